@@ -1,0 +1,191 @@
+"""Functions of the elements of several tensors, which broadcast as NumPy's do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from tvmscript import arith, te
+from tvmscript.ir import prim, scalars
+from tvmscript.ir.core import Expr
+from tvmscript.ir.dtype import BOOL, DataType
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.late import np
+from tvmscript.ir.types import TensorType
+from tvmscript.ops.declaration import Operator, operator
+from tvmscript.ops.parameters import TensorOrScalar
+from tvmscript.ops.rules import broadcast, common_dtype, tensor_of
+from tvmscript.ops.samples import Case, boolean, case, f16, f32, i8, i32, i64, u8
+from tvmscript.runtime import numerics
+
+_FLOATS = [case(f32(2, "n"), f32("n")), case(f16(3, 1), f16(1, 4))]
+_INTEGERS = [case(i32("n", 3), i32(3)), case(u8(5), u8())]
+_NUMBERS = [*_FLOATS, *_INTEGERS]
+_DIVISIONS = [*_FLOATS, case(i32("n", 2), i32(2, values=[3, -2])), case(u8(5), u8(low=1))]
+_TRUTHS = [case(boolean("n", 1), boolean(4)), *_INTEGERS]
+_SHIFTS = [case(i32("n"), i32("n", low=0, high=31)), case(i8(3), i8(3, values=[1, 8, -1]))]
+
+
+def _binary(
+    name: str,
+    doc: str,
+    samples: list[Case],
+    reference: Callable[..., Any] | str,
+    element: Any,
+    dtype: DataType | None = None,
+) -> Operator:
+    """`reference` is a function of arrays or the name of NumPy's; `element` is a function of
+    scalars or a class of scalar expression. The result has `dtype`, or else the operands'."""
+
+    def rule(x1: TensorOrScalar, x2: TensorOrScalar) -> TensorType:
+        common = x1.dtype if x1.dtype is x2.dtype else common_dtype(x1, x2)
+        return broadcast(x1, x2, dtype or common)
+
+    def evaluate(x1: Any, x2: Any) -> Any:
+        if x1.dtype == bool:  # As in C, arithmetic on bools is done on 0 and 1.
+            x1, x2 = x1.astype(np.int8), x2.astype(np.int8)
+        return (reference if callable(reference) else getattr(np, reference))(x1, x2)
+
+    rule.__doc__ = doc
+    formula = partial(scalars.binary, element) if isinstance(element, type) else element
+    declared = operator(name, samples=samples)(rule)
+    declared.reference(evaluate)
+    declared.lowering(lambda _, x1, x2: te.elementwise(formula, x1, x2, name=name))
+    return declared
+
+
+def _power(base: Expr, exponent: Expr) -> Expr:
+    """Networks square and cube with this operator, and `pow` is fifty times slower."""
+    if isinstance(exponent, prim.FloatImm) and exponent.value in (2, 3):
+        return base * base if exponent.value == 2 else base * base * base
+    return te.power(base, exponent)
+
+
+def _log_add_exp(a: Expr, b: Expr) -> Expr:
+    gap = te.select(a == b, 0, -te.abs(a - b))  # Equal infinities are no distance apart.
+    return te.maximum(a, b) + te.log1p(te.exp(gap))
+
+
+add = _binary("add", "The sum.", _NUMBERS, "add", prim.Add)
+subtract = _binary("subtract", "The difference.", _NUMBERS, "subtract", prim.Sub)
+multiply = _binary("multiply", "The product.", _NUMBERS, "multiply", prim.Mul)
+divide = _binary(
+    "divide",
+    "The quotient; of integers, rounded towards zero.",
+    _DIVISIONS,
+    numerics.divide,
+    prim.Div,
+)
+floor_divide = _binary(
+    "floor_divide", "The quotient rounded down.", _DIVISIONS, numerics.floor_divide, prim.FloorDiv
+)
+mod = _binary("mod", "The remainder, with the sign of `x1`.", _DIVISIONS, numerics.mod, prim.Mod)
+floor_mod = _binary(
+    "floor_mod",
+    "The remainder, with the sign of `x2`.",
+    _DIVISIONS,
+    numerics.floor_mod,
+    prim.FloorMod,
+)
+power = _binary(
+    "power",
+    "`x1` to the power `x2`.",
+    [case(f32("n", low=0.1), f32("n")), case(i64(2, "n"), i64("n", low=-2, high=30))],
+    numerics.power,
+    _power,
+)
+maximum = _binary("maximum", "The greater, or NaN.", _NUMBERS, numerics.maximum, prim.Max)
+minimum = _binary("minimum", "The lesser, or NaN.", _NUMBERS, numerics.minimum, prim.Min)
+atan2 = _binary(
+    "atan2", "The angle of the point (x2, x1).", _FLOATS, "arctan2", partial(te.math_call, "atan2")
+)
+log_add_exp = _binary(
+    "log_add_exp", "log(exp(x1) + exp(x2)), without overflow.", _FLOATS, "logaddexp", _log_add_exp
+)
+
+
+def _comparison(name: str, kind: Any) -> Operator:
+    return _binary(name, f"Whether `x1 {kind.symbol} x2`.", _NUMBERS, name, kind, BOOL)
+
+
+equal = _comparison("equal", prim.EQ)
+not_equal = _comparison("not_equal", prim.NE)
+less = _comparison("less", prim.LT)
+less_equal = _comparison("less_equal", prim.LE)
+greater = _comparison("greater", prim.GT)
+greater_equal = _comparison("greater_equal", prim.GE)
+
+
+def _logical(name: str, what: str, kind: Any) -> Operator:
+    def element(a: Expr, b: Expr) -> Expr:
+        return scalars.binary(kind, te.cast(a, BOOL), te.cast(b, BOOL))
+
+    return _binary(
+        name, f"Whether {what} not zero, in the operands' dtype.", _TRUTHS, name, element
+    )
+
+
+logical_and = _logical("logical_and", "both are", prim.And)
+logical_or = _logical("logical_or", "either is", prim.Or)
+logical_xor = _logical("logical_xor", "exactly one is", prim.NE)
+bitwise_and = _binary("bitwise_and", "The bits in both.", _TRUTHS, "bitwise_and", prim.BitwiseAnd)
+bitwise_or = _binary("bitwise_or", "The bits in either.", _TRUTHS, "bitwise_or", prim.BitwiseOr)
+bitwise_xor = _binary("bitwise_xor", "The bits in one.", _TRUTHS, "bitwise_xor", prim.BitwiseXor)
+left_shift = _binary(
+    "left_shift", "`x1` shifted left by `x2` bits.", _SHIFTS, numerics.left_shift, prim.LShift
+)
+right_shift = _binary(
+    "right_shift", "`x1` shifted right by `x2` bits.", _SHIFTS, numerics.right_shift, prim.RShift
+)
+
+
+@operator("ewise_fma", samples=[case(f32(2, "n"), f32(2, "n"), f32(2, "n"))])
+def ewise_fma(x1: TensorType, x2: TensorType, x3: TensorType) -> TensorType:
+    """`x1 * x2 + x3`, for tensors of one shape."""
+    operands = (x1, x2, x3)
+    dtype = common_dtype(*operands)
+    ranks = {operand.ndim for operand in operands} - {-1}
+    if len(ranks) > 1:
+        raise IRError("rank-mismatch", f"the operands must have one rank, not {sorted(ranks)}")
+    if x1.shape is not None and x1.shape is x2.shape is x3.shape:
+        return tensor_of(x1.shape, dtype)
+    is_known = x1.dims is not None and x2.dims is not None and x3.dims is not None
+    for dims in zip(*(operand.dims for operand in operands if operand.dims is not None)):
+        for other in dims[1:]:
+            message = "the operands must have one shape, but {} is not {}"
+            is_known &= arith.require(dims[0] == other, message, dims[0], other)
+    return tensor_of(x1.dims if is_known else None, dtype, max(ranks, default=-1))
+
+
+@ewise_fma.reference
+def _(x1: np.ndarray, x2: np.ndarray, x3: np.ndarray) -> np.ndarray:
+    return x1 * x2 + x3
+
+
+@ewise_fma.lowering
+def _(_: TensorType, x1: te.Tensor, x2: te.Tensor, x3: te.Tensor) -> te.Tensor:
+    return te.compute(x1.shape, lambda *i: x1[i] * x2[i] + x3[i], "ewise_fma")
+
+
+@operator(
+    "where",
+    samples=[case(boolean("n", 1), f32(3), f32("n", 3)), case(boolean(2), i32(), i32(2))],
+)
+def where(condition: TensorType, x1: TensorType, x2: TensorType) -> TensorType:
+    """The element of `x1` where `condition` holds, else that of `x2`."""
+    if condition.dtype is not BOOL:
+        message = f"condition must hold bools, not {condition.dtype or 'an unknown dtype'}"
+        raise IRError("dtype-mismatch", message, argument="condition")
+    dtype = common_dtype(x1, x2)
+    return broadcast(broadcast(x1, x2, dtype), condition, dtype)
+
+
+@where.reference
+def _(condition: np.ndarray, x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
+    return np.where(condition, x1, x2)
+
+
+@where.lowering
+def _(_: TensorType, condition: te.Tensor, x1: te.Tensor, x2: te.Tensor) -> te.Tensor:
+    return te.elementwise(te.select, condition, x1, x2, name="where")

@@ -1,0 +1,108 @@
+"""What type rules share. A part of a type that is not known is never an error."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import zip_longest
+from typing import Any
+
+from tvmscript import arith
+from tvmscript.ir.core import Expr
+from tvmscript.ir.dtype import DataType
+from tvmscript.ir.errors import IRError, did_you_mean
+from tvmscript.ir.types import Dims, TensorType
+
+
+def tensor_of(dims: Any, dtype: DataType | None, ndim: int = -1) -> TensorType:
+    """A tensor of the shape `dims` if that is known, else of the rank `ndim`."""
+    return TensorType(dims, dtype, ndim=ndim if dims is None else -1)
+
+
+def like(data: TensorType, dtype: DataType | None) -> TensorType:
+    """`data` with another dtype."""
+    return data if dtype is data.dtype else TensorType(data.shape, dtype, ndim=data.ndim)
+
+
+def shaped_by(shape: Expr, dtype: DataType | None) -> TensorType:
+    """A tensor whose shape is the operand `shape`."""
+    return TensorType(shape, dtype)
+
+
+def require_float(data: TensorType, argument: str = "data") -> None:
+    if data.dtype is not None and not data.dtype.is_float:
+        message = f"{argument} must hold floats, not {data.dtype}"
+        raise IRError("dtype-mismatch", message, "convert it with R.astype", argument)
+
+
+def require_integer(data: TensorType, argument: str) -> None:
+    if data.dtype is not None and not data.dtype.is_integer:
+        message = f"{argument} must hold integers, not {data.dtype}"
+        raise IRError("dtype-mismatch", message, "convert it with R.astype", argument)
+
+
+def require_rank(data: TensorType, rank: int, argument: str = "data") -> None:
+    if data.ndim not in (-1, rank):
+        message = f"{argument} must have {rank} dimensions, not {data.ndim}"
+        raise IRError("rank-mismatch", message, argument=argument)
+
+
+def require_choice(value: Any, choices: Iterable[str], argument: str) -> None:
+    if value not in choices:
+        hint = did_you_mean(str(value), choices) or f"use one of {', '.join(choices)}"
+        raise IRError("bad-attribute", f"{argument} cannot be {value!r}", hint, argument)
+
+
+def axis_of(axis: int, ndim: int, argument: str = "axis") -> int:
+    """`axis` counted from the front; as it is if the rank is not known."""
+    if ndim == -1:
+        return axis
+    if not -ndim <= axis < ndim:
+        hint = f"use an axis from {-ndim} to {ndim - 1}" if ndim else None
+        message = f"axis {axis} does not exist in a tensor of rank {ndim}"
+        raise IRError("axis-out-of-range", message, hint, argument)
+    return axis % ndim
+
+
+def axes_of(axes: Iterable[int], ndim: int, argument: str = "axis") -> list[int]:
+    """Distinct axes, counted from the front."""
+    found = [axis_of(axis, ndim, argument) for axis in axes]
+    if len(set(found)) != len(found):
+        raise IRError("repeated-axis", f"{argument} names an axis twice", argument=argument)
+    return found
+
+
+def common_dtype(*operands: TensorType) -> DataType | None:
+    """The dtype that all operands have, or None if that of any is not known."""
+    dtypes = dict.fromkeys([operand.dtype for operand in operands])
+    if None in dtypes:
+        return None
+    if len(dtypes) > 1:
+        message = f"the operands must have one dtype, not {' and '.join(map(str, dtypes))}"
+        raise IRError("dtype-mismatch", message, "convert one with R.astype")
+    return operands[0].dtype
+
+
+def broadcast_dims(a: Dims, b: Dims) -> Dims | None:
+    """The shape that two broadcast to, or None if only the running program can tell."""
+    dims, is_known = [], True
+    for left, right in zip_longest(reversed(a), reversed(b), fillvalue=1):
+        if type(left) is int and type(right) is int:
+            if left != right and left != 1 and right != 1:
+                message = f"cannot broadcast the shapes {a} and {b}: {left} is not {right}"
+                raise IRError("shape-mismatch", message)
+            dims.append(right if left == 1 else left)
+        elif type(left) is int and left == 1:
+            dims.append(right)
+        elif (type(right) is int and right == 1) or arith.equal(left, right):
+            dims.append(left)
+        else:
+            is_known = False
+    return tuple(reversed(dims)) if is_known else None
+
+
+def broadcast(a: TensorType, b: TensorType, dtype: DataType | None) -> TensorType:
+    """A tensor of the shape that `a` and `b` broadcast to."""
+    if a.shape is not None and a.shape is b.shape:
+        return like(a, dtype)
+    dims = None if a.dims is None or b.dims is None else broadcast_dims(a.dims, b.dims)
+    return tensor_of(dims, dtype, -1 if -1 in (a.ndim, b.ndim) else max(a.ndim, b.ndim))

@@ -1,0 +1,1 @@
+"""Parse, print, build, compare and run TVMScript."""

@@ -1,0 +1,33 @@
+"""Symbolic integers. A question about them has three answers: True, False and None (unknown)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from tvmscript.arith.analyzer import Analyzer
+from tvmscript.arith.requirements import require
+from tvmscript.ir.types import Dim, as_dim
+
+__all__ = ["Analyzer", "decide", "equal", "product", "require", "simplify"]
+
+
+def simplify(dim: Dim) -> Dim:
+    """A dimension in normal form: an int if it is constant."""
+    return dim if type(dim) is int else as_dim(Analyzer(sizes=True).simplify(dim))
+
+
+def decide(condition: Any) -> bool | None:
+    """Whether a condition on dimensions holds."""
+    return condition if type(condition) is bool else Analyzer(sizes=True).decide(condition)
+
+
+def equal(a: Dim, b: Dim) -> bool | None:
+    """Whether two dimensions are equal."""
+    return True if a is b else decide(a == b)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    """The product of dimensions, as written: from left to right."""
+    return as_dim(math.prod(dims))

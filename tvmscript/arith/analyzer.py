@@ -1,0 +1,378 @@
+"""Simplification and proofs for integer expressions.
+
+An expression is normalised to a polynomial whose unknowns, the atoms, are variables and whatever
+is not arithmetic: floor division, remainders, min, max, loads and calls. Overflow is not modelled,
+so this is for shapes and indices, not for a program's data.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tvmscript.arith.polynomial import Monomial, Polynomial, without
+from tvmscript.ir import prim, scalars
+from tvmscript.ir.core import Expr, PrimType, Var
+from tvmscript.ir.dtype import INT64, DataType
+from tvmscript.ir.equality import structural_equal
+from tvmscript.ir.hashing import structural_hash
+from tvmscript.ir.node import Node
+from tvmscript.ir.traversal import fold, refolded, rewrite, variables, walk
+
+# A product of sums is kept as it is once expanding it would give more terms than this.
+_MOST_TERMS = 256
+# How many bounds one proof may try.
+_PROOF_STEPS = 200
+_ARITHMETIC = (
+    prim.Add, prim.Sub, prim.Mul, prim.FloorDiv, prim.FloorMod, prim.Div, prim.Mod, prim.Min,
+    prim.Max,
+)  # fmt: skip
+_ZERO = Polynomial()
+
+
+class _Atom(NamedTuple):
+    kind: Any  # The class of an operation on `operands`, or None for the opaque `expr`.
+    operands: tuple[Polynomial, ...]
+    expr: Any
+    lower: list[Polynomial]
+    upper: list[Polynomial]
+
+
+def _is_integer(value: Any) -> bool:
+    ty = getattr(value, "ty", None)
+    return type(ty) is PrimType and ty.dtype.kind == "int" and ty.dtype.lanes == 1
+
+
+def _is_arithmetic(expr: Node) -> bool:
+    if isinstance(expr, prim.Cast):  # Widening changes no value.
+        return (
+            _is_integer(expr)
+            and _is_integer(expr.value)
+            and expr.value.dtype.bits <= expr.dtype.bits
+        )
+    return isinstance(expr, _ARITHMETIC) and _is_integer(expr)
+
+
+class Analyzer:
+    """Answers questions about integer expressions, given the ranges of their variables.
+
+    With `sizes`, a variable that has no range is taken to be a dimension, so not negative.
+    """
+
+    def __init__(self, sizes: bool = False) -> None:
+        self._sizes = sizes
+        self._atoms: list[_Atom] = []
+        self._numbers: dict[Any, int] = {}
+        self._known: dict[int, tuple[Expr, Polynomial]] = {}
+        self._steps_left = 0
+
+    def bind(self, var: Var, start: Any, extent: Any = None) -> None:
+        """Take `var` to lie in the `extent` integers from `start`; without one, from `start` on."""
+        first = self.polynomial(start)
+        last = [] if extent is None else [first.plus(self.polynomial(extent)).plus(-1)]
+        self._known.pop(id(var), None)
+        if last and last[0] == first:
+            self._known[id(var)] = var, first
+        else:
+            self._numbers[id(var)] = len(self._atoms)
+            self._atoms.append(_Atom(None, (), var, [first], last))
+
+    def polynomial(self, expr: Any) -> Polynomial:
+        """The normal form of an integer expression. Do not change it."""
+        if isinstance(expr, int):
+            return Polynomial.of(expr)
+        return fold(expr, self._normalise, lambda e: id(e) not in self._known and _is_arithmetic(e))
+
+    def _normalise(self, expr: Expr, of: Callable[[Node], Polynomial]) -> Polynomial:
+        if isinstance(expr, prim.IntImm):
+            return Polynomial.of(expr.value)
+        if id(expr) in self._known:
+            return self._known[id(expr)][1]
+        if not _is_arithmetic(expr):
+            return self._opaque(expr)
+        if isinstance(expr, prim.Cast):
+            return of(expr.value)
+        assert isinstance(expr, prim.BinaryOp)
+        result = self._operate(type(expr), of(expr.a), of(expr.b))
+        self._known[id(expr)] = expr, result
+        return result
+
+    def _operate(self, kind: Any, a: Polynomial, b: Polynomial) -> Polynomial:
+        if kind is prim.Add or kind is prim.Sub:
+            return self._rejoined(a.plus(b, 1 if kind is prim.Add else -1))
+        if kind is prim.Mul:
+            return a.times(b) if len(a) * len(b) <= _MOST_TERMS else self._atom(kind, a, b)
+        if kind is prim.Min or kind is prim.Max:
+            for low, high in ((a, b), (b, a)):
+                if self._nonnegative(high.plus(low, -1)):
+                    return low if kind is prim.Min else high
+            return self._atom(kind, a, b)
+        if kind in (prim.Div, prim.Mod):
+            if not (self._nonnegative(a) and self._nonnegative(b)):
+                return self._atom(kind, a, b)
+            kind = prim.FloorDiv if kind is prim.Div else prim.FloorMod
+        return self._divide(a, b, remainder=kind is prim.FloorMod)
+
+    def _divide(self, a: Polynomial, b: Polynomial, remainder: bool) -> Polynomial:
+        kind = prim.FloorMod if remainder else prim.FloorDiv
+        if len(b) != 1:
+            return Polynomial.of(0 if remainder else 1) if a == b and b else self._atom(kind, a, b)
+        ((factors, divisor),) = b.items()
+        whole, rest = a.split(factors, divisor)
+        if not factors and () in rest and (divisor > 0 or len(rest) == 1):
+            carried, kept = divmod(rest[()], divisor)
+            whole, rest = whole.plus(carried), rest.plus(kept - rest[()])
+        if not rest or (rest.constant is not None and not factors) or self._within(rest, b):
+            return rest if remainder else whole
+        part = None if factors or divisor < 0 else self._divide_in_steps(rest, divisor, remainder)
+        part = self._atom(kind, rest, b) if part is None else part
+        return part if remainder else part.plus(whole)
+
+    def _divide_in_steps(self, a: Polynomial, divisor: int, remainder: bool) -> Polynomial | None:
+        """Use a factor of the divisor: `(32 * i + j) // 384` is `i // 12` if `j < 32`."""
+        steps = {math.gcd(value, divisor) for monomial, value in a.items() if monomial}
+        for step in sorted(steps - {1}, reverse=True):
+            coarse, fine = a.split((), step)
+            if self._within(fine, Polynomial.of(step)):
+                part = self._divide(coarse, Polynomial.of(divisor // step), remainder)
+                return fine.plus(part, step) if remainder else part
+        inner = self._sole_atom(a)
+        if inner and inner.kind in (prim.FloorDiv, prim.FloorMod):
+            value, earlier = inner.operands[0], inner.operands[1].constant or 0
+            if inner.kind is prim.FloorDiv and earlier > 0 and not remainder:
+                return self._divide(value, Polynomial.of(earlier * divisor), False)
+            if inner.kind is prim.FloorMod and earlier > 0 and remainder and earlier % divisor == 0:
+                return self._divide(value, Polynomial.of(divisor), True)
+        return None
+
+    def _rejoined(self, total: Polynomial) -> Polynomial:
+        """Turn `x // c * c + x % c` back into `x`, which flattening an index often leaves."""
+        for monomial, coefficient in total.items():
+            for number in monomial:
+                atom = self._atoms[number]
+                if atom.kind is not prim.FloorMod:
+                    continue
+                value, divisor = atom.operands
+                scale = Polynomial({without(monomial, (number,)) or (): coefficient})
+                high = self._divide(value, divisor, False).times(divisor).times(scale)
+                if high and all(total.get(m) == c for m, c in high.items()):
+                    rest = total.plus(high, -1).plus(Polynomial({monomial: coefficient}), -1)
+                    return self._rejoined(rest.plus(value.times(scale)))
+        return total
+
+    def _sole_atom(self, value: Polynomial) -> _Atom | None:
+        if len(value) == 1:
+            ((monomial, coefficient),) = value.items()
+            if coefficient == 1 and len(monomial) == 1:
+                return self._atoms[monomial[0]]
+        return None
+
+    def _numbered(self, key: Any, make: Callable[[], _Atom]) -> Polynomial:
+        if key not in self._numbers:
+            atom = make()
+            self._numbers[key] = len(self._atoms)
+            self._atoms.append(atom)
+        return Polynomial({(self._numbers[key],): 1})
+
+    def _opaque(self, expr: Expr) -> Polynomial:
+        if isinstance(expr, Var):
+            lower = [_ZERO] if self._sizes or expr.dtype.kind == "uint" else []
+            return self._numbered(id(expr), lambda: _Atom(None, (), expr, lower, []))
+        key = (structural_hash(expr), 0)
+        while key in self._numbers:
+            if structural_equal(self._atoms[self._numbers[key]].expr, expr):
+                break
+            key = (key[0], key[1] + 1)
+        return self._numbered(key, lambda: _Atom(None, (), expr, [], []))
+
+    def _atom(self, kind: Any, a: Polynomial, b: Polynomial) -> Polynomial:
+        symmetric = kind is prim.Min or kind is prim.Max
+        key = (kind, frozenset((a.key, b.key)) if symmetric else (a.key, b.key))
+        return self._numbered(key, lambda: _Atom(kind, (a, b), None, *self._bounds(kind, a, b)))
+
+    def _bounds(
+        self, kind: Any, a: Polynomial, b: Polynomial
+    ) -> tuple[list[Polynomial], list[Polynomial]]:
+        """Lower and upper bounds of an operation, in terms of earlier atoms."""
+        if kind is prim.Min or kind is prim.Max:
+            towards = -1 if kind is prim.Min else 1
+            ends = [self._constant_bound(operand, towards) for operand in (a, b)]
+            known = [end for end in ends if end is not None]
+            outer = [Polynomial.of(towards * max(towards * e for e in known))] if known[1:] else []
+            return (outer, [a, b]) if kind is prim.Min else ([a, b], outer)
+        if kind not in (prim.FloorDiv, prim.FloorMod) or not self._nonnegative(b):
+            return [], []
+        if kind is prim.FloorMod:
+            return [_ZERO], [b.plus(-1)]
+        lower, upper = ([_ZERO], [a]) if self._nonnegative(a) else ([], [])
+        for bounds, towards in ((lower, -1), (upper, 1)):
+            end = self._extreme(a, towards)
+            if end is not None and end != a and len(b) == 1:
+                bounds.insert(0, self._divide_bound(end, b, towards))
+        return lower, upper
+
+    def _divide_bound(self, end: Polynomial, divisor: Polynomial, towards: int) -> Polynomial:
+        """`end // divisor`, where `(n * d - 1) // d` is `n - 1` even for a symbolic `d`."""
+        ((factors, coefficient),) = divisor.items()
+        whole, rest = end.split(factors, coefficient)
+        if towards > 0 and rest.constant is not None and rest.constant < 0:
+            return whole.plus(-1 if factors else rest.constant // coefficient)
+        return self._divide(end, divisor, False)
+
+    def _extreme(self, value: Polynomial, towards: int) -> Polynomial | None:
+        """A bound of `value` in which no variable with a range is left."""
+        for _ in range(_PROOF_STEPS):
+            ranged = [n for monomial in value for n in monomial if self._atoms[n].upper]
+            if not ranged:
+                return value
+            replaced = next(self._relaxations(value, max(ranged), towards), None)
+            if replaced is None:
+                return None
+            value = replaced
+        return None
+
+    def _constant_bound(self, value: Polynomial, towards: int) -> int | None:
+        while value.constant is None:
+            newest = max(number for monomial in value for number in monomial)
+            replaced = next(self._relaxations(value, newest, towards), None)
+            if replaced is None:
+                return None
+            value = replaced
+        return value.constant
+
+    def _relaxations(self, value: Polynomial, number: int, towards: int) -> Any:
+        """Bounds of `value` (upper if `towards` is 1) with an atom replaced by one of its own."""
+        factor, rest = value.split((number,), 1)
+        atom = self._atoms[number]
+        for sign in (1, -1):
+            if all(sign * c > 0 and self._is_size(m) for m, c in factor.items()):
+                for bound in atom.upper if sign == towards else atom.lower:
+                    yield rest.plus(factor.times(bound))
+                divisor = atom.operands[1].constant if atom.kind is prim.FloorDiv else None
+                if divisor and divisor > 0 and not any(c % divisor for c in factor.values()):
+                    # `x // c * c` lies between `x - c + 1` and `x`.
+                    scaled = atom.operands[0].plus(0 if sign == towards else 1 - divisor)
+                    yield rest.plus(factor.split((), divisor)[0].times(scaled))
+
+    def _is_size(self, monomial: Monomial) -> bool:
+        return all(any(map(self._search, self._atoms[number].lower)) for number in monomial)
+
+    def _nonnegative(self, value: Polynomial) -> bool:
+        self._steps_left = _PROOF_STEPS
+        return self._search(value)
+
+    def _search(self, value: Polynomial) -> bool:
+        if value.constant is not None:
+            return value.constant >= 0
+        self._steps_left -= 1
+        if self._steps_left < 0:
+            return False
+        # An atom's bounds mention only earlier atoms, so replacing the newest makes progress.
+        newest = max(number for monomial in value for number in monomial)
+        return any(map(self._search, self._relaxations(value, newest, -1)))
+
+    def _within(self, value: Polynomial, extent: Polynomial) -> bool:
+        return self._nonnegative(value) and self._nonnegative(extent.plus(value, -1).plus(-1))
+
+    def expression(self, value: Polynomial, dtype: DataType = INT64) -> Expr:
+        """A normal form written out: added terms, then subtracted ones, the constant last."""
+        total: Any = None
+        constant = value.get((), 0)
+        terms = [(m, c) for m, c in value.items() if m]
+        if constant > 0 and all(c < 0 for _, c in terms):
+            total, constant = scalars.constant(constant, dtype), 0
+        for monomial, coefficient in sorted(terms, key=lambda term: term[1] < 0):
+            product = self._written(monomial[0], dtype)
+            for number in monomial[1:]:
+                product = prim.Mul(product, self._written(number, dtype))
+            scale = coefficient if total is None else abs(coefficient)
+            term = scalars.binary(prim.Mul, product, _literal(scale, dtype))
+            total = term if total is None else (prim.Add, prim.Sub)[coefficient < 0](total, term)
+        if total is None:
+            return _literal(constant, dtype)
+        kind = prim.Add if constant >= 0 else prim.Sub
+        return scalars.binary(kind, total, _literal(abs(constant), dtype))
+
+    def _written(self, number: int, dtype: DataType) -> Expr:
+        atom = self._atoms[number]
+        if atom.kind is None:
+            return scalars.cast(atom.expr, dtype)
+        return atom.kind(*(self.expression(operand, dtype) for operand in atom.operands))
+
+    def simplify(self, expr: Any) -> Any:
+        """`expr` with its integer arithmetic in normal form and the decidable conditions gone."""
+        if not isinstance(expr, Node):
+            return expr
+
+        def rule(current: Any) -> Any:
+            if isinstance(current, prim.Comparison) and (holds := self.decide(current)) is not None:
+                return scalars.literal(holds)
+            if _is_arithmetic(current) or (isinstance(current, Var) and id(current) in self._known):
+                return self.expression(self.polynomial(current), current.dtype)
+            return refolded(current)
+
+        def enter(current: Node) -> bool:
+            return not isinstance(current, Var) and not _is_pure_arithmetic(current)
+
+        return rewrite(expr, rule, enter)
+
+    def decide(self, condition: Any) -> bool | None:
+        """True or False if `condition` always or never holds, None if that is not known."""
+        if isinstance(condition, int | prim.IntImm):
+            return bool(condition)
+        if isinstance(condition, prim.Not):
+            inner = self.decide(condition.a)
+            return None if inner is None else not inner
+        if isinstance(condition, prim.Logical):
+            answers = {self.decide(condition.a), self.decide(condition.b)}
+            decisive = isinstance(condition, prim.Or)
+            return decisive if decisive in answers else None if None in answers else not decisive
+        if not (isinstance(condition, prim.Comparison) and _is_integer(condition.a)):
+            return None
+        kind = type(condition)
+        gap = self.polynomial(condition.a).plus(self.polynomial(condition.b), -1)
+        if kind is prim.EQ or kind is prim.NE:
+            if not gap:
+                return kind is prim.EQ
+            apart = any(self._nonnegative(Polynomial.of(-1).plus(gap, s)) for s in (1, -1))
+            return (kind is prim.NE) if apart else None
+        margin = _ZERO.plus(gap, 1 if kind in (prim.GT, prim.GE) else -1)
+        margin = margin.plus(-1 if kind in (prim.GT, prim.LT) else 0)
+        if self._nonnegative(margin):
+            return True
+        return False if self._nonnegative(Polynomial.of(-1).plus(margin, -1)) else None
+
+    def can_prove(self, condition: Any) -> bool:
+        return self.decide(condition) is True
+
+    def can_prove_equal(self, a: Any, b: Any) -> bool:
+        return self.polynomial(a) == self.polynomial(b)
+
+    def constant_bounds(self, expr: Any) -> tuple[int | None, int | None]:
+        """The least and the greatest value that `expr` can have, each if one is found."""
+        value = self.polynomial(expr)
+        self._steps_left = _PROOF_STEPS
+        return self._constant_bound(value, -1), self._constant_bound(value, 1)
+
+    def linear(self, expr: Any, var: Var) -> tuple[Expr, Expr] | None:
+        """`base` and `stride`, both free of `var`, such that `expr == base + var * stride`."""
+        unknown = self.polynomial(var)
+        value = self.polynomial(expr)
+        if unknown.constant is not None:
+            return self.expression(value), scalars.constant(0, INT64)
+        stride, base = value.split(next(iter(unknown)), 1)
+        parts = self.expression(base), self.expression(stride)
+        return None if any(found is var for found in variables(parts)) else parts
+
+
+def _is_pure_arithmetic(expr: Node) -> bool:
+    """Whether `expr` is arithmetic on variables and constants all the way down."""
+    return _is_arithmetic(expr) and all(
+        isinstance(part, Var | prim.IntImm) or _is_arithmetic(part)
+        for part in walk(expr, _is_arithmetic)
+    )
+
+
+def _literal(value: int, dtype: DataType) -> Expr:
+    return prim.int_imm(dtype, scalars.wrapped(value, dtype))

@@ -1,0 +1,47 @@
+"""Conditions on dimensions: an error where they are false, a run-time check where unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from tvmscript.arith.analyzer import Analyzer
+from tvmscript.ir.core import Expr
+from tvmscript.ir.errors import IRError
+
+
+class Requirement(NamedTuple):
+    """`condition` must hold; `message` has a `{}` for each of `values`."""
+
+    condition: Expr
+    message: str
+    values: tuple[Any, ...]
+
+
+_deferred: ContextVar[list[Requirement] | None] = ContextVar("deferred", default=None)
+
+
+def require(condition: Any, message: str, *values: Any, code: str = "shape-mismatch") -> bool:
+    """Raise if `condition` is false, and return whether it is known to be true.
+
+    `message` has a `{}` for each of `values`, which are dimensions or text.
+    """
+    holds = condition if type(condition) is bool else Analyzer(sizes=True).decide(condition)
+    if holds is False:
+        raise IRError(code, message.format(*values))
+    if holds is None and (deferred := _deferred.get()) is not None:
+        deferred.append(Requirement(condition, message, values))
+    return holds is True
+
+
+@contextmanager
+def collect_requirements() -> Iterator[list[Requirement]]:
+    """Gather what `require` cannot decide, for a compiler to check when the program runs."""
+    found: list[Requirement] = []
+    token = _deferred.set(found)
+    try:
+        yield found
+    finally:
+        _deferred.reset(token)

@@ -1,0 +1,169 @@
+"""How Relax's types relate: which fits where, what two have in common, and what a call returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from tvmscript.arith import equal, simplify
+from tvmscript.ir.core import ANY, AnyType, Expr, TupleType, Type, Var
+from tvmscript.ir.equality import structural_equal
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.traversal import rewrite, substitute, variables
+from tvmscript.ir.types import FuncType, ShapeExpr, ShapeType, TensorType, dim_expr
+
+
+def _all(answers: Iterable[bool | None]) -> bool | None:
+    found = set(answers)
+    return False if False in found else None if None in found else True
+
+
+def _part_fits(wanted: Any, found: Any, unknown: Any = None) -> bool | None:
+    return True if wanted == unknown else None if found == unknown else wanted == found
+
+
+def fits(found: Type, wanted: Type) -> bool | None:
+    """Whether a value of type `found` has the type `wanted`: always, never, or None for maybe."""
+    if found is wanted or isinstance(wanted, AnyType):
+        return True
+    if isinstance(found, AnyType):
+        return None
+    if type(found) is not type(wanted):
+        return False
+    a: Any = found
+    b: Any = wanted
+    if isinstance(wanted, TupleType):
+        return len(a.fields) == len(b.fields) and _all(map(fits, a.fields, b.fields))
+    if isinstance(wanted, FuncType):
+        return _function_fits(a, b)
+    if not isinstance(wanted, TensorType | ShapeType):
+        return found == wanted
+    answers = [_part_fits(b.ndim, a.ndim, -1)]
+    if b.dims is not None:
+        answers += [None] if a.dims is None else map(equal, a.dims, b.dims)
+    if isinstance(wanted, TensorType):
+        answers.append(_part_fits(b.dtype, a.dtype))
+        if b.vdevice is not None:
+            answers.append(None if a.vdevice is None else structural_equal(a.vdevice, b.vdevice))
+        if isinstance(b.shape, Var) and b.shape is not a.shape:
+            answers.append(None)
+    return _all(answers)
+
+
+def _function_fits(found: FuncType, wanted: FuncType) -> bool | None:
+    if wanted.purity and not found.purity:
+        return False
+    if wanted.params is None:
+        if wanted.derive_func:
+            return True if found.derive_func == wanted.derive_func else None
+        return fits(found.ret, wanted.ret)
+    if found.params is None:
+        return None
+    if len(found.params) != len(wanted.params):
+        return False
+    values: dict[Var, Expr] = {}
+    for own, given in zip(found.params, wanted.params):
+        match_symbols(own, given, values)
+    params, ret = substitute((found.params, found.ret), values)
+    return _all([*map(fits, wanted.params, params), fits(ret, wanted.ret)])
+
+
+def join(a: Type, b: Type) -> Type:
+    """The most that can be said of a value that has either type."""
+    if a is b or fits(b, a) is True:
+        return a
+    if isinstance(a, TupleType) and isinstance(b, TupleType) and len(a.fields) == len(b.fields):
+        return TupleType(tuple(map(join, a.fields, b.fields)))
+    if isinstance(a, ShapeType) and isinstance(b, ShapeType):
+        return ShapeType(ndim=a.ndim if a.ndim == b.ndim else -1)
+    if isinstance(a, TensorType) and isinstance(b, TensorType):
+        same_shape = a.shape is not None and fits(b, TensorType(a.shape, None)) is True
+        return TensorType(
+            a.shape if same_shape else None,
+            a.dtype if a.dtype == b.dtype else None,
+            a.vdevice if structural_equal(a.vdevice, b.vdevice) else None,
+            a.ndim if a.ndim == b.ndim else -1,
+        )
+    if isinstance(a, FuncType) and isinstance(b, FuncType):
+        ret, purity = join(a.ret, b.ret), a.purity and b.purity
+        return FuncType(a.params if a.params == b.params else None, ret, purity)
+    return ANY
+
+
+def erase(ty: Type, is_defined: Callable[[Var], bool]) -> Type:
+    """`ty` without the shapes that mention a variable which is not defined."""
+    if ty.is_closed:
+        return ty
+    if isinstance(ty, TupleType):
+        fields = tuple([erase(field, is_defined) for field in ty.fields])
+        return ty if all(a is b for a, b in zip(fields, ty.fields)) else TupleType(fields)
+    if isinstance(ty, ShapeType | TensorType) and not all(map(is_defined, variables(ty))):
+        return ShapeType(ndim=ty.ndim) if isinstance(ty, ShapeType) else ty.replace(shape=None)
+    return ty
+
+
+def defined_symbols(ty: Type) -> list[Var]:
+    """The variables that matching a value against `ty` gives a value: its plain dimensions."""
+    if ty.is_closed:
+        return []
+    if isinstance(ty, TupleType):
+        return [var for field in ty.fields for var in defined_symbols(field)]
+    return [dim for dim in getattr(ty, "dims", None) or () if isinstance(dim, Var)]
+
+
+def match_symbols(pattern: Type, found: Type, values: dict[Var, Expr]) -> None:
+    """Add to `values` what the plain dimensions of `pattern` are in `found`."""
+    if isinstance(pattern, TupleType) and isinstance(found, TupleType):
+        for field, other in zip(pattern.fields, found.fields):
+            match_symbols(field, other, values)
+    elif type(pattern) is type(found):
+        wanted, given = (getattr(ty, "dims", None) or () for ty in (pattern, found))
+        for dim, value in zip(wanted, given if len(wanted) == len(given) else ()):
+            if isinstance(dim, Var):
+                values.setdefault(dim, dim_expr(value))
+
+
+def instantiate(ty: Type, values: Mapping[Var, Expr]) -> Type:
+    """`ty` at the given values of its variables; shapes that need others are dropped."""
+
+    def tidy(part: Any) -> Any:
+        return ShapeExpr(map(simplify, part.ty.dims)) if isinstance(part, ShapeExpr) else part
+
+    known = erase(ty, values.__contains__)
+    changed = substitute(known, {k: v for k, v in values.items() if k is not v}, True)
+    return known if changed is known else rewrite(changed, tidy, lambda part: not part.is_closed)
+
+
+def call_result(
+    callee: Type,
+    args: Sequence[Expr],
+    ty_args: Sequence[Type] = (),
+    name: str = "the function",
+    is_shared: Callable[[Var], bool] = lambda _: False,
+) -> Type:
+    """The type of calling a value of type `callee`, whose parameters the arguments must fit.
+
+    `is_shared` tells the caller's variables, which a closure's type may mention, from its own.
+    """
+    if not isinstance(callee, FuncType):
+        raise IRError("not-callable", f"{name} is a value of type {callee!r}, not a function")
+    if callee.params is None:
+        return stated_result(ty_args) if callee.derive_func else callee.ret
+    if len(args) != len(callee.params):
+        message = f"{name} takes {len(callee.params)} arguments, but {len(args)} are given"
+        raise IRError("argument-count", message)
+    values: dict[Var, Expr] = {}
+    for param, arg in zip(callee.params, args):
+        match_symbols(param, arg.ty, values)
+    values |= {var: var for var in variables(callee) if var not in values and is_shared(var)}
+    for position, (param, arg) in enumerate(zip(callee.params, args), start=1):
+        wanted = instantiate(param, values)
+        if fits(arg.ty, wanted) is False:
+            message = f"argument {position} of {name} must be {wanted!r}, not {arg.ty!r}"
+            raise IRError("argument-type", message)
+    return instantiate(callee.ret, values)
+
+
+def stated_result(ty_args: Sequence[Type]) -> Type:
+    """The result of a packed call: the type it states, a tuple if several, anything if none."""
+    return ty_args[0] if len(ty_args) == 1 else TupleType(tuple(ty_args)) if ty_args else ANY

@@ -1,0 +1,53 @@
+"""The IR of Relax and TIR: nodes, types, traversal, equality and hashing."""
+
+from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, BufferType, Range
+from tvmscript.ir.core import (
+    AnyType,
+    BaseFunc,
+    Expr,
+    GlobalVar,
+    Op,
+    PointerType,
+    PrimType,
+    StringImm,
+    StringType,
+    TupleType,
+    Type,
+    Var,
+)
+from tvmscript.ir.data import TensorData
+from tvmscript.ir.dtype import DataType
+from tvmscript.ir.equality import assert_structural_equal, first_mismatch, structural_equal
+from tvmscript.ir.errors import IRError, ScriptError, Span
+from tvmscript.ir.hashing import structural_hash
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import Attrs, Node
+from tvmscript.ir.prim import FloatImm, IntImm, PrimExpr
+from tvmscript.ir.relax import (
+    Binding,
+    BindingBlock,
+    Call,
+    Constant,
+    DataflowBlock,
+    DataflowVar,
+    DataTypeImm,
+    ExternFunc,
+    Function,
+    If,
+    MatchCast,
+    SeqExpr,
+    Tuple,
+    TupleGetItem,
+    VarBinding,
+    const,
+)
+from tvmscript.ir.tir import PrimFunc, Stmt
+from tvmscript.ir.types import (
+    FuncType,
+    GlobalInfo,
+    ShapeExpr,
+    ShapeType,
+    Target,
+    TensorType,
+    VDevice,
+)

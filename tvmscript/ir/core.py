@@ -1,0 +1,299 @@
+"""What Relax and TIR share: types, expressions, variables and operators' names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any, Self
+
+from tvmscript.ir import late
+from tvmscript.ir.dtype import HANDLE, DataType
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import Attrs, Node, derived, ignored, inferred, make, node
+
+
+class Type(Node):
+    """What is known about a value before the program runs. `==` is structural."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(self) is type(other) and late.structural_equal(self, other))
+
+    def __hash__(self) -> int:
+        return late.structural_hash(self)
+
+
+@node
+class PrimType(Type):
+    """A scalar or a short vector. There is one object for each dtype."""
+
+    dtype: DataType
+    is_closed = True
+
+    def __new__(cls, dtype: Any) -> PrimType:
+        return prim_type(DataType(dtype))
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or self.dtype == other
+
+    def __hash__(self) -> int:
+        return hash(self.dtype)
+
+    def __str__(self) -> str:
+        return self.dtype
+
+
+@cache
+def prim_type(dtype: DataType) -> PrimType:
+    return make(PrimType, DataType(dtype))
+
+
+@node
+class PointerType(Type):
+    """An address of elements in `storage_scope`; of `void` if nothing is known about them."""
+
+    element_type: Type
+    storage_scope: str = ""
+    is_closed = True
+    dtype = HANDLE
+
+
+@node
+class AnyType(Type):
+    """Any value at all."""
+
+    is_closed = True
+
+
+@node
+class StringType(Type):
+    """A string."""
+
+    is_closed = True
+
+
+@node
+class TupleType(Type):
+    """A fixed number of values. The empty tuple is the result of a call made for its effect."""
+
+    fields: tuple[Type, ...]
+
+
+ANY, STRING, UNIT = AnyType(), StringType(), TupleType(())
+OPAQUE_POINTER = PointerType(PrimType("void"))
+
+
+def scalar_type(dtype: Any) -> PrimType | PointerType:
+    """The type of a TIR value, from a dtype or from that type itself."""
+    if isinstance(dtype, PrimType | PointerType):
+        return dtype
+    return OPAQUE_POINTER if dtype == HANDLE else PrimType(dtype)
+
+
+def _overloads(symbol: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    def forward(self: Any, other: Any) -> Any:
+        return late.apply_operator(symbol, self, other)
+
+    def reflected(self: Any, other: Any) -> Any:
+        return late.apply_operator(symbol, other, self)
+
+    return forward, reflected
+
+
+class Arithmetic:
+    """Python's operators, as `tvmscript.ir.overloading` defines them."""
+
+    __slots__ = ()
+
+    __add__, __radd__ = _overloads("+")
+    __sub__, __rsub__ = _overloads("-")
+    __mul__, __rmul__ = _overloads("*")
+    __truediv__, __rtruediv__ = _overloads("/")
+    __floordiv__, __rfloordiv__ = _overloads("//")
+    __mod__, __rmod__ = _overloads("%")
+    __pow__, __rpow__ = _overloads("**")
+    __matmul__, __rmatmul__ = _overloads("@")
+    __and__, __rand__ = _overloads("&")
+    __or__, __ror__ = _overloads("|")
+    __xor__, __rxor__ = _overloads("^")
+    __lshift__, __rlshift__ = _overloads("<<")
+    __rshift__, __rrshift__ = _overloads(">>")
+    __lt__, __le__ = _overloads("<")[0], _overloads("<=")[0]
+    __gt__, __ge__ = _overloads(">")[0], _overloads(">=")[0]
+    __array_ufunc__ = None  # NumPy's scalars then leave `scalar * expr` to us.
+
+    def __neg__(self) -> Any:
+        return late.apply_operator("negate", self)
+
+    def __invert__(self) -> Any:
+        return late.apply_operator("~", self)
+
+
+class Expr(Node, Arithmetic):
+    """A value. Python's operators build scalar arithmetic or Relax calls, as the types ask.
+
+    On scalars `a == b` builds a comparison, which as a Python condition asks whether the two are
+    the same expression. On everything else `==` is identity.
+    """
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        @property
+        def ty(self) -> Any:
+            """The expression's `Type`, or None until a builder has inferred it."""
+
+    __hash__ = object.__hash__
+    __iter__: Any = None  # Indexing alone would make every expression an endless sequence.
+
+    def __eq__(self, other: Any) -> Any:
+        return late.apply_operator("==", self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return late.apply_operator("!=", self, other)
+
+    def __getitem__(self, index: Any) -> Any:
+        return late.tensor_operator("[]", self, index)
+
+    def __call__(self, *args: Any) -> Any:
+        return late.tensor_operator("()", self, *args)
+
+    def __bool__(self) -> bool:
+        if isinstance(self.ty, PrimType):
+            raise IRError(
+                "symbolic-condition",
+                f"{self!r} has no value yet, so Python cannot branch on it",
+                "combine conditions with & and |, and choose with T.if_then_else",
+            )
+        return True
+
+    def astype(self, dtype: Any) -> Any:
+        return late.apply_operator("astype", self, dtype)
+
+    def equal(self, other: Any) -> Any:
+        return self == other
+
+    @property
+    def dtype(self) -> DataType:
+        return self.ty.dtype
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """A tensor's dimensions: ints where they are constant."""
+        dims = getattr(self.ty, "dims", None)
+        if dims is None:
+            raise IRError(
+                "unknown-shape",
+                f"the shape of {self!r} is not known",
+                "bind it, or name its dimensions with R.match_cast",
+            )
+        return dims
+
+    @property
+    def expr_ty(self) -> Any:
+        return self.ty
+
+
+@node
+class Var(Expr):
+    """A variable, Relax's or TIR's. Its identity is the object; the name is only a hint."""
+
+    name: str = ignored()
+    ty: Any = None
+
+    def __new__(
+        cls, name: str = "", ty: Any = None, span: Any = None, *, name_hint: str = ""
+    ) -> Self:
+        name = name or name_hint
+        if not isinstance(name, str):
+            raise IRError("bad-name", f"a variable's name is a string, not {name!r}")
+        if isinstance(ty, str):
+            ty = scalar_type(ty)
+        elif ty is not None and not isinstance(ty, Type):
+            raise IRError("not-a-type", f"the type of {name} must be a type, not {ty!r}")
+        return make(cls, name, ty)
+
+    @property
+    def name_hint(self) -> str:
+        return self.name
+
+
+@node
+class GlobalVar(Expr):
+    """A function of the module, by name."""
+
+    name_hint: str
+    ty: Any = inferred()
+    is_closed = True
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GlobalVar) and other.name_hint == self.name_hint
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.name_hint)
+
+
+@node
+class Op(Expr):
+    """A built-in operator, such as "relax.add" or "tirx.exp". There is one object for each."""
+
+    name: str
+    is_closed = True
+    ty = None
+
+    def __new__(cls, name: str) -> Op:
+        return _op(name)
+
+    @staticmethod
+    def get(name: str) -> Op:
+        """The operator called `name`, which must exist."""
+        return late.find_operator(name).op if name.startswith("relax.") else Op(name)
+
+
+@cache
+def _op(name: str) -> Op:
+    return make(Op, name)
+
+
+@node
+class StringImm(Expr):
+    """A string."""
+
+    value: str
+    ty: StringType = derived(lambda _: STRING)
+    is_closed = True
+
+
+class HasAttrs(Node):
+    """A function or a module: something that carries a map of attributes."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        @property
+        def attrs(self) -> Attrs: ...
+
+    def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> Self:
+        return self.with_attrs({key: value} if isinstance(key, str) else key)
+
+    def with_attrs(self, attrs: Mapping[str, Any]) -> Self:
+        return self.replace(attrs={**self.attrs, **attrs})
+
+    def without_attr(self, key: str) -> Self:
+        return self.replace(attrs={k: v for k, v in self.attrs.items() if k != key})
+
+    def get_attr(self, key: str) -> Any:
+        return self.attrs.get(key)
+
+
+class BaseFunc(Expr, HasAttrs):
+    """What a module holds. It is public if it has the attribute "global_symbol"."""
+
+    __slots__ = ()
+    opens_scope = True

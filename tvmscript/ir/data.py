@@ -1,0 +1,87 @@
+"""The elements of a constant tensor."""
+
+from __future__ import annotations
+
+import math
+import struct
+from typing import Any
+
+from tvmscript.ir.dtype import DataType
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.late import np
+
+# Scalars of these types convert without NumPy, which keeps it out of parsing and printing.
+_FORMATS = {
+    "bool": "?", "int8": "b", "uint8": "B", "int16": "h", "uint16": "H", "int32": "i",
+    "uint32": "I", "int64": "q", "uint64": "Q", "float16": "e", "float32": "f", "float64": "d",
+}  # fmt: skip
+
+
+class TensorData:
+    """An immutable array: row-major, little-endian bytes with a shape and a dtype.
+
+    `raw` may be a view of a mapped file. Two are equal when their bits are.
+    """
+
+    __slots__ = ("shape", "dtype", "raw")
+
+    def __init__(self, shape: tuple[int, ...], dtype: DataType, raw: bytes | memoryview) -> None:
+        needed = math.prod(shape) * dtype.itemsize
+        if len(raw) != needed or any(extent < 0 for extent in shape):
+            message = f"{len(raw)} bytes cannot be a {dtype} tensor of shape {shape}"
+            raise IRError("bad-tensor-data", message)
+        self.shape, self.dtype, self.raw = shape, dtype, raw
+
+    @classmethod
+    def of_scalar(cls, value: float, dtype: DataType) -> TensorData:
+        if not dtype.is_float:
+            least, greatest = dtype.limits
+            if not least <= value <= greatest:
+                raise IRError("literal-out-of-range", f"{value} does not fit in {dtype}")
+            value = int(value)
+        try:
+            return cls((), dtype, struct.pack("<" + _FORMATS[dtype], value))
+        except (KeyError, OverflowError):
+            with np.errstate(over="ignore"):
+                return cls.of_array(np.array(value, dtype.numpy()), copy=False)
+
+    @classmethod
+    def of_array(cls, array: np.ndarray, copy: bool = True) -> TensorData:
+        """Pass `copy=False` only for an array that nobody will write to again."""
+        dtype = DataType(array.dtype.name)
+        packed = np.array(array, dtype.numpy(), order="C", copy=copy or None)
+        return cls(packed.shape, dtype, packed.reshape(-1).view(np.uint8).data.toreadonly())
+
+    def numpy(self) -> np.ndarray:
+        """A read-only view of the elements."""
+        return np.frombuffer(self.raw, self.dtype.numpy()).reshape(self.shape)
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.dtype in _FORMATS:
+            return struct.unpack("<" + _FORMATS[self.dtype], self.raw)[0]
+        return self.numpy().item()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, TensorData):
+            return False
+        if self.shape != other.shape or self.dtype is not other.dtype:
+            return False
+        # memoryviews compare an element at a time; bytes compare a block at a time.
+        block = 1 << 20
+        return self.raw is other.raw or all(
+            bytes(self.raw[at : at + block]) == bytes(other.raw[at : at + block])
+            for at in range(0, len(self.raw), block)
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.shape, bytes(self.raw[:64])))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TensorData, (self.shape, self.dtype, bytes(self.raw))
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype} tensor of shape {self.shape}>"

@@ -1,0 +1,110 @@
+"""A module: functions by name, with what they share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tvmscript.ir.core import BaseFunc, GlobalVar, HasAttrs
+from tvmscript.ir.errors import IRError, did_you_mean
+from tvmscript.ir.node import Attrs, frozen, make, node
+
+
+class UnknownFunctionError(IRError, KeyError):
+    """A module has no function of that name."""
+
+
+def _name_of(key: str | GlobalVar) -> str:
+    name = key.name_hint if isinstance(key, GlobalVar) else key
+    if not isinstance(name, str):
+        raise IRError("bad-name", f"a function is named by a string or a GlobalVar, not {key!r}")
+    return name
+
+
+@node
+class IRModule(HasAttrs):
+    """A mapping from names to functions, and the one node that can be changed in place.
+
+    Passes leave their input as it is and return a new module.
+    """
+
+    definitions: dict[str, Any]
+    attrs: Attrs
+    global_infos: Attrs
+
+    def __new__(
+        cls,
+        functions: Any = None,
+        attrs: Any = None,
+        global_infos: Any = None,
+        definitions: Any = None,
+    ) -> IRModule:
+        module = make(cls, {}, frozen(dict(attrs or ())), frozen(dict(global_infos or ())))
+        module.update(definitions or functions or {})
+        return module
+
+    @staticmethod
+    def from_expr(function: BaseFunc, functions: Any = None) -> IRModule:
+        """A module with `function` under its public name, or as "main"."""
+        module = IRModule(functions)
+        module[function.attrs.get("global_symbol", "main")] = function
+        return module
+
+    def __getitem__(self, key: str | GlobalVar) -> Any:
+        name = _name_of(key)
+        if name not in self.definitions:
+            hint = did_you_mean(name, self.definitions)
+            raise UnknownFunctionError("unknown-function", f"no function is called {name!r}", hint)
+        return self.definitions[name]
+
+    def __setitem__(self, key: str | GlobalVar, function: BaseFunc) -> None:
+        if not isinstance(function, BaseFunc):
+            raise IRError("not-a-function", f"a module holds functions, not {function!r}")
+        self.definitions[_name_of(key)] = function
+
+    def __delitem__(self, key: str | GlobalVar) -> None:
+        del self.definitions[_name_of(key)]
+
+    def __contains__(self, key: str | GlobalVar) -> bool:
+        return _name_of(key) in self.definitions
+
+    def __iter__(self) -> Iterator[GlobalVar]:
+        return iter(self.get_global_vars())
+
+    def __len__(self) -> int:
+        return len(self.definitions)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def get_global_var(self, name: str) -> GlobalVar:
+        return GlobalVar(name, self[name].ty)
+
+    def get_global_vars(self) -> list[GlobalVar]:
+        return [self.get_global_var(name) for name in sorted(self.definitions)]
+
+    keys = get_global_vars
+
+    def items(self) -> list[tuple[GlobalVar, Any]]:
+        return [(var, self[var]) for var in self.get_global_vars()]
+
+    functions_items = items
+
+    def values(self) -> list[Any]:
+        return [function for _, function in self.items()]
+
+    @property
+    def functions(self) -> dict[GlobalVar, Any]:
+        return dict(self.items())
+
+    def update(self, other: IRModule | Mapping[Any, BaseFunc]) -> None:
+        for key, function in other.items():
+            self[key] = function
+
+    update_func = __setitem__
+
+    def update_global_info(self, name: str, infos: Any) -> None:
+        object.__setattr__(self, "global_infos", frozen({**self.global_infos, name: infos}))
+
+    def clone(self) -> IRModule:
+        return self.replace()

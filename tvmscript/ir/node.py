@@ -1,0 +1,243 @@
+"""`@node` declares an IR class once. Construction, traversal, equality, hashing and pickling
+all derive from its fields."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum
+from operator import attrgetter
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar, dataclass_transform
+
+from tvmscript.ir import late
+from tvmscript.ir.dtype import DataType
+
+
+class Role(Enum):
+    """What a field means to equality and traversal."""
+
+    PLAIN = "plain"
+    BINDS = "binds"
+    PATTERN = "pattern"
+    INFERRED = "inferred"
+    DERIVED = "derived"
+    IGNORED = "ignored"
+
+
+_REQUIRED: Any = object()
+
+
+class Field(NamedTuple):
+    role: Role
+    default: Any = _REQUIRED
+    name: str = ""
+    annotation: str = ""
+
+
+def binds(*, default: Any = _REQUIRED) -> Any:
+    """The field introduces its variables afresh, as a loop does."""
+    return Field(Role.BINDS, default)
+
+
+def pattern(*, default: Any = _REQUIRED) -> Any:
+    """The field introduces the variables in it that are not yet known, as a signature does."""
+    return Field(Role.PATTERN, default)
+
+
+def inferred(*, default: Any = None) -> Any:
+    """The builder fills the field in. It is traversed, but it is not compared."""
+    return Field(Role.INFERRED, default)
+
+
+def derived(compute: Callable[[Any], Any], *, init: bool = False) -> Any:
+    """The constructor computes the field from the others. (`init` speaks to type checkers.)"""
+    return Field(Role.DERIVED, compute)
+
+
+def ignored(*, default: Any = _REQUIRED) -> Any:
+    """The field is for people, as a name is: neither compared nor traversed."""
+    return Field(Role.IGNORED, default)
+
+
+class Attrs(dict[str, Any]):
+    """An immutable map of attributes, also readable as `attrs.name`. Lists become tuples."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"no attribute {name!r}") from None
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("attributes are immutable; use with_attr")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse  # type: ignore[assignment]
+    clear = pop = popitem = setdefault = update = _refuse  # type: ignore[assignment]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Attrs, (dict(self),)
+
+
+NO_ATTRS = Attrs()
+
+
+def frozen(value: Any) -> Any:
+    """`value` with its lists made tuples and its dicts `Attrs`."""
+    if isinstance(value, list | tuple):
+        return tuple(map(frozen, value))
+    if isinstance(value, dict) and not isinstance(value, Attrs):
+        return Attrs({key: frozen(item) for key, item in value.items()})
+    return value
+
+
+class Node:
+    """An immutable part of the IR."""
+
+    __slots__ = ()
+
+    node_fields: ClassVar[tuple[Field, ...]] = ()
+    compared_fields: ClassVar[tuple[Field, ...]] = ()
+    child_fields: ClassVar[tuple[str, ...]] = ()
+    child_values: ClassVar[Callable[[Any], tuple[Any, ...]]]
+    # Variables introduced inside the node are forgotten after it.
+    opens_scope: ClassVar[bool] = False
+    # No variable occurs in the node, so one object means the same wherever it stands.
+    is_closed: Any = False
+    span: Any = None
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError(f"{type(self).__name__} is immutable; use replace({name}=...)")
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return type(self)(**{**self._arguments(), **changes})
+
+    def _arguments(self) -> dict[str, Any]:
+        given = (field.name for field in self.node_fields if field.role is not Role.DERIVED)
+        return {name: getattr(self, name) for name in given}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self._arguments())
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def script(self, **options: Any) -> str:
+        """This node as TVMScript. See `tvmscript.printer.script` for the options."""
+        return late.script(self, **options)
+
+    def show(self, **options: Any) -> None:
+        """Display `script()` highlighted, in a terminal or a notebook."""
+        late.show(self, **options)
+
+    def __repr__(self) -> str:
+        return late.fragment(self)
+
+
+def _restore(kind: type[Node], arguments: dict[str, Any]) -> Node:
+    return kind(**arguments)
+
+
+N = TypeVar("N", bound=Node)
+
+# How a constructor tidies an argument, by the field's annotation.
+_CONVERSIONS = {
+    "Expr": "{0} if isinstance({0}, Node) else late.literal({0})",
+    "Expr | None": "{0} if {0} is None or isinstance({0}, Node) else late.literal({0})",
+    "tuple[Expr, ...]": "tuple([x if isinstance(x, Node) else late.literal(x) for x in {0}])",
+    "Attrs": "{0} if {0}.__class__ is Attrs else frozen(dict({0} or ()))",
+    "DataType": "DataType({0})",
+}
+_HOLD_NO_NODES = {"str", "int", "float", "bool", "DataType", "DataType | None", "ForKind"}
+
+
+@dataclass_transform(
+    eq_default=False, field_specifiers=(binds, pattern, inferred, derived, ignored)
+)
+def node(declared: type[N]) -> type[N]:
+    """Make a slotted, immutable class from annotated fields, as `dataclass` would.
+
+    A class that checks or interns its arguments writes `__new__` and calls `make` from it.
+    """
+    namespace = dict(vars(declared))
+    fields = {field.name: field for field in declared.node_fields}
+    inherited = set(fields)
+    for name, annotation in declared.__annotations__.items():
+        if not annotation.startswith("ClassVar"):
+            value = namespace.pop(name, _REQUIRED)
+            field = value if isinstance(value, Field) else Field(Role.PLAIN, value)
+            fields[name] = field._replace(name=name, annotation=annotation)
+    namespace["__slots__"] = tuple(name for name in fields if name not in inherited)
+    for machinery in ("__dict__", "__weakref__"):
+        namespace.pop(machinery, None)
+    cls: Any = type(declared.__name__, declared.__bases__, namespace)
+
+    cls.node_fields = tuple(fields.values())
+    compared = (Role.PLAIN, Role.BINDS, Role.PATTERN)
+    # A variable is met where it is introduced before it is met where it is used.
+    in_order = sorted(cls.node_fields, key=lambda field: field.role not in compared[1:])
+    cls.compared_fields = tuple(field for field in in_order if field.role in compared)
+    cls.child_fields = tuple(
+        field.name
+        for field in in_order
+        if field.role in (*compared, Role.INFERRED) and field.annotation not in _HOLD_NO_NODES
+    )
+    cls.child_values = staticmethod(tuple_getter(cls.child_fields))
+    if cls.__new__ is not object.__new__:
+        cls.__init__ = object.__init__
+    elif declared.__annotations__ or not inherited:
+        cls.__init__ = _compiled_on_first_call(cls, "__init__")
+    if declared.__annotations__:
+        cls._fill = _compiled_on_first_call(cls, "_fill")
+    return cls
+
+
+def make(cls: type[N], *fields: Any) -> N:
+    """Allocate a node from ready fields. Only a class's own `__new__` calls this."""
+    made: Any = object.__new__(cls)
+    made._fill(*fields)
+    return made
+
+
+def tuple_getter(names: tuple[str, ...]) -> Callable[[Any], tuple[Any, ...]]:
+    if len(names) > 1:
+        return attrgetter(*names)
+    if not names:
+        return lambda _: ()
+    only = attrgetter(*names)
+    return lambda owner: (only(owner),)
+
+
+def _compiled_on_first_call(cls: type[Node], method: str) -> Callable[..., None]:
+    """Most programs use a third of the classes, so the others cost nothing at start-up."""
+
+    def first_call(*args: Any, **kwargs: Any) -> None:
+        initializer = _initializer(cls, converts=method == "__init__")
+        setattr(cls, method, initializer)
+        initializer(*args, **kwargs)
+
+    return first_call
+
+
+def _initializer(cls: type[Node], converts: bool) -> Callable[..., None]:
+    scope: dict[str, Any] = {
+        "Node": Node, "Attrs": Attrs, "DataType": DataType, "frozen": frozen, "late": late
+    }  # fmt: skip
+    parameters, body, afterwards = ["self"], ["pass"], []
+    for role, default, name, annotation in cls.node_fields:
+        # Writing through the slot's descriptor is the quick way past `__setattr__`.
+        scope[f"set_{name}"], scope[f"default_{name}"] = getattr(cls, name).__set__, default
+        if role is Role.DERIVED:
+            afterwards.append(f"set_{name}(self, default_{name}(self))")
+            continue
+        parameters.append(name if default is _REQUIRED else f"{name}=default_{name}")
+        plain = "tuple({0})" if annotation.endswith(", ...]") else "{0}"
+        value = _CONVERSIONS.get(annotation, plain).format(name) if converts else name
+        body.append(f"set_{name}(self, {value})")
+    if not any(field.name == "span" for field in cls.node_fields):
+        parameters.append("span=None")  # TVM's constructors all take one.
+    # Only field names from the declarations above reach this text.
+    exec(f"def __init__({', '.join(parameters)}): {'; '.join(body + afterwards)}", scope)
+    scope["__init__"].__qualname__ = cls.__name__
+    return scope["__init__"]

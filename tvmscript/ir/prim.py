@@ -1,0 +1,272 @@
+"""Scalar expressions: the arithmetic of shapes, indices and TIR's elements.
+
+The constructors here take their operands as they are. `tvmscript.ir.scalars` has the ones that
+promote types and fold constants, which Python's operators use.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, ClassVar
+
+from tvmscript.ir import late
+from tvmscript.ir.core import Expr, Op, PrimType, Var, prim_type, scalar_type
+from tvmscript.ir.dtype import BOOL, INT64, DataType
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import NO_ATTRS, Attrs, binds, derived, make, node
+
+
+class PrimExpr(Expr):
+    """A scalar expression other than a variable. `is_prim` also takes in variables."""
+
+    __slots__ = ()
+
+
+def is_prim(value: object) -> bool:
+    """Whether `value` is an expression of a scalar type."""
+    return isinstance(value, Expr) and type(value.ty) is PrimType
+
+
+@node
+class IntImm(PrimExpr):
+    """An integer or a bool."""
+
+    ty: PrimType
+    value: int
+    is_closed = True
+
+    def __new__(cls, ty: Any, value: int, span: Any = None) -> IntImm:
+        return int_imm(DataType(ty), value)
+
+    def __index__(self) -> int:
+        return self.value
+
+    def __bool__(self) -> bool:
+        return self.value != 0
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+
+@lru_cache(maxsize=1 << 14)
+def int_imm(dtype: DataType, value: int) -> IntImm:
+    if dtype.kind not in ("int", "uint", "bool") or dtype.lanes != 1:
+        raise IRError("bad-literal", f"an integer cannot have the dtype {dtype}")
+    least, greatest = dtype.limits
+    if not least <= value <= greatest or value != int(value):
+        shown = value if abs(value) < 1 << 128 else "this number"
+        hint = f"it holds whole numbers from {least} to {greatest}"
+        raise IRError("literal-out-of-range", f"{shown} does not fit in {dtype}", hint)
+    return make(IntImm, prim_type(dtype), int(value))
+
+
+@node
+class FloatImm(PrimExpr):
+    """A float. As in TVM, `value` keeps a double's digits whatever the dtype."""
+
+    ty: PrimType
+    value: float
+    is_closed = True
+
+    def __new__(cls, ty: Any, value: float, span: Any = None) -> FloatImm:
+        ty = PrimType(ty)
+        if not ty.dtype.is_float or ty.dtype.lanes != 1:
+            raise IRError("bad-literal", f"a float cannot have the dtype {ty.dtype}")
+        return make(cls, ty, float(value))
+
+    def __float__(self) -> float:
+        return self.value
+
+
+def _common_type(operation: Any) -> Any:
+    ty = operation.a.ty
+    if ty is not operation.b.ty or type(ty) is not PrimType:
+        raise IRError(
+            "dtype-mismatch",
+            f"{type(operation).__name__} needs two scalars of one dtype, "
+            f"not {ty!r} and {operation.b.ty!r}",
+        )
+    return ty
+
+
+def _truth_type(operation: Any) -> PrimType:
+    return prim_type(BOOL.like(_common_type(operation).dtype))
+
+
+def _logical_type(operation: Any) -> PrimType:
+    ty = _common_type(operation) if isinstance(operation, BinaryOp) else operation.a.ty
+    if getattr(ty, "dtype", INT64).kind != "bool":
+        raise IRError("not-a-condition", f"{type(operation).__name__} needs bools, not {ty!r}")
+    return ty
+
+
+@node
+class BinaryOp(PrimExpr):
+    """An operation on two operands of one dtype."""
+
+    a: Expr
+    b: Expr
+    ty: PrimType = derived(_common_type)
+    symbol: ClassVar[str] = ""  # Python's operator for it, if there is one.
+
+
+@node
+class Comparison(BinaryOp):
+    ty: PrimType = derived(_truth_type)
+
+
+@node
+class Logical(BinaryOp):
+    ty: PrimType = derived(_logical_type)
+
+
+def _binary(name: str, symbol: str, doc: str, base: type = BinaryOp, **members: Any) -> Any:
+    members |= {"__slots__": (), "__doc__": doc, "__module__": __name__, "symbol": symbol}
+    return type(name, (base,), members)
+
+
+def _same(test: BinaryOp) -> bool:
+    return late.structural_equal(test.a, test.b)
+
+
+Add = _binary("Add", "+", "The sum.")
+Sub = _binary("Sub", "-", "The difference.")
+Mul = _binary("Mul", "*", "The product.")
+Div = _binary("Div", "/", "The quotient; of integers, rounded towards zero.")
+Mod = _binary("Mod", "", "The remainder of `Div`, with the sign of `a`.")
+FloorDiv = _binary("FloorDiv", "//", "The quotient rounded down.")
+FloorMod = _binary("FloorMod", "%", "The remainder of `FloorDiv`, with the sign of `b`.")
+Min = _binary("Min", "", "The lesser operand, or NaN if either is.")
+Max = _binary("Max", "", "The greater operand, or NaN if either is.")
+BitwiseAnd = _binary("BitwiseAnd", "&", "The bits set in both.")
+BitwiseOr = _binary("BitwiseOr", "|", "The bits set in either.")
+BitwiseXor = _binary("BitwiseXor", "^", "The bits set in one only.")
+LShift = _binary("LShift", "<<", "`a` shifted left by `b` bits.")
+RShift = _binary("RShift", ">>", "`a` shifted right by `b` bits, keeping its sign.")
+EQ = _binary("EQ", "==", "Equal.", Comparison, __bool__=_same)
+NE = _binary("NE", "!=", "Not equal.", Comparison, __bool__=lambda test: not _same(test))
+LT = _binary("LT", "<", "Less.", Comparison)
+LE = _binary("LE", "<=", "Less or equal.", Comparison)
+GT = _binary("GT", ">", "Greater.", Comparison)
+GE = _binary("GE", ">=", "Greater or equal.", Comparison)
+And = _binary("And", "and", "Both hold.", Logical)
+Or = _binary("Or", "or", "Either holds.", Logical)
+
+
+@node
+class Not(PrimExpr):
+    a: Expr
+    ty: PrimType = derived(_logical_type)
+
+
+@node
+class BitwiseNot(PrimExpr):
+    a: Expr
+    ty: PrimType = derived(lambda self: self.a.ty)
+
+
+@node
+class Cast(PrimExpr):
+    """`value` converted to another dtype."""
+
+    ty: PrimType
+    value: Expr
+
+    def __new__(cls, ty: Any, value: Any, span: Any = None) -> Cast:
+        ty, value = PrimType(ty), late.literal(value)
+        if not is_prim(value) or ty.dtype.lanes != value.dtype.lanes:
+            raise IRError("bad-cast", f"cannot cast a value of type {value.ty!r} to {ty.dtype}")
+        return make(cls, ty, value)
+
+
+def _selected_type(select: Select) -> PrimType:
+    if not is_prim(select.condition) or select.condition.dtype.kind != "bool":
+        raise IRError("not-a-condition", f"a condition is a bool, not {select.condition.ty!r}")
+    if select.true_value.ty != select.false_value.ty:
+        found = f"{select.true_value.ty!r} and {select.false_value.ty!r}"
+        raise IRError("dtype-mismatch", f"Select needs two values of one dtype, not {found}")
+    return select.true_value.ty
+
+
+@node
+class Select(PrimExpr):
+    """One of two values. Both may be evaluated; `T.if_then_else` evaluates only one."""
+
+    condition: Expr
+    true_value: Expr
+    false_value: Expr
+    ty: PrimType = derived(_selected_type)
+
+
+def vector_type(element: Expr, lanes: Expr) -> PrimType:
+    """The type of `lanes` copies of `element`; `lanes` is a constant or `vscale() * constant`."""
+    factors = (lanes.a, lanes.b) if isinstance(lanes, Mul) else (lanes,)
+    counts = [factor.value for factor in factors if isinstance(factor, IntImm)]
+    if len(counts) != 1 or counts[0] < 2 or not is_prim(element) or element.dtype.lanes != 1:
+        raise IRError("bad-lanes", "a vector is a constant number of scalars, at least 2")
+    return prim_type(element.dtype.with_lanes(counts[0], scalable=len(factors) == 2))
+
+
+@node
+class Ramp(PrimExpr):
+    """The vector `base`, `base + stride`, `base + 2 * stride`, ..."""
+
+    base: Expr
+    stride: Expr
+    lanes: Expr
+    ty: PrimType = derived(lambda self: vector_type(self.base, self.lanes))
+
+
+@node
+class Broadcast(PrimExpr):
+    """A vector with `value` in every lane."""
+
+    value: Expr
+    lanes: Expr
+    ty: PrimType = derived(lambda self: vector_type(self.value, self.lanes))
+
+
+@node
+class Shuffle(PrimExpr):
+    """The lanes numbered `indices` of `vectors` laid end to end."""
+
+    vectors: tuple[Expr, ...]
+    indices: tuple[Expr, ...]
+    ty: PrimType = derived(lambda s: prim_type(s.vectors[0].dtype.with_lanes(len(s.indices))))
+
+
+@node
+class Let(PrimExpr):
+    """`body`, in which `var` stands for `value`."""
+
+    var: Var = binds()
+    value: Expr
+    body: Expr
+    ty: PrimType = derived(lambda self: self.body.ty)
+
+
+@node
+class PrimCall(PrimExpr):
+    """A call, in TIR, of an intrinsic or of another PrimFunc."""
+
+    ty: Any
+    op: Expr
+    args: tuple[Expr, ...]
+    attrs: Attrs = NO_ATTRS
+
+    def __new__(cls, ty: Any, op: Any, args: Any, attrs: Any = None, span: Any = None) -> PrimCall:
+        op = Op(op) if isinstance(op, str) else op
+        operands = tuple(map(late.literal, args))
+        return make(cls, scalar_type(ty), op, operands, Attrs(attrs) if attrs else NO_ATTRS)
+
+
+def intrinsic(name: str, dtype: Any, *args: Any) -> PrimCall:
+    """A call of the TIR intrinsic `name`, such as "exp", whose result has `dtype`."""
+    return PrimCall(dtype, Op(f"tirx.{name}"), args)
+
+
+def intrinsic_name(expr: Expr) -> str | None:
+    """What `intrinsic` was given as the name, if `expr` is such a call."""
+    if isinstance(expr, PrimCall) and isinstance(expr.op, Op):
+        return expr.op.name.removeprefix("tirx.")
+    return None

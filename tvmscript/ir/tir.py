@@ -1,0 +1,236 @@
+"""TIR: the statements and functions of a computation on single elements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import Any, ClassVar
+
+from tvmscript.ir.buffer import Buffer, BufferRegion, BufferType, Range
+from tvmscript.ir.core import ANY, UNIT, Arithmetic, BaseFunc, Expr, PrimType, StringImm, Type, Var
+from tvmscript.ir.node import NO_ATTRS, Attrs, Node, binds, derived, node, pattern
+from tvmscript.ir.types import FuncType, TensorType
+
+
+class Stmt(Node):
+    """Something that a PrimFunc does."""
+
+    __slots__ = ()
+
+
+@node
+class SeqStmt(Stmt):
+    """Statements in order. What one of them declares is visible to the rest."""
+
+    seq: tuple[Stmt, ...]
+
+    def __getitem__(self, index: int) -> Stmt:
+        return self.seq[index]
+
+    def __len__(self) -> int:
+        return len(self.seq)
+
+
+@node
+class Evaluate(Stmt):
+    value: Expr
+
+
+def statements(stmt: Stmt) -> tuple[Stmt, ...]:
+    return stmt.seq if isinstance(stmt, SeqStmt) else (stmt,)
+
+
+def sequence(parts: Iterable[Stmt]) -> Stmt:
+    """One statement that does all of `parts`, with no sequence inside a sequence."""
+    flat = tuple(stmt for part in parts for stmt in statements(part))
+    return flat[0] if len(flat) == 1 else SeqStmt(flat) if flat else Evaluate(0)  # type: ignore[arg-type]
+
+
+@node
+class Bind(Stmt):
+    """`var` has the value of `value` until the enclosing sequence ends."""
+
+    var: Var = binds()
+    value: Expr
+
+
+@node
+class AllocBuffer(Stmt):
+    """Fresh memory, which lasts until the enclosing sequence ends."""
+
+    buffer: Buffer = binds()
+    annotations: Attrs = NO_ATTRS
+
+
+@node
+class DeclBuffer(Stmt):
+    """`buffer` is a view of the memory at `data`."""
+
+    buffer: Buffer = binds()
+    data: Expr
+
+
+@node
+class BufferStore(Stmt):
+    buffer: Buffer
+    value: Expr
+    indices: tuple[Expr, ...]
+
+
+@node
+class IterVar(Node, Arithmetic):
+    """An axis: a variable with its range and its kind. In arithmetic it is that variable."""
+
+    dom: Range | None
+    var: Var = binds()
+    iter_type: int = 0
+    thread_tag: str = ""
+
+    # TVM's names for the values of `iter_type`.
+    DataPar: ClassVar[int] = 0
+    ThreadIndex: ClassVar[int] = 1
+    CommReduce: ClassVar[int] = 2
+    Ordered: ClassVar[int] = 3
+    Opaque: ClassVar[int] = 4
+
+    def as_expr(self) -> Expr:
+        return self.var
+
+
+class ForKind(IntEnum):
+    SERIAL = 0
+    PARALLEL = 1
+    VECTORIZED = 2
+    UNROLLED = 3
+    THREAD_BINDING = 4
+
+
+@node
+class For(Stmt):
+    """Run `body` with `loop_var` going from `min` up to `min + extent`, by `step` or by one."""
+
+    loop_var: Var = binds()
+    min: Expr
+    extent: Expr
+    kind: ForKind
+    body: Stmt
+    thread_binding: IterVar | None = None
+    annotations: Attrs = NO_ATTRS
+    step: Expr | None = None
+
+
+@node
+class While(Stmt):
+    condition: Expr
+    body: Stmt
+
+
+@node
+class IfThenElse(Stmt):
+    condition: Expr
+    then_case: Stmt
+    else_case: Stmt | None = None
+
+
+@node
+class AssertStmt(Stmt):
+    """Unless `condition` holds, raise an error of the class `error_kind`."""
+
+    condition: Expr
+    error_kind: StringImm
+    message_parts: tuple[Expr, ...]
+
+
+@node
+class AttrStmt(Stmt):
+    """`body`, with a fact about `node` for the code generator, such as a thread's extent."""
+
+    node: Any = pattern()
+    attr_key: str
+    value: Expr
+    body: Stmt
+
+
+@node
+class Return(Stmt):
+    value: Expr
+
+
+@node
+class MatchBufferRegion(Node):
+    """`buffer` is another name for the region `source`."""
+
+    buffer: Buffer = binds()
+    source: BufferRegion
+
+
+@node
+class SBlock(Stmt):
+    """A unit of computation that states its axes and the regions that it reads and writes.
+
+    `init` runs when every reduction axis is at its start.
+    """
+
+    iter_vars: tuple[IterVar, ...] = binds()
+    reads: tuple[BufferRegion, ...]
+    writes: tuple[BufferRegion, ...]
+    name_hint: str
+    body: Stmt
+    init: Stmt | None = None
+    alloc_buffers: tuple[Buffer, ...] = binds(default=())
+    match_buffers: tuple[MatchBufferRegion, ...] = binds(default=())
+    annotations: Attrs = NO_ATTRS
+
+
+@node
+class SBlockRealize(Stmt):
+    """Run `block` with its axes at `iter_values`, if `predicate` holds."""
+
+    iter_values: tuple[Expr, ...]
+    predicate: Expr
+    block: SBlock
+
+
+@node
+class CommReducer(Node):
+    """How to combine the values `lhs` and `rhs`, and the values that change nothing."""
+
+    lhs: tuple[Var, ...] = binds()
+    rhs: tuple[Var, ...] = binds()
+    result: tuple[Expr, ...]
+    identity_element: tuple[Expr, ...]
+    opens_scope = True
+
+
+@node
+class IndexMap(Node):
+    """A function from indices to indices."""
+
+    initial_indices: tuple[Var, ...] = binds()
+    final_indices: tuple[Expr, ...]
+    inverse_index_map: IndexMap | None = None
+    opens_scope = True
+
+
+def _as_relax_type(ty: Type) -> Type:
+    if isinstance(ty, BufferType):
+        return TensorType(ty.shape, ty.dtype)
+    return ty if isinstance(ty, PrimType) else ANY
+
+
+def _prim_func_type(function: PrimFunc) -> FuncType:
+    """The function as Relax sees it. One that takes memory may write to it, so it is impure."""
+    params = [_as_relax_type(param.ty) for param in function.params]
+    is_pure = all(isinstance(ty, PrimType) for ty in params)
+    return FuncType(params, function.ret_type or UNIT, is_pure)
+
+
+@node
+class PrimFunc(BaseFunc):
+    """A TIR function. Its parameters are buffers, scalars and pointers."""
+
+    params: tuple[Var, ...] = pattern()
+    body: Stmt
+    ret_type: Type = UNIT
+    attrs: Attrs = NO_ATTRS
+    ty: FuncType = derived(_prim_func_type)

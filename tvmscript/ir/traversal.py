@@ -1,0 +1,179 @@
+"""Walks over any node, derived from the declarations. They keep their own stacks, so depth is
+limited only by memory, and they visit a shared node once."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from tvmscript.ir import prim, scalars
+from tvmscript.ir.core import Expr, GlobalVar, Var
+from tvmscript.ir.node import Node
+
+R = TypeVar("R")
+
+
+def nodes_in(values: Iterable[Any], found: list[Node] | None = None) -> list[Node]:
+    """The nodes among `values` and inside their tuples and dicts, in order."""
+    found = [] if found is None else found
+    for value in values:
+        if isinstance(value, Node):
+            found.append(value)
+        elif isinstance(value, tuple | list):
+            nodes_in(value, found)
+        elif isinstance(value, dict):
+            nodes_in(value.values(), found)
+    return found
+
+
+def children(parent: Node) -> list[Node]:
+    """The nodes directly inside `parent`, those that introduce variables first."""
+    if type(parent) is GlobalVar:  # Its type belongs to another function.
+        return []
+    return nodes_in(type(parent).child_values(parent))
+
+
+def walk(root: Any, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
+    """Every node of `root`, parents first. `enter` says whether to look inside one."""
+    stack, seen = nodes_in((root,))[::-1], set()
+    while stack:
+        current = stack.pop()
+        if id(current) not in seen:
+            seen.add(id(current))
+            yield current
+            if enter is None or enter(current):
+                stack += reversed(children(current))
+
+
+def post_order(root: Any, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
+    """Every node of `root`, children first. `enter` says whether to look inside one."""
+    stack: list[Any] = nodes_in((root,))[::-1]
+    seen = set()
+    while stack:
+        current = stack.pop()
+        if current is None:
+            yield stack.pop()
+        elif id(current) not in seen:
+            seen.add(id(current))
+            if current.child_fields and (enter is None or enter(current)):
+                stack += (current, None, *reversed(children(current)))
+            else:
+                yield current
+
+
+def outside_variables(current: Node) -> bool:
+    """An `enter` that stays out of variables' types."""
+    return not isinstance(current, Var)
+
+
+def _is_open(current: Node) -> bool:
+    return not current.is_closed
+
+
+def variables(root: Any) -> list[Var]:
+    """The variables that occur in `root`, but not only in other variables' types, in order."""
+    found = walk(root, lambda current: not (current.is_closed or isinstance(current, Var)))
+    return [current for current in found if isinstance(current, Var)]
+
+
+def fold(
+    root: Node,
+    combine: Callable[[Any, Callable[[Node], R]], R],
+    enter: Callable[[Node], bool] | None = outside_variables,
+) -> R:
+    """Compute bottom-up: `combine(node, result_of)` may ask for the results of its children."""
+    results: dict[int, R] = {}
+
+    def result_of(child: Node) -> R:
+        return results[id(child)]
+
+    for current in post_order(root, enter):
+        results[id(current)] = combine(current, result_of)
+    return results[id(root)]
+
+
+def rewrite(
+    root: Any, rule: Callable[[Any], Any], enter: Callable[[Node], bool] | None = None
+) -> Any:
+    """`root` with `rule` applied to each node, children first. Unchanged parts are shared.
+
+    A variable whose type changes becomes one new variable, wherever it occurs.
+    """
+    changed: dict[int, Any] = {}
+    for current in post_order(root, enter):
+        updated = current
+        if changed and (enter is None or enter(current)):
+            updated = _with_children(current, changed)
+        updated = rule(updated)
+        if updated is not current:
+            changed[id(current)] = updated
+    return _replaced(root, changed)
+
+
+def _replaced(value: Any, changed: dict[int, Any]) -> Any:
+    if isinstance(value, tuple | list):
+        items = [_replaced(item, changed) for item in value]
+        return value if all(a is b for a, b in zip(items, value)) else type(value)(items)
+    if isinstance(value, dict):
+        old = tuple(value.values())
+        new = _replaced(old, changed)
+        return value if new is old else type(value)(zip(value, new))
+    return changed.get(id(value), value)
+
+
+def _with_children(parent: Node, changed: dict[int, Any]) -> Node:
+    old = type(parent).child_values(parent)
+    new = _replaced(old, changed)
+    if new is old:
+        return parent
+    if isinstance(parent, prim.BinaryOp):  # The commonest case, without keywords.
+        return type(parent)(*new)
+    return parent.replace(**dict(zip(parent.child_fields, new)))
+
+
+def substitute(root: Any, values: Mapping[Var, Any], fold_constants: bool = False) -> Any:
+    """`root` with each variable in `values` replaced. Python's numbers take its dtype."""
+    if not values:
+        return root
+
+    def rule(current: Any) -> Any:
+        if isinstance(current, Var) and current in values:
+            value = values[current]
+            return value if isinstance(value, Expr) else scalars.cast(value, current.dtype)
+        return refolded(current) if fold_constants else current
+
+    def enter(current: Any) -> bool:
+        return _is_open(current) and not (isinstance(current, Var) and current in values)
+
+    return rewrite(root, rule, enter)
+
+
+def refolded(current: Any) -> Any:
+    """`current` with the folding that writing it anew would give."""
+    if isinstance(current, prim.BinaryOp):
+        if isinstance(current.a, prim.IntImm) or isinstance(current.b, prim.IntImm):
+            return scalars.binary(type(current), current.a, current.b)
+    elif isinstance(current, prim.Cast) and isinstance(current.value, prim.IntImm):
+        return scalars.cast(current.value, current.dtype)
+    elif isinstance(current, prim.Not) and isinstance(current.a, prim.IntImm):
+        return scalars.logical_not(current.a)
+    elif isinstance(current, prim.Select) and isinstance(current.condition, prim.IntImm):
+        return current.true_value if current.condition.value else current.false_value
+    elif prim.intrinsic_name(current) == "if_then_else" and type(current.args[0]) is prim.IntImm:
+        return scalars.if_then_else(*current.args)
+    return current
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Hold off Python's cycle collector. The IR has no cycles, and while much of it is being
+    allocated the collector's passes over it take as long as the work."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,199 @@
+"""The types of Relax's values, with their symbolic shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+from tvmscript.ir import scalars
+from tvmscript.ir.core import ANY, Expr, Type, Var
+from tvmscript.ir.dtype import INT64, VOID, DataType
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import Attrs, Node, derived, make, node, pattern
+from tvmscript.ir.prim import IntImm, int_imm, is_prim
+
+# A dimension as rules compute with it: an int where it is constant, else an int64 expression.
+Dim: TypeAlias = Any
+Dims: TypeAlias = tuple[Dim, ...]
+
+MAX_RANK = 1 << 10
+
+
+def as_dim(value: Any) -> Dim:
+    """`value` as an int if it is constant, else as an int64 expression."""
+    if type(value) is int:
+        return value
+    if isinstance(value, str):
+        hint = 'use a variable, tir.Var("n", "int64"); strings are for signatures'
+        raise IRError("string-dimension", f"a dimension cannot be the string {value!r} here", hint)
+    expr = scalars.literal(value)
+    if not is_prim(expr) or not expr.dtype.is_integer or expr.dtype.lanes != 1:
+        raise IRError("bad-dimension", f"a dimension is an integer, not {scalars.describe(value)}")
+    return expr.value if isinstance(expr, IntImm) else scalars.cast(expr, INT64)
+
+
+def dim_expr(dim: Dim) -> Expr:
+    return int_imm(INT64, dim) if type(dim) is int else dim
+
+
+def _dims_of(values: tuple[Expr, ...] | None) -> Dims | None:
+    if values is None:
+        return None
+    return tuple([value.value if isinstance(value, IntImm) else value for value in values])
+
+
+def _all_constant(dims: Iterable[Dim] | None) -> bool:
+    return dims is None or all(type(dim) is int for dim in dims)
+
+
+def _checked_rank(ndim: Any, known: int) -> int:
+    if not isinstance(ndim, int) or not -1 <= max(ndim, known) <= MAX_RANK or ndim < -1:
+        raise IRError("bad-rank", f"a rank is from 0 to {MAX_RANK}, or -1 if it is not known")
+    if known != -1 and ndim not in (-1, known):
+        raise IRError("bad-rank", f"ndim={ndim} contradicts a shape of {known} dimensions")
+    return max(ndim, known)
+
+
+@node
+class ShapeType(Type):
+    """A shape: its `values` if they are known, else its length `ndim`, else nothing."""
+
+    values: tuple[Expr, ...] | None = None
+    ndim: int = -1
+    dims: Dims | None = derived(lambda self: _dims_of(self.values))
+
+    def __new__(cls, values: Any = None, ndim: int = -1, span: Any = None) -> ShapeType:
+        if values is None:
+            return make(cls, None, _checked_rank(ndim, -1))
+        values = tuple([dim_expr(as_dim(value)) for value in values])
+        return make(cls, values, _checked_rank(ndim, len(values)))
+
+
+@node
+class ShapeExpr(Expr):
+    """A shape written out."""
+
+    values: tuple[Expr, ...]
+    ty: ShapeType = derived(lambda self: make(ShapeType, self.values, len(self.values)))
+
+    def __new__(cls, values: Iterable[Any], span: Any = None) -> ShapeExpr:
+        return make(cls, tuple([dim_expr(as_dim(value)) for value in values]))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.values[index]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __iter__(self) -> Any:
+        return iter(self.values)
+
+
+class GlobalInfo(Node):
+    """Something that a module declares once and its types refer to."""
+
+    __slots__ = ()
+    is_closed = True
+
+
+@node
+class Target(Node):
+    """A compilation target: its "kind" and options."""
+
+    config: Attrs
+    is_closed = True
+
+
+@node
+class VDevice(GlobalInfo):
+    """A virtual device: the `vdevice_id`-th of a target, and a kind of memory on it."""
+
+    target: Any = None
+    vdevice_id: int = 0
+    memory_scope: str = "global"
+
+
+def _tensor_dims(ty: TensorType) -> Dims | None:
+    return ty.shape.ty.dims if isinstance(ty.shape, ShapeExpr) else None
+
+
+@node
+class TensorType(Type):
+    """A tensor. What is not known about it is None, or -1 for `ndim`.
+
+    `shape` is a `ShapeExpr` or a variable that holds a shape; `dims` has the former as `Dim`s.
+    """
+
+    shape: Any = None
+    dtype: DataType | None = None
+    vdevice: VDevice | None = None
+    ndim: int = -1
+    dims: Dims | None = derived(_tensor_dims)
+    is_closed: bool = derived(lambda s: not isinstance(s.shape, Var) and _all_constant(s.dims))
+
+    def __new__(
+        cls,
+        shape: Any = None,
+        dtype: Any = "float32",
+        vdevice: VDevice | None = None,
+        ndim: int = -1,
+        span: Any = None,
+    ) -> TensorType:
+        dtype = None if dtype in (None, "", VOID) else DataType(dtype)
+        if isinstance(shape, ShapeExpr):
+            shape = shape.ty.dims
+        if isinstance(shape, list | tuple):
+            dims = tuple(map(as_dim, shape))
+            _checked_rank(ndim, len(dims))
+            build = _static_tensor if _all_constant(dims) else _shaped_tensor
+            return build(dims, dtype, vdevice)
+        if shape is None:
+            return make(cls, None, dtype, vdevice, _checked_rank(ndim, -1))
+        if not (isinstance(shape, Var) and isinstance(shape.ty, ShapeType)):
+            hint = "a shape of one dimension needs a comma: (n,)"
+            raise IRError("bad-shape", f"expected a shape, not {scalars.describe(shape)}", hint)
+        return make(cls, shape, dtype, vdevice, _checked_rank(ndim, shape.ty.ndim))
+
+
+def _shaped_tensor(dims: Dims, dtype: DataType | None, vdevice: VDevice | None) -> TensorType:
+    for dim in dims:
+        if type(dim) is int and dim < 0:
+            raise IRError("negative-dimension", f"a tensor cannot have a dimension of {dim}")
+    return make(TensorType, make(ShapeExpr, tuple(map(dim_expr, dims))), dtype, vdevice, len(dims))
+
+
+_static_tensor = lru_cache(maxsize=1 << 12)(_shaped_tensor)
+
+
+@node
+class FuncType(Type):
+    """A function. With `params` None it takes anything.
+
+    `derive_func` marks a packed function, whose result has the type that each call states.
+    """
+
+    params: tuple[Type, ...] | None = pattern()
+    ret: Type = ANY
+    purity: bool = True
+    derive_func: str | None = None
+    opens_scope = True
+
+    def __new__(
+        cls,
+        params: Iterable[Type] | None,
+        ret: Type = ANY,
+        purity: bool = True,
+        derive_func: str | None = None,
+        span: Any = None,
+    ) -> FuncType:
+        return make(cls, None if params is None else tuple(params), ret, purity, derive_func)
+
+    @staticmethod
+    def opaque_func(
+        *, ret: Type | None = None, derive_func: str | None = None, purity: bool = False
+    ) -> FuncType:
+        return FuncType(None, ANY if ret is None else ret, purity, derive_func)
+
+
+PACKED_FUNC = FuncType.opaque_func(derive_func="tvm.relax.type.infer_by_ty_args")

@@ -1,0 +1,1 @@
+"""Tensors, devices and functions as a running program sees them."""

@@ -1,0 +1,169 @@
+"""Whole-tensor operations in NumPy's manner, from which operators' lowerings are composed.
+
+Composing costs nothing: a backend inlines every stage that is not worth storing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+from typing import Any
+
+from tvmscript import arith
+from tvmscript.ir import scalars
+from tvmscript.ir.core import Expr, StringImm, prim_type
+from tvmscript.ir.dtype import INT64
+from tvmscript.ir.prim import intrinsic
+from tvmscript.ir.types import Dim, Dims
+from tvmscript.te import reductions
+from tvmscript.te.tensor import Extent, Tensor, compute
+
+# Calls that every backend provides. They are spelled as external ones so that TVM can read them.
+IN_RANGE = "tvmscript_in_range"  # (index, extent): the index, or an IndexError
+CHECKED = "tvmscript_checked"  # (condition, value, message): the value, or a ValueError
+
+
+def _is_one(dim: Dim) -> bool:
+    return type(dim) is int and dim == 1
+
+
+def broadcast_dim(a: Dim, b: Dim) -> Dim:
+    """The dimension that two broadcast to, even if only the running program can tell."""
+    if _is_one(a) or _is_one(b) or arith.equal(a, b):
+        return b if _is_one(a) else a
+    message = "cannot broadcast the dimensions {} and {}"
+    arith.require((a == b) | (a == 1) | (b == 1), message, a, b)
+    return a if type(a) is int else b if type(b) is int else scalars.select(a == 1, b, a)
+
+
+def broadcast_shape(*shapes: Dims) -> Dims:
+    result: Dims = ()
+    for shape in shapes:
+        pairs = zip_longest(reversed(result), reversed(shape), fillvalue=1)
+        result = tuple(broadcast_dim(a, b) for a, b in pairs)[::-1]
+    return result
+
+
+def broadcast_indices(own: Dims, shape: Dims, indices: Sequence[Any]) -> list[Any]:
+    """Where a tensor of shape `own`, stretched to `shape`, keeps the element at `indices`."""
+    skipped = len(shape) - len(own)
+    return [
+        0 if _is_one(dim)
+        else index if type(dim) is int or arith.equal(dim, full)
+        else scalars.select(dim == 1, 0, index)
+        for dim, full, index in zip(own, shape[skipped:], indices[skipped:])
+    ]  # fmt: skip
+
+
+def elementwise(formula: Callable[..., Any], *operands: Any, name: str = "compute") -> Tensor:
+    """`formula` of the elements of the tensors among `operands`; the others pass as they are."""
+    shape = broadcast_shape(*(each.shape for each in operands if isinstance(each, Tensor)))
+
+    def element(*indices: Any) -> Any:
+        return formula(*(
+            each[broadcast_indices(each.shape, shape, indices)] if isinstance(each, Tensor)
+            else each
+            for each in operands
+        ))  # fmt: skip
+
+    return compute(shape, element, name)
+
+
+def broadcast_to(data: Tensor, shape: Dims) -> Tensor:
+    return compute(shape, lambda *i: data[broadcast_indices(data.shape, shape, i)], "broadcast_to")
+
+
+def reduce(
+    reducer: Callable[..., Expr], data: Tensor, axes: Sequence[int], keepdims: bool = False
+) -> Tensor:
+    """Apply `te.sum`, `te.max` or their like along `axes`, which may count from the end."""
+    reduced = sorted(axis % data.ndim for axis in axes)
+    over = {axis: reductions.reduce_axis(data.shape[axis], f"k{axis}") for axis in reduced}
+    kept = [axis for axis in range(data.ndim) if keepdims or axis not in over]
+
+    def element(*indices: Any) -> Expr:
+        at = dict(zip(kept, indices)) | over
+        return reducer(data[[at[axis] for axis in range(data.ndim)]], list(over.values()))
+
+    return compute([1 if a in over else data.shape[a] for a in kept], element, reducer.__name__)
+
+
+def transpose(data: Tensor, axes: Sequence[int]) -> Tensor:
+    order = [axis % data.ndim for axis in axes]
+    shape = [data.shape[axis] for axis in order]
+    return compute(shape, lambda *i: data[[i[order.index(a)] for a in range(len(i))]], "transpose")
+
+
+def flat_index(indices: Sequence[Any], shape: Dims) -> Any:
+    """The position of an element in row-major order."""
+    position: Any = 0
+    for index, extent in zip(indices, shape):
+        position = position * extent + index
+    return position
+
+
+def unflatten_index(position: Any, shape: Dims) -> list[Any]:
+    indices = []
+    for extent in reversed(shape[1:]):
+        extent = max(extent, 1) if type(extent) is int else extent  # An empty tensor is not read.
+        indices.append(position % extent)
+        position = position // extent
+    return [position, *reversed(indices)] if shape else []
+
+
+def reshape(data: Tensor, shape: Dims) -> Tensor:
+    def element(*indices: Any) -> Expr:
+        return data[unflatten_index(flat_index(indices, shape), data.shape)]
+
+    return compute(shape, element, "reshape")
+
+
+def pad(data: Tensor, before: Sequence[Dim], after: Sequence[Dim], value: Any = 0) -> Tensor:
+    """`data` in a border of `value`. A backend may store `data` with the border already there."""
+    if all(type(width) is int and width == 0 for width in (*before, *after)):
+        return data
+    fill = scalars.cast(value, data.dtype)
+
+    def element(*indices: Any) -> Expr:
+        inner = [index - width for index, width in zip(indices, before)]
+        tests = [i >= 0 for i, width in zip(inner, before) if not arith.equal(width, 0)]
+        tests += [i < n for i, n, w in zip(inner, data.shape, after) if not arith.equal(w, 0)]
+        return scalars.if_then_else(scalars.all_of(*tests), data[inner], fill)
+
+    shape = [extent + low + high for extent, low, high in zip(data.shape, before, after)]
+    return compute(shape, element, "pad", {"border": (tuple(before), tuple(after), fill)})
+
+
+def math_call(name: str, *operands: Any) -> Any:
+    """An intrinsic such as "exp", of scalars or of each element of tensors."""
+    if any(isinstance(operand, Tensor) for operand in operands):
+        return elementwise(lambda *values: math_call(name, *values), *operands, name=name)
+    values = scalars.matched(*operands) if len(operands) == 2 else (scalars.scalar(*operands),)
+    is_test = name in ("isnan", "isinf", "isfinite")
+    return intrinsic(name, "bool" if is_test else values[0].dtype, *values)
+
+
+def checked_index(index: Expr, extent: Dim) -> Expr:
+    """An index read from data: in [-extent, extent) it wraps, otherwise it is an IndexError.
+
+    After an error the program goes on with index 0 and throws its results away, so a lowering must
+    also `require` that a tensor indexed this way is not empty unless the result is.
+    """
+    position = scalars.cast(index, INT64)
+    if index.dtype.kind == "int":
+        position = scalars.select(position < 0, position + extent, position)
+    return intrinsic(
+        "call_extern", INT64, StringImm(IN_RANGE), position, scalars.cast(extent, INT64)
+    )
+
+
+def checked(condition: Expr, value: Any, message: str) -> Expr:
+    """`value`, unless `condition` on the data fails: then zero, and the program ends in a
+    ValueError with `message`."""
+    result = scalars.scalar(value)
+    return intrinsic("call_extern", result.dtype, CHECKED, condition, result, message)
+
+
+def extent_from(count: Tensor, name: str = "count") -> Extent:
+    """A dimension whose value is that of `count`, a rank-0 int64 tensor that is not negative."""
+    return Extent(name, prim_type(INT64), count)

@@ -1,0 +1,59 @@
+"""Reductions over axes, for use as the body of a `compute`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from tvmscript.ir import scalars
+from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.dtype import BOOL, DataType
+from tvmscript.ir.tir import CommReducer, IterVar
+from tvmscript.te.tensor import Reduce, new_axis
+
+
+def reduce_axis(dom: Any, name: str = "k") -> IterVar:
+    """An axis to reduce over: `dom` is an extent, or a start and a stop."""
+    start, stop = dom if isinstance(dom, tuple | list) else (0, dom)
+    return new_axis(name, stop - start, IterVar.CommReduce, start)
+
+
+def lowest(dtype: DataType) -> Expr:
+    """The value that no other of `dtype` is less than."""
+    return scalars.constant(-math.inf if dtype.is_float else dtype.limits[0], dtype)
+
+
+def highest(dtype: DataType) -> Expr:
+    return scalars.constant(math.inf if dtype.is_float else dtype.limits[1], dtype)
+
+
+def comm_reducer(
+    combine: Callable[[Any, Any], Any], identity: Callable[[DataType], Any], name: str = "reduce"
+) -> Callable[..., Expr]:
+    """A reduction like `sum`. `combine` must be commutative and associative: the order is free."""
+
+    def reduce(source: Any, axis: Any, where: Any = None) -> Expr:
+        value = scalars.scalar(source)
+        axes = tuple(axis) if isinstance(axis, tuple | list) else (axis,)
+        neutral = scalars.cast(identity(value.dtype), value.dtype)
+        if where is not None:
+            value = scalars.if_then_else(where, value, neutral)
+        if not axes:
+            return value
+        a, b = Var("x", value.ty), Var("y", value.ty)
+        return Reduce(CommReducer((a,), (b,), (combine(a, b),), (neutral,)), value, axes)
+
+    reduce.__name__ = name
+    return reduce
+
+
+def _or_on_bools(on_bools: Any, otherwise: Any) -> Callable[[Expr, Expr], Expr]:
+    return lambda a, b: (on_bools if a.dtype is BOOL else otherwise)(a, b)
+
+
+sum = comm_reducer(_or_on_bools(operator.or_, operator.add), lambda _: 0, "sum")
+prod = comm_reducer(_or_on_bools(operator.and_, operator.mul), lambda _: 1, "prod")
+max = comm_reducer(scalars.maximum, lowest, "max")
+min = comm_reducer(scalars.minimum, highest, "min")

@@ -1,0 +1,246 @@
+"""Tensor expressions: tensors defined by a formula for each element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from tvmscript.ir import late, scalars
+from tvmscript.ir.buffer import Buffer, Range
+from tvmscript.ir.core import Expr, PrimType, Var, prim_type
+from tvmscript.ir.dtype import INT64, DataType
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import Attrs, derived, make, node
+from tvmscript.ir.prim import PrimExpr
+from tvmscript.ir.tir import CommReducer, IterVar, Stmt
+from tvmscript.ir.traversal import outside_variables, post_order, substitute
+from tvmscript.ir.types import Dims, as_dim, dim_expr
+from tvmscript.tir.access import new_buffer
+from tvmscript.tir.builder import Builder
+
+
+def _elementwise(symbol: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    def forward(*operands: Any) -> Tensor:
+        from tvmscript.te.arrays import elementwise
+
+        return elementwise(lambda *values: late.apply_operator(symbol, *values), *operands)
+
+    return forward, lambda self, other: forward(other, self)
+
+
+class Tensor:
+    """A result of `op`. Indexing gives an element; arithmetic broadcasts, as NumPy's does."""
+
+    broadcasts_scalars = True
+    __iter__: Any = None
+
+    def __init__(self, op: Operation, shape: Iterable[Any], dtype: Any, index: int = 0) -> None:
+        self.op, self.value_index = op, index
+        self.shape: Dims = tuple(map(as_dim, shape))
+        self.dtype = DataType(dtype)
+
+    @property
+    def name(self) -> str:
+        return self.op.name
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __getitem__(self, indices: Any) -> Expr:
+        indices = indices if isinstance(indices, tuple | list) else (indices,)
+        if len(indices) != self.ndim:
+            message = f"{self.name} has {self.ndim} dimensions, but {len(indices)} are indexed"
+            raise IRError("index-count", message)
+        return ProducerLoad(self, tuple([dim_expr(as_dim(index)) for index in indices]))
+
+    def __call__(self, *indices: Any) -> Expr:
+        return self[indices]
+
+    def astype(self, dtype: Any) -> Tensor:
+        return self if self.dtype == dtype else _elementwise("astype")[0](self, DataType(dtype))
+
+    __add__, __radd__ = _elementwise("+")
+    __sub__, __rsub__ = _elementwise("-")
+    __mul__, __rmul__ = _elementwise("*")
+    __truediv__, __rtruediv__ = _elementwise("/")
+    __neg__ = _elementwise("negate")[0]
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype!r})"
+
+
+@node
+class ProducerLoad(PrimExpr):
+    """An element of a tensor expression."""
+
+    tensor: Tensor
+    indices: tuple[Expr, ...]
+    ty: PrimType = derived(lambda self: prim_type(self.tensor.dtype))
+
+
+@node
+class Reduce(PrimExpr):
+    """`source` combined over every point of `axis`. It is the whole body of a `compute`."""
+
+    combiner: CommReducer
+    source: Expr
+    axis: tuple[IterVar, ...]
+    ty: PrimType = derived(lambda self: self.source.ty)
+
+    @property
+    def identity(self) -> Expr:
+        return self.combiner.identity_element[0]
+
+    def combine(self, total: Expr, value: Expr) -> Expr:
+        reducer = self.combiner
+        return substitute(reducer.result[0], {reducer.lhs[0]: total, reducer.rhs[0]: value})
+
+
+@node
+class Extent(Var):
+    """A dimension that depends on data: the value of the rank-0 tensor `source`."""
+
+    source: Any = None
+
+    def __new__(cls, name: str, ty: Any, source: Tensor) -> Extent:
+        return make(cls, name, ty, source)
+
+
+def loads(root: Any) -> list[ProducerLoad]:
+    return [part for part in post_order(root, outside_variables) if type(part) is ProducerLoad]
+
+
+class Operation:
+    """What computes one or more tensors."""
+
+    name: str
+    outputs: tuple[Tensor, ...]
+    input_tensors: Sequence[Tensor] = ()
+
+    def output(self, index: int) -> Tensor:
+        return self.outputs[index]
+
+
+class PlaceholderOp(Operation):
+    """An input. `value` has its elements if they are known."""
+
+    def __init__(self, name: str, shape: Iterable[Any], dtype: Any, value: Any = None) -> None:
+        self.name, self.value = name, value
+        self.outputs = (Tensor(self, shape, dtype),)
+
+
+class ComputeOp(Operation):
+    """The element at `axis` is `body`. `attrs` are hints, which never change the values."""
+
+    def __init__(
+        self, name: str, axis: tuple[IterVar, ...], body: Expr, attrs: Attrs | None = None
+    ) -> None:
+        self.name, self.axis, self.body, self.attrs = name, axis, body, attrs or Attrs()
+        self.outputs = (Tensor(self, [extent_of(each) for each in axis], body.dtype),)
+
+    @property
+    def reduce_axis(self) -> tuple[IterVar, ...]:
+        return self.body.axis if isinstance(self.body, Reduce) else ()
+
+    @cached_property
+    def input_tensors(self) -> list[Tensor]:  # type: ignore[override]
+        return list(dict.fromkeys(load.tensor for load in loads(self.body)))
+
+
+class ProcedureOp(Operation):
+    """Statements that fill `output_buffers` from `input_buffers`: what no formula can say."""
+
+    def __init__(
+        self,
+        name: str,
+        inputs: Sequence[Tensor],
+        input_buffers: Sequence[Buffer],
+        output_buffers: Sequence[Buffer],
+        body: Stmt,
+    ) -> None:
+        self.name, self.input_tensors, self.body = name, tuple(inputs), body
+        self.input_buffers, self.output_buffers = tuple(input_buffers), tuple(output_buffers)
+        self.outputs = tuple(
+            Tensor(self, buffer.shape, buffer.dtype, index)
+            for index, buffer in enumerate(output_buffers)
+        )
+
+
+def extent_of(axis: IterVar) -> Any:
+    assert axis.dom is not None
+    return as_dim(axis.dom.extent)
+
+
+def var(name: str = "n", dtype: Any = INT64) -> Var:
+    """A symbolic size."""
+    return Var(name, DataType(dtype))
+
+
+def _as_shape(shape: Any) -> Dims:
+    return tuple(map(as_dim, shape if getattr(shape, "__iter__", None) else (shape,)))
+
+
+def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
+    """An input tensor; float32 unless `dtype` says otherwise."""
+    return PlaceholderOp(name, _as_shape(shape), dtype or "float32").outputs[0]
+
+
+def new_axis(name: str, extent: Any, kind: int = IterVar.DataPar, start: Any = 0) -> IterVar:
+    domain = Range(dim_expr(as_dim(start)), dim_expr(as_dim(extent)))
+    return IterVar(domain, Var(name, INT64), kind)
+
+
+def compute(
+    shape: Any, fcompute: Callable[..., Any], name: str = "compute", attrs: Any = None
+) -> Tensor:
+    """The tensor whose element at `indices` is `fcompute(*indices)`."""
+    dims, code = _as_shape(shape), getattr(fcompute, "__code__", None)
+    names = code.co_varnames[: code.co_argcount] if code else ()
+    axis = tuple(
+        new_axis(names[position] if position < len(names) else f"i{position}", extent)
+        for position, extent in enumerate(dims)
+    )
+    body = scalars.scalar(fcompute(*(each.var for each in axis)))
+    if any(type(part) is Reduce and part is not body for part in post_order(body)):
+        hint = "compute the reduction as a tensor of its own"
+        raise IRError("nested-reduction", "a reduction must be the whole body of a compute", hint)
+    return ComputeOp(name, axis, body, Attrs(attrs or ())).outputs[0]
+
+
+def procedure(
+    inputs: Sequence[Tensor], outputs: Sequence[tuple[Dims, Any]]
+) -> Callable[[Callable[..., None]], Any]:
+    """Turn `write(builder, *input_buffers, *output_buffers)` into the tensors that it fills.
+
+    `outputs` has a shape and a dtype for each; a single one is returned by itself.
+    """
+
+    def define(write: Callable[..., None]) -> Any:
+        described = [(tensor.shape, tensor.dtype) for tensor in inputs] + list(outputs)
+        names = write.__code__.co_varnames[1 : write.__code__.co_argcount]
+        buffers = [
+            new_buffer(names[at] if at < len(names) else "data", map(dim_expr, shape), dtype)
+            for at, (shape, dtype) in enumerate(described)
+        ]
+        builder, count = Builder(), len(inputs)
+        write(builder, *buffers)
+        op = ProcedureOp(write.__name__, inputs, buffers[:count], buffers[count:], builder.finish())
+        return op.outputs[0] if len(op.outputs) == 1 else op.outputs
+
+    return define
+
+
+def producers_first(outputs: Iterable[Tensor]) -> list[Operation]:
+    """The operations that `outputs` need, each after those that it reads."""
+    order: dict[Operation, None] = {}
+    stack = [(tensor.op, False) for tensor in reversed(list(outputs))]
+    while stack:
+        op, is_ready = stack.pop()
+        if is_ready:
+            order[op] = None
+        elif op not in order:
+            stack.append((op, True))
+            stack += [(tensor.op, False) for tensor in reversed(op.input_tensors)]
+    return list(order)
