@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tvmscript.arith.polynomial import Monomial, Polynomial, without
+from tvmscript.arith.polynomial import Polynomial, without
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr, PrimType, Var
 from tvmscript.ir.dtype import INT64, DataType
@@ -222,6 +222,7 @@ class Analyzer:
 
     def _extreme(self, value: Polynomial, towards: int) -> Polynomial | None:
         """A bound of `value` in which no variable with a range is left."""
+        self._steps_left = _PROOF_STEPS
         for _ in range(_PROOF_STEPS):
             ranged = [n for monomial in value for n in monomial if self._atoms[n].upper]
             if not ranged:
@@ -233,6 +234,7 @@ class Analyzer:
         return None
 
     def _constant_bound(self, value: Polynomial, towards: int) -> int | None:
+        self._steps_left = _PROOF_STEPS
         while value.constant is None:
             newest = max(number for monomial in value for number in monomial)
             replaced = next(self._relaxations(value, newest, towards), None)
@@ -246,7 +248,7 @@ class Analyzer:
         factor, rest = value.split((number,), 1)
         atom = self._atoms[number]
         for sign in (1, -1):
-            if all(sign * c > 0 and self._is_size(m) for m, c in factor.items()):
+            if self._search(_ZERO.plus(factor, sign)):
                 for bound in atom.upper if sign == towards else atom.lower:
                     yield rest.plus(factor.times(bound))
                 divisor = atom.operands[1].constant if atom.kind is prim.FloorDiv else None
@@ -254,9 +256,6 @@ class Analyzer:
                     # `x // c * c` lies between `x - c + 1` and `x`.
                     scaled = atom.operands[0].plus(0 if sign == towards else 1 - divisor)
                     yield rest.plus(factor.split((), divisor)[0].times(scaled))
-
-    def _is_size(self, monomial: Monomial) -> bool:
-        return all(any(map(self._search, self._atoms[number].lower)) for number in monomial)
 
     def _nonnegative(self, value: Polynomial) -> bool:
         self._steps_left = _PROOF_STEPS
@@ -352,7 +351,6 @@ class Analyzer:
     def constant_bounds(self, expr: Any) -> tuple[int | None, int | None]:
         """The least and the greatest value that `expr` can have, each if one is found."""
         value = self.polynomial(expr)
-        self._steps_left = _PROOF_STEPS
         return self._constant_bound(value, -1), self._constant_bound(value, 1)
 
     def linear(self, expr: Any, var: Var) -> tuple[Expr, Expr] | None:
