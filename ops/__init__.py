@@ -1,4 +1,14 @@
 """Relax's operators, one file to a family. Importing the package declares them all."""
 
-from tvmscript.ops import binary, calls, effects, unary
+from tvmscript.ops import (
+    activation,
+    binary,
+    calls,
+    convolution,
+    effects,
+    linear_algebra,
+    normalization,
+    pooling,
+    unary,
+)
 from tvmscript.ops.declaration import DECLARED, PUBLIC, Operator, composite, operator

@@ -46,6 +46,14 @@ def require_rank(data: TensorType, rank: int, argument: str = "data") -> None:
         raise IRError("rank-mismatch", message, argument=argument)
 
 
+def require_known_rank(data: TensorType, rank: int, argument: str = "data") -> None:
+    """As `require_rank`, for the operands whose rank TVM insists on knowing."""
+    if data.ndim == -1:
+        message = f"{argument} must be known to have {rank} dimensions"
+        raise IRError("rank-mismatch", message, "state its rank with R.match_cast", argument)
+    require_rank(data, rank, argument)
+
+
 def require_choice(value: Any, choices: Iterable[str], argument: str) -> None:
     if value not in choices:
         hint = did_you_mean(str(value), choices) or f"use one of {', '.join(choices)}"

@@ -1,0 +1,217 @@
+"""Activation functions, softmax and dropout."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tvmscript import arith, te
+from tvmscript.ir.core import Expr, TupleType
+from tvmscript.ir.late import np
+from tvmscript.ir.types import Dims, TensorType
+from tvmscript.ops.declaration import Operator, composite, operator
+from tvmscript.ops.rules import axis_of, require_float
+from tvmscript.ops.samples import case, f16, f32, f64, i32
+from tvmscript.ops.unary import clip
+from tvmscript.runtime import numerics
+
+_FLOATS = [case(f32(2, "n")), case(f16(5)), case(f64(3, values=[-800, 800, math.nan]))]
+_GELU_CUBIC = 0.044715
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def _each(declared: Operator, reference: Callable[..., Any], element: Callable[..., Any]) -> None:
+    """Define an operator by a function of arrays and one of scalars; both take its attributes."""
+
+    def lower(_: TensorType, data: te.Tensor, **attrs: Any) -> te.Tensor:
+        return te.elementwise(lambda x: element(x, **attrs), data, name=declared.__name__)
+
+    declared.reference(reference)
+    declared.lowering(lower)
+
+
+def _activation(
+    name: str, doc: str, reference: Callable[..., Any], element: Callable[..., Any]
+) -> Operator:
+    def rule(data: TensorType) -> TensorType:
+        require_float(data)
+        return data
+
+    rule.__doc__ = doc
+    declared = operator(f"nn.{name}", samples=_FLOATS)(rule)
+    _each(declared, reference, element)
+    return declared
+
+
+gelu = _activation(
+    "gelu",
+    "`x` times the standard normal distribution function at `x`.",
+    lambda x: x / 2 * (1 + numerics.erf(x / math.sqrt(2))),
+    lambda x: x * (te.erf(x * math.sqrt(0.5)) * 0.5 + 0.5),
+)
+gelu_tanh = _activation(
+    "gelu_tanh",
+    "The approximation of `gelu` by a hyperbolic tangent.",
+    lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + _GELU_CUBIC * x * x * x))),
+    lambda x: x * te.sigmoid(x * (x * x * _GELU_CUBIC + 1.0) * math.sqrt(8 / math.pi)),
+)
+selu = _activation(
+    "selu",
+    "The scaled exponential linear unit.",
+    lambda x: _SELU_SCALE * np.where(x < 0, _SELU_ALPHA * np.expm1(np.minimum(x, 0)), x),
+    lambda x: te.select(x < 0, (te.exp(x) - 1.0) * _SELU_ALPHA, x) * _SELU_SCALE,
+)
+silu = _activation(
+    "silu", "`x * sigmoid(x)`.", lambda x: x / (1 + np.exp(-x)), lambda x: x * te.sigmoid(x)
+)
+
+
+@operator("nn.relu", samples=[*_FLOATS, case(i32(6))])
+def relu(data: TensorType) -> TensorType:
+    """The greater of each element and zero; NaN stays."""
+    return data
+
+
+_each(
+    relu,
+    lambda x: np.where(x <= 0, x.dtype.type(0), x),
+    lambda x: te.maximum(x, te.const(0, x.dtype)),
+)
+
+
+@composite("nn.relu6")
+def relu6(data: Any) -> Expr:
+    """Each element clipped to the range from 0 to 6."""
+    return clip(data, 0, 6)
+
+
+@operator("nn.leakyrelu", samples=[case(f32(2, "n")), case(f64(5), 1.5)])
+def leakyrelu(data: TensorType, *, alpha: float = 0.01) -> TensorType:
+    """`data` with its negative elements multiplied by `alpha`."""
+    require_float(data)
+    return data
+
+
+_each(
+    leakyrelu,
+    lambda x, alpha: np.where(x < 0, x * alpha, x),
+    lambda x, alpha: te.select(x < 0, x * alpha, x),
+)
+
+
+@operator("nn.softplus", samples=[*_FLOATS, case(f32(4, values=[-90, 0, 1, 90]), 2.0, 1000.0)])
+def softplus(data: TensorType, *, beta: float = 1.0, threshold: float = 20.0) -> TensorType:
+    """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` is above `threshold`."""
+    require_float(data)
+    return data
+
+
+def _softplus(x: Expr, beta: float, threshold: float) -> Expr:
+    scaled = x * beta
+    smooth = te.maximum(scaled, 0) + te.log1p(te.exp(-te.abs(scaled)))  # No exp can overflow.
+    return te.select(scaled > threshold, x, smooth / beta)
+
+
+_each(
+    softplus,
+    lambda x, beta, threshold: np.where(x * beta > threshold, x, np.logaddexp(x * beta, 0) / beta),
+    _softplus,
+)
+
+
+@operator("nn.prelu", samples=[case(f32(2, "n", 3), f32("n")), case(f16(2, 3), f16(1), -1)])
+def prelu(data: TensorType, alpha: TensorType, *, axis: int = 1) -> TensorType:
+    """`data` with its negative elements multiplied by `alpha`: one slope, or one along `axis`."""
+    if data.ndim != -1:
+        require_float(data)
+    axis_of(axis, data.ndim)
+    return data
+
+
+def _require_slopes(data: Dims, alpha: Dims, axis: int) -> Any:
+    count = arith.product(alpha)
+    message = "alpha must have one slope or {}, not {}"
+    arith.require((count == 1) | (count == data[axis]), message, data[axis], count)
+    return count
+
+
+@prelu.reference
+def _(data: np.ndarray, alpha: np.ndarray, *, axis: int) -> np.ndarray:
+    _require_slopes(data.shape, alpha.shape, axis)
+    x = data.swapaxes(axis, -1)
+    return np.where(x < 0, x * alpha.ravel().astype(x.dtype), x).swapaxes(axis, -1)
+
+
+@prelu.lowering
+def _(_: TensorType, data: te.Tensor, alpha: te.Tensor, *, axis: int) -> te.Tensor:
+    count = _require_slopes(data.shape, alpha.shape, axis)
+    slopes = te.reshape(alpha, (count,)).astype(data.dtype)
+
+    def element(*i: Any) -> Expr:
+        slope = slopes[te.broadcast_indices((count,), (data.shape[axis],), [i[axis]])]
+        return te.select(data[i] < 0, data[i] * slope, data[i])
+
+    return te.compute(data.shape, element, "prelu")
+
+
+def _along_axis(name: str, doc: str) -> Operator:
+    def rule(data: TensorType, *, axis: int = -1) -> TensorType:
+        if data.ndim != -1:
+            require_float(data)
+        axis_of(axis, data.ndim)
+        return data
+
+    rule.__doc__ = doc
+    extreme = f16(3, values=[1000, 999, -math.inf])
+    samples = [case(f32(2, "n")), case(f64(3, 2, 2), axis=0), case(f32(3, 0), 1), case(extreme)]
+    return operator(f"nn.{name}", samples=samples)(rule)
+
+
+softmax = _along_axis("softmax", "`data` turned into weights that sum to one along `axis`.")
+log_softmax = _along_axis("log_softmax", "The logarithm of `softmax`, without its underflow.")
+
+
+@softmax.reference
+def _(data: np.ndarray, *, axis: int) -> np.ndarray:
+    weights = np.exp(data - data.max(axis, keepdims=True, initial=-np.inf))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+@log_softmax.reference
+def _(data: np.ndarray, *, axis: int) -> np.ndarray:
+    shifted = data - data.max(axis, keepdims=True, initial=-np.inf)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+def _below_peak(data: te.Tensor, axis: int) -> te.Tensor:
+    """`data` less its greatest element along `axis`, so that `exp` cannot overflow."""
+    return data - te.reduce(te.max, data, [axis], keepdims=True)
+
+
+@softmax.lowering
+def _(_: TensorType, data: te.Tensor, *, axis: int) -> te.Tensor:
+    weights = te.exp(_below_peak(data, axis))
+    return weights / te.reduce(te.sum, weights, [axis], keepdims=True)
+
+
+@log_softmax.lowering
+def _(_: TensorType, data: te.Tensor, *, axis: int) -> te.Tensor:
+    shifted = _below_peak(data, axis)
+    return shifted - te.log(te.reduce(te.sum, te.exp(shifted), [axis], keepdims=True))
+
+
+@operator("nn.dropout", samples=[case(f32(2, "n"), 0.25)])
+def dropout(data: TensorType, *, rate: float = 0.5) -> TupleType:
+    """Dropout as at inference, where nothing is dropped: `data`, and a mask of ones."""
+    return TupleType((data, data))
+
+
+@dropout.reference
+def _(data: np.ndarray, *, rate: float) -> tuple[np.ndarray, ...]:
+    return data, np.ones_like(data)
+
+
+@dropout.lowering
+def _(_: TupleType, data: te.Tensor, *, rate: float) -> tuple[te.Tensor, ...]:
+    return data, te.compute(data.shape, lambda *_: te.const(1, data.dtype), "mask")

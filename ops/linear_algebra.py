@@ -1,0 +1,97 @@
+"""Products of matrices and vectors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tvmscript import arith, te
+from tvmscript.ir.core import Expr
+from tvmscript.ir.dtype import FLOAT32, DataType
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.late import np
+from tvmscript.ir.types import TensorType
+from tvmscript.ops.declaration import PUBLIC, composite, operator
+from tvmscript.ops.rules import broadcast_dims, common_dtype, require_known_rank, tensor_of
+from tvmscript.ops.samples import case, f16, f32, f64, i8, i32
+from tvmscript.runtime import numerics
+
+
+def accumulator(out_dtype: DataType | None, operand: Any) -> DataType:
+    """The dtype in which products of `operand`, an array or a tensor, are taken and summed."""
+    dtype = out_dtype or DataType(operand.dtype)
+    return FLOAT32 if numerics.is_narrow_float(dtype) else dtype
+
+
+@operator(
+    "matmul",
+    samples=[
+        case(f32("n", 5), f32(5, 3)),
+        case(f16(2, 1, 3, "k"), f16(4, "k", 2)),
+        case(i8(3), i8(2, 3, 4), "int32"),
+        case(f64(2, 0), f64(0)),
+    ],
+)
+def matmul(x1: TensorType, x2: TensorType, *, out_dtype: DataType | None = None) -> TensorType:
+    """The matrix product as NumPy's: leading axes broadcast, and either may be a vector."""
+    dtype = out_dtype or common_dtype(x1, x2)
+    if x1.ndim == -1 or x2.ndim == -1:
+        return tensor_of(None, dtype)
+    if x1.ndim == 0 or x2.ndim == 0:
+        message, name = "a tensor of rank 0 has no matrix product", "x2" if x1.ndim else "x1"
+        raise IRError("rank-mismatch", message, "use R.multiply", name)
+    ndim = max(x1.ndim, x2.ndim, 2) - (x1.ndim == 1) - (x2.ndim == 1)
+    a, b = x1.dims, x2.dims
+    if a is None or b is None:
+        return tensor_of(None, dtype, ndim)
+    batch, inner = broadcast_dims(a[:-2], b[:-2]), b[-2:][0]
+    message = "cannot multiply a matrix of {} columns by one of {} rows"
+    arith.require(a[-1] is inner or a[-1] == inner, message, a[-1], inner)
+    return tensor_of(None if batch is None else batch + a[-2:-1] + b[1:][-1:], dtype, ndim)
+
+
+@matmul.reference
+def _(x1: np.ndarray, x2: np.ndarray, *, out_dtype: DataType | None) -> np.ndarray:
+    dtype = accumulator(out_dtype, x1)
+    return np.matmul(numerics.cast(x1, dtype), numerics.cast(x2, dtype))
+
+
+@matmul.lowering
+def _(_: TensorType, x1: te.Tensor, x2: te.Tensor, *, out_dtype: DataType | None) -> te.Tensor:
+    dtype = accumulator(out_dtype, x1)
+    a, b = x1.astype(dtype), x2.astype(dtype)
+    batch = te.broadcast_shape(a.shape[:-2], b.shape[:-2])
+    rows, columns = a.shape[-2:-1], b.shape[1:][-1:]  # A vector lacks its one.
+    k = te.reduce_axis(a.shape[-1])
+
+    def element(*indices: Any) -> Expr:
+        lead, rest = indices[: len(batch)], indices[len(batch) :]
+        left = [*te.broadcast_indices(a.shape[:-2], batch, lead), *rest[: len(rows)], k]
+        right = [*te.broadcast_indices(b.shape[:-2], batch, lead), k, *rest[len(rows) :]]
+        return te.sum(a[left] * b[right], k)
+
+    return te.compute(batch + rows + columns, element, "matmul")
+
+
+@composite("linear")
+def linear(data: Any, weight: Any, bias: Any = None, out_dtype: Any = None) -> Expr:
+    """`data` times the transpose of `weight`, plus `bias`."""
+    product = matmul(data, PUBLIC["permute_dims"](weight), out_dtype)
+    return product if bias is None else PUBLIC["add"](product, bias)
+
+
+@operator("outer", samples=[case(f32("n"), f32(3)), case(i32(2), i32(4))])
+def outer(x1: TensorType, x2: TensorType) -> TensorType:
+    """The matrix of the products of each element of the vector `x1` with each of `x2`."""
+    require_known_rank(x1, 1, "x1")
+    require_known_rank(x2, 1, "x2")
+    return tensor_of(x1.dims and x2.dims and x1.dims + x2.dims, x1.dtype, 2)
+
+
+@outer.reference
+def _(x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
+    return np.outer(x1, numerics.cast(x2, numerics.dtype_of(x1)))
+
+
+@outer.lowering
+def _(_: TensorType, x1: te.Tensor, x2: te.Tensor) -> te.Tensor:
+    return te.compute(x1.shape + x2.shape, lambda i, j: x1[i] * te.cast(x2[j], x1.dtype), "outer")
