@@ -5,10 +5,16 @@ from tvmscript.ops import (
     binary,
     calls,
     convolution,
+    detection,
     effects,
     linear_algebra,
     normalization,
     pooling,
+    quantization,
+    regions,
+    resize,
+    suppression,
     unary,
+    warping,
 )
 from tvmscript.ops.declaration import DECLARED, PUBLIC, Operator, composite, operator
