@@ -173,7 +173,7 @@ log_softmax = _along_axis("log_softmax", "The logarithm of `softmax`, without it
 
 
 @softmax.reference
-def _(data: np.ndarray, *, axis: int) -> np.ndarray:
+def softmax_of_array(data: np.ndarray, *, axis: int) -> np.ndarray:
     weights = np.exp(data - data.max(axis, keepdims=True, initial=-np.inf))
     return weights / weights.sum(axis, keepdims=True)
 
@@ -190,7 +190,7 @@ def _below_peak(data: te.Tensor, axis: int) -> te.Tensor:
 
 
 @softmax.lowering
-def _(_: TensorType, data: te.Tensor, *, axis: int) -> te.Tensor:
+def softmax_of_tensor(_: TensorType, data: te.Tensor, *, axis: int) -> te.Tensor:
     weights = te.exp(_below_peak(data, axis))
     return weights / te.reduce(te.sum, weights, [axis], keepdims=True)
 

@@ -18,7 +18,7 @@ from tvmscript.ops.declaration import Operator, operator
 from tvmscript.ops.layouts import Layout, layout_of, spatial_axes
 from tvmscript.ops.linear_algebra import accumulator
 from tvmscript.ops.parameters import Ints
-from tvmscript.ops.rules import common_dtype
+from tvmscript.ops.rules import common_dtype, require_positive
 from tvmscript.ops.samples import Case, case, f16, f32, f64, i8
 from tvmscript.runtime import numerics
 
@@ -56,9 +56,7 @@ def _implement(
     @declared.canonical
     def _(attrs: dict[str, Any]) -> None:
         windows.complete(attrs, len(kernel_axes) - 2, "data_layout")
-        if attrs["groups"] < 1:
-            message = f"groups must be positive, not {attrs['groups']}"
-            raise IRError("bad-attribute", message, argument="groups")
+        require_positive(attrs["groups"], "groups")
 
     @declared.reference
     def _(*operands: np.ndarray, out_dtype: DataType | None, **attrs: Any) -> np.ndarray:

@@ -14,7 +14,14 @@ from tvmscript.ir.types import Dims, TensorType
 from tvmscript.ops import sums
 from tvmscript.ops.declaration import operator
 from tvmscript.ops.parameters import Ints
-from tvmscript.ops.rules import axes_of, axis_of, require_float, require_known_rank, tensor_of
+from tvmscript.ops.rules import (
+    axes_of,
+    axis_of,
+    require_float,
+    require_known_rank,
+    require_positive,
+    tensor_of,
+)
 from tvmscript.ops.samples import case, f16, f32, f64
 
 
@@ -285,9 +292,7 @@ def group_norm(
     """As `instance_norm`, but the channels of each of `num_groups` are normalised together."""
     require_float(data)
     _check_channels(data, channel_axis, axes, gamma=gamma, beta=beta)
-    if num_groups < 1:
-        message = f"num_groups must be positive, not {num_groups}"
-        raise IRError("bad-attribute", message, argument="num_groups")
+    require_positive(num_groups, "num_groups")
     if data.dims is not None:
         channels, message = data.dims[channel_axis], "{} channels do not divide into {} groups"
         arith.require(channels % num_groups == 0, message, channels, num_groups)

@@ -54,6 +54,22 @@ def require_known_rank(data: TensorType, rank: int, argument: str = "data") -> N
     require_rank(data, rank, argument)
 
 
+def require_dims(given: Dims, wanted: Dims, argument: str) -> None:
+    """Check the shape of an operand; references and lowerings do so where TVM's rule does not."""
+    if len(given) != len(wanted):
+        message = f"{argument} must have {len(wanted)} dimensions, not {len(given)}"
+        raise IRError("rank-mismatch", message, argument=argument)
+    for axis, (dim, other) in enumerate(zip(given, wanted)):
+        message = "dimension {} of {} must be {}, not {}"
+        arith.require(dim is other or dim == other, message, axis, argument, other, dim)
+
+
+def require_positive(value: int, argument: str) -> None:
+    if value < 1:
+        message = f"{argument} must be positive, not {value}"
+        raise IRError("bad-attribute", message, argument=argument)
+
+
 def require_choice(value: Any, choices: Iterable[str], argument: str) -> None:
     if value not in choices:
         hint = did_you_mean(str(value), choices) or f"use one of {', '.join(choices)}"

@@ -11,6 +11,7 @@ from tvmscript.ir.late import np
 from tvmscript.ir.types import Dim, Dims
 from tvmscript.ops import sums
 from tvmscript.ops.parameters import Ints
+from tvmscript.ops.rules import require_positive
 
 
 def complete(attrs: dict[str, Any], rank: int, layout: str) -> None:
@@ -24,9 +25,8 @@ def complete(attrs: dict[str, Any], rank: int, layout: str) -> None:
             counts = " or ".join(map(str, sorted({1, rank, length})))
             message = f"{name} must have {counts} values, not {len(values)}"
             raise IRError("bad-attribute", message, argument=name)
-        if name in ("pool_size", "strides", "dilation") and min(values) < 1:
-            message = f"{name} must be positive, not {list(values)}"
-            raise IRError("bad-attribute", message, argument=name)
+        if name in ("pool_size", "strides", "dilation"):
+            require_positive(min(values), name)
         attrs[name] = values * (length // len(values))
     if attrs["out_layout"] is None:
         attrs["out_layout"] = attrs[layout]

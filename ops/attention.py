@@ -1,0 +1,342 @@
+"""Scaled dot-product attention. Its tensors have the axes (batch, position, head, feature)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from tvmscript import arith, te
+from tvmscript.ir.core import Expr
+from tvmscript.ir.dtype import FLOAT32, INT64, DataType
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.late import np
+from tvmscript.ir.prim import FloatImm
+from tvmscript.ir.types import Dim, Dims, TensorType
+from tvmscript.ops.activation import softmax_of_array, softmax_of_tensor
+from tvmscript.ops.declaration import Operator, operator
+from tvmscript.ops.parameters import Unsuitable, as_float
+from tvmscript.ops.rules import (
+    require_choice,
+    require_dims,
+    require_float,
+    require_integer,
+    require_known_rank,
+    require_positive,
+    tensor_of,
+)
+from tvmscript.ops.samples import case, f16, f32, f64, i32, i64
+
+_BAD_STARTS = "the starts of the sequences must ascend from 0 to at most the total length"
+
+
+def _group(heads: Dim, shared: Dim) -> Dim:
+    """How many consecutive heads of the queries use each of the `shared` heads of the keys."""
+    if arith.equal(heads, shared):
+        return 1
+    group = arith.simplify(heads // te.maximum(shared, 1))
+    message = "the query's {} heads are not a multiple of the key's {}"
+    arith.require(group * shared == heads, message, heads, shared)
+    return group
+
+
+def _infer(query: TensorType, key: TensorType, value: TensorType, bias: Any = None) -> TensorType:
+    for name, operand in {"query": query, "key": key, "value": value, "bias": bias}.items():
+        if operand is not None:
+            require_known_rank(operand, 4, name)
+    if query.dims is None or key.dims is None or value.dims is None:
+        return tensor_of(None, query.dtype, 4)
+    (batch, length, heads, depth), (_, count, shared, _) = query.dims, key.dims
+    require_dims(key.dims, (batch, count, shared, depth), "key")
+    require_dims(value.dims, (batch, count, *value.dims[2:]), "value")
+    _group(heads, shared)
+    if bias is not None and bias.dims is not None:
+        require_dims(bias.dims, (*bias.dims[:3], count), "bias")
+        for dim, full in zip(bias.dims, (batch, heads, length)):
+            message = "a dimension of bias must be 1 or {}, not {}"
+            arith.require((dim == full) | (dim == 1), message, full, dim)
+    return tensor_of((batch, length, heads, value.dims[3]), query.dtype)
+
+
+def _require_runnable(query: Any, key: Any, value: Any, causal_mask: Any, window_size: Any) -> None:
+    """What TVM's type rule lets pass, though it has no meaning."""
+    require_float(tensor_of(None, DataType(query.dtype)), "query")
+    require_dims(value.shape, (*key.shape[:3], value.shape[3]), "value")
+    if causal_mask is not None:
+        require_choice(causal_mask, ("TopLeft", "BottomRight"), "causal_mask")
+    if window_size is not None:
+        require_positive(window_size, "window_size")
+        if causal_mask is None:
+            raise IRError("bad-attribute", "window_size needs a causal_mask", None, "window_size")
+
+
+def _array_mask(rows: int, columns: int, causal_mask: str | None, window_size: Any) -> np.ndarray:
+    diagonal = columns - rows if causal_mask == "BottomRight" else 0
+    mask = np.tri(rows, columns, diagonal if causal_mask else columns, dtype=bool)
+    return mask if window_size is None else np.triu(mask, diagonal - window_size + 1)
+
+
+def _attend_arrays(
+    query: np.ndarray, key: np.ndarray, value: np.ndarray, bias: Any, mask: np.ndarray, scale: Any
+) -> np.ndarray:
+    repeats = query.shape[2] // max(key.shape[2], 1)
+    k, v = (each.astype(query.dtype).repeat(repeats, 2).swapaxes(1, 2) for each in (key, value))
+    factor = max(query.shape[3], 1) ** -0.5 if scale is None else scale.value
+    scores = query.swapaxes(1, 2) @ k.swapaxes(2, 3) * factor + np.asarray(bias, query.dtype)
+    weights = softmax_of_array(np.where(mask, scores, -math.inf), axis=-1)
+    return (np.where(mask, weights, 0) @ v).swapaxes(1, 2)
+
+
+def _is_in_order(i: Any, j: Any, surplus: Any, causal_mask: str | None, window_size: Any) -> Any:
+    """Whether query `i` sees key `j`, where there are `surplus` more keys than queries."""
+    if causal_mask is None:
+        return True
+    last = i + surplus if causal_mask == "BottomRight" else i
+    return te.all(j <= last, window_size is None or j > last - window_size)
+
+
+def _attend(
+    ty: TensorType,
+    query: te.Tensor,
+    key: te.Tensor,
+    value: te.Tensor,
+    bias: te.Tensor | None,
+    sees: Callable[[Any, Any], Any],
+    scale: FloatImm | None,
+) -> te.Tensor:
+    """A head is a head `h` of the keys and a place `g` in its group, so that indices are affine."""
+    (batch, length, heads, depth), (_, count, shared, _) = query.shape, key.shape
+    dtype, group = query.dtype, _group(heads, shared)
+    key, value = key.astype(dtype), value.astype(dtype)
+    d, k = te.reduce_axis(depth, "d"), te.reduce_axis(count, "j")
+    shape: Dims = (batch, shared, group, length, count)
+    products = te.compute(
+        shape,
+        lambda b, h, g, i, j: te.sum(query[b, i, h * group + g, d] * key[b, j, h, d], d),
+        "qk",
+    )
+    factor = te.rsqrt(te.cast(te.maximum(depth, 1), dtype)) if scale is None else scale.value
+
+    def score(b: Any, h: Any, g: Any, i: Any, j: Any) -> Expr:
+        total = products[b, h, g, i, j] * factor
+        if bias is not None:
+            at = te.broadcast_indices(bias.shape[:3], (batch, heads, length), (b, h * group + g, i))
+            total += te.cast(bias[*at, j], dtype)
+        return te.select(sees(i, j), total, te.lowest(dtype))
+
+    rows = softmax_of_tensor(ty, te.compute(shape, score, "scores"), axis=-1)
+    # A query that sees no key gets zeros, where softmax gives NaN.
+    weights = te.compute(shape, lambda *at: te.select(sees(*at[3:]), rows[at], 0), "weights")
+    mixed = te.compute(
+        (batch, length, shared, group, value.shape[3]),
+        lambda b, i, h, g, e: te.sum(weights[b, h, g, i, k] * value[b, k, h, e], k),
+        "attention",
+    )
+    return te.compute(
+        (batch, length, heads, value.shape[3]),
+        lambda b, i, h, e: mixed[b, i, *te.unflatten_index(h, (shared, group)), e],
+        "heads",
+    )
+
+
+def _typed_scale(attrs: dict[str, Any]) -> None:
+    """TVM keeps the scale as a literal with a dtype."""
+    if attrs["scale"] is not None and not isinstance(attrs["scale"], FloatImm):
+        try:
+            attrs["scale"] = FloatImm(FLOAT32, as_float(attrs["scale"]))
+        except Unsuitable:
+            raise IRError("argument-type", "scale must be a number", argument="scale") from None
+
+
+@operator(
+    "nn.attention",
+    samples=[
+        case(f32(1, 2, 4, 3), f32(1, "n", 2, 3), f32(1, "n", 2, 2), causal_mask="BottomRight"),
+        case(*[f16(2, 4, 1, 2)] * 3, scale=0.3, causal_mask="TopLeft", window_size=2),
+    ],
+)
+def attention(
+    query: TensorType,
+    key: TensorType,
+    value: TensorType,
+    *,
+    scale: Any,
+    causal_mask: str | None,
+    window_size: int | None,
+) -> TensorType:
+    """`softmax(query @ key.T * scale) @ value` for each head; consecutive heads may share keys.
+
+    `scale` defaults to one over the root of the number of features. With a `causal_mask` a query
+    sees the keys up to its own position, counted from the start ("TopLeft") or from the end
+    ("BottomRight"), and of those the last `window_size`. One that sees none gives zeros.
+    """
+    return _infer(query, key, value)
+
+
+@operator(
+    "nn.attention_bias",
+    samples=[case(f64(2, "n", 2, 3), f64(2, 3, 2, 3), f64(2, 3, 2, 1), f64(1, 2, "n", 3))],
+)
+def attention_bias(
+    query: TensorType,
+    key: TensorType,
+    value: TensorType,
+    bias: TensorType,
+    *,
+    scale: Any,
+    causal_mask: str | None,
+    window_size: int | None,
+) -> TensorType:
+    """`attention` with `bias`, of the axes (batch, head, query, key), added to the scores."""
+    return _infer(query, key, value, bias)
+
+
+def _with_any_bias(
+    query: Any,
+    key: Any,
+    value: Any,
+    bias: Any = None,
+    scale: Any = None,
+    causal_mask: str | None = None,
+    window_size: int | None = None,
+) -> Expr:
+    if bias is None:
+        return attention.call(query, key, value, scale, causal_mask, window_size)
+    return attention_bias.call(query, key, value, bias, scale, causal_mask, window_size)
+
+
+def _evaluate(query: Any, key: Any, value: Any, bias: Any = 0, *, scale: Any, **order: Any) -> Any:
+    _require_runnable(query, key, value, **order)
+    mask = _array_mask(query.shape[1], key.shape[1], **order)
+    return _attend_arrays(query, key, value, bias, mask, scale)
+
+
+def _lower(
+    ty: TensorType, query: Any, key: Any, value: Any, bias: Any = None, *, scale: Any, **order: Any
+) -> te.Tensor:
+    _require_runnable(query, key, value, **order)
+    sees = partial(_is_in_order, surplus=key.shape[1] - query.shape[1], **order)
+    return _attend(ty, query, key, value, bias, sees, scale)
+
+
+def _implement(declared: Operator) -> None:
+    declared.constructor(_with_any_bias)
+    declared.canonical(_typed_scale)
+    declared.reference(_evaluate)
+    declared.lowering(_lower)
+
+
+_implement(attention)
+_implement(attention_bias)
+
+
+@operator(
+    "nn.attention_var_len",
+    samples=[
+        case(*[f32(1, 5, 2, 2)] * 3, i32(3, values=[0, 2, 5]), i32(values=3)),
+        case(
+            *(f32(1, 3, 1, 2), f32(1, 6, 1, 2), f32(1, 6, 1, 3)),
+            *(i64(3, values=[0, 1, 3]), i64(values=2), i64(3, values=[0, 2, 6]), i64(values=4)),
+            causal_mask="BottomRight",
+        ),
+    ],
+)
+def attention_var_len(
+    queries: TensorType,
+    keys: TensorType,
+    values: TensorType,
+    seqstart_q: TensorType,
+    max_seqlen_q: TensorType,
+    seqstart_k: TensorType,
+    max_seqlen_k: TensorType,
+    *,
+    scale: Any,
+    causal_mask: str | None,
+    window_size: int | None,
+) -> TensorType:
+    """`attention` within each of several sequences that are laid end to end.
+
+    `seqstart_q` and `seqstart_k` hold where each starts, and lastly the total length. The
+    greatest lengths are hints, which change no value.
+    """
+    return _infer(queries, keys, values)
+
+
+attention_var_len.canonical(_typed_scale)
+
+
+@attention_var_len.constructor
+def _(
+    queries: Any,
+    keys: Any,
+    values: Any,
+    seqstart_q: Any,
+    max_seqlen_q: Any,
+    seqstart_k: Any = None,
+    max_seqlen_k: Any = None,
+    scale: Any = None,
+    causal_mask: str | None = None,
+    window_size: int | None = None,
+) -> Expr:
+    of_queries = seqstart_q, max_seqlen_q
+    of_keys = (a if b is None else b for a, b in zip(of_queries, (seqstart_k, max_seqlen_k)))
+    attrs = scale, causal_mask, window_size
+    return attention_var_len.call(queries, keys, values, *of_queries, *of_keys, *attrs)
+
+
+def _starts(seqstart_q: Any, max_seqlen_q: Any, seqstart_k: Any, _: Any) -> tuple[Any, Any]:
+    """TVM prints `seqstart_k` before `max_seqlen_q`, so a dump has the two swapped. A length is a
+    single number, which tells them apart."""
+    if arith.equal(arith.product(seqstart_k.shape), 1):
+        seqstart_k = max_seqlen_q
+    count = arith.product(seqstart_q.shape)
+    arith.require(count > 0, "seqstart_q must not be empty")
+    for name, starts in (("seqstart_q", seqstart_q), ("seqstart_k", seqstart_k)):
+        require_dims(starts.shape, (count,), name)
+        require_integer(tensor_of(None, DataType(starts.dtype)), name)
+    return seqstart_q, seqstart_k
+
+
+@attention_var_len.reference
+def _(query: Any, key: Any, value: Any, *lengths: Any, scale: Any, **order: Any) -> np.ndarray:
+    _require_runnable(query, key, value, **order)
+    mask = np.zeros((query.shape[1], key.shape[1]), bool)
+    starts = [each.tolist() for each in _starts(*lengths)]
+    for each, total in zip(starts, mask.shape):
+        if any(not 0 <= start <= stop <= total for start, stop in pairwise(each)):
+            raise ValueError(_BAD_STARTS)
+    for (top, bottom), (left, right) in zip(*map(pairwise, starts)):
+        mask[top:bottom, left:right] = _array_mask(bottom - top, right - left, **order)
+    return _attend_arrays(query, key, value, 0, mask, scale)
+
+
+@attention_var_len.lowering
+def _(
+    ty: TensorType, query: Any, key: Any, value: Any, *lengths: Any, scale: Any, **order: Any
+) -> te.Tensor:
+    _require_runnable(query, key, value, **order)
+    rows, columns = (each.astype(INT64) for each in _starts(*lengths))
+
+    def of_own_sequence(starts: te.Tensor, total: Dim, end: int) -> te.Tensor:
+        """For each query, where its sequence starts or, with `end`, stops. Zero if it has none."""
+        s = te.reduce_axis(rows.shape[0] - 1, "s")
+        start, stop = starts[s], starts[s.var + 1]
+        is_sound = te.all(start >= 0, start <= stop, stop <= total)
+        bound = te.checked(is_sound, stop if end else start, _BAD_STARTS)
+
+        def element(i: Any) -> Expr:
+            return te.sum(bound * te.cast((rows[s] <= i) & (i < rows[s.var + 1]), INT64), s)
+
+        return te.compute(query.shape[1], element, "bound")
+
+    top, bottom = (of_own_sequence(rows, query.shape[1], end) for end in (0, 1))
+    left, right = (of_own_sequence(columns, key.shape[1], end) for end in (0, 1))
+
+    def sees(i: Any, j: Any) -> Expr:
+        surplus = (right[i] - left[i]) - (bottom[i] - top[i])
+        in_order = _is_in_order(i - top[i], j - left[i], surplus, **order)
+        return te.all(left[i] <= j, j < right[i], in_order)
+
+    return _attend(ty, query, key, value, None, sees, scale)
