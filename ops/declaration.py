@@ -130,6 +130,13 @@ class Operator:
         positional = self.operands + (() if self.variadic else self.attributes)
         return tuple(parameter.name for parameter in positional)
 
+    def positional_names(self) -> tuple[str, ...]:
+        """What users' positional arguments are called."""
+        if self.construct == self.call:
+            return self._positions
+        code = self.construct.__code__
+        return code.co_varnames[: code.co_argcount]
+
     def _parameter(self, name: str, default: Any, kinds: dict[str, Any]) -> Parameter:
         annotation = self.rule.__annotations__[name]
         if isinstance(annotation, str):

@@ -111,6 +111,8 @@ class IRError(ValueError, TypeError, InternalError):
     A rule says what is wrong and may name the `argument` at fault; the parser adds the place.
     """
 
+    culprit: Any = None  # The call whose type rule refused it.
+
     def __init__(
         self, code: str, message: str, hint: str | None = None, argument: str | None = None
     ) -> None:

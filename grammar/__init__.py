@@ -1,0 +1,1 @@
+"""The grammar of TVMScript, and what turns text into its syntax tree."""

@@ -1,0 +1,107 @@
+"""From a source to its syntax tree, with syntax errors in the language's words."""
+
+from __future__ import annotations
+
+from tvmscript.grammar import automaton, syntax
+from tvmscript.grammar.syntax import Syntax
+from tvmscript.grammar.tables import TABLES
+from tvmscript.grammar.tokens import DEDENT, END, INDENT, MISTAKE, NEWLINE, Lexer, Token
+from tvmscript.ir.errors import Diagnostic, ScriptError, Source, Span
+
+MAX_SOURCE_LENGTH = 1 << 31
+
+_WORDS = {
+    NEWLINE: "the end of the line",
+    END: "the end of the text",
+    INDENT: "an indented line",
+    DEDENT: "the end of the block",
+    "NUMBER": "a number",
+    "STRING": "a string",
+}
+# What is worth suggesting: where an operator could come, so could one of these.
+_SUGGESTED = (")", "]", "}", ":", ",", "in", "else", "def")
+
+
+def new_source(text: str, name: str = "<string>", first_line: int = 1) -> Source:
+    """`text` as Python reads it: without a byte order mark, and with "\\n" between lines."""
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return Source(text.removeprefix("\ufeff"), name, first_line)
+
+
+class Reader:
+    """Parses one source and the phrases in it."""
+
+    def __init__(self, source: Source) -> None:
+        if len(source.text) > MAX_SOURCE_LENGTH:
+            message = f"a text has at most {MAX_SOURCE_LENGTH:,} characters"
+            raise ScriptError([Diagnostic("limit", message, Span(source, 0, 0))])
+        self.source = source
+        self._lexer = Lexer(source)
+
+    def statements(self) -> list[Syntax]:
+        """The outermost statements. One that the grammar does not cover is `Unreadable`, because
+        it may be other Python, which is no concern of ours."""
+        found = []
+        for tokens in self._lexer.statements():
+            try:
+                found += self._parse(tokens, "statement")
+            except ScriptError as error:
+                found.append(syntax.Unreadable(tokens[0][2], tokens[-1][2], error))
+        return found
+
+    def phrase(self, phrase: Syntax) -> Syntax:
+        """What a `Phrase` stands for."""
+        return self._parse(self._lexer.expression(phrase.text, phrase.start, True), "values")
+
+    def expression(self, text: str, offset: int) -> Syntax:
+        """The expression in a string that stands at `offset`."""
+        return self._parse(self._lexer.expression(text.strip(), offset, False), "values")
+
+    def _parse(self, tokens: list[Token], start: str) -> Syntax:
+        try:
+            return automaton.run(tokens, start)
+        except automaton.UnexpectedToken as stop:
+            raise ScriptError([self._diagnose(stop, tokens)]) from None
+
+    def _diagnose(self, stop: automaton.UnexpectedToken, tokens: list[Token]) -> Diagnostic:
+        kind, value, offset = stop.token
+        following = next((token[2] for token in tokens if token[2] > offset), offset + 1)
+        span = Span(self.source, min(offset, len(self.source.text)), following)
+        if kind == MISTAKE:
+            return Diagnostic("syntax", value, span)
+        found = _WORDS.get(kind) or f"`{self.source.text[offset:following].strip():.40}`"
+        message = f"expected {_expectation(stop.states)}, but found {found}"
+        notes: tuple[tuple[str, Span], ...] = ()
+        if (opened := _open_bracket(tokens, offset)) is not None:
+            bracket = Span(self.source, opened, opened + 1)
+            if bracket.line != span.line:
+                notes = (("this bracket is still open", bracket),)
+        return Diagnostic("syntax", message, span, notes=notes)
+
+
+def _expectation(states: list[int]) -> str:
+    if automaton.accepts(states, INDENT):
+        return "an indented block"
+    if automaton.accepts(states, TABLES["literals"]["pass"]):
+        return "a statement"
+    if automaton.accepts(states, "NUMBER"):
+        return "an expression"
+    if automaton.accepts(states, NEWLINE):
+        return _WORDS[NEWLINE]
+    options = [f"`{s}`" for s in _SUGGESTED if automaton.accepts(states, TABLES["literals"][s])]
+    if automaton.accepts(states, "NAME"):
+        options.insert(0, "a name")
+    return " or ".join(options) or ("`(`" if automaton.accepts(states, "LPAR") else "nothing more")
+
+
+def _open_bracket(tokens: list[Token], before: int) -> int | None:
+    brackets = []
+    for _, value, offset in tokens:
+        if offset >= before:
+            break
+        if value in ("(", "[", "{"):
+            brackets.append(offset)
+        elif value in (")", "]", "}") and brackets:
+            brackets.pop()
+    return brackets[-1] if brackets else None

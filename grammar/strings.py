@@ -1,0 +1,37 @@
+"""String literals, with Python's escapes."""
+
+from __future__ import annotations
+
+import codecs
+import re
+
+from tvmscript.ir.errors import IRError
+
+# Python leaves any other backslash as it is.
+_ESCAPE = re.compile(
+    r"""\\(?:[\n\\'"abfnrtv]|[0-7]{1,3}|x.{0,2}|u.{0,4}|U.{0,8}|N(?:\{[^}]*\})?)"""
+)
+
+
+def unquote(literal: str) -> tuple[str, str]:
+    """The prefix of a string literal, in lower case, and the text that it stands for."""
+    opening = literal.index(literal[-1])
+    prefix = literal[:opening].lower()
+    quotes = 3 if literal.startswith(literal[-1] * 3, opening) else 1
+    body = literal[opening + quotes : -quotes]
+    if "r" in prefix or "\\" not in body:
+        return prefix, body
+    # A metadata block has thousands of escapes, all of backslashes and quotes.
+    parts = [part.replace('\\"', '"') for part in body.split("\\\\")]
+    if not any("\\" in part for part in parts):
+        return prefix, "\\".join(parts)
+    return prefix, _ESCAPE.sub(_unescape, body)
+
+
+def _unescape(escape: re.Match[str]) -> str:
+    if escape[0][1].isdigit():
+        return chr(int(escape[0][1:], 8))
+    try:
+        return codecs.decode(escape[0].encode(), "unicode_escape")
+    except UnicodeError:
+        raise IRError("syntax", f"{escape[0]} is not a valid escape") from None

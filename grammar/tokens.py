@@ -1,0 +1,180 @@
+"""Text to tokens, by the grammar's terminals, with Python's rules for lines and indentation."""
+
+from __future__ import annotations
+
+import keyword
+import re
+import unicodedata
+from typing import Any, TypeAlias
+
+from tvmscript.grammar.tables import TABLES
+from tvmscript.ir.errors import Source
+
+# A terminal's name, the token's value and its offset.
+Token: TypeAlias = tuple[str, Any, int]
+
+NEWLINE, INDENT, DEDENT, END = "_NEWLINE", "_INDENT", "_DEDENT", "$END"
+# Not a terminal, so the parser stops at it. Its value says what is wrong.
+MISTAKE = "MISTAKE"
+MAX_BRACKET_DEPTH = 200  # Python's own limit.
+MAX_DIGITS = 1000
+
+_PATTERNS, _LITERALS = TABLES["patterns"], TABLES["literals"]
+_SYMBOLS = sorted((text for text in _LITERALS if not text.isalpha()), key=len, reverse=True)
+# Half of all tokens are one of these characters, which begin no longer token.
+_PUNCTUATION = r"[,()\[\]{}:]"
+_TOKEN = re.compile(
+    rf"(?:{'|'.join([_PUNCTUATION, *_PATTERNS.values(), *map(re.escape, _SYMBOLS)])}|[\s\S])"
+    r"(?:[ \t\f]++|\\\n)*+"
+)
+_NESTING = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+_CONSTANTS = {"True": True, "False": False, "None": None, "...": ...}
+_CONTINUES_A_STATEMENT = ("elif", "else", "except", "finally")
+
+
+def _name(text: str) -> str:
+    return text if text.isascii() else unicodedata.normalize("NFKC", text)
+
+
+def _number(text: str) -> int | float:
+    if len(text) > MAX_DIGITS:
+        raise ValueError
+    is_integer = text[1:2] in tuple("xXoObB") or text.replace("_", "").isdigit()
+    return int(text, 0) if is_integer else float(text)
+
+
+def _classify(raw: str) -> tuple[str, Any]:
+    """The terminal and the value of a match of `_TOKEN`."""
+    if raw[0] in "#\n" and "\n" in raw:
+        return NEWLINE, raw.rpartition("\n")[2].rpartition("\f")[2]
+    text = raw.rstrip(" \t\f\\\n")
+    if text in _LITERALS:
+        return _LITERALS[text], text
+    if text in _CONSTANTS:
+        return "CONSTANT", _CONSTANTS[text]
+    if text.isidentifier():
+        return (
+            (MISTAKE, f"`{text}` is not part of TVMScript")
+            if keyword.iskeyword(text)
+            else ("NAME", _name(text))
+        )
+    if len(text) > 1 and text[-1] in "\"'":
+        return "STRING", text
+    if text[-1:] == ")":
+        return "PHRASE", text
+    if text[-1:] == "=":
+        return "AUGMENT", text[:-1]
+    first, *rest = parts = text.split(".")
+    if all(map(str.isidentifier, parts)):
+        return "DOTTED", (_name(first), tuple(map(_name, rest)))
+    if text.split()[:1] in (["not"], ["is"]):
+        return "NEGATED", " ".join(text.split())
+    if text in ('"', "'"):
+        return MISTAKE, "this string is never closed"
+    if text[:1].isdigit() or text[:1] == ".":
+        try:
+            return "NUMBER", _number(text)
+        except ValueError:
+            return MISTAKE, f"`{text:.20}` is not a number, or has more than {MAX_DIGITS} digits"
+    odd = next((char for char in text if not f"a{char}".isidentifier() and char != "."), raw[0])
+    return MISTAKE, f"unexpected character {odd!r} (U+{ord(odd):04X})"
+
+
+class Lexer(dict[str, tuple[str, Any, int]]):
+    """Tokenises one source, and remembers what each distinct token text is."""
+
+    def __init__(self, source: Source) -> None:
+        self.text = source.text
+
+    def __missing__(self, raw: str) -> tuple[str, Any, int]:
+        kind, value = _classify(raw)
+        known = self[raw] = kind, value, _NESTING.get(raw[0], 0)
+        return known
+
+    def expression(self, text: str, offset: int, is_phrase: bool) -> list[Token]:
+        """The tokens of an expression. A phrase is opened, so that it is not one token again."""
+        head = text.index("(") if is_phrase else 0
+        tokens: list[Token] = []
+        for raw in [text[:head], *_TOKEN.findall(text, head)] if head else _TOKEN.findall(text):
+            kind, value, _ = self[raw]
+            if kind != NEWLINE:
+                tokens.append((kind, value, offset))
+            offset += len(raw)
+        tokens.append((END, None, offset))
+        return tokens
+
+    def statements(self) -> list[list[Token]]:
+        """The tokens of each outermost statement. The text as a whole may be indented."""
+        tokens: list[Token] = []
+        statements = [tokens]
+        indents: list[str] = []
+        brackets: list[int] = []
+        offset = -1
+        for raw in _TOKEN.findall(f"\n{self.text}\n"):
+            kind, value, nesting = self[raw]
+            if nesting:
+                if nesting > 0:
+                    brackets.append(offset)
+                    if len(brackets) == MAX_BRACKET_DEPTH:
+                        kind, value = MISTAKE, f"brackets nest over {MAX_BRACKET_DEPTH} deep"
+                elif brackets:
+                    brackets.pop()
+                tokens.append((kind, value, offset))
+            elif kind is not NEWLINE:
+                tokens.append((kind, value, offset))
+            elif not indents:
+                indents.append(value)
+            elif not brackets:
+                following = offset + len(raw)
+                indent = value if following < len(self.text) else indents[0]
+                tokens.append((NEWLINE, None, offset))
+                if indent != indents[-1]:
+                    tokens += _change_indentation(indents, indent, offset, following)
+                if len(indents) == 1 and self._ends_statement(tokens, following):
+                    tokens.append((END, None, offset))
+                    tokens = []
+                    statements.append(tokens)
+            offset += len(raw)
+        if tokens:
+            if brackets:
+                tokens.append((MISTAKE, "this bracket is never closed", brackets[-1]))
+            tokens.append((END, None, len(self.text)))
+        return [tokens for tokens in statements if tokens]
+
+    def _ends_statement(self, tokens: list[Token], following: int) -> bool:
+        if tokens[0][1] == "@" and not any(token[1] in ("def", "class") for token in tokens):
+            return False
+        word = _TOKEN.match(self.text, following)
+        return not (word and word[0].rstrip() in _CONTINUES_A_STATEMENT)
+
+
+def _change_indentation(indents: list[str], indent: str, end: int, start: int) -> list[Token]:
+    """Between a line that stops at `end` and one that starts at `start`."""
+    if indent.startswith(indents[-1]):
+        indents.append(indent)
+        return [(INDENT, None, start)]
+    if indent in indents:
+        closed = len(indents) - indents.index(indent) - 1
+        del indents[-closed:]
+        return [(DEDENT, None, end)] * closed
+    mixed = "\t" in indent + indents[-1] and " " in indent + indents[-1]
+    cause = "mixes tabs and spaces unlike" if mixed else "matches none of"
+    return [(MISTAKE, f"this line's indentation {cause} the lines above", start)]
+
+
+_STRUCTURE = rf"{_PATTERNS['STRING']}|#[^\n]*+|\\\n|[()\[\]{{}}]|\n[ \t]*+(?=[^#\n])"
+
+
+def end_of_definition(text: str, start: int) -> int:
+    """Where the `def` or `class` whose first line begins at the offset `start` stops."""
+    line = text[start : text.find("\n", start)]
+    indent, depth = len(line) - len(line.lstrip()), 0
+    in_decorators = line.lstrip().startswith("@")
+    for found in re.compile(_STRUCTURE).finditer(text, start):
+        piece = found[0]
+        depth += _NESTING.get(piece, 0)
+        if piece[0] == "\n" and depth == 0 and len(piece) - 1 <= indent:
+            if not in_decorators:
+                return found.start()
+            in_decorators = text[found.end()] == "@"
+    return len(text)

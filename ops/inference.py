@@ -1,0 +1,33 @@
+"""The type and the purity of one call whose operands have their types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tvmscript.arith.subtyping import call_result
+from tvmscript.ir.core import GlobalVar, Op, Type, Var
+from tvmscript.ir.relax import Call
+from tvmscript.ops.declaration import DECLARED
+from tvmscript.ops.registry import find_operator
+
+
+def callee_name(call: Call) -> str:
+    op = call.op
+    if isinstance(op, Op):
+        return f"R.{op.name.removeprefix('relax.')}"
+    if isinstance(op, Var | GlobalVar):
+        return op.name_hint
+    return getattr(op, "global_symbol", "the function")
+
+
+def call_type(call: Call, is_visible: Callable[[Var], bool]) -> Type:
+    op = call.op
+    if isinstance(op, Op):
+        return (DECLARED.get(op) or find_operator(op.name)).infer(call)
+    # A function of the module shares no variable with its caller, even when it calls itself.
+    is_shared = (lambda _: False) if isinstance(op, GlobalVar) else is_visible
+    return call_result(op.ty, call.args, call.ty_args, callee_name(call), is_shared)
+
+
+def is_pure(call: Call) -> bool:
+    return DECLARED[call.op].is_pure if isinstance(call.op, Op) else call.op.ty.purity

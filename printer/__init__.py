@@ -1,0 +1,60 @@
+"""IR to text. What is printed is valid Python, and parses back to equal IR."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tvmscript.ir.dtype import INT32, INT64
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import Node
+from tvmscript.ir.prim import PrimExpr
+from tvmscript.ir.tir import Stmt
+from tvmscript.ir.traversal import collector_paused
+from tvmscript.printer import relax_functions, scalars
+from tvmscript.printer.core import LINE_RULES, Printer
+from tvmscript.printer.definitions import header_comments
+
+_OMITTED = "# Metadata omitted. Use show_meta=True in script() method to show it."
+
+
+def script(node: Node, *, show_meta: bool = False) -> str:
+    """`node` as TVMScript. Constants are left out unless `show_meta` is set."""
+    printer = Printer()
+    return document(printer, node, show_meta)
+
+
+def document(p: Printer, node: Node, show_meta: bool = False) -> str:
+    code = code_of(p, node)
+    if (node.opens_scope and type(node) in LINE_RULES) or p.module is not None:
+        declarations = [f'{name} = TypeVar("{name}")' for name in sorted(p.type_variables)]
+        code = "\n".join([*header_comments(code, bool(declarations)), "", *declarations, code])
+    if not p.metadata:
+        return code
+    if not show_meta:
+        return f"{code}\n\n{_OMITTED}"
+    escaped = p.metadata.json().replace("\\", "\\\\")
+    return f'metadata = tvm.ir.load_json("""{escaped}""")\n{code}'
+
+
+def code_of(p: Printer, node: Node) -> str:
+    """The text of `node` alone."""
+    p.plain_integers = INT32 if isinstance(node, Stmt | PrimExpr) else INT64
+    try:
+        with collector_paused():
+            if type(node) not in LINE_RULES:
+                return p.text(node)
+            p.write(node)
+    except RecursionError:
+        raise IRError("limit", "this IR nests too deeply to be written as Python") from None
+    return "\n".join(p.lines)
+
+
+def fragment(node: Any) -> str:
+    """`repr` of a node: its script, or its fields if it has no spelling."""
+    try:
+        p = Printer()
+        with p.setting(plain_integers=INT64):
+            return p.text(node) if isinstance(node, PrimExpr) else document(p, node)
+    except IRError:
+        fields = (f"{field.name}={getattr(node, field.name)!r}" for field in node.compared_fields)
+        return f"{type(node).__name__}({', '.join(fields)})"

@@ -1,0 +1,135 @@
+"""The printer's state, and the tables from which it learns to print each class of node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from tvmscript.ir.core import Var
+from tvmscript.ir.data import TensorData
+from tvmscript.ir.dtype import INT32, DataType
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import Node
+from tvmscript.metadata.writing import MetadataWriter
+from tvmscript.printer import literals
+from tvmscript.printer.names import Names
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+INDENT = "    "
+# Nodes that print as a part of a line, and nodes that print as whole lines.
+TEXT_RULES: dict[type, Callable[[Printer, Any], str]] = {}
+LINE_RULES: dict[type, Callable[..., None]] = {}
+
+
+def _registrar(table: dict[type, Any]) -> Callable[..., Callable[[F], F]]:
+    def register(*kinds: type) -> Callable[[F], F]:
+        def add(rule: F) -> F:
+            table.update(dict.fromkeys(kinds, rule))
+            return rule
+
+        return add
+
+    return register
+
+
+prints = _registrar(TEXT_RULES)
+writes = _registrar(LINE_RULES)
+
+
+class Printer:
+    """One text in the making."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.indentation = ""
+        self.names = Names()
+        self.metadata = MetadataWriter()
+        self.module: IRModule | None = None
+        # What each function of the module is called in the class, and what the class is called.
+        self.function_names: dict[str, str] = {}
+        self.module_alias = "Module"
+        # The integers that print without their dtype: int32 in TIR, int64 in Relax.
+        self.plain_integers: DataType = INT32
+        self.in_signature = self.in_dataflow = False
+        # The names declared as `TypeVar` above the definition.
+        self.type_variables: dict[str, None] = {}
+        self.closed_texts: dict[int, str] = {}
+
+    def text(self, node: Any) -> str:
+        """`node` as a part of a line."""
+        rule = TEXT_RULES.get(type(node))
+        return rule(self, node) if rule else self._unlisted(node)
+
+    def _unlisted(self, node: Any) -> str:
+        for kind in type(node).__mro__:
+            if kind in TEXT_RULES:
+                return TEXT_RULES[kind](self, node)
+        raise IRError("unprintable", f"a {type(node).__name__} has no spelling in TVMScript")
+
+    def write(self, node: Node, **options: Any) -> None:
+        """Add the lines of `node`."""
+        LINE_RULES[type(node)](self, node, **options)
+
+    def line(self, text: str) -> None:
+        self.lines.append(self.indentation + text if text else "")
+
+    @contextmanager
+    def indented(self, header: str) -> Iterator[None]:
+        """The lines of a block under `header`."""
+        self.line(header)
+        outer, count = self.indentation, len(self.lines)
+        self.indentation += INDENT
+        yield
+        if len(self.lines) == count:
+            self.line("pass")
+        self.indentation = outer
+
+    @contextmanager
+    def setting(self, **state: Any) -> Iterator[None]:
+        """Some attributes changed for a while."""
+        before = {name: getattr(self, name) for name in state}
+        vars(self).update(state)
+        yield
+        vars(self).update(before)
+
+    def joined(self, items: Iterable[Any]) -> str:
+        return ", ".join([self.text(item) for item in items])
+
+    def call(self, callee: str, args: Iterable[Any], keywords: Mapping[str, Any] = {}) -> str:
+        parts = [self.text(arg) for arg in args]
+        parts += [f"{name}={self.text(value)}" for name, value in keywords.items()]
+        return f"{callee}({', '.join(parts)})"
+
+    def define(self, var: Var) -> str:
+        return self.names.define(var, var.name)
+
+
+class Verbatim(str):
+    """Text that is already printed."""
+
+
+class Parenthesized(tuple[Any, ...]):
+    """Values that print as a tuple. Other sequences print as lists."""
+
+
+prints(Verbatim)(lambda _, text: text)
+prints(str, DataType)(lambda _, text: literals.string(text))
+prints(int, bool, type(None))(lambda _, value: str(value))
+prints(float)(lambda _, value: literals.number(value))
+prints(tuple, list)(lambda p, items: f"[{p.joined(items)}]")
+prints(Parenthesized)(lambda p, items: literals.parenthesized([p.text(item) for item in items]))
+prints(TensorData)(lambda p, data: p.metadata.reference(data))
+
+
+@prints(dict)
+def _mapping(p: Printer, mapping: dict[Any, Any]) -> str:
+    keys = sorted(mapping) if all(isinstance(key, str) for key in mapping) else mapping
+    return f"{{{', '.join(f'{p.text(key)}: {p.text(mapping[key])}' for key in keys)}}}"
+
+
+@prints(Var)
+def _variable(p: Printer, var: Var) -> str:
+    return p.names.of.get(var) or p.define(var)

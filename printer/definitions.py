@@ -1,0 +1,114 @@
+"""Modules, and what the functions of Relax and of TIR print alike."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tvmscript.ir.core import BaseFunc, Var
+from tvmscript.ir.dtype import INT32
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.prim import IntImm
+from tvmscript.ir.relax import ExternFunc
+from tvmscript.ir.tir import PrimFunc
+from tvmscript.printer import literals
+from tvmscript.printer.core import Printer, Verbatim, writes
+from tvmscript.printer.names import Names
+
+_IMPORTS = {
+    "I": ["from tvm.script import ir as I"],
+    "T": ["from tvm.script import tirx as T", "from tvm.tirx.layout import Axis"],
+    "R": ["from tvm.script import relax as R"],
+}
+_USES = {prefix: re.compile(rf"{prefix}\.(?<![\w.]{prefix}\.)") for prefix in _IMPORTS}
+_NOT_FOR_FUNCTIONS = frozenset((*keyword.kwlist, "__debug__", "I", "R", "T"))
+
+
+def header_comments(code: str, has_type_variables: bool) -> list[str]:
+    """The imports that `code` would need, which TVM prints as comments."""
+    imports = ["from typing import TypeVar"] if has_type_variables else []
+    imports += [
+        line for name, lines in _IMPORTS.items() if _USES[name].search(code) for line in lines
+    ]
+    return [f"# {line}" for line in imports]
+
+
+def declare_type_variables(p: Printer, symbols: Iterable[Var]) -> None:
+    """Name the symbolic variables of a signature. Each name is declared once for the whole text,
+    and stands for a variable of its own in each function."""
+    for var in symbols:
+        if var not in p.names.of:
+            p.type_variables[p.define(var)] = None
+
+
+def public_name(
+    p: Printer, function: BaseFunc, name: str | None, local: str = ""
+) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """A function's name after `def`, its decorator's options and the attributes left to print."""
+    attrs = dict(function.attrs)
+    symbol = attrs.get("global_symbol")
+    if local:
+        return local, {}, attrs
+    options: dict[str, Any] = {"private": True} if symbol is None else {}
+    if name is None:
+        name = title = Names(_NOT_FOR_FUNCTIONS).define(function, str(symbol or "main"))
+    elif (title := p.function_names[name]) != name:
+        options["name"] = name
+    if symbol == name:
+        del attrs["global_symbol"]
+    return title, options, attrs
+
+
+def decorator(p: Printer, name: str, *options: Mapping[str, Any]) -> str:
+    merged = {key: value for group in options for key, value in group.items()}
+    return f"@{p.call(name, (), merged) if merged else name}"
+
+
+def attribute_map(p: Printer, attrs: Mapping[str, Any]) -> str:
+    """Attributes as a dict, in which every literal reads back as what it is."""
+    with p.setting(plain_integers=INT32):
+        return p.text(_exact(attrs))
+
+
+def _exact(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _exact(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [_exact(item) for item in value]
+    if isinstance(value, IntImm) and value.dtype is INT32:
+        return Verbatim(f"T.int32({value.value})")
+    if isinstance(value, float) and literals.number(value)[0] == '"':
+        return Verbatim(f"float({literals.number(value)})")
+    return value
+
+
+def _printing_order(item: tuple[str, BaseFunc]) -> tuple[int, str]:
+    name, function = item
+    return 0 if isinstance(function, ExternFunc) else 1 if isinstance(
+        function, PrimFunc
+    ) else 2, name
+
+
+@writes(IRModule)
+def _module(p: Printer, module: IRModule) -> None:
+    functions = sorted(module.definitions.items(), key=_printing_order)
+    titles = Names(_NOT_FOR_FUNCTIONS)
+    p.module = module
+    # Names that need no change come first, so that none loses its spelling to a changed one.
+    for name in sorted(module.definitions, key=lambda name: (not name.isidentifier(), name)):
+        p.function_names[name] = titles.define(name, name)
+    p.line("@I.ir_module")
+    with p.indented("class Module:"):
+        if module.attrs:
+            p.line(f"I.module_attrs({attribute_map(p, module.attrs)})")
+        if module.global_infos:
+            p.write(module.global_infos)  # type: ignore[arg-type]
+        for position, (name, function) in enumerate(functions):
+            if isinstance(function, ExternFunc):
+                p.line(f"{p.function_names[name]} = {p.text(function)}")
+                continue
+            p.write(function, name=name)
+            if position + 1 < len(functions):
+                p.line("")

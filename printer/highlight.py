@@ -1,0 +1,28 @@
+"""Showing a script in colour, in a terminal or a notebook."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rich.console import Console
+from rich.syntax import Syntax
+
+from tvmscript.ir.node import Node
+from tvmscript.printer import script
+
+
+def show_text(text: str, language: str = "python", style: str | None = None) -> None:
+    """Print `text`, highlighted unless the output is piped."""
+    console = Console()
+    if console.is_terminal or console.is_jupyter:
+        theme = {"light": "ansi_light", "dark": "ansi_dark"}.get(style or "dark", style)
+        console.print(
+            Syntax("", language, theme=theme or "").highlight(text), soft_wrap=True, end=""
+        )
+    else:
+        print(text)
+
+
+def show(node: Node, style: str | None = None, **options: Any) -> None:
+    """`style` is "light", "dark" or the name of a Pygments style."""
+    show_text(script(node, **options), style=style)

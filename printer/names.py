@@ -1,0 +1,63 @@
+"""Names for variables: valid in Python, distinct where both are visible, and close to the hints."""
+
+from __future__ import annotations
+
+import keyword
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+# What a printed text needs for itself.
+_RESERVED = frozenset(
+    (*keyword.kwlist, "__debug__", "I", "R", "T", "Module", "TypeVar", "cls", "metadata", "range")
+)
+
+
+def identifier(hint: str) -> str:
+    """`hint` with what Python would refuse or respell replaced. It may still be reserved."""
+    if hint.isascii() and hint.isidentifier():
+        return hint
+    normal = unicodedata.normalize("NFKC", hint)
+    name = "".join(char if f"_{char}".isidentifier() else "_" for char in normal)
+    return name if name.isidentifier() else f"v{name}"
+
+
+class Names:
+    """The name of each variable in scope."""
+
+    def __init__(self, reserved: frozenset[str] = _RESERVED) -> None:
+        self.of: dict[Any, str] = {}
+        self._taken = set(reserved)
+        self._suffixes: dict[str, int] = {}
+        self._defined: list[tuple[Any, str, str, int]] = []
+
+    def define(self, var: Any, hint: str) -> str:
+        """Name `var` until the current `scope` ends: `x`, or else `x_1`, `x_2`, ..."""
+        name = stem = identifier(hint)
+        earlier = suffix = self._suffixes.get(stem, 0)
+        while name in self._taken:
+            suffix += 1
+            name = f"{stem}_{suffix}"
+        self._suffixes[stem] = suffix
+        self._taken.add(name)
+        self._defined.append((var, name, stem, earlier))
+        self.of[var] = name
+        return name
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        mark = self.open()
+        yield
+        self.close(mark)
+
+    def open(self) -> int:
+        return len(self._defined)
+
+    def close(self, mark: int) -> None:
+        """Free the names defined since `open` returned `mark`."""
+        defined = self._defined
+        while len(defined) > mark:
+            var, name, stem, self._suffixes[stem] = defined.pop()
+            self._taken.discard(name)
+            self.of.pop(var, None)

@@ -1,0 +1,102 @@
+"""Relax's expressions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tvmscript.ir.core import Expr, GlobalVar, Op, StringImm
+from tvmscript.ir.data import TensorData
+from tvmscript.ir.dtype import BOOL, INT32
+from tvmscript.ir.prim import IntImm
+from tvmscript.ir.relax import Call, Constant, DataTypeImm, ExternFunc, Tuple, TupleGetItem
+from tvmscript.ir.types import PACKED_FUNC, ShapeExpr
+from tvmscript.ops import DECLARED
+from tvmscript.printer import literals
+from tvmscript.printer.core import Parenthesized, Printer, Verbatim, prints
+from tvmscript.printer.names import identifier
+from tvmscript.printer.types import dimensions
+
+_INLINE_DTYPES = ("bool", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+
+prints(Op)(lambda p, op: f"R.{op.name.removeprefix('relax.')}")
+prints(DataTypeImm)(lambda p, dtype: f'R.dtype("{dtype.value}")')
+prints(ShapeExpr)(lambda p, shape: f"R.shape([{', '.join(dimensions(p, shape.ty.dims))}])")
+prints(TupleGetItem)(lambda p, item: f"{operand(p, item.tuple_value)}[{item.index}]")
+
+
+def operand(p: Printer, value: Any) -> str:
+    """`value` where Relax reads Python's literals: an int as int64, a string as itself."""
+    if type(value) is IntImm and value.dtype is BOOL:
+        return str(bool(value))
+    return p.text(value)
+
+
+@prints(StringImm)
+def _string(p: Printer, text: StringImm) -> str:
+    literal = literals.string(text.value)
+    return literal if p.plain_integers is INT32 else f"R.str({literal})"
+
+
+@prints(GlobalVar)
+def _global(p: Printer, var: GlobalVar) -> str:
+    name = p.function_names.get(var.name_hint)
+    return f"{p.module_alias}.{name}" if name else identifier(var.name_hint)
+
+
+@prints(Tuple)
+def _tuple(p: Printer, expr: Tuple) -> str:
+    return (
+        literals.parenthesized([operand(p, f) for f in expr.fields]) if expr.fields else "R.tuple()"
+    )
+
+
+def scalar_text(data: TensorData) -> str | None:
+    """The literal for a tensor of rank 0, if one gives back the very same bits."""
+    if data.shape or data.dtype not in _INLINE_DTYPES:
+        return None
+    value = data.item()
+    if not data.dtype.is_float:
+        return str(value)
+    is_faithful = not math.isnan(value) or data == TensorData.of_scalar(math.nan, data.dtype)
+    return literals.number(value) if is_faithful else None
+
+
+@prints(Constant)
+def _constant(p: Printer, constant: Constant) -> str:
+    scalar = scalar_text(constant.value)
+    return (
+        f'R.const({scalar}, "{constant.value.dtype}")' if scalar else p.metadata.reference(constant)
+    )
+
+
+@prints(ExternFunc)
+def _extern(p: Printer, function: ExternFunc) -> str:
+    stated = () if function.ty == PACKED_FUNC else (function.ty,)
+    return p.call("R.ExternFunc", (function.global_symbol, *stated))
+
+
+@prints(Call)
+def _call(p: Printer, call: Call) -> str:
+    args: Any = call.args
+    keywords: Any = call.attrs
+    declared = DECLARED.get(call.op) if type(call.op) is Op else None
+    if declared and declared.spell:
+        args, keywords = declared.spell(call)
+    elif call.ty_args:
+        keywords = {**keywords, "ty_args": Parenthesized(call.ty_args)}
+    callee = call.op
+    if type(callee) is ExternFunc and callee.ty == PACKED_FUNC:
+        callee, args = Verbatim("R.call_packed"), (callee.global_symbol, *args)
+        if call.attrs:
+            keywords = {"attrs_type_key": "ir.DictAttrs", **keywords}
+    parts = [operand(p, arg) for arg in args]
+    parts += [f"{name}={attribute(p, value)}" for name, value in keywords.items()]
+    return f"{p.text(callee)}({', '.join(parts)})"
+
+
+def attribute(p: Printer, value: Any) -> str:
+    """The value of a keyword. Unlike an operand, it would not read a plain integer as a node."""
+    if type(value) is tuple and all(type(item) is int for item in value):
+        return str(list(value))
+    return operand(p, value) if isinstance(value, Expr) else p.text(value)

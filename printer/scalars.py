@@ -1,0 +1,144 @@
+"""Scalar expressions, with only the parentheses that Python needs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tvmscript.ir import prim, scalars
+from tvmscript.ir.core import Expr, PointerType, PrimType
+from tvmscript.ir.dtype import BOOL, INT32, VOID
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.prim import BinaryOp, FloatImm, IntImm
+from tvmscript.printer import literals
+from tvmscript.printer.core import Printer, prints
+
+_OR, _AND, _NOT, _COMPARISON, _UNARY, ATOM = 1, 2, 3, 4, 11, 13
+_PRECEDENCE = {
+    "or": _OR, "and": _AND, **dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), _COMPARISON),
+    "|": 5, "^": 6, "&": 7, "<<": 8, ">>": 8, "+": 9, "-": 9, "*": 10, "/": 10, "//": 10, "%": 10,
+}  # fmt: skip
+_FUNCTIONS = {prim.Min: "T.min", prim.Max: "T.max", prim.Mod: "T.truncmod"}
+_LITERALS = (IntImm, FloatImm)
+
+
+def _survives_sugar(operation: BinaryOp) -> bool:
+    """Whether reading the usual spelling gives this very node, with TVM's folding or with ours."""
+    a, b = operation.a, operation.b
+    if type(operation) is prim.Div and not a.dtype.is_float:
+        return False
+    if not (isinstance(a, _LITERALS) or isinstance(b, _LITERALS)):
+        return True
+    if isinstance(a, _LITERALS) and isinstance(b, _LITERALS):
+        return False
+    known: Any = a if isinstance(a, _LITERALS) else b
+    if type(known) is FloatImm and known.value == 0:
+        folds_left = type(operation) in (prim.Add, prim.Mul, prim.Div)
+        return not (folds_left or (known is b and type(operation) is prim.Sub))
+    try:
+        again = scalars.binary(type(operation), a, b)
+    except IRError:
+        return False
+    return isinstance(again, BinaryOp) and again.a is a and again.b is b
+
+
+def _infix(expr: Any) -> int:
+    """The precedence of `expr` if it prints with an operator between its operands, else 0."""
+    if isinstance(expr, BinaryOp) and expr.symbol and _survives_sugar(expr):
+        return _PRECEDENCE[expr.symbol]
+    return 0
+
+
+def precedence(expr: Expr) -> int:
+    if type(expr) is prim.Not:
+        return ATOM if isinstance(expr.a, IntImm) else _NOT
+    return _UNARY if type(expr) is prim.BitwiseNot else _infix(expr) or ATOM
+
+
+def operand(p: Printer, expr: Expr, least: int) -> str:
+    """`expr`, in parentheses unless it binds at least as tightly as `least`."""
+    return p.text(expr) if precedence(expr) >= least else f"({p.text(expr)})"
+
+
+def exact(p: Printer, expr: Expr) -> str:
+    """`expr` where no neighbour lends its dtype to a plain integer, which would read as int32."""
+    if type(expr) is IntImm and expr.dtype is not INT32:
+        return _typed_integer(expr)
+    return p.text(expr)
+
+
+@prints(BinaryOp)
+def _binary(p: Printer, operation: BinaryOp) -> str:
+    level = _infix(operation)
+    if not level:
+        kind = type(operation)
+        if kind in _FUNCTIONS and _survives_sugar(operation):
+            return f"{_FUNCTIONS[kind]}({p.text(operation.a)}, {p.text(operation.b)})"
+        return f"T.{kind.__name__}({exact(p, operation.a)}, {exact(p, operation.b)})"
+    # A long sum leans to the left, so a loop goes down that side.
+    chain = [operation]
+    while level != _COMPARISON and _infix(chain[-1].a) == level:
+        chain.append(chain[-1].a)  # type: ignore[arg-type]
+    parts = [operand(p, chain[-1].a, level + (level == _COMPARISON))]
+    for link in reversed(chain):
+        parts += (link.symbol, operand(p, link.b, level + 1))
+    return " ".join(parts)
+
+
+for _family in (BinaryOp, prim.Comparison, prim.Logical):
+    prints(*_family.__subclasses__())(_binary)
+
+
+def _typed_integer(literal: IntImm) -> str:
+    return f"T.{literal.dtype}({bool(literal.value) if literal.dtype is BOOL else literal.value})"
+
+
+@prints(IntImm)
+def _integer(p: Printer, literal: IntImm) -> str:
+    return str(literal.value) if literal.ty.dtype is p.plain_integers else _typed_integer(literal)
+
+
+@prints(FloatImm)
+def _float(p: Printer, literal: FloatImm) -> str:
+    return f"T.{literal.dtype}({literals.number(literal.value)})"
+
+
+@prints(prim.Not)
+def _not(p: Printer, negation: prim.Not) -> str:
+    if isinstance(negation.a, IntImm):
+        return f"T.Not({p.text(negation.a)})"
+    return f"not {operand(p, negation.a, _NOT)}"
+
+
+@prints(prim.BitwiseNot)
+def _inverted(p: Printer, inversion: prim.BitwiseNot) -> str:
+    if isinstance(inversion.a, IntImm):
+        return f"T.BitwiseNot({exact(p, inversion.a)})"
+    return f"~{operand(p, inversion.a, _UNARY)}"
+
+
+@prints(prim.Cast)
+def _cast(p: Printer, cast: prim.Cast) -> str:
+    return f'T.Cast("{cast.dtype}", {exact(p, cast.value)})'
+
+
+@prints(prim.Select)
+def _select(p: Printer, select: prim.Select) -> str:
+    parts = (select.condition, select.true_value, select.false_value)
+    return f"T.Select({', '.join([exact(p, part) for part in parts])})"
+
+
+@prints(PrimType)
+def _scalar_type(p: Printer, ty: PrimType) -> str:
+    return f"T.{ty.dtype}"
+
+
+@prints(PointerType)
+def _pointer_type(p: Printer, ty: PointerType) -> str:
+    element: Any = ty.element_type
+    if element.dtype is not VOID:
+        return p.call("T.handle", (element.dtype, ty.storage_scope))
+    return (
+        p.call("T.handle", (), {"storage_scope": ty.storage_scope})
+        if ty.storage_scope
+        else "T.handle"
+    )

@@ -1,0 +1,72 @@
+"""Relax's types."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tvmscript.ir.core import AnyType, Expr, StringType, TupleType, Var
+from tvmscript.ir.dtype import INT64
+from tvmscript.ir.types import PACKED_FUNC, Dims, FuncType, ShapeType, TensorType
+from tvmscript.printer import literals
+from tvmscript.printer.core import Parenthesized, Printer, Verbatim, prints
+
+prints(AnyType)(lambda p, _: "R.Any")
+prints(StringType)(lambda p, _: "I.StringType()")
+
+
+def dimensions(p: Printer, dims: Dims) -> list[str]:
+    return [str(dim) if type(dim) is int else _symbolic(p, dim) for dim in dims]
+
+
+def _symbolic(p: Printer, dim: Expr) -> str:
+    """Python evaluates a signature, where it could not compute with a `TypeVar`; hence strings."""
+    outer, p.plain_integers = p.plain_integers, INT64
+    text = p.text(dim)
+    p.plain_integers = outer
+    is_declared = isinstance(dim, Var) and p.names.of[dim] in p.type_variables
+    return literals.string(text) if p.in_signature and not is_declared else text
+
+
+@prints(TensorType)
+def _tensor(p: Printer, ty: TensorType) -> str:
+    if text := p.closed_texts.get(id(ty)):
+        return text
+    parts = []
+    if ty.dims is not None:
+        parts.append(literals.parenthesized(dimensions(p, ty.dims)))
+    elif ty.shape is not None:
+        parts.append(p.text(ty.shape))
+    if ty.dtype is not None:
+        parts.append(f'dtype="{ty.dtype}"')
+    if ty.shape is None and ty.ndim != -1:
+        parts.append(f"ndim={ty.ndim}")
+    if ty.vdevice is not None:
+        parts.append(f"vdevice={p.text(ty.vdevice)}")
+    text = f"R.Tensor({', '.join(parts)})" if parts else "R.Tensor"
+    if ty.is_closed:
+        p.closed_texts[id(ty)] = text
+    return text
+
+
+@prints(ShapeType)
+def _shape(p: Printer, ty: ShapeType) -> str:
+    if ty.dims is None:
+        return f"R.Shape(ndim={ty.ndim})"
+    return f"R.Shape([{', '.join(dimensions(p, ty.dims))}])"
+
+
+@prints(TupleType)
+def _tuple(p: Printer, ty: TupleType) -> str:
+    return p.call("R.Tuple", ty.fields) if ty.fields else "R.Tuple"
+
+
+@prints(FuncType)
+def _function(p: Printer, ty: FuncType) -> str:
+    if ty.params is not None:
+        return p.call("R.Callable", (Parenthesized(ty.params), ty.ret, ty.purity))
+    if ty == PACKED_FUNC:
+        return "R.Callable"
+    keywords: dict[str, Any] = {} if isinstance(ty.ret, AnyType) else {"ret": ty.ret}
+    if ty.derive_func:
+        keywords["derive_func"] = ty.derive_func
+    return p.call("R.Callable", (), keywords | {"purity": Verbatim(ty.purity)})

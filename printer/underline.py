@@ -1,0 +1,85 @@
+"""Pointing at a part of the IR in its printed text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tvmscript.ir.equality import Key
+from tvmscript.ir.errors import IRError, underline
+from tvmscript.ir.node import Node
+from tvmscript.printer import code_of
+from tvmscript.printer.core import LINE_RULES, Printer
+
+# Printed text never holds these, because strings escape them.
+_OPEN, _CLOSE = "\x02", "\x03"
+_CONTEXT_LINES = 3
+
+
+def _nodes_along(root: Any, steps: Sequence[Any]) -> list[Node]:
+    path = [root]
+    for step in steps:
+        try:
+            if isinstance(step, str):
+                path.append(getattr(path[-1], step))
+            else:
+                path.append(path[-1][step.key if isinstance(step, Key) else step])
+        except LookupError:  # Only the other side has this part.
+            break
+    return [part for part in path if isinstance(part, Node)]
+
+
+class _MarkingPrinter(Printer):
+    """Marks the deepest node of a path that is printed exactly once inside the one before it."""
+
+    def __init__(self, path: list[Node]) -> None:
+        super().__init__()
+        self._path, self._depth = path, 0
+        self.first_line: int | None = None
+
+    def _next_on_path(self, node: Any) -> int | None:
+        later = range(self._depth, len(self._path))
+        return next((at + 1 for at in later if self._path[at] is node), None)
+
+    def text(self, node: Any) -> str:
+        depth = self._next_on_path(node) if self._is_at_end_of_lines() else None
+        if depth is None:
+            return super().text(node)
+        with self.setting(_depth=depth, closed_texts={}):
+            text = super().text(node)
+        return text if text.count(_OPEN) == 1 else f"{_OPEN}{_unmarked(text)}{_CLOSE}"
+
+    def _is_at_end_of_lines(self) -> bool:
+        """Whether the line being written is the one on the path, not another that shares a part."""
+        return not any(type(part) in LINE_RULES for part in self._path[self._depth :])
+
+    def write(self, node: Node, **options: Any) -> None:
+        depth = self._next_on_path(node)
+        if depth is not None:
+            self.first_line = len(self.lines)
+        with self.setting(_depth=0 if depth is None else depth):
+            super().write(node, **options)
+
+
+def _unmarked(text: str) -> str:
+    return text.replace(_OPEN, "").replace(_CLOSE, "")
+
+
+def underlined(root: Any, steps: Sequence[Any]) -> str:
+    """A few lines of `root`'s text, with the part at the end of `steps` underlined."""
+    path = _nodes_along(root, steps)
+    if not path:
+        return f"  {root!r:.200}"
+    printer = _MarkingPrinter(path)
+    try:
+        lines = code_of(printer, path[0]).split("\n")
+    except IRError:
+        return f"  {path[-1]!r:.200}"
+    fallback = min(printer.first_line or 0, len(lines) - 1)
+    at = next((at for at, line in enumerate(lines) if _OPEN in line), fallback)
+    line = _unmarked(lines[at])
+    start, stop = len(line) - len(line.lstrip()), len(line)
+    if _OPEN in lines[at]:
+        start, stop = lines[at].index(_OPEN), lines[at].find(_CLOSE) - 1
+    before = [underline(text, 0, 0)[0] for text in lines[max(at - _CONTEXT_LINES, 0) : at]]
+    return "\n".join(f"  {text}" for text in (*before, *underline(line, start, stop - start)))

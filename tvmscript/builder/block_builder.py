@@ -1,0 +1,178 @@
+"""The builder that users drive, under TVM's names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from tvmscript.builder.emitter import Emitter
+from tvmscript.builder.names import NameSupply
+from tvmscript.ir.core import BaseFunc, Expr, GlobalVar, Type, Var
+from tvmscript.ir.equality import structural_equal
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.hashing import structural_hash
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.relax import Binding, Function
+
+_current: ContextVar[BlockBuilder | None] = ContextVar("current_builder", default=None)
+
+
+class _OpenFunction:
+    def __init__(self, name: str, params: Any, attrs: dict[str, Any], is_pure: bool) -> None:
+        self.name, self.params, self.attrs, self.is_pure = name, params, attrs, is_pure
+        self.is_finished = False
+
+
+def _as_parameters(params: Any) -> tuple[Var, ...]:
+    return tuple(params) if isinstance(params, list | tuple) else (params,)
+
+
+class BlockBuilder:
+    """Builds Relax functions a binding at a time, and collects them in a module.
+
+    ```python
+    bb = BlockBuilder()
+    with bb.function("main", [x]):
+        with bb.dataflow():
+            y = bb.emit_output(relax.op.exp(x))
+        bb.emit_func_output(y)
+    module = bb.get()
+    ```
+    """
+
+    def __init__(self, mod: IRModule | None = None) -> None:
+        self.emitter = Emitter(None if mod is None else mod.clone())
+        self._functions: list[_OpenFunction] = []
+        self._added: dict[int, list[str]] = {}
+        self._function_names = NameSupply()
+        for name in self.emitter.module.definitions:
+            self._function_names.reserve(name)
+
+    @staticmethod
+    def current() -> BlockBuilder | None:
+        """The builder whose `function` block is running."""
+        return _current.get()
+
+    @contextmanager
+    def function(
+        self,
+        name: str,
+        params: Var | Iterable[Var] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        pure: bool = True,
+        private: bool = False,
+    ) -> Iterator[None]:
+        """Build the function `name`. Its parameters may be left to `emit_func_output`."""
+        if name in self.emitter.module or any(name == other.name for other in self._functions):
+            raise IRError("duplicate-function", f"the module already has a function {name!r}")
+        attributes = {**({} if private else {"global_symbol": name}), **(attrs or {})}
+        building = _OpenFunction(name, params, attributes, pure)
+        # A function built in the middle of another sees none of its variables.
+        outer, self.emitter = self.emitter, Emitter(self.emitter.module, params is not None)
+        self._functions.append(building)
+        token = _current.set(self)
+        try:
+            known = () if params is None else _as_parameters(params)
+            self.emitter.begin_body(known, not pure or bool(attributes.get("relax.force_pure")))
+            yield
+            if not building.is_finished:
+                raise IRError("missing-return", f"{name} ends without emit_func_output")
+        finally:
+            _current.reset(token)
+            self._functions.pop()
+            self.emitter = outer
+
+    @contextmanager
+    def dataflow(self) -> Iterator[None]:
+        """A block without effects, of which only the `emit_output` variables are seen outside."""
+        self.emitter.begin_dataflow()
+        yield
+        self.emitter.end_dataflow()
+
+    @contextmanager
+    def testing_scope(self, def_vars: Iterable[Var] = ()) -> Iterator[None]:
+        """Emit outside any function and without checks, to try out expressions."""
+        outer, self.emitter = self.emitter, Emitter(self.emitter.module, checks=False)
+        try:
+            self.emitter.begin_body(def_vars, allows_effects=True)
+            self.emitter.begin_dataflow()
+            yield
+        finally:
+            self.emitter = outer
+
+    def emit(self, expr: Any, name_hint: str = "") -> Var:
+        """Bind `expr` to a new variable, after the calls nested in it."""
+        return self.emitter.bind(self.emitter.normalize(expr), name_hint)
+
+    def emit_output(self, output: Any, name_hint: str = "") -> Var:
+        """As `emit`, for a variable that outlives the dataflow block."""
+        if not self.current_block_is_dataflow():
+            raise IRError("no-dataflow", "emit_output needs an open dataflow block", "use emit")
+        return self.emitter.bind(self.emitter.normalize(output), name_hint, is_output=True)
+
+    def match_cast(self, value: Any, ty: Type, name_hint: str = "") -> Var:
+        """Bind `value` once it is found to have the type `ty`, which may name new dimensions."""
+        return self.emitter.bind_match(value, ty, name_hint)
+
+    def emit_normalized(self, binding: Binding) -> None:
+        """Append a binding as it is."""
+        self.emitter.add_binding(binding)
+
+    def emit_func_output(self, output: Any, params: Var | Iterable[Var] | None = None) -> GlobalVar:
+        """Finish the function with `output` as its result, and add it to the module."""
+        if not self._functions or self._functions[-1].is_finished:
+            raise IRError("misplaced-return", "emit_func_output ends a function, once")
+        building = self._functions[-1]
+        if (params is None) == (building.params is None):
+            raise IRError("bad-parameter", "give the parameters to function or to emit_func_output")
+        if self.current_block_is_dataflow():
+            raise IRError("misplaced-return", "a function cannot end inside a dataflow block")
+        given = _as_parameters(building.params if params is None else params)
+        function = self.emitter.end_function(given, output, None, building.is_pure, building.attrs)
+        if params is not None:  # Only now can the body be checked against the parameters.
+            Emitter(self.emitter.module).normalize(function)
+        building.is_finished = True
+        self._function_names.reserve(building.name)
+        self.emitter.module[building.name] = function
+        return self.emitter.module.get_global_var(building.name)
+
+    def normalize(self, expr: Any) -> Expr:
+        """`expr` with its type inferred. Calls nested in it are emitted."""
+        return self.emitter.normalize(expr)
+
+    def lookup_binding(self, var: Var) -> Expr | None:
+        """The value that `var` was bound to, or None for a parameter."""
+        return self.emitter.lookup_binding(var)
+
+    def current_block_is_dataflow(self) -> bool:
+        return bool(self.emitter.bodies) and self.emitter.bodies[-1].in_dataflow
+
+    def get_unique_name(self, name_prefix: str) -> str:
+        return self.emitter.names.fresh(name_prefix)
+
+    def add_func(self, func: BaseFunc, func_name: str) -> GlobalVar:
+        """Add a function under `func_name` or a numbered variant; an equal one is added once."""
+        module = self.emitter.module
+        if isinstance(func, Function):
+            func = Emitter(module).normalize(func)  # type: ignore[assignment]
+        alike = self._added.setdefault(structural_hash(func), [])
+        name = next((name for name in alike if structural_equal(module[name], func)), None)
+        if name is None:
+            for building in self._functions:
+                self._function_names.reserve(building.name)
+            name = self._function_names.fresh(func_name)
+            module[name] = func
+            alike.append(name)
+        return module.get_global_var(name)
+
+    def update_func(self, gv: GlobalVar, updated_func: BaseFunc) -> None:
+        self._function_names.reserve(gv.name_hint)
+        self.emitter.module[gv] = updated_func
+
+    def get(self) -> IRModule:
+        """The module so far."""
+        return self.emitter.module.clone()
+
+    finalize = get

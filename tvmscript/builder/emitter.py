@@ -1,0 +1,384 @@
+"""Turns expressions into typed bindings in normal form, in which operands are never calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from tvmscript.arith.subtyping import defined_symbols, erase, fits, join
+from tvmscript.builder.names import NameSupply
+from tvmscript.builder.scopes import Scopes
+from tvmscript.ir.core import Expr, GlobalVar, Op, PrimType, TupleType, Type, Var
+from tvmscript.ir.errors import IRError, Span
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.prim import PrimExpr
+from tvmscript.ir.relax import (
+    Binding,
+    BindingBlock,
+    Call,
+    DataflowBlock,
+    DataflowVar,
+    Function,
+    If,
+    MatchCast,
+    SeqExpr,
+    Tuple,
+    TupleGetItem,
+    VarBinding,
+    as_expr,
+)
+from tvmscript.ir.traversal import substitute, variables
+from tvmscript.ir.types import ShapeExpr, TensorType
+from tvmscript.ops import inference
+
+_EMPTY = Tuple(())
+_NEEDS_A_BINDING = (Call, TupleGetItem, If, Function)
+
+
+class Body:
+    """The bindings of a function or a branch, so far."""
+
+    def __init__(self, allows_effects: bool) -> None:
+        self.allows_effects = allows_effects
+        self.blocks: list[BindingBlock] = []
+        self.bindings: list[Binding] = []
+        self.in_dataflow = False
+
+    def close_block(self) -> None:
+        """Empty blocks are dropped and neighbours of one kind merged, as printing would."""
+        if self.bindings:
+            kind = DataflowBlock if self.in_dataflow else BindingBlock
+            earlier = (
+                self.blocks.pop().bindings if self.blocks and type(self.blocks[-1]) is kind else ()
+            )
+            self.blocks.append(kind((*earlier, *self.bindings)))
+            self.bindings = []
+
+
+class Emitter:
+    """The steps of building that the parser, `BlockBuilder` and passes all take.
+
+    Unless `checks` is off, it refuses a variable that is not visible and a misplaced effect.
+    An error from a type rule carries the call at fault as `culprit`.
+    """
+
+    def __init__(self, module: IRModule | None = None, checks: bool = True) -> None:
+        self.module = IRModule() if module is None else module
+        self.checks = checks
+        self.names = NameSupply()
+        self.scopes = Scopes()
+        self.bodies: list[Body] = []
+        self.span: Span | None = None  # Given to the bindings that are emitted.
+        self._values: dict[Var, Expr] = {}
+
+    # Bodies and blocks
+
+    def begin_body(self, params: Iterable[Var] = (), allows_effects: bool | None = None) -> None:
+        """Start a function, or without `allows_effects` a branch."""
+        if allows_effects is None:
+            allows_effects = not self.bodies or self.bodies[-1].allows_effects
+        self.bodies.append(Body(allows_effects))
+        self.scopes.open()
+        self.declare_parameters(tuple(params))
+
+    def declare_parameters(self, params: Sequence[Var]) -> None:
+        for param in params:
+            if not isinstance(param, Var) or param.ty is None:
+                raise IRError("bad-parameter", f"a parameter is a Var with a type, not {param!r}")
+            if self.checks and (param in self.scopes.visible or isinstance(param, DataflowVar)):
+                raise IRError("bad-parameter", f"{param.name} cannot be a parameter here")
+            self.scopes.define(param)
+        open_types = [param.ty for param in params if not param.ty.is_closed]
+        self.scopes.define_missing(var for ty in open_types for var in defined_symbols(ty))
+        for ty in open_types:
+            self.check_type(ty)
+
+    def end_body(self, result: Any, is_defined: Callable[[Var], bool] | None = None) -> SeqExpr:
+        """Finish a body. Its type forgets the variables that are not defined outside it."""
+        self.end_dataflow()
+        value = self.operand(result)
+        body = self.bodies.pop()
+        body.close_block()
+        self.scopes.close()
+        ty = erase(value.ty, is_defined or self.scopes.visible.__contains__)
+        return SeqExpr(tuple(body.blocks), value, ty)
+
+    def begin_dataflow(self) -> None:
+        body = self.bodies[-1]
+        if body.in_dataflow:
+            raise IRError("nested-dataflow", "a dataflow block cannot hold another")
+        body.close_block()
+        body.in_dataflow = True
+
+    def end_dataflow(self, outputs: Sequence[Var] = ()) -> dict[Var, Var]:
+        """End the dataflow block, if one is open. Its variables among `outputs` become ordinary
+        ones; the result maps them to those."""
+        body = self.bodies[-1]
+        if not body.in_dataflow:
+            return {}
+        promoted = {var: Var(var.name, var.ty) for var in outputs if type(var) is DataflowVar}
+        local = [binding.var for binding in body.bindings]
+        if promoted:
+            first = next(at for at, var in enumerate(local) if var in promoted)
+            body.bindings[first:] = substitute(body.bindings[first:], promoted)
+            for old, binding in zip(local[first:], body.bindings[first:]):
+                if binding.var is not old:
+                    self._record(binding)
+        self.scopes.hide(var for var in local if type(var) is DataflowVar)
+        body.close_block()
+        body.in_dataflow = False
+        return promoted
+
+    def end_function(
+        self, params: Sequence[Var], result: Any, ret_ty: Type | None, is_pure: bool, attrs: Any
+    ) -> Function:
+        """Finish a function. A stated `ret_ty` is narrowed to the body's type where that is more
+        exact."""
+        own = {*params, *(var for param in params for var in defined_symbols(param.ty))}
+
+        def is_defined(var: Var) -> bool:
+            return var in own or var in self.scopes.visible
+
+        body = self.end_body(result, is_defined)
+        if ret_ty is not None:
+            ret_ty = erase(ret_ty, is_defined)
+            verdict = fits(body.body.ty, ret_ty)
+            if verdict is False:
+                message = f"the function must return {ret_ty!r}, but returns {body.body.ty!r}"
+                raise IRError("return-type", message)
+        if ret_ty is None or fits(body.ty, ret_ty) is True:
+            ret_ty = body.ty
+        return Function(params, body, ret_ty, is_pure, attrs)
+
+    def end_branch(self, result: Any) -> SeqExpr:
+        """Finish a branch. Its result is a variable, since that is all that text can say."""
+        self.end_dataflow()
+        value = self.normalize(result)
+        return self.end_body(value if isinstance(value, Var) else self.bind(value))
+
+    def conditional(self, condition: Expr, then: SeqExpr, otherwise: SeqExpr) -> If:
+        ty = condition.ty
+        if not (isinstance(ty, PrimType) and ty.dtype.kind in ("bool", "int", "uint")) and (
+            fits(ty, TensorType((), "bool")) is False
+        ):
+            message = f"a condition is a bool or a tensor of one, not {ty!r}"
+            raise IRError("not-a-condition", message)
+        return If(condition, then, otherwise, join(then.ty, otherwise.ty))
+
+    # Bindings
+
+    def bind(
+        self, value: Expr, name: str = "", ty: Type | None = None, is_output: bool = False
+    ) -> Var:
+        """Bind the normalised `value` to a new variable, whose type may be stated as `ty`."""
+        if ty is None or ty is value.ty:
+            ty = value.ty
+        else:
+            self.check_type(ty)
+            if fits(value.ty, ty) is False:
+                message = f"the annotation is {ty!r}, but the value is {value.ty!r}"
+                raise IRError("annotation-mismatch", message)
+        var = self.new_variable(name, ty, is_output)
+        self.add_binding(VarBinding(var, value, self.span))
+        return var
+
+    def bind_match(self, value: Any, ty: Type, name: str = "", stated: Type | None = None) -> Var:
+        """Bind `value` once it is found to have the type `ty`, which may name new dimensions."""
+        operand = self.operand(value)
+        if not isinstance(ty, Type):
+            raise IRError("not-a-type", f"match_cast needs a type, not {ty!r}")
+        if fits(operand.ty, ty) is False:
+            raise IRError("impossible-match", f"a value of type {operand.ty!r} is never {ty!r}")
+        if stated is not None and fits(ty, stated) is False:
+            raise IRError("annotation-mismatch", f"the annotation is {stated!r}, not {ty!r}")
+        var = self.new_variable(name, stated or ty)
+        self.add_binding(MatchCast(var, operand, ty, self.span))
+        return var
+
+    def new_variable(self, name: str, ty: Type, is_output: bool = False) -> Var:
+        """As in TVM, every variable uses up a number, even one that has a name."""
+        is_local = self._body().in_dataflow and not is_output
+        numbered = self.names.fresh("lv" if is_local else "gv")
+        return (DataflowVar if is_local else Var)(name or numbered, ty)
+
+    def add_binding(self, binding: Binding) -> None:
+        """Append a binding whose value is normalised."""
+        body = self._body()
+        if type(binding) is MatchCast:
+            self.scopes.define_missing(defined_symbols(binding.ty))
+            self.check_type(binding.ty)
+        if self.checks:
+            self._check_effects(binding.value, body)
+        body.bindings.append(binding)
+        self._record(binding)
+
+    def _record(self, binding: Binding) -> None:
+        self.scopes.define(binding.var)
+        if type(binding) is VarBinding:
+            self._values[binding.var] = binding.value
+
+    def lookup_binding(self, var: Var) -> Expr | None:
+        """The value that `var` was bound to, or None for a parameter."""
+        return self._values.get(var)
+
+    def _body(self) -> Body:
+        if not self.bodies:
+            hint = "emit inside `with bb.function(...)`"
+            raise IRError("no-function", "no function is being built", hint)
+        return self.bodies[-1]
+
+    def _check_effects(self, value: Expr, body: Body) -> None:
+        if type(value) is Call:
+            if (body.in_dataflow or not body.allows_effects) and not inference.is_pure(value):
+                place = "dataflow block" if body.in_dataflow else "pure function"
+                hint = "move it out of the block" if body.in_dataflow else "mark it pure=False"
+                message = f"{inference.callee_name(value)} has effects, so cannot be in a {place}"
+                raise IRError("impure-call", message, hint)
+        elif type(value) is If and body.in_dataflow:
+            raise IRError("branch-in-dataflow", "a dataflow block cannot hold an if")
+
+    def check_type(self, ty: Type) -> None:
+        """Refuse a type that mentions a variable which is not visible."""
+        if isinstance(ty, TupleType):
+            for item in ty.fields:
+                self.check_type(item)
+        elif not (ty.is_closed or ty.opens_scope):
+            self._check_variables(ty)
+
+    def _check_variables(self, part: Any) -> None:
+        if self.checks and self.bodies:
+            for var in variables(part):
+                if var not in self.scopes.visible:
+                    raise self.scopes.refusal(var)
+
+    # Normal form
+
+    def operand(self, value: Any) -> Expr:
+        """`value` normalised, and bound to a variable unless it may stand as an operand."""
+        expr = self.normalize(value)
+        return self._as_operand(self.bind(expr)) if isinstance(expr, _NEEDS_A_BINDING) else expr
+
+    def normalize(self, value: Any) -> Expr:
+        """`value` with its type, and with the calls inside it bound first, from left to right."""
+        root = as_expr(value)
+        done: dict[int, Expr] = {}
+        stack = [(root, iter(_operands(root)), list[Expr]())]
+        while True:
+            expr, pending, ready = stack[-1]
+            for part in pending:
+                if type(part) is Tuple or isinstance(part, _NEEDS_A_BINDING):
+                    if id(part) not in done:
+                        stack.append((part, iter(_operands(part)), []))
+                        break
+                    ready.append(done[id(part)])
+                else:
+                    ready.append(self._as_operand(self._leaf(part)))
+            else:
+                result = self._rebuilt(stack.pop()[0], ready)
+                if not stack:
+                    return result
+                if isinstance(result, _NEEDS_A_BINDING):
+                    result = self._as_operand(self.bind(result))
+                done[id(expr)] = result
+                stack[-1][2].append(result)
+
+    @staticmethod
+    def _as_operand(expr: Expr) -> Expr:
+        """A variable that holds nothing is written as that, so its binding needs no name."""
+        ty = expr.ty
+        return _EMPTY if type(ty) is TupleType and not ty.fields and isinstance(expr, Var) else expr
+
+    def _leaf(self, expr: Expr) -> Expr:
+        if isinstance(expr, Var):
+            if expr not in self.scopes.visible:
+                if expr.ty is None:
+                    raise IRError("untyped-variable", f"the variable {expr.name} has no type")
+                if self.checks and self.bodies:
+                    raise self.scopes.refusal(expr)
+        elif type(expr) is GlobalVar:
+            if expr.name_hint in self.module or expr.ty is None:
+                return self.module.get_global_var(expr.name_hint)
+        elif type(expr) is ShapeExpr:
+            if not all(value.is_closed for value in expr.values):
+                self._check_variables(expr)
+        elif isinstance(expr, PrimExpr) and not expr.is_closed:
+            self._check_variables(expr)
+        elif type(expr) is SeqExpr:
+            return self.operand(self.replay(expr))
+        return expr
+
+    def _rebuilt(self, expr: Expr, parts: list[Expr]) -> Expr:
+        if type(expr) is Call:
+            return self._typed_call(expr, parts)
+        if type(expr) is Tuple:
+            return Tuple(parts)
+        if type(expr) is TupleGetItem:
+            return TupleGetItem(parts[0], expr.index)
+        if type(expr) is If:
+            return self.conditional(
+                parts[0], *map(self._branch, (expr.true_branch, expr.false_branch))
+            )
+        if type(expr) is Function:
+            return self._function(expr)
+        return self._as_operand(self._leaf(expr))
+
+    def _typed_call(self, written: Call, parts: list[Expr]) -> Call:
+        op = parts.pop(0) if len(parts) > len(written.args) else written.op
+        call = Call(op, tuple(parts), written.attrs, written.ty_args)
+        try:
+            for ty in call.ty_args:
+                self.check_type(ty)
+            ty = inference.call_type(call, self.scopes.visible.__contains__)
+        except IRError as error:
+            if isinstance(op, Op):
+                error.message = f"{inference.callee_name(call)}: {error.message}"
+            error.culprit = written
+            raise
+        # Nobody else has seen this call yet, so it can take its type without being made again.
+        object.__setattr__(call, "ty", ty)
+        return call
+
+    def _branch(self, branch: SeqExpr) -> SeqExpr:
+        self.begin_body()
+        return self.end_branch(self.replay(branch))
+
+    def _function(self, function: Function) -> Function:
+        allows_effects = not function.is_pure or bool(function.attrs.get("relax.force_pure"))
+        self.begin_body(function.params, allows_effects)
+        result = self.replay(function.body)
+        stated = function.ret_ty
+        return self.end_function(function.params, result, stated, function.is_pure, function.attrs)
+
+    def replay(self, sequence: SeqExpr) -> Expr:
+        """Emit the bindings of `sequence` here, and return its result.
+
+        A variable keeps its identity if it has a type, and is replaced by one that does if not.
+        """
+        typed: dict[Var, Expr] = {}
+        for block in sequence.blocks:
+            opens_dataflow = type(block) is DataflowBlock and not self._body().in_dataflow
+            if opens_dataflow:
+                self.begin_dataflow()
+            for binding in block.bindings:
+                var = binding.var
+                if type(binding.value) is Function and var.ty is not None:
+                    self.scopes.define(var)  # The function may call itself.
+                written = substitute(binding.value, typed)
+                is_match = type(binding) is MatchCast
+                value = self.operand(written) if is_match else self.normalize(written)
+                if var.ty is None:
+                    var = typed[binding.var] = var.replace(ty=getattr(binding, "ty", value.ty))
+                self.add_binding(binding.replace(var=var, value=value))
+            if opens_dataflow:
+                self.end_dataflow()
+        return substitute(sequence.body, typed)
+
+
+def _operands(expr: Expr) -> tuple[Expr, ...]:
+    if type(expr) is Call:
+        return expr.args if type(expr.op) is Op else (expr.op, *expr.args)
+    if type(expr) is Tuple:
+        return expr.fields
+    if type(expr) is TupleGetItem:
+        return (expr.tuple_value,)
+    return (expr.cond,) if type(expr) is If else ()

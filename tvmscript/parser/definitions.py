@@ -1,0 +1,198 @@
+"""The decorators that mark a definition, and the reading of what they mark."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from tvmscript.grammar import syntax
+from tvmscript.grammar.syntax import Syntax
+from tvmscript.ir.core import BaseFunc
+from tvmscript.ir.errors import IRError, did_you_mean
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import frozen
+from tvmscript.parser import python_source
+from tvmscript.parser.evaluator import Evaluator
+from tvmscript.parser.functions import FunctionParser, Macro
+from tvmscript.parser.namespaces import I, Namespace, in_ir, in_relax, in_tir, in_tvm
+from tvmscript.parser.scope import Scope
+
+
+class Decorator:
+    """Such as `R.function`. In a text it only says how to read the definition below it; applied
+    by Python, it finds the definition's source and reads that."""
+
+    def __init__(
+        self,
+        name: str,
+        read: Callable[[Evaluator, Syntax, Decorator], Any],
+        options: dict[str, Any],
+        parser: type[FunctionParser] | None = None,
+    ) -> None:
+        self.name, self.read, self.options, self.parser = name, read, options, parser
+
+    def __call__(self, definition: Any = None, **options: Any) -> Any:
+        for key in options.keys() - self.options.keys():
+            hint = did_you_mean(key, self.options)
+            raise IRError("unknown-argument", f"{self.name} has no option {key!r}", hint, key)
+        chosen = Decorator(self.name, self.read, self.options | options, self.parser)
+        return chosen if definition is None else python_source.read(definition, chosen)
+
+    def function_parser(self, outer: Evaluator, node: Syntax, module: IRModule) -> FunctionParser:
+        if self.parser is None or type(node) is not syntax.FunctionDef:
+            raise outer.error(node, "bad-decorator", f"{self.name} cannot mark this definition")
+        options = {key: value for key, value in self.options.items() if value is not None}
+        return self.parser(outer.reading, outer.scope, node, module, options)
+
+
+def decorator_of(evaluator: Evaluator, node: Syntax) -> Decorator:
+    """The one decorator of a definition that is ours to read."""
+    if len(node.decorators or ()) != 1:
+        hint = "mark it with one of @R.function, @T.prim_func and @I.ir_module"
+        raise evaluator.error(node, "bad-decorator", f"{node.name} needs one decorator", hint)
+    found = evaluator.evaluate(node.decorators[0])
+    if not isinstance(found, Decorator):
+        raise evaluator.error(node.decorators[0], "bad-decorator", "this is not TVMScript's")
+    return found
+
+
+def read_function(outer: Evaluator, node: Syntax, decorator: Decorator) -> BaseFunc:
+    parser = decorator.function_parser(outer, node, IRModule())
+    parser.declare()
+    return parser.build()
+
+
+def function_decorator(name: str, parser: type[FunctionParser], **options: Any) -> Decorator:
+    """`name=` gives a function a name in its module that Python could not."""
+    shared = {"private": False, "check_well_formed": None, "name": None}
+    return Decorator(name, read_function, shared | options, parser)
+
+
+def _read_macro(outer: Evaluator, node: Syntax, decorator: Decorator) -> Macro:
+    if type(node) is not syntax.FunctionDef:
+        raise outer.error(node, "bad-decorator", "only a function can be a macro")
+    return Macro(outer, node, decorator.options["hygienic"])
+
+
+MACRO = Decorator("macro", _read_macro, {"hygienic": True})
+in_relax("macro")(in_tir("macro", "inline")(MACRO))
+
+
+class ModuleReference(Namespace):
+    """What the name of a module's class means inside it."""
+
+    def __init__(self, name: str, module: IRModule) -> None:
+        super().__init__(name)
+        self._module = module
+        self._names: dict[str, str] = {}  # In the module, by the name in the class.
+
+    def _find(self, name: str) -> Any:
+        if name in self._members:
+            return self._members[name]
+        if name not in self._names:
+            hint = did_you_mean(name, self._names)
+            raise IRError("unknown-function", f"the module has no function {name}", hint)
+        return self._module.get_global_var(self._names[name])
+
+
+class ModuleParser(Evaluator):
+    """Reads a class. Every function is declared before any body, so their order is free."""
+
+    def __init__(self, outer: Evaluator, node: Syntax) -> None:
+        super().__init__(outer.reading, Scope(outer.scope))
+        self.node, self.module = node, IRModule()
+        self.reference = self.scope[node.name] = ModuleReference(node.name, self.module)
+        self._parsers: list[FunctionParser] = []
+
+    def read(self) -> IRModule:
+        token = _open_module.set(self.module)
+        try:
+            for statement in self.node.body:
+                try:
+                    self._statement(statement)
+                except IRError as error:
+                    raise self.located(error, statement) from error
+            # Relax checks its calls against the PrimFuncs, whose signatures their bodies complete.
+            for parser in self._parsers:
+                self.module[parser.name] = parser.declare()
+            for parser in self._parsers:
+                if parser.language == "TIR":
+                    self.module[parser.name] = parser.build()
+            self.module.update({p.name: p.build() for p in self._parsers if p.language != "TIR"})
+        finally:
+            _open_module.reset(token)
+        return self.module
+
+    def _statement(self, statement: Syntax) -> None:
+        if type(statement) is syntax.FunctionDef:
+            self._function(statement)
+        elif type(statement) is syntax.Assign:
+            self.assign(statement.target, self.evaluate(statement.value), self._member)
+        elif type(statement) is syntax.ExpressionStatement:
+            if not isinstance(self.evaluate(statement.value), str | None):
+                raise IRError("unused-value", "this value is not used")
+        elif type(statement) is not syntax.Pass:
+            raise IRError("unsupported", "a module holds functions and their attributes")
+
+    def _function(self, node: Syntax) -> None:
+        decorator = decorator_of(self, node)
+        if decorator.read is _read_macro:
+            self.scope[node.name] = self.reference._members[node.name] = _read_macro(
+                self, node, decorator
+            )
+            return
+        parser = decorator.function_parser(self, node, self.module)
+        self._reserve(node.name, parser.name)
+        self._parsers.append(parser)
+
+    def _member(self, target: Syntax, value: Any) -> None:
+        self.define(target, value)
+        if isinstance(value, BaseFunc):
+            self._reserve(target.name, target.name)
+            is_renamed = "global_symbol" in value.attrs
+            self.module[target.name] = (
+                value.with_attr("global_symbol", target.name) if is_renamed else value
+            )
+        else:
+            self.reference._members[target.name] = value
+
+    def _reserve(self, in_class: str, in_module: str) -> None:
+        names = self.reference._names
+        if in_class in names or (in_module != in_class and in_module in names.values()):
+            raise IRError("duplicate-function", f"the module already has a function {in_module}")
+        names[in_class] = in_module
+
+
+_open_module: ContextVar[IRModule | None] = ContextVar("open_module", default=None)
+
+
+def open_module(form: str) -> IRModule:
+    """The module in whose class `form`, such as "I.module_attrs", is being used."""
+    module = _open_module.get()
+    if module is None:
+        if not python_source.in_module_class():
+            raise IRError("misplaced", f"{form} can only be used inside an @I.ir_module")
+        # Python runs the class before we read it, and what it computes there is not used.
+        return IRModule()
+    return module
+
+
+def _read_module(outer: Evaluator, node: Syntax, decorator: Decorator) -> IRModule:
+    if type(node) is not syntax.ClassDef:
+        raise outer.error(node, "bad-decorator", "@I.ir_module marks a class")
+    if decorator.options["check_well_formed"] is False:
+        outer.reading.checks = False
+    return ModuleParser(outer, node).read()
+
+
+_MODULE = Decorator("I.ir_module", _read_module, {"check_well_formed": None, "s_tir": False})
+in_ir("ir_module")(in_tvm("script.ir_module")(_MODULE))
+I._leave_out("keeps Python inside a module, and a module here is data", "pyfunc")
+
+
+@in_ir("module_attrs")
+def module_attrs(attrs: dict[str, Any]) -> None:
+    """Give the module attributes."""
+    module = open_module("I.module_attrs")
+    object.__setattr__(module, "attrs", frozen({**module.attrs, **attrs}))

@@ -1,0 +1,94 @@
+"""`I`, `R` and `T`: the same objects in a text and in Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any, TypeVar
+
+from tvmscript.ir.errors import IRError, did_you_mean
+from tvmscript.ops import PUBLIC
+
+F = TypeVar("F")
+
+
+class UnknownNameError(IRError, AttributeError):
+    """A namespace has no such member."""
+
+
+class Namespace(ModuleType):
+    """Members by dotted name. A text can reach these and nothing else."""
+
+    def __init__(self, prefix: str, doc: str = "", shared: Mapping[str, Any] = {}) -> None:
+        """`shared` has further members, and may still grow."""
+        super().__init__(prefix, doc)
+        self._members: dict[str, Any] = {}
+        self._shared = shared
+        self._refusals: dict[str, str] = {}
+
+    def _define(self, *names: str) -> Callable[[F], F]:
+        """A decorator that makes its subject a member, under each of `names`."""
+
+        def add(member: F) -> F:
+            self._members.update(dict.fromkeys(names, member))
+            return member
+
+        return add
+
+    def _leave_out(self, reason: str, *names: str) -> None:
+        """Say why names that TVM has are missing here."""
+        self._refusals.update(dict.fromkeys(names, reason))
+
+    def _find(self, name: str) -> Any:
+        if name not in self._members:
+            self._members[name] = self._shared.get(name) or self._nested(name)
+        return self._members[name]
+
+    def _nested(self, name: str) -> Namespace:
+        full_name = f"{self.__name__}.{name}"
+        if name in self._refusals:
+            raise UnknownNameError("unsupported", f"{full_name} {self._refusals[name]}")
+        names = (*self._members, *self._shared)
+        if any(known.startswith(f"{name}.") for known in names):
+            return _Nested(self, name)
+        hint = did_you_mean(name, names, f"{self.__name__}.")
+        elsewhere = [known for known in names if known.endswith(f".{name.rpartition('.')[2]}")]
+        hint = f"did you mean {self.__name__}.{elsewhere[0]}?" if elsewhere else hint
+        raise UnknownNameError("unknown-name", f"there is no {full_name}", hint)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self._find(name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({name.partition(".")[0] for name in (*self._members, *self._shared)})
+
+
+class _Nested(Namespace):
+    """Such as `R.nn`."""
+
+    def __init__(self, parent: Namespace, name: str) -> None:
+        super().__init__(f"{parent.__name__}.{name}")
+        self._parent, self._prefix = parent, f"{name}."
+
+    def _nested(self, name: str) -> Any:
+        return self._parent._find(self._prefix + name)
+
+    def __dir__(self) -> list[str]:
+        names = (*self._parent._members, *self._parent._shared)
+        inside = (
+            name.removeprefix(self._prefix) for name in names if name.startswith(self._prefix)
+        )
+        return sorted({name.partition(".")[0] for name in inside})
+
+
+I = Namespace("I", "Modules, and what Relax and TIR share.")  # noqa: E741
+R = Namespace("R", "Relax: computations on whole tensors.", PUBLIC)
+T = Namespace("T", "TIR: computations on single elements.")
+# The few names of the package itself that scripts use.
+TVM = Namespace("tvm")
+
+in_ir, in_relax, in_tir, in_tvm = I._define, R._define, T._define, TVM._define
+for _name, _namespace in (("ir", I), ("relax", R), ("tir", T), ("tirx", T)):
+    in_tvm(f"script.{_name}", f"script.parser.{_name}")(_namespace)

@@ -1,0 +1,79 @@
+"""All that a text can reach besides `I`, `R` and `T`: a few harmless functions and attributes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tvmscript.ir.core import Expr, Type
+from tvmscript.ir.dtype import DataType
+from tvmscript.ir.errors import IRError, did_you_mean
+from tvmscript.ir.node import Node
+from tvmscript.ir.scalars import describe
+from tvmscript.metadata.reading import Metadata
+from tvmscript.parser import limits
+from tvmscript.parser.namespaces import TVM, I, Namespace, R, T, in_tvm
+
+
+class Symbol(NamedTuple):
+    """What `TypeVar("n")` makes: a name for a symbolic size, a new one in each function."""
+
+    name: str
+
+
+def _over_lists(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, given lists of bounded length where it would draw on a range."""
+
+    def bounded(*args: Any) -> Any:
+        result = function(*(limits.listed(a) if isinstance(a, range) else a for a in args))
+        return limits.listed(result) if hasattr(result, "__next__") else result
+
+    return bounded
+
+
+def _fold(operator: str, start: int) -> Callable[..., Any]:
+    def total(items: Any, first: Any = start) -> Any:
+        for item in limits.listed(items):
+            limits.check_arithmetic(operator, first, item)
+            first = first + item if operator == "+" else first * item
+        return first
+
+    return total
+
+
+MATH = Namespace("math")
+for _name in ("pi", "e", "inf", "nan", "sqrt", "log", "log2", "exp", "floor", "ceil"):
+    MATH._define(_name)(getattr(math, _name))
+MATH._define("prod")(_fold("*", 1))
+in_tvm("ir.load_json")(Metadata)
+
+BUILTINS: dict[str, Any] = {
+    "I": I, "R": R, "T": T, "tvm": TVM, "tvmscript": TVM,
+    "TypeVar": lambda name, **_: Symbol(name),
+    **{f.__name__: f for f in (range, len, abs, int, float, bool, slice)},
+    **{f.__name__: _over_lists(f) for f in (list, tuple, zip, enumerate, reversed, min, max)},
+    "sum": _fold("+", 0),
+}  # fmt: skip
+# The modules that an `import` in a text stands for. It imports nothing.
+TYPING = Namespace("typing")
+TYPING._define("TypeVar")(BUILTINS["TypeVar"])
+MODULES = {"tvm": TVM, "tvmscript": TVM, "math": MATH, "typing": TYPING}
+
+# The attributes that a text may read, by the class that has them. Besides these, a node's fields.
+ATTRIBUTES: dict[type, set[str]] = {
+    Expr: {"astype", "dtype", "shape"},
+    Type: {"dtype"},
+    DataType: {"bits", "lanes"},
+}
+
+
+def attribute(value: Any, name: str) -> Any:
+    """`value.name`, if it is listed."""
+    listed = {each for kind in type(value).__mro__ for each in ATTRIBUTES.get(kind, ())}
+    if isinstance(value, Node):
+        listed |= {field.name for field in value.node_fields} - {"span"}
+    if name not in listed:
+        message = f"{describe(value)} has no attribute {name!r} that a text can use"
+        raise IRError("unknown-attribute", message, did_you_mean(name, listed, "."))
+    return getattr(value, name)
