@@ -145,7 +145,7 @@ def _typed_scale(attrs: dict[str, Any]) -> None:
     """TVM keeps the scale as a literal with a dtype."""
     if attrs["scale"] is not None and not isinstance(attrs["scale"], FloatImm):
         try:
-            attrs["scale"] = FloatImm(FLOAT32, as_float(attrs["scale"]))
+            attrs["scale"] = te.const(as_float(attrs["scale"]), FLOAT32)
         except Unsuitable:
             raise IRError("argument-type", "scale must be a number", argument="scale") from None
 

@@ -115,7 +115,8 @@ def einsum(operands: Tensors, *, subscripts: str) -> TensorType:
 def _(operands: Sequence[np.ndarray], *, subscripts: str) -> np.ndarray:
     equation = _equation(subscripts, [operand.ndim for operand in operands])
     sizes = _sizes(equation, [operand.shape for operand in operands])
-    number, arguments = list(sizes).index, []
+    number = list(sizes).index
+    arguments: list[Any] = []
     for operand, labels in zip(operands, equation.inputs):
         stretched = np.broadcast_to(operand, [sizes[label] for label in labels])
         arguments += [stretched, list(map(number, labels))]

@@ -253,7 +253,7 @@ def _around_axis(output_grad: Any, x: Any, indices: Any, axis: int | None) -> Di
 def _(output_grad: Any, x: np.ndarray, indices: np.ndarray, *, axis: int | None) -> np.ndarray:
     outer, extent, inner, count = _around_axis(output_grad, x, indices, axis)
     gradient = np.zeros((outer, extent, inner), x.dtype)
-    taken = (slice(None), numerics.checked_index(indices.ravel(), extent))
+    taken: Any = (slice(None), numerics.checked_index(indices.ravel(), extent))
     np.add.at(gradient, taken, output_grad.reshape(outer, count, inner))
     return gradient.reshape(x.shape)
 

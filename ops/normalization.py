@@ -67,8 +67,9 @@ def _array_standardised(data: np.ndarray, axes: Sequence[int], epsilon: float) -
 
 
 def _array_rescaled(
-    data: np.ndarray, gamma: Any, beta: Any, axes: Sequence[int], center: bool, scale: bool
+    data: np.ndarray, affine: Sequence[Any], axes: Sequence[int], center: bool, scale: bool
 ) -> np.ndarray:
+    gamma, beta = affine
     scaled = data * _array_along(gamma, axes, data.ndim) if scale else data
     return scaled + _array_along(beta, axes, data.ndim) if center else scaled
 
@@ -92,8 +93,9 @@ def _standardised(data: te.Tensor, axes: Sequence[int], epsilon: float) -> te.Te
 
 
 def _rescaled(
-    data: te.Tensor, gamma: Any, beta: Any, axes: Sequence[int], center: bool, scale: bool
+    data: te.Tensor, affine: Sequence[Any], axes: Sequence[int], center: bool, scale: bool
 ) -> te.Tensor:
+    gamma, beta = affine
     scaled = data * _along(gamma, axes, data.shape) if scale else data
     return scaled + _along(beta, axes, data.shape) if center else scaled
 
@@ -143,7 +145,8 @@ def _(
         pairs = zip(moving, (mean.ravel(), variance.ravel()))
         moving = tuple(old + (new - old) * attrs["momentum"] for old, new in pairs)
     standard = (data - mean) / np.sqrt(variance + attrs["epsilon"])
-    return _array_rescaled(standard, gamma, beta, [axis], attrs["center"], attrs["scale"]), *moving
+    result = _array_rescaled(standard, (gamma, beta), [axis], attrs["center"], attrs["scale"])
+    return result, *moving
 
 
 @batch_norm.lowering
@@ -159,7 +162,7 @@ def _(
         centred = data - spread(mean)
         variance = _mean(centred * centred, others, keepdims=False)
         standard = centred * spread(te.rsqrt(variance + attrs["epsilon"]))
-        result = _rescaled(standard, gamma, beta, [axis], attrs["center"], attrs["scale"])
+        result = _rescaled(standard, (gamma, beta), [axis], attrs["center"], attrs["scale"])
         pairs = zip(moving, (mean, variance))
         return result, *(old * (1 - momentum) + new * momentum for old, new in pairs)
     # Two small tensors, which fold into constants or into the weights of a convolution.
@@ -194,12 +197,12 @@ def layer_norm(
 
 @layer_norm.reference
 def _(data: np.ndarray, *affine: Any, axes: Ints, epsilon: float, **use: bool) -> np.ndarray:
-    return _array_rescaled(_array_standardised(data, axes, epsilon), *affine, axes=axes, **use)
+    return _array_rescaled(_array_standardised(data, axes, epsilon), affine, axes, **use)
 
 
 @layer_norm.lowering
 def _(_: TensorType, data: te.Tensor, *affine: Any, axes: Ints, epsilon: float, **use: bool) -> Any:
-    return _rescaled(_standardised(data, axes, epsilon), *affine, axes=axes, **use)
+    return _rescaled(_standardised(data, axes, epsilon), affine, axes, **use)
 
 
 @operator(
@@ -260,14 +263,14 @@ def instance_norm(
 @instance_norm.reference
 def _(data: Any, *affine: Any, channel_axis: int, axes: Ints, epsilon: float, **use: bool) -> Any:
     standard = _array_standardised(data, axes, epsilon)
-    return _array_rescaled(standard, *affine, axes=[channel_axis], **use)
+    return _array_rescaled(standard, affine, [channel_axis], **use)
 
 
 @instance_norm.lowering
 def _(
     _: Any, data: Any, *affine: Any, channel_axis: int, axes: Ints, epsilon: float, **use: bool
 ) -> te.Tensor:
-    return _rescaled(_standardised(data, axes, epsilon), *affine, axes=[channel_axis], **use)
+    return _rescaled(_standardised(data, axes, epsilon), affine, [channel_axis], **use)
 
 
 @operator(
@@ -304,9 +307,7 @@ def _(data: np.ndarray, *affine: Any, channel_axis: int, **attrs: Any) -> np.nda
     groups = np.split(data, attrs["num_groups"], channel_axis)
     axes, use = (channel_axis, *attrs["axes"]), (attrs["center"], attrs["scale"])
     parts = [_array_standardised(group, axes, attrs["epsilon"]) for group in groups]
-    return _array_rescaled(
-        np.concatenate(parts, channel_axis), affine[0], affine[1], axes[:1], *use
-    )
+    return _array_rescaled(np.concatenate(parts, channel_axis), affine, axes[:1], *use)
 
 
 @group_norm.lowering
@@ -325,4 +326,4 @@ def _(_: TensorType, data: te.Tensor, *affine: Any, channel_axis: int, **attrs: 
         lambda *i: standard[*i[:at], *te.unflatten_index(i[at], (groups, size)), *i[at + 1 :]],
         "group_norm",
     )
-    return _rescaled(joined, affine[0], affine[1], [at], attrs["center"], attrs["scale"])
+    return _rescaled(joined, affine, [at], attrs["center"], attrs["scale"])

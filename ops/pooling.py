@@ -62,7 +62,7 @@ def pooled_view(
     ends = np.add(data.shape[2:], padding[: len(sizes)])
     counts = view.shape[-len(sizes) :]
     kept = (slice(n - ((n - 1) * s >= end)) for n, s, end in zip(counts, strides, ends))
-    return view[..., *kept]
+    return view[(slice(None),) * data.ndim + tuple(kept)]
 
 
 def array_counts(data: np.ndarray, count_include_pad: bool, **window: Any) -> np.ndarray:
@@ -222,7 +222,7 @@ avg_pool2d = _pooling(
 avg_pool3d = _pooling("avg", 3, [case(f64(1, 1, 3, 2, 4), 2, padding=(1, 0, 1))], True)
 
 
-def _adaptive_mean_of_arrays(data: np.ndarray, output_size: Ints | None) -> np.ndarray:
+def _adaptive_mean_of_arrays(data: Any, output_size: Ints | None) -> np.ndarray:
     sizes, extents = output_size or data.shape[2:], data.shape[2:]
     means = np.empty((*data.shape[:2], *sizes), data.dtype)
     for place in np.ndindex(*sizes):
@@ -272,7 +272,7 @@ def _adaptive_pooling(rank: int, samples: list[Case]) -> Operator:
         """The means of `output_size` cells that cover each spatial axis, overlapping if need be."""
         given, wanted = pool_layouts(rank, layout, out_layout)
         dims = given.standard_dims(data)
-        if output_size is None and wanted.text == given.text:
+        if output_size is None and wanted.text == given.text and data.ndim != -1:
             return data
         return wanted.tensor(dims and dims[:2] + (output_size or dims[2:]), data.dtype)
 

@@ -6,6 +6,7 @@ Types compare structurally, so an inferred `(h - 3) // 2 + 1` must not come out 
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from tvmscript.ir import prim
@@ -67,13 +68,23 @@ def floor_divided(dim: Dim, divisor: int) -> Dim:
     rest = [(expr, scale) for expr, scale in terms if scale % divisor]
     kept = constant if rest and constant % divisor else 0
     whole = [(expr, scale // divisor) for expr, scale in terms if not scale % divisor]
-    if rest:
-        whole.insert(0, (_quotient(_Sum(rest, kept), divisor), 1))
-    return _Sum(whole, (constant - kept) // divisor).written()
+    outside = _Sum(whole, (constant - kept) // divisor).written()
+    return tidied(_quotient(_Sum(rest, kept), divisor) + outside) if rest else outside
+
+
+def remainder(dim: Dim, divisor: int) -> Dim:
+    """`dim % divisor`, without the terms that `divisor` divides."""
+    terms, constant = _Sum.of(dim)
+    rest = [(expr, scale) for expr, scale in terms if scale % divisor]
+    return _Sum(rest, constant % divisor).written() % divisor
 
 
 def _quotient(dividend: _Sum, divisor: int) -> Dim:
-    """A division of a division is one: `(x // 2 + 1) // 3` is `(x + 2) // 6`."""
+    """Two divisions are one: `(x // 2 + 1) // 3` is `(x + 2) // 6`. A common factor cancels, but
+    only beside the constants where it does in TVM."""
+    common = math.gcd(divisor, *(scale for _, scale in dividend.terms))
+    if common > 1 and (0 <= dividend.constant < divisor or dividend.constant % divisor < common):
+        return floor_divided(floor_divided(dividend.written(), common), divisor // common)
     (inner, scale), *others = dividend.terms
     if not others and scale == 1 and isinstance(inner, prim.FloorDiv):
         first = as_dim(inner.b)

@@ -56,17 +56,14 @@ class Slide(NamedTuple):
         room = extent + self.before + self.after - self.span + ceil_mode * (self.stride - 1)
         last = sums.floor_divided(room, self.stride)
         count = sums.tidied(last + 1)
-        if ceil_mode:
-            slack = self.after - self.span + self.stride - 1
-            if slack >= self.stride - 1:
+        slack = self.after - self.span + self.stride - 1
+        if ceil_mode and slack >= 0:
+            spare = sums.remainder(room, self.stride)
+            is_past = spare <= slack if slack else spare == 0
+            if (is_dropped := arith.decide(is_past)) is None:
+                count = te.if_then_else(is_past, last, count)
+            elif is_dropped:
                 count = last
-            elif slack >= 0:
-                spare = sums.tidied(room) % self.stride
-                is_past = spare <= slack if slack else spare == 0
-                verdict = arith.decide(is_past)
-                count = (
-                    te.if_then_else(is_past, last, count) if verdict is None else count - verdict
-                )
         message = "a window that spans {} does not fit in a dimension of {}"
         arith.require(count >= 0, message, self.span, extent)
         return count
