@@ -24,6 +24,7 @@ def infer(name, *args, **attrs):
     return DECLARED[call.op].infer(call)
 
 
+@np.errstate(invalid="ignore")
 def evaluate(name, *arrays, **attrs):
     operands = [tensor(*array.shape, dtype=array.dtype.name) for array in arrays]
     call = PUBLIC[name](*operands, **attrs)
