@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from tvmscript.arith.subtyping import fits, instantiate, match_symbols, stated_result
 from tvmscript.ir.core import ANY, UNIT, AnyType, Expr, GlobalVar, StringImm, TupleType, Type, Var
+from tvmscript.ir.distributed import DTensorType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import NO_ATTRS, frozen
 from tvmscript.ir.relax import Call, ExternFunc, Tuple, TupleGetItem, as_expr
@@ -66,7 +67,7 @@ def _packed_name(func: Expr) -> Any:
 
 def _spelled_outputs(call: Call) -> dict[str, Any]:
     (ty,) = call.ty_args
-    return {"out_ty": list(ty.fields) if len(fields_of(ty)) != 1 else ty}  # type: ignore[attr-defined]
+    return {"out_ty": ty if len(fields_of(ty)) == 1 else list(fields_of(ty))}
 
 
 def allocated_result(ty_args: Types) -> Type:
@@ -74,9 +75,7 @@ def allocated_result(ty_args: Types) -> Type:
     if len(ty_args) != 1:
         raise IRError("argument-count", f"the call states one type, not {len(ty_args)}")
     for output in fields_of(ty_args[0]):
-        if getattr(getattr(output, "tensor_ty", output), "dims", None) is None or not hasattr(
-            output, "dtype"
-        ):
+        if not isinstance(output, TensorType | DTensorType) or output.dims is None:
             message = f"an output must be a tensor whose shape is written out, not {output!r}"
             raise IRError("unknown-shape", message, argument="out_ty")
     return ty_args[0]
@@ -109,7 +108,7 @@ def check_kernel(gvar: Expr, inputs: Types, outputs: Types, tir_vars: Expr | Non
     given = [*inputs, *outputs]
     if not isinstance(gvar.ty, FuncType) or gvar.ty.params is None:
         return
-    if any(hasattr(ty, "tensor_ty") for ty in given):
+    if any(isinstance(ty, DTensorType) for ty in given):
         return  # A kernel may see a distributed tensor whole, or one shard of it.
     name, params = gvar.name_hint, gvar.ty.params
     scalars = 0 if tir_vars is None else tir_vars.ty.ndim
@@ -153,11 +152,7 @@ def spells_kernel_call(declared: Operator) -> None:
     @declared.spelling
     def _(call: Call) -> Spelling:
         func, args, *tir_vars = call.args
-        keywords = _spelled_outputs(call) | {
-            name: list(value) if isinstance(value, tuple) else value
-            for name, value in call.attrs.items()
-            if value or isinstance(value, str)
-        }
+        keywords = _spelled_outputs(call) | {k: v for k, v in call.attrs.items() if v != NO_ATTRS}
         return (_packed_name(func), args), keywords | dict(zip(["tir_vars"], tir_vars))
 
 
@@ -323,8 +318,7 @@ def _(func: Any, args: Any, ty_args: Any = None) -> Call:
 @call_builtin_with_ctx.spelling
 def _(call: Call) -> Spelling:
     func, *args = call.args
-    keywords: dict[str, Any] = {name: list(value) for name, value in call.attrs.items()}
-    return (_packed_name(func), *args), keywords | {"ty_args": call.ty_args}
+    return (_packed_name(func), *args), call.attrs
 
 
 @operator("make_closure", places_result=True)
@@ -349,7 +343,6 @@ def _invocation(name: str, doc: str, pure: bool) -> Operator:
     def _(closure: Expr, args: Any, ty_args: Any = None) -> Call:
         return declared.call(closure, as_arguments(args), ty_args=as_types(ty_args))
 
-    declared.spelling(lambda call: (call.args, {"ty_args": call.ty_args}))
     return declared
 
 

@@ -54,6 +54,8 @@ class Operator:
         self.spell: Callable[[Call], tuple[Sequence[Any], Mapping[str, Any]]] | None = None
         self.evaluate: Callable[..., Any] | None = None
         self.lower: Callable[..., Any] | None = None
+        # The rule sees, for a variable of type `R.Any`, the value that it was bound to.
+        self.sees_values = False
 
     def reference(self, function: F) -> F:
         """Say what the operator computes, with NumPy.

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from tvmscript.arith.subtyping import call_result
-from tvmscript.ir.core import GlobalVar, Op, Type, Var
+from tvmscript.ir.core import AnyType, Expr, GlobalVar, Op, Type, Var
 from tvmscript.ir.relax import Call
 from tvmscript.ops.declaration import DECLARED
 from tvmscript.ops.registry import find_operator
@@ -20,10 +20,21 @@ def callee_name(call: Call) -> str:
     return getattr(op, "global_symbol", "the function")
 
 
-def call_type(call: Call, is_visible: Callable[[Var], bool]) -> Type:
+def _value_of(arg: Expr, values: Mapping[Var, Expr]) -> Expr:
+    while isinstance(arg, Var) and isinstance(arg.ty, AnyType) and arg in values:
+        arg = values[arg]
+    return arg
+
+
+def call_type(
+    call: Call, is_visible: Callable[[Var], bool], values: Mapping[Var, Expr] = {}
+) -> Type:
     op = call.op
     if isinstance(op, Op):
-        return (DECLARED.get(op) or find_operator(op.name)).infer(call)
+        declared = DECLARED.get(op) or find_operator(op.name)
+        if declared.sees_values:
+            call = call.replace(args=[_value_of(arg, values) for arg in call.args])
+        return declared.infer(call)
     # A function of the module shares no variable with its caller, even when it calls itself.
     is_shared = (lambda _: False) if isinstance(op, GlobalVar) else is_visible
     return call_result(op.ty, call.args, call.ty_args, callee_name(call), is_shared)

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tvmscript.ir.core import Expr, TupleType, Type
+from tvmscript.ir.distributed import DTensorType
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import Call
 from tvmscript.ir.types import TensorType, VDevice
+from tvmscript.ops.sharding import infer_sharded
 
 
 def _devices(types: Iterable[Any]) -> Iterator[VDevice]:
@@ -24,12 +26,14 @@ def is_placed(args: Iterable[Expr]) -> bool:
     """Whether any operand may say where it lives."""
     for arg in args:
         ty = arg.ty
-        if ty.vdevice if type(ty) is TensorType else type(ty) is TupleType:
+        if ty.vdevice if type(ty) is TensorType else type(ty) in (TupleType, DTensorType):
             return True
     return False
 
 
 def infer_placed(call: Call, apply_rule: Callable[[Call], Type]) -> Type:
+    if any(type(arg.ty) is DTensorType for arg in call.args):
+        return infer_sharded(call, apply_rule)
     devices = list(_devices(arg.ty for arg in call.args))
     if not all(structural_equal(devices[0], other) for other in devices[1:]):
         hint = "move one with R.to_vdevice"

@@ -15,6 +15,7 @@ from tvmscript.ir.relax import ExternFunc
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.printer import literals
 from tvmscript.printer.core import Printer, Verbatim, writes
+from tvmscript.printer.global_infos import declarations
 from tvmscript.printer.names import Names
 
 _IMPORTS = {
@@ -104,7 +105,7 @@ def _module(p: Printer, module: IRModule) -> None:
         if module.attrs:
             p.line(f"I.module_attrs({attribute_map(p, module.attrs)})")
         if module.global_infos:
-            p.write(module.global_infos)  # type: ignore[arg-type]
+            p.line(declarations(p, module.global_infos))
         for position, (name, function) in enumerate(functions):
             if isinstance(function, ExternFunc):
                 p.line(f"{p.function_names[name]} = {p.text(function)}")

@@ -7,11 +7,13 @@ from typing import Any
 
 from tvmscript.ir.core import Expr, GlobalVar, Op, StringImm
 from tvmscript.ir.data import TensorData
+from tvmscript.ir.distributed import DTensorType
 from tvmscript.ir.dtype import BOOL, INT32
 from tvmscript.ir.prim import IntImm
 from tvmscript.ir.relax import Call, Constant, DataTypeImm, ExternFunc, Tuple, TupleGetItem
 from tvmscript.ir.types import PACKED_FUNC, ShapeExpr
 from tvmscript.ops import DECLARED
+from tvmscript.ops.calls import call_tir, fields_of
 from tvmscript.printer import literals
 from tvmscript.printer.core import Parenthesized, Printer, Verbatim, prints
 from tvmscript.printer.names import identifier
@@ -65,6 +67,8 @@ def scalar_text(data: TensorData) -> str | None:
 @prints(Constant)
 def _constant(p: Printer, constant: Constant) -> str:
     scalar = scalar_text(constant.value)
+    if type(constant.ty) is DTensorType:
+        return p.call("R.dist.const", (Verbatim(scalar) if scalar else constant.value, constant.ty))
     return (
         f'R.const({scalar}, "{constant.value.dtype}")' if scalar else p.metadata.reference(constant)
     )
@@ -83,9 +87,11 @@ def _call(p: Printer, call: Call) -> str:
     declared = DECLARED.get(call.op) if type(call.op) is Op else None
     if declared and declared.spell:
         args, keywords = declared.spell(call)
-    elif call.ty_args:
+    if call.ty_args and "out_ty" not in keywords:
         keywords = {**keywords, "ty_args": Parenthesized(call.ty_args)}
     callee = call.op
+    if callee is call_tir.op and DTensorType in map(type, fields_of(call.ty_args[0])):
+        callee = Verbatim("R.dist.call_tir")
     if type(callee) is ExternFunc and callee.ty == PACKED_FUNC:
         callee, args = Verbatim("R.call_packed"), (callee.global_symbol, *args)
         if call.attrs:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tvmscript.arith import equal, simplify
 from tvmscript.ir.core import ANY, AnyType, Expr, TupleType, Type, Var
+from tvmscript.ir.distributed import DTensorType
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.traversal import rewrite, substitute, variables
@@ -36,6 +37,11 @@ def fits(found: Type, wanted: Type) -> bool | None:
         return len(a.fields) == len(b.fields) and _all(map(fits, a.fields, b.fields))
     if isinstance(wanted, FuncType):
         return _function_fits(a, b)
+    if isinstance(wanted, DTensorType):
+        is_placed_alike = structural_equal(
+            (a.device_mesh, a.placement), (b.device_mesh, b.placement)
+        )
+        return is_placed_alike and fits(a.tensor_ty, b.tensor_ty)
     if not isinstance(wanted, TensorType | ShapeType):
         return found == wanted
     answers = [_part_fits(b.ndim, a.ndim, -1)]
@@ -97,6 +103,8 @@ def erase(ty: Type, is_defined: Callable[[Var], bool]) -> Type:
     if isinstance(ty, TupleType):
         fields = tuple([erase(field, is_defined) for field in ty.fields])
         return ty if all(a is b for a, b in zip(fields, ty.fields)) else TupleType(fields)
+    if isinstance(ty, DTensorType):
+        return ty.replace(tensor_ty=erase(ty.tensor_ty, is_defined))
     if isinstance(ty, ShapeType | TensorType) and not all(map(is_defined, variables(ty))):
         return ShapeType(ndim=ty.ndim) if isinstance(ty, ShapeType) else ty.replace(shape=None)
     return ty

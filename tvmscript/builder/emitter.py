@@ -328,7 +328,7 @@ class Emitter:
         try:
             for ty in call.ty_args:
                 self.check_type(ty)
-            ty = inference.call_type(call, self.scopes.visible.__contains__)
+            ty = inference.call_type(call, self.scopes.visible.__contains__, self._values)
         except IRError as error:
             if isinstance(op, Op):
                 error.message = f"{inference.callee_name(call)}: {error.message}"

@@ -16,9 +16,11 @@ from tvmscript.ir.core import (
     Var,
 )
 from tvmscript.ir.data import TensorData
+from tvmscript.ir.distributed import DeviceMesh, DTensorType, Placement, PlacementSpec
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.equality import assert_structural_equal, first_mismatch, structural_equal
 from tvmscript.ir.errors import IRError, ScriptError, Span
+from tvmscript.ir.global_infos import DummyGlobalInfo
 from tvmscript.ir.hashing import structural_hash
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import Attrs, Node

@@ -10,8 +10,9 @@ from tvmscript.ir import scalars
 from tvmscript.ir.core import ANY, Expr, Type, Var
 from tvmscript.ir.dtype import INT64, VOID, DataType
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.node import Attrs, Node, derived, make, node, pattern
+from tvmscript.ir.node import Node, derived, make, node, pattern
 from tvmscript.ir.prim import IntImm, int_imm, is_prim
+from tvmscript.ir.targets import Target
 
 # A dimension as rules compute with it: an int where it is constant, else an int64 expression.
 Dim: TypeAlias = Any
@@ -98,20 +99,20 @@ class GlobalInfo(Node):
 
 
 @node
-class Target(Node):
-    """A compilation target: its "kind" and options."""
-
-    config: Attrs
-    is_closed = True
-
-
-@node
 class VDevice(GlobalInfo):
     """A virtual device: the `vdevice_id`-th of a target, and a kind of memory on it."""
 
     target: Any = None
     vdevice_id: int = 0
     memory_scope: str = "global"
+
+    def __new__(
+        cls, target: Any = None, vdevice_id: int = 0, memory_scope: str = "global", span: Any = None
+    ) -> VDevice:
+        if not isinstance(vdevice_id, int) or not isinstance(memory_scope, str):
+            message = f"expected an id and a memory scope, not {vdevice_id!r} and {memory_scope!r}"
+            raise IRError("bad-device", message)
+        return make(cls, None if target is None else Target(target), vdevice_id, memory_scope)
 
 
 def _tensor_dims(ty: TensorType) -> Dims | None:

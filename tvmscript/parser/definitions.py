@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir.core import BaseFunc
 from tvmscript.ir.errors import IRError, did_you_mean
+from tvmscript.ir.global_infos import OPEN_MODULE
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import frozen
 from tvmscript.parser import python_source
@@ -106,7 +106,8 @@ class ModuleParser(Evaluator):
         self._parsers: list[FunctionParser] = []
 
     def read(self) -> IRModule:
-        token = _open_module.set(self.module)
+        self.reading.phrases.clear()  # In another module, "cuda:0" may be another device.
+        token = OPEN_MODULE.set(self.module)
         try:
             for statement in self.node.body:
                 try:
@@ -121,7 +122,7 @@ class ModuleParser(Evaluator):
                     self.module[parser.name] = parser.build()
             self.module.update({p.name: p.build() for p in self._parsers if p.language != "TIR"})
         finally:
-            _open_module.reset(token)
+            OPEN_MODULE.reset(token)
         return self.module
 
     def _statement(self, statement: Syntax) -> None:
@@ -164,12 +165,9 @@ class ModuleParser(Evaluator):
         names[in_class] = in_module
 
 
-_open_module: ContextVar[IRModule | None] = ContextVar("open_module", default=None)
-
-
 def open_module(form: str) -> IRModule:
     """The module in whose class `form`, such as "I.module_attrs", is being used."""
-    module = _open_module.get()
+    module = OPEN_MODULE.get()
     if module is None:
         if not python_source.in_module_class():
             raise IRError("misplaced", f"{form} can only be used inside an @I.ir_module")

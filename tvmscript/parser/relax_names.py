@@ -12,11 +12,12 @@ from tvmscript.ir import relax
 from tvmscript.ir.core import ANY, STRING, UNIT, Expr, PrimType, StringImm, TupleType, Type
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.global_infos import OPEN_MODULE, as_vdevice
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.types import PACKED_FUNC, FuncType, ShapeExpr, ShapeType, TensorType
-from tvmscript.parser import sandbox
+from tvmscript.parser import python_source, sandbox
 from tvmscript.parser.evaluator import Reading
 from tvmscript.parser.functions import FunctionParser, TypeConstructor, active_parser, as_type
 from tvmscript.parser.namespaces import R, in_ir, in_relax
@@ -47,6 +48,12 @@ def _dimensions(written: Any) -> Any:
     return [dim if type(dim) is int else dimension(dim) for dim in written]
 
 
+def is_too_early_for(reference: Any) -> bool:
+    """Python evaluates a class's signatures before we have read what its module declares."""
+    is_unread = isinstance(reference, str) and OPEN_MODULE.get() is None
+    return is_unread and python_source.in_module_class()
+
+
 def _type_named(name: str, bare: Type, *aliases: str) -> Any:
     return lambda make: in_relax(name, *aliases)(TypeConstructor(make, bare))
 
@@ -56,7 +63,8 @@ def tensor_type(shape: Any = None, dtype: Any = None, vdevice: Any = None, ndim:
     """A tensor. A dimension is an int, a symbolic variable or a string such as "n * 2"."""
     if isinstance(shape, str) and dtype is None:
         shape, dtype = None, shape
-    return TensorType(_dimensions(shape), dtype, vdevice, ndim)
+    device = None if vdevice is None or is_too_early_for(vdevice) else as_vdevice(vdevice)
+    return TensorType(_dimensions(shape), dtype, device, ndim)
 
 
 @_type_named("Shape", ShapeType())

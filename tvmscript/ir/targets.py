@@ -1,0 +1,168 @@
+"""Targets: a kind of machine with its options, completed with the defaults that TVM prints."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any, NamedTuple
+
+from tvmscript.ir.errors import IRError, did_you_mean
+from tvmscript.ir.node import Attrs, Node, frozen, make, node
+
+
+class TargetKind(NamedTuple):
+    name: str
+    device_type: int  # DLPack's number for the devices that run it.
+    keys: tuple[str, ...] = ()
+    defaults: Attrs = Attrs()
+
+
+def _gpu(name: str, device_type: int, warp: int, threads: int = 256, **more: Any) -> TargetKind:
+    defaults = Attrs(thread_warp_size=warp, max_num_threads=threads, **more)
+    return TargetKind(name, device_type, ("cuda" if name == "nvptx" else name, "gpu"), defaults)
+
+
+def _block(kilobytes: int, threads: int = 256) -> dict[str, Any]:
+    return {"max_shared_memory_per_block": kilobytes << 10, "max_threads_per_block": threads}
+
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        *(TargetKind(name, 1, ("cpu",)) for name in ("c", "llvm", "cuda_host")),
+        TargetKind("composite", 1),
+        TargetKind("test", 1, (), Attrs({"feature.is_test": True})),
+        TargetKind("ext_dev", 12),
+        TargetKind("hexagon", 16, ("hexagon", "cpu")),
+        TargetKind("trn", 18),
+        _gpu("cuda", 2, 32, 1024, arch="sm_50"),
+        _gpu("nvptx", 2, 32, 1024, mcpu="sm_50", mtriple="nvptx64-nvidia-cuda"),
+        _gpu(
+            "opencl",
+            4,
+            1,
+            image_base_address_alignment=64,
+            max_function_args=128,
+            texture_depth_limit=2048,
+            texture_spatial_limit=16384,
+            **_block(16),
+        ),
+        _gpu("vulkan", 7, 1, max_threads_per_block=256, supports_float32=True, supports_int32=True),
+        _gpu("metal", 8, 16, max_function_args=31, **_block(32)),
+        _gpu("rocm", 10, 64, mcpu="gfx900", mtriple="amdgcn-amd-amdhsa-hcc", **_block(64)),
+        _gpu("webgpu", 15, 1, max_shared_memory_per_block=32768, supports_subgroups=False),
+    )
+}
+_CARDS = {
+    "sm_70": "nvidia-v100",
+    "sm_75": "nvidia-t4 geforce-rtx-2060 geforce-rtx-2070 geforce-rtx-2080 geforce-rtx-2080-ti",
+    "sm_80": "nvidia-a100 nvidia-a30",
+    "sm_86": "nvidia-a10 nvidia-a40 geforce-rtx-3060 geforce-rtx-3070 geforce-rtx-3080 "
+    "geforce-rtx-3080-ti geforce-rtx-3090 geforce-rtx-3090-ti",
+    "sm_89": "geforce-rtx-4090",
+    "sm_90a": "nvidia-h100",
+}
+_L2_MEGABYTES = {"nvidia-a100": 40, "nvidia-h100": 50, "geforce-rtx-4090": 72}
+_LIST_OPTIONS = ("keys", "libs", "mattr", "cl-opt", "llvm-options")
+
+
+def _tagged(tag: str) -> dict[str, Any]:
+    card = tag.removeprefix("nvidia/")
+    for arch, cards in _CARDS.items():
+        if card in cards.split():
+            cache = (
+                {"l2_cache_size_bytes": _L2_MEGABYTES[card] << 20} if card in _L2_MEGABYTES else {}
+            )
+            return {
+                "kind": "cuda",
+                "arch": arch,
+                "registers_per_block": 65536,
+                **_block(48, 1024),
+                **cache,
+            }
+    hint = 'write its options out, as in {"kind": "cuda", "arch": "sm_80"}'
+    raise IRError("unknown-target", f"the target tag {tag!r} is not known", hint)
+
+
+def _read(text: str) -> dict[str, Any]:
+    """A kind, a tag, JSON, or the command line of TVM 0.23 and before: "c -march=rv32imc"."""
+    if text.lstrip().startswith("{"):
+        import json
+
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise IRError("bad-target", f"the target is not valid JSON: {error}") from None
+    name, *words = text.split() or [""]
+    config = _tagged(name) if "/" in name else {"kind": name}
+    for word in words:
+        key, has_value, value = word.lstrip("-").partition("=")
+        if not word.startswith("-"):
+            raise IRError("bad-target", f"a target's option is written -name=value, not {word!r}")
+        if key in _LIST_OPTIONS:
+            config[key] = value.split(",")
+        else:
+            is_number = value.isdecimal() and len(value) < 19
+            config[key] = int(value) if is_number else value if has_value else True
+    return config
+
+
+def _host_triple() -> str:
+    system = {"linux": "unknown-linux-gnu", "darwin": "apple-darwin"}.get(sys.platform)
+    return f"{os.uname().machine}-{system}" if system else "x86_64-pc-windows-msvc"
+
+
+def _completed(given: dict[str, Any]) -> Attrs:
+    if "kind" not in given and isinstance(given.get("tag"), str):
+        given = _tagged(given["tag"]) | given
+    name = given.get("kind")
+    if not isinstance(name, str) or name not in KINDS:
+        hint = did_you_mean(str(name), KINDS)
+        raise IRError("unknown-target", f"there is no kind of target called {name!r}", hint)
+    config = {"tag": "", **KINDS[name].defaults, **given}
+    if name == "llvm" and not {"mtriple", "mcpu"} & given.keys():
+        config["mtriple"] = _host_triple()
+    if name == "webgpu" and config["supports_subgroups"]:
+        config["thread_warp_size"] = 32
+    device = (given["device"],) if "device" in given else ()
+    keys = (*given["keys"], *device) if "keys" in given else (*device, *KINDS[name].keys)
+    config["keys"] = tuple(dict.fromkeys(keys))
+    host = config.pop("host", None)
+    if host is not None:
+        config["host"] = Target(host).config
+    return frozen(config)
+
+
+@node
+class Target(Node):
+    """A compilation target, from its name, its tag or a dict of its "kind" and options."""
+
+    config: Attrs
+    is_closed = True
+
+    def __new__(cls, config: Any, host: Any = None, span: Any = None) -> Target:
+        given = config.config if isinstance(config, Target) else config
+        given = _read(given) if isinstance(given, str) else given
+        if not isinstance(given, dict) or not isinstance(given.get("keys", ()), list | tuple):
+            raise IRError("bad-target", f"a target is a name or a dict of options, not {config!r}")
+        return make(cls, _completed(given if host is None else {**given, "host": host}))
+
+    @property
+    def kind(self) -> TargetKind:
+        return KINDS[self.config["kind"]]
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.config["keys"]
+
+    @property
+    def host(self) -> Target | None:
+        return Target(self.config["host"]) if "host" in self.config else None
+
+    @property
+    def attrs(self) -> Attrs:
+        own = ("kind", "keys", "tag", "host")
+        return Attrs({key: value for key, value in self.config.items() if key not in own})
+
+    def with_host(self, host: Any) -> Target:
+        return Target(self, host)
