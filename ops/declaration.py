@@ -191,7 +191,7 @@ class Operator:
     def infer(self, call: Call) -> Type:
         """The type of `call`, whose operands have theirs."""
         if not self.places_result and placement.is_placed(call.args):
-            return placement.infer_placed(call, self._apply_rule)
+            return placement.infer_placed(self.name, call, self._apply_rule)
         return self._apply_rule(call)
 
     def _apply_rule(self, call: Call) -> Type:
@@ -229,8 +229,8 @@ def operator(
     """Declare the operator `R.<name>` by its type rule, which raises IRError for a bad call.
 
     `annotated` is False where the call states its own type, so that its binding prints none.
-    `places_result` is True where the rule deals with devices itself; otherwise the result lives
-    where the operands do.
+    `places_result` is True where the rule deals with devices itself; otherwise `placement`
+    decides where the result lives.
     """
 
     def declare(rule: Callable[..., Type]) -> Operator:

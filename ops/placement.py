@@ -1,4 +1,5 @@
-"""Where a result lives. Type rules leave devices aside: the result goes where its operands are."""
+"""Where a result lives. Type rules leave devices aside: as in TVM, the result goes where the first
+operand is, unless the operator is listed here."""
 
 from __future__ import annotations
 
@@ -11,7 +12,25 @@ from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import Call
 from tvmscript.ir.types import TensorType, VDevice
-from tvmscript.ops.sharding import infer_sharded
+from tvmscript.ops.sharding import BINARY, infer_sharded
+
+# The operands that say where they are must agree.
+_UNANIMOUS = {
+    *BINARY,
+    *(f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")),
+    "nn.cross_entropy_with_logits",
+}
+# If the operands that say where they are disagree, the result's device is not known.
+_SHARED = {"concat", "stack", "meshgrid", "where", "ewise_fma", "einsum", "matmul"}
+# The operands that count, in the place of the first. They too must agree.
+_DECIDING: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(("outer", "size", "nn.pad", "nn.pixel_shuffle"), ()),
+    **{f"grad.{name}_backward": (1,) for name in ("nll_loss", "take", "max_pool2d", "avg_pool2d")},
+    "collapse_sum_like": (1,),
+    "nn.nll_loss": (0, 2),
+}
+# The operand that each of several results follows.
+_FOLLOWED = {"nn.batch_norm": (0, 3, 4)}
 
 
 def _devices(types: Iterable[Any]) -> Iterator[VDevice]:
@@ -31,18 +50,28 @@ def is_placed(args: Iterable[Expr]) -> bool:
     return False
 
 
-def infer_placed(call: Call, apply_rule: Callable[[Call], Type]) -> Type:
-    if any(type(arg.ty) is DTensorType for arg in call.args):
-        return infer_sharded(call, apply_rule)
-    devices = list(_devices(arg.ty for arg in call.args))
-    if not all(structural_equal(devices[0], other) for other in devices[1:]):
-        hint = "move one with R.to_vdevice"
-        raise IRError("device-mismatch", "the operands are on different devices", hint)
-    result = apply_rule(call)
-    return _on(devices[0], result) if devices else result
+def infer_placed(name: str, call: Call, apply_rule: Callable[[Call], Type]) -> Type:
+    """The type of a call of the operator `name`, with the place of its result."""
+    types = [arg.ty for arg in call.args]
+    if any(type(ty) is DTensorType for ty in types):
+        return infer_sharded(name, call, apply_rule)
+    result: Any = apply_rule(call)
+    if name in _FOLLOWED:
+        devices = (types[position].vdevice for position in _FOLLOWED[name])
+        return TupleType(tuple(map(_on, devices, result.fields)))
+    if name not in _UNANIMOUS and name not in _SHARED:
+        types = [types[at] for at in _DECIDING.get(name, (0,)) if at < len(types)]
+    first, *others = list(_devices(types)) or [None]
+    if all(structural_equal(first, other) for other in others):
+        return _on(first, result)
+    if name in _SHARED:
+        return _on(None, result)
+    hint = "move one with R.to_vdevice"
+    raise IRError("device-mismatch", "the operands are on different devices", hint)
 
 
-def _on(device: VDevice, ty: Type) -> Type:
+def _on(device: VDevice | None, ty: Type) -> Type:
     if isinstance(ty, TupleType):
         return TupleType(tuple(_on(device, field) for field in ty.fields))
-    return ty.replace(vdevice=device) if isinstance(ty, TensorType) else ty
+    is_elsewhere = isinstance(ty, TensorType) and ty.vdevice is not device
+    return ty.replace(vdevice=device) if is_elsewhere else ty

@@ -151,11 +151,11 @@ def _(
         start, end = (edge * real(spatial_scale) - real(aligned / 2) for edge in (start, end))
         step = (end - start if aligned else np.maximum(end - start, 1)) / real(bins)
         count = sample_ratio if sample_ratio > 0 else np.nan_to_num(np.ceil(step))
-        count = int(np.clip(count, 1, max(sample_ratio, _MOST_SAMPLES)))
+        is_empty, count = count < 1, int(np.clip(count, 1, max(sample_ratio, _MOST_SAMPLES)))
         first, offset = np.arange(bins, dtype=real)[:, None], np.arange(count, dtype=real)
         at = start + first * step + (offset + 0.5) * step / real(count)
         last = image.shape[-1] - 1
-        inside = (at >= -1) & (at <= last + 1)
+        inside = (at >= -1) & (at <= last + 1) & ~np.bool_(is_empty)
         needed = inside.any(0)
         needed[np.argmin(needed)] = True
         at, inside = np.clip(np.nan_to_num(at[:, needed]), 0, last), inside[:, needed]
@@ -194,8 +194,10 @@ def _(
             step = b.bind(
                 "step", (end - start if aligned else te.maximum(end - start, 1)) / max(bins, 1)
             )
-            adaptive = te.minimum(te.maximum(te.cast(te.ceil(step), INT64), 1), _MOST_SAMPLES)
-            counts.append(b.bind("count", sample_ratio if sample_ratio > 0 else adaptive))
+            adaptive = te.minimum(te.maximum(te.cast(te.ceil(step), INT64), 0), _MOST_SAMPLES)
+            counts.append(
+                b.bind("count", te.cast(sample_ratio, INT64) if sample_ratio > 0 else adaptive)
+            )
             firsts.append(b.bind("first", start + position * step))
             steps.append(step)
 
@@ -213,7 +215,7 @@ def _(
                     with b.otherwise():
                         b.store(missed, True)
 
-        missed = b.variable("missed", False)
+        missed = b.variable("missed", counts[0] * counts[1] == 0)
         cell.update(lambda *_: te.lowest(real) if mode == "max" else 0)
         with samples(0) as (top, bottom, down), samples(1) as (left, right, across):
 
@@ -229,7 +231,7 @@ def _(
         if mode == "max":  # A sample beside the image is 0.
             cell.update(lambda best, _: te.select(missed, te.maximum(best, 0), best))
         else:
-            cell.update(lambda total, _: total / (te.cast(counts[0], real) * counts[1]))
+            cell.update(lambda total, _: total / te.maximum(counts[0] * counts[1], 1))
 
     return _pool_regions(data, rois, pooled_size, layout, fill)
 

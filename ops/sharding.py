@@ -67,15 +67,18 @@ def _reshape(operands: Sequence[Dims], result: Dims, _: Any) -> Links:
             del followers[same[-1] - 1 :]
 
 
-_ELEMENTWISE = """
+_UNARY = """
     abs acos acosh asin asinh atan atanh bitwise_not ceil cos cosh erf exp floor isfinite isinf
     isnan log logical_not negative round rsqrt sigmoid sign sin sinh sqrt square tan tanh nn.gelu
-    nn.gelu_tanh nn.relu nn.silu builtin.stop_lift_params add subtract multiply divide floor_divide
-    mod floor_mod power maximum minimum equal not_equal less less_equal greater greater_equal
-    logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor left_shift right_shift
-"""
+    nn.gelu_tanh nn.relu nn.silu builtin.stop_lift_params
+""".split()  # noqa: SIM905
+BINARY = """
+    add subtract multiply divide floor_divide mod floor_mod power maximum minimum atan2 log_add_exp
+    equal not_equal less less_equal greater greater_equal logical_and logical_or logical_xor
+    bitwise_and bitwise_or bitwise_xor left_shift right_shift
+""".split()  # noqa: SIM905
 _RULES: dict[str, Rule] = {
-    **dict.fromkeys(_ELEMENTWISE.split(), _broadcast),
+    **dict.fromkeys(_UNARY + BINARY, _broadcast),
     **dict.fromkeys(("sum", "prod", "max", "min", "mean", "std", "variance"), _reduction),
     "nn.softmax": _softmax,
     "permute_dims": _permutation,
@@ -85,9 +88,9 @@ _RULES: dict[str, Rule] = {
 }
 
 
-def infer_sharded(call: Call, apply_rule: Callable[[Call], Type]) -> DTensorType:
+def infer_sharded(name: str, call: Call, apply_rule: Callable[[Call], Type]) -> DTensorType:
     """The type of a call that has a distributed operand."""
-    rule = _RULES.get(call.op.name.removeprefix("relax."))  # type: ignore[attr-defined]
+    rule = _RULES.get(name)
     if rule is None:
         hint = "call a kernel with R.dist.call_tir"
         raise IRError("argument-type", "this operator takes no distributed tensors", hint)
