@@ -26,7 +26,7 @@ _SHARED = {"concat", "stack", "meshgrid", "where", "ewise_fma", "einsum", "matmu
 _DECIDING: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("outer", "size", "nn.pad", "nn.pixel_shuffle"), ()),
     **{f"grad.{name}_backward": (1,) for name in ("nll_loss", "take", "max_pool2d", "avg_pool2d")},
-    "collapse_sum_like": (1,),
+    **dict.fromkeys(("full", "collapse_sum_like"), (1,)),
     "nn.nll_loss": (0, 2),
 }
 # The operand that each of several results follows.

@@ -49,7 +49,10 @@ def _permutation(_: Sequence[Dims], result: Dims, attrs: Any) -> Links:
 def _product(operands: Sequence[Dims], result: Dims, _: Any) -> Links:
     left, right = operands
     batch = len(result) - (len(left) > 1) - (len(right) > 1)
-    yield from _broadcast([left[:-2], right[:-2]], result[:batch])
+    # As in TVM, a batch axis that only one operand has is not followed.
+    first_shared = batch - min(len(left[:-2]), len(right[:-2]))
+    links = _broadcast([left[:-2], right[:-2]], result[:batch])
+    yield from (link for link in links if link[2] >= first_shared)
     if len(left) > 1:
         yield 0, len(left) - 2, batch
     if len(right) > 1:
@@ -88,6 +91,26 @@ _RULES: dict[str, Rule] = {
 }
 
 
+def _placement(operands: Sequence[DTensorType], links: Links, mesh_rank: int) -> Placement:
+    """As in TVM, the last wins where a mesh axis would split two axes, or two would split one."""
+    splits = [
+        {
+            axis % ty.tensor_ty.ndim: along
+            for along, axis in enumerate(ty.placement.axes)
+            if axis is not None
+        }
+        for ty in operands
+    ]
+    splitter: dict[int, int] = {}
+    for position, axis, follower in links:
+        along = splits[position].get(axis)
+        if along is not None and splitter.setdefault(follower, along) != along:
+            message = f"the operands split axis {follower} of the result along two axes of the mesh"
+            raise IRError("bad-placement", message, "move one with R.dist.redistribute")
+    axes = {along: follower for follower, along in sorted(splitter.items())}
+    return Placement(tuple(PlacementSpec(axes.get(along)) for along in range(mesh_rank)))
+
+
 def infer_sharded(name: str, call: Call, apply_rule: Callable[[Call], Type]) -> DTensorType:
     """The type of a call that has a distributed operand."""
     rule = _RULES.get(name)
@@ -107,11 +130,5 @@ def infer_sharded(name: str, call: Call, apply_rule: Callable[[Call], Type]) -> 
     shapes = [ty.dims for ty in sharded]
     if result.dims is None or any(dims is None for dims in shapes):
         raise IRError("unknown-shape", "the shapes of distributed tensors must be known")
-    # Where the operands disagree, the last axis of the result wins.
-    links = sorted(rule(shapes, result.dims, call.attrs), key=lambda link: link[2])
-    axes: list[int | None] = [None] * len(mesh.shape)
-    for position, axis, follower in links:
-        for along, split in enumerate(sharded[position].placement.axes):
-            if split is not None and split % len(shapes[position]) == axis:
-                axes[along] = follower
-    return DTensorType(result, mesh, Placement(tuple(map(PlacementSpec, axes))))
+    links = rule(shapes, result.dims, call.attrs)
+    return DTensorType(result, mesh, _placement(sharded, links, len(mesh.shape)))
