@@ -19,6 +19,7 @@ Shape: TypeAlias = Expr  # Of a `ShapeType`. A list of dimensions may be written
 Tensors: TypeAlias = tuple[TensorType, ...]  # One operand that is a tuple of tensors.
 TensorOrScalar: TypeAlias = TensorType  # A scalar operand is seen as a tensor of rank 0.
 Ints: TypeAlias = tuple[int, ...]  # A lone int may be written for a list of one.
+IntsOrInt: TypeAlias = tuple[int, ...] | int  # A lone int means something else than a list.
 Floats: TypeAlias = tuple[float, ...]
 
 
@@ -119,6 +120,7 @@ ATTRIBUTE_KINDS = {
     "DataType": Kind(DataType),
     "DataType | None": Kind(_optional_dtype),
     "Ints": Kind(as_ints),
+    "IntsOrInt": Kind(lambda v: as_ints(v) if isinstance(v, list | tuple | range) else as_int(v)),
     "Floats": Kind(_sequence(as_float)),
     "Any": Kind(frozen),
 }

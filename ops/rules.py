@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -10,7 +10,9 @@ from tvmscript import arith
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError, did_you_mean
-from tvmscript.ir.types import Dims, TensorType
+from tvmscript.ir.prim import is_prim
+from tvmscript.ir.scalars import describe
+from tvmscript.ir.types import Dim, Dims, TensorType
 
 
 def tensor_of(dims: Any, dtype: DataType | None, ndim: int = -1) -> TensorType:
@@ -130,3 +132,32 @@ def broadcast(a: TensorType, b: TensorType, dtype: DataType | None) -> TensorTyp
         return like(a, dtype)
     dims = None if a.dims is None or b.dims is None else broadcast_dims(a.dims, b.dims)
     return tensor_of(dims, dtype, -1 if -1 in (a.ndim, b.ndim) else max(a.ndim, b.ndim))
+
+
+def stated_dims(shape: Expr | None) -> Dims | None:
+    """The dimensions of a shape, even one held by a variable, if its type has them."""
+    return None if shape is None else shape.ty.dims
+
+
+def replaced(items: Sequence[Any], axis: int, *others: Any) -> tuple[Any, ...]:
+    """Dimensions or indices with `others` in place of the one at `axis`."""
+    axis %= len(items)
+    return (*items[:axis], *others, *items[axis + 1 :])
+
+
+def require_scalar(operand: Expr, argument: str) -> None:
+    if not is_prim(operand):
+        message = f"{argument} must be a scalar, not {describe(operand)}"
+        raise IRError("argument-type", message, argument=argument)
+
+
+def require_equal(a: Dim, b: Dim, what: str) -> bool:
+    """Raise if two dimensions differ, and return whether they are known to agree."""
+    return a is b or arith.require(a == b, f"{what} must agree, but {{}} is not {{}}", a, b)
+
+
+def require_sizes(dims: Dims) -> None:
+    """For a shape that the program computed."""
+    for dim in dims:
+        message = "a tensor cannot have a dimension of {}"
+        arith.require(dim >= 0, message, dim, code="negative-dimension", sizes=False)

@@ -9,7 +9,7 @@ from typing import Any
 from tvmscript import te
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr
-from tvmscript.ir.dtype import BOOL, DataType
+from tvmscript.ir.dtype import BOOL, FLOAT32, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.types import TensorType
@@ -203,3 +203,12 @@ def _(x: np.ndarray, *, dtype: DataType) -> np.ndarray:
 @astype.lowering
 def _(_: TensorType, x: te.Tensor, *, dtype: DataType) -> te.Tensor:
     return x.astype(dtype)
+
+
+@operator("wrap_param", samples=[case(f32("n"), "float16")])
+def wrap_param(data: TensorType, *, dtype: DataType = FLOAT32) -> TensorType:
+    """A weight converted to `dtype`, as by `R.astype`."""
+    return like(data, dtype)
+
+
+wrap_param.evaluate, wrap_param.lower = astype.evaluate, astype.lower

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tvmscript.arith.analyzer import Analyzer
+from tvmscript.arith.dimensions import DimensionWriter
 from tvmscript.arith.requirements import require
 from tvmscript.ir.types import Dim, as_dim
 
@@ -14,8 +15,8 @@ __all__ = ["Analyzer", "decide", "equal", "product", "require", "simplify"]
 
 
 def simplify(dim: Dim) -> Dim:
-    """A dimension in normal form: an int if it is constant."""
-    return dim if type(dim) is int else as_dim(Analyzer(sizes=True).simplify(dim))
+    """A dimension in the form that types hold: an int if it is constant."""
+    return dim if type(dim) is int else as_dim(DimensionWriter(sizes=True).simplify(dim))
 
 
 def decide(condition: Any) -> bool | None:

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tvmscript.arith.polynomial import Polynomial, without
+from tvmscript.arith.polynomial import Monomial, Polynomial, without
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr, PrimType, Var
 from tvmscript.ir.dtype import INT64, DataType
@@ -120,7 +120,7 @@ class Analyzer:
             return Polynomial.of(0 if remainder else 1) if a == b and b else self._atom(kind, a, b)
         ((factors, divisor),) = b.items()
         whole, rest = a.split(factors, divisor)
-        if not factors and () in rest and (divisor > 0 or len(rest) == 1):
+        if not factors and () in rest and (len(rest) == 1 or self._carries(divisor, remainder)):
             carried, kept = divmod(rest[()], divisor)
             whole, rest = whole.plus(carried), rest.plus(kept - rest[()])
         if not rest or (rest.constant is not None and not factors) or self._within(rest, b):
@@ -128,6 +128,10 @@ class Analyzer:
         part = None if factors or divisor < 0 else self._divide_in_steps(rest, divisor, remainder)
         part = self._atom(kind, rest, b) if part is None else part
         return part if remainder else part.plus(whole)
+
+    def _carries(self, divisor: int, remainder: bool) -> bool:
+        """Whether a dividend's constant is brought into [0, divisor)."""
+        return divisor > 0
 
     def _divide_in_steps(self, a: Polynomial, divisor: int, remainder: bool) -> Polynomial | None:
         """Use a factor of the divisor: `(32 * i + j) // 384` is `i // 12` if `j < 32`."""
@@ -137,13 +141,15 @@ class Analyzer:
             if self._within(fine, Polynomial.of(step)):
                 part = self._divide(coarse, Polynomial.of(divisor // step), remainder)
                 return fine.plus(part, step) if remainder else part
-        inner = self._sole_atom(a)
+        offset = a.get((), 0)
+        inner = self._sole_atom(a.plus(-offset))
         if inner and inner.kind in (prim.FloorDiv, prim.FloorMod):
             value, earlier = inner.operands[0], inner.operands[1].constant or 0
             if inner.kind is prim.FloorDiv and earlier > 0 and not remainder:
+                value = value.plus(offset * earlier)
                 return self._divide(value, Polynomial.of(earlier * divisor), False)
             if inner.kind is prim.FloorMod and earlier > 0 and remainder and earlier % divisor == 0:
-                return self._divide(value, Polynomial.of(divisor), True)
+                return self._divide(value.plus(offset), Polynomial.of(divisor), True)
         return None
 
     def _rejoined(self, total: Polynomial) -> Polynomial:
@@ -275,23 +281,28 @@ class Analyzer:
         return self._nonnegative(value) and self._nonnegative(extent.plus(value, -1).plus(-1))
 
     def expression(self, value: Polynomial, dtype: DataType = INT64) -> Expr:
-        """A normal form written out: added terms, then subtracted ones, the constant last."""
-        total: Any = None
-        constant = value.get((), 0)
-        terms = [(m, c) for m, c in value.items() if m]
-        if constant > 0 and all(c < 0 for _, c in terms):
-            total, constant = scalars.constant(constant, dtype), 0
-        for monomial, coefficient in sorted(terms, key=lambda term: term[1] < 0):
-            product = self._written(monomial[0], dtype)
-            for number in monomial[1:]:
-                product = prim.Mul(product, self._written(number, dtype))
-            scale = coefficient if total is None else abs(coefficient)
-            term = scalars.binary(prim.Mul, product, _literal(scale, dtype))
-            total = term if total is None else (prim.Add, prim.Sub)[coefficient < 0](total, term)
-        if total is None:
-            return _literal(constant, dtype)
-        kind = prim.Add if constant >= 0 else prim.Sub
-        return scalars.binary(kind, total, _literal(abs(constant), dtype))
+        """A normal form written out in TVM's order: what is added, then what is subtracted, each
+        by falling coefficient and with the constant last."""
+        total = _literal(0, dtype)
+        for position, (monomial, coefficient) in enumerate(sorted(value.items(), key=self._rank)):
+            term = _literal(1, dtype)
+            for number in monomial:
+                term = scalars.binary(prim.Mul, term, self._written(number, dtype))
+            # A negative term that comes first is `0 - n`, but `n * -2`.
+            is_added = coefficient > 0 or (position == 0 and coefficient != -1)
+            scale = _literal(coefficient if is_added else -coefficient, dtype)
+            term = scalars.binary(prim.Mul, term, scale)
+            total = scalars.binary(prim.Add if is_added else prim.Sub, total, term)
+        return total
+
+    def _rank(self, term: tuple[Monomial, int]) -> tuple[Any, ...]:
+        monomial, coefficient = term
+        atom = self._atoms[monomial[0]] if len(monomial) == 1 else None
+        kind = atom and atom.kind
+        divisor = (atom.operands[1].constant or 1) if atom and kind is prim.FloorDiv else 1
+        is_plain = kind is not prim.Min and kind is not prim.Max
+        by_kind = (-divisor, kind is prim.FloorMod, is_plain)
+        return coefficient < 0, not monomial, -coefficient, *by_kind
 
     def _written(self, number: int, dtype: DataType) -> Expr:
         atom = self._atoms[number]

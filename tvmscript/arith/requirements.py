@@ -23,12 +23,15 @@ class Requirement(NamedTuple):
 _deferred: ContextVar[list[Requirement] | None] = ContextVar("deferred", default=None)
 
 
-def require(condition: Any, message: str, *values: Any, code: str = "shape-mismatch") -> bool:
+def require(
+    condition: Any, message: str, *values: Any, code: str = "shape-mismatch", sizes: bool = True
+) -> bool:
     """Raise if `condition` is false, and return whether it is known to be true.
 
-    `message` has a `{}` for each of `values`, which are dimensions or text.
+    `message` has a `{}` for each of `values`, which are dimensions or text. Pass `sizes=False`
+    for a condition on scalar operands, whose variables may be negative.
     """
-    holds = condition if type(condition) is bool else Analyzer(sizes=True).decide(condition)
+    holds = condition if type(condition) is bool else Analyzer(sizes).decide(condition)
     if holds is False:
         raise IRError(code, message.format(*values))
     if holds is None and (deferred := _deferred.get()) is not None:

@@ -1,0 +1,267 @@
+"""Reading elements at indices that are data. One in [-n, 0) counts from the end."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+from tvmscript import arith, te
+from tvmscript.ir.core import Expr
+from tvmscript.ir.dtype import INT64
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.late import np
+from tvmscript.ir.types import Dim, Dims, TensorType
+from tvmscript.ops.declaration import operator
+from tvmscript.ops.parameters import TensorOrScalar, Tensors
+from tvmscript.ops.rules import (
+    axis_of,
+    broadcast,
+    replaced,
+    require_choice,
+    require_equal,
+    require_integer,
+    require_rank,
+    tensor_of,
+)
+from tvmscript.ops.samples import case, f16, f32, i32, i64, u8
+from tvmscript.runtime import numerics
+
+
+def require_indexable(extent: Dim, reads: Dims) -> None:
+    """An empty axis has no index to fall back on, so only an empty set of reads may use it."""
+    message = "every index is out of range for a size of 0"
+    arith.require((extent > 0) | (arith.product(reads) == 0), message, code="index-out-of-range")
+
+
+def positions(indices: te.Tensor, extent: Dim) -> te.Tensor:
+    """`indices` checked and counted from the front."""
+    require_indexable(extent, indices.shape)
+    return te.elementwise(lambda index: te.checked_index(index, extent), indices, name="position")
+
+
+@operator(
+    "take",
+    samples=[
+        case(f32(4, 3), i64(2, "n", low=-4, high=4), 0),
+        case(f16("n", 3), -1, 1),
+        case(i32(3), i32(6, low=-9, high=9), mode="wrap"),
+        case(f32(2, 3), u8(4), -1, "clip"),
+        case(f32(3), i64(4, values=[-4, -3, 2, 3]), mode="nan"),
+    ],
+)
+def take(
+    x: TensorType, indices: TensorOrScalar, *, axis: int | None = None, mode: str = "fast"
+) -> TensorType:
+    """The slices of `x` at `indices` along `axis`, which only a vector may leave out.
+
+    An index out of range is an error in the mode "fast", and gives NaN in "nan". "wrap" takes
+    every index modulo the size, and "clip" moves it to the nearer end.
+    """
+    require_integer(indices, "indices")
+    require_choice(mode, ("fast", "wrap", "clip", "nan"), "mode")
+    if axis is None and x.ndim != 1:
+        raise IRError("rank-mismatch", "axis is needed unless x is a vector", argument="x")
+    if -1 in (x.ndim, indices.ndim):
+        return TensorType(None, x.dtype)
+    along = axis_of(axis or 0, x.ndim)
+    if x.dims is None or indices.dims is None:
+        return tensor_of(None, x.dtype, x.ndim + indices.ndim - 1)
+    return TensorType(replaced(x.dims, along, *indices.dims), x.dtype)
+
+
+@take.reference
+def _(x: np.ndarray, indices: Any, *, axis: int | None, mode: Any) -> np.ndarray:
+    extent = x.shape[axis or 0]
+    if mode == "fast":
+        return np.take(x, numerics.checked_index(indices, extent), axis)
+    index = np.asarray(indices, np.int64)
+    if mode == "wrap":  # NumPy's own mode subtracts the size as often as it takes.
+        return np.take(x, index % max(extent, 1), axis)
+    if mode == "clip":
+        return np.take(x, index, axis, mode="clip")
+    filler = numerics.cast(np.full(replaced(x.shape, axis or 0, 1), np.nan), numerics.dtype_of(x))
+    index = np.where((-extent <= index) & (index < extent), index % max(extent, 1), extent)
+    return np.take(np.concatenate([x, filler], axis or 0), index, axis)
+
+
+@take.lowering
+def _(_: TensorType, x: te.Tensor, indices: Any, *, axis: int | None, mode: str) -> te.Tensor:
+    chosen = indices if isinstance(indices, te.Tensor) else te.compute((), lambda: indices)
+    along = (axis or 0) % x.ndim
+    extent, after = x.shape[along], along + chosen.ndim
+    if mode != "nan":
+        require_indexable(extent, chosen.shape)
+
+    def element(*i: Any) -> Expr:
+        def at(position: Expr) -> Expr:
+            return x[(*i[:along], position, *i[after:])]
+
+        if mode == "fast":
+            return at(te.checked_index(chosen[i[along:after]], extent))
+        index = te.cast(chosen[i[along:after]], INT64)
+        if mode == "clip":
+            return at(te.maximum(te.minimum(index, extent - 1), 0))
+        wrapped = at(index % te.maximum(extent, 1))
+        if mode == "wrap":
+            return wrapped
+        is_inside = te.all(index >= 0 - extent, index < extent)
+        return te.if_then_else(is_inside, wrapped, te.cast(math.nan, x.dtype))
+
+    return te.compute(replaced(x.shape, along, *chosen.shape), element, "take")
+
+
+def require_within(indices: Dims, data: Dims, axis: int) -> None:
+    """For indices that stand for one coordinate of an element, whose others are their own."""
+    for at, (own, extent) in enumerate(zip(indices, data)):
+        if at != axis % len(data):
+            message = f"on axis {at}, indices has a size of {{}} but data only {{}}"
+            arith.require(own <= extent, message, own, extent)
+
+
+def element_places(indices: np.ndarray, shape: tuple[int, ...], axis: int) -> tuple[Any, ...]:
+    """The NumPy index that `R.gather_elements` reads and `R.scatter_elements` writes."""
+    own = np.indices(indices.shape, sparse=True)
+    return replaced(own, axis, numerics.checked_index(indices, shape[axis]))
+
+
+@operator(
+    "gather_elements",
+    samples=[
+        case(f32("n", 3), i64("n", 5, low=-3, high=3), 1),
+        case(i32(2, 4), i32(3, 2, low=0, high=2)),
+    ],
+)
+def gather_elements(data: TensorType, indices: TensorType, *, axis: int = 0) -> TensorType:
+    """For each of `indices`, the element at the same place but for that index along `axis`."""
+    require_integer(indices, "indices")
+    if -1 in (data.ndim, indices.ndim):
+        return TensorType(None, data.dtype)
+    axis_of(axis, data.ndim)
+    require_rank(indices, data.ndim, "indices")
+    return tensor_of(indices.shape, data.dtype, indices.ndim)
+
+
+gather_elements.reference(
+    lambda data, indices, *, axis: data[element_places(indices, data.shape, axis)]
+)
+
+
+@gather_elements.lowering
+def _(_: TensorType, data: te.Tensor, indices: te.Tensor, *, axis: int) -> te.Tensor:
+    require_within(indices.shape, data.shape, axis)
+    at = positions(indices, data.shape[axis])
+    return te.compute(indices.shape, lambda *i: data[replaced(i, axis, at[i])], "gather_elements")
+
+
+def coordinate_count(indices: Dims, available: int) -> int:
+    """The last dimension of `indices`, whose rows index that many of `available` axes."""
+    count = indices[-1] if indices else None
+    if type(count) is not int:
+        message = f"the last dimension of indices must be a constant, but its shape is {indices}"
+        raise IRError("unknown-shape", message, argument="indices")
+    if count > available:
+        message = f"indices has {count} coordinates in a row, but there are {available} axes"
+        raise IRError("rank-mismatch", message, argument="indices")
+    return count
+
+
+def coordinates(indices: te.Tensor, extents: Dims) -> list[te.Tensor]:
+    """The checked positions on each axis that the rows of `indices` name."""
+
+    def column(at: int) -> te.Tensor:
+        return te.compute(indices.shape[:-1], lambda *i: indices[(*i, at)], "coordinate")
+
+    count = coordinate_count(indices.shape, len(extents))
+    return [positions(column(at), extents[at]) for at in range(count)]
+
+
+def checked_indices(indices: Any, extents: Sequence[int]) -> tuple[np.ndarray, ...]:
+    return tuple(map(numerics.checked_index, indices, extents))
+
+
+@operator(
+    "gather_nd",
+    samples=[
+        case(f32(3, 4, 2), i64("n", 2, low=-3, high=3)),
+        case(i32("n", 3, 2), i64("n", 4, 1, low=0, high=3), 1),
+    ],
+)
+def gather_nd(data: TensorType, indices: TensorType, *, batch_dims: int = 0) -> TensorType:
+    """The slices of `data` whose leading coordinates are the rows of `indices`.
+
+    The first `batch_dims` axes are common to both tensors and are not indexed.
+    """
+    if indices.dtype not in (None, INT64):
+        message = f"indices must hold int64, not {indices.dtype}"
+        raise IRError("dtype-mismatch", message, "convert it with R.astype", "indices")
+    if batch_dims < 0 or -1 < indices.ndim <= batch_dims:
+        message = f"batch_dims cannot be {batch_dims} for indices of rank {indices.ndim}"
+        raise IRError("bad-attribute", message, argument="batch_dims")
+    if data.ndim == -1 or indices.dims is None or type(indices.dims[-1]) is not int:
+        return TensorType(None, data.dtype)
+    used = batch_dims + coordinate_count(indices.dims, data.ndim - batch_dims)
+    dims = None if data.dims is None else indices.dims[:-1] + data.dims[used:]
+    return tensor_of(dims, data.dtype, indices.ndim - 1 + data.ndim - used)
+
+
+@gather_nd.reference
+def _(data: np.ndarray, indices: np.ndarray, *, batch_dims: int) -> np.ndarray:
+    if data.shape[:batch_dims] != indices.shape[:batch_dims]:
+        raise ValueError(f"the batch dimensions of {data.shape} and {indices.shape} differ")
+    rows = indices.shape[:-1]
+    named = checked_indices(np.moveaxis(indices, -1, 0), data.shape[batch_dims:])
+    found = data[(*np.indices(rows, sparse=True)[:batch_dims], *named)]
+    return np.broadcast_to(found, rows + data.shape[batch_dims + len(named) :])
+
+
+@gather_nd.lowering
+def _(_: TensorType, data: te.Tensor, indices: te.Tensor, *, batch_dims: int) -> te.Tensor:
+    for pair in zip(data.shape[:batch_dims], indices.shape):
+        require_equal(*pair, "the batch dimensions of data and indices")
+    named, rank = coordinates(indices, data.shape[batch_dims:]), indices.ndim - 1
+
+    def element(*i: Any) -> Expr:
+        return data[(*i[:batch_dims], *(each[i[:rank]] for each in named), *i[rank:])]
+
+    shape = indices.shape[:-1] + data.shape[batch_dims + len(named) :]
+    return te.compute(shape, element, "gather_nd")
+
+
+def broadcast_positions(indices: Sequence[te.Tensor], extents: Dims) -> list[te.Tensor]:
+    """The checked positions on each leading axis, all of one shape."""
+    shape = te.broadcast_shape(*(each.shape for each in indices))
+    return [positions(te.broadcast_to(each, shape), n) for each, n in zip(indices, extents)]
+
+
+@operator(
+    "index_tensor",
+    samples=[case(f32(3, 4, "n"), [i64(2, 1, low=-3, high=3), i32(5, low=0, high=4)])],
+)
+def index_tensor(data: TensorType, indices: Tensors) -> TensorType:
+    """`data[indices[0], indices[1], ...]`, as in NumPy: the indices broadcast together."""
+    for each in indices:
+        require_integer(each, "indices")
+    if not indices or -1 < data.ndim < len(indices):
+        message = f"cannot index a tensor of rank {data.ndim} with {len(indices)} tensors"
+        raise IRError("rank-mismatch", message, argument="indices")
+    joint = reduce(lambda a, b: broadcast(a, b, None), indices)
+    if data.ndim == -1 or joint.dims is None:
+        return TensorType(None, data.dtype)
+    dims = None if data.dims is None else joint.dims + data.dims[len(indices) :]
+    return tensor_of(dims, data.dtype, joint.ndim + data.ndim - len(indices))
+
+
+index_tensor.reference(lambda data, indices: data[checked_indices(indices, data.shape)])
+
+
+@index_tensor.lowering
+def _(_: TensorType, data: te.Tensor, indices: Sequence[te.Tensor]) -> te.Tensor:
+    named = broadcast_positions(indices, data.shape)
+    rank = named[0].ndim
+
+    def element(*i: Any) -> Expr:
+        return data[(*(each[i[:rank]] for each in named), *i[rank:])]
+
+    return te.compute(named[0].shape + data.shape[len(named) :], element, "index_tensor")

@@ -1,0 +1,273 @@
+"""Joining tensors, splitting one, and repeating its elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+from tvmscript import arith, te
+from tvmscript.ir.core import Expr, TupleType, Type
+from tvmscript.ir.dtype import DataType
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.late import np
+from tvmscript.ir.scalars import ceil_divide
+from tvmscript.ir.types import MAX_RANK, Dim, Dims, TensorType, as_dim
+from tvmscript.ops.declaration import operator
+from tvmscript.ops.parameters import Ints, IntsOrInt, Tensors
+from tvmscript.ops.reshaping import expanded, flattened
+from tvmscript.ops.rules import (
+    axis_of,
+    common_dtype,
+    replaced,
+    require_choice,
+    require_equal,
+    tensor_of,
+)
+from tvmscript.ops.samples import boolean, case, f16, f32, i32, i64
+
+# Each part is a field of the result's type, so a short text could otherwise ask for any memory.
+MAX_SECTIONS = 64 * MAX_RANK
+
+
+def _joint_dtype(tensors: Tensors) -> DataType | None:
+    if not tensors:
+        raise IRError("argument-count", "at least one tensor is needed", argument="tensors")
+    known = [each for each in tensors if each.dtype is not None]
+    dtype = common_dtype(*known) if known else None
+    return dtype if len(known) == len(tensors) else None
+
+
+def _joint_rank(tensors: Tensors) -> int:
+    ranks = sorted({each.ndim for each in tensors} - {-1})
+    if len(ranks) > 1:
+        message = f"the tensors must have one rank, not {' and '.join(map(str, ranks))}"
+        raise IRError("rank-mismatch", message, argument="tensors")
+    return ranks[0] if ranks else -1
+
+
+def _agree(shapes: Sequence[Dims], but_for: int | None = None) -> bool:
+    """Whether the shapes are known to be the same outside one axis; an error if they are not."""
+    answers = [
+        require_equal(dims[0], other, f"the tensors' dimensions on axis {axis}")
+        for axis, dims in enumerate(zip(*shapes))
+        if axis != but_for
+        for other in dims[1:]
+    ]
+    return all(answers)
+
+
+@operator(
+    "concat",
+    samples=[case([f32(2, "n"), f32(2, 3), f32(2, "m")], -1), case([i32(0), i32(4)], None)],
+)
+def concat(tensors: Tensors, *, axis: int | None = 0) -> TensorType:
+    """The tensors one after another along `axis`. With None they must be vectors."""
+    dtype, ndim = _joint_dtype(tensors), _joint_rank(tensors)
+    if axis is None and ndim not in (-1, 1):
+        raise IRError(
+            "rank-mismatch", f"axis=None is for vectors, not rank {ndim}", argument="axis"
+        )
+    if ndim == -1:
+        return tensor_of(None, dtype, 1 if axis is None and len(tensors) > 1 else -1)
+    along = axis_of(axis or 0, ndim)
+    if len(tensors) == 1:
+        return tensors[0]
+    shapes = [each.dims for each in tensors if each.dims is not None]
+    if not _agree(shapes, along) or len(shapes) < len(tensors):
+        return tensor_of(None, dtype, ndim)
+    return TensorType(replaced(shapes[0], along, sum(dims[along] for dims in shapes)), dtype)
+
+
+concat.reference(lambda tensors, *, axis: np.concatenate(tensors, axis))
+
+
+def _concatenated(parts: Sequence[te.Tensor], axis: int) -> te.Tensor:
+    axis %= parts[0].ndim
+    _agree([part.shape for part in parts], axis)
+    starts = [0, *accumulate(part.shape[axis] for part in parts)]
+
+    def among(first: int, stop: int, indices: Sequence[Any]) -> Expr:
+        """Halving keeps the expression shallow however many parts there are."""
+        if stop - first == 1:
+            return parts[first][replaced(indices, axis, indices[axis] - starts[first])]
+        middle = (first + stop) // 2
+        halves = among(first, middle, indices), among(middle, stop, indices)
+        return te.if_then_else(indices[axis] < starts[middle], *halves)
+
+    shape = replaced(parts[0].shape, axis, starts[-1])
+    return te.compute(shape, lambda *i: among(0, len(parts), i), "concat")
+
+
+concat.lowering(lambda _, tensors, *, axis: _concatenated(tensors, axis or 0))
+
+
+@operator("stack", samples=[case([f32(2, "n")] * 3, -1), case([boolean(), boolean()])])
+def stack(tensors: Tensors, *, axis: int | None = 0) -> TensorType:
+    """Tensors of one shape, side by side along a new `axis`."""
+    dtype, ndim = _joint_dtype(tensors), _joint_rank(tensors)
+    if ndim == -1:
+        return TensorType(None, dtype)
+    along = axis_of(axis or 0, ndim + 1)
+    shapes = [each.dims for each in tensors if each.dims is not None]
+    if not _agree(shapes) or len(shapes) < len(tensors):
+        return tensor_of(None, dtype, ndim + 1)
+    return TensorType((*shapes[0][:along], len(tensors), *shapes[0][along:]), dtype)
+
+
+stack.reference(lambda tensors, *, axis: np.stack(tensors, axis or 0))
+
+
+@stack.lowering
+def _(_: TensorType, tensors: Sequence[te.Tensor], *, axis: int | None) -> te.Tensor:
+    return _concatenated([expanded(each, [axis or 0]) for each in tensors], axis or 0)
+
+
+def _parts(extent: Dim, cuts: Ints | int) -> list[tuple[Dim, Dim]]:
+    """Where each part of a split starts, and its length."""
+    if isinstance(cuts, int):
+        length = arith.simplify(ceil_divide(extent, cuts))
+        last = arith.simplify(extent - length * (cuts - 1))
+        message = "cannot split a dimension of {} into {} parts of {}"
+        arith.require(last >= 0, message, extent, cuts, length)
+        return [(length * at, length if at < cuts - 1 else last) for at in range(cuts)]
+    ends = [0, *(te.minimum(max(cut, 0), extent) for cut in cuts), extent]
+    return [(a, arith.simplify(te.maximum(b - a, 0))) for a, b in pairwise(ends)]
+
+
+@operator(
+    "split",
+    samples=[case(f32(2, "n"), [1, 3], 1), case(i32(7, 2), 3), case(f16(4), 1)],
+)
+def split(x: TensorType, *, indices_or_sections: IntsOrInt, axis: int = 0) -> Type:
+    """`x` cut along `axis` at the given indices, or into a number of parts.
+
+    The parts are equal but for the last, which may be shorter. A single part is not a tuple.
+    """
+    cuts, along = indices_or_sections, axis_of(axis, x.ndim)
+    count = cuts if isinstance(cuts, int) else len(cuts) + 1
+    if not 0 < count <= MAX_SECTIONS:
+        message = f"the number of parts is from 1 to {MAX_SECTIONS}, not {count}"
+        raise IRError("bad-attribute", message, argument="indices_or_sections")
+    if count == 1:
+        return x
+    if x.dims is None:
+        return TupleType((tensor_of(None, x.dtype, x.ndim),) * count)
+    lengths = [length for _, length in _parts(x.dims[along], cuts)]
+    return TupleType(tuple(TensorType(replaced(x.dims, along, n), x.dtype) for n in lengths))
+
+
+@split.reference
+def _(x: np.ndarray, *, indices_or_sections: Ints | int, axis: int) -> Any:
+    cuts: Any = indices_or_sections
+    if isinstance(cuts, int):
+        cuts = np.arange(1, cuts) * -(-x.shape[axis] // cuts)
+    parts = np.split(x, [max(cut, 0) for cut in cuts], axis)
+    return tuple(parts) if len(parts) > 1 else x
+
+
+@split.lowering
+def _(_: Type, x: te.Tensor, *, indices_or_sections: Ints | int, axis: int) -> Any:
+    def part(start: Dim, length: Dim) -> te.Tensor:
+        shape = replaced(x.shape, axis, length)
+        return te.compute(shape, lambda *i: x[replaced(i, axis, i[axis] + start)], "split")
+
+    parts = tuple(part(*each) for each in _parts(x.shape[axis], indices_or_sections))
+    return parts if len(parts) > 1 else x
+
+
+def _require_counts(*repeats: int) -> None:
+    if any(count < 0 for count in repeats):
+        message = f"cannot repeat {min(repeats)} times"
+        raise IRError("bad-attribute", message, argument="repeats")
+
+
+def _times(dim: Dim, count: int) -> Dim:
+    return dim if count == 1 else arith.simplify(as_dim(dim * count))
+
+
+@operator("repeat", samples=[case(f32(2, "n"), 3, -1), case(i64(2, 2), 2), case(f32(3), 0)])
+def repeat(data: TensorType, *, repeats: int, axis: int | None = None) -> TensorType:
+    """Each element `repeats` times in a row along `axis`; with None, of the flattened tensor."""
+    _require_counts(repeats)
+    if axis is None:
+        dims = None if data.dims is None else [arith.simplify(arith.product(data.dims) * repeats)]
+        return tensor_of(dims, data.dtype, 1)
+    along = axis_of(axis, data.ndim)
+    if data.dims is None:
+        return data if repeats == 1 else tensor_of(None, data.dtype, data.ndim)
+    return TensorType(replaced(data.dims, along, _times(data.dims[along], repeats)), data.dtype)
+
+
+repeat.reference(lambda data, *, repeats, axis: np.repeat(data, repeats, axis))
+
+
+@repeat.lowering
+def _(_: TensorType, data: te.Tensor, *, repeats: int, axis: int | None) -> te.Tensor:
+    x, along = (flattened(data), 0) if axis is None else (data, axis)
+    shape = replaced(x.shape, along, _times(x.shape[along], repeats))
+    return te.compute(shape, lambda *i: x[replaced(i, along, i[along] // (repeats or 1))], "repeat")
+
+
+def _tiled_dims(dims: Dims, repeats: Ints) -> list[Dim]:
+    rank = max(len(dims), len(repeats))
+    padded = ((1,) * (rank - len(each)) + each for each in (dims, repeats))
+    return list(map(_times, *padded))
+
+
+@operator("tile", samples=[case(f32("n", 2), [2, 1, 3]), case(i32(2, 3), 2)])
+def tile(data: TensorType, *, repeats: Ints) -> TensorType:
+    """Copies of the whole tensor, as many along each of the last axes as `repeats` says."""
+    _require_counts(*repeats)
+    if data.dims is not None:
+        return TensorType(_tiled_dims(data.dims, repeats), data.dtype)
+    if data.ndim == -1 or (len(repeats) <= data.ndim and set(repeats) <= {1}):
+        return data
+    return tensor_of(None, data.dtype, max(data.ndim, len(repeats)))
+
+
+tile.reference(lambda data, *, repeats: np.tile(data, repeats))
+
+
+@tile.lowering
+def _(_: TensorType, data: te.Tensor, *, repeats: Ints) -> te.Tensor:
+    shape = _tiled_dims(data.shape, repeats)
+    new = len(shape) - data.ndim
+
+    def element(*indices: Any) -> Expr:
+        own = zip(indices[new:], data.shape, shape[new:])
+        return data[[i if arith.equal(dim, full) else i % dim for i, dim, full in own]]
+
+    return te.compute(shape, element, "tile")
+
+
+def _grid_axes(count: int, indexing: str) -> list[int]:
+    """The axis of a mesh along which each vector runs. The mapping is its own inverse."""
+    return [1, 0, *range(2, count)] if indexing == "xy" and count > 1 else list(range(count))
+
+
+@operator("meshgrid", samples=[case([f32("n"), f32(2), f32(3)]), case([i32(2), i32(3)], "xy")])
+def meshgrid(tensors: Tensors, *, indexing: str = "ij") -> TupleType:
+    """Each vector broadcast along the axes of the others. "xy" swaps the first two axes."""
+    require_choice(indexing, ("ij", "xy"), "indexing")
+    dtype = _joint_dtype(tensors) or next((each.dtype for each in tensors if each.dtype), None)
+    if any(each.ndim != 1 for each in tensors):
+        raise IRError("rank-mismatch", "each tensor must be a vector", argument="tensors")
+    lengths = [each.dims[0] for each in tensors if each.dims and each.dtype]
+    is_known = len(lengths) == len(tensors)
+    dims = [lengths[at] for at in _grid_axes(len(tensors), indexing)] if is_known else None
+    return TupleType((tensor_of(dims, dtype, len(tensors)),) * len(tensors))
+
+
+meshgrid.reference(lambda tensors, *, indexing: tuple(np.meshgrid(*tensors, indexing=indexing)))
+
+
+@meshgrid.lowering
+def _(_: Type, tensors: Sequence[te.Tensor], *, indexing: str) -> tuple[te.Tensor, ...]:
+    axes = _grid_axes(len(tensors), indexing)
+    shape = [tensors[at].shape[0] for at in axes]
+
+    def spread(vector: te.Tensor, axis: int) -> te.Tensor:
+        return te.compute(shape, lambda *i: vector[i[axis]], "meshgrid")
+
+    return tuple(map(spread, tensors, axes))
