@@ -12,7 +12,7 @@ from tvmscript.ir.core import Expr, PrimType, Var, prim_type
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Attrs, derived, make, node
-from tvmscript.ir.prim import PrimExpr
+from tvmscript.ir.prim import Add, FloatImm, IntImm, PrimExpr
 from tvmscript.ir.tir import CommReducer, IterVar, Stmt
 from tvmscript.ir.traversal import outside_variables, post_order, substitute
 from tvmscript.ir.types import Dims, as_dim, dim_expr
@@ -53,6 +53,8 @@ class Tensor:
         if len(indices) != self.ndim:
             message = f"{self.name} has {self.ndim} dimensions, but {len(indices)} are indexed"
             raise IRError("index-count", message)
+        if isinstance(self.op, ComputeOp) and isinstance(self.op.body, IntImm | FloatImm):
+            return self.op.body  # So that a lowering can see, say, that an exponent is 2.
         return ProducerLoad(self, tuple([dim_expr(as_dim(index)) for index in indices]))
 
     def __call__(self, *indices: Any) -> Expr:
@@ -92,6 +94,15 @@ class Reduce(PrimExpr):
     @property
     def identity(self) -> Expr:
         return self.combiner.identity_element[0]
+
+    @property
+    def is_sum(self) -> bool:
+        reducer, formula = self.combiner, self.combiner.result[0]
+        is_plain = isinstance(formula, Add) and {formula.a, formula.b} == {
+            *reducer.lhs,
+            *reducer.rhs,
+        }
+        return is_plain and getattr(self.identity, "value", None) == 0
 
     def combine(self, total: Expr, value: Expr) -> Expr:
         reducer = self.combiner

@@ -1,0 +1,3 @@
+"""From a module to something that runs."""
+
+from tvmscript.backend.driver import compile

@@ -1,0 +1,83 @@
+"""The operators that call, allocate or have effects, as the interpreter runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tvmscript.interpreter.relax import BUILTINS, Closure, Frame, invoke
+from tvmscript.ir.core import TupleType
+from tvmscript.ir.relax import Call, ExternFunc
+from tvmscript.ops.calls import fields_of
+from tvmscript.runtime.formatting import formatted
+
+Builtin = Callable[[Frame, Call, list[Any]], Any]
+
+
+def builtin(*names: str) -> Callable[[Builtin], Builtin]:
+    def register(function: Builtin) -> Builtin:
+        BUILTINS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+@builtin("call_tir", "call_tir_with_grad", "call_tir_inplace", "call_dps_packed")
+def _fill_outputs(frame: Frame, call: Call, args: list[Any]) -> Any:
+    function, inputs, *sizes = args
+    (ty,) = call.ty_args
+    wanted: Any = fields_of(ty)
+    places = call.attrs.get("inplace_indices") or [-1] * len(wanted)
+    inputs = [_writable(value) if at in places else value for at, value in enumerate(inputs)]
+    outputs = [
+        np.zeros(frame.evaluate(field.shape), field.dtype.numpy()) if place < 0 else inputs[place]
+        for field, place in zip(wanted, places)
+    ]
+    fresh = [output for output, place in zip(outputs, places) if place < 0]
+    invoke(function, [*inputs, *fresh, *(sizes[0] if sizes else ())])
+    return tuple(outputs) if isinstance(ty, TupleType) else outputs[0]
+
+
+def _writable(array: np.ndarray) -> np.ndarray:
+    return array if array.flags.writeable else array.copy()
+
+
+@builtin("call_pure_packed", "call_inplace_packed")
+def _call_packed(frame: Frame, call: Call, args: list[Any]) -> Any:
+    return invoke(args[0], args[1:])
+
+
+@builtin("call_py_func")
+def _call_by_name(frame: Frame, call: Call, args: list[Any]) -> Any:
+    return invoke(frame.evaluate(ExternFunc(args[0])), args[1])
+
+
+@builtin("invoke_closure", "invoke_pure_closure")
+def _invoke_closure(frame: Frame, call: Call, args: list[Any]) -> Any:
+    return invoke(*args)
+
+
+@builtin("make_closure")
+def _make_closure(frame: Frame, call: Call, args: list[Any]) -> Closure:
+    function, captured = args
+    return Closure(lambda *given: invoke(function, (*given, *captured)))
+
+
+@builtin("null_value")
+def _null(frame: Frame, call: Call, args: list[Any]) -> None:
+    return None
+
+
+@builtin("print")
+def _print(frame: Frame, call: Call, args: list[Any]) -> tuple[()]:
+    print(formatted(*args))
+    return ()
+
+
+@builtin("assert_op")
+def _assert(frame: Frame, call: Call, args: list[Any]) -> tuple[()]:
+    if not frame.truth(call.args[0]):
+        raise AssertionError(formatted(*args[1:]) or "assertion failed")
+    return ()

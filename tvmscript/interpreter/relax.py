@@ -1,0 +1,182 @@
+"""Relax functions, run a binding at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tvmscript.interpreter import operators
+from tvmscript.interpreter.scalars import ScalarEvaluator
+from tvmscript.interpreter.values import Matcher, exported, imported
+from tvmscript.ir import relax
+from tvmscript.ir.core import Expr, GlobalVar, Op, StringImm, Type, Var
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.prim import PrimExpr
+from tvmscript.ir.tir import PrimFunc
+from tvmscript.ir.traversal import variables, walk
+from tvmscript.ir.types import ShapeExpr
+from tvmscript.ops import DECLARED
+from tvmscript.runtime.tensors import ShapeTuple
+
+Environment = dict[Var, Any]
+# What the operators do that have no reference because they call, allocate or have effects.
+BUILTINS: dict[str, Callable[[Frame, relax.Call, list[Any]], Any]] = {}
+
+
+class Closure:
+    """A function as a value. Called from outside, it takes and returns what callers see."""
+
+    def __init__(self, run: Callable[..., Any]) -> None:
+        self.run = run
+
+    def __call__(self, *args: Any) -> Any:
+        return exported(self.run(*map(imported, args)))
+
+
+def invoke(function: Any, args: Any) -> Any:
+    """Call a function value with the interpreter's own values."""
+    if isinstance(function, Closure):
+        return function.run(*args)
+    if not callable(function):
+        raise TypeError(f"a {type(function).__name__} cannot be called")
+    return imported(function(*map(exported, args)))
+
+
+class Interpreter:
+    """The functions of one module."""
+
+    def __init__(self, module: IRModule) -> None:
+        self.module = module
+        self._last_uses: dict[int, list[list[Var]]] = {}
+
+    def function(self, name: str) -> Any:
+        definition = self.module[name]
+        if isinstance(definition, PrimFunc):
+            from tvmscript.interpreter.tir import run_prim_func
+
+            return Closure(partial(run_prim_func, self.module, name))
+        if isinstance(definition, relax.ExternFunc):
+            return _packed(definition.global_symbol)
+        return Closure(partial(self.run, definition, name, {}))
+
+    def run(self, function: relax.Function, name: str, captured: Environment, *args: Any) -> Any:
+        if len(args) != len(function.params):
+            wanted = ", ".join(param.name for param in function.params)
+            message = (
+                f"takes {len(function.params)} arguments ({wanted}), but {len(args)} are given"
+            )
+            raise TypeError(f"{name} {message}")
+        frame = Frame(self, dict(captured))
+        matcher = Matcher(frame.values)
+        for param, arg in zip(function.params, args):
+            value = matcher.match(arg, param.ty, f"parameter {param.name} of {name}")
+            if frame.values.setdefault(param, value) is not value and frame.values[param] != value:
+                raise ValueError(f"parameter {param.name} of {name} must be {frame.values[param]}")
+        matcher.finish()
+        return frame.checked(
+            frame.evaluate(function.body), function.ret_ty, f"the result of {name}"
+        )
+
+    def last_uses(self, body: relax.SeqExpr) -> list[list[Var]]:
+        """For each binding of `body`, the tensors of `body` that nothing after it reads."""
+        if id(body) not in self._last_uses:
+            bindings = list(body.bindings())
+            alive = {binding.var for binding in bindings if hasattr(binding.var.ty, "vdevice")}
+            alive -= set(variables(body.body))
+            dying = []
+            for binding in reversed(bindings):
+                dying.append([var for var in variables(binding.value) if var in alive])
+                alive.difference_update(dying[-1])
+            self._last_uses[id(body)] = dying[::-1]
+        return self._last_uses[id(body)]
+
+
+def _packed(name: str) -> Any:
+    from tvmscript.runtime.packed import get_global_func
+
+    return get_global_func(name)
+
+
+class Frame:
+    """One running call."""
+
+    def __init__(self, interpreter: Interpreter, values: Environment) -> None:
+        self.interpreter, self.values = interpreter, values
+
+    def checked(self, value: Any, ty: Type, what: str) -> Any:
+        matcher = Matcher(self.values)
+        value = matcher.match(value, ty, what)
+        matcher.finish()
+        return value
+
+    def evaluate(self, expr: Expr) -> Any:
+        if isinstance(expr, Var):
+            return self.values[expr]
+        if isinstance(expr, relax.Call):
+            return self._call(expr)
+        if isinstance(expr, relax.Constant):
+            return expr.value.numpy()
+        if isinstance(expr, PrimExpr):
+            with np.errstate(all="ignore"):
+                return ScalarEvaluator(self.values).evaluate(expr)[()]
+        if isinstance(expr, ShapeExpr):
+            return ShapeTuple(int(self.evaluate(value)) for value in expr.values)
+        if isinstance(expr, relax.Tuple):
+            return tuple(map(self.evaluate, expr.fields))
+        if isinstance(expr, relax.TupleGetItem):
+            return self.evaluate(expr.tuple_value)[expr.index]
+        if isinstance(expr, relax.If):
+            return self.evaluate(expr.true_branch if self.truth(expr.cond) else expr.false_branch)
+        if isinstance(expr, relax.SeqExpr):
+            return self._sequence(expr)
+        if isinstance(expr, GlobalVar):
+            return self.interpreter.function(expr.name_hint)
+        if isinstance(expr, relax.ExternFunc):
+            return _packed(expr.global_symbol)
+        if isinstance(expr, StringImm | relax.DataTypeImm):
+            return expr.value
+        raise IRError("unsupported", f"the numpy target cannot evaluate {expr!r}")
+
+    def truth(self, condition: Expr) -> bool:
+        value = np.asarray(self.evaluate(condition))
+        if value.size != 1 or value.dtype.kind not in "biu":
+            raise TypeError("a condition must be a single bool")
+        return bool(value.item())
+
+    def _sequence(self, body: relax.SeqExpr) -> Any:
+        for binding, dying in zip(body.bindings(), self.interpreter.last_uses(body)):
+            var = binding.var
+            if isinstance(binding.value, relax.Function):
+                self.values[var] = self._closure(binding.value, var)
+            else:
+                value = self.evaluate(binding.value)
+                if isinstance(binding, relax.MatchCast):
+                    value = self.checked(value, binding.ty, f"the value of {var.name}")
+                # An annotation may claim more than is known, as may a call of unknown code.
+                self.values[var] = self.checked(value, var.ty, f"the value of {var.name}")
+            for finished in dying:
+                del self.values[finished]
+        return self.evaluate(body.body)
+
+    def _closure(self, function: relax.Function, var: Var) -> Closure:
+        used = (part for part in walk(function) if isinstance(part, Var) and part in self.values)
+        captured = {part: self.values[part] for part in used}
+        closure = captured[var] = Closure(
+            partial(self.interpreter.run, function, var.name, captured)
+        )
+        return closure
+
+    def _call(self, call: relax.Call) -> Any:
+        args = [self.evaluate(arg) for arg in call.args]
+        if not isinstance(call.op, Op):
+            return invoke(self.evaluate(call.op), args)
+        declared = DECLARED[call.op]
+        if declared.name in BUILTINS:
+            return BUILTINS[declared.name](self, call, args)
+        if declared.evaluate is None:
+            raise IRError("unsupported", f"R.{declared.name} cannot run on the numpy target")
+        return operators.apply(declared, call, args)

@@ -1,0 +1,59 @@
+"""Devices, numbered as DLPack numbers them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from tvmscript.ir.errors import IRError, did_you_mean
+
+DEVICE_TYPES = {"cpu": 1, "cuda": 2, "ext_dev": 12}
+_ALIASES = {"llvm": "cpu", "c": "cpu", "numpy": "cpu", "gpu": "cuda"}
+
+
+class Device(NamedTuple):
+    """A kind of device, such as "cpu", and which one of that kind."""
+
+    type: str
+    index: int = 0  # type: ignore[assignment]
+
+    def dlpack_device_type(self) -> int:
+        return DEVICE_TYPES[self.type]
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DEVICE_TYPES[self.type], self.index
+
+    @property
+    def exist(self) -> bool:
+        return self.type == "cpu"
+
+    def sync(self) -> None:
+        """Wait for the work that was sent to the device. A CPU has none outstanding."""
+
+    def __repr__(self) -> str:
+        return f"{self.type}:{self.index}"
+
+
+def device(kind: Any, index: int | None = None) -> Device:
+    """A device by name ("cpu", "cuda:1", or a target's) or by DLPack's number."""
+    if isinstance(kind, Device):
+        return kind
+    if isinstance(kind, int):
+        kind = next((name for name, number in DEVICE_TYPES.items() if number == kind), str(kind))
+    name, _, number = str(kind).partition(" ")[0].partition(":")
+    name = _ALIASES.get(name, name)
+    if name not in DEVICE_TYPES:
+        raise IRError(
+            "unknown-device", f"there is no device {name!r}", did_you_mean(name, DEVICE_TYPES)
+        )
+    return Device(name, int(number or 0) if index is None else index)
+
+
+def cpu(index: int = 0) -> Device:
+    return Device("cpu", index)
+
+
+def cuda(index: int = 0) -> Device:
+    return Device("cuda", index)
+
+
+CPU = cpu()

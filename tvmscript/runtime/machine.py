@@ -1,0 +1,115 @@
+"""Compiled modules, and the machine that TVM's programs call them through."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tvmscript.ir.errors import did_you_mean
+from tvmscript.runtime.devices import Device
+
+
+class Timing(NamedTuple):
+    """Seconds for one call, in each repetition."""
+
+    results: tuple[float, ...]
+
+    mean = property(lambda self: statistics.fmean(self.results))
+    median = property(lambda self: statistics.median(self.results))
+    std = property(lambda self: statistics.pstdev(self.results))
+    min = property(lambda self: min(self.results))
+    max = property(lambda self: max(self.results))
+
+    def __str__(self) -> str:
+        parts = (f"{name} {getattr(self, name) * 1e3:.4f} ms" for name in ("mean", "min", "max"))
+        return ", ".join(parts)
+
+
+class Executable:
+    """Functions that are ready to run, by name. With only one, it can itself be called."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = tuple(names)
+        self._functions: dict[str, Callable[..., Any]] = {}
+
+    def load(self, name: str) -> Callable[..., Any]:
+        raise NotImplementedError
+
+    def export_library(self, path: str | os.PathLike[str]) -> None:
+        """Write a shared library, weights included, that runs wherever tvm-ffi is installed."""
+        raise ValueError('only a module compiled for a native target such as "c" can be exported')
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        if name not in self._functions:
+            if name not in self.names:
+                hint = did_you_mean(name, self.names) or f"it has {', '.join(self.names)}"
+                raise KeyError(f"the module has no function {name!r}: {hint}")
+            self._functions[name] = self.load(name)
+        return self._functions[name]
+
+    get_function = __getitem__
+
+    @property
+    def entry_name(self) -> str:
+        return self.names[0] if len(self.names) == 1 else "main"
+
+    def __call__(self, *args: Any) -> Any:
+        return self[self.entry_name](*args)
+
+    def jit(self) -> Executable:
+        """Itself: it is compiled already."""
+        return self
+
+    mod = property(jit)
+
+    def time_evaluator(
+        self, func_name: str, dev: Device, number: int = 10, repeat: int = 1, min_repeat_ms: int = 0
+    ) -> Callable[..., Timing]:
+        """A function that times `number` calls, `repeat` times, after one to warm up."""
+        function = self[func_name]
+
+        def once(args: tuple[Any, ...]) -> float:
+            calls, start = 0, time.perf_counter()
+            while not calls or (time.perf_counter() - start) * 1e3 < min_repeat_ms:
+                for _ in range(number):
+                    function(*args)
+                dev.sync()
+                calls += number
+            return (time.perf_counter() - start) / calls
+
+        def measure(*args: Any) -> Timing:
+            function(*args)
+            return Timing(tuple(once(args) for _ in range(repeat)))
+
+        return measure
+
+
+class VirtualMachine(Executable):
+    """`vm["main"](*args)` runs a function of a compiled module.
+
+    Tensor arguments may be `Tensor`s, NumPy arrays or anything with DLPack.
+    """
+
+    def __init__(self, executable: Executable, device: Any = None, memory_cfg: Any = None) -> None:
+        if not isinstance(executable, Executable):
+            kind = type(executable).__name__
+            raise TypeError(f"a VirtualMachine runs what tvmscript.compile returns, not a {kind}")
+        super().__init__(executable.names)
+        self.executable = executable
+        self._arguments: dict[str, tuple[Any, ...]] = {}
+        self._outputs: dict[str, Any] = {}
+
+    def load(self, name: str) -> Callable[..., Any]:
+        return self.executable[name]
+
+    def set_input(self, func_name: str, *args: Any) -> None:
+        self._arguments[func_name] = args
+
+    def invoke_stateful(self, func_name: str) -> None:
+        self._outputs[func_name] = self[func_name](*self._arguments[func_name])
+
+    def get_outputs(self, func_name: str) -> Any:
+        return self._outputs[func_name]
