@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
-from tvmscript.ir.types import Dims, ShapeType, TensorType, dim_expr
+from tvmscript.ir.types import Dim, Dims, ShapeType, TensorType, dim_expr
 from tvmscript.ops.declaration import operator
 from tvmscript.ops.parameters import Shape
 from tvmscript.ops.rules import tensor_of
@@ -46,15 +47,17 @@ def shape_to_tensor(expr: Shape) -> TensorType:
 shape_to_tensor.reference(lambda expr: np.array(expr, np.int64))
 
 
+def chosen(values: Sequence[Dim], index: Expr) -> Expr:
+    """`values[index]` for an index that only the running program knows."""
+    value = dim_expr(values[-1] if values else 0)
+    for at in reversed(range(len(values) - 1)):
+        value = te.select(index == at, dim_expr(values[at]), value)
+    return value
+
+
 @shape_to_tensor.lowering
 def _(_: TensorType, dims: Dims) -> te.Tensor:
-    def element(i: Expr) -> Expr:
-        value = dim_expr(dims[-1] if dims else 0)
-        for axis in reversed(range(len(dims) - 1)):
-            value = te.select(i == axis, dim_expr(dims[axis]), value)
-        return value
-
-    return te.compute((len(dims),), element, "shape_to_tensor")
+    return te.compute((len(dims),), partial(chosen, dims), "shape_to_tensor")
 
 
 @operator("tensor_to_shape", samples=[case(i64(3, low=0, high=9))])

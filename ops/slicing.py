@@ -45,7 +45,7 @@ def _run(extent: Dim, begin: Dim, end: Dim, step: Dim, is_inside: bool = False) 
     """What Python's `[begin:end:step]` selects. `is_inside` promises ends in range."""
     message = "the stride of a slice cannot be 0"
     arith.require(step != 0, message, code="bad-attribute", sizes=False)
-    if type(extent) is type(begin) is type(end) is type(step) is int:
+    if type(extent) is type(begin) is type(end) is type(step) is int and not is_inside:
         chosen = range(extent)[begin:end:step]
         return _Run(chosen.start, step if len(chosen) > 1 else 1, len(chosen))
     writer, sizes = DimensionWriter(), variables(dim_expr(extent))

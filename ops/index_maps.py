@@ -1,0 +1,165 @@
+"""Moving each element to where a function of its indices says."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tvmscript import arith, te
+from tvmscript.ir import prim, scalars
+from tvmscript.ir.buffer import Buffer
+from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.dtype import FLOAT32, INT64
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.late import np
+from tvmscript.ir.node import Node
+from tvmscript.ir.relax import Call, as_expr
+from tvmscript.ir.tir import IndexMap
+from tvmscript.ir.traversal import fold, substitute
+from tvmscript.ir.types import Dim, Dims, TensorType, as_dim
+from tvmscript.ops.declaration import operator
+from tvmscript.ops.gathering import require_indexable
+from tvmscript.ops.procedures import independent
+from tvmscript.ops.rules import require_rank, require_scalar, tensor_of
+from tvmscript.ops.samples import case, f32, i32
+from tvmscript.runtime import numerics
+from tvmscript.tir.builder import Builder
+
+_ON_ARRAYS = {
+    prim.Add: "add",
+    prim.Sub: "subtract",
+    prim.Mul: "multiply",
+    prim.FloorDiv: "floor_divide",
+    prim.FloorMod: "mod",
+    prim.BitwiseXor: "bitwise_xor",
+}
+
+
+def index_map_of(function: Callable[..., Any]) -> IndexMap:
+    """The map that a Python function of int64 indices computes."""
+    code = function.__code__
+    indices = tuple(Var(name, INT64) for name in code.co_varnames[: code.co_argcount])
+    results = function(*indices)
+    results = results if isinstance(results, list | tuple) else (results,)
+    return IndexMap(indices, tuple(scalars.cast(each, INT64) for each in results))
+
+
+def _mapped_dims(index_map: IndexMap, dims: Dims) -> list[Dim]:
+    """The shape that holds every image. A split index is padded to whole blocks."""
+    extents = dict(zip(index_map.initial_indices, dims))
+
+    def extent(part: Any, of: Callable[[Node], Dim]) -> Dim:
+        if isinstance(part, Var | prim.IntImm):
+            return extents[part] if isinstance(part, Var) and part in extents else as_dim(part) + 1
+        if isinstance(part, prim.Cast):
+            return of(part.value)
+        if type(part) not in _ON_ARRAYS or isinstance(part, prim.Sub):
+            raise IRError("unsupported", f"cannot find the range of {part!r}", argument="index_map")
+        a, b = of(part.a), of(part.b)
+        if isinstance(part, prim.FloorMod):
+            return arith.simplify(b - 1)
+        if isinstance(part, prim.FloorDiv):
+            block = arith.simplify(b - 1)
+            return (a - a % (0 - block)) // block
+        if isinstance(part, prim.BitwiseXor):
+            if type(a) is not int or type(b) is not int:
+                raise IRError("unsupported", f"the range of {part!r} must be constant")
+            return 1 << (max(a, b) - 1).bit_length()
+        if isinstance(part, prim.Mul):
+            is_scale_first = isinstance(part.a, prim.IntImm)
+            return arith.simplify((a - 1) * b if is_scale_first else a * (b - 1))
+        # A finer index that fits in the gaps of a scaled one, as in `i * 4 + j`, adds nothing.
+        for coarse, whole, fine in ((part.a, a, b), (part.b, b, a)):
+            if isinstance(coarse, prim.Mul) and arith.decide(fine < of(coarse.b)):
+                return whole
+        return arith.simplify(a + b - 1)
+
+    def is_arithmetic(part: Node) -> bool:
+        return isinstance(part, prim.BinaryOp | prim.Cast)
+
+    return [fold(index, extent, is_arithmetic) for index in index_map.final_indices]
+
+
+@operator(
+    "layout_transform",
+    samples=[
+        case(f32("n", 5), lambda i, j: (j // 4, i, j % 4), -1.0),
+        case(i32(2, "n", 3), lambda i, j, k: (k, i, j)),
+        case(f32(2, 3), lambda i, j: (j * 2 + i,)),
+    ],
+)
+def layout_transform(x: TensorType, *, index_map: Any, pad_value: Any) -> TensorType:
+    """Each element of `x` at the indices that `index_map` gives for its own.
+
+    Places that no element reaches hold `pad_value`, or else 0.
+    """
+    if pad_value is not None and x.dtype not in (None, pad_value.dtype):
+        message = f"pad_value must be of the tensor's dtype {x.dtype}, not {pad_value.dtype}"
+        raise IRError("dtype-mismatch", message, argument="pad_value")
+    require_rank(x, len(index_map.initial_indices), "x")
+    dims = None if x.dims is None else _mapped_dims(index_map, x.dims)
+    return tensor_of(dims, x.dtype, len(index_map.final_indices))
+
+
+@layout_transform.constructor
+def _(x: Any, index_map: Any, pad_value: Any = None) -> Call:
+    if hasattr(index_map, "__code__"):
+        index_map = index_map_of(index_map)
+    if not isinstance(index_map, IndexMap):
+        message = f"index_map must be a function of indices, not {scalars.describe(index_map)}"
+        raise IRError("argument-type", message, argument="index_map")
+    if isinstance(pad_value, int | float):
+        dtype = getattr(as_expr(x).ty, "dtype", None) or FLOAT32
+        pad_value = scalars.constant(pad_value, dtype)
+    elif pad_value is not None:
+        require_scalar(pad_value, "pad_value")
+    return layout_transform.call(x, index_map, pad_value)
+
+
+def _constant_padding(pad_value: Any) -> Any:
+    if not isinstance(pad_value, prim.IntImm | prim.FloatImm | None):
+        raise IRError("unsupported", "pad_value must be a constant", argument="pad_value")
+    return 0 if pad_value is None else pad_value.value
+
+
+@layout_transform.reference
+def _(x: np.ndarray, *, index_map: IndexMap, pad_value: Any) -> np.ndarray:
+    own = dict(zip(index_map.initial_indices, np.indices(x.shape)))
+
+    def value(part: Any, of: Callable[[Node], Any]) -> Any:
+        if isinstance(part, Var) and part not in own:
+            raise IRError("unsupported", f"the numpy target needs a constant for {part.name}")
+        if isinstance(part, prim.BinaryOp):
+            return getattr(np, _ON_ARRAYS[type(part)])(of(part.a), of(part.b))
+        if isinstance(part, prim.Cast):
+            return of(part.value)
+        return own[part] if isinstance(part, Var) else part.value
+
+    places = [
+        fold(index, value, lambda e: not isinstance(e, Var)) for index in index_map.final_indices
+    ]
+    result = np.full(_mapped_dims(index_map, x.shape), _constant_padding(pad_value), x.dtype)
+    result[tuple(map(numerics.checked_index, places, result.shape))] = x
+    return result
+
+
+@layout_transform.lowering
+def _(_: TensorType, x: te.Tensor, *, index_map: IndexMap, pad_value: Any) -> te.Tensor:
+    axes = {var: axis for axis, var in enumerate(index_map.initial_indices)}
+    order = [axes.get(index, -1) for index in index_map.final_indices]  # type: ignore[call-overload]
+    if sorted(order) == list(range(x.ndim)):
+        return te.transpose(x, order)
+    shape = tuple(_mapped_dims(index_map, x.shape))
+    for extent in shape:
+        require_indexable(extent, x.shape)
+
+    @te.procedure([x], [(shape, x.dtype)])
+    def transform(b: Builder, data: Buffer, result: Buffer) -> None:
+        with independent(b, shape[:1]) as row, b.grid(shape[1:]) as rest:
+            b.store(result[row + rest], 0 if pad_value is None else pad_value)
+        with b.grid(x.shape) as at:
+            own: dict[Var, Expr] = {var: te.cast(at[axis], var.dtype) for var, axis in axes.items()}
+            place = map(te.checked_index, substitute(index_map.final_indices, own), shape)
+            b.store(result[tuple(place)], data[at])
+
+    return transform

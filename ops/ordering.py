@@ -1,0 +1,172 @@
+"""The algorithms behind sorting, written as TIR.
+
+They compare keys: unsigned integers that are in the same order as the values, with NaN greatest
+and the two zeros equal. Equal keys stay in the order of their positions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tvmscript import arith, te
+from tvmscript.ir import prim, scalars
+from tvmscript.ir.core import Expr
+from tvmscript.ir.dtype import FLOAT32, INT64, DataType
+from tvmscript.ir.types import Dim
+from tvmscript.ops.procedures import increment
+from tvmscript.runtime import numerics
+from tvmscript.tir.builder import Builder
+
+KeyAt = Callable[[Expr], Expr]
+
+# Up to this length, insertion is quicker than clearing a radix sort's counts.
+_SHORT = 40
+_DIGIT_BITS = 8
+
+
+def key_dtype(dtype: DataType) -> DataType:
+    return DataType(f"uint{32 if numerics.is_narrow_float(dtype) else 8 * dtype.itemsize}")
+
+
+def key_of(value: Expr, descending: bool = False) -> Expr:
+    dtype = key_dtype(value.dtype)
+    sign, greatest = (te.const(bits, dtype) for bits in (1 << dtype.bits - 1, dtype.limits[1]))
+    if value.dtype.is_float:
+        number = te.cast(value, FLOAT32) if dtype.bits == 32 else value
+        bits = prim.intrinsic("reinterpret", dtype, number)
+        key = te.select(number < 0, bits ^ greatest, bits | sign)
+        key = te.select(te.isnan(number), greatest, key)
+    else:
+        key = te.cast(value, dtype) ^ sign if value.dtype.kind == "int" else te.cast(value, dtype)
+    return key ^ greatest if descending else key
+
+
+class Sorter:
+    """The positions below `length`, which `sort_by` puts in order; indexing reads them."""
+
+    def __init__(self, builder: Builder, length: Dim, dtype: DataType) -> None:
+        self._builder, self._length = builder, length
+        is_small = type(length) is int and length < 1 << 31
+        # A pass of the radix sort moves everything from one side to the other.
+        self._keys = builder.allocate("keys", (2, length), key_dtype(dtype), "global")
+        self._order = builder.allocate(
+            "order", (2, length), "int32" if is_small else INT64, "global"
+        )
+        self._side = builder.variable("side", 0, INT64)
+        with builder.loop(length) as i:
+            builder.store(self._order[0, i], i)
+
+    def __getitem__(self, rank: Any) -> Expr:
+        return te.cast(self._order[self._side, rank], INT64)
+
+    def sort_by(self, key_at: KeyAt) -> None:
+        """The sort is stable, so sorting again by another key makes that one the major key."""
+        b = self._builder
+        side = b.bind("side", self._side)
+        with b.loop(self._length) as i:
+            b.store(self._keys[side, i], key_at(te.cast(self._order[side, i], INT64)))
+        is_short = arith.decide(self._length <= _SHORT)
+        if is_short is None:
+            with b.when(self._length <= _SHORT):
+                self._insertion_sort(side)
+            with b.otherwise():
+                self._radix_sort()
+        elif is_short:
+            self._insertion_sort(side)
+        else:
+            self._radix_sort()
+
+    def _insertion_sort(self, side: Expr) -> None:
+        b, keys, order = self._builder, self._keys, self._order
+        with b.loop(self._length) as i:
+            key, position = b.bind("key", keys[side, i]), b.bind("position", order[side, i])
+            hole = b.variable("hole", i)
+            with b.repeat_while(te.if_then_else(hole > 0, keys[side, hole - 1] > key, False)):
+                b.store(keys[side, hole], keys[side, hole - 1])
+                b.store(order[side, hole], order[side, hole - 1])
+                increment(b, hole, -1)
+            b.store(keys[side, hole], key)
+            b.store(order[side, hole], position)
+
+    def _radix_sort(self) -> None:
+        b, keys, order = self._builder, self._keys, self._order
+        dtype, radix = keys.dtype, 1 << _DIGIT_BITS
+        places = dtype.bits // _DIGIT_BITS
+
+        def digit(key: Expr, place: Any) -> Expr:
+            shifted = key >> te.cast(place * _DIGIT_BITS, dtype)
+            return te.cast(shifted & te.const(radix - 1, dtype), INT64)
+
+        slots = b.allocate("slots", (places, radix), order.dtype)
+        with b.grid((places, radix)) as at:
+            b.store(slots[at], 0)
+        side = b.bind("side", self._side)
+        with b.loop(self._length) as i:
+            key = b.bind("key", keys[side, i])
+            for each in range(places):
+                increment(b, slots[each, digit(key, each)])
+        with b.loop(places, "place") as place:
+            source = b.bind("source", self._side)
+            # Small integers in a wide dtype differ in few digits.
+            with b.when(slots[place, digit(keys[source, 0], place)] < self._length):
+                start = b.variable("start", 0, order.dtype)
+                with b.loop(radix, "digit") as value:
+                    count = b.bind("count", slots[place, value])
+                    b.store(slots[place, value], start)
+                    increment(b, start, count)
+                with b.loop(self._length) as i:
+                    key = b.bind("key", keys[source, i])
+                    next_free = slots[place, digit(key, place)]
+                    slot = b.bind("slot", te.cast(next_free, INT64))
+                    b.store(next_free, slot + 1)
+                    b.store(keys[1 - source, slot], key)
+                    b.store(order[1 - source, slot], order[source, i])
+                b.store(self._side, 1 - source)
+
+
+def select_least(
+    b: Builder, length: Dim, count: int, dtype: DataType, key_at: KeyAt, place: Callable[..., Expr]
+) -> None:
+    """Store in `place(rank)` the positions of the `count` least keys, in order, using a heap."""
+    unsigned = key_dtype(dtype)
+    # The greatest entry is the root, at 1. Entries past `count` are less than any real one.
+    keys = b.allocate("keys", (count + 2,), unsigned, "global")
+    order = b.allocate("order", (count + 2,), INT64, "global")
+    least = te.const(0, unsigned), te.const(-1, INT64)
+
+    def entry(at: Any) -> tuple[Expr, Expr]:
+        return keys[at], order[at]
+
+    def put(at: Any, key: Expr, position: Any) -> None:
+        b.store(keys[at], key)
+        b.store(order[at], position)
+
+    def replace_root(key: Expr, position: Expr) -> None:
+        hole, child = b.variable("hole", 1, INT64), b.variable("child", 2, INT64)
+        with b.repeat_while(child <= count):
+            increment(b, child, _precedes(entry(child), entry(child + 1)))
+            with b.when(_precedes((key, position), entry(child))):
+                put(hole, *entry(child))
+                b.store(hole, child)
+                b.store(child, child * 2)
+            with b.otherwise():
+                b.store(child, count + 1)
+        put(hole, key, position)
+
+    with b.loop(count + 1) as i:
+        put(i, te.highest(unsigned), length)
+    put(count + 1, *least)
+    bar = b.variable("bar", te.highest(unsigned))
+    with b.loop(length) as i:
+        key = b.bind("key", key_at(i))
+        with b.when((key < bar) | (i < count)):
+            replace_root(key, i)
+            b.store(bar, keys[1])
+    with b.loop(count, "rank") as rank:
+        b.store(place(count - 1 - rank), order[1])
+        replace_root(*least)
+
+
+def _precedes(a: tuple[Expr, Expr], b: tuple[Expr, Expr]) -> Expr:
+    return scalars.any_of(a[0] < b[0], scalars.all_of(a[0] == b[0], a[1] < b[1]))

@@ -1,0 +1,258 @@
+"""Elements in order. NaN is greater than any number, and equal elements keep their order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tvmscript import arith, te
+from tvmscript.ir.buffer import Buffer
+from tvmscript.ir.core import Expr, TupleType, Type
+from tvmscript.ir.dtype import FLOAT64, INT32, INT64, DataType
+from tvmscript.ir.late import np
+from tvmscript.ir.types import Dim, TensorType
+from tvmscript.ops.declaration import operator
+from tvmscript.ops.ordering import Sorter, key_of, select_least
+from tvmscript.ops.parameters import Ints
+from tvmscript.ops.procedures import increment, independent
+from tvmscript.ops.reductions import argmax, reduced, reduced_axes, require_elements
+from tvmscript.ops.rules import axis_of, like, replaced, require_choice, require_rank, tensor_of
+from tvmscript.ops.samples import boolean, case, f16, f32, f64, i8, i32, i64, u8
+from tvmscript.tir.builder import Builder
+
+# A heap beats a whole sort when it keeps at most this share of the elements.
+_HEAP_SHARE = 1 / 32
+_WITH_NAN = f32(6, values=[0.0, float("nan"), -0.0, -float("inf"), 2, -1])
+
+
+def _argsort(x: np.ndarray, axis: int, descending: bool) -> np.ndarray:
+    if not descending:
+        return np.argsort(x, axis, kind="stable")
+    return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+
+
+def _order(x: te.Tensor, axis: int, descending: bool, count: Dim = None) -> te.Tensor:
+    """The positions of the first `count` elements in order along `axis`; by default, of all."""
+    along, length = axis % x.ndim, x.shape[axis]
+    count = length if count is None else count
+    is_few = count is not length and (type(length) is not int or count <= length * _HEAP_SHARE)
+
+    @te.procedure([x], [(replaced(x.shape, along, count), INT64)])
+    def sort(b: Builder, data: Buffer, result: Buffer) -> None:
+        with independent(b, replaced(x.shape, along)) as row:
+
+            def at(position: Expr) -> tuple[Expr, ...]:
+                return (*row[:along], position, *row[along:])
+
+            def key_at(position: Expr) -> Expr:
+                return key_of(data[at(position)], descending)
+
+            if is_few:
+                select_least(b, length, count, x.dtype, key_at, lambda rank: result[at(rank)])
+                return
+            sorter = Sorter(b, length, x.dtype)
+            sorter.sort_by(key_at)
+            with b.loop(count, "rank") as rank:
+                b.store(result[at(rank)], sorter[rank])
+
+    return sort
+
+
+def _along(x: te.Tensor, order: te.Tensor, axis: int) -> te.Tensor:
+    return te.compute(order.shape, lambda *i: x[replaced(i, axis, order[i])], "sorted")
+
+
+@operator(
+    "sort", samples=[case(_WITH_NAN), case(i64("n", 50), -1, True), case(f16(45, 2), 0, True)]
+)
+def sort(x: TensorType, *, axis: int = -1, descending: bool = False) -> TensorType:
+    """The elements in order along `axis`, with NaN as the greatest."""
+    axis_of(axis, x.ndim)
+    return x
+
+
+@sort.reference
+def _(x: np.ndarray, *, axis: int, descending: bool) -> np.ndarray:
+    return np.take_along_axis(x, _argsort(x, axis, descending), axis)
+
+
+sort.lowering(lambda _, x, *, axis, descending: _along(x, _order(x, axis, descending), axis))
+
+
+@operator(
+    "argsort",
+    samples=[case(_WITH_NAN, 0, True), case(i8(60, "n"), 0, dtype="int64"), case(boolean(2, "n"))],
+)
+def argsort(
+    data: TensorType, *, axis: int = -1, descending: bool = False, dtype: DataType | None = INT32
+) -> TensorType:
+    """The indices that sort `data` along `axis`. Equal elements keep their order."""
+    axis_of(axis, data.ndim)
+    return like(data, dtype or data.dtype)
+
+
+argsort.reference(lambda data, *, axis, descending, dtype: _argsort(data, axis, descending))
+
+
+@argsort.lowering
+def _(result: TensorType, data: te.Tensor, *, axis: int, descending: bool, dtype: Any) -> te.Tensor:
+    return _order(data, axis, descending).astype(result.dtype)
+
+
+def _kept(k: int, length: Dim) -> Dim:
+    return length if k <= 0 or (type(length) is int and k >= length) else k
+
+
+def _returned(ret_type: str, values: Any, indices: Any) -> Any:
+    return {"both": (values, indices), "values": values, "indices": indices}[ret_type]
+
+
+@operator(
+    "topk",
+    samples=[
+        case(f32("n", 100), 3),
+        case(u8(5, 2), 4, 0, "indices", False, "int64"),
+        case(f64(2, "n"), 2, ret_type="values"),
+    ],
+)
+def topk(
+    data: TensorType,
+    *,
+    k: int = 1,
+    axis: int = -1,
+    ret_type: str = "both",
+    largest: bool = True,
+    dtype: DataType | None = INT32,
+) -> Type:
+    """The `k` largest or least elements along `axis` in order, their indices, or both.
+
+    With a `k` of 0 or less, or beyond a constant dimension, all elements are taken.
+    """
+    require_choice(ret_type, ("both", "values", "indices"), "ret_type")
+    along, dims = axis_of(axis, data.ndim), data.dims
+    values = tensor_of(dims and replaced(dims, along, _kept(k, dims[along])), data.dtype, data.ndim)
+    result = _returned(ret_type, values, like(values, dtype or data.dtype))
+    return TupleType(result) if ret_type == "both" else result
+
+
+@topk.reference
+def _(data: np.ndarray, *, k: int, axis: int, ret_type: str, largest: bool, dtype: Any) -> Any:
+    ranks = np.arange(data.shape[axis])[: k if k > 0 else None]
+    order = np.take(_argsort(data, axis, largest), ranks, axis)
+    return _returned(ret_type, np.take_along_axis(data, order, axis), order)
+
+
+@topk.lowering
+def _(_: Type, x: te.Tensor, *, k: int, axis: int, ret_type: str, largest: bool, dtype: Any) -> Any:
+    length = x.shape[axis]
+    count = _kept(k, length)
+    arith.require(count <= length, "cannot take the top {} of {} elements", count, length)
+    order = _order(x, axis, largest, count)
+    return _returned(ret_type, _along(x, order, axis), order.astype(dtype or x.dtype))
+
+
+def _has_indices(axis: Ints | None) -> bool:
+    return axis is not None and len(axis) <= 1
+
+
+@operator(
+    "median", samples=[case(f32("n", 4), 1), case(i32(2, 3, 3), [0, 2], True), case(_WITH_NAN, 0)]
+)
+def median(x: TensorType, *, axis: Ints | None = None, keepdims: bool = False) -> Type:
+    """The middle element along `axis`, or of all; the lower of two, and NaN if there is any.
+
+    Along a single axis the result is a pair of the elements and their indices.
+    """
+    values = reduced(x, axis, keepdims, x.dtype)
+    return TupleType((values, like(values, INT64))) if _has_indices(axis) else values
+
+
+@median.reference
+def _(x: np.ndarray, *, axis: Ints | None, keepdims: bool) -> Any:
+    axes = tuple(range(x.ndim)) if axis is None else axis
+    rows = np.moveaxis(x, axes, range(-len(axes), 0))
+    kept = rows.shape[: x.ndim - len(axes)]
+    rows = rows.reshape(*kept, np.prod(rows.shape[len(kept) :], dtype=int))
+    if not rows.shape[-1]:
+        raise ValueError("R.median needs at least one element")
+    middle = _argsort(rows, -1, False)[..., (rows.shape[-1] - 1) // 2]
+    index = np.where(np.isnan(rows).any(-1), np.isnan(rows).argmax(-1), middle)
+    values = np.take_along_axis(rows, index[..., None], -1)[..., 0]
+    both = tuple(np.expand_dims(each, axes if keepdims else ()) for each in (values, index))
+    return both if _has_indices(axis) else both[0]
+
+
+def _as_rows(x: te.Tensor, axes: Sequence[int]) -> te.Tensor:
+    """`x` with `axes` merged into one last axis."""
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    length = arith.product(x.shape[axis] for axis in axes)
+    return te.reshape(te.transpose(x, [*kept, *axes]), (*(x.shape[axis] for axis in kept), length))
+
+
+@median.lowering
+def _(result: Type, x: te.Tensor, *, axis: Ints | None, keepdims: bool) -> Any:
+    axes = reduced_axes(axis, x.ndim)
+    rows = _as_rows(x, axes)
+    kept, length = rows.shape[:-1], rows.shape[-1]
+    require_elements(length, "median")
+    order = _order(rows, -1, False)
+    assert argmax.lower is not None
+    peak = argmax.lower(result, rows, axis=-1, keepdims=False)
+
+    def position(*i: Any) -> Expr:
+        middle = order[(*i, (length - 1) // 2)]
+        is_nan = te.isnan(rows[(*i, peak[i])]) if x.dtype.is_float else False
+        return te.select(is_nan, peak[i], middle)
+
+    index = te.compute(kept, position, "position")
+    values = te.compute(kept, lambda *i: rows[(*i, index[i])], "median")
+    shape = tuple(1 if at in axes else dim for at, dim in enumerate(x.shape)) if keepdims else kept
+    both = te.reshape(values, shape), te.reshape(index, shape)
+    return both if _has_indices(axis) else both[0]
+
+
+@operator(
+    "bucketize",
+    samples=[
+        case(_WITH_NAN, f32(3, values=[-1, 0, 2])),
+        case(i32("n", 2), f32(4, values=[-2, 0, 0, 1.5]), True, True),
+    ],
+)
+def bucketize(
+    input_tensor: TensorType,
+    boundaries: TensorType,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+) -> TensorType:
+    """For each element, how many of the sorted `boundaries` are less; with `right`, or equal."""
+    require_rank(boundaries, 1, "boundaries")
+    return tensor_of(input_tensor.dims, INT32 if out_int32 else INT64, input_tensor.ndim)
+
+
+@bucketize.reference
+def _(x: np.ndarray, boundaries: np.ndarray, *, out_int32: bool, right: bool) -> np.ndarray:
+    return np.searchsorted(boundaries, x, "right" if right else "left")
+
+
+@bucketize.lowering
+def _(result: TensorType, x: te.Tensor, boundaries: te.Tensor, *, right: bool, **_: Any) -> Any:
+    dtype = x.dtype
+    if boundaries.dtype is not dtype:
+        dtype = FLOAT64 if dtype.is_float or boundaries.dtype.is_float else INT64
+    keys = te.elementwise(lambda value: key_of(te.cast(value, dtype)), boundaries)
+
+    @te.procedure([x, keys], [(x.shape, result.dtype)])
+    def search(b: Builder, data: Buffer, limits: Buffer, counts: Buffer) -> None:
+        with independent(b, x.shape) as at:
+            key = b.bind("key", key_of(te.cast(data[at], dtype)))
+            # The steps depend on the length alone, so no branch depends on the data.
+            low, size = b.variable("low", 0, INT64), b.variable("size", keys.shape[0] + 1, INT64)
+            with b.repeat_while(size > 1):
+                half = b.bind("half", size >> 1)
+                limit = limits[low + half - 1]
+                increment(b, low, te.select(limit <= key if right else limit < key, half, 0))
+                increment(b, size, -half)
+            b.store(counts[at], low)
+
+    return search
