@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from tvmscript.arith.dimensions import is_size
 from tvmscript.arith.subtyping import defined_symbols, erase, fits, join
 from tvmscript.builder.names import NameSupply
 from tvmscript.builder.scopes import Scopes
@@ -325,6 +326,7 @@ class Emitter:
     def _typed_call(self, written: Call, parts: list[Expr]) -> Call:
         op = parts.pop(0) if len(parts) > len(written.args) else written.op
         call = Call(op, tuple(parts), written.attrs, written.ty_args)
+        outer_sizes = is_size.set(self.scopes.sizes.__contains__)
         try:
             for ty in call.ty_args:
                 self.check_type(ty)
@@ -334,6 +336,8 @@ class Emitter:
                 error.message = f"{inference.callee_name(call)}: {error.message}"
             error.culprit = written
             raise
+        finally:
+            is_size.reset(outer_sizes)
         # Nobody else has seen this call yet, so it can take its type without being made again.
         object.__setattr__(call, "ty", ty)
         return call

@@ -14,6 +14,7 @@ class Scopes:
 
     def __init__(self) -> None:
         self.visible: set[Var] = set()
+        self.sizes: set[Var] = set()  # Those that are a dimension, so cannot be negative.
         self._levels: list[list[Var]] = [[]]
         self._ever_defined: set[Var] = set()
 
@@ -21,7 +22,9 @@ class Scopes:
         self._levels.append([])
 
     def close(self) -> None:
-        self.visible.difference_update(self._levels.pop())
+        level = self._levels.pop()
+        self.visible.difference_update(level)
+        self.sizes.difference_update(level)
 
     def define(self, var: Var) -> None:
         """Make the new variable `var` visible until its scope or its dataflow block ends."""
@@ -31,6 +34,7 @@ class Scopes:
 
     def define_missing(self, symbols: Iterable[Var]) -> None:
         for symbol in symbols:
+            self.sizes.add(symbol)
             if symbol not in self.visible:
                 self.define(symbol)
 
