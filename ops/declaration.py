@@ -56,6 +56,8 @@ class Operator:
         self.lower: Callable[..., Any] | None = None
         # The rule sees, for a variable of type `R.Any`, the value that it was bound to.
         self.sees_values = False
+        # The reference takes narrow floats as they are.
+        self.sees_bits = False
 
     def reference(self, function: F) -> F:
         """Say what the operator computes, with NumPy.
@@ -83,6 +85,7 @@ class Operator:
 
     def constructor(self, function: F) -> F:
         """Give users another signature than the rule's. The function ends in `call`."""
+        function.__qualname__ = f"R.{self.name}"  # For Python's messages about arguments.
         self.construct = function
         return function
 

@@ -272,7 +272,7 @@ def _adaptive_pooling(rank: int, samples: list[Case]) -> Operator:
         """The means of `output_size` cells that cover each spatial axis, overlapping if need be."""
         given, wanted = pool_layouts(rank, layout, out_layout)
         dims = given.standard_dims(data)
-        if output_size is None and wanted.text == given.text and data.ndim != -1:
+        if output_size is None and wanted.text == given.text and data.shape is not None:
             return data
         return wanted.tensor(dims and dims[:2] + (output_size or dims[2:]), data.dtype)
 
