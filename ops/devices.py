@@ -9,9 +9,10 @@ from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.global_infos import as_vdevice
 from tvmscript.ir.relax import Call
 from tvmscript.ir.targets import KINDS
-from tvmscript.ir.types import TensorType
+from tvmscript.ir.types import TensorType, VDevice
 from tvmscript.ops.calls import Spelling
 from tvmscript.ops.declaration import composite, operator
+from tvmscript.ops.samples import case, f32
 
 _DEVICE_TYPES = {name: kind.device_type for name, kind in KINDS.items()} | {"cpu": 1, "vpi": 9}
 
@@ -57,7 +58,7 @@ for _name in "cpu cuda opencl vulkan metal vpi rocm ext_dev webgpu hexagon".spli
     _publish_device(_name)
 
 
-@operator("to_vdevice", places_result=True)
+@operator("to_vdevice", samples=[case(f32("n"), VDevice("c"))], places_result=True)
 def to_vdevice(data: TensorType, *, dst_vdevice: Any) -> TensorType:
     """`data`, copied to a virtual device."""
     return data.replace(vdevice=dst_vdevice)
@@ -68,7 +69,7 @@ def _(attrs: dict[str, Any]) -> None:
     attrs["dst_vdevice"] = as_vdevice(attrs["dst_vdevice"])
 
 
-@operator("hint_on_device", places_result=True)
+@operator("hint_on_device", samples=[case(f32("n"), "cpu")], places_result=True)
 def hint_on_device(data: TensorType, *, device_type: int, index: int, memory_scope: str) -> Any:
     """`data`, with a note that it should be on a device."""
     return data

@@ -22,7 +22,9 @@ def _field(name: str, what: str, dtype: str, reference: Callable[[Any], int]) ->
         return PrimType(dtype)
 
     rule.__doc__ = f"The {what} of a tensor."
-    operator(f"inspect.tensor_{name}", places_result=True)(rule).reference(reference)
+    declared = operator(f"inspect.tensor_{name}", places_result=True)(rule)
+    declared.reference(reference)
+    declared.sees_bits = True
 
 
 def _axis_field(name: str, what: str, of_dims: Callable[[Any], int]) -> None:

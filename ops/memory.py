@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tvmscript import arith
 from tvmscript.ir.core import ANY, UNIT, AnyType, Expr, PrimType, Type
 from tvmscript.ir.dtype import INT64, VOID, DataType
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.late import np
 from tvmscript.ir.relax import Call, DataTypeImm
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType, as_dim
@@ -16,6 +18,9 @@ from tvmscript.ops.declaration import Operator, operator
 from tvmscript.ops.effects import null_value
 from tvmscript.ops.parameters import Shape
 from tvmscript.ops.rules import tensor_of
+from tvmscript.ops.samples import case, f32
+from tvmscript.runtime import numerics
+from tvmscript.runtime.tensors import ShapeTuple
 
 
 def _as_dtype(dtype: Any) -> Any:
@@ -42,13 +47,13 @@ def _(shape: Any, dtype: Any, runtime_device_index: Any, storage_scope: Any = "g
     return alloc_tensor.call(shape, _as_dtype(dtype), runtime_device_index, storage_scope)
 
 
-@operator("builtin.stop_lift_params")
+@operator("builtin.stop_lift_params", samples=[case(f32("n"))])
 def stop_lift_params(x: TensorType) -> TensorType:
     """`x`, with a note that what follows should not be computed ahead of time."""
     return x
 
 
-@operator("memory.ensure_zero_offset", places_result=True)
+@operator("memory.ensure_zero_offset", samples=[case(f32("n"))], places_result=True)
 def ensure_zero_offset(data: Expr) -> Type:
     """`data`, copied if it is a view that does not start where its memory does."""
     return data.ty
@@ -184,7 +189,7 @@ def view(data: TensorType, shape: Expr, dtype: Expr, relative_byte_offset: Expr)
     return tensor_of(seen.dims, element, seen.ndim)
 
 
-view.sees_values = True
+view.sees_values = view.sees_bits = True
 
 
 @view.constructor
@@ -195,3 +200,19 @@ def _(data: Expr, shape: Any = None, dtype: Any = None, relative_byte_offset: An
         null_value() if dtype is None else _as_dtype(dtype),
         () if relative_byte_offset is None else relative_byte_offset,
     )
+
+
+def bytes_as(memory: np.ndarray, offset: Any, shape: Any, dtype: DataType) -> np.ndarray:
+    """A tensor that shares the bytes of `memory` from `offset` on."""
+    dims, start = tuple(map(int, shape)), int(offset)
+    end = start + math.prod(dims) * dtype.itemsize
+    if not 0 <= start <= end <= memory.nbytes:
+        raise ValueError(f"bytes {start} to {end} are not among the {memory.nbytes} that there are")
+    return memory.ravel().view(np.uint8)[start:end].view(dtype.numpy()).reshape(dims)
+
+
+@view.reference
+def _(data: np.ndarray, shape: Any, dtype: Any, offset: Any) -> np.ndarray:
+    dims = shape if isinstance(shape, ShapeTuple) else data.shape
+    element = DataType(dtype) if dtype else numerics.dtype_of(data)
+    return bytes_as(data, 0 if isinstance(offset, tuple) else offset, dims, element)

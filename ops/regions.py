@@ -121,7 +121,8 @@ def roi_align(
     """The mean or maximum of bilinear samples in each bin of each region.
 
     A bin has `sample_ratio` samples along each axis or, if that is not positive, one to a pixel
-    (4096 at most). With `aligned`, a pixel's centre is at one half.
+    (4096 at most). Unless `aligned`, a region spans at least one pixel. Either way a pixel's
+    centre has whole coordinates: subtract one half from the regions for ONNX's "half_pixel".
     """
     require_choice(layout, ("NCHW", "NHWC"), "layout")
     require_choice(mode, ("avg", "max"), "mode")
@@ -148,7 +149,7 @@ def _(
 
     def interpolated(image: np.ndarray, start: Any, end: Any, bins: int) -> Any:
         """The last axis as (bin, sample), with all samples that miss the image as one, of 0."""
-        start, end = (edge * real(spatial_scale) - real(aligned / 2) for edge in (start, end))
+        start, end = (edge * real(spatial_scale) for edge in (start, end))
         step = (end - start if aligned else np.maximum(end - start, 1)) / real(bins)
         count = sample_ratio if sample_ratio > 0 else np.nan_to_num(np.ceil(step))
         is_empty, count = count < 1, int(np.clip(count, 1, max(sample_ratio, _MOST_SAMPLES)))
@@ -190,7 +191,7 @@ def _(
         b, real = cell.builder, cell.spans[0][0].dtype
         firsts, steps, counts = [], [], []
         for span, position, bins in zip(cell.spans, cell.position, pooled_size):
-            start, end = (edge * te.const(spatial_scale, real) - aligned / 2 for edge in span)
+            start, end = (edge * te.const(spatial_scale, real) for edge in span)
             step = b.bind(
                 "step", (end - start if aligned else te.maximum(end - start, 1)) / max(bins, 1)
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tvmscript import arith, te
@@ -12,12 +13,13 @@ from tvmscript.ir.dtype import FLOAT32, INT32, INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.node import Attrs
-from tvmscript.ir.tir import ForKind
 from tvmscript.ir.types import TensorType
 from tvmscript.ops.declaration import operator
 from tvmscript.ops.detection import require_column, require_columns, rows_at
+from tvmscript.ops.procedures import independent
 from tvmscript.ops.rules import require_choice, require_rank, tensor_of
 from tvmscript.ops.samples import case, f32, i32, i64
+from tvmscript.ops.sorting import argsort
 from tvmscript.tir.builder import Builder
 
 
@@ -74,8 +76,7 @@ def _select(
     @te.procedure([corners, scores, eligible, limit, extra], outputs)
     def suppress(b: Builder, *buffers: Buffer) -> None:
         corners, initial, eligible, limit, extra, taken, scores, counts = buffers
-        with b.loop(batches * classes, "group", ForKind.PARALLEL) as group:
-            batch, kind = te.unflatten_index(group, (batches, classes))
+        with independent(b, (batches, classes)) as (batch, kind):
             waiting = b.allocate("waiting", [boxes], INT64, "global")
             remaining, best, count = (
                 b.variable(name, 0, INT64) for name in ("left", "best", "count")
@@ -206,13 +207,14 @@ def _(data: np.ndarray, valid_count: np.ndarray, indices: np.ndarray, **given: A
 def _ranks(scores: te.Tensor, valid_count: te.Tensor) -> te.Tensor:
     """How many valid boxes come before each in order of score."""
 
-    def rank(batch: Expr, box: Expr) -> Expr:
-        other = te.reduce_axis(scores.shape[2], "other")
-        theirs, own = scores[batch, 0, other], scores[batch, 0, box]
-        is_before = (theirs > own) | ((theirs == own) & (other.var < box))
-        return te.sum(te.cast(is_before & (other.var < valid_count[batch]), INT32), other)
+    def key(batch: Expr, box: Expr) -> Expr:
+        score = scores[batch, 0, box]
+        takes_part = (box < valid_count[batch]) & ~te.isnan(score)
+        return te.select(takes_part, score, te.lowest(score.dtype))
 
-    return te.compute(scores.shape[::2], rank, "rank")
+    keys = te.compute(scores.shape[::2], key, "key")
+    order_of: Any = partial(argsort.lower, TensorType(None, INT64), axis=1, dtype=INT64)  # type: ignore[arg-type]
+    return order_of(order_of(keys, descending=True), descending=False)
 
 
 def _at_ranks(taken: te.Tensor, ranks: te.Tensor) -> te.Tensor:

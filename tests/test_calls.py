@@ -1,9 +1,12 @@
 """Calls of kernels and packed functions, effects and explicit memory: types and spellings."""
 
+import numpy as np
 import pytest
+from results import compiled
 
 from tvmscript import ScriptError, relax
 from tvmscript.ir import FuncType, GlobalVar, IRError, TensorType, Var, structural_equal
+from tvmscript.runtime.packed import register_global_func
 from tvmscript.script import from_source
 from tvmscript.script import relax as R
 
@@ -86,3 +89,25 @@ def test_call_tir_is_checked_against_the_kernel(inputs, output, code):
         assert error.code == code
     else:
         assert code is None
+
+
+def test_tensors_in_one_storage_share_its_bytes():
+    function = compiled(
+        """
+@R.function(pure=False)
+def main(offset: T.int64):
+    storage = R.memory.alloc_storage(R.shape([8]), 0, "global", "uint8")
+    whole = R.memory.alloc_tensor(storage, 0, R.shape([4]), "float16")
+    part = R.memory.alloc_tensor(storage, offset, R.shape([2]), "float16")
+    R.call_packed("test_calls.fill", part, ty_args=R.Tuple)
+    return R.memory.view(whole, [3], "uint16", 2), R.inspect.tensor_dtype_bits(whole)
+""",
+        "numpy",
+    )
+    register_global_func(
+        "test_calls.fill", lambda x: x.copyfrom(np.ones(2, "float16")) and None, True
+    )
+    bits, width = function(4)
+    assert (bits.tolist(), width) == ([0, 0x3C00, 0x3C00], 16)
+    with pytest.raises(ValueError, match="bytes 6 to 10"):
+        function(6)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tvmscript.interpreter import builtins
+from tvmscript.interpreter import builtins, memory
 from tvmscript.interpreter.relax import Interpreter
 from tvmscript.ir.module import IRModule
 from tvmscript.runtime.machine import Executable
