@@ -61,8 +61,9 @@ def infer_placed(name: str, call: Call, apply_rule: Callable[[Call], Type]) -> T
         return TupleType(tuple(map(_on, devices, result.fields)))
     if name not in _UNANIMOUS and name not in _SHARED:
         types = [types[at] for at in _DECIDING.get(name, (0,)) if at < len(types)]
-    first, *others = list(_devices(types)) or [None]
-    if all(structural_equal(first, other) for other in others):
+    stated = _devices(types)
+    first = next(stated, None)
+    if all(structural_equal(first, other) for other in stated):
         return _on(first, result)
     if name in _SHARED:
         return _on(None, result)

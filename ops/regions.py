@@ -167,8 +167,12 @@ def _(
 
     result = np.empty((len(rois), data.shape[1], *pooled_size), real)
     for pooled, region in zip(result, rois.astype(real) if result.size else ()):
-        across, columns = interpolated(_image_of(region, data), *region[1::2], pooled_size[1])
-        samples, rows = interpolated(np.moveaxis(across, 1, -1), *region[2::2], pooled_size[0])
+        across, columns = interpolated(
+            _image_of(region, data), region[1], region[3], pooled_size[1]
+        )
+        samples, rows = interpolated(
+            np.moveaxis(across, 1, -1), region[2], region[4], pooled_size[0]
+        )
         bins = samples.max((2, 4)) if mode == "max" else samples.sum((2, 4)) / (rows * columns)
         pooled[:] = bins.transpose(0, 2, 1)
     return result.transpose(0, 2, 3, 1) if layout == "NHWC" else result

@@ -11,10 +11,10 @@ from tvmscript.ir.dtype import FLOAT32, FLOAT64, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.node import Attrs
-from tvmscript.ir.prim import FloatImm, is_prim
+from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Call
 from tvmscript.ir.scalars import rounded
-from tvmscript.ir.types import Dim, Dims, ShapeExpr, TensorType
+from tvmscript.ir.types import Dim, Dims, ShapeExpr, TensorType, as_dim
 from tvmscript.ops import interpolation
 from tvmscript.ops.declaration import Operator, operator
 from tvmscript.ops.interpolation import FARTHEST, OFFSETS
@@ -206,11 +206,10 @@ def _resize(rank: int, default_rounding: str, samples: list[Case]) -> Operator:
             message = f"size must have {rank} dimensions, but it is {size.ty!r}"
             raise IRError("rank-mismatch", message, argument="size")
         stored = layout_of(layout, standard)
-        dims = stored.standard_dims(data)
-        is_known = dims is not None and isinstance(size, ShapeExpr)
-        return stored.tensor(
-            (*dims[:2], *size.ty.dims) if is_known else None, out_dtype or data.dtype
-        )  # type: ignore[index]
+        dims, dtype = stored.standard_dims(data), out_dtype or data.dtype
+        if dims is None or not isinstance(size, ShapeExpr):
+            return stored.tensor(None, dtype)
+        return stored.tensor((*dims[:2], *map(as_dim, size)), dtype)
 
     declared = operator(f"image.resize{rank}d", samples=samples)(rule)
     declared.reference(_evaluate)
@@ -227,7 +226,7 @@ def _resize(rank: int, default_rounding: str, samples: list[Case]) -> Operator:
 
     @declared.spelling
     def _(call: Call) -> Any:
-        return call.args, {**call.attrs, "roi": [FloatImm(FLOAT32, x) for x in call.attrs.roi]}
+        return call.args, {**call.attrs, "roi": [te.const(x, FLOAT32) for x in call.attrs.roi]}
 
     return declared
 

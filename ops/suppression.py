@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tvmscript import arith, te
@@ -34,7 +33,7 @@ def _overlaps(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     return np.divide(common, union, out=np.zeros(len(boxes), (union / 1).dtype), where=union > 0)
 
 
-def _overlap(first: list[Expr], second: list[Expr]) -> Expr:
+def _overlap(first: Sequence[Expr], second: Sequence[Expr]) -> Expr:
     """Intersection over union, of boxes whose lower corner comes first."""
     common: Any = 1
     for axis in (0, 1):
@@ -185,7 +184,7 @@ def _(data: np.ndarray, valid_count: np.ndarray, indices: np.ndarray, **given: A
         scores, corners = boxes[:, column], boxes[:, attrs.coord_start :][:, :4]
         ranked = np.argsort(-scores[: max(valid_count[batch], 0)], kind="stable")
         alive = np.sort(ranked[: attrs.top_k] if attrs.top_k > 0 else ranked)
-        alive, taken = alive[scores[alive] > floor], []
+        alive, taken = alive[scores[alive] > floor], list[int]()
         while alive.size and not 0 < attrs.max_output_size == len(taken):
             taken.append(best := alive[scores[alive].argmax()])
             alive = alive[alive != best]
@@ -213,8 +212,9 @@ def _ranks(scores: te.Tensor, valid_count: te.Tensor) -> te.Tensor:
         return te.select(takes_part, score, te.lowest(score.dtype))
 
     keys = te.compute(scores.shape[::2], key, "key")
-    order_of: Any = partial(argsort.lower, TensorType(None, INT64), axis=1, dtype=INT64)  # type: ignore[arg-type]
-    return order_of(order_of(keys, descending=True), descending=False)
+    order_of: Any = argsort.lower
+    order = order_of(TensorType(None, INT64), keys, axis=1, descending=True, dtype=INT64)
+    return order_of(TensorType(None, INT64), order, axis=1, descending=False, dtype=INT64)
 
 
 def _at_ranks(taken: te.Tensor, ranks: te.Tensor) -> te.Tensor:

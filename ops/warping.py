@@ -13,7 +13,7 @@ from tvmscript.ir.dtype import INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.relax import Call
-from tvmscript.ir.types import Dim, Dims, ShapeExpr, TensorType
+from tvmscript.ir.types import Dim, Dims, ShapeExpr, TensorType, as_dim
 from tvmscript.ops import interpolation
 from tvmscript.ops.declaration import operator
 from tvmscript.ops.interpolation import FARTHEST, OFFSETS
@@ -45,7 +45,7 @@ def affine_grid(data: TensorType, size: Shape, *, align_corners: bool = True) ->
         arith.require(fits, message, rank, rank + 1, *data.dims[1:])
     if data.dims is None or not isinstance(size, ShapeExpr):
         return tensor_of(None, data.dtype, rank + 2)
-    return tensor_of((data.dims[0], rank, *size.ty.dims), data.dtype)
+    return tensor_of((data.dims[0], rank, *map(as_dim, size)), data.dtype)
 
 
 @affine_grid.constructor
@@ -115,8 +115,9 @@ def grid_sample(
     stored = _layout(layout)
     dims = stored.standard_dims(data)
     require_rank(grid, len(stored.standard), "grid")
-    is_known = dims is not None and grid.dims is not None
-    return stored.tensor((*dims[:2], *grid.dims[2:]) if is_known else None, data.dtype)  # type: ignore[index]
+    if dims is None or grid.dims is None:
+        return stored.tensor(None, data.dtype)
+    return stored.tensor((*dims[:2], *grid.dims[2:]), data.dtype)
 
 
 @grid_sample.reference
@@ -148,7 +149,7 @@ def _(
                 (pixels[i], interpolation.weight_array(kind, at - first - offset, _CUBIC_SLOPE))
             )
         axes.append(taps)
-    padded = np.moveaxis(np.pad(image, [(0, 0)] * 2 + [(0, 1)] * len(axes)), 1, 0)
+    padded: Any = np.moveaxis(np.pad(image, [(0, 0)] * 2 + [(0, 1)] * len(axes)), 1, 0)
     batch = np.arange(len(grid)).reshape(-1, *[1] * len(axes))
     total: Any = 0
     for corner in itertools.product(*axes):

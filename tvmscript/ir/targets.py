@@ -94,7 +94,7 @@ def _read(text: str) -> dict[str, Any]:
         except (ValueError, RecursionError) as error:
             raise IRError("bad-target", f"the target is not valid JSON: {error}") from None
     name, *words = text.split() or [""]
-    config = _tagged(name) if "/" in name else {"kind": name}
+    config: dict[str, Any] = _tagged(name) if "/" in name else {"kind": name}
     for word in words:
         key, has_value, value = word.lstrip("-").partition("=")
         if not word.startswith("-"):
