@@ -8,14 +8,14 @@ from typing import Any
 
 from tvmscript import arith, te
 from tvmscript.ir import prim, scalars
-from tvmscript.ir.core import Expr
+from tvmscript.ir.core import Expr, PrimType, Type
 from tvmscript.ir.dtype import BOOL, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
+from tvmscript.ir.relax import Call
 from tvmscript.ir.types import TensorType
 from tvmscript.ops.declaration import Operator, operator
-from tvmscript.ops.parameters import TensorOrScalar
-from tvmscript.ops.rules import broadcast, common_dtype, tensor_of
+from tvmscript.ops.rules import broadcast, common_dtype, stated_dims, tensor_of
 from tvmscript.ops.samples import Case, boolean, case, f16, f32, i8, i32, i64, u8
 from tvmscript.runtime import numerics
 
@@ -27,6 +27,28 @@ _TRUTHS = [case(boolean("n", 1), boolean(4)), *_INTEGERS]
 _SHIFTS = [case(i32("n"), i32("n", low=0, high=31)), case(i8(3), i8(3, values=[1, 8, -1]))]
 
 
+def _seen(operand: Expr, argument: str) -> TensorType:
+    ty = operand.ty
+    if isinstance(ty, TensorType):
+        return ty
+    if not isinstance(ty, PrimType):
+        message = f"{argument} must be a tensor or a scalar, not {scalars.describe(operand)}"
+        raise IRError("argument-type", message, argument=argument)
+    return TensorType((), ty.dtype)
+
+
+def _matching(value: Any, other: Any, result: DataType | None) -> Any:
+    """A Python number takes the other operand's dtype if it is of that kind.
+
+    An int stays int64 where dtypes may differ, because that is how an int64 prints.
+    """
+    if type(value) is not float and (type(value) is not int or result):
+        return value
+    dtype = getattr(getattr(other, "ty", None), "dtype", None)
+    fits = dtype and (dtype.is_float or (dtype.is_integer and type(value) is int))
+    return scalars.constant(value, dtype) if fits else value
+
+
 def _binary(
     name: str,
     doc: str,
@@ -36,13 +58,25 @@ def _binary(
     dtype: DataType | None = None,
 ) -> Operator:
     """`reference` is a function of arrays or the name of NumPy's; `element` is a function of
-    scalars or a class of scalar expression. The result has `dtype`, or else the operands'."""
+    scalars or a class of scalar expression. Only an operator with a `dtype` of its own for the
+    result takes operands of two dtypes. Of two scalars the result is a scalar."""
 
-    def rule(x1: TensorOrScalar, x2: TensorOrScalar) -> TensorType:
-        common = x1.dtype if x1.dtype is x2.dtype else common_dtype(x1, x2)
-        return broadcast(x1, x2, dtype or common)
+    def rule(x1: Expr, x2: Expr) -> Type:
+        a, b = _seen(x1, "x1"), _seen(x2, "x2")
+        result = dtype or (a.dtype if a.dtype is b.dtype else common_dtype(a, b))
+        if result and type(x1.ty) is type(x2.ty) is PrimType:
+            return PrimType(result)
+        if a.dims is None or b.dims is None:
+            a, b = (tensor_of(stated_dims(t.shape) or t.shape, t.dtype, t.ndim) for t in (a, b))
+        return broadcast(a, b, result)
+
+    def construct(x1: Any, x2: Any) -> Call:
+        return declared.call(_matching(x1, x2, dtype), _matching(x2, x1, dtype))
 
     def evaluate(x1: Any, x2: Any) -> Any:
+        if x1.dtype != x2.dtype:
+            common = scalars.promoted(numerics.dtype_of(x1), numerics.dtype_of(x2))
+            x1, x2 = numerics.cast(x1, common), numerics.cast(x2, common)
         if x1.dtype == bool:  # As in C, arithmetic on bools is done on 0 and 1.
             x1, x2 = x1.astype(np.int8), x2.astype(np.int8)
         return (reference if callable(reference) else getattr(np, reference))(x1, x2)
@@ -50,6 +84,7 @@ def _binary(
     rule.__doc__ = doc
     formula = partial(scalars.binary, element) if isinstance(element, type) else element
     declared = operator(name, samples=samples)(rule)
+    declared.constructor(construct)
     declared.reference(evaluate)
     declared.lowering(lambda _, x1, x2: te.elementwise(formula, x1, x2, name=name))
     return declared
@@ -106,7 +141,8 @@ log_add_exp = _binary(
 
 
 def _comparison(name: str, kind: Any) -> Operator:
-    return _binary(name, f"Whether `x1 {kind.symbol} x2`.", _NUMBERS, name, kind, BOOL)
+    samples = [*_NUMBERS, case(f32(4), i32(4))]
+    return _binary(name, f"Whether `x1 {kind.symbol} x2`.", samples, name, kind, BOOL)
 
 
 equal = _comparison("equal", prim.EQ)
@@ -174,8 +210,8 @@ def _(_: TensorType, x1: te.Tensor, x2: te.Tensor, x3: te.Tensor) -> te.Tensor:
 )
 def where(condition: TensorType, x1: TensorType, x2: TensorType) -> TensorType:
     """The element of `x1` where `condition` holds, else that of `x2`."""
-    if condition.dtype is not BOOL:
-        message = f"condition must hold bools, not {condition.dtype or 'an unknown dtype'}"
+    if condition.dtype not in (None, BOOL):
+        message = f"condition must hold bools, not {condition.dtype}"
         raise IRError("dtype-mismatch", message, argument="condition")
     dtype = common_dtype(x1, x2)
     return broadcast(broadcast(x1, x2, dtype), condition, dtype)

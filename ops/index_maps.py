@@ -20,7 +20,7 @@ from tvmscript.ir.types import Dim, Dims, TensorType, as_dim
 from tvmscript.ops.declaration import operator
 from tvmscript.ops.gathering import require_indexable
 from tvmscript.ops.procedures import independent
-from tvmscript.ops.rules import require_rank, require_scalar, tensor_of
+from tvmscript.ops.rules import require_rank, require_scalar, stated_dims, tensor_of
 from tvmscript.ops.samples import case, f32, i32
 from tvmscript.runtime import numerics
 from tvmscript.tir.builder import Builder
@@ -97,7 +97,8 @@ def layout_transform(x: TensorType, *, index_map: Any, pad_value: Any) -> Tensor
         message = f"pad_value must be of the tensor's dtype {x.dtype}, not {pad_value.dtype}"
         raise IRError("dtype-mismatch", message, argument="pad_value")
     require_rank(x, len(index_map.initial_indices), "x")
-    dims = None if x.dims is None else _mapped_dims(index_map, x.dims)
+    old = stated_dims(x.shape)
+    dims = None if old is None else _mapped_dims(index_map, old)
     return tensor_of(dims, x.dtype, len(index_map.final_indices))
 
 

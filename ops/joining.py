@@ -9,10 +9,11 @@ from typing import Any
 from tvmscript import arith, te
 from tvmscript.ir.core import Expr, TupleType, Type
 from tvmscript.ir.dtype import DataType
+from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.scalars import ceil_divide
-from tvmscript.ir.types import MAX_RANK, Dim, Dims, TensorType, as_dim
+from tvmscript.ir.types import MAX_RANK, Dim, Dims, TensorType, as_dim, dim_expr
 from tvmscript.ops.declaration import operator
 from tvmscript.ops.parameters import Ints, IntsOrInt, Tensors
 from tvmscript.ops.reshaping import expanded, flattened
@@ -68,15 +69,18 @@ def concat(tensors: Tensors, *, axis: int | None = 0) -> TensorType:
         raise IRError(
             "rank-mismatch", f"axis=None is for vectors, not rank {ndim}", argument="axis"
         )
-    if ndim == -1:
-        return tensor_of(None, dtype, 1 if axis is None and len(tensors) > 1 else -1)
     along = axis_of(axis or 0, ndim)
     if len(tensors) == 1:
         return tensors[0]
+    if ndim == -1:
+        return tensor_of(None, dtype, 1 if axis is None else -1)
     shapes = [each.dims for each in tensors if each.dims is not None]
     if not _agree(shapes, along) or len(shapes) < len(tensors):
         return tensor_of(None, dtype, ndim)
-    return TensorType(replaced(shapes[0], along, sum(dims[along] for dims in shapes)), dtype)
+    first, *others = lengths = [dims[along] for dims in shapes]
+    is_uniform = all(structural_equal(dim_expr(first), dim_expr(each)) for each in others)
+    total = first * len(lengths) if is_uniform else sum(lengths)
+    return TensorType(replaced(shapes[0], along, total), dtype)
 
 
 concat.reference(lambda tensors, *, axis: np.concatenate(tensors, axis))
@@ -183,7 +187,7 @@ def _require_counts(*repeats: int) -> None:
 
 
 def _times(dim: Dim, count: int) -> Dim:
-    return dim if count == 1 else arith.simplify(as_dim(dim * count))
+    return arith.simplify(as_dim(dim * count))
 
 
 @operator("repeat", samples=[case(f32(2, "n"), 3, -1), case(i64(2, 2), 2), case(f32(3), 0)])
@@ -221,9 +225,9 @@ def tile(data: TensorType, *, repeats: Ints) -> TensorType:
     _require_counts(*repeats)
     if data.dims is not None:
         return TensorType(_tiled_dims(data.dims, repeats), data.dtype)
-    if data.ndim == -1 or (len(repeats) <= data.ndim and set(repeats) <= {1}):
+    if len(repeats) <= data.ndim and set(repeats) <= {1}:
         return data
-    return tensor_of(None, data.dtype, max(data.ndim, len(repeats)))
+    return tensor_of(None, data.dtype, -1 if data.ndim == -1 else max(data.ndim, len(repeats)))
 
 
 tile.reference(lambda data, *, repeats: np.tile(data, repeats))

@@ -128,7 +128,7 @@ def permute_dims(x: TensorType, *, axes: Ints | None = None) -> TensorType:
         message = f"axes names {len(axes)} axes, but the rank of x {rank}"
         raise IRError("rank-mismatch", message, argument="axes")
     order = _order(axes, x.ndim)
-    if list(order) == sorted(order):
+    if x.ndim != -1 and list(order) == sorted(order):
         return x
     return tensor_of(x.dims and [x.dims[axis] for axis in order], x.dtype, x.ndim)
 
@@ -150,8 +150,10 @@ def _without(items: Sequence[Any], axes: Sequence[int]) -> list[Any]:
 @operator("expand_dims", samples=[case(f32(2, "n"), [0, -1]), case(i32(), 0)])
 def expand_dims(x: TensorType, *, axis: Ints) -> TensorType:
     """`x` with a dimension of 1 at each `axis` of the result."""
-    if not axis or x.ndim == -1:
+    if not axis:
         return x
+    if x.ndim == -1:
+        return TensorType(None, x.dtype)
     axes = axes_of(axis, x.ndim + len(axis))
     dims = None if x.dims is None else _with_ones(x.dims, axes, 1)
     return tensor_of(dims, x.dtype, x.ndim + len(axis))
@@ -179,9 +181,10 @@ def squeeze(x: TensorType, *, axis: Ints | None = None) -> TensorType:
     A symbolic dimension that is named has to be 1.
     """
     dims = stated_dims(x.shape)
-    if axis == () or x.ndim == -1:
+    if axis == ():
         return x
-    if axis is None and (dims is None or any(type(dim) is not int for dim in dims)):
+    is_static = dims is not None and all(type(dim) is int for dim in dims)
+    if x.ndim == -1 or (axis is None and not is_static):
         return TensorType(None, x.dtype)
     if dims is None:
         return tensor_of(None, x.dtype, x.ndim - len(axes_of(axis or (), x.ndim)))

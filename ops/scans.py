@@ -9,7 +9,6 @@ from tvmscript import arith, te
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import FLOAT32, INT64, DataType
-from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.types import TensorType
 from tvmscript.ops.declaration import Operator, operator
@@ -119,9 +118,6 @@ def multinomial_from_uniform(
     require_float(uniform_sample, "uniform_sample")
     require_integer(sample_indices, "sample_indices")
     operands = {"prob": prob, "uniform_sample": uniform_sample, "sample_indices": sample_indices}
-    for name, operand in operands.items():
-        if operand.dtype is None:
-            raise IRError("unknown-dtype", f"the dtype of {name} must be known", argument=name)
     if any(operand.ndim == -1 for operand in operands.values()):
         return TensorType(None, dtype)
     for name, operand in operands.items():
