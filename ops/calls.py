@@ -263,7 +263,9 @@ def _(call: Call) -> Spelling:
 @composite("call_packed")
 def call_packed(func: Any, *args: Any, ty_args: Any = None, **kwargs: Any) -> Call:
     """Call a packed function, which may have effects. Other keywords become attributes."""
-    attrs = frozen({"attrs_type_key": "ir.DictAttrs", **kwargs}) if kwargs else NO_ATTRS
+    if kwargs.get("attrs_type_key") == "ir.DictAttrs":  # It goes without saying.
+        del kwargs["attrs_type_key"]
+    attrs = frozen(kwargs)
     callee = as_expr(_as_packed(func))
     return Call(callee, tuple(map(as_expr, args)), attrs, as_types(ty_args))
 

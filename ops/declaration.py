@@ -174,6 +174,13 @@ class Operator:
         stored = Attrs(attrs, **given) if attrs or given else NO_ATTRS
         return Call(self.op, tuple(operands), stored, ty_args)
 
+    def with_defaults(self, attrs: Mapping[str, Any]) -> Attrs:
+        given = dict(attrs)
+        complete = self._take(self.attributes, given)
+        if self.tidy:
+            self.tidy(complete)
+        return Attrs(complete, **given)
+
     def _take(self, parameters: Iterable[Parameter], given: dict[str, Any]) -> dict[str, Any]:
         taken = {}
         for parameter in parameters:

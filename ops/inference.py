@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 from tvmscript.arith.subtyping import call_result
 from tvmscript.ir.core import AnyType, Expr, GlobalVar, Op, Type, Var
+from tvmscript.ir.node import Attrs
 from tvmscript.ir.relax import Call
 from tvmscript.ops.declaration import DECLARED
 from tvmscript.ops.registry import find_operator
@@ -38,6 +39,14 @@ def call_type(
     # A function of the module shares no variable with its caller, even when it calls itself.
     is_shared = (lambda _: False) if isinstance(op, GlobalVar) else is_visible
     return call_result(op.ty, call.args, call.ty_args, callee_name(call), is_shared)
+
+
+def attributes_of(call: Call) -> Attrs:
+    """The attributes of `call`, with the defaults that one made without its operator may lack."""
+    declared = DECLARED.get(call.op) if type(call.op) is Op else None
+    if declared is None or len(call.attrs) >= len(declared.attributes):
+        return call.attrs
+    return declared.with_defaults(call.attrs)
 
 
 def is_pure(call: Call) -> bool:

@@ -6,10 +6,11 @@ from typing import Any
 
 from tvmscript.ir.core import Expr, TupleType
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import settle
 from tvmscript.ir.prim import IntImm, is_prim
 from tvmscript.ir.relax import Call, Tuple, TupleGetItem, as_expr, const
 from tvmscript.ir.scalars import describe
-from tvmscript.ir.traversal import rewrite
+from tvmscript.ir.traversal import post_order
 from tvmscript.ir.types import ShapeType, TensorType, as_dim
 from tvmscript.ops.declaration import PUBLIC
 from tvmscript.ops.inference import call_type
@@ -24,21 +25,23 @@ _FAR = (1 << 63) - 1  # Past the end of any axis.
 
 
 def typed(expr: Expr) -> Expr:
-    """`expr` with the types of the calls in it inferred, though nothing is bound yet."""
-
-    def rule(part: Any) -> Any:
-        if type(part) is Call and part.ty is None and all(arg.ty is not None for arg in part.args):
-            return part.replace(ty=call_type(part, lambda _: False))
-        return part
-
-    return (
-        expr if expr.ty is not None else rewrite(expr, rule, lambda p: getattr(p, "ty", 0) is None)
-    )
+    """`expr`, with the types of the calls in it inferred though nothing is bound yet."""
+    if expr.ty is None:
+        for part in post_order(expr, lambda part: getattr(part, "ty", ...) is None):
+            if type(part) is Call and part.ty is None:
+                if all(arg.ty is not None for arg in part.args):
+                    settle(part, ty=call_type(part, lambda _: False))
+            elif isinstance(part, Tuple | TupleGetItem) and part.ty is None:
+                settle(part, ty=part.replace().ty)
+    return expr
 
 
 def tensor_operator(symbol: str, *operands: Any) -> Any:
     if symbol == "()":
-        return Call(operands[0], tuple(map(as_expr, operands[1:])))
+        callee, args, keywords = operands
+        if keywords:
+            return PUBLIC["call_packed"](callee, *args, **keywords)
+        return Call(callee, tuple(map(as_expr, args)))
     if symbol == "[]":
         return _index(typed(operands[0]), operands[1])
     if symbol == "astype":
@@ -49,7 +52,7 @@ def tensor_operator(symbol: str, *operands: Any) -> Any:
         raise IRError("bad-operator", f"`{symbol}` does not apply to {describe(operands[0])}")
     if not all(isinstance(each, Expr) for each in operands):
         tensor = typed(next(each for each in operands if isinstance(each, Expr)))
-        operands = tuple(tensor if isinstance(e, Expr) else _beside(tensor, e) for e in operands)
+        operands = tuple(e if isinstance(e, Expr) else _beside(tensor, e) for e in operands)
     return PUBLIC[_OPERATORS[symbol]](*operands)
 
 

@@ -12,7 +12,7 @@ from tvmscript.ir.tir import Stmt
 from tvmscript.ir.traversal import collector_paused
 from tvmscript.printer import relax_functions, scalars
 from tvmscript.printer.core import LINE_RULES, Printer
-from tvmscript.printer.definitions import header_comments
+from tvmscript.printer.definitions import header_comments, type_variable_lines
 
 _OMITTED = "# Metadata omitted. Use show_meta=True in script() method to show it."
 
@@ -26,7 +26,7 @@ def script(node: Node, *, show_meta: bool = False) -> str:
 def document(p: Printer, node: Node, show_meta: bool = False) -> str:
     code = code_of(p, node)
     if (node.opens_scope and type(node) in LINE_RULES) or p.module is not None:
-        declarations = [f'{name} = TypeVar("{name}")' for name in sorted(p.type_variables)]
+        declarations = type_variable_lines(p.type_variables)
         code = "\n".join([*header_comments(code, bool(declarations)), "", *declarations, code])
     if not p.metadata:
         return code

@@ -54,6 +54,7 @@ class Printer:
         # The integers that print without their dtype: int32 in TIR, int64 in Relax.
         self.plain_integers: DataType = INT32
         self.in_signature = self.in_dataflow = False
+        self.earlier_parameters: set[Var] = set()  # Of the signature being written.
         # The names declared as `TypeVar` above the definition.
         self.type_variables: dict[str, None] = {}
         self.closed_texts: dict[int, str] = {}

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import keyword
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tvmscript.ir.core import BaseFunc, Var
+from tvmscript.ir.core import BaseFunc, StringImm, Var
 from tvmscript.ir.dtype import INT32
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import IntImm
-from tvmscript.ir.relax import ExternFunc
+from tvmscript.ir.relax import ExternFunc, Tuple
 from tvmscript.ir.tir import PrimFunc
-from tvmscript.printer import literals
 from tvmscript.printer.core import Printer, Verbatim, writes
 from tvmscript.printer.global_infos import declarations
 from tvmscript.printer.names import Names
@@ -24,7 +24,7 @@ _IMPORTS = {
     "R": ["from tvm.script import relax as R"],
 }
 _USES = {prefix: re.compile(rf"{prefix}\.(?<![\w.]{prefix}\.)") for prefix in _IMPORTS}
-_NOT_FOR_FUNCTIONS = frozenset((*keyword.kwlist, "__debug__", "I", "R", "T"))
+_NOT_FOR_FUNCTIONS = frozenset((*keyword.kwlist, "__debug__", "I", "R", "T", "metadata", "Module"))
 
 
 def header_comments(code: str, has_type_variables: bool) -> list[str]:
@@ -39,9 +39,12 @@ def header_comments(code: str, has_type_variables: bool) -> list[str]:
 def declare_type_variables(p: Printer, symbols: Iterable[Var]) -> None:
     """Name the symbolic variables of a signature. Each name is declared once for the whole text,
     and stands for a variable of its own in each function."""
-    for var in symbols:
-        if var not in p.names.of:
-            p.type_variables[p.define(var)] = None
+    names = [p.define(var) for var in symbols if var not in p.names.of]
+    p.type_variables.update(dict.fromkeys(sorted(names)))
+
+
+def type_variable_lines(names: Iterable[str]) -> list[str]:
+    return [f'{name} = TypeVar("{name}")' for name in names]
 
 
 def public_name(
@@ -67,29 +70,33 @@ def decorator(p: Printer, name: str, *options: Mapping[str, Any]) -> str:
     return f"@{p.call(name, (), merged) if merged else name}"
 
 
-def attribute_map(p: Printer, attrs: Mapping[str, Any]) -> str:
-    """Attributes as a dict, in which every literal reads back as what it is."""
+def attribute_map(p: Printer, attrs: Any) -> str:
+    """Attributes, or one, written so that every literal reads back as what it is."""
     with p.setting(plain_integers=INT32):
-        return p.text(_exact(attrs))
+        return p.text(_exact(p, attrs))
 
 
-def _exact(value: Any) -> Any:
+def _exact(p: Printer, value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _exact(item) for key, item in value.items()}
+        return {key: _exact(p, item) for key, item in value.items()}
     if isinstance(value, tuple | list):
-        return [_exact(item) for item in value]
+        return [_exact(p, item) for item in value]
     if isinstance(value, IntImm) and value.dtype is INT32:
         return Verbatim(f"T.int32({value.value})")
-    if isinstance(value, float) and literals.number(value)[0] == '"':
-        return Verbatim(f"float({literals.number(value)})")
+    if isinstance(value, StringImm):
+        return Verbatim(p.call("R.str", [value.value]))
+    if isinstance(value, Tuple):
+        return Verbatim(p.call("R.tuple", _exact(p, value.fields)))
+    if isinstance(value, float) and not math.isfinite(value):
+        return Verbatim(f'float("{value}")')
     return value
 
 
 def _printing_order(item: tuple[str, BaseFunc]) -> tuple[int, str]:
     name, function = item
-    return 0 if isinstance(function, ExternFunc) else 1 if isinstance(
-        function, PrimFunc
-    ) else 2, name
+    if isinstance(function, ExternFunc):
+        return 0, name
+    return (3 if name == "main" else 1 if isinstance(function, PrimFunc) else 2), name
 
 
 @writes(IRModule)
@@ -108,7 +115,9 @@ def _module(p: Printer, module: IRModule) -> None:
             p.line(declarations(p, module.global_infos))
         for position, (name, function) in enumerate(functions):
             if isinstance(function, ExternFunc):
-                p.line(f"{p.function_names[name]} = {p.text(function)}")
+                title = p.function_names[name]
+                added = p.call("I.def_function", (name, function))
+                p.line(f"{title} = {p.text(function) if title == name else added}")
                 continue
             p.write(function, name=name)
             if position + 1 < len(functions):

@@ -10,7 +10,19 @@ from typing import Any
 
 # What a printed text needs for itself.
 _RESERVED = frozenset(
-    (*keyword.kwlist, "__debug__", "I", "R", "T", "Module", "TypeVar", "cls", "metadata", "range")
+    (
+        *keyword.kwlist,
+        "__debug__",
+        "I",
+        "R",
+        "T",
+        "Module",
+        "TypeVar",
+        "cls",
+        "metadata",
+        "range",
+        "float",
+    )
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 import math
 from typing import Any
 
@@ -16,6 +17,7 @@ from tvmscript.ops import DECLARED
 from tvmscript.ops.calls import call_tir, fields_of
 from tvmscript.printer import literals
 from tvmscript.printer.core import Parenthesized, Printer, Verbatim, prints
+from tvmscript.printer.definitions import attribute_map
 from tvmscript.printer.names import identifier
 from tvmscript.printer.types import dimensions
 
@@ -24,7 +26,14 @@ _INLINE_DTYPES = ("bool", "int8", "int16", "int32", "int64", "float16", "float32
 prints(Op)(lambda p, op: f"R.{op.name.removeprefix('relax.')}")
 prints(DataTypeImm)(lambda p, dtype: f'R.dtype("{dtype.value}")')
 prints(ShapeExpr)(lambda p, shape: f"R.shape([{', '.join(dimensions(p, shape.ty.dims))}])")
-prints(TupleGetItem)(lambda p, item: f"{operand(p, item.tuple_value)}[{item.index}]")
+
+
+@prints(TupleGetItem)
+def _field(p: Printer, item: TupleGetItem) -> str:
+    whole = item.tuple_value
+    if type(whole) is Tuple:  # Python would index `(a, b)[0]` itself.
+        return f"R.TupleGetItem(R.tuple({', '.join([operand(p, f) for f in whole])}), {item.index})"
+    return f"{p.text(whole)}[{item.index}]"
 
 
 def operand(p: Printer, value: Any) -> str:
@@ -97,8 +106,20 @@ def _call(p: Printer, call: Call) -> str:
         if call.attrs:
             keywords = {"attrs_type_key": "ir.DictAttrs", **keywords}
     parts = [operand(p, arg) for arg in args]
-    parts += [f"{name}={attribute(p, value)}" for name, value in keywords.items()]
+    if declared:
+        parts += [f"{name}={attribute(p, value)}" for name, value in keywords.items()]
+    else:
+        parts += [_free_keyword(p, name, value) for name, value in keywords.items()]
     return f"{p.text(callee)}({', '.join(parts)})"
+
+
+def _free_keyword(p: Printer, name: str, value: Any) -> str:
+    """An attribute that no operator declares, so may have any name and value."""
+    if name == "ty_args":
+        return f"{name}={p.text(value)}"
+    if identifier(name) == name and not keyword.iskeyword(name) and name != "__debug__":
+        return f"{name}={attribute_map(p, value)}"
+    return f"**{attribute_map(p, {name: value})}"
 
 
 def attribute(p: Printer, value: Any) -> str:

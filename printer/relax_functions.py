@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from tvmscript.arith.subtyping import defined_symbols
-from tvmscript.ir.core import GlobalVar, Op, PrimType, TupleType, Var
-from tvmscript.ir.dtype import INT64
+from tvmscript.ir.core import ANY, Expr, GlobalVar, Op, PrimType, TupleType, Var
+from tvmscript.ir.dtype import BOOL, INT64
+from tvmscript.ir.prim import IntImm
 from tvmscript.ir.relax import (
     BindingBlock,
     Call,
@@ -18,6 +19,7 @@ from tvmscript.ir.relax import (
     VarBinding,
 )
 from tvmscript.ir.traversal import variables, walk
+from tvmscript.ir.types import FuncType
 from tvmscript.ops import DECLARED
 from tvmscript.printer.core import Printer, writes
 from tvmscript.printer.definitions import (
@@ -26,8 +28,10 @@ from tvmscript.printer.definitions import (
     decorator,
     header_comments,
     public_name,
+    type_variable_lines,
 )
 from tvmscript.printer.relax_expressions import operand
+from tvmscript.printer.scalars import typed_integer
 
 _CLASS = "cls"
 
@@ -37,26 +41,30 @@ def _function(p: Printer, function: Function, name: str | None = None, local: st
     """`name` is the function's name in its module; `local` is that of a nested function."""
     title, options, attrs = public_name(p, function, name, local)
     with p.names.scope(), p.setting(plain_integers=INT64, module_alias=_CLASS, in_dataflow=False):
-        declare_type_variables(
-            p, [var for var in _signature_symbols(function) if var not in function.params]
-        )
-        for param in function.params:
-            p.define(param)
-        with p.setting(in_signature=True):
-            params = ", ".join([f"{p.text(var)}: {p.text(var.ty)}" for var in function.params])
-            returns = p.text(function.ret_ty)
+        params = set(function.params)
+        declare_type_variables(p, [v for v in _signature_symbols(function) if v not in params])
+        signature = _signature(p, function)
         p.line(decorator(p, "R.function", {"pure": False} if not function.is_pure else {}, options))
-        with p.indented(f"def {title}({params}) -> {returns}:"):
-            for var in _matched_symbols(function.body):
-                if var not in p.names.of:
-                    p.line(f"{p.define(var)} = {p.text(var.ty)}()")
+        with p.indented(f"def {title}{signature}:"):
             if attrs:
                 p.line(f"R.func_attr({attribute_map(p, attrs)})")
+            for var in _body_symbols(function.body):
+                if var not in p.names.of:
+                    p.line(f"{p.define(var)} = {p.text(var.ty)}()")
             start = len(p.lines)
             _blocks(p, function.body)
             p.line(f"return {operand(p, function.body.body)}")
             if not local and p.module is not None and _mentions_module(function, p.lines[start:]):
                 p.lines.insert(start, f"{p.indentation}{_CLASS} = Module")
+
+
+def _signature(p: Printer, function: Function) -> str:
+    names, params = [p.define(var) for var in function.params], []
+    with p.setting(in_signature=True, earlier_parameters=set()):
+        for name, var in zip(names, function.params):
+            params.append(f"{name}: {p.text(var.ty or ANY)}")
+            p.earlier_parameters.add(var)
+        return f"({', '.join(params)}) -> {p.text(function.ret_ty)}"
 
 
 def _signature_symbols(function: Function) -> list[Var]:
@@ -66,15 +74,18 @@ def _signature_symbols(function: Function) -> list[Var]:
     return [var for var in variables(types) if isinstance(var.ty, PrimType)]
 
 
-def _matched_symbols(body: SeqExpr) -> list[Var]:
-    """The symbolic variables that a body introduces, but for those of the functions in it."""
-    found = []
+def _body_symbols(body: SeqExpr) -> list[Var]:
+    """The symbolic variables that a body must declare: those that it matches, and those in the
+    types of functions, unless only a nested `def` shows them."""
+    found: list[Var] = []
     for binding in body.bindings():
+        value, ty = binding.value, binding.var.ty
         if type(binding) is MatchCast:
             found += defined_symbols(binding.ty)
-        elif type(binding.value) is If:
-            found += _matched_symbols(binding.value.true_branch)
-            found += _matched_symbols(binding.value.false_branch)
+        elif type(value) is If:
+            found += _body_symbols(value.true_branch) + _body_symbols(value.false_branch)
+        if type(ty) in (FuncType, TupleType) and not ty.is_closed and type(value) is not Function:
+            found += [var for var in variables(ty) if isinstance(var.ty, PrimType)]
     bound = {binding.var for binding in body.bindings()} if found else ()
     return [var for var in found if var not in bound]
 
@@ -129,21 +140,30 @@ def _binding(p: Printer, binding: VarBinding) -> None:
         _conditional(p, value, var)
     elif type(value) is Function:
         _local_function(p, var, value)
-    elif type(value) is Call and _is_anonymous(p, var):
+    elif type(var.ty) is TupleType and _is_anonymous(p, var, value):
         p.line(p.text(value))
     elif type(value) is Call and _states_its_type(value, var):
         text = p.text(value)
         p.line(f"{p.define(var)} = {text}")
     else:
-        text = operand(p, value)
-        is_bare_tuple = type(value) is Tuple and len(value.fields) > 1 and text[0] == "("
-        p.line(f"{_target(p, var)} = {text[1:-1] if is_bare_tuple else text}")
+        text = _assigned(p, value, var)
+        p.line(f"{_target(p, var)} = {text}")
 
 
-def _is_anonymous(p: Printer, var: Var) -> bool:
-    """A call made for its effect stands alone, unless a dataflow block must name it an output."""
+def _assigned(p: Printer, value: Expr, var: Var) -> str:
+    """`value` after `var: type =`, where a plain number takes its dtype from the annotation."""
+    if type(value) is IntImm:
+        if var.ty is not value.ty:
+            return typed_integer(value)
+        return operand(p, value) if value.dtype is BOOL else str(value.value)
+    text = p.text(value)
+    return text[1:-1] if type(value) is Tuple and len(value.fields) > 1 else text
+
+
+def _is_anonymous(p: Printer, var: Var, value: Expr) -> bool:
+    """What has no result stands alone, unless a dataflow block must name it an output."""
     is_output = p.in_dataflow and type(var) is not DataflowVar
-    return type(var.ty) is TupleType and not var.ty.fields and not is_output
+    return not var.ty.fields and var.ty == value.ty and not is_output
 
 
 def _states_its_type(call: Call, var: Var) -> bool:
@@ -153,19 +173,23 @@ def _states_its_type(call: Call, var: Var) -> bool:
 
 def _local_function(p: Printer, var: Var, function: Function) -> None:
     start = len(p.lines)
-    p.write(function, local=p.define(var))
-    comments = header_comments("\n".join(p.lines[start:]), bool(p.type_variables))
-    p.lines[start:start] = [*(p.indentation + comment for comment in comments), p.indentation]
+    name, outer = p.define(var), p.type_variables
+    with p.setting(type_variables=dict(outer)):
+        p.write(function, local=name)
+        declarations = type_variable_lines(n for n in p.type_variables if n not in outer)
+    comments = header_comments("\n".join(p.lines[start:]), bool(declarations))
+    p.lines[start:start] = [p.indentation + line for line in (*comments, "", *declarations)]
     p.line("")
 
 
 def _conditional(p: Printer, branch: If, var: Var) -> None:
-    condition = operand(p, branch.cond)
+    # A plain `True` would be decided while the text is read.
+    condition = typed_integer(branch.cond) if type(branch.cond) is IntImm else p.text(branch.cond)
     target = _target(p, var)
     for header, body in ((f"if {condition}:", branch.true_branch), ("else:", branch.false_branch)):
         with p.indented(header), p.names.scope():
             _blocks(p, body)
-            p.line(f"{target} = {operand(p, body.body)}")
+            p.line(f"{target} = {_assigned(p, body.body, var)}")
 
 
 @writes(If)

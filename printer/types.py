@@ -6,6 +6,7 @@ from typing import Any
 
 from tvmscript.ir.core import AnyType, Expr, StringType, TupleType, Var
 from tvmscript.ir.dtype import INT64
+from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import PACKED_FUNC, Dims, FuncType, ShapeType, TensorType
 from tvmscript.printer import literals
 from tvmscript.printer.core import Parenthesized, Printer, Verbatim, prints
@@ -23,8 +24,9 @@ def _symbolic(p: Printer, dim: Expr) -> str:
     outer, p.plain_integers = p.plain_integers, INT64
     text = p.text(dim)
     p.plain_integers = outer
-    is_declared = isinstance(dim, Var) and p.names.of[dim] in p.type_variables
-    return literals.string(text) if p.in_signature and not is_declared else text
+    if not p.in_signature or (isinstance(dim, Var) and text in p.type_variables):
+        return text
+    return text if p.earlier_parameters.issuperset(variables(dim)) else literals.string(text)
 
 
 @prints(TensorType)

@@ -9,7 +9,7 @@ from tvmscript.arith.dimensions import is_size
 from tvmscript.arith.subtyping import defined_symbols, erase, fits, join
 from tvmscript.builder.names import NameSupply
 from tvmscript.builder.scopes import Scopes
-from tvmscript.ir.core import Expr, GlobalVar, Op, PrimType, TupleType, Type, Var
+from tvmscript.ir.core import AnyType, Expr, GlobalVar, Op, PrimType, TupleType, Type, Var
 from tvmscript.ir.errors import IRError, Span
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import PrimExpr
@@ -33,7 +33,7 @@ from tvmscript.ir.types import ShapeExpr, TensorType
 from tvmscript.ops import inference
 
 _EMPTY = Tuple(())
-_NEEDS_A_BINDING = (Call, TupleGetItem, If, Function)
+NEEDS_A_BINDING = (Call, TupleGetItem, If, Function)
 
 
 class Body:
@@ -41,18 +41,17 @@ class Body:
 
     def __init__(self, allows_effects: bool) -> None:
         self.allows_effects = allows_effects
-        self.blocks: list[BindingBlock] = []
-        self.bindings: list[Binding] = []
+        self.blocks: list[tuple[type[BindingBlock], list[Binding]]] = []
+        self.bindings: list[Binding] = []  # Of the open block.
         self.in_dataflow = False
 
     def close_block(self) -> None:
         """Empty blocks are dropped and neighbours of one kind merged, as printing would."""
         if self.bindings:
             kind = DataflowBlock if self.in_dataflow else BindingBlock
-            earlier = (
-                self.blocks.pop().bindings if self.blocks and type(self.blocks[-1]) is kind else ()
-            )
-            self.blocks.append(kind((*earlier, *self.bindings)))
+            if not self.blocks or self.blocks[-1][0] is not kind:
+                self.blocks.append((kind, []))
+            self.blocks[-1][1].extend(self.bindings)
             self.bindings = []
 
 
@@ -88,11 +87,17 @@ class Emitter:
                 raise IRError("bad-parameter", f"a parameter is a Var with a type, not {param!r}")
             if self.checks and (param in self.scopes.visible or isinstance(param, DataflowVar)):
                 raise IRError("bad-parameter", f"{param.name} cannot be a parameter here")
+            if isinstance(getattr(param.ty, "shape", None), Var):  # It must come earlier.
+                self.check_type(param.ty)
             self.scopes.define(param)
         open_types = [param.ty for param in params if not param.ty.is_closed]
         self.scopes.define_missing(var for ty in open_types for var in defined_symbols(ty))
         for ty in open_types:
             self.check_type(ty)
+
+    def is_symbol(self, var: Var) -> bool:
+        """Whether a branch's type may mention `var`. As in TVM, not if a binding computes it."""
+        return type(var.ty) is PrimType and var in self.scopes.visible and var not in self._values
 
     def end_body(self, result: Any, is_defined: Callable[[Var], bool] | None = None) -> SeqExpr:
         """Finish a body. Its type forgets the variables that are not defined outside it."""
@@ -101,8 +106,8 @@ class Emitter:
         body = self.bodies.pop()
         body.close_block()
         self.scopes.close()
-        ty = erase(value.ty, is_defined or self.scopes.visible.__contains__)
-        return SeqExpr(tuple(body.blocks), value, ty)
+        blocks = tuple([kind(tuple(bindings)) for kind, bindings in body.blocks])
+        return SeqExpr(blocks, value, erase(value.ty, is_defined or self.is_symbol))
 
     def begin_dataflow(self) -> None:
         body = self.bodies[-1]
@@ -111,58 +116,40 @@ class Emitter:
         body.close_block()
         body.in_dataflow = True
 
-    def end_dataflow(self, outputs: Sequence[Var] = ()) -> dict[Var, Var]:
-        """End the dataflow block, if one is open. Its variables among `outputs` become ordinary
-        ones; the result maps them to those."""
+    def end_dataflow(self) -> None:
+        """End the dataflow block, if one is open."""
         body = self.bodies[-1]
-        if not body.in_dataflow:
-            return {}
-        promoted = {var: Var(var.name, var.ty) for var in outputs if type(var) is DataflowVar}
-        local = [binding.var for binding in body.bindings]
-        if promoted:
-            first = next(at for at, var in enumerate(local) if var in promoted)
-            body.bindings[first:] = substitute(body.bindings[first:], promoted)
-            for old, binding in zip(local[first:], body.bindings[first:]):
-                if binding.var is not old:
-                    self._record(binding)
-        self.scopes.hide(var for var in local if type(var) is DataflowVar)
-        body.close_block()
-        body.in_dataflow = False
-        return promoted
+        if body.in_dataflow:
+            self.scopes.hide(b.var for b in body.bindings if type(b.var) is DataflowVar)
+            body.close_block()
+            body.in_dataflow = False
 
     def end_function(
-        self, params: Sequence[Var], result: Any, ret_ty: Type | None, is_pure: bool, attrs: Any
+        self,
+        params: Sequence[Var],
+        result: Any,
+        ret_ty: Type | None,
+        is_pure: bool,
+        attrs: Any,
+        checks_result: bool = True,
     ) -> Function:
         """Finish a function. A stated `ret_ty` is narrowed to the body's type where that is more
         exact."""
-        own = {*params, *(var for param in params for var in defined_symbols(param.ty))}
-
-        def is_defined(var: Var) -> bool:
-            return var in own or var in self.scopes.visible
-
-        body = self.end_body(result, is_defined)
+        own = {param for param in params if type(param.ty) is PrimType}
+        own.update(var for param in params for var in defined_symbols(param.ty))
+        body = self.end_body(result, own.__contains__)
         if ret_ty is not None:
-            ret_ty = erase(ret_ty, is_defined)
-            verdict = fits(body.body.ty, ret_ty)
-            if verdict is False:
+            ret_ty = erase(ret_ty, lambda var: var in own or var in self.scopes.visible)
+            if checks_result and self.checks and fits(body.body.ty, ret_ty) is False:
                 message = f"the function must return {ret_ty!r}, but returns {body.body.ty!r}"
                 raise IRError("return-type", message)
         if ret_ty is None or fits(body.ty, ret_ty) is True:
             ret_ty = body.ty
         return Function(params, body, ret_ty, is_pure, attrs)
 
-    def end_branch(self, result: Any) -> SeqExpr:
-        """Finish a branch. Its result is a variable, since that is all that text can say."""
-        self.end_dataflow()
-        value = self.normalize(result)
-        return self.end_body(value if isinstance(value, Var) else self.bind(value))
-
     def conditional(self, condition: Expr, then: SeqExpr, otherwise: SeqExpr) -> If:
-        ty = condition.ty
-        if not (isinstance(ty, PrimType) and ty.dtype.kind in ("bool", "int", "uint")) and (
-            fits(ty, TensorType((), "bool")) is False
-        ):
-            message = f"a condition is a bool or a tensor of one, not {ty!r}"
+        if not _may_be_condition(condition.ty):
+            message = f"a condition is a scalar or a tensor of one element, not {condition.ty!r}"
             raise IRError("not-a-condition", message)
         return If(condition, then, otherwise, join(then.ty, otherwise.ty))
 
@@ -172,7 +159,7 @@ class Emitter:
         self, value: Expr, name: str = "", ty: Type | None = None, is_output: bool = False
     ) -> Var:
         """Bind the normalised `value` to a new variable, whose type may be stated as `ty`."""
-        if ty is None or ty is value.ty:
+        if ty is None or ty is value.ty or ty == value.ty:
             ty = value.ty
         else:
             self.check_type(ty)
@@ -194,6 +181,7 @@ class Emitter:
             raise IRError("annotation-mismatch", f"the annotation is {stated!r}, not {ty!r}")
         var = self.new_variable(name, stated or ty)
         self.add_binding(MatchCast(var, operand, ty, self.span))
+        self.check_type(var.ty)
         return var
 
     def new_variable(self, name: str, ty: Type, is_output: bool = False) -> Var:
@@ -211,9 +199,6 @@ class Emitter:
         if self.checks:
             self._check_effects(binding.value, body)
         body.bindings.append(binding)
-        self._record(binding)
-
-    def _record(self, binding: Binding) -> None:
         self.scopes.define(binding.var)
         if type(binding) is VarBinding:
             self._values[binding.var] = binding.value
@@ -240,10 +225,12 @@ class Emitter:
 
     def check_type(self, ty: Type) -> None:
         """Refuse a type that mentions a variable which is not visible."""
+        if ty.is_closed or ty.opens_scope:
+            return
         if isinstance(ty, TupleType):
             for item in ty.fields:
                 self.check_type(item)
-        elif not (ty.is_closed or ty.opens_scope):
+        else:
             self._check_variables(ty)
 
     def _check_variables(self, part: Any) -> None:
@@ -257,7 +244,7 @@ class Emitter:
     def operand(self, value: Any) -> Expr:
         """`value` normalised, and bound to a variable unless it may stand as an operand."""
         expr = self.normalize(value)
-        return self._as_operand(self.bind(expr)) if isinstance(expr, _NEEDS_A_BINDING) else expr
+        return self._as_operand(self.bind(expr)) if isinstance(expr, NEEDS_A_BINDING) else expr
 
     def normalize(self, value: Any) -> Expr:
         """`value` with its type, and with the calls inside it bound first, from left to right."""
@@ -267,7 +254,7 @@ class Emitter:
         while True:
             expr, pending, ready = stack[-1]
             for part in pending:
-                if type(part) is Tuple or isinstance(part, _NEEDS_A_BINDING):
+                if type(part) is Tuple or isinstance(part, NEEDS_A_BINDING):
                     if id(part) not in done:
                         stack.append((part, iter(_operands(part)), []))
                         break
@@ -278,7 +265,7 @@ class Emitter:
                 result = self._rebuilt(stack.pop()[0], ready)
                 if not stack:
                     return result
-                if isinstance(result, _NEEDS_A_BINDING):
+                if isinstance(result, NEEDS_A_BINDING):
                     result = self._as_operand(self.bind(result))
                 done[id(expr)] = result
                 stack[-1][2].append(result)
@@ -300,7 +287,7 @@ class Emitter:
             if expr.name_hint in self.module or expr.ty is None:
                 return self.module.get_global_var(expr.name_hint)
         elif type(expr) is ShapeExpr:
-            if not all(value.is_closed for value in expr.values):
+            if not expr.is_closed:
                 self._check_variables(expr)
         elif isinstance(expr, PrimExpr) and not expr.is_closed:
             self._check_variables(expr)
@@ -325,7 +312,7 @@ class Emitter:
 
     def _typed_call(self, written: Call, parts: list[Expr]) -> Call:
         op = parts.pop(0) if len(parts) > len(written.args) else written.op
-        call = Call(op, tuple(parts), written.attrs, written.ty_args)
+        call = Call(op, tuple(parts), inference.attributes_of(written), written.ty_args)
         outer_sizes = is_size.set(self.scopes.sizes.__contains__)
         try:
             for ty in call.ty_args:
@@ -344,7 +331,7 @@ class Emitter:
 
     def _branch(self, branch: SeqExpr) -> SeqExpr:
         self.begin_body()
-        return self.end_branch(self.replay(branch))
+        return self.end_body(self.replay(branch))
 
     def _function(self, function: Function) -> Function:
         allows_effects = not function.is_pure or bool(function.attrs.get("relax.force_pure"))
@@ -376,6 +363,12 @@ class Emitter:
             if opens_dataflow:
                 self.end_dataflow()
         return substitute(sequence.body, typed)
+
+
+def _may_be_condition(ty: Type) -> bool:
+    if isinstance(ty, TensorType):
+        return all(dim == 1 for dim in ty.dims or () if type(dim) is int)
+    return isinstance(ty, PrimType | AnyType)
 
 
 def _operands(expr: Expr) -> tuple[Expr, ...]:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Self
 
 from tvmscript.ir import late
+from tvmscript.ir.data import TensorData
 from tvmscript.ir.dtype import HANDLE, DataType
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.late import np
 from tvmscript.ir.node import Attrs, Node, derived, ignored, inferred, make, node
 
 
@@ -78,6 +81,14 @@ class TupleType(Type):
     """A fixed number of values. The empty tuple is the result of a call made for its effect."""
 
     fields: tuple[Type, ...]
+    is_closed: bool = derived(lambda self: all(field.is_closed for field in self.fields))
+
+    def __new__(cls, fields: Iterable[Type], span: Any = None) -> TupleType:
+        fields = tuple(fields)
+        for field in fields:
+            if not isinstance(field, Type):
+                raise IRError("not-a-type", f"a tuple type holds types, not {field!r}")
+        return make(cls, fields)
 
 
 ANY, STRING, UNIT = AnyType(), StringType(), TupleType(())
@@ -146,7 +157,6 @@ class Expr(Node, Arithmetic):
             """The expression's `Type`, or None until a builder has inferred it."""
 
     __hash__ = object.__hash__
-    __iter__: Any = None  # Indexing alone would make every expression an endless sequence.
 
     def __eq__(self, other: Any) -> Any:
         return late.apply_operator("==", self, other)
@@ -157,8 +167,15 @@ class Expr(Node, Arithmetic):
     def __getitem__(self, index: Any) -> Any:
         return late.tensor_operator("[]", self, index)
 
-    def __call__(self, *args: Any) -> Any:
-        return late.tensor_operator("()", self, *args)
+    def __iter__(self) -> Iterator[Any]:
+        """The fields of a tuple, so that `q, k, v = R.split(...)` works."""
+        ty = late.typed(self).ty
+        if not isinstance(ty, TupleType):
+            raise IRError("not-a-tuple", f"cannot unpack a value of type {ty!r}")
+        return map(self.__getitem__, range(len(ty.fields)))
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return late.tensor_operator("()", self, args, keywords)
 
     def __bool__(self) -> bool:
         if isinstance(self.ty, PrimType):
@@ -177,12 +194,12 @@ class Expr(Node, Arithmetic):
 
     @property
     def dtype(self) -> DataType:
-        return self.ty.dtype
+        return (self.ty or late.typed(self).ty).dtype
 
     @property
     def shape(self) -> tuple[Any, ...]:
         """A tensor's dimensions: ints where they are constant."""
-        dims = getattr(self.ty, "dims", None)
+        dims = getattr(self.ty or late.typed(self).ty, "dims", None)
         if dims is None:
             raise IRError(
                 "unknown-shape",
@@ -269,6 +286,34 @@ class StringImm(Expr):
     is_closed = True
 
 
+def attribute_map(attrs: Any) -> Attrs:
+    """`attrs` as a function or a module holds them. What no text could say is refused."""
+    if type(attrs) is Attrs:
+        return attrs
+    for key in attrs or ():
+        if not isinstance(key, str):
+            raise IRError("bad-attribute", f"an attribute's name is a string, not {key!r}")
+    return _attribute(dict(attrs or ()))
+
+
+def _attribute(value: Any) -> Any:
+    if type(value) in (bool, int, float, str) or isinstance(
+        value, Node | DataType | TensorData | None
+    ):
+        return value
+    if isinstance(value, list | tuple):
+        return tuple(map(_attribute, value))
+    if isinstance(value, dict):
+        return Attrs({_attribute(key): _attribute(item) for key, item in value.items()})
+    for kinds, plain in ((str, str.__str__), (Integral, int), (Real, float)):
+        if isinstance(value, kinds):
+            return plain(value)  # type: ignore[operator]
+    if hasattr(value, "dtype") and hasattr(value, "shape"):
+        array = value.numpy() if hasattr(value, "numpy") else value
+        return array.item() if isinstance(array, np.generic) else TensorData.of_array(array)
+    raise IRError("bad-attribute", f"a {type(value).__name__} cannot be an attribute")
+
+
 class HasAttrs(Node):
     """A function or a module: something that carries a map of attributes."""
 
@@ -283,7 +328,7 @@ class HasAttrs(Node):
         return self.with_attrs({key: value} if isinstance(key, str) else key)
 
     def with_attrs(self, attrs: Mapping[str, Any]) -> Self:
-        return self.replace(attrs={**self.attrs, **attrs})
+        return self.replace(attrs=attribute_map({**self.attrs, **attrs}))
 
     def without_attr(self, key: str) -> Self:
         return self.replace(attrs={k: v for k, v in self.attrs.items() if k != key})

@@ -15,6 +15,7 @@ _HOMES = {
     "structural_equal": "tvmscript.ir.equality",
     "structural_hash": "tvmscript.ir.hashing",
     "load": "tvmscript.tir.access",
+    "typed": "tvmscript.ops.sugar",
     "tensor_operator": "tvmscript.ops.sugar",
     "find_operator": "tvmscript.ops.registry",
     "script": "tvmscript.printer",

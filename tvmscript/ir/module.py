@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tvmscript.ir.core import BaseFunc, GlobalVar, HasAttrs
+from tvmscript.ir.core import BaseFunc, GlobalVar, HasAttrs, attribute_map
 from tvmscript.ir.errors import IRError, did_you_mean
-from tvmscript.ir.node import Attrs, frozen, make, node
+from tvmscript.ir.node import Attrs, frozen, make, node, settle
 
 
 class UnknownFunctionError(IRError, KeyError):
@@ -39,7 +39,7 @@ class IRModule(HasAttrs):
         global_infos: Any = None,
         definitions: Any = None,
     ) -> IRModule:
-        module = make(cls, {}, frozen(dict(attrs or ())), frozen(dict(global_infos or ())))
+        module = make(cls, {}, attribute_map(attrs), frozen(dict(global_infos or ())))
         module.update(definitions or functions or {})
         return module
 
@@ -104,7 +104,7 @@ class IRModule(HasAttrs):
     update_func = __setitem__
 
     def update_global_info(self, name: str, infos: Any) -> None:
-        object.__setattr__(self, "global_infos", frozen({**self.global_infos, name: infos}))
+        settle(self, global_infos=frozen({**self.global_infos, name: infos}))
 
     def clone(self) -> IRModule:
         return self.replace()

@@ -200,6 +200,13 @@ def make(cls: type[N], *fields: Any) -> N:
     return made
 
 
+def settle(fresh: Node, **fields: Any) -> None:
+    """Complete a node in place. Only for what leaves its meaning alone, such as an inferred type,
+    or while the builder that made it is still its only holder."""
+    for name, value in fields.items():
+        object.__setattr__(fresh, name, value)
+
+
 def tuple_getter(names: tuple[str, ...]) -> Callable[[Any], tuple[Any, ...]]:
     if len(names) > 1:
         return attrgetter(*names)

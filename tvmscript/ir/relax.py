@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
 from tvmscript.ir import scalars
-from tvmscript.ir.core import ANY, BaseFunc, Expr, StringImm, TupleType, Type, Var
+from tvmscript.ir.core import ANY, BaseFunc, Expr, StringImm, TupleType, Type, Var, attribute_map
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.dtype import BOOL, FLOAT32, FLOAT64, INT32, INT64, DataType
 from tvmscript.ir.errors import IRError, Span
@@ -17,7 +18,6 @@ from tvmscript.ir.node import (
     Node,
     binds,
     derived,
-    frozen,
     ignored,
     inferred,
     make,
@@ -98,6 +98,9 @@ class TupleGetItem(Expr):
     tuple_value: Expr
     index: int
     ty: Any = derived(_item_type)
+
+    def __new__(cls, tuple_value: Any, index: int, span: Any = None) -> TupleGetItem:
+        return make(cls, as_expr(tuple_value), operator.index(index))
 
 
 @node
@@ -206,7 +209,7 @@ class Function(BaseFunc):
         body = _as_sequence(body)
         if ret_ty is None:
             ret_ty = body.ty or body.body.ty or ANY
-        return make(cls, tuple(params), body, ret_ty, is_pure, frozen(dict(attrs or ())))
+        return make(cls, tuple(params), body, ret_ty, bool(is_pure), attribute_map(attrs))
 
 
 @node

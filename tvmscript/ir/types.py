@@ -45,7 +45,7 @@ def _dims_of(values: tuple[Expr, ...] | None) -> Dims | None:
 
 
 def _all_constant(dims: Iterable[Dim] | None) -> bool:
-    return dims is None or all(type(dim) is int for dim in dims)
+    return dims is None or {int}.issuperset(map(type, dims))
 
 
 def _checked_rank(ndim: Any, known: int) -> int:
@@ -63,6 +63,7 @@ class ShapeType(Type):
     values: tuple[Expr, ...] | None = None
     ndim: int = -1
     dims: Dims | None = derived(lambda self: _dims_of(self.values))
+    is_closed: bool = derived(lambda self: _all_constant(self.dims))
 
     def __new__(cls, values: Any = None, ndim: int = -1, span: Any = None) -> ShapeType:
         if values is None:
@@ -77,6 +78,7 @@ class ShapeExpr(Expr):
 
     values: tuple[Expr, ...]
     ty: ShapeType = derived(lambda self: make(ShapeType, self.values, len(self.values)))
+    is_closed: bool = derived(lambda self: self.ty.is_closed)
 
     def __new__(cls, values: Iterable[Any], span: Any = None) -> ShapeExpr:
         return make(cls, tuple([dim_expr(as_dim(value)) for value in values]))
@@ -131,7 +133,7 @@ class TensorType(Type):
     vdevice: VDevice | None = None
     ndim: int = -1
     dims: Dims | None = derived(_tensor_dims)
-    is_closed: bool = derived(lambda s: not isinstance(s.shape, Var) and _all_constant(s.dims))
+    is_closed: bool = derived(lambda s: s.shape is None or s.shape.is_closed)
 
     def __new__(
         cls,

@@ -7,15 +7,15 @@ from typing import Any
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
-from tvmscript.ir.core import BaseFunc
+from tvmscript.ir.core import BaseFunc, GlobalVar, attribute_map
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.global_infos import OPEN_MODULE
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.node import frozen
+from tvmscript.ir.node import settle
 from tvmscript.parser import python_source
 from tvmscript.parser.evaluator import Evaluator
 from tvmscript.parser.functions import FunctionParser, Macro
-from tvmscript.parser.namespaces import I, Namespace, in_ir, in_relax, in_tir, in_tvm
+from tvmscript.parser.namespaces import BUILDER_ONLY, I, Namespace, in_ir, in_relax, in_tir, in_tvm
 from tvmscript.parser.scope import Scope
 
 
@@ -104,6 +104,7 @@ class ModuleParser(Evaluator):
         self.node, self.module = node, IRModule()
         self.reference = self.scope[node.name] = ModuleReference(node.name, self.module)
         self._parsers: list[FunctionParser] = []
+        self._reserved: set[str] = set()
 
     def read(self) -> IRModule:
         self.reading.phrases.clear()  # In another module, "cuda:0" may be another device.
@@ -120,7 +121,11 @@ class ModuleParser(Evaluator):
             for parser in self._parsers:
                 if parser.language == "TIR":
                     self.module[parser.name] = parser.build()
-            self.module.update({p.name: p.build() for p in self._parsers if p.language != "TIR"})
+            # As in TVM, a call sees the inferred type of an earlier function, and the stated one
+            # of a later function.
+            for parser in self._parsers:
+                if parser.language != "TIR":
+                    self.module[parser.name] = parser.build()
         finally:
             OPEN_MODULE.reset(token)
         return self.module
@@ -131,7 +136,7 @@ class ModuleParser(Evaluator):
         elif type(statement) is syntax.Assign:
             self.assign(statement.target, self.evaluate(statement.value), self._member)
         elif type(statement) is syntax.ExpressionStatement:
-            if not isinstance(self.evaluate(statement.value), str | None):
+            if not isinstance(self.evaluate(statement.value), str | GlobalVar | None):
                 raise IRError("unused-value", "this value is not used")
         elif type(statement) is not syntax.Pass:
             raise IRError("unsupported", "a module holds functions and their attributes")
@@ -160,9 +165,10 @@ class ModuleParser(Evaluator):
 
     def _reserve(self, in_class: str, in_module: str) -> None:
         names = self.reference._names
-        if in_class in names or (in_module != in_class and in_module in names.values()):
+        if in_class in names or in_module in self._reserved or in_module in self.module:
             raise IRError("duplicate-function", f"the module already has a function {in_module}")
         names[in_class] = in_module
+        self._reserved.add(in_module)
 
 
 def open_module(form: str) -> IRModule:
@@ -187,10 +193,41 @@ def _read_module(outer: Evaluator, node: Syntax, decorator: Decorator) -> IRModu
 _MODULE = Decorator("I.ir_module", _read_module, {"check_well_formed": None, "s_tir": False})
 in_ir("ir_module")(in_tvm("script.ir_module")(_MODULE))
 I._leave_out("keeps Python inside a module, and a module here is data", "pyfunc")
+I._leave_out(BUILDER_ONLY, "decl_function", "IRModuleFrame")
 
 
 @in_ir("module_attrs")
-def module_attrs(attrs: dict[str, Any]) -> None:
+def module_attrs(attrs: dict[str, Any], allow_overwrite: bool = False) -> None:
     """Give the module attributes."""
     module = open_module("I.module_attrs")
-    object.__setattr__(module, "attrs", frozen({**module.attrs, **attrs}))
+    for key in () if allow_overwrite else module.attrs.keys() & attrs.keys():
+        raise IRError("bad-attribute", f"the module already has an attribute {key!r}")
+    settle(module, attrs=attribute_map({**module.attrs, **attrs}))
+
+
+@in_ir("module_set_attr")
+def module_set_attr(attr_key: str, attr_value: Any, allow_overwrite: bool = False) -> None:
+    """Give the module one attribute."""
+    module_attrs({attr_key: attr_value}, allow_overwrite)
+
+
+@in_ir("module_get_attr")
+def module_get_attr(attr_key: str) -> Any:
+    """An attribute of the module, or None."""
+    return open_module("I.module_get_attr").get_attr(attr_key)
+
+
+@in_ir("lookup_name")
+def lookup_name(name: str) -> bool:
+    """Whether the module has a function called `name`."""
+    return name in open_module("I.lookup_name")
+
+
+@in_ir("def_function")
+def def_function(func_name: str, func: BaseFunc) -> GlobalVar:
+    """Add a ready function to the module, under any name."""
+    module = open_module("I.def_function")
+    if func_name in module:
+        raise IRError("duplicate-function", f"the module already has a function {func_name}")
+    module[func_name] = func
+    return module.get_global_var(func_name)

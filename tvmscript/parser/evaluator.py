@@ -7,6 +7,7 @@ import re
 import typing
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from tvmscript.grammar import syntax
@@ -14,11 +15,11 @@ from tvmscript.grammar.reader import Reader
 from tvmscript.grammar.strings import unquote
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir import scalars
-from tvmscript.ir.core import Expr, TupleType, Type, Var
+from tvmscript.ir.core import Expr, Type, Var
 from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span, did_you_mean
 from tvmscript.ir.overloading import SCALAR_OPERATORS, is_scalar_operand
 from tvmscript.ir.prim import FloatImm, IntImm
-from tvmscript.ir.relax import Call, Constant, TupleGetItem
+from tvmscript.ir.relax import Call, Constant
 from tvmscript.ir.types import ShapeExpr
 from tvmscript.ops import Operator
 from tvmscript.ops.sugar import typed
@@ -51,6 +52,12 @@ class Reading:
         self.reader, self.trusted, self.checks = reader, trusted, checks
         self.phrases: dict[str, tuple[Any, tuple[tuple[str, Any], ...]]] = {}
         self.steps = 0
+
+    @cached_property
+    def is_dump(self) -> bool:
+        """Whether a printer wrote the text. TVM prints some types that it never checked, and a
+        dump must load all the same."""
+        return re.search(r"(?m)^# from tvm\.script import", self.reader.source.text) is not None
 
 
 class Evaluator:
@@ -154,7 +161,7 @@ class Evaluator:
     def attribute(self, value: Any, name: str) -> Any:
         if isinstance(value, Namespace):
             return value._find(name)
-        if isinstance(value, Expr) and name in ("ty", "shape", "dtype"):
+        if name == "ty" and isinstance(value, Expr):
             value = typed(value)
         return getattr(value, name) if self.reading.trusted else sandbox.attribute(value, name)
 
@@ -175,10 +182,6 @@ class Evaluator:
 
     def unpacked(self, value: Any) -> list[Any]:
         """The items of a Python iterable, or of a Relax tuple."""
-        if isinstance(value, Expr) and value.__iter__ is None:
-            value = typed(value)
-            if isinstance(value.ty, TupleType):
-                return [TupleGetItem(value, at) for at in range(len(value.ty.fields))]
         if getattr(value, "__iter__", None) is None:
             raise IRError("not-a-tuple", f"cannot unpack {scalars.describe(value)}")
         return limits.listed(value)
@@ -402,7 +405,7 @@ class Routine:
             p.name: evaluator.evaluate(p.default) for p in self.parameters if p.default
         }
 
-    @property
+    @cached_property
     def __signature__(self) -> Any:
         """What `inspect.signature` gives, and Python's rules for binding arguments with it."""
         from inspect import Parameter, Signature

@@ -16,6 +16,7 @@ from tvmscript.ir.traversal import collector_paused
 from tvmscript.parser import sandbox
 from tvmscript.parser.definitions import MACRO, Decorator, decorator_of
 from tvmscript.parser.evaluator import Evaluator, Reading
+from tvmscript.parser.functions import activated
 from tvmscript.parser.namespaces import Namespace
 from tvmscript.parser.scope import Deferred, Scope
 
@@ -183,7 +184,8 @@ def _assignment(outer: Evaluator, statement: Syntax) -> Scope:
         written = syntax.Binary(
             statement.start, statement.end, targets[0], statement.operator, written
         )
-    value = here.evaluate(written)
+    with activated(None):  # It does not belong to the function that first uses it.
+        value = here.evaluate(written)
     for target in targets:
         here.assign(target, value, here.define)
     return here.scope
@@ -193,6 +195,7 @@ def from_source(
     text: str,
     extra_vars: Mapping[str, Any] | None = None,
     check_well_formed: bool = True,
+    s_tir: bool = False,
     *,
     name: str | None = None,
     filename: str = "<string>",
@@ -200,7 +203,8 @@ def from_source(
     """The module or function that `text` defines. The text is read, never executed.
 
     If it has several definitions, this is the one called `name`, or else the last. `extra_vars`
-    gives it further names to use, and `filename` is for error messages.
+    gives it further names to use, and `filename` is for error messages. `s_tir` is taken for
+    TVM's sake; each function's own decorator decides.
     """
     if not isinstance(text, str):
         raise IRError("not-text", f"from_source reads a str, not a {type(text).__name__}")

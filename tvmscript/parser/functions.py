@@ -3,33 +3,45 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from tvmscript.grammar import syntax
+from tvmscript.grammar.reader import Reader, new_source
 from tvmscript.grammar.syntax import Syntax
-from tvmscript.ir.core import BaseFunc, Type, Var
+from tvmscript.ir.core import BaseFunc, Type, Var, attribute_map
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.errors import IRError, ScriptError
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.node import frozen
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.scalars import describe
 from tvmscript.parser.evaluator import Evaluator, Reading, Routine
 from tvmscript.parser.namespaces import Namespace, in_ir, in_tir
-from tvmscript.parser.sandbox import Symbol
+from tvmscript.parser.sandbox import BUILTINS, Symbol
 from tvmscript.parser.scope import Deferred, Scope
 
 # A name in a string dimension that is not part of a call such as `T.min(...)`.
-_SIZE_NAME = re.compile(r"(?<![\w.\"'])[^\W\d]\w*+(?!\s*[.(=\"'])")
+_NAME_PART = r"[^\x00-/:-@\[-^`{-\xa0]"
+_SIZE_NAME = re.compile(rf"(?<![.\"'])(?<!{_NAME_PART})(?!\d){_NAME_PART}++(?!\s*[.(\"']|\s*=[^=])")
 P = TypeVar("P", bound="FunctionParser")
 _active: ContextVar[FunctionParser | None] = ContextVar("active_parser", default=None)
 
 
 def active_parser() -> FunctionParser | None:
     return _active.get()
+
+
+@contextmanager
+def activated(parser: FunctionParser | None) -> Iterator[None]:
+    token = _active.set(parser)
+    try:
+        yield
+    finally:
+        _active.reset(token)
 
 
 @in_ir("meta_var")
@@ -107,13 +119,8 @@ class FunctionParser(Evaluator):
             raise IRError("misplaced", f"{form} can only be used inside a {cls.language} function")
         return parser
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        token = _active.set(self)
-        try:
-            yield
-        finally:
-            _active.reset(token)
+    def active(self) -> AbstractContextManager[None]:
+        return activated(self)
 
     # The signature
 
@@ -146,6 +153,7 @@ class FunctionParser(Evaluator):
 
     def dimension(self, text: str, dtype: Any = INT64) -> Any:
         """The value of a dimension written as a string, whose names are symbolic variables."""
+        text = unicodedata.normalize("NFKC", text)
         names = {name: self._named_size(name, dtype) for name in _SIZE_NAME.findall(text)}
         if self._names_read is not None:
             self._names_read.update(names)
@@ -164,12 +172,16 @@ class FunctionParser(Evaluator):
             return known
         return self.symbol(name, INT64 if isinstance(known, Symbol | Deferred | TypeVar) else dtype)
 
+    def undefined(self, name: str) -> Any:
+        """A function of the module may be called by its bare name."""
+        return self.module.get_global_var(name) if name in self.module else super().undefined(name)
+
     def add_attributes(self, attrs: Any) -> None:
-        if not (isinstance(attrs, dict) and all(isinstance(key, str) for key in attrs)):
+        if not isinstance(attrs, dict):
             raise IRError("bad-attribute", "attributes are a dict with strings for keys")
         if "global_symbol" in attrs and self.options.get("private"):
             raise IRError("bad-attribute", "a private function has no global_symbol")
-        self.attrs.update(frozen(attrs))
+        self.attrs.update(attribute_map(attrs))
 
     def attributes(self) -> dict[str, Any]:
         return {"global_symbol": self.name, **self.attrs} if self.is_public else self.attrs
@@ -212,6 +224,15 @@ class FunctionParser(Evaluator):
 
     def macro_result(self, value: Any) -> Any:
         return value
+
+
+@cache
+def outside_functions() -> FunctionParser:
+    """Where a type written outside any function finds its names, so that "n" is one variable."""
+    node = syntax.FunctionDef(0, 0, None, "", None, None, [])
+    return FunctionParser(
+        Reading(Reader(new_source(""))), Scope(None, BUILTINS), node, IRModule(), {}
+    )
 
 
 class Macro(Routine):

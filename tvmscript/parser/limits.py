@@ -29,6 +29,8 @@ def check_arithmetic(operator: str, left: Any, right: Any) -> None:
             raise exceeded("bits for an integer", MAX_INTEGER_BITS)
     elif operator == "%" and isinstance(left, str):
         raise IRError("needs-python", "a text cannot format with %", "use an f-string")
+    elif operator in ("in", "not in") and isinstance(right, range) and not isinstance(left, int):
+        listed(right)  # Python would search it.
     elif operator == "+":
         check_size([left, right])
     elif operator == "*":

@@ -10,6 +10,7 @@ from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ops import PUBLIC
 
 F = TypeVar("F")
+BUILDER_ONLY = "belongs to TVM's IRBuilder, which tvmscript leaves out; use relax.BlockBuilder"
 
 
 class UnknownNameError(IRError, AttributeError):

@@ -26,7 +26,9 @@ def _callers() -> Iterator[FrameType]:
     """The frames of the code that called us, innermost first."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if not frame.f_globals.get("__name__", "").startswith("tvmscript."):
+        if not frame.f_globals.get("__name__", "").startswith(
+            ("tvmscript.parser", "tvmscript.ops")
+        ):
             yield frame
         frame = frame.f_back
 

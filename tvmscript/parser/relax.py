@@ -3,31 +3,39 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from tvmscript.arith.subtyping import erase, join
-from tvmscript.builder.emitter import Emitter
+from tvmscript.builder.emitter import NEEDS_A_BINDING, Emitter
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir.core import ANY, UNIT, Expr, PrimType, Type, Var
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import settle
 from tvmscript.ir.prim import is_prim
-from tvmscript.ir.relax import Function, SeqExpr, Tuple, VarBinding, as_expr, const
-from tvmscript.ir.scalars import cast, describe
+from tvmscript.ir.relax import DataflowVar, Function, SeqExpr, Tuple, VarBinding, const
+from tvmscript.ir.scalars import constant, describe
 from tvmscript.ir.traversal import substitute, variables
-from tvmscript.parser.definitions import decorator_of, function_decorator
-from tvmscript.parser.functions import FunctionParser, MetaVar, is_declaration
+from tvmscript.ir.types import ShapeType, TensorType
+from tvmscript.parser.definitions import MACRO, decorator_of, function_decorator
+from tvmscript.parser.functions import (
+    FunctionParser,
+    MetaVar,
+    as_type,
+    is_declaration,
+    outside_functions,
+)
 from tvmscript.parser.namespaces import in_relax
 from tvmscript.parser.scope import Scope
 
 _DATAFLOW: Any = object()
 
 
-class Match(NamedTuple):
+class Match:
     """What `R.match_cast` gives, until an assignment names it."""
 
-    value: Any
-    ty: Type
+    def __init__(self, value: Any, ty: Type) -> None:
+        self.value, self.ty = value, ty
 
 
 class RelaxParser(FunctionParser):
@@ -41,19 +49,17 @@ class RelaxParser(FunctionParser):
         self.is_pure = bool(self.options["pure"])
         self.params: list[Var] = []
         self.returns: Type | None = None
-        self.outputs: list[Var] | None = None  # Of the open dataflow block.
-        self._dataflow_names: list[str] = []
         self._reads_shape = False
 
     def declare(self) -> Function:
         with self.active():
             self._declare_scalars()
             for parameter, annotation in self.parameters():
-                ty = self.type_of(parameter.annotation, annotation)
-                is_symbol = isinstance(ty, PrimType) and parameter.name in self.symbols
-                self.params.append(
-                    self.symbols[parameter.name] if is_symbol else Var(parameter.name, ty)
-                )
+                name, ty = parameter.name, self.type_of(parameter.annotation, annotation)
+                is_scalar = isinstance(ty, PrimType)
+                self.params.append(self._declared(name, ty) if is_scalar else Var(name, ty))
+                if isinstance(ty, ShapeType) and name not in ("I", "R", "T"):
+                    self.scope[name] = self.params[-1]  # It may be a later parameter's shape.
             for param in self.params:
                 self.scope[param.name] = param
             if self.node.returns is not None:
@@ -69,6 +75,17 @@ class RelaxParser(FunctionParser):
                 if isinstance(ty, PrimType):
                     self.symbol(parameter.name, ty)
 
+    def type_of(self, annotation: Syntax, value: Any) -> Type:
+        ty = super().type_of(annotation, value)
+        return ty if type(annotation) is syntax.Phrase else self._localized(ty)
+
+    def _localized(self, ty: Type) -> Type:
+        """A type that was made outside any function, with this one's variables for its strings."""
+        if ty.is_closed:
+            return ty
+        foreign = [var for var in variables(ty) if outside_functions().symbols.get(var.name) is var]
+        return substitute(ty, {var: self.symbol(var.name) for var in foreign})
+
     def build(self) -> Function:
         *body, last = self.node.body
         if type(last) is not syntax.Return:
@@ -82,22 +99,26 @@ class RelaxParser(FunctionParser):
                 self.emitter.span = self.span(last)
                 result = () if last.value is None else self._returned(self.evaluate(last.value))
                 return self.emitter.end_function(
-                    self.params, result, self.returns, self.is_pure, self.attributes()
+                    self.params,
+                    result,
+                    self.returns,
+                    self.is_pure,
+                    self.attributes(),
+                    not self.reading.is_dump,
                 )
         except IRError as error:
             raise self.located(error, statement) from error
 
     def _returned(self, value: Any) -> Any:
         if type(value) is Match:
-            return self.emitter.bind_match(*value)
-        return self._number(value, self.returns) if type(value) in (bool, int, float) else value
+            return self._match(value)
+        is_typed = isinstance(self.returns, PrimType | TensorType)
+        return (
+            _number(value, self.returns) if is_typed and isinstance(value, int | float) else value
+        )
 
-    @staticmethod
-    def _number(value: float, stated: Type | None) -> Expr:
-        """As in TVM, a number by itself is a tensor, unless a scalar is asked for."""
-        if isinstance(stated, PrimType):
-            return cast(as_expr(value), stated.dtype)
-        return const(value, getattr(stated, "dtype", None))
+    def _match(self, match: Match, name: str = "", stated: Type | None = None) -> Var:
+        return self.emitter.bind_match(match.value, self._localized(match.ty), name, stated)
 
     def add_attributes(self, attrs: Any) -> None:
         super().add_attributes(attrs)
@@ -109,7 +130,9 @@ class RelaxParser(FunctionParser):
         return super().attribute(value, name)
 
     def macro_result(self, value: Any) -> Any:
-        return self.emitter.operand(self._returned(value))
+        if type(value) is Match:
+            return self._match(value)
+        return self.emitter.operand(value) if isinstance(value, Expr | tuple) else value
 
     # Assignments
 
@@ -138,17 +161,16 @@ class RelaxParser(FunctionParser):
     def _bind(self, stated: Type | None, target: Syntax, value: Any) -> None:
         name = getattr(target, "name", "")
         if type(value) is Match:
-            value = self.emitter.bind_match(*value, name, stated)
+            value = self._match(value, name, stated)
         elif type(value) is MetaVar:
             value = value.value
         elif is_declaration(value):
             value = self._declared(name, value.ty)
         elif isinstance(value, Expr | tuple | int | float) or stated is not None:
             if isinstance(value, int | float):
-                value = self._number(value, stated)
+                value = _number(value, stated)
             value = self.emitter.bind(self.emitter.normalize(value), name, stated)
         self.define(target, value)
-        self._dataflow_names.append(name)
 
     def _declared(self, name: str, ty: Type) -> Var:
         var = self.symbol(name, ty)
@@ -160,7 +182,7 @@ class RelaxParser(FunctionParser):
         self.emitter.span = self.span(statement)
         value = self.evaluate(statement.value)
         if type(value) is Match:
-            self.emitter.bind_match(*value, "_")
+            self._match(value, "_")
         elif isinstance(value, Expr):
             value = self.emitter.normalize(value)
             if value.ty != UNIT:
@@ -177,14 +199,16 @@ class RelaxParser(FunctionParser):
         if others or context.target or self.evaluate(context.value) is not _DATAFLOW:
             raise self.error(context, "unsupported", "Relax has only `with R.dataflow():`")
         self.emitter.begin_dataflow()
-        self.outputs, self._dataflow_names = [], []
         self.run(statement.body)
-        replaced = self.emitter.end_dataflow(self.outputs)
-        self.outputs = None
-        for name in self._dataflow_names:
-            value = self.scope[name]
-            if isinstance(value, Var) and value in replaced:
-                self.scope[name] = replaced[value]
+        self.emitter.end_dataflow()
+
+    def _assert(self, statement: Syntax) -> None:
+        test = self.evaluate(statement.test)
+        if isinstance(test, Expr):
+            raise IRError("unsupported", "`assert` is for what is known already", "use R.assert_op")
+        if not test:
+            reason = self.evaluate(statement.message) if statement.message else "it does not hold"
+            raise IRError("assertion", f"the assertion fails: {describe(reason)}")
 
     def _for(self, statement: Syntax) -> None:
         self.unroll(statement, self.evaluate(statement.iterable))
@@ -197,49 +221,60 @@ class RelaxParser(FunctionParser):
         if statement.otherwise is None:
             raise IRError("missing-else", "an if needs an else that binds the same name")
         condition = self.emitter.operand(test)
-        then_var, then = self._branch(statement.body, "_then")
-        else_var, otherwise = self._branch(statement.otherwise, "_else")
-        name = then_var.name
-        if name != else_var.name:
-            message = f"both branches must end by binding one name, not {name} and {else_var.name}"
+        name, then_ty, then = self._branch(statement.body, "_then")
+        other, else_ty, otherwise = self._branch(statement.otherwise, "_else")
+        if name != other:
+            message = f"both branches must end by binding one name, not {name} and {other}"
             raise IRError("branch-mismatch", message)
-        value = self.emitter.conditional(condition, then, otherwise)
-        is_visible = self.emitter.scopes.visible.__contains__
-        stated = join(erase(then_var.ty, is_visible), erase(else_var.ty, is_visible))
         self.emitter.span = self.span(statement)
-        self.scope[name] = self.emitter.bind(value, name, stated)
+        value = self.emitter.conditional(condition, then, otherwise)
+        self.scope[name] = self.emitter.bind(value, name, join(then_ty, else_ty))
 
-    def _branch(self, statements: list[Syntax], suffix: str) -> tuple[Var, SeqExpr]:
-        """A branch, and the variable that its last statement binds."""
+    def _branch(self, statements: list[Syntax], suffix: str) -> tuple[str, Type, SeqExpr]:
+        """The name and the type of what a branch binds last, and the branch."""
         self.emitter.begin_body()
         with self.inside(Scope(self.scope)):
             self.run(statements)
-        bindings = self.emitter.bodies[-1].bindings
-        if not bindings:
+        body = self.emitter.bodies[-1]
+        bindings = body.bindings or (body.blocks[-1][1] if body.blocks else [])
+        last = next((b for b in reversed(bindings) if type(b.var) is not DataflowVar), None)
+        if last is None:
             message = "a branch must end by binding a name"
             raise self.error(statements[-1], "branch-mismatch", message)
-        last = bindings[-1]
-        if type(last) is VarBinding and isinstance(last.value, Var):
-            return last.var, self.emitter.end_branch(bindings.pop().value)
-        result = Var(last.var.name + suffix, last.var.ty)
-        self.emitter.add_binding(substitute(bindings.pop(), {last.var: result}))
-        return last.var, self.emitter.end_branch(result)
+        name, result = last.var.name, last.var
+        if (
+            body.bindings
+            and type(last) is VarBinding
+            and not isinstance(last.value, NEEDS_A_BINDING)
+        ):
+            result = bindings.pop().value
+        else:
+            settle(result, name=name + suffix)
+        branch = self.emitter.end_body(result)
+        if type(statements[-1]) is not syntax.AnnotatedAssign:
+            return name, branch.ty, branch
+        return name, erase(last.var.ty, self.emitter.scopes.visible.__contains__), branch
 
     def _local_function(self, node: Syntax) -> None:
-        parser = decorator_of(self, node).function_parser(self, node, self.module)
+        decorator = decorator_of(self, node)
+        if decorator.read is MACRO.read:
+            self.scope[node.name] = decorator.read(self, node, decorator)
+            return
+        parser = decorator.function_parser(self, node, self.module)
         if not isinstance(parser, RelaxParser):
             raise IRError("bad-decorator", "only a Relax function can be nested in one")
         parser.emitter, parser.is_public = self.emitter, False
-        visible = self.emitter.scopes.visible
-        parser.symbols = {name: var for name, var in self.symbols.items() if var in visible}
+        visible, shadowed = self.emitter.scopes.visible, {p.name for p in node.parameters or ()}
+        parser.symbols = {
+            name: var
+            for name, var in self.symbols.items()
+            if var in visible and name not in shadowed
+        }
         # The function may call itself, so its variable comes first, with the declared type.
-        early = self.scope[node.name] = self.emitter.new_variable(node.name, parser.declare().ty)
-        self.emitter.scopes.define(early)
+        var = self.scope[node.name] = self.emitter.new_variable(node.name, parser.declare().ty)
+        self.emitter.scopes.define(var)
         function = parser.build()
-        var = self.scope[node.name] = type(early)(node.name, function.ty)
-        if any(used is early for used in variables(function.body)):
-            function = substitute(function, {early: var})
-        self._dataflow_names.append(node.name)
+        settle(var, ty=function.ty)
         self.emitter.add_binding(VarBinding(var, function, self.span(node)))
 
     def _early_return(self, statement: Syntax) -> None:
@@ -251,12 +286,20 @@ class RelaxParser(FunctionParser):
         syntax.AnnotatedAssign: _assign,
         syntax.AugmentedAssign: _augmented_assign,
         syntax.ExpressionStatement: _expression,
+        syntax.Assert: _assert,
         syntax.With: _with,
         syntax.For: _for,
         syntax.If: _if,
         syntax.FunctionDef: _local_function,
         syntax.Return: _early_return,
     }
+
+
+def _number(value: float, stated: Type | None) -> Expr:
+    """As in TVM, a number that is bound by itself is a tensor, unless a scalar is asked for."""
+    if isinstance(stated, PrimType):
+        return constant(value, stated.dtype)
+    return const(value, getattr(stated, "dtype", None))
 
 
 def _is_python_value(value: Any, written: Syntax, reads_shape: bool) -> bool:
@@ -280,16 +323,17 @@ def dataflow() -> Any:
 
 
 @in_relax("output")
-def output(*variables: Var) -> None:
+def output(*outputs: Var) -> None:
     """Let variables of the dataflow block be used after it."""
-    parser = RelaxParser.current("R.output")
-    if parser.outputs is None:
+    emitter = RelaxParser.current("R.output").emitter
+    if not emitter.bodies[-1].in_dataflow:
         raise IRError("misplaced", "R.output belongs in a dataflow block")
-    for var in variables:
+    for var in outputs:
         if not isinstance(var, Var):
             raise IRError("argument-type", f"R.output takes variables, not {describe(var)}")
-    local = {binding.var for binding in parser.emitter.bodies[-1].bindings}
-    parser.outputs += [var for var in variables if var in local]
+        emitter.normalize(var)
+        # Changing the class spares a rewrite of the block, and of every list that holds `var`.
+        settle(var, __class__=Var)
 
 
 @in_relax("func_attr")
@@ -302,4 +346,18 @@ def func_attr(attrs: dict[str, Any]) -> None:
 def emit(value: Any, annotate_ty: Type | None = None) -> Var:
     """Bind `value` to a new variable, as an assignment would."""
     emitter = RelaxParser.current("R.emit").emitter
-    return emitter.bind(emitter.normalize(value), "", annotate_ty)
+    return emitter.bind(emitter.normalize(value), "", annotate_ty and as_type(annotate_ty))
+
+
+@in_relax("emit_match_cast")
+def emit_match_cast(value: Any, ty: Any) -> Var:
+    """Bind `R.match_cast(value, ty)` to a new variable."""
+    return RelaxParser.current("R.emit_match_cast")._match(Match(value, as_type(ty)))
+
+
+@in_relax("emit_var_binding")
+def emit_var_binding(value: VarBinding) -> Var:
+    """Append a ready binding."""
+    emitter = RelaxParser.current("R.emit_var_binding").emitter
+    emitter.add_binding(value.replace(value=emitter.normalize(value.value)))
+    return value.var

@@ -3,43 +3,35 @@
 from __future__ import annotations
 
 import typing
-from functools import cache
 from typing import Any
 
-from tvmscript.grammar import syntax
-from tvmscript.grammar.reader import Reader, new_source
 from tvmscript.ir import relax
-from tvmscript.ir.core import ANY, STRING, UNIT, Expr, PrimType, StringImm, TupleType, Type
+from tvmscript.ir.core import ANY, STRING, UNIT, Expr, Op, PrimType, StringImm, TupleType, Type
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.global_infos import OPEN_MODULE, as_vdevice
-from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.types import PACKED_FUNC, FuncType, ShapeExpr, ShapeType, TensorType
+from tvmscript.ops.calls import as_arguments, as_types
 from tvmscript.parser import python_source, sandbox
-from tvmscript.parser.evaluator import Reading
-from tvmscript.parser.functions import FunctionParser, TypeConstructor, active_parser, as_type
-from tvmscript.parser.namespaces import R, in_ir, in_relax
+from tvmscript.parser.functions import (
+    TypeConstructor,
+    active_parser,
+    as_type,
+    outside_functions,
+)
+from tvmscript.parser.namespaces import BUILDER_ONLY, R, in_ir, in_relax, in_tvm
 from tvmscript.parser.relax import Match
-from tvmscript.parser.scope import Scope
-
-
-@cache
-def _outside_functions() -> FunctionParser:
-    """Where a type written in plain Python finds its names, so that "n" is always one variable."""
-    node = syntax.FunctionDef(0, 0, None, "", None, None, [])
-    reading = Reading(Reader(new_source("")))
-    return FunctionParser(reading, Scope(None, sandbox.BUILTINS), node, IRModule(), {})
 
 
 def dimension(written: Any, dtype: DataType = INT64) -> Any:
     """A dimension that may be a string or a `TypeVar`. `dtype` is that of its new variables."""
     if isinstance(written, typing.TypeVar | sandbox.Symbol):
-        written, dtype = getattr(written, "name", None) or written.__name__, INT64  # type: ignore[union-attr]
+        written, dtype = written.__name__, INT64
     if not isinstance(written, str):
         return written
-    return (active_parser() or _outside_functions()).dimension(written, dtype)
+    return (active_parser() or outside_functions()).dimension(written, dtype)
 
 
 def _dimensions(written: Any) -> Any:
@@ -64,7 +56,12 @@ def tensor_type(shape: Any = None, dtype: Any = None, vdevice: Any = None, ndim:
     if isinstance(shape, str) and dtype is None:
         shape, dtype = None, shape
     device = None if vdevice is None or is_too_early_for(vdevice) else as_vdevice(vdevice)
-    return TensorType(_dimensions(shape), dtype, device, ndim)
+    dims = _dimensions(shape)
+    if type(dims) is list and any(type(dim) is int and dim == -1 for dim in dims):
+        parser = active_parser()
+        if parser and parser.reading.is_dump:  # TVM infers -1 for a length that it does not know.
+            dims, ndim = None, len(dims)
+    return TensorType(dims, dtype, device, ndim)
 
 
 @_type_named("Shape", ShapeType())
@@ -110,6 +107,22 @@ in_ir("StringType")(TypeConstructor(lambda: STRING, STRING))
 in_relax("const")(relax.const)
 in_relax("TupleGetItem")(relax.TupleGetItem)
 R._leave_out("is for pattern rewriting, which tvmscript leaves out", "rewriter")
+R._leave_out(
+    BUILDER_ONLY, "If", "Then", "Else", "SeqExpr", "arg", "func_name", "func_ret_ty",
+    "func_ret_type", "func_ret_value",
+)  # fmt: skip
+
+
+@in_ir("GenericConst")
+def generic_const(value: Any, ty: Any) -> Expr:
+    """A constant tensor with its type."""
+    return relax.const(value).replace(ty=as_type(ty))
+
+
+@in_relax("emit_with_ty", "emit_with_type")
+def call_by_name(op: str, args: Any, ty_args: Any = None) -> Expr:
+    """A call of the operator whose full name is `op`, such as "relax.exp"."""
+    return relax.Call(Op.get(op), as_arguments(args).fields, ty_args=as_types(ty_args))
 
 
 @in_relax("shape", "ShapeExpr")
@@ -160,3 +173,10 @@ def extern_func(global_symbol: str, ty: Any = None) -> Expr:
 def match_cast(value: Any, ty: Any) -> Match:
     """`value`, checked at run time to have the type `ty`, whose new dimensions it defines."""
     return Match(value, as_type(ty))
+
+
+# What a file reaches by `from tvm import relax`.
+in_tvm("relax.op")(R)
+for _member in (relax.const, relax.Tuple, relax.TupleGetItem, ShapeExpr, ShapeType, TensorType):
+    in_tvm(f"relax.{_member.__name__}")(_member)
+in_tvm("relax.ExternFunc")(extern_func)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from tvmscript.ir.core import Expr, Type
 from tvmscript.ir.dtype import DataType
@@ -16,10 +16,11 @@ from tvmscript.parser import limits
 from tvmscript.parser.namespaces import TVM, I, Namespace, R, T, in_tvm
 
 
-class Symbol(NamedTuple):
+class Symbol:
     """What `TypeVar("n")` makes: a name for a symbolic size, a new one in each function."""
 
-    name: str
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
 
 
 def _over_lists(function: Callable[..., Any]) -> Callable[..., Any]:

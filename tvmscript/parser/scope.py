@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from tvmscript.ir.errors import IRError
+
 UNDEFINED: Any = object()
 
 
@@ -39,9 +41,19 @@ class Deferred:
     """
 
     def __init__(self, compute: Callable[[], Any]) -> None:
-        self._compute, self._value = compute, UNDEFINED
+        self._compute, self._value, self._is_running = compute, UNDEFINED, False
 
     def get(self) -> Any:
+        if self._is_running:
+            raise IRError(
+                "undefined-name",
+                "this is used in its own definition",
+                "a function can call itself inside a module",
+            )
         if self._value is UNDEFINED:
-            self._value = self._compute()
+            self._is_running = True
+            try:
+                self._value = self._compute()
+            finally:
+                self._is_running = False
         return self._value

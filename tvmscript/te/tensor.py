@@ -190,7 +190,7 @@ def var(name: str = "n", dtype: Any = INT64) -> Var:
 
 
 def _as_shape(shape: Any) -> Dims:
-    return tuple(map(as_dim, shape if getattr(shape, "__iter__", None) else (shape,)))
+    return tuple(map(as_dim, shape if hasattr(shape, "__len__") else (shape,)))
 
 
 def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
