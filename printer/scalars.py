@@ -62,7 +62,7 @@ def operand(p: Printer, expr: Expr, least: int) -> str:
 def exact(p: Printer, expr: Expr) -> str:
     """`expr` where no neighbour lends its dtype to a plain integer, which would read as int32."""
     if type(expr) is IntImm and expr.dtype is not INT32:
-        return _typed_integer(expr)
+        return typed_integer(expr)
     return p.text(expr)
 
 
@@ -88,13 +88,13 @@ for _family in (BinaryOp, prim.Comparison, prim.Logical):
     prints(*_family.__subclasses__())(_binary)
 
 
-def _typed_integer(literal: IntImm) -> str:
+def typed_integer(literal: IntImm) -> str:
     return f"T.{literal.dtype}({bool(literal.value) if literal.dtype is BOOL else literal.value})"
 
 
 @prints(IntImm)
 def _integer(p: Printer, literal: IntImm) -> str:
-    return str(literal.value) if literal.ty.dtype is p.plain_integers else _typed_integer(literal)
+    return str(literal.value) if literal.ty.dtype is p.plain_integers else typed_integer(literal)
 
 
 @prints(FloatImm)
