@@ -1,0 +1,25 @@
+"""Passes: functions from module to module, under TVM's names."""
+
+from tvmscript.transform.bind_params import BindParams
+from tvmscript.transform.bind_symbols import BindSymbolicVars
+from tvmscript.transform.canonicalize import CanonicalizeBindings
+from tvmscript.transform.common_subexpressions import EliminateCommonSubexpr
+from tvmscript.transform.dead_code import DeadCodeElimination
+from tvmscript.transform.decompose import DecomposeOpsForInference
+from tvmscript.transform.lambda_lift import LambdaLift
+from tvmscript.transform.normal_form import Normalize, ToNonDataflow
+from tvmscript.transform.passes import (
+    DataflowBlockPass,
+    FunctionPass,
+    ModulePass,
+    Pass,
+    PassContext,
+    PassInfo,
+    PrimFuncPass,
+    PrintIR,
+    Sequential,
+    dataflowblock_pass,
+    function_pass,
+    module_pass,
+    prim_func_pass,
+)

@@ -1,0 +1,94 @@
+"""Making nested functions into functions of the module."""
+
+from __future__ import annotations
+
+from itertools import chain, count
+from typing import Any
+
+from tvmscript.arith.subtyping import defined_symbols
+from tvmscript.ir.core import Expr, GlobalVar, Op, Type, Var
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.relax import Binding, Call, Function
+from tvmscript.ir.traversal import walk
+from tvmscript.ir.types import FuncType
+from tvmscript.ops.calls import invoke_closure, invoke_pure_closure, make_closure
+from tvmscript.transform.passes import Pass, named_pass
+from tvmscript.transform.rewriter import Rewriter
+
+
+class _ClosureCaller(Rewriter):
+    """Invokes what was a function and has become a closure."""
+
+    def value(self, value: Expr) -> Expr:
+        if type(value) is Call and type(value.op) is not Op:
+            callee = self.updated(value.op)
+            if not isinstance(callee.ty, FuncType):
+                invoke = invoke_pure_closure if value.op.ty.purity else invoke_closure
+                args = [self.updated(arg) for arg in value.args]
+                return self.emitter.normalize(invoke(callee, args, self.updated(value.ty)))
+        return super().value(value)
+
+
+class _Detacher(_ClosureCaller):
+    """Gives a lifted function variables of its own, and has it call itself by its new name."""
+
+    def __init__(
+        self, module: IRModule, own_name: Var, lifted: GlobalVar, captured: list[Var]
+    ) -> None:
+        super().__init__()
+        self.module = self.emitter.module = module
+        self.own_name, self.lifted, self.captured = own_name, lifted, captured
+
+    def variable(self, var: Var, ty: Type) -> Var:
+        if var not in self.captured:
+            return super().variable(var, ty)
+        self.replace(var, Var(var.name, ty))
+        return self.updated(var)
+
+    def value(self, value: Expr) -> Expr:
+        if type(value) is Call and value.op is self.own_name:
+            value = Call(self.lifted, (*value.args, *self.captured))
+            return self.emitter.normalize(super().value(value))
+        return super().value(value)
+
+    def updated(self, part: Any) -> Any:
+        if part is not self.own_name:
+            return super().updated(part)
+        return self.emitter.operand(_reference(self.lifted, list(map(self.updated, self.captured))))
+
+
+def _reference(lifted: GlobalVar, captured: list[Var]) -> Expr:
+    return make_closure(lifted, captured) if captured else lifted
+
+
+class _Lifter(_ClosureCaller):
+    def rebind(self, binding: Binding, value: Expr) -> None:
+        if type(value) is not Function:
+            return super().rebind(binding, value)
+        reference = self._lift(binding.var, value)
+        if type(reference) is GlobalVar:
+            self.replace(binding.var, reference)
+        else:
+            super().rebind(binding, self.emitter.normalize(reference))
+
+    def _lift(self, var: Var, function: Function) -> Expr:
+        visible = self.emitter.scopes.visible
+        outer = [part for part in walk(function) if isinstance(part, Var) and part in visible]
+        dims = {dim for each in (*function.params, *outer) for dim in defined_symbols(each.ty)}
+        captured = [each for each in outer if each not in dims]
+        stem = f"{self.function_name}_{var.name}"
+        names = chain([stem], (f"{stem}_{number}" for number in count()))
+        name = next(name for name in names if name not in self.module)
+        self.module[name] = function = function.replace(params=(*function.params, *captured))
+
+        detacher = _Detacher(self.module, var, self.module.get_global_var(name), captured)
+        for dim in dims.intersection(outer):
+            detacher.replace(dim, Var(dim.name, dim.ty))
+        self.module[name] = detacher.function(function).without_attr("global_symbol")
+        return _reference(self.module.get_global_var(name), captured)
+
+
+def LambdaLift() -> Pass:
+    """Move each nested function to the module. What it captures becomes its last parameters, and
+    is supplied by `R.make_closure`."""
+    return named_pass("LambdaLift", lambda mod: _Lifter(mod).run(), opt_level=1)

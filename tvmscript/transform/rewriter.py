@@ -1,0 +1,224 @@
+"""What the passes over Relax share: rebuilding functions a binding at a time, with fresh types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from tvmscript.analysis.calls import reachable
+from tvmscript.arith import simplify
+from tvmscript.arith.subtyping import fits
+from tvmscript.builder.emitter import Emitter
+from tvmscript.ir.core import Expr, GlobalVar, PrimType, Type, Var
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.relax import (
+    Binding,
+    BindingBlock,
+    Call,
+    DataflowBlock,
+    Function,
+    If,
+    MatchCast,
+    SeqExpr,
+    Tuple,
+    TupleGetItem,
+)
+from tvmscript.ir.traversal import rewrite, substitute
+from tvmscript.ir.types import ShapeExpr, ShapeType
+
+
+class Rewriter:
+    """Rebuilds the Relax functions of a copy of a module, callees first.
+
+    A pass overrides `rewrite` to change a value, or `rebind` to drop a binding or to `replace`
+    its variable. It may `emit` further bindings, and add functions to `module`. Only what has
+    changed is inferred again, and a variable keeps its identity as long as it keeps its type.
+    """
+
+    def __init__(self, module: IRModule | None = None) -> None:
+        self.module = IRModule() if module is None else module.clone()
+        self.function_name = ""
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the last function of the module. A pass with state of its own extends this."""
+        self.emitter = Emitter(self.module, checks=False)
+        self.replacements: dict[Var, Expr] = {}
+        self._reaches_types = False
+
+    def run(self, names: Iterable[str] | None = None) -> IRModule:
+        """The module with its Relax functions, or those among `names`, rewritten."""
+        chosen = set(self.module.definitions if names is None else names)
+        for name in reachable(self.module, sorted(chosen)):
+            if name in chosen and isinstance(self.module[name], Function):
+                self.function_name = name
+                self.reset()
+                self.module[name] = self.function(self.module[name])
+        return self.module
+
+    # What a pass overrides
+
+    def rewrite(self, value: Expr, var: Var) -> Expr:
+        """What `var` is to be bound to in place of `value`, which is up to date and typed.
+
+        The result may hold nested calls. `var` is the variable of the input.
+        """
+        return value
+
+    def rebind(self, binding: Binding, value: Expr) -> None:
+        """Emit `binding` of the input, whose value has become `value`."""
+        rewritten = self.rewrite(value, binding.var)
+        is_match = type(binding) is MatchCast
+        if rewritten is not value:
+            value = (self.emitter.operand if is_match else self.emitter.normalize)(rewritten)
+        changes: dict[str, Any] = {"value": value}
+        before, after = binding.value.ty, value.ty
+        if type(binding) is MatchCast:
+            before = binding.ty
+            after = changes["ty"] = self.updated(binding.ty)
+        ty = self.updated(binding.var.ty)
+        if after is not before and _gives_way(ty, after, binding.var.ty, before):
+            ty = after
+        changes["var"] = self.variable(binding.var, ty)
+        is_same = all(getattr(binding, name) is part for name, part in changes.items())
+        self.emitter.add_binding(binding if is_same else binding.replace(**changes))
+
+    def variable(self, var: Var, ty: Type) -> Var:
+        """The variable that is defined in place of `var`, now that its type is `ty`."""
+        if ty is var.ty or ty == var.ty:
+            return var
+        retyped = var.replace(ty=ty)
+        self.replace(var, retyped)
+        return retyped
+
+    # What a pass calls
+
+    def emit(self, expr: Any, name: str = "") -> Var:
+        """Bind `expr` before the binding at hand."""
+        return self.emitter.bind(self.emitter.normalize(expr), name)
+
+    def replace(self, var: Var, operand: Expr) -> None:
+        """Use `operand`, as it is, wherever the input uses `var` from here on."""
+        self.replacements[var] = operand
+        self._reaches_types |= isinstance(var.ty, PrimType | ShapeType)
+
+    def resolved(self, operand: Expr) -> Expr:
+        """What an up-to-date operand was bound to, through any number of aliases."""
+        while isinstance(operand, Var):
+            value = self.emitter.lookup_binding(operand)
+            if value is None:
+                break
+            operand = value
+        return operand
+
+    def updated(self, part: Any) -> Any:
+        """An operand, a type or attributes with the replacements made; `part` if none applies."""
+        if isinstance(part, Var):
+            return self.replacements.get(part, part)
+        if type(part) is GlobalVar:
+            is_stale = part in self.module and self.module[part].ty != part.ty
+            return self.module.get_global_var(part.name_hint) if is_stale else part
+        if type(part) is Tuple:
+            fields = self._all_updated(part.fields)
+            return part if fields is part.fields else Tuple(fields)
+        if not self._reaches_types or getattr(part, "is_closed", False):
+            return part
+        changed = substitute(part, self.replacements)
+        if changed is part:
+            return part
+        return rewrite(substitute(part, self.replacements, True), _simplified, _is_open_type)
+
+    def _all_updated(self, parts: Sequence[Any]) -> Sequence[Any]:
+        updated = [self.updated(part) for part in parts]
+        return parts if all(a is b for a, b in zip(updated, parts)) else updated
+
+    # The walk
+
+    def function(self, function: Function) -> Function:
+        """`function` rebuilt, less the parameters that were replaced beforehand."""
+        kept = [param for param in function.params if param not in self.replacements]
+        params = [self.variable(param, self.updated(param.ty)) for param in kept]
+        allows_effects = not function.is_pure or bool(function.attrs.get("relax.force_pure"))
+        self.emitter.begin_body(params, allows_effects)
+        result = self.emitter.operand(self.sequence(function.body))
+        ret_ty = self.updated(function.ret_ty)
+        if _gives_way(ret_ty, result.ty, function.ret_ty, function.body.body.ty):
+            ret_ty = None
+        attrs = self.updated(function.attrs)
+        return self.emitter.end_function(params, result, ret_ty, function.is_pure, attrs)
+
+    def sequence(self, sequence: SeqExpr) -> Expr:
+        """Emit the blocks of `sequence` here, and return its result."""
+        for block in sequence.blocks:
+            self.block(block)
+        return self.updated(sequence.body)
+
+    def block(self, block: BindingBlock) -> None:
+        if type(block) is DataflowBlock:
+            self.emitter.begin_dataflow()
+        for binding in block.bindings:
+            self.emitter.span = binding.span
+            self.rebind(binding, self.value(binding.value))
+        self.emitter.end_dataflow()
+
+    def branch(self, branch: SeqExpr) -> SeqExpr:
+        self.emitter.begin_body()
+        return self.emitter.end_body(self.sequence(branch))
+
+    def value(self, value: Expr) -> Expr:
+        """The right-hand side of a binding, brought up to date."""
+        if type(value) is Call:
+            old = (value.op, value.attrs, *value.args, *value.ty_args)
+            op, attrs, *rest = new = self._all_updated(old)
+            if new is old:
+                return value
+            count = len(value.args)
+            return self.emitter.normalize(Call(op, (*rest[:count],), attrs, (*rest[count:],)))
+        if type(value) is TupleGetItem:
+            whole = self.updated(value.tuple_value)
+            return value if whole is value.tuple_value else TupleGetItem(whole, value.index)
+        if type(value) is If:
+            branches = self.branch(value.true_branch), self.branch(value.false_branch)
+            return self.emitter.conditional(self.updated(value.cond), *branches)
+        return self.function(value) if type(value) is Function else self.updated(value)
+
+
+def _gives_way(stated: Type, found: Type, was_stated: Type, was_found: Type) -> bool:
+    """Whether a stated type yields to the one now found. It stays only as a run-time check that
+    it already was."""
+    return (
+        was_stated is was_found
+        or fits(found, stated) is not None
+        or bool(fits(was_found, was_stated))
+    )
+
+
+def _is_open_type(part: Any) -> bool:
+    return not (part.is_closed or isinstance(part, Var))
+
+
+def _simplified(part: Any) -> Any:
+    if isinstance(part, ShapeExpr):
+        return ShapeExpr(map(simplify, part.ty.dims))
+    if isinstance(part, ShapeType) and part.dims is not None:
+        return ShapeType(map(simplify, part.dims))
+    return part
+
+
+class _CallRewriter(Rewriter):
+    def __init__(self, module: IRModule, rule: Callable[[Call, Rewriter], Expr | None]) -> None:
+        super().__init__(module)
+        self.rule = rule
+
+    def rewrite(self, value: Expr, var: Var) -> Expr:
+        rewritten = self.rule(value, self) if type(value) is Call else None
+        return value if rewritten is None else rewritten
+
+
+def rewrite_calls(
+    module: IRModule,
+    rule: Callable[[Call, Rewriter], Expr | None],
+    names: Iterable[str] | None = None,
+) -> IRModule:
+    """`module` with each Relax call replaced by `rule(call, rewriter)`, unless that is None."""
+    return _CallRewriter(module, rule).run(names)
