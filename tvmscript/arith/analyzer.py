@@ -7,9 +7,10 @@ so this is for shapes and indices, not for a program's data.
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from tvmscript.arith.polynomial import Monomial, Polynomial, without
 from tvmscript.ir import prim, scalars
@@ -29,6 +30,13 @@ _ARITHMETIC = (
     prim.Max,
 )  # fmt: skip
 _ZERO = Polynomial()
+# A comparison of `a` with `b` says that `sign * (a - b) + slack >= 0` for each of its pairs.
+_MARGINS = {
+    prim.GE: [(1, 0)], prim.GT: [(1, -1)], prim.LE: [(-1, 0)], prim.LT: [(-1, -1)],
+    prim.EQ: [(1, 0), (-1, 0)],
+}  # fmt: skip
+_OPPOSITES = {prim.EQ: prim.NE, prim.LT: prim.GE, prim.LE: prim.GT}
+_OPPOSITES |= {opposite: kind for kind, opposite in _OPPOSITES.items()}
 
 
 class _Atom(NamedTuple):
@@ -65,6 +73,7 @@ class Analyzer:
         self._atoms: list[_Atom] = []
         self._numbers: dict[Any, int] = {}
         self._known: dict[int, tuple[Expr, Polynomial]] = {}
+        self._ranged: set[int] = set()  # The variables that were bound with an extent.
         self._steps_left = 0
 
     def bind(self, var: Var, start: Any, extent: Any = None) -> None:
@@ -76,7 +85,52 @@ class Analyzer:
             self._known[id(var)] = var, first
         else:
             self._numbers[id(var)] = len(self._atoms)
+            if last:
+                self._ranged.add(len(self._atoms))
             self._atoms.append(_Atom(None, (), var, [first], last))
+
+    def assuming(self, condition: Any, holds: bool = True) -> Self:
+        """A copy that also knows `condition` to be true, or false if `holds` is."""
+        known = copy.copy(self)
+        known._atoms, known._numbers = list(self._atoms), dict(self._numbers)
+        known._ranged = set(self._ranged)
+        known._known = {key: pair for key, pair in self._known.items() if isinstance(pair[0], Var)}
+        facts = [(condition, holds)]
+        while facts:
+            fact, is_true = facts.pop()
+            if isinstance(fact, prim.Not):
+                facts.append((fact.a, not is_true))
+            elif isinstance(fact, prim.And if is_true else prim.Or):
+                facts += (fact.b, is_true), (fact.a, is_true)
+            elif isinstance(fact, prim.Comparison) and _is_integer(fact.a):
+                kind = type(fact) if is_true else _OPPOSITES[type(fact)]
+                for margin in known._margins(kind, fact):
+                    known._learn(margin)
+        return known
+
+    def _margins(self, kind: Any, test: prim.Comparison) -> list[Polynomial]:
+        """Values none of which is negative if `kind(test.a, test.b)` holds."""
+        gap = self.polynomial(test.a).plus(self.polynomial(test.b), -1)
+        if kind is prim.NE:
+            sides = (gap, _ZERO.plus(gap, -1))
+            return [side.plus(-1) for side in sides if self._nonnegative(side)]
+        return [Polynomial.of(slack).plus(gap, sign) for sign, slack in _MARGINS[kind]]
+
+    def _learn(self, margin: Polynomial) -> None:
+        """Turn `margin >= 0` into a bound on its newest atom."""
+        if margin.constant is not None or self._nonnegative(margin):
+            return
+        newest = max(number for monomial in margin for number in monomial)
+        factor, rest = margin.split((newest,), 1)
+        scale = factor.constant
+        if scale is None or any(value % scale for monomial, value in rest.items() if monomial):
+            return
+        bound = Polynomial({m: v // abs(scale) for m, v in rest.items() if v // abs(scale)})
+        atom = self._atoms[newest]
+        if scale > 0:
+            self._atoms[newest] = atom._replace(lower=[_ZERO.plus(bound, -1), *atom.lower])
+        else:
+            self._atoms[newest] = atom._replace(upper=[bound, *atom.upper])
 
     def polynomial(self, expr: Any) -> Polynomial:
         """The normal form of an integer expression. Do not change it."""
@@ -230,7 +284,8 @@ class Analyzer:
         """A bound of `value` in which no variable with a range is left."""
         self._steps_left = _PROOF_STEPS
         for _ in range(_PROOF_STEPS):
-            ranged = [n for monomial in value for n in monomial if self._atoms[n].upper]
+            numbers = (n for monomial in value for n in monomial if self._atoms[n].upper)
+            ranged = [n for n in numbers if self._atoms[n].kind or n in self._ranged]
             if not ranged:
                 return value
             replaced = next(self._relaxations(value, max(ranged), towards), None)
@@ -341,17 +396,13 @@ class Analyzer:
         if not (isinstance(condition, prim.Comparison) and _is_integer(condition.a)):
             return None
         kind = type(condition)
-        gap = self.polynomial(condition.a).plus(self.polynomial(condition.b), -1)
-        if kind is prim.EQ or kind is prim.NE:
-            if not gap:
-                return kind is prim.EQ
-            apart = any(self._nonnegative(Polynomial.of(-1).plus(gap, s)) for s in (1, -1))
-            return (kind is prim.NE) if apart else None
-        margin = _ZERO.plus(gap, 1 if kind in (prim.GT, prim.GE) else -1)
-        margin = margin.plus(-1 if kind in (prim.GT, prim.LT) else 0)
-        if self._nonnegative(margin):
+        if kind is prim.NE:
+            return self.decide(prim.Not(prim.EQ(condition.a, condition.b)))
+        margins = self._margins(kind, condition)
+        if all(map(self._nonnegative, margins)):
             return True
-        return False if self._nonnegative(Polynomial.of(-1).plus(margin, -1)) else None
+        fails = any(self._nonnegative(Polynomial.of(-1).plus(each, -1)) for each in margins)
+        return False if fails else None
 
     def can_prove(self, condition: Any) -> bool:
         return self.decide(condition) is True

@@ -1,0 +1,167 @@
+"""Blocks turned into the plain statements that they stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tvmscript.ir import prim, scalars, tir
+from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion
+from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.equality import structural_equal
+from tvmscript.ir.tir import IterVar, PrimFunc, SBlockRealize, Stmt
+from tvmscript.ir.traversal import outside_variables, refolded, rewrite, variables, walk
+from tvmscript.ir.types import as_dim, dim_expr
+
+
+def without_blocks(func: PrimFunc) -> PrimFunc:
+    """`func` with the same parameters and effects, and no `SBlock` or `SBlockRealize`."""
+    matches = (part for part in walk(func.body) if isinstance(part, tir.MatchBufferRegion))
+    sources = {match.buffer: match.source for match in matches}
+
+    def rule(stmt: Any) -> Any:
+        if isinstance(stmt, SBlockRealize):
+            return _opened(stmt, sources)
+        if isinstance(stmt, tir.SeqStmt) and any(type(part) is tir.SeqStmt for part in stmt.seq):
+            return tir.sequence(stmt.seq)
+        return stmt
+
+    body = rewrite(rewrite(func.body, _init_hoisted, is_statement), rule, is_statement)
+    return func if body is func.body else func.replace(body=body)
+
+
+def is_statement(part: Any) -> bool:
+    """An `enter` that stays out of expressions."""
+    return isinstance(part, Stmt)
+
+
+def perfect_nest(stmt: Stmt) -> tuple[list[tir.For], Stmt]:
+    """The loops that `stmt` starts with, each the whole body of the last, and what they hold."""
+    loops = []
+    while isinstance(stmt, tir.For):
+        loops.append(stmt)
+        stmt = stmt.body
+    return loops, stmt
+
+
+def reads_memory(root: Any) -> bool:
+    """Whether the value of an expression can depend on when it is evaluated."""
+    parts = walk(root, outside_variables)
+    return any(isinstance(part, BufferLoad | prim.PrimCall) for part in parts)
+
+
+def _init_hoisted(stmt: Any) -> Any:
+    """Where the innermost loops are just those of a reduction, its init goes before them. That
+    saves a test at each step, and gives a reduction over nothing its value."""
+    loops, realize = perfect_nest(stmt)
+    if not loops or not isinstance(realize, SBlockRealize):
+        return stmt
+    block, starts = realize.block, {loop.loop_var: loop.min for loop in loops}
+    if block.init is None or block.alloc_buffers or block.match_buffers:
+        return stmt
+    axes = list(zip(block.iter_vars, realize.iter_values))
+    reduced = [(axis, value) for axis, value in axes if axis.iter_type == IterVar.CommReduce]
+    others = [value for axis, value in axes if axis.iter_type != IterVar.CommReduce]
+    if len(reduced) != len(loops) or {value for _, value in reduced} != set(starts):
+        return stmt
+    outside = (others, realize.predicate, block.init, list(starts.values()))
+    if not {*starts, *(axis.var for axis, _ in reduced)}.isdisjoint(variables(outside)):
+        return stmt
+    if not all(structural_equal(_start(axis), starts[value]) for axis, value in reduced):  # type: ignore[index]
+        return stmt
+    steps: Stmt = realize.replace(block=block.replace(init=None))
+    for loop in reversed(loops):
+        steps = loop.replace(body=steps)
+    first = [starts.get(value, value) for value in realize.iter_values]  # type: ignore[call-overload]
+    init = realize.replace(iter_values=first, block=block.replace(body=block.init, init=None))
+    return tir.sequence((init, steps))
+
+
+def _start(axis: IterVar) -> Expr:
+    return scalars.cast(0 if axis.dom is None else axis.dom.min, axis.var.dtype)
+
+
+def _opened(realize: SBlockRealize, sources: Mapping[Buffer, BufferRegion]) -> Stmt:
+    block = realize.block
+    body = block.body
+    if block.init is not None:
+        reduced = (axis for axis in block.iter_vars if axis.iter_type == IterVar.CommReduce)
+        is_first = scalars.all_of(*(axis.var == _start(axis) for axis in reduced))
+        body = tir.sequence((_when(is_first, block.init), body))
+    for match in reversed(block.match_buffers):
+        body = _through_source(body, match.buffer, sources)
+    body = tir.sequence((*map(tir.AllocBuffer, block.alloc_buffers), body))
+
+    values, binds = {}, []
+    for axis, given in zip(block.iter_vars, realize.iter_values):
+        value = scalars.cast(given, axis.var.dtype)
+        values[axis.var] = Var(axis.var.name, axis.var.ty) if reads_memory(value) else value
+        if values[axis.var] is not value:
+            binds.append(tir.Bind(values[axis.var], value))  # type: ignore[arg-type]
+    return _when(realize.predicate, tir.sequence((*binds, _inside(body, values, refolded))))
+
+
+def _when(condition: Expr, body: Stmt) -> Stmt:
+    is_true = isinstance(condition, prim.IntImm) and condition.value
+    return body if is_true else tir.IfThenElse(condition, body)
+
+
+def _inside(body: Stmt, values: Mapping[Any, Expr], rule: Callable[[Any], Any]) -> Stmt:
+    """`body` with `values` put in and `rule` applied. Buffers from outside it stay themselves."""
+    declarations = (tir.AllocBuffer, tir.DeclBuffer)
+    own = {part.buffer for part in walk(body, is_statement) if isinstance(part, declarations)}
+    return rewrite(
+        body,
+        lambda part: values.get(part, part) if isinstance(part, Var) else rule(part),
+        lambda part: not isinstance(part, Var) or part in own,
+    )
+
+
+def _through_source(body: Stmt, view: Buffer, sources: Mapping[Buffer, BufferRegion]) -> Stmt:
+    """`body` with its uses of the matched buffer `view` made uses of the buffer that it is in."""
+    source, region = sources[view].buffer, sources[view].region
+    skipped = len(region) - len(view.shape)
+    strides, offset = _layout(view, sources)
+    declared = (*view.shape, view.ty.elem_offset, *view.strides)
+    actual = (*(each.extent for each in region[skipped:]), offset, *strides)
+    values = {
+        symbol: scalars.cast(value, symbol.dtype)
+        for symbol, value in zip(declared, actual)
+        if isinstance(symbol, Var)
+    }
+
+    def rule(part: Any) -> Any:
+        if isinstance(part, BufferLoad | tir.BufferStore) and part.buffer is view:
+            indices = (0,) * skipped + part.indices
+            return part.replace(buffer=source, indices=[r.min + i for r, i in zip(region, indices)])
+        if prim.intrinsic_name(part) == "buffer_data" and part.args[0] is view:
+            return source.data
+        return part
+
+    body = _inside(body, values, rule)
+    if view not in set(variables(body)):
+        return body
+    # It is passed on whole, so it has to exist.
+    shape = actual[: len(view.shape)]
+    alias = Buffer(view.name, view.ty.replace(shape=shape, strides=strides, elem_offset=offset))
+    return tir.sequence((tir.DeclBuffer(alias, source.data), _inside(body, {view: alias}, rule)))
+
+
+def _layout(buffer: Buffer, sources: Mapping[Buffer, BufferRegion]) -> tuple[list[Expr], Expr]:
+    """The strides of `buffer` and the offset of its first element, in the memory that holds it."""
+    if buffer not in sources:
+        return strides_of(buffer), buffer.elem_offset
+    strides, offset = _layout(sources[buffer].buffer, sources)
+    for each, stride in zip(sources[buffer].region, strides):
+        offset = offset + each.min * stride
+    return strides[len(strides) - len(buffer.shape) :], offset
+
+
+def strides_of(buffer: Buffer) -> list[Expr]:
+    """The strides that `buffer` declares, or else those of row-major order."""
+    if buffer.strides:
+        return list(buffer.strides)
+    strides = [dim_expr(1)]
+    for extent in reversed(buffer.shape):
+        strides.append(strides[-1] * as_dim(extent))
+    return strides[-2::-1]
