@@ -44,6 +44,10 @@ def index_map_of(function: Callable[..., Any]) -> IndexMap:
     return IndexMap(indices, tuple(scalars.cast(each, INT64) for each in results))
 
 
+def _is_arithmetic(part: Node) -> bool:
+    return isinstance(part, prim.BinaryOp | prim.Cast)
+
+
 def _mapped_dims(index_map: IndexMap, dims: Dims) -> list[Dim]:
     """The shape that holds every image. A split index is padded to whole blocks."""
     extents = dict(zip(index_map.initial_indices, dims))
@@ -74,10 +78,7 @@ def _mapped_dims(index_map: IndexMap, dims: Dims) -> list[Dim]:
                 return whole
         return arith.simplify(a + b - 1)
 
-    def is_arithmetic(part: Node) -> bool:
-        return isinstance(part, prim.BinaryOp | prim.Cast)
-
-    return [fold(index, extent, is_arithmetic) for index in index_map.final_indices]
+    return [fold(index, extent, _is_arithmetic) for index in index_map.final_indices]
 
 
 @operator(
@@ -136,9 +137,7 @@ def _(x: np.ndarray, *, index_map: IndexMap, pad_value: Any) -> np.ndarray:
             return of(part.value)
         return own[part] if isinstance(part, Var) else part.value
 
-    places = [
-        fold(index, value, lambda e: not isinstance(e, Var)) for index in index_map.final_indices
-    ]
+    places = [fold(index, value, _is_arithmetic) for index in index_map.final_indices]
     result = np.full(_mapped_dims(index_map, x.shape), _constant_padding(pad_value), x.dtype)
     result[tuple(map(numerics.checked_index, places, result.shape))] = x
     return result

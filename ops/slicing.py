@@ -64,7 +64,7 @@ def _run(extent: Dim, begin: Dim, end: Dim, step: Dim, is_inside: bool = False) 
         length = (gap + (stride - 1)) // stride
         if is_inside:
             _require_inside(first, stop, stride, low, high, gap)
-        elif not _is_ordered(*(begin, end)[::sign], writer):
+        elif not _is_ordered(*(begin, end)[::sign], low, writer):
             length = te.maximum(length, 0)
         return first, length
 
@@ -91,9 +91,9 @@ def _position(
     return index if is_inside else te.minimum(te.maximum(index, low), high)
 
 
-def _is_ordered(a: Dim, b: Dim, writer: DimensionWriter) -> bool:
+def _is_ordered(a: Dim, b: Dim, low: int, writer: DimensionWriter) -> bool:
     """Whether the end `a` never lies after the end `b`, whatever the extent."""
-    if writer.decide(a == 0) or (type(b) is int and b >= _ENDLESS):
+    if (low == 0 and writer.decide(a == 0)) or (type(b) is int and b >= _ENDLESS):
         return True
     from_one_side = writer.decide(a >= 0) or writer.decide(b < 0)
     return bool(from_one_side and writer.decide(a <= b)) or (type(a) is int and a <= -_ENDLESS)
@@ -315,8 +315,8 @@ def reverse_sequence(
     if seq_lengths.dtype not in (None, INT32, INT64):
         message = f"seq_lengths must be int32 or int64, not {seq_lengths.dtype}"
         raise IRError("dtype-mismatch", message, argument="seq_lengths")
-    axis_of(seq_axis, data.ndim, "seq_axis")
-    axis_of(batch_axis, data.ndim, "batch_axis")
+    if axis_of(seq_axis, data.ndim, "seq_axis") == axis_of(batch_axis, data.ndim, "batch_axis"):
+        raise IRError("repeated-axis", "seq_axis and batch_axis must differ", argument="seq_axis")
     if data.dims is not None and seq_lengths.dims is not None:
         require_equal(seq_lengths.dims[0], data.dims[batch_axis], _BATCHES)
     return data

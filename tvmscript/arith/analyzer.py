@@ -339,12 +339,12 @@ class Analyzer:
         """A normal form written out in TVM's order: what is added, then what is subtracted, each
         by falling coefficient and with the constant last."""
         total = _literal(0, dtype)
-        for position, (monomial, coefficient) in enumerate(sorted(value.items(), key=self._rank)):
+        for monomial, coefficient in sorted(value.items(), key=self._rank):
             term = _literal(1, dtype)
             for number in monomial:
                 term = scalars.binary(prim.Mul, term, self._written(number, dtype))
-            # A negative term that comes first is `0 - n`, but `n * -2`.
-            is_added = coefficient > 0 or (position == 0 and coefficient != -1)
+            # A negative term by itself is `n * -2`, but `0 - n`.
+            is_added = coefficient > 0 or (len(value) == 1 and coefficient != -1)
             scale = _literal(coefficient if is_added else -coefficient, dtype)
             term = scalars.binary(prim.Mul, term, scale)
             total = scalars.binary(prim.Add if is_added else prim.Sub, total, term)

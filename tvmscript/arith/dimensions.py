@@ -6,6 +6,7 @@ come out as TVM writes it. That is less reduced than the normal form, which proo
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -33,21 +34,38 @@ class DimensionWriter(Analyzer):
         if kind in (prim.Min, prim.Max) and is_symbolic and a.plus(b, -1).constant is None:
             return self._atom(kind, a, b)
         if kind is prim.FloorDiv and len(b) == 1:
-            factors = next(iter(b))
+            factors, divisor = next(iter(b.items()))
             quotient, rest = a.split(factors, 1)
-            if rest:
-                return self._atom(kind, a, b)
-            a, b = quotient, Polynomial.of(b[factors])
-        subtracted = self._sole_atom(b) if kind is prim.Sub else None
-        if subtracted and subtracted.kind is prim.Min and a in subtracted.operands:
-            # `a - min(a, c)` is `max(a - c, 0)`.
-            other = subtracted.operands[subtracted.operands[0] == a]
-            return self._operate(prim.Max, self._operate(prim.Sub, a, other), Polynomial())
-        if subtracted and subtracted.kind is prim.Max:
-            gaps = [a.plus(operand, -1) for operand in subtracted.operands]
-            if gaps[0].constant is not None and a.constant is None:
-                return self._operate(prim.Min, *gaps)  # `n - max(n - 1, 0)` is `min(1, n)`.
-        most = self._sole_atom(a) if kind is prim.Add and b.constant else None
-        if most and most.kind is prim.Max and most.operands[0].get((), 0) == -b[()]:
-            return self._atom(prim.Max, *(operand.plus(b) for operand in most.operands))
-        return super()._operate(kind, a, b)
+            return self._atom(kind, a, b) if rest else self._quotient(quotient, divisor)
+        moved = self._moved_inside(a, b, kind) if kind in (prim.Add, prim.Sub) else None
+        return super()._operate(kind, a, b) if moved is None else moved
+
+    def _quotient(self, a: Polynomial, divisor: int) -> Polynomial:
+        """`(n * 2 + 1) // 4` is `n // 2`, but `(n * 2 + 3) // 4` and `n * 6 // 4` stay."""
+        constant = a.get((), 0)
+        terms = a.plus(-constant)
+        scale = math.gcd(*(value for value in terms.values() if value % divisor))
+        if scale and divisor > 0 and divisor % scale == 0 and constant % divisor < scale:
+            a, divisor = terms.split((), scale)[0].plus(constant // scale), divisor // scale
+        return self._divide(a, Polynomial.of(divisor), remainder=False)
+
+    def _divide_in_steps(self, a: Polynomial, divisor: int, remainder: bool) -> Polynomial | None:
+        is_nested = self._sole_atom(a.plus(-a.get((), 0))) is not None
+        return super()._divide_in_steps(a, divisor, remainder) if remainder or is_nested else None
+
+    def _moved_inside(self, a: Polynomial, b: Polynomial, kind: Any) -> Polynomial | None:
+        """A sum or a difference as one `min` or `max`, where a term then cancels."""
+        inner = self._sole_atom(a if kind is prim.Add else b)
+        if inner is None or inner.kind not in (prim.Min, prim.Max):
+            return None
+        first, second = inner.operands
+        if kind is prim.Add:
+            if inner.kind is prim.Max and b.constant and first.get((), 0) == -b.constant:
+                return self._atom(prim.Max, first.plus(b), second.plus(b))  # max(n - 1, 0) + 1
+        elif inner.kind is prim.Min and a in inner.operands:  # n - min(c, n)
+            gap = self._operate(prim.Sub, a, second if first == a else first)
+            return self._operate(prim.Max, gap, Polynomial())
+        elif inner.kind is prim.Max and a.constant is None and a.plus(first, -1).constant:
+            # n - max(n - 1, 0)
+            return self._operate(prim.Min, a.plus(first, -1), a.plus(second, -1))
+        return None
