@@ -132,7 +132,7 @@ def eye_like(x: TensorType, k: Expr = _MAIN, *, dtype: DataType | None = None) -
     return like(x, dtype or x.dtype)
 
 
-eye_like.reference(lambda x, k, *, dtype: np.eye(*x.shape, int(k), bool))
+eye_like.reference(lambda x, k, *, dtype: np.eye(len(x), x.shape[1], int(k), bool))
 eye_like.lowering(lambda result, x, k, *, dtype: _diagonal(x.shape, k, result.dtype))
 
 

@@ -52,16 +52,15 @@ def reshape(x: TensorType, shape: Shape) -> TensorType:
 def _(x: Any, shape: Any) -> Call:
     call = reshape.call(x, shape)
     data, target = call.args
-    if not isinstance(target, ShapeExpr) or all(
-        type(d) is not int or d > 0 for d in target.ty.dims
-    ):
+    written = target.ty.dims or () if isinstance(target, ShapeExpr) else ()
+    if all(type(dim) is not int or dim > 0 for dim in written):
         return call
     old = stated_dims(getattr(data.ty, "shape", None))
     if old is None:
         message = "0 and -1 in a shape need a tensor whose shape is known"
         hint = "name its dimensions with R.match_cast"
         raise IRError("unknown-shape", message, hint, "shape")
-    return reshape.call(data, _resolved(old, target.ty.dims))
+    return reshape.call(data, _resolved(old, written))
 
 
 def _resolved(old: Dims, written: Dims) -> Dims:

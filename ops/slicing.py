@@ -59,12 +59,12 @@ def _run(extent: Dim, begin: Dim, end: Dim, step: Dim, is_inside: bool = False) 
     def towards(sign: int) -> tuple[Dim, Dim]:
         low, high = (0, extent) if sign > 0 else (-1, extent - 1)
         first, stop = (_position(at, extent, low, high, is_inside, writer) for at in (begin, end))
-        stride = step if sign > 0 else 0 - step
+        stride, earlier, later = (step, begin, end) if sign > 0 else (0 - step, end, begin)
         gap = stop - first if sign > 0 else first - stop
         length = (gap + (stride - 1)) // stride
         if is_inside:
             _require_inside(first, stop, stride, low, high, gap)
-        elif not _is_ordered(*(begin, end)[::sign], low, writer):
+        elif not _is_ordered(earlier, later, low, writer):
             length = te.maximum(length, 0)
         return first, length
 

@@ -45,7 +45,8 @@ class DimensionWriter(Analyzer):
         constant = a.get((), 0)
         terms = a.plus(-constant)
         scale = math.gcd(*(value for value in terms.values() if value % divisor))
-        if scale and divisor > 0 and divisor % scale == 0 and constant % divisor < scale:
+        is_aligned = constant % divisor < scale or abs(constant) == scale
+        if scale and divisor > 0 and divisor % scale == 0 and is_aligned:
             a, divisor = terms.split((), scale)[0].plus(constant // scale), divisor // scale
         return self._divide(a, Polynomial.of(divisor), remainder=False)
 
