@@ -17,6 +17,7 @@ from tvmscript.ir.types import TensorType
 from tvmscript.ops.declaration import Operator, operator
 from tvmscript.ops.rules import broadcast, common_dtype, stated_dims, tensor_of
 from tvmscript.ops.samples import Case, boolean, case, f16, f32, i8, i32, i64, u8
+from tvmscript.ops.sugar import typed
 from tvmscript.runtime import numerics
 
 _FLOATS = [case(f32(2, "n"), f32("n")), case(f16(3, 1), f16(1, 4))]
@@ -44,7 +45,7 @@ def _matching(value: Any, other: Any, result: DataType | None) -> Any:
     """
     if type(value) is not float and (type(value) is not int or result):
         return value
-    dtype = getattr(getattr(other, "ty", None), "dtype", None)
+    dtype = getattr(typed(other).ty, "dtype", None) if isinstance(other, Expr) else None
     fits = dtype and (dtype.is_float or (dtype.is_integer and type(value) is int))
     return scalars.constant(value, dtype) if fits else value
 

@@ -22,7 +22,9 @@ from tvmscript.ops.gathering import require_indexable
 from tvmscript.ops.procedures import independent
 from tvmscript.ops.rules import require_rank, require_scalar, stated_dims, tensor_of
 from tvmscript.ops.samples import case, f32, i32
+from tvmscript.ops.sugar import typed
 from tvmscript.runtime import numerics
+from tvmscript.tir import lambdas
 from tvmscript.tir.builder import Builder
 
 _ON_ARRAYS = {
@@ -37,11 +39,9 @@ _ON_ARRAYS = {
 
 def index_map_of(function: Callable[..., Any]) -> IndexMap:
     """The map that a Python function of int64 indices computes."""
-    code = function.__code__
-    indices = tuple(Var(name, INT64) for name in code.co_varnames[: code.co_argcount])
-    results = function(*indices)
-    results = results if isinstance(results, list | tuple) else (results,)
-    return IndexMap(indices, tuple(scalars.cast(each, INT64) for each in results))
+    mapping = lambdas.index_map(function)
+    results = (scalars.cast(each, INT64) for each in mapping.final_indices)
+    return IndexMap(mapping.initial_indices, tuple(results))
 
 
 def _is_arithmetic(part: Node) -> bool:
@@ -105,13 +105,13 @@ def layout_transform(x: TensorType, *, index_map: Any, pad_value: Any) -> Tensor
 
 @layout_transform.constructor
 def _(x: Any, index_map: Any, pad_value: Any = None) -> Call:
-    if hasattr(index_map, "__code__"):
+    if callable(index_map) and not isinstance(index_map, Expr):
         index_map = index_map_of(index_map)
     if not isinstance(index_map, IndexMap):
         message = f"index_map must be a function of indices, not {scalars.describe(index_map)}"
         raise IRError("argument-type", message, argument="index_map")
     if isinstance(pad_value, int | float):
-        dtype = getattr(as_expr(x).ty, "dtype", None) or FLOAT32
+        dtype = getattr(typed(as_expr(x)).ty, "dtype", None) or FLOAT32
         pad_value = scalars.constant(pad_value, dtype)
     elif pad_value is not None:
         require_scalar(pad_value, "pad_value")

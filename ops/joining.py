@@ -23,6 +23,7 @@ from tvmscript.ops.rules import (
     replaced,
     require_choice,
     require_equal,
+    stated_dims,
     tensor_of,
 )
 from tvmscript.ops.samples import boolean, case, f16, f32, i32, i64
@@ -58,6 +59,14 @@ def _agree(shapes: Sequence[Dims], but_for: int | None = None) -> bool:
     return all(answers)
 
 
+def _joint_shapes(tensors: Tensors, but_for: int | None = None) -> list[Dims] | None:
+    """The shapes, if they are known to agree. As in TVM, one that a variable holds is checked
+    against the others but not joined with them."""
+    shapes = [dims for each in tensors if (dims := stated_dims(each.shape)) is not None]
+    are_written = len(tensors) == 1 or all(each.dims is not None for each in tensors)
+    return shapes if _agree(shapes, but_for) and are_written and shapes else None
+
+
 @operator(
     "concat",
     samples=[case([f32(2, "n"), f32(2, 3), f32(2, "m")], -1), case([i32(0), i32(4)], None)],
@@ -74,8 +83,8 @@ def concat(tensors: Tensors, *, axis: int | None = 0) -> TensorType:
         return tensors[0]
     if ndim == -1:
         return tensor_of(None, dtype, 1 if axis is None else -1)
-    shapes = [each.dims for each in tensors if each.dims is not None]
-    if not _agree(shapes, along) or len(shapes) < len(tensors):
+    shapes = _joint_shapes(tensors, along)
+    if shapes is None:
         return tensor_of(None, dtype, ndim)
     first, *others = lengths = [dims[along] for dims in shapes]
     is_uniform = all(structural_equal(dim_expr(first), dim_expr(each)) for each in others)
@@ -113,8 +122,8 @@ def stack(tensors: Tensors, *, axis: int | None = 0) -> TensorType:
     if ndim == -1:
         return TensorType(None, dtype)
     along = axis_of(axis or 0, ndim + 1)
-    shapes = [each.dims for each in tensors if each.dims is not None]
-    if not _agree(shapes) or len(shapes) < len(tensors):
+    shapes = _joint_shapes(tensors)
+    if shapes is None:
         return tensor_of(None, dtype, ndim + 1)
     return TensorType((*shapes[0][:along], len(tensors), *shapes[0][along:]), dtype)
 

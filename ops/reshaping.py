@@ -21,6 +21,7 @@ from tvmscript.ops.rules import (
     tensor_of,
 )
 from tvmscript.ops.samples import boolean, case, f16, f32, i32, i64
+from tvmscript.ops.sugar import typed
 
 
 def _is(dim: Dim, value: int) -> bool:
@@ -55,7 +56,7 @@ def _(x: Any, shape: Any) -> Call:
     written = target.ty.dims or () if isinstance(target, ShapeExpr) else ()
     if all(type(dim) is not int or dim > 0 for dim in written):
         return call
-    old = stated_dims(getattr(data.ty, "shape", None))
+    old = stated_dims(getattr(typed(data).ty, "shape", None))
     if old is None:
         message = "0 and -1 in a shape need a tensor whose shape is known"
         hint = "name its dimensions with R.match_cast"
@@ -190,7 +191,9 @@ def squeeze(x: TensorType, *, axis: Ints | None = None) -> TensorType:
     axes = _squeezed_axes(dims, axis)
     if not axes:
         return x
-    return tensor_of(x.dims and _without(dims, axes), x.dtype, x.ndim - len(axes))
+    if x.dims is None:
+        return tensor_of(None, x.dtype, -1 if axis is None else x.ndim - len(axes))
+    return TensorType(_without(dims, axes), x.dtype)
 
 
 @squeeze.reference

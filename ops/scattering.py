@@ -126,7 +126,7 @@ def scatter_elements(
     """
     require_choice(reduction, (*_REDUCTIONS, "mean", "updates"), "reduction")
     if data.ndim == -1:
-        return data
+        return _like_data(data)
     axis_of(axis, data.ndim)
     require_rank(indices, data.ndim, "indices")
     require_rank(updates, data.ndim, "updates")

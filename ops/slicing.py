@@ -163,6 +163,8 @@ def strided_slice(
     if len({len(each) for each in lists.values() if each is not None}) > 1:
         raise IRError("argument-count", f"{', '.join(lists)} must have one length")
     dims = stated_dims(x.shape)
+    if dims is None and lists["axes"] == []:
+        return x
     if dims is None or None in lists.values():
         return tensor_of(None, x.dtype, x.ndim)
     runs = _runs(dims, assume_inbound, *map(lists.get, given))

@@ -47,6 +47,7 @@ RANK_2, INDICES = 'R.Tensor(dtype="float32", ndim=2)', tensor(2, 1, dtype="int64
     [
         ("reshape(x, (0, -1))", [tensor("n", 4, "m")], tensor("n", "m * 4")),
         ("reshape(x, (0, 6))", [tensor(3, 0)], tensor(0, 6)),
+        ("reshape(R.exp(x), (-1,))", [tensor(2, 3)], tensor(6)),
         ("concat((x, x))", [tensor("n")], tensor("n * 2")),
         ("split(x, 2)[1]", [tensor("n")], tensor("n - (n + 1) // 2")),
         ("strided_slice(x, [0], [1], [3])", [tensor("n")], tensor("T.min(3, n) - T.min(1, n)")),
