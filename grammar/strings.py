@@ -22,9 +22,10 @@ def unquote(literal: str) -> tuple[str, str]:
     if "r" in prefix or "\\" not in body:
         return prefix, body
     # A metadata block has thousands of escapes, all of backslashes and quotes.
-    parts = [part.replace('\\"', '"') for part in body.split("\\\\")]
-    if not any("\\" in part for part in parts):
-        return prefix, "\\".join(parts)
+    if "\0" not in body:
+        plain = body.replace("\\\\", "\0").replace('\\"', '"')
+        if "\\" not in plain:
+            return prefix, plain.replace("\0", "\\")
     return prefix, _ESCAPE.sub(_unescape, body)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from tvmscript.ir.core import Expr, Op, Type
+from tvmscript.ir.core import Expr, Op, Type, Var
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.node import NO_ATTRS, Attrs
 from tvmscript.ir.relax import Call
@@ -135,6 +135,12 @@ class Operator:
         positional = self.operands + (() if self.variadic else self.attributes)
         return tuple(parameter.name for parameter in positional)
 
+    @cached_property
+    def _plain_count(self) -> int | None:
+        """How many variables make a whole call that needs no conversion, if any number does."""
+        is_plain = not self._keywords and all("Shape" not in p.annotation for p in self.operands)
+        return len(self.operands) if is_plain else None
+
     def positional_names(self) -> tuple[str, ...]:
         """What users' positional arguments are called."""
         if self.construct == self.call:
@@ -150,6 +156,8 @@ class Operator:
 
     def call(self, *args: Any, **given: Any) -> Call:
         """A call with arguments as the rule's signature takes them."""
+        if not given and len(args) == self._plain_count and all(isinstance(a, Var) for a in args):
+            return Call(self.op, args)
         rest = args[len(self._positions) :]
         if rest and not self.variadic:
             message = f"takes at most {len(self._positions)} arguments, but {len(args)} are given"

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
+from tvmscript.arith.requirements import are_collected
 from tvmscript.arith.subtyping import call_result
 from tvmscript.ir.core import AnyType, Expr, GlobalVar, Op, Type, Var
 from tvmscript.ir.node import Attrs
-from tvmscript.ir.relax import Call
+from tvmscript.ir.relax import Call, Tuple
+from tvmscript.ir.types import TensorType
 from tvmscript.ops.declaration import DECLARED
 from tvmscript.ops.registry import find_operator
 
@@ -47,6 +50,26 @@ def attributes_of(call: Call) -> Attrs:
     if declared is None or len(call.attrs) >= len(declared.attributes):
         return call.attrs
     return declared.with_defaults(call.attrs)
+
+
+def signature(call: Call) -> tuple[Any, ...] | None:
+    """A key that is equal only for calls of one type, while both are alive; None if it has none."""
+    if type(call.op) is not Op or call.ty_args or are_collected():
+        return None
+    key = [id(call.op), *map(_identity, call.args)]
+    if call.attrs:
+        key += call.attrs.items()
+        try:
+            hash(tuple(key))
+        except TypeError:
+            return None
+    return tuple(key)
+
+
+def _identity(arg: Expr) -> Any:
+    if type(arg) is Tuple:
+        return tuple(map(_identity, arg.fields))
+    return id(arg.ty if type(arg.ty) is TensorType and isinstance(arg, Var) else arg)
 
 
 def is_pure(call: Call) -> bool:

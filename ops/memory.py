@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tvmscript import arith
+from tvmscript import arith, runtime
 from tvmscript.ir.core import ANY, UNIT, AnyType, Expr, PrimType, Type
 from tvmscript.ir.dtype import INT64, VOID, DataType
 from tvmscript.ir.errors import IRError
@@ -20,7 +20,6 @@ from tvmscript.ops.parameters import Shape
 from tvmscript.ops.rules import tensor_of
 from tvmscript.ops.samples import case, f32
 from tvmscript.runtime import numerics
-from tvmscript.runtime.tensors import ShapeTuple
 
 
 def _as_dtype(dtype: Any) -> Any:
@@ -213,6 +212,6 @@ def bytes_as(memory: np.ndarray, offset: Any, shape: Any, dtype: DataType) -> np
 
 @view.reference
 def _(data: np.ndarray, shape: Any, dtype: Any, offset: Any) -> np.ndarray:
-    dims = shape if isinstance(shape, ShapeTuple) else data.shape
+    dims = shape if isinstance(shape, runtime.ShapeTuple) else data.shape
     element = DataType(dtype) if dtype else numerics.dtype_of(data)
     return bytes_as(data, 0 if isinstance(offset, tuple) else offset, dims, element)

@@ -39,6 +39,10 @@ def require(
     return holds is True
 
 
+def are_collected() -> bool:
+    return _deferred.get() is not None
+
+
 @contextmanager
 def collect_requirements() -> Iterator[list[Requirement]]:
     """Gather what `require` cannot decide, for a compiler to check when the program runs."""

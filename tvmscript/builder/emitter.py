@@ -12,11 +12,13 @@ from tvmscript.builder.scopes import Scopes
 from tvmscript.ir.core import AnyType, Expr, GlobalVar, Op, PrimType, TupleType, Type, Var
 from tvmscript.ir.errors import IRError, Span
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import make, settle
 from tvmscript.ir.prim import PrimExpr
 from tvmscript.ir.relax import (
     Binding,
     BindingBlock,
     Call,
+    Constant,
     DataflowBlock,
     DataflowVar,
     Function,
@@ -33,6 +35,8 @@ from tvmscript.ir.types import ShapeExpr, TensorType
 from tvmscript.ops import inference
 
 _EMPTY = Tuple(())
+_NO_PAIR = (None, None)
+_LITERALS = (Constant, ShapeExpr)
 NEEDS_A_BINDING = (Call, TupleGetItem, If, Function)
 
 
@@ -70,6 +74,11 @@ class Emitter:
         self.bodies: list[Body] = []
         self.span: Span | None = None  # Given to the bindings that are emitted.
         self._values: dict[Var, Expr] = {}
+        # Networks repeat their layers, so most calls have the types of one that was seen before.
+        self._alike: dict[tuple[Any, ...], Call] = {}
+        self._agreeing: dict[
+            int, tuple[Type, Type]
+        ] = {}  # An inferred type and an equal annotation.
 
     # Bodies and blocks
 
@@ -106,6 +115,7 @@ class Emitter:
         body = self.bodies.pop()
         body.close_block()
         self.scopes.close()
+        self._alike.clear()  # What was inferred may rest on the body's dimensions.
         blocks = tuple([kind(tuple(bindings)) for kind, bindings in body.blocks])
         return SeqExpr(blocks, value, erase(value.ty, is_defined or self.is_symbol))
 
@@ -131,16 +141,16 @@ class Emitter:
         ret_ty: Type | None,
         is_pure: bool,
         attrs: Any,
-        checks_result: bool = True,
+        is_excused: Callable[[], bool] = lambda: False,
     ) -> Function:
         """Finish a function. A stated `ret_ty` is narrowed to the body's type where that is more
-        exact."""
-        own = {param for param in params if type(param.ty) is PrimType}
-        own.update(var for param in params for var in defined_symbols(param.ty))
+        exact, and refused if the body cannot have it, unless it `is_excused`."""
+        in_signature = variables([param.ty for param in params if not param.ty.opens_scope])
+        own = {var for var in in_signature if type(var.ty) is PrimType}
         body = self.end_body(result, own.__contains__)
         if ret_ty is not None:
-            ret_ty = erase(ret_ty, lambda var: var in own or var in self.scopes.visible)
-            if checks_result and self.checks and fits(body.body.ty, ret_ty) is False:
+            ret_ty = erase(ret_ty, lambda v: v in own or v in params or v in self.scopes.visible)
+            if self.checks and fits(body.body.ty, ret_ty) is False and not is_excused():
                 message = f"the function must return {ret_ty!r}, but returns {body.body.ty!r}"
                 raise IRError("return-type", message)
         if ret_ty is None or fits(body.ty, ret_ty) is True:
@@ -159,16 +169,24 @@ class Emitter:
         self, value: Expr, name: str = "", ty: Type | None = None, is_output: bool = False
     ) -> Var:
         """Bind the normalised `value` to a new variable, whose type may be stated as `ty`."""
-        if ty is None or ty is value.ty or ty == value.ty:
+        if ty is None:
             ty = value.ty
-        else:
-            self.check_type(ty)
-            if fits(value.ty, ty) is False:
-                message = f"the annotation is {ty!r}, but the value is {value.ty!r}"
-                raise IRError("annotation-mismatch", message)
+        elif ty is not value.ty:
+            self._check_annotation(ty, value.ty)
         var = self.new_variable(name, ty, is_output)
         self.add_binding(VarBinding(var, value, self.span))
         return var
+
+    def _check_annotation(self, stated: Type, found: Type) -> None:
+        if self._agreeing.get(id(found), _NO_PAIR)[1] is stated:
+            return
+        if stated == found:
+            self._agreeing[id(found)] = found, stated
+            return
+        self.check_type(stated)
+        if fits(found, stated) is False:
+            message = f"the annotation is {stated!r}, but the value is {found!r}"
+            raise IRError("annotation-mismatch", message)
 
     def bind_match(self, value: Any, ty: Type, name: str = "", stated: Type | None = None) -> Var:
         """Bind `value` once it is found to have the type `ty`, which may name new dimensions."""
@@ -186,9 +204,11 @@ class Emitter:
 
     def new_variable(self, name: str, ty: Type, is_output: bool = False) -> Var:
         """As in TVM, every variable uses up a number, even one that has a name."""
+        if not isinstance(name, str):
+            raise IRError("bad-name", f"a variable's name is a string, not {name!r}")
         is_local = self._body().in_dataflow and not is_output
         numbered = self.names.fresh("lv" if is_local else "gv")
-        return (DataflowVar if is_local else Var)(name or numbered, ty)
+        return make(DataflowVar if is_local else Var, name or numbered, ty)
 
     def add_binding(self, binding: Binding) -> None:
         """Append a binding whose value is normalised."""
@@ -248,6 +268,8 @@ class Emitter:
 
     def normalize(self, value: Any) -> Expr:
         """`value` with its type, and with the calls inside it bound first, from left to right."""
+        if type(value) is Call and type(value.op) is Op and self._are_ready(value.args):
+            return self._typed_call(value, value.op, value.args)
         root = as_expr(value)
         done: dict[int, Expr] = {}
         stack = [(root, iter(_operands(root)), list[Expr]())]
@@ -269,6 +291,15 @@ class Emitter:
                     result = self._as_operand(self.bind(result))
                 done[id(expr)] = result
                 stack[-1][2].append(result)
+
+    def _are_ready(self, args: tuple[Expr, ...]) -> bool:
+        """The commonest operands, which need no work: visible tensors, and constants."""
+        visible = self.scopes.visible
+        for arg in args:
+            is_literal = type(arg) in _LITERALS and arg.is_closed
+            if not (is_literal or (type(arg.ty) is TensorType and arg in visible)):
+                return False
+        return True
 
     @staticmethod
     def _as_operand(expr: Expr) -> Expr:
@@ -297,7 +328,8 @@ class Emitter:
 
     def _rebuilt(self, expr: Expr, parts: list[Expr]) -> Expr:
         if type(expr) is Call:
-            return self._typed_call(expr, parts)
+            op = expr.op if type(expr.op) is Op else parts.pop(0)
+            return self._typed_call(expr, op, tuple(parts))
         if type(expr) is Tuple:
             return Tuple(parts)
         if type(expr) is TupleGetItem:
@@ -310,24 +342,30 @@ class Emitter:
             return self._function(expr)
         return self._as_operand(self._leaf(expr))
 
-    def _typed_call(self, written: Call, parts: list[Expr]) -> Call:
-        op = parts.pop(0) if len(parts) > len(written.args) else written.op
-        call = Call(op, tuple(parts), inference.attributes_of(written), written.ty_args)
+    def _typed_call(self, written: Call, op: Expr, args: tuple[Expr, ...]) -> Call:
+        attrs = inference.attributes_of(written)
+        is_reusable = written.ty is None and args is written.args and attrs is written.attrs
+        call = written if is_reusable else Call(op, args, attrs, written.ty_args)
+        key = inference.signature(call)
+        alike = self._alike.get(key) if key else None
+        settle(call, ty=self._infer(call, written) if alike is None else alike.ty)
+        if key and alike is None:
+            self._alike[key] = call
+        return call
+
+    def _infer(self, call: Call, written: Call) -> Type:
         outer_sizes = is_size.set(self.scopes.sizes.__contains__)
         try:
             for ty in call.ty_args:
                 self.check_type(ty)
-            ty = inference.call_type(call, self.scopes.visible.__contains__, self._values)
+            return inference.call_type(call, self.scopes.visible.__contains__, self._values)
         except IRError as error:
-            if isinstance(op, Op):
+            if isinstance(call.op, Op):
                 error.message = f"{inference.callee_name(call)}: {error.message}"
             error.culprit = written
             raise
         finally:
             is_size.reset(outer_sizes)
-        # Nobody else has seen this call yet, so it can take its type without being made again.
-        object.__setattr__(call, "ty", ty)
-        return call
 
     def _branch(self, branch: SeqExpr) -> SeqExpr:
         self.begin_body()

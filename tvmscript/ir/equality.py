@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from tvmscript.ir import late
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Expr, Type, Var
 from tvmscript.ir.node import Node, Role
 
 
@@ -96,7 +96,7 @@ def first_mismatch(left: Any, right: Any, map_free_vars: bool = False) -> Mismat
                 continue
             if kind.opens_scope:
                 push((_END_OF_SCOPE, len(paired), role, None))
-            elif isinstance(a, Expr):
+            elif isinstance(a, Expr | Type):
                 if compared.get(id(a)) is b:
                     continue
                 compared[id(a)] = b

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 from zlib import crc32
 
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Expr, Type, Var
 from tvmscript.ir.data import TensorData
-from tvmscript.ir.equality import float_bits, plan
-from tvmscript.ir.node import Node, Role
+from tvmscript.ir.equality import plan
+from tvmscript.ir.node import Node, Role, tuple_getter
+from tvmscript.ir.traversal import nodes_in
 
-_COMBINE: Any = object()
+_END: Any = object()  # On the stack, after the parts of a value whose hash is remembered.
 
 
 @lru_cache(maxsize=1 << 12)
@@ -22,53 +25,114 @@ def _text_hash(text: str) -> int:
 def _leaf_hash(value: Any) -> int:
     if isinstance(value, str):
         return _text_hash(value)
-    if isinstance(value, float):
-        return crc32(float_bits(value))
     if isinstance(value, TensorData):
         return hash((value.shape, _text_hash(value.dtype), crc32(value.raw)))
-    return -7 if value is None else hash(value)
+    return -7 if value is None or value != value else hash(value)
+
+
+class _Layout(NamedTuple):
+    """How to hash the nodes of one class."""
+
+    tag: int
+    is_variable: bool
+    is_value: bool  # It may be shared, exponentially often, so its hash is remembered.
+    parts: Callable[[Any], tuple[Any, ...]]  # What to push: fields, last first, and their roles.
+
+
+class _Layouts(dict[type, _Layout | None]):
+    """The layouts of nodes in one role. On the stack, it says that this role comes next."""
+
+    def __init__(self, role: Role) -> None:
+        self.role = role
+
+    def __missing__(self, kind: type) -> _Layout | None:
+        self[kind] = self._layout(kind) if issubclass(kind, Node) else None
+        return self[kind]
+
+    def _layout(self, kind: type[Node]) -> _Layout:
+        steps = plan(kind, self.role)
+        parts = fields = tuple_getter(tuple(name for name, _ in steps))
+        roles = (self, *(_LAYOUTS[role] for _, role in steps))
+        if any(role is not self for role in roles):
+            # A role lies on top of its fields, and the node's own below them all, to be restored.
+            order: list[int] = []
+            for at in range(len(steps)):
+                order += [at] * (roles[at] is not roles[at + 1]) + [len(roles) + at]
+            pick = itemgetter(*order, len(steps))
+
+            def parts(node: Node) -> tuple[Any, ...]:
+                return pick(roles + fields(node))
+
+        is_value = issubclass(kind, Expr | Type) or kind.opens_scope
+        return _Layout(_text_hash(kind.__name__), issubclass(kind, Var), is_value, parts)
+
+
+_LAYOUTS = {role: _Layouts(role) for role in Role}
+_PLAIN, _BINDS, _PATTERN = (_LAYOUTS[role] for role in (Role.PLAIN, Role.BINDS, Role.PATTERN))
+
+
+def _entries(mapping: dict[Any, Any]) -> tuple[Any, ...]:
+    return tuple([(key, mapping[key]) for key in sorted(mapping, key=str)])
+
+
+def _plain_hash(attrs: dict[Any, Any], known: dict[Any, int]) -> int | None:
+    """The hash of attributes without nodes in them. A network has few that differ."""
+    key = tuple(attrs.items())
+    try:
+        if key not in known and not nodes_in(key):
+            known[key] = structural_hash(_entries(attrs))
+    except TypeError:
+        return None
+    return known.get(key)
 
 
 def structural_hash(root: Any, map_free_vars: bool = False) -> int:
     """Equal for structurally equal nodes. A variable counts by when it was introduced."""
-    numbers: dict[Var, int] = {}
-    introduced: list[Var] = []
-    closed: dict[int, int] = {}
-    shared: dict[int, int] = {}
-    hashes: list[int] = []
-    stack: list[tuple[Any, Any]] = [(root, Role.PLAIN)]
-    push = stack.append
+    numbers: dict[int, int] = {}  # Of the variables in scope, by `id`.
+    introduced: list[int] = []
+    closed: dict[Any, int] = {}
+    shared: dict[int, int] = {}  # Hashes that hold while the variables keep their numbers.
+    unfinished: list[tuple[Any, int, int]] = []
+    tokens: list[int] = []
+    stack, role = [root], _PLAIN
+    emit = tokens.append
     while stack:
-        value, role = stack.pop()
-        if isinstance(value, Node):
-            kind = type(value)
-            if isinstance(value, Var):
-                if role is not Role.BINDS and value in numbers:
-                    hashes.append(numbers[value])
-                    continue
-                if role is Role.PLAIN and not map_free_vars:
-                    hashes.append(-3)
-                    continue
-                numbers[value] = len(introduced)
-                introduced.append(value)
-                push((_COMBINE, (len(hashes), value, 0)))
-                hashes.append(_text_hash(kind.__name__))
-                push((value.ty, Role.PATTERN))
+        value = stack.pop()
+        kind = type(value)
+        if kind is _Layouts:
+            role = value
+        elif kind is tuple or kind is list:
+            emit(len(value))
+            stack += value[::-1]
+        elif (key := id(value)) in closed:
+            emit(closed[key])
+        elif key in numbers and role is not _BINDS:
+            emit(numbers[key])
+        elif (layout := role[kind]) is not None:
+            tag, is_variable, is_value, parts = layout
+            if key in shared:
+                emit(shared[key])
                 continue
-            known = closed.get(id(value)) or shared.get(id(value))
-            if known is not None:
-                hashes.append(known)
+            emit(tag)
+            if is_variable:
+                if role is not _PLAIN or map_free_vars:
+                    if key in numbers:
+                        shared.clear()
+                    numbers[key] = len(introduced)
+                    introduced.append(key)
+                    if id(value.ty) in closed:
+                        emit(closed[id(value.ty)])
+                    else:
+                        stack += (role, value.ty, _PATTERN)
                 continue
-            push((_COMBINE, (len(hashes), value, len(introduced))))
-            hashes.append(_text_hash(kind.__name__))
-            for name, its_role in plan(kind, role):
-                push((getattr(value, name), its_role))
-        elif value is _COMBINE:
-            start, owner, before = role
-            combined = hash(tuple(hashes[start:]))
-            hashes[start:] = (combined,)
-            if owner is None or isinstance(owner, Var):
-                continue
+            if is_value:
+                unfinished.append((value, len(tokens) - 1, len(introduced)))
+                stack.append(_END)
+            stack += parts(value)
+        elif value is _END:
+            owner, start, before = unfinished.pop()
+            combined = hash(tuple(tokens[start:]))
+            tokens[start:] = (combined,)
             if owner.is_closed:
                 closed[id(owner)] = combined
             elif owner.opens_scope:
@@ -76,18 +140,17 @@ def structural_hash(root: Any, map_free_vars: bool = False) -> int:
                     numbers.pop(var, None)
                 del introduced[before:]
                 shared.clear()
-            elif isinstance(owner, Expr):
-                if before == len(introduced):  # Otherwise a second visit would differ.
-                    shared[id(owner)] = combined
-            elif type(owner).compared_fields and type(owner).compared_fields[0].role is Role.BINDS:
-                shared.clear()  # Its variables may be bound again, under other numbers.
-        elif isinstance(value, tuple | list):
-            push((_COMBINE, (len(hashes), None, 0)))
-            stack += [(item, role) for item in reversed(value)]
+            elif before == len(introduced):  # Otherwise a second visit would differ.
+                shared[id(owner)] = combined
         elif isinstance(value, dict):
-            push((_COMBINE, (len(hashes), None, 0)))
-            for key in sorted(value, key=str, reverse=True):
-                stack += ((value[key], role), (key, role))
+            if value and (known := _plain_hash(value, closed)) is not None:
+                emit(known)
+            elif value:
+                stack.append(_entries(value))
+            else:
+                emit(0)
+        elif isinstance(value, tuple | list):
+            stack.append(tuple(value))
         else:
-            hashes.append(_leaf_hash(value))
-    return hashes[0] & (1 << 63) - 1
+            emit(value if kind is int else _leaf_hash(value))
+    return hash(tuple(tokens)) & (1 << 63) - 1

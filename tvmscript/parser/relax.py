@@ -104,7 +104,7 @@ class RelaxParser(FunctionParser):
                     self.returns,
                     self.is_pure,
                     self.attributes(),
-                    not self.reading.is_dump,
+                    lambda: self.reading.is_dump,
                 )
         except IRError as error:
             raise self.located(error, statement) from error
