@@ -10,7 +10,7 @@ from tvmscript.ir.node import Node
 from tvmscript.ir.prim import PrimExpr
 from tvmscript.ir.tir import Stmt
 from tvmscript.ir.traversal import collector_paused
-from tvmscript.printer import relax_functions, scalars
+from tvmscript.printer import relax_functions, scalars, tir_functions
 from tvmscript.printer.core import LINE_RULES, Printer
 from tvmscript.printer.definitions import header_comments, type_variable_lines
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Var
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.dtype import INT32, DataType
@@ -58,6 +59,8 @@ class Printer:
         # The names declared as `TypeVar` above the definition.
         self.type_variables: dict[str, None] = {}
         self.closed_texts: dict[int, str] = {}
+        # Names a variable that is used before anything has defined it.
+        self.undefined: Callable[[Var], str] = self.define
 
     def text(self, node: Any) -> str:
         """`node` as a part of a line."""
@@ -131,6 +134,6 @@ def _mapping(p: Printer, mapping: dict[Any, Any]) -> str:
     return f"{{{', '.join(f'{p.text(key)}: {p.text(mapping[key])}' for key in keys)}}}"
 
 
-@prints(Var)
+@prints(Var, Buffer)
 def _variable(p: Printer, var: Var) -> str:
-    return p.names.of.get(var) or p.define(var)
+    return p.names.of.get(var) or p.undefined(var)

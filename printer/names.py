@@ -57,6 +57,11 @@ class Names:
         self.of[var] = name
         return name
 
+    def alias(self, var: Any, text: str) -> None:
+        """Write `var` as `text`, which takes no name, until the current `scope` ends."""
+        self._defined.append((var, text, text, 0))
+        self.of[var] = text
+
     @contextmanager
     def scope(self) -> Iterator[None]:
         mark = self.open()

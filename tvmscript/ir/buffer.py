@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tvmscript.ir import late, scalars
-from tvmscript.ir.core import Expr, PointerType, PrimType, Type, Var, prim_type
-from tvmscript.ir.dtype import FLOAT32, DataType
+from tvmscript.ir.core import Arithmetic, Expr, PointerType, PrimType, Type, Var, prim_type
+from tvmscript.ir.dtype import FLOAT32, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node, derived, node
-from tvmscript.ir.prim import PrimExpr, intrinsic
+from tvmscript.ir.prim import IntImm, PrimExpr, Ramp, int_imm, intrinsic
 
 
 @node
@@ -22,7 +23,11 @@ class Range(Node):
 
 @node
 class BufferType(Type):
-    """How indices map to memory. Without `strides` the elements are packed in row-major order."""
+    """How indices map to memory. Without `strides` the elements are packed in row-major order.
+
+    `layout` changes no address. TVM tells apart buffers with the "default" one, those with None,
+    and the "scalar" ones that are written `x: T.int32`, so we keep it to write each as it was.
+    """
 
     shape: tuple[Expr, ...]
     dtype: DataType = FLOAT32
@@ -31,6 +36,12 @@ class BufferType(Type):
     storage_scope: str = "global"
     data_alignment: int = 64
     offset_factor: int = 1
+    layout: str | None = "default"
+
+    @property
+    def zero_offset(self) -> Expr:
+        """What an `elem_offset` of None stands for."""
+        return int_imm(self.shape[0].dtype if self.shape else INT64, 0)
 
 
 @node
@@ -50,10 +61,7 @@ class Buffer(Var):
 
     @property
     def elem_offset(self) -> Expr:
-        offset = self.ty.elem_offset
-        if offset is None:
-            return scalars.cast(0, self.shape[0].dtype) if self.shape else scalars.literal(0)
-        return offset
+        return self.ty.zero_offset if self.ty.elem_offset is None else self.ty.elem_offset
 
     @property
     def data(self) -> Expr:
@@ -62,6 +70,44 @@ class Buffer(Var):
 
     def scope(self) -> str:
         return self.ty.storage_scope
+
+    @property
+    def data_alignment(self) -> int:
+        return self.ty.data_alignment
+
+    @property
+    def offset_factor(self) -> int:
+        return self.ty.offset_factor
+
+    def offset_of(self, indices: Any) -> list[Expr]:
+        """How many elements from `data` the one at `indices` lies, in a list as TVM gives it."""
+        offset: Any = 0
+        if self.strides:
+            offset = sum(index * stride for index, stride in zip(indices, self.strides))
+        else:
+            for index, size in zip(indices, self.shape):
+                offset = offset * size + index
+        return [self.elem_offset + offset]
+
+    def ptr_to(self, indices: Any) -> Expr:
+        return intrinsic("address_of", self.data.ty, self[indices])
+
+    def access_ptr(self, access_mask: Any, offset: Any = 0, extent: Any = None) -> Expr:
+        """The address of the element `offset`, marked for reading ("r"), writing ("w") or both."""
+        if isinstance(access_mask, str):
+            access_mask = ("r" in access_mask) + 2 * ("w" in access_mask)
+        if extent is None:
+            size = self.strides[0] * self.shape[0] if self.strides else math.prod(self.shape)
+            extent = size - offset
+        parts = (self.data, self.elem_offset + offset, extent, access_mask)
+        element = intrinsic("type_annotation", self.dtype)
+        return intrinsic("tvm_access_ptr", self.data.ty, element, *parts)
+
+    def vload(self, begin: Any, dtype: Any = None) -> Expr:
+        """The element at `begin`, or the vector of `dtype` that starts there."""
+        *outer, last = begin if isinstance(begin, list | tuple) else [begin]
+        lanes = DataType(dtype or self.dtype).lanes // self.dtype.lanes
+        return self[(*outer, Ramp(last, 1, lanes) if lanes > 1 else last)]
 
 
 def element_type(buffer: Buffer, indices: tuple[Expr, ...]) -> PrimType:
@@ -85,10 +131,30 @@ class BufferLoad(PrimExpr):
     indices: tuple[Expr, ...]
     ty: PrimType = derived(lambda self: element_type(self.buffer, self.indices))
 
+    @property
+    def source(self) -> Buffer:
+        """TVM's name for `buffer`."""
+        return self.buffer
+
 
 @node
-class BufferRegion(Node):
-    """A box of a buffer's elements."""
+class BufferRegion(Node, Arithmetic):
+    """A box of a buffer's elements. In arithmetic it is the vector of them."""
 
     buffer: Buffer
     region: tuple[Range, ...]
+
+    def as_expr(self, step: Any = 1) -> BufferLoad:
+        """Every `step`-th element of a region that is one element thick but for its last axis."""
+        indices = [span.min for span in self.region]
+        for axis, span in enumerate(self.region):
+            is_last = axis == len(indices) - 1
+            lanes = (
+                scalars.negate(scalars.negate(span.extent) // step) if step != 1 else span.extent
+            )
+            count = lanes if is_last else span.extent
+            if not (type(count) is IntImm and count.value == 1):
+                if not is_last:
+                    raise IRError("bad-index", "only the last index of a value may be a slice")
+                indices[axis] = Ramp(scalars.cast(span.min, span.extent.dtype), step, lanes)
+        return BufferLoad(self.buffer, tuple(indices))

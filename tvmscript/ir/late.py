@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 _HOMES = {
     "literal": "tvmscript.ir.scalars",
+    "cast": "tvmscript.ir.scalars",
     "apply_operator": "tvmscript.ir.overloading",
     "structural_equal": "tvmscript.ir.equality",
     "structural_hash": "tvmscript.ir.hashing",
     "load": "tvmscript.tir.access",
     "typed": "tvmscript.ops.sugar",
+    "index_map": "tvmscript.tir.lambdas",
     "tensor_operator": "tvmscript.ops.sugar",
     "find_operator": "tvmscript.ops.registry",
     "script": "tvmscript.printer",

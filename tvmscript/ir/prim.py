@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from tvmscript.ir import late
 from tvmscript.ir.core import Expr, Op, PrimType, Var, prim_type, scalar_type
-from tvmscript.ir.dtype import BOOL, INT64, DataType
+from tvmscript.ir.dtype import BOOL, INT32, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import NO_ATTRS, Attrs, binds, derived, make, node
 
@@ -207,6 +207,14 @@ def vector_type(element: Expr, lanes: Expr) -> PrimType:
     return prim_type(element.dtype.with_lanes(counts[0], scalable=len(factors) == 2))
 
 
+def _lane_count(lanes: Any) -> Expr:
+    """`lanes` in its one form: an int32, or `vscale()` times one."""
+    lanes = late.literal(lanes)
+    if isinstance(lanes, Mul) and isinstance(lanes.a, IntImm):
+        return Mul(lanes.b, lanes.a)
+    return int_imm(INT32, lanes.value) if isinstance(lanes, IntImm) else lanes
+
+
 @node
 class Ramp(PrimExpr):
     """The vector `base`, `base + stride`, `base + 2 * stride`, ..."""
@@ -216,6 +224,10 @@ class Ramp(PrimExpr):
     lanes: Expr
     ty: PrimType = derived(lambda self: vector_type(self.base, self.lanes))
 
+    def __new__(cls, base: Any, stride: Any, lanes: Any, span: Any = None) -> Ramp:
+        base = late.literal(base)
+        return make(cls, base, late.cast(stride, base.dtype), _lane_count(lanes))
+
 
 @node
 class Broadcast(PrimExpr):
@@ -224,6 +236,9 @@ class Broadcast(PrimExpr):
     value: Expr
     lanes: Expr
     ty: PrimType = derived(lambda self: vector_type(self.value, self.lanes))
+
+    def __new__(cls, value: Any, lanes: Any, span: Any = None) -> Broadcast:
+        return make(cls, late.literal(value), _lane_count(lanes))
 
 
 @node

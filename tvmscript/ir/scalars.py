@@ -91,6 +91,16 @@ def cast(value: Any, dtype: Any) -> Expr:
     return Cast(prim_type(dtype), expr)
 
 
+def converted(value: Any, ty: Any) -> Expr:
+    """`value` for a variable of the type `ty`: a number is cast, anything else must have it."""
+    expr = literal(value)
+    if type(ty) is PrimType and type(expr.ty) is PrimType:
+        return cast(expr, ty.dtype)
+    if expr.ty != ty:
+        raise IRError("dtype-mismatch", f"expected a value of type {ty!r}, not {describe(expr)}")
+    return expr
+
+
 _KIND_RANK = {"bool": 0, "int": 1, "uint": 1, "float": 2}
 
 

@@ -6,9 +6,23 @@ from collections.abc import Iterable
 from enum import IntEnum
 from typing import Any, ClassVar
 
+from tvmscript.ir import late
 from tvmscript.ir.buffer import Buffer, BufferRegion, BufferType, Range
 from tvmscript.ir.core import ANY, UNIT, Arithmetic, BaseFunc, Expr, PrimType, StringImm, Type, Var
-from tvmscript.ir.node import NO_ATTRS, Attrs, Node, binds, derived, node, pattern
+from tvmscript.ir.node import (
+    NO_ATTRS,
+    Attrs,
+    Node,
+    binds,
+    derived,
+    frozen,
+    ignored,
+    make,
+    node,
+    pattern,
+)
+from tvmscript.ir.prim import IntImm, PrimExpr
+from tvmscript.ir.scalars import cast
 from tvmscript.ir.types import FuncType, TensorType
 
 
@@ -40,9 +54,13 @@ def statements(stmt: Stmt) -> tuple[Stmt, ...]:
     return stmt.seq if isinstance(stmt, SeqStmt) else (stmt,)
 
 
+def is_nothing(stmt: Stmt) -> bool:
+    return type(stmt) is Evaluate and type(stmt.value) is IntImm and stmt.value.value == 0
+
+
 def sequence(parts: Iterable[Stmt]) -> Stmt:
-    """One statement that does all of `parts`, with no sequence inside a sequence."""
-    flat = tuple(stmt for part in parts for stmt in statements(part))
+    """One statement that does all of `parts`, with no sequence or `Evaluate(0)` in a sequence."""
+    flat = tuple([stmt for part in parts for stmt in statements(part) if not is_nothing(stmt)])
     return flat[0] if len(flat) == 1 else SeqStmt(flat) if flat else Evaluate(0)  # type: ignore[arg-type]
 
 
@@ -105,6 +123,9 @@ class ForKind(IntEnum):
     THREAD_BINDING = 4
 
 
+_KINDS = tuple(ForKind)
+
+
 @node
 class For(Stmt):
     """Run `body` with `loop_var` going from `min` up to `min + extent`, by `step` or by one."""
@@ -117,6 +138,30 @@ class For(Stmt):
     thread_binding: IterVar | None = None
     annotations: Attrs = NO_ATTRS
     step: Expr | None = None
+
+    def __new__(
+        cls,
+        loop_var: Var,
+        min: Any,
+        extent: Any,
+        kind: ForKind,
+        body: Stmt,
+        thread_binding: IterVar | str | None = None,
+        annotations: Any = None,
+        step: Any = None,
+        span: Any = None,
+    ) -> For:
+        """The bounds take the variable's dtype. Of `thread_binding` only the tag matters."""
+        dtype = loop_var.ty.dtype
+        if thread_binding is not None:
+            tag = getattr(thread_binding, "thread_tag", thread_binding)
+            thread_binding = IterVar(None, Var("iter", dtype), IterVar.ThreadIndex, tag)  # type: ignore[arg-type]
+        if step is not None:
+            step = cast(step, dtype)
+            step = None if type(step) is IntImm and step.value == 1 else step
+        bounds = cast(min, dtype), cast(extent, dtype)
+        annotations = frozen(dict(annotations)) if annotations else NO_ATTRS
+        return make(cls, loop_var, *bounds, _KINDS[kind], body, thread_binding, annotations, step)
 
 
 @node
@@ -174,7 +219,7 @@ class SBlock(Stmt):
     iter_vars: tuple[IterVar, ...] = binds()
     reads: tuple[BufferRegion, ...]
     writes: tuple[BufferRegion, ...]
-    name_hint: str
+    name_hint: str = ignored()
     body: Stmt
     init: Stmt | None = None
     alloc_buffers: tuple[Buffer, ...] = binds(default=())
@@ -203,6 +248,19 @@ class CommReducer(Node):
 
 
 @node
+class Reduce(PrimExpr):
+    """Result number `value_index` of combining `source` along `axis`, where `condition` holds."""
+
+    combiner: CommReducer
+    source: tuple[Expr, ...]
+    axis: tuple[IterVar, ...] = binds()
+    condition: Expr
+    value_index: int
+    init: tuple[Expr, ...] = ()
+    ty: PrimType = derived(lambda self: self.source[self.value_index].ty)
+
+
+@node
 class IndexMap(Node):
     """A function from indices to indices."""
 
@@ -210,6 +268,11 @@ class IndexMap(Node):
     final_indices: tuple[Expr, ...]
     inverse_index_map: IndexMap | None = None
     opens_scope = True
+
+    @staticmethod
+    def from_func(*args: Any, **keywords: Any) -> IndexMap:
+        """See `tvmscript.tir.lambdas.index_map`."""
+        return late.index_map(*args, **keywords)
 
 
 def _as_relax_type(ty: Type) -> Type:

@@ -1,45 +1,107 @@
-"""The scalar types of `T`, which also make literals and variables."""
+"""The names of `T` that make expressions, and those that are left out."""
 
 from __future__ import annotations
 
 from functools import partial
 from typing import Any
 
-from tvmscript.ir import scalars
-from tvmscript.ir.core import Expr, PrimType, Var
-from tvmscript.ir.dtype import DataType
-from tvmscript.parser.functions import TypeConstructor
-from tvmscript.parser.namespaces import in_tir
+from tvmscript.ir import prim, scalars, tir
+from tvmscript.ir.buffer import BufferLoad
+from tvmscript.ir.core import Expr, Var
+from tvmscript.parser.namespaces import BUILDER_ONLY, T, in_tir
+from tvmscript.parser.tir_forms import iter_var
+from tvmscript.tir import functions, lambdas
+from tvmscript.tir.access import between
+from tvmscript.tir.intrinsics import ALIASES, INTRINSICS
+
+# These take their operands as they are, where the functions below promote and fold them.
+_NODES = (
+    "Add Sub Mul Div Mod FloorDiv FloorMod Min Max EQ NE LT LE GT GE And Or Not BitwiseAnd "
+    "BitwiseOr BitwiseXor BitwiseNot LShift RShift Cast Select Ramp Broadcast Shuffle IntImm "
+    "FloatImm"
+)
+_OPERATORS = {
+    "floordiv": prim.FloorDiv,
+    "floormod": prim.FloorMod,
+    "truncdiv": prim.Div,
+    "truncmod": prim.Mod,
+    "bitwise_and": prim.BitwiseAnd,
+    "bitwise_or": prim.BitwiseOr,
+    "bitwise_xor": prim.BitwiseXor,
+    "shift_left": prim.LShift,
+    "shift_right": prim.RShift,
+}
+_FUNCTIONS = "call_intrin ceildiv dp4a infinity isfinite isinf max_value min_value reinterpret"
 
 
-def _scalar(dtype: DataType, value: Any = None) -> Expr:
-    """Without a value, a new variable; else the value as a literal of this dtype, or cast to it."""
-    if value is None:
-        return Var("", dtype)
-    if isinstance(value, str) and dtype.is_float:
-        value = float(value)
-    return (
-        scalars.constant(value, dtype)
-        if isinstance(value, int | float)
-        else scalars.cast(value, dtype)
-    )
+def _operator(kind: Any, a: Any, b: Any, dtype: Any = None) -> Expr:
+    return scalars.binary(kind, a, b)
 
 
-for _name in (
-    "bool",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "float16",
-    "float32",
-    "float64",
-    "bfloat16",
-):
-    in_tir(_name)(TypeConstructor(partial(_scalar, DataType(_name)), PrimType(_name)))
-in_tir("min")(scalars.minimum)
-in_tir("max")(scalars.maximum)
+def _reduce(
+    combiner: Any, src: Any, rdom: Any, condition: Any, value_index: int, init: Any = None
+) -> Expr:
+    return tir.Reduce(combiner, src, rdom, condition, value_index, init or ())
+
+
+def _axis(dom: Any, var: Any, iter_type: int, thread_tag: str = "") -> tir.IterVar:
+    return iter_var(var, dom, "DataPar", thread_tag).replace(iter_type=iter_type)
+
+
+T._members |= {
+    **INTRINSICS,
+    **{alias: INTRINSICS[name] for alias, name in ALIASES.items()},
+    **{name: getattr(prim, name) for name in _NODES.split()},
+    **{name: partial(_operator, kind) for name, kind in _OPERATORS.items()},
+    **{name: getattr(functions, name) for name in _FUNCTIONS.split()},
+    "min": scalars.minimum,  # Of two ints an int, which suits a dimension in Relax too.
+    "max": scalars.maximum,
+    "bitwise_not": prim.BitwiseNot,
+    "broadcast": prim.Broadcast,
+    "ramp": prim.Ramp,
+    "cast": scalars.cast,
+    "Break": INTRINSICS["break_loop"],
+    "Continue": INTRINSICS["continue_loop"],
+    "BufferLoad": BufferLoad,
+    "Call": functions.call,
+    "CommReducer": tir.CommReducer,
+    "IterVar": _axis,
+    "Let": functions.let,
+    "Range": between,
+    "Reduce": _reduce,
+    "Var": Var,
+    "comm_reducer": lambdas.comm_reducer,
+    # An intrinsic of LLVM's is kept by name, because its number changes between releases.
+    "llvm_lookup_intrinsic_id": lambda name: name,
+    "meta_class": lambda cls: cls,
+}
+
+
+@in_tir("index_map")
+def index_map(mapping: Any, *, inverse_index_map: Any = None, index_dtype: str = "int64") -> Any:
+    """A function from indices to indices, from a lambda."""
+    return lambdas.index_map(mapping, None, inverse_index_map, index_dtype=index_dtype)
+
+
+_TILE_NAMES = (
+    "tile ComposeLayout ExecScope Iter Layout R S ScopeIdDef SMEMPool TMEMPool TensorMap TileLayout "
+    "alloc_cast_frag alloc_tcgen05_ldst_frag wg_reg_tile cluster cta thread warp warpgroup wg "
+    "cluster_id cta_id cta_id_in_cluster cta_id_in_pair lane_id scope_id thread_id thread_id_in_wg "
+    "warp_id warp_id_in_wg warpgroup_id"
+)
+T._leave_out("belongs to the tile primitives, which tvmscript leaves out", *_TILE_NAMES.split())
+T._leave_out(
+    "holds one vendor's instructions, which tvmscript leaves out",
+    *("cuda", "metal", "nki", "nvshmem", "ptx", "ptx_legacy", "s_tir", "webgpu"),
+)
+T._leave_out(
+    BUILDER_ONLY,
+    *("arg", "func_name", "builder", "parser", "block_name_suffix_context", "scalar_wrapper"),
+    *("CallEffectKind", "DtypeConstructor", "LetAnnotation", "LocalVectorAnnotation"),
+    "register_script_namespace",
+)
+T._leave_out(
+    "is for functions that are specialised when called; use a closure around @T.prim_func",
+    *("jit", "constexpr", "Optional"),
+)
+T._leave_out("compiles a kernel that is written in another language", "call_kernel")

@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from tvmscript.ir.buffer import Buffer, BufferLoad, BufferType
+from tvmscript.ir import prim, scalars
+from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, BufferType, Range
+from tvmscript.ir.core import Expr
+from tvmscript.ir.equality import structural_equal
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.prim import IntImm, int_imm
 
 
 def new_buffer(name: str, shape: Iterable[Any], dtype: Any, scope: str = "global") -> Buffer:
@@ -14,5 +19,72 @@ def new_buffer(name: str, shape: Iterable[Any], dtype: Any, scope: str = "global
 
 
 def load(buffer: Buffer, indices: Any) -> Any:
-    """`buffer[indices]`."""
-    return BufferLoad(buffer, tuple(indices) if isinstance(indices, tuple | list) else (indices,))
+    """`buffer[indices]`: an element, a region if there are slices, a vector if one has a step."""
+    indices = tuple(indices) if isinstance(indices, tuple | list) else (indices,)
+    if slice not in map(type, indices):
+        return BufferLoad(buffer, indices)
+    region = BufferRegion(buffer, tuple(map(_range_of, indices, _sizes(buffer, len(indices)))))
+    steps = [index.step for index in indices if type(index) is slice and index.step is not None]
+    if not steps:
+        return region
+    if len(steps) > 1 or getattr(indices[-1], "step", None) is None:
+        raise IRError("bad-index", "only the last index may have a step")
+    return region.as_expr(steps[0])
+
+
+def _sizes(buffer: Buffer, count: int) -> tuple[Expr, ...]:
+    if count != len(buffer.shape):
+        message = f"{buffer.name} has {len(buffer.shape)} dimensions, but {count} are indexed"
+        raise IRError("index-count", message)
+    return buffer.shape
+
+
+def _range_of(index: Any, size: Expr) -> Range:
+    if type(index) is not slice:
+        return point(integer(index))
+    stop = size if index.stop is None else index.stop
+    return whole_range(integer(stop)) if index.start is None else between(index.start, stop)
+
+
+def integer(value: Any) -> Expr:
+    """`value` as one integer, such as a bound of a loop or of a region."""
+    expr = scalars.scalar(value)
+    if not expr.ty.dtype.is_integer or expr.ty.dtype.lanes != 1:
+        raise IRError("bad-index", f"expected an integer, not {scalars.describe(expr)}")
+    return expr
+
+
+def point(index: Expr) -> Range:
+    """The range that holds only `index`, or the lanes of a ramp."""
+    if type(index) is prim.Ramp:
+        return Range(index.base, (index.lanes - 1) * index.stride + 1)
+    return Range(index, int_imm(index.ty.dtype, 1))
+
+
+def whole_range(size: Expr) -> Range:
+    return Range(int_imm(size.ty.dtype, 0), size)
+
+
+def between(start: Any, stop: Any) -> Range:
+    """From `start` up to `stop`. Written as `start + extent`, the extent is kept as it is."""
+    start, stop = integer(start), integer(stop)
+    first, stop = scalars.matched(start, stop)
+    if type(stop) is prim.Add and structural_equal(stop.a, first):
+        return Range(start, stop.b)
+    extent = stop - first
+    if type(extent) is not IntImm and extent is not stop:
+        from tvmscript.arith import Analyzer
+
+        extent = Analyzer().simplify(extent)
+    return Range(start, extent)
+
+
+def as_region(subject: Any) -> BufferRegion:
+    """The region that a buffer, an element or a region stands for."""
+    if type(subject) is BufferLoad:
+        return BufferRegion(subject.buffer, tuple(map(point, subject.indices)))
+    if isinstance(subject, Buffer):
+        return BufferRegion(subject, tuple(map(whole_range, subject.shape)))
+    if isinstance(subject, BufferRegion):
+        return subject
+    raise IRError("not-a-region", f"expected a part of a buffer, not {scalars.describe(subject)}")

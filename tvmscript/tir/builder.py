@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from tvmscript.ir import scalars, tir
-from tvmscript.ir.buffer import Buffer, BufferLoad
+from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, BufferType, Range
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.tir import ForKind, Stmt
-from tvmscript.tir.access import new_buffer
+from tvmscript.tir.access import new_buffer, whole_range
+from tvmscript.tir.blocks import Block, with_root
+
+
+def launch_key(tag: str) -> str:
+    """The attribute that gives the threads along `tag` their extent."""
+    return "virtual_thread" if tag.partition(".")[0] == "vthread" else "thread_extent"
 
 
 class Builder:
@@ -23,20 +29,95 @@ class Builder:
 
     def __init__(self) -> None:
         self._bodies: list[list[Stmt]] = [[]]
+        # For each body, what makes a statement of it. None for those that `end` returns.
+        self._closers: list[Callable[[Stmt], Stmt | None] | None] = [None]
+        self._blocks: list[Block] = []
+        self._root = Block("root")
+        self._first_block: tuple[Stmt, Stmt] | None = None  # Completed, and as it was stated.
+        self.domains: dict[Var, Range] = {}  # Of the loops made by `open_loop`.
 
     def emit(self, stmt: Stmt) -> None:
         self._bodies[-1].append(stmt)
 
     def finish(self) -> Stmt:
         """Everything emitted at the outermost level."""
+        self._close_opened()
         return tir.sequence(self._bodies[0])
+
+    def finish_with_root(self) -> Stmt:
+        """`finish()` as the body of a function, whose blocks all lie in one root block."""
+        body = self.finish()
+        if self._first_block and self._first_block[0] is body and not self._root.buffers:
+            return self._first_block[1]
+        return with_root(body, self._root.buffers)
 
     def begin(self) -> None:
         """Start a body, which `end` returns."""
-        self._bodies.append([])
+        self.open(None)
 
     def end(self) -> Stmt:
+        self._close_opened()
+        self._closers.pop()
         return tir.sequence(self._bodies.pop())
+
+    def open(self, close: Callable[[Stmt], Stmt | None] | None) -> None:
+        """What follows, until the enclosing body ends or `close_to`, goes through `close`."""
+        self._bodies.append([])
+        self._closers.append(close)
+
+    @property
+    def depth(self) -> int:
+        return len(self._bodies)
+
+    def close_to(self, depth: int) -> None:
+        """End what was opened since the builder had this `depth`."""
+        while len(self._bodies) > depth:
+            close: Any = self._closers.pop()
+            if (stmt := close(tir.sequence(self._bodies.pop()))) is not None:
+                self._bodies[-1].append(stmt)
+
+    def _close_opened(self) -> None:
+        while self._closers[-1] is not None:
+            self.close_to(self.depth - 1)
+
+    def open_loop(self, var: Var, domain: Range, kind: ForKind, *options: Any) -> None:
+        """`options` are the fields of `For` that follow its body."""
+        self.domains[var] = domain
+        self.open(lambda body: tir.For(var, domain.min, domain.extent, kind, body, *options))
+
+    def open_thread(self, var: Var, tag: str, extent: Any) -> None:
+        """Run what follows on `extent` threads along `tag`, such as "threadIdx.x"."""
+        count = scalars.cast(extent, var.dtype)
+        axis = tir.IterVar(whole_range(count), var, tir.IterVar.ThreadIndex, tag)
+        self.open(lambda body: tir.AttrStmt(axis, launch_key(tag), count, body))
+
+    def open_block(self, name: str, realize: bool = True) -> Block:
+        """A block, whose header is stated through the result. Omitted regions are inferred."""
+        block = Block(name)
+
+        def close(body: Stmt) -> Stmt:
+            self._blocks.pop()
+            if not realize:
+                return block.as_stated(body).block
+            completed = block.completed(body)
+            if self.depth == 1 and not block.axes:
+                self._first_block = completed, block.as_stated(body)
+            return completed
+
+        self._blocks.append(block)
+        self.open(close)
+        return block
+
+    def current_block(self, form: str) -> Block:
+        """The innermost open block, in which `form`, such as "T.reads", is being used."""
+        if not self._blocks:
+            raise IRError("misplaced", f"{form} can only be used inside a block")
+        return self._blocks[-1]
+
+    def own(self, buffer: Buffer) -> Buffer:
+        """Make `buffer` the memory of the innermost block, or else of the root."""
+        (self._blocks[-1] if self._blocks else self._root).buffers.append(buffer)
+        return buffer
 
     @contextmanager
     def loop(
@@ -96,13 +177,23 @@ class Builder:
         return buffer
 
     def variable(self, name: str, value: Any, dtype: Any = None) -> Expr:
-        """A mutable scalar: use the result to read it, and pass it to `store` to change it."""
-        element = self.allocate(name, (1,), dtype or scalars.literal(value).dtype)[0]
-        self.store(element, value)
+        """A mutable scalar: use the result to read it, and pass it to `store` to change it.
+
+        With a `dtype`, `value` may be None.
+        """
+        ty = BufferType(
+            (1,), dtype or scalars.literal(value).dtype, (), None, "local", layout="scalar"
+        )  # type: ignore[arg-type]
+        element = Buffer(name, ty)[0]
+        self.emit(tir.AllocBuffer(element.buffer))
+        if value is not None:
+            self.store(element, value)
         return element
 
     def store(self, target: Any, value: Any) -> None:
         """Set the element `target`, such as `buffer[i, j]`, converting `value` to its dtype."""
+        if isinstance(target, BufferRegion):
+            target = target.as_expr()
         if not isinstance(target, BufferLoad):
             raise IRError("bad-store", f"cannot assign to {scalars.describe(target)}")
         self.emit(tir.BufferStore(target.buffer, scalars.cast(value, target.dtype), target.indices))

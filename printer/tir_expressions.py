@@ -1,0 +1,231 @@
+"""TIR's buffers, calls and other expressions that are not plain arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from tvmscript.ir import prim, scalars, tir
+from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, BufferType, Range
+from tvmscript.ir.core import UNIT, Expr, GlobalVar, Op, PointerType, Var
+from tvmscript.ir.dtype import FLOAT32, INT32, INT64
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.prim import IntImm, PrimCall
+from tvmscript.printer import literals
+from tvmscript.printer.core import Printer, Verbatim, prints
+from tvmscript.printer.definitions import attribute_map
+from tvmscript.printer.scalars import exact
+from tvmscript.tir import functions
+from tvmscript.tir.intrinsics import INTRINSICS, RESULT_PARAMETERS
+
+SOURCE = ".source"  # The name of a mutable scalar reads it; this is its buffer.
+_ITERATION_KINDS = ("DataPar", "ThreadIndex", "CommReduce", "Ordered", "Opaque")
+
+
+def is_constant(expr: Any, value: int) -> bool:
+    return type(expr) is IntImm and expr.value == value
+
+
+def listed(p: Printer, exprs: Iterable[Expr]) -> str:
+    return ", ".join([exact(p, expr) for expr in exprs])
+
+
+# Buffers
+
+
+def buffer_arguments(p: Printer, ty: BufferType, **given: Any) -> str:
+    """The arguments of `T.Buffer` and its kin. `given` has the texts that the caller has chosen,
+    and None for an argument to leave out."""
+    texts: dict[str, Any] = {"shape": "", "dtype": None if ty.dtype is FLOAT32 else f'"{ty.dtype}"'}
+    texts |= {"data": None, "strides": None, "elem_offset": None}
+    if "shape" not in given:
+        texts["shape"] = literals.parenthesized([exact(p, size) for size in ty.shape])
+    if ty.strides and "strides" not in given:
+        texts["strides"] = literals.parenthesized([exact(p, stride) for stride in ty.strides])
+    if (ty.elem_offset is not None or ty.offset_factor != 1) and "elem_offset" not in given:
+        texts["elem_offset"] = exact(
+            p, ty.zero_offset if ty.elem_offset is None else ty.elem_offset
+        )
+    texts["scope"] = None if ty.storage_scope == "global" else literals.string(ty.storage_scope)
+    texts["align"] = None if ty.data_alignment == 64 else ty.data_alignment
+    texts["offset_factor"] = None if ty.offset_factor == 1 else ty.offset_factor
+    texts["layout"] = None if ty.layout == "default" else p.text(ty.layout)
+    texts |= given
+    parts = [text for text in (texts.pop("shape"), texts.pop("dtype")) if text]
+    return ", ".join(parts + [f"{name}={text}" for name, text in texts.items() if text is not None])
+
+
+prints(BufferType)(lambda p, ty: f"T.Buffer({buffer_arguments(p, ty)})")
+
+
+def element(p: Printer, buffer: Buffer, indices: tuple[Expr, ...], last: str = "") -> str:
+    """`buffer[indices]`, with the text `last` as one more index."""
+    names = p.names.of
+    name = names.get(buffer) or p.text(buffer)
+    parts = [(type(index) is Var and names.get(index)) or exact(p, index) for index in indices]
+    text = ", ".join([*parts, last] if last else parts)
+    return (
+        name.removesuffix(SOURCE)
+        if text == "0" and name.endswith(SOURCE)
+        else f"{name}[{text or '()'}]"
+    )
+
+
+prints(BufferLoad)(lambda p, load: element(p, load.buffer, load.indices))
+
+
+def stop_of(span: Range) -> Expr:
+    """Where `span` ends, written so that reading it gives the same extent."""
+    start, extent = scalars.matched(span.min, span.extent)
+    if is_constant(start, 0) or type(start) is type(extent) is IntImm or is_constant(extent, 0):
+        return scalars.binary(prim.Add, start, extent)
+    return prim.Add(start, extent)
+
+
+def _span(p: Printer, span: Range) -> str:
+    start, extent = span.min, span.extent
+    if type(extent) is IntImm and extent.value == 1 and extent.ty is start.ty:
+        return exact(p, start)
+    return f"{exact(p, start)}:{exact(p, stop_of(span))}"
+
+
+@prints(BufferRegion)
+def region(p: Printer, box: BufferRegion) -> str:
+    return f"{p.text(box.buffer)}[{', '.join([_span(p, span) for span in box.region]) or '()'}]"
+
+
+def _range(p: Printer, span: Range) -> str:
+    return f"T.Range({listed(p, (span.min, stop_of(span)))})"
+
+
+@prints(tir.IterVar)
+def _axis(p: Printer, axis: tir.IterVar) -> str:
+    var, dom = p.text(axis.var), axis.dom and _range(p, axis.dom)
+    if axis.iter_type >= len(_ITERATION_KINDS):
+        return f"T.IterVar({dom}, {var}, {axis.iter_type}, {p.text(axis.thread_tag)})"
+    return (
+        f'T.iter_var({var}, {dom}, "{_ITERATION_KINDS[axis.iter_type]}", {p.text(axis.thread_tag)})'
+    )
+
+
+# Vectors and bindings
+
+
+def _lanes(p: Printer, lanes: Expr) -> str:
+    return str(lanes.value) if type(lanes) is IntImm else p.text(lanes)
+
+
+prints(prim.Ramp)(lambda p, r: f"T.Ramp({listed(p, (r.base, r.stride))}, {_lanes(p, r.lanes)})")
+prints(prim.Broadcast)(lambda p, b: f"T.Broadcast({exact(p, b.value)}, {_lanes(p, b.lanes)})")
+prints(prim.Shuffle)(lambda p, s: f"T.Shuffle([{listed(p, s.vectors)}], [{listed(p, s.indices)}])")
+
+
+@prints(prim.Let)
+def _let(p: Printer, let: prim.Let) -> str:
+    var = p.text(let.var)
+    return f"T.Let({exact(p, let.body)}, where={{{var}: {exact(p, let.value)}}})"
+
+
+def _lambda(
+    p: Printer, parameters: Iterable[Var], results: tuple[Expr, ...], bare: bool = False
+) -> str:
+    with p.names.scope():
+        names = ", ".join([p.define(var) for var in parameters])
+        texts = [exact(p, result) for result in results]
+    body = texts[0] if bare else literals.parenthesized(texts)
+    return f"lambda {names}: {body}" if names else f"lambda: {body}"
+
+
+@prints(tir.CommReducer)
+def _reducer(p: Printer, reducer: tir.CommReducer) -> str:
+    combine = _lambda(p, reducer.lhs + reducer.rhs, reducer.result, bare=len(reducer.result) == 1)
+    return f"T.comm_reducer({combine}, [{listed(p, reducer.identity_element)}])"
+
+
+@prints(tir.Reduce)
+def _reduce(p: Printer, r: tir.Reduce) -> str:
+    parts = (
+        f"{p.text(r.combiner)}, [{listed(p, r.source)}], {p.text(r.axis)}, {p.text(r.condition)}"
+    )
+    return f"T.Reduce({parts}, {r.value_index}, [{listed(p, r.init)}])"
+
+
+@prints(tir.IndexMap)
+def _index_map(p: Printer, mapping: tir.IndexMap) -> str:
+    parts = [_lambda(p, mapping.initial_indices, mapping.final_indices)]
+    if (inverse := mapping.inverse_index_map) is not None:
+        parts.append(
+            f"inverse_index_map={_lambda(p, inverse.initial_indices, inverse.final_indices)}"
+        )
+    if mapping.initial_indices and (dtype := mapping.initial_indices[0].dtype) is not INT64:
+        parts.append(f'index_dtype="{dtype}"')
+    return f"T.index_map({', '.join(parts)})"
+
+
+# Calls
+
+
+def _result_type(p: Printer, ty: Any) -> str:
+    if not isinstance(ty, PointerType):
+        return f'"{ty.dtype}"'
+    text = p.text(ty)
+    return f"{text}.ty" if text.endswith(")") else f"{text}().ty"
+
+
+@prints(PrimCall)
+def _call(p: Printer, call: PrimCall) -> str:
+    outer, p.plain_integers = p.plain_integers, INT32
+    text = (_intrinsic(p, call) if type(call.op) is Op else _function_call(p, call)) or _raw(
+        p, call
+    )
+    p.plain_integers = outer
+    return text
+
+
+def _function_call(p: Printer, call: PrimCall) -> str | None:
+    if type(call.op) is not GlobalVar or call.attrs:
+        return None
+    if p.module is not None:
+        returns = getattr(p.module.definitions.get(call.op.name_hint), "ret_type", UNIT)
+        if call.ty != ("void" if returns == UNIT else returns):
+            return None
+    return p.call(p.text(call.op), call.args)
+
+
+def _intrinsic(p: Printer, call: PrimCall) -> str | None:
+    """The usual spelling, if reading it gives this very call."""
+    name = prim.intrinsic_name(call) or ""
+    if name == "buffer_data" and type(call.args[0]) is Buffer and call.args[0].data.ty == call.ty:
+        return f"{p.text(call.args[0])}.data"
+    if name not in INTRINSICS:
+        return None
+    row, args, keywords = INTRINSICS[name], list(call.args), dict(call.attrs)
+    if "dtype" in row.parameters:
+        args.insert(list(row.parameters).index("dtype"), call.ty)
+    elif "ret_ty" in row.attributes:
+        keywords["ret_ty"] = call.ty
+    try:
+        again = getattr(functions, name, row)(*args, **keywords)
+    except (IRError, AttributeError, IndexError):
+        return None
+    if not (type(again) is PrimCall and again.ty == call.ty and again.attrs == call.attrs):
+        return None
+    if [*map(id, again.args)] != [*map(id, call.args)]:
+        return None
+    parts = [p.text(arg) if isinstance(arg, Expr) else _result_type(p, arg) for arg in args]
+    for key in row.attributes:
+        text = (
+            _result_type(p, call.ty)
+            if key in RESULT_PARAMETERS
+            else attribute_map(p, keywords[key])
+        )
+        parts.append(f"{key}={text}")
+    return f"T.{name}({', '.join(parts)})"
+
+
+def _raw(p: Printer, call: PrimCall) -> str:
+    keywords = {"attrs": Verbatim(attribute_map(p, call.attrs))} if call.attrs else {}
+    callee = call.op.name if type(call.op) is Op else call.op
+    return p.call(
+        "T.Call", (callee, call.args), keywords | {"ret_ty": Verbatim(_result_type(p, call.ty))}
+    )

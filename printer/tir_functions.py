@@ -1,0 +1,136 @@
+"""TIR's functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tvmscript.ir import tir
+from tvmscript.ir.buffer import Buffer
+from tvmscript.ir.core import UNIT, Expr, Var
+from tvmscript.ir.dtype import INT32, INT64
+from tvmscript.ir.traversal import variables
+from tvmscript.printer import literals
+from tvmscript.printer.core import Printer, writes
+from tvmscript.printer.definitions import (
+    attribute_map,
+    declare_type_variables,
+    decorator,
+    public_name,
+)
+from tvmscript.printer.names import identifier
+from tvmscript.printer.tir_expressions import buffer_arguments, is_constant
+from tvmscript.printer.tir_statements import (
+    Statements,
+    implicit_variables,
+    name_implicit,
+)
+from tvmscript.tir.blocks import needs_root
+
+_OPTIONS = {"s_tir": "s_tir", "tirx.persistent_kernel": "persistent"}
+
+
+@writes(tir.PrimFunc)
+def _function(p: Printer, function: tir.PrimFunc, name: str | None = None) -> None:
+    """`name` is the function's name in its module."""
+    title, options, attrs = public_name(p, function, name)
+    for key, option in _OPTIONS.items():
+        if attrs.get(key) is True:
+            options[option] = attrs.pop(key)
+    root, statements = _implied_root(function.body), Statements(p)
+
+    def contents() -> None:
+        if attrs:
+            p.line(f"T.func_attr({attribute_map(p, attrs)})")
+        if root is None:
+            return statements.body(function.body)
+        p.line('# with T.sblock("root"):')
+        statements.contents(root)
+
+    start = len(p.lines)
+    with p.names.scope(), p.setting(plain_integers=INT32, module_alias="Module"):
+        signature = _Signature(p, function.params)
+        returns = "" if function.ret_type == UNIT else f" -> {p.text(function.ret_type)}"
+        with p.indented(f"def {title}({signature.text}){returns}:"):
+            if sizes := signature.declared_in_body:
+                p.line(f"{p.joined(sizes)} = {', '.join(f'{p.text(n.ty)}()' for n in sizes)}")
+            statements.write(contents)
+    # TVM has no spelling for these two, and cannot read what it prints for such functions.
+    if (root or statements.has_blocks) and "s_tir" not in options:
+        options["s_tir"] = False
+    if statements.has_blocks and needs_root(function.body):
+        options["add_root"] = False
+    p.lines.insert(start, p.indentation + decorator(p, "T.prim_func", options))
+
+
+def _implied_root(body: tir.Stmt) -> tir.SBlock | None:
+    """The block that is the whole `body`, if reading its contents alone would add it again."""
+    if type(body) is not tir.SBlockRealize or not is_constant(body.predicate, 1):
+        return None
+    root = body.block
+    if root.iter_vars or root.reads or root.writes or root.annotations or root.match_buffers:
+        return None
+    return root if root.init is None and (root.alloc_buffers or needs_root(root.body)) else None
+
+
+class _Signature:
+    """Parameters, with the sizes in their shapes. An int64 size is a `TypeVar`; any other is a
+    string where it first occurs, and is declared in the body."""
+
+    def __init__(self, p: Printer, params: tuple[Var, ...]) -> None:
+        self.p, self.params = p, set(params)
+        self.declared_in_body: list[Var] = []
+        self._seen: set[Var] = set()
+        self._type_variables: set[Var] = set()
+        types = [param.ty for param in params if not _is_static(param)]
+        sizes = [var for var in variables(types) if var not in self.params]
+        self._type_variables.update(var for var in sizes if var.dtype is INT64)
+        declare_type_variables(p, [var for var in sizes if var in self._type_variables])
+        for param in params:
+            p.define(param)
+        self.text = ", ".join([f"{p.text(param)}: {self._annotation(param)}" for param in params])
+        self.declared_in_body.sort(key=p.text)
+
+    def _annotation(self, param: Var) -> str:
+        p, ty = self.p, param.ty
+        self._seen.add(param)
+        if not isinstance(param, Buffer):
+            return p.text(ty)
+        given: dict[str, Any] = {"dtype": f'"{ty.dtype}"'}
+        if not _is_static(param):
+            implicit = implicit_variables(p, param)
+            given["shape"] = literals.parenthesized([self._size(size) for size in ty.shape])
+            if ty.elem_offset is not None and ty.elem_offset not in implicit:
+                given["elem_offset"] = self._size(ty.elem_offset)
+            strides = [self._stride(stride, implicit) for stride in ty.strides]
+            given["strides"] = literals.parenthesized(strides) if strides else None
+            if "elem_offset" in implicit.values():
+                given |= {"elem_offset": None, "offset_factor": ty.offset_factor}
+            name_implicit(p, param, implicit)
+            self._seen.update(implicit)
+        return f"T.Buffer({buffer_arguments(p, ty, **given)})"
+
+    def _size(self, size: Expr) -> str:
+        used = variables(size)
+        for var in used:
+            if var not in self.p.names.of:
+                self.p.define(var)
+                self.declared_in_body.append(var)
+        text = self.p.text(size)
+        if type(size) is Var and size in self._type_variables:
+            return text
+        # Python evaluates a signature, where it could not compute with a `TypeVar`.
+        is_ready = all(var in self._seen and var not in self._type_variables for var in used)
+        self._seen.update(used)
+        return text if is_ready else literals.string(text)
+
+    def _stride(self, stride: Expr, implicit: dict[Var, str]) -> str:
+        if type(stride) is Var and stride in implicit:
+            return self.p.text(identifier(stride.name))
+        return self._size(stride).strip('"')  # As a string it would be a variable of its own.
+
+
+def _is_static(param: Var) -> bool:
+    ty = param.ty
+    if not isinstance(param, Buffer):
+        return True
+    return not ty.strides and ty.elem_offset is None and all(size.is_closed for size in ty.shape)

@@ -1,0 +1,428 @@
+"""TIR's statements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tvmscript.ir import prim, tir
+from tvmscript.ir.buffer import Buffer, BufferType, Range
+from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.dtype import INT32
+from tvmscript.ir.equality import structural_equal
+from tvmscript.ir.prim import IntImm
+from tvmscript.ir.tir import ForKind, IterVar
+from tvmscript.ir.traversal import variables, walk
+from tvmscript.printer import literals
+from tvmscript.printer.core import INDENT, Printer, writes
+from tvmscript.printer.definitions import attribute_map
+from tvmscript.printer.names import identifier
+from tvmscript.printer.tir_expressions import (
+    SOURCE,
+    buffer_arguments,
+    element,
+    is_constant,
+    region,
+    stop_of,
+)
+from tvmscript.tir.builder import launch_key
+
+_LOOPS = ("T.serial", "T.parallel", "T.vectorized", "T.unroll", "T.thread_binding")
+_AXES = {
+    IterVar.DataPar: "spatial",
+    IterVar.CommReduce: "reduce",
+    IterVar.Ordered: "scan",
+    IterVar.Opaque: "opaque",
+}
+_LETTERS = {IterVar.DataPar: "S", IterVar.CommReduce: "R"}
+_ALLOCATORS = {"local": "T.alloc_local", "shared": "T.alloc_shared"}
+
+
+class Statements:
+    """Writes the statements of one function, and declares the variables that nothing defines.
+
+    A declaration goes just before the first use. If that proves too deep for a later use, the
+    whole is written again with the declaration at the top.
+    """
+
+    def __init__(self, p: Printer) -> None:
+        self.p = p
+        self.has_blocks = False
+        self._loops: dict[Var, tir.For] = {}
+        self._declared: set[Var] = set()
+        self._hoisted: dict[Var, str] = {}
+
+    def write(self, lines: Callable[[], None]) -> None:
+        p, start = self.p, len(self.p.lines)
+        with p.setting(plain_integers=INT32, undefined=self._declare):
+            hoisted = None
+            while hoisted != len(self._hoisted):
+                hoisted = len(self._hoisted)
+                del p.lines[start:]
+                self._declared.clear()
+                with p.names.scope():
+                    for var, value in list(self._hoisted.items()):
+                        p.line(f"{p.define(var)} = {value or self._declaration(var)}")
+                    lines()
+
+    def _declare(self, var: Var) -> str:
+        if var in self._declared:
+            self._hoisted.setdefault(var, "")
+        self._declared.add(var)
+        value = self._declaration(var)
+        self.p.line(f"{self.p.define(var)} = {value}")
+        return self.p.names.of[var]
+
+    def _declaration(self, var: Var) -> str:
+        text = self.p.text(var.ty)
+        return text if text.endswith(")") else f"{text}()"
+
+    # Bodies
+
+    def body(self, stmt: tir.Stmt) -> None:
+        """Statements that run to the end of the current block of lines."""
+        pending = [stmt]
+        while pending:
+            stmt = pending.pop()
+            if type(stmt) is tir.SeqStmt:
+                pending += reversed(stmt.seq)
+            elif type(stmt) is tir.AttrStmt and not pending:
+                pending.append(self._last_attribute(stmt))
+            elif type(stmt) is tir.AllocBuffer and _is_scalar(stmt):
+                self._scalar(stmt.buffer, pending)
+            else:
+                _RULES[type(stmt)](self, stmt)
+
+    def _open(self, header: str) -> str:
+        p = self.p
+        outer = p.indentation
+        p.lines.append(f"{outer}{header}:")
+        p.indentation = outer + INDENT
+        return outer
+
+    def _nested(self, header: str, body: tir.Stmt, mark: int | None = None) -> None:
+        """`body` under `header`. The names defined since `mark` end with it."""
+        p = self.p
+        mark = p.names.open() if mark is None else mark
+        outer = self._open(header)
+        self.body(body)
+        p.indentation = outer
+        p.names.close(mark)
+
+    # Simple statements
+
+    def _evaluate(self, stmt: tir.Evaluate) -> None:
+        text = self.p.text(stmt.value)
+        is_call = type(stmt.value) is prim.PrimCall and text.endswith(")")
+        self.p.line(text if is_call else f"T.evaluate({text})")
+
+    def _store(self, store: tir.BufferStore) -> None:
+        p, indices, lanes = self.p, store.indices, ""
+        if indices and type(indices[-1]) is prim.Ramp and (lanes := self._slice(indices[-1])):
+            indices = indices[:-1]
+        p.line(f"{element(p, store.buffer, indices, lanes)} = {p.text(store.value)}")
+
+    def _slice(self, ramp: Any) -> str:
+        stride = ramp.stride
+        if type(stride) is not IntImm or stride.value < 1 or not stride.dtype.is_integer:
+            return ""
+        if ramp.dtype.scalable and (stride.value != 1 or stride.dtype is not INT32):
+            return ""
+        extent = (
+            ramp.lanes
+            if ramp.dtype.scalable
+            else IntImm(stride.ty, ramp.lanes.value * stride.value)
+        )
+        bounds = (ramp.base, stop_of(Range(ramp.base, extent)), *([stride] * (stride.value != 1)))
+        return ":".join(map(self.p.text, bounds))
+
+    def _bind(self, bind: tir.Bind) -> None:
+        p, value = self.p, self.p.text(bind.value)
+        if bind.var in p.names.of:
+            p.line(f"T.Bind({value}, var={p.text(bind.var)})")
+        else:
+            p.line(f"{p.define(bind.var)}: T.let[{p.text(bind.var.ty)}] = {value}")
+
+    def _assert(self, check: tir.AssertStmt) -> None:
+        p = self.p
+        message = f"({p.text(check.error_kind)}, {p.text(check.message_parts)})"
+        p.line(f"assert {p.text(check.condition)}, {message}")
+
+    # Buffers
+
+    def _scalar(self, buffer: Buffer, following: list[tir.Stmt]) -> None:
+        """A mutable scalar, together with its first value if the next statement sets that."""
+        p, value = self.p, ""
+        store = following[-1] if following else None
+        if type(store) is tir.BufferStore and store.buffer is buffer:
+            is_whole = is_constant(store.indices[0], 0) and store.indices[0].dtype is INT32
+            if is_whole and not any(part is buffer for part in walk(store.value)):
+                value = f" = {p.text(following.pop().value)}"  # type: ignore[attr-defined]
+        p.line(f"{p.define(buffer)}: T.{buffer.dtype}{value}")
+        p.names.of[buffer] += SOURCE
+
+    def _define_buffer(self, buffer: Buffer, form: str, **given: Any) -> None:
+        arguments = buffer_arguments(self.p, buffer.ty, **given)
+        self.p.line(f"{self.p.define(buffer)} = {form}({arguments})")
+
+    def _allocate(self, stmt: tir.AllocBuffer) -> None:
+        scope = stmt.buffer.scope()
+        given: dict[str, Any] = {"scope": None} if scope in _ALLOCATORS else {}
+        if stmt.annotations:
+            given["annotations"] = attribute_map(self.p, stmt.annotations)
+        self._define_buffer(stmt.buffer, _ALLOCATORS.get(scope, "T.alloc_buffer"), **given)
+
+    def _view(self, stmt: tir.DeclBuffer) -> None:
+        given = {"data": self.p.text(stmt.data)}
+        if getattr(stmt.data.ty, "storage_scope", "") not in ("", "global"):
+            given["scope"] = self.p.text(stmt.buffer.scope())
+        self._define_buffer(stmt.buffer, "T.decl_buffer", **given)
+
+    def _match(self, match: tir.MatchBufferRegion) -> None:
+        p, source = self.p, region(self.p, match.source)
+        implicit = implicit_variables(p, match.buffer)
+        arguments = buffer_arguments(
+            p, match.buffer.ty, **implicit_arguments(p, match.buffer, implicit)
+        )
+        p.line(f"{p.define(match.buffer)} = T.match_buffer({source}, {arguments})")
+        name_implicit(p, match.buffer, implicit)
+
+    # Control
+
+    def _if(self, branch: tir.IfThenElse) -> None:
+        self._nested(f"if {self.p.text(branch.condition)}", branch.then_case)
+        if branch.else_case is not None:
+            self._nested("else", branch.else_case)
+
+    def _for(self, loop: tir.For) -> None:
+        p, nest = self.p, _grid(loop)
+        if len(nest) > 1:
+            header = f"T.grid({p.joined([each.extent for each in nest])})"
+        else:
+            nest, header = [loop], self._iterable(loop)
+        mark = p.names.open()
+        self._loops.update({each.loop_var: each for each in nest})
+        names = ", ".join([p.define(each.loop_var) for each in nest])
+        self._nested(f"for {names} in {header}", nest[-1].body, mark)
+
+    def _iterable(self, loop: tir.For) -> str:
+        p, step = self.p, loop.step
+        is_plain = loop.kind is ForKind.SERIAL and not loop.annotations
+        parts = [p.text(loop.extent)]
+        if step is not None or not is_constant(loop.min, 0):
+            parts = [p.text(loop.min), p.text(stop_of(Range(loop.min, loop.extent)))]
+        if loop.thread_binding is not None:
+            parts.append(f"thread={p.text(loop.thread_binding.thread_tag)}")
+        if loop.annotations:
+            parts.append(_unrolling(loop) or f"annotations={attribute_map(p, loop.annotations)}")
+        if step is not None:
+            parts.append(p.text(step) if is_plain else f"step={p.text(step)}")
+        return f"{'range' if is_plain else _LOOPS[loop.kind]}({', '.join(parts)})"
+
+    # Attributes
+
+    def _last_attribute(self, stmt: tir.AttrStmt) -> tir.Stmt:
+        """An attribute that covers the rest of the body needs no `with`. Returns that rest."""
+        form, thread, body = self._attribute_form(stmt)
+        self.p.line(form if thread is None else f"{self.p.define(thread)} = {form}")
+        return body
+
+    def _attribute(self, stmt: tir.AttrStmt) -> None:
+        form, thread, body = self._attribute_form(stmt)
+        mark = self.p.names.open()
+        self._nested(
+            f"with {form}{'' if thread is None else f' as {self.p.define(thread)}'}", body, mark
+        )
+
+    def _attribute_form(self, stmt: Any) -> tuple[str, Var | None, tir.Stmt]:
+        """The call, the variable that it defines and the statement that it covers."""
+        p, subject = self.p, stmt.node
+        if _is_launch(stmt):
+            var, tag, extent = subject.var, p.text(subject.thread_tag), p.text(stmt.value)
+            if var in p.names.of and var in self._hoisted:
+                return f"T.launch_thread({p.text(var)}, {extent})", None, stmt.body
+            if var in self._declared:
+                dtype = "" if var.dtype is INT32 else f', "{var.dtype}"'
+                self._hoisted[var] = f"T.env_thread({tag}{dtype})"
+            self._declared.add(var)
+            return f"T.launch_thread({tag}, {extent})", var, stmt.body
+        facts: dict[str, str] = {}
+        while type(stmt) is tir.AttrStmt and _is_about_nothing(stmt) and stmt.attr_key not in facts:
+            facts[stmt.attr_key], stmt = f"{p.text(stmt.attr_key)}: {p.text(stmt.value)}", stmt.body
+        if facts:
+            return f"T.attr({{{', '.join(facts.values())}}})", None, stmt
+        parts = attribute_map(p, subject), p.text(stmt.attr_key), p.text(stmt.value)
+        return f"T.attr({', '.join(parts)})", None, stmt.body
+
+    # Blocks
+
+    def _realize(self, realize: tir.SBlockRealize) -> None:
+        self._block(realize.block, realize)
+
+    def _block(self, block: tir.SBlock, realize: tir.SBlockRealize | None = None) -> None:
+        p, self.has_blocks = self.p, True
+        mark = p.names.open()
+        outer = self._open(
+            f"with T.sblock({p.text(block.name_hint)}{'' if realize else ', no_realize=True'})"
+        )
+        self._axes(block.iter_vars, realize.iter_values if realize else None)
+        if realize and not is_constant(realize.predicate, 1):
+            p.line(f"T.where({p.text(realize.predicate)})")
+        p.line(f"T.reads({', '.join([region(p, each) for each in block.reads])})")
+        p.line(f"T.writes({', '.join([region(p, each) for each in block.writes])})")
+        if block.annotations:
+            p.line(f"T.sblock_attr({attribute_map(p, block.annotations)})")
+        self.contents(block)
+        p.indentation = outer
+        p.names.close(mark)
+
+    def contents(self, block: tir.SBlock) -> None:
+        for buffer in block.alloc_buffers:
+            self._define_buffer(buffer, "T.sblock_alloc_buffer")
+        for match in block.match_buffers:
+            self._match(match)
+        if block.init is not None:
+            self._nested("with T.init()", block.init)
+        self.body(block.body)
+
+    def _axes(self, axes: Sequence[IterVar], values: Sequence[Expr] | None) -> None:
+        """Two or more axes in a row that only repeat their loops are written as one `remap`."""
+        run: list[tuple[IterVar, Any]] = []
+        for axis, value in zip(axes, values or [None] * len(axes)):
+            if self._repeats_loop(axis, value):
+                run.append((axis, value))
+            else:
+                self._remap(run)
+                self._axis(axis, value)
+        self._remap(run)
+
+    def _repeats_loop(self, axis: Any, value: Any) -> bool:
+        loop = self._loops.get(value) if type(value) is Var else None
+        if loop is None or axis.iter_type not in _LETTERS or axis.var.ty is not value.ty:
+            return False
+        start, extent = axis.dom.min, axis.dom.extent
+        return structural_equal(loop.min, start) and structural_equal(loop.extent, extent)
+
+    def _remap(self, run: list[tuple[IterVar, Any]]) -> None:
+        p = self.p
+        if len(run) == 1:
+            self._axis(*run[0])
+        elif run:
+            loops = p.joined([value for _, value in run])
+            names = ", ".join([p.define(axis.var) for axis, _ in run])
+            letters = "".join([_LETTERS[axis.iter_type] for axis, _ in run])
+            p.line(f'{names} = T.axis.remap("{letters}", [{loops}])')
+        run.clear()
+
+    def _axis(self, axis: Any, value: Expr | None) -> None:
+        p, dom = self.p, axis.dom
+        parts = [p.text(dom.extent)]
+        if not is_constant(dom.min, 0) or dom.min.ty is not dom.extent.ty:
+            parts = [f"({p.text(dom.min)}, {p.text(stop_of(dom))})"]
+        if value is not None:
+            parts.append(p.text(value))
+        p.line(f"{p.define(axis.var)} = T.axis.{_AXES[axis.iter_type]}({', '.join(parts)})")
+
+
+_RULES: dict[type, Callable[[Statements, Any], None]] = {
+    tir.Evaluate: Statements._evaluate,
+    tir.BufferStore: Statements._store,
+    tir.Bind: Statements._bind,
+    tir.AssertStmt: Statements._assert,
+    tir.Return: lambda self, stmt: self.p.line(f"return {self.p.text(stmt.value)}"),
+    tir.AllocBuffer: Statements._allocate,
+    tir.DeclBuffer: Statements._view,
+    tir.MatchBufferRegion: Statements._match,
+    tir.IfThenElse: Statements._if,
+    tir.While: lambda self, loop: self._nested(f"while {self.p.text(loop.condition)}", loop.body),
+    tir.For: Statements._for,
+    tir.AttrStmt: Statements._attribute,
+    tir.SBlock: Statements._block,
+    tir.SBlockRealize: Statements._realize,
+}
+
+
+@writes(tir.SeqStmt, *_RULES)
+def _lone_statement(p: Printer, stmt: tir.Stmt) -> None:
+    statements = Statements(p)
+    statements.write(lambda: statements.body(stmt))
+
+
+def _grid(loop: Any) -> list[tir.For]:
+    """The plain loops from `loop` inwards whose extents do not depend on one another."""
+    nest: list[tir.For] = []
+    while type(loop) is tir.For and loop.kind is ForKind.SERIAL and is_constant(loop.min, 0):
+        if loop.annotations or loop.step is not None:
+            break
+        if not loop.extent.is_closed and {each.loop_var for each in nest} & {
+            *variables(loop.extent)
+        }:
+            break
+        nest.append(loop)
+        loop = loop.body
+    return nest
+
+
+def _unrolling(loop: tir.For) -> str | None:
+    """The short spelling of a serial loop's only annotation."""
+    (key, value), *others = loop.annotations.items()
+    if others or loop.kind is not ForKind.SERIAL or not isinstance(value, int) or not value:
+        return None
+    if key == "disable_unroll" and value is True:
+        return "unroll=False"
+    return f"unroll={value}" if key == "pragma_unroll" else None
+
+
+def _is_scalar(stmt: tir.AllocBuffer) -> bool:
+    ty = stmt.buffer.ty
+    plain = BufferType((1,), ty.dtype, storage_scope="local", layout="scalar")  # type: ignore[arg-type]
+    return ty.layout == "scalar" and not stmt.annotations and ty == plain
+
+
+def _is_about_nothing(stmt: tir.AttrStmt) -> bool:
+    return type(stmt.node) is int and stmt.node == 0
+
+
+def _is_launch(stmt: tir.AttrStmt) -> bool:
+    axis = stmt.node
+    if not (isinstance(axis, IterVar) and axis.iter_type == IterVar.ThreadIndex and axis.dom):
+        return False
+    start, extent = axis.dom.min, axis.dom.extent
+    is_whole = is_constant(start, 0) and structural_equal(extent, stmt.value)
+    has_one_dtype = axis.var.ty is start.ty is extent.ty
+    return is_whole and has_one_dtype and stmt.attr_key == launch_key(axis.thread_tag)
+
+
+def implicit_variables(p: Printer, buffer: Buffer) -> dict[Var, str]:
+    """The strides and the offset that `buffer` can define without a name, each with its field."""
+    ty = buffer.ty
+    if not ty.strides and ty.elem_offset is None:
+        return {}
+    fields = [(f"strides[{at}]", stride, INT32) for at, stride in enumerate(ty.strides)]
+    fields.append(("elem_offset", ty.elem_offset, ty.shape[0].dtype if ty.shape else INT32))
+    uses = [var for part in (*ty.shape, *ty.strides, ty.elem_offset) for var in variables(part)]
+    return {
+        var: field
+        for field, var, dtype in fields
+        if type(var) is Var and var.dtype is dtype and var not in p.names.of
+        if sum(var is used for used in uses) == 1
+    }
+
+
+def implicit_arguments(p: Printer, buffer: Buffer, implicit: dict[Var, str]) -> dict[str, Any]:
+    """What `buffer_arguments` is to be given for those."""
+    ty, given = buffer.ty, dict[str, Any]()
+    if ty.strides and implicit:
+        strides = [
+            p.text(identifier(s.name) if type(s) is Var and s in implicit else s)
+            for s in ty.strides
+        ]
+        given["strides"] = literals.parenthesized(strides)
+    if "elem_offset" in implicit.values():
+        given |= {"elem_offset": None, "offset_factor": ty.offset_factor}
+    return given
+
+
+def name_implicit(p: Printer, buffer: Buffer, implicit: dict[Var, str]) -> None:
+    for var, field in implicit.items():
+        p.names.alias(var, f"{p.names.of[buffer]}.{field}")

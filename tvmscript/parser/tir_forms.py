@@ -1,0 +1,364 @@
+"""The forms of `T` that add to the PrimFunc being read: blocks, buffers, threads, attributes.
+
+One that takes a body covers the rest of the body that it is in; `with` only limits that.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from tvmscript.ir import prim, scalars, tir
+from tvmscript.ir.buffer import Buffer, BufferRegion, BufferType, Range
+from tvmscript.ir.core import OPAQUE_POINTER, Expr, PointerType, Var
+from tvmscript.ir.errors import IRError, did_you_mean
+from tvmscript.ir.node import frozen
+from tvmscript.ir.tir import IterVar
+from tvmscript.parser import sandbox
+from tvmscript.parser.functions import as_type
+from tvmscript.parser.namespaces import in_tir
+from tvmscript.parser.tir import TirParser, assertion, condition
+from tvmscript.parser.tir_types import UNNAMED, buffer_type, declared_buffer
+from tvmscript.tir.access import as_region, between, integer, whole_range
+from tvmscript.tir.blocks import Block
+from tvmscript.tir.builder import Builder
+
+sandbox.ATTRIBUTES[Buffer] = {
+    "data", "strides", "elem_offset", "scope", "data_alignment", "offset_factor", "offset_of",
+    "ptr_to", "access_ptr", "vload",
+}  # fmt: skip
+sandbox.ATTRIBUTES[prim.PrimExpr] = {"source"}
+
+
+def _builder(form: str) -> Builder:
+    return TirParser.current(form).builder
+
+
+def _block(form: str) -> Block:
+    return TirParser.current(form).builder.current_block(form)
+
+
+# The function
+
+
+@in_tir("func_attr")
+def func_attr(attrs: dict[str, Any]) -> None:
+    """Give the function attributes."""
+    TirParser.current("T.func_attr").add_attributes(attrs)
+
+
+@in_tir("func_ret")
+def func_ret(ret_type: Any) -> None:
+    TirParser.current("T.func_ret").returns = as_type(ret_type)
+
+
+@in_tir("static_assert")
+def static_assert(x: Any, message: str = "") -> None:
+    """Refuse the function unless `x`, which is known while it is read, holds."""
+    if not x:
+        raise IRError("static-assert", message or "this does not hold")
+
+
+# Blocks
+
+
+@in_tir("sblock")
+def sblock(name: str = "", no_realize: bool = False) -> None:
+    """`with T.sblock(name):` is a block. Its axes, regions and buffers come first."""
+    if not isinstance(name, str):
+        raise IRError("bad-name", f"a block's name is a string, not {scalars.describe(name)}")
+    parser = TirParser.current("T.sblock")
+    parser.has_blocks = True
+    parser.builder.open_block(name, realize=not no_realize)
+
+
+@in_tir("init")
+def init() -> None:
+    """`with T.init():` holds what the block does when its reduction starts."""
+    _builder("T.init").open(partial(_block("T.init").state, "init"))
+
+
+@in_tir("where")
+def where(predicate: Any) -> None:
+    """Run the block only where `predicate` holds."""
+    _block("T.where").state("predicate", scalars.cast(condition(predicate), "bool"))
+
+
+def _regions(written: tuple[Any, ...]) -> tuple[BufferRegion, ...]:
+    is_listed = len(written) == 1 and isinstance(written[0], list | tuple)
+    return tuple(map(as_region, written[0] if is_listed else written))
+
+
+@in_tir("reads")
+def reads(*buffer_slices: Any) -> None:
+    """State what the block reads, instead of having it inferred."""
+    _block("T.reads").state("reads", _regions(buffer_slices))
+
+
+@in_tir("writes")
+def writes(*buffer_slices: Any) -> None:
+    """State what the block writes, instead of having it inferred."""
+    _block("T.writes").state("writes", _regions(buffer_slices))
+
+
+@in_tir("sblock_attr")
+def sblock_attr(attrs: dict[str, Any]) -> None:
+    _block("T.sblock_attr").annotations.update(attrs)
+
+
+def _axis(kind: int, dom: Any, binding: Any, dtype: Any = None) -> Var:
+    """An axis of the block. `dom` is its extent, or its start and its stop."""
+    if isinstance(dom, list | tuple):
+        dom = between(*dom)
+    elif not isinstance(dom, Range):
+        dom = whole_range(integer(dom) if dtype is None else scalars.cast(dom, dtype))
+    return _block("T.axis").axis(UNNAMED, dom, integer(binding), kind)
+
+
+in_tir("axis.spatial", "axis.S")(partial(_axis, IterVar.DataPar))
+in_tir("axis.reduce", "axis.R")(partial(_axis, IterVar.CommReduce))
+in_tir("axis.scan")(partial(_axis, IterVar.Ordered))
+in_tir("axis.opaque")(partial(_axis, IterVar.Opaque))
+_AXIS_LETTERS = {"S": IterVar.DataPar, "R": IterVar.CommReduce}
+
+
+@in_tir("axis.remap")
+def remap(kinds: str, bindings: Any, dtype: Any = None) -> Any:
+    """An axis for each loop variable, with the loop's range. A letter is S(patial) or R(educe)."""
+    builder = _builder("T.axis.remap")
+    block = builder.current_block("T.axis.remap")
+    if len(kinds) != len(bindings) or kinds.strip("SR"):
+        message = f"expected an S or an R for each of {len(bindings)} variables, not {kinds!r}"
+        raise IRError("bad-axis", message)
+    axes = []
+    for letter, var in zip(kinds, bindings):
+        domain = builder.domains.get(var) if type(var) is Var else None
+        if domain is None:
+            raise IRError("bad-axis", f"{var!r} is not a loop's variable", "use T.axis.spatial")
+        axes.append(block.axis(UNNAMED, domain, var, _AXIS_LETTERS[letter]))
+    return axes[0] if len(axes) == 1 else axes
+
+
+# Buffers
+
+
+def _new_buffer(form: str, *args: Any, **keywords: Any) -> Buffer:
+    buffer = declared_buffer(UNNAMED, buffer_type(*args, **keywords))
+    if buffer.ty.strides or buffer.ty.elem_offset is not None:
+        TirParser.current(form).has_loose_variables = True
+    return buffer
+
+
+def _without_byte_offset(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Some forms lack that sixth parameter of `T.Buffer`."""
+    return (*args[:5], None, *args[5:]) if len(args) > 5 else args
+
+
+@in_tir("sblock_alloc_buffer")
+def sblock_alloc_buffer(*args: Any, **keywords: Any) -> Buffer:
+    """A buffer that the enclosing block owns. The arguments are those of `T.Buffer`."""
+    form = "T.sblock_alloc_buffer"
+    TirParser.current(form).has_blocks = True
+    return _builder(form).own(_new_buffer(form, *_without_byte_offset(args), **keywords))
+
+
+@in_tir("alloc_buffer")
+def alloc_buffer(*args: Any, annotations: Any = None, **keywords: Any) -> Buffer:
+    """Memory that lasts until the current body ends. The arguments are those of `T.Buffer`."""
+    buffer = _new_buffer("T.alloc_buffer", *args, **keywords)
+    _builder("T.alloc_buffer").emit(tir.AllocBuffer(buffer, annotations))
+    return buffer
+
+
+in_tir("alloc_local")(partial(alloc_buffer, scope="local"))
+in_tir("alloc_shared", "smem")(partial(alloc_buffer, scope="shared"))
+in_tir("tmem")(partial(alloc_buffer, scope="tmem"))
+
+
+@in_tir("decl_buffer")
+def decl_buffer(
+    shape: Any, dtype: Any = "float32", data: Any = None, *args: Any, **keywords: Any
+) -> Buffer:
+    """A view of the memory at `data`, in its scope. Without `data`, new memory."""
+    if data is None:
+        return alloc_buffer(shape, dtype, None, *args, **keywords)
+    data = data.data if isinstance(data, Buffer) else data
+    if not isinstance(getattr(data, "ty", None), PointerType):
+        message = f"expected a pointer, not {scalars.describe(data)}"
+        raise IRError("argument-type", message, argument="data")
+    if len(args) < 4:
+        keywords.setdefault("scope", data.ty.storage_scope)
+    buffer = _new_buffer("T.decl_buffer", shape, dtype, None, *args, **keywords)
+    _builder("T.decl_buffer").emit(tir.DeclBuffer(buffer, data))
+    return buffer
+
+
+@in_tir("alloc_scalar")
+def alloc_scalar(dtype: Any = "float32", scope: str = "global") -> Expr:
+    """A mutable scalar."""
+    return alloc_buffer(1, dtype, scope=scope, layout="scalar")[0]
+
+
+in_tir("local_scalar")(partial(alloc_scalar, scope="local"))
+in_tir("shared_scalar")(partial(alloc_scalar, scope="shared"))
+
+
+@in_tir("decl_scalar")
+def decl_scalar(dtype: Any, data: Any, scope: str, *offsets: Any, **keywords: Any) -> Expr:
+    """A mutable scalar in the memory at `data`."""
+    return decl_buffer(1, dtype, data, None, *offsets, scope=scope, layout="scalar", **keywords)[0]
+
+
+@in_tir("match_buffer")
+def match_buffer(param: Any, shape: Any = None, *args: Any, **keywords: Any) -> Buffer:
+    """The buffer that a handle parameter points to or, in a block, another name for a region."""
+    parser = TirParser.current("T.match_buffer")
+    is_handle = type(param) is Var and any(param is each for each in parser.params)
+    source = None if is_handle else as_region(param)
+    if shape is None and source is not None:
+        shape = [span.extent for span in source.region]
+        if not args:
+            keywords.setdefault("dtype", source.buffer.dtype)
+    ty = buffer_type(*_without_byte_offset((shape, *args)), **keywords)
+    buffer = declared_buffer(UNNAMED, ty)
+    if source is not None:
+        _check_match(ty, source)
+        _block("T.match_buffer").matches.append(tir.MatchBufferRegion(buffer, source))
+    elif isinstance(param.ty, PointerType):
+        parser.params[:] = [buffer if each is param else each for each in parser.params]
+        parser.replaced_handles[param] = prim.intrinsic("reinterpret", OPAQUE_POINTER, buffer.data)
+    else:
+        raise IRError("argument-type", f"{param.name} is not a handle", argument="param")
+    return buffer
+
+
+def _check_match(ty: BufferType, source: BufferRegion) -> None:
+    if ty.dtype is not source.buffer.dtype:
+        message = f"a buffer of {ty.dtype} cannot match a region of {source.buffer.dtype}"
+        raise IRError("dtype-mismatch", message)
+    if len(ty.shape) > len(source.region):
+        message = f"a buffer of rank {len(ty.shape)} cannot match a region of {len(source.region)}"
+        raise IRError("bad-shape", message)
+
+
+@in_tir("buffer_store")
+def buffer_store(buffer: Buffer, value: Any, indices: Any) -> None:
+    _builder("T.buffer_store").store(buffer[indices], value)
+
+
+# Threads and attributes
+
+_ITERATION_KINDS = ("DataPar", "ThreadIndex", "CommReduce", "Ordered", "Opaque")
+
+
+@in_tir("iter_var")
+def iter_var(v: Any, dom: Any, iter_type: str, thread_tag: str) -> IterVar:
+    """An axis, to attach an attribute to."""
+    iter_type = "Opaque" if iter_type == "DimInfo" else iter_type
+    if iter_type not in _ITERATION_KINDS:
+        hint = did_you_mean(str(iter_type), _ITERATION_KINDS)
+        raise IRError("bad-axis", f"{iter_type!r} is not a kind of axis", hint)
+    domain = between(*dom) if isinstance(dom, list | tuple) else dom
+    var = Var(v, domain.extent.ty if domain else "int32") if isinstance(v, str) else v
+    return IterVar(domain, var, _ITERATION_KINDS.index(iter_type), thread_tag)
+
+
+@in_tir("env_thread")
+def env_thread(thread_tag: str, dtype: Any = "int32") -> Var:
+    """The index along `thread_tag`, such as "threadIdx.x", for `T.launch_thread` to define."""
+    parser, var = TirParser.current("T.env_thread"), Var(UNNAMED, dtype)
+    parser.thread_tags[var], parser.has_loose_variables = thread_tag, True
+    return var
+
+
+@in_tir("launch_thread")
+def launch_thread(thread: Any, extent: Any) -> Var:
+    """Run what follows on `extent` threads. `thread` is a tag or the result of `T.env_thread`."""
+    parser, extent = TirParser.current("T.launch_thread"), integer(extent)
+    if isinstance(thread, str):
+        var, tag = Var(UNNAMED, extent.ty), thread
+    elif type(thread) is Var and thread in parser.thread_tags:
+        var, tag = thread, parser.thread_tags[thread]
+    else:
+        raise IRError("argument-type", "a thread is a tag, or comes from T.env_thread")
+    parser.builder.open_thread(var, tag, extent)
+    return var
+
+
+@in_tir("attr")
+def attr(node_or_dict: Any, attr_key: str | None = None, value: Any = None) -> None:
+    """Attach a fact to what follows: about a node, or several facts from a dict."""
+    is_dict = attr_key is None and isinstance(node_or_dict, dict)
+    subject = 0 if is_dict else frozen(node_or_dict)
+    for key, item in node_or_dict.items() if is_dict else [(attr_key, value)]:
+        if not isinstance(key, str):
+            raise IRError("bad-attribute", f"a key is a string, not {scalars.describe(key)}")
+        _builder("T.attr").open(partial(tir.AttrStmt, subject, key, scalars.literal(item)))
+
+
+in_tir("hint")(
+    lambda message="", **attrs: attr(
+        {"message": message} | attrs if message else attrs, "tirx_hint", 1
+    )
+)
+in_tir("device_entry")(lambda: attr({"tirx.device_entry": True}))
+
+
+# Python's statements as calls
+
+
+@in_tir("evaluate")
+def evaluate(value: Any) -> None:
+    """Compute `value` for its effect."""
+    _builder("T.evaluate").emit(tir.Evaluate(value))
+
+
+@in_tir("bind", "Bind")
+def bind(value: Any, type_annotation: Any = None, *, var: Var | None = None) -> Var:
+    """A variable that has `value` until the current body ends."""
+    parser = TirParser.current("T.bind")
+    if var is None:
+        ty = scalars.literal(value).ty if type_annotation is None else as_type(type_annotation)
+        var = Var(UNNAMED, ty)
+    else:
+        parser.has_loose_variables = True
+    parser.builder.emit(tir.Bind(var, scalars.converted(value, var.ty)))
+    return var
+
+
+@in_tir("Assert")
+def assert_that(condition: Any, message: Any, error_kind: str = "RuntimeError") -> None:
+    _builder("T.Assert").emit(assertion(condition, message, error_kind))
+
+
+@in_tir("While")
+def repeat_while(test: Any) -> None:
+    _builder("T.While").open(partial(tir.While, condition(test)))
+
+
+@in_tir("If")
+def branch(test: Any) -> None:
+    """`with T.If(test):` holds `with T.Then():` and maybe `with T.Else():`."""
+    parser, checked = TirParser.current("T.If"), condition(test)
+
+    def close(rest: tir.Stmt) -> tir.Stmt:
+        cases = parser.branches.pop()
+        if "Then" not in cases or not tir.is_nothing(rest):
+            raise IRError("misplaced", "T.If holds a T.Then, maybe a T.Else, and nothing more")
+        return tir.IfThenElse(checked, cases["Then"], cases.get("Else"))
+
+    parser.branches.append({})
+    parser.builder.open(close)
+
+
+def _case(name: str) -> None:
+    parser = TirParser.current(f"T.{name}")
+    if not parser.branches or name in parser.branches[-1]:
+        raise IRError("misplaced", f"T.{name} belongs in a T.If, once")
+    parser.builder.open(partial(parser.branches[-1].__setitem__, name))
+
+
+in_tir("Then")(partial(_case, "Then"))
+in_tir("Else")(partial(_case, "Else"))
+in_tir("Return")(tir.Return)
+in_tir("add_to_parent")(lambda stmt: stmt)

@@ -1,0 +1,91 @@
+"""What a `for` in a PrimFunc runs over."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from tvmscript.ir import scalars
+from tvmscript.ir.buffer import Range
+from tvmscript.ir.core import Var
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.tir import ForKind
+from tvmscript.parser.namespaces import in_tir
+from tvmscript.parser.tir_types import UNNAMED
+from tvmscript.tir.access import between, integer, whole_range
+from tvmscript.tir.builder import Builder
+
+
+class Loop(NamedTuple):
+    """Nested loops, one for each of `domains`."""
+
+    domains: list[Range]
+    kind: ForKind = ForKind.SERIAL
+    thread: str | None = None
+    annotations: dict[str, Any] | None = None
+    step: Any = None
+
+    def open(self, builder: Builder) -> list[Var]:
+        made = []
+        for domain in self.domains:
+            made.append(Var(UNNAMED, domain.extent.ty))
+            builder.open_loop(made[-1], domain, *self[1:])
+        return made
+
+
+def _domain(start: Any, stop: Any, dtype: Any = None) -> Range:
+    bounds = [integer(bound) for bound in ((start,) if stop is None else (start, stop))]
+    if dtype is not None:
+        bounds = [scalars.cast(bound, dtype) for bound in bounds]
+    return whole_range(bounds[0]) if stop is None else between(*scalars.matched(*bounds))
+
+
+def _loop_of(kind: ForKind) -> Any:
+    def loop(
+        start: Any,
+        stop: Any = None,
+        *,
+        annotations: dict[str, Any] | None = None,
+        step: Any = None,
+        unroll: bool | int | None = None,
+        dtype: Any = None,
+    ) -> Loop:
+        """From `start` up to `stop`, or from 0 up to `start`. `unroll` is a hint: a bool or a count."""
+        if unroll is not None:
+            hint = {"disable_unroll": True} if unroll is False else {"pragma_unroll": unroll}
+            annotations = {**(annotations or {}), **hint}
+        if step is not None and getattr(step := integer(step), "value", 1) <= 0:
+            raise IRError("bad-step", f"a loop's step is positive, not {step!r}", argument="step")
+        return Loop([_domain(start, stop, dtype)], kind, None, annotations, step)
+
+    return loop
+
+
+serial = in_tir("serial")(_loop_of(ForKind.SERIAL))
+in_tir("parallel")(_loop_of(ForKind.PARALLEL))
+in_tir("vectorized")(_loop_of(ForKind.VECTORIZED))
+in_tir("unroll")(_loop_of(ForKind.UNROLLED))
+
+
+@in_tir("thread_binding")
+def thread_binding(
+    start: Any, stop: Any = None, thread: Any = None, *, annotations: Any = None, step: Any = None
+) -> Loop:
+    """A loop whose iterations are the threads along `thread`, such as "threadIdx.x"."""
+    if thread is None:
+        stop, thread = None, stop
+    if not isinstance(thread, str):
+        raise IRError("argument-type", 'T.thread_binding needs a thread, such as "threadIdx.x"')
+    return Loop([_domain(start, stop)], ForKind.THREAD_BINDING, thread, annotations, step)
+
+
+@in_tir("grid")
+def grid(*extents: Any, dtype: Any = None) -> Loop:
+    """Nested serial loops. Each is an extent, or a start and an extent."""
+    return Loop(
+        [
+            _domain(each[0], each[0] + each[1], dtype)
+            if isinstance(each, tuple | list)
+            else _domain(each, None, dtype)
+            for each in extents
+        ]
+    )

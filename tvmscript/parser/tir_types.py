@@ -1,0 +1,163 @@
+"""The types of `T`. Those of scalars also make literals and variables."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from tvmscript.ir import scalars
+from tvmscript.ir.buffer import Buffer, BufferType
+from tvmscript.ir.core import OPAQUE_POINTER, Expr, PointerType, PrimType, TupleType, Type, Var
+from tvmscript.ir.dtype import INT32, SMALL_FLOATS, DataType
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import node
+from tvmscript.ir.prim import IntImm
+from tvmscript.ir.traversal import substitute
+from tvmscript.parser.functions import TypeConstructor, as_type
+from tvmscript.parser.namespaces import T, in_tir
+from tvmscript.parser.relax_names import dimension
+from tvmscript.tir.access import integer
+
+
+class _Unnamed(str):
+    """The name of a variable that takes the one to which it is first assigned."""
+
+
+UNNAMED = _Unnamed("v")
+
+
+class ScalarType(TypeConstructor):
+    """Such as `T.int32`. With a shape in brackets it is a local buffer."""
+
+    def __init__(self, dtype: DataType) -> None:
+        super().__init__(partial(_scalar, dtype), PrimType(dtype))
+
+    def __getitem__(self, shape: Any) -> BufferType:
+        return buffer_type(shape, self.bare, scope="local")
+
+
+def _scalar(dtype: DataType, expr: Any = None) -> Expr:
+    if expr is None:
+        return Var("", dtype)
+    if isinstance(expr, str):
+        expr = float(expr) if dtype.is_float else int(expr)
+    if not isinstance(expr, int | float):
+        return scalars.cast(expr, dtype)
+    return scalars.constant(expr if dtype.is_float else int(expr), dtype)
+
+
+class _ScalarTypes(dict[str, ScalarType]):
+    """Any dtype is a member of `T`. Those that TVM has are listed."""
+
+    def get(self, name: str, default: Any = None) -> Any:  # type: ignore[override]
+        name = _SHORT_NAMES.get(name, name)
+        if not name.startswith(("int", "uint", "float", "bfloat", "bool", "void")):
+            return default
+        try:
+            return ScalarType(DataType(name))
+        except IRError:
+            return default
+
+
+_NUMBERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+_NUMBERS += ["float16", "float32", "float64"]
+_SHORT_NAMES = {name[0] + name.lstrip("uintfloa"): name for name in _NUMBERS}
+_SHORT_NAMES |= {"bf16": "bfloat16", "boolean": "bool"}
+_VECTORS = [f"{name}x{1 << n}" for name in (*_NUMBERS, *SMALL_FLOATS) for n in range(1, 7)]
+T._shared = _ScalarTypes.fromkeys(
+    (*_NUMBERS, *SMALL_FLOATS, *_SHORT_NAMES, *_VECTORS, "bfloat16", "bool", "void")
+)
+
+
+def _handle(dtype: Any = None, storage_scope: str = "global") -> Var:
+    """A pointer to elements of `dtype`, or to anything."""
+    if dtype in (None, "", "void") and storage_scope in ("global", ""):
+        return Var("", OPAQUE_POINTER)
+    return Var("", PointerType(PrimType(dtype or "void"), storage_scope))
+
+
+in_tir("handle")(TypeConstructor(_handle, OPAQUE_POINTER))
+in_tir("ptr", "Ptr", "buffer_var")(_handle)
+in_tir("var")(lambda dtype, name="": Var("", dtype))
+in_tir("Tuple")(lambda *fields: TupleType(tuple(map(as_type, fields))))
+
+
+class LetAnnotation:
+    """`x: T.let = value` and `x: T.let[T.int32] = value` make a binding, which never changes."""
+
+    def __init__(self, ty: Type | None = None) -> None:
+        self.ty = ty
+
+    def __getitem__(self, written: Any) -> LetAnnotation:
+        return LetAnnotation(as_type(written))
+
+
+in_tir("let")(LetAnnotation())
+
+
+@node
+class _Implicit(Var):
+    """A stride or an offset of which each buffer that has this type gets its own."""
+
+
+def buffer_type(
+    shape: Any,
+    dtype: Any = "float32",
+    data: Any = None,
+    strides: Any = None,
+    elem_offset: Any = None,
+    byte_offset: Any = None,
+    scope: str = "global",
+    align: int = 0,
+    offset_factor: int = 0,
+    layout: str | None = "default",
+) -> BufferType:
+    """A buffer. A string in `shape` is an expression of int32 sizes; one in `strides` is a new
+    variable. With an `offset_factor` and no offset, the offset is a new variable too."""
+    if data is not None:
+        hint = "make a view of other memory with T.decl_buffer"
+        raise IRError("unsupported", "this buffer cannot be given data", hint, "data")
+    if layout not in (None, "default", "scalar"):
+        raise IRError("unsupported", "layouts belong to the tile primitives", argument="layout")
+    if not (isinstance(scope, str) and type(align) is type(offset_factor) is int):
+        raise IRError("argument-type", "a scope is a string; align and offset_factor are ints")
+    dims = tuple(map(_size, shape if isinstance(shape, list | tuple) else [shape]))
+    steps = tuple(_Implicit(s, INT32) if isinstance(s, str) else _size(s) for s in strides or ())
+    if steps and len(steps) != len(dims):
+        message = f"a buffer of rank {len(dims)} cannot have {len(steps)} strides"
+        raise IRError("bad-shape", message, argument="strides")
+    options = scope or "global", align if align > 0 else 64, max(offset_factor, 1), layout
+    ty = BufferType(dims, dtype, steps, None, *options)
+    if byte_offset is not None:
+        elem_offset = byte_offset * 8 // (ty.dtype.bits * ty.dtype.lanes)
+    if elem_offset is None:
+        fresh = _Implicit("elem_offset", dims[0].ty if dims else INT32)
+        return ty.replace(elem_offset=fresh) if offset_factor else ty
+    offset = _size(elem_offset)
+    is_default = type(offset) is IntImm and offset.value == 0 and offset.ty is ty.zero_offset.ty
+    return ty if is_default else ty.replace(elem_offset=offset)
+
+
+def _size(written: Any) -> Expr:
+    return written if type(written) is IntImm else integer(dimension(written, INT32))
+
+
+def declared_buffer(name: str, ty: BufferType) -> Buffer:
+    """A buffer of the type `ty`, with variables of its own for what that leaves implicit."""
+    if ty.strides or ty.elem_offset is not None:
+        implicit = [var for var in (*ty.strides, ty.elem_offset) if type(var) is _Implicit]
+        ty = substitute(ty, {var: Var(var.name, var.ty) for var in implicit})
+    return Buffer(name, ty)
+
+
+class _BufferConstructor:
+    __doc__ = buffer_type.__doc__
+    __call__ = staticmethod(buffer_type)
+
+    def __getitem__(self, key: Any) -> BufferType:
+        """`T.Buffer[shape, dtype]`, or `T.Buffer[shape]`."""
+        has_dtype = isinstance(key, tuple) and len(key) == 2 and isinstance(key[1], str)
+        return buffer_type(*key) if has_dtype else buffer_type(key)
+
+
+in_tir("Buffer", "buffer", "buffer_decl")(_BufferConstructor())

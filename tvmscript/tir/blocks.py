@@ -1,0 +1,88 @@
+"""Blocks in the making, and the root block that holds a function's others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from tvmscript.ir import scalars, tir
+from tvmscript.ir.buffer import Buffer, BufferRegion, Range
+from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.traversal import walk
+
+
+class Block:
+    """What a block's header has stated so far. Regions that it leaves out are inferred."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.axes: list[tir.IterVar] = []
+        self.values: list[Expr] = []
+        self.predicate: Expr | None = None
+        self.reads: tuple[BufferRegion, ...] | None = None
+        self.writes: tuple[BufferRegion, ...] | None = None
+        self.init: tir.Stmt | None = None
+        self.buffers: list[Buffer] = []
+        self.matches: list[tir.MatchBufferRegion] = []
+        self.annotations: dict[str, Any] = {}
+
+    def state(self, part: str, value: Any) -> None:
+        """Set the predicate, the reads, the writes or the init, each of which comes once."""
+        if getattr(self, part) is not None:
+            raise IRError("stated-twice", f"the block {self.name!r} already has its {part}")
+        setattr(self, part, value)
+
+    def axis(self, name: str, domain: Range, value: Expr, kind: int) -> Var:
+        """A variable that ranges over `domain`, and has `value` in each run of the block."""
+        ty = domain.extent.ty
+        var = Var(name, ty)
+        self.axes.append(tir.IterVar(domain, var, kind))
+        self.values.append(value)
+        return var
+
+    def as_stated(self, body: tir.Stmt) -> tir.SBlockRealize:
+        """The block with no region but those that were stated, as a root has them."""
+        block = tir.SBlock(
+            tuple(self.axes),
+            self.reads or (),
+            self.writes or (),
+            self.name,
+            body,
+            self.init,
+            tuple(self.buffers),
+            tuple(self.matches),
+            self.annotations,  # type: ignore[arg-type]
+        )
+        predicate = scalars.TRUE if self.predicate is None else self.predicate
+        return tir.SBlockRealize(tuple(self.values), predicate, block)
+
+    def completed(self, body: tir.Stmt) -> tir.SBlockRealize:
+        realize = self.as_stated(body)
+        if self.reads is not None and self.writes is not None:
+            return realize
+        from tvmscript.tir.regions import accessed_regions  # Dumps state all their regions.
+
+        reads, writes = accessed_regions(realize.block)
+        block = realize.block.replace(
+            reads=reads if self.reads is None else self.reads,
+            writes=writes if self.writes is None else self.writes,
+        )
+        return realize.replace(block=block)
+
+
+def has_blocks(body: tir.Stmt) -> bool:
+    parts = walk(body, lambda part: isinstance(part, tir.Stmt))
+    return any(type(part) is tir.SBlockRealize or type(part) is tir.SBlock for part in parts)
+
+
+def needs_root(body: tir.Stmt) -> bool:
+    """Whether `body` has blocks, but is not itself a block without axes."""
+    return bool(body.block.iter_vars) if type(body) is tir.SBlockRealize else has_blocks(body)
+
+
+def with_root(body: tir.Stmt, buffers: Iterable[Buffer] = ()) -> tir.Stmt:
+    """A function's `body`, inside a root block if it needs one or if there are `buffers` to own."""
+    root = Block("root")
+    root.buffers += buffers
+    return root.as_stated(body) if root.buffers or needs_root(body) else body
