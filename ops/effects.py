@@ -7,7 +7,7 @@ from typing import Any
 from tvmscript.ir.core import ANY, UNIT, Expr, PrimType, StringImm, Type
 from tvmscript.ir.dtype import BOOL
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.relax import Call
+from tvmscript.ir.relax import Call, Tuple
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.types import TensorType
 from tvmscript.ops.calls import Spelling
@@ -66,7 +66,8 @@ def _(condition: Any, format_args: Any = None, *more: Any, format: Any = None) -
 @assert_op.spelling
 def _(call: Call) -> Spelling:
     condition, format, *values = call.args
-    return (condition, *([values] if len(values) > 1 else values)), {"format": format}
+    needs_list = len(values) > 1 or any(isinstance(value, Tuple) for value in values)
+    return (condition, *([values] if needs_list else values)), {"format": format}
 
 
 @operator("null_value")

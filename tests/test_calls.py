@@ -32,6 +32,7 @@ def parse(call):
         ('R.print(x, 1, format="{} {}")', '(x, 1, format=R.str("{} {}"))'),
         ('R.assert_op(c, x, "{}")', '(c, x, format=R.str("{}"))'),
         ('R.assert_op(c, x, o, format="{} {}")', '(c, [x, o], format=R.str("{} {}"))'),
+        ("R.assert_op(c, [(x, o)])", '(c, [(x, o)], format=R.str(""))'),
         ('R.vm.alloc_tensor(o, 0, R.shape([2]), "int8")', 'R.dtype("int8"), 0)'),
         ("R.memory.view(x, [2], None, 8)", 'R.Tensor((2,), dtype="float32") = R.memory.view'),
         ("R.memory.view(x, dtype=o)", "y: R.Tensor((4,)) = "),

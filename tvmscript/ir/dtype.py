@@ -28,7 +28,7 @@ _SCALARS: dict[str, tuple[str, int, int]] = {
     "void": ("void", 0, _CODES["void"]),
     "handle": ("handle", 64, _CODES["handle"]),
     "bfloat16": ("float", 16, _CODES["bfloat"]),
-    **{f"float{bits}": ("float", bits, _CODES["float"]) for bits in (16, 32, 64)},
+    **{f"float{bits}": ("float", bits, _CODES["float"]) for bits in (8, 16, 32, 64)},
     **{f"{k}{bits}": (k, bits, _CODES[k]) for k in ("int", "uint") for bits in range(1, 65)},
     **{name: ("float", int(name[5]), code) for name, code in SMALL_FLOATS.items()},
 }
