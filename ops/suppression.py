@@ -15,10 +15,12 @@ from tvmscript.ir.node import Attrs
 from tvmscript.ir.types import TensorType
 from tvmscript.ops.declaration import operator
 from tvmscript.ops.detection import require_column, require_columns, rows_at
+from tvmscript.ops.interpolation import mixing_dtype
 from tvmscript.ops.procedures import independent
 from tvmscript.ops.rules import require_choice, require_rank, tensor_of
 from tvmscript.ops.samples import case, f32, i32, i64
 from tvmscript.ops.sorting import argsort
+from tvmscript.runtime import numerics
 from tvmscript.tir.builder import Builder
 
 
@@ -44,7 +46,7 @@ def _overlap(first: Sequence[Expr], second: Sequence[Expr]) -> Expr:
 
 
 def _real(data: te.Tensor) -> te.Tensor:
-    return data if data.dtype.is_float else data.astype("float64")
+    return data.astype(mixing_dtype(data.dtype))
 
 
 def _ordered_corners(data: te.Tensor, start: int) -> te.Tensor:
@@ -180,7 +182,7 @@ def _(data: np.ndarray, valid_count: np.ndarray, indices: np.ndarray, **given: A
     floor = attrs.score_threshold if is_soft else 0
     rows, kept = np.full_like(data, -1), np.full_like(indices, -1)
     counts = np.zeros((len(data), 1), np.int32)
-    for batch, boxes in enumerate(data.copy()):
+    for batch, boxes in enumerate(data.astype(mixing_dtype(numerics.dtype_of(data)))):
         scores, corners = boxes[:, column], boxes[:, attrs.coord_start :][:, :4]
         ranked = np.argsort(-scores[: max(valid_count[batch], 0)], kind="stable")
         alive = np.sort(ranked[: attrs.top_k] if attrs.top_k > 0 else ranked)

@@ -28,6 +28,10 @@ _KINDS = {"nearest": "nearest", "bilinear": "linear", "bicubic": "cubic"}
 _CUBIC_SLOPE = -0.75
 
 
+def _rounded_like(data: np.ndarray, mixed: np.ndarray) -> np.ndarray:
+    return np.rint(mixed) if mixed.dtype.kind == "f" != data.dtype.kind else mixed
+
+
 @operator(
     "image.affine_grid",
     samples=[case(f32("n", 2, 3), (3, 4)), case(f32(1, 3, 4), (2, 1, 3), align_corners=False)],
@@ -58,7 +62,7 @@ def _(data: Expr, size: Any, align_corners: bool = True) -> Call:
 def _(data: np.ndarray, size: tuple[int, ...], *, align_corners: bool) -> np.ndarray:
     axes = [np.linspace(-1, 1, n) * (1 if align_corners else 1 - 1 / max(n, 1)) for n in size]
     points = np.stack([*reversed(np.meshgrid(*axes, indexing="ij")), np.ones(size)])
-    return np.tensordot(data, points, 1)
+    return _rounded_like(data, np.tensordot(data, points, 1))
 
 
 @affine_grid.lowering
@@ -71,7 +75,7 @@ def _(_: TensorType, data: te.Tensor, size: Dims, *, align_corners: bool) -> te.
             steps = te.maximum(n - 1 if align_corners else n, 1)
             twice = 2 * i if align_corners else 2 * i + 1
             total += data[batch, row, column] * (te.cast(twice - steps, real) / steps)
-        return total
+        return total if data.dtype.is_float else te.round(total)
 
     return te.compute((data.shape[0], len(size), *size), element, "affine_grid")
 
@@ -156,7 +160,7 @@ def _(
         indices, weights = zip(*corner)
         values = padded[:, batch, *indices]
         total = values if kind == "nearest" else total + values * math.prod(weights)
-    return _layout(layout).pack_array(total.swapaxes(0, 1))
+    return _layout(layout).pack_array(_rounded_like(data, total).swapaxes(0, 1))
 
 
 def _padded(pixel: Expr, extent: Dim, padding_mode: str, align_corners: bool) -> Expr:
@@ -221,7 +225,8 @@ def _(
                 taps = [value * weights[entry] for value, entry in zip(taps, entries)]
             return sum(taps[1:], taps[0])
 
-        return mixed()
+        value = mixed()
+        return te.round(value) if value.dtype.is_float and not data.dtype.is_float else value
 
     shape = (*image.shape[:2], *grid.shape[2:])
     return _layout(layout).pack(te.compute(shape, element, "grid_sample"))
