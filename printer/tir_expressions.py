@@ -55,7 +55,10 @@ def buffer_arguments(p: Printer, ty: BufferType, **given: Any) -> str:
     return ", ".join(parts + [f"{name}={text}" for name, text in texts.items() if text is not None])
 
 
-prints(BufferType)(lambda p, ty: f"T.Buffer({buffer_arguments(p, ty)})")
+@prints(BufferType)
+def _buffer_type(p: Printer, ty: BufferType) -> str:
+    with p.setting(plain_integers=INT32):
+        return f"T.Buffer({buffer_arguments(p, ty)})"
 
 
 def element(p: Printer, buffer: Buffer, indices: tuple[Expr, ...], last: str = "") -> str:
@@ -174,12 +177,8 @@ def _result_type(p: Printer, ty: Any) -> str:
 
 @prints(PrimCall)
 def _call(p: Printer, call: PrimCall) -> str:
-    outer, p.plain_integers = p.plain_integers, INT32
-    text = (_intrinsic(p, call) if type(call.op) is Op else _function_call(p, call)) or _raw(
-        p, call
-    )
-    p.plain_integers = outer
-    return text
+    usual = _intrinsic(p, call) if type(call.op) is Op else _function_call(p, call)
+    return usual or _raw(p, call)
 
 
 def _function_call(p: Printer, call: PrimCall) -> str | None:
@@ -189,7 +188,7 @@ def _function_call(p: Printer, call: PrimCall) -> str | None:
         returns = getattr(p.module.definitions.get(call.op.name_hint), "ret_type", UNIT)
         if call.ty != ("void" if returns == UNIT else returns):
             return None
-    return p.call(p.text(call.op), call.args)
+    return f"{p.text(call.op)}({listed(p, call.args)})"
 
 
 def _intrinsic(p: Printer, call: PrimCall) -> str | None:
@@ -212,7 +211,9 @@ def _intrinsic(p: Printer, call: PrimCall) -> str | None:
         return None
     if [*map(id, again.args)] != [*map(id, call.args)]:
         return None
-    parts = [p.text(arg) if isinstance(arg, Expr) else _result_type(p, arg) for arg in args]
+    if name == "if_then_else" and not all(type(arg) is IntImm for arg in args[1:]):
+        return p.call("T.if_then_else", args)  # One value lends the other its dtype.
+    parts = [exact(p, arg) if isinstance(arg, Expr) else _result_type(p, arg) for arg in args]
     for key in row.attributes:
         text = (
             _result_type(p, call.ty)
@@ -227,5 +228,7 @@ def _raw(p: Printer, call: PrimCall) -> str:
     keywords = {"attrs": Verbatim(attribute_map(p, call.attrs))} if call.attrs else {}
     callee = call.op.name if type(call.op) is Op else call.op
     return p.call(
-        "T.Call", (callee, call.args), keywords | {"ret_ty": Verbatim(_result_type(p, call.ty))}
+        "T.Call",
+        (callee, Verbatim(f"[{listed(p, call.args)}]")),
+        keywords | {"ret_ty": Verbatim(_result_type(p, call.ty))},
     )

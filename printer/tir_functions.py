@@ -51,7 +51,7 @@ def _function(p: Printer, function: tir.PrimFunc, name: str | None = None) -> No
         signature = _Signature(p, function.params)
         returns = "" if function.ret_type == UNIT else f" -> {p.text(function.ret_type)}"
         with p.indented(f"def {title}({signature.text}){returns}:"):
-            if sizes := signature.declared_in_body:
+            for sizes in filter(None, signature.declared_in_body):
                 p.line(f"{p.joined(sizes)} = {', '.join(f'{p.text(n.ty)}()' for n in sizes)}")
             statements.write(contents)
     # TVM has no spelling for these two, and cannot read what it prints for such functions.
@@ -78,7 +78,7 @@ class _Signature:
 
     def __init__(self, p: Printer, params: tuple[Var, ...]) -> None:
         self.p, self.params = p, set(params)
-        self.declared_in_body: list[Var] = []
+        self.declared_in_body: list[list[Var]] = []  # For each buffer.
         self._seen: set[Var] = set()
         self._type_variables: set[Var] = set()
         types = [param.ty for param in params if not _is_static(param)]
@@ -88,7 +88,6 @@ class _Signature:
         for param in params:
             p.define(param)
         self.text = ", ".join([f"{p.text(param)}: {self._annotation(param)}" for param in params])
-        self.declared_in_body.sort(key=p.text)
 
     def _annotation(self, param: Var) -> str:
         p, ty = self.p, param.ty
@@ -98,6 +97,7 @@ class _Signature:
         given: dict[str, Any] = {"dtype": f'"{ty.dtype}"'}
         if not _is_static(param):
             implicit = implicit_variables(p, param)
+            self.declared_in_body.append([])
             given["shape"] = literals.parenthesized([self._size(size) for size in ty.shape])
             if ty.elem_offset is not None and ty.elem_offset not in implicit:
                 given["elem_offset"] = self._size(ty.elem_offset)
@@ -114,7 +114,7 @@ class _Signature:
         for var in used:
             if var not in self.p.names.of:
                 self.p.define(var)
-                self.declared_in_body.append(var)
+                self.declared_in_body[-1].append(var)
         text = self.p.text(size)
         if type(size) is Var and size in self._type_variables:
             return text

@@ -25,6 +25,7 @@ from tvmscript.printer.tir_expressions import (
     region,
     stop_of,
 )
+from tvmscript.tir.access import reshaped
 from tvmscript.tir.builder import launch_key
 
 _LOOPS = ("T.serial", "T.parallel", "T.vectorized", "T.unroll", "T.thread_binding")
@@ -126,13 +127,9 @@ class Statements:
         stride = ramp.stride
         if type(stride) is not IntImm or stride.value < 1 or not stride.dtype.is_integer:
             return ""
-        if ramp.dtype.scalable and (stride.value != 1 or stride.dtype is not INT32):
+        if ramp.dtype.scalable and stride.dtype is not INT32:
             return ""
-        extent = (
-            ramp.lanes
-            if ramp.dtype.scalable
-            else IntImm(stride.ty, ramp.lanes.value * stride.value)
-        )
+        extent = ramp.lanes * stride
         bounds = (ramp.base, stop_of(Range(ramp.base, extent)), *([stride] * (stride.value != 1)))
         return ":".join(map(self.p.text, bounds))
 
@@ -173,6 +170,9 @@ class Statements:
         self._define_buffer(stmt.buffer, _ALLOCATORS.get(scope, "T.alloc_buffer"), **given)
 
     def _view(self, stmt: tir.DeclBuffer) -> None:
+        if (source := _reshaped_source(stmt)) is not None:
+            view = f"{self.p.text(source)}.view({self.p.joined(stmt.buffer.shape)})"
+            return self.p.line(f"{self.p.define(stmt.buffer)} = {view}")
         given = {"data": self.p.text(stmt.data)}
         if getattr(stmt.data.ty, "storage_scope", "") not in ("", "global"):
             given["scope"] = self.p.text(stmt.buffer.scope())
@@ -377,6 +377,16 @@ def _is_scalar(stmt: tir.AllocBuffer) -> bool:
     ty = stmt.buffer.ty
     plain = BufferType((1,), ty.dtype, storage_scope="local", layout="scalar")  # type: ignore[arg-type]
     return ty.layout == "scalar" and not stmt.annotations and ty == plain
+
+
+def _reshaped_source(stmt: Any) -> Buffer | None:
+    """The buffer from which a view differs in its shape, and in nothing else."""
+    if prim.intrinsic_name(stmt.data) != "buffer_data":
+        return None
+    source, ty = stmt.data.args[0], stmt.buffer.ty
+    if source.strides or not ty.shape or structural_equal(source.shape, ty.shape):
+        return None
+    return source if reshaped(source, ty.shape) == ty else None
 
 
 def _is_about_nothing(stmt: tir.AttrStmt) -> bool:

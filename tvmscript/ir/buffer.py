@@ -10,7 +10,7 @@ from tvmscript.ir.core import Arithmetic, Expr, PointerType, PrimType, Type, Var
 from tvmscript.ir.dtype import FLOAT32, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node, derived, node
-from tvmscript.ir.prim import IntImm, PrimExpr, Ramp, int_imm, intrinsic
+from tvmscript.ir.prim import IntImm, Mul, PrimExpr, Ramp, int_imm, intrinsic
 
 
 @node
@@ -37,6 +37,11 @@ class BufferType(Type):
     data_alignment: int = 64
     offset_factor: int = 1
     layout: str | None = "default"
+
+    def at_offset(self, offset: Expr) -> BufferType:
+        """This type with the `elem_offset` of `offset`, which is None if it can be."""
+        is_default = type(offset) is IntImm and offset.ty is self.zero_offset.ty and not offset
+        return self.replace(elem_offset=None if is_default else offset)
 
     @property
     def zero_offset(self) -> Expr:
@@ -137,6 +142,13 @@ class BufferLoad(PrimExpr):
         return self.buffer
 
 
+def _steps_in(extent: Expr, step: Any) -> Expr:
+    if type(extent) is IntImm:
+        return scalars.ceil_divide(extent, step)
+    is_multiple = type(extent) is Mul and getattr(extent.b, "value", 0) == int(step) > 1
+    return extent.a if is_multiple else extent // step  # type: ignore[attr-defined]
+
+
 @node
 class BufferRegion(Node, Arithmetic):
     """A box of a buffer's elements. In arithmetic it is the vector of them."""
@@ -147,14 +159,12 @@ class BufferRegion(Node, Arithmetic):
     def as_expr(self, step: Any = 1) -> BufferLoad:
         """Every `step`-th element of a region that is one element thick but for its last axis."""
         indices = [span.min for span in self.region]
-        for axis, span in enumerate(self.region):
-            is_last = axis == len(indices) - 1
-            lanes = (
-                scalars.negate(scalars.negate(span.extent) // step) if step != 1 else span.extent
-            )
-            count = lanes if is_last else span.extent
-            if not (type(count) is IntImm and count.value == 1):
-                if not is_last:
-                    raise IRError("bad-index", "only the last index of a value may be a slice")
-                indices[axis] = Ramp(scalars.cast(span.min, span.extent.dtype), step, lanes)
+        thick = [at for at, span in enumerate(self.region) if getattr(span.extent, "value", 0) != 1]
+        if thick not in ([], [len(indices) - 1]):
+            raise IRError("bad-index", "only the last index of a value may be a slice")
+        if thick:
+            start, extent = scalars.matched(self.region[-1].min, self.region[-1].extent)
+            lanes = _steps_in(extent, step)
+            if not (type(lanes) is IntImm and lanes.value == 1):
+                indices[-1] = Ramp(start, step, lanes)
         return BufferLoad(self.buffer, tuple(indices))

@@ -21,8 +21,9 @@ from tvmscript.ir.node import (
     node,
     pattern,
 )
-from tvmscript.ir.prim import IntImm, PrimExpr
+from tvmscript.ir.prim import IntImm, PrimCall, PrimExpr, intrinsic_name
 from tvmscript.ir.scalars import cast
+from tvmscript.ir.traversal import walk
 from tvmscript.ir.types import FuncType, TensorType
 
 
@@ -281,11 +282,35 @@ def _as_relax_type(ty: Type) -> Type:
     return ty if isinstance(ty, PrimType) else ANY
 
 
+# The intrinsics that may change something, by how their names start.
+_EFFECTS = (
+    "call_extern", "call_packed", "call_cpacked", "call_ffi", "call_llvm_intrin", "anylist_",
+    "TVMBackend", "tvm_struct_set", "tvm_stack_", "tvm_warp_",
+)  # fmt: skip
+
+
+def _has_effect(call: PrimCall) -> bool:
+    name = intrinsic_name(call)
+    if name is None or name.startswith(_EFFECTS):
+        return True
+    return call.ty == "void" and name not in ("break_loop", "continue_loop")
+
+
+def _is_pure(body: Stmt) -> bool:
+    """Whether `body` changes nothing but the memory that its own statements allocate."""
+    own = set()
+    for part in walk(body, lambda part: isinstance(part, Stmt)):
+        if type(part) is AllocBuffer:
+            own.add(part.buffer)
+        elif type(part) is BufferStore and part.buffer not in own:
+            return False
+    return not any(type(part) is PrimCall and _has_effect(part) for part in walk(body))
+
+
 def _prim_func_type(function: PrimFunc) -> FuncType:
-    """The function as Relax sees it. One that takes memory may write to it, so it is impure."""
+    """The function as Relax sees it."""
     params = [_as_relax_type(param.ty) for param in function.params]
-    is_pure = all(isinstance(ty, PrimType) for ty in params)
-    return FuncType(params, function.ret_type or UNIT, is_pure)
+    return FuncType(params, function.ret_type or UNIT, _is_pure(function.body))
 
 
 @node

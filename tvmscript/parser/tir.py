@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from typing import Any, NamedTuple
 
 from tvmscript.grammar import syntax
@@ -10,7 +11,7 @@ from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir import scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, BufferType
 from tvmscript.ir.core import UNIT, Expr, GlobalVar, PointerType, PrimType, StringImm, Type, Var
-from tvmscript.ir.dtype import INT64
+from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import PrimCall, intrinsic
 from tvmscript.ir.traversal import substitute, variables
@@ -20,7 +21,7 @@ from tvmscript.parser.namespaces import in_tir
 from tvmscript.parser.scope import UNDEFINED, Scope
 from tvmscript.parser.tir_loops import Loop, serial
 from tvmscript.parser.tir_types import UNNAMED, LetAnnotation, declared_buffer
-from tvmscript.tir.access import integer
+from tvmscript.tir.access import integer, reshaped
 from tvmscript.tir.builder import Builder
 
 _DECLARED_DTYPE = re.compile(r"\w+\.(u?int\d+)\(\s*(?:is_size_var\s*=\s*\w+\s*)?\)")
@@ -163,6 +164,28 @@ class TirParser(FunctionParser):
         if isinstance(made, Var) and made.name is UNNAMED:
             object.__setattr__(made, "name", target.name)  # Nothing depends on a name.
         self._let(target.name, value)
+
+    def attribute(self, value: Any, name: str) -> Any:
+        """Two methods of a buffer are statements."""
+        if type(value) is Buffer and name in ("view", "vstore"):
+            return partial(self._view if name == "view" else self._vector_store, value)
+        return super().attribute(value, name)
+
+    def _view(self, buffer: Buffer, *shape: Any) -> Buffer:
+        """`buffer` with another shape or, given a dtype, with its last axis holding those."""
+        if len(shape) == 1 and isinstance(shape[0], str):
+            dtype, (*outer, last) = DataType(shape[0]), buffer.shape
+            old, new = buffer.dtype.itemsize, dtype.itemsize
+            last, offset = (n if old == new else n * old // new for n in (last, buffer.elem_offset))
+            ty = reshaped(buffer, [*outer, last]).replace(dtype=dtype).at_offset(offset)
+        else:
+            ty = reshaped(buffer, shape)
+        view = Buffer(UNNAMED, ty)
+        self.builder.emit(tir.DeclBuffer(view, buffer.data))
+        return view
+
+    def _vector_store(self, buffer: Buffer, begin: Any, value: Expr) -> None:
+        self.builder.store(buffer.vload(begin, value.dtype), value)
 
     def call(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         if type(callee) is not GlobalVar:

@@ -49,7 +49,7 @@ def _loop_of(kind: ForKind) -> Any:
         unroll: bool | int | None = None,
         dtype: Any = None,
     ) -> Loop:
-        """From `start` up to `stop`, or from 0 up to `start`. `unroll` is a hint: a bool or a count."""
+        """From `start` up to `stop`, or from 0 up to `start`. `unroll` is a bool or a count."""
         if unroll is not None:
             hint = {"disable_unroll": True} if unroll is False else {"pragma_unroll": unroll}
             annotations = {**(annotations or {}), **hint}

@@ -84,8 +84,9 @@ def index_map(mapping: Any, *, inverse_index_map: Any = None, index_dtype: str =
 
 
 _TILE_NAMES = (
-    "tile ComposeLayout ExecScope Iter Layout R S ScopeIdDef SMEMPool TMEMPool TensorMap TileLayout "
-    "alloc_cast_frag alloc_tcgen05_ldst_frag wg_reg_tile cluster cta thread warp warpgroup wg "
+    "tile ComposeLayout ExecScope Iter Layout R S ScopeIdDef SMEMPool TMEMPool TensorMap "
+    "TileLayout alloc_cast_frag alloc_tcgen05_ldst_frag wg_reg_tile cluster cta thread warp "
+    "warpgroup wg "
     "cluster_id cta_id cta_id_in_cluster cta_id_in_pair lane_id scope_id thread_id thread_id_in_wg "
     "warp_id warp_id_in_wg warpgroup_id"
 )

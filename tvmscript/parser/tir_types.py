@@ -133,9 +133,7 @@ def buffer_type(
     if elem_offset is None:
         fresh = _Implicit("elem_offset", dims[0].ty if dims else INT32)
         return ty.replace(elem_offset=fresh) if offset_factor else ty
-    offset = _size(elem_offset)
-    is_default = type(offset) is IntImm and offset.value == 0 and offset.ty is ty.zero_offset.ty
-    return ty if is_default else ty.replace(elem_offset=offset)
+    return ty.at_offset(_size(elem_offset))
 
 
 def _size(written: Any) -> Expr:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +17,18 @@ from tvmscript.ir.prim import IntImm, int_imm
 def new_buffer(name: str, shape: Iterable[Any], dtype: Any, scope: str = "global") -> Buffer:
     """A packed, row-major buffer."""
     return Buffer(name, BufferType(tuple(shape), dtype, storage_scope=scope))
+
+
+def reshaped(buffer: Buffer, shape: Iterable[Any]) -> BufferType:
+    """The type of a view of a packed `buffer` with another shape, in which one size may be -1."""
+    if buffer.strides:
+        hint = "use T.decl_buffer, and state the strides"
+        raise IRError("bad-shape", f"{buffer.name} has strides, so cannot be reshaped", hint)
+    sizes = [integer(size) for size in shape]
+    for at, size in enumerate(sizes):
+        if type(size) is IntImm and size.value == -1:
+            sizes[at] = math.prod(buffer.shape) // math.prod(sizes[:at] + sizes[at + 1 :])
+    return buffer.ty.replace(shape=sizes).at_offset(buffer.elem_offset)
 
 
 def load(buffer: Buffer, indices: Any) -> Any:

@@ -155,7 +155,7 @@ def _annotation(written: Any) -> Any:
 
 
 def _array(data: Any, shape: Any, strides: Any, ndim: Any, dtype: Any, offset: Any) -> list[Any]:
-    zero = dtype if isinstance(dtype, Expr) else scalars.constant(0, dtype)
+    zero = scalars.constant(0, dtype) if isinstance(dtype, str) else dtype
     return [data, shape, strides, ndim, zero, offset]
 
 
