@@ -28,9 +28,7 @@ def as_types(written: Any, argument: str = "ty_args") -> tuple[Type, ...]:
     if written is None:
         return ()
     given = written if isinstance(written, list | tuple) else (written,)
-    types = tuple(
-        each() if callable(each) and not isinstance(each, Expr) else each for each in given
-    )
+    types = tuple(getattr(each, "bare", each) for each in given)
     for ty in types:
         if not isinstance(ty, Type):
             raise IRError("not-a-type", f"expected a type, not {describe(ty)}", argument=argument)
@@ -261,7 +259,7 @@ def _(call: Call) -> Spelling:
 
 
 @composite("call_packed")
-def call_packed(func: Any, *args: Any, ty_args: Any = None, **kwargs: Any) -> Call:
+def call_packed(func: Any, /, *args: Any, ty_args: Any = None, **kwargs: Any) -> Call:
     """Call a packed function, which may have effects. Other keywords become attributes."""
     if kwargs.get("attrs_type_key") == "ir.DictAttrs":  # It goes without saying.
         del kwargs["attrs_type_key"]

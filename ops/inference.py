@@ -7,7 +7,7 @@ from typing import Any
 
 from tvmscript.arith.requirements import are_collected
 from tvmscript.arith.subtyping import call_result
-from tvmscript.ir.core import AnyType, Expr, GlobalVar, Op, Type, Var
+from tvmscript.ir.core import AnyType, Expr, GlobalVar, Op, Type, Var, attribute_map
 from tvmscript.ir.node import Attrs
 from tvmscript.ir.relax import Call, Tuple
 from tvmscript.ir.types import TensorType
@@ -47,7 +47,9 @@ def call_type(
 def attributes_of(call: Call) -> Attrs:
     """The attributes of `call`, with the defaults that one made without its operator may lack."""
     declared = DECLARED.get(call.op) if type(call.op) is Op else None
-    if declared is None or len(call.attrs) >= len(declared.attributes):
+    if declared is None:
+        return attribute_map(dict(call.attrs)) if call.attrs else call.attrs
+    if len(call.attrs) >= len(declared.attributes):
         return call.attrs
     return declared.with_defaults(call.attrs)
 

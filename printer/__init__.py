@@ -17,10 +17,29 @@ from tvmscript.printer.definitions import header_comments, type_variable_lines
 _OMITTED = "# Metadata omitted. Use show_meta=True in script() method to show it."
 
 
-def script(node: Node, *, show_meta: bool = False) -> str:
-    """`node` as TVMScript. Constants are left out unless `show_meta` is set."""
-    printer = Printer()
-    return document(printer, node, show_meta)
+def script(
+    node: Node,
+    *,
+    show_meta: bool = False,
+    name: str | None = None,
+    indent_spaces: int = 4,
+    show_all_ty: bool = True,
+    print_line_numbers: bool = False,
+) -> str:
+    """`node` as TVMScript. Constants are left out unless `show_meta` is set.
+
+    `name` is for the class or the function. Without `show_all_ty`, a binding has no annotation
+    where its type is the inferred one. Text with line numbers is for reading only.
+    """
+    if indent_spaces < 1:
+        raise IRError("argument-type", f"indent_spaces must be positive, not {indent_spaces}")
+    p = Printer()
+    p.title, p.indent, p.annotates_all = name, " " * indent_spaces, show_all_ty
+    text = document(p, node, show_meta)
+    if not print_line_numbers:
+        return text
+    lines = text.split("\n")
+    return "\n".join(f"{at:>{len(str(len(lines)))}} {line}" for at, line in enumerate(lines, 1))
 
 
 def document(p: Printer, node: Node, show_meta: bool = False) -> str:

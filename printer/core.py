@@ -19,7 +19,6 @@ from tvmscript.printer.names import Names
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-INDENT = "    "
 # Nodes that print as a part of a line, and nodes that print as whole lines.
 TEXT_RULES: dict[type, Callable[[Printer, Any], str]] = {}
 LINE_RULES: dict[type, Callable[..., None]] = {}
@@ -45,7 +44,9 @@ class Printer:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.indentation = ""
+        self.indentation, self.indent = "", "    "
+        self.title: str | None = None  # What the user wants the class or the function called.
+        self.annotates_all = True
         self.names = Names()
         self.metadata = MetadataWriter()
         self.module: IRModule | None = None
@@ -85,7 +86,7 @@ class Printer:
         """The lines of a block under `header`."""
         self.line(header)
         outer, count = self.indentation, len(self.lines)
-        self.indentation += INDENT
+        self.indentation += self.indent
         yield
         if len(self.lines) == count:
             self.line("pass")

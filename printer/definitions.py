@@ -57,7 +57,7 @@ def public_name(
         return local, {}, attrs
     options: dict[str, Any] = {"private": True} if symbol is None else {}
     if name is None:
-        name = title = Names(_NOT_FOR_FUNCTIONS).define(function, str(symbol or "main"))
+        name = title = Names(_NOT_FOR_FUNCTIONS).define(function, str(p.title or symbol or "main"))
     elif (title := p.function_names[name]) != name:
         options["name"] = name
     if symbol == name:
@@ -108,7 +108,9 @@ def _module(p: Printer, module: IRModule) -> None:
     for name in sorted(module.definitions, key=lambda name: (not name.isidentifier(), name)):
         p.function_names[name] = titles.define(name, name)
     p.line("@I.ir_module")
-    with p.indented("class Module:"):
+    if p.title is not None:
+        p.module_alias = p.names.define(module, p.title) if p.title != "Module" else p.title
+    with p.indented(f"class {p.module_alias}:"):
         if module.attrs:
             p.line(f"I.module_attrs({attribute_map(p, module.attrs)})")
         if module.global_infos:

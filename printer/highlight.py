@@ -23,6 +23,7 @@ def show_text(text: str, language: str = "python", style: str | None = None) -> 
         print(text)
 
 
-def show(node: Node, style: str | None = None, **options: Any) -> None:
-    """`style` is "light", "dark" or the name of a Pygments style."""
+def show(node: Node, style: str | None = None, black_format: Any = None, **options: Any) -> None:
+    """`style` is "light", "dark" or the name of a Pygments style. TVM's `black_format` is taken,
+    but the text is always the canonical one."""
     show_text(script(node, **options), style=style)

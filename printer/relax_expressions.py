@@ -19,7 +19,7 @@ from tvmscript.printer import literals
 from tvmscript.printer.core import Parenthesized, Printer, Verbatim, prints
 from tvmscript.printer.definitions import attribute_map
 from tvmscript.printer.names import identifier
-from tvmscript.printer.types import dimensions
+from tvmscript.printer.types import dimensions, inner_type
 
 _INLINE_DTYPES = ("bool", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
 
@@ -97,7 +97,7 @@ def _call(p: Printer, call: Call) -> str:
     if declared and declared.spell:
         args, keywords = declared.spell(call)
     if call.ty_args and "out_ty" not in keywords:
-        keywords = {**keywords, "ty_args": Parenthesized(call.ty_args)}
+        keywords = {**keywords, "ty_args": Parenthesized(map(inner_type, call.ty_args))}
     callee = call.op
     if callee is call_tir.op and DTensorType in map(type, fields_of(call.ty_args[0])):
         callee = Verbatim("R.dist.call_tir")

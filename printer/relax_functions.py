@@ -40,6 +40,7 @@ _CLASS = "cls"
 def _function(p: Printer, function: Function, name: str | None = None, local: str = "") -> None:
     """`name` is the function's name in its module; `local` is that of a nested function."""
     title, options, attrs = public_name(p, function, name, local)
+    module_name = p.module_alias
     with p.names.scope(), p.setting(plain_integers=INT64, module_alias=_CLASS, in_dataflow=False):
         params = set(function.params)
         declare_type_variables(p, [v for v in _signature_symbols(function) if v not in params])
@@ -55,7 +56,7 @@ def _function(p: Printer, function: Function, name: str | None = None, local: st
             _blocks(p, function.body)
             p.line(f"return {operand(p, function.body.body)}")
             if not local and p.module is not None and _mentions_module(function, p.lines[start:]):
-                p.lines.insert(start, f"{p.indentation}{_CLASS} = Module")
+                p.lines.insert(start, f"{p.indentation}{_CLASS} = {module_name}")
 
 
 def _signature(p: Printer, function: Function) -> str:
@@ -142,7 +143,7 @@ def _binding(p: Printer, binding: VarBinding) -> None:
         _local_function(p, var, value)
     elif type(var.ty) is TupleType and _is_anonymous(p, var, value):
         p.line(p.text(value))
-    elif type(value) is Call and _states_its_type(value, var):
+    elif type(value) is Call and _needs_no_annotation(p, value, var):
         text = p.text(value)
         p.line(f"{p.define(var)} = {text}")
     else:
@@ -166,9 +167,11 @@ def _is_anonymous(p: Printer, var: Var, value: Expr) -> bool:
     return not var.ty.fields and var.ty == value.ty and not is_output
 
 
-def _states_its_type(call: Call, var: Var) -> bool:
-    declared = DECLARED.get(call.op) if type(call.op) is Op else None
-    return declared is not None and not declared.is_annotated and var.ty == call.ty
+def _needs_no_annotation(p: Printer, call: Call, var: Var) -> bool:
+    """An operator such as `call_tir` states its type itself."""
+    if type(call.op) is not Op or call.op not in DECLARED:
+        return False
+    return not (p.annotates_all and DECLARED[call.op].is_annotated) and var.ty == call.ty
 
 
 def _local_function(p: Printer, var: Var, function: Function) -> None:

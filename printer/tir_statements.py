@@ -14,7 +14,7 @@ from tvmscript.ir.prim import IntImm
 from tvmscript.ir.tir import ForKind, IterVar
 from tvmscript.ir.traversal import variables, walk
 from tvmscript.printer import literals
-from tvmscript.printer.core import INDENT, Printer, writes
+from tvmscript.printer.core import Printer, writes
 from tvmscript.printer.definitions import attribute_map
 from tvmscript.printer.names import identifier
 from tvmscript.printer.tir_expressions import (
@@ -98,7 +98,7 @@ class Statements:
         p = self.p
         outer = p.indentation
         p.lines.append(f"{outer}{header}:")
-        p.indentation = outer + INDENT
+        p.indentation = outer + p.indent
         return outer
 
     def _nested(self, header: str, body: tir.Stmt, mark: int | None = None) -> None:

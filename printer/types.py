@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tvmscript.ir.core import AnyType, Expr, StringType, TupleType, Var
+from tvmscript.ir.core import AnyType, Expr, PrimType, StringType, TupleType, Type, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import PACKED_FUNC, Dims, FuncType, ShapeType, TensorType
@@ -57,18 +57,24 @@ def _shape(p: Printer, ty: ShapeType) -> str:
     return f"R.Shape([{', '.join(dimensions(p, ty.dims))}])"
 
 
+def inner_type(ty: Type) -> Any:
+    """A type as an argument. TVM prints `T.int64` there too, but reads it as a new variable."""
+    return Verbatim(f'R.Prim("{ty.dtype}")') if type(ty) is PrimType else ty
+
+
 @prints(TupleType)
 def _tuple(p: Printer, ty: TupleType) -> str:
-    return p.call("R.Tuple", ty.fields) if ty.fields else "R.Tuple"
+    return p.call("R.Tuple", map(inner_type, ty.fields)) if ty.fields else "R.Tuple"
 
 
 @prints(FuncType)
 def _function(p: Printer, ty: FuncType) -> str:
     if ty.params is not None:
-        return p.call("R.Callable", (Parenthesized(ty.params), ty.ret, ty.purity))
+        params = Parenthesized(map(inner_type, ty.params))
+        return p.call("R.Callable", (params, inner_type(ty.ret), ty.purity))
     if ty == PACKED_FUNC:
         return "R.Callable"
-    keywords: dict[str, Any] = {} if isinstance(ty.ret, AnyType) else {"ret": ty.ret}
+    keywords: dict[str, Any] = {} if isinstance(ty.ret, AnyType) else {"ret": inner_type(ty.ret)}
     if ty.derive_func:
         keywords["derive_func"] = ty.derive_func
     return p.call("R.Callable", (), keywords | {"purity": Verbatim(ty.purity)})

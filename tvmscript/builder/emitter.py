@@ -153,7 +153,7 @@ class Emitter:
             if self.checks and fits(body.body.ty, ret_ty) is False and not is_excused():
                 message = f"the function must return {ret_ty!r}, but returns {body.body.ty!r}"
                 raise IRError("return-type", message)
-        if ret_ty is None or fits(body.ty, ret_ty) is True:
+        if ret_ty is None or (fits(body.ty, ret_ty) is True and body.ty != ret_ty):
             ret_ty = body.ty
         return Function(params, body, ret_ty, is_pure, attrs)
 

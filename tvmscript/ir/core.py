@@ -174,7 +174,7 @@ class Expr(Node, Arithmetic):
             raise IRError("not-a-tuple", f"cannot unpack a value of type {ty!r}")
         return map(self.__getitem__, range(len(ty.fields)))
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         return late.tensor_operator("()", self, args, keywords)
 
     def __bool__(self) -> bool:

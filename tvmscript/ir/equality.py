@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tvmscript.ir import late
 from tvmscript.ir.core import Expr, Type, Var
 from tvmscript.ir.node import Node, Role
+from tvmscript.ir.traversal import collector_paused
 
 
 class Mismatch(NamedTuple):
@@ -60,6 +61,13 @@ def first_mismatch(left: Any, right: Any, map_free_vars: bool = False) -> Mismat
     """Where `left` and `right` first differ, or None if they are structurally equal."""
     if left is right:
         return None
+    if isinstance(left, Type):  # Small, and compared often.
+        return _compare(left, right, map_free_vars)
+    with collector_paused():
+        return _compare(left, right, map_free_vars)
+
+
+def _compare(left: Any, right: Any, map_free_vars: bool) -> Mismatch | None:
     partner: dict[Var, Var] = {}
     backwards: dict[Var, Var] = {}
     paired: list[Var] = []

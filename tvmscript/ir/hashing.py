@@ -92,9 +92,9 @@ def structural_hash(root: Any, map_free_vars: bool = False) -> int:
     introduced: list[int] = []
     closed: dict[Any, int] = {}
     shared: dict[int, int] = {}  # Hashes that hold while the variables keep their numbers.
-    unfinished: list[tuple[Any, int, int]] = []
+    unfinished: list[tuple[Any, int, int, int]] = []
     tokens: list[int] = []
-    stack, role = [root], _PLAIN
+    stack, role, count = [root], _PLAIN, 0
     emit = tokens.append
     while stack:
         value = stack.pop()
@@ -120,17 +120,18 @@ def structural_hash(root: Any, map_free_vars: bool = False) -> int:
                         shared.clear()
                     numbers[key] = len(introduced)
                     introduced.append(key)
+                    count += 1
                     if id(value.ty) in closed:
                         emit(closed[id(value.ty)])
                     else:
                         stack += (role, value.ty, _PATTERN)
                 continue
             if is_value:
-                unfinished.append((value, len(tokens) - 1, len(introduced)))
+                unfinished.append((value, len(tokens) - 1, len(introduced), count))
                 stack.append(_END)
             stack += parts(value)
         elif value is _END:
-            owner, start, before = unfinished.pop()
+            owner, start, before, earlier_count = unfinished.pop()
             combined = hash(tuple(tokens[start:]))
             tokens[start:] = (combined,)
             if owner.is_closed:
@@ -140,7 +141,7 @@ def structural_hash(root: Any, map_free_vars: bool = False) -> int:
                     numbers.pop(var, None)
                 del introduced[before:]
                 shared.clear()
-            elif before == len(introduced):  # Otherwise a second visit would differ.
+            elif count == earlier_count:  # Otherwise a second visit would differ.
                 shared[id(owner)] = combined
         elif isinstance(value, dict):
             if value and (known := _plain_hash(value, closed)) is not None:

@@ -127,9 +127,9 @@ class Node:
         """This node as TVMScript. See `tvmscript.printer.script` for the options."""
         return late.script(self, **options)
 
-    def show(self, **options: Any) -> None:
+    def show(self, style: str | None = None, **options: Any) -> None:
         """Display `script()` highlighted, in a terminal or a notebook."""
-        late.show(self, **options)
+        late.show(self, style, **options)
 
     def __repr__(self) -> str:
         return late.fragment(self)

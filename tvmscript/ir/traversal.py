@@ -105,27 +105,27 @@ def rewrite(
     for current in post_order(root, enter):
         updated = current
         if changed and (enter is None or enter(current)):
-            updated = _with_children(current, changed)
+            updated = with_children(current, changed)
         updated = rule(updated)
         if updated is not current:
             changed[id(current)] = updated
-    return _replaced(root, changed)
+    return replaced(root, changed)
 
 
-def _replaced(value: Any, changed: dict[int, Any]) -> Any:
+def replaced(value: Any, changed: dict[int, Any]) -> Any:
     if isinstance(value, tuple | list):
-        items = [_replaced(item, changed) for item in value]
+        items = [replaced(item, changed) for item in value]
         return value if all(a is b for a, b in zip(items, value)) else type(value)(items)
     if isinstance(value, dict):
         old = tuple(value.values())
-        new = _replaced(old, changed)
+        new = replaced(old, changed)
         return value if new is old else type(value)(zip(value, new))
     return changed.get(id(value), value)
 
 
-def _with_children(parent: Node, changed: dict[int, Any]) -> Node:
+def with_children(parent: Node, changed: dict[int, Any]) -> Node:
     old = type(parent).child_values(parent)
-    new = _replaced(old, changed)
+    new = replaced(old, changed)
     if new is old:
         return parent
     if isinstance(parent, prim.BinaryOp):  # The commonest case, without keywords.

@@ -16,7 +16,7 @@ from tvmscript.parser import python_source
 from tvmscript.parser.evaluator import Evaluator
 from tvmscript.parser.functions import FunctionParser, Macro
 from tvmscript.parser.namespaces import BUILDER_ONLY, I, Namespace, in_ir, in_relax, in_tir, in_tvm
-from tvmscript.parser.scope import Scope
+from tvmscript.parser.scope import UNDEFINED, Scope
 
 
 class Decorator:
@@ -153,7 +153,10 @@ class ModuleParser(Evaluator):
         self._parsers.append(parser)
 
     def _member(self, target: Syntax, value: Any) -> None:
-        self.define(target, value)
+        # A function may have the name of a dimension, which the signatures must still see.
+        name = getattr(target, "name", "")
+        if not isinstance(value, BaseFunc | GlobalVar) or self.scope[name] is UNDEFINED:
+            self.define(target, value)
         if isinstance(value, BaseFunc):
             self._reserve(target.name, target.name)
             is_renamed = "global_symbol" in value.attrs
