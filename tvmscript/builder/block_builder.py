@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from tvmscript.builder.emitter import Emitter
+from tvmscript.builder.emitter import Body, Emitter
 from tvmscript.builder.names import NameSupply
 from tvmscript.ir.core import BaseFunc, Expr, GlobalVar, Type, Var
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.hashing import structural_hash
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.relax import Binding, Function
+from tvmscript.ir.relax import Binding, BindingBlock, DataflowBlock, Function, SeqExpr
 
 _current: ContextVar[BlockBuilder | None] = ContextVar("current_builder", default=None)
 
@@ -43,7 +43,7 @@ class BlockBuilder:
     """
 
     def __init__(self, mod: IRModule | None = None) -> None:
-        self.emitter = Emitter(None if mod is None else mod.clone())
+        self.emitter = Emitter(None if mod is None else mod.clone(), checks=False)
         self._functions: list[_OpenFunction] = []
         self._added: dict[int, list[str]] = {}
         self._function_names = NameSupply()
@@ -102,6 +102,29 @@ class BlockBuilder:
         finally:
             self.emitter = outer
 
+    def begin_scope(self, params: Iterable[Var] | None = None) -> None:
+        """Open a scope, in which `params` and the dimensions that they name are defined."""
+        self.emitter.scopes.open()
+        self.emitter.declare_parameters(tuple(params or ()))
+
+    def end_scope(self) -> None:
+        self.emitter.scopes.close()
+
+    # TVM keeps these three private, but its mutators cannot visit a block without them.
+
+    def _begin_binding_block(self) -> None:
+        self.emitter.bodies.append(Body(allows_effects=True))
+
+    def _begin_dataflow_block(self) -> None:
+        self._begin_binding_block()
+        self.emitter.begin_dataflow()
+
+    def _end_block(self) -> BindingBlock:
+        body = self.emitter.bodies.pop()
+        body.close_block()
+        bindings = tuple(binding for _, block in body.blocks for binding in block)
+        return DataflowBlock(bindings) if body.in_dataflow else BindingBlock(bindings)
+
     def emit(self, expr: Any, name_hint: str = "") -> Var:
         """Bind `expr` to a new variable, after the calls nested in it."""
         return self.emitter.bind(self.emitter.normalize(expr), name_hint)
@@ -140,6 +163,9 @@ class BlockBuilder:
 
     def normalize(self, expr: Any) -> Expr:
         """`expr` with its type inferred. Calls nested in it are emitted."""
+        if type(expr) is SeqExpr:
+            self.emitter.begin_body()
+            return self.emitter.end_body(self.emitter.replay(expr))
         return self.emitter.normalize(expr)
 
     def lookup_binding(self, var: Var) -> Expr | None:

@@ -26,6 +26,10 @@ class Type(Node):
     def __hash__(self) -> int:
         return late.structural_hash(self)
 
+    def is_base_of(self, derived: Type) -> bool:
+        """Whether every value of the type `derived` has this type."""
+        return late.is_base_of(self, derived)
+
 
 @node
 class PrimType(Type):

@@ -118,7 +118,7 @@ class Node:
         return {name: getattr(self, name) for name in given}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), self._arguments())
+        return late.reduced(self)
 
     def same_as(self, other: object) -> bool:
         return self is other
@@ -133,10 +133,6 @@ class Node:
 
     def __repr__(self) -> str:
         return late.fragment(self)
-
-
-def _restore(kind: type[Node], arguments: dict[str, Any]) -> Node:
-    return kind(**arguments)
 
 
 N = TypeVar("N", bound=Node)

@@ -6,8 +6,18 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from tvmscript.ir import scalars
-from tvmscript.ir.core import ANY, BaseFunc, Expr, StringImm, TupleType, Type, Var, attribute_map
+from tvmscript.ir import late, scalars
+from tvmscript.ir.core import (
+    ANY,
+    BaseFunc,
+    Expr,
+    Op,
+    StringImm,
+    TupleType,
+    Type,
+    Var,
+    attribute_map,
+)
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.dtype import BOOL, FLOAT32, FLOAT64, INT32, INT64, DataType
 from tvmscript.ir.errors import IRError, Span
@@ -18,13 +28,14 @@ from tvmscript.ir.node import (
     Node,
     binds,
     derived,
+    frozen,
     ignored,
     inferred,
     make,
     node,
     pattern,
 )
-from tvmscript.ir.prim import FloatImm, int_imm
+from tvmscript.ir.prim import FloatImm, PrimCall, int_imm
 from tvmscript.ir.types import PACKED_FUNC, FuncType, TensorType
 
 
@@ -112,6 +123,25 @@ class Call(Expr):
     attrs: Attrs = NO_ATTRS
     ty_args: tuple[Type, ...] = ()
     ty: Any = inferred()
+
+    def __new__(
+        cls,
+        op: Any,
+        args: Any,
+        attrs: Any = None,
+        ty_args: Any = None,
+        span: Any = None,
+        ret_ty: Any = None,
+        *,
+        ty: Any = None,
+    ) -> Any:
+        """`op` may be an operator's name. A call of one of TIR's is a `PrimCall` of `ret_ty`."""
+        op = Op.get(op) if isinstance(op, str) else op
+        if ret_ty is not None and not getattr(op, "name", "").startswith("relax."):
+            return PrimCall(ret_ty, op, args, attrs)
+        operands = tuple([arg if isinstance(arg, Node) else as_expr(arg) for arg in args])
+        attrs = attrs if type(attrs) is Attrs else frozen(dict(attrs or ()))
+        return make(cls, op, operands, attrs, tuple(ty_args or ()), ty or ret_ty)
 
 
 @node
@@ -210,6 +240,14 @@ class Function(BaseFunc):
         if ret_ty is None:
             ret_ty = body.ty or body.body.ty or ANY
         return make(cls, tuple(params), body, ret_ty, bool(is_pure), attribute_map(attrs))
+
+    def bind_params(self, binding_map: Any) -> Function:
+        """This function with values in place of some parameters, given by name or as variables."""
+        return late.bind_params(self, binding_map)
+
+    def bind_symbolic_vars(self, binding_map: Any) -> Function:
+        """This function with values for some of the symbolic variables in its signature."""
+        return late.bind_symbolic_vars(self, binding_map)
 
 
 @node

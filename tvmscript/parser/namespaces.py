@@ -87,6 +87,14 @@ class _Nested(Namespace):
 I = Namespace("I", "Modules, and what Relax and TIR share.")  # noqa: E741
 R = Namespace("R", "Relax: computations on whole tensors.", PUBLIC)
 T = Namespace("T", "TIR: computations on single elements.")
+# `relax.op`. TVM also has each operator in a module for its family; here any family will do.
+OPERATORS = Namespace("relax.op", "Relax's operators.", PUBLIC)
+_FAMILIES = (
+    "base binary create datatype index linear_algebra manipulate mask qdq sampling search set "
+    "sorting statistical ternary unary"
+)
+OPERATORS._define(*_FAMILIES.split())(OPERATORS)
+OPERATORS._define("distributed")(OPERATORS.dist)
 # The few names of the package itself that scripts use.
 TVM = Namespace("tvm")
 
