@@ -8,6 +8,7 @@ from typing import Any
 from tvmscript import te
 from tvmscript.ir import scalars
 from tvmscript.ir.core import Expr, Op, PrimType, TupleType, Type, Var
+from tvmscript.ir.data import TensorData
 from tvmscript.ir.dtype import FLOAT32
 from tvmscript.ir.relax import Call, Constant, DataTypeImm, Tuple
 from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType, as_dim
@@ -30,9 +31,8 @@ def has_lowering(value: Expr) -> bool:
     )
 
 
-def lower_constant(constant: Constant) -> te.Tensor:
+def lower_data(data: TensorData) -> te.Tensor:
     """A lone number becomes a formula, so that it ends up as a literal in the code."""
-    data = constant.value
     if len(data.raw) == data.dtype.itemsize:
         literal = scalars.constant(data.item(), data.dtype)
         return te.compute(data.shape, lambda *_: literal, "constant")

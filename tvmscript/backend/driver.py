@@ -2,19 +2,100 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
-from tvmscript.interpreter import InterpretedModule
-from tvmscript.ir.core import BaseFunc
-from tvmscript.ir.errors import IRError
+from tvmscript.backend.cpu.toolchain import find_compiler, toolchain
+from tvmscript.ir import relax
+from tvmscript.ir.core import BaseFunc, Op
+from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.traversal import collector_paused, walk
 from tvmscript.runtime.machine import Executable
 from tvmscript.transform.true_shapes import with_true_shapes
 
+_KINDS = {"numpy": "numpy", "c": "c", "llvm": "c"}
+_NEEDS_SEVERAL_MACHINES = ("relax.ccl.", "relax.dist.")
+
+
+class Destination(NamedTuple):
+    kind: str
+    cpu: str = "native"
+
+
+def destination(target: Any) -> Destination:
+    """From a name with options such as "c -mcpu=haswell", a dict or a `Target`."""
+    if target is None:
+        return Destination("c" if find_compiler() else "numpy")
+    if isinstance(target, str):
+        kind, *words = target.split() or [""]
+        options = {
+            key.lstrip("-"): value for key, _, value in (word.partition("=") for word in words)
+        }
+    else:
+        options = dict(getattr(target, "config", target))
+        kind = options.get("kind", "")
+    if kind not in _KINDS:
+        hint = did_you_mean(kind, _KINDS) or f"use one of {', '.join(_KINDS)}"
+        raise IRError("unknown-target", f"there is no target {kind!r}", hint)
+    return Destination(_KINDS[kind], options.get("mcpu") or options.get("march") or "native")
+
+
+def public_names(module: IRModule) -> dict[str, str]:
+    """The functions that callers see, with their names in the module. If none is public, all are."""
+    defined = {n: f for n, f in module.definitions.items() if not isinstance(f, relax.ExternFunc)}
+    public = {f.attrs["global_symbol"]: n for n, f in defined.items() if "global_symbol" in f.attrs}
+    if "main" in defined:
+        public.setdefault("main", "main")
+    return public or {name: name for name in defined}
+
+
+def _as_module(mod: Any) -> IRModule:
+    if not isinstance(mod, IRModule | BaseFunc):
+        raise IRError(
+            "not-a-module", f"expected a module or a function, not a {type(mod).__name__}"
+        )
+    module = mod if isinstance(mod, IRModule) else IRModule.from_expr(mod)
+    functions = [f for f in module.definitions.values() if isinstance(f, relax.Function)]
+    for part in walk(functions, lambda part: not part.is_closed):
+        if isinstance(part, Op) and part.name.startswith(_NEEDS_SEVERAL_MACHINES):
+            message = f"R.{part.name.removeprefix('relax.')} needs several machines"
+            raise IRError("unsupported", message, "it can be parsed and printed, but not run")
+    return with_true_shapes(module)
+
+
+def lowered(mod: Any, target: Any = "c") -> Any:
+    """The `Lowering` of a module for a native target: Relax that only calls kernels."""
+    from tvmscript.backend.cpu.hardware import Hardware
+    from tvmscript.backend.cpu.schedule import schedule
+    from tvmscript.backend.regions import Lowering
+    from tvmscript.transform import DeadCodeElimination, LambdaLift
+
+    module = _as_module(mod)
+    hardware = Hardware.with_features(toolchain(destination(target).cpu).macros)
+    with collector_paused():
+        module = DeadCodeElimination(public_names(module).values())(LambdaLift()(module))
+        return Lowering(module, partial(schedule, hardware))
+
 
 def compile(mod: IRModule | BaseFunc, target: Any = None) -> Executable:
-    module = mod if isinstance(mod, IRModule) else IRModule.from_expr(mod)
-    module = with_true_shapes(module)
-    if target != "numpy":
-        raise IRError("unknown-target", f"there is no target {target!r}")
-    return InterpretedModule(module)
+    """Make a module or a function ready to run, for `relax.VirtualMachine` or to call directly.
+
+    `target` is "c" (or "llvm") for native code, or "numpy", which needs no compiler. By default it
+    is "c" where a C compiler is found. "c -mcpu=NAME" builds for another processor than this one.
+    """
+    kind, cpu = destination(target)
+    module = _as_module(mod)
+    public = public_names(module)
+    if kind == "numpy":
+        from tvmscript.interpreter import InterpretedModule
+
+        return InterpretedModule(module, public)
+
+    from tvmscript.backend.c.program import Program
+    from tvmscript.backend.cpu.library import NativeModule
+
+    lowering = lowered(module, target)
+    with collector_paused():
+        program = Program(lowering.module, list(dict.fromkeys(public.values())), lowering.kernels)
+    return NativeModule(program, public, toolchain(cpu))

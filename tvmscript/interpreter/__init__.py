@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tvmscript.interpreter import builtins, memory
@@ -12,9 +12,11 @@ from tvmscript.runtime.machine import Executable
 
 
 class InterpretedModule(Executable):
-    def __init__(self, module: IRModule) -> None:
-        super().__init__(sorted(module.definitions))
+    def __init__(self, module: IRModule, public: Mapping[str, str]) -> None:
+        """`public` has the name in `module` of each function that callers see."""
+        super().__init__(sorted(public))
+        self._public = public
         self._interpreter = Interpreter(module.clone())
 
     def load(self, name: str) -> Callable[..., Any]:
-        return self._interpreter.function(name)
+        return self._interpreter.function(self._public[name])

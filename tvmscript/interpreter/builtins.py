@@ -11,7 +11,7 @@ from tvmscript.interpreter.relax import BUILTINS, Closure, Frame, invoke
 from tvmscript.ir.core import TupleType
 from tvmscript.ir.relax import Call, ExternFunc
 from tvmscript.ops.calls import fields_of
-from tvmscript.runtime.formatting import formatted
+from tvmscript.runtime import formatting
 
 Builtin = Callable[[Frame, Call, list[Any]], Any]
 
@@ -72,12 +72,12 @@ def _null(frame: Frame, call: Call, args: list[Any]) -> None:
 
 @builtin("print")
 def _print(frame: Frame, call: Call, args: list[Any]) -> tuple[()]:
-    print(formatted(*args))
+    formatting.show(*args)
     return ()
 
 
 @builtin("assert_op")
 def _assert(frame: Frame, call: Call, args: list[Any]) -> tuple[()]:
     if not frame.truth(call.args[0]):
-        raise AssertionError(formatted(*args[1:]) or "assertion failed")
+        formatting.fail_assertion(*args[1:])
     return ()

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tvmscript.runtime.devices import Device, cpu, cuda, device
+from tvmscript.runtime.threads import num_threads, set_num_threads
 
 if TYPE_CHECKING:
     from tvmscript.runtime.machine import Executable, VirtualMachine

@@ -1,10 +1,17 @@
-"""What `R.print` and `R.assert_op` write."""
+"""The packed functions that lowered modules call, and what `R.print` and `R.assert_op` write."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from tvmscript.runtime.tensors import ShapeTuple, Tensor
+
+# The packed functions that compiled code calls to show values, where Python is there to do it.
+PRINT, FAIL_ASSERTION = "tvmscript.print", "tvmscript.fail_assertion"
+# (condition, message, *values): a ValueError unless the condition holds.
+REQUIRE = "tvmscript.require"
+# The value of a tensor of rank 0, as a shape of one dimension.
+READ_EXTENT = "tvmscript.read_extent"
 
 
 def _rendered(value: Any) -> str:
@@ -24,3 +31,23 @@ def formatted(template: str, *values: Any) -> str:
     texts = [_rendered(value) for value in values]
     filled = first + "".join(text + piece for text, piece in zip(texts, pieces))
     return " ".join(filter(None, [filled, *texts[len(pieces) :]]))
+
+
+def show(template: str, *values: Any) -> None:
+    print(formatted(template, *values))
+
+
+def fail_assertion(template: str, *values: Any) -> None:
+    raise AssertionError(formatted(template, *values) or "assertion failed")
+
+
+def require(condition: bool, template: str, *values: Any) -> None:
+    if not condition:
+        raise ValueError(formatted(template, *values))
+
+
+def read_extent(count: Tensor) -> ShapeTuple:
+    return ShapeTuple([int(count.numpy())])
+
+
+HANDLERS = {PRINT: show, FAIL_ASSERTION: fail_assertion, REQUIRE: require, READ_EXTENT: read_extent}

@@ -13,6 +13,7 @@ from tvmscript.ir.data import TensorData
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.relax import Constant
 from tvmscript.runtime.devices import Device
+from tvmscript.runtime.formatting import HANDLERS
 from tvmscript.runtime.tensors import ShapeTuple, Tensor, as_handle
 
 for _error in (ZeroDivisionError, RecursionError):
@@ -103,3 +104,7 @@ def get_global_func(name: str, allow_missing: bool = False) -> PackedFunc | None
     if handle is None and not allow_missing:
         raise ValueError(f"no packed function is registered as {name!r}")
     return None if handle is None else PackedFunc(handle)
+
+
+for _name, _handler in HANDLERS.items():
+    register_global_func(_name, _handler, override=True)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from tvmscript.ir import late, scalars
 from tvmscript.ir.buffer import Buffer, Range
@@ -116,11 +119,30 @@ class Extent(Var):
     source: Any = None
 
     def __new__(cls, name: str, ty: Any, source: Tensor) -> Extent:
-        return make(cls, name, ty, source)
+        extent = make(cls, name, ty, source)
+        if (collected := _extents.get()) is not None:
+            collected.append(extent)
+        return extent
+
+
+_extents: ContextVar[list[Extent] | None] = ContextVar("extents", default=None)
+
+
+@contextmanager
+def collect_extents() -> Iterator[list[Extent]]:
+    """Gather the `Extent`s that are made, which whoever runs the tensors must give values."""
+    token = _extents.set(found := list[Extent]())
+    try:
+        yield found
+    finally:
+        _extents.reset(token)
 
 
 def loads(root: Any) -> list[ProducerLoad]:
     return [part for part in post_order(root, outside_variables) if type(part) is ProducerLoad]
+
+
+_serials = itertools.count()
 
 
 class Operation:
@@ -129,6 +151,12 @@ class Operation:
     name: str
     outputs: tuple[Tensor, ...]
     input_tensors: Sequence[Tensor] = ()
+    serial: int  # An operation comes after all that it depends on, its dimensions included.
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        op = super().__new__(cls)
+        op.serial = next(_serials)
+        return op
 
     def output(self, index: int) -> Tensor:
         return self.outputs[index]

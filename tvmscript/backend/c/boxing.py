@@ -1,0 +1,207 @@
+"""Between boxed values and C's own: checking them against types, and boxing them again."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tvmscript.backend.c import arithmetic, source
+from tvmscript.backend.c.expressions import Expressions
+from tvmscript.backend.c.kernels import boxed
+from tvmscript.backend.c.source import Code, Unit
+from tvmscript.backend.c.values import (
+    Boxed,
+    Pack,
+    Scalar,
+    Shape,
+    Slot,
+    Temporary,
+    Tensor,
+    Value,
+    owners_of,
+)
+from tvmscript.ir.core import PrimType, StringType, TupleType, Type, Var
+from tvmscript.ir.dtype import FLOAT64, INT64, DataType
+from tvmscript.ir.types import FuncType, ShapeType, TensorType, dim_expr
+
+
+class Boxing(Expressions):
+    """In a function that has the array `held`, the label `done` and the weights' tensor `self`."""
+
+    def __init__(self, unit: Unit) -> None:
+        super().__init__(unit, Code(1), "goto done;")
+        self.slot_count = 0
+        self.scratch_slots: list[Slot] = []  # Those that no temporary takes care of.
+        self._formulas: list[tuple[Any, str, str]] = []
+
+    def new_slot(self, is_scratch: bool = True) -> Slot:
+        slot = Slot(self.slot_count)
+        self.slot_count += 1
+        if is_scratch:
+            self.scratch_slots.append(slot)
+        return slot
+
+    def produce(self, function: str, *args: Any) -> Boxed:
+        """Call a function of runtime.h that puts a new reference in its first argument."""
+        slot = self.new_slot()
+        self.attempt(f"{function}({', '.join(map(str, (slot.address, *args)))})")
+        return Boxed(slot.address, (slot,))
+
+    def boxed_array(self, values: list[Value], borrowed: bool = False) -> str:
+        """The arguments `values, count` of a packed call."""
+        items = [f"*{self.box(value, borrowed).address}" for value in values]
+        return f"{source.array('Value', items)}, {len(items)}"
+
+    def literal(self, initializer: str) -> Boxed:
+        """A `Value` that owns nothing."""
+        return Boxed(f"(&{self.named(initializer, 'Value')})")
+
+    def box(self, value: Value, borrowed: bool = False) -> Boxed:
+        """Unless the box is only `borrowed`, a constant is copied so that nobody can change it."""
+        if isinstance(value, Boxed):
+            return value
+        if isinstance(value, Scalar):
+            return self.literal(boxed(value.text, value.dtype))
+        if isinstance(value, Shape):
+            return self.produce(
+                "call_global",
+                '"ffi.Shape"',
+                self.boxed_array([Scalar(d, INT64) for d in value.dims]),
+            )
+        if isinstance(value, Pack):
+            return self.produce(
+                "call_global", '"ffi.Array"', self.boxed_array(value.fields, borrowed)
+            )
+        origin = value.origin
+        if isinstance(origin, Temporary):
+            origin.slot = origin.slot or self.new_slot(is_scratch=False)
+            return Boxed(origin.slot.address, (origin,))
+        if origin is not None:
+            return origin
+        view = self.produce(
+            "make_tensor", *self.description(value.dims, value.dtype), value.data, "self"
+        )
+        return view if borrowed else self.produce("copy_tensor", view.address)
+
+    @staticmethod
+    def description(dims: list[str], dtype: DataType) -> tuple[str, int, str]:
+        return source.dl_dtype(dtype), len(dims), source.array("int64_t", dims)
+
+    def match(self, value: Value, ty: Type, what: str) -> Value:
+        """`value`, checked and unpacked as far as `ty` says. `finish_matching` must follow."""
+        if isinstance(ty, TensorType):
+            return self.match_tensor(value, ty, what)
+        if isinstance(ty, ShapeType):
+            if not (isinstance(value, Shape) and ty.ndim in (-1, len(value.dims))):
+                value = self._checked(value, "check_shape", ty.ndim, what=what)
+                if ty.ndim == -1:
+                    return value
+                value = Shape(
+                    [
+                        self.simple(f"dimension_of({value.address}, {at})", INT64)
+                        for at in range(ty.ndim)
+                    ]
+                )
+            self.match_dims(value.dims, ty.dims, what)
+        elif isinstance(ty, TupleType):
+            if not (isinstance(value, Pack) and len(value.fields) == len(ty.fields)):
+                address, owners = self._checked(value, "check_tuple", len(ty.fields), what=what)
+                value = Pack(
+                    [Boxed(f"field_of({address}, {at})", owners) for at in range(len(ty.fields))]
+                )
+            pairs = enumerate(zip(value.fields, ty.fields))
+            return Pack([self.match(*pair, f"field {at} of {what}") for at, pair in pairs])
+        elif isinstance(ty, PrimType):
+            return (
+                value
+                if getattr(value, "dtype", None) is ty.dtype and isinstance(value, Scalar)
+                else self._match_scalar(value, ty.dtype, what)
+            )
+        elif isinstance(ty, FuncType | StringType):
+            return self._checked(
+                value, "check_function" if isinstance(ty, FuncType) else "check_string", what=what
+            )
+        return value
+
+    def _checked(self, value: Value, check: str, *args: Any, what: str) -> Boxed:
+        box = self.box(value)
+        self.attempt(f"{check}({', '.join(map(str, (box.address, *args, source.string(what))))})")
+        return box
+
+    def _match_scalar(self, value: Value, dtype: DataType, what: str) -> Scalar:
+        if dtype.is_float:
+            number = f"number_of({self._checked(value, 'check_number', what=what).address})"
+            return Scalar(self.simple(arithmetic.cast(number, FLOAT64, dtype), dtype), dtype)
+        # A packed integer is an int64, so a uint64 comes as its bits.
+        limits = (
+            source.number(end, INT64) for end in (INT64 if dtype.bits == 64 else dtype).limits
+        )
+        box = self._checked(
+            value, "check_integer", *limits, source.string(f"fit in {dtype}"), what=what
+        )
+        return Scalar(self.simple(f"{box.address}->v_int64", dtype), dtype)
+
+    def match_tensor(
+        self, value: Value, ty: TensorType, what: str, any_strides: bool = False
+    ) -> Value:
+        is_settled = (
+            isinstance(value, Tensor)
+            and ty.dtype in (None, value.dtype)
+            and ty.ndim in (-1, len(value.dims))
+        )
+        if not is_settled:
+            dtype = f"&{source.dl_dtype(ty.dtype)}" if ty.dtype else "0"
+            wanted = source.string(f"have the dtype {ty.dtype}")
+            value = self._checked(value, "check_tensor", dtype, wanted, ty.ndim, what=what)
+            if ty.ndim == -1:
+                return value
+            sizes = (f"tensor_of({value.address})->shape[{axis}]" for axis in range(ty.ndim))
+            dims = [self.simple(size, INT64) for size in sizes]
+            if ty.dtype is None:
+                self.match_dims(dims, ty.dims, what)
+                return value
+            value = self._unpacked(value if any_strides else self._packed(value), dims, ty.dtype)
+        assert isinstance(value, Tensor)
+        self.match_dims(value.dims, self.dims_of(ty, len(value.dims), what), what)
+        if ty.dims is None:
+            return value
+        return value._replace(
+            dims=[
+                f"{dim}L" if type(dim) is int else found for dim, found in zip(ty.dims, value.dims)
+            ]
+        )
+
+    def dims_of(self, ty: TensorType, rank: int, what: str) -> Any:
+        """The dimensions that `ty` asks for, if it says."""
+        return ty.dims
+
+    def _packed(self, box: Boxed) -> Boxed:
+        spare = self.new_slot()
+        address = self.named(f"packed_form({box.address}, {spare.address})", "const Value *")
+        self.attempt(f"!{address}")
+        return Boxed(address, (*owners_of(box), spare))
+
+    def _unpacked(self, box: Boxed, dims: list[str], dtype: DataType) -> Tensor:
+        return Tensor(self.named(f"data_of({box.address})", "void *", "data"), dims, dtype, box)
+
+    def match_dims(self, found: list[str], wanted: Any, what: str, part: str = "dimension") -> None:
+        """A variable that has no value yet takes one. Other dimensions wait for all of those."""
+        for axis, (size, dim) in enumerate(zip(found, wanted or ())):
+            if isinstance(dim, Var) and dim not in self.names:
+                self.names[dim] = (
+                    size if dim.dtype is INT64 else self.simple(f"({size})", dim.dtype)
+                )
+                self.facts.bind(dim, 0)
+            self._formulas.append((dim, size, f"{part} {axis} of {what}"))
+
+    def finish_matching(self) -> None:
+        for dim, size, what in self._formulas:
+            wanted = dim if isinstance(dim, str) else self.value(dim_expr(dim))
+            if wanted != size:
+                self.fail(
+                    "ValueError",
+                    f"{what} must be {{}}, not {{}}",
+                    wanted,
+                    size,
+                    when=f"{wanted} != {size}",
+                )
+        self._formulas.clear()

@@ -1,0 +1,317 @@
+"""Scalar and vector expressions as C. What needs a statement, such as a check, is written first."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from tvmscript.arith import Analyzer
+from tvmscript.backend.c import arithmetic, source
+from tvmscript.backend.c.source import Code, Unit
+from tvmscript.ir import prim
+from tvmscript.ir.buffer import BufferLoad
+from tvmscript.ir.core import Expr, StringImm, Var
+from tvmscript.ir.dtype import INT64, DataType
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import Node
+from tvmscript.ir.traversal import children, outside_variables, post_order, walk
+from tvmscript.runtime import numerics
+from tvmscript.te.arrays import CHECKED, IN_RANGE
+
+_SIMPLE = re.compile(r"[\w.]+|\(-[\w.+-]+\)")
+_LONGEST = 160  # A longer expression gets a variable, which also bounds C's nesting.
+_NATIVE_ON_VECTORS = (prim.Add, prim.Sub, prim.Mul)
+_NOT_MODULAR = (*arithmetic.DIVISIONS, prim.Min, prim.Max)
+# Calls that decide for themselves how and whether their arguments are evaluated.
+_SPECIAL_FORMS = ("if_then_else", "buffer_data", "address_of", "call_packed", "call_cpacked")
+
+
+def reads_memory(expr: Any) -> bool:
+    parts = walk(expr, outside_variables)
+    return any(isinstance(part, BufferLoad | prim.PrimCall) for part in parts)
+
+
+def _is_eager(expr: Any) -> bool:
+    """Whether the operands of `expr` are evaluated before it, whatever their values."""
+    if isinstance(expr, prim.Logical):
+        return expr.dtype.lanes > 1
+    if isinstance(expr, Var | prim.Let | BufferLoad):
+        return False
+    return isinstance(expr, prim.PrimExpr) and prim.intrinsic_name(expr) not in _SPECIAL_FORMS
+
+
+class Expressions:
+    """Writes into `code`. A failed check records a fault and then runs the statement `escape`."""
+
+    def __init__(self, unit: Unit, code: Code, escape: str) -> None:
+        self.unit, self.code, self.escape = unit, code, escape
+        self.names: dict[Var, str] = {}
+        self.facts = Analyzer()
+        self.exits = 0  # How many statements so far may leave early.
+        self._known: MutableMapping[int, str] | None = None
+        self._uses: Counter[int] = Counter()
+
+    def fail(self, kind: str, message: str, *values: str, when: str) -> None:
+        """Unless the C condition `when` is false, raise `kind`; `{}` stands for the next value."""
+        fault = f"(Fault){{{source.string(kind)}, {source.string(message)}, {{{', '.join(values) or 0}}}}}"
+        self.code.line(f"if (UNLIKELY({when})) {{ record(fault, {fault}); {self.escape} }}")
+        self.exits += 1
+
+    def attempt(self, call: str) -> None:
+        """Call a function that returns nonzero once it has failed."""
+        self.code.line(f"if (UNLIKELY({call})) {self.escape}")
+        self.exits += 1
+
+    def named(self, text: str, kind: str, hint: str = "t") -> str:
+        """A name or a literal for the value of `text`, which has the C type `kind`."""
+        if _SIMPLE.fullmatch(text):
+            return text
+        name = self.unit.name(hint)
+        self.code.line(f"{kind} const {name} = {text};")
+        return name
+
+    def simple(self, text: str, dtype: DataType) -> str:
+        return self.named(text, self.unit.value_type(dtype))
+
+    def value(self, root: Expr) -> str:
+        """The C for `root`. A part that it shares is computed once."""
+        is_outermost = self._known is None
+        if self._known is None:
+            self._known = {}
+            parents = walk(root, outside_variables)
+            self._uses = Counter(
+                id(c) for p in parents if outside_variables(p) for c in children(p)
+            )
+        known = self._known
+        try:
+            for expr in post_order(root, lambda part: id(part) not in known and _is_eager(part)):
+                if isinstance(expr, prim.PrimExpr | Var | StringImm) and id(expr) not in known:
+                    text = self._translate(expr, lambda part: known[id(part)])
+                    is_reused = self._uses[id(expr)] > 1 or len(text) > _LONGEST
+                    if is_reused and isinstance(expr, prim.PrimExpr) and expr.dtype.kind != "void":
+                        text = self.simple(text, expr.dtype)
+                    known[id(expr)] = text
+            return known[id(root)]
+        finally:
+            self._known = None if is_outermost else known
+
+    def _translate(self, expr: Any, of: Callable[[Node], str]) -> str:
+        if isinstance(expr, Var):
+            if expr not in self.names:
+                raise IRError("undefined-variable", f"nothing gives {expr.name} a value")
+            return self.names[expr]
+        if isinstance(expr, prim.IntImm):
+            return source.number(expr.value, expr.dtype)
+        if isinstance(expr, prim.FloatImm):
+            with np.errstate(all="ignore"):
+                return source.number(float(numerics.cast(expr.value, expr.dtype)), expr.dtype)
+        if isinstance(expr, StringImm):
+            return source.string(expr.value)
+        if isinstance(expr, prim.Logical) and not _is_eager(expr):
+            return self._short_circuit(expr)
+        if isinstance(expr, prim.BinaryOp):
+            return self._binary(expr, of(expr.a), of(expr.b))
+        if isinstance(expr, prim.Let):
+            self.names[expr.var] = self.simple(self.value(expr.value), expr.var.dtype)
+            return self.value(expr.body)
+        if isinstance(expr, prim.PrimCall):
+            return self._call(expr, of)
+        if isinstance(expr, prim.Shuffle):
+            lanes = [
+                f"{self.simple(of(v), v.dtype)}{f'[{j}]' * (v.dtype.lanes > 1)}"
+                for v in expr.vectors
+                for j in range(v.dtype.lanes)
+            ]
+            return self._vector(expr.dtype, [lanes[int(at)] for at in expr.indices])  # type: ignore[call-overload]
+        if isinstance(expr, prim.Broadcast):
+            return self._vector(
+                expr.dtype, [self.simple(of(expr.value), expr.value.dtype)] * expr.dtype.lanes
+            )
+        return self._unary(expr, of)
+
+    def _unary(self, expr: Any, of: Callable[[Node], str]) -> str:
+        dtype = expr.dtype.element
+        if isinstance(expr, prim.Ramp):
+            return self.lanewise(
+                expr.dtype,
+                lambda base, step: f"({base} + lane * {step})",
+                (expr.base, expr.stride),
+                of,
+            )
+        if isinstance(expr, prim.Cast):
+            found = expr.value.dtype.element
+            return self.lanewise(
+                expr.dtype, lambda x: arithmetic.cast(x, found, dtype), (expr.value,), of
+            )
+        if isinstance(expr, prim.Not | prim.BitwiseNot):
+            form = "(!{})" if dtype.kind == "bool" else f"(({source.storage_type(dtype)})~{{}})"
+            return self.lanewise(expr.dtype, form.format, (expr.a,), of)
+        if isinstance(expr, prim.Select):
+            parts = (expr.condition, expr.true_value, expr.false_value)
+            return self.lanewise(expr.dtype, "({} ? {} : {})".format, parts, of)
+        return self.other(expr)
+
+    def other(self, expr: Any) -> str:
+        """What only kernels have: loads, and calls that are not arithmetic."""
+        raise IRError("unsupported", f"{expr!r:.80} cannot be compiled here")
+
+    def _vector(self, dtype: DataType, lanes: list[str]) -> str:
+        return f"({self.unit.value_type(dtype)}){{{', '.join(lanes)}}}" if lanes[1:] else lanes[0]
+
+    def lanewise(
+        self, dtype: DataType, formula: Callable[..., str], operands: Any, of: Callable[[Any], str]
+    ) -> str:
+        """`formula` of scalars, or of each `lane` of vectors. Compilers turn such loops into single
+        instructions."""
+        names = [self.simple(of(operand), operand.dtype) for operand in operands]
+        if dtype.lanes == 1:
+            return formula(*names)
+        result = self.unit.name("t")
+        self.code.line(f"{self.unit.value_type(dtype)} {result};")
+        with self.code.block(f"for (int lane = 0; lane < {dtype.lanes}; lane++)"):
+            lanes = (name + "[lane]" * (x.dtype.lanes > 1) for name, x in zip(names, operands))
+            self.code.line(f"{result}[lane] = {formula(*lanes)};")
+        return result
+
+    def _binary(self, expr: prim.BinaryOp, a: str, b: str) -> str:
+        kind, dtype = type(expr), expr.a.dtype.element
+        is_plain = dtype.bits >= 32 and kind in _NATIVE_ON_VECTORS
+        if is_plain or (expr.dtype.lanes == 1 and isinstance(expr, prim.Comparison)):
+            return arithmetic.binary(kind, a, b, dtype)
+        texts = {id(expr.a): a, id(expr.b): b}
+
+        def formula(x: str, y: str) -> str:
+            if kind in arithmetic.DIVISIONS and not dtype.is_float:
+                if not (isinstance(expr.b, prim.IntImm) and expr.b.value):
+                    self.fail("ZeroDivisionError", "integer division by zero", when=f"{y} == 0")
+                if self.holds(expr.a >= 0) and self.holds(expr.b >= 0):
+                    return arithmetic.natural_division(kind, x, y, dtype)
+            if kind in (prim.Min, prim.Max) and isinstance(expr.b, prim.FloatImm):
+                bound = expr.b.value
+                if abs(bound) > 1e-3 or (
+                    bound == 0 and (math.copysign(1, bound) > 0) == (kind is prim.Max)
+                ):
+                    return arithmetic.bounded(kind, x, y)
+            return arithmetic.binary(kind, x, y, dtype)
+
+        return self.lanewise(expr.dtype, formula, (expr.a, expr.b), lambda part: texts[id(part)])
+
+    def holds(self, condition: Expr) -> bool:
+        """Whether the loops' ranges prove `condition`. A proof knows nothing of overflow, so it
+        does not count for data, nor where a narrow integer may wrap before it is divided."""
+        if condition.dtype.lanes > 1 or reads_memory(condition):
+            return False
+        for part in walk(condition, outside_variables):
+            if isinstance(part, _NOT_MODULAR) and part.dtype.bits < 64:
+                for operand in (part.a, part.b):
+                    if isinstance(operand, prim.BinaryOp):
+                        low, high = self.facts.constant_bounds(operand)
+                        least, greatest = part.dtype.limits
+                        if low is None or high is None or low < least or high > greatest:
+                            return False
+        return self.facts.can_prove(condition)
+
+    @contextmanager
+    def writing_to(self, code: Code) -> Iterator[None]:
+        outer, self.code = self.code, code
+        yield
+        self.code = outer
+
+    def choice(
+        self, test: str, dtype: DataType, then: Callable[[], str], otherwise: Callable[[], str]
+    ) -> str:
+        """One of two values, of which only the chosen one's statements run."""
+        outer, known, branches = self.code, self._known, []
+        for branch in (then, otherwise):
+            self.code, self._known = Code(outer.depth + 1), ChainMap({}, known or {})
+            branches.append((branch(), self.code))
+        self.code, self._known = outer, known
+        if not any(code.lines for _, code in branches):
+            return f"({test} ? {branches[0][0]} : {branches[1][0]})"
+        result = self.unit.name("t")
+        outer.line(f"{self.unit.value_type(dtype)} {result};")
+        for header, (text, code) in zip((f"if ({test})", "else"), branches):
+            with outer.block(header):
+                outer.lines += code.lines
+                outer.line(f"{result} = {text};")
+        return result
+
+    def _short_circuit(self, expr: prim.Logical) -> str:
+        kind, operands = type(expr), []
+        first: Any = expr
+        while type(first) is kind:
+            operands.append(first.b)
+            first = first.a
+        text = self.value(first)
+        for operand in reversed(operands):
+            if _cannot_fail(operand):  # Without a branch, a loop around it can be vectorised.
+                text = arithmetic.binary(kind, text, self.value(operand), expr.dtype)
+            elif kind is prim.And:
+                text = self.choice(text, expr.dtype, lambda: self.value(operand), lambda: "0")  # noqa: B023
+            else:
+                text = self.choice(text, expr.dtype, lambda: "1", lambda: self.value(operand))  # noqa: B023
+            text = self.simple(text, expr.dtype) if len(text) > _LONGEST else text
+        return text
+
+    def _call(self, call: prim.PrimCall, of: Callable[[Node], str]) -> str:
+        name, args = prim.intrinsic_name(call), call.args
+        if name == "if_then_else":
+            test = self.value(args[0])
+            return self.choice(
+                test, call.dtype, lambda: self.value(args[1]), lambda: self.value(args[2])
+            )
+        if name in arithmetic.FUNCTIONS:
+            dtype = args[0].dtype.element
+            return self.lanewise(
+                call.dtype, lambda *xs: arithmetic.function(name, list(xs), dtype), args, of
+            )
+        if name in ("likely", "tvm_thread_invariant"):
+            return of(args[0])
+        if name == "reinterpret":
+            return self._reinterpret(of(args[0]), args[0].dtype, call.dtype)
+        symbol = getattr(args[0], "value", None) if name == "call_extern" else None
+        if symbol == IN_RANGE:
+            return self.in_range(of(args[1]), of(args[2]), "")
+        if symbol == CHECKED:
+            self.fail("ValueError", args[3].value, when=f"!{of(args[1])}")  # type: ignore[attr-defined]
+            return of(args[2])
+        return self.other(call)
+
+    def in_range(self, index: str, extent: str, place: str) -> str:
+        index, extent = self.simple(index, INT64), self.simple(extent, INT64)
+        message = f"index {{}} is out of range for a size of {{}}{place}"
+        self.fail(
+            "IndexError", message, index, extent, when=f"(uint64_t){index} >= (uint64_t){extent}"
+        )
+        return index
+
+    def _reinterpret(self, text: str, found: DataType, wanted: DataType) -> str:
+        if found.itemsize != wanted.itemsize:
+            raise IRError(
+                "bad-cast", f"{found} cannot be reinterpreted as {wanted}, of another size"
+            )
+        union, value = self.unit.name("bits"), self.simple(text, found)
+        members = (
+            f"{source.storage_type(d.element)} {n}[{d.lanes}];"
+            for n, d in (("a", found), ("b", wanted))
+        )
+        lanes = (value + f"[{j}]" * (found.lanes > 1) for j in range(found.lanes))
+        given = ", ".join(source.stored(lane, found.element) for lane in lanes)
+        self.code.line(f"union {{ {' '.join(members)} }} {union} = {{{{{given}}}}};")
+        return self._vector(
+            wanted, [source.loaded(f"{union}.b[{j}]", wanted.element) for j in range(wanted.lanes)]
+        )
+
+
+def _cannot_fail(expr: Expr) -> bool:
+    return not any(
+        isinstance(part, BufferLoad | prim.PrimCall)
+        or (type(part) in arithmetic.DIVISIONS and not isinstance(part.b, prim.IntImm))  # type: ignore[attr-defined]
+        for part in walk(expr, outside_variables)
+    )

@@ -1,0 +1,380 @@
+"""A Relax function as a C function of tvm-ffi's calling convention: checks, memory and calls."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from tvmscript.backend.c import source
+from tvmscript.backend.c.arena import share_memory
+from tvmscript.backend.c.boxing import Boxing
+from tvmscript.backend.c.kernels import Kernel, written_buffers
+from tvmscript.backend.c.source import Code
+from tvmscript.backend.c.values import (
+    UNIT,
+    Boxed,
+    Pack,
+    Scalar,
+    Shape,
+    Slot,
+    Temporary,
+    Tensor,
+    Value,
+    owners_of,
+)
+from tvmscript.ir import relax
+from tvmscript.ir.buffer import Buffer
+from tvmscript.ir.core import Expr, GlobalVar, Op, PrimType, StringImm, Var
+from tvmscript.ir.dtype import BOOL, HANDLE, INT64
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.prim import PrimExpr
+from tvmscript.ir.tir import PrimFunc
+from tvmscript.ir.traversal import variables
+from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType, as_dim, dim_expr
+
+if TYPE_CHECKING:
+    from tvmscript.backend.c.program import Program
+
+# How each operator that is not lowered to kernels is compiled, by its name.
+BUILTINS: dict[str, Callable[[HostWriter, relax.Call], Value]] = {}
+
+
+class _Lifetimes:
+    """The values of one sequence of bindings, each released after the last binding that needs it."""
+
+    def __init__(self, body: relax.SeqExpr) -> None:
+        bindings = list(body.bindings())
+        last = {binding.var: at for at, binding in enumerate(bindings)}
+        for at, used in enumerate([*([b.value, b.var.ty] for b in bindings), body.body]):
+            last.update({var: at for var in variables(used) if var in last})
+        self.dying: list[list[Var]] = [[] for _ in range(len(bindings) + 1)]
+        for var, at in last.items():
+            self.dying[at].append(var)
+        self.needs: Counter[Slot | Temporary] = Counter()
+        self.temporaries: list[Temporary] = []
+        self.now = 0
+        # Where the arena is taken, and the symbolic variables that have values by then.
+        self.opening: tuple[Code, set[Var]] | None = None
+
+
+class HostWriter(Boxing):
+    def __init__(self, program: Program, name: str) -> None:
+        super().__init__(program.unit)
+        self.program, self.name = program, name
+        self.values: dict[Var, Value] = {}
+        self._sequences: list[_Lifetimes] = []
+        self._arenas: list[str] = []
+
+    def write(self, symbol: str) -> None:
+        function = self.program.module[self.name]
+        count, listed = len(function.params), ", ".join(param.name for param in function.params)
+        message = f"{self.name} takes {count} arguments ({listed:.300}), but {{}} are given"
+        self.fail("TypeError", message, "count", when=f"count != {count}")
+        args = [Boxed(f"(args + {at})") for at in range(count)]
+        if isinstance(function, PrimFunc):
+            result = self.call_kernel(self.name, args, from_outside=True)
+            if result is not UNIT:
+                self.attempt(f"retain(result, {self.box(result).address})")
+        else:
+            self._relax_function(function, args)
+        code = Code()
+        with code.block(
+            f"static int {symbol}(void *self, const Value *args, int32_t count, Value *result)"
+        ):
+            code.line(
+                "char *const weights = self ? data_of(&(Value){.type_index = kTVMFFITensor, .v_ptr = self}) : linked_weights;"
+            )
+            code.line(f"Value held[{self.slot_count + 1}] = {{0}};")
+            code.line("Fault failure = {0}, *const fault = &failure;")
+            code.line("int status = -1;")
+            for arena in self._arenas:
+                code.line(f"Arena *{arena} = 0;")
+            code.lines += [self.code, "  status = 0;", "done:"]
+            code.line("if (failure.kind) raise_fault(fault);")
+            for arena in self._arenas:
+                code.line(f"if ({arena}) arena_return(&{arena});")
+            code.line(f"release_all(held, {self.slot_count});")
+            code.line("return status;")
+        self.unit.definitions.append(str(code))
+
+    def _relax_function(self, function: relax.Function, args: list[Boxed]) -> None:
+        # A scalar may be a dimension of the other parameters, so the scalars come first.
+        pairs = sorted(
+            zip(function.params, args), key=lambda pair: not isinstance(pair[0].ty, PrimType)
+        )
+        for param, arg in pairs:
+            self._assign(param, self.match(arg, param.ty, f"parameter {param.name} of {self.name}"))
+        self.finish_matching()
+        with self._sequence(function.body) as value:
+            value = self.match(value, function.ret_ty, f"the result of {self.name}")
+            self.finish_matching()
+            self.attempt(f"retain(result, {self.box(value).address})")
+
+    def _assign(self, var: Var, value: Value) -> None:
+        self.values[var] = value
+        if isinstance(value, Scalar):
+            self.names[var] = value.text
+
+    def dims_of(self, ty: TensorType, rank: int, what: str) -> Any:
+        if not isinstance(ty.shape, Var):
+            return ty.dims
+        shape: Any = self.match(self.values[ty.shape], ShapeType(ndim=rank), f"the shape of {what}")
+        return shape.dims
+
+    # Sequences and their memory
+
+    @contextmanager
+    def _sequence(self, body: relax.SeqExpr) -> Iterator[Value]:
+        """Write `body` and give its result, which is valid inside the `with`."""
+        lives, names = _Lifetimes(body), dict(self.names) if self._sequences else None
+        self._sequences.append(lives)
+        own: set[Slot | Temporary] = set()
+        for lives.now, binding in enumerate(body.bindings()):
+            slots, temporaries = len(self.scratch_slots), len(lives.temporaries)
+            self._binding(binding)
+            fresh = [*self.scratch_slots[slots:], *lives.temporaries[temporaries:]]
+            own.update(fresh)
+            lives.needs.update(owners_of(self.values[binding.var]))
+            for var in lives.dying[lives.now]:
+                fresh += owners_of(self.values[var])
+                lives.needs.subtract(owners_of(self.values[var]))
+            for owner in fresh:
+                if owner in own and not lives.needs[owner]:
+                    own.remove(owner)
+                    self._release(owner, lives.now)
+        yield self.operand(body.body)
+        for temporary in lives.temporaries:
+            if temporary in own:
+                temporary.death = lives.now + 1
+        self._sequences.pop()
+        self._place(lives)
+        self.names = self.names if names is None else names
+
+    def _release(self, owner: Slot | Temporary, now: int) -> None:
+        if isinstance(owner, Slot):
+            self.code.line(f"release({owner.address});")
+        else:
+            owner.death, owner.release = now, self.code.reserve()
+
+    def allocate(self, ty: Any) -> Tensor:
+        """An output for a kernel to fill."""
+        if getattr(ty, "dims", None) is None or ty.dtype is None:
+            raise IRError("unknown-shape", f"a tensor of type {ty!r} cannot be allocated")
+        lives = self._sequences[-1]
+        lives.opening = lives.opening or (self.code.reserve(), set(self.names))
+        sizes = [self.simple(self.value(dim_expr(dim)), INT64) for dim in ty.dims]
+        temporary = Temporary(
+            self.unit.name("tensor"), ty.dims, sizes, ty.dtype, self.code.reserve()
+        )
+        temporary.birth = lives.now
+        lives.temporaries.append(temporary)
+        return Tensor(temporary.name, sizes, ty.dtype, temporary)
+
+    def _place(self, lives: _Lifetimes) -> None:
+        """Now that their uses are known, give each temporary a part of the arena or a box."""
+        if lives.opening is None:
+            return
+        opening, known = lives.opening
+        planned = []
+        for temporary in lives.temporaries:
+            if temporary.slot is None and known.issuperset(variables(temporary.dims)):
+                planned.append(temporary)
+                continue
+            slot = temporary.slot or self.new_slot()
+            described = ", ".join(map(str, self.description(temporary.sizes, temporary.dtype)))
+            with self.writing_to(temporary.allocation):
+                self.attempt(f"make_tensor({slot.address}, {described}, 0, 0)")
+                self.code.line(f"void *const {temporary.name} = data_of({slot.address});")
+            if temporary.release:
+                temporary.release.line(f"release({slot.address});")
+        if not planned:
+            return
+        arena, offset = self.unit.name("arena"), "0"
+        self._arenas.append(arena)
+        with self.writing_to(opening):
+            for part in share_memory(planned):
+                size = "0"
+                for needed in dict.fromkeys(map(self._bytes, part)):
+                    size = self.simple(f"larger({size}, {needed})", INT64)
+                for temporary in part:
+                    temporary.allocation.line(
+                        f"void *const {temporary.name} = {arena}->data + {offset};"
+                    )
+                offset = self.simple(f"after({offset}, {size})", INT64)
+            self.attempt(f"!({arena} = arena_take({offset}))")
+
+    def _bytes(self, temporary: Temporary) -> str:
+        dims = [self.value(dim_expr(dim)) for dim in temporary.dims]
+        return f"bytes_of({temporary.dtype.itemsize}, {len(dims)}, {source.array('int64_t', dims)})"
+
+    # Expressions
+
+    def _binding(self, binding: relax.Binding) -> None:
+        var, what = binding.var, f"the value of {binding.var.name}"
+        value = self.operand(binding.value)
+        if isinstance(binding, relax.MatchCast):
+            value = self.match(value, binding.ty, what)
+        # An annotation may claim more than is known, as may a call of unknown code.
+        self._assign(var, self.match(value, var.ty, what))
+        self.finish_matching()
+
+    def operand(self, expr: Expr) -> Value:
+        if isinstance(expr, Var) and expr in self.values:
+            return self.values[expr]
+        if isinstance(expr, PrimExpr | Var):
+            return Scalar(self.simple(self.value(expr), expr.dtype), expr.dtype)
+        if isinstance(expr, relax.Call):
+            return self._call(expr)
+        if isinstance(expr, relax.Constant):
+            data = expr.value
+            address = f"(void *)(weights + {self.program.weights.offset(data)})"
+            return Tensor(address, [f"{dim}L" for dim in data.shape], data.dtype, None)
+        if isinstance(expr, ShapeExpr):
+            return Shape([self.simple(self.value(dim), INT64) for dim in expr.values])
+        if isinstance(expr, relax.Tuple):
+            return Pack([self.operand(field) for field in expr.fields])
+        if isinstance(expr, relax.TupleGetItem):
+            pack: Any = self.operand(expr.tuple_value)
+            return pack.fields[expr.index]
+        if isinstance(expr, relax.If):
+            return self._conditional(expr)
+        if isinstance(expr, StringImm):
+            return self.literal(
+                f"(Value){{.type_index = kTVMFFIRawStr, .v_c_str = {source.string(expr.value)}}}"
+            )
+        if isinstance(expr, relax.DataTypeImm):
+            return self.literal(
+                f"(Value){{.type_index = kTVMFFIDataType, .v_dtype = {source.dl_dtype(expr.value)}}}"
+            )
+        function = self.program.module[expr] if isinstance(expr, GlobalVar) else expr
+        if isinstance(function, relax.ExternFunc):
+            return self.find_packed(function.global_symbol)
+        if isinstance(expr, GlobalVar):
+            return self.produce(
+                "make_function", self.program.entry(expr.name_hint), "self", "drop_object"
+            )
+        raise IRError("unsupported", f"{expr!r:.80} cannot be compiled")
+
+    def find_packed(self, name: str) -> Boxed:
+        return self.produce(
+            "find_function", source.string(name), len(name.encode(errors="backslashreplace")), 0
+        )
+
+    def truth(self, condition: Expr) -> str:
+        value = self.operand(condition)
+        if isinstance(value, Scalar):
+            return value.text
+        if isinstance(value, Tensor) and value.dtype is BOOL and not value.dims:
+            return f"*(char *){value.data}"
+        name = self.unit.name("truth")
+        self.code.line(f"int {name};")
+        self.attempt(f"truth_of({self.box(value).address}, &{name})")
+        return name
+
+    def _conditional(self, branch: relax.If) -> Boxed:
+        test, result = self.truth(branch.cond), self.new_slot()
+        for header, body in ((f"if ({test})", branch.true_branch), ("else", branch.false_branch)):
+            with self.code.block(header), self._sequence(body) as value:
+                self.attempt(f"retain({result.address}, {self.box(value).address})")
+        return Boxed(result.address, (result,))
+
+    def _call(self, call: relax.Call) -> Value:
+        if not isinstance(call.op, Op):
+            return self.invoke(call.op, [self.operand(arg) for arg in call.args])
+        name = call.op.name.removeprefix("relax.")
+        if name not in BUILTINS:
+            raise IRError("unsupported", f"R.{name} cannot be compiled")
+        return BUILTINS[name](self, call)
+
+    def invoke(self, callee: Expr, args: list[Value]) -> Value:
+        """Call a function of any kind."""
+        function = self.program.module[callee] if isinstance(callee, GlobalVar) else None
+        if isinstance(function, PrimFunc):
+            return self.call_kernel(callee.name_hint, args)  # type: ignore[attr-defined]
+        if isinstance(function, relax.Function):
+            result, entry = self.new_slot(), self.program.entry(callee.name_hint)  # type: ignore[attr-defined]
+            self.attempt(
+                f"check_stack() || {entry}(self, {self.boxed_array(args)}, {result.address})"
+            )
+            return Boxed(result.address, (result,))
+        return self.produce(
+            "call_value",
+            self.box(self.operand(callee)).address,
+            self.boxed_array(args, borrowed=True),
+        )
+
+    # Kernels
+
+    def call_kernel(self, name: str, args: Sequence[Value], from_outside: bool = False) -> Value:
+        kernel = self.program.kernel(name)
+        params = kernel.function.params
+        if len(params) != len(args):
+            raise IRError(
+                "argument-count", f"{name} takes {len(params)} arguments, not {len(args)}"
+            )
+        with self._callee_scope():
+            passed: dict[Var, Any] = {}
+            for param, arg in sorted(
+                zip(params, args), key=lambda pair: isinstance(pair[0], Buffer)
+            ):
+                passed[param] = self._kernel_argument(
+                    param, arg, f"parameter {param.name} of {name}"
+                )
+            self.finish_matching()
+            result = self._run(kernel, passed)
+        written = written_buffers(kernel.function) if from_outside else ()
+        for param, arg in zip(params, args):
+            if param in written and isinstance(arg, Boxed):
+                self.code.line(f"write_back({arg.address}, {passed[param].origin.address});")
+        return result
+
+    @contextmanager
+    def _callee_scope(self) -> Iterator[None]:
+        """A kernel's variables take new values at each call, even one that its caller shares."""
+        outer, self.names = self.names, {}
+        yield
+        self.names = outer
+
+    def _kernel_argument(self, param: Var, arg: Value, what: str) -> Value:
+        if not isinstance(param, Buffer):
+            if param.dtype is HANDLE:
+                arg = Scalar(
+                    arg.data if isinstance(arg, Tensor) else f"address_in({self.box(arg).address})",
+                    HANDLE,
+                )
+            scalar: Any = self.match(arg, param.ty, what)
+            self.names[param] = scalar.text
+            return scalar
+        ty = TensorType(None, param.dtype, ndim=len(param.shape))
+        tensor: Any = self.match_tensor(arg, ty, what, any_strides=bool(param.strides))
+        self.match_dims(
+            tensor.dims, [d if isinstance(d, Var) else as_dim(d) for d in param.shape], what
+        )
+        if param.strides:
+            self.match_dims(self._strides(tensor, param), param.strides, what, "stride")
+        if param.ty.elem_offset is not None:
+            self.match_dims(["0L"], [param.ty.elem_offset], what, "element offset")
+        return tensor
+
+    def _strides(self, tensor: Tensor, param: Buffer) -> list[str]:
+        if isinstance(tensor.origin, Boxed):
+            found = [
+                f"stride_of(tensor_of({tensor.origin.address}), {at})"
+                for at in range(len(tensor.dims))
+            ]
+        else:
+            found = [" * ".join(["1L", *tensor.dims[at + 1 :]]) for at in range(len(tensor.dims))]
+        return [self.simple(stride, INT64) for stride in found]
+
+    def _run(self, kernel: Kernel, passed: dict[Var, Any]) -> Value:
+        texts = [passed[param][0] for param in kernel.function.params]
+        texts += [self.value(var) for var in kernel.implicit]
+        result: Value = UNIT
+        if kernel.result:
+            result = Scalar(self.unit.name("returned"), kernel.result)
+            self.code.line(f"{self.unit.value_type(kernel.result)} {result.text} = 0;")
+            texts.append(f"&{result.text}")
+        self.attempt(f"{kernel.symbol}({', '.join(['fault', *texts])})")
+        return result

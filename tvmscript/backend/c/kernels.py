@@ -1,0 +1,329 @@
+"""A PrimFunc as a C function, which returns nonzero once it has failed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tvmscript.backend.c import source
+from tvmscript.backend.c.expressions import reads_memory
+from tvmscript.backend.c.memory import Memory, pointer_type
+from tvmscript.backend.c.source import Code, Unit
+from tvmscript.ir import prim, scalars, tir
+from tvmscript.ir.buffer import Buffer, BufferLoad
+from tvmscript.ir.core import Expr, GlobalVar, PrimType, StringImm, Var
+from tvmscript.ir.dtype import INT64, DataType
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.tir import ForKind, PrimFunc
+from tvmscript.ir.traversal import substitute, variables, walk
+
+PREFETCH = "tvmscript_prefetch"  # An external call by name only: a hint to load an address.
+WORTHWHILE = "tvmscript.worthwhile"  # On a parallel loop: the condition for using threads.
+_NO_EFFECT = ("assume", "ignore_loop_partition")
+_MOST_UNROLLED = 64
+
+
+class Kernel(NamedTuple):
+    """How to call a compiled PrimFunc: with `fault`, its parameters, then `implicit`, the variables
+    in their types, and last the address for its result if it has one."""
+
+    symbol: str
+    function: PrimFunc
+    implicit: tuple[Var, ...]
+
+    @staticmethod
+    def declare(unit: Unit, name: str, function: PrimFunc) -> Kernel:
+        mentioned = variables([param.ty for param in function.params])
+        return Kernel(
+            unit.name(name), function, tuple(v for v in mentioned if v not in function.params)
+        )
+
+    @property
+    def result(self) -> DataType | None:
+        ty = self.function.ret_type
+        return ty.dtype if isinstance(ty, PrimType) and ty.dtype.kind != "void" else None
+
+
+def boxed(text: str, dtype: DataType) -> str:
+    """A scalar as a `Value`."""
+    kind, member = {
+        "float": ("Float", "v_float64"), "bool": ("Bool", "v_int64"), "handle": ("OpaquePtr", "v_ptr")
+    }.get(dtype.kind, ("Int", "v_int64"))  # fmt: skip
+    return f"(Value){{.type_index = kTVMFFI{kind}, .{member} = {text}}}"
+
+
+def written_buffers(function: PrimFunc) -> set[Var]:
+    """The buffers that a function stores to, or whose address it gives away."""
+    found: set[Var] = set()
+    for part in walk(function.body):
+        if isinstance(part, tir.BufferStore | tir.MatchBufferRegion):
+            found.add(getattr(part, "source", part).buffer)
+        elif isinstance(part, prim.PrimCall):
+            is_address = prim.intrinsic_name(part) == "address_of"
+            found.update(
+                variables(part) if is_address else (a for a in part.args if isinstance(a, Buffer))
+            )
+    return found
+
+
+class KernelWriter(Memory):
+    """Writes one kernel, whose body has no blocks. `find` gives the module's other kernels."""
+
+    def __init__(
+        self, unit: Unit, kernel: Kernel, is_trusted: bool, find: Callable[[str], Kernel]
+    ) -> None:
+        super().__init__(unit, Code(), "return -1;", is_trusted)
+        self.kernel, self.find = kernel, find
+        self._in_parallel = False
+
+    def write(self) -> None:
+        function = self.kernel.function
+        for var in (*function.params, *self.kernel.implicit):
+            is_buffer = isinstance(var, Buffer)
+            self.declare(var, pointer_type(var) if is_buffer else self.unit.value_type(var.dtype))  # type: ignore[arg-type]
+        for buffer in (param for param in function.params if isinstance(param, Buffer)):
+            self.own(buffer)
+            for extent in buffer.shape:
+                if isinstance(extent, Var):
+                    self.facts.bind(extent, 0)
+        parameters = self._parameters(list(self.names))
+        if self.kernel.result:
+            parameters += f", {self.unit.value_type(self.kernel.result)} *result"
+        signature = f"static __attribute__((noinline)) int {self.kernel.symbol}({parameters})"
+        self.unit.declarations[f"{signature};"] = None
+        self._define(signature, lambda: self.statement(function.body))
+
+    def _parameters(self, names: list[Var], exclusive: bool = False) -> str:
+        """With `exclusive`, pointers promise not to overlap, which frees the compiler's hands."""
+        declared = ["Fault *fault"]
+        for var in names:
+            promise = "restrict " * (exclusive and self.types[var].endswith("*"))
+            declared.append(f"{self.types[var]} {promise}{self.names[var]}")
+        return ", ".join(declared)
+
+    def _define(self, signature: str, write_body: Callable[[], None]) -> None:
+        code = Code()
+        with self.writing_to(code), code.block(signature):
+            write_body()
+            code.line("return 0;")
+        self.unit.definitions.append(str(code))
+
+    def statement(self, root: tir.Stmt) -> None:
+        for stmt in tir.statements(root):
+            if isinstance(stmt, tir.BufferStore):
+                self.store(BufferLoad(stmt.buffer, stmt.indices), stmt.value)
+            elif isinstance(stmt, tir.For):
+                self._loop(stmt)
+            elif isinstance(stmt, tir.Bind):
+                self.bind(stmt.var, stmt.value)
+                if stmt.var.dtype is INT64 and not reads_memory(stmt.value):
+                    self.facts.bind(stmt.var, stmt.value, 1)
+            elif isinstance(stmt, tir.AllocBuffer):
+                self.allocate(stmt.buffer)
+            elif isinstance(stmt, tir.DeclBuffer):
+                self.view(stmt.buffer, stmt.data)
+            elif isinstance(stmt, tir.Evaluate):
+                if prim.intrinsic_name(stmt.value) not in _NO_EFFECT:
+                    self.code.line(f"(void){self.value(stmt.value)};")
+            else:
+                self._control(stmt)
+
+    def _control(self, stmt: tir.Stmt) -> None:
+        if isinstance(stmt, tir.IfThenElse):
+            with self.code.block(f"if ({self.value(stmt.condition)})"):
+                self.statement(stmt.then_case)
+            if stmt.else_case is not None:
+                with self.code.block("else"):
+                    self.statement(stmt.else_case)
+        elif isinstance(stmt, tir.While):
+            with self.code.block("for (;;)"):
+                self.code.line(f"if (!{self.value(stmt.condition)}) break;")
+                self.statement(stmt.body)
+        elif isinstance(stmt, tir.AssertStmt):
+            texts = [
+                part.value if isinstance(part, StringImm) else "{}" for part in stmt.message_parts
+            ]
+            values = [self.value(p) for p in stmt.message_parts if not isinstance(p, StringImm)]
+            self.fail(
+                stmt.error_kind.value,
+                "".join(texts),
+                *values,
+                when=f"!{self.value(stmt.condition)}",
+            )
+        elif isinstance(stmt, tir.AttrStmt):
+            self._attribute(stmt)
+        elif isinstance(stmt, tir.Return):
+            if self._in_parallel:
+                raise IRError("unsupported", "a parallel loop cannot return")
+            value = self.value(stmt.value)
+            self.code.line(f"*result = {value}; return 0;" if self.kernel.result else "return 0;")
+            self.exits += 1
+        elif isinstance(stmt, tir.SeqStmt):
+            self.statement(stmt)
+        else:
+            raise IRError("unsupported", f"a {type(stmt).__name__} cannot be compiled")
+
+    def _attribute(self, stmt: tir.AttrStmt) -> None:
+        if stmt.attr_key in ("thread_extent", "virtual_thread"):  # A CPU runs them in turn.
+            var = stmt.node.var
+            return self._loop(
+                tir.For(var, scalars.cast(0, var.dtype), stmt.value, ForKind.SERIAL, stmt.body)
+            )
+        with self.code.block():
+            self.statement(stmt.body)
+
+    def _loop(self, loop: tir.For) -> None:
+        start, extent = (
+            self.simple(self.value(scalars.cast(e, INT64)), INT64) for e in (loop.min, loop.extent)
+        )
+        step = "1L" if loop.step is None else self.simple(self.value(loop.step), INT64)
+        if loop.step is not None:
+            self.fail(
+                "ValueError", "a loop's step must be positive, not {}", step, when=f"{step} <= 0"
+            )
+            extent = self.simple(f"({extent} + {step} - 1) / {step}", INT64)
+        if not reads_memory(loop.min):
+            self.facts.bind(
+                loop.loop_var, loop.min, None if reads_memory(loop.extent) else loop.extent
+            )
+        if loop.kind == ForKind.PARALLEL and not self._in_parallel:
+            self._parallel(loop, start, step, extent)
+        else:
+            self._iterate(loop, start, step, "0", extent)
+
+    def _iterate(self, loop: tir.For, start: str, step: str, first: str, stop: str) -> None:
+        """Run the iterations numbered from `first` up to `stop`."""
+        count, header, exits = self.unit.name("n"), len(self.code.lines), self.exits
+        with self.code.block(f"for (int64_t {count} = {first}; {count} < {stop}; {count}++)"):
+            position = count if (start, step) == ("0L", "1L") else f"{start} + {count} * {step}"
+            self.declare(loop.loop_var, self.unit.value_type(loop.loop_var.dtype), position)
+            self.statement(loop.body)
+        # OpenMP allows no jump out of a vector loop.
+        if loop.kind == ForKind.VECTORIZED and exits == self.exits:
+            self.code.lines.insert(header, "#pragma omp simd")
+        elif loop.kind == ForKind.UNROLLED:
+            self.code.lines.insert(header, f"#pragma GCC unroll {_MOST_UNROLLED}")
+
+    def _parallel(self, loop: tir.For, start: str, step: str, extent: str) -> None:
+        """The body becomes a function of its own, because OpenMP's would lose `restrict`."""
+        used = {part for part in walk(loop.body) if isinstance(part, Var)}
+        inner = {var for part in walk(loop) for var in bound_by(part)}
+        shared = [
+            var for var in self.names if var in used and var not in inner and var in self.types
+        ]
+        shared += [v for v in self.capacity_variables(shared) if v not in shared]
+        worker = self.unit.name(f"{self.kernel.symbol}_part")
+        parameters = self._parameters(shared, exclusive=self.is_trusted)
+        bounds = "int64_t start, int64_t step, int64_t first, int64_t stop"
+        own = ("0L", "1L") if (start, step) == ("0L", "1L") else ("start", "step")
+        self._in_parallel = True
+        self._define(
+            f"static __attribute__((noinline)) int {worker}({parameters}, {bounds})",
+            lambda: self._iterate(loop, *own, "first", "stop"),
+        )
+        self._in_parallel = False
+        call = f"{worker}({', '.join(['fault', *map(self.names.__getitem__, shared), start, step])}"
+        worthwhile = self.value(loop.annotations.get(WORTHWHILE, scalars.TRUE))
+        with self.code.block(f"if ({extent} > 1 && {worthwhile} && team_size() > 1)"):
+            failed = self.unit.name("failed")
+            self.code.line(f"int {failed} = 0;")
+            self.code.line("#pragma omp parallel num_threads(team_size())")
+            part = (
+                f"share({extent}, omp_get_thread_num()), share({extent}, omp_get_thread_num() + 1)"
+            )
+            self.code.line(
+                f"if ({call}, {part})) __atomic_store_n(&{failed}, 1, __ATOMIC_RELAXED);"
+            )
+            self.attempt(failed)
+        with self.code.block("else"):
+            self.attempt(f"{call}, 0, {extent})")
+
+    def other(self, expr: Any) -> str:
+        if isinstance(expr, BufferLoad):
+            return self.load(expr)
+        name, args = prim.intrinsic_name(expr), getattr(expr, "args", ())
+        if isinstance(getattr(expr, "op", None), GlobalVar):
+            return self._call_kernel(expr)
+        if name == "buffer_data":
+            return self.value(args[0])
+        if name == "address_of" and isinstance(args[0], BufferLoad):
+            return self.address(args[0])
+        if name in ("break_loop", "continue_loop"):
+            self.code.line(f"{name.removesuffix('_loop')};")
+            self.exits += 1
+            return "0"
+        if name in ("call_extern", "call_pure_extern"):
+            return self._call_external(args[0].value, args[1:], expr.dtype)
+        if name in ("call_packed", "call_cpacked"):
+            return self._call_packed(args[0].value, args[1:], expr.dtype)
+        if name in ("isnullptr", "undef"):
+            return f"({self.value(args[0])} == 0)" if args else "0"
+        raise IRError("unsupported", f"T.{name or type(expr).__name__} cannot run on a CPU")
+
+    def _call_external(self, symbol: str, args: tuple[Expr, ...], dtype: DataType) -> str:
+        texts = [self.value(arg) for arg in args]
+        if symbol == PREFETCH:
+            return f"__builtin_prefetch({texts[0]}, 0, 2)"
+        kinds = [
+            "const void *" if isinstance(a, StringImm | Buffer) else self.unit.value_type(a.dtype)
+            for a in args
+        ]
+        result = self.unit.value_type(dtype)
+        call = f"{self.unit.external(symbol, result, kinds)}({', '.join(texts)})"
+        # It may have effects, so it runs here, in its order among the others.
+        return call if dtype.kind == "void" else self.named(call, result)
+
+    def _call_kernel(self, call: prim.PrimCall) -> str:
+        callee = self.find(call.op.name_hint)  # type: ignore[attr-defined]
+        params = callee.function.params
+        if len(params) != len(call.args) or callee.implicit:
+            message = f"a call of {call.op.name_hint} must give all its parameters and sizes"  # type: ignore[attr-defined]
+            raise IRError("argument-count", message)
+        for param, arg in zip(params, call.args):
+            if isinstance(param, Buffer):
+                self.view(
+                    Buffer(param.name, substitute(param.ty, dict(zip(params, call.args)))), arg
+                )
+        args = ["fault", *(self.value(arg) for arg in call.args)]
+        result = self.unit.name("t") if callee.result else "0"
+        if callee.result:
+            self.code.line(f"{self.unit.value_type(callee.result)} {result} = 0;")
+            args.append(f"&{result}")
+        is_recursive = any(isinstance(part, GlobalVar) for part in walk(callee.function.body))
+        self.attempt(f"{'check_stack() || ' * is_recursive}{callee.symbol}({', '.join(args)})")
+        return result
+
+    def _call_packed(self, name: str, args: tuple[Expr, ...], dtype: DataType) -> str:
+        values, result = [self._packed_argument(arg) for arg in args], self.unit.name("result")
+        self.code.line(f"Value {result} __attribute__((cleanup(release))) = {{0}};")
+        self.attempt(
+            f"call_global(&{result}, {source.string(name)}, {source.array('Value', values)}, {len(values)})"
+        )
+        return (
+            f"({self.unit.value_type(dtype)})number_of(&{result})"
+            if dtype.is_float
+            else f"{result}.v_int64"
+        )
+
+    def _packed_argument(self, arg: Any) -> str:
+        if isinstance(arg, StringImm):
+            return f"(Value){{.type_index = kTVMFFIRawStr, .v_c_str = {source.string(arg.value)}}}"
+        if isinstance(arg, Buffer):
+            data, dims, dtype, offset = arg, arg.shape, arg.dtype, arg.elem_offset
+        elif prim.intrinsic_name(arg) == "tvm_stack_make_array":
+            data, shape, _, _, element, offset = arg.args
+            dims, dtype = shape.args, element.dtype
+        else:
+            return boxed(self.value(arg), arg.dtype)
+        listed = source.array("int64_t", [self.value(dim) for dim in dims])
+        start = f"(char *){self.value(data)} + {self.value(offset)} * {dtype.itemsize}"
+        tensor = f"{start}, {{kDLCPU, 0}}, {len(dims)}, {source.dl_dtype(dtype)}, {listed}, 0, 0"
+        return f"(Value){{.type_index = kTVMFFIDLTensorPtr, .v_ptr = &(DLTensor){{{tensor}}}}}"
+
+
+def bound_by(part: Any) -> tuple[Var, ...]:
+    if isinstance(part, tir.For):
+        return (part.loop_var,)
+    if isinstance(part, tir.Bind | prim.Let):
+        return (part.var,)
+    return (part.buffer,) if isinstance(part, tir.AllocBuffer | tir.DeclBuffer) else ()

@@ -1,0 +1,205 @@
+"""Buffers as C: their addresses, their elements, and the checks that keep accesses inside them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tvmscript.backend.c import source
+from tvmscript.backend.c.expressions import Expressions
+from tvmscript.backend.c.source import Code, Unit
+from tvmscript.ir import prim, scalars
+from tvmscript.ir.buffer import Buffer, BufferLoad
+from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.dtype import INT64, DataType
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.traversal import variables
+from tvmscript.runtime.numerics import is_narrow_float
+
+_MOST_ON_THE_STACK = 1 << 16  # Bytes of one buffer; a thread's stack may be small.
+
+
+def pointer_type(buffer: Buffer) -> str:
+    return f"{source.storage_type(buffer.dtype.element)} *"
+
+
+def _is_native(dtype: DataType) -> bool:
+    """Whether a vector lies in memory as it does in a register."""
+    return (
+        dtype.lanes & dtype.lanes - 1 == 0 and not is_narrow_float(dtype) and dtype.kind != "bool"
+    )
+
+
+def _wide(expr: Any) -> Expr:
+    return scalars.cast(expr, INT64)
+
+
+class Memory(Expressions):
+    """Adds loads and stores. Unless the code `is_trusted`, an index is checked or proved."""
+
+    def __init__(self, unit: Unit, code: Code, escape: str, is_trusted: bool) -> None:
+        super().__init__(unit, code, escape)
+        self.is_trusted = is_trusted
+        self.types: dict[Var, str] = {}  # The C type of each name in scope.
+        self._capacities: dict[Var, Expr] = {}  # Bytes from a buffer's address on, where known.
+        self._registers: set[Var] = set()
+
+    def declare(self, var: Var, kind: str, value: str | None = None) -> str:
+        """Give `var` a C name, and with a `value` define that here."""
+        name = self.names[var] = self.unit.name(var.name)
+        self.types[var] = kind
+        if value is not None:
+            self.code.line(f"{kind} const {name} = {value};")
+        return name
+
+    def own(self, buffer: Buffer) -> None:
+        """Note that the memory at the address of `buffer` is as large as its type says."""
+        self._capacities[buffer] = self._span(buffer)
+
+    def capacity_variables(self, buffers: list[Var]) -> list[Var]:
+        """What the checks of views of `buffers` may read."""
+        return variables([self._capacities.get(buffer) for buffer in buffers])
+
+    @staticmethod
+    def _span(buffer: Buffer) -> Expr:
+        """Bytes from a buffer's address to the end of its last element."""
+        shape = [_wide(extent) for extent in buffer.shape]
+        count: Any = math.prod(shape, start=_wide(1))
+        if buffer.strides:
+            last = sum((n - 1) * _wide(stride) for n, stride in zip(shape, buffer.strides))
+            count = scalars.select(count == 0, 0, last + 1)
+        return (count + _wide(buffer.elem_offset)) * buffer.dtype.itemsize
+
+    def allocate(self, buffer: Buffer) -> None:
+        self.own(buffer)
+        element, size = source.storage_type(buffer.dtype.element), self._capacities[buffer]
+        if isinstance(size, prim.IntImm) and 0 <= size.value <= _MOST_ON_THE_STACK:
+            # An array of vectors is one that compilers keep in registers.
+            in_registers = self.is_trusted and buffer.dtype.lanes > 1
+            kind = self.unit.value_type(buffer.dtype) if in_registers else element
+            count = size.value // (buffer.dtype if in_registers else buffer.dtype.element).itemsize
+            name = self.declare(buffer, f"{kind} *")
+            aligned = " __attribute__((aligned(64)))" * (count > 1)
+            self.code.line(
+                f"{kind} {name}[{max(count, 1)}]{aligned}{' = {0}' * (not self.is_trusted)};"
+            )
+            if in_registers:
+                self._registers.add(buffer)
+            return
+        dims = [self.value(_wide(extent)) for extent in buffer.shape]
+        needed = f"bytes_of({buffer.dtype.itemsize}, {len(dims)}, {source.array('int64_t', dims)})"
+        needed = self.simple(f"larger({needed}, {self.value(size)})", INT64)
+        scratch = self.unit.name("scratch")
+        self.code.line(f"Scratch {scratch} __attribute__((cleanup(scratch_free)));")
+        name = self.declare(buffer, pointer_type(buffer), f"scratch_allocate(&{scratch}, {needed})")
+        self.fail("MemoryError", f"the buffer {buffer.name} cannot be allocated", when=f"!{name}")
+        if not self.is_trusted:
+            self.code.line(f"memset({name}, 0, {needed});")
+
+    def view(self, buffer: Buffer, data: Expr) -> None:
+        """Declare `buffer` over the memory at `data`."""
+        self.declare(buffer, pointer_type(buffer), f"({pointer_type(buffer)}){self.value(data)}")
+        root: Any = data.args[0] if prim.intrinsic_name(data) == "buffer_data" else data  # type: ignore[attr-defined]
+        if self.is_trusted or root not in self._capacities:
+            return
+        room = self._capacities[buffer] = self._capacities[root]
+        parts = (*buffer.shape, *buffer.strides, buffer.elem_offset)
+        fits = scalars.all_of(*(_wide(part) >= 0 for part in parts), self._span(buffer) <= room)
+        if not self.holds(fits):
+            self.fail(
+                "IndexError",
+                f"the view {buffer.name} does not fit in {root.name}",
+                when=f"!{self.value(fits)}",
+            )
+
+    def bind(self, var: Var, value: Expr) -> None:
+        self.declare(var, self.unit.value_type(var.dtype), self.value(value))
+        if prim.intrinsic_name(value) == "buffer_data" and value.args[0] in self._capacities:  # type: ignore[attr-defined]
+            self._capacities[var] = self._capacities[value.args[0]]  # type: ignore[attr-defined]
+
+    def _index(self, buffer: Buffer, axis: int, index: Expr, reach: int = 0) -> str:
+        """`index` as an int64, once it and the `reach` indices after it are known to be valid."""
+        extent, wide = _wide(buffer.shape[axis]), _wide(index)
+        text = self.value(index) if index.dtype is INT64 else f"(int64_t){self.value(index)}"
+        if self.is_trusted or (self.holds(wide >= 0) and self.holds(wide + reach < extent)):
+            return text
+        return self._checked(buffer, axis, text, reach)
+
+    def _checked(self, buffer: Buffer, axis: int, index: str, reach: int = 0) -> str:
+        place, extent = f" in axis {axis} of {buffer.name}", self.value(_wide(buffer.shape[axis]))
+        index = self.in_range(index, extent, place)
+        if reach:
+            self.in_range(f"{index} + {reach}", extent, place)
+        return index
+
+    def _offset(self, buffer: Buffer, indices: list[str]) -> str:
+        """In elements of the buffer."""
+        if buffer.strides:
+            terms = [f"{i} * {self.value(_wide(s))}" for i, s in zip(indices, buffer.strides)]
+            offset = " + ".join(terms)
+        else:
+            offset = indices[0] if indices else "0"
+            for index, extent in zip(indices[1:], buffer.shape[1:]):
+                offset = f"({offset}) * {self.value(_wide(extent))} + {index}"
+        base = self.value(_wide(buffer.elem_offset))
+        return offset if base == "0L" else f"{base} + {offset}"
+
+    def address(self, element: BufferLoad) -> str:
+        """Of an element whose indices are scalars."""
+        buffer = element.buffer
+        indices = [self._index(buffer, *each) for each in enumerate(element.indices)]
+        lanes = (
+            ""
+            if buffer in self._registers or buffer.dtype.lanes == 1
+            else f" * {buffer.dtype.lanes}"
+        )
+        return f"({self.names[buffer]} + ({self._offset(buffer, indices)}){lanes})"
+
+    def _place(self, element: BufferLoad) -> tuple[str | None, Any]:
+        """C's lvalue for the whole element, or else None and a function that gives one for `lane`."""
+        buffer, dtype = element.buffer, element.dtype
+        name, last = self.names[buffer], element.indices[-1] if element.indices else None
+        if buffer in self._registers:
+            return f"{name}[{self._offset(buffer, [self.value(i) for i in element.indices])}]", None
+        leading = [self._index(buffer, *each) for each in enumerate(element.indices[:-1])]
+        axis, width = len(leading), buffer.dtype.lanes
+        if last is None or last.dtype.lanes == 1:
+            offset = self._offset(
+                buffer, [*leading, self._index(buffer, axis, last)] if last is not None else []
+            )
+            if width == 1:
+                return f"{name}[{offset}]", None
+        elif isinstance(last, prim.Ramp) and last.stride == 1 and not buffer.strides:
+            first = self._index(buffer, axis, last.base, last.dtype.lanes - 1)
+            offset = self._offset(buffer, [*leading, first])
+        else:
+            positions = self.simple(self.value(last), last.dtype)
+
+            def gathered() -> str:
+                index = self._checked(buffer, axis, f"(int64_t){positions}[lane / {width}]")
+                return f"{name}[({self._offset(buffer, [*leading, index])}) * {width} + lane % {width}]"
+
+            return None, gathered
+        start = f"{name} + ({offset}){f' * {width}' * (width > 1)}"
+        if _is_native(dtype):
+            return f"(*({self.unit.value_type(dtype)} *)({start}))", None
+        return None, lambda: f"({start})[lane]"
+
+    def load(self, element: BufferLoad) -> str:
+        if element.buffer not in self.names:
+            raise IRError("undefined-variable", f"the buffer {element.buffer.name} has no memory")
+        whole, lane = self._place(element)
+        scalar = element.dtype.element
+        if whole:
+            return source.loaded(whole, scalar) if scalar is element.dtype else whole
+        return self.lanewise(element.dtype, lambda: source.loaded(lane(), scalar), (), str)
+
+    def store(self, element: BufferLoad, value: Expr) -> None:
+        text, dtype = self.value(value), element.dtype
+        whole, lane = self._place(element)
+        if whole:
+            self.code.line(f"{whole} = {source.stored(text, dtype) if dtype.lanes == 1 else text};")
+            return
+        text = self.simple(text, dtype)
+        with self.code.block(f"for (int lane = 0; lane < {dtype.lanes}; lane++)"):
+            self.code.line(f"{lane()} = {source.stored(f'{text}[lane]', dtype.element)};")

@@ -1,0 +1,158 @@
+/* The rules for values, as generated code applies them. Everything here is free of branches, so
+   that a compiler can vectorise the loops that use it. */
+#include <stdint.h>
+
+#define INLINE static inline __attribute__((always_inline, unused))
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+/* Code is compiled without contraction, so that a value does not depend on what it was fused with.
+   These fuse on purpose, where the hardware can. */
+#if defined(__FP_FAST_FMAF) || defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+INLINE float fma_float(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+INLINE double fma_double(double a, double b, double c) { return __builtin_fma(a, b, c); }
+#else
+INLINE float fma_float(float a, float b, float c) { return a * b + c; }
+INLINE double fma_double(double a, double b, double c) { return a * b + c; }
+#endif
+
+#define FLOAT_RULES(T, BITS, SUFFIX)                                                              \
+  INLINE BITS bits_of_##T(T x) { return (union { T x; BITS bits; }){.x = x}.bits; }               \
+  INLINE T T##_of_bits(BITS bits) { return (union { T x; BITS bits; }){.bits = bits}.x; }         \
+  /* NaN wins, and +0 is greater than -0. Unless the operands are equal or NaN, both choices give \
+     the same bits. */                                                                            \
+  INLINE T max_##T(T a, T b) {                                                                    \
+    T either = T##_of_bits(bits_of_##T(a > b ? a : b) & bits_of_##T(b > a ? b : a));              \
+    return __builtin_isunordered(a, b) ? (T)__builtin_nan("") : either;                           \
+  }                                                                                               \
+  INLINE T min_##T(T a, T b) {                                                                    \
+    return T##_of_bits(bits_of_##T(a < b ? a : b) | bits_of_##T(b < a ? b : a));                  \
+  }                                                                                               \
+  INLINE T floormod_##T(T a, T b) {                                                               \
+    T rest = __builtin_fmod##SUFFIX(a, b);                                                        \
+    return rest == 0 ? __builtin_copysign##SUFFIX(0, b) : (rest < 0) != (b < 0) ? rest + b : rest; \
+  }
+FLOAT_RULES(float, uint32_t, f)
+FLOAT_RULES(double, uint64_t, )
+
+/* The divisor is not zero. Dividing the least integer by -1 would trap, so -1 is done apart. */
+INLINE int64_t div_signed(int64_t a, int64_t b) { return b == -1 ? -a : a / b; }
+INLINE int64_t mod_signed(int64_t a, int64_t b) { return b == -1 ? 0 : a % b; }
+INLINE int64_t floormod_signed(int64_t a, int64_t b) {
+  int64_t rest = mod_signed(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+INLINE int64_t floordiv_signed(int64_t a, int64_t b) {
+  int64_t rest = mod_signed(a, b);
+  return div_signed(a, b) - (rest != 0 && (rest < 0) != (b < 0));
+}
+INLINE uint64_t power_unsigned(uint64_t base, uint64_t exponent) {
+  uint64_t power = 1;
+  for (; exponent; exponent >>= 1, base *= base) power *= exponent & 1 ? base : 1;
+  return power;
+}
+INLINE int64_t power_signed(int64_t base, int64_t exponent) {
+  if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : 1) : 0;
+  return (int64_t)power_unsigned((uint64_t)base, (uint64_t)exponent);
+}
+
+/* Floats narrower than 32 bits are held in a float, and stored as `bits` bits: a sign, an exponent
+   and `mantissa` bits. `largest` is the code of the greatest finite magnitude. */
+typedef struct {
+  int bits, mantissa, bias;
+  uint32_t largest, infinity, nan; /* `infinity` is what an overflow becomes. */
+} Narrow;
+
+INLINE float decode(Narrow format, uint32_t code) {
+  uint32_t sign = 1u << (format.bits - 1), magnitude = code & (sign - 1);
+  float normal = float_of_bits((magnitude << (23 - format.mantissa)) + ((127 - format.bias) << 23));
+  float step = float_of_bits((uint32_t)(128 - format.bias - format.mantissa) << 23);
+  float value = magnitude >> format.mantissa ? normal : (float)(int32_t)magnitude * step;
+  int is_infinite = (magnitude == format.infinity) & (format.infinity != format.nan);
+  value = magnitude > format.largest ? (is_infinite ? __builtin_inff() : __builtin_nanf("")) : value;
+  value = float_of_bits(bits_of_float(value) | (code & sign) << (32 - format.bits));
+  /* The formats without -0 use its code for NaN. */
+  return (format.nan == sign) & (code == sign) & (format.infinity == sign) ? __builtin_nanf("") : value;
+}
+
+INLINE uint32_t encode(Narrow format, float x) {
+  uint32_t sign = 1u << (format.bits - 1), magnitude = bits_of_float(x) & 0x7fffffff;
+  int dropped = 23 - format.mantissa;
+  uint32_t half = (1u << (dropped - 1)) - 1 + (magnitude >> dropped & 1); /* A tie goes to even. */
+  uint32_t normal = (magnitude + half - ((uint32_t)(127 - format.bias) << 23)) >> dropped;
+  /* Added to this, a small value is rounded to the format's least step by the hardware. */
+  uint32_t aligner = (uint32_t)(128 - format.bias + dropped) << 23;
+  uint32_t small = bits_of_float(float_of_bits(magnitude) + float_of_bits(aligner)) - aligner;
+  uint32_t code = magnitude < (uint32_t)(128 - format.bias) << 23 ? small : normal;
+  code = code > format.largest ? format.infinity : code;
+  code |= (format.infinity == sign) & (code == 0) ? 0 : bits_of_float(x) >> (32 - format.bits) & sign;
+  return magnitude > 0x7f800000 ? format.nan : code;
+}
+
+INLINE float decode_bfloat16(uint32_t code) { return float_of_bits(code << 16); }
+INLINE uint32_t encode_bfloat16(float x) {
+  uint32_t bits = bits_of_float(x);
+  return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+/* Powers of two only, without a sign or a zero. */
+INLINE float decode_float8_e8m0fnu(uint32_t code) {
+  return code == 255 ? __builtin_nanf("") : float_of_bits(code ? code << 23 : 0x00400000);
+}
+INLINE uint32_t encode_float8_e8m0fnu(float x) {
+  uint32_t bits = bits_of_float(x), code = bits < 0x00800000 ? bits > 0x00400000 : (bits + 0x00400000) >> 23;
+  return x > 0 ? (code < 255 ? code : 255) : 255;
+}
+
+/* Approximations in float. The coefficients are minimax fits of the relative error; the tests hold
+   each function to the bound that the manual states. */
+INLINE float vector_exp(float x) {
+  const float shifter = 0x1.8p23f; /* Adding it leaves the nearest integer in the low bits. */
+  float bounded = x > 89.0f ? 89.0f : x < -104.0f ? -104.0f : x;
+  float shifted = fma_float(bounded, 1.44269502f, shifter), n = shifted - shifter;
+  float r = fma_float(n, -1.42860677e-6f, fma_float(n, -0.693145752f, bounded));
+  float p = fma_float(0.00139013154f, r, 0.00836321432f);
+  p = fma_float(fma_float(fma_float(p, r, 0.0416668542f), r, 0.166665763f), r, 0.5f);
+  p = fma_float(fma_float(p, r, 1.0f), r, 1.0f);
+  /* 2^n in two halves, which reach the subnormals and infinity. An underflow is slow on some
+     processors, and masked scores would cause one each, so there the second half is zero. */
+  int32_t power = (int32_t)(bits_of_float(shifted) - bits_of_float(shifter)), half = power >> 1;
+  float rest = x < -104.0f ? 0.0f : float_of_bits((uint32_t)(power - half + 127) << 23);
+  return p * float_of_bits((uint32_t)(half + 127) << 23) * rest;
+}
+
+INLINE float vector_erf(float x) {
+  float t = x * x;
+  float p = fma_float(fma_float(2.04602475e-06f, t, 0.000284844165f), t, 0.00377257378f);
+  p = fma_float(fma_float(fma_float(p, t, 0.0527693741f), t, 0.190594301f), t, 1.12837911f);
+  float q = fma_float(fma_float(3.80477795e-05f, t, 0.00116386369f), t, 0.0149832452f);
+  q = fma_float(fma_float(fma_float(q, t, 0.114182949f), t, 0.502242506f), t, 1.0f);
+  float size = __builtin_fabsf(x), ratio = size * p / q;
+  return __builtin_copysignf((size > 3.92f) | (ratio > 1.0f) ? 1.0f : ratio, x);
+}
+
+INLINE float vector_tanh(float x) {
+  float t = x * x;
+  float p = fma_float(fma_float(1.33191485e-08f, t, 2.0583544e-05f), t, 0.00349403871f);
+  p = fma_float(fma_float(p, t, 0.133797213f), t, 1.0f);
+  float q = fma_float(fma_float(7.76205297e-07f, t, 0.000328309921f), t, 0.0258710887f);
+  q = fma_float(fma_float(q, t, 0.467130363f), t, 1.0f);
+  float size = __builtin_fabsf(x), ratio = size * p / q;
+  return __builtin_copysignf((size > 9.01f) | (ratio > 1.0f) ? 1.0f : ratio, x);
+}
+
+INLINE float vector_log(float x) {
+  const uint32_t root_half = 0x3f3504f3; /* x is m * 2^n, with m between sqrt(1/2) and sqrt(2). */
+  int is_tiny = x < 0x1p-126f;
+  uint32_t bits = bits_of_float(is_tiny ? x * 0x1p24f : x) - root_half;
+  float n = (float)(((int32_t)bits >> 23) - (is_tiny ? 24 : 0));
+  float f = float_of_bits((bits & 0x007fffff) + root_half) - 1.0f, s = f / (f + 2.0f), t = s * s;
+  float tail = t * fma_float(fma_float(0.295808077f, t, 0.399887592f), t, 0.666666865f);
+  float y = fma_float(n, 0.693145752f, fma_float(n, 1.42860677e-6f, fma_float(s, tail - f, f)));
+  float edge = x == 0 ? -__builtin_inff() : x < 0 ? __builtin_nanf("") : x;
+  return (x > 0) & (x < __builtin_inff()) ? y : edge;
+}
+
+INLINE float vector_log1p(float x) {
+  float sum = 1.0f + x; /* The quotient makes up for the rounding of this sum. */
+  return (sum == 1.0f) | (x == __builtin_inff()) ? x : vector_log(sum) * (x / (sum - 1.0f));
+}

@@ -1,0 +1,85 @@
+"""A lowered module as one C file and its weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from pathlib import Path
+
+from tvmscript.backend.c import builtins  # noqa: F401  (It fills the host's table.)
+from tvmscript.backend.c.host import HostWriter
+from tvmscript.backend.c.kernels import Kernel, KernelWriter
+from tvmscript.backend.c.source import Unit
+from tvmscript.backend.c.weights import Weights
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.tir import PrimFunc
+from tvmscript.tir.unblock import without_blocks
+
+HEADERS = [Path(__file__).with_name(name) for name in ("numerics.h", "faults.h", "runtime.h")]
+
+_LOADER = """
+__attribute__((visibility("hidden"))) const TVMFFISafeCallType entries[] = {{{entries}}};
+
+/* (number, weights): that entry as a function. */
+TVM_FFI_DLL_EXPORT int __tvm_ffi___tvmscript_entry(void *self, const Value *args, int32_t count, Value *result) {{
+  return make_function(result, entries[args[0].v_int64], args[1].v_obj, unload);
+}}
+
+TVM_FFI_DLL_EXPORT int __tvm_ffi___tvmscript_set_threads(void *self, const Value *args, int32_t count, Value *result) {{
+  thread_count = (int)args[0].v_int64;
+  return 0;
+}}
+"""
+
+
+class Program:
+    """The C for the functions `entries` and all that they call.
+
+    `trusted` names the kernels that we made ourselves, whose accesses need no checks. It is not an
+    attribute of theirs, because a script could claim that.
+    """
+
+    def __init__(self, module: IRModule, entries: Sequence[str], trusted: Collection[str]) -> None:
+        self.module, self.entries, self.trusted = module, tuple(entries), trusted
+        self.unit, self.weights = Unit(), Weights()
+        self._symbols: dict[str, str] = {}
+        self._kernels: dict[str, Kernel] = {}
+        self._unwritten: list[Callable[[], None]] = []
+        table = ", ".join([*map(self.entry, entries), "0"])
+        while self._unwritten:
+            self._unwritten.pop()()
+        self.body = "\n\n".join(
+            [
+                "\n".join(self.unit.declarations),
+                *self.unit.definitions,
+                _LOADER.format(entries=table),
+            ]
+        )
+
+    def source(self) -> str:
+        """The whole file, which needs only the headers of the C library and of tvm-ffi."""
+        headers = (header.read_text(encoding="utf-8") for header in HEADERS)
+        return "\n".join(["#define _GNU_SOURCE", *headers, self.body])
+
+    def entry(self, name: str) -> str:
+        """The C function through which the function `name` is called with packed arguments."""
+        if name not in self._symbols:
+            symbol = self._symbols[name] = self.unit.name(f"call_{name}")
+            self.unit.declarations[
+                f"static int {symbol}(void *, const Value *, int32_t, Value *);"
+            ] = None
+            self._unwritten.append(partial(HostWriter(self, name).write, symbol))
+        return self._symbols[name]
+
+    def kernel(self, name: str) -> Kernel:
+        if name not in self._kernels:
+            function, is_trusted = self.module[name], name in self.trusted
+            if not isinstance(function, PrimFunc):
+                raise IRError("not-a-function", f"{name} is called as a PrimFunc, but is none")
+            kernel = Kernel.declare(
+                self.unit, name, function if is_trusted else without_blocks(function)
+            )
+            self._kernels[name] = kernel
+            self._unwritten.append(KernelWriter(self.unit, kernel, is_trusted, self.kernel).write)
+        return self._kernels[name]

@@ -1,0 +1,389 @@
+/* What compiled Relax functions need at run time, on the C interface of tvm-ffi alone.
+   Functions that can fail return nonzero, having raised an error or recorded a fault. */
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <tvm/ffi/c_api.h>
+
+#define SUPPORT static __attribute__((noinline, unused))
+
+typedef TVMFFIAny Value;
+
+SUPPORT void raise_fault(const Fault *fault) {
+  char text[1024];
+  size_t length = 0;
+  int used = 0;
+  for (const char *at = fault->message; *at && length < sizeof text - 24; at++) {
+    if (at[0] == '{' && at[1] == '}' && used < FAULT_VALUES) {
+      length += (size_t)sprintf(text + length, "%lld", (long long)fault->values[used++]);
+      at++;
+    } else {
+      text[length++] = *at;
+    }
+  }
+  text[length] = 0;
+  TVMFFIErrorSetRaisedFromCStr(fault->kind, text);
+}
+
+SUPPORT int refuse(const char *kind, const char *what, const char *wanted, const char *found) {
+  const char *parts[] = {what, " must ", wanted, ", not ", found};
+  TVMFFIErrorSetRaisedFromCStrParts(kind, parts, 5);
+  return -1;
+}
+
+INLINE void *payload(const Value *value) { return (char *)value->v_obj + sizeof(TVMFFIObject); }
+INLINE Value object(int32_t type, void *handle) { return (Value){.type_index = type, .v_ptr = handle}; }
+
+INLINE void release(Value *value) {
+  if (value->type_index >= kTVMFFIStaticObjectBegin) TVMFFIObjectDecRef(value->v_obj);
+  *value = (Value){0};
+}
+
+SUPPORT void release_all(Value *values, int count) {
+  for (int i = 0; i < count; i++) release(&values[i]);
+}
+
+SUPPORT int refuse_value(const Value *value, const char *what, const char *wanted) {
+  int32_t type = value->type_index;
+  const char *found = type == kTVMFFITensor || type == kTVMFFIDLTensorPtr ? "a tensor"
+                      : type == kTVMFFIArray ? "a tuple"
+                      : type == kTVMFFIOpaquePyObject ? "another Python object"
+                                                      : TVMFFIGetTypeInfo(type)->type_key.data;
+  return refuse("TypeError", what, wanted, found);
+}
+
+/* Memory */
+
+SUPPORT void *allocate(int64_t bytes) {
+  const int64_t huge_page = 2 << 20;
+  void *memory = 0;
+  if (bytes < 0 || posix_memalign(&memory, 64, (size_t)bytes)) {
+    TVMFFIErrorSetRaisedFromCStr("MemoryError", "a tensor is too large to allocate");
+    return 0;
+  }
+#ifdef MADV_HUGEPAGE
+  if (bytes >= 2 * huge_page) {
+    uintptr_t start = ((uintptr_t)memory + 4095) & ~(uintptr_t)4095;
+    madvise((void *)start, (size_t)bytes - 4096, MADV_HUGEPAGE);
+  }
+#endif
+  return memory;
+}
+
+/* An arena holds a call's intermediate tensors. Finished ones wait here for the next call, and a
+   call takes one out, so that calls on several threads never share one. */
+typedef struct {
+  int64_t capacity;
+  char data[] __attribute__((aligned(64)));
+} Arena;
+
+static Arena *spare_arenas[4];
+
+SUPPORT Arena *arena_take(int64_t bytes) {
+  Arena *arena = 0;
+  for (int i = 0; i < 4 && !arena; i++) arena = __atomic_exchange_n(&spare_arenas[i], 0, __ATOMIC_ACQUIRE);
+  if (arena && bytes >= 0 && arena->capacity >= bytes) return arena;
+  free(arena);
+  if ((arena = allocate(bytes < 0 ? -1 : bytes + (int64_t)sizeof(Arena)))) arena->capacity = bytes;
+  return arena;
+}
+
+SUPPORT void arena_return(Arena **taken) {
+  for (int i = 0; i < 4 && *taken; i++) *taken = __atomic_exchange_n(&spare_arenas[i], *taken, __ATOMIC_ACQ_REL);
+  free(*taken);
+  *taken = 0;
+}
+
+/* The offset after a part of an arena; -1 stays -1. */
+INLINE int64_t after(int64_t offset, int64_t bytes) {
+  return offset < 0 || bytes < 0 || offset >> 56 ? -1 : offset + (bytes + 63) / 64 * 64;
+}
+
+/* Tensors */
+
+INLINE DLTensor *tensor_of(const Value *value) {
+  return value->type_index == kTVMFFITensor ? payload(value) : value->v_ptr;
+}
+INLINE void *data_of(const Value *value) { return (char *)tensor_of(value)->data + tensor_of(value)->byte_offset; }
+INLINE int64_t itemsize_of(DLDataType dtype) { return (dtype.bits + 7) / 8 * dtype.lanes; }
+
+/* What a parameter of type handle gets. */
+INLINE void *address_in(const Value *value) {
+  int32_t type = value->type_index;
+  return type == kTVMFFITensor || type == kTVMFFIDLTensorPtr ? data_of(value) : value->v_ptr;
+}
+
+/* In elements. */
+INLINE int64_t stride_of(const DLTensor *tensor, int axis) {
+  int64_t stride = 1;
+  if (tensor->strides) return tensor->strides[axis];
+  for (int later = axis + 1; later < tensor->ndim; later++) stride *= tensor->shape[later];
+  return stride;
+}
+
+static void delete_tensor(DLManagedTensor *managed) {
+  if (managed->manager_ctx) TVMFFIObjectDecRef(managed->manager_ctx);
+  free(managed);
+}
+
+/* A tensor of new memory, or with `data` a view of memory that `owner` keeps alive. */
+SUPPORT int make_tensor(Value *out, DLDataType dtype, int ndim, const int64_t *shape, void *data, void *owner) {
+  for (int axis = 0; axis < ndim; axis++) {
+    if (shape[axis] < 0) return refuse("ValueError", "a dimension", "be at least 0", "negative");
+  }
+  int64_t header = after(0, (int64_t)sizeof(DLManagedTensor) + 16 * ndim);
+  DLManagedTensor *managed = allocate(after(header, data ? 0 : bytes_of(itemsize_of(dtype), ndim, shape)));
+  if (!managed) return -1;
+  int64_t *dims = (int64_t *)(managed + 1), *strides = dims + ndim;
+  for (int64_t axis = ndim - 1, stride = 1; axis >= 0; stride *= shape[axis--]) {
+    dims[axis] = shape[axis], strides[axis] = stride;
+  }
+  if (owner) TVMFFIObjectIncRef(owner);
+  DLTensor tensor = {data ? data : (char *)managed + header, {kDLCPU, 0}, ndim, dtype, dims, strides, 0};
+  *managed = (DLManagedTensor){tensor, owner, delete_tensor};
+  out->type_index = kTVMFFITensor;
+  return TVMFFITensorFromDLPack(managed, 0, 0, &out->v_ptr);
+}
+
+/* Copy between a tensor with any strides and packed memory. Returns the end of the latter. */
+SUPPORT char *transfer(const DLTensor *tensor, int axis, char *strided, char *packed, int outwards) {
+  size_t size = (size_t)itemsize_of(tensor->dtype);
+  if (axis == tensor->ndim) {
+    memcpy(outwards ? strided : packed, outwards ? packed : strided, size);
+    return packed + size;
+  }
+  int64_t step = stride_of(tensor, axis) * (int64_t)size;
+  for (int64_t i = 0; i < tensor->shape[axis]; i++) packed = transfer(tensor, axis + 1, strided + i * step, packed, outwards);
+  return packed;
+}
+
+INLINE int is_packed(const Value *value) {
+  const DLTensor *tensor = tensor_of(value);
+  int64_t stride = 1, size = (tensor->dtype.bits + 7) / 8;
+  for (int axis = tensor->ndim - 1; tensor->strides && axis >= 0; stride *= tensor->shape[axis--]) {
+    if (tensor->shape[axis] > 1 && tensor->strides[axis] != stride) return 0;
+  }
+  return ((uintptr_t)data_of(value) & (uintptr_t)(size - 1)) == 0;
+}
+
+SUPPORT int copy_tensor(Value *out, const Value *source) {
+  const DLTensor *tensor = tensor_of(source);
+  if (make_tensor(out, tensor->dtype, tensor->ndim, tensor->shape, 0, 0)) return -1;
+  if (is_packed(source)) {
+    memcpy(data_of(out), data_of(source), (size_t)bytes_of(itemsize_of(tensor->dtype), tensor->ndim, tensor->shape));
+  } else {
+    transfer(tensor, 0, data_of(source), data_of(out), 0);
+  }
+  return 0;
+}
+
+/* Take a reference. A bare DLTensor belongs to the caller's frame, so that is copied. */
+SUPPORT int retain(Value *out, const Value *value) {
+  if (value->type_index == kTVMFFIDLTensorPtr) return copy_tensor(out, value);
+  return TVMFFIAnyViewToOwnedAny(value, out);
+}
+
+/* `value` as kernels can read it, row-major and aligned: itself, or a copy in `spare`. */
+INLINE const Value *packed_form(const Value *value, Value *spare) {
+  return is_packed(value) ? value : copy_tensor(spare, value) ? 0 : spare;
+}
+
+/* If a kernel wrote to such a copy, bring the elements back. */
+INLINE void write_back(const Value *value, const Value *packed) {
+  if (packed != value) transfer(tensor_of(value), 0, data_of(value), data_of(packed), 1);
+}
+
+/* Checks of values against types. `what` names the value, and a rank of -1 is any. */
+
+SUPPORT int check_rank(int64_t found, int wanted, const char *what) {
+  if (wanted < 0 || found == wanted) return 0;
+  char expected[40], actual[24];
+  sprintf(expected, "have %d dimensions", wanted);
+  sprintf(actual, "%lld", (long long)found);
+  return refuse("ValueError", what, expected, actual);
+}
+
+SUPPORT int check_tensor(const Value *value, const DLDataType *dtype, const char *wanted, int ndim, const char *what) {
+  if (value->type_index != kTVMFFITensor && value->type_index != kTVMFFIDLTensorPtr) {
+    return refuse_value(value, what, "be a tensor");
+  }
+  const DLTensor *tensor = tensor_of(value);
+  if (tensor->device.device_type != kDLCPU) return refuse("ValueError", what, "be on the CPU", "on another device");
+  if (dtype && memcmp(dtype, &tensor->dtype, sizeof *dtype)) {
+    Value name = {0};
+    if (TVMFFIDataTypeToString(&tensor->dtype, &name)) return -1;
+    refuse("TypeError", what, wanted, name.type_index == kTVMFFISmallStr ? name.v_bytes : ((TVMFFIByteArray *)payload(&name))->data);
+    release(&name);
+    return -1;
+  }
+  return check_rank(tensor->ndim, ndim, what);
+}
+
+INLINE int64_t length_of(const Value *tuple) { return ((TVMFFISeqCell *)payload(tuple))->size; }
+INLINE const Value *field_of(const Value *tuple, int64_t index) {
+  return (const Value *)((TVMFFISeqCell *)payload(tuple))->data + index;
+}
+
+SUPPORT int check_tuple(const Value *value, int length, const char *what) {
+  if (value->type_index == kTVMFFINone && length == 0) return 0;
+  if (value->type_index != kTVMFFIArray) return refuse_value(value, what, "be a tuple");
+  if (length_of(value) == length) return 0;
+  char expected[40], actual[24];
+  sprintf(expected, "have %d fields", length);
+  sprintf(actual, "%lld", (long long)length_of(value));
+  return refuse("ValueError", what, expected, actual);
+}
+
+/* A shape may also come as a tuple of integers. */
+INLINE int64_t rank_of(const Value *shape) {
+  return shape->type_index == kTVMFFIShape ? (int64_t)((TVMFFIShapeCell *)payload(shape))->size : length_of(shape);
+}
+INLINE int64_t dimension_of(const Value *shape, int64_t axis) {
+  return shape->type_index == kTVMFFIShape ? ((TVMFFIShapeCell *)payload(shape))->data[axis] : field_of(shape, axis)->v_int64;
+}
+
+SUPPORT int check_shape(const Value *value, int ndim, const char *what) {
+  int is_shape = value->type_index == kTVMFFIShape || value->type_index == kTVMFFIArray;
+  for (int64_t i = 0; value->type_index == kTVMFFIArray && i < length_of(value); i++) {
+    is_shape &= field_of(value, i)->type_index == kTVMFFIInt;
+  }
+  if (!is_shape) return refuse_value(value, what, "be a shape");
+  for (int64_t i = 0; i < rank_of(value); i++) {
+    if (dimension_of(value, i) < 0) return refuse("ValueError", what, "have dimensions of at least 0", "negative ones");
+  }
+  return check_rank(rank_of(value), ndim, what);
+}
+
+SUPPORT int check_integer(const Value *value, int64_t least, int64_t greatest, const char *wanted, const char *what) {
+  if (value->type_index != kTVMFFIInt && value->type_index != kTVMFFIBool) return refuse_value(value, what, "be an integer");
+  if (least <= value->v_int64 && value->v_int64 <= greatest) return 0;
+  char actual[24];
+  sprintf(actual, "%lld", (long long)value->v_int64);
+  return refuse("ValueError", what, wanted, actual);
+}
+
+INLINE double number_of(const Value *value) {
+  return value->type_index == kTVMFFIFloat ? value->v_float64 : (double)value->v_int64;
+}
+
+SUPPORT int check_number(const Value *value, const char *what) {
+  int32_t type = value->type_index;
+  return type == kTVMFFIFloat || type == kTVMFFIInt || type == kTVMFFIBool ? 0 : refuse_value(value, what, "be a number");
+}
+
+SUPPORT int check_string(const Value *value, const char *what) {
+  int32_t type = value->type_index;
+  return type == kTVMFFIStr || type == kTVMFFISmallStr || type == kTVMFFIRawStr ? 0 : refuse_value(value, what, "be a string");
+}
+
+SUPPORT int check_function(const Value *value, const char *what) {
+  return value->type_index == kTVMFFIFunction ? 0 : refuse_value(value, what, "be a function");
+}
+
+SUPPORT int truth_of(const Value *value, int *truth) {
+  if (value->type_index == kTVMFFIInt || value->type_index == kTVMFFIBool) return *truth = value->v_int64 != 0, 0;
+  static const DLDataType boolean = {kDLBool, 8, 1};
+  if (check_tensor(value, &boolean, "have the dtype bool", 0, "a condition")) return -1;
+  return *truth = *(char *)data_of(value) != 0, 0;
+}
+
+/* Functions */
+
+/* `out` stays None if the function is optional and missing. */
+SUPPORT int find_function(Value *out, const char *name, size_t length, int is_optional) {
+  void *found = 0;
+  if (TVMFFIFunctionGetGlobal(&(TVMFFIByteArray){name, length}, &found)) return -1;
+  if (found) *out = object(kTVMFFIFunction, found);
+  if (found || is_optional) return 0;
+  const char *parts[] = {"no packed function is registered as '", name, "'"};
+  TVMFFIErrorSetRaisedFromCStrParts("ValueError", parts, 3);
+  return -1;
+}
+
+SUPPORT int call_value(Value *out, const Value *function, const Value *args, int count) {
+  return check_function(function, "what is called") || TVMFFIFunctionCall(function->v_obj, (Value *)args, count, out);
+}
+
+SUPPORT int call_global(Value *out, const char *name, const Value *args, int count) {
+  Value function = {0};
+  int status = find_function(&function, name, strlen(name), 0) || call_value(out, &function, args, count);
+  release(&function);
+  return status;
+}
+
+/* Text is formatted by Python where it is there; elsewhere only the template, `args[0]`, is shown. */
+SUPPORT int report(const char *handler, const char *kind, const char *text, const Value *args, int count) {
+  Value function = {0}, result = {0};
+  int status = find_function(&function, handler, strlen(handler), 1);
+  if (function.type_index) {
+    status = call_value(&result, &function, args, count);
+  } else if (kind) {
+    TVMFFIErrorSetRaisedFromCStr(kind, text);
+    status = -1;
+  } else {
+    puts(text);
+  }
+  release(&function);
+  release(&result);
+  return status;
+}
+
+/* A closure is a tuple of the function to call and the arguments that follow its caller's. */
+static int call_closure(void *self, const Value *args, int32_t count, Value *result) {
+  Value parts = object(kTVMFFIArray, self);
+  int captured = (int)length_of(&parts) - 1;
+  Value all[count + captured + 1];
+  for (int i = 0; i < count + captured; i++) all[i] = i < count ? args[i] : *field_of(&parts, i - count + 1);
+  return call_value(result, field_of(&parts, 0), all, count + captured) ? -1 : 0;
+}
+
+static void drop_object(void *self) {
+  if (self) TVMFFIObjectDecRef(self);
+}
+
+/* A function value whose `self` is an object, which it keeps alive. */
+SUPPORT int make_function(Value *out, TVMFFISafeCallType code, void *self, void (*drop)(void *)) {
+  if (self) TVMFFIObjectIncRef(self);
+  out->type_index = kTVMFFIFunction;
+  return TVMFFIFunctionCreate(self, code, drop, &out->v_ptr);
+}
+
+SUPPORT int make_closure(Value *out, const Value *parts, int count) {
+  Value tuple = {0};
+  int status = call_global(&tuple, "ffi.Array", parts, count) || make_function(out, call_closure, tuple.v_obj, drop_object);
+  release(&tuple);
+  return status;
+}
+
+/* Recursion ends in an exception while there is still stack for the kernels and for Python. */
+SUPPORT int check_stack(void) {
+  static __thread char *lowest;
+  if (!lowest) {
+    size_t size = 0;
+#ifdef __APPLE__
+    size = pthread_get_stacksize_np(pthread_self());
+    lowest = (char *)pthread_get_stackaddr_np(pthread_self()) - size;
+#else
+    pthread_attr_t attributes;
+    if (pthread_getattr_np(pthread_self(), &attributes)) return 0;
+    pthread_attr_getstack(&attributes, (void **)&lowest, &size);
+    pthread_attr_destroy(&attributes);
+#endif
+    const size_t most = 64 << 20; /* A stack without a limit would take all memory. */
+    lowest += size > most ? size - most : size / 4;
+  }
+  if ((char *)__builtin_frame_address(0) > lowest) return 0;
+  TVMFFIErrorSetRaisedFromCStr("RecursionError", "the program recurses too deeply");
+  return -1;
+}
+
+/* Loading. A function's `self` is the tensor that holds the module's weights, or null in an
+   exported library, which has them linked in. */
+
+__attribute__((visibility("hidden"))) char *linked_weights;
+
+static void unload(void *weights) {
+  TVMFFIObjectDecRef(weights);
+  for (int i = 0; i < 4; i++) free(__atomic_exchange_n(&spare_arenas[i], 0, __ATOMIC_ACQUIRE));
+}

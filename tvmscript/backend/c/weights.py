@@ -1,0 +1,31 @@
+"""A module's constants, laid end to end. They stay out of the C source."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tvmscript.ir.data import TensorData
+
+ALIGNMENT = 64
+
+
+class Weights:
+    def __init__(self) -> None:
+        self._placed: dict[int, tuple[int, TensorData]] = {}
+        self.size = 0
+
+    def offset(self, data: TensorData) -> int:
+        """Where `data` begins, in bytes."""
+        if id(data) not in self._placed:
+            self._placed[id(data)] = self.size, data
+            self.size += -(-len(data.raw) // ALIGNMENT) * ALIGNMENT
+        return self._placed[id(data)][0]
+
+    def block(self) -> np.ndarray:
+        """All of them in one aligned array of bytes, which NumPy backs with huge pages."""
+        room = np.zeros(self.size + 2 * ALIGNMENT, np.uint8)
+        start = -room.ctypes.data % ALIGNMENT
+        block = room[start : start + self.size + ALIGNMENT]
+        for offset, data in self._placed.values():
+            block[offset : offset + len(data.raw)] = np.frombuffer(data.raw, np.uint8)
+        return block

@@ -1,0 +1,28 @@
+"""What schedules need to know of a processor."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from tvmscript.ir.dtype import DataType
+
+CACHE_LINE = 64
+
+
+class Hardware(NamedTuple):
+    vector_bytes: int
+    vector_registers: int
+    cache_bytes: int  # What a core can count on in the largest cache that it has to itself.
+
+    @staticmethod
+    def with_features(macros: Collection[str]) -> Hardware:
+        """From what a C compiler predefines for the processor."""
+        if "__AVX512F__" in macros:
+            return Hardware(64, 32, 1 << 20)
+        if "__AVX__" in macros:
+            return Hardware(32, 16, 1 << 19)
+        return Hardware(16, 32 if "__aarch64__" in macros else 16, 1 << 19)
+
+    def lanes(self, dtype: DataType) -> int:
+        return self.vector_bytes // dtype.itemsize

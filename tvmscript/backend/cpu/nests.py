@@ -1,0 +1,104 @@
+"""Loop nests: reshaping them to suit their addresses, and spreading them over threads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from tvmscript import arith
+from tvmscript.backend.c.kernels import WORTHWHILE
+from tvmscript.backend.indexing import estimate, is_constant
+from tvmscript.backend.kernel_builder import KernelBuilder
+from tvmscript.backend.stages import Loop
+from tvmscript.ir import prim
+from tvmscript.ir.core import Var
+from tvmscript.ir.dtype import INT64
+from tvmscript.ir.tir import ForKind
+from tvmscript.ir.traversal import outside_variables, walk
+from tvmscript.ir.types import Dim
+
+# Operations on single elements that take about as long as waking other threads does.
+_WORTH_THREADS = 1 << 15
+_ENOUGH_TASKS = 256
+
+
+def _divisions(formulas: Any) -> list[Any]:
+    parts = walk(formulas, outside_variables)
+    return [part for part in parts if isinstance(part, prim.FloorDiv | prim.FloorMod)]
+
+
+def _new_loop(b: KernelBuilder, name: str, extent: Dim) -> Loop:
+    var = Var(name, INT64)
+    b.facts.bind(var, 0, extent)
+    return var, extent
+
+
+def split_at_divisions(
+    b: KernelBuilder, loops: list[Loop], formulas: Any
+) -> tuple[list[Loop], Any]:
+    """Make two loops of one that is divided by a constant, as a reshape's is."""
+    while True:
+        extents = dict(loops)
+        for division in _divisions(formulas):
+            extent = extents.get(division.a) if isinstance(division.a, Var) else None
+            divisor = division.b.value if isinstance(division.b, prim.IntImm) else 0
+            if type(extent) is int and 1 < divisor < extent and extent % divisor == 0:
+                break
+        else:
+            return loops, formulas
+        var = division.a
+        outer, inner = _new_loop(b, var.name, extent // divisor), _new_loop(b, var.name, divisor)
+        loops = [each for loop in loops for each in ((outer, inner) if loop[0] is var else (loop,))]
+        formulas = b.at(formulas, {var: outer[0] * divisor + inner[0]})
+
+
+def merge_innermost(b: KernelBuilder, loops: list[Loop], formulas: Any) -> tuple[list[Loop], Any]:
+    """Make one loop of the innermost ones, as far as every address runs straight through them."""
+    while len(loops) > 1:
+        (outer, rows), (inner, length) = loops[-2:]
+        if is_constant(length, 0):
+            break
+        both = _new_loop(b, inner.name, arith.product((rows, length)))
+        merged = b.at(formulas, {outer: both[0] // length, inner: both[0] % length})
+        if len(_divisions(merged)) > len(_divisions(formulas)):
+            break
+        loops, formulas = [*loops[:-2], both], merged
+    return loops, formulas
+
+
+@contextmanager
+def serially(b: KernelBuilder, loops: Sequence[Loop]) -> Iterator[dict[Var, Any]]:
+    with ExitStack() as stack:
+        yield {var: stack.enter_context(b.counting(extent, var.name)) for var, extent in loops}
+
+
+@contextmanager
+def tasks(b: KernelBuilder, loops: Sequence[Loop], work: Dim) -> Iterator[dict[Var, Any]]:
+    """One loop over all points of `loops`, on several threads if the `work` of a point makes that
+    worthwhile. Each thread gets a run of consecutive points."""
+    count = arith.product(extent for _, extent in loops)
+    worthwhile = count * work >= _WORTH_THREADS
+    if worthwhile is False or is_constant(count, 1):
+        with serially(b, loops) as point:
+            yield point
+        return
+    with b.counting(count, "task", ForKind.PARALLEL) as task:
+        yield b.point(task, loops)
+    if worthwhile is not True:
+        b.annotate_loop(WORTHWHILE, worthwhile)
+
+
+@contextmanager
+def spread(b: KernelBuilder, loops: Sequence[Loop], work: Dim) -> Iterator[dict[Var, Any]]:
+    """As `tasks`, but where a point is little work, a task is many of them."""
+    shared = len(loops)
+    while (
+        shared > 1
+        and estimate([work]) < 256
+        and estimate(n for _, n in loops[: shared - 1]) >= _ENOUGH_TASKS
+    ):
+        shared -= 1
+        work = arith.product((work, loops[shared][1]))
+    with tasks(b, loops[:shared], work) as outer, serially(b, loops[shared:]) as inner:
+        yield outer | inner

@@ -1,0 +1,117 @@
+"""The innermost part of a matrix product: a tile of totals that stays in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from tvmscript.backend.c.kernels import PREFETCH
+from tvmscript.backend.cpu.hardware import Hardware
+from tvmscript.backend.indexing import estimate
+from tvmscript.backend.kernel_builder import KernelBuilder
+from tvmscript.backend.stages import Loop
+from tvmscript.ir import prim, scalars, tir
+from tvmscript.ir.buffer import Buffer
+from tvmscript.ir.core import Var
+from tvmscript.ir.dtype import HANDLE, INT64, VOID, DataType
+from tvmscript.ir.tir import ForKind
+from tvmscript.ir.types import Dim, as_dim, dim_expr
+
+_MOST_POINTERS = 8  # Rows at unrelated addresses each take a general register.
+_MOST_ROWS = 14
+_SHORT_LOOP = 7
+
+
+class Tile(NamedTuple):
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+
+def choose_tile(
+    hardware: Hardware, dtype: DataType, rows: Dim, columns: Dim, evenly_spaced: bool
+) -> Tile:
+    """The tile that takes the fewest cycles, on a core that does two multiply-adds and two loads a
+    cycle, with a latency of four, and gets a vector from its second cache every other cycle."""
+    lanes, height, width = hardware.lanes(dtype), estimate([rows]), estimate([columns])
+
+    def cycles(tile: Tile) -> float:
+        loads = tile.rows + tile.vectors
+        step = max(tile.rows * tile.vectors / 2, loads / 2, 4, 2 * tile.vectors) + loads / 16
+        # An unknown size wastes half a tile on average.
+        across = -(-width // tile.width) if type(columns) is int else width / tile.width + 0.5
+        down = -(-height // tile.rows) if type(rows) is int else height / tile.rows + 0.5
+        return across * down * step
+
+    tiles = (
+        Tile(tall, vectors, lanes)
+        for tall in range(
+            1, min(max(height, 1), _MOST_ROWS if evenly_spaced else _MOST_POINTERS) + 1
+        )
+        for vectors in range(1, 5)
+        if (tall + 1) * vectors + 1 <= hardware.vector_registers
+    )
+    return min(tiles, key=cycles)
+
+
+def vector_at(buffer: Buffer, start: Any, lanes: int) -> Any:
+    return buffer[prim.Ramp(dim_expr(as_dim(start)), scalars.constant(1, INT64), lanes)]
+
+
+def prefetch(b: KernelBuilder, element: Any) -> None:
+    address = prim.intrinsic("address_of", HANDLE, element)
+    b.emit(tir.Evaluate(prim.intrinsic("call_extern", VOID, PREFETCH, address)))
+
+
+def multiply_tile(
+    b: KernelBuilder,
+    tile: Tile,
+    steps: Sequence[Loop],
+    left: Callable[[int, dict[Var, Any]], Any],
+    right: Callable[[dict[Var, Any]], Any],
+    totals: Callable[[int], Any],
+    resumes: Any = False,
+    each_step: Callable[[dict[Var, Any]], None] | None = None,
+) -> None:
+    """Add up `left(row, step)` times the `tile.width` elements from `right(step)` on, over `steps`.
+
+    A row's totals go to the elements from `totals(row)` on, and start from those if it `resumes`.
+    """
+    dtype = totals(0).dtype.with_lanes(tile.lanes)
+    sums = b.allocate("sums", [tile.rows * tile.vectors], dtype)
+
+    def vector(first: Any, number: int) -> Any:
+        return vector_at(first.buffer, b.at(first.indices[0] + number * tile.lanes, {}), tile.lanes)
+
+    places = [(row, number) for row in range(tile.rows) for number in range(tile.vectors)]
+    for at, (row, number) in enumerate(places):
+        zero = scalars.constant(0, dtype)
+        b.store(
+            sums[at],
+            zero
+            if resumes is False
+            else scalars.if_then_else(resumes, vector(totals(row), number), zero),
+        )
+    with ExitStack() as loops:
+        point = {}
+        for depth, (var, extent) in enumerate(steps, start=1):
+            is_short = depth == len(steps) > 1 and type(extent) is int and extent <= _SHORT_LOOP
+            point[var] = loops.enter_context(
+                b.counting(extent, var.name, ForKind.UNROLLED if is_short else ForKind.SERIAL)
+            )
+        first = right(point)
+        columns = [b.bind("column", vector(first, number)) for number in range(tile.vectors)]
+        if each_step:
+            each_step(point)
+        for row in range(tile.rows):
+            factor = b.bind("row", prim.Broadcast(left(row, point), tile.lanes))
+            for number, column in enumerate(columns):
+                total = sums[row * tile.vectors + number]
+                b.store(total, prim.intrinsic("fma", dtype, factor, column, total))
+    for at, (row, number) in enumerate(places):
+        b.store(vector(totals(row), number), sums[at])

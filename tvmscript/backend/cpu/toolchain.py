@@ -1,0 +1,149 @@
+"""The system's C compiler: finding it, asking what it can do, and building with a cache."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import cache, cached_property
+from importlib.util import find_spec
+from pathlib import Path
+
+from tvmscript.runtime.files import cache_directory, replacing
+
+_FLAGS = [
+    "-std=gnu11", "-O2", "-fPIC", "-fvisibility=hidden", "-w",
+    # The rules for values: integers wrap, and no operation is fused unless we ask for it.
+    "-fwrapv", "-ffp-contract=off", "-fno-strict-aliasing",
+    # Nobody reads errno or the floating-point flags, and keeping them prevents vectorisation.
+    "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd",
+]  # fmt: skip
+_GCC_FLAGS = ["-funswitch-loops", "-fsplit-loops", "-fpeel-loops", "-fvect-cost-model=dynamic"]
+
+
+class CompilerError(RuntimeError):
+    """There is no C compiler, or it failed."""
+
+
+def find_compiler() -> list[str] | None:
+    """The command in `$CC`, or else the first of the usual ones that is installed."""
+    chosen = shlex.split(os.environ.get("CC", ""))
+    for command in [chosen] if chosen else (["cc"], ["gcc"], ["clang"]):
+        if found := shutil.which(command[0]):
+            return [found, *command[1:]]
+    return None
+
+
+@cache
+def _cache() -> Path:
+    try:
+        (directory := cache_directory()).mkdir(parents=True, exist_ok=True)
+        if os.access(directory, os.W_OK):
+            return directory
+    except OSError:
+        pass
+    return Path(tempfile.mkdtemp(prefix="tvmscript-"))
+
+
+class Toolchain:
+    """A compiler, set to one processor: this machine's, unless `cpu` names one for `-march`."""
+
+    def __init__(self, command: Sequence[str], cpu: str = "native") -> None:
+        is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+        self.command = list(command)
+        self._tuning = (
+            [f"-march={cpu}", "-mprefer-vector-width=512"] if is_x86 else [f"-mcpu={cpu}"]
+        )
+        spec = find_spec("tvm_ffi")  # Importing it would take longer than a cached build.
+        assert spec is not None and spec.origin is not None
+        self._ffi = Path(spec.origin).parent
+
+    def _run(self, arguments: Sequence[str], text: str = "") -> str:
+        done = subprocess.run(
+            [*self.command, *arguments],
+            input=text,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if done.returncode:
+            raise CompilerError(f"{self.command[0]} failed:\n{done.stderr[:4000]}")
+        return done.stdout
+
+    @cached_property
+    def macros(self) -> frozenset[str]:
+        """What the compiler predefines, which tells its version and the processor's features."""
+        lines = self._run([*self._tuning, "-dM", "-E", "-x", "c", "-"]).splitlines()
+        return frozenset(line.removeprefix("#define ").removesuffix(" 1") for line in lines)
+
+    @cached_property
+    def _threading(self) -> list[str]:
+        """GCC always has OpenMP; Clang only where its library is installed."""
+        if "__clang__" not in self.macros:
+            return ["-fopenmp", *_GCC_FLAGS]
+        try:
+            self._run(
+                ["-fopenmp", "-x", "c", "-", "-o", os.devnull], "int main(void) { return 0; }"
+            )
+        except CompilerError:
+            return []
+        return ["-fopenmp"]
+
+    def compile(self, source: str, output: Path, portable: bool = False) -> None:
+        """Make an object file. A `portable` one uses no instruction that a processor may lack."""
+        flags = [*_FLAGS, *self._threading, *([] if portable else self._tuning)]
+        self._run(
+            [*flags, f"-I{self._ffi / 'include'}", "-c", "-x", "c", "-", "-o", str(output)], source
+        )
+
+    def link(self, objects: Sequence[Path], output: Path) -> None:
+        """Names are bound as the library loads, so that a missing one is an error and no crash."""
+        binding = (
+            ["-undefined", "dynamic_lookup"]
+            if sys.platform == "darwin"
+            else ["-Wl,-z,now,-z,nodelete"]
+        )
+        libraries = [f"-L{self._ffi / 'lib'}", "-ltvm_ffi", "-lm", "-pthread"]
+        self._run(
+            [
+                "-shared",
+                *self._threading[:1],
+                *map(str, objects),
+                *binding,
+                *libraries,
+                "-o",
+                str(output),
+            ]
+        )
+
+    def build(self, source: str) -> tuple[Path, Path]:
+        """The object file and the shared library for `source`, from the cache if they are there."""
+        recipe = "\0".join([*self.command, *_FLAGS, *self._threading, *sorted(self.macros), source])
+        stem = _cache() / hashlib.sha256(recipe.encode()).hexdigest()[:32]
+        code, library = stem.with_suffix(".o"), stem.with_suffix(".so")
+        if not (code.exists() and library.exists()):
+            stem.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(code) as scratch:
+                self.compile(source, scratch)
+            with replacing(library) as scratch:
+                self.link([code], scratch)
+        return code, library
+
+
+def toolchain(cpu: str = "native") -> Toolchain:
+    command = find_compiler()
+    if command is None:
+        raise CompilerError(
+            'the target "c" needs a C compiler: install gcc or clang, or name one in $CC; '
+            'the target "numpy" needs none'
+        )
+    return _toolchain(tuple(command), cpu)
+
+
+_toolchain = cache(Toolchain)

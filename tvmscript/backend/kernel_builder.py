@@ -1,0 +1,170 @@
+"""Writing a kernel: statements over flat memory, from which its parameters follow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tvmscript import arith, te
+from tvmscript.backend.c.kernels import bound_by
+from tvmscript.backend.indexing import is_constant, replaced, tidied
+from tvmscript.backend.regions import Launch
+from tvmscript.backend.stages import Loop, knowing
+from tvmscript.backend.storage import Layouts, Memory, Storage
+from tvmscript.ir import prim, tir
+from tvmscript.ir.buffer import Buffer
+from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.tir import ForKind, PrimFunc
+from tvmscript.ir.traversal import (
+    children,
+    outside_variables,
+    post_order,
+    rewrite,
+    walk,
+)
+from tvmscript.ir.types import Dim, as_dim, dim_expr
+from tvmscript.te.tensor import ProducerLoad
+from tvmscript.tir.access import new_buffer
+from tvmscript.tir.builder import Builder
+
+_LONGEST_NAME = 5  # Operations in a kernel's name.
+
+
+def _is_unconditional(part: Any) -> bool:
+    """Whether all that is inside `part` is evaluated whenever it is."""
+    is_lazy = isinstance(part, Var | prim.Logical | prim.Let)
+    return not is_lazy and prim.intrinsic_name(part) != "if_then_else"
+
+
+class KernelBuilder(Builder):
+    """Knows the ranges of its loops, and simplifies the indices of what it stores."""
+
+    def __init__(self, layouts: Layouts) -> None:
+        super().__init__()
+        self.layouts = layouts
+        self.facts = knowing(layouts.graph.sizes)
+        self._flat: dict[Memory, Buffer] = {}
+        self._parameters: dict[Memory, Buffer] = {}
+
+    def buffer(self, memory: Memory) -> Buffer:
+        """`memory` as one axis. Unless it is `local`, it becomes a parameter."""
+        if memory not in self._flat:
+            self._parameters[memory] = new_buffer(
+                memory.name, map(dim_expr, memory.shape), memory.dtype
+            )
+            self._flat[memory] = new_buffer(
+                memory.name, [dim_expr(arith.product(memory.shape))], memory.dtype
+            )
+        return self._flat[memory]
+
+    def local(self, memory: Memory) -> Buffer:
+        """Allocate `memory` here, for this thread."""
+        self._flat[memory] = self.allocate(memory.name, [arith.product(memory.shape)], memory.dtype)
+        return self._flat[memory]
+
+    def element(self, storage: Storage, indices: Sequence[Any]) -> Any:
+        return self.buffer(storage.memory)[storage.address(indices)]
+
+    def lowered(self, formula: Any) -> Any:
+        """`formula` with loads from memory for the elements of tensors."""
+
+        def rule(part: Any) -> Any:
+            is_load = type(part) is ProducerLoad
+            return self.element(self.layouts[part.tensor], part.indices) if is_load else part
+
+        return rewrite(formula, rule, outside_variables)
+
+    def at(self, formula: Any, point: dict[Var, Any]) -> Any:
+        """`formula` with the variables of `point` replaced, simplified."""
+        return tidied(replaced(formula, point), self.facts)
+
+    @contextmanager
+    def counting(
+        self, extent: Dim, name: str = "i", kind: ForKind = ForKind.SERIAL
+    ) -> Iterator[Any]:
+        """A loop from zero; none if it would run once."""
+        if is_constant(extent, 1):
+            yield 0
+            return
+        with self.loop(extent, name, kind) as var:
+            self.facts.bind(var, 0, extent)
+            yield var
+
+    def annotate_loop(self, key: str, value: Any) -> None:
+        """Annotate the loop that has just ended."""
+        loop = self._bodies[-1].pop()
+        self.emit(loop.replace(annotations={key: value}))
+
+    def index(self, name: str, value: Any, extent: Dim | None = None) -> Any:
+        """An index computed here, once. It is not negative, and is less than `extent`."""
+        value = as_dim(tidied(dim_expr(as_dim(value)), self.facts))
+        if type(value) is int or isinstance(value, Var):
+            return value
+        var = self.bind(name, value)
+        self.facts.bind(var, 0, extent)
+        return var
+
+    def point(self, position: Any, loops: Sequence[Loop]) -> dict[Var, Any]:
+        """The values of `loops` at a position in their row-major order."""
+        indices = te.unflatten_index(position, tuple(extent for _, extent in loops))
+        return {
+            var: self.index(var.name, index, extent) for (var, extent), index in zip(loops, indices)
+        }
+
+    def computed(self, formula: Any, wanted: Any) -> Any:
+        """`formula`, after computing here the parts that it always needs and that `wanted` picks."""
+        names: dict[int, Var] = {}
+
+        def named(root: Any) -> Any:
+            return rewrite(
+                root,
+                lambda part: names.get(id(part), part),
+                lambda p: id(p) not in names and outside_variables(p),
+            )
+
+        for part in post_order(formula, _is_unconditional):
+            if isinstance(part, prim.PrimExpr) and not part.is_closed and wanted(part):
+                names[id(part)] = self.bind("t", named(part))
+        return named(formula) if names else formula
+
+    def assign(self, target: Any, value: Expr) -> None:
+        """`store`, with what `value` uses more than once computed first, which keeps its text short."""
+        uses: dict[int, int] = {}
+        for parent in walk(value, outside_variables):
+            for child in children(parent) if outside_variables(parent) else ():
+                uses[id(child)] = uses.get(id(child), 0) + 1
+        self.store(
+            target,
+            self.computed(value, lambda part: uses.get(id(part), 0) > 1 and part.dtype.is_float),
+        )
+
+    def launch(self, names: Sequence[str], outputs: Sequence[Memory]) -> Launch:
+        for memory in outputs:
+            self.buffer(memory)
+        views = [
+            tir.DeclBuffer(self._flat[m], buffer.data) for m, buffer in self._parameters.items()
+        ]
+        inputs = [memory for memory in self._parameters if memory not in outputs]
+        return launch_of(
+            names,
+            *([(m, self._parameters[m]) for m in each] for each in (inputs, outputs)),
+            body=tir.sequence([*views, self.finish()]),
+        )
+
+
+def launch_of(names: Sequence[str], inputs: Any, outputs: Any, body: tir.Stmt) -> Launch:
+    """`inputs` and `outputs` pair memories with their buffers. The other variables that `body`
+    needs become scalar parameters."""
+    buffers = [[buffer for _, buffer in pairs] for pairs in (inputs, outputs)]
+    parts = list(walk((buffers, body), lambda part: not part.is_closed))
+    bound = {var for part in parts for var in bound_by(part)}
+    scalars = [
+        p for p in parts if isinstance(p, Var) and not isinstance(p, Buffer) and p not in bound
+    ]
+    function = PrimFunc((*buffers[0], *scalars, *buffers[1]), body)
+    name = (
+        "_".join(list(dict.fromkeys(n for n in names if n != "compute"))[:_LONGEST_NAME])
+        or "compute"
+    )
+    return Launch(name, function, [m for m, _ in inputs], scalars, [m for m, _ in outputs])
