@@ -1,4 +1,27 @@
-"""Parse, print, build, compare and run TVMScript."""
+"""Parse, print, build, compare and run TVMScript.
+
+Only the front end loads with the package. The rest, and NumPy with it, loads on first use.
+"""
+
+from typing import TYPE_CHECKING
 
 from tvmscript import ir, printer, relax, script, te, tir
-from tvmscript.ir import IRModule, ScriptError
+from tvmscript.aliases import late_attributes
+from tvmscript.ir import DataType, IRModule, ScriptError
+from tvmscript.ir import Node as Object
+
+if TYPE_CHECKING:
+    from tvmscript import arith, runtime, testing, transform
+    from tvmscript import tir as tirx
+    from tvmscript.backend import compile
+    from tvmscript.ir import errors as error
+    from tvmscript.ir import targets as target
+    from tvmscript.runtime import cpu, cuda, device, get_global_func, register_global_func
+
+__getattr__ = late_attributes(
+    __name__,
+    {
+        "backend": "compile",
+        "runtime": "cpu cuda device get_global_func register_global_func",
+    },
+)

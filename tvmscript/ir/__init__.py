@@ -1,6 +1,10 @@
 """The IR of Relax and TIR: nodes, types, traversal, equality and hashing."""
 
-from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, BufferType, Range
+from tvmscript.aliases import late_attributes
+from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, BufferType
+from tvmscript.ir.buffer import BufferLoad as TensorLoad
+from tvmscript.ir.buffer import BufferRegion as TensorRegion
+from tvmscript.ir.constructors import GenericConst, Range, SourceName, Span, is_prim_var
 from tvmscript.ir.core import (
     AnyType,
     BaseFunc,
@@ -19,12 +23,14 @@ from tvmscript.ir.data import TensorData
 from tvmscript.ir.distributed import DeviceMesh, DTensorType, Placement, PlacementSpec
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.equality import assert_structural_equal, first_mismatch, structural_equal
-from tvmscript.ir.errors import IRError, ScriptError, Span
+from tvmscript.ir.errors import IRError, ScriptError
 from tvmscript.ir.global_infos import DummyGlobalInfo
 from tvmscript.ir.hashing import structural_hash
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import Attrs, Node
+from tvmscript.ir.node import Attrs as DictAttrs
 from tvmscript.ir.prim import FloatImm, IntImm, PrimExpr
+from tvmscript.ir.prim import is_prim as is_prim_expr
 from tvmscript.ir.relax import (
     Binding,
     BindingBlock,
@@ -53,3 +59,5 @@ from tvmscript.ir.types import (
     TensorType,
     VDevice,
 )
+
+__getattr__ = late_attributes(__name__, {})

@@ -1,5 +1,70 @@
 """Relax under TVM's names."""
 
+from typing import TYPE_CHECKING
+
+from tvmscript.aliases import late_attributes
 from tvmscript.builder import BlockBuilder
-from tvmscript.ir import *  # noqa: F403
-from tvmscript.parser import R as op
+from tvmscript.ir import (
+    AnyType,
+    Binding,
+    BindingBlock,
+    Call,
+    Constant,
+    DataflowBlock,
+    DataflowVar,
+    DataTypeImm,
+    DummyGlobalInfo,
+    Expr,
+    ExternFunc,
+    Function,
+    FuncType,
+    GlobalVar,
+    If,
+    MatchCast,
+    PrimType,
+    SeqExpr,
+    ShapeExpr,
+    ShapeType,
+    Span,
+    StringImm,
+    TensorType,
+    Tuple,
+    TupleGetItem,
+    TupleType,
+    Type,
+    Var,
+    VarBinding,
+    VDevice,
+    const,
+)
+from tvmscript.ir import AnyType as ObjectType
+from tvmscript.ir.constructors import extern, get_shape_of, prim_value
+from tvmscript.ir.relax import as_expr as convert_to_expr
+from tvmscript.parser.namespaces import OPERATORS as op
+
+if TYPE_CHECKING:
+    from tvmscript import analysis, transform
+    from tvmscript.analysis import mutator as expr_functor
+    from tvmscript.analysis.mutator import ExprFunctor, PyExprMutator, PyExprVisitor
+    from tvmscript.ops.calls import (
+        call_dps_packed,
+        call_pure_packed,
+        call_tir,
+        call_tir_inplace,
+        call_tir_with_grad,
+    )
+    from tvmscript.relax import distributed, frontend
+    from tvmscript.runtime import VirtualMachine
+    from tvmscript.transform.copying import copy_with_new_vars
+
+__getattr__ = late_attributes(
+    __name__,
+    {
+        "analysis.mutator": "ExprFunctor PyExprMutator PyExprVisitor",
+        "ops.calls": (
+            "call_dps_packed call_pure_packed call_tir call_tir_inplace call_tir_with_grad"
+        ),
+        "runtime": "VirtualMachine",
+        "transform.copying": "copy_with_new_vars",
+    },
+)

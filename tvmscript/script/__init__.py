@@ -1,7 +1,6 @@
 """TVMScript under TVM's names: `from tvmscript.script import ir as I, relax as R, tir as T`."""
 
-import sys
-
+from tvmscript.aliases import late_attributes
 from tvmscript.parser import I as ir
 from tvmscript.parser import R as relax
 from tvmscript.parser import T as tir
@@ -9,6 +8,6 @@ from tvmscript.parser import from_source
 
 tirx = tir
 ir_module = ir.ir_module
+parse = from_source
 
-for _name in ("ir", "relax", "tir", "tirx"):
-    sys.modules[f"{__name__}.{_name}"] = globals()[_name]
+__getattr__ = late_attributes(__name__, {})

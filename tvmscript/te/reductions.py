@@ -35,6 +35,8 @@ def comm_reducer(
     """A reduction like `sum`. `combine` must be commutative and associative: the order is free."""
 
     def reduce(source: Any, axis: Any, where: Any = None) -> Expr:
+        if not isinstance(axis, IterVar | tuple | list):  # As in TVM, `max(a, b)` combines two.
+            return combine(*scalars.matched(source, axis))
         value = scalars.scalar(source)
         axes = tuple(axis) if isinstance(axis, tuple | list) else (axis,)
         neutral = scalars.cast(identity(value.dtype), value.dtype)

@@ -1,1 +1,90 @@
-"""Building and transforming TIR."""
+"""TIR: its nodes and functions under TVM's names, its builder and its loop transformations.
+
+The functions of `T` that make expressions, such as `exp` and `floordiv`, are here too.
+"""
+
+from typing import TYPE_CHECKING
+
+from tvmscript.aliases import late_attributes
+from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, BufferType
+from tvmscript.ir.core import Expr, StringImm, Var
+from tvmscript.ir.prim import (
+    EQ,
+    GE,
+    GT,
+    LE,
+    LT,
+    NE,
+    Add,
+    And,
+    BitwiseAnd,
+    BitwiseNot,
+    BitwiseOr,
+    BitwiseXor,
+    Broadcast,
+    Cast,
+    Div,
+    FloatImm,
+    FloorDiv,
+    FloorMod,
+    IntImm,
+    Let,
+    LShift,
+    Max,
+    Min,
+    Mod,
+    Mul,
+    Not,
+    Or,
+    PrimExpr,
+    Ramp,
+    RShift,
+    Select,
+    Shuffle,
+    Sub,
+)
+from tvmscript.ir.prim import PrimCall as Call
+from tvmscript.ir.scalars import all_of as all
+from tvmscript.ir.scalars import any_of as any
+from tvmscript.ir.scalars import literal as convert
+from tvmscript.ir.scalars import power
+from tvmscript.ir.tir import (
+    AllocBuffer,
+    AttrStmt,
+    Bind,
+    BufferStore,
+    CommReducer,
+    DeclBuffer,
+    Evaluate,
+    For,
+    ForKind,
+    IfThenElse,
+    IndexMap,
+    MatchBufferRegion,
+    PrimFunc,
+    Reduce,
+    Return,
+    SBlock,
+    SBlockRealize,
+    SeqStmt,
+    Stmt,
+    While,
+)
+from tvmscript.ir.tir import Bind as LetStmt
+from tvmscript.tir.constructors import (
+    AssertStmt,
+    IterVar,
+    const,
+    decl_buffer,
+    div,
+    is_buffer_var,
+    stmt_list,
+    stmt_seq,
+)
+
+if TYPE_CHECKING:
+    from tvmscript.analysis import statements as analysis
+    from tvmscript.analysis import statements as stmt_functor
+    from tvmscript.te import comm_reducer, max, min, sum
+
+__getattr__ = late_attributes(__name__, {"te": "comm_reducer max min sum"}, otherwise="script:tir")

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from tvmscript.arith.subtyping import fits, match_symbols
-from tvmscript.ir.core import Expr, Type, Var
+from tvmscript.ir.core import Expr, StringImm, Type, Var
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.prim import FloatImm, IntImm
 from tvmscript.ir.relax import (
     Binding,
     BindingBlock,
     Constant,
     DataflowBlock,
     DataflowVar,
+    DataTypeImm,
     Function,
     If,
     MatchCast,
@@ -23,6 +25,8 @@ from tvmscript.ir.traversal import variables
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.rewriter import Rewriter
 
+_LITERALS = (Constant, DataTypeImm, StringImm, IntImm, FloatImm)
+
 
 class _AliasRemover(Rewriter):
     """Leaves dataflow variables in use outside their blocks, for `_OutputChooser` to put right."""
@@ -30,11 +34,7 @@ class _AliasRemover(Rewriter):
     def __init__(self, module: IRModule) -> None:
         super().__init__(module)
         self.output_names: dict[Var, str] = {}
-        self.branch_results: set[Expr] = set()
-
-    def branch(self, branch: SeqExpr) -> SeqExpr:
-        self.branch_results.add(branch.body)  # It must stay a variable.
-        return super().branch(branch)
+        self.literals: dict[Var, Expr] = {}
 
     def rebind(self, binding: Binding, value: Expr) -> None:
         var = binding.var
@@ -42,16 +42,14 @@ class _AliasRemover(Rewriter):
             self._name_known_dimensions(binding.ty, value.ty)
             if not fits(value.ty, self.updated(binding.ty)):
                 return super().rebind(binding, value)
-        value = self._seen_through(value)
-        if isinstance(value, Var) and fits(value.ty, self.updated(var.ty)):
-            if type(value) is DataflowVar and type(var) is Var:
-                self.output_names.setdefault(value, var.name)
-            return self.replace(var, value)
-        is_inlined = isinstance(value, Constant) and var not in self.branch_results
-        if not is_inlined or value is binding.value:
-            super().rebind(VarBinding(var, binding.value, binding.span), value)
-        if is_inlined:
-            self.replace(var, value)
+        known = self._seen_through(value)
+        if isinstance(known, Var) and fits(known.ty, self.updated(var.ty)):
+            if type(known) is DataflowVar and type(var) is Var:
+                self.output_names.setdefault(known, var.name)
+            return self.replace(var, known)
+        super().rebind(VarBinding(var, binding.value, binding.span), value)
+        if isinstance(known, _LITERALS):
+            self.literals[self.updated(var)] = known
 
     def _name_known_dimensions(self, pattern: Type, found: Type) -> None:
         """A dimension that a match would introduce is replaced by what it is known to be."""
@@ -76,11 +74,17 @@ class _AliasRemover(Rewriter):
 
 
 class _OutputChooser(Rewriter):
-    """Makes a dataflow block's outputs the very variables that are used outside it."""
+    """Makes a dataflow block's outputs the very variables that are used outside it, and writes
+    literals where they are used."""
 
-    def __init__(self, module: IRModule, output_names: dict[Var, str]) -> None:
-        super().__init__(module)
-        self.output_names = output_names
+    def __init__(self, remover: _AliasRemover) -> None:
+        super().__init__(remover.run())
+        self.output_names, self.literals = remover.output_names, remover.literals
+
+    def rebind(self, binding: Binding, value: Expr) -> None:
+        super().rebind(binding, value)
+        if binding.var in self.literals:
+            self.replace(binding.var, self.literals[binding.var])
 
     def reset(self) -> None:
         super().reset()
@@ -119,9 +123,4 @@ class _OutputChooser(Rewriter):
 def CanonicalizeBindings() -> Pass:
     """See through aliases, constants, known tuples and matches that cannot fail, and keep as
     outputs of a dataflow block only the variables that are used outside it."""
-
-    def transform(mod: IRModule) -> IRModule:
-        remover = _AliasRemover(mod)
-        return _OutputChooser(remover.run(), remover.output_names).run()
-
-    return named_pass("CanonicalizeBindings", transform)
+    return named_pass("CanonicalizeBindings", lambda mod: _OutputChooser(_AliasRemover(mod)).run())

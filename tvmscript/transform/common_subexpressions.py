@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from tvmscript.analysis.liveness import has_effects
+from tvmscript.analysis.variables import bindings_in
 from tvmscript.ir.core import Expr, Op, Var
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.hashing import structural_hash
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.relax import Binding, Call, Function, Tuple, VarBinding
-from tvmscript.ir.traversal import outside_variables, variables, walk
+from tvmscript.ir.relax import Binding, BindingBlock, Call, DataflowVar, Function, Tuple, VarBinding
+from tvmscript.ir.traversal import variables
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.rewriter import Rewriter
 
@@ -19,8 +20,7 @@ _ALLOCATORS = ("alloc_tensor", "alloc_storage")
 def _overwritten(function: Function) -> set[Var]:
     """The variables whose memory a call in `function` writes to, under any of their names."""
     found: set[Var] = set()
-    bindings = [part for part in walk(function, outside_variables) if isinstance(part, Binding)]
-    for binding in reversed(bindings):
+    for binding in reversed(bindings_in(function)):
         value = binding.value
         if type(value) is Call and "inplace_indices" in value.attrs:
             first = value.args[1]
@@ -38,6 +38,7 @@ class _Eliminator(Rewriter):
         self.call_only = call_only
         self.computed: dict[int, list[tuple[object, Var]]] = {}
         self.overwritten: set[Var] = set()
+        self.outputs: dict[Var, Var] = {}
 
     def function(self, function: Function) -> Function:
         # Reusing a value of the enclosing function would make a closure of this one.
@@ -61,14 +62,24 @@ class _Eliminator(Rewriter):
             super().rebind(binding, value)
             return alike.append((computation, self.updated(binding.var)))
         super().rebind(VarBinding(binding.var, binding.value, binding.span), earlier)
-        if type(earlier) is Var or type(binding.var) is not Var:  # Else it may leave the block.
-            self.replace(binding.var, earlier)
+        if type(earlier) is DataflowVar and type(binding.var) is Var:
+            output = self.outputs[binding.var] = self.updated(binding.var)
+            alike.append((computation, output))
+        self.replace(binding.var, earlier)
+
+    def block(self, block: BindingBlock) -> None:
+        outer, self.outputs = self.outputs, {}
+        super().block(block)
+        # An output stands for a dataflow variable only until their block ends.
+        self.replacements.update(self.outputs)
+        self.outputs = outer
 
     def _may_share(self, var: Var, value: Expr) -> bool:
         if var in self.overwritten or has_effects(value):
             return False
         if type(value) is not Call:
-            return not self.call_only
+            is_output = type(value) is DataflowVar and type(var) is Var
+            return not (self.call_only or is_output)
         return not (type(value.op) is Op and value.op.name.endswith(_ALLOCATORS))
 
 

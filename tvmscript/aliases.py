@@ -1,0 +1,153 @@
+"""TVM's module paths: which of our modules each one means, and which we leave out.
+
+Paths here are relative to the package. Nothing is imported until it is asked for.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any, NoReturn
+
+_ROOT = "tvmscript."
+
+# A target is a module, or "module:attribute". The modules inside a target come with it.
+_PATHS_BY_TARGET = {
+    "analysis": "relax.analysis relax.analysis.analysis",
+    "analysis.mutator": "relax.expr_functor",
+    "analysis.statements": "tir.analysis tir.stmt_functor",
+    "arith": "sym",
+    "ir": "ir.attrs ir.base ir.expr ir.function ir.global_info ir.op ir.type",
+    "ir.errors": "error",
+    "ir.targets": "target",
+    "relax": "relax.block_builder relax.expr relax.global_info relax.ty relax.type relax.utils",
+    "relax:op": "relax.op",
+    "script": "script.parser",
+    "script:ir": "script.ir",
+    "script:relax": "script.relax",
+    "script:tir": "script.tir script.tirx",
+    "testing": "testing.utils",
+    "tir": "prim s_tir tirx tir.buffer tir.expr tir.function tir.op tir.stmt",
+    "transform": "ir.transform relax.transform relax.transform.transform tir.transform",
+}
+_ALIASES = {path: target for target, paths in _PATHS_BY_TARGET.items() for path in paths.split()}
+
+_PATHS_BY_OMISSION = {
+    "the importers of other frameworks' models": (
+        "relax.frontend.onnx relax.frontend.torch relax.frontend.stablehlo relax.frontend.tflite"
+    ),
+    "the nn.Module front end": "relax.frontend.nn",
+    "pattern rewriting": "relax.dpl relax.binding_rewrite relax.DataflowBlockRewrite",
+    "auto-tuning": "meta_schedule dlight tir.meta_schedule tir.dlight",
+    "RPC": "rpc",
+    "training": "relax.training",
+    "Python functions in modules": "relax.base_py_module relax.BasePyModule",
+    "the bytecode of TVM's virtual machine": "relax.exec_builder relax.ExecBuilder",
+    "the tile primitives": "tir.layout tir.tile_primitive",
+}
+_LEFT_OUT = {path: what for what, paths in _PATHS_BY_OMISSION.items() for path in paths.split()}
+# Programs often import these for one corner, so it is only their use that is refused.
+_REFUSED_ON_USE = {
+    "topi": "the operator library topi (use relax.op or te)",
+    "script.ir_builder": "the frame-based builder (use relax.BlockBuilder or the decorators)",
+    "relax.testing": "TVM's own test models",
+}
+
+
+def _omission(path: str, what: str) -> str:
+    return f"{_ROOT}{path} is not available: tvmscript leaves out {what}"
+
+
+class _Omitted(ModuleType):
+    """Stands for a module that is left out, and for anything in it."""
+
+    __path__ = ()  # type: ignore[assignment]
+
+    def __getattr__(self, name: str) -> _Omitted:
+        if name.startswith("_") or name == "pytestmark":
+            raise AttributeError(name)
+        return _Omitted(f"{self.__name__}.{name}", self.__doc__)
+
+    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError(_omission(self.__name__, str(self.__doc__)))
+
+
+def _load(target: str) -> Any:
+    module, _, attribute = target.partition(":")
+    found = import_module(_ROOT + module if module else _ROOT[:-1])
+    for name in attribute.split(".") if attribute else ():
+        found = getattr(found, name)
+    return found
+
+
+def _aliased(path: str) -> Any:
+    """The module that `path` is another name for, or None."""
+    if path in _ALIASES:
+        return _load(_ALIASES[path])
+    if path in _REFUSED_ON_USE:
+        return _Omitted(path, _REFUSED_ON_USE[path])
+    outer, _, name = path.rpartition(".")
+    parent = sys.modules.get(_ROOT + outer)
+    if parent is None or parent.__name__ == _ROOT + outer:
+        return None
+    if hasattr(parent, "__file__"):
+        return import_module(f"{parent.__name__}.{name}")
+    member = getattr(parent, name, None)  # Of a namespace, such as `R.nn`.
+    return member if isinstance(member, ModuleType) else None
+
+
+class _Finder:
+    """The import hook. It comes first, or a package's files would load again under its alias."""
+
+    @classmethod
+    def find_spec(cls, name: str, *_: Any) -> ModuleSpec | None:
+        path = name.removeprefix(_ROOT)
+        if path in _LEFT_OUT and path != name:
+            raise ImportError(_omission(path, _LEFT_OUT[path]), name=name)
+        target = None if path == name else _aliased(path)
+        return None if target is None else ModuleSpec(name, cls, loader_state=target)  # type: ignore[arg-type]
+
+    @staticmethod
+    def create_module(_: ModuleSpec) -> None:
+        return None
+
+    @staticmethod
+    def exec_module(placeholder: Any) -> None:
+        target = sys.modules[placeholder.__name__] = placeholder.__spec__.loader_state
+        if not hasattr(target, "__file__"):
+            target.__path__ = ()  # Python looks for modules only inside what has a path.
+
+
+sys.meta_path.insert(0, _Finder)
+
+
+def late_attributes(
+    package: str, homes: Mapping[str, str], otherwise: str | None = None
+) -> Callable[[str], Any]:
+    """A `__getattr__` for `package`, which loads what it is asked for.
+
+    That is a name of `homes`, which maps a module to the names that it holds; one of the
+    package's modules or aliases; or else an attribute of `otherwise`.
+    """
+    targets = {name: f"{home}:{name}" for home, names in homes.items() for name in names.split()}
+
+    def fetch(name: str) -> Any:
+        module, full_name = sys.modules[package], f"{package}.{name}"
+        path = full_name.removeprefix(_ROOT)
+        if path in _LEFT_OUT:
+            raise AttributeError(_omission(path, _LEFT_OUT[path]))
+        if name in targets:
+            found = _load(targets[name])
+        elif path in _ALIASES | _REFUSED_ON_USE or PathFinder.find_spec(name, module.__path__):
+            found = import_module(full_name)
+        elif otherwise and not name.startswith("_"):
+            found = getattr(_load(otherwise), name)
+        else:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        setattr(module, name, found)
+        return found
+
+    return fetch

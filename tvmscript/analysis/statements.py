@@ -1,0 +1,51 @@
+"""Walks over TIR and checks of it, under the names of TVM's `stmt_functor` and `analysis`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from tvmscript.ir import traversal
+from tvmscript.ir.core import Expr, Op, Type, Var
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import Node
+from tvmscript.ir.tir import PrimFunc, Stmt
+from tvmscript.tir.verify import is_well_formed, verify
+
+
+def _is_code(part: Node) -> bool:
+    return isinstance(part, Stmt | Expr) and not isinstance(part, Op)
+
+
+def _holds_code(part: Node) -> bool:
+    return not isinstance(part, Var | Type)
+
+
+def post_order_visit(stmt: Any, fvisit: Callable[[Any], object]) -> None:
+    """Call `fvisit` once on each statement and expression, after those inside it."""
+    for part in filter(_is_code, traversal.post_order(stmt, _holds_code)):
+        fvisit(part)
+
+
+def pre_order_visit(stmt: Any, fvisit: Callable[[Any], bool]) -> None:
+    """Call `fvisit` once on each statement and expression; it says whether to look inside."""
+    for _ in traversal.walk(stmt, lambda p: (not _is_code(p) or fvisit(p)) and _holds_code(p)):
+        pass
+
+
+def substitute(node: Any, vmap: Mapping[Var, Any]) -> Any:
+    """`node` with each variable of `vmap` replaced by its value."""
+    return traversal.substitute(node, vmap)
+
+
+def _prim_funcs(obj: PrimFunc | IRModule) -> Iterable[PrimFunc]:
+    found = obj.values() if isinstance(obj, IRModule) else [obj]
+    return (function for function in found if isinstance(function, PrimFunc))
+
+
+def verify_well_formed(obj: PrimFunc | IRModule, assert_mode: bool = True) -> bool:
+    """Whether each variable is defined once, before its uses. In `assert_mode` it must be."""
+    if assert_mode:
+        for function in _prim_funcs(obj):
+            verify(function)
+    return assert_mode or all(map(is_well_formed, _prim_funcs(obj)))

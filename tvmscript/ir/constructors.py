@@ -1,0 +1,93 @@
+"""TVM's ways of making nodes, where they are not the ways of our own classes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tvmscript.ir import buffer, late, scalars
+from tvmscript.ir.core import Expr, Type, Var
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.prim import is_prim
+from tvmscript.ir.relax import Constant, DataTypeImm, ExternFunc, as_expr, const
+from tvmscript.ir.types import PACKED_FUNC, TensorType
+
+
+class _StandIn(type):
+    kinds: tuple[type, ...]
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, cls.kinds)
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.kinds[0], name)
+
+
+def constructor_of(*kinds: type) -> Callable[[Callable[..., Any]], Any]:
+    """Turn a function into a class: calling it calls the function, and `isinstance` takes it for
+    `kinds`."""
+
+    def decorate(construct: Callable[..., Any]) -> Any:
+        def new(_: type, *args: Any, span: Any = None, **keywords: Any) -> Any:
+            return construct(*args, **keywords)
+
+        members = {"kinds": kinds, "__new__": new, "__doc__": construct.__doc__}
+        return _StandIn(construct.__name__, (), members)
+
+    return decorate
+
+
+@constructor_of(buffer.Range)
+def Range(begin: Any, end: Any = None) -> buffer.Range:
+    """The integers from `begin` up to `end`, or from 0 up to `begin`."""
+    begin, end = scalars.matched(*((0, begin) if end is None else (begin, end)))
+    return buffer.Range(begin, end - begin)
+
+
+Range.from_min_extent = lambda min_value, extent, span=None: buffer.Range(min_value, extent)
+
+
+@constructor_of(Constant, DataTypeImm)
+def GenericConst(value: Any, ty: Type | None = None) -> Expr:
+    """A constant tensor or dtype."""
+    return DataTypeImm(value) if isinstance(value, str) else Constant(const(value).value, ty)
+
+
+class SourceName(NamedTuple):
+    name: str
+
+
+class Span(NamedTuple):
+    """A place in a file, as TVM's constructors take one. Only bindings keep theirs."""
+
+    source_name: SourceName
+    line: int
+    end_line: int
+    column: int
+    end_column: int
+
+
+def is_prim_var(value: object) -> bool:
+    return isinstance(value, Var) and is_prim(value)
+
+
+def prim_value(value: Any, dtype: Any = None) -> Expr:
+    """A scalar as a Relax value: an int is int64 and a float float64, unless `dtype` is given."""
+    scalar = as_expr(value)
+    if not is_prim(scalar):
+        raise IRError("not-a-scalar", f"expected a scalar, not {scalars.describe(value)}")
+    return scalar if dtype is None else scalars.cast(scalar, dtype)
+
+
+def extern(name: str, ty: Type | None = None, span: Any = None) -> ExternFunc:
+    """The packed function that is registered as `name`."""
+    return ExternFunc(name, ty or PACKED_FUNC)
+
+
+def get_shape_of(expr: Expr) -> Expr:
+    """The shape in a tensor's type, or else a call that finds it when the program runs."""
+    if not isinstance(expr.ty, TensorType):
+        raise IRError("argument-type", f"expected a typed tensor, not {scalars.describe(expr)}")
+    return (
+        expr.ty.shape if expr.ty.shape is not None else late.find_operator("relax.shape_of")(expr)
+    )

@@ -1,0 +1,1 @@
+"""Tensors that are spread over several devices, under TVM's names."""

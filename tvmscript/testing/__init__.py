@@ -1,0 +1,19 @@
+"""Helpers for users' tests, under TVM's names. Only those that make fixtures need pytest."""
+
+from typing import TYPE_CHECKING
+
+from tvmscript.aliases import late_attributes
+from tvmscript.testing import env
+from tvmscript.testing.assertions import (
+    assert_allclose,
+    assert_prim_expr_equal,
+    generate_random_array,
+)
+from tvmscript.testing.env import device_enabled, enabled_targets
+
+if TYPE_CHECKING:
+    from tvmscript.testing.fixtures import fixture, main, parameter, parameters, skip_if_32bit
+
+__getattr__ = late_attributes(
+    __name__, {"testing.fixtures": "fixture main parameter parameters skip_if_32bit"}
+)

@@ -1,0 +1,60 @@
+"""TVM's shorthands for pytest. They need no plugin."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import pytest
+
+_group_numbers = itertools.count()
+
+
+def main() -> NoReturn:
+    """Run the tests of the calling file, and exit."""
+    sys.exit(pytest.main([sys._getframe(1).f_code.co_filename, *sys.argv[1:]]))
+
+
+def parameter(
+    *values: Any, ids: Sequence[str] | None = None, by_dict: Mapping[str, Any] | None = None
+) -> Any:
+    """`size = parameter(1, 2)` runs each test that takes `size` once for each value."""
+    if by_dict is not None:
+        if values or ids:
+            raise ValueError("give either values or by_dict")
+        values, ids = tuple(by_dict.values()), list(by_dict)
+
+    @pytest.fixture(params=values, ids=ids, scope="session")
+    def value(request: pytest.FixtureRequest) -> Any:
+        return request.param
+
+    return value
+
+
+def parameters(*value_sets: Sequence[Any], ids: Sequence[str] | None = None) -> list[Any]:
+    """`a, b = parameters((1, 2), (3, 4))` makes parameters that vary together."""
+    # pytest finds a fixture only by a name in the test's module or class.
+    group = f"parameter_group_{next(_group_numbers)}"
+    sys._getframe(1).f_locals[group] = parameter(*value_sets, ids=ids)
+
+    def column(index: int) -> Any:
+        def value(**rows: Sequence[Any]) -> Any:
+            return rows[group][index]
+
+        wanted = inspect.Parameter(group, inspect.Parameter.KEYWORD_ONLY)
+        value.__signature__ = inspect.Signature([wanted])  # type: ignore[attr-defined]
+        return pytest.fixture(value, scope="session")
+
+    return [column(index) for index in range(len(value_sets[0]))]
+
+
+def fixture(func: Callable[..., Any] | None = None, *, cache_return_value: bool = False) -> Any:
+    """`pytest.fixture`. TVM's `cache_return_value` only saves time, so it is ignored."""
+    return pytest.fixture if func is None else pytest.fixture(func)
+
+
+def skip_if_32bit(reason: str) -> Any:
+    return pytest.mark.skipif(sys.maxsize < 1 << 32, reason=reason)
