@@ -226,7 +226,7 @@ class HostWriter(Boxing):
         if isinstance(expr, PrimExpr | Var):
             return Scalar(self.simple(self.value(expr), expr.dtype), expr.dtype)
         if isinstance(expr, relax.Call):
-            return self._call(expr)
+            return self._relax_call(expr)
         if isinstance(expr, relax.Constant):
             data = expr.value
             address = f"(void *)(weights + {self.program.weights.offset(data)})"
@@ -280,7 +280,7 @@ class HostWriter(Boxing):
                 self.attempt(f"retain({result.address}, {self.box(value).address})")
         return Boxed(result.address, (result,))
 
-    def _call(self, call: relax.Call) -> Value:
+    def _relax_call(self, call: relax.Call) -> Value:
         if not isinstance(call.op, Op):
             return self.invoke(call.op, [self.operand(arg) for arg in call.args])
         name = call.op.name.removeprefix("relax.")
