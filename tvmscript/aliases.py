@@ -77,10 +77,8 @@ class _Omitted(ModuleType):
 
 def _load(target: str) -> Any:
     module, _, attribute = target.partition(":")
-    found = import_module(_ROOT + module if module else _ROOT[:-1])
-    for name in attribute.split(".") if attribute else ():
-        found = getattr(found, name)
-    return found
+    found = import_module(_ROOT + module)
+    return getattr(found, attribute) if attribute else found
 
 
 def _aliased(path: str) -> Any:
@@ -129,10 +127,14 @@ def late_attributes(
 ) -> Callable[[str], Any]:
     """A `__getattr__` for `package`, which loads what it is asked for.
 
-    That is a name of `homes`, which maps a module to the names that it holds; one of the
-    package's modules or aliases; or else an attribute of `otherwise`.
+    That is a name in `homes`, which maps a module to names that it holds ("new=old" renames
+    one); or one of the package's modules or aliases; or else an attribute of `otherwise`.
     """
-    targets = {name: f"{home}:{name}" for home, names in homes.items() for name in names.split()}
+    targets = {
+        name.partition("=")[0]: (home, name.rpartition("=")[2])
+        for home, names in homes.items()
+        for name in names.split()
+    }
 
     def fetch(name: str) -> Any:
         module, full_name = sys.modules[package], f"{package}.{name}"
@@ -140,7 +142,8 @@ def late_attributes(
         if path in _LEFT_OUT:
             raise AttributeError(_omission(path, _LEFT_OUT[path]))
         if name in targets:
-            found = _load(targets[name])
+            home, own_name = targets[name]
+            found = getattr(_load(home), own_name)
         elif path in _ALIASES | _REFUSED_ON_USE or PathFinder.find_spec(name, module.__path__):
             found = import_module(full_name)
         elif otherwise and not name.startswith("_"):

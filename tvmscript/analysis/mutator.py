@@ -121,7 +121,7 @@ class PyExprMutator(ExprFunctor):
         return with_children(op, {id(part): self.visit_expr(part) for part in operands})
 
     visit_tuple_ = visit_tuple_getitem_ = visit_shape_expr_ = _visit_operands
-    visit_expr_fallback_ = _visit_operands
+    visit_expr_fallback_ = _visit_scalar = _visit_operands
 
     def visit_call_(self, op: Call) -> Expr:
         if type(op) is not Call:

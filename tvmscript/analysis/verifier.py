@@ -83,7 +83,7 @@ class _Verifier:
         if var in self.defined:
             hint = "give each function its own, as relax.utils.copy_with_new_vars does"
             raise IRError("defined-twice", f"the variable {var.name} is defined twice", hint)
-        if var.ty is None and self.check_ty:
+        if var.ty is None:
             raise IRError("untyped-variable", f"the variable {var.name} has no type")
         self.defined.add(var)
 
@@ -98,7 +98,6 @@ class _Verifier:
         self.emitter.begin_body(function.params, is_forced or not function.is_pure)
         self.emitter.check_type(function.ret_ty)
         self.body(function.body)
-        self.expect(function.body.body.ty, function.ret_ty, "the result")
         self.emitter.scopes.visible.update(outer)
         self.local = outer
 
@@ -121,14 +120,12 @@ class _Verifier:
             raise IRError("no-dataflow", f"the dataflow variable {var.name} is in no such block")
         if type(value) is Function:
             self.emitter.scopes.define(var)  # It may call itself.
-        self.value(value)
-        if self.check_ty and value.ty is None:
+        if value.ty is None:
             raise IRError("untyped-value", f"the value of {var.name} has no type", "use Normalize")
+        self.value(value)
         self.expect(binding.ty if type(binding) is MatchCast else value.ty, var.ty, var.name)
-        is_unknown_callee = type(value) is Call and type(value.op) is not Op and not value.op.ty
-        self.emitter.add_binding(binding.replace(value=value.op) if is_unknown_callee else binding)
-        if var.ty is not None:
-            self.emitter.check_type(var.ty)
+        self.emitter.add_binding(binding)
+        self.emitter.check_type(var.ty)
         if type(var) is DataflowVar:
             self.local.append(var)
 
@@ -141,7 +138,7 @@ class _Verifier:
                 self.emitter.begin_body()
                 self.body(branch)
         elif type(value) is Call:
-            self.operands(value.op, *value.args)
+            self.operands(*value.args, *([] if type(value.op) is Op else [value.op]))
             for ty in value.ty_args:
                 self.emitter.check_type(ty)
             if self.check_ty:
@@ -151,14 +148,14 @@ class _Verifier:
 
     def operands(self, *operands: Expr) -> None:
         for part in walk(operands, lambda part: type(part) is Tuple):
-            if isinstance(part, (*NEEDS_A_BINDING, SeqExpr, PrimFunc)):
+            if isinstance(part, (*NEEDS_A_BINDING, SeqExpr, PrimFunc, Op)):
                 message = f"a {type(part).__name__} cannot be an operand"
                 raise IRError("not-normalized", message, "bind it to a variable, or use Normalize")
         for var in variables(operands):
             if var not in self.emitter.scopes.visible:
                 raise self.emitter.scopes.refusal(var)
 
-    def expect(self, found: Type | None, stated: Type | None, subject: str) -> None:
-        if self.check_ty and found and stated and fits(found, stated) is False:
+    def expect(self, found: Type, stated: Type, subject: str) -> None:
+        if self.check_ty and fits(found, stated) is False:
             message = f"{subject} is said to be {stated!r}, but is {found!r}"
             raise IRError("annotation-mismatch", message)

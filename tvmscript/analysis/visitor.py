@@ -53,7 +53,11 @@ class ExprFunctor:
     def visit_expr(self, expr: Expr) -> Any:
         if not isinstance(expr, Expr):
             raise IRError("not-an-expression", f"expected an expression, not {expr!r}")
-        return getattr(self, method_name(type(expr)), self.visit_expr_fallback_)(expr)
+        default = self._visit_scalar if isinstance(expr, PrimExpr) else self.visit_expr_fallback_
+        return getattr(self, method_name(type(expr)), default)(expr)
+
+    def _visit_scalar(self, op: Any) -> Any:
+        return self.visit_expr_fallback_(op)
 
     def visit_binding(self, binding: Binding) -> Any:
         return getattr(self, method_name(type(binding)))(binding)
@@ -133,6 +137,7 @@ class PyExprVisitor(ExprFunctor):
     visit_generic_const_ = visit_string_imm_ = visit_shape_expr_ = visit_op_ = _visit_parts
     visit_tuple_ = visit_tuple_getitem_ = visit_call_ = visit_if_ = visit_seq_expr_ = _visit_parts
     visit_binding_block_ = visit_dataflow_block_ = visit_expr_fallback_ = _visit_parts
+    _visit_scalar = _visit_parts
 
     def visit_function_(self, op: Function) -> None:
         for param in op.params:

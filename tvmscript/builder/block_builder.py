@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from tvmscript.builder.emitter import Body, Emitter
 from tvmscript.builder.names import NameSupply
-from tvmscript.ir.core import BaseFunc, Expr, GlobalVar, Type, Var
+from tvmscript.ir.core import BaseFunc, Expr, GlobalVar, Type, Var, attribute_map
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.hashing import structural_hash
@@ -67,7 +67,8 @@ class BlockBuilder:
         """Build the function `name`. Its parameters may be left to `emit_func_output`."""
         if name in self.emitter.module or any(name == other.name for other in self._functions):
             raise IRError("duplicate-function", f"the module already has a function {name!r}")
-        attributes = {**({} if private else {"global_symbol": name}), **(attrs or {})}
+        public = {} if private else {"global_symbol": name}
+        attributes = attribute_map({**public, **(attrs or {})})
         building = _OpenFunction(name, params, attributes, pure)
         # A function built in the middle of another sees none of its variables.
         outer, self.emitter = self.emitter, Emitter(self.emitter.module, params is not None)
@@ -135,13 +136,29 @@ class BlockBuilder:
             raise IRError("no-dataflow", "emit_output needs an open dataflow block", "use emit")
         return self.emitter.bind(self.emitter.normalize(output), name_hint, is_output=True)
 
+    def call_te(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Expr:
+        """A `call_tir` of a new PrimFunc, which computes what `func` gives for these arguments.
+
+        `func` gets each tensor as a `te.Tensor`. The keywords `primfunc_name_hint` and
+        `primfunc_attrs` are for the PrimFunc.
+        """
+        from tvmscript.builder.kernels import call_te
+
+        typed = [self.emitter.operand(arg) if isinstance(arg, Expr) else arg for arg in args]
+        return call_te(self.add_func, func, typed, kwargs)
+
+    def emit_te(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Var:
+        """Bind the result of `call_te`."""
+        name_hint = kwargs.pop("name_hint", "")
+        return self.emit(self.call_te(func, *args, **kwargs), name_hint)
+
     def match_cast(self, value: Any, ty: Type, name_hint: str = "") -> Var:
         """Bind `value` once it is found to have the type `ty`, which may name new dimensions."""
         return self.emitter.bind_match(value, ty, name_hint)
 
     def emit_normalized(self, binding: Binding) -> None:
-        """Append a binding as it is."""
-        self.emitter.add_binding(binding)
+        """Append a ready binding."""
+        self.emitter.add_foreign_binding(binding)
 
     def emit_func_output(self, output: Any, params: Var | Iterable[Var] | None = None) -> GlobalVar:
         """Finish the function with `output` as its result, and add it to the module."""

@@ -4,7 +4,7 @@ from tvmscript.aliases import late_attributes
 from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, BufferType
 from tvmscript.ir.buffer import BufferLoad as TensorLoad
 from tvmscript.ir.buffer import BufferRegion as TensorRegion
-from tvmscript.ir.constructors import GenericConst, Range, SourceName, Span, is_prim_var
+from tvmscript.ir.constructors import GenericConst, Range, SourceName, Span, is_prim_var, make_node
 from tvmscript.ir.core import (
     AnyType,
     BaseFunc,
@@ -60,4 +60,4 @@ from tvmscript.ir.types import (
     VDevice,
 )
 
-__getattr__ = late_attributes(__name__, {})
+__getattr__ = late_attributes(__name__, {"metadata.reading": "load_json=Metadata"})

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tvmscript.ir import buffer, late, scalars
-from tvmscript.ir.core import Expr, Type, Var
+from tvmscript.ir.core import Expr, Type, Var, attribute_map
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import Attrs
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Constant, DataTypeImm, ExternFunc, as_expr, const
 from tvmscript.ir.types import PACKED_FUNC, TensorType
@@ -65,6 +66,14 @@ class Span(NamedTuple):
     end_line: int
     column: int
     end_column: int
+
+
+def make_node(type_key: str, **fields: Any) -> Attrs:
+    """Attributes, which are all of one class here, whichever of TVM's `type_key` names."""
+    if not type_key.endswith("Attrs"):
+        message = f"make_node makes only attributes, not {type_key}"
+        raise IRError("unsupported", message, "call the node's class")
+    return attribute_map(fields)
 
 
 def is_prim_var(value: object) -> bool:

@@ -19,6 +19,7 @@ _HOMES = {
     "is_base_of": "tvmscript.analysis.types",
     "bind_params": "tvmscript.transform.bind_params",
     "bind_symbolic_vars": "tvmscript.transform.bind_symbols",
+    "specialize": "tvmscript.tir.specialization",
     "load": "tvmscript.tir.access",
     "typed": "tvmscript.ops.sugar",
     "index_map": "tvmscript.tir.lambdas",

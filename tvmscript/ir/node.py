@@ -69,6 +69,9 @@ class Attrs(dict[str, Any]):
         except KeyError:
             raise AttributeError(f"no attribute {name!r}") from None
 
+    # TVM's typed getters. The values are Python's own already.
+    get_int = get_int_tuple = get_str = __getattr__
+
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("attributes are immutable; use with_attr")
 

@@ -92,6 +92,10 @@ class Tuple(Expr):
         return iter(self.fields)
 
 
+class NoSuchFieldError(IRError, IndexError):
+    """A tuple is indexed beyond its end."""
+
+
 def _item_type(item: TupleGetItem) -> Type | None:
     ty = item.tuple_value.ty
     if ty is None:
@@ -100,7 +104,7 @@ def _item_type(item: TupleGetItem) -> Type | None:
         raise IRError("not-a-tuple", f"only a tuple has numbered fields, not {ty!r}")
     if not 0 <= item.index < len(ty.fields):
         message = f"a tuple of {len(ty.fields)} fields has no field {item.index}"
-        raise IRError("index-out-of-range", message)
+        raise NoSuchFieldError("index-out-of-range", message)
     return ty.fields[item.index]
 
 

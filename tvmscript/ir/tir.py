@@ -322,3 +322,10 @@ class PrimFunc(BaseFunc):
     ret_type: Type = UNIT
     attrs: Attrs = NO_ATTRS
     ty: FuncType = derived(_prim_func_type)
+
+    def with_body(self, new_body: Stmt, span: Any = None) -> PrimFunc:
+        return self.replace(body=new_body)
+
+    def specialize(self, param_map: Any) -> PrimFunc:
+        """This function for given scalars and buffer sizes. See `tvmscript.tir.specialization`."""
+        return late.specialize(self, param_map)

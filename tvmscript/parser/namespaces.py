@@ -95,6 +95,7 @@ _FAMILIES = (
 )
 OPERATORS._define(*_FAMILIES.split())(OPERATORS)
 OPERATORS._define("distributed")(OPERATORS.dist)
+OPERATORS._define("nn.nn")(OPERATORS.nn)
 # The few names of the package itself that scripts use.
 TVM = Namespace("tvm")
 

@@ -87,4 +87,8 @@ if TYPE_CHECKING:
     from tvmscript.analysis import statements as stmt_functor
     from tvmscript.te import comm_reducer, max, min, sum
 
-__getattr__ = late_attributes(__name__, {"te": "comm_reducer max min sum"}, otherwise="script:tir")
+__getattr__ = late_attributes(
+    __name__,
+    {"te": "comm_reducer max min sum", "script:tir": "indexdiv=floordiv indexmod=floormod"},
+    otherwise="script:tir",
+)
