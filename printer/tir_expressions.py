@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from tvmscript.ir import prim, scalars, tir
-from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, BufferType, Range
+from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, Range
 from tvmscript.ir.core import UNIT, Expr, GlobalVar, Op, PointerType, Var
-from tvmscript.ir.dtype import FLOAT32, INT32, INT64
+from tvmscript.ir.dtype import INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import IntImm, PrimCall
 from tvmscript.printer import literals
@@ -31,34 +31,6 @@ def listed(p: Printer, exprs: Iterable[Expr]) -> str:
 
 
 # Buffers
-
-
-def buffer_arguments(p: Printer, ty: BufferType, **given: Any) -> str:
-    """The arguments of `T.Buffer` and its kin. `given` has the texts that the caller has chosen,
-    and None for an argument to leave out."""
-    texts: dict[str, Any] = {"shape": "", "dtype": None if ty.dtype is FLOAT32 else f'"{ty.dtype}"'}
-    texts |= {"data": None, "strides": None, "elem_offset": None}
-    if "shape" not in given:
-        texts["shape"] = literals.parenthesized([exact(p, size) for size in ty.shape])
-    if ty.strides and "strides" not in given:
-        texts["strides"] = literals.parenthesized([exact(p, stride) for stride in ty.strides])
-    if (ty.elem_offset is not None or ty.offset_factor != 1) and "elem_offset" not in given:
-        texts["elem_offset"] = exact(
-            p, ty.zero_offset if ty.elem_offset is None else ty.elem_offset
-        )
-    texts["scope"] = None if ty.storage_scope == "global" else literals.string(ty.storage_scope)
-    texts["align"] = None if ty.data_alignment == 64 else ty.data_alignment
-    texts["offset_factor"] = None if ty.offset_factor == 1 else ty.offset_factor
-    texts["layout"] = None if ty.layout == "default" else p.text(ty.layout)
-    texts |= given
-    parts = [text for text in (texts.pop("shape"), texts.pop("dtype")) if text]
-    return ", ".join(parts + [f"{name}={text}" for name, text in texts.items() if text is not None])
-
-
-@prints(BufferType)
-def _buffer_type(p: Printer, ty: BufferType) -> str:
-    with p.setting(plain_integers=INT32):
-        return f"T.Buffer({buffer_arguments(p, ty)})"
 
 
 def element(p: Printer, buffer: Buffer, indices: tuple[Expr, ...], last: str = "") -> str:

@@ -17,13 +17,14 @@ from tvmscript.printer.definitions import (
     decorator,
     public_name,
 )
-from tvmscript.printer.names import identifier
-from tvmscript.printer.tir_expressions import buffer_arguments, is_constant
-from tvmscript.printer.tir_statements import (
-    Statements,
+from tvmscript.printer.tir_buffers import (
+    buffer_arguments,
+    implicit_arguments,
     implicit_variables,
     name_implicit,
 )
+from tvmscript.printer.tir_expressions import is_constant
+from tvmscript.printer.tir_statements import Statements
 from tvmscript.tir.blocks import needs_root
 
 _OPTIONS = {"s_tir": "s_tir", "tirx.persistent_kernel": "persistent"}
@@ -101,10 +102,8 @@ class _Signature:
             given["shape"] = literals.parenthesized([self._size(size) for size in ty.shape])
             if ty.elem_offset is not None and ty.elem_offset not in implicit:
                 given["elem_offset"] = self._size(ty.elem_offset)
-            strides = [self._stride(stride, implicit) for stride in ty.strides]
-            given["strides"] = literals.parenthesized(strides) if strides else None
-            if "elem_offset" in implicit.values():
-                given |= {"elem_offset": None, "offset_factor": ty.offset_factor}
+            # As a string, a stride would be a variable of its own.
+            given |= implicit_arguments(p, ty, implicit, lambda s: self._size(s).strip('"'))
             name_implicit(p, param, implicit)
             self._seen.update(implicit)
         return f"T.Buffer({buffer_arguments(p, ty, **given)})"
@@ -122,11 +121,6 @@ class _Signature:
         is_ready = all(var in self._seen and var not in self._type_variables for var in used)
         self._seen.update(used)
         return text if is_ready else literals.string(text)
-
-    def _stride(self, stride: Expr, implicit: dict[Var, str]) -> str:
-        if type(stride) is Var and stride in implicit:
-            return self.p.text(identifier(stride.name))
-        return self._size(stride).strip('"')  # As a string it would be a variable of its own.
 
 
 def _is_static(param: Var) -> bool:

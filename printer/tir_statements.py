@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from keyword import iskeyword
 from typing import Any
 
 from tvmscript.ir import prim, tir
@@ -13,13 +14,17 @@ from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.prim import IntImm
 from tvmscript.ir.tir import ForKind, IterVar
 from tvmscript.ir.traversal import variables, walk
-from tvmscript.printer import literals
 from tvmscript.printer.core import Printer, writes
 from tvmscript.printer.definitions import attribute_map
 from tvmscript.printer.names import identifier
+from tvmscript.printer.tir_buffers import (
+    buffer_arguments,
+    implicit_arguments,
+    implicit_variables,
+    name_implicit,
+)
 from tvmscript.printer.tir_expressions import (
     SOURCE,
-    buffer_arguments,
     element,
     is_constant,
     region,
@@ -43,34 +48,55 @@ class Statements:
     """Writes the statements of one function, and declares the variables that nothing defines.
 
     A declaration goes just before the first use. If that proves too deep for a later use, the
-    whole is written again with the declaration at the top.
+    whole is written again with the declaration at the top of the body that holds both.
     """
 
     def __init__(self, p: Printer) -> None:
         self.p = p
         self.has_blocks = False
         self._loops: dict[Var, tir.For] = {}
-        self._declared: set[Var] = set()
-        self._hoisted: dict[Var, str] = {}
+        # Bodies are numbered as they begin. These are the open ones, and those of each declaration.
+        self._open_bodies: list[int] = []
+        self._body_count = 0
+        self._declared: dict[Var, tuple[int, ...]] = {}
+        self._hoisted: dict[int, dict[Var, str]] = {}
+        self._is_final = False
 
     def write(self, lines: Callable[[], None]) -> None:
         p, start = self.p, len(self.p.lines)
         with p.setting(plain_integers=INT32, undefined=self._declare):
-            hoisted = None
-            while hoisted != len(self._hoisted):
-                hoisted = len(self._hoisted)
+            while not self._is_final:
                 del p.lines[start:]
-                self._declared.clear()
+                self._is_final, self._body_count, self._open_bodies, self._declared = (
+                    True,
+                    0,
+                    [],
+                    {},
+                )
                 with p.names.scope():
-                    for var, value in list(self._hoisted.items()):
-                        p.line(f"{p.define(var)} = {value or self._declaration(var)}")
+                    self._begin_body()
                     lines()
 
+    def _begin_body(self) -> None:
+        self._body_count += 1
+        self._open_bodies.append(self._body_count)
+        for var, value in self._hoisted.get(self._body_count, {}).items():
+            self._declared[var] = tuple(self._open_bodies)
+            self.p.line(f"{self.p.define(var)} = {value}")
+
+    def _note(self, var: Var, value: str) -> None:
+        """`var` is being introduced here. If not for the first time, hoist `var = value`."""
+        here = tuple(self._open_bodies)
+        if (earlier := self._declared.get(var)) is not None:
+            here = tuple(body for body, other in zip(here, earlier) if body == other)
+            self._hoisted.get(earlier[-1], {}).pop(var, None)
+            self._hoisted.setdefault(here[-1], {})[var] = value
+            self._is_final = False
+        self._declared[var] = here
+
     def _declare(self, var: Var) -> str:
-        if var in self._declared:
-            self._hoisted.setdefault(var, "")
-        self._declared.add(var)
         value = self._declaration(var)
+        self._note(var, value)
         self.p.line(f"{self.p.define(var)} = {value}")
         return self.p.names.of[var]
 
@@ -82,33 +108,38 @@ class Statements:
 
     def body(self, stmt: tir.Stmt) -> None:
         """Statements that run to the end of the current block of lines."""
+        while type(stmt) is tir.AttrStmt:  # One that is the whole body needs no `with`.
+            form, thread, stmt = self._attribute_form(stmt)
+            self.p.line(form if thread is None else f"{self.p.define(thread)} = {form}")
+            self._begin_body()
         pending = [stmt]
         while pending:
             stmt = pending.pop()
             if type(stmt) is tir.SeqStmt:
                 pending += reversed(stmt.seq)
-            elif type(stmt) is tir.AttrStmt and not pending:
-                pending.append(self._last_attribute(stmt))
             elif type(stmt) is tir.AllocBuffer and _is_scalar(stmt):
                 self._scalar(stmt.buffer, pending)
             else:
                 _RULES[type(stmt)](self, stmt)
 
-    def _open(self, header: str) -> str:
+    def _enter(self, header: str, mark: int) -> tuple[str, int, int]:
         p = self.p
-        outer = p.indentation
-        p.lines.append(f"{outer}{header}:")
-        p.indentation = outer + p.indent
+        outer = p.indentation, mark, len(self._open_bodies)
+        p.line(f"{header}:")
+        p.indentation += INDENT
+        self._begin_body()
         return outer
+
+    def _leave(self, outer: tuple[str, int, int]) -> None:
+        self.p.indentation, mark, depth = outer
+        self.p.names.close(mark)
+        del self._open_bodies[depth:]
 
     def _nested(self, header: str, body: tir.Stmt, mark: int | None = None) -> None:
         """`body` under `header`. The names defined since `mark` end with it."""
-        p = self.p
-        mark = p.names.open() if mark is None else mark
-        outer = self._open(header)
+        outer = self._enter(header, self.p.names.open() if mark is None else mark)
         self.body(body)
-        p.indentation = outer
-        p.names.close(mark)
+        self._leave(outer)
 
     # Simple statements
 
@@ -181,9 +212,8 @@ class Statements:
     def _match(self, match: tir.MatchBufferRegion) -> None:
         p, source = self.p, region(self.p, match.source)
         implicit = implicit_variables(p, match.buffer)
-        arguments = buffer_arguments(
-            p, match.buffer.ty, **implicit_arguments(p, match.buffer, implicit)
-        )
+        given = implicit_arguments(p, match.buffer.ty, implicit, p.text)
+        arguments = buffer_arguments(p, match.buffer.ty, **given)
         p.line(f"{p.define(match.buffer)} = T.match_buffer({source}, {arguments})")
         name_implicit(p, match.buffer, implicit)
 
@@ -221,12 +251,6 @@ class Statements:
 
     # Attributes
 
-    def _last_attribute(self, stmt: tir.AttrStmt) -> tir.Stmt:
-        """An attribute that covers the rest of the body needs no `with`. Returns that rest."""
-        form, thread, body = self._attribute_form(stmt)
-        self.p.line(form if thread is None else f"{self.p.define(thread)} = {form}")
-        return body
-
     def _attribute(self, stmt: tir.AttrStmt) -> None:
         form, thread, body = self._attribute_form(stmt)
         mark = self.p.names.open()
@@ -239,19 +263,23 @@ class Statements:
         p, subject = self.p, stmt.node
         if _is_launch(stmt):
             var, tag, extent = subject.var, p.text(subject.thread_tag), p.text(stmt.value)
-            if var in p.names.of and var in self._hoisted:
+            if var in p.names.of and var in self._hoisted.get(
+                self._declared.get(var, (0,))[-1], ()
+            ):
                 return f"T.launch_thread({p.text(var)}, {extent})", None, stmt.body
-            if var in self._declared:
-                dtype = "" if var.dtype is INT32 else f', "{var.dtype}"'
-                self._hoisted[var] = f"T.env_thread({tag}{dtype})"
-            self._declared.add(var)
+            dtype = "" if var.dtype is INT32 else f', "{var.dtype}"'
+            self._note(var, f"T.env_thread({tag}{dtype})")
             return f"T.launch_thread({tag}, {extent})", var, stmt.body
         facts: dict[str, str] = {}
         while type(stmt) is tir.AttrStmt and _is_about_nothing(stmt) and stmt.attr_key not in facts:
             facts[stmt.attr_key], stmt = f"{p.text(stmt.attr_key)}: {p.text(stmt.value)}", stmt.body
         if facts:
             return f"T.attr({{{', '.join(facts.values())}}})", None, stmt
-        parts = attribute_map(p, subject), p.text(stmt.attr_key), p.text(stmt.value)
+        if _is_hint(stmt):
+            parts = [attribute_map(p, subject["message"])] if "message" in subject else []
+            parts += [f"{k}={attribute_map(p, v)}" for k, v in subject.items() if k != "message"]
+            return f"T.hint({', '.join(parts)})", None, stmt.body
+        parts = [attribute_map(p, subject), p.text(stmt.attr_key), p.text(stmt.value)]
         return f"T.attr({', '.join(parts)})", None, stmt.body
 
     # Blocks
@@ -261,10 +289,8 @@ class Statements:
 
     def _block(self, block: tir.SBlock, realize: tir.SBlockRealize | None = None) -> None:
         p, self.has_blocks = self.p, True
-        mark = p.names.open()
-        outer = self._open(
-            f"with T.sblock({p.text(block.name_hint)}{'' if realize else ', no_realize=True'})"
-        )
+        options = "" if realize else ", no_realize=True"
+        outer = self._enter(f"with T.sblock({p.text(block.name_hint)}{options})", p.names.open())
         self._axes(block.iter_vars, realize.iter_values if realize else None)
         if realize and not is_constant(realize.predicate, 1):
             p.line(f"T.where({p.text(realize.predicate)})")
@@ -273,8 +299,7 @@ class Statements:
         if block.annotations:
             p.line(f"T.sblock_attr({attribute_map(p, block.annotations)})")
         self.contents(block)
-        p.indentation = outer
-        p.names.close(mark)
+        self._leave(outer)
 
     def contents(self, block: tir.SBlock) -> None:
         for buffer in block.alloc_buffers:
@@ -393,6 +418,13 @@ def _is_about_nothing(stmt: tir.AttrStmt) -> bool:
     return type(stmt.node) is int and stmt.node == 0
 
 
+def _is_hint(stmt: tir.AttrStmt) -> bool:
+    if stmt.attr_key != "tirx_hint" or not isinstance(stmt.node, dict):
+        return False
+    has_keywords = all(identifier(key) == key and not iskeyword(key) for key in stmt.node)
+    return has_keywords and stmt.node.get("message") != "" and is_constant(stmt.value, 1)
+
+
 def _is_launch(stmt: tir.AttrStmt) -> bool:
     axis = stmt.node
     if not (isinstance(axis, IterVar) and axis.iter_type == IterVar.ThreadIndex and axis.dom):
@@ -401,38 +433,3 @@ def _is_launch(stmt: tir.AttrStmt) -> bool:
     is_whole = is_constant(start, 0) and structural_equal(extent, stmt.value)
     has_one_dtype = axis.var.ty is start.ty is extent.ty
     return is_whole and has_one_dtype and stmt.attr_key == launch_key(axis.thread_tag)
-
-
-def implicit_variables(p: Printer, buffer: Buffer) -> dict[Var, str]:
-    """The strides and the offset that `buffer` can define without a name, each with its field."""
-    ty = buffer.ty
-    if not ty.strides and ty.elem_offset is None:
-        return {}
-    fields = [(f"strides[{at}]", stride, INT32) for at, stride in enumerate(ty.strides)]
-    fields.append(("elem_offset", ty.elem_offset, ty.shape[0].dtype if ty.shape else INT32))
-    uses = [var for part in (*ty.shape, *ty.strides, ty.elem_offset) for var in variables(part)]
-    return {
-        var: field
-        for field, var, dtype in fields
-        if type(var) is Var and var.dtype is dtype and var not in p.names.of
-        if sum(var is used for used in uses) == 1
-    }
-
-
-def implicit_arguments(p: Printer, buffer: Buffer, implicit: dict[Var, str]) -> dict[str, Any]:
-    """What `buffer_arguments` is to be given for those."""
-    ty, given = buffer.ty, dict[str, Any]()
-    if ty.strides and implicit:
-        strides = [
-            p.text(identifier(s.name) if type(s) is Var and s in implicit else s)
-            for s in ty.strides
-        ]
-        given["strides"] = literals.parenthesized(strides)
-    if "elem_offset" in implicit.values():
-        given |= {"elem_offset": None, "offset_factor": ty.offset_factor}
-    return given
-
-
-def name_implicit(p: Printer, buffer: Buffer, implicit: dict[Var, str]) -> None:
-    for var, field in implicit.items():
-        p.names.alias(var, f"{p.names.of[buffer]}.{field}")

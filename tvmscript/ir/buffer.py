@@ -97,8 +97,13 @@ class Buffer(Var):
     def ptr_to(self, indices: Any) -> Expr:
         return intrinsic("address_of", self.data.ty, self[indices])
 
-    def access_ptr(self, access_mask: Any, offset: Any = 0, extent: Any = None) -> Expr:
-        """The address of the element `offset`, marked for reading ("r"), writing ("w") or both."""
+    def access_ptr(
+        self, access_mask: Any, ptr_type: Any = None, *, offset: Any = 0, extent: Any = None
+    ) -> Expr:
+        """The address of the element `offset`, marked for reading ("r"), writing ("w") or both.
+
+        As in TVM, `ptr_type` changes nothing.
+        """
         if isinstance(access_mask, str):
             access_mask = ("r" in access_mask) + 2 * ("w" in access_mask)
         if extent is None:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from tvmscript.ir import late
 from tvmscript.ir.core import Expr, Op, PrimType, Var, prim_type, scalar_type
-from tvmscript.ir.dtype import BOOL, INT32, INT64, DataType
+from tvmscript.ir.dtype import BOOL, HANDLE, INT32, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import NO_ATTRS, Attrs, binds, derived, make, node
 
@@ -174,7 +174,7 @@ class Cast(PrimExpr):
 
     def __new__(cls, ty: Any, value: Any, span: Any = None) -> Cast:
         ty, value = PrimType(ty), late.literal(value)
-        if not is_prim(value) or ty.dtype.lanes != value.dtype.lanes:
+        if not is_prim(value) or ty.dtype.lanes != value.dtype.lanes or ty.dtype is HANDLE:
             raise IRError("bad-cast", f"cannot cast a value of type {value.ty!r} to {ty.dtype}")
         return make(cls, ty, value)
 

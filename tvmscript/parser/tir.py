@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from tvmscript.grammar import syntax
@@ -11,7 +11,7 @@ from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir import scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, BufferType
 from tvmscript.ir.core import UNIT, Expr, GlobalVar, PointerType, PrimType, StringImm, Type, Var
-from tvmscript.ir.dtype import INT64, DataType
+from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import PrimCall, intrinsic
 from tvmscript.ir.traversal import substitute, variables
@@ -49,7 +49,6 @@ class TirParser(FunctionParser):
         self.branches: list[dict[str, tir.Stmt]] = []  # Of each open `T.If`.
         # Variables that only have a name so far, with the place where they got it.
         self._declarations: dict[Var, Syntax] = {}
-        self._size_dtypes: dict[str, str] = {}
         # Bodies nest deeply, so they share one scope and undo their changes to it.
         self._shadowed: list[_Shadowed] = []
         self._body_start = 0
@@ -68,25 +67,26 @@ class TirParser(FunctionParser):
         return tir.PrimFunc(tuple(self.params), self.builder.finish(), self.returns)
 
     def _foresee_sizes(self) -> None:
-        """A size in a string has the dtype of the parameter or the declaration of that name."""
-        for statement in self.node.body:
-            if type(statement) is syntax.Assign:
-                text = self.reading.reader.source.text
-                targets = getattr(statement.target, "items", None) or [statement.target]
-                values = getattr(statement.value, "items", None) or [statement.value]
-                for target, value in zip(targets, values):
-                    found = _DECLARED_DTYPE.match(text, value.start)
-                    if found and type(target) is syntax.Name:
-                        self._size_dtypes.setdefault(target.name, found[1])
+        """A name in a string dimension may be a later parameter, or be declared in the body."""
+        text = self.reading.reader.source.text
         for parameter in self.node.parameters or ():
             if type(parameter.annotation) is syntax.Dotted:
                 ty = self.type_of(parameter.annotation, self.evaluate(parameter.annotation))
                 if isinstance(ty, PrimType):
-                    self._size_dtypes.pop(parameter.name, None)
                     self.symbol(parameter.name, ty)
+        for statement in self.node.body:
+            if type(statement) is syntax.Assign:
+                targets = getattr(statement.target, "items", None) or [statement.target]
+                values = getattr(statement.value, "items", None) or [statement.value]
+                for target, value in zip(targets, values):
+                    found = _DECLARED_DTYPE.match(text, value.start)
+                    if found and getattr(target, "name", None) in self._quoted_names:
+                        self.symbol(target.name, found[1])
 
-    def symbol(self, name: str, dtype: Any = INT64) -> Var:
-        return super().symbol(name, self._size_dtypes.get(name, dtype))
+    @cached_property
+    def _quoted_names(self) -> set[str]:
+        signature = self.reading.reader.source.text[self.node.start : self.node.body[0].start]
+        return set(re.findall(r"\w+", " ".join(re.findall(r"\"[^\"]*\"|'[^']*'", signature))))
 
     def _parameter(self, parameter: Syntax, annotation: Any) -> Var:
         ty, name = self.type_of(parameter.annotation, annotation), parameter.name
@@ -224,12 +224,10 @@ class TirParser(FunctionParser):
         if type(target) is syntax.Subscript:
             return self.evaluate(target)
         known = self.scope[target.name] if type(target) is syntax.Name else None
-        if type(known) is BufferLoad and known.buffer.ty.layout == "scalar":
-            return known
-        is_one_element = type(known) is Buffer and [
-            getattr(n, "value", 0) for n in known.shape
-        ] == [1]
-        return known[0] if is_one_element else None  # type: ignore[index]
+        buffer = known.buffer if type(known) is BufferLoad else known
+        if type(buffer) is Buffer and [getattr(size, "value", 0) for size in buffer.shape] == [1]:
+            return known if type(known) is BufferLoad else buffer[0]
+        return None
 
     def _bind(self, target: Syntax, value: Any) -> None:
         made = value.buffer if type(value) is BufferLoad else value
@@ -303,7 +301,9 @@ class TirParser(FunctionParser):
         value = self.evaluate(statement.value)
         if value is None or value is ... or isinstance(value, str | Var):
             return
-        self.builder.emit(value if isinstance(value, tir.Stmt) else tir.Evaluate(value))
+        self.builder.emit(
+            value if isinstance(value, tir.Stmt) else tir.Evaluate(scalars.literal(value))
+        )
 
     def _for(self, statement: Syntax) -> None:
         written = statement.iterable
@@ -318,8 +318,8 @@ class TirParser(FunctionParser):
             self._body_start = entered[0]
             return self.unroll(statement, loops)
         made = loops.open(self.builder)
-        if type(statement.target) is syntax.Name:
-            self._introduce(statement.target, made[0] if len(made) == 1 else made)
+        if type(statement.target) is syntax.Name and len(made) == 1:
+            self._introduce(statement.target, made[0])
         else:
             self.assign(statement.target, made, self._introduce)
         self.run(statement.body)

@@ -106,13 +106,13 @@ def sblock_attr(attrs: dict[str, Any]) -> None:
     _block("T.sblock_attr").annotations.update(attrs)
 
 
-def _axis(kind: int, dom: Any, binding: Any, dtype: Any = None) -> Var:
+def _axis(kind: int, dom: Any, binding: Any = None, dtype: Any = None) -> Var:
     """An axis of the block. `dom` is its extent, or its start and its stop."""
     if isinstance(dom, list | tuple):
         dom = between(*dom)
     elif not isinstance(dom, Range):
         dom = whole_range(integer(dom) if dtype is None else scalars.cast(dom, dtype))
-    return _block("T.axis").axis(UNNAMED, dom, integer(binding), kind)
+    return _block("T.axis").axis(UNNAMED, dom, None if binding is None else integer(binding), kind)
 
 
 in_tir("axis.spatial", "axis.S")(partial(_axis, IterVar.DataPar))
@@ -196,7 +196,9 @@ def decl_buffer(
 @in_tir("alloc_scalar")
 def alloc_scalar(dtype: Any = "float32", scope: str = "global") -> Expr:
     """A mutable scalar."""
-    return alloc_buffer(1, dtype, scope=scope, layout="scalar")[0]
+    return alloc_buffer(1, dtype, scope=scope, layout="scalar" if scope == "local" else "default")[
+        0
+    ]
 
 
 in_tir("local_scalar")(partial(alloc_scalar, scope="local"))
@@ -206,7 +208,7 @@ in_tir("shared_scalar")(partial(alloc_scalar, scope="shared"))
 @in_tir("decl_scalar")
 def decl_scalar(dtype: Any, data: Any, scope: str, *offsets: Any, **keywords: Any) -> Expr:
     """A mutable scalar in the memory at `data`."""
-    return decl_buffer(1, dtype, data, None, *offsets, scope=scope, layout="scalar", **keywords)[0]
+    return decl_buffer(1, dtype, data, None, *offsets, scope=scope, **keywords)[0]
 
 
 @in_tir("match_buffer")
@@ -310,7 +312,7 @@ in_tir("device_entry")(lambda: attr({"tirx.device_entry": True}))
 @in_tir("evaluate")
 def evaluate(value: Any) -> None:
     """Compute `value` for its effect."""
-    _builder("T.evaluate").emit(tir.Evaluate(value))
+    _builder("T.evaluate").emit(tir.Evaluate(scalars.literal(value)))
 
 
 @in_tir("bind", "Bind")

@@ -33,12 +33,13 @@ class Block:
             raise IRError("stated-twice", f"the block {self.name!r} already has its {part}")
         setattr(self, part, value)
 
-    def axis(self, name: str, domain: Range, value: Expr, kind: int) -> Var:
+    def axis(self, name: str, domain: Range, value: Expr | None, kind: int) -> Var:
         """A variable that ranges over `domain`, and has `value` in each run of the block."""
         ty = domain.extent.ty
         var = Var(name, ty)
         self.axes.append(tir.IterVar(domain, var, kind))
-        self.values.append(value)
+        if value is not None:
+            self.values.append(value)
         return var
 
     def as_stated(self, body: tir.Stmt) -> tir.SBlockRealize:
@@ -58,6 +59,8 @@ class Block:
         return tir.SBlockRealize(tuple(self.values), predicate, block)
 
     def completed(self, body: tir.Stmt) -> tir.SBlockRealize:
+        if len(self.values) != len(self.axes):
+            raise IRError("bad-axis", f"each axis of the block {self.name!r} needs a value")
         realize = self.as_stated(body)
         if self.reads is not None and self.writes is not None:
             return realize
@@ -78,7 +81,8 @@ def has_blocks(body: tir.Stmt) -> bool:
 
 def needs_root(body: tir.Stmt) -> bool:
     """Whether `body` has blocks, but is not itself a block without axes."""
-    return bool(body.block.iter_vars) if type(body) is tir.SBlockRealize else has_blocks(body)
+    block = body.block if type(body) is tir.SBlockRealize else body
+    return bool(block.iter_vars) if type(block) is tir.SBlock else has_blocks(body)
 
 
 def with_root(body: tir.Stmt, buffers: Iterable[Buffer] = ()) -> tir.Stmt:
