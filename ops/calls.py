@@ -28,7 +28,7 @@ def as_types(written: Any, argument: str = "ty_args") -> tuple[Type, ...]:
     if written is None:
         return ()
     given = written if isinstance(written, list | tuple) else (written,)
-    types = tuple(getattr(each, "bare", each) for each in given)
+    types: tuple[Any, ...] = tuple(getattr(each, "bare", each) for each in given)
     for ty in types:
         if not isinstance(ty, Type):
             raise IRError("not-a-type", f"expected a type, not {describe(ty)}", argument=argument)

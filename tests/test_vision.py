@@ -86,3 +86,28 @@ def test_only_the_rows_kept_reach_what_follows(target, limit, wanted):
     # The second box overlaps the first by exactly the threshold.
     boxes, scores = floats([[[0, 0, 2, 2], [0, 0, 2, 1], [0, 0, 2, 2]]]), floats([[[3, 2, 1]]])
     assert run(target, call, boxes, scores, np.array(limit))[:, 2].tolist() == wanted
+
+
+def test_callers_and_branches_see_the_rows_kept(target):
+    function = compiled(
+        """
+@I.ir_module
+class Module:
+    @R.function(private=True)
+    def select(b: R.Tensor((1, 2, 4), "float32"), s: R.Tensor((1, 1, 2), "float32")) -> R.Tensor(
+        (2, 3), "int64"
+    ):
+        t = R.const(0.5)
+        return R.vision.all_class_non_max_suppression(b, s, R.const(9), t, t)[0]
+
+    @R.function
+    def main(b: R.Tensor((1, 2, 4), "float32"), s: R.Tensor((1, 1, 2), "float32")):
+        if R.sum(s) > R.const(0.0):
+            rows = Module.select(b, s)
+        else:
+            rows = R.zeros((2, 3), "int64")
+        return rows + rows
+""",
+        target,
+    )
+    assert function(floats([[[0, 0, 1, 1]] * 2]), floats([[[1, 2]]])).tolist() == [[0, 0, 2]]
