@@ -126,7 +126,7 @@ class Statements:
         p = self.p
         outer = p.indentation, mark, len(self._open_bodies)
         p.line(f"{header}:")
-        p.indentation += INDENT
+        p.indentation += p.indent
         self._begin_body()
         return outer
 
