@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tvmscript import arith, runtime, testing, transform
     from tvmscript import tir as tirx
     from tvmscript.backend import compile
+    from tvmscript.backend.legacy import build, lower
     from tvmscript.ir import errors as error
     from tvmscript.ir import targets as target
     from tvmscript.runtime import cpu, cuda, device, get_global_func, register_global_func
@@ -22,6 +23,7 @@ __getattr__ = late_attributes(
     __name__,
     {
         "backend": "compile",
+        "backend.legacy": "build lower",
         "runtime": "cpu cuda device get_global_func register_global_func",
     },
 )

@@ -51,6 +51,13 @@ class BlockBuilder:
             self._function_names.reserve(name)
 
     @staticmethod
+    def driving(emitter: Emitter) -> BlockBuilder:
+        """A builder that emits where `emitter` does, and adds to that very module."""
+        builder = BlockBuilder(emitter.module)
+        builder.emitter = emitter
+        return builder
+
+    @staticmethod
     def current() -> BlockBuilder | None:
         """The builder whose `function` block is running."""
         return _current.get()

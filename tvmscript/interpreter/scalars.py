@@ -10,6 +10,7 @@ import numpy as np
 
 from tvmscript.ir import prim
 from tvmscript.ir.core import Expr, StringImm, Var
+from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import post_order
@@ -51,7 +52,7 @@ def _is_eager(expr: Node) -> bool:
     """Whether all operands of `expr` are evaluated before it."""
     if isinstance(expr, Var | prim.Let | prim.Logical):
         return False
-    return prim.intrinsic_name(expr) != "if_then_else"  # type: ignore[arg-type]
+    return prim.intrinsic_name(expr) not in ("if_then_else", "address_of")  # type: ignore[arg-type]
 
 
 class ScalarEvaluator:
@@ -63,12 +64,15 @@ class ScalarEvaluator:
 
     def __init__(self, values: Mapping[Var, Any]) -> None:
         self.values: Any = values
+        self._orders: dict[int, list[Expr]] = {}  # Each ends in its root, which keeps the id.
 
     def evaluate(self, root: Expr, active: Any = True) -> Any:
         results: dict[int, Any] = {}
-        for expr in post_order(root, _is_eager):
-            if isinstance(expr, Expr):
-                results[id(expr)] = self._compute(expr, lambda part: results[id(part)], active)
+        if id(root) not in self._orders:
+            parts = post_order(root, _is_eager)
+            self._orders[id(root)] = [part for part in parts if isinstance(part, Expr)]
+        for expr in self._orders[id(root)]:
+            results[id(expr)] = self._compute(expr, lambda part: results[id(part)], active)
         return results[id(root)]
 
     def _compute(self, expr: Any, of: Callable[[Expr], Any], active: Any) -> Any:
@@ -126,13 +130,19 @@ class ScalarEvaluator:
                 return self.evaluate(call.args[1 if test.all() else 2], active)
             then = self.evaluate(call.args[1], active & test)
             return np.where(test, then, self.evaluate(call.args[2], active & ~test))
-        args = [of(arg) for arg in call.args]
+        args = [] if name == "address_of" else [of(arg) for arg in call.args]
         if name in FUNCTIONS:
             return numerics.cast(FUNCTIONS[name](*map(numerics.widened, args)), call.dtype.element)
-        if name == "reinterpret" and call.dtype.bits == call.args[0].dtype.bits:
-            return args[0].view(call.dtype.element.numpy())
+        if name == "reinterpret" and _same_size(call.dtype, call.args[0].dtype):
+            bits = (
+                args[0]
+                if call.dtype.lanes == call.args[0].dtype.lanes
+                else np.array(args[0], ndmin=1)
+            )
+            value = bits.view(call.dtype.element.numpy())
+            return value.reshape(()) if value.shape == (1,) != args[0].shape else value
         if name == "call_extern" and args[0] == IN_RANGE:
-            return in_range(args[1], int(args[2]), active)
+            return in_range(args[1], args[2], active)
         if name == "call_extern" and args[0] == CHECKED:
             if np.any(active & ~args[1]):
                 raise ValueError(args[3])
@@ -140,17 +150,21 @@ class ScalarEvaluator:
         return self.other(call, of, active)
 
 
+def _same_size(a: DataType, b: DataType) -> bool:
+    return "handle" not in (a.kind, b.kind) and a.itemsize == b.itemsize
+
+
 def _arithmetic(array: np.ndarray) -> np.ndarray:
     return array.astype(np.int8) if array.dtype == bool else numerics.widened(array)
 
 
-def in_range(index: np.ndarray, extent: int, active: Any) -> np.ndarray:
+def in_range(index: np.ndarray, extent: Any, active: Any) -> np.ndarray:
     """`index`, which must lie in [0, extent) where it is active; elsewhere it is made 0."""
     outside = (index < 0) | (index >= extent)
     if not outside.any():
         return index
     wrong = outside & active
     if wrong.any():
-        value = np.broadcast_to(index, wrong.shape)[wrong].flat[0]
-        raise IndexError(f"index {value} is out of range for a size of {extent}")
+        value, size = (np.broadcast_to(each, wrong.shape)[wrong][0] for each in (index, extent))
+        raise IndexError(f"index {value} is out of range for a size of {size}")
     return np.where(outside, 0, index)

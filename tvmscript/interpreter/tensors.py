@@ -43,9 +43,10 @@ class TensorEvaluator(ScalarEvaluator):
             for block in _blocks(shape, max(1, _BLOCK // cost)):
                 grid = [each[part] for each, part in zip(ranges, block)] + ranges[len(axes) :]
                 self.values.update(zip((axis.var for axis in (*axes, *reduced)), np.ix_(*grid)))
-                result[block] = (
-                    self._reduce(body, grid, len(axes)) if reduced else self.evaluate(body)
-                )  # type: ignore[arg-type]
+                if isinstance(body, Reduce):
+                    result[block] = self._reduce(body, grid, len(axes))
+                else:
+                    result[block] = self.evaluate(body)
         return result
 
     def _range(self, axis: IterVar) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from tvmscript.interpreter.scalars import ScalarEvaluator
 from tvmscript.ir.core import ANY, STRING, PrimType, StringType, TupleType, Type, Var
 from tvmscript.ir.data import TensorData
-from tvmscript.ir.dtype import BOOL, INT64, DataType
+from tvmscript.ir.dtype import BOOL, DataType
 from tvmscript.ir.relax import Constant
 from tvmscript.ir.types import FuncType, ShapeType, TensorType
 from tvmscript.runtime import numerics
@@ -70,12 +70,12 @@ class Matcher:
             if ty.dtype not in (None, value.dtype.name):
                 raise TypeError(f"{what} must have the dtype {ty.dtype}, not {value.dtype.name}")
             dims = self._environment[ty.shape] if isinstance(ty.shape, Var) else ty.dims
-            self._match_dims(value.shape, ty.ndim if dims is None else len(dims), dims, what)
+            self.match_dims(value.shape, ty.ndim if dims is None else len(dims), dims, what)
         elif isinstance(ty, ShapeType):
             is_shape = isinstance(value, tuple) and all(isinstance(n, Integral) for n in value)
             _require(is_shape, what, "a shape", value)
             value = ShapeTuple(map(int, value))
-            self._match_dims(value, ty.ndim, ty.dims, what)
+            self.match_dims(value, ty.ndim, ty.dims, what)
         elif isinstance(ty, TupleType):
             value = () if value is None and not ty.fields else value
             _require(type(value) is tuple, what, "a tuple", value)
@@ -91,12 +91,12 @@ class Matcher:
             _require(isinstance(value, str), what, "a string", value)
         return value
 
-    def _match_dims(self, found: tuple[int, ...], rank: int, dims: Any, what: str) -> None:
+    def match_dims(self, found: tuple[int, ...], rank: int, dims: Any, what: str) -> None:
         if rank not in (-1, len(found)):
             raise ValueError(f"{what} must have {rank} dimensions, not {len(found)}")
         for axis, (dim, size) in enumerate(zip(dims or (), found)):
             if isinstance(dim, Var) and dim not in self._environment:
-                self._environment[dim] = numerics.cast(size, INT64)[()]
+                self._environment[dim] = _scalar(size, dim.dtype, f"dimension {axis} of {what}")
             elif type(dim) is not int or dim != size:
                 self._formulas.append((dim, size, f"dimension {axis} of {what}"))
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from tvmscript.arith.subtyping import erase, join
+from tvmscript.builder.block_builder import BlockBuilder
 from tvmscript.builder.emitter import NEEDS_A_BINDING, Emitter
+from tvmscript.builder.names import NameSupply
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir.core import ANY, UNIT, Expr, PrimType, Type, Var
@@ -17,7 +19,7 @@ from tvmscript.ir.relax import DataflowVar, Function, SeqExpr, Tuple, VarBinding
 from tvmscript.ir.scalars import constant, describe
 from tvmscript.ir.traversal import substitute, variables
 from tvmscript.ir.types import ShapeType, TensorType
-from tvmscript.parser.definitions import MACRO, decorator_of, function_decorator
+from tvmscript.parser.definitions import MACRO, decorator_of, function_decorator, open_module
 from tvmscript.parser.functions import (
     FunctionParser,
     MetaVar,
@@ -29,13 +31,6 @@ from tvmscript.parser.namespaces import in_relax
 from tvmscript.parser.scope import Scope
 
 _DATAFLOW: Any = object()
-
-
-class Match:
-    """What `R.match_cast` gives, until an assignment names it."""
-
-    def __init__(self, value: Any, ty: Type) -> None:
-        self.value, self.ty = value, ty
 
 
 class RelaxParser(FunctionParser):
@@ -50,6 +45,11 @@ class RelaxParser(FunctionParser):
         self.params: list[Var] = []
         self.returns: Type | None = None
         self._reads_shape = False
+        self.unnamed: set[Var] = set()  # Bound by `R.match_cast`, for an assignment to name.
+
+    @cached_property
+    def block_builder(self) -> BlockBuilder:
+        return BlockBuilder.driving(self.emitter)
 
     def declare(self) -> Function:
         with self.active():
@@ -77,9 +77,9 @@ class RelaxParser(FunctionParser):
 
     def type_of(self, annotation: Syntax, value: Any) -> Type:
         ty = super().type_of(annotation, value)
-        return ty if type(annotation) is syntax.Phrase else self._localized(ty)
+        return ty if type(annotation) is syntax.Phrase else self.localized(ty)
 
-    def _localized(self, ty: Type) -> Type:
+    def localized(self, ty: Type) -> Type:
         """A type that was made outside any function, with this one's variables for its strings."""
         if ty.is_closed:
             return ty
@@ -88,6 +88,8 @@ class RelaxParser(FunctionParser):
 
     def build(self) -> Function:
         *body, last = self.node.body
+        if type(last) is syntax.With and type(last.body[-1]) is syntax.Return:
+            body, last = [*body, last._replace(body=last.body[:-1])], last.body[-1]
         if type(last) is not syntax.Return:
             raise self.error(last, "missing-return", f"{self.node.name} must end with a return")
         statement = self.node
@@ -110,15 +112,10 @@ class RelaxParser(FunctionParser):
             raise self.located(error, statement) from error
 
     def _returned(self, value: Any) -> Any:
-        if type(value) is Match:
-            return self._match(value)
         is_typed = isinstance(self.returns, PrimType | TensorType)
         return (
             _number(value, self.returns) if is_typed and isinstance(value, int | float) else value
         )
-
-    def _match(self, match: Match, name: str = "", stated: Type | None = None) -> Var:
-        return self.emitter.bind_match(match.value, self._localized(match.ty), name, stated)
 
     def add_attributes(self, attrs: Any) -> None:
         super().add_attributes(attrs)
@@ -130,8 +127,6 @@ class RelaxParser(FunctionParser):
         return super().attribute(value, name)
 
     def macro_result(self, value: Any) -> Any:
-        if type(value) is Match:
-            return self._match(value)
         return self.emitter.operand(value) if isinstance(value, Expr | tuple) else value
 
     # Assignments
@@ -141,6 +136,7 @@ class RelaxParser(FunctionParser):
         if written is None or type(written) is syntax.Assign:
             raise IRError("bad-target", "a binding has one target and a value")
         self.emitter.span, self._reads_shape = self.span(statement), False
+        self.unnamed.clear()
         value = self.evaluate(written)
         if type(statement) is syntax.AnnotatedAssign:
             stated = self.type_of(statement.annotation, self.evaluate(statement.annotation))
@@ -148,8 +144,6 @@ class RelaxParser(FunctionParser):
             return self.assign(statement.target, value, self.define)
         if type(statement.target) is syntax.Name:
             return self._bind(stated, statement.target, value)
-        if isinstance(value, Expr):
-            value = self.emitter.operand(value)
         self.assign(statement.target, value, partial(self._bind, None))
 
     def _augmented_assign(self, statement: Syntax) -> None:
@@ -160,8 +154,10 @@ class RelaxParser(FunctionParser):
 
     def _bind(self, stated: Type | None, target: Syntax, value: Any) -> None:
         name = getattr(target, "name", "")
-        if type(value) is Match:
-            value = self._match(value, name, stated)
+        if isinstance(value, Var) and value in self.unnamed:
+            self.unnamed.remove(value)
+            self.emitter.check_annotation(stated or value.ty, value.ty)
+            settle(value, name=name, ty=stated or value.ty)
         elif type(value) is MetaVar:
             value = value.value
         elif is_declaration(value):
@@ -181,8 +177,9 @@ class RelaxParser(FunctionParser):
     def _expression(self, statement: Syntax) -> None:
         self.emitter.span = self.span(statement)
         value = self.evaluate(statement.value)
-        if type(value) is Match:
-            self._match(value, "_")
+        if isinstance(value, Var) and value in self.unnamed:
+            self.unnamed.remove(value)
+            settle(value, name="_")
         elif isinstance(value, Expr):
             value = self.emitter.normalize(value)
             if value.ty != UNIT:
@@ -273,7 +270,9 @@ class RelaxParser(FunctionParser):
         # The function may call itself, so its variable comes first, with the declared type.
         var = self.scope[node.name] = self.emitter.new_variable(node.name, parser.declare().ty)
         self.emitter.scopes.define(var)
+        outer_names, self.emitter.names = self.emitter.names, NameSupply()
         function = parser.build()
+        self.emitter.names = outer_names
         settle(var, ty=function.ty)
         self.emitter.add_binding(VarBinding(var, function, self.span(node)))
 
@@ -349,15 +348,30 @@ def emit(value: Any, annotate_ty: Type | None = None) -> Var:
     return emitter.bind(emitter.normalize(value), "", annotate_ty and as_type(annotate_ty))
 
 
+@in_relax("emit_te")
+def emit_te(func: Any, *args: Any, **kwargs: Any) -> Expr:
+    """A call of a new PrimFunc of the module, as `BlockBuilder.call_te` makes it."""
+    open_module("R.emit_te")
+    return RelaxParser.current("R.emit_te").block_builder.call_te(func, *args, **kwargs)
+
+
 @in_relax("emit_match_cast")
 def emit_match_cast(value: Any, ty: Any) -> Var:
-    """Bind `R.match_cast(value, ty)` to a new variable."""
-    return RelaxParser.current("R.emit_match_cast")._match(Match(value, as_type(ty)))
+    """As `R.match_cast`, but an assignment makes another variable of the result."""
+    parser = RelaxParser.current("R.match_cast")
+    return parser.emitter.bind_match(value, parser.localized(as_type(ty)))
+
+
+@in_relax("match_cast")
+def match_cast(value: Any, ty: Any) -> Var:
+    """`value`, checked at run time to have the type `ty`, whose new dimensions it defines."""
+    var = emit_match_cast(value, ty)
+    RelaxParser.current("R.match_cast").unnamed.add(var)
+    return var
 
 
 @in_relax("emit_var_binding")
 def emit_var_binding(value: VarBinding) -> Var:
     """Append a ready binding."""
-    emitter = RelaxParser.current("R.emit_var_binding").emitter
-    emitter.add_binding(value.replace(value=emitter.normalize(value.value)))
+    RelaxParser.current("R.emit_var_binding").emitter.add_foreign_binding(value)
     return value.var

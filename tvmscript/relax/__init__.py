@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from tvmscript.relax import distributed, frontend
     from tvmscript.runtime import VirtualMachine
     from tvmscript.transform.copying import copy_with_new_vars
+    from tvmscript.transform.pipelines import get_pipeline
 
 __getattr__ = late_attributes(
     __name__,
@@ -66,5 +67,6 @@ __getattr__ = late_attributes(
         ),
         "runtime": "VirtualMachine",
         "transform.copying": "copy_with_new_vars",
+        "transform.pipelines": "get_pipeline",
     },
 )

@@ -131,7 +131,7 @@ def pad(data: Tensor, before: Sequence[Dim], after: Sequence[Dim], value: Any = 
         return scalars.if_then_else(scalars.all_of(*tests), data[inner], fill)
 
     shape = [extent + low + high for extent, low, high in zip(data.shape, before, after)]
-    return compute(shape, element, "pad", {"border": (tuple(before), tuple(after), fill)})
+    return compute(shape, element, "pad", attrs={"border": (tuple(before), tuple(after), fill)})
 
 
 def math_call(name: str, *operands: Any) -> Any:

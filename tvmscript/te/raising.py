@@ -64,7 +64,7 @@ def _nest_of(stmt: Stmt) -> _Nest:
     loops = {loop.loop_var: loop for loop in chain}
     for loop in chain:
         _expect(loop.kind is tir.ForKind.SERIAL and not loop.annotations)
-        _expect(loop.step is None or _is_number(loop.step, 1))
+        _expect(loop.step is None)
     if not isinstance(inner, SBlockRealize):
         return _Nest("", loops, [], {}, _stores(inner, {}))
     block, values, reduced = inner.block, {}, []
@@ -256,7 +256,8 @@ class _Function:
         The loops must reach every element exactly once."""
         spatial = {var: loop for var, loop in nest.loops.items() if var not in set(nest.reduced)}
         axes, values = [], {}
-        for index, dim in zip(store.indices, self.writable[store.buffer]):
+        buffer = store.buffer
+        for index, declared, dim in zip(store.indices, buffer.shape, self.writable[buffer]):
             var: Any = (
                 index.value if isinstance(index, prim.Cast) and index.dtype is INT64 else index
             )
@@ -265,7 +266,9 @@ class _Function:
             if loop is None:
                 _expect(_is_number(index, 0) and self._are_equal(dim, 1))
             else:
-                _expect(_is_number(loop.min, 0) and self._are_equal(self._size(loop.extent), dim))
+                sizes = dim, self._size(declared)  # Equal, but perhaps not provably.
+                _expect(any(self._are_equal(self._size(loop.extent), size) for size in sizes))
+                _expect(_is_number(loop.min, 0))
                 values[var] = axes[-1].var
         for var, loop in spatial.items():
             _expect(_is_number(loop.extent, 1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -10,11 +11,12 @@ from typing import Any
 from tvmscript.ir import scalars
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import BOOL, DataType
+from tvmscript.ir.errors import IRError
 from tvmscript.ir.tir import CommReducer, IterVar
 from tvmscript.te.tensor import Reduce, new_axis
 
 
-def reduce_axis(dom: Any, name: str = "k") -> IterVar:
+def reduce_axis(dom: Any, name: str = "rv") -> IterVar:
     """An axis to reduce over: `dom` is an extent, or a start and a stop."""
     start, stop = dom if isinstance(dom, tuple | list) else (0, dom)
     return new_axis(name, stop - start, IterVar.CommReduce, start)
@@ -37,8 +39,13 @@ def comm_reducer(
     def reduce(source: Any, axis: Any, where: Any = None) -> Expr:
         if not isinstance(axis, IterVar | tuple | list):  # As in TVM, `max(a, b)` combines two.
             return combine(*scalars.matched(source, axis))
+        if isinstance(source, tuple | list):
+            hint = "reduce each value by itself, or write a PrimFunc"
+            raise IRError("unsupported", "a reduction combines one value, not several", hint)
         value = scalars.scalar(source)
         axes = tuple(axis) if isinstance(axis, tuple | list) else (axis,)
+        if not all(isinstance(each, IterVar) for each in axes):  # As in `te.max(x, 0)`.
+            return functools.reduce(combine, map(scalars.scalar, axes), value)
         neutral = scalars.cast(identity(value.dtype), value.dtype)
         if where is not None:
             value = scalars.if_then_else(where, value, neutral)

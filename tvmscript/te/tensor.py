@@ -11,12 +11,12 @@ from typing import Any, Self
 
 from tvmscript.ir import late, scalars
 from tvmscript.ir.buffer import Buffer, Range
-from tvmscript.ir.core import Expr, PrimType, Var, prim_type
+from tvmscript.ir.core import Arithmetic, Expr, PrimType, Var, prim_type
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Attrs, derived, make, node
 from tvmscript.ir.prim import Add, FloatImm, IntImm, PrimExpr
-from tvmscript.ir.tir import CommReducer, IterVar, Stmt
+from tvmscript.ir.tir import CommReducer, Evaluate, IterVar, Stmt
 from tvmscript.ir.traversal import outside_variables, post_order, substitute
 from tvmscript.ir.types import Dims, as_dim, dim_expr
 from tvmscript.tir.access import new_buffer
@@ -53,12 +53,17 @@ class Tensor:
 
     def __getitem__(self, indices: Any) -> Expr:
         indices = indices if isinstance(indices, tuple | list) else (indices,)
+        if 0 < len(indices) < self.ndim:
+            return _Rows(self, tuple(indices))  # type: ignore[return-value]
         if len(indices) != self.ndim:
-            message = f"{self.name} has {self.ndim} dimensions, but {len(indices)} are indexed"
-            raise IRError("index-count", message)
+            raise self.index_count_error(len(indices))
         if isinstance(self.op, ComputeOp) and isinstance(self.op.body, IntImm | FloatImm):
             return self.op.body  # So that a lowering can see, say, that an exponent is 2.
         return ProducerLoad(self, tuple([dim_expr(as_dim(index)) for index in indices]))
+
+    def index_count_error(self, count: int) -> IRError:
+        message = f"{self.name} has {self.ndim} dimensions, but {count} are indexed"
+        return IRError("index-count", message)
 
     def __call__(self, *indices: Any) -> Expr:
         return self[indices]
@@ -74,6 +79,21 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype!r})"
+
+
+class _Rows(Arithmetic):
+    """`A[i]`, on the way to `A[i][j]`."""
+
+    __iter__: Any = None
+
+    def __init__(self, tensor: Tensor, indices: tuple[Any, ...]) -> None:
+        self._tensor, self._indices = tensor, indices
+
+    def __getitem__(self, rest: Any) -> Expr:
+        return self._tensor[self._indices + (rest if isinstance(rest, tuple) else (rest,))]
+
+    def as_expr(self) -> Expr:
+        raise self._tensor.index_count_error(len(self._indices))
 
 
 @node
@@ -212,9 +232,13 @@ def extent_of(axis: IterVar) -> Any:
     return as_dim(axis.dom.extent)
 
 
-def var(name: str = "n", dtype: Any = INT64) -> Var:
+def var(name: str = "tindex", dtype: Any = "int32") -> Var:
     """A symbolic size."""
     return Var(name, DataType(dtype))
+
+
+def const(value: float, dtype: Any = "int32") -> Expr:
+    return scalars.constant(value, dtype)
 
 
 def _as_shape(shape: Any) -> Dims:
@@ -232,16 +256,29 @@ def new_axis(name: str, extent: Any, kind: int = IterVar.DataPar, start: Any = 0
 
 
 def compute(
-    shape: Any, fcompute: Callable[..., Any], name: str = "compute", attrs: Any = None
-) -> Tensor:
-    """The tensor whose element at `indices` is `fcompute(*indices)`."""
+    shape: Any,
+    fcompute: Callable[..., Any],
+    name: str = "compute",
+    tag: str = "",
+    attrs: Any = None,
+    varargs_names: Sequence[str] | None = None,
+) -> Any:
+    """The tensor whose element at `indices` is `fcompute(*indices)`, or a tuple of tensors if
+    that is a tuple. `tag` is TVM's, and has no effect."""
     dims, code = _as_shape(shape), getattr(fcompute, "__code__", None)
-    names = code.co_varnames[: code.co_argcount] if code else ()
+    names = (*(code.co_varnames[: code.co_argcount] if code else ()), *(varargs_names or ()))
     axis = tuple(
         new_axis(names[position] if position < len(names) else f"i{position}", extent)
         for position, extent in enumerate(dims)
     )
-    body = scalars.scalar(fcompute(*(each.var for each in axis)))
+    result = fcompute(*(each.var for each in axis))
+    if isinstance(result, tuple | list):
+        return tuple(_stage(f"{name}_v{at}", axis, each, attrs) for at, each in enumerate(result))
+    return _stage(name, axis, result, attrs)
+
+
+def _stage(name: str, axis: tuple[IterVar, ...], formula: Any, attrs: Any) -> Tensor:
+    body = scalars.scalar(formula)
     if any(type(part) is Reduce and part is not body for part in post_order(body)):
         hint = "compute the reduction as a tensor of its own"
         raise IRError("nested-reduction", "a reduction must be the whole body of a compute", hint)
@@ -269,6 +306,34 @@ def procedure(
         return op.outputs[0] if len(op.outputs) == 1 else op.outputs
 
     return define
+
+
+def extern(
+    shape: Any,
+    inputs: Sequence[Tensor],
+    fcompute: Callable[..., Any],
+    name: str = "extern",
+    dtype: Any = None,
+    tag: str = "",
+) -> Any:
+    """The tensor that the statement or call `fcompute(input_buffers, output_buffers)` fills; a
+    list of them if `shape` is a list of shapes. The dtype defaults to that of the inputs."""
+    is_several = isinstance(shape, tuple | list) and any(isinstance(s, tuple | list) for s in shape)
+    shapes = [*map(_as_shape, shape if is_several else [shape])]
+    if dtype is None:
+        if len({tensor.dtype for tensor in inputs}) != 1:
+            raise IRError(
+                "bad-dtype", f"the inputs of {name} do not settle its dtype", "pass dtype"
+            )
+        dtype = inputs[0].dtype
+    dtypes = dtype if isinstance(dtype, tuple | list) else [dtype] * len(shapes)
+    given = [new_buffer(each.name, map(dim_expr, each.shape), each.dtype) for each in inputs]
+    filled = [new_buffer(name, map(dim_expr, dims), each) for dims, each in zip(shapes, dtypes)]
+    body = fcompute(given, filled)
+    op = ProcedureOp(
+        name, inputs, given, filled, body if isinstance(body, Stmt) else Evaluate(body)
+    )
+    return op.outputs[0] if len(filled) == 1 else list(op.outputs)
 
 
 def producers_first(outputs: Iterable[Tensor]) -> list[Operation]:

@@ -86,9 +86,16 @@ if TYPE_CHECKING:
     from tvmscript.analysis import statements as analysis
     from tvmscript.analysis import statements as stmt_functor
     from tvmscript.te import comm_reducer, max, min, sum
+    from tvmscript.tir.loops import ScheduleError
+    from tvmscript.tir.schedule import Schedule
 
 __getattr__ = late_attributes(
     __name__,
-    {"te": "comm_reducer max min sum", "script:tir": "indexdiv=floordiv indexmod=floormod"},
+    {
+        "tir.loops": "ScheduleError",
+        "tir.schedule": "Schedule",
+        "te": "comm_reducer max min sum",
+        "script:tir": "indexdiv=floordiv indexmod=floormod",
+    },
     otherwise="script:tir",
 )

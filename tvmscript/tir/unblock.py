@@ -16,7 +16,13 @@ from tvmscript.ir.types import as_dim, dim_expr
 
 def without_blocks(func: PrimFunc) -> PrimFunc:
     """`func` with the same parameters and effects, and no `SBlock` or `SBlockRealize`."""
-    matches = (part for part in walk(func.body) if isinstance(part, tir.MatchBufferRegion))
+    body = unblocked(rewrite(func.body, _init_hoisted, is_statement))
+    return func if body is func.body else func.replace(body=body)
+
+
+def unblocked(body: Stmt) -> Stmt:
+    """`body` with each block replaced where it stands."""
+    matches = (part for part in walk(body, is_statement) if isinstance(part, tir.MatchBufferRegion))
     sources = {match.buffer: match.source for match in matches}
 
     def rule(stmt: Any) -> Any:
@@ -26,8 +32,7 @@ def without_blocks(func: PrimFunc) -> PrimFunc:
             return tir.sequence(stmt.seq)
         return stmt
 
-    body = rewrite(rewrite(func.body, _init_hoisted, is_statement), rule, is_statement)
-    return func if body is func.body else func.replace(body=body)
+    return rewrite(body, rule, is_statement)
 
 
 def is_statement(part: Any) -> bool:

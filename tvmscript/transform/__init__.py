@@ -6,7 +6,11 @@ from tvmscript.transform.canonicalize import CanonicalizeBindings
 from tvmscript.transform.common_subexpressions import EliminateCommonSubexpr
 from tvmscript.transform.dead_code import DeadCodeElimination
 from tvmscript.transform.decompose import DecomposeOpsForInference
+from tvmscript.transform.fold_constants import FoldConstant
+from tvmscript.transform.fuse_ops import FuseOps
+from tvmscript.transform.fuse_tir import FuseTIR
 from tvmscript.transform.lambda_lift import LambdaLift
+from tvmscript.transform.legalize import LegalizeOps
 from tvmscript.transform.normal_form import Normalize, ToNonDataflow
 from tvmscript.transform.passes import (
     DataflowBlockPass,
@@ -23,3 +27,4 @@ from tvmscript.transform.passes import (
     module_pass,
     prim_func_pass,
 )
+from tvmscript.transform.patterns import AnnotateTIROpPattern, OpPatternKind

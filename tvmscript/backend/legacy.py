@@ -1,0 +1,42 @@
+"""`lower` and `build`, which take a schedule and its arguments as TVM once did."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tvmscript.backend import compile
+from tvmscript.ir.core import BaseFunc
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.module import IRModule
+from tvmscript.runtime.machine import Executable
+from tvmscript.te.schedule import Schedule
+
+
+def lower(
+    inputs: Any, args: Sequence[Any] | None = None, name: str = "main", simple_mode: bool = False
+) -> IRModule:
+    """A module with the function `name`, from a schedule and its `args` or from a PrimFunc."""
+    if isinstance(inputs, Schedule):
+        if args is None:
+            raise IRError("argument-count", "a schedule needs args, the function's parameters")
+        return IRModule({name: inputs.function(args, name)})
+    if isinstance(inputs, BaseFunc):
+        return IRModule({name: inputs.with_attr("global_symbol", name)})
+    if not isinstance(inputs, IRModule):
+        raise IRError("not-a-module", f"expected a schedule or a module, not {inputs!r}")
+    return inputs
+
+
+def build(
+    inputs: Any,
+    args: Any = None,
+    target: Any = None,
+    target_host: Any = None,
+    name: str | None = None,
+) -> Executable:
+    """Compile what `lower` takes. Without a schedule, the second argument may be the target."""
+    if not isinstance(inputs, Schedule) and target is None:
+        args, target = None, args
+    own = inputs.attrs.get("global_symbol", "main") if isinstance(inputs, BaseFunc) else None
+    return compile(lower(inputs, args, name or own or "default_function"), target)

@@ -1,0 +1,96 @@
+"""`create_schedule`: the loop transformations, as TVM once offered them on tensor expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tvmscript.ir.buffer import Range
+from tvmscript.ir.core import Var
+from tvmscript.ir.tir import ForKind, IterVar, PrimFunc
+from tvmscript.te.prim_funcs import LoopNests
+from tvmscript.te.tensor import Operation, Tensor
+from tvmscript.tir.loops import LoopEditor, ScheduleError
+
+
+def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
+    """The index of a block or a thread, such as `thread_axis("threadIdx.x")`, to bind a loop to."""
+    tag = dom if isinstance(dom, str) else tag
+    return IterVar(None, Var(name or tag, "int32"), IterVar.ThreadIndex, tag)
+
+
+class Stage:
+    """The loops of one operation. They start as its `axis` and then its `reduce_axis`."""
+
+    def __init__(self, op: Operation, nests: LoopNests) -> None:
+        self.op, self.editor = op, LoopEditor(nests.nests[op])
+        self._loops = nests.loop_vars[op]
+
+    def split(self, parent: IterVar, factor: Any = None, nparts: Any = None) -> tuple[IterVar, ...]:
+        """An outer loop of `nparts` steps, or an inner one of `factor`, and the other one."""
+        if (factor is None) == (nparts is None):
+            raise ScheduleError("illegal-schedule", "split needs either factor or nparts")
+        var = self._loop(parent)
+        parts = self.editor.split(var, (nparts, factor), (f"{var.name}_outer", f"{var.name}_inner"))
+        return tuple(self._axis(part, parent.iter_type) for part in parts)
+
+    def fuse(self, *axes: IterVar) -> IterVar:
+        fused = self.editor.fuse([*map(self._loop, axes)])
+        return self._axis(fused, axes[0].iter_type)
+
+    def reorder(self, *axes: IterVar) -> None:
+        self.editor.reorder([*map(self._loop, axes)])
+
+    def tile(self, x: IterVar, y: IterVar, x_factor: Any, y_factor: Any) -> tuple[IterVar, ...]:
+        """Split two loops, and put both outer parts first."""
+        (x_outer, x_inner), (y_outer, y_inner) = self.split(x, x_factor), self.split(y, y_factor)
+        self.reorder(x_outer, y_outer, x_inner, y_inner)
+        return x_outer, y_outer, x_inner, y_inner
+
+    def parallel(self, axis: IterVar) -> None:
+        self.editor.set_kind(self._loop(axis), ForKind.PARALLEL)
+
+    def vectorize(self, axis: IterVar) -> None:
+        self.editor.set_kind(self._loop(axis), ForKind.VECTORIZED)
+
+    def unroll(self, axis: IterVar) -> None:
+        self.editor.set_kind(self._loop(axis), ForKind.UNROLLED)
+
+    def bind(self, axis: IterVar, thread: IterVar) -> None:
+        self.editor.set_kind(self._loop(axis), ForKind.THREAD_BINDING, thread.thread_tag)
+
+    def _loop(self, axis: IterVar) -> Var:
+        if axis not in self._loops:
+            raise ScheduleError("illegal-schedule", f"{axis!r} is not an axis of {self.op.name}")
+        return self._loops[axis]
+
+    def _axis(self, var: Var, kind: int) -> IterVar:
+        loop = self.editor.loop(var)
+        axis = IterVar(Range(loop.min, loop.extent), var, kind)
+        self._loops[axis] = var
+        return axis
+
+
+class Schedule:
+    """A `Stage` for each operation that the outputs need: `schedule[tensor]`."""
+
+    def __init__(self, ops: Operation | Sequence[Operation]) -> None:
+        self.outputs = list(ops) if isinstance(ops, tuple | list) else [ops]
+        if not all(isinstance(op, Operation) for op in self.outputs):
+            raise ScheduleError("illegal-schedule", "a schedule is made of operations", "pass B.op")
+        self._nests = LoopNests(tensor for op in self.outputs for tensor in op.outputs)  # type: ignore[union-attr]
+        self._stages = {op: Stage(op, self._nests) for op in self._nests.nests}
+
+    def __getitem__(self, key: Tensor | Operation) -> Stage:
+        op = key.op if isinstance(key, Tensor) else key
+        if op not in self._stages:
+            raise ScheduleError("illegal-schedule", f"the schedule does not compute {op.name}")
+        return self._stages[op]
+
+    def function(self, args: Sequence[Tensor | Var], name: str) -> PrimFunc:
+        """The scheduled loops as a function of `args`."""
+        self._nests.nests = {op: stage.editor.body for op, stage in self._stages.items()}
+        return self._nests.function(args, name)
+
+
+create_schedule = Schedule

@@ -1,0 +1,131 @@
+"""Computing at compile time, on the numpy target, what depends on constants alone."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tvmscript.ir import prim
+from tvmscript.ir.core import Expr, Op, PrimType, TupleType, Type, Var
+from tvmscript.ir.data import TensorData
+from tvmscript.ir.relax import Binding, Call, Constant, Function, Tuple, TupleGetItem, VarBinding
+from tvmscript.ir.scalars import constant
+from tvmscript.ir.tir import PrimFunc, While
+from tvmscript.ir.traversal import outside_variables, variables, walk
+from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
+from tvmscript.ops import DECLARED
+from tvmscript.transform.fuse_ops import is_kernel_call
+from tvmscript.transform.passes import Pass, named_pass
+from tvmscript.transform.rewriter import Rewriter
+
+# A result may have this many elements, or twice as many as its operands.
+_SMALL = 4096
+_RUN_TIME_ERRORS = (
+    ArithmeticError,
+    AssertionError,
+    LookupError,
+    MemoryError,
+    TypeError,
+    ValueError,
+)
+
+
+def _is_constant(operand: Expr) -> bool:
+    if isinstance(operand, Tuple):
+        return all(map(_is_constant, operand.fields))
+    return not isinstance(operand, Call | Function) and not variables(operand)
+
+
+def _elements(ty: Type) -> float:
+    """How many elements a value has. Infinite if no constant can stand for it."""
+    if isinstance(ty, TupleType):
+        return sum(map(_elements, ty.fields))
+    if isinstance(ty, TensorType):
+        is_known = ty.is_closed and ty.dims is not None and ty.dtype and ty.vdevice is None
+        return math.prod(ty.dims or ()) if is_known else math.inf
+    return 0 if isinstance(ty, ShapeType | PrimType) else math.inf
+
+
+def _as_constant(value: Any, ty: Type) -> Expr:
+    if isinstance(ty, TupleType):
+        return Tuple(map(_as_constant, value, ty.fields))
+    if isinstance(ty, TensorType):
+        return Constant(TensorData.of_array(value, copy=True))
+    return ShapeExpr(value) if isinstance(ty, ShapeType) else constant(value.item(), ty.dtype)  # type: ignore[attr-defined]
+
+
+def _computes(value: Any) -> bool:
+    """Whether `value` is a call that only reads its operands."""
+    if not (isinstance(value, Call) and isinstance(value.op, Op)):
+        return False
+    declared = DECLARED[value.op]
+    return is_kernel_call(value) or (declared.is_pure and declared.evaluate is not None)
+
+
+class _Folder(Rewriter):
+    def reset(self) -> None:
+        super().reset()
+        self._mutable: set[Var] = set()
+
+    def function(self, function: Function) -> Function:
+        # Other calls may write to their operands, so those must stay memory of their own.
+        bindings = [part for part in walk(function, outside_variables) if isinstance(part, Binding)]
+        for binding in reversed(bindings):
+            is_call = isinstance(binding.value, Call)
+            if not _computes(binding.value) if is_call else binding.var in self._mutable:
+                self._mutable.update(variables(binding.value))
+        return super().function(function)
+
+    def rebind(self, binding: Binding, value: Expr) -> None:
+        is_free = type(binding) is VarBinding and binding.var not in self._mutable
+        folded = self._folded(value) if is_free else None
+        if folded is None:
+            super().rebind(binding, value)
+        elif isinstance(folded, Constant | Tuple | ShapeExpr) and folded.ty == binding.var.ty:
+            self.replace(binding.var, folded)
+        else:
+            super().rebind(binding, folded)
+
+    def _folded(self, value: Any) -> Expr | None:
+        if isinstance(value, TupleGetItem) and isinstance(value.tuple_value, Tuple):
+            value = value.tuple_value.fields[value.index]
+        if isinstance(value, Constant | Tuple | ShapeExpr):
+            return value if _is_constant(value) else None
+        if not _computes(value):
+            return None
+        if isinstance(value.ty, ShapeType) and value.op.name == "relax.shape_of":
+            known = value.args[0].ty
+            return known.shape if known.is_closed and getattr(known, "dims", None) else None
+        args = tuple(map(self.resolved, value.args))
+        if not all(map(_is_constant, args)) or variables((value.attrs, value.ty_args)):
+            return None
+        given = sum(_elements(part.ty) for part in walk(args) if isinstance(part, Constant))
+        if _elements(value.ty) > max(_SMALL, 2 * given) or given == math.inf:
+            return None
+        if is_kernel_call(value) and not _is_self_contained(self.module[args[0]]):  # type: ignore[index]
+            return None
+        return self._evaluated(value.replace(args=args))
+
+    def _evaluated(self, call: Call) -> Expr | None:
+        from tvmscript.interpreter.relax import Frame, Interpreter
+
+        frame = Frame(Interpreter(self.module), {})
+        try:
+            return _as_constant(frame.checked(frame.evaluate(call), call.ty, "a result"), call.ty)
+        except _RUN_TIME_ERRORS:  # The program is to fail if, and when, it gets here.
+            return None
+
+
+def _is_self_contained(func: Any) -> bool:
+    """Whether running `func` surely ends, and calls no other code."""
+    from tvmscript.interpreter.calls import is_elementwise
+
+    return isinstance(func, PrimFunc) and not any(
+        isinstance(part, While) or (isinstance(part, prim.PrimCall) and not is_elementwise(part))
+        for part in walk(func.body)
+    )
+
+
+def FoldConstant() -> Pass:
+    """Replace calls on constants by their results, unless they fail or are much larger."""
+    return named_pass("FoldConstant", lambda mod: _Folder(mod).run())

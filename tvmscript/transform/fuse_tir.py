@@ -1,0 +1,107 @@
+"""Each group of `FuseOps` made one PrimFunc."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tvmscript.analysis.calls import reachable
+from tvmscript.arith.requirements import collect_requirements
+from tvmscript.arith.subtyping import match_symbols
+from tvmscript.builder.kernels import Kernel
+from tvmscript.ir.core import Expr, GlobalVar, TupleType, Var
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.relax import Call, Function, Tuple, TupleGetItem, VarBinding
+from tvmscript.ir.tir import PrimFunc
+from tvmscript.ir.traversal import substitute
+from tvmscript.ops.calls import fields_of
+from tvmscript.te.formulas import Unsure
+from tvmscript.te.raising import tensors_of
+from tvmscript.te.tensor import Tensor
+from tvmscript.transform.fuse_ops import is_kernel_call
+from tvmscript.transform.legalize import is_spelled_out
+from tvmscript.transform.passes import Pass, named_pass
+from tvmscript.transform.rewriter import Rewriter
+
+
+class _Fuser(Rewriter):
+    def __init__(self, module: IRModule) -> None:
+        super().__init__(module)
+        # For each group, the group as it was and the one call that does its work.
+        self._fused: dict[str, tuple[Function, Call]] = {}
+        for name, function in module.definitions.items():
+            is_group = isinstance(function, Function) and function.attrs.get("Primitive")
+            if is_group and (call := self._as_one_call(name, function)) is not None:
+                self._fused[name] = function, call
+
+    def _as_one_call(self, name: str, group: Function) -> Call | None:
+        if "global_symbol" in group.attrs or not is_spelled_out(group.ret_ty):
+            return None
+
+        def add(func: PrimFunc, name: str) -> GlobalVar:
+            self.module[name] = func
+            return self.module.get_global_var(name)
+
+        kernel = Kernel(inlines_numbers=True)
+        try:
+            with collect_requirements() as checks:
+                values = {param: kernel.operand(param) for param in group.params}
+                for binding in group.body.bindings():
+                    if type(binding) is not VarBinding:
+                        return None
+                    values[binding.var] = self._lowered(binding.value, values, kernel)
+                result = self._lowered(group.body.body, values, kernel)
+        except (Unsure, IRError):
+            return None
+        results = result if isinstance(group.ret_ty, TupleType) else [result]
+        if not all(isinstance(each, Tensor) for each in results):
+            return None
+        return kernel.call(add, name, results, group.ret_ty, checks)
+
+    def _lowered(self, value: Any, values: dict[Var, Any], kernel: Kernel) -> Any:
+        if isinstance(value, Var):
+            return values.get(value, value)
+        if isinstance(value, Tuple):
+            return tuple(self._lowered(field, values, kernel) for field in value.fields)
+        if isinstance(value, TupleGetItem):
+            return self._lowered(value.tuple_value, values, kernel)[value.index]
+        if not isinstance(value, Call):
+            return kernel.operand(value)
+        func = self.module[value.args[0]] if is_kernel_call(value) else None  # type: ignore[index]
+        if not isinstance(func, PrimFunc):
+            raise Unsure
+        wanted: Any = fields_of(value.ty)
+        inputs = self._lowered(value.args[1], values, kernel)
+        outputs = tensors_of(func, [*inputs, *((ty.dims, ty.dtype) for ty in wanted)])
+        if outputs is None:
+            raise Unsure
+        return tuple(outputs) if isinstance(value.ty, TupleType) else outputs[0]
+
+    def value(self, value: Expr) -> Expr:
+        callee = value.op if isinstance(value, Call) else None
+        if not isinstance(callee, GlobalVar) or callee.name_hint not in self._fused:
+            return super().value(value)
+        group, call = self._fused[callee.name_hint]
+        given: dict[Var, Expr] = {}
+        args = [self.updated(arg) for arg in value.args]  # type: ignore[attr-defined]
+        for param, arg in zip(group.params, args):
+            match_symbols(param.ty, arg.ty, given)
+        given |= zip(group.params, args)
+        parts = substitute((call.args, call.ty_args), given, fold_constants=True)
+        return self.emitter.normalize(Call(call.op, parts[0], call.attrs, parts[1]))
+
+
+def FuseTIR() -> Pass:
+    """Replace each private function with the attribute "Primitive" by one PrimFunc, and drop the
+    kernels that only it called. A group stays unless all its kernels are tensor expressions."""
+
+    def transform(mod: IRModule) -> IRModule:
+        groups = [name for name, func in mod.definitions.items() if func.attrs.get("Primitive")]
+        parts = set(reachable(mod, groups))
+        fused = _Fuser(mod).run()
+        parts = {name for name in parts if "global_symbol" not in mod[name].attrs}
+        for name in parts.difference(reachable(fused, sorted(fused.definitions.keys() - parts))):
+            del fused[name]
+        return fused
+
+    return named_pass("FuseTIR", transform)

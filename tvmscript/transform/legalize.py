@@ -1,0 +1,97 @@
+"""Operators replaced by calls of PrimFuncs."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+
+from tvmscript.arith.requirements import collect_requirements
+from tvmscript.builder.block_builder import BlockBuilder
+from tvmscript.builder.kernels import Kernel
+from tvmscript.ir.core import Expr, Op, TupleType, Type, Var
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.relax import Call
+from tvmscript.ir.traversal import variables
+from tvmscript.ir.types import ShapeType, TensorType
+from tvmscript.ops.calls import fields_of
+from tvmscript.ops.lowering import has_lowering, lower_call
+from tvmscript.te.tensor import Extent, producers_first
+from tvmscript.tir.intrinsics import INTRINSICS
+from tvmscript.transform.passes import Pass, named_pass
+from tvmscript.transform.rewriter import Rewriter
+from tvmscript.transform.true_shapes import with_true_shapes
+
+Legalizer = Callable[[BlockBuilder, Call], Expr]
+
+
+class FunctionAdder(Rewriter):
+    """A rewriter with a `builder` that emits in the same place, and adds equal functions once."""
+
+    @cached_property
+    def builder(self) -> BlockBuilder:
+        return BlockBuilder.driving(self.emitter)
+
+    def reset(self) -> None:
+        super().reset()
+        self.builder.emitter = self.emitter
+
+
+def is_spelled_out(ty: Type) -> bool:
+    """Whether `ty` says all that a PrimFunc's signature needs."""
+    if isinstance(ty, TupleType):
+        return all(map(is_spelled_out, ty.fields))
+    if isinstance(ty, TensorType):
+        return ty.dims is not None and ty.dtype is not None
+    return ty.dims is not None if isinstance(ty, ShapeType) else not hasattr(ty, "placement")
+
+
+class _Legalizer(FunctionAdder):
+    def __init__(
+        self, module: IRModule, custom: Mapping[str, Legalizer], skipped: set[str], warns: bool
+    ) -> None:
+        super().__init__(module)
+        self._custom, self._skipped, self._warns = custom, skipped, warns
+
+    def rewrite(self, value: Expr, var: Var) -> Expr:
+        if not (isinstance(value, Call) and isinstance(value.op, Op)):
+            return value
+        name = value.op.name
+        if name in self._skipped or not (name in self._custom or has_lowering(value)):
+            return value
+        if name in self._custom:
+            return self._custom[name](self.builder, value)
+        lowered = self._lowered(value, name.rpartition(".")[2])
+        if lowered is None and self._warns:
+            warnings.warn(f"{name} stays: its result is not tensors of known shapes", stacklevel=2)
+        return value if lowered is None else lowered
+
+    def _lowered(self, call: Call, name: str) -> Call | None:
+        outputs = fields_of(call.ty)
+        if not (outputs and all(isinstance(ty, TensorType) for ty in outputs)):
+            return None
+        if not all(is_spelled_out(each.ty) for each in (call, *call.args)):
+            return None
+        kernel = Kernel(inlines_numbers=True)
+        with collect_requirements() as checks:
+            result = lower_call(call, kernel.operand(call.args))
+        results = result if isinstance(call.ty, TupleType) else [result]
+        shapes = [tensor.shape for op in producers_first(results) for tensor in op.outputs]
+        if any(isinstance(var, Extent) for var in variables(shapes)):
+            return None
+        # TVM links a function called "exp" to itself in place of the C library's.
+        name = f"tir_{name}" if name in INTRINSICS or name == "abs" else name
+        return kernel.call(self.builder.add_func, name, results, call.ty, checks)
+
+
+def LegalizeOps(
+    customize_legalize_map: Mapping[str, Legalizer] | None = None,
+    skip_ops: Iterable[str] | None = None,
+    enable_warning: bool = False,
+) -> Pass:
+    """Replace each operator that computes tensors of known shapes by a `call_tir`.
+
+    The map has `rule(builder, call)` for operators, such as "relax.add", to do in another way.
+    """
+    options = dict(customize_legalize_map or ()), set(skip_ops or ()), enable_warning
+    return named_pass("LegalizeOps", lambda mod: _Legalizer(with_true_shapes(mod), *options).run())
