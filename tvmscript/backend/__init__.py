@@ -1,3 +1,3 @@
 """From a module to something that runs."""
 
-from tvmscript.backend.driver import compile
+from tvmscript.backend.driver import compile, lowered, profile

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tvmscript.backend.cpu.toolchain import find_compiler, toolchain
+from tvmscript.backend.profiling import KernelTime, measure
 from tvmscript.ir import relax
 from tvmscript.ir.core import BaseFunc, Op
 from tvmscript.ir.errors import IRError, did_you_mean
@@ -13,6 +15,9 @@ from tvmscript.ir.module import IRModule
 from tvmscript.ir.traversal import collector_paused, walk
 from tvmscript.runtime.machine import Executable
 from tvmscript.transform.true_shapes import with_true_shapes
+
+if TYPE_CHECKING:
+    from tvmscript.backend.regions import Lowering
 
 _KINDS = {"numpy": "numpy", "c": "c", "llvm": "c"}
 _NEEDS_SEVERAL_MACHINES = ("relax.ccl.", "relax.dist.")
@@ -64,7 +69,7 @@ def _as_module(mod: Any) -> IRModule:
     return with_true_shapes(module)
 
 
-def lowered(mod: Any, target: Any = "c") -> Any:
+def lowered(mod: Any, target: Any = "c", is_timed: bool = False) -> Lowering:
     """The `Lowering` of a module for a native target: Relax that only calls kernels."""
     from tvmscript.backend.cpu.hardware import Hardware
     from tvmscript.backend.cpu.schedule import schedule
@@ -75,7 +80,7 @@ def lowered(mod: Any, target: Any = "c") -> Any:
     hardware = Hardware.with_features(toolchain(destination(target).cpu).macros)
     with collector_paused():
         module = DeadCodeElimination(public_names(module).values())(LambdaLift()(module))
-        return Lowering(module, partial(schedule, hardware))
+        return Lowering(module, partial(schedule, hardware), is_timed)
 
 
 def compile(mod: IRModule | BaseFunc, target: Any = None) -> Executable:
@@ -84,18 +89,35 @@ def compile(mod: IRModule | BaseFunc, target: Any = None) -> Executable:
     `target` is "c" (or "llvm") for native code, or "numpy", which needs no compiler. By default it
     is "c" where a C compiler is found. "c -mcpu=NAME" builds for another processor than this one.
     """
-    kind, cpu = destination(target)
     module = _as_module(mod)
-    public = public_names(module)
-    if kind == "numpy":
+    if destination(target).kind == "numpy":
         from tvmscript.interpreter import InterpretedModule
 
-        return InterpretedModule(module, public)
+        return InterpretedModule(module, public_names(module))
+    return _native(module, lowered(module, target), target)
 
+
+def _native(module: IRModule, lowering: Lowering, target: Any) -> Executable:
     from tvmscript.backend.c.program import Program
     from tvmscript.backend.cpu.library import NativeModule
 
-    lowering = lowered(module, target)
+    public = public_names(module)
     with collector_paused():
         program = Program(lowering.module, list(dict.fromkeys(public.values())), lowering.kernels)
-    return NativeModule(program, public, toolchain(cpu))
+    return NativeModule(program, public, toolchain(destination(target).cpu))
+
+
+def profile(
+    mod: IRModule | BaseFunc,
+    args: Sequence[Any],
+    function: str | None = None,
+    target: Any = "c",
+    repeat: int = 5,
+) -> list[KernelTime]:
+    """Compile a module, call `function` `repeat` times, and give each kernel's best time."""
+    module = _as_module(mod)
+    if destination(target).kind == "numpy":
+        raise IRError("unknown-target", 'the target "numpy" has no kernels to time')
+    lowering = lowered(module, target, is_timed=True)
+    built = _native(module, lowering, target)
+    return measure(partial(built[function or built.entry_name], *args), lowering.sites, repeat)

@@ -90,7 +90,7 @@ class Graph:
             else:
                 for reader in self.readers.pop(step.tensor, ()):
                     reader.replace_loads(step.tensor, lambda load: step.at(load.indices))  # noqa: B023
-                    reader.names[:0] = [] if is_direct(step.body) else step.names
+                    reader.origins[:0] = [] if is_direct(step.body) else step.origins
                     self.note_reads(reader)
         self._steps = {step: [] for step in reversed(kept)}
 
@@ -104,7 +104,7 @@ class Graph:
             return not any(reader.border for reader in readers)
         (reader, *others) = readers
         sites = {reader.place_of(x): x for x in reader.loads if x.tensor is stage.tensor}
-        if others or len(sites) > 1 or len(reader.names) >= _MOST_STAGES:
+        if others or len(sites) > 1 or len(reader.origins) >= _MOST_STAGES:
             return False
         if reader.border or (stage.border and reader.reducer):
             return False  # The border is better stored around the tensor.
@@ -128,7 +128,7 @@ class Graph:
                 reader.facts.bind(var, 0, extent)
             reader.term = tidied(stage.at(sites[0].indices, stage.term), reader.facts)
             reader.replace_loads(stage.tensor, lambda _: stage.total)  # noqa: B023
-            reader.names[:0] = stage.names
+            reader.origins[:0] = stage.origins
             self.remove(stage)
             self.note_reads(reader)
 

@@ -10,7 +10,7 @@ from tvmscript import arith, te
 from tvmscript.backend.c.kernels import bound_by
 from tvmscript.backend.indexing import is_constant, replaced, tidied
 from tvmscript.backend.regions import Launch
-from tvmscript.backend.stages import Loop, knowing
+from tvmscript.backend.stages import Loop, Stage, knowing
 from tvmscript.backend.storage import Layouts, Memory, Storage
 from tvmscript.ir import prim, tir
 from tvmscript.ir.buffer import Buffer
@@ -24,11 +24,9 @@ from tvmscript.ir.traversal import (
     walk,
 )
 from tvmscript.ir.types import Dim, as_dim, dim_expr
-from tvmscript.te.tensor import ProducerLoad
+from tvmscript.te.tensor import Operation, ProducerLoad
 from tvmscript.tir.access import new_buffer
 from tvmscript.tir.builder import Builder
-
-_LONGEST_NAME = 5  # Operations in a kernel's name.
 
 
 def _is_unconditional(part: Any) -> bool:
@@ -139,32 +137,28 @@ class KernelBuilder(Builder):
             self.computed(value, lambda part: uses.get(id(part), 0) > 1 and part.dtype.is_float),
         )
 
-    def launch(self, names: Sequence[str], outputs: Sequence[Memory]) -> Launch:
-        for memory in outputs:
-            self.buffer(memory)
-        views = [
-            tir.DeclBuffer(self._flat[m], buffer.data) for m, buffer in self._parameters.items()
-        ]
-        inputs = [memory for memory in self._parameters if memory not in outputs]
-        return launch_of(
-            names,
-            *([(m, self._parameters[m]) for m in each] for each in (inputs, outputs)),
-            body=tir.sequence([*views, self.finish()]),
-        )
+    def launch(self, stages: Sequence[Stage], output: Memory) -> Launch:
+        """The finished kernel, which computes `stages`."""
+        self.buffer(output)
+        views = [tir.DeclBuffer(self._flat[m], param.data) for m, param in self._parameters.items()]
+        inputs = [pair for pair in self._parameters.items() if pair[0] is not output]
+        outputs = [(output, self._parameters[output])]
+        origins = [op for stage in stages for op in stage.origins]
+        made = launch_of(origins, inputs, outputs, tir.sequence([*views, self.finish()]))
+        return made._replace(arithmetic=sum(stage.arithmetic for stage in stages))
 
 
-def launch_of(names: Sequence[str], inputs: Any, outputs: Any, body: tir.Stmt) -> Launch:
-    """`inputs` and `outputs` pair memories with their buffers. The other variables that `body`
-    needs become scalar parameters."""
-    buffers = [[buffer for _, buffer in pairs] for pairs in (inputs, outputs)]
-    parts = list(walk((buffers, body), lambda part: not part.is_closed))
+def launch_of(
+    origins: Sequence[Operation],
+    inputs: Sequence[tuple[Memory, Buffer]],
+    outputs: Sequence[tuple[Memory, Buffer]],
+    body: tir.Stmt,
+) -> Launch:
+    """The variables that `body` needs besides the buffers become scalar parameters."""
+    read, written = ([buffer for _, buffer in pairs] for pairs in (inputs, outputs))
+    parts = list(walk((read, written, body), lambda part: not part.is_closed))
     bound = {var for part in parts for var in bound_by(part)}
-    scalars = [
-        p for p in parts if isinstance(p, Var) and not isinstance(p, Buffer) and p not in bound
-    ]
-    function = PrimFunc((*buffers[0], *scalars, *buffers[1]), body)
-    name = (
-        "_".join(list(dict.fromkeys(n for n in names if n != "compute"))[:_LONGEST_NAME])
-        or "compute"
-    )
-    return Launch(name, function, [m for m, _ in inputs], scalars, [m for m, _ in outputs])
+    free = [part for part in parts if isinstance(part, Var) and part not in bound]
+    scalars = [var for var in free if not isinstance(var, Buffer)]
+    function = PrimFunc((*read, *scalars, *written), body)
+    return Launch(origins, function, [m for m, _ in inputs], scalars, [m for m, _ in outputs])

@@ -3,12 +3,16 @@ that a target makes of that graph are called in its place."""
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tvmscript import arith, te
 from tvmscript.arith.requirements import Requirement, collect_requirements
 from tvmscript.backend.fusion import Graph
+from tvmscript.backend.profiling import CLOCK, Site
 from tvmscript.backend.stages import constant_data
 from tvmscript.backend.storage import Memory
 from tvmscript.builder.names import NameSupply
@@ -23,32 +27,40 @@ from tvmscript.ir.node import NO_ATTRS
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import rewrite, substitute, variables
-from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
+from tvmscript.ir.types import Dim, ShapeExpr, ShapeType, TensorType, dim_expr
 from tvmscript.ops.calls import fields_of
 from tvmscript.ops.inference import callee_name
 from tvmscript.ops.lowering import Dimensions, has_lowering, lower_call, lower_data
 from tvmscript.runtime.formatting import READ_EXTENT, REQUIRE
 from tvmscript.te.raising import tensors_of
-from tvmscript.te.tensor import Extent, collect_extents
+from tvmscript.te.tensor import Extent, Operation, collect_extents
+
+_CALL_TIR = Op("relax.call_tir")
 
 
 class Launch(NamedTuple):
     """A kernel and its arguments, which it takes in this order."""
 
-    name: str
+    origins: Sequence[Operation]
     function: PrimFunc
     inputs: Sequence[Memory]
     scalars: Sequence[Var]
     outputs: Sequence[Memory]
+    arithmetic: Dim = 0  # About how many operations on floats it does.
 
 
 Scheduler = Callable[[Graph], Iterator[Launch]]
 
 
 class Lowering:
-    """`module` has no operator left that computes a tensor. `kernels` names what was made."""
+    """`module` has no operator left that computes a tensor. `kernels` names what was made.
 
-    def __init__(self, source: IRModule, schedule: Scheduler) -> None:
+    If it `is_timed`, it calls `CLOCK` before and after each kernel, and `sites` describes those.
+    """
+
+    def __init__(self, source: IRModule, schedule: Scheduler, is_timed: bool = False) -> None:
+        self.is_timed = is_timed
+        self.sites: list[Site] = []
         self.module, self.schedule = source.clone(), schedule
         self.kernels: set[str] = set()
         self.names = NameSupply()
@@ -78,10 +90,25 @@ class Lowering:
                 if isinstance(value, relax.If):
                     branches = map(self.sequence, (value.true_branch, value.false_branch))
                     binding = binding.replace(value=relax.If(value.cond, *branches, value.ty))
-                lowered.append(binding)
+                is_call = isinstance(value, relax.Call)
+                with self.timed(lowered, [binding]) if is_call else nullcontext():
+                    lowered.append(binding)
         return relax.SeqExpr(
             (relax.BindingBlock(tuple(lowered)),) if lowered else (), body.body, body.ty
         )
+
+    @contextmanager
+    def timed(
+        self, emitted: list[relax.Binding], sources: list[relax.Binding], arithmetic: Dim = 0
+    ) -> Iterator[None]:
+        """Around a call that does the work of `sources`."""
+        if self.is_timed:
+            _call_packed(emitted, CLOCK, [], UNIT)
+        yield
+        if self.is_timed:
+            _call_packed(emitted, CLOCK, [dim_expr(len(self.sites)), dim_expr(arithmetic)], UNIT)
+            spans = tuple(binding.span for binding in sources if binding.span)
+            self.sites.append(Site(_name_for(sources), spans))
 
     def add_kernel(self, name: str, function: PrimFunc) -> GlobalVar:
         """Layers of one shape share a kernel, which saves most of the C compiler's time."""
@@ -97,6 +124,27 @@ class Lowering:
         return self.module.get_global_var(found)
 
 
+def _name_for(sources: list[relax.Binding]) -> str:
+    """A kernel is named after the first few operators, or PrimFuncs, that it stands for."""
+    calls: list[Any] = [each.value for each in sources if isinstance(each.value, relax.Call)]
+    names = (
+        getattr(call.args[0], "name_hint", "kernel") if call.op is _CALL_TIR else callee_name(call)
+        for call in calls
+    )
+    return "_".join(list(dict.fromkeys(name.rpartition(".")[2] for name in names))[:5]) or "copy"
+
+
+def _bind(emitted: list[relax.Binding], name: str, value: Expr) -> Var:
+    emitted.append(relax.VarBinding(var := Var(name, value.ty), value))
+    return var
+
+
+def _call_packed(emitted: list[relax.Binding], name: str, args: list[Expr], ty: Any) -> Var:
+    operands = (relax.ExternFunc(name), *args)
+    call = relax.Call(Op("relax.call_pure_packed"), operands, NO_ATTRS, (ty,), ty)
+    return _bind(emitted, "lv", call)
+
+
 class _Region:
     """Consecutive bindings that are tensor expressions of what came before them."""
 
@@ -106,6 +154,8 @@ class _Region:
         self._values: dict[Var, Any] = {}
         self._constants: dict[int, te.Tensor] = {}
         self._stored: dict[Any, Expr] = {}  # By tensor and by memory.
+        # Each binding, after a serial number greater than those of its operations.
+        self._history: list[tuple[int, relax.Binding]] = []
         self._sizes: dict[Var, None] = {}
         self._requirements: list[Requirement] = []
         self._extents: list[Extent] = []
@@ -131,6 +181,7 @@ class _Region:
         self._extents += extents
         self._sizes.update(dict.fromkeys(extents))
         self.bound.append(binding.var)
+        self._history.append((te.placeholder(()).op.serial, binding))
         return True
 
     def _only_regroups(self, value: Expr) -> bool:
@@ -149,7 +200,7 @@ class _Region:
 
     def _raised(self, call: relax.Call) -> Any:
         """A call of a PrimFunc that is only tensor expressions is scheduled like any operator."""
-        if call.op is not Op("relax.call_tir") or len(call.args) > 2:
+        if call.op is not _CALL_TIR or len(call.args) > 2:
             return None
         callee, inputs = call.args
         function = self.lowering.module[callee]  # type: ignore[index]
@@ -196,7 +247,7 @@ class _Region:
         ty = var.ty
         if isinstance(ty, TupleType):
             fields = (relax.TupleGetItem(var, at) for at in range(len(ty.fields)))
-            return tuple(self._input(self._bind(var.name, field)) for field in fields)
+            return tuple(self._input(_bind(self.emitted, var.name, field)) for field in fields)
         if not isinstance(ty, TensorType | ShapeType):
             return var
         if not _is_known(ty):
@@ -213,10 +264,6 @@ class _Region:
         tensor = te.placeholder(ty.dims, ty.dtype, var.name)
         self._stored[tensor] = var
         return tensor
-
-    def _bind(self, name: str, value: Expr) -> Var:
-        self.emitted.append(relax.VarBinding(var := Var(name, value.ty), value))
-        return var
 
     def finish(self, needed: list[Var]) -> None:
         """Emit the kernels and the checks, and bind the variables that are `needed` afterwards."""
@@ -241,14 +288,18 @@ class _Region:
         ]
         types = [TensorType(memory.shape, memory.dtype) for memory in launch.outputs]
         ty = types[0] if len(types) == 1 else TupleType(tuple(types))
-        kernel = self.lowering.add_kernel(launch.name, launch.function)
+        places = {bisect(self._history, op.serial, key=itemgetter(0)) for op in launch.origins}
+        sources = [self._history[at][1] for at in sorted(places) if at < len(self._history)]
+        kernel = self.lowering.add_kernel(_name_for(sources), launch.function)
         operands = (kernel, relax.Tuple([*args, *launch.scalars]))
-        result = self._bind(
-            launch.outputs[0].name, relax.Call(Op("relax.call_tir"), operands, NO_ATTRS, (ty,), ty)
-        )
+        with self.lowering.timed(self.emitted, sources, launch.arithmetic):
+            call = relax.Call(_CALL_TIR, operands, NO_ATTRS, (ty,), ty)
+            result = _bind(self.emitted, launch.outputs[0].name, call)
         for at, memory in enumerate(launch.outputs):
             output = (
-                self._bind(memory.name, relax.TupleGetItem(result, at)) if types[1:] else result
+                _bind(self.emitted, memory.name, relax.TupleGetItem(result, at))
+                if types[1:]
+                else result
             )
             self._stored[memory] = self._stored[memory.tensor] = output
 
@@ -256,7 +307,7 @@ class _Region:
         """Define the dimensions whose data is there, and check what can now be checked."""
         for extent in list(self._extents):
             if (source := self._location(graph.outputs[extent.source])) is not None:
-                shape = self._call_packed(READ_EXTENT, [source], ShapeType(ndim=1))
+                shape = _call_packed(self.emitted, READ_EXTENT, [source], ShapeType(ndim=1))
                 ty = ShapeType([extent])
                 self.emitted.append(relax.MatchCast(Var(extent.name, ty), shape, ty))
                 self._extents = [each for each in self._extents if each is not extent]
@@ -267,17 +318,14 @@ class _Region:
             if waiting.isdisjoint(variables((condition, values))):
                 texts = ["{}" if isinstance(value, Expr) else value for value in values]
                 shown = [value for value in values if isinstance(value, Expr)]
-                self._call_packed(
-                    REQUIRE, [condition, StringImm(message.format(*texts)), *shown], UNIT
+                _call_packed(
+                    self.emitted,
+                    REQUIRE,
+                    [condition, StringImm(message.format(*texts)), *shown],
+                    UNIT,
                 )
             else:
                 self._requirements.append(requirement)
-
-    def _call_packed(self, name: str, args: list[Expr], ty: Any) -> Var:
-        operands = (relax.ExternFunc(name), *args)
-        return self._bind(
-            "lv", relax.Call(Op("relax.call_pure_packed"), operands, NO_ATTRS, (ty,), ty)
-        )
 
     def _expression(self, value: Any, graph: Graph) -> Any:
         if isinstance(value, te.Tensor):

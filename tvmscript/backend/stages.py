@@ -8,14 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tvmscript import te
-from tvmscript.arith import Analyzer
+from tvmscript.arith import Analyzer, product
 from tvmscript.backend.indexing import Datum, is_constant, replaced, tidied
 from tvmscript.interpreter.tensors import TensorEvaluator
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.data import TensorData
-from tvmscript.ir.traversal import outside_variables, refolded, rewrite
+from tvmscript.ir.prim import BinaryOp, PrimCall
+from tvmscript.ir.traversal import outside_variables, refolded, rewrite, walk
 from tvmscript.ir.types import Dim, as_dim
-from tvmscript.te.tensor import ComputeOp, PlaceholderOp, ProducerLoad, Reduce, extent_of, loads
+from tvmscript.te.tensor import (
+    ComputeOp,
+    Operation,
+    PlaceholderOp,
+    ProducerLoad,
+    Reduce,
+    extent_of,
+    loads,
+)
 
 Loop = tuple[Var, Dim]  # A variable that counts from zero, and its extent.
 
@@ -60,7 +69,7 @@ class Stage:
 
     def __init__(self, op: ComputeOp, sizes: Sequence[Var], body: Expr | None = None) -> None:
         self.tensor, self.sizes = op.outputs[0], sizes
-        self.names = [op.name]
+        self.origins: list[Operation] = [op]  # With those that were fused into it.
         self.border = op.attrs.get("border")
         self.axes = [axis.var for axis in op.axis]
         self.body = op.body if body is None else body
@@ -98,6 +107,17 @@ class Stage:
     def loops(self) -> list[Loop]:
         """The axes that are longer than one."""
         return [(var, n) for var, n in zip(self.axes, self.shape) if not is_constant(n, 1)]
+
+    @property
+    def arithmetic(self) -> Dim:
+        """About how many operations on floats the stage does."""
+
+        def count(formula: Any) -> int:
+            parts = walk(formula, outside_variables)
+            return sum(isinstance(p, BinaryOp | PrimCall) and p.dtype.is_float for p in parts)
+
+        terms = product(extent for _, extent in self.over) if self.over else 0
+        return product(self.shape) * (count(self.body) + terms * (count(self.term) + 1))
 
     def change(self, change: Callable[[Any], Any]) -> None:
         self.term, self.body = change((self.term, self.body))

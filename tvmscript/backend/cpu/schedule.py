@@ -27,7 +27,7 @@ def schedule(hardware: Hardware, graph: Graph) -> Iterator[Launch]:
             inputs = [layouts[graph.resolved(tensor)].memory for tensor in step.input_tensors]
             outputs = [layouts[tensor].memory for tensor in step.outputs]
             pairs = list(zip(inputs, step.input_buffers)), list(zip(outputs, step.output_buffers))
-            yield launch_of([step.name], *pairs, step.body)
+            yield launch_of([step], *pairs, step.body)
         elif step is groups[step].root:
             yield from _kernels(hardware, layouts, groups[step])
 
@@ -50,5 +50,4 @@ def _kernels(hardware: Hardware, layouts: Layouts, group: RowGroup) -> Iterator[
         )
         with nests.tasks(b, group.rows, work) as row:
             group.write_row(b, hardware, [row[var] for var, _ in group.rows])
-    names = [name for stage in reversed(group.members) for name in stage.names]
-    yield b.launch(names, [layouts[root.tensor].memory])
+    yield b.launch(group.members[::-1], layouts[root.tensor].memory)
