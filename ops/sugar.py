@@ -108,7 +108,7 @@ def _index_tensor(data: Expr, keys: tuple[Any, ...]) -> Expr:
         begin, end, strides = zip(*slices.values())
         data = PUBLIC["strided_slice"](data, tuple(slices), begin, end, strides)
     for axis, key in reversed(picks.items()):
-        data = PUBLIC["take"](data, _position(typed(data), axis, key), axis=axis)
+        data = _pick(typed(data), axis, key)
     kept = [key for key in keys if key is None or isinstance(key, slice)]
     added = [at for at, key in enumerate(kept) if key is None]
     return PUBLIC["expand_dims"](data, added) if added else data
@@ -126,12 +126,15 @@ def _bounds(key: slice) -> Any:
     )
 
 
-def _position(data: Expr, axis: int, key: Any) -> Any:
+def _pick(data: Expr, axis: int, key: Any) -> Expr:
+    take = PUBLIC["take"]
     if isinstance(key, Expr) and not isinstance(key, IntImm):
-        return key
+        return take(data, key, axis)
     position, extent = as_dim(key), data.ty.dims[axis] if data.ty.dims else None
     if type(extent) is int and not -extent <= position < extent:
         raise IRError(
             "index-out-of-range", f"index {position} is out of range for a size of {extent}"
         )
-    return const(position % extent if type(extent) is int else position, "int64")
+    if position < 0 and type(extent) is not int:
+        return take(data, const(position, "int64"), axis, mode="wrap")
+    return take(data, const(position + extent if position < 0 else position, "int64"), axis)

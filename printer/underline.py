@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from tvmscript.ir.equality import Key
 from tvmscript.ir.errors import IRError, underline
 from tvmscript.ir.node import Node
-from tvmscript.printer import code_of
+from tvmscript.ir.relax import If, SeqExpr
+from tvmscript.printer import code_of, literals
 from tvmscript.printer.core import LINE_RULES, Printer
 
 # Printed text never holds these, because strings escape them.
@@ -51,7 +54,9 @@ class _MarkingPrinter(Printer):
 
     def _is_at_end_of_lines(self) -> bool:
         """Whether the line being written is the one on the path, not another that shares a part."""
-        return not any(type(part) in LINE_RULES for part in self._path[self._depth :])
+        # These two have lines of their own only when they are printed alone.
+        later = {type(part) for part in self._path[self._depth :]} - {SeqExpr, If}
+        return later.isdisjoint(LINE_RULES)
 
     def write(self, node: Node, **options: Any) -> None:
         depth = self._next_on_path(node)
@@ -65,6 +70,24 @@ def _unmarked(text: str) -> str:
     return text.replace(_OPEN, "").replace(_CLOSE, "")
 
 
+def _place(lines: list[str], first: int, steps: Sequence[Any]) -> tuple[int, int, int]:
+    """The line and the columns to underline. The innermost statement starts on line `first`."""
+    marked = [at for at, line in enumerate(lines) if _OPEN in line]
+    is_result = "blocks" not in steps and ("body", "body") in pairwise(steps)
+    at = (marked[-1 if is_result else 0]) if marked else first
+    # An attribute is no node, so it is found by its name.
+    for field, step in pairwise(steps):
+        if field in ("attrs", "annotations") and isinstance(step, Key):
+            name = rf"(?:\b{re.escape(step.key)}=|{re.escape(literals.string(step.key))}: )"
+            for below, line in enumerate(lines[at:], at):
+                if found := re.search(name + r"(?:\[[^]]*\]|[^,)}]*)", _unmarked(line)):
+                    return below, *found.span()
+    line = lines[at]
+    if marked:
+        return at, line.index(_OPEN), line.find(_CLOSE) - 1
+    return at, len(line) - len(line.lstrip()), len(line)
+
+
 def underlined(root: Any, steps: Sequence[Any]) -> str:
     """A few lines of `root`'s text, with the part at the end of `steps` underlined."""
     path = _nodes_along(root, steps)
@@ -75,11 +98,8 @@ def underlined(root: Any, steps: Sequence[Any]) -> str:
         lines = code_of(printer, path[0]).split("\n")
     except IRError:
         return f"  {path[-1]!r:.200}"
-    fallback = min(printer.first_line or 0, len(lines) - 1)
-    at = next((at for at, line in enumerate(lines) if _OPEN in line), fallback)
-    line = _unmarked(lines[at])
-    start, stop = len(line) - len(line.lstrip()), len(line)
-    if _OPEN in lines[at]:
-        start, stop = lines[at].index(_OPEN), lines[at].find(_CLOSE) - 1
+    at, start, stop = _place(lines, min(printer.first_line or 0, len(lines) - 1), steps)
+    lines = [_unmarked(text) for text in lines[: at + 1]]
+    line = lines[at]
     before = [underline(text, 0, 0)[0] for text in lines[max(at - _CONTEXT_LINES, 0) : at]]
     return "\n".join(f"  {text}" for text in (*before, *underline(line, start, stop - start)))

@@ -79,6 +79,7 @@ class BlockBuilder:
         building = _OpenFunction(name, params, attributes, pure)
         # A function built in the middle of another sees none of its variables.
         outer, self.emitter = self.emitter, Emitter(self.emitter.module, params is not None)
+        self.emitter.names = outer.names
         self._functions.append(building)
         token = _current.set(self)
         try:

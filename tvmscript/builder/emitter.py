@@ -48,9 +48,13 @@ class Body:
         self.blocks: list[tuple[type[BindingBlock], list[Binding]]] = []
         self.bindings: list[Binding] = []  # Of the open block.
         self.in_dataflow = False
+        # A call that is an operand several times in one block is bound once. It is kept with its
+        # variable so that its `id` stays its own.
+        self.operands: dict[int, tuple[Expr, Expr]] = {}
 
     def close_block(self) -> None:
         """Empty blocks are dropped and neighbours of one kind merged, as printing would."""
+        self.operands = {}
         if self.bindings:
             kind = DataflowBlock if self.in_dataflow else BindingBlock
             if not self.blocks or self.blocks[-1][0] is not kind:
@@ -172,12 +176,13 @@ class Emitter:
         if ty is None:
             ty = value.ty
         elif ty is not value.ty:
-            self._check_annotation(ty, value.ty)
+            self.check_annotation(ty, value.ty)
         var = self.new_variable(name, ty, is_output)
         self.add_binding(VarBinding(var, value, self.span))
         return var
 
-    def _check_annotation(self, stated: Type, found: Type) -> None:
+    def check_annotation(self, stated: Type, found: Type) -> None:
+        """Refuse to call a value of type `found` a `stated` if it never is one."""
         if self._agreeing.get(id(found), _NO_PAIR)[1] is stated:
             return
         if stated == found:
@@ -188,18 +193,15 @@ class Emitter:
             message = f"the annotation is {stated!r}, but the value is {found!r}"
             raise IRError("annotation-mismatch", message)
 
-    def bind_match(self, value: Any, ty: Type, name: str = "", stated: Type | None = None) -> Var:
+    def bind_match(self, value: Any, ty: Type, name: str = "") -> Var:
         """Bind `value` once it is found to have the type `ty`, which may name new dimensions."""
         operand = self.operand(value)
         if not isinstance(ty, Type):
             raise IRError("not-a-type", f"match_cast needs a type, not {ty!r}")
         if fits(operand.ty, ty) is False:
             raise IRError("impossible-match", f"a value of type {operand.ty!r} is never {ty!r}")
-        if stated is not None and fits(ty, stated) is False:
-            raise IRError("annotation-mismatch", f"the annotation is {stated!r}, not {ty!r}")
-        var = self.new_variable(name, stated or ty)
+        var = self.new_variable(name, ty)
         self.add_binding(MatchCast(var, operand, ty, self.span))
-        self.check_type(var.ty)
         return var
 
     def new_variable(self, name: str, ty: Type, is_output: bool = False) -> Var:
@@ -222,6 +224,25 @@ class Emitter:
         self.scopes.define(binding.var)
         if type(binding) is VarBinding:
             self._values[binding.var] = binding.value
+
+    def add_foreign_binding(self, binding: Binding) -> None:
+        """Append a binding that was made elsewhere, once it passes the checks that ours do."""
+        var = binding.var
+        if self.checks:
+            if var in self.scopes.visible:
+                raise IRError("bound-twice", f"{var.name} already has a value")
+            if type(var) is DataflowVar and not self._body().in_dataflow:
+                raise IRError("no-dataflow", f"{var.name} can only be bound in a dataflow block")
+            if var.ty is None:
+                raise IRError("untyped-variable", f"the variable {var.name} has no type")
+            if type(binding.value) is Function:
+                self.scopes.define(var)  # The function may call itself.
+            if type(binding) is MatchCast:
+                binding = binding.replace(value=self.operand(binding.value))
+            else:
+                binding = binding.replace(value=self.normalize(binding.value))
+                self.check_annotation(var.ty, binding.value.ty)
+        self.add_binding(binding)
 
     def lookup_binding(self, var: Var) -> Expr | None:
         """The value that `var` was bound to, or None for a parameter."""
@@ -268,10 +289,12 @@ class Emitter:
 
     def normalize(self, value: Any) -> Expr:
         """`value` with its type, and with the calls inside it bound first, from left to right."""
+        done = self.bodies[-1].operands if self.bodies else {}
+        if id(value) in done:
+            return done[id(value)][1]
         if type(value) is Call and type(value.op) is Op and self._are_ready(value.args):
             return self._typed_call(value, value.op, value.args)
         root = as_expr(value)
-        done: dict[int, Expr] = {}
         stack = [(root, iter(_operands(root)), list[Expr]())]
         while True:
             expr, pending, ready = stack[-1]
@@ -280,7 +303,7 @@ class Emitter:
                     if id(part) not in done:
                         stack.append((part, iter(_operands(part)), []))
                         break
-                    ready.append(done[id(part)])
+                    ready.append(done[id(part)][1])
                 else:
                     ready.append(self._as_operand(self._leaf(part)))
             else:
@@ -289,7 +312,7 @@ class Emitter:
                     return result
                 if isinstance(result, NEEDS_A_BINDING):
                     result = self._as_operand(self.bind(result))
-                done[id(expr)] = result
+                done[id(expr)] = expr, result
                 stack[-1][2].append(result)
 
     def _are_ready(self, args: tuple[Expr, ...]) -> bool:

@@ -127,7 +127,9 @@ def _compare(left: Any, right: Any, map_free_vars: bool) -> Mismatch | None:
             del paired[b:]
             compared.clear()
         elif a is not b and not _same_leaf(a, b):
-            return mismatch(trail, f"{_brief(a)} is not {_brief(b)}")
+            look_alike = _brief(a) == _brief(b)
+            reason = "the contents differ" if look_alike else f"{_brief(a)} is not {_brief(b)}"
+            return mismatch(trail, reason)
     return None
 
 

@@ -20,6 +20,7 @@ from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span, did_you_
 from tvmscript.ir.overloading import SCALAR_OPERATORS, is_scalar_operand
 from tvmscript.ir.prim import FloatImm, IntImm
 from tvmscript.ir.relax import Call, Constant
+from tvmscript.ir.traversal import collector_paused
 from tvmscript.ir.types import ShapeExpr
 from tvmscript.ops import Operator
 from tvmscript.ops.sugar import typed
@@ -58,6 +59,18 @@ class Reading:
         """Whether a printer wrote the text. TVM prints some types that it never checked, and a
         dump must load all the same."""
         return re.search(r"(?m)^# from tvm\.script import", self.reader.source.text) is not None
+
+
+@contextmanager
+def parsing() -> Iterator[None]:
+    """Around a whole parse. An error has its place in the text, so it drops the parser's frames;
+    it keeps as its cause only an exception from the user's own Python."""
+    try:
+        with collector_paused():
+            yield
+    except ScriptError as error:
+        cause = None if isinstance(error.__cause__, IRError | RecursionError) else error.__cause__
+        raise ScriptError(error.diagnostics) from cause
 
 
 class Evaluator:

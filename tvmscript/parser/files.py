@@ -12,10 +12,9 @@ from tvmscript.grammar import syntax
 from tvmscript.grammar.reader import Reader, new_source
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span, did_you_mean
-from tvmscript.ir.traversal import collector_paused
 from tvmscript.parser import sandbox
 from tvmscript.parser.definitions import MACRO, Decorator, decorator_of
-from tvmscript.parser.evaluator import Evaluator, Reading
+from tvmscript.parser.evaluator import Evaluator, Reading, parsing
 from tvmscript.parser.functions import activated
 from tvmscript.parser.namespaces import Namespace
 from tvmscript.parser.scope import Deferred, Scope
@@ -209,5 +208,5 @@ def from_source(
     if not isinstance(text, str):
         raise IRError("not-text", f"from_source reads a str, not a {type(text).__name__}")
     reading = Reading(Reader(new_source(text, filename)), checks=check_well_formed)
-    with collector_paused():
+    with parsing():
         return File(reading, extra_vars or {}).read(name)

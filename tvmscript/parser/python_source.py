@@ -14,8 +14,7 @@ from tvmscript.grammar import syntax
 from tvmscript.grammar.reader import Reader, new_source
 from tvmscript.grammar.tokens import end_of_definition
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.traversal import collector_paused
-from tvmscript.parser.evaluator import Evaluator, Reading
+from tvmscript.parser.evaluator import Evaluator, Reading, parsing
 from tvmscript.parser.scope import Scope
 
 if TYPE_CHECKING:
@@ -110,7 +109,7 @@ def read(definition: Any, decorator: Decorator) -> Any:
     )
     text = "".join(lines[first:])
     reader = Reader(new_source(text[: end_of_definition(text, 0)], file, first + 1))
-    with collector_paused():
+    with parsing():
         node = reader.statements()[0]
         if type(node) is syntax.Unreadable:
             raise node.error

@@ -22,7 +22,6 @@ from tvmscript.parser.functions import (
     outside_functions,
 )
 from tvmscript.parser.namespaces import BUILDER_ONLY, R, in_ir, in_relax, in_tvm
-from tvmscript.parser.relax import Match
 
 
 def dimension(written: Any, dtype: DataType = INT64) -> Any:
@@ -167,12 +166,6 @@ def prim_value(value: Any) -> Expr:
 def extern_func(global_symbol: str, ty: Any = None) -> Expr:
     """The packed function that is registered as `global_symbol`."""
     return relax.ExternFunc(string(global_symbol).value, PACKED_FUNC if ty is None else as_type(ty))  # type: ignore[attr-defined]
-
-
-@in_relax("match_cast")
-def match_cast(value: Any, ty: Any) -> Match:
-    """`value`, checked at run time to have the type `ty`, whose new dimensions it defines."""
-    return Match(value, as_type(ty))
 
 
 # What a file reaches by `from tvm import relax`.
