@@ -13,7 +13,7 @@ from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.types import Dim, Dims, TensorType
-from tvmscript.ops import sums, windows
+from tvmscript.ops import windows
 from tvmscript.ops.declaration import Operator, operator
 from tvmscript.ops.layouts import Layout, layout_of, spatial_axes
 from tvmscript.ops.linear_algebra import accumulator
@@ -104,7 +104,7 @@ def _convolve(data: te.Tensor, weight: te.Tensor, groups: int, **window: Ints) -
     source, depth = windows.padded(data, moves), weight.shape[1]
     channel = te.reduce_axis(depth, "c")
     taps = [te.reduce_axis(move.size, f"k{axis}") for axis, move in enumerate(moves)]
-    filters = sums.floor_divided(dims[1], groups)
+    filters = arith.simplify(dims[1] // groups)
 
     def element(n: Any, group: Any, o: Any, *place: Any) -> Expr:
         at = [move.position(index, tap.var) for move, index, tap in zip(moves, place, taps)]
@@ -169,13 +169,13 @@ def _spread_dims(
     image: Dims, kernel: Dims, *, groups: int, output_padding: Ints, **window: Ints
 ) -> Dims:
     _require_channels(image[1], kernel[0], kernel[0], groups)
-    dims = [image[0], sums.tidied(kernel[1] * groups)]
+    dims = [image[0], arith.simplify(kernel[1] * groups)]
     for move, dim, extra in zip(windows.slides(kernel[2:], **window), image[2:], output_padding):
         if extra >= move.stride:
             message = f"output_padding must be less than the stride {move.stride}, not {extra}"
             raise IRError("bad-attribute", message, argument="output_padding")
         full = (dim - 1) * move.stride + move.span + extra
-        dims.append(sums.tidied(full - move.before - move.after))
+        dims.append(arith.simplify(full - move.before - move.after))
         arith.require(dims[-1] >= 0, "the padding is wider than the dimension of {}", full)
     return tuple(dims)
 
@@ -211,7 +211,7 @@ def _spread(
         data.shape, weight.shape, groups=groups, output_padding=output_padding, **window
     )
     moves, filters = windows.slides(weight.shape[2:], **window), weight.shape[1]
-    depth = sums.floor_divided(weight.shape[0], groups)
+    depth = arith.simplify(weight.shape[0] // groups)
     channel = te.reduce_axis(depth, "c")
 
     def share(n: Any, group: Any, o: Any, *rest: Any) -> Expr:

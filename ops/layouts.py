@@ -15,7 +15,6 @@ from tvmscript import arith, te
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.types import Dims, TensorType
-from tvmscript.ops import sums
 from tvmscript.ops.rules import require_rank, tensor_of
 
 _PART = r"[A-Z]|[1-9]\d{0,8}[a-z]"
@@ -61,8 +60,8 @@ class Layout:
         for letters, dim in zip(self._dimensions, dims):
             blocked = math.prod(self._blocks.get(letter, 1) for letter in letters)
             if axis := next(filter(str.isupper, letters), None):
-                fits, count = dim % blocked == 0, sums.floor_divided(dim, blocked)
-                sizes[axis] = sums.tidied(count * self._block(axis)) if self._blocks else dim
+                fits, size = dim % blocked == 0, dim // blocked * self._block(axis)
+                sizes[axis] = arith.simplify(size) if self._blocks else dim
             else:
                 fits = dim == blocked
             message = "a dimension of {} does not fit the blocks of {} in the layout {}"
@@ -74,7 +73,7 @@ class Layout:
         extents: dict[str, Any] = dict(self._blocks)
         for axis, dim in zip(self.standard, dims):
             block = self._block(axis)
-            extents[axis] = dim if block == 1 else sums.floor_divided(dim + (block - 1), block)
+            extents[axis] = dim if block == 1 else arith.simplify((dim + block - 1) // block)
         return extents
 
     def _stored(self, dims: Dims) -> Dims:

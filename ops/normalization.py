@@ -11,7 +11,6 @@ from tvmscript.ir.core import TupleType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.types import Dims, TensorType
-from tvmscript.ops import sums
 from tvmscript.ops.declaration import operator
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.rules import (
@@ -313,7 +312,7 @@ def _(data: np.ndarray, *affine: Any, channel_axis: int, **attrs: Any) -> np.nda
 @group_norm.lowering
 def _(_: TensorType, data: te.Tensor, *affine: Any, channel_axis: int, **attrs: Any) -> te.Tensor:
     at, shape, groups = channel_axis % data.ndim, data.shape, attrs["num_groups"]
-    size = sums.floor_divided(shape[at], groups)
+    size = arith.simplify(shape[at] // groups)
     grouped = te.compute(
         (*shape[:at], groups, size, *shape[at + 1 :]),
         lambda *i: data[*i[:at], i[at] * size + i[at + 1], *i[at + 2 :]],

@@ -11,7 +11,6 @@ from tvmscript.ir.core import Expr
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.types import Dim, Dims, TensorType
-from tvmscript.ops import sums
 from tvmscript.ops.declaration import operator
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.rules import require_choice, require_positive, tensor_of
@@ -130,7 +129,7 @@ def _shuffled(dims: Dims, factor: int) -> Dims:
     *lead, channels, height, width = dims
     message = "{} channels do not divide into squares of {} by {}"
     arith.require(channels % factor**2 == 0, message, channels, factor, factor)
-    return *lead, sums.floor_divided(channels, factor**2), height * factor, width * factor
+    return *lead, arith.simplify(channels // factor**2), height * factor, width * factor
 
 
 @operator("nn.pixel_shuffle", samples=[case(f32(2, 8, "n", 3), 2), case(u8(9, 1, 2), 3)])

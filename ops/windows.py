@@ -9,7 +9,6 @@ from tvmscript import arith, te
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.types import Dim, Dims
-from tvmscript.ops import sums
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.rules import require_positive
 
@@ -54,11 +53,11 @@ class Slide(NamedTuple):
         """How many windows fit. With `ceil_mode` the last may overhang the padding, but it is
         dropped if it starts past the data."""
         room = extent + self.before + self.after - self.span + ceil_mode * (self.stride - 1)
-        last = sums.floor_divided(room, self.stride)
-        count = sums.tidied(last + 1)
+        last = arith.simplify(room // self.stride)
+        count = arith.simplify(last + 1)
         slack = self.after - self.span + self.stride - 1
         if ceil_mode and slack >= 0:
-            spare = sums.remainder(room, self.stride)
+            spare = arith.simplify(room % self.stride)
             is_past = spare <= slack if slack else spare == 0
             if (is_dropped := arith.decide(is_past)) is None:
                 count = te.if_then_else(is_past, last, count)
