@@ -14,7 +14,8 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.relax import Call
 from tvmscript.ir.types import TensorType
-from tvmscript.ops.declaration import Operator, operator
+from tvmscript.ops.creation import full_like
+from tvmscript.ops.declaration import Operator, composite, operator
 from tvmscript.ops.rules import broadcast, common_dtype, stated_dims, tensor_of
 from tvmscript.ops.samples import Case, boolean, case, f16, f32, i8, i32, i64, u8
 from tvmscript.ops.sugar import typed
@@ -226,3 +227,9 @@ def _(condition: np.ndarray, x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
 @where.lowering
 def _(_: TensorType, condition: te.Tensor, x1: te.Tensor, x2: te.Tensor) -> te.Tensor:
     return te.elementwise(te.select, condition, x1, x2, name="where")
+
+
+@composite("masked_fill")
+def masked_fill(x: Expr, mask: Expr, value: Expr) -> Call:
+    """`x` with the scalar `value` wherever `mask` holds."""
+    return where(mask, full_like(x, value, typed(value).ty.dtype), x)

@@ -27,8 +27,8 @@ _PATHS_BY_TARGET = {
     "relax:op": "relax.op",
     "script": "script.parser",
     "script:ir": "script.ir",
-    "script:relax": "script.relax",
-    "script:tir": "script.tir script.tirx",
+    "script:relax": "script.relax relax.script",
+    "script:tir": "script.tir script.tirx tir.script",
     "testing": "testing.utils",
     "tir": "prim s_tir tirx tir.buffer tir.expr tir.function tir.op tir.stmt",
     "transform": "ir.transform relax.transform relax.transform.transform tir.transform",
@@ -53,6 +53,7 @@ _LEFT_OUT = {path: what for what, paths in _PATHS_BY_OMISSION.items() for path i
 _REFUSED_ON_USE = {
     "topi": "the operator library topi (use relax.op or te)",
     "script.ir_builder": "the frame-based builder (use relax.BlockBuilder or the decorators)",
+    "contrib.cblas": "the bindings of BLAS libraries",
     "relax.testing": "TVM's own test models",
 }
 

@@ -32,7 +32,7 @@ from tvmscript.ir.relax import (
     TupleGetItem,
     VarBinding,
 )
-from tvmscript.ir.traversal import children, with_children
+from tvmscript.ir.traversal import children, substitute, with_children
 from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
 
 mutator = visitor
@@ -143,8 +143,9 @@ class PyExprMutator(ExprFunctor):
         body = self.visit_with_new_scope(op.body, params)
         if body is op.body and _are_same(params, op.params):
             return op
-        stated = op.ret_ty if _are_same(params, op.params) and fits(body.ty, op.ret_ty) else None
-        return Function(params, body, stated, op.is_pure, op.attrs)
+        stated = substitute(op.ret_ty, self._remapped)
+        ret_ty = stated if fits(body.ty, stated) else None
+        return Function(params, body, ret_ty, op.is_pure, op.attrs)
 
     def visit_seq_expr_(self, op: SeqExpr) -> Expr:
         blocks = [self.visit_binding_block(block) for block in op.blocks]

@@ -25,7 +25,9 @@ def _occurrences(root: Any, in_annotations: bool = False) -> Iterator[tuple[Var,
         if isinstance(current, Var):
             met.add(current)
             yield current, False
-        elif not (current.is_closed or isinstance(current, FuncType) or id(current) in seen):
+        elif current.opens_scope and not isinstance(current, Function):
+            continue  # A function's type or an index map, whose variables are its own.
+        elif not (current.is_closed or id(current) in seen):
             seen.add(id(current))
             defined, parts = _definitions(current, met)
             met.update(defined)

@@ -96,6 +96,8 @@ _FAMILIES = (
 OPERATORS._define(*_FAMILIES.split())(OPERATORS)
 OPERATORS._define("distributed")(OPERATORS.dist)
 OPERATORS._define("nn.nn")(OPERATORS.nn)
+for _name in dir(OPERATORS.vision):
+    OPERATORS._define(_name)(getattr(OPERATORS.vision, _name))
 # The few names of the package itself that scripts use.
 TVM = Namespace("tvm")
 

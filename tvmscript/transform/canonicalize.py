@@ -83,7 +83,7 @@ class _OutputChooser(Rewriter):
 
     def rebind(self, binding: Binding, value: Expr) -> None:
         super().rebind(binding, value)
-        if binding.var in self.literals:
+        if binding.var in self.literals and binding.var not in self.output_names:
             self.replace(binding.var, self.literals[binding.var])
 
     def reset(self) -> None:

@@ -62,6 +62,8 @@ class _Eliminator(Rewriter):
             super().rebind(binding, value)
             return alike.append((computation, self.updated(binding.var)))
         super().rebind(VarBinding(binding.var, binding.value, binding.span), earlier)
+        if type(value) is DataflowVar and type(binding.var) is Var:
+            return  # Two outputs for one value stay two.
         if type(earlier) is DataflowVar and type(binding.var) is Var:
             output = self.outputs[binding.var] = self.updated(binding.var)
             alike.append((computation, output))
@@ -78,8 +80,7 @@ class _Eliminator(Rewriter):
         if var in self.overwritten or has_effects(value):
             return False
         if type(value) is not Call:
-            is_output = type(value) is DataflowVar and type(var) is Var
-            return not (self.call_only or is_output)
+            return not self.call_only
         return not (type(value.op) is Op and value.op.name.endswith(_ALLOCATORS))
 
 
