@@ -94,20 +94,22 @@ def _(_: TensorType, x: te.Tensor, indices: Any, *, axis: int | None, mode: str)
     if mode != "nan":
         require_indexable(extent, chosen.shape)
 
-    def element(*i: Any) -> Expr:
-        def at(position: Expr) -> Expr:
-            return x[(*i[:along], position, *i[after:])]
-
+    def position(index: Expr) -> Expr:
         if mode == "fast":
-            return at(te.checked_index(chosen[i[along:after]], extent))
-        index = te.cast(chosen[i[along:after]], INT64)
+            return te.checked_index(index, extent)
+        index = te.cast(index, INT64)
         if mode == "clip":
-            return at(te.maximum(te.minimum(index, extent - 1), 0))
-        wrapped = at(index % te.maximum(extent, 1))
-        if mode == "wrap":
-            return wrapped
-        is_inside = te.all(index >= 0 - extent, index < extent)
-        return te.if_then_else(is_inside, wrapped, te.cast(math.nan, x.dtype))
+            return te.maximum(te.minimum(index, extent - 1), 0)
+        is_usable = mode == "wrap" or te.all(index >= 0 - extent, index < extent)
+        return te.select(is_usable, index % te.maximum(extent, 1), -1)
+
+    # A stage of their own keeps the checks out of the loop that copies a slice.
+    found = te.elementwise(position, chosen, name="position")
+
+    def element(*i: Any) -> Expr:
+        at = found[i[along:after]]
+        value = x[(*i[:along], at, *i[after:])]
+        return te.if_then_else(mode != "nan" or at >= 0, value, te.cast(math.nan, x.dtype))
 
     return te.compute(replaced(x.shape, along, *chosen.shape), element, "take")
 

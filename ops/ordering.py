@@ -12,31 +12,29 @@ from typing import Any
 from tvmscript import arith, te
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr
-from tvmscript.ir.dtype import FLOAT32, INT64, DataType
+from tvmscript.ir.dtype import INT32, INT64, DataType
 from tvmscript.ir.types import Dim
 from tvmscript.ops.procedures import increment
-from tvmscript.runtime import numerics
 from tvmscript.tir.builder import Builder
 
 KeyAt = Callable[[Expr], Expr]
 
-# Up to this length, insertion is quicker than clearing a radix sort's counts.
-_SHORT = 40
+# Up to this length, comparing all pairs is quicker than a radix sort.
+_SHORT = 96
 _DIGIT_BITS = 8
 
 
 def key_dtype(dtype: DataType) -> DataType:
-    return DataType(f"uint{32 if numerics.is_narrow_float(dtype) else 8 * dtype.itemsize}")
+    return DataType(f"uint{8 * dtype.itemsize}")
 
 
 def key_of(value: Expr, descending: bool = False) -> Expr:
     dtype = key_dtype(value.dtype)
     sign, greatest = (te.const(bits, dtype) for bits in (1 << dtype.bits - 1, dtype.limits[1]))
     if value.dtype.is_float:
-        number = te.cast(value, FLOAT32) if dtype.bits == 32 else value
-        bits = prim.intrinsic("reinterpret", dtype, number)
-        key = te.select(number < 0, bits ^ greatest, bits | sign)
-        key = te.select(te.isnan(number), greatest, key)
+        bits = prim.intrinsic("reinterpret", dtype, value)
+        key = te.select(value < 0, bits ^ greatest, bits | sign)
+        key = te.select(te.isnan(value), greatest, key)
     else:
         key = te.cast(value, dtype) ^ sign if value.dtype.kind == "int" else te.cast(value, dtype)
     return key ^ greatest if descending else key
@@ -50,9 +48,7 @@ class Sorter:
         is_small = type(length) is int and length < 1 << 31
         # A pass of the radix sort moves everything from one side to the other.
         self._keys = builder.allocate("keys", (2, length), key_dtype(dtype), "global")
-        self._order = builder.allocate(
-            "order", (2, length), "int32" if is_small else INT64, "global"
-        )
+        self._order = builder.allocate("order", (2, length), INT32 if is_small else INT64, "global")
         self._side = builder.variable("side", 0, INT64)
         with builder.loop(length) as i:
             builder.store(self._order[0, i], i)
@@ -69,25 +65,30 @@ class Sorter:
         is_short = arith.decide(self._length <= _SHORT)
         if is_short is None:
             with b.when(self._length <= _SHORT):
-                self._insertion_sort(side)
+                self._rank_sort(side)
             with b.otherwise():
                 self._radix_sort()
         elif is_short:
-            self._insertion_sort(side)
+            self._rank_sort(side)
         else:
             self._radix_sort()
 
-    def _insertion_sort(self, side: Expr) -> None:
+    def _rank_sort(self, side: Expr) -> None:
+        """Count what precedes each key: quadratic, but without branches, so it vectorises."""
         b, keys, order = self._builder, self._keys, self._order
+        ranks = b.allocate("ranks", (_SHORT,), INT32)
         with b.loop(self._length) as i:
-            key, position = b.bind("key", keys[side, i]), b.bind("position", order[side, i])
-            hole = b.variable("hole", i)
-            with b.repeat_while(te.if_then_else(hole > 0, keys[side, hole - 1] > key, False)):
-                b.store(keys[side, hole], keys[side, hole - 1])
-                b.store(order[side, hole], order[side, hole - 1])
-                increment(b, hole, -1)
-            b.store(keys[side, hole], key)
-            b.store(order[side, hole], position)
+            b.store(ranks[i], 0)
+        with b.loop(self._length, "j") as j:
+            key = b.bind("key", keys[side, j])
+            with b.loop(self._length) as i:
+                other = b.bind("other", keys[side, i])
+                is_later = te.cast(j, INT32) < te.cast(i, INT32)
+                ties = te.cast(key == other, INT32) & te.cast(is_later, INT32)
+                increment(b, ranks[i], te.cast(key < other, INT32) | ties)
+        with b.loop(self._length) as i:
+            b.store(order[1 - side, te.cast(ranks[i], INT64)], order[side, i])
+        b.store(self._side, 1 - side)
 
     def _radix_sort(self) -> None:
         b, keys, order = self._builder, self._keys, self._order

@@ -143,8 +143,7 @@ def _(prob: np.ndarray, samples: np.ndarray, rows: np.ndarray, *, dtype: DataTyp
 @multinomial_from_uniform.lowering
 def _(_: Any, prob: te.Tensor, samples: te.Tensor, rows: te.Tensor, *, dtype: Any) -> te.Tensor:
     _require_columns(samples.shape, rows.shape)
-    wide = prob.astype(FLOAT32) if numerics.is_narrow_float(prob.dtype) else prob
-    totals, chosen = _scanned(wide, 1, te.sum, False), positions(rows, prob.shape[0])
+    totals, chosen = _scanned(prob, 1, te.sum, False), positions(rows, prob.shape[0])
     k = te.reduce_axis(prob.shape[1])
 
     def passed(i: Expr, _: Expr) -> Expr:

@@ -63,7 +63,7 @@ def _along(x: te.Tensor, order: te.Tensor, axis: int) -> te.Tensor:
 
 
 @operator(
-    "sort", samples=[case(_WITH_NAN), case(i64("n", 50), -1, True), case(f16(45, 2), 0, True)]
+    "sort", samples=[case(_WITH_NAN), case(i64("n", 100), -1, True), case(f16(99, 2), 0, True)]
 )
 def sort(x: TensorType, *, axis: int = -1, descending: bool = False) -> TensorType:
     """The elements in order along `axis`, with NaN as the greatest."""
@@ -81,7 +81,7 @@ sort.lowering(lambda _, x, *, axis, descending: _along(x, _order(x, axis, descen
 
 @operator(
     "argsort",
-    samples=[case(_WITH_NAN, 0, True), case(i8(60, "n"), 0, dtype="int64"), case(boolean(2, "n"))],
+    samples=[case(_WITH_NAN, 0, True), case(i8(120, "n"), 0, dtype="int64"), case(boolean(2, "n"))],
 )
 def argsort(
     data: TensorType, *, axis: int = -1, descending: bool = False, dtype: DataType | None = INT32

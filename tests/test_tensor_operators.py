@@ -58,6 +58,7 @@ RANK_2, INDICES = 'R.Tensor(dtype="float32", ndim=2)', tensor(2, 1, dtype="int64
         ("meshgrid((x, y), 'xy')[0]", [tensor(2), tensor(3)], tensor(3, 2)),
         ("cumsum(x)", [RANK_2], 'R.Tensor(dtype="float32", ndim=1)'),
         ("median(x, 0)[1]", ['R.Tensor(dtype="float32", ndim=1)'], tensor(dtype="int64")),
+        ("median(x, [0, 1])", ['R.Tensor(dtype="float32")'], 'R.Tensor(dtype="float32")'),
         ("shape_to_tensor(x)", ["R.Shape"], 'R.Tensor(dtype="int64", ndim=1)'),
         ("less(x, y)", [tensor(2), tensor(1, dtype="int8")], tensor(2, dtype="bool")),
         ("add(x, 1)", [tensor(2, dtype="float16")], tensor(2, dtype="float16")),
