@@ -98,7 +98,7 @@ def _call(p: Printer, call: Call) -> str:
         args, keywords = declared.spell(call)
     if call.ty_args and "out_ty" not in keywords:
         keywords = {**keywords, "ty_args": Parenthesized(map(inner_type, call.ty_args))}
-    callee = call.op
+    callee: Any = call.op
     if callee is call_tir.op and DTensorType in map(type, fields_of(call.ty_args[0])):
         callee = Verbatim("R.dist.call_tir")
     if type(callee) is ExternFunc and callee.ty == PACKED_FUNC:

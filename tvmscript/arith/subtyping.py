@@ -10,6 +10,7 @@ from tvmscript.ir.core import ANY, AnyType, Expr, TupleType, Type, Var
 from tvmscript.ir.distributed import DTensorType
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.prim import IntImm
 from tvmscript.ir.traversal import rewrite, substitute, variables
 from tvmscript.ir.types import FuncType, ShapeExpr, ShapeType, TensorType, dim_expr
 
@@ -135,8 +136,13 @@ def instantiate(ty: Type, values: Mapping[Var, Expr]) -> Type:
     """`ty` at the given values of its variables; shapes that need others are dropped."""
 
     def tidy(part: Any) -> Any:
-        return ShapeExpr(map(simplify, part.ty.dims)) if isinstance(part, ShapeExpr) else part
+        return ShapeExpr(map(simplify, part.ty.dims or ())) if isinstance(part, ShapeExpr) else part
 
+    if type(ty) is TensorType and ty.dims and not ty.is_closed:
+        # A kernel's sizes mostly just get other names, which takes no walk.
+        dims = [values.get(dim) if type(dim) is Var else dim for dim in ty.dims]
+        if all(type(dim) in (int, Var, IntImm) for dim in dims):
+            return TensorType(dims, ty.dtype, ty.vdevice)
     known = erase(ty, values.__contains__)
     changed = substitute(known, {k: v for k, v in values.items() if k is not v}, True)
     return known if changed is known else rewrite(changed, tidy, lambda part: not part.is_closed)

@@ -309,9 +309,10 @@ def _attribute(value: Any) -> Any:
         return tuple(map(_attribute, value))
     if isinstance(value, dict):
         return Attrs({_attribute(key): _attribute(item) for key, item in value.items()})
-    for kinds, plain in ((str, str.__str__), (Integral, int), (Real, float)):
-        if isinstance(value, kinds):
-            return plain(value)  # type: ignore[operator]
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Real):
+        return int(value) if isinstance(value, Integral) else float(value)
     if hasattr(value, "dtype") and hasattr(value, "shape"):
         array = value.numpy() if hasattr(value, "numpy") else value
         return array.item() if isinstance(array, np.generic) else TensorData.of_array(array)

@@ -48,7 +48,7 @@ def role_of(field_role: Role, context: Role) -> Role:
 
 
 @cache
-def plan(kind: type[Node], context: Role) -> tuple[tuple[str, Role], ...]:
+def plan(kind: Any, context: Role) -> tuple[tuple[str, Role], ...]:
     """The compared fields of a class with their roles, last first, ready to be pushed."""
     context = Role.PLAIN if kind.opens_scope else context
     return tuple((f.name, role_of(f.role, context)) for f in reversed(kind.compared_fields))
@@ -68,8 +68,8 @@ def first_mismatch(left: Any, right: Any, map_free_vars: bool = False) -> Mismat
 
 
 def _compare(left: Any, right: Any, map_free_vars: bool) -> Mismatch | None:
-    partner: dict[Var, Var] = {}
-    backwards: dict[Var, Var] = {}
+    partner: dict[Any, Any] = {}
+    backwards: dict[Any, Any] = {}
     paired: list[Var] = []
     compared: dict[int, Any] = {}  # An expression may be shared exponentially often.
     stack: list[tuple[Any, Any, Role, Any]] = [(left, right, Role.PLAIN, None)]
@@ -84,7 +84,7 @@ def _compare(left: Any, right: Any, map_free_vars: bool) -> Mismatch | None:
 
     while stack:
         a, b, role, trail = stack.pop()
-        kind = type(a)
+        kind: Any = type(a)
         if isinstance(a, Node):
             if kind is not type(b):
                 return mismatch(trail, f"{_brief(a)} is not {_brief(b)}")
@@ -123,7 +123,7 @@ def _compare(left: Any, right: Any, map_free_vars: bool) -> Mismatch | None:
                 push((a[key], b[key], role, (trail, Key(key))))
         elif a is _END_OF_SCOPE:
             for var in paired[b:]:
-                backwards.pop(partner.pop(var, None), None)  # type: ignore[arg-type]
+                backwards.pop(partner.pop(var, None), None)
             del paired[b:]
             compared.clear()
         elif a is not b and not _same_leaf(a, b):

@@ -49,7 +49,7 @@ class _Layouts(dict[type, _Layout | None]):
         self[kind] = self._layout(kind) if issubclass(kind, Node) else None
         return self[kind]
 
-    def _layout(self, kind: type[Node]) -> _Layout:
+    def _layout(self, kind: Any) -> _Layout:
         steps = plan(kind, self.role)
         parts = fields = tuple_getter(tuple(name for name, _ in steps))
         roles = (self, *(_LAYOUTS[role] for _, role in steps))

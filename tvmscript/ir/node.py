@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from enum import Enum
 from operator import attrgetter
-from typing import Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar
 
 from tvmscript.ir import late
 from tvmscript.ir.dtype import DataType
@@ -48,8 +48,8 @@ def inferred(*, default: Any = None) -> Any:
     return Field(Role.INFERRED, default)
 
 
-def derived(compute: Callable[[Any], Any], *, init: bool = False) -> Any:
-    """The constructor computes the field from the others. (`init` speaks to type checkers.)"""
+def derived(compute: Callable[[Any], Any]) -> Any:
+    """The constructor computes the field from the others."""
     return Field(Role.DERIVED, compute)
 
 
@@ -109,6 +109,11 @@ class Node:
     is_closed: Any = False
     span: Any = None
 
+    if TYPE_CHECKING:
+        # `node` makes the constructors. They convert their arguments, so the fields' types are
+        # not theirs; a class with its own `__new__` is checked against that.
+        def __init__(self, *fields: Any, **named: Any) -> None: ...
+
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} is immutable; use replace({name}=...)")
 
@@ -151,9 +156,6 @@ _CONVERSIONS = {
 _HOLD_NO_NODES = {"str", "int", "float", "bool", "DataType", "DataType | None", "ForKind"}
 
 
-@dataclass_transform(
-    eq_default=False, field_specifiers=(binds, pattern, inferred, derived, ignored)
-)
 def node(declared: type[N]) -> type[N]:
     """Make a slotted, immutable class from annotated fields, as `dataclass` would.
 

@@ -238,7 +238,8 @@ class RelaxParser(FunctionParser):
         if last is None:
             message = "a branch must end by binding a name"
             raise self.error(statements[-1], "branch-mismatch", message)
-        name, result = last.var.name, last.var
+        name = last.var.name
+        result: Expr = last.var
         if (
             body.bindings
             and type(last) is VarBinding

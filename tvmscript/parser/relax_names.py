@@ -59,7 +59,7 @@ def tensor_type(shape: Any = None, dtype: Any = None, vdevice: Any = None, ndim:
     if type(dims) is list and any(type(dim) is int and dim == -1 for dim in dims):
         parser = active_parser()
         if parser and parser.reading.is_dump:  # TVM infers -1 for a length that it does not know.
-            dims, ndim = None, len(dims)
+            return TensorType(None, dtype, device, len(dims))
     return TensorType(dims, dtype, device, ndim)
 
 
