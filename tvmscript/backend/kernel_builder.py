@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from tvmscript import arith, te
 from tvmscript.backend.c.kernels import bound_by
 from tvmscript.backend.indexing import is_constant, replaced, tidied
 from tvmscript.backend.regions import Launch
 from tvmscript.backend.stages import Loop, Stage, knowing
-from tvmscript.backend.storage import Layouts, Memory, Storage
-from tvmscript.ir import prim, tir
+from tvmscript.backend.storage import Layouts, Memory, Storage, arranged
+from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Var
 from tvmscript.ir.tir import ForKind, PrimFunc
 from tvmscript.ir.traversal import (
     children,
@@ -35,12 +36,20 @@ def _is_unconditional(part: Any) -> bool:
     return not is_lazy and prim.intrinsic_name(part) != "if_then_else"
 
 
+class Window(NamedTuple):
+    """A part of an axis."""
+
+    start: Any
+    count: Dim
+
+
 class KernelBuilder(Builder):
     """Knows the ranges of its loops, and simplifies the indices of what it stores."""
 
-    def __init__(self, layouts: Layouts) -> None:
+    def __init__(self, layouts: Layouts, hardware: Any) -> None:
         super().__init__()
-        self.layouts = layouts
+        self.layouts, self.hardware = layouts, hardware
+        self.prerequisites: list[Stage] = []  # What the kernel needs computed before it.
         self.facts = knowing(layouts.graph.sizes)
         self._flat: dict[Memory, Buffer] = {}
         self._parameters: dict[Memory, Buffer] = {}
@@ -60,6 +69,16 @@ class KernelBuilder(Builder):
         """Allocate `memory` here, for this thread."""
         self._flat[memory] = self.allocate(memory.name, [arith.product(memory.shape)], memory.dtype)
         return self._flat[memory]
+
+    def keep_window(
+        self, tensor: te.Tensor, axis: int, window: Window, inner: Iterable[int]
+    ) -> None:
+        """From here on `tensor` is local: only its `window` along `axis`, and the `inner` axes."""
+        shape = list(tensor.shape)
+        shape[axis] = self.facts.constant_bounds(window.count)[1]
+        storage = arranged(tensor.name, tuple(shape), tensor.dtype, (axis, *inner))
+        self.layouts[tensor] = storage._replace(offset=-window.start * storage.strides[axis])
+        self.local(storage.memory)
 
     def element(self, storage: Storage, indices: Sequence[Any]) -> Any:
         return self.buffer(storage.memory)[storage.address(indices)]
@@ -126,16 +145,14 @@ class KernelBuilder(Builder):
                 names[id(part)] = self.bind("t", named(part))
         return named(formula) if names else formula
 
-    def assign(self, target: Any, value: Expr) -> None:
-        """`store`, with what `value` uses more than once computed first, which keeps its text short."""
-        uses: dict[int, int] = {}
-        for parent in walk(value, outside_variables):
-            for child in children(parent) if outside_variables(parent) else ():
-                uses[id(child)] = uses.get(id(child), 0) + 1
-        self.store(
-            target,
-            self.computed(value, lambda part: uses.get(id(part), 0) > 1 and part.dtype.is_float),
-        )
+    def store_all(self, stores: Sequence[tuple[Any, Any]]) -> None:
+        """Stores that do not read each other. What they use more than once is computed first."""
+        parents = (part for part in walk(stores, outside_variables) if outside_variables(part))
+        uses = Counter(id(child) for parent in parents for child in children(parent))
+        values = [scalars.literal(value) for _, value in stores]
+        values = self.computed(values, lambda part: uses[id(part)] > 1 and part.dtype.is_float)
+        for (target, _), value in zip(stores, values):
+            self.store(target, value)
 
     def launch(self, stages: Sequence[Stage], output: Memory) -> Launch:
         """The finished kernel, which computes `stages`."""
@@ -159,6 +176,6 @@ def launch_of(
     parts = list(walk((read, written, body), lambda part: not part.is_closed))
     bound = {var for part in parts for var in bound_by(part)}
     free = [part for part in parts if isinstance(part, Var) and part not in bound]
-    scalars = [var for var in free if not isinstance(var, Buffer)]
-    function = PrimFunc((*read, *scalars, *written), body)
-    return Launch(origins, function, [m for m, _ in inputs], scalars, [m for m, _ in outputs])
+    sizes = [var for var in free if not isinstance(var, Buffer)]
+    function = PrimFunc((*read, *sizes, *written), body)
+    return Launch(origins, function, [m for m, _ in inputs], sizes, [m for m, _ in outputs])

@@ -29,6 +29,14 @@ from tvmscript.te.tensor import (
 Loop = tuple[Var, Dim]  # A variable that counts from zero, and its extent.
 
 
+def extents(loops: Iterable[Loop]) -> tuple[Dim, ...]:
+    return tuple(extent for _, extent in loops)
+
+
+def points(loops: Iterable[Loop]) -> Dim:
+    return product(extents(loops))
+
+
 def constant_data(tensor: te.Tensor) -> TensorData | None:
     return tensor.op.value if isinstance(tensor.op, PlaceholderOp) else None
 
@@ -116,7 +124,7 @@ class Stage:
             parts = walk(formula, outside_variables)
             return sum(isinstance(p, BinaryOp | PrimCall) and p.dtype.is_float for p in parts)
 
-        terms = product(extent for _, extent in self.over) if self.over else 0
+        terms = points(self.over) if self.over else 0
         return product(self.shape) * (count(self.body) + terms * (count(self.term) + 1))
 
     def change(self, change: Callable[[Any], Any]) -> None:

@@ -10,10 +10,12 @@ from tvmscript.backend.contraction import as_contraction, is_direct
 from tvmscript.backend.fusion import Graph
 from tvmscript.backend.indexing import estimate, is_constant, stride
 from tvmscript.backend.stages import Loop, Stage, constant_data, constant_tensor
-from tvmscript.ir.core import Expr
+from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.types import Dim, Dims, as_dim, dim_expr
+
+_DEEP = 16  # Channels from which a convolution wants them innermost in its input.
 
 
 class Memory:
@@ -126,7 +128,7 @@ class Layouts(dict[te.Tensor, Storage]):
 
     def _arrange(self, stage: Stage) -> None:
         contraction = as_contraction(stage)
-        inner = contraction.column if contraction else self.contiguous_loop(stage, stage.loops)
+        inner = contraction.column if contraction else self._inherited_loop(stage)
         if inner is not None and inner[0] is not stage.loops[-1][0]:
             if stage.tensor in self.graph.pinned and contraction:
                 self.graph.copy_out(stage)
@@ -137,6 +139,19 @@ class Layouts(dict[te.Tensor, Storage]):
                 )
         if not contraction and stage.loops:
             self._turn_constants(stage, self.loops(stage)[-1][0])
+
+    def _inherited_loop(self, stage: Stage) -> Loop | None:
+        """The loop that should be innermost for the sake of a contraction before or after."""
+        for reader in self.graph.readers[stage.tensor] if stage.border else ():
+            parts = as_contraction(reader)
+            if parts and parts.left.tensor is stage.tensor:
+                deep = {var for var, extent in reader.over if estimate([extent]) >= _DEEP}
+                for axis, index in enumerate(parts.left.indices):
+                    if isinstance(index, Var) and index in deep:
+                        return stage.axes[axis], stage.shape[axis]
+        orders = (self[load.tensor].order for load in stage.loads)
+        is_rearranged = any(list(order) != sorted(order) for order in orders)
+        return self.contiguous_loop(stage, stage.loops) if is_rearranged or stage.border else None
 
     def _turn_constants(self, stage: Stage, inner: Any) -> None:
         """Store a constant with the axis innermost along which `stage` reads whole vectors."""

@@ -16,7 +16,8 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.traversal import variables
 from tvmscript.runtime.numerics import is_narrow_float
 
-_MOST_ON_THE_STACK = 1 << 16  # Bytes of one buffer; a thread's stack may be small.
+# Bytes of one buffer on the stack, by whether the code is ours, which has only a few.
+_MOST_ON_THE_STACK = {True: 1 << 18, False: 1 << 14}
 
 
 def pointer_type(buffer: Buffer) -> str:
@@ -73,7 +74,7 @@ class Memory(Expressions):
     def allocate(self, buffer: Buffer) -> None:
         self.own(buffer)
         element, size = source.storage_type(buffer.dtype.element), self._capacities[buffer]
-        if isinstance(size, prim.IntImm) and 0 <= size.value <= _MOST_ON_THE_STACK:
+        if isinstance(size, prim.IntImm) and 0 <= size.value <= _MOST_ON_THE_STACK[self.is_trusted]:
             # An array of vectors is one that compilers keep in registers.
             in_registers = self.is_trusted and buffer.dtype.lanes > 1
             kind = self.unit.value_type(buffer.dtype) if in_registers else element

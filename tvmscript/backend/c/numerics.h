@@ -18,15 +18,12 @@ INLINE double fma_double(double a, double b, double c) { return a * b + c; }
 #define FLOAT_RULES(T, BITS, SUFFIX)                                                              \
   INLINE BITS bits_of_##T(T x) { return (union { T x; BITS bits; }){.x = x}.bits; }               \
   INLINE T T##_of_bits(BITS bits) { return (union { T x; BITS bits; }){.bits = bits}.x; }         \
-  /* NaN wins, and +0 is greater than -0. Unless the operands are equal or NaN, both choices give \
+  /* NaN wins, and -0 is less than +0. Unless the operands are equal or NaN, both choices give    \
      the same bits. */                                                                            \
-  INLINE T max_##T(T a, T b) {                                                                    \
-    T either = T##_of_bits(bits_of_##T(a > b ? a : b) & bits_of_##T(b > a ? b : a));              \
-    return __builtin_isunordered(a, b) ? (T)__builtin_nan("") : either;                           \
-  }                                                                                               \
   INLINE T min_##T(T a, T b) {                                                                    \
     return T##_of_bits(bits_of_##T(a < b ? a : b) | bits_of_##T(b < a ? b : a));                  \
   }                                                                                               \
+  INLINE T max_##T(T a, T b) { return -min_##T(-a, -b); }                                         \
   INLINE T floormod_##T(T a, T b) {                                                               \
     T rest = __builtin_fmod##SUFFIX(a, b);                                                        \
     return rest == 0 ? __builtin_copysign##SUFFIX(0, b) : (rest < 0) != (b < 0) ? rest + b : rest; \

@@ -5,15 +5,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from tvmscript import arith
 from tvmscript.backend.cpu import nests
-from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.indexing import estimate, is_constant, is_static, replaced
 from tvmscript.backend.kernel_builder import KernelBuilder
-from tvmscript.backend.stages import Loop, Stage
+from tvmscript.backend.stages import Loop, Stage, extents, points
 from tvmscript.backend.storage import Layouts
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr, Var
@@ -23,6 +22,7 @@ from tvmscript.ir.traversal import outside_variables, variables, walk
 from tvmscript.ir.types import Dim
 
 _MOST_UNROLLED = 49  # Terms of a reduction that is written out, such as a 7 x 7 window.
+_MOST_LOADS = 40  # In one pass of a loop over windows, whose operands should stay in registers.
 _CHUNK = 4096  # Elements of a long row that make one task.
 _COLUMNS = 512  # Totals that are accumulated side by side.
 _TURNED = 16  # Elements written at a time where the reads run across the writes.
@@ -49,12 +49,13 @@ def accumulate(stage: Stage, total: Expr, term: Expr) -> Expr:
     return stage.reducer.combine(total, term)
 
 
-def vector_loop(b: KernelBuilder, extent: Dim, statement: Callable[[Any], tuple[Any, Any]]) -> None:
-    """Store what `statement` gives for each lane. Checks that no lane affects are made first,
-    because a loop that may fail cannot be vectorised."""
-    lane = Var("lane", INT64)
-    b.facts.bind(lane, 0, extent)
-    target, value = statement(lane)
+def vector_loop(b: KernelBuilder, extent: Dim, statement: Callable[[Any], Any]) -> None:
+    """Store what `statement` gives for each lane: an element and its value, or a list of those.
+
+    Checks that no lane affects are made first, because a loop that may fail cannot be vectorised.
+    """
+    lane, _ = nests.new_loop(b, "lane", extent)
+    stores = statement(lane)
 
     def is_invariant_check(part: Any) -> bool:
         is_check = prim.intrinsic_name(part) == "call_extern" or (
@@ -63,23 +64,18 @@ def vector_loop(b: KernelBuilder, extent: Dim, statement: Callable[[Any], tuple[
         )
         return is_check and not any(var is lane for var in variables(part))
 
-    target, value = b.computed((target, value), is_invariant_check)
+    stores = b.computed(stores if isinstance(stores, list) else [stores], is_invariant_check)
     with b.counting(extent, "lane", ForKind.VECTORIZED) as position:
-        b.assign(*replaced((target, value), {lane: position}))
+        b.store_all(replaced(stores, {lane: position}))
 
 
 class StageWriter:
     """Writes one stage at the point `fixed` of some of its axes, on threads if `is_threaded`."""
 
     def __init__(
-        self,
-        b: KernelBuilder,
-        hardware: Hardware,
-        stage: Stage,
-        fixed: dict[Var, Any],
-        is_threaded: bool,
+        self, b: KernelBuilder, stage: Stage, fixed: dict[Var, Any], is_threaded: bool
     ) -> None:
-        self.b, self.hardware, self.stage, self.is_threaded = b, hardware, stage, is_threaded
+        self.b, self.stage, self.is_threaded = b, stage, is_threaded
         self.loops = [loop for loop in b.layouts.loops(stage) if loop[0] not in fixed]
         self.over = stage.over
         for var, extent in self.loops + self.over:
@@ -89,28 +85,19 @@ class StageWriter:
         self.formulas = b.at((target, *b.lowered((stage.body, stage.term))), units | fixed)
 
     def write(self) -> None:
-        stage, b = self.stage, self.b
-        terms = [extent for _, extent in self.over]
+        stage, b, terms = self.stage, self.b, extents(self.over)
         along_rows = reduces_along_rows(b.layouts, stage) or not self.loops
-        if (
-            stage.reducer
-            and not along_rows
-            and is_static(terms)
-            and estimate(terms) <= _MOST_UNROLLED
-        ):
+        is_window = not along_rows and is_static(terms) and 1 < estimate(terms) <= _MOST_UNROLLED
+        if is_window:
             self._unroll()
         source = b.layouts.contiguous_loop(stage, self.loops)
         self.loops, self.formulas = nests.split_at_divisions(b, self.loops, self.formulas)
         self.loops, self.formulas = nests.merge_innermost(b, self.loops, self.formulas)
-        self.cost = (
-            sum(
-                isinstance(part, prim.PrimExpr) and part.dtype.is_float
-                for part in walk(self.formulas, outside_variables)
-            )
-            // 3
-            + 1
-        )
-        if not self.over:
+        parts = walk(self.formulas, outside_variables)
+        self.cost = 1 + sum(isinstance(p, prim.PrimExpr) and p.dtype.is_float for p in parts) // 3
+        if is_window and len(self.loops) > 1 and type(self.loops[-2][1]) is int:
+            self._neighbours(min(self.loops[-2][1], max(1, _MOST_LOADS // estimate(terms))))
+        elif not self.over:
             self._elementwise(source)
         elif along_rows:
             self._along_rows()
@@ -119,15 +106,9 @@ class StageWriter:
 
     def _unroll(self) -> None:
         target, body, term = self.formulas
-        points = itertools.product(*(range(extent) for _, extent in self.over))
-        terms = [
-            self.b.at(term, {var: i for (var, _), i in zip(self.over, point)}) for point in points
-        ]
-        total = reduce(
-            lambda so_far, each: accumulate(self.stage, so_far, each),
-            terms,
-            self.stage.reducer.identity,
-        )
+        names, ranges = [var for var, _ in self.over], map(range, extents(self.over))
+        terms = [self.b.at(term, dict(zip(names, at))) for at in itertools.product(*ranges)]
+        total = reduce(partial(accumulate, self.stage), terms)
         self.formulas, self.over = (target, replaced(body, {self.stage.total: total}), None), []
 
     def _outer(self, loops: list[Loop], work: Dim) -> Any:
@@ -167,6 +148,21 @@ class StageWriter:
         with self._rows(chunk, last=turned) as (length, at):
             vector_loop(self.b, length, lambda lane: at(self.formulas[:2], lane))
 
+    def _neighbours(self, count: int) -> None:
+        """`count` windows side by side at a time, which share their loads."""
+        *outer, (beside, length), (inner, width) = self.loops
+        group = Var("group", INT64)
+        outer.append((group, scalars.ceil_divide(length, count)))
+        with self._outer(outer, width * count) as point:
+            # The last group is moved back to fit, and stores some of the same values again.
+            start = self.b.index("start", scalars.minimum(point.pop(group) * count, length - count))
+
+            def statements(lane: Any) -> Any:
+                places = ({**point, beside: start + at, inner: lane} for at in range(count))
+                return [self.b.at(self.formulas[:2], place) for place in places]
+
+            vector_loop(self.b, width, statements)
+
     def _across_columns(self) -> None:
         """Each lane has a total of its own."""
         b, stage, (target, body, term) = self.b, self.stage, self.formulas
@@ -177,7 +173,7 @@ class StageWriter:
             if rows > 1
             else max(64, min(_COLUMNS, estimate([self.loops[-1][1]]) // 128 * 16))
         )
-        with self._rows(width, arith.product(n for _, n in self.over)) as (length, at):
+        with self._rows(width, points(self.over)) as (length, at):
             totals = b.allocate("totals", [width], term.dtype)
             vector_loop(b, length, lambda j: (totals[j], stage.reducer.identity))
             with nests.serially(b, self.over) as k:
@@ -192,7 +188,7 @@ class StageWriter:
         along = b.layouts.contiguous_loop(stage, self.over) or self.over[-1]
         over = [*(loop for loop in self.over if loop[0] is not along[0]), along]
         (*outer, (inner, length)), term = nests.merge_innermost(b, over, term)
-        lanes = self.hardware.lanes(term.dtype)
+        lanes = b.hardware.lanes(term.dtype)
         # Several vectors hide the time that each addition takes.
         width = lanes * (
             2
@@ -205,7 +201,7 @@ class StageWriter:
         )
         while type(length) is int and width > max(length, 1):
             width //= 2
-        with self._outer(self.loops, arith.product(n for _, n in self.over)) as point:
+        with self._outer(self.loops, points(self.over)) as point:
             totals = b.allocate("totals", [width], term.dtype)
             vector_loop(b, width, lambda j: (totals[j], stage.reducer.identity))
 
@@ -228,7 +224,7 @@ class StageWriter:
                     width,
                     lambda j: (totals[j], stage.reducer.combine(totals[j], totals[j + width])),
                 )
-            b.assign(*b.at((target, body), {**point, stage.total: totals[0]}))
+            b.store_all([b.at((target, body), {**point, stage.total: totals[0]})])
 
 
 def fill_border(b: KernelBuilder, stage: Stage) -> None:

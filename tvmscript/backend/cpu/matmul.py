@@ -6,38 +6,50 @@ at any address, which is why a convolution needs no matrix of windows.
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from tvmscript import arith, te
 from tvmscript.backend.contraction import Contraction
 from tvmscript.backend.cpu import nests
-from tvmscript.backend.cpu.hardware import CACHE_LINE, Hardware
+from tvmscript.backend.cpu.hardware import CACHE_LINE
 from tvmscript.backend.cpu.loops import vector_loop
 from tvmscript.backend.cpu.tiles import choose_tile, multiply_tile, prefetch
 from tvmscript.backend.indexing import estimate, is_constant, is_static, replaced, stride
-from tvmscript.backend.kernel_builder import KernelBuilder
-from tvmscript.backend.stages import Loop, Stage, constant_data, evaluated
-from tvmscript.ir import scalars
+from tvmscript.backend.kernel_builder import KernelBuilder, Window
+from tvmscript.backend.stages import Loop, Stage, constant_data, evaluated, extents, points
 from tvmscript.ir.core import Var
 from tvmscript.ir.dtype import INT64
+from tvmscript.ir.scalars import ceil_divide, maximum, minimum
 from tvmscript.ir.types import Dim, as_dim
 
 _MOST_PARTIAL_ROWS = 240  # Rows whose unfinished totals are kept while the sum is done in blocks.
 
+Point = dict[Var, Any]
 
-def _extents(loops: list[Loop]) -> tuple[Dim, ...]:
-    return tuple(extent for _, extent in loops)
+
+class _Place(NamedTuple):
+    """One tile. It is number `turn` of the `turns` that use its panel one after another."""
+
+    batch: Point
+    number: Any
+    panel: Any
+    turn: Any = None
+    turns: Dim = None
 
 
 class Product:
-    """One contraction. `packing` is the stage that must run first, unless that was done already."""
+    """One contraction. A right operand that is not constant is packed by a kernel before `b`'s.
+
+    With a `window`, it is a part of a larger kernel and computes only those rows.
+    """
 
     def __init__(
-        self, b: KernelBuilder, hardware: Hardware, stage: Stage, parts: Contraction
+        self, b: KernelBuilder, stage: Stage, parts: Contraction, window: Window | None = None
     ) -> None:
-        self.b, self.hardware, self.stage, self.parts = b, hardware, stage, parts
-        self.dtype = stage.term.dtype
-        self.height, self.width = arith.product(_extents(parts.rows)), parts.column[1]
+        self.b, self.stage, self.parts, self.dtype = b, stage, parts, stage.term.dtype
+        self.origin, self.height = window or (0, points(parts.rows))
+        self.width = parts.column[1]
         for var, extent in stage.loops + stage.over:
             b.facts.bind(var, 0, extent)
         address = b.at(b.layouts[parts.left.tensor].address(parts.left.indices), {})
@@ -46,29 +58,32 @@ class Product:
         )
         # The innermost step is the one that moves least through the left operand.
         self.steps = sorted(
-            steps, key=lambda loop: -abs(estimate([stride(self.address, loop[0], b.facts)]))
+            steps, key=lambda loop: -abs(estimate([self._stride(self.address, loop[0])]))
         )
-        self.depth = arith.product(_extents(self.steps))
-        row = Var("row", INT64)
-        b.facts.bind(row, 0, self.height)
-        self.spacing = stride(self._row_address(row, {}), row, b.facts)
-        # The last tile of static rows overlaps the one before; others repeat their last row.
-        is_even = type(self.spacing) is int and type(self.height) is int
-        self.tile = choose_tile(hardware, self.dtype, self.height, self.width, is_even)
-        self.tiles = scalars.ceil_divide(self.height, self.tile.rows)
-        self.panels = scalars.ceil_divide(self.width, self.tile.width)
-        self.packed = self._pack(right)
-        self.packing = None
-        if constant_data(parts.right.tensor) and is_static(self.packed.shape):
-            self.packed = evaluated(self.packed.op)  # type: ignore[arg-type]
+        self.depth = points(self.steps)
+        # Of a known number of rows the last tile overlaps the one before; otherwise it repeats the
+        # last row.
+        self.overlaps = type(self.height) is int
+        row, _ = nests.new_loop(b, "row", self.height)
+        is_even = self.overlaps and type(self._stride(self._row_address(row, {}), row)) is int
+        self.tile = choose_tile(b.hardware, self.dtype, self.height, self.width, is_even)
+        self.tiles = ceil_divide(self.height, self.tile.rows)
+        self.panels = ceil_divide(self.width, self.tile.width)
+        self.packed: Any = self._pack(right)
+        self.is_prepacked = bool(constant_data(parts.right.tensor)) and is_static(self.packed.shape)
+        if self.is_prepacked:
+            self.packed = evaluated(self.packed.op)
         else:
-            self.packing = Stage(self.packed.op, stage.sizes)  # type: ignore[arg-type]
+            b.prerequisites.append(Stage(self.packed.op, stage.sizes))
 
-    def _row_point(self, row: Any) -> dict[Var, Any]:
-        rows = self.parts.rows
-        return dict(zip((var for var, _ in rows), te.unflatten_index(row, _extents(rows))))
+    def _stride(self, address: Any, var: Var) -> Dim:
+        return stride(address, var, self.b.facts)
 
-    def _row_address(self, row: Any, point: dict[Var, Any]) -> Any:
+    def _row_point(self, row: Any) -> Point:
+        indices = te.unflatten_index(self.origin + row, extents(self.parts.rows))
+        return {var: index for (var, _), index in zip(self.parts.rows, indices)}
+
+    def _row_address(self, row: Any, point: Point) -> Any:
         return self.b.at(self.address, self._row_point(row) | point)
 
     def _pack(self, right: Any) -> te.Tensor:
@@ -77,214 +92,212 @@ class Product:
         def element(*indices: Any) -> Any:
             *lead, lane = indices
             position = lead.pop(len(batch)) * across + lane
-            point = {var: index for (var, _), index in zip(batch + self.steps, lead)}
             # A last panel that is not full repeats its last column, whose totals are not used.
-            is_full = is_constant(width % across, 0)
-            return replaced(
-                right,
-                {**point, column: position if is_full else scalars.minimum(position, width - 1)},
-            )
+            if not is_constant(width % across, 0):
+                position = minimum(position, width - 1)
+            point = {var: index for (var, _), index in zip(batch + self.steps, lead)}
+            return replaced(right, {**point, column: position})
 
-        return te.compute(
-            (*_extents(batch), self.panels, *_extents(self.steps), across), element, "pack"
-        )
+        shape = (*extents(batch), self.panels, *extents(self.steps), across)
+        return te.compute(shape, element, "pack")
+
+    # Orders of tiles
+
+    def write_window(self, batch: Point) -> None:
+        """All tiles at one point of the batch, on the thread at hand."""
+        with (
+            self.b.counting(self.panels, "panel") as panel,
+            self.b.counting(self.tiles, "tile") as number,
+        ):
+            self._compute(_Place(batch, number, panel, number, self.tiles))
 
     def write(self) -> None:
-        """Share the tiles among threads, in the order that keeps the larger operand moving once."""
-        b, tile, cache = self.b, self.tile, self.hardware.cache_bytes
+        """Share the tiles among threads, in an order in which the larger operand passes by once."""
+        b, tile, cache = self.b, self.tile, self.b.hardware.cache_bytes
         panel_bytes = estimate([self.depth]) * tile.width * self.dtype.itemsize
-        number, panel, band = (Var(name, INT64) for name in ("tile", "panel", "band"))
-        work = arith.product((self.depth, tile.rows, tile.vectors))
-        if panel_bytes * estimate([self.panels]) <= cache // 4:
-            with nests.tasks(
-                b, [*self.parts.batch, (number, self.tiles), (panel, self.panels)], work
-            ) as point:
-                self.compute_tile(point, point[number], point[panel])
+        is_small = panel_bytes * estimate([self.panels]) <= cache // 4
+        if is_small and estimate([self.tiles]) >= estimate([self.panels]):
+            number, panel = Var("tile", INT64), Var("panel", INT64)
+            loops = [*self.parts.batch, (number, self.tiles), (panel, self.panels)]
+            with nests.tasks(b, loops, self._work(1)) as point:
+                self._compute(_Place(point, point[number], point[panel]))
             return
-        length = self.steps[0][1]
-        blocks = (
-            min(length, -(-panel_bytes // (cache * 3 // 8)))
-            if is_static(_extents(self.steps))
-            else 1
-        )
-        # A band of the left operand stays in the cache while the panels pass by.
+        # A band of the left operand stays in the cache, beside one panel and the next.
+        row_count = estimate(extents(self.parts.rows + self.parts.batch))
         row_bytes = (
-            self.dtype.itemsize
-            * estimate(self.parts.left.tensor.shape)
-            // max(1, estimate([self.height, *_extents(self.parts.batch)]))
+            estimate(self.parts.left.tensor.shape) * self.dtype.itemsize // max(row_count, 1)
         )
-        most = max(96, cache // 2 // max(1, row_bytes))
-        bands = scalars.ceil_divide(
-            self.tiles, (min(most, _MOST_PARTIAL_ROWS) if blocks > 1 else most) // tile.rows
-        )
-        tall = b.index("tall", scalars.ceil_divide(self.tiles, scalars.maximum(bands, 1)))
-        outer = [*self.parts.batch, (band, bands), (panel, self.panels)]
-        if blocks == 1:
-            with nests.tasks(b, [*outer, (number, tall)], work) as point:
-                position = point[band] * tall + point[number]
-                with b.when(position < self.tiles):
-                    self.compute_tile(point, position, point[panel], (point[number], tall))
-            return
-        size = -(-length // blocks)
-        with nests.tasks(b, outer, arith.product((work, tall))) as point:
-            room = tile.rows * tile.width
-            partial = b.allocate(
-                "partial",
-                [(tall if type(tall) is int else _MOST_PARTIAL_ROWS // tile.rows) * room],
-                self.dtype,
-            )
-            count = b.index("count", scalars.minimum(self.tiles - point[band] * tall, tall))
-            with (
-                b.counting(-(-length // size), "block") as block,
-                b.counting(count, "tile") as inside,
-            ):
-                self._multiply(
-                    point, point[band] * tall + inside, point[panel], lambda row: partial[inside * room + row * tile.width],
-                    (inside, tall), (block * size, size),
-                )  # fmt: skip
-            with b.counting(count, "tile") as inside:
-                self._finish(
-                    point,
-                    point[band] * tall + inside,
-                    point[panel],
-                    lambda row: partial[inside * room + row * tile.width],
-                )
+        band_rows = max(96, cache // 2 // max(row_bytes, 1))
+        blocks = ceil_divide(panel_bytes, cache * 3 // 8) if type(self.depth) is int else 1
+        if blocks > 1:
+            self._write_in_blocks(min(band_rows, _MOST_PARTIAL_ROWS) // tile.rows, blocks)
+        else:
+            self._write_in_bands(band_rows // tile.rows)
 
-    def compute_tile(
-        self, batch: dict[Var, Any], number: Any, panel: Any, share: Any = None
-    ) -> None:
-        totals = self.b.allocate("totals", [self.tile.rows * self.tile.width], self.dtype)
-        self._multiply(batch, number, panel, lambda row: totals[row * self.tile.width], share)
-        self._finish(batch, number, panel, lambda row: totals[row * self.tile.width])
+    def _work(self, tiles: Dim) -> Dim:
+        return arith.product((self.depth, self.tile.rows, self.tile.vectors, tiles))
+
+    def _bands(self, most_tiles: int) -> tuple[list[Loop], Dim]:
+        """Loops over the batch, the bands and the panels, and the tiles in a band."""
+        count = ceil_divide(self.tiles, most_tiles)
+        loops = [*self.parts.batch, (Var("band", INT64), count), (Var("panel", INT64), self.panels)]
+        return loops, self.b.index("tall", ceil_divide(self.tiles, maximum(count, 1)))
+
+    def _write_in_bands(self, most_tiles: int) -> None:
+        (loops, tall), turn = self._bands(most_tiles), Var("turn", INT64)
+        with nests.tasks(self.b, [*loops, (turn, tall)], self._work(1)) as point:
+            band, panel = (point[var] for var, _ in loops[-2:])
+            number = band * tall + point[turn]
+            with self.b.when(number < self.tiles):
+                self._compute(_Place(point, number, panel, point[turn], tall))
+
+    def _write_in_blocks(self, most_tiles: int, blocks: int) -> None:
+        """A panel too deep for the cache is used a block at a time, and the totals wait."""
+        b, (loops, tall), length = self.b, self._bands(most_tiles), self.steps[0][1]
+        size, room = ceil_divide(length, blocks), self.tile.rows * self.tile.width
+        with nests.tasks(b, loops, self._work(tall)) as point:
+            band, panel = (point[var] for var, _ in loops[-2:])
+            partial = b.allocate(
+                "partial", [(tall if type(tall) is int else most_tiles) * room], self.dtype
+            )
+            count = b.index("count", minimum(self.tiles - band * tall, tall))
+
+            def tile_at(turn: Any) -> tuple[_Place, Callable[[Any], Any]]:
+                place = _Place(point, band * tall + turn, panel, turn, tall)
+                return place, lambda row: partial[turn * room + row * self.tile.width]
+
+            with b.counting(ceil_divide(length, size), "block") as block:
+                start = block * size
+                steps = (
+                    size if length % size == 0 else b.index("size", minimum(length - start, size))
+                )
+                with b.counting(count, "turn") as turn:
+                    self._multiply(
+                        *tile_at(turn), Window(start, steps), self.depth // length * size
+                    )
+            with b.counting(count, "turn") as turn:
+                self._finish(*tile_at(turn))
+
+    # One tile
 
     def _first_row(self, number: Any) -> Any:
         start = number * self.tile.rows
-        return (
-            scalars.minimum(start, self.height - self.tile.rows)
-            if type(self.height) is int
-            else start
+        return minimum(start, self.height - self.tile.rows) if self.overlaps else start
+
+    def _compute(self, place: _Place) -> None:
+        b, stage, tile = self.b, self.stage, self.tile
+        is_exact = (
+            self.overlaps
+            and self.height % tile.rows == 0
+            and is_constant(self.width % tile.width, 0)
         )
+        if stage.body is stage.total and is_exact:  # The totals go straight to their places.
+            self._multiply(
+                place, lambda row: self._formulas(place, place.number * tile.rows + row, 0)[0]
+            )
+            return
+        totals = b.allocate("totals", [tile.rows * tile.width], self.dtype)
+        self._multiply(place, lambda row: totals[row * tile.width])
+        self._finish(place, lambda row: totals[row * tile.width])
 
     def _multiply(
         self,
-        batch: dict[Var, Any],
-        number: Any,
-        panel: Any,
-        totals: Any,
-        share: Any,
-        block: Any = None,
+        place: _Place,
+        totals: Callable[[Any], Any],
+        block: Window | None = None,
+        depth: Dim = None,
     ) -> None:
-        """`share` is this tile's place among those that use the panel, and their number; each fetches
-        its share of what comes after the panel. `block` is a start and a size on the first step."""
-        b, tile, steps = self.b, self.tile, list(self.steps)
-        first, shift = (
-            b.index(
-                "first",
-                self._first_row(number),
-                self.height - tile.rows + 1 if type(self.height) is int else self.height,
-            ),
-            {},
-        )
-        depth = self.depth
+        """`block` limits the outermost step, so that there are about `depth` steps in all."""
+        b, steps = self.b, list(self.steps)
+        outermost, shift = steps[0][0], block.start if block else 0
         if block:
-            (var, length), (start, size) = steps[0], block
-            steps[0], shift = (
-                (
-                    var,
-                    size
-                    if length % size == 0
-                    else b.index("size", scalars.minimum(length - start, size)),
-                ),
-                {var: start},
+            steps[0] = outermost, block.count
+        lead = [place.batch[var] for var, _ in self.parts.batch]
+
+        def moved(step: Point) -> Point:
+            return {**step, outermost: step[outermost] + shift}
+
+        def right(step: Point) -> Any:
+            indices = [*lead, place.panel, *moved(step).values(), 0]
+            return b.at(b.element(b.layouts[self.packed], indices), {})
+
+        def fetch_ahead(step: Point) -> None:
+            """Each turn brings its share of the next panel from memory, a little at every step."""
+            span, line = self.depth if depth is None else depth, CACHE_LINE // self.dtype.itemsize
+            pace = (
+                ceil_divide(self.tile.width, place.turns) if type(place.turns) is int else line // 2
             )
-            depth = self.depth // length * size
-        origin = {**batch, **{var: 0 for var, _ in steps}}
-        rows = [
-            first + row
-            if type(self.height) is int
-            else b.index("row", scalars.minimum(first + row, self.height - 1), self.height)
-            for row in range(tile.rows)
-        ]
-        corners = [self._row_address(row, origin) for row in rows]
+            panel = right(dict.fromkeys(step, 0))
+            progress = place.turn * span + te.flat_index(list(step.values()), extents(steps))
+            for offset in range(0, pace, line):
+                ahead = panel.indices[0] + span * self.tile.width + progress * pace + offset
+                prefetch(b, panel.buffer[b.at(ahead, {})])
+
+        element = self._left_elements(place)
+        streams = self.is_prepacked and place.turns is not None
+        multiply_tile(
+            b,
+            self.tile,
+            steps,
+            left=lambda row, step: element(row, moved(step)),
+            right=right,
+            totals=totals,
+            resumes=block.start > 0 if block else False,
+            each_step=fetch_ahead if streams else None,
+        )
+
+    def _left_elements(self, place: _Place) -> Callable[[int, Point], Any]:
+        """Work out where each row of a tile begins, once, and give its element at any step."""
+        b, height = self.b, self.height
+        first = b.index(
+            "first", self._first_row(place.number), height - (self.tile.rows - 1) * self.overlaps
+        )
+        rows = [first + row for row in range(self.tile.rows)]
+        if not self.overlaps:
+            rows = [b.index("row", minimum(row, height - 1), height) for row in rows]
+        start = place.batch | {var: 0 for var, _ in self.steps}
+        corners = [self._row_address(row, start) for row in rows]
         bases = [b.bind("base", corners[0])]
         for corner in corners[1:]:
             gap = as_dim(b.at(corner - corners[0], {}))
             bases.append(bases[0] + gap if type(gap) is int else b.bind("base", corner))
-        source, packed = b.buffer(b.layouts[self.parts.left.tensor].memory), b.layouts[self.packed]
-        lead = [batch[var] for var, _ in self.parts.batch]
+        source = b.buffer(b.layouts[self.parts.left.tensor].memory)
 
-        def moved(step: dict[Var, Any]) -> dict[Var, Any]:
-            return {var: value + shift.get(var, 0) for var, value in step.items()}
+        def element(row: int, step: Point) -> Any:
+            distance = self._row_address(rows[row], place.batch | step) - corners[row]
+            return source[bases[row] + b.at(distance, {})]
 
-        def left(row: int, step: dict[Var, Any]) -> Any:
-            return source[
-                bases[row]
-                + b.at(self._row_address(rows[row], batch | moved(step)) - corners[row], {})
-            ]
+        return element
 
-        def right(step: dict[Var, Any]) -> Any:
-            return b.at(b.element(packed, [*lead, panel, *moved(step).values(), 0]), {})
+    def _formulas(self, place: _Place, row: Any, lane: Any, total: Any = None) -> Any:
+        """An element of the result, and its value."""
+        b, stage = self.b, self.stage
+        point = dict.fromkeys(stage.axes, 0) | place.batch | self._row_point(row)
+        point[self.parts.column[0]] = place.panel * self.tile.width + lane
+        if total is not None:
+            point[stage.total] = total
+        return b.at((b.element(b.layouts[stage.tensor], stage.axes), b.lowered(stage.body)), point)
 
-        def fetch_ahead(step: dict[Var, Any]) -> None:
-            place, sharers = share
-            line = CACHE_LINE // self.dtype.itemsize
-            pace = -(-tile.width // sharers) if type(sharers) is int else line // 2
-            here = right(dict.fromkeys(step, 0))
-            ahead = (
-                here.indices[0]
-                + depth * tile.width
-                + (
-                    place * depth
-                    + te.flat_index(list(step.values()), _extents(steps[:1] + self.steps[1:]))
-                )
-                * pace
-            )
-            for offset in range(0, pace, line):
-                prefetch(b, here.buffer[b.at(ahead + offset, {})])
-
-        resumes = block[0] > 0 if block else False
-        multiply_tile(
-            b,
-            tile,
-            steps,
-            left,
-            right,
-            totals,
-            resumes,
-            fetch_ahead if share and self.packing is None else None,
-        )
-
-    def _finish(self, batch: dict[Var, Any], number: Any, panel: Any, totals: Any) -> None:
+    def _finish(self, place: _Place, totals: Callable[[Any], Any]) -> None:
         """The epilogue of one tile: whatever was fused with the product, and the store."""
-        b, stage, tile = self.b, self.stage, self.tile
-        start = b.index("start", number * tile.rows, self.height)
-        skipped = b.index("skipped", start - self._first_row(number))
-        is_full = is_constant(self.width % tile.width, 0)
-        columns = (
-            tile.width
-            if is_full
-            else b.index(
-                "columns",
-                scalars.minimum(self.width - panel * tile.width, tile.width),
-                tile.width + 1,
+        b, tile = self.b, self.tile
+        start = place.number * tile.rows
+        skipped = b.index("skipped", start - self._first_row(place.number))
+        rows = _part(b, "rows", self.height, start, tile.rows)
+        columns = _part(b, "columns", self.width, place.panel * tile.width, tile.width)
+        with b.counting(rows, "row") as offset:
+            row, first = b.index("row", start + offset, self.height), totals(skipped + offset)
+            vector_loop(
+                b,
+                columns,
+                lambda j: self._formulas(place, row, j, first.buffer[first.indices[0] + j]),
             )
-        )
-        rows = (
-            tile.rows
-            if is_constant(self.height % tile.rows, 0)
-            else b.index("rows", scalars.minimum(self.height - start, tile.rows))
-        )
-        formulas = b.element(b.layouts[stage.tensor], stage.axes), b.lowered(stage.body)
-        fixed = dict.fromkeys(stage.axes, 0) | batch
-        with b.counting(rows, "row") as row:
-            point = fixed | self._row_point(b.index("row", start + row, self.height))
-            first = totals(skipped + row)
 
-            def element(lane: Any) -> Any:
-                total = first.buffer[first.indices[0] + lane]
-                return b.at(
-                    formulas,
-                    {**point, self.parts.column[0]: panel * tile.width + lane, stage.total: total},
-                )
 
-            vector_loop(b, columns, element)
+def _part(b: KernelBuilder, name: str, whole: Dim, start: Any, size: int) -> Any:
+    """How much of `size` there is from `start` on."""
+    return (
+        size
+        if is_constant(whole % size, 0)
+        else b.index(name, minimum(whole - start, size), size + 1)
+    )

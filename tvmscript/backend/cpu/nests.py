@@ -9,11 +9,12 @@ from typing import Any
 from tvmscript import arith
 from tvmscript.backend.c.kernels import WORTHWHILE
 from tvmscript.backend.indexing import estimate, is_constant
-from tvmscript.backend.kernel_builder import KernelBuilder
-from tvmscript.backend.stages import Loop
+from tvmscript.backend.kernel_builder import KernelBuilder, Window
+from tvmscript.backend.stages import Loop, points
 from tvmscript.ir import prim
 from tvmscript.ir.core import Var
 from tvmscript.ir.dtype import INT64
+from tvmscript.ir.scalars import ceil_divide, minimum
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.traversal import outside_variables, walk
 from tvmscript.ir.types import Dim
@@ -28,7 +29,7 @@ def _divisions(formulas: Any) -> list[Any]:
     return [part for part in parts if isinstance(part, prim.FloorDiv | prim.FloorMod)]
 
 
-def _new_loop(b: KernelBuilder, name: str, extent: Dim) -> Loop:
+def new_loop(b: KernelBuilder, name: str, extent: Dim) -> Loop:
     var = Var(name, INT64)
     b.facts.bind(var, 0, extent)
     return var, extent
@@ -48,7 +49,7 @@ def split_at_divisions(
         else:
             return loops, formulas
         var = division.a
-        outer, inner = _new_loop(b, var.name, extent // divisor), _new_loop(b, var.name, divisor)
+        outer, inner = new_loop(b, var.name, extent // divisor), new_loop(b, var.name, divisor)
         loops = [each for loop in loops for each in ((outer, inner) if loop[0] is var else (loop,))]
         formulas = b.at(formulas, {var: outer[0] * divisor + inner[0]})
 
@@ -59,7 +60,7 @@ def merge_innermost(b: KernelBuilder, loops: list[Loop], formulas: Any) -> tuple
         (outer, rows), (inner, length) = loops[-2:]
         if is_constant(length, 0):
             break
-        both = _new_loop(b, inner.name, arith.product((rows, length)))
+        both = new_loop(b, inner.name, arith.product((rows, length)))
         merged = b.at(formulas, {outer: both[0] // length, inner: both[0] % length})
         if len(_divisions(merged)) > len(_divisions(formulas)):
             break
@@ -77,7 +78,7 @@ def serially(b: KernelBuilder, loops: Sequence[Loop]) -> Iterator[dict[Var, Any]
 def tasks(b: KernelBuilder, loops: Sequence[Loop], work: Dim) -> Iterator[dict[Var, Any]]:
     """One loop over all points of `loops`, on several threads if the `work` of a point makes that
     worthwhile. Each thread gets a run of consecutive points."""
-    count = arith.product(extent for _, extent in loops)
+    count = points(loops)
     worthwhile = count * work >= _WORTH_THREADS
     if worthwhile is False or is_constant(count, 1):
         with serially(b, loops) as point:
@@ -87,6 +88,32 @@ def tasks(b: KernelBuilder, loops: Sequence[Loop], work: Dim) -> Iterator[dict[V
         yield b.point(task, loops)
     if worthwhile is not True:
         b.annotate_loop(WORTHWHILE, worthwhile)
+
+
+@contextmanager
+def windows(
+    b: KernelBuilder, batch: Sequence[Loop], length: Dim, size: int, work: Dim
+) -> Iterator[tuple[dict[Var, Any], Window]]:
+    """As `tasks`, over `batch` and over an axis of `length` in windows of about `size`.
+
+    If the length is known they are all of one size, and the last may overlap the one before.
+    """
+    if type(length) is int:
+
+        def cost(size: int) -> int:  # An odd number of tasks leaves one of two threads waiting.
+            return ceil_divide(ceil_divide(length, size) * estimate([points(batch)]), 2) * size
+
+        sizes = sorted(range(size // 3 * 2, size * 3 // 2, 2), key=lambda other: abs(other - size))
+        size = min(min(sizes, key=cost), length)
+    number = Var("window", INT64)
+    with tasks(b, [*batch, (number, ceil_divide(length, size))], work) as point:
+        start = point.pop(number) * size
+        if type(length) is int:
+            start = b.index("start", minimum(start, length - size), length - size + 1)
+            yield point, Window(start, size)
+        else:
+            start = b.index("start", start, length)
+            yield point, Window(start, b.index("count", minimum(length - start, size), size + 1))
 
 
 @contextmanager

@@ -8,7 +8,6 @@ from __future__ import annotations
 from typing import Any
 
 from tvmscript.backend.contraction import as_contraction
-from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.loops import StageWriter, reduces_along_rows
 from tvmscript.backend.indexing import estimate
 from tvmscript.backend.kernel_builder import KernelBuilder
@@ -26,8 +25,8 @@ class RowGroup:
     `rows` are loops of the root, and `shared` has each member's own axis for each of them.
     """
 
-    def __init__(self, root: Stage) -> None:
-        self.root, self.members, self.rows = root, [root], root.loops
+    def __init__(self, root: Stage, rows: list[Loop] | None = None) -> None:
+        self.root, self.members, self.rows = root, [root], root.loops if rows is None else rows
         self.shared: dict[Stage, dict[Var, Var]] = {root: {var: var for var, _ in self.rows}}
 
     def inner_loops(self, stage: Stage) -> list[Loop]:
@@ -70,15 +69,15 @@ class RowGroup:
         self.add(stage, matched)
         return True
 
-    def write_row(self, b: KernelBuilder, hardware: Hardware, row: list[Any]) -> None:
+    def write_row(self, b: KernelBuilder, row: dict[Var, Any]) -> None:
         for stage in reversed(self.members):
-            fixed = {self.shared[stage][var]: value for (var, _), value in zip(self.rows, row)}
+            fixed = {self.shared[stage][var]: row[var] for var, _ in self.rows}
             if stage is not self.root:
                 tensor = stage.tensor
                 kept = [at for at in b.layouts[tensor].order if stage.axes[at] not in fixed]
                 b.layouts[tensor] = arranged(tensor.name, tensor.shape, tensor.dtype, kept)
                 b.local(b.layouts[tensor].memory)
-            StageWriter(b, hardware, stage, fixed, is_threaded=False).write()
+            StageWriter(b, stage, fixed, is_threaded=False).write()
 
 
 def row_groups(layouts: Layouts) -> dict[Stage, RowGroup]:

@@ -2,52 +2,85 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from tvmscript import arith
+from tvmscript import te
 from tvmscript.backend.contraction import as_contraction
 from tvmscript.backend.cpu import nests
+from tvmscript.backend.cpu.attention import Attention, as_attention
 from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.loops import StageWriter, fill_border
 from tvmscript.backend.cpu.matmul import Product
 from tvmscript.backend.cpu.rows import RowGroup, row_groups
+from tvmscript.backend.cpu.winograd import as_winograd
 from tvmscript.backend.fusion import Graph
 from tvmscript.backend.indexing import is_constant
 from tvmscript.backend.kernel_builder import KernelBuilder, launch_of
 from tvmscript.backend.regions import Launch
+from tvmscript.backend.stages import Stage, points
 from tvmscript.backend.storage import Layouts
 from tvmscript.te.tensor import ProcedureOp
 
 
 def schedule(hardware: Hardware, graph: Graph) -> Iterator[Launch]:
-    layouts = Layouts(graph)
-    groups = row_groups(layouts)
-    for step in graph.steps:
-        if isinstance(step, ProcedureOp):
-            inputs = [layouts[graph.resolved(tensor)].memory for tensor in step.input_tensors]
-            outputs = [layouts[tensor].memory for tensor in step.outputs]
-            pairs = list(zip(inputs, step.input_buffers)), list(zip(outputs, step.output_buffers))
-            yield launch_of([step], *pairs, step.body)
-        elif step is groups[step].root:
-            yield from _kernels(hardware, layouts, groups[step])
+    return _Scheduler(hardware, graph).launches()
 
 
-def _kernels(hardware: Hardware, layouts: Layouts, group: RowGroup) -> Iterator[Launch]:
-    b, root = KernelBuilder(layouts), group.root
-    fill_border(b, root)
-    if any(is_constant(extent, 0) for extent in root.shape):
-        pass
-    elif contraction := as_contraction(root):
-        product = Product(b, hardware, root, contraction)
-        if product.packing:
-            yield from _kernels(hardware, layouts, RowGroup(product.packing))
-        product.write()
-    elif len(group.members) == 1:
-        StageWriter(b, hardware, root, {}, is_threaded=True).write()
-    else:
-        work = sum(
-            arith.product(n for _, n in group.inner_loops(s) + s.over) for s in group.members
-        )
-        with nests.tasks(b, group.rows, work) as row:
-            group.write_row(b, hardware, [row[var] for var, _ in group.rows])
-    yield b.launch(group.members[::-1], layouts[root.tensor].memory)
+class _Scheduler:
+    def __init__(self, hardware: Hardware, graph: Graph) -> None:
+        self.hardware, self.graph, self.layouts = hardware, graph, Layouts(graph)
+
+    def launches(self) -> Iterator[Launch]:
+        groups = row_groups(self.layouts)
+        fused: dict[Stage, Attention] = {}
+        for stage in self.graph.stages:
+            attention = as_attention(self.layouts, groups, stage)
+            if attention and attention.scores not in fused:
+                fused |= dict.fromkeys(attention.stages, attention)
+        for step in self.graph.steps:
+            if isinstance(step, ProcedureOp):
+                yield self._procedure(step)
+            elif step in fused:
+                if step is fused[step].result:
+                    fill_border(b := self._builder(), step)
+                    fused[step].write(b)
+                    yield from self._finished(b, fused[step].stages, step.tensor)
+            elif step is groups[step].root:
+                yield from self._group(groups[step])
+
+    def _builder(self) -> KernelBuilder:
+        return KernelBuilder(self.layouts, self.hardware)
+
+    def _finished(
+        self, b: KernelBuilder, stages: Sequence[Stage], output: te.Tensor
+    ) -> Iterator[Launch]:
+        for stage in b.prerequisites:
+            yield from self._group(RowGroup(stage))
+        yield b.launch(stages, self.layouts[output].memory)
+
+    def _procedure(self, op: ProcedureOp) -> Launch:
+        inputs = [self.layouts[self.graph.resolved(tensor)].memory for tensor in op.input_tensors]
+        outputs = [self.layouts[tensor].memory for tensor in op.outputs]
+        pairs = list(zip(inputs, op.input_buffers)), list(zip(outputs, op.output_buffers))
+        return launch_of([op], *pairs, op.body)
+
+    def _group(self, group: RowGroup) -> Iterator[Launch]:
+        b, root = self._builder(), group.root
+        is_empty = any(is_constant(extent, 0) for extent in root.shape)
+        if not is_empty and (winograd := as_winograd(self.hardware, self.layouts, root)):
+            for b, output in winograd.kernels(self._builder):
+                launch = b.launch([root], self.layouts[output].memory)
+                yield launch if output is root.tensor else launch._replace(arithmetic=0)
+            return
+        fill_border(b, root)
+        if is_empty:
+            pass
+        elif contraction := as_contraction(root):
+            Product(b, root, contraction).write()
+        elif len(group.members) == 1:
+            StageWriter(b, root, {}, is_threaded=True).write()
+        else:
+            work = sum(points(group.inner_loops(stage) + stage.over) for stage in group.members)
+            with nests.tasks(b, group.rows, work) as row:
+                group.write_row(b, row)
+        yield from self._finished(b, group.members[::-1], root.tensor)

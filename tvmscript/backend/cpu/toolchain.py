@@ -24,7 +24,14 @@ _FLAGS = [
     # Nobody reads errno or the floating-point flags, and keeping them prevents vectorisation.
     "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd",
 ]  # fmt: skip
-_GCC_FLAGS = ["-funswitch-loops", "-fsplit-loops", "-fpeel-loops", "-fvect-cost-model=dynamic"]
+# Threading jumps would copy the code after each select of numerics.h once for every outcome.
+_GCC_FLAGS = [
+    "-fno-thread-jumps",
+    "-funswitch-loops",
+    "-fsplit-loops",
+    "-fpeel-loops",
+    "-fvect-cost-model=dynamic",
+]
 
 
 class CompilerError(RuntimeError):
