@@ -142,6 +142,50 @@ def test_a_closure_is_given_the_dimensions_that_it_cannot_find():
     assert [str(param.ty) for param in after["main_f"].params] == ["int64"]
 
 
+COUNTDOWN = """
+    n = T.int64()
+    @R.function
+    def loop(i: N, y: R.Tensor((n,), "float32")) -> R.Tensor((n,), "float32"):
+        @R.function
+        def again(j: N):
+            return loop(j, y + {step})
+        if i > R.const(0):
+            r = again(i - R.const(1))
+        else:
+            r = y
+        return r
+    return loop(R.const(3), x)
+"""
+BRANCHES = """
+    k = T.int64()
+    if R.sum(x) < R.const(0.0):
+        a = R.match_cast(R.concat([x, x]), R.Tensor((k,), "float32"))
+        r = R.full((k,), R.const(1.0))
+    else:
+        b = R.match_cast(x, R.Tensor((k,), "float32"))
+        r = R.full((k,), R.const(2.0))
+    return r
+"""
+
+
+def run(mod, *arrays):
+    return relax.VirtualMachine(tvmscript.compile(mod, "numpy"), tvmscript.cpu())["main"](*arrays)
+
+
+@pytest.mark.parametrize("body", [COUNTDOWN.format(step="x"), COUNTDOWN.format(step="y"), BRANCHES])
+@pytest.mark.parametrize(
+    "a_pass",
+    [DEAD, CANONICAL, SHARED, transform.LambdaLift(), transform.BindSymbolicVars({"n": 3})],
+    ids=repr,
+)
+def test_recursion_and_branches_keep_their_values(a_pass, body):
+    before = function(body, 'x: R.Tensor(("n",), "float32")')
+    after = a_pass(before)
+    well_formed(after)
+    assert_structural_equal(from_source(after.script()), after)
+    tvmscript.testing.assert_allclose(run(after, WEIGHTS[1]), run(before, WEIGHTS[1]))
+
+
 LINEAR = """
     @R.function
     def main(x: R.Tensor(("b", "n"), "float32"), w: R.Tensor(("n", "m"), "float32")):
@@ -208,11 +252,7 @@ def test_batch_norm_is_decomposed_to_the_same_values():
     after = transform.DecomposeOpsForInference()(before)
     assert "batch_norm" not in after.script()
     arrays = [WEIGHTS.T.copy(), *np.arange(1, 9, dtype="float32").reshape(4, 2)]
-    machines = [
-        relax.VirtualMachine(tvmscript.compile(m, "numpy"), tvmscript.cpu())
-        for m in (before, after)
-    ]
-    tvmscript.testing.assert_allclose(*(vm["main"](*arrays) for vm in machines), rtol=1e-6)
+    tvmscript.testing.assert_allclose(run(after, *arrays), run(before, *arrays), rtol=1e-6)
 
 
 def test_normalize():

@@ -95,6 +95,17 @@ def test_blocks_and_scopes():
     assert type(inner) is relax.DataflowBlock and rest.bindings[0].var is outer
 
 
+def test_finalize_gives_public_functions_their_symbols():
+    private, other = (tirx.PrimFunc([], tirx.Evaluate(value)) for value in (1, 2))
+    bb = relax.BlockBuilder(tvmscript.IRModule({"f": private}))
+    callees = [bb.add_func(private, "g"), bb.add_func(other.with_attr("global_symbol", "f"), "h")]
+    with bb.function("main", []):
+        bb.emit_func_output(callees)
+    mod = bb.finalize()
+    assert [callee.name_hint for callee in mod["main"].body.body] == ["f1", "f"]
+    assert mod["f1"] is private and len(mod) == 3
+
+
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
 def test_copies(duplicate):
     n = deep = tirx.Var("n", "int64")

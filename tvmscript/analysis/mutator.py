@@ -80,7 +80,7 @@ class PyExprMutator(ExprFunctor):
 
     def visit_expr_post_order(self, expr: Expr) -> Any:
         """`expr` with its parts visited, whatever the method for `expr` itself has become."""
-        default = getattr(PyExprMutator, method_name(type(expr)), PyExprMutator._visit_operands)
+        default = getattr(PyExprMutator, method_name(expr), PyExprMutator._visit_operands)
         return self._normalized(default(self, expr), expr)
 
     def _normalized(self, result: Expr, original: Expr) -> Expr:
@@ -157,7 +157,7 @@ class PyExprMutator(ExprFunctor):
 
     def _visit_type(self, ty: Any) -> Any:
         old = ty.fields if isinstance(ty, TupleType) else expressions_in(ty)
-        visit = self._visit_type if isinstance(ty, TupleType) else self.visit_expr
+        visit: Any = self._visit_type if isinstance(ty, TupleType) else self.visit_expr
         new = [visit(part) for part in old]
         if _are_same(new, old):
             return ty

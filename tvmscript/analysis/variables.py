@@ -12,7 +12,6 @@ from tvmscript.ir.node import Node
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Binding, BindingBlock, Function, MatchCast, VarBinding
 from tvmscript.ir.traversal import nodes_in, outside_variables, variables, walk
-from tvmscript.ir.types import FuncType
 
 
 def _occurrences(root: Any, in_annotations: bool = False) -> Iterator[tuple[Var, bool]]:

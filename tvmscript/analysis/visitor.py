@@ -14,7 +14,6 @@ from tvmscript.ir.relax import (
     Binding,
     BindingBlock,
     Call,
-    DataflowVar,
     Function,
     If,
     SeqExpr,
@@ -35,11 +34,15 @@ _IRREGULAR_NAMES = {
 }
 
 
+def method_name(node: object) -> str:
+    """The method that visits a node: `visit_seq_expr_` for a SeqExpr."""
+    return _method_for(type(node).__name__)
+
+
 @cache
-def method_name(kind: type) -> str:
-    """The method that visits a class of nodes: `visit_seq_expr_` for SeqExpr."""
-    snake_case = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind.__name__).lower()
-    return f"visit_{_IRREGULAR_NAMES.get(kind.__name__, snake_case)}_"
+def _method_for(kind: str) -> str:
+    snake_case = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind).lower()
+    return f"visit_{_IRREGULAR_NAMES.get(kind, snake_case)}_"
 
 
 def visitor(cls: C) -> C:
@@ -54,24 +57,23 @@ class ExprFunctor:
         if not isinstance(expr, Expr):
             raise IRError("not-an-expression", f"expected an expression, not {expr!r}")
         default = self._visit_scalar if isinstance(expr, PrimExpr) else self.visit_expr_fallback_
-        return getattr(self, method_name(type(expr)), default)(expr)
+        return getattr(self, method_name(expr), default)(expr)
 
     def _visit_scalar(self, op: Any) -> Any:
         return self.visit_expr_fallback_(op)
 
     def visit_binding(self, binding: Binding) -> Any:
-        return getattr(self, method_name(type(binding)))(binding)
+        return getattr(self, method_name(binding))(binding)
 
     def visit_binding_block(self, block: BindingBlock) -> Any:
-        return getattr(self, method_name(type(block)))(block)
+        return getattr(self, method_name(block))(block)
 
     def visit_var_def(self, var: Var) -> Any:
-        kind = DataflowVar if type(var) is DataflowVar else Var
-        return getattr(self, f"{method_name(kind)}def_")(var)
+        return getattr(self, f"{method_name(var)}def_")(var)
 
     def visit_expr_fallback_(self, op: Any) -> Any:
         """Visits what has no method of its own."""
-        raise NotImplementedError(f"{type(self).__name__} has no {method_name(type(op))}")
+        raise NotImplementedError(f"{type(self).__name__} has no {method_name(op)}")
 
     def visit_span(self, span: Any) -> Any:
         return span

@@ -9,6 +9,7 @@ from typing import Any
 
 from tvmscript.builder.emitter import Body, Emitter
 from tvmscript.builder.names import NameSupply
+from tvmscript.builder.symbols import named_by_symbols
 from tvmscript.ir.core import BaseFunc, Expr, GlobalVar, Type, Var, attribute_map
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
@@ -46,6 +47,7 @@ class BlockBuilder:
         self.emitter = Emitter(None if mod is None else mod.clone(), checks=False)
         self._functions: list[_OpenFunction] = []
         self._added: dict[int, list[str]] = {}
+        self._not_hashed = list(self.emitter.module.definitions)
         self._function_names = NameSupply()
         for name in self.emitter.module.definitions:
             self._function_names.reserve(name)
@@ -54,7 +56,7 @@ class BlockBuilder:
     def driving(emitter: Emitter) -> BlockBuilder:
         """A builder that emits where `emitter` does, and adds to that very module."""
         builder = BlockBuilder(emitter.module)
-        builder.emitter = emitter
+        builder.emitter, builder._not_hashed = emitter, []
         return builder
 
     @staticmethod
@@ -85,6 +87,7 @@ class BlockBuilder:
         try:
             known = () if params is None else _as_parameters(params)
             self.emitter.begin_body(known, not pure or bool(attributes.get("relax.force_pure")))
+            self.emitter.check_attributes(attributes)
             yield
             if not building.is_finished:
                 raise IRError("missing-return", f"{name} ends without emit_func_output")
@@ -208,6 +211,9 @@ class BlockBuilder:
         module = self.emitter.module
         if isinstance(func, Function):
             func = Emitter(module).normalize(func)  # type: ignore[assignment]
+        while self._not_hashed:
+            given = self._not_hashed.pop()
+            self._added.setdefault(structural_hash(module[given]), []).append(given)
         alike = self._added.setdefault(structural_hash(func), [])
         name = next((name for name in alike if structural_equal(module[name], func)), None)
         if name is None:
@@ -226,4 +232,6 @@ class BlockBuilder:
         """The module so far."""
         return self.emitter.module.clone()
 
-    finalize = get
+    def finalize(self) -> IRModule:
+        """The module, with each public function under the name that it is exported as."""
+        return named_by_symbols(self.emitter.module)

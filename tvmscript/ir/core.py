@@ -273,7 +273,8 @@ class Op(Expr):
     @staticmethod
     def get(name: str) -> Op:
         """The operator called `name`, which must exist."""
-        return late.find_operator(name).op if name.startswith("relax.") else Op(name)
+        is_intrinsic = name.startswith(("tir.", "tirx.", "prim."))
+        return late.operator_named(name) if is_intrinsic else late.find_operator(name).op
 
 
 @cache
@@ -308,6 +309,9 @@ def _attribute(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(map(_attribute, value))
     if isinstance(value, dict):
+        for key in value:
+            if not isinstance(key, str | Integral):
+                raise IRError("bad-attribute", f"a key is a string or an integer, not {key!r}")
         return Attrs({_attribute(key): _attribute(item) for key, item in value.items()})
     if isinstance(value, str):
         return str.__str__(value)

@@ -20,6 +20,7 @@ _HOMES = {
     "bind_params": "tvmscript.transform.bind_params",
     "bind_symbolic_vars": "tvmscript.transform.bind_symbols",
     "specialize": "tvmscript.tir.specialization",
+    "operator_named": "tvmscript.tir.intrinsics",
     "load": "tvmscript.tir.access",
     "typed": "tvmscript.ops.sugar",
     "index_map": "tvmscript.tir.lambdas",

@@ -35,4 +35,5 @@ def generate_random_array(dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
     dtype, random = DataType(dtype), np.random.default_rng()
     if dtype.is_float:
         return random.uniform(-1, 1, shape).astype(dtype.numpy())
-    return random.integers(*dtype.limits, shape, dtype.numpy(), endpoint=True)
+    least, greatest = dtype.limits
+    return random.integers(least, greatest, shape, dtype.numpy(), endpoint=True)

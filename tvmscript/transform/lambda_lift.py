@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import chain, count
 from typing import Any
 
+from tvmscript.analysis.variables import free_vars
 from tvmscript.arith.subtyping import defined_symbols
 from tvmscript.ir.core import Expr, GlobalVar, Op, Type, Var
 from tvmscript.ir.module import IRModule
@@ -73,7 +74,9 @@ class _Lifter(_ClosureCaller):
 
     def _lift(self, var: Var, function: Function) -> Expr:
         visible = self.emitter.scopes.visible
-        outer = [part for part in walk(function) if isinstance(part, Var) and part in visible]
+        free = set(free_vars(function)) - {var}  # With the enclosing functions, if they recurse.
+        used = (part for part in walk(function) if isinstance(part, Var))
+        outer = [each for each in used if each in visible or each in free]
         dims = {dim for each in (*function.params, *outer) for dim in defined_symbols(each.ty)}
         captured = [each for each in outer if each not in dims]
         stem = f"{self.function_name}_{var.name}"

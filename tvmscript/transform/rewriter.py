@@ -80,6 +80,9 @@ class Rewriter:
         if after is not before and _gives_way(ty, after, binding.var.ty, before):
             ty = after
         changes["var"] = self.variable(binding.var, ty)
+        if type(value) is Function and changes["var"] is not binding.var:  # It may call itself.
+            renamed = substitute(value, {binding.var: changes["var"]})
+            changes["value"] = value if renamed is value else self.emitter.normalize(renamed)
         is_same = all(getattr(binding, name) is part for name, part in changes.items())
         self.emitter.add_binding(binding if is_same else binding.replace(**changes))
 
@@ -162,8 +165,12 @@ class Rewriter:
         self.emitter.end_dataflow()
 
     def branch(self, branch: SeqExpr) -> SeqExpr:
+        known = len(self.replacements)
         self.emitter.begin_body()
-        return self.emitter.end_body(self.sequence(branch))
+        rebuilt = self.emitter.end_body(self.sequence(branch))
+        while len(self.replacements) > known:  # The other branch may name the same dimensions.
+            self.replacements.popitem()
+        return rebuilt
 
     def value(self, value: Expr) -> Expr:
         """The right-hand side of a binding, brought up to date."""
@@ -199,7 +206,7 @@ def _is_open_type(part: Any) -> bool:
 
 def _simplified(part: Any) -> Any:
     if isinstance(part, ShapeExpr):
-        return ShapeExpr(map(simplify, part.ty.dims))
+        return ShapeExpr(map(simplify, part.ty.dims or ()))
     if isinstance(part, ShapeType) and part.dims is not None:
         return ShapeType(map(simplify, part.dims))
     return part
