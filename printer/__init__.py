@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from tvmscript.ir.buffer import BufferRegion, Range
 from tvmscript.ir.dtype import INT32, INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node
-from tvmscript.ir.prim import PrimExpr
-from tvmscript.ir.tir import Stmt
-from tvmscript.ir.traversal import collector_paused
+from tvmscript.ir.prim import IntImm, PrimExpr
+from tvmscript.ir.tir import CommReducer, IterVar, Stmt
+from tvmscript.ir.traversal import collector_paused, walk
 from tvmscript.printer import relax_functions, scalars, tir_functions
 from tvmscript.printer.core import LINE_RULES, Printer
 from tvmscript.printer.definitions import header_comments, type_variable_lines
 
+_OF_TIR = (Stmt, PrimExpr, BufferRegion, Range, IterVar, CommReducer)
 _OMITTED = "# Metadata omitted. Use show_meta=True in script() method to show it."
 
 
@@ -57,7 +59,7 @@ def document(p: Printer, node: Node, show_meta: bool = False) -> str:
 
 def code_of(p: Printer, node: Node) -> str:
     """The text of `node` alone."""
-    p.plain_integers = INT32 if isinstance(node, Stmt | PrimExpr) else INT64
+    p.plain_integers = INT32 if isinstance(node, _OF_TIR) else INT64
     try:
         with collector_paused():
             if type(node) not in LINE_RULES:
@@ -72,8 +74,11 @@ def fragment(node: Any) -> str:
     """`repr` of a node: its script, or its fields if it has no spelling."""
     try:
         p = Printer()
-        with p.setting(plain_integers=INT64):
-            return p.text(node) if isinstance(node, PrimExpr) else document(p, node)
+        if not isinstance(node, PrimExpr):
+            return document(p, node)
+        has_int32 = any(type(part) is IntImm and part.dtype is INT32 for part in walk(node))
+        p.plain_integers = INT32 if has_int32 else INT64
+        return p.text(node)
     except IRError:
         fields = (f"{field.name}={getattr(node, field.name)!r}" for field in node.compared_fields)
         return f"{type(node).__name__}({', '.join(fields)})"

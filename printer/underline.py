@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+from tvmscript.ir.core import Expr
 from tvmscript.ir.equality import Key
 from tvmscript.ir.errors import IRError, underline
 from tvmscript.ir.node import Node
@@ -45,7 +46,8 @@ class _MarkingPrinter(Printer):
         return next((at + 1 for at in later if self._path[at] is node), None)
 
     def text(self, node: Any) -> str:
-        depth = self._next_on_path(node) if self._is_at_end_of_lines() else None
+        is_quoted = self.in_signature and isinstance(node, Expr)  # Its marks would be escaped.
+        depth = self._next_on_path(node) if self._is_at_end_of_lines() and not is_quoted else None
         if depth is None:
             return super().text(node)
         with self.setting(_depth=depth, closed_texts={}):

@@ -111,10 +111,10 @@ class TestInsideAClass:
 
 @pytest.mark.parametrize("decorator", [I.ir_module, tvmscript.script.ir_module])
 def test_modules_with_one_name_are_told_apart(decorator):
-    ir_module, modules = decorator, []
+    modules = []
     for op in (R.exp, R.abs):
 
-        @ir_module
+        @decorator
         class Net:
             I.module_attrs({"kind": "first"})
 

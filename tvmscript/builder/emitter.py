@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tvmscript.arith.dimensions import is_size
@@ -30,7 +30,7 @@ from tvmscript.ir.relax import (
     VarBinding,
     as_expr,
 )
-from tvmscript.ir.traversal import substitute, variables
+from tvmscript.ir.traversal import nodes_in, substitute, variables
 from tvmscript.ir.types import ShapeExpr, TensorType
 from tvmscript.ops import inference
 
@@ -274,6 +274,11 @@ class Emitter:
         else:
             self._check_variables(ty)
 
+    def check_attributes(self, attrs: Mapping[str, Any]) -> None:
+        for part in nodes_in(attrs.values()):
+            if not part.opens_scope:
+                self._check_variables(part)
+
     def _check_variables(self, part: Any) -> None:
         if self.checks and self.bodies:
             for var in variables(part):
@@ -379,6 +384,8 @@ class Emitter:
     def _infer(self, call: Call, written: Call) -> Type:
         outer_sizes = is_size.set(self.scopes.sizes.__contains__)
         try:
+            if type(call.op) is not Op:
+                self.check_attributes(call.attrs)
             for ty in call.ty_args:
                 self.check_type(ty)
             return inference.call_type(call, self.scopes.visible.__contains__, self._values)

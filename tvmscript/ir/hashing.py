@@ -11,9 +11,10 @@ from zlib import crc32
 from tvmscript.ir.core import Expr, Type, Var
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.equality import plan
-from tvmscript.ir.node import Node, Role, tuple_getter
+from tvmscript.ir.node import NO_ATTRS, Node, Role, tuple_getter
 from tvmscript.ir.traversal import nodes_in
 
+_NO_ENTRIES = -5
 _END: Any = object()  # On the stack, after the parts of a value whose hash is remembered.
 
 
@@ -77,20 +78,23 @@ def _entries(mapping: dict[Any, Any]) -> tuple[Any, ...]:
 
 def _plain_hash(attrs: dict[Any, Any], known: dict[Any, int]) -> int | None:
     """The hash of attributes without nodes in them. A network has few that differ."""
+    if not attrs:
+        return _NO_ENTRIES
     key = tuple(attrs.items())
     try:
-        if key not in known and not nodes_in(key):
-            known[key] = structural_hash(_entries(attrs))
+        found = known.get(key)
     except TypeError:
         return None
-    return known.get(key)
+    if found is None and not nodes_in(key):
+        found = known[key] = structural_hash(_entries(attrs))
+    return found
 
 
 def structural_hash(root: Any, map_free_vars: bool = False) -> int:
     """Equal for structurally equal nodes. A variable counts by when it was introduced."""
     numbers: dict[int, int] = {}  # Of the variables in scope, by `id`.
     introduced: list[int] = []
-    closed: dict[Any, int] = {}
+    closed: dict[Any, int] = {id(NO_ATTRS): _NO_ENTRIES}  # What has no variables in it.
     shared: dict[int, int] = {}  # Hashes that hold while the variables keep their numbers.
     unfinished: list[tuple[Any, int, int, int]] = []
     tokens: list[int] = []
@@ -104,6 +108,21 @@ def structural_hash(root: Any, map_free_vars: bool = False) -> int:
         elif kind is tuple or kind is list:
             emit(len(value))
             stack += value[::-1]
+        elif value is _END:
+            owner, start, before, earlier_count = unfinished.pop()
+            combined = hash(tuple(tokens[start:]))
+            tokens[start:] = (combined,)
+            if owner.is_closed:
+                closed[id(owner)] = combined
+            elif owner.opens_scope:
+                for var in introduced[before:]:
+                    numbers.pop(var, None)
+                del introduced[before:]
+                shared.clear()
+            elif count == earlier_count:  # Otherwise a second visit would differ.
+                shared[id(owner)] = combined
+        elif kind is int:
+            emit(value)
         elif (key := id(value)) in closed:
             emit(closed[key])
         elif key in numbers and role is not _BINDS:
@@ -130,28 +149,15 @@ def structural_hash(root: Any, map_free_vars: bool = False) -> int:
                 unfinished.append((value, len(tokens) - 1, len(introduced), count))
                 stack.append(_END)
             stack += parts(value)
-        elif value is _END:
-            owner, start, before, earlier_count = unfinished.pop()
-            combined = hash(tuple(tokens[start:]))
-            tokens[start:] = (combined,)
-            if owner.is_closed:
-                closed[id(owner)] = combined
-            elif owner.opens_scope:
-                for var in introduced[before:]:
-                    numbers.pop(var, None)
-                del introduced[before:]
-                shared.clear()
-            elif count == earlier_count:  # Otherwise a second visit would differ.
-                shared[id(owner)] = combined
         elif isinstance(value, dict):
-            if value and (known := _plain_hash(value, closed)) is not None:
-                emit(known)
-            elif value:
+            known = _plain_hash(value, closed)
+            if known is None:
                 stack.append(_entries(value))
             else:
-                emit(0)
+                emit(known)
         elif isinstance(value, tuple | list):
             stack.append(tuple(value))
         else:
-            emit(value if kind is int else _leaf_hash(value))
+            closed[key] = token = _leaf_hash(value)
+            emit(token)
     return hash(tuple(tokens)) & (1 << 63) - 1

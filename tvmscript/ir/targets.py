@@ -6,8 +6,9 @@ import os
 import sys
 from typing import Any, NamedTuple
 
+from tvmscript.ir.core import attribute_map
 from tvmscript.ir.errors import IRError, did_you_mean
-from tvmscript.ir.node import Attrs, Node, frozen, make, node
+from tvmscript.ir.node import Attrs, Node, make, node
 
 
 class TargetKind(NamedTuple):
@@ -130,7 +131,7 @@ def _completed(given: dict[str, Any]) -> Attrs:
     host = config.pop("host", None)
     if host is not None:
         config["host"] = Target(host).config
-    return frozen(config)
+    return attribute_map(config)
 
 
 @node

@@ -177,7 +177,7 @@ class FuncType(Type):
     """
 
     params: tuple[Type, ...] | None = pattern()
-    ret: Type = ANY
+    ret: Type = pattern(default=ANY)  # A size that only the result names is the callee's own.
     purity: bool = True
     derive_func: str | None = None
     opens_scope = True

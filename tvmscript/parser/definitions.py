@@ -12,6 +12,7 @@ from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.global_infos import OPEN_MODULE
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import settle
+from tvmscript.ir.scalars import describe
 from tvmscript.parser import python_source
 from tvmscript.parser.evaluator import Evaluator
 from tvmscript.parser.functions import FunctionParser, Macro
@@ -36,6 +37,12 @@ class Decorator:
         for key in options.keys() - self.options.keys():
             hint = did_you_mean(key, self.options)
             raise IRError("unknown-argument", f"{self.name} has no option {key!r}", hint, key)
+        for key, value in options.items():
+            kind = str if key == "name" else bool
+            if not isinstance(value, kind | None):
+                message = f"{key} must be a {kind.__name__}, not {describe(value)}"
+                raise IRError("argument-type", message, argument=key)
+        options = {key: value for key, value in options.items() if value is not None}
         chosen = Decorator(self.name, self.read, self.options | options, self.parser)
         return chosen if definition is None else python_source.read(definition, chosen)
 
@@ -188,9 +195,12 @@ def open_module(form: str) -> IRModule:
 def _read_module(outer: Evaluator, node: Syntax, decorator: Decorator) -> IRModule:
     if type(node) is not syntax.ClassDef:
         raise outer.error(node, "bad-decorator", "@I.ir_module marks a class")
-    if decorator.options["check_well_formed"] is False:
-        outer.reading.checks = False
-    return ModuleParser(outer, node).read()
+    reading, checks = outer.reading, outer.reading.checks
+    reading.checks = checks and decorator.options["check_well_formed"] is not False
+    try:
+        return ModuleParser(outer, node).read()
+    finally:
+        reading.checks = checks
 
 
 _MODULE = Decorator("I.ir_module", _read_module, {"check_well_formed": None, "s_tir": False})

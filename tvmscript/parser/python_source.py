@@ -48,9 +48,16 @@ def in_module_class() -> bool:
     for line in _lines(frame.f_code.co_filename, frame.f_globals)[first : frame.f_lineno]:
         if line.lstrip().startswith("class "):
             break
-        if "ir_module" in line:
+        if "ir_module" in line or _is_module_decorator(line, frame.f_back or frame):
             return True
     return False
+
+
+def _is_module_decorator(line: str, frame: FrameType) -> bool:
+    """Whether `line` applies `I.ir_module` under another name."""
+    name = line.strip().removeprefix("@").partition("(")[0]
+    value = frame.f_locals.get(name, frame.f_globals.get(name))
+    return getattr(value, "name", None) == "I.ir_module"
 
 
 def _class_line(cls: type, lines: list[str], frame: FrameType) -> int:

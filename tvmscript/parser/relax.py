@@ -119,6 +119,7 @@ class RelaxParser(FunctionParser):
 
     def add_attributes(self, attrs: Any) -> None:
         super().add_attributes(attrs)
+        self.emitter.check_attributes(self.attrs)
         if self.attrs.get("relax.force_pure"):
             self.emitter.bodies[-1].allows_effects = True
 
