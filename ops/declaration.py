@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tvmscript.ir.core import Expr, Op, Type, Var
 from tvmscript.ir.errors import IRError, did_you_mean
-from tvmscript.ir.node import NO_ATTRS, Attrs
+from tvmscript.ir.node import NO_ATTRS, Attrs, make
 from tvmscript.ir.relax import Call
 from tvmscript.ops import placement
 from tvmscript.ops.parameters import (
@@ -157,7 +157,7 @@ class Operator:
     def call(self, *args: Any, **given: Any) -> Call:
         """A call with arguments as the rule's signature takes them."""
         if not given and len(args) == self._plain_count and all(isinstance(a, Var) for a in args):
-            return Call(self.op, args)
+            return make(Call, self.op, args, NO_ATTRS, (), None)
         rest = args[len(self._positions) :]
         if rest and not self.variadic:
             message = f"takes at most {len(self._positions)} arguments, but {len(args)} are given"

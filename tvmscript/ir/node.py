@@ -195,7 +195,7 @@ def node(declared: type[N]) -> type[N]:
 
 
 def make(cls: type[N], *fields: Any) -> N:
-    """Allocate a node from ready fields. Only a class's own `__new__` calls this."""
+    """Allocate a node from ready fields, which nothing checks or converts."""
     made: Any = object.__new__(cls)
     made._fill(*fields)
     return made

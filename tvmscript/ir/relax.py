@@ -144,7 +144,7 @@ class Call(Expr):
         if ret_ty is not None and not getattr(op, "name", "").startswith("relax."):
             return PrimCall(ret_ty, op, args, attrs)
         operands = tuple([arg if isinstance(arg, Node) else as_expr(arg) for arg in args])
-        attrs = attrs if type(attrs) is Attrs else frozen(dict(attrs or ()))
+        attrs = attrs if type(attrs) is Attrs else frozen(dict(attrs)) if attrs else NO_ATTRS
         return make(cls, op, operands, attrs, tuple(ty_args or ()), ty or ret_ty)
 
 

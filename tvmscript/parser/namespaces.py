@@ -31,7 +31,9 @@ class Namespace(ModuleType):
         """A decorator that makes its subject a member, under each of `names`."""
 
         def add(member: F) -> F:
-            self._members.update(dict.fromkeys(names, member))
+            for name in names:
+                self._members[name] = member
+                vars(self).pop(name, None)
             return member
 
         return add
@@ -60,7 +62,10 @@ class Namespace(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return self._find(name)
+        member = self._find(name)
+        if name in self._members:  # Python reaches this method only by way of an exception.
+            setattr(self, name, member)
+        return member
 
     def __dir__(self) -> list[str]:
         return sorted({name.partition(".")[0] for name in (*self._members, *self._shared)})
