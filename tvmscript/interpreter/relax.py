@@ -47,10 +47,12 @@ def invoke(function: Any, args: Any) -> Any:
 
 
 class Interpreter:
-    """The functions of one module."""
+    """The functions of one module. `observe` is shown each binding that runs, with its value."""
 
-    def __init__(self, module: IRModule) -> None:
-        self.module = module
+    def __init__(
+        self, module: IRModule, observe: Callable[[relax.Binding, Any], None] | None = None
+    ) -> None:
+        self.module, self.observe = module, observe
         self._last_uses: dict[int, list[list[Var]]] = {}
 
     def function(self, name: str) -> Any:
@@ -158,6 +160,8 @@ class Frame:
                     value = self.checked(value, binding.ty, f"the value of {var.name}")
                 # An annotation may claim more than is known, as may a call of unknown code.
                 self.values[var] = self.checked(value, var.ty, f"the value of {var.name}")
+                if self.interpreter.observe:
+                    self.interpreter.observe(binding, self.values[var])
             for finished in dying:
                 del self.values[finished]
         return self.evaluate(body.body)

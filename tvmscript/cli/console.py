@@ -1,0 +1,129 @@
+"""What all commands share: reading their files, writing to a terminal, and ending."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import click
+
+from tvmscript import tools
+from tvmscript.ir.errors import IRError, ScriptError, harmless
+
+FINE, FINDINGS, UNUSABLE = 0, 1, 2
+STANDARD_STREAM = "-"
+
+file_argument = click.argument("file")
+files_argument = click.argument("files", nargs=-1, required=True, metavar="FILE...")
+name_option = click.option("--name", help="The definition to use, if the file has several.")
+function_option = click.option(
+    "-f", "--function", help="The function of the module.  [default: main, or the only one]"
+)
+
+_LABEL = re.compile(r"(?m)(?:^|(?<=: ))(error|warning|note)(?:\[[\w-]+\])?(?=:)|(\^+)$|^  (hint):")
+_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan", None: "green"}
+
+
+def say(text: str = "", to_stderr: bool = False, **style: Any) -> None:
+    """Write a line. Whatever a user's file put into it cannot control the terminal."""
+    text = harmless(text)
+    click.echo(click.style(text, **style) if style else text, err=to_stderr, color=_colour())
+
+
+def say_diagnostic(text: str, to_stderr: bool = True) -> None:
+    coloured = _LABEL.sub(lambda m: click.style(m[0], _COLOURS[m[1]], bold=True), harmless(text))
+    click.echo(coloured, err=to_stderr, color=_colour())
+
+
+def _colour() -> bool | None:
+    """None leaves it to click, which strips colours from what is piped."""
+    return False if os.environ.get("NO_COLOR") else None
+
+
+def emit(text: str, output: str | None = None, language: str = "python") -> None:
+    """Write a product to the file `output`, or to standard output: highlighted for a terminal,
+    and byte for byte for a pipe."""
+    if output not in (None, STANDARD_STREAM):
+        tools.write_text(output, text)
+    elif sys.stdout.isatty():
+        from tvmscript.printer.highlight import show_text
+
+        show_text(harmless("\n".join(text.expandtabs(4).splitlines())), language)
+    else:
+        click.echo(text.encode(), nl=False)
+
+
+@contextmanager
+def progress(activity: str) -> Iterator[None]:
+    """Show on a terminal what is being done, until it is done."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    line = harmless(activity).replace("\n", " ")[: max(os.get_terminal_size(2).columns - 4, 20)]
+    click.secho(f"{line}...\r", err=True, nl=False, dim=True, color=_colour())
+    try:
+        yield
+    finally:
+        click.echo(" " * (len(line) + 3) + "\r", err=True, nl=False)
+
+
+def open_document(file: str, dialect: str | None = None) -> tools.Document:
+    if file == STANDARD_STREAM:
+        return tools.Document.decode(sys.stdin.buffer.read(), "<stdin>")
+    return tools.Document.read(file)
+
+
+def read_definition(file: str, name: str | None) -> Any:
+    with progress(f"reading {file}"):
+        return open_document(file).definition(name)
+
+
+def for_each(files: Sequence[str], action: Callable[[str], int | None]) -> NoReturn:
+    """Go on past a file that fails, and end with the worst status."""
+    worst = FINE
+    for file in files:
+        try:
+            worst = max(worst, action(file) or FINE)
+        except (click.ClickException, BrokenPipeError):
+            raise
+        except Exception as error:
+            worst = max(worst, _reported(error, f"{file}: " * (len(files) > 1)))
+    sys.exit(worst)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _reported(error: Exception, place: str = "") -> int:
+    if os.environ.get("TVMSCRIPT_TRACEBACK"):
+        raise error
+    if isinstance(error, ScriptError):
+        text = str(error)
+    elif isinstance(error, IRError):
+        text = f"{place}error[{error.code}]: {error}"
+    elif isinstance(error, OSError) and error.filename:
+        text = f"{error.filename}: error: {error.strerror}"
+    elif isinstance(error, ValueError | TypeError | RuntimeError | OSError | MemoryError):
+        text = f"{place}error: {str(error) or 'out of memory'}"
+    else:
+        hint = "this is a fault in tvmscript; TVMSCRIPT_TRACEBACK=1 shows where"
+        text = f"{place}error: {type(error).__name__}: {error}\n  hint: {hint}"
+    say_diagnostic(text)
+    return UNUSABLE
+
+
+class Commands(click.Group):
+    """Turns whatever a command raises into a message."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except Exception as error:
+            sys.exit(_reported(error))

@@ -1,0 +1,171 @@
+"""The commands that make a program of a file: run, compile and lower."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tvmscript import runtime, tools
+from tvmscript.cli import console
+from tvmscript.cli.console import FINDINGS, counted, progress, say, say_diagnostic
+from tvmscript.cli.texts import prove_round_trip
+from tvmscript.ir.errors import Span
+
+if TYPE_CHECKING:
+    from tvmscript.backend.profiling import KernelTime
+    from tvmscript.tools.running import Step
+
+
+def _sizes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, int]:
+    pairs = [item.partition("=")[::2] for group in given for item in group.split(",")]
+    if not all(size.strip().isdecimal() for _, size in pairs):
+        raise click.BadParameter("expected NAME=SIZE, such as n=128")
+    return {name.strip(): int(size) for name, size in pairs}
+
+
+size_option = click.option(
+    "--size", "sizes", multiple=True, metavar="NAME=SIZE", callback=_sizes,
+    help="A value for a symbolic dimension.",
+)  # fmt: skip
+_weights_option = click.option(
+    "-w", "--weights", multiple=True, metavar="FILE",
+    help="Arrays that become constants, by parameter name, before compiling.",
+)  # fmt: skip
+
+
+def _give(entry: tools.Entry, inputs: Iterable[str], weights: Iterable[str]) -> None:
+    by_position = []
+    for item, is_weight in [*((path, True) for path in weights), *((x, False) for x in inputs)]:
+        name, _, path = ("", "", item) if os.path.exists(item) else item.rpartition("=")
+        with progress(f"reading {path}"):
+            arrays = tools.read_arrays(path)
+        is_single = path.lower().endswith(".npy")
+        if name:
+            if len(arrays) != 1:
+                raise click.UsageError(f"{name!r} takes one array, not {len(arrays)}")
+            entry.give(name, *arrays.values(), is_weight=is_weight)
+        elif is_single and not is_weight and entry.parameter(*arrays) is None:
+            by_position += arrays.values()
+        elif unused := entry.give_all(arrays, is_weight):
+            say_diagnostic(f"{path}: note: no parameter is called {tools.abridged(unused)}")
+    for array in by_position:
+        entry.give(None, array)
+
+
+@click.command()
+@console.file_argument
+@click.argument("inputs", nargs=-1, metavar="[[PARAM=]ARRAYS]...")
+@console.name_option
+@console.function_option
+@_weights_option
+@click.option("-r", "--random-inputs", is_flag=True, help="Draw the values that no file gives.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="For --random-inputs.")
+@size_option
+@click.option("-t", "--target", help="c, numpy or cuda.  [default: c if there is a compiler]")
+@click.option("--threads", type=click.IntRange(1, 4096), help="[default: all usable cores]")
+@click.option("--repeat", type=click.IntRange(1), help="Call this often, and report the best.")
+@click.option("-o", "--output", metavar="FILE", help="Save the results as arrays.")
+@click.option("--roundtrip", is_flag=True, help="First print, parse back and compare.")
+@click.option("--profile", is_flag=True, help="Time each kernel, and show its source lines.")
+@click.option("--trace", is_flag=True, help="Show every binding's value, and the first NaN.")
+def run(file: str, inputs: tuple[str, ...], **options: Any) -> None:
+    """Compile a function, call it and summarise its results.
+
+    ARRAYS is a .npy, .npz or .safetensors file. An array goes to the parameter of its name; one
+    without a name goes to the first that is still free.
+    """
+    if options["trace"] and (options["profile"] or options["target"] not in (None, "numpy")):
+        raise click.UsageError("--trace runs on the numpy target, which has no kernels to profile")
+    if options["output"]:
+        tools.array_format(options["output"])
+    definition = console.read_definition(file, options["name"])
+    entry = tools.Entry(definition, options["function"])
+    if options["roundtrip"] and not prove_round_trip(file, entry.name, definition):
+        sys.exit(FINDINGS)
+    _give(entry, inputs, options["weights"])
+    entry.set_sizes(options["sizes"])
+    if options["random_inputs"]:
+        with progress("drawing inputs"):
+            drawn = entry.randomize(options["seed"])
+        sizes = "".join(f", {var.name}={size}" for var, size in entry.sizes.items())
+        say(f"random values for {counted(len(drawn), 'parameter')} (seed {options['seed']}{sizes})")
+    runtime.set_num_threads(options["threads"] or 0)
+    try:
+        status = _trace(entry, options["output"]) if options["trace"] else _time(entry, options)
+    except tools.RunError as error:
+        say_diagnostic(f"error: {entry.name} failed with {error}")
+        status = FINDINGS
+    sys.exit(status)
+
+
+def _report(results: dict[str, Any], output: str | None) -> None:
+    for name, value in results.items():
+        say(f"{name}: {tools.summary(value)}")
+    if output:
+        tools.write_arrays(results, output)
+
+
+def _time(entry: tools.Entry, options: dict[str, Any]) -> None:
+    with progress(f"compiling and running {entry.name}"):
+        done = tools.run(entry, options["target"], options["repeat"] or 1)
+    _report(done.results, options["output"])
+    time = _duration(done.timing.min)
+    if len(done.timing.results) > 1:
+        time += f" (best of {len(done.timing.results)}, median {_duration(done.timing.median)})"
+    threads = f" with {counted(runtime.num_threads(), 'thread')}" * (done.target == "c")
+    say(f"time: {time} on {done.target}{threads}, compiled in {_duration(done.compile_seconds)}")
+    if options["profile"]:
+        with progress("profiling"):
+            kernels = tools.profile(entry, options["target"], options["repeat"] or 5)
+        _profile_table(kernels)
+
+
+def _duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    return f"{seconds * scale:.{2 if seconds * scale < 100 else 0}f} {unit}"
+
+
+def _profile_table(kernels: Sequence[KernelTime]) -> None:
+    total = sum(kernel.seconds for kernel in kernels)
+    width = max((len(kernel.name) for kernel in kernels), default=0)
+    say(f"\n{'time':>10}  share  GFLOP/s  calls  {'kernel':{width}}  lines", bold=True)
+    for kernel in sorted(kernels, key=lambda kernel: -kernel.seconds):
+        speed = f"{kernel.gflops:.1f}" if kernel.operations else "-"
+        figures = f"{_duration(kernel.seconds):>10}  {kernel.seconds / total:5.1%}  {speed:>7}"
+        say(f"{figures}  {kernel.calls:5}  {kernel.name:{width}}  {_lines(kernel.spans)}".rstrip())
+    if total:
+        speed = f"{sum(kernel.operations for kernel in kernels) / total / 1e9:.1f}"
+        say(f"{_duration(total):>10}   100%  {speed:>7}  {sum(k.calls for k in kernels):5}  in all")
+
+
+def _lines(spans: Iterable[Span]) -> str:
+    """Such as "12-15, 18"."""
+    numbers = enumerate(sorted({span.line for span in spans}))
+    runs = [[n for _, n in run] for _, run in groupby(numbers, lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def _trace(entry: tools.Entry, output: str | None) -> int | None:
+    first: dict[str, Step] = {}
+
+    def show(step: Step) -> None:
+        span = step.binding.span
+        say(f"{span.line if span else '':>5} | {step.name}: {step.summary}")
+        for flaw, is_present in (("infinity", step.has_infinity), ("NaN", step.has_nan)):
+            if is_present and "NaN" not in first:
+                first.setdefault(flaw, step)
+
+    _report(tools.trace(entry, show), output)
+    # An infinity is often meant, as in a mask, but it is also where most NaNs come from.
+    for flaw, step in first.items():
+        span = step.binding.span
+        message = f"{'error' if flaw == 'NaN' else 'note'}: the first {flaw} is in {step.name}"
+        say_diagnostic(f"{span}: {message}\n{span.excerpt()}" if span else message, False)
+    if "NaN" not in first:
+        say("no binding holds a NaN")
+    return FINDINGS if "NaN" in first else None

@@ -1,0 +1,109 @@
+"""Running an `Entry`: plainly, with a clock on each kernel, or a binding at a time."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tvmscript import backend
+from tvmscript.backend.driver import destination
+from tvmscript.backend.profiling import KernelTime
+from tvmscript.interpreter.relax import Interpreter
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.relax import Binding
+from tvmscript.runtime.machine import Timing
+from tvmscript.tools.entries import Entry
+from tvmscript.tools.values import flattened, statistics, summary
+from tvmscript.transform.true_shapes import with_true_shapes
+
+
+class RunError(RuntimeError):
+    """The program was built, but calling it failed."""
+
+
+class Run(NamedTuple):
+    results: dict[str, Any]
+    target: str
+    compile_seconds: float
+    timing: Timing
+
+
+class Step(NamedTuple):
+    """A binding that has just run, or one field of it if its value is a tuple."""
+
+    binding: Binding
+    name: str
+    summary: str
+    has_nan: bool
+    has_infinity: bool
+
+
+def _alone(entry: Entry) -> IRModule:
+    """The module with its weights bound and only the entry public: the rest need not compile."""
+    module = entry.bound().clone()
+    for name, function in module.definitions.items():
+        if name == entry.name:
+            module[name] = function.with_attr("global_symbol", name)
+        elif type(function) is type(entry.function) and not entry.outputs:
+            module[name] = function.without_attr("global_symbol")
+    return module
+
+
+def _called(function: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return function(*args)
+    except (ArithmeticError, AssertionError, LookupError, RecursionError, RuntimeError) as error:
+        raise RunError(f"{type(error).__name__}: {error}") from error
+
+
+def _results(entry: Entry, result: Any, args: list[Any]) -> dict[str, Any]:
+    outputs = {param.name: arg for param, arg in zip(entry.params, args) if param in entry.outputs}
+    return dict(flattened("result", result)) | outputs
+
+
+def run(entry: Entry, target: Any = None, repeat: int = 1) -> Run:
+    """Compile with the weights bound, and call `repeat` times. The results are the first call's."""
+    args = entry.arguments(bound=True)
+    start = perf_counter()
+    function = backend.compile(_alone(entry), target)[entry.name]
+    compile_seconds, seconds = perf_counter() - start, []
+    results = None
+    for _ in range(repeat):
+        start = perf_counter()
+        result = _called(function, *args)
+        seconds.append(perf_counter() - start)
+        if results is None:
+            results = _results(entry, result, args)
+        args = entry.arguments(bound=True)
+    return Run(results or {}, destination(target).kind, compile_seconds, Timing(tuple(seconds)))
+
+
+def profile(entry: Entry, target: Any = "c", repeat: int = 5) -> list[KernelTime]:
+    """Each kernel's best time in `repeat` calls, in the order in which they run."""
+    args = entry.arguments(bound=True)
+    return backend.profile(_alone(entry), args, entry.name, target or "c", repeat)
+
+
+def trace(entry: Entry, on_step: Callable[[Step], object]) -> dict[str, Any]:
+    """Run on the numpy target, with nothing fused or folded, and report every binding."""
+
+    def observe(binding: Binding, value: Any) -> None:
+        for name, leaf in flattened(binding.var.name, value):
+            found = statistics(leaf) if isinstance(leaf, np.ndarray | np.generic) else None  # type: ignore[arg-type]
+            flaws = (found.nans > 0, found.infinities > 0) if found else (False, False)
+            on_step(Step(binding, name, summary(leaf), *flaws))
+
+    args = entry.arguments(bound=False)
+    function = Interpreter(with_true_shapes(entry.module), observe).function(entry.name)
+    return _results(entry, _called(function, *args), args)
+
+
+def compile_library(mod: Any, path: str | os.PathLike[str], target: Any = "c") -> tuple[str, ...]:
+    """Write a shared library that needs only tvm-ffi to run. Gives the names that it exports."""
+    built = backend.compile(mod, target)
+    built.export_library(path)
+    return built.names
