@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -71,13 +71,16 @@ class KernelBuilder(Builder):
         return self._flat[memory]
 
     def keep_window(
-        self, tensor: te.Tensor, axis: int, window: Window, inner: Iterable[int]
+        self, tensor: te.Tensor, axis: int | None, window: Window, inner: Sequence[int]
     ) -> None:
         """From here on `tensor` is local: only its `window` along `axis`, and the `inner` axes."""
-        shape = list(tensor.shape)
-        shape[axis] = self.facts.constant_bounds(window.count)[1]
-        storage = arranged(tensor.name, tuple(shape), tensor.dtype, (axis, *inner))
-        self.layouts[tensor] = storage._replace(offset=-window.start * storage.strides[axis])
+        most = self.facts.constant_bounds(window.count)[1]
+        shape = tuple(most if at == axis else dim for at, dim in enumerate(tensor.shape))
+        storage = arranged(
+            tensor.name, shape, tensor.dtype, inner if axis is None else (axis, *inner)
+        )
+        offset = 0 if axis is None else -window.start * storage.strides[axis]
+        self.layouts[tensor] = storage._replace(offset=offset)
         self.local(storage.memory)
 
     def element(self, storage: Storage, indices: Sequence[Any]) -> Any:

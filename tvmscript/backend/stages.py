@@ -127,6 +127,9 @@ class Stage:
         terms = points(self.over) if self.over else 0
         return product(self.shape) * (count(self.body) + terms * (count(self.term) + 1))
 
+    def position(self, axis: Var) -> int:
+        return next(at for at, var in enumerate(self.axes) if var is axis)
+
     def change(self, change: Callable[[Any], Any]) -> None:
         self.term, self.body = change((self.term, self.body))
         self.loads = loads((self.term, self.body))

@@ -19,6 +19,7 @@ from tvmscript.ir.traversal import substitute, variables, walk
 
 PREFETCH = "tvmscript_prefetch"  # An external call by name only: a hint to load an address.
 WORTHWHILE = "tvmscript.worthwhile"  # On a parallel loop: the condition for using threads.
+OUTLINED = "compute_scope"  # Around statements that cannot fail and get a function of their own.
 _NO_EFFECT = ("assume", "ignore_loop_partition")
 _MOST_UNROLLED = 64
 
@@ -169,6 +170,9 @@ class KernelWriter(Memory):
             return self._loop(
                 tir.For(var, scalars.cast(0, var.dtype), stmt.value, ForKind.SERIAL, stmt.body)
             )
+        if stmt.attr_key == OUTLINED and self.is_trusted:
+            call = self._outline(stmt.body, "", lambda: self.statement(stmt.body))
+            return self.code.line(f"{call});")
         with self.code.block():
             self.statement(stmt.body)
 
@@ -204,25 +208,29 @@ class KernelWriter(Memory):
         elif loop.kind == ForKind.UNROLLED:
             self.code.lines.insert(header, f"#pragma GCC unroll {_MOST_UNROLLED}")
 
-    def _parallel(self, loop: tir.For, start: str, step: str, extent: str) -> None:
-        """The body becomes a function of its own, because OpenMP's would lose `restrict`."""
-        used = {part for part in walk(loop.body) if isinstance(part, Var)}
-        inner = {var for part in walk(loop) for var in bound_by(part)}
-        shared = [
-            var for var in self.names if var in used and var not in inner and var in self.types
-        ]
-        shared += [v for v in self.capacity_variables(shared) if v not in shared]
-        worker = self.unit.name(f"{self.kernel.symbol}_part")
+    def _outline(self, stmt: tir.Stmt, more: str, write_body: Callable[[], None]) -> str:
+        """Define a function for `stmt`, with `more` parameters after the variables that it uses.
+        Returns a call of it, up to those."""
+        parts = list(walk(stmt))
+        used = {part for part in parts if isinstance(part, Var)}
+        used -= {var for part in parts for var in bound_by(part)}
+        shared = [var for var in self.types if var in used]
+        shared += [var for var in self.capacity_variables(shared) if var not in used]
+        symbol = self.unit.name(f"{self.kernel.symbol}_part")
         parameters = self._parameters(shared, exclusive=self.is_trusted)
-        bounds = "int64_t start, int64_t step, int64_t first, int64_t stop"
+        self._define(
+            f"static __attribute__((noinline)) int {symbol}({parameters}{more})", write_body
+        )
+        return f"{symbol}({', '.join(['fault', *map(self.names.__getitem__, shared)])}"
+
+    def _parallel(self, loop: tir.For, start: str, step: str, extent: str) -> None:
+        """The body becomes a function of our own, because OpenMP's would lose `restrict`."""
+        bounds = ", int64_t start, int64_t step, int64_t first, int64_t stop"
         own = ("0L", "1L") if (start, step) == ("0L", "1L") else ("start", "step")
         self._in_parallel = True
-        self._define(
-            f"static __attribute__((noinline)) int {worker}({parameters}, {bounds})",
-            lambda: self._iterate(loop, *own, "first", "stop"),
-        )
+        call = self._outline(loop, bounds, lambda: self._iterate(loop, *own, "first", "stop"))
         self._in_parallel = False
-        call = f"{worker}({', '.join(['fault', *map(self.names.__getitem__, shared), start, step])}"
+        call = f"{call}, {start}, {step}"
         worthwhile = self.value(loop.annotations.get(WORTHWHILE, scalars.TRUE))
         with self.code.block(f"if ({extent} > 1 && {worthwhile} && team_size() > 1)"):
             failed = self.unit.name("failed")

@@ -59,6 +59,8 @@ class Memory(Expressions):
 
     def capacity_variables(self, buffers: list[Var]) -> list[Var]:
         """What the checks of views of `buffers` may read."""
+        if self.is_trusted:
+            return []
         return variables([self._capacities.get(buffer) for buffer in buffers])
 
     @staticmethod

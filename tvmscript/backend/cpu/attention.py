@@ -12,7 +12,7 @@ from tvmscript.backend.contraction import Contraction, as_contraction
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.matmul import Product
 from tvmscript.backend.cpu.rows import RowGroup
-from tvmscript.backend.kernel_builder import KernelBuilder
+from tvmscript.backend.kernel_builder import KernelBuilder, Window
 from tvmscript.backend.stages import Stage, constant_data, points
 from tvmscript.backend.storage import Layouts
 from tvmscript.ir.core import Var
@@ -39,21 +39,21 @@ class Attention(NamedTuple):
         ((row, height),) = second.rows
         work = arith.product((_ROWS, first.column[1], points(self.scores.over) // 8 + 8))
         with nests.windows(b, second.batch, height, _ROWS, work) as (batch, window):
-            b.keep_window(
-                self.scores.tensor,
-                self.scores.axes.index(self.to_scores[row]),
-                window,
-                [self.scores.axes.index(first.column[0])],
-            )
-            own = {self.to_scores[var]: value for var, value in batch.items()}
-            Product(b, self.scores, first, window).write_window(own)
+            scores, weights = self.scores, self.weights
+            columns = [scores.position(first.column[0])]
+            b.keep_window(scores.tensor, scores.position(self.to_scores[row]), window, columns)
+            point = {self.to_scores[var]: value for var, value in batch.items()}
+            Product(b, scores, first, window).write_window(point)
 
-            root = self.weights.root
-            inner = [root.axes.index(var) for var, _ in self.weights.inner_loops(root)]
-            b.keep_window(root.tensor, root.axes.index(self.to_weights[row]), window, inner)
-            with b.counting(window.count, "row") as offset:
-                point = {**batch, row: window.start + offset}
-                self.weights.write_row(b, {self.to_weights[var]: at for var, at in point.items()})
+            along, root = self.to_weights[row], weights.root
+            columns = [root.position(var) for var, _ in weights.inner_loops(root)]
+            b.keep_window(root.tensor, root.position(along), window, columns)
+            point = {self.to_weights[var]: value for var, value in batch.items()}
+            if weights.rows_at_once >= _ROWS // 2:
+                weights.write_rows(b, point, along, window)
+            else:
+                with b.counting(window.count, "row") as offset:
+                    weights.write_rows(b, point, along, Window(window.start + offset, 1))
 
             Product(b, self.result, second, window).write_window(batch)
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from tvmscript import te
 from tvmscript.backend.contraction import as_contraction
-from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.attention import Attention, as_attention
 from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.loops import StageWriter, fill_border
@@ -17,7 +16,7 @@ from tvmscript.backend.fusion import Graph
 from tvmscript.backend.indexing import is_constant
 from tvmscript.backend.kernel_builder import KernelBuilder, launch_of
 from tvmscript.backend.regions import Launch
-from tvmscript.backend.stages import Stage, points
+from tvmscript.backend.stages import Stage
 from tvmscript.backend.storage import Layouts
 from tvmscript.te.tensor import ProcedureOp
 
@@ -68,9 +67,8 @@ class _Scheduler:
         b, root = self._builder(), group.root
         is_empty = any(is_constant(extent, 0) for extent in root.shape)
         if not is_empty and (winograd := as_winograd(self.hardware, self.layouts, root)):
-            for b, output in winograd.kernels(self._builder):
-                launch = b.launch([root], self.layouts[output].memory)
-                yield launch if output is root.tensor else launch._replace(arithmetic=0)
+            for b, output, arithmetic in winograd.kernels(self._builder):
+                yield b.launch([root], self.layouts[output].memory)._replace(arithmetic=arithmetic)
             return
         fill_border(b, root)
         if is_empty:
@@ -80,7 +78,5 @@ class _Scheduler:
         elif len(group.members) == 1:
             StageWriter(b, root, {}, is_threaded=True).write()
         else:
-            work = sum(points(group.inner_loops(stage) + stage.over) for stage in group.members)
-            with nests.tasks(b, group.rows, work) as row:
-                group.write_row(b, row)
+            group.write(b)
         yield from self._finished(b, group.members[::-1], root.tensor)

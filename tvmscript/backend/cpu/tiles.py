@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from tvmscript.backend.c.kernels import PREFETCH
+from tvmscript.backend.c.kernels import OUTLINED, PREFETCH
 from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.indexing import estimate
 from tvmscript.backend.kernel_builder import KernelBuilder
-from tvmscript.backend.stages import Loop
+from tvmscript.backend.stages import Loop, extents
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Var
@@ -21,6 +21,7 @@ from tvmscript.ir.types import Dim, as_dim, dim_expr
 _MOST_POINTERS = 8  # Rows at unrelated addresses each take a general register.
 _MOST_ROWS = 14
 _SHORT_LOOP = 7
+_DEEP = 128
 
 
 class Tile(NamedTuple):
@@ -83,6 +84,7 @@ def multiply_tile(
     A row's totals go to the elements from `totals(row)` on, and start from those if it `resumes`.
     """
     dtype = totals(0).dtype.with_lanes(tile.lanes)
+    b.begin()
     sums = b.allocate("sums", [tile.rows * tile.vectors], dtype)
 
     def vector(first: Any, number: int) -> Any:
@@ -115,3 +117,6 @@ def multiply_tile(
                 b.store(total, prim.intrinsic("fma", dtype, factor, column, total))
     for at, (row, number) in enumerate(places):
         b.store(vector(totals(row), number), sums[at])
+    # In a function of its own, a long sum has the registers that an epilogue's constants would take.
+    body, is_long = b.end(), estimate(extents(steps)) >= _DEEP
+    b.emit(tir.AttrStmt(0, OUTLINED, scalars.literal(0), body) if is_long else body)

@@ -35,6 +35,7 @@ from tvmscript.backend.storage import Layouts
 from tvmscript.ir.core import Var
 from tvmscript.ir.dtype import FLOAT32, INT32, INT64
 from tvmscript.ir.scalars import ceil_divide, minimum
+from tvmscript.ir.types import Dim
 
 _BYTES_A_CYCLE = 6  # At which weights come from memory.
 _TRANSFORM_CYCLES = 4  # For each vector of a patch, on the way in and on the way out.
@@ -154,8 +155,8 @@ class Winograd:
 
     def kernels(
         self, new_builder: Callable[[], KernelBuilder]
-    ) -> Iterator[tuple[KernelBuilder, te.Tensor]]:
-        """Each kernel, with the tensor that it writes."""
+    ) -> Iterator[tuple[KernelBuilder, te.Tensor, Dim]]:
+        """Each kernel, with the tensor that it writes and the direct way's operations that it does."""
         parts, channels = as_contraction(self.products), self.channel[1] + self.parts.column[1]
         assert parts is not None
         work, b = self.inputs.shape[1] * channels * 4, new_builder()
@@ -173,19 +174,19 @@ class Winograd:
                     product.write_window(batch)
                 with b.counting(window.count, "patch") as offset:
                     self._transform_products(b, window.start + offset)
-            yield b, self.stage.tensor
+            yield b, self.stage.tensor, self.stage.arithmetic
             return
         # With few patches the weights are most of the traffic, so each thread takes a part of them.
         patch = Var("patch", INT64)
         with nests.tasks(b, [(patch, self.count)], work) as point:
             self._transform_inputs(b, point[patch])
-        yield b, self.inputs
+        yield b, self.inputs, 0
         Product(b := new_builder(), self.products, parts).write()
-        yield b, self.products.tensor
+        yield b, self.products.tensor, self.stage.arithmetic
         fill_border(b := new_builder(), self.stage)
         with nests.tasks(b, [(patch, self.count)], work) as point:
             self._transform_products(b, point[patch])
-        yield b, self.stage.tensor
+        yield b, self.stage.tensor, 0
 
     def _corner(self, b: KernelBuilder, patch: Any) -> tuple[dict[Var, Any], list[Any]]:
         """Where a patch's results begin, and how many of them on each axis the one before has: the
