@@ -30,6 +30,7 @@ def test_every_alias_imports(path):
         ("relax.op", "add", R.add),
         ("relax.op.nn", "conv2d", R.nn.conv2d),
         ("relax.op.unary", "exp", R.exp),
+        ("relax.distributed", "DeviceMesh", ir.DeviceMesh),
         ("relax.expr", "Var", ir.Var),
         ("tirx.function", "PrimFunc", ir.PrimFunc),
         ("tirx.access", "load", tvmscript.tir.access.load),
@@ -49,6 +50,7 @@ def test_an_alias_is_no_second_copy(path, name, meaning):
         "from tvmscript.s_tir import meta_schedule",
         "from tvmscript.relax.dpl import wildcard",
         "tvmscript.rpc",
+        "relax.analysis.has_reshape_pattern(None)",
         "from tvmscript import topi; topi.nn.relu(1)",
         "from tvmscript.script.ir_builder import IRBuilder; IRBuilder()",
     ],
@@ -130,6 +132,17 @@ def test_fixtures(zeros, size, number, square):
     assert len(zeros) == size and number**2 == square
     with pytest.raises(AssertionError, match="shape"):
         tvmscript.testing.assert_allclose(zeros, 0)
+
+
+class TestInAClass:
+    low, high = tvmscript.testing.parameters((1, 2), (3, 4))
+
+    def test_parameters(self, low, high):
+        assert high == low + 1
+
+
+def test_an_array_keeps_its_dtype():
+    assert relax.const(np.array([1 << 40])).ty.dtype == "int64"
 
 
 def test_the_examples_in_the_docs():

@@ -14,6 +14,11 @@ from typing import Any, NoReturn
 
 _ROOT = "tvmscript."
 
+
+def _by_path(groups: Mapping[str, str]) -> dict[str, str]:
+    return {path: key for key, paths in groups.items() for path in paths.split()}
+
+
 # A target is a module, or "module:attribute". The modules inside a target come with it.
 _PATHS_BY_TARGET = {
     "analysis": "relax.analysis relax.analysis.analysis",
@@ -31,9 +36,12 @@ _PATHS_BY_TARGET = {
     "script:tir": "script.tir script.tirx tir.script",
     "testing": "testing.utils",
     "tir": "prim s_tir tirx tir.buffer tir.expr tir.function tir.op tir.stmt",
-    "transform": "ir.transform relax.transform relax.transform.transform tir.transform",
+    "transform": (
+        "instrument ir.instrument ir.transform relax.transform relax.transform.transform "
+        "tir.transform"
+    ),
 }
-_ALIASES = {path: target for target, paths in _PATHS_BY_TARGET.items() for path in paths.split()}
+_ALIASES = _by_path(_PATHS_BY_TARGET)
 
 _PATHS_BY_OMISSION = {
     "the importers of other frameworks' models": (
@@ -48,14 +56,19 @@ _PATHS_BY_OMISSION = {
     "the bytecode of TVM's virtual machine": "relax.exec_builder relax.ExecBuilder",
     "the tile primitives": "tir.layout tir.tile_primitive",
 }
-_LEFT_OUT = {path: what for what, paths in _PATHS_BY_OMISSION.items() for path in paths.split()}
+_LEFT_OUT = _by_path(_PATHS_BY_OMISSION)
 # Programs often import these for one corner, so it is only their use that is refused.
-_REFUSED_ON_USE = {
-    "topi": "the operator library topi (use relax.op or te)",
-    "script.ir_builder": "the frame-based builder (use relax.BlockBuilder or the decorators)",
-    "contrib.cblas": "the bindings of BLAS libraries",
-    "relax.testing": "TVM's own test models",
-}
+_REFUSED_ON_USE = _by_path(
+    {
+        "the operator library (use relax.op or te)": "topi contrib.cblas",
+        "the frame-based builder (use relax.BlockBuilder or the decorators)": "script.ir_builder",
+        "TVM's own test models": "relax.testing",
+        "the analyses that serve TVM's own pipeline": (
+            "analysis.estimate_memory_usage analysis.has_reshape_pattern "
+            "analysis.suggest_layout_transforms"
+        ),
+    }
+)
 
 
 def _omission(path: str, what: str) -> str:

@@ -1,5 +1,6 @@
 """Questions about the IR, under TVM's names."""
 
+from tvmscript.aliases import late_attributes
 from tvmscript.analysis.calls import all_global_vars, detect_recursion
 from tvmscript.analysis.liveness import contains_impure_call, remove_all_unused
 from tvmscript.analysis.types import (
@@ -27,3 +28,5 @@ from tvmscript.analysis.variables import (
 )
 from tvmscript.analysis.verifier import check_well_formed, well_formed
 from tvmscript.analysis.visitor import post_order_visit
+
+__getattr__ = late_attributes(__name__, {})

@@ -27,8 +27,8 @@ def parameter(
             raise ValueError("give either values or by_dict")
         values, ids = tuple(by_dict.values()), list(by_dict)
 
-    @pytest.fixture(params=values, ids=ids, scope="session")
-    def value(request: pytest.FixtureRequest) -> Any:
+    @pytest.fixture(params=values, ids=ids)
+    def value(*_: Any, request: pytest.FixtureRequest) -> Any:  # In a class, it also gets `self`.
         return request.param
 
     return value
@@ -41,12 +41,13 @@ def parameters(*value_sets: Sequence[Any], ids: Sequence[str] | None = None) -> 
     sys._getframe(1).f_locals[group] = parameter(*value_sets, ids=ids)
 
     def column(index: int) -> Any:
-        def value(**rows: Sequence[Any]) -> Any:
+        def value(*_: Any, **rows: Sequence[Any]) -> Any:
             return rows[group][index]
 
         wanted = inspect.Parameter(group, inspect.Parameter.KEYWORD_ONLY)
-        value.__signature__ = inspect.Signature([wanted])  # type: ignore[attr-defined]
-        return pytest.fixture(value, scope="session")
+        instance = inspect.Parameter("_", inspect.Parameter.VAR_POSITIONAL)
+        value.__signature__ = inspect.Signature([instance, wanted])  # type: ignore[attr-defined]
+        return pytest.fixture(value)
 
     return [column(index) for index in range(len(value_sets[0]))]
 

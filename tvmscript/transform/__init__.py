@@ -25,6 +25,7 @@ from tvmscript.transform.passes import (
     dataflowblock_pass,
     function_pass,
     module_pass,
+    pass_instrument,
     prim_func_pass,
 )
 from tvmscript.transform.patterns import AnnotateTIROpPattern, OpPatternKind

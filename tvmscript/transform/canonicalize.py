@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from tvmscript.arith.subtyping import fits, match_symbols
-from tvmscript.ir.core import Expr, StringImm, Type, Var
+from tvmscript.ir.core import Expr, Type, Var
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.prim import FloatImm, IntImm
 from tvmscript.ir.relax import (
     Binding,
     BindingBlock,
@@ -25,8 +24,6 @@ from tvmscript.ir.traversal import variables
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.rewriter import Rewriter
 
-_LITERALS = (Constant, DataTypeImm, StringImm, IntImm, FloatImm)
-
 
 class _AliasRemover(Rewriter):
     """Leaves dataflow variables in use outside their blocks, for `_OutputChooser` to put right."""
@@ -34,7 +31,7 @@ class _AliasRemover(Rewriter):
     def __init__(self, module: IRModule) -> None:
         super().__init__(module)
         self.output_names: dict[Var, str] = {}
-        self.literals: dict[Var, Expr] = {}
+        self.known_values: dict[Var, Expr] = {}
 
     def rebind(self, binding: Binding, value: Expr) -> None:
         var = binding.var
@@ -48,8 +45,10 @@ class _AliasRemover(Rewriter):
                 self.output_names.setdefault(known, var.name)
             return self.replace(var, known)
         super().rebind(VarBinding(var, binding.value, binding.span), value)
-        if isinstance(known, _LITERALS):
-            self.literals[self.updated(var)] = known
+        self.known_values[self.updated(var)] = known
+
+    def resolved(self, operand: Expr) -> Expr:
+        return self.known_values.get(operand, operand) if isinstance(operand, Var) else operand
 
     def _name_known_dimensions(self, pattern: Type, found: Type) -> None:
         """A dimension that a match would introduce is replaced by what it is known to be."""
@@ -75,16 +74,17 @@ class _AliasRemover(Rewriter):
 
 class _OutputChooser(Rewriter):
     """Makes a dataflow block's outputs the very variables that are used outside it, and writes
-    literals where they are used."""
+    constants where they are used."""
 
     def __init__(self, remover: _AliasRemover) -> None:
         super().__init__(remover.run())
-        self.output_names, self.literals = remover.output_names, remover.literals
+        self.output_names, self.known_values = remover.output_names, remover.known_values
 
     def rebind(self, binding: Binding, value: Expr) -> None:
         super().rebind(binding, value)
-        if binding.var in self.literals and binding.var not in self.output_names:
-            self.replace(binding.var, self.literals[binding.var])
+        known = self.known_values.get(binding.var)
+        if isinstance(known, Constant | DataTypeImm) and binding.var not in self.output_names:
+            self.replace(binding.var, known)
 
     def reset(self) -> None:
         super().reset()

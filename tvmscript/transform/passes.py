@@ -73,6 +73,11 @@ class PassContext:
         return [getattr(each, event)(*arguments) for each in listeners]
 
 
+def pass_instrument(cls: type) -> type:
+    """TVM needs this decorator on an instrument's class. Here it changes nothing."""
+    return cls
+
+
 class Pass:
     """A named function from module to module."""
 
