@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tvmscript.ir import prim, scalars
@@ -11,6 +12,7 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import BinaryOp, FloatImm, IntImm
 from tvmscript.printer import literals
 from tvmscript.printer.core import Printer, prints
+from tvmscript.tir.functions import GREATEST
 
 _OR, _AND, _NOT, _COMPARISON, _UNARY, ATOM = 1, 2, 3, 4, 11, 13
 _PRECEDENCE = {
@@ -89,6 +91,8 @@ for _family in (BinaryOp, prim.Comparison, prim.Logical):
 
 
 def typed_integer(literal: IntImm) -> str:
+    if literal.value >= 1 << 63:  # TVM's `T.uint64` refuses it.
+        return f'T.IntImm("{literal.dtype}", {literal.value})'
     return f"T.{literal.dtype}({bool(literal.value) if literal.dtype is BOOL else literal.value})"
 
 
@@ -99,6 +103,8 @@ def _integer(p: Printer, literal: IntImm) -> str:
 
 @prints(FloatImm)
 def _float(p: Printer, literal: FloatImm) -> str:
+    if GREATEST["float32"] < abs(literal.value) < math.inf:  # TVM's `T.float64` refuses it.
+        return f'T.FloatImm("{literal.dtype}", {literal.value!r})'
     return f"T.{literal.dtype}({literals.number(literal.value)})"
 
 

@@ -19,7 +19,6 @@ from tvmscript.tir import functions
 from tvmscript.tir.intrinsics import INTRINSICS, RESULT_PARAMETERS
 
 SOURCE = ".source"  # The name of a mutable scalar reads it; this is its buffer.
-_ITERATION_KINDS = ("DataPar", "ThreadIndex", "CommReduce", "Ordered", "Opaque")
 
 
 def is_constant(expr: Any, value: int) -> bool:
@@ -35,9 +34,7 @@ def listed(p: Printer, exprs: Iterable[Expr]) -> str:
 
 def element(p: Printer, buffer: Buffer, indices: tuple[Expr, ...], last: str = "") -> str:
     """`buffer[indices]`, with the text `last` as one more index."""
-    names = p.names.of
-    name = names.get(buffer) or p.text(buffer)
-    parts = [(type(index) is Var and names.get(index)) or exact(p, index) for index in indices]
+    name, parts = p.text(buffer), [exact(p, index) for index in indices]
     text = ", ".join([*parts, last] if last else parts)
     return (
         name.removesuffix(SOURCE)
@@ -65,22 +62,22 @@ def _span(p: Printer, span: Range) -> str:
 
 
 @prints(BufferRegion)
-def region(p: Printer, box: BufferRegion) -> str:
+def _region(p: Printer, box: BufferRegion) -> str:
     return f"{p.text(box.buffer)}[{', '.join([_span(p, span) for span in box.region]) or '()'}]"
 
 
-def _range(p: Printer, span: Range) -> str:
-    return f"T.Range({listed(p, (span.min, stop_of(span)))})"
+@prints(Range)
+def _range(p: Printer, span: Range, namespace: str = "I") -> str:
+    return f"{namespace}.Range({listed(p, (span.min, stop_of(span)))})"
 
 
 @prints(tir.IterVar)
 def _axis(p: Printer, axis: tir.IterVar) -> str:
-    var, dom = p.text(axis.var), axis.dom and _range(p, axis.dom)
-    if axis.iter_type >= len(_ITERATION_KINDS):
-        return f"T.IterVar({dom}, {var}, {axis.iter_type}, {p.text(axis.thread_tag)})"
-    return (
-        f'T.iter_var({var}, {dom}, "{_ITERATION_KINDS[axis.iter_type]}", {p.text(axis.thread_tag)})'
-    )
+    var, dom = p.text(axis.var), axis.dom and _range(p, axis.dom, "T")
+    tag = p.text(axis.thread_tag)
+    if axis.iter_type >= len(tir.ITERATION_KINDS):
+        return f"T.IterVar({dom}, {var}, {axis.iter_type}, {tag})"
+    return f'T.iter_var({var}, {dom}, "{tir.ITERATION_KINDS[axis.iter_type]}", {tag})'
 
 
 # Vectors and bindings

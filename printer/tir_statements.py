@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from keyword import iskeyword
 from typing import Any
 
@@ -27,7 +28,6 @@ from tvmscript.printer.tir_expressions import (
     SOURCE,
     element,
     is_constant,
-    region,
     stop_of,
 )
 from tvmscript.tir.access import reshaped
@@ -120,7 +120,7 @@ class Statements:
             elif type(stmt) is tir.AllocBuffer and _is_scalar(stmt):
                 self._scalar(stmt.buffer, pending)
             else:
-                _RULES[type(stmt)](self, stmt)
+                self.p.write(stmt, statements=self)
 
     def _enter(self, header: str, mark: int) -> tuple[str, int, int]:
         p = self.p
@@ -210,7 +210,7 @@ class Statements:
         self._define_buffer(stmt.buffer, "T.decl_buffer", **given)
 
     def _match(self, match: tir.MatchBufferRegion) -> None:
-        p, source = self.p, region(self.p, match.source)
+        p, source = self.p, self.p.text(match.source)
         implicit = implicit_variables(p, match.buffer)
         given = implicit_arguments(p, match.buffer.ty, implicit, p.text)
         arguments = buffer_arguments(p, match.buffer.ty, **given)
@@ -285,7 +285,7 @@ class Statements:
     # Blocks
 
     def _realize(self, realize: tir.SBlockRealize) -> None:
-        self._block(realize.block, realize)
+        self.p.write(realize.block, statements=self, realize=realize)
 
     def _block(self, block: tir.SBlock, realize: tir.SBlockRealize | None = None) -> None:
         p, self.has_blocks = self.p, True
@@ -294,8 +294,8 @@ class Statements:
         self._axes(block.iter_vars, realize.iter_values if realize else None)
         if realize and not is_constant(realize.predicate, 1):
             p.line(f"T.where({p.text(realize.predicate)})")
-        p.line(f"T.reads({', '.join([region(p, each) for each in block.reads])})")
-        p.line(f"T.writes({', '.join([region(p, each) for each in block.writes])})")
+        p.line(f"T.reads({p.joined(block.reads)})")
+        p.line(f"T.writes({p.joined(block.writes)})")
         if block.annotations:
             p.line(f"T.sblock_attr({attribute_map(p, block.annotations)})")
         self.contents(block)
@@ -305,15 +305,15 @@ class Statements:
         for buffer in block.alloc_buffers:
             self._define_buffer(buffer, "T.sblock_alloc_buffer")
         for match in block.match_buffers:
-            self._match(match)
+            self.p.write(match, statements=self)
         if block.init is not None:
             self._nested("with T.init()", block.init)
         self.body(block.body)
 
-    def _axes(self, axes: Sequence[IterVar], values: Sequence[Expr] | None) -> None:
+    def _axes(self, axes: Sequence[IterVar], values: Sequence[Any] | None) -> None:
         """Two or more axes in a row that only repeat their loops are written as one `remap`."""
         run: list[tuple[IterVar, Any]] = []
-        for axis, value in zip(axes, values or [None] * len(axes)):
+        for axis, value in zip(axes, values or repeat(None)):
             if self._repeats_loop(axis, value):
                 run.append((axis, value))
             else:
@@ -349,7 +349,7 @@ class Statements:
         p.line(f"{p.define(axis.var)} = T.axis.{_AXES[axis.iter_type]}({', '.join(parts)})")
 
 
-_RULES: dict[type, Callable[[Statements, Any], None]] = {
+_RULES: dict[type, Callable[..., None]] = {
     tir.Evaluate: Statements._evaluate,
     tir.BufferStore: Statements._store,
     tir.Bind: Statements._bind,
@@ -368,9 +368,14 @@ _RULES: dict[type, Callable[[Statements, Any], None]] = {
 
 
 @writes(tir.SeqStmt, *_RULES)
-def _lone_statement(p: Printer, stmt: tir.Stmt) -> None:
-    statements = Statements(p)
-    statements.write(lambda: statements.body(stmt))
+def _statement(
+    p: Printer, stmt: tir.Stmt, statements: Statements | None = None, **options: Any
+) -> None:
+    """Without `statements`, the statement is being printed by itself."""
+    if statements is not None:
+        return _RULES[type(stmt)](statements, stmt, **options)
+    alone = Statements(p)
+    alone.write(lambda: alone.body(stmt))
 
 
 def _grid(loop: Any) -> list[tir.For]:
@@ -409,7 +414,9 @@ def _reshaped_source(stmt: Any) -> Buffer | None:
     if prim.intrinsic_name(stmt.data) != "buffer_data":
         return None
     source, ty = stmt.data.args[0], stmt.buffer.ty
-    if source.strides or not ty.shape or structural_equal(source.shape, ty.shape):
+    if len(source.strides) not in (0, len(ty.shape)) or not ty.shape:
+        return None
+    if structural_equal(source.shape, ty.shape):
         return None
     return source if reshaped(source, ty.shape) == ty else None
 

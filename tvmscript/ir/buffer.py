@@ -147,11 +147,11 @@ class BufferLoad(PrimExpr):
         return self.buffer
 
 
-def _steps_in(extent: Expr, step: Any) -> Expr:
+def _steps_in(extent: Any, step: Any) -> Expr:
     if type(extent) is IntImm:
         return scalars.ceil_divide(extent, step)
     is_multiple = type(extent) is Mul and getattr(extent.b, "value", 0) == int(step) > 1
-    return extent.a if is_multiple else extent // step  # type: ignore[attr-defined]
+    return extent.a if is_multiple else extent // step
 
 
 @node

@@ -148,7 +148,12 @@ _ON_INTEGERS: dict[type, Callable[[int, int], int]] = {
     prim.LShift: operator.lshift,
     prim.RShift: operator.rshift,
 }
-_ON_FLOATS = {**_ARITHMETIC, prim.Div: operator.truediv, prim.Min: min, prim.Max: max}
+_ON_FLOATS: dict[type, Callable[[float, float], float]] = {
+    **_ARITHMETIC,
+    prim.Div: operator.truediv,
+    prim.Min: min,
+    prim.Max: max,
+}
 _DIVISIONS = (prim.Div, prim.Mod, prim.FloorDiv, prim.FloorMod)
 _SHIFTS = (prim.LShift, prim.RShift)
 _BITWISE = (prim.BitwiseAnd, prim.BitwiseOr, prim.BitwiseXor, *_SHIFTS)
@@ -246,11 +251,11 @@ def power(a: Any, b: Any) -> Expr:
 
 
 def all_of(*conditions: Any) -> Expr:
-    return reduce(partial(binary, prim.And), conditions, TRUE)
+    return reduce(partial(binary, prim.And), conditions, literal(True))
 
 
 def any_of(*conditions: Any) -> Expr:
-    return reduce(partial(binary, prim.Or), conditions, FALSE)
+    return reduce(partial(binary, prim.Or), conditions, literal(False))
 
 
 def minimum(a: Any, b: Any) -> Any:

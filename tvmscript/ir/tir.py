@@ -116,6 +116,9 @@ class IterVar(Node, Arithmetic):
         return self.var
 
 
+ITERATION_KINDS = ("DataPar", "ThreadIndex", "CommReduce", "Ordered", "Opaque")
+
+
 class ForKind(IntEnum):
     SERIAL = 0
     PARALLEL = 1

@@ -14,9 +14,10 @@ from tvmscript.ir.core import UNIT, Expr, GlobalVar, PointerType, PrimType, Stri
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import PrimCall, intrinsic
-from tvmscript.ir.traversal import substitute, variables
+from tvmscript.ir.traversal import nodes_in, substitute, variables
+from tvmscript.parser import limits
 from tvmscript.parser.definitions import MACRO, decorator_of, function_decorator
-from tvmscript.parser.functions import FunctionParser, MetaVar, is_declaration
+from tvmscript.parser.functions import FunctionParser, Macro, MetaVar, is_declaration
 from tvmscript.parser.namespaces import in_tir
 from tvmscript.parser.scope import UNDEFINED, Scope
 from tvmscript.parser.tir_loops import Loop, serial
@@ -118,7 +119,7 @@ class TirParser(FunctionParser):
         return tir.PrimFunc(tuple(self.params), body, self.returns, attrs)  # type: ignore[arg-type]
 
     def _checked(self, function: tir.PrimFunc) -> tir.PrimFunc:
-        """Scopes keep every other variable in its place, so most functions need no walk."""
+        """A dump needs no walk unless it names a variable without defining it."""
         if not self.options.get("check_well_formed", self.reading.checks):
             return function
         in_signature = {
@@ -126,7 +127,7 @@ class TirParser(FunctionParser):
             *variables([p.ty for p in self.params] if self.symbols else ()),
         }
         loose = self._declarations.keys() | self.symbols.values()
-        if self.reading.trusted or self.has_loose_variables or loose - in_signature:
+        if not self.reading.is_dump or self.has_loose_variables or loose - in_signature:
             from tvmscript.tir.verify import verify
 
             verify(function)
@@ -160,10 +161,13 @@ class TirParser(FunctionParser):
         """Name a value as it is. A variable that a form of `T` has just made takes that name."""
         if type(target) is not syntax.Name:
             raise self.error(target, "bad-target", "only a name can be assigned to here")
-        made = value.buffer if type(value) is BufferLoad else value
-        if isinstance(made, Var) and made.name is UNNAMED:
-            object.__setattr__(made, "name", target.name)  # Nothing depends on a name.
+        _christen(value, target.name)
         self._let(target.name, value)
+
+    def expand(self, macro: Macro, arguments: dict[str, Any]) -> Any:
+        for name, value in arguments.items():
+            _christen(value, name)
+        return super().expand(macro, arguments)
 
     def attribute(self, value: Any, name: str) -> Any:
         """Two methods of a buffer are statements."""
@@ -230,17 +234,17 @@ class TirParser(FunctionParser):
         return None
 
     def _bind(self, target: Syntax, value: Any) -> None:
-        made = value.buffer if type(value) is BufferLoad else value
         if type(target) is syntax.Subscript:
             self.builder.store(self.evaluate(target), value)
-        elif isinstance(made, Var) and made.name is UNNAMED:
+        elif _unnamed(value) is not None:
             self._introduce(target, value)
         elif type(value) is MetaVar:
             self._introduce(target, value.value)
         elif is_declaration(value) or type(value) is BufferType:
             self._declare_variable(target, value)
         elif not isinstance(value, Expr | int | float) or type(value) is Buffer:
-            self.define(target, value)
+            limits.check_size(value)
+            self._introduce(target, value)
         elif (place := self._place(target)) is not None:
             self.builder.store(place, value)
         else:
@@ -391,6 +395,20 @@ class TirParser(FunctionParser):
         syntax.Continue: _jump,
         syntax.FunctionDef: _local_macro,
     }
+
+
+def _unnamed(value: Any) -> Var | None:
+    """The variable, buffer or mutable scalar that `value` is, if a form has just made it."""
+    made = value.buffer if type(value) is BufferLoad else value
+    return made if isinstance(made, Var) and made.name is UNNAMED else None
+
+
+def _christen(value: Any, name: str) -> None:
+    if (made := _unnamed(value)) is not None:
+        object.__setattr__(made, "name", name)  # Nothing depends on a name.
+    elif isinstance(value, list | tuple | dict):
+        for at, part in enumerate(nodes_in([value])):
+            _christen(part, f"{name}_{at}")
 
 
 def _range(start: Any, stop: Any = None, step: Any = None) -> Loop:

@@ -250,19 +250,17 @@ def buffer_store(buffer: Buffer, value: Any, indices: Any) -> None:
 
 # Threads and attributes
 
-_ITERATION_KINDS = ("DataPar", "ThreadIndex", "CommReduce", "Ordered", "Opaque")
-
 
 @in_tir("iter_var")
 def iter_var(v: Any, dom: Any, iter_type: str, thread_tag: str) -> IterVar:
     """An axis, to attach an attribute to."""
     iter_type = "Opaque" if iter_type == "DimInfo" else iter_type
-    if iter_type not in _ITERATION_KINDS:
-        hint = did_you_mean(str(iter_type), _ITERATION_KINDS)
+    if iter_type not in tir.ITERATION_KINDS:
+        hint = did_you_mean(str(iter_type), tir.ITERATION_KINDS)
         raise IRError("bad-axis", f"{iter_type!r} is not a kind of axis", hint)
     domain = between(*dom) if isinstance(dom, list | tuple) else dom
     var = Var(v, domain.extent.ty if domain else "int32") if isinstance(v, str) else v
-    return IterVar(domain, var, _ITERATION_KINDS.index(iter_type), thread_tag)
+    return IterVar(domain, var, tir.ITERATION_KINDS.index(iter_type), thread_tag)
 
 
 @in_tir("env_thread")

@@ -20,11 +20,11 @@ def new_buffer(name: str, shape: Iterable[Any], dtype: Any, scope: str = "global
 
 
 def reshaped(buffer: Buffer, shape: Iterable[Any]) -> BufferType:
-    """The type of a view of a packed `buffer` with another shape, in which one size may be -1."""
-    if buffer.strides:
-        hint = "use T.decl_buffer, and state the strides"
-        raise IRError("bad-shape", f"{buffer.name} has strides, so cannot be reshaped", hint)
-    sizes = [integer(size) for size in shape]
+    """The type of a view of `buffer` with another shape, in which one size may be -1."""
+    sizes: list[Any] = [integer(size) for size in shape]
+    if buffer.strides and len(buffer.strides) != len(sizes):
+        message = f"{buffer.name} has strides, so a view of it has the same rank"
+        raise IRError("bad-shape", message, "use T.decl_buffer, and state the strides")
     for at, size in enumerate(sizes):
         if type(size) is IntImm and size.value == -1:
             sizes[at] = math.prod(buffer.shape) // math.prod(sizes[:at] + sizes[at + 1 :])

@@ -13,7 +13,7 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import FloatImm, PrimCall
 from tvmscript.tir.intrinsics import INTRINSICS, operator_named, result_type
 
-_GREATEST = {
+GREATEST = {
     "float64": sys.float_info.max,
     "float32": (2 - 2**-23) * 2**127,
     "bfloat16": (2 - 2**-7) * 2**127,
@@ -35,7 +35,7 @@ _GREATEST = {
 def _limits(dtype: DataType) -> tuple[float, float]:
     if not dtype.is_float:
         return dtype.limits
-    greatest = _GREATEST[dtype.element]
+    greatest = GREATEST[dtype.element]
     return 1 / greatest if dtype.element == "float8_e8m0fnu" else -greatest, greatest  # No sign.
 
 
@@ -84,7 +84,7 @@ def reinterpret(dtype: Any, value: Any) -> Expr:
 
 def dp4a(*args: Any, **keywords: Any) -> Expr:
     """The dot product of two vectors of four bytes, plus `acc`. TVM prints a dtype in front."""
-    has_dtype = bool(args) and isinstance(args[0], str)
+    has_dtype = bool(args) and isinstance(args[0], str | PrimType)
     return INTRINSICS["dp4a"](*(args if has_dtype else ("int32", *args)), **keywords)
 
 

@@ -29,6 +29,7 @@ def accessed_regions(block: tir.SBlock) -> tuple[Regions, Regions]:
     """The reads and the writes of `block`: for each buffer from outside, in order of first use,
     the smallest box over all accesses. With an `init`, what is written is not counted as read."""
     finder = _Accesses(block)
+    finder.expressions([axis.dom for axis in block.iter_vars])
     for part in (block.init, block.body):
         if part is not None:
             finder.statement(part)
@@ -61,7 +62,8 @@ class _Accesses:
         low, high = interval
         if low is high:
             return point(low)
-        return Range(self._analyzer.simplify(low), self._analyzer.simplify(high + 1 - low))
+        simplify = Analyzer().simplify  # A used one would write min(a, b) as it first saw it.
+        return Range(simplify(low), simplify(high + 1 - low))
 
     # Finding the accesses
 
@@ -69,9 +71,9 @@ class _Accesses:
         kind = type(stmt)
         if kind is tir.BufferStore:
             self._record(self.writes, stmt.buffer, map(self._interval, stmt.indices))
-            self._expressions([stmt.value, *stmt.indices])
+            self.expressions([stmt.value, *stmt.indices])
         elif kind is tir.For:
-            self._expressions([stmt.min, stmt.extent])
+            self.expressions([stmt.min, stmt.extent])
             self._inner[stmt.loop_var] = self._span(Range(stmt.min, stmt.extent))
             self.statement(stmt.body)
         elif kind is tir.IfThenElse:
@@ -79,10 +81,10 @@ class _Accesses:
         elif kind is tir.SBlockRealize:
             self._block(stmt)
         elif kind is tir.Bind:
-            self._expressions([stmt.value])
+            self.expressions([stmt.value])
             self._values[stmt.var] = substitute(stmt.value, self._values)
         elif kind is tir.AllocBuffer or kind is tir.DeclBuffer:
-            self._expressions([stmt.data] if kind is tir.DeclBuffer else [])
+            self.expressions([stmt.data] if kind is tir.DeclBuffer else [])
             self._inner[stmt.buffer] = None
         elif kind is tir.AttrStmt:
             if isinstance(stmt.node, tir.IterVar) and stmt.node.dom is not None:
@@ -93,18 +95,18 @@ class _Accesses:
                 if isinstance(part, tir.Stmt):
                     self.statement(part)
                 else:
-                    self._expressions([part])
+                    self.expressions([part])
 
     def _block(self, realize: tir.SBlockRealize) -> None:
         block = realize.block
-        self._expressions([*realize.iter_values, realize.predicate])
+        self.expressions([*realize.iter_values, realize.predicate])
         for axis, value in zip(block.iter_vars, realize.iter_values):
             self._values[axis.var] = substitute(scalars.cast(value, axis.var.dtype), self._values)
         for boxes, stated in ((self.reads, block.reads), (self.writes, block.writes)):
             for region in stated:
                 self._record(boxes, region.buffer, map(self._span, region.region))
 
-    def _expressions(self, roots: list[Any]) -> None:
+    def expressions(self, roots: list[Any]) -> None:
         pending, seen = roots[::-1], set()
         while pending:
             expr = pending.pop()
@@ -118,14 +120,14 @@ class _Accesses:
                 for boxes in (self.reads, self.writes):
                     self._record(boxes, expr, [None] * len(expr.shape))
             elif prim.intrinsic_name(expr) == "if_then_else":
-                self._branches(expr.args[0], lambda e: self._expressions([e]), *expr.args[1:])
+                self._branches(expr.args[0], lambda e: self.expressions([e]), *expr.args[1:])
             elif not isinstance(expr, Var):
                 if type(expr) is prim.Let:
                     self._inner[expr.var] = None
                 pending += reversed(children(expr))
 
     def _branches(self, condition: Expr, visit: Callable[[Any], None], *branches: Any) -> None:
-        self._expressions([condition])
+        self.expressions([condition])
         for holds, branch in zip((True, False), branches):
             if branch is not None:
                 outer, self._inner = self._inner, dict(self._inner)
@@ -204,7 +206,7 @@ class _Accesses:
             low, high = (kept, other) if kind is prim.Min else (other, kept)
             if low is high or self._analyzer.can_prove(low <= high):
                 return kept
-        return scalars.binary(kind, b, a)
+        return scalars.binary(kind, a, b)
 
     def _interval(self, index: Expr) -> Interval:
         return fold(substitute(index, self._values), self._bounds)
@@ -213,6 +215,8 @@ class _Accesses:
         kind = type(expr)
         if isinstance(expr, Var):
             return self._inner.get(expr, (expr, expr))
+        if kind is prim.PrimCall:  # As in TVM, though some calls have only one value.
+            return None
         parts: list[Any] = [of(part) for part in children(expr)]
         if kind is prim.Broadcast:
             return parts[0]

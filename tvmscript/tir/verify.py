@@ -7,7 +7,6 @@ from typing import Any
 from tvmscript.ir import prim, tir
 from tvmscript.ir.core import Var
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import children, nodes_in, variables
 
 _USE, _DEFINE, _MATCH, _OPEN, _CLOSE = range(5)
@@ -19,7 +18,7 @@ def verify(function: tir.PrimFunc) -> None:
     visible: dict[Var, None] = {}
     marks: list[int] = []
     checked: set[int] = set()  # An expression may be shared exponentially often.
-    pending = [(_USE, function)]
+    pending: list[_Step] = [(_USE, function)]
     while pending:
         action, subject = pending.pop()
         if action == _OPEN:
@@ -101,5 +100,4 @@ def _steps(node: Any) -> list[_Step]:
         case tir.CommReducer() | tir.IndexMap() | tir.Reduce():
             own = getattr(node, "axis", None) or [v for v in children(node) if isinstance(v, Var)]
             return _scoped([(_MATCH, own), *_uses(children(node))])
-    assert isinstance(node, Node)
     return _uses(children(node))
