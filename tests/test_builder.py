@@ -1,12 +1,16 @@
 """BlockBuilder: normal form, inferred types, and misuse refused where it is committed."""
 
+import ast
 import sys
+from functools import reduce
 
 import numpy as np
 import pytest
 
 from tvmscript import ir, relax
+from tvmscript.builder.emitter import MAX_NESTING
 from tvmscript.ir import IRError, assert_structural_equal
+from tvmscript.ir.core import MAX_TUPLE_DEPTH
 from tvmscript.script import from_source
 from tvmscript.script import relax as R
 
@@ -36,6 +40,25 @@ def test_depth_is_not_limited_by_pythons_stack():
 
     function = built(deep, variable())
     assert_structural_equal(function, from_source(function.script()))
+
+
+@pytest.mark.parametrize(
+    ("wrap", "limit"),
+    [
+        (lambda value: ir.Tuple([value]), MAX_TUPLE_DEPTH),
+        (lambda value: ir.If(ir.const(True), ir.const(0), value), MAX_NESTING),
+    ],
+)
+def test_what_nests_to_the_limit_parses_back_and_more_is_refused(wrap, limit):
+    def nested(depth):
+        return built(
+            lambda bb, x: reduce(lambda value, _: wrap(value), range(depth), x), variable()
+        )
+
+    ast.parse(nested(limit).script())
+    assert_structural_equal(nested(limit), from_source(nested(limit).script()))
+    with pytest.raises(IRError, match="nest at most"):
+        nested(limit + 1)
 
 
 def test_calls_alike_but_for_an_attribute_or_a_shape_get_their_own_types():
@@ -107,6 +130,7 @@ MISUSES = [
     (lambda bb, x: lambda: bb.match_cast(x, R.Tensor((N * 2, 3))), "undefined-variable"),
     (lambda bb, x: lambda: bb.emit(R.exp(relax.Var("untyped"))), "untyped-variable"),
     (lambda bb, x: lambda: bb.emit(R.print(x)), "impure-call"),
+    (lambda bb, x: lambda: bb.emit(ir.If(ir.const(True), -x, variable())), "undefined-variable"),
     (lambda bb, x: lambda: bb.emit(ir.GlobalVar("absent")(x)), "unknown-function"),
     (lambda bb, x: lambda: bb.emit(np.ones(2)), "not-an-expression"),
     (lambda bb, x: lambda: bb.emit(x, name_hint=1), "bad-name"),
@@ -128,6 +152,7 @@ def test_misuse_is_refused_by_the_call_that_commits_it(prepare, code):
         with pytest.raises(IRError) as caught:
             misuse()
         assert caught.value.code == code
+        assert len(bb.emitter.bodies) == 1
         bb.emit_func_output(x)
     assert_structural_equal(bb.get(), from_source(bb.get().script()))
 

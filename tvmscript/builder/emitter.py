@@ -34,6 +34,7 @@ from tvmscript.ir.traversal import nodes_in, substitute, variables
 from tvmscript.ir.types import ShapeExpr, TensorType
 from tvmscript.ops import inference
 
+MAX_NESTING = 90  # Python, which must be able to read our text, indents at most 100 times.
 _EMPTY = Tuple(())
 _NO_PAIR = (None, None)
 _LITERALS = (Constant, ShapeExpr)
@@ -88,6 +89,8 @@ class Emitter:
 
     def begin_body(self, params: Iterable[Var] = (), allows_effects: bool | None = None) -> None:
         """Start a function, or without `allows_effects` a branch."""
+        if len(self.bodies) > MAX_NESTING:
+            raise IRError("limit", f"functions and branches nest at most {MAX_NESTING} deep")
         if allows_effects is None:
             allows_effects = not self.bodies or self.bodies[-1].allows_effects
         self.bodies.append(Body(allows_effects))
@@ -354,7 +357,7 @@ class Emitter:
             return self.operand(self.replay(expr))
         return expr
 
-    def _rebuilt(self, expr: Expr, parts: list[Expr]) -> Expr:
+    def _rebuilt(self, expr: Any, parts: list[Expr]) -> Expr:
         if type(expr) is Call:
             op = expr.op if type(expr.op) is Op else parts.pop(0)
             return self._typed_call(expr, op, tuple(parts))
@@ -362,13 +365,18 @@ class Emitter:
             return Tuple(parts)
         if type(expr) is TupleGetItem:
             return TupleGetItem(parts[0], expr.index)
-        if type(expr) is If:
-            return self.conditional(
-                parts[0], *map(self._branch, (expr.true_branch, expr.false_branch))
-            )
-        if type(expr) is Function:
-            return self._function(expr)
-        return self._as_operand(self._leaf(expr))
+        if type(expr) not in (If, Function):
+            return self._as_operand(self._leaf(expr))
+        depth = len(self.bodies)
+        try:
+            if type(expr) is Function:
+                return self._function(expr)
+            branches = map(self._branch, (expr.true_branch, expr.false_branch))
+            return self.conditional(parts[0], *branches)
+        finally:
+            while len(self.bodies) > depth:  # After a refusal, building goes on where it stood.
+                self.bodies.pop()
+                self.scopes.close()
 
     def _typed_call(self, written: Call, op: Expr, args: tuple[Expr, ...]) -> Call:
         attrs = inference.attributes_of(written)

@@ -14,6 +14,8 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.node import Attrs, Node, derived, ignored, inferred, make, node
 
+MAX_TUPLE_DEPTH = 64  # Deeper types could not be written as Python.
+
 
 class Type(Node):
     """What is known about a value before the program runs. `==` is structural."""
@@ -80,12 +82,20 @@ class StringType(Type):
     is_closed = True
 
 
+def _tuple_depth(ty: TupleType) -> int:
+    depth = 1 + max([field.depth for field in ty.fields if type(field) is TupleType], default=0)
+    if depth > MAX_TUPLE_DEPTH:
+        raise IRError("limit", f"tuples nest at most {MAX_TUPLE_DEPTH} deep")
+    return depth
+
+
 @node
 class TupleType(Type):
     """A fixed number of values. The empty tuple is the result of a call made for its effect."""
 
     fields: tuple[Type, ...]
     is_closed: bool = derived(lambda self: all(field.is_closed for field in self.fields))
+    depth: int = derived(_tuple_depth)
 
     def __new__(cls, fields: Iterable[Type], span: Any = None) -> TupleType:
         fields = tuple(fields)

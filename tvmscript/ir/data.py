@@ -50,6 +50,8 @@ class TensorData:
         """Pass `copy=False` only for an array that nobody will write to again."""
         dtype = DataType(array.dtype.name)
         packed = np.array(array, dtype.numpy(), order="C", copy=copy or None)
+        if dtype.bits < 8:  # NumPy's arithmetic leaves anything in the unused bits of their bytes.
+            packed = packed.astype(np.float32).astype(packed.dtype)
         return cls(packed.shape, dtype, packed.reshape(-1).view(np.uint8).data.toreadonly())
 
     def numpy(self) -> np.ndarray:

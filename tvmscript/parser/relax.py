@@ -46,6 +46,7 @@ class RelaxParser(FunctionParser):
         self.returns: Type | None = None
         self._reads_shape = False
         self.unnamed: set[Var] = set()  # Bound by `R.match_cast`, for an assignment to name.
+        self.output_position: int | None = None  # Of `R.output`, among the open block's bindings.
 
     @cached_property
     def block_builder(self) -> BlockBuilder:
@@ -198,6 +199,9 @@ class RelaxParser(FunctionParser):
             raise self.error(context, "unsupported", "Relax has only `with R.dataflow():`")
         self.emitter.begin_dataflow()
         self.run(statement.body)
+        position, self.output_position = self.output_position, None
+        if position not in (None, len(self.emitter.bodies[-1].bindings)):
+            raise self.error(statement.body[-1], "misplaced", "R.output must end its block")
         self.emitter.end_dataflow()
 
     def _assert(self, statement: Syntax) -> None:
@@ -326,13 +330,14 @@ def dataflow() -> Any:
 @in_relax("output")
 def output(*outputs: Var) -> None:
     """Let variables of the dataflow block be used after it."""
-    emitter = RelaxParser.current("R.output").emitter
-    if not emitter.bodies[-1].in_dataflow:
-        raise IRError("misplaced", "R.output belongs in a dataflow block")
+    parser = RelaxParser.current("R.output")
+    body = parser.emitter.bodies[-1]
+    if not body.in_dataflow or parser.output_position is not None:
+        raise IRError("misplaced", "R.output comes once, at the end of a dataflow block")
+    local, parser.output_position = {binding.var for binding in body.bindings}, len(body.bindings)
     for var in outputs:
-        if not isinstance(var, Var):
-            raise IRError("argument-type", f"R.output takes variables, not {describe(var)}")
-        emitter.normalize(var)
+        if not (isinstance(var, Var) and var in local):
+            raise IRError("argument-type", f"R.output takes variables of its block, not {var!r}")
         # Changing the class spares a rewrite of the block, and of every list that holds `var`.
         settle(var, __class__=Var)
 
