@@ -29,7 +29,7 @@ from tvmscript.tir import functions
 from tvmscript.tir.blocks import Block
 from tvmscript.tir.intrinsics import INTRINSICS
 
-# TIR spells these calls in other ways for some dtypes, and they are to read back as they print.
+# TIR spells these calls in other ways for some dtypes.
 _SPELLED: dict[str, Any] = {"isinf": functions.isinf, "isfinite": functions.isfinite}
 _SPELLED |= {n: INTRINSICS[n] for n in ("ceil", "fabs", "floor", "isnan", "round", "trunc")}
 
@@ -156,7 +156,7 @@ class LoopNests:
             block.axis("vi", Range(zero, self._index(1)), zero, IterVar.DataPar)
         buffer, formula = self._buffer(op.outputs[0]), op.body
         if isinstance(formula, Reduce):
-            block.init = tir.BufferStore(buffer, formula.identity, indices)
+            block.init = tir.BufferStore(buffer, _portable(formula.identity), indices)
             term = self._written(formula.source, values)
             value = formula.combine(BufferLoad(buffer, indices), term)
         else:
@@ -178,17 +178,27 @@ class LoopNests:
             if self._dtype is INT32 and isinstance(part, prim.Cast):
                 narrow = _narrow(part.value)
                 return part if narrow is None else scalars.cast(narrow, part.dtype)
-            return _as_it_reads_back(part)
+            return _portable(part)
 
         return rewrite(formula, rule, outside_variables)
 
     def _procedure(self, op: ProcedureOp) -> Stmt:
         own = (*op.input_buffers, *op.output_buffers)
         buffers: Any = dict(zip(own, map(self._buffer, (*op.input_tensors, *op.outputs))))
-        body = rewrite(substitute(op.body, buffers), _as_it_reads_back, outside_variables)
+        body = rewrite(substitute(op.body, buffers), _portable, outside_variables)
         return self._block(op.name).completed(body)
 
 
-def _as_it_reads_back(part: Any) -> Any:
-    spelling = _SPELLED.get(prim.intrinsic_name(part) or "")
-    return spelling(*part.args) if spelling else refolded(part)
+def _portable(part: Any) -> Any:
+    """`part` in a form of the same value that TVM can read, and that reads back as it prints."""
+    if spelling := _SPELLED.get(prim.intrinsic_name(part) or ""):
+        return spelling(*part.args)
+    if isinstance(part, prim.IntImm) and part.value > INT64.limits[1]:
+        return prim.BitwiseNot(prim.int_imm(part.dtype, part.dtype.limits[1] - part.value))
+    if isinstance(part, prim.FloorDiv) and part.dtype.is_float:
+        return INTRINSICS["floor"](part.a / part.b)
+    if isinstance(part, prim.FloorMod) and part.dtype.is_float:
+        rest, zero = INTRINSICS["fmod"](part.a, part.b), scalars.cast(0, part.dtype)
+        wrapped = scalars.select((rest < zero) != (part.b < zero), rest + part.b, rest)
+        return scalars.select(rest == zero, INTRINSICS["copysign"](zero, part.b), wrapped)
+    return refolded(part)

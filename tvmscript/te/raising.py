@@ -298,14 +298,14 @@ class _Function:
 
     def _compute(self, buffer: Buffer, name: str, axes: list[Any], body: Any) -> Tensor:
         stage = ComputeOp(name, tuple(axes), body).outputs[0]
-        is_copy = isinstance(body, ProducerLoad) and buffer not in set(self.outputs)
-        if is_copy:
-            return self._as_pad(stage, axes, scalars.TRUE, body, 0) or stage
-        if prim.intrinsic_name(body) == "if_then_else":
-            condition, inner, fill = body.args
-            if isinstance(inner, ProducerLoad) and isinstance(fill, prim.IntImm | prim.FloatImm):
-                return self._as_pad(stage, axes, condition, inner, fill) or stage
-        return stage
+        is_choice = prim.intrinsic_name(body) == "if_then_else"
+        condition, inner, fill = body.args if is_choice else (scalars.TRUE, body, dim_expr(0))
+        if not (isinstance(inner, ProducerLoad) and isinstance(fill, prim.IntImm | prim.FloatImm)):
+            return stage
+        padded = self._as_pad(stage, axes, condition, inner, fill)
+        # With no border it is the source itself, but an output is a tensor of its own.
+        is_shared = padded is inner.tensor and buffer in set(self.outputs)
+        return stage if padded is None or is_shared else padded
 
     def _as_pad(
         self, stage: Tensor, axes: list[Any], condition: Expr, inner: ProducerLoad, fill: Any

@@ -6,14 +6,15 @@ indices of any access: then equal indices mean the same iteration.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tvmscript.arith import Analyzer
 from tvmscript.arith.polynomial import Polynomial
 from tvmscript.ir import prim, scalars, tir
-from tvmscript.ir.buffer import Buffer, BufferLoad
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.buffer import Buffer, BufferLoad, BufferType
+from tvmscript.ir.core import Expr, PointerType, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.hashing import structural_hash
 from tvmscript.ir.traversal import children, outside_variables, substitute, variables, walk
@@ -25,6 +26,7 @@ _JUMPS = ("break_loop", "continue_loop", "thread_return")
 class _Access(NamedTuple):
     indices: tuple[Expr, ...]
     known: Analyzer
+    is_store: bool
 
 
 def has_jumps(body: tir.Stmt) -> bool:
@@ -36,18 +38,21 @@ def has_jumps(body: tir.Stmt) -> bool:
     )
 
 
+def _is_memory(var: Var) -> bool:
+    return isinstance(var.ty, BufferType | PointerType)
+
+
 def memory_owners(body: tir.Stmt) -> dict[Var, Var | None]:
     """For each view and pointer that `body` declares, the variable whose memory it is in."""
     owners: dict[Var, Var | None] = {}
     for part in walk(body, is_statement):
         if isinstance(part, tir.DeclBuffer):
             alias, address = part.buffer, part.data
-        elif isinstance(part, tir.Bind) and part.var.dtype.kind == "handle":
+        elif isinstance(part, tir.Bind) and _is_memory(part.var):
             alias, address = part.var, part.value  # type: ignore[assignment]
         else:
             continue
-        found = (v for v in variables(address) if isinstance(v, Buffer) or v.dtype.kind == "handle")
-        first = next(found, None)
+        first = next(filter(_is_memory, variables(address)), None)
         owners[alias] = None if first is None else owners.get(first, first)
     return owners
 
@@ -68,11 +73,11 @@ class Dependences:
         self._private: set[Buffer] = set()
         self._varying: set[Var] = set()
         self._values: dict[Var, Expr] = {}
-        self._escaped: Buffer | None = None
+        self._escaped: Var | None = None
         self._visit(nest, Analyzer())
         self._owners = owners
 
-    def obstacle(self, var: Var) -> Buffer | None:
+    def obstacle(self, var: Var) -> Var | None:
         """A buffer in which runs of the nest's body with different values of `var` may meet."""
         if self._escaped is not None:
             return self._escaped
@@ -82,11 +87,25 @@ class Dependences:
                 theirs = self._owners.get(other, other)
                 if other is not buffer and (owner is None or theirs is None or theirs is owner):
                     return buffer
-            if buffer not in self._private:
-                formulas = (set(self._recoveries(each, var)) for each in self._accesses[buffer])
-                if not set.intersection(*formulas):
-                    return buffer
+            if buffer not in self._private and self._may_meet(self._accesses[buffer], var):
+                return buffer
         return None
+
+    def _may_meet(self, accesses: list[_Access], var: Var) -> bool:
+        formulas = [set(self._recoveries(each, var)) for each in accesses]
+        return not set.intersection(*formulas) and any(
+            own.isdisjoint(theirs) and not self._are_apart(store, other)
+            for store, own in zip(accesses, formulas)
+            if store.is_store
+            for other, theirs in zip(accesses, formulas)
+        )
+
+    def _are_apart(self, first: _Access, second: _Access) -> bool:
+        """Whether an index that the nest does not change differs, as in `A[t + 1, i] = A[t, j]`."""
+        return any(
+            self._is_fixed(a) and self._is_fixed(b) and Analyzer().decide(a == b) is False
+            for a, b in zip(first.indices, second.indices)
+        )
 
     def _visit(self, stmt: Any, known: Analyzer) -> None:
         if isinstance(stmt, tir.BufferStore):
@@ -122,10 +141,11 @@ class Dependences:
             elif isinstance(part, prim.Let):
                 self._varying.add(part.var)
             elif isinstance(part, prim.PrimCall):
+                is_address = prim.intrinsic_name(part) == "address_of"
                 for arg in part.args:
-                    subject = arg.buffer if prim.intrinsic_name(part) == "address_of" else arg  # type: ignore[attr-defined]
-                    if isinstance(subject, Buffer) and subject not in self._private:
-                        self._escaped = subject
+                    subject = arg.buffer if is_address and isinstance(arg, BufferLoad) else arg
+                    if isinstance(subject, Var) and _is_memory(subject):
+                        self._escaped = self._escaped if subject in self._private else subject
 
     def _record(self, access: BufferLoad | tir.BufferStore, known: Analyzer) -> None:
         indices = []
@@ -136,7 +156,8 @@ class Dependences:
                 self._varying.add(lane)
                 index = index.base + lane * index.stride
             indices.append(index)
-        self._accesses.setdefault(access.buffer, []).append(_Access(tuple(indices), known))
+        found = _Access(tuple(indices), known, isinstance(access, tir.BufferStore))
+        self._accesses.setdefault(access.buffer, []).append(found)
 
     def _is_fixed(self, expr: Expr) -> bool:
         return self._varying.isdisjoint(variables(expr)) and not reads_memory(expr)
@@ -178,7 +199,7 @@ class Dependences:
             if len(fixed) == len(factors):
                 offset[monomial] = coefficient
             else:
-                scales.append(_product([*fixed, scalars.cast(coefficient, INT64)]))
+                scales.append(math.prod(fixed, start=scalars.cast(coefficient, INT64)))
         expr = known.expression(value)
         for scale in scales:
             if known.decide(scale == 0) is False and known.decide(scale == 1) is not True:
@@ -188,10 +209,6 @@ class Dependences:
                     yield low, ("%", steps, _name(scale))
         if offset and scales:
             yield value.plus(offset, -1), ("-", steps, _name(known.expression(offset)))
-
-
-def _product(factors: Sequence[Expr]) -> Expr:
-    return factors[0] if len(factors) == 1 else factors[0] * _product(factors[1:])
 
 
 def _unknowns(value: Polynomial) -> set[int]:

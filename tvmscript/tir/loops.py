@@ -12,10 +12,16 @@ from tvmscript.ir import scalars, tir
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.tir import For, ForKind, IterVar, SBlockRealize, Stmt
-from tvmscript.ir.traversal import rewrite, substitute, variables, walk
+from tvmscript.ir.traversal import refolded, rewrite, variables, walk
 from tvmscript.ir.types import as_dim
 from tvmscript.tir.dependence import Dependences, has_jumps, memory_owners
-from tvmscript.tir.unblock import is_statement, perfect_nest, reads_memory, unblocked
+from tvmscript.tir.unblock import (
+    is_statement,
+    perfect_nest,
+    reads_memory,
+    rewritten_inside,
+    unblocked,
+)
 
 _THREADS = [f"{level}.{axis}" for level in ("blockIdx", "threadIdx", "vthread") for axis in "xyz"]
 
@@ -190,9 +196,9 @@ def _rebound(body: Stmt, values: Mapping[Var, Expr]) -> Stmt:
     def rule(part: Any) -> Any:
         if isinstance(part, SBlockRealize):
             return part.replace(iter_values=[known.simplify(each) for each in part.iter_values])
-        return part
+        return refolded(part)
 
-    return rewrite(substitute(body, values, fold_constants=True), rule, is_statement)
+    return rewritten_inside(body, values, rule)
 
 
 def _guarded(body: Stmt, condition: Expr) -> Stmt:

@@ -103,7 +103,9 @@ def _opened(realize: SBlockRealize, sources: Mapping[Buffer, BufferRegion]) -> S
         values[axis.var] = Var(axis.var.name, axis.var.ty) if reads_memory(value) else value
         if values[axis.var] is not value:
             binds.append(tir.Bind(values[axis.var], value))  # type: ignore[arg-type]
-    return _when(realize.predicate, tir.sequence((*binds, _inside(body, values, refolded))))
+    return _when(
+        realize.predicate, tir.sequence((*binds, rewritten_inside(body, values, refolded)))
+    )
 
 
 def _when(condition: Expr, body: Stmt) -> Stmt:
@@ -111,10 +113,13 @@ def _when(condition: Expr, body: Stmt) -> Stmt:
     return body if is_true else tir.IfThenElse(condition, body)
 
 
-def _inside(body: Stmt, values: Mapping[Any, Expr], rule: Callable[[Any], Any]) -> Stmt:
+def rewritten_inside(body: Stmt, values: Mapping[Any, Expr], rule: Callable[[Any], Any]) -> Stmt:
     """`body` with `values` put in and `rule` applied. Buffers from outside it stay themselves."""
-    declarations = (tir.AllocBuffer, tir.DeclBuffer)
-    own = {part.buffer for part in walk(body, is_statement) if isinstance(part, declarations)}
+    own: set[Var] = set()
+    for part in walk(body, is_statement):
+        if isinstance(part, tir.AllocBuffer | tir.DeclBuffer | tir.MatchBufferRegion):
+            own.add(part.buffer)
+        own.update(getattr(part, "alloc_buffers", ()))
     return rewrite(
         body,
         lambda part: values.get(part, part) if isinstance(part, Var) else rule(part),
@@ -143,13 +148,15 @@ def _through_source(body: Stmt, view: Buffer, sources: Mapping[Buffer, BufferReg
             return source.data
         return part
 
-    body = _inside(body, values, rule)
+    body = rewritten_inside(body, values, rule)
     if view not in set(variables(body)):
         return body
     # It is passed on whole, so it has to exist.
     shape = actual[: len(view.shape)]
     alias = Buffer(view.name, view.ty.replace(shape=shape, strides=strides, elem_offset=offset))
-    return tir.sequence((tir.DeclBuffer(alias, source.data), _inside(body, {view: alias}, rule)))
+    return tir.sequence(
+        (tir.DeclBuffer(alias, source.data), rewritten_inside(body, {view: alias}, rule))
+    )
 
 
 def _layout(buffer: Buffer, sources: Mapping[Buffer, BufferRegion]) -> tuple[list[Expr], Expr]:

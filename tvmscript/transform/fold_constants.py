@@ -14,6 +14,7 @@ from tvmscript.ir.tir import PrimFunc, While
 from tvmscript.ir.traversal import outside_variables, variables, walk
 from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
 from tvmscript.ops import DECLARED
+from tvmscript.ops.lowering import has_lowering
 from tvmscript.transform.fuse_ops import is_kernel_call
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.rewriter import Rewriter
@@ -71,9 +72,11 @@ class _Folder(Rewriter):
         # Other calls may write to their operands, so those must stay memory of their own.
         bindings = [part for part in walk(function, outside_variables) if isinstance(part, Binding)]
         for binding in reversed(bindings):
-            is_call = isinstance(binding.value, Call)
-            if not _computes(binding.value) if is_call else binding.var in self._mutable:
-                self._mutable.update(variables(binding.value))
+            value = binding.value
+            is_fresh = has_lowering(value) or is_kernel_call(value)
+            is_exposed = binding.var in self._mutable and not is_fresh
+            if is_exposed or (isinstance(value, Call) and not _computes(value)):
+                self._mutable.update(variables(value))
         return super().function(function)
 
     def rebind(self, binding: Binding, value: Expr) -> None:
