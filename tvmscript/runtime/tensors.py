@@ -113,7 +113,8 @@ def as_handle(array: np.ndarray) -> Any:
 
 
 def _as_array(handle: Any, dtype: DataType) -> np.ndarray:
-    if not numerics.is_narrow_float(dtype):
+    # A tensor that compiled code made on its stack is no object, and exporting it would crash.
+    if handle.__chandle__() and not numerics.is_narrow_float(dtype):
         return np.from_dlpack(handle)
     interface = {
         "version": 3,
