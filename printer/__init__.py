@@ -53,8 +53,7 @@ def document(p: Printer, node: Node, show_meta: bool = False) -> str:
         return code
     if not show_meta:
         return f"{code}\n\n{_OMITTED}"
-    escaped = p.metadata.json().replace("\\", "\\\\")
-    return f'metadata = tvm.ir.load_json("""{escaped}""")\n{code}'
+    return "".join([*p.metadata.statement(), code])
 
 
 def code_of(p: Printer, node: Node) -> str:
