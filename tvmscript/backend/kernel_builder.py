@@ -25,12 +25,12 @@ from tvmscript.ir.traversal import (
     walk,
 )
 from tvmscript.ir.types import Dim, as_dim, dim_expr
-from tvmscript.te.tensor import Operation, ProducerLoad
+from tvmscript.te.tensor import Operation, ProcedureOp, ProducerLoad
 from tvmscript.tir.access import new_buffer
 from tvmscript.tir.builder import Builder
 
 
-def _is_unconditional(part: Any) -> bool:
+def is_unconditional(part: Any) -> bool:
     """Whether all that is inside `part` is evaluated whenever it is."""
     is_lazy = isinstance(part, Var | prim.Logical | prim.Let)
     return not is_lazy and prim.intrinsic_name(part) != "if_then_else"
@@ -125,6 +125,12 @@ class KernelBuilder(Builder):
         self.facts.bind(var, 0, extent)
         return var
 
+    def part(self, name: str, whole: Dim, start: Any, size: int) -> Any:
+        """How much of `size` there is from `start` on, where `start` is a multiple of `size`."""
+        if is_constant(whole % size, 0):
+            return size
+        return self.index(name, scalars.minimum(whole - start, size), size + 1)
+
     def point(self, position: Any, loops: Sequence[Loop]) -> dict[Var, Any]:
         """The values of `loops` at a position in their row-major order."""
         indices = te.unflatten_index(position, tuple(extent for _, extent in loops))
@@ -143,7 +149,7 @@ class KernelBuilder(Builder):
                 lambda p: id(p) not in names and outside_variables(p),
             )
 
-        for part in post_order(formula, _is_unconditional):
+        for part in post_order(formula, is_unconditional):
             if isinstance(part, prim.PrimExpr) and not part.is_closed and wanted(part):
                 names[id(part)] = self.bind("t", named(part))
         return named(formula) if names else formula
@@ -182,3 +188,10 @@ def launch_of(
     sizes = [var for var in free if not isinstance(var, Buffer)]
     function = PrimFunc((*read, *sizes, *written), body)
     return Launch(origins, function, [m for m, _ in inputs], sizes, [m for m, _ in outputs])
+
+
+def launch_of_procedure(layouts: Layouts, op: ProcedureOp) -> Launch:
+    inputs = [layouts[layouts.graph.resolved(tensor)].memory for tensor in op.input_tensors]
+    outputs = [layouts[tensor].memory for tensor in op.outputs]
+    pairs = list(zip(inputs, op.input_buffers)), list(zip(outputs, op.output_buffers))
+    return launch_of([op], *pairs, op.body)

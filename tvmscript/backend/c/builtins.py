@@ -55,9 +55,7 @@ def _fill_outputs(w: HostWriter, call: Call) -> Value:
 
 
 def clear(w: HostWriter, tensor: Tensor) -> None:
-    w.code.line(
-        f"memset({tensor.data}, 0, {' * '.join([str(tensor.dtype.itemsize), *tensor.dims])});"
-    )
+    w.code.line(f"clear({tensor.data}, {' * '.join([str(tensor.dtype.itemsize), *tensor.dims])});")
 
 
 @builtin("call_pure_packed", "call_inplace_packed")
@@ -69,7 +67,7 @@ def _call_packed(w: HostWriter, call: Call) -> Value:
         return UNIT
     if isinstance(callee, ExternFunc) and callee.global_symbol == READ_EXTENT:
         count: Any = w.match(w.operand(args[0]), TensorType((), INT64), "a count")
-        return Shape([w.simple(f"*(int64_t *){count.data}", INT64)])
+        return Shape([w.simple(w.only_element(count), INT64)])
     return w.invoke(callee, [w.operand(arg) for arg in args])
 
 

@@ -60,6 +60,10 @@ class _Lifetimes:
 
 
 class HostWriter(Boxing):
+    # The first lines of each function, and those that follow its work.
+    opening: tuple[str, ...] = ("char *const weights = weights_of(self);",)
+    ending: tuple[str, ...] = ("  status = 0;", "done:")
+
     def __init__(self, program: Program, name: str) -> None:
         super().__init__(program.unit)
         self.program, self.name = program, name
@@ -83,15 +87,13 @@ class HostWriter(Boxing):
         with code.block(
             f"static int {symbol}(void *self, const Value *args, int32_t count, Value *result)"
         ):
-            code.line(
-                "char *const weights = self ? data_of(&(Value){.type_index = kTVMFFITensor, .v_ptr = self}) : linked_weights;"
-            )
+            code.lines += [f"  {line}" for line in self.opening]
             code.line(f"Value held[{self.slot_count + 1}] = {{0}};")
             code.line("Fault failure = {0}, *const fault = &failure;")
             code.line("int status = -1;")
             for arena in self._arenas:
                 code.line(f"Arena *{arena} = 0;")
-            code.lines += [self.code, "  status = 0;", "done:"]
+            code.lines += [self.code, *self.ending]
             code.line("if (failure.kind) raise_fault(fault);")
             for arena in self._arenas:
                 code.line(f"if ({arena}) arena_return(&{arena});")
@@ -267,11 +269,15 @@ class HostWriter(Boxing):
         if isinstance(value, Scalar):
             return value.text
         if isinstance(value, Tensor) and value.dtype is BOOL and not value.dims:
-            return f"*(char *){value.data}"
+            return self.only_element(value)
         name = self.unit.name("truth")
         self.code.line(f"int {name};")
         self.attempt(f"truth_of({self.box(value).address}, &{name})")
         return name
+
+    def only_element(self, tensor: Tensor) -> str:
+        """Of a tensor of integers or truth values."""
+        return f"*({source.storage_type(tensor.dtype)} *){tensor.data}"
 
     def _conditional(self, branch: relax.If) -> Boxed:
         test, result = self.truth(branch.cond), self.new_slot()

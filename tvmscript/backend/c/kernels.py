@@ -332,6 +332,6 @@ class KernelWriter(Memory):
 def bound_by(part: Any) -> tuple[Var, ...]:
     if isinstance(part, tir.For):
         return (part.loop_var,)
-    if isinstance(part, tir.Bind | prim.Let):
+    if isinstance(part, tir.Bind | prim.Let | tir.IterVar):
         return (part.var,)
     return (part.buffer,) if isinstance(part, tir.AllocBuffer | tir.DeclBuffer) else ()

@@ -2,12 +2,14 @@
    that a compiler can vectorise the loops that use it. */
 #include <stdint.h>
 
+#ifndef INLINE
 #define INLINE static inline __attribute__((always_inline, unused))
+#endif
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
 /* Code is compiled without contraction, so that a value does not depend on what it was fused with.
    These fuse on purpose, where the hardware can. */
-#if defined(__FP_FAST_FMAF) || defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+#if defined(__FP_FAST_FMAF) || defined(__FMA__) || defined(__ARM_FEATURE_FMA) || defined(__CUDACC__)
 INLINE float fma_float(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 INLINE double fma_double(double a, double b, double c) { return __builtin_fma(a, b, c); }
 #else
@@ -16,8 +18,8 @@ INLINE double fma_double(double a, double b, double c) { return a * b + c; }
 #endif
 
 #define FLOAT_RULES(T, BITS, SUFFIX)                                                              \
-  INLINE BITS bits_of_##T(T x) { return (union { T x; BITS bits; }){.x = x}.bits; }               \
-  INLINE T T##_of_bits(BITS bits) { return (union { T x; BITS bits; }){.bits = bits}.x; }         \
+  INLINE BITS bits_of_##T(T x) { union { T x; BITS bits; } both = {x}; return both.bits; }        \
+  INLINE T T##_of_bits(BITS bits) { union { BITS bits; T x; } both = {bits}; return both.x; }     \
   /* NaN wins, and -0 is less than +0. Unless the operands are equal or NaN, both choices give    \
      the same bits. */                                                                            \
   INLINE T min_##T(T a, T b) {                                                                    \
@@ -153,3 +155,19 @@ INLINE float vector_log1p(float x) {
   float sum = 1.0f + x; /* The quotient makes up for the rounding of this sum. */
   return (sum == 1.0f) | (x == __builtin_inff()) ? x : vector_log(sum) * (x / (sum - 1.0f));
 }
+
+/* The sine of x + pi * shift. x / pi is summed from parts whose products are exact, each less a
+   whole number of turns, so the largest floats are reduced as well as the smallest. */
+INLINE float shifted_sine(float x, double shift) {
+  static const double over_pi[] = {0x1.45f306ep-2, -0x1.b1bbeadp-33, -0x1.80f62a1p-63, 0x1.1f534dep-93, -0x1.f924eb5p-124};
+  double turns = x * (-0x1.9b0ef1bef806cp-155 / 2);
+#pragma GCC unroll 5
+  for (int i = 4; i >= 0; i--) turns += x * (over_pi[i] / 2) - __builtin_rint(x * (over_pi[i] / 2));
+  double halves = __builtin_rint(2 * turns + shift);
+  float r = (float)((2 * turns - (halves - shift)) * 3.141592653589793), t = r * r;
+  float p = fma_float(fma_float(2.63437664e-06f, t, -0.000198226247f), t, 0.00833324157f);
+  float sine = fma_float(r * t, fma_float(p, t, -0.166666657f), r);
+  return float_of_bits(bits_of_float(sine) ^ bits_of_float((float)halves + 0x1.8p23f) << 31);
+}
+INLINE float vector_sin(float x) { return x == 0 ? x : shifted_sine(x, 0); }
+INLINE float vector_cos(float x) { return shifted_sine(x, 0.5); }

@@ -40,6 +40,8 @@ class Program:
     attribute of theirs, because a script could claim that.
     """
 
+    host_writer = HostWriter
+
     def __init__(self, module: IRModule, entries: Sequence[str], trusted: Collection[str]) -> None:
         self.module, self.entries, self.trusted = module, tuple(entries), trusted
         self.unit, self.weights = Unit(), Weights()
@@ -69,7 +71,7 @@ class Program:
             self.unit.declarations[
                 f"static int {symbol}(void *, const Value *, int32_t, Value *);"
             ] = None
-            self._unwritten.append(partial(HostWriter(self, name).write, symbol))
+            self._unwritten.append(partial(self.host_writer(self, name).write, symbol))
         return self._symbols[name]
 
     def kernel(self, name: str) -> Kernel:

@@ -71,28 +71,37 @@ SUPPORT void *allocate(int64_t bytes) {
   return memory;
 }
 
-/* An arena holds a call's intermediate tensors. Finished ones wait here for the next call, and a
-   call takes one out, so that calls on several threads never share one. */
+INLINE void clear(void *data, int64_t bytes) { memset(data, 0, (size_t)bytes); }
+
+/* An arena holds a call's intermediate tensors, or one large tensor. A few finished ones wait here,
+   because fresh pages cost more than most kernels. Whoever uses one takes it out, so calls on
+   several threads never share one. */
 typedef struct {
   int64_t capacity;
   char data[] __attribute__((aligned(64)));
 } Arena;
 
-static Arena *spare_arenas[4];
+enum { SPARE_ARENAS = 4, LARGE_TENSOR = 1 << 17 };
+static Arena *spare_arenas[SPARE_ARENAS];
 
-SUPPORT Arena *arena_take(int64_t bytes) {
-  Arena *arena = 0;
-  for (int i = 0; i < 4 && !arena; i++) arena = __atomic_exchange_n(&spare_arenas[i], 0, __ATOMIC_ACQUIRE);
-  if (arena && bytes >= 0 && arena->capacity >= bytes) return arena;
-  free(arena);
-  if ((arena = allocate(bytes < 0 ? -1 : bytes + (int64_t)sizeof(Arena)))) arena->capacity = bytes;
-  return arena;
-}
-
+/* The arena goes first among the spare ones, and the one that has waited longest may be freed. */
 SUPPORT void arena_return(Arena **taken) {
-  for (int i = 0; i < 4 && *taken; i++) *taken = __atomic_exchange_n(&spare_arenas[i], *taken, __ATOMIC_ACQ_REL);
+  for (int i = 0; i < SPARE_ARENAS && *taken; i++) *taken = __atomic_exchange_n(&spare_arenas[i], *taken, __ATOMIC_ACQ_REL);
   free(*taken);
   *taken = 0;
+}
+
+SUPPORT Arena *arena_take(int64_t bytes) {
+  Arena *arena;
+  for (int i = 0; i < SPARE_ARENAS && bytes >= 0; i++) {
+    if (!(arena = __atomic_exchange_n(&spare_arenas[i], 0, __ATOMIC_ACQUIRE))) continue;
+    if (arena->capacity >= bytes && arena->capacity / 4 <= bytes) return arena;
+    free(__atomic_exchange_n(&spare_arenas[i], arena, __ATOMIC_ACQ_REL));
+  }
+  /* A little more than is asked for, since a length that grows will ask for more next time. */
+  int64_t capacity = bytes < 0 ? -1 : bytes + bytes / 8;
+  if ((arena = allocate(capacity < 0 ? -1 : capacity + (int64_t)sizeof(Arena)))) arena->capacity = capacity;
+  return arena;
 }
 
 /* The offset after a part of an arena; -1 stays -1. */
@@ -124,7 +133,9 @@ INLINE int64_t stride_of(const DLTensor *tensor, int axis) {
 
 static void delete_tensor(DLManagedTensor *managed) {
   if (managed->manager_ctx) TVMFFIObjectDecRef(managed->manager_ctx);
-  free(managed);
+  Arena *arena = (Arena *)managed - 1;
+  if (arena->capacity) arena_return(&arena);
+  free(arena);
 }
 
 /* A tensor of new memory, or with `data` a view of memory that `owner` keeps alive. */
@@ -133,8 +144,11 @@ SUPPORT int make_tensor(Value *out, DLDataType dtype, int ndim, const int64_t *s
     if (shape[axis] < 0) return refuse("ValueError", "a dimension", "be at least 0", "negative");
   }
   int64_t header = after(0, (int64_t)sizeof(DLManagedTensor) + 16 * ndim);
-  DLManagedTensor *managed = allocate(after(header, data ? 0 : bytes_of(itemsize_of(dtype), ndim, shape)));
-  if (!managed) return -1;
+  int64_t bytes = after(header, data ? 0 : bytes_of(itemsize_of(dtype), ndim, shape));
+  Arena *arena = bytes >= LARGE_TENSOR ? arena_take(bytes) : allocate(after(bytes, sizeof(Arena)));
+  if (!arena) return -1;
+  if (bytes < LARGE_TENSOR) arena->capacity = 0;
+  DLManagedTensor *managed = (DLManagedTensor *)arena->data;
   int64_t *dims = (int64_t *)(managed + 1), *strides = dims + ndim;
   for (int64_t axis = ndim - 1, stride = 1; axis >= 0; stride *= shape[axis--]) {
     dims[axis] = shape[axis], strides[axis] = stride;
@@ -383,7 +397,11 @@ SUPPORT int check_stack(void) {
 
 __attribute__((visibility("hidden"))) char *linked_weights;
 
+INLINE char *weights_of(void *self) {
+  return self ? data_of(&(Value){.type_index = kTVMFFITensor, .v_ptr = self}) : linked_weights;
+}
+
 static void unload(void *weights) {
   TVMFFIObjectDecRef(weights);
-  for (int i = 0; i < 4; i++) free(__atomic_exchange_n(&spare_arenas[i], 0, __ATOMIC_ACQUIRE));
+  for (int i = 0; i < SPARE_ARENAS; i++) free(__atomic_exchange_n(&spare_arenas[i], 0, __ATOMIC_ACQUIRE));
 }

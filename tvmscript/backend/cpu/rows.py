@@ -7,55 +7,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from tvmscript.backend.contraction import as_contraction
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.loops import StageWriter, reduces_along_rows
 from tvmscript.backend.indexing import estimate
 from tvmscript.backend.kernel_builder import KernelBuilder, Window
-from tvmscript.backend.stages import Loop, Stage, extents, points
+from tvmscript.backend.rows import SharedRows
+from tvmscript.backend.stages import Stage, extents, points
 from tvmscript.backend.storage import Layouts
 from tvmscript.ir.core import Var
 
 _LONGEST_ROW = 1 << 16  # Elements. Longer rows are few, and better shared among threads.
-_MOST_MEMBERS = 16
 _ELEMENTS_AT_ONCE = 4096
 _MOST_ROWS = 8
 
 
-class RowGroup:
-    """`members` begins with `root`; the others are read only by members.
-
-    `rows` are loops of the root, and `shared` has each member's own axis for each of them.
-    """
-
-    def __init__(self, root: Stage, rows: list[Loop] | None = None) -> None:
-        self.root, self.members, self.rows = root, [root], root.loops if rows is None else rows
-        self.shared: dict[Stage, dict[Var, Var]] = {root: {var: var for var, _ in self.rows}}
-
-    def inner_loops(self, stage: Stage) -> list[Loop]:
-        own = {self.shared[stage][var] for var, _ in self.rows}
-        return [loop for loop in stage.loops if loop[0] not in own]
-
-    def matching_axes(self, stage: Stage, readers: list[Stage]) -> dict[Var, Var]:
-        """For each of `rows` at which all `readers` read `stage`, that axis of it."""
-        sites = [
-            (reader, x) for reader in readers for x in reader.loads if x.tensor is stage.tensor
-        ]
-        matched = {}
-        for var, extent in self.rows:
-            for at, axis in enumerate(stage.axes):
-                is_same = all(
-                    load.indices[at] is self.shared[reader][var] for reader, load in sites
-                )
-                if is_same and stage.facts.can_prove_equal(stage.shape[at], extent):
-                    matched[var] = axis
-        return matched
-
-    def add(self, stage: Stage, matched: dict[Var, Var]) -> None:
-        self.rows = [loop for loop in self.rows if loop[0] in matched]
-        self.members.append(stage)
-        self.shared[stage] = matched
-
+class RowGroup(SharedRows):
     def admit(self, layouts: Layouts, stage: Stage, readers: list[Stage]) -> bool:
         """Take in `stage` if every member still has whole vectors within a row."""
         matched = self.matching_axes(stage, readers)
@@ -105,22 +71,3 @@ class RowGroup:
         else:
             with nests.tasks(b, self.rows, work) as point:
                 self.write_rows(b, point, None, Window(0, 1))
-
-
-def row_groups(layouts: Layouts) -> dict[Stage, RowGroup]:
-    """The group of each stage."""
-    graph, groups = layouts.graph, dict[Stage, RowGroup]()
-    for stage in reversed(graph.stages):
-        readers = list(graph.readers[stage.tensor])
-        group = groups[readers[0]] if readers else None
-        if not (
-            group is not None
-            and layouts.is_private(stage.tensor)
-            and all(groups[reader] is group for reader in readers)
-            and len(group.members) < _MOST_MEMBERS
-            and not (as_contraction(stage) or as_contraction(group.root))
-            and group.admit(layouts, stage, readers)
-        ):
-            group = RowGroup(stage)
-        groups[stage] = group
-    return groups

@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tvmscript import te
+from tvmscript.backend.attention import Attention, as_attention
 from tvmscript.backend.contraction import as_contraction
-from tvmscript.backend.cpu.attention import Attention, as_attention
+from tvmscript.backend.cpu.attention import write_attention
 from tvmscript.backend.cpu.hardware import Hardware
-from tvmscript.backend.cpu.loops import StageWriter, fill_border
+from tvmscript.backend.cpu.loops import StageWriter
 from tvmscript.backend.cpu.matmul import Product
-from tvmscript.backend.cpu.rows import RowGroup, row_groups
+from tvmscript.backend.cpu.rows import RowGroup
+from tvmscript.backend.cpu.vectors import fill_border
 from tvmscript.backend.cpu.winograd import as_winograd
 from tvmscript.backend.fusion import Graph
 from tvmscript.backend.indexing import is_constant
-from tvmscript.backend.kernel_builder import KernelBuilder, launch_of
+from tvmscript.backend.kernel_builder import KernelBuilder, launch_of_procedure
 from tvmscript.backend.regions import Launch
+from tvmscript.backend.rows import row_groups
 from tvmscript.backend.stages import Stage
 from tvmscript.backend.storage import Layouts
 from tvmscript.te.tensor import ProcedureOp
@@ -30,7 +33,7 @@ class _Scheduler:
         self.hardware, self.graph, self.layouts = hardware, graph, Layouts(graph)
 
     def launches(self) -> Iterator[Launch]:
-        groups = row_groups(self.layouts)
+        groups = row_groups(self.layouts, RowGroup)
         fused: dict[Stage, Attention] = {}
         for stage in self.graph.stages:
             attention = as_attention(self.layouts, groups, stage)
@@ -38,11 +41,11 @@ class _Scheduler:
                 fused |= dict.fromkeys(attention.stages, attention)
         for step in self.graph.steps:
             if isinstance(step, ProcedureOp):
-                yield self._procedure(step)
+                yield launch_of_procedure(self.layouts, step)
             elif step in fused:
                 if step is fused[step].result:
                     fill_border(b := self._builder(), step)
-                    fused[step].write(b)
+                    write_attention(b, fused[step])
                     yield from self._finished(b, fused[step].stages, step.tensor)
             elif step is groups[step].root:
                 yield from self._group(groups[step])
@@ -56,12 +59,6 @@ class _Scheduler:
         for stage in b.prerequisites:
             yield from self._group(RowGroup(stage))
         yield b.launch(stages, self.layouts[output].memory)
-
-    def _procedure(self, op: ProcedureOp) -> Launch:
-        inputs = [self.layouts[self.graph.resolved(tensor)].memory for tensor in op.input_tensors]
-        outputs = [self.layouts[tensor].memory for tensor in op.outputs]
-        pairs = list(zip(inputs, op.input_buffers)), list(zip(outputs, op.output_buffers))
-        return launch_of([op], *pairs, op.body)
 
     def _group(self, group: RowGroup) -> Iterator[Launch]:
         b, root = self._builder(), group.root
