@@ -9,6 +9,7 @@ from tvmscript.grammar.tokens import DEDENT, END, INDENT, MISTAKE, NEWLINE, Lexe
 from tvmscript.ir.errors import Diagnostic, ScriptError, Source, Span
 
 MAX_SOURCE_LENGTH = 1 << 31
+_LONGEST_WORD = 1 << 16
 
 _WORDS = {
     NEWLINE: "the end of the line",
@@ -49,6 +50,13 @@ class Reader:
             except ScriptError as error:
                 found.append(syntax.Unreadable(tokens[0][2], tokens[-1][2], error))
         return found
+
+    def vocabulary(self) -> str:
+        """The start of each distinct token and comment of the statements: far less to search."""
+        return "\n".join([raw[:_LONGEST_WORD] for raw in self._lexer])
+
+    def place_of(self, offset: int) -> str:
+        return self._lexer.place_of(offset)
 
     def phrase(self, phrase: Syntax) -> Syntax:
         """What a `Phrase` stands for."""

@@ -5,6 +5,9 @@ from __future__ import annotations
 import keyword
 import re
 import unicodedata
+from bisect import bisect
+from functools import cached_property
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 from tvmscript.grammar.tables import TABLES
@@ -18,6 +21,8 @@ NEWLINE, INDENT, DEDENT, END = "_NEWLINE", "_INDENT", "_DEDENT", "$END"
 MISTAKE = "MISTAKE"
 MAX_BRACKET_DEPTH = 200  # Python's own limit.
 MAX_DIGITS = 1000
+CODE, COMMENT, STRING = "code", "comment", "string"
+_PREAMBLE = 4096  # The metadata block starts within so many characters.
 
 _PATTERNS, _LITERALS = TABLES["patterns"], TABLES["literals"]
 _SYMBOLS = sorted((text for text in _LITERALS if not text.isalpha()), key=len, reverse=True)
@@ -80,11 +85,37 @@ def _classify(raw: str) -> tuple[str, Any]:
     return MISTAKE, f"unexpected character {odd!r} (U+{ord(odd):04X})"
 
 
+def _pieces_of(text: str) -> list[str]:
+    """The matches of `_TOKEN` in `text` between two line breaks. A metadata block may be nearly
+    all of the text, and `find` gets to its end many times sooner than a pattern does."""
+    start = text.find('("""', 0, _PREAMBLE) + 1
+    end = text.find('"""', start + 3) + 3 if start else 0
+    if end > start + 3 and text[end - 4] != "\\" and text.startswith(")", end):
+        *before, _ = _TOKEN.findall(f"\n{text[:start]}\n")
+        if before[-1:] == ["("] and not any(raw[0] in "\"'" for raw in before):
+            return [*before, text[start:end], *_TOKEN.findall(f"{text[end:]}\n")]
+    return _TOKEN.findall(f"\n{text}\n")
+
+
 class Lexer(dict[str, tuple[str, Any, int]]):
     """Tokenises one source, and remembers what each distinct token text is."""
 
     def __init__(self, source: Source) -> None:
         self.text = source.text
+        self._pieces: list[str] = []
+
+    @cached_property
+    def _ends(self) -> list[int]:
+        return list(accumulate(map(len, self._pieces)))
+
+    def place_of(self, offset: int) -> str:
+        """Whether the character at `offset` is CODE, or in a COMMENT or a STRING."""
+        index = bisect(self._ends, offset + 1)
+        raw = self._pieces[index]
+        kind, before = self[raw][0], raw[: offset + 1 - self._ends[index]]
+        if kind == "STRING" or (kind == "PHRASE" and before.count('"') % 2):
+            return STRING
+        return COMMENT if kind is NEWLINE else CODE
 
     def __missing__(self, raw: str) -> tuple[str, Any, int]:
         kind, value = _classify(raw)
@@ -110,7 +141,8 @@ class Lexer(dict[str, tuple[str, Any, int]]):
         indents: list[str] = []
         brackets: list[int] = []
         offset = -1
-        for raw in _TOKEN.findall(f"\n{self.text}\n"):
+        self._pieces = _pieces_of(self.text)
+        for raw in self._pieces:
             kind, value, nesting = self[raw]
             if nesting:
                 if nesting > 0:

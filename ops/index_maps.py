@@ -19,6 +19,7 @@ from tvmscript.ir.traversal import fold, substitute
 from tvmscript.ir.types import Dim, Dims, TensorType, as_dim
 from tvmscript.ops.declaration import operator
 from tvmscript.ops.gathering import require_indexable
+from tvmscript.ops.parameters import as_ints
 from tvmscript.ops.procedures import independent
 from tvmscript.ops.rules import require_rank, require_scalar, stated_dims, tensor_of
 from tvmscript.ops.samples import case, f32, i32
@@ -89,7 +90,7 @@ def _mapped_dims(index_map: IndexMap, dims: Dims) -> list[Dim]:
         case(f32(2, 3), lambda i, j: (j * 2 + i,)),
     ],
 )
-def layout_transform(x: TensorType, *, index_map: Any, pad_value: Any) -> TensorType:
+def layout_transform(x: TensorType, *, index_map: Any, pad_value: Any, **attrs: Any) -> TensorType:
     """Each element of `x` at the indices that `index_map` gives for its own.
 
     Places that no element reaches hold `pad_value`, or else 0.
@@ -104,7 +105,13 @@ def layout_transform(x: TensorType, *, index_map: Any, pad_value: Any) -> Tensor
 
 
 @layout_transform.constructor
-def _(x: Any, index_map: Any, pad_value: Any = None) -> Call:
+def _(
+    x: Any,
+    index_map: Any,
+    pad_value: Any = None,
+    axis_separators: Any = None,
+    input_axis_separators: Any = None,
+) -> Call:
     if callable(index_map) and not isinstance(index_map, Expr):
         index_map = index_map_of(index_map)
     if not isinstance(index_map, IndexMap):
@@ -115,7 +122,13 @@ def _(x: Any, index_map: Any, pad_value: Any = None) -> Call:
         pad_value = scalars.constant(pad_value, dtype)
     elif pad_value is not None:
         require_scalar(pad_value, "pad_value")
-    return layout_transform.call(x, index_map, pad_value)
+    # They group axes for memory of several dimensions, and move no element.
+    separators = {
+        "axis_separators": axis_separators,
+        "input_axis_separators": input_axis_separators,
+    }
+    notes = {name: as_ints(axes) for name, axes in separators.items() if axes}
+    return layout_transform.call(x, index_map, pad_value, **notes)
 
 
 def _constant_padding(pad_value: Any) -> Any:
@@ -125,7 +138,7 @@ def _constant_padding(pad_value: Any) -> Any:
 
 
 @layout_transform.reference
-def _(x: np.ndarray, *, index_map: IndexMap, pad_value: Any) -> np.ndarray:
+def _(x: np.ndarray, *, index_map: IndexMap, pad_value: Any, **_: Any) -> np.ndarray:
     own = dict(zip(index_map.initial_indices, np.indices(x.shape)))
 
     def value(part: Any, of: Callable[[Node], Any]) -> Any:
@@ -144,7 +157,7 @@ def _(x: np.ndarray, *, index_map: IndexMap, pad_value: Any) -> np.ndarray:
 
 
 @layout_transform.lowering
-def _(_: TensorType, x: te.Tensor, *, index_map: IndexMap, pad_value: Any) -> te.Tensor:
+def _(_: TensorType, x: te.Tensor, *, index_map: IndexMap, pad_value: Any, **__: Any) -> te.Tensor:
     axes = {var: axis for axis, var in enumerate(index_map.initial_indices)}
     order = [axes.get(index, -1) for index in index_map.final_indices]  # type: ignore[call-overload]
     if sorted(order) == list(range(x.ndim)):

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tvmscript.arith import equal, simplify
-from tvmscript.ir.core import ANY, AnyType, Expr, TupleType, Type, Var
+from tvmscript.ir.core import ANY, AnyType, Expr, PrimType, TupleType, Type, Var
 from tvmscript.ir.distributed import DTensorType
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import IntImm
 from tvmscript.ir.traversal import rewrite, substitute, variables
-from tvmscript.ir.types import FuncType, ShapeExpr, ShapeType, TensorType, dim_expr
+from tvmscript.ir.types import FuncType, ShapeExpr, ShapeType, TensorType, as_dim, dim_expr
 
 
 def _all(answers: Iterable[bool | None]) -> bool | None:
@@ -43,6 +43,12 @@ def fits(found: Type, wanted: Type) -> bool | None:
             (a.device_mesh, a.placement), (b.device_mesh, b.placement)
         )
         return is_placed_alike and fits(a.tensor_ty, b.tensor_ty)
+    if isinstance(wanted, PrimType):
+        if a.dtype is not b.dtype or b.value is None:
+            return a.dtype is b.dtype
+        if a.value is not None and a.dtype == "int64":
+            return equal(as_dim(a.value), as_dim(b.value))
+        return True if a == b else None
     if not isinstance(wanted, TensorType | ShapeType):
         return found == wanted
     answers = [_part_fits(b.ndim, a.ndim, -1)]
@@ -81,6 +87,8 @@ def join(a: Type, b: Type) -> Type:
         return a
     if isinstance(a, TupleType) and isinstance(b, TupleType) and len(a.fields) == len(b.fields):
         return TupleType(tuple(map(join, a.fields, b.fields)))
+    if isinstance(a, PrimType) and isinstance(b, PrimType) and a.dtype is b.dtype:
+        return PrimType(a.dtype)
     if isinstance(a, ShapeType) and isinstance(b, ShapeType):
         return ShapeType(ndim=a.ndim if a.ndim == b.ndim else -1)
     if isinstance(a, TensorType) and isinstance(b, TensorType):
@@ -106,6 +114,8 @@ def erase(ty: Type, is_defined: Callable[[Var], bool]) -> Type:
         return ty if all(a is b for a, b in zip(fields, ty.fields)) else TupleType(fields)
     if isinstance(ty, DTensorType):
         return ty.replace(tensor_ty=erase(ty.tensor_ty, is_defined))
+    if isinstance(ty, PrimType) and not all(map(is_defined, variables(ty))):
+        return PrimType(ty.dtype)
     if isinstance(ty, ShapeType | TensorType) and not all(map(is_defined, variables(ty))):
         return ShapeType(ndim=ty.ndim) if isinstance(ty, ShapeType) else ty.replace(shape=None)
     return ty
@@ -117,7 +127,13 @@ def defined_symbols(ty: Type) -> list[Var]:
         return []
     if isinstance(ty, TupleType):
         return [var for field in ty.fields for var in defined_symbols(field)]
-    return [dim for dim in getattr(ty, "dims", None) or () if isinstance(dim, Var)]
+    return [dim for dim in _stated_numbers(ty) if isinstance(dim, Var)]
+
+
+def _stated_numbers(ty: Type) -> Sequence[Any]:
+    if isinstance(ty, PrimType) and ty.value is not None:
+        return (ty.value,)
+    return getattr(ty, "dims", None) or ()
 
 
 def match_symbols(pattern: Type, found: Type, values: dict[Var, Expr]) -> None:
@@ -126,7 +142,7 @@ def match_symbols(pattern: Type, found: Type, values: dict[Var, Expr]) -> None:
         for field, other in zip(pattern.fields, found.fields):
             match_symbols(field, other, values)
     elif type(pattern) is type(found):
-        wanted, given = (getattr(ty, "dims", None) or () for ty in (pattern, found))
+        wanted, given = _stated_numbers(pattern), _stated_numbers(found)
         for dim, value in zip(wanted, given if len(wanted) == len(given) else ()):
             if isinstance(dim, Var):
                 values.setdefault(dim, dim_expr(value))

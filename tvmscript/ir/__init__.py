@@ -60,4 +60,4 @@ from tvmscript.ir.types import (
     VDevice,
 )
 
-__getattr__ = late_attributes(__name__, {"metadata.reading": "load_json=Metadata"})
+__getattr__ = late_attributes(__name__, {"metadata.reading": "load_json=Metadata load_weights"})

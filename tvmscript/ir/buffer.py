@@ -37,6 +37,10 @@ class BufferType(Type):
     data_alignment: int = 64
     offset_factor: int = 1
     layout: str | None = "default"
+    # Two more notes for TVM's code generators: "auto" lets a dimension of 1 be broadcast, and
+    # the separators group the axes for memory that has more than one dimension.
+    buffer_type: str = ""
+    axis_separators: tuple[int, ...] = ()
 
     def at_offset(self, offset: Expr) -> BufferType:
         """This type with the `elem_offset` of `offset`, which is None if it can be."""

@@ -35,16 +35,20 @@ class Type(Node):
 
 @node
 class PrimType(Type):
-    """A scalar or a short vector. There is one object for each dtype."""
+    """A scalar or a short vector. There is one object for each dtype, unless the type of a
+    scalar in Relax also states its `value`."""
 
     dtype: DataType
-    is_closed = True
+    value: Any = None
+    is_closed: bool = derived(lambda self: self.value is None or self.value.is_closed)
 
-    def __new__(cls, dtype: Any) -> PrimType:
-        return prim_type(DataType(dtype))
+    def __new__(cls, dtype: Any, value: Any = None) -> PrimType:
+        return prim_type(DataType(dtype)) if value is None else make(cls, DataType(dtype), value)
 
     def __eq__(self, other: object) -> bool:
-        return self is other or self.dtype == other
+        if self is other or type(other) is not PrimType:
+            return self is other or self.dtype == other
+        return not (self.value is None or other.value is None) and Type.__eq__(self, other)
 
     def __hash__(self) -> int:
         return hash(self.dtype)
@@ -233,9 +237,16 @@ class Var(Expr):
 
     name: str = ignored()
     ty: Any = None
+    is_size: bool = False  # It is declared never to be negative.
 
     def __new__(
-        cls, name: str = "", ty: Any = None, span: Any = None, *, name_hint: str = ""
+        cls,
+        name: str = "",
+        ty: Any = None,
+        span: Any = None,
+        *,
+        name_hint: str = "",
+        is_size: bool = False,
     ) -> Self:
         name = name or name_hint
         if not isinstance(name, str):
@@ -244,7 +255,7 @@ class Var(Expr):
             ty = scalar_type(ty)
         elif ty is not None and not isinstance(ty, Type):
             raise IRError("not-a-type", f"the type of {name} must be a type, not {ty!r}")
-        return make(cls, name, ty)
+        return make(cls, name, ty, is_size)
 
     @property
     def name_hint(self) -> str:

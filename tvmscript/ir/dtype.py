@@ -32,7 +32,7 @@ _SCALARS: dict[str, tuple[str, int, int]] = {
     **{f"{k}{bits}": (k, bits, _CODES[k]) for k in ("int", "uint") for bits in range(1, 65)},
     **{name: ("float", int(name[5]), code) for name, code in SMALL_FLOATS.items()},
 }
-_SHORTHANDS = {"int": "int32", "uint": "uint32", "float": "float32"}
+SYNONYMS = {"int": "int32", "uint": "uint32", "float": "float32"}
 _VECTOR = re.compile(r"(.+?)x(vscalex)?([1-9]\d{0,4})")
 _interned: dict[str, DataType] = {}
 
@@ -110,7 +110,7 @@ def _parse(name: str) -> DataType:
     scalar, lanes, scalable = name, 1, False
     if vector := _VECTOR.fullmatch(name):
         scalar, lanes, scalable = vector[1], int(vector[3]), bool(vector[2])
-    scalar = _SHORTHANDS.get(scalar, scalar)
+    scalar = SYNONYMS.get(scalar, scalar)
     if scalar not in _SCALARS:
         raise IRError("bad-dtype", f"{name!r} is not a dtype", did_you_mean(name, _SCALARS))
     is_scalar = lanes == 1 and not scalable

@@ -84,7 +84,7 @@ def _compare(left: Any, right: Any, map_free_vars: bool) -> Mismatch | None:
 
     while stack:
         a, b, role, trail = stack.pop()
-        kind: Any = type(a)
+        kind = type(a)
         if isinstance(a, Node):
             if kind is not type(b):
                 return mismatch(trail, f"{_brief(a)} is not {_brief(b)}")
@@ -93,6 +93,8 @@ def _compare(left: Any, right: Any, map_free_vars: bool) -> Mismatch | None:
                     if partner.get(a) is not b or backwards.get(b) is not a:
                         return mismatch(trail, f"{a.name} does not correspond to {b.name}")
                 elif role is not Role.PLAIN or map_free_vars:
+                    if a.is_size != b.is_size:
+                        return mismatch(trail, f"only one of {a.name} and {b.name} is a size")
                     partner[a], backwards[b] = b, a
                     paired.append(a)
                     if a.ty is not b.ty or not (a.ty is None or a.ty.is_closed):
@@ -108,7 +110,7 @@ def _compare(left: Any, right: Any, map_free_vars: bool) -> Mismatch | None:
                 if compared.get(id(a)) is b:
                     continue
                 compared[id(a)] = b
-            for name, its_role in plan(kind, role):
+            for name, its_role in plan(kind, role):  # type: ignore[arg-type]
                 push((getattr(a, name), getattr(b, name), its_role, (trail, name)))
         elif isinstance(a, tuple | list) and isinstance(b, tuple | list):
             if len(a) != len(b):  # Reported after the items that both have.

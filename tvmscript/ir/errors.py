@@ -74,6 +74,7 @@ class Diagnostic(NamedTuple):
     span: Span
     hint: str | None = None
     notes: tuple[tuple[str, Span], ...] = ()
+    severity: str = "error"  # Or "warning".
 
     @property
     def file(self) -> str:
@@ -88,7 +89,7 @@ class Diagnostic(NamedTuple):
         return self.span.column
 
     def __str__(self) -> str:
-        parts = [f"{self.span}: error[{self.code}]: {self.message}", self.span.excerpt()]
+        parts = [f"{self.span}: {self.severity}[{self.code}]: {self.message}", self.span.excerpt()]
         for note, span in self.notes:
             parts += [f"{span}: note: {note}", span.excerpt()]
         if self.hint:

@@ -10,6 +10,7 @@ from tvmscript.ir.errors import IRError
 OLDEST, LATEST = 19, 27
 READ = range(OLDEST, LATEST + 1)
 WRITTEN = range(25, LATEST + 1)
+HEADER = "# TVMScript for TVM "  # With a release after it, the first line of a dump.
 
 
 def minor_of(version: Any) -> int | None:

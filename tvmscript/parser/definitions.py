@@ -38,7 +38,7 @@ class Decorator:
             hint = did_you_mean(key, self.options)
             raise IRError("unknown-argument", f"{self.name} has no option {key!r}", hint, key)
         for key, value in options.items():
-            kind = str if key == "name" else bool
+            kind = str if key in ("name", "dialect") else bool
             if not isinstance(value, kind | None):
                 message = f"{key} must be a {kind.__name__}, not {describe(value)}"
                 raise IRError("argument-type", message, argument=key)
@@ -65,14 +65,15 @@ def decorator_of(evaluator: Evaluator, node: Syntax) -> Decorator:
 
 
 def read_function(outer: Evaluator, node: Syntax, decorator: Decorator) -> BaseFunc:
-    parser = decorator.function_parser(outer, node, IRModule())
-    parser.declare()
-    return parser.build()
+    with outer.reading.written_for(decorator.options["dialect"]):
+        parser = decorator.function_parser(outer, node, IRModule())
+        parser.declare()
+        return parser.build()
 
 
 def function_decorator(name: str, parser: type[FunctionParser], **options: Any) -> Decorator:
     """`name=` gives a function a name in its module that Python could not."""
-    shared = {"private": False, "check_well_formed": None, "name": None}
+    shared = {"private": False, "check_well_formed": None, "name": None, "dialect": None}
     return Decorator(name, read_function, shared | options, parser)
 
 
@@ -155,6 +156,8 @@ class ModuleParser(Evaluator):
                 self, node, decorator
             )
             return
+        if decorator.options.get("dialect"):
+            raise IRError("misplaced", "a module has one dialect", "give it to @I.ir_module")
         parser = decorator.function_parser(self, node, self.module)
         self._reserve(node.name, parser.name)
         self._parsers.append(parser)
@@ -198,12 +201,15 @@ def _read_module(outer: Evaluator, node: Syntax, decorator: Decorator) -> IRModu
     reading, checks = outer.reading, outer.reading.checks
     reading.checks = checks and decorator.options["check_well_formed"] is not False
     try:
-        return ModuleParser(outer, node).read()
+        with reading.written_for(decorator.options["dialect"]):
+            return ModuleParser(outer, node).read()
     finally:
         reading.checks = checks
 
 
-_MODULE = Decorator("I.ir_module", _read_module, {"check_well_formed": None, "s_tir": False})
+_MODULE = Decorator(
+    "I.ir_module", _read_module, {"check_well_formed": None, "s_tir": False, "dialect": None}
+)
 in_ir("ir_module")(in_tvm("script.ir_module")(_MODULE))
 I._leave_out("keeps Python inside a module, and a module here is data", "pyfunc")
 I._leave_out(BUILDER_ONLY, "decl_function", "IRModuleFrame")

@@ -22,10 +22,12 @@ from tvmscript.ir.prim import FloatImm, IntImm
 from tvmscript.ir.relax import Call, Constant
 from tvmscript.ir.traversal import collector_paused
 from tvmscript.ir.types import ShapeExpr
+from tvmscript.metadata.releases import HEADER, LATEST
 from tvmscript.ops import Operator
 from tvmscript.ops.sugar import typed
 from tvmscript.parser import limits, sandbox
 from tvmscript.parser.namespaces import Namespace
+from tvmscript.parser.releases.dating import Age, age_of, doubt
 from tvmscript.parser.sandbox import Symbol
 from tvmscript.parser.scope import UNDEFINED, Deferred, Scope
 
@@ -53,12 +55,35 @@ class Reading:
         self.reader, self.trusted, self.checks = reader, trusted, checks
         self.phrases: dict[str, tuple[Any, tuple[tuple[str, Any], ...]]] = {}
         self.steps = 0
+        self.age = Age(LATEST, LATEST)
+        # Where the text would compute something else if it were from another release.
+        self.doubts: dict[Span, Diagnostic] = {}
+
+    def date(self, statements: list[Syntax], dialect: str | None) -> None:
+        self.age = age_of(self.reader, statements, dialect, self.trusted or self.is_dump)
+
+    @contextmanager
+    def written_for(self, dialect: str | None) -> Iterator[None]:
+        """Around a definition whose decorator may name its release."""
+        outer = self.age
+        self.age = outer if dialect is None else Age.named(dialect)
+        try:
+            yield
+        finally:
+            self.age = outer
+
+    def is_before(self, release: int, span: Span, difference: str) -> bool:
+        """Whether to read `span` as before `release`. If the text does not tell, that is noted."""
+        if self.age.earliest < release <= self.age.latest:
+            self.doubts[span] = doubt(self.age, release, span, difference)
+        return self.age.latest < release
 
     @cached_property
     def is_dump(self) -> bool:
         """Whether a printer wrote the text. TVM prints some types that it never checked, and a
         dump must load all the same."""
-        return re.search(r"(?m)^# from tvm\.script import", self.reader.source.text) is not None
+        text, comment = self.reader.source.text, "# from tvm.script import"
+        return text.startswith((HEADER, comment)) or text.rfind(f"\n{comment}") >= 0
 
 
 @contextmanager

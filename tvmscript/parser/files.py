@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.reader import Reader, new_source
@@ -26,16 +26,29 @@ _OTHER_PYTHON = {
 }  # fmt: skip
 
 
+class Dating(NamedTuple):
+    """A text is from a release between these two, and is read as the `latest` reads it. Each of
+    `doubts` is a warning about a place where an earlier one would compute something else."""
+
+    earliest: str
+    latest: str
+    doubts: list[Diagnostic]
+
+
 class File:
     """The outermost statements of a text. `definitions` has its modules and functions, by name."""
 
-    def __init__(self, reading: Reading, extra_vars: Mapping[str, Any]) -> None:
+    def __init__(
+        self, reading: Reading, extra_vars: Mapping[str, Any], dialect: str | None = None
+    ) -> None:
         self.reading = reading
         self.definitions: dict[str, Deferred] = {}
         given = {name: _as_namespace(value) for name, value in extra_vars.items()}
         self._names = Scope(Scope(None, sandbox.BUILTINS), given)
         self._unreadable: list[ScriptError] = []
-        for statement in reading.reader.statements():
+        statements = reading.reader.statements()
+        reading.date(statements, dialect)
+        for statement in statements:
             self._take(statement)
 
     def read(self, name: str | None = None) -> Any:
@@ -51,6 +64,13 @@ class File:
             )
             raise self._at_start("no-definition", f"this text does not define {name}", hint)
         return self.definitions[name or next(reversed(self.definitions))].get()
+
+    def dating(self) -> Dating:
+        """This reads every definition, since it is their reading that raises doubts."""
+        for definition in self.definitions.values():
+            definition.get()
+        doubts = sorted(self.reading.doubts.values(), key=lambda doubt: doubt.span.start)
+        return Dating(f"0.{self.reading.age.earliest}", f"0.{self.reading.age.latest}", doubts)
 
     def _at_start(self, code: str, message: str, hint: str) -> ScriptError:
         return ScriptError(
@@ -198,15 +218,33 @@ def from_source(
     *,
     name: str | None = None,
     filename: str = "<string>",
+    dialect: str | None = None,
 ) -> Any:
     """The module or function that `text` defines. The text is read, never executed.
 
     If it has several definitions, this is the one called `name`, or else the last. `extra_vars`
     gives it further names to use, and `filename` is for error messages. `s_tir` is taken for
-    TVM's sake; each function's own decorator decides.
+    TVM's sake; each function's own decorator decides. The text is dated by what is in it, unless
+    `dialect`, from "0.19" to "0.27", names the release of TVM that it was written for.
     """
+    with parsing():
+        return opened(text, filename, dialect, extra_vars, check_well_formed).read(name)
+
+
+def opened(
+    text: str,
+    filename: str,
+    dialect: str | None = None,
+    extra_vars: Mapping[str, Any] | None = None,
+    checks: bool = True,
+) -> File:
     if not isinstance(text, str):
         raise IRError("not-text", f"from_source reads a str, not a {type(text).__name__}")
-    reading = Reading(Reader(new_source(text, filename)), checks=check_well_formed)
+    reading = Reading(Reader(new_source(text, filename)), checks=checks)
+    return File(reading, extra_vars or {}, dialect)
+
+
+def date_source(text: str, *, filename: str = "<string>", dialect: str | None = None) -> Dating:
+    """The releases that `text` may be from, and the places where it matters which."""
     with parsing():
-        return File(reading, extra_vars or {}).read(name)
+        return opened(text, filename, dialect).dating()

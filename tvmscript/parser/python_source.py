@@ -15,6 +15,7 @@ from tvmscript.grammar.reader import Reader, new_source
 from tvmscript.grammar.tokens import end_of_definition
 from tvmscript.ir.errors import IRError
 from tvmscript.parser.evaluator import Evaluator, Reading, parsing
+from tvmscript.parser.releases.dating import release_in_header
 from tvmscript.parser.scope import Scope
 
 if TYPE_CHECKING:
@@ -123,4 +124,9 @@ def read(definition: Any, decorator: Decorator) -> Any:
         if getattr(node, "name", None) != definition.__name__:
             raise _no_source(definition)
         scope = _visible_names(definition, module_globals)
-        return decorator.read(Evaluator(Reading(reader, trusted=True), scope), node, decorator)
+        reading, release = Reading(reader, trusted=True), release_in_header(lines[0])
+        reading.is_dump = release is not None
+        reading.date(
+            [node], decorator.options.get("dialect") or (f"0.{release}" if release else None)
+        )
+        return decorator.read(Evaluator(reading, scope), node, decorator)

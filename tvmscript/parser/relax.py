@@ -19,7 +19,7 @@ from tvmscript.ir.relax import DataflowVar, Function, SeqExpr, Tuple, VarBinding
 from tvmscript.ir.scalars import constant, describe
 from tvmscript.ir.traversal import substitute, variables
 from tvmscript.ir.types import ShapeType, TensorType
-from tvmscript.parser.definitions import MACRO, decorator_of, function_decorator, open_module
+from tvmscript.parser.definitions import MACRO, decorator_of, open_module
 from tvmscript.parser.functions import (
     FunctionParser,
     MetaVar,
@@ -316,9 +316,6 @@ def _is_python_value(value: Any, written: Syntax, reads_shape: bool) -> bool:
     if type(written) in (syntax.Literal, syntax.Unary, syntax.Tuple):
         return False
     return all(isinstance(part, int | float) for part in parts)
-
-
-in_relax("function")(function_decorator("R.function", RelaxParser, pure=True))
 
 
 @in_relax("dataflow")

@@ -7,11 +7,11 @@ from typing import Any
 
 from tvmscript.ir import relax
 from tvmscript.ir.core import ANY, STRING, UNIT, Expr, Op, PrimType, StringImm, TupleType, Type
-from tvmscript.ir.dtype import INT64, DataType
+from tvmscript.ir.dtype import FLOAT32, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.global_infos import OPEN_MODULE, as_vdevice
 from tvmscript.ir.prim import is_prim
-from tvmscript.ir.scalars import describe
+from tvmscript.ir.scalars import constant, describe
 from tvmscript.ir.types import PACKED_FUNC, FuncType, ShapeExpr, ShapeType, TensorType
 from tvmscript.ops.calls import as_arguments, as_types
 from tvmscript.parser import python_source, sandbox
@@ -97,9 +97,14 @@ def any_type() -> Type:
 
 
 @in_relax("Prim")
-def prim_type(dtype: Any) -> Type:
-    """A scalar: `R.Prim("int64")` is `T.int64`."""
-    return PrimType(dtype)
+def prim_type(dtype: Any = None, value: Any = None) -> Type:
+    """A scalar: `R.Prim("int64")` is `T.int64`. Its `value` is written as a dimension is."""
+    if value is None:
+        return PrimType(dtype)
+    known = narrow_scalar(dimension(value))
+    if dtype is not None and known.dtype is not DataType(dtype):
+        raise IRError("dtype-mismatch", f"the value is {known.dtype}, not {dtype}", None, "value")
+    return PrimType(known.dtype, known)
 
 
 in_ir("StringType")(TypeConstructor(lambda: STRING, STRING))
@@ -160,6 +165,13 @@ def prim_value(value: Any) -> Expr:
     if not is_prim(scalar):
         raise IRError("not-a-scalar", f"expected a scalar, not {describe(value)}")
     return scalar
+
+
+def narrow_scalar(value: Any) -> Expr:
+    """As `prim_value`, but a float is float32 and a bool int64."""
+    if isinstance(value, float):
+        return constant(value, FLOAT32)
+    return prim_value(int(value) if isinstance(value, bool) else value)
 
 
 @in_relax("ExternFunc")

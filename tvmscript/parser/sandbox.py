@@ -47,10 +47,27 @@ MATH = Namespace("math")
 for _name in ("pi", "e", "inf", "nan", "sqrt", "log", "log2", "exp", "floor", "ceil"):
     MATH._define(_name)(getattr(math, _name))
 MATH._define("prod")(_fold("*", 1))
-in_tvm("ir.load_json")(Metadata)
+
+
+class Location:
+    """What `__file__` is in a text that was loaded from a file. No text can make one."""
+
+    def __init__(self, path: Any = None, verifies: bool = False) -> None:
+        self.path, self.verifies = path, verifies
+
+
+@in_tvm("ir.load_json")
+def load_json(json_str: str) -> Metadata:
+    return Metadata(json_str)
+
+
+@in_tvm("ir.load_weights")
+def load_weights(dump: Any, text: str) -> Metadata:
+    return Metadata(text, dump.path, dump.verifies) if type(dump) is Location else Metadata(text)
+
 
 BUILTINS: dict[str, Any] = {
-    "I": I, "R": R, "T": T, "tvm": TVM, "tvmscript": TVM,
+    "I": I, "R": R, "T": T, "tvm": TVM, "tvmscript": TVM, "__file__": Location(),
     "TypeVar": lambda name, **_: Symbol(name),
     **{f.__name__: f for f in (range, len, abs, int, float, bool, slice)},
     **{f.__name__: _over_lists(f) for f in (list, tuple, zip, enumerate, reversed, min, max)},

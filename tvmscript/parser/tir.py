@@ -16,9 +16,8 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import PrimCall, intrinsic
 from tvmscript.ir.traversal import nodes_in, substitute, variables
 from tvmscript.parser import limits
-from tvmscript.parser.definitions import MACRO, decorator_of, function_decorator
+from tvmscript.parser.definitions import MACRO, decorator_of
 from tvmscript.parser.functions import FunctionParser, Macro, MetaVar, is_declaration
-from tvmscript.parser.namespaces import in_tir
 from tvmscript.parser.scope import UNDEFINED, Scope
 from tvmscript.parser.tir_loops import Loop, serial
 from tvmscript.parser.tir_types import UNNAMED, LetAnnotation, declared_buffer
@@ -428,8 +427,3 @@ def assertion(test: Any, message: Any, error_kind: Any = "RuntimeError") -> tir.
     if not all(isinstance(part, StringImm) for part in (kind, *parts)):
         raise IRError("argument-type", 'a message is a string, or ("ErrorClass", [strings])')
     return tir.AssertStmt(condition(test), kind, tuple(parts))  # type: ignore[arg-type]
-
-
-in_tir("prim_func")(
-    function_decorator("T.prim_func", TirParser, s_tir=None, persistent=False, add_root=True)
-)

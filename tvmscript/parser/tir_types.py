@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from operator import index
 from typing import Any
 
 from tvmscript.ir import scalars
@@ -36,9 +37,9 @@ class ScalarType(TypeConstructor):
         return buffer_type(shape, self.bare, scope="local")
 
 
-def _scalar(dtype: DataType, expr: Any = None) -> Expr:
+def _scalar(dtype: DataType, expr: Any = None, *, is_size_var: bool = False) -> Expr:
     if expr is None:
-        return Var("", dtype)
+        return Var("", dtype, is_size=bool(is_size_var))
     if isinstance(expr, str):
         expr = float(expr) if dtype.is_float else int(expr)
     if not isinstance(expr, int | float):
@@ -111,6 +112,9 @@ def buffer_type(
     align: int = 0,
     offset_factor: int = 0,
     layout: str | None = "default",
+    *,
+    buffer_type: str = "",
+    axis_separators: Any = None,
 ) -> BufferType:
     """A buffer. A string in `shape` is an expression of int32 sizes; one in `strides` is a new
     variable. With an `offset_factor` and no offset, the offset is a new variable too."""
@@ -123,11 +127,16 @@ def buffer_type(
         raise IRError("argument-type", "a scope is a string; align and offset_factor are ints")
     dims = tuple(map(_size, shape if isinstance(shape, list | tuple) else [shape]))
     steps = tuple(_Implicit(s, INT32) if isinstance(s, str) else _size(s) for s in strides or ())
+    if buffer_type not in ("", "default", "auto"):
+        raise IRError("argument-type", 'a buffer_type is "default" or "auto"', None, "buffer_type")
+    if buffer_type == "auto" and not steps:
+        steps = tuple(_Implicit("stride", size.ty) for size in dims)
     if steps and len(steps) != len(dims):
         message = f"a buffer of rank {len(dims)} cannot have {len(steps)} strides"
         raise IRError("bad-shape", message, argument="strides")
     options = scope or "global", align if align > 0 else 64, max(offset_factor, 1), layout
-    ty = BufferType(dims, dtype, steps, None, *options)
+    notes = buffer_type.removeprefix("default"), tuple(map(index, axis_separators or ()))
+    ty = BufferType(dims, dtype, steps, None, *options, *notes)
     if byte_offset is not None:
         elem_offset = byte_offset * 8 // (ty.dtype.bits * ty.dtype.lanes)
     if elem_offset is None:

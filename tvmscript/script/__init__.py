@@ -4,7 +4,7 @@ from tvmscript.aliases import late_attributes
 from tvmscript.parser import I as ir
 from tvmscript.parser import R as relax
 from tvmscript.parser import T as tir
-from tvmscript.parser import from_source
+from tvmscript.parser import date_source, from_source
 
 tirx = tir
 ir_module = ir.ir_module

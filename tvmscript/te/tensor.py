@@ -138,8 +138,8 @@ class Extent(Var):
 
     source: Any = None
 
-    def __new__(cls, name: str, ty: Any, source: Tensor) -> Extent:
-        extent = make(cls, name, ty, source)
+    def __new__(cls, name: str, ty: Any, source: Tensor, is_size: bool = False) -> Extent:
+        extent = make(cls, name, ty, is_size, source)
         if (collected := _extents.get()) is not None:
             collected.append(extent)
         return extent

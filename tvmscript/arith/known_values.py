@@ -1,0 +1,155 @@
+"""Scalar types that state their value, as `R.Prim(value="n")` does.
+
+A scalar of Relax can be a dimension itself, which says the same more simply. So a type keeps its
+`value` only where neither that nor the binding at hand tells it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from tvmscript.arith.subtyping import defined_symbols, erase
+from tvmscript.ir.core import Expr, PrimType, TupleType, Type, Var
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import Node
+from tvmscript.ir.prim import PrimExpr, is_prim
+from tvmscript.ir.relax import (
+    Binding,
+    BindingBlock,
+    Call,
+    Function,
+    If,
+    MatchCast,
+    SeqExpr,
+    Tuple,
+    TupleGetItem,
+    VarBinding,
+)
+from tvmscript.ir.traversal import children, rewrite, substitute, variables, walk
+from tvmscript.ir.types import FuncType, ShapeExpr
+
+_STRUCTURE = (IRModule, Function, SeqExpr, BindingBlock, Binding, If)
+
+
+class TwoNames(str):
+    """The name of a scalar that had another, `symbol`, as a dimension."""
+
+    symbol = ""
+
+
+def states_value(part: Any) -> bool:
+    return type(part) is PrimType and part.value is not None
+
+
+def plain(ty: Type) -> Type:
+    """`ty` without the values of its scalars."""
+    if type(ty) is TupleType:
+        return TupleType(map(plain, ty.fields))
+    return PrimType(ty.dtype) if type(ty) is PrimType else ty
+
+
+def _filled(ty: Type, known: Type) -> Type:
+    if type(ty) is TupleType and type(known) is TupleType and len(ty.fields) == len(known.fields):
+        return TupleType(map(_filled, ty.fields, known.fields))
+    return known if states_value(known) and ty == plain(known) else ty
+
+
+class KnownValues(dict[Var, Type]):
+    """The types of a function's parameters and bindings, with every value that can be told."""
+
+    def of(self, expr: Expr) -> Type:
+        if isinstance(expr, Var) and expr in self:
+            return self[expr]
+        if isinstance(expr, Var | PrimExpr) and is_prim(expr):
+            return PrimType(expr.dtype, expr)
+        if type(expr) is Tuple:
+            return TupleType(map(self.of, expr.fields))
+        if type(expr) is TupleGetItem:
+            return self.of(expr.tuple_value).fields[expr.index]  # type: ignore[attr-defined]
+        return expr.ty
+
+    def filled(self, ty: Type, value: Expr) -> Type:
+        """`ty`, which is that of `value`, with what is known of that."""
+        return _filled(ty, self.of(value)) if type(ty) in (PrimType, TupleType) else ty
+
+    def result(self, function: Function, ty: Type) -> Type:
+        """The same for a result, which can mention only the variables of the signature."""
+        if type(ty) not in (PrimType, TupleType):
+            return ty
+        stated = set(variables([self.get(param, param.ty) for param in function.params]))
+        return _filled(ty, erase(self.of(function.body.body), stated.__contains__))
+
+
+def scalars_of(root: Any) -> list[Var]:
+    """The parameters and bindings in `root` that are scalars."""
+    found = walk(root, lambda part: isinstance(part, _STRUCTURE))
+    defined: list[Var] = []
+    for part in found:
+        if isinstance(part, Function | Binding):
+            defined += part.params if isinstance(part, Function) else [part.var]
+    return [var for var in defined if is_prim(var)]
+
+
+def uses(function: Function) -> tuple[Counter[Var], set[Var]]:
+    """How often each variable is a part of a type, a shape or a sum; and which are operands."""
+    inside: Counter[Var] = Counter()
+    operands: set[Var] = set()
+    for part in walk(function, lambda part: not part.is_closed):
+        if isinstance(part, Type | ShapeExpr | PrimExpr):
+            inside.update(child for child in children(part) if isinstance(child, Var))
+        elif isinstance(part, Call | Tuple | Binding | SeqExpr | If):
+            operands.update(child for child in children(part) if isinstance(child, Var))
+    return inside, operands
+
+
+def definers(function: Function, outer: Iterable[Var] = ()) -> dict[Var, Var]:
+    """The symbolic variables that a scalar's type is the first to define, each with that scalar."""
+    seen, found = set(outer), {}
+    for part in walk(function, lambda part: isinstance(part, _STRUCTURE)):
+        matches = [(part.var, part.ty)] if type(part) is MatchCast else []
+        for var, ty in [(p, p.ty) for p in part.params] if type(part) is Function else matches:
+            symbols = [symbol for symbol in defined_symbols(ty) if symbol not in seen]
+            if symbols and type(ty) is PrimType:
+                found[symbols[0]] = var
+            seen.update(symbols)
+    return found
+
+
+def merged(function: Function, scalars: dict[Var, Var]) -> Function:
+    """`function` in which each symbolic variable is one with the scalar that defines it."""
+    values: dict[Var, Var] = {}
+    for symbol, var in scalars.items():
+        name = TwoNames(var.name)
+        name.symbol = symbol.name
+        values[symbol] = values[var] = var.replace(name=name, ty=symbol.ty)
+    made = set(values.values())
+    # A local function that calls itself was named outside, and must stay that variable.
+    bound = {part.var for part in walk(function) if isinstance(part, Binding)} | {*function.params}
+    values |= {v: v for v in variables(function) if type(v.ty) is FuncType and v not in bound}
+
+    def unchecked(part: Any) -> Any:
+        if type(part) is not MatchCast or part.var not in made:
+            return part
+        if plain(part.value.ty) == part.var.ty:
+            return VarBinding(part.var, part.value, part.span)
+        return part.replace(ty=part.var.ty)
+
+    return rewrite(substitute(function, values), unchecked, lambda p: isinstance(p, _STRUCTURE))
+
+
+def _may_hold_values(part: Node) -> bool:
+    return isinstance(part, (*_STRUCTURE, Var, TupleType, FuncType))
+
+
+def without_known_values(root: Any) -> Any:
+    """A module or a function whose scalar types state only their dtypes."""
+    if not any(map(states_value, walk(root, _may_hold_values))):
+        return root
+
+    def merge(part: Any) -> Any:
+        return merged(part, definers(part)) if type(part) is Function else part
+
+    root = rewrite(root, merge, lambda part: type(part) is IRModule)
+    return rewrite(root, lambda part: plain(part) if states_value(part) else part)

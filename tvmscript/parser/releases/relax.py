@@ -1,0 +1,179 @@
+"""Relax as earlier releases wrote it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tvmscript.arith.known_values import KnownValues, definers, merged, plain, states_value, uses
+from tvmscript.grammar.syntax import Syntax
+from tvmscript.ir.core import STRING, AnyType, Expr, PrimType, TupleType, Type, Var
+from tvmscript.ir.node import settle
+from tvmscript.ir.prim import PrimExpr, is_prim
+from tvmscript.ir.relax import Constant, Function
+from tvmscript.parser.definitions import function_decorator
+from tvmscript.parser.functions import is_declaration
+from tvmscript.parser.namespaces import R, in_relax
+from tvmscript.parser.relax import RelaxParser
+from tvmscript.parser.relax_names import call_by_name, narrow_scalar, prim_value
+
+# No release gave these words another use, so they are translated whatever the text's age.
+_KEYWORDS = {
+    "out_sinfo": "out_ty",
+    "sinfo_args": "ty_args",
+    "struct_info": "ty",
+    "annotate_struct_info": "annotate_ty",
+}
+TIES = "TVM rounds a tie away from zero before 0.24, and tvmscript always to even"
+in_relax("emit_with_sinfo")(call_by_name)
+
+
+class DatedRelaxParser(RelaxParser):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        # Up to 0.25, the scalars of Relax and the variables of its shapes are two kinds of thing.
+        self._keeps_scalars_apart = self.reading.age.latest <= 25
+        self._known = KnownValues()
+        self._wrapped: list[Expr] = []  # What `R.prim_value` gave in the statement at hand.
+        self._statement = self.node
+
+    def call(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        if keywords and not _KEYWORDS.keys().isdisjoint(keywords):
+            keywords = {_KEYWORDS.get(name, name): value for name, value in keywords.items()}
+        if (translate := _TRANSLATIONS.get(id(callee))) is not None:
+            return translate(self, callee, *args, **keywords)
+        return super().call(callee, args, keywords)
+
+    def attribute(self, value: Any, name: str) -> Any:
+        return super().attribute(value, "ty" if name == "struct_info" else name)
+
+    def run(self, statements: list[Syntax]) -> None:
+        if self.reading.age.earliest > 25:
+            return super().run(statements)
+        for self._statement in statements:
+            self._wrapped.clear()
+            super().run([self._statement])
+
+    def is_before(self, release: int, difference: str) -> bool:
+        return self.reading.is_before(release, self.span(self._statement), difference)
+
+    def _declared(self, name: str, ty: Type) -> Var:
+        return Var(name, ty) if states_value(ty) else super()._declared(name, ty)
+
+    def _bind(self, stated: Type | None, target: Syntax, value: Any) -> None:
+        if self.reading.age.latest < 27 and type(stated) is AnyType:
+            # Before there was a type for strings, this was the most that could be said.
+            stated = STRING if getattr(value, "ty", None) == STRING else stated
+        if not self._keeps_scalars_apart:
+            return super()._bind(stated, target, value)
+        if is_declaration(value):
+            super()._bind(stated, target, value)
+            return settle(self.scope[target.name], is_size=value.is_size)
+        if isinstance(value, Var) and value in self.unnamed:
+            super()._bind(stated, target, value)
+            self._known[value] = value.ty
+            return None
+        if stated is None and self._is_arithmetic(value):
+            return self.define(target, value)
+        if isinstance(value, Expr | tuple):
+            value = self.emitter.normalize(value)
+            if type(value.ty) in (PrimType, TupleType):
+                return self._bind_known(stated, target, value)
+        super()._bind(stated, target, value)
+
+    def _is_arithmetic(self, value: Any) -> bool:
+        """Whether `value` is made of dimensions, so that assigning it only gives it a name."""
+        if not (isinstance(value, PrimExpr | Var) and is_prim(value)):
+            return False
+        is_value = isinstance(value, Var) and value in self._known
+        return not (is_value or any(value is each for each in self._wrapped))
+
+    def _bind_known(self, stated: Type | None, target: Syntax, value: Expr) -> None:
+        known = self._known.filled(plain(value.ty), value)
+        if stated is not None:
+            self.emitter.check_annotation(stated, known)
+        ty = stated or known
+        is_told = self._known.filled(plain(ty), value) == ty
+        super()._bind(plain(ty) if is_told else ty, target, value)
+        self._known[self.scope[target.name]] = self._known.filled(ty, value)
+
+    def build(self) -> Function:
+        if not self._keeps_scalars_apart:
+            self._statement = self.node.body[-1]
+            return super().build()
+        self._known.update({param: param.ty for param in self.params})
+        outer = set(self.emitter.scopes.visible)
+        function = super().build()
+        if self._known.result(function, plain(function.ret_ty)) == function.ret_ty:
+            function = function.replace(ret_ty=plain(function.ret_ty))
+        if not any(map(states_value, self._known.values())):
+            return function
+        inside, operands = uses(function)
+        scalars = {
+            symbol: var
+            for symbol, var in definers(function, outer).items()
+            if inside[symbol] > 1 and symbol not in operands and not symbol.is_size
+        }
+        return merged(function, scalars) if scalars else function
+
+
+def _scalar(parser: DatedRelaxParser, _: Any, value: Any) -> Expr:
+    difference = "a float here is a float32 and a bool an int64 before 0.26"
+    is_narrow = isinstance(value, bool | float) and parser.is_before(26, difference)
+    parser._wrapped.append(narrow_scalar(value) if is_narrow else prim_value(value))
+    return parser._wrapped[-1]
+
+
+def _pad(parser: DatedRelaxParser, pad: Any, data: Any, *args: Any, **keywords: Any) -> Expr:
+    """0.19 takes the value before the mode, and prints it as a tensor before the widths."""
+    names = ["pad_width", "pad_mode", "pad_value"]
+    if args and isinstance(args[0], Constant):
+        names = ["pad_value", "pad_width", "pad_mode"]
+    elif len(args) > 1 and not isinstance(args[1], str):
+        names = ["pad_width", "pad_value", "pad_mode"]
+    named = dict(zip(names, args))
+    for given in (named, keywords):
+        if isinstance(value := given.get("pad_value"), Constant) and not value.data.shape:
+            given["pad_value"] = value.data.item()
+    return pad(data, *args[len(names) :], **named, **keywords)
+
+
+def _earlier_default(name: str, default: Any, matters: Callable[[Any], bool]) -> Any:
+    """For an attribute whose default changed in 0.21. `matters` looks at the other ones."""
+
+    def translate(parser: DatedRelaxParser, operator: Any, *args: Any, **keywords: Any) -> Expr:
+        call = operator(*args, **keywords)
+        if name in keywords or name in operator.positional_names()[: len(args)]:
+            return call
+        difference = f"{name} defaults to {default} before 0.21"
+        is_old = parser.reading.age.latest < 21
+        if parser.is_before(21, difference) if matters(call.attrs) else is_old:
+            return operator(*args, **keywords, **{name: default})
+        return call
+
+    return translate
+
+
+def _round(parser: DatedRelaxParser, operator: Any, *args: Any, **keywords: Any) -> Expr:
+    parser.is_before(24, TIES)
+    return operator(*args, **keywords)
+
+
+def _packed(_: DatedRelaxParser, call_packed: Any, /, *args: Any, **keywords: Any) -> Expr:
+    if keywords.get("attrs_type_key") == "DictAttrs":
+        del keywords["attrs_type_key"]
+    return call_packed(*args, **keywords)
+
+
+_average = _earlier_default("count_include_pad", False, lambda a: any(a.padding) or a.ceil_mode)
+_TRANSLATIONS: dict[int, Callable[..., Any]] = {
+    id(prim_value): _scalar,
+    id(R.nn.pad): _pad,
+    id(R.nn.avg_pool1d): _average,
+    id(R.nn.avg_pool3d): _average,
+    id(R.image.resize2d): _earlier_default("cubic_alpha", -0.5, lambda a: a.method == "cubic"),
+    id(R.round): _round,
+    id(R.call_packed): _packed,
+}
+
+in_relax("function")(function_decorator("R.function", DatedRelaxParser, pure=True))

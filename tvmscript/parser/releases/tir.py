@@ -1,0 +1,177 @@
+"""TIR as earlier releases wrote it."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from tvmscript.grammar import syntax
+from tvmscript.grammar.syntax import Syntax
+from tvmscript.ir import dtype, scalars, tir
+from tvmscript.ir.buffer import Buffer, BufferLoad
+from tvmscript.ir.core import Expr, PrimType, StringImm, Var
+from tvmscript.ir.node import settle
+from tvmscript.ir.prim import IntImm
+from tvmscript.parser import tir_forms as forms
+from tvmscript.parser.definitions import function_decorator
+from tvmscript.parser.namespaces import T, in_tir
+from tvmscript.parser.releases.relax import TIES
+from tvmscript.parser.tir import TirParser
+from tvmscript.parser.tir_types import LetAnnotation, ScalarType
+from tvmscript.tir.intrinsics import INTRINSICS
+
+_BUFFER, _ROUND = T.Buffer, T.round
+
+for _old, _new in (("e4m3_float8", "float8_e4m3fn"), ("e5m2_float8", "float8_e5m2")):
+    dtype.SYNONYMS[_old] = _new
+    for _lanes in ("", "x2", "x4", "x8", "x16", "x32", "x64"):
+        in_tir(_old + _lanes)(ScalarType(dtype.DataType(_new + _lanes)))
+
+in_tir("block")(forms.sblock)
+in_tir("block_attr")(forms.sblock_attr)
+in_tir("LetStmt")(forms.bind)
+in_tir("ret")(lambda val: tir.Return(val))
+in_tir("StringImm")(StringImm)
+in_tir("SizeVar")(lambda name, dtype: Var(name, dtype, is_size=True))
+
+
+@in_tir("allocate")
+def allocate(
+    extents: Any, dtype: Any, scope: str = "global", condition: Any = None, annotations: Any = None
+) -> Buffer:
+    """Memory, whose name stands for its address. It is there whatever the `condition`."""
+    buffer = forms.alloc_buffer(extents, dtype, scope=scope, annotations=annotations)
+    DatedTirParser.current("T.allocate").addressed.add(buffer)
+    return buffer
+
+
+@in_tir("allocate_const")
+def allocate_const(data: list[Any], dtype: Any, extents: Any, annotations: Any = None) -> Buffer:
+    """As `T.allocate`, filled with the numbers in `data`."""
+    buffer = allocate([len(data)], dtype, annotations=annotations)
+    for index, number in enumerate(data):
+        forms.buffer_store(buffer, scalars.constant(number, buffer.dtype), index)
+    return buffer
+
+
+def _renamed_keys(value: Any) -> Any:
+    """Attributes with the keys, and the truth values, that they have from 0.24 on."""
+    if not isinstance(value, dict):
+        return value
+    renamed = {}
+    for key, item in value.items():
+        if isinstance(key, str) and key.startswith("tir."):
+            key = f"tirx{key[3:]}"
+            item = bool(item) if type(item) is IntImm and item.dtype == "bool" else item
+        renamed[key] = item
+    return renamed
+
+
+class DatedTirParser(TirParser):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.release = self.reading.age.latest
+        self.addressed: set[Buffer] = set()  # What `T.allocate` made.
+        if self.release <= 24:
+            self.options.setdefault("s_tir", True)
+
+    def call(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        if callee is _BUFFER and keywords.get("data") is not None:
+            # Up to 0.23 a view needed no declaration.
+            callee = forms.decl_buffer if self.reading.age.earliest <= 23 else callee
+        elif callee is forms.evaluate and args and type(args[0]) is tir.Return:
+            return args[0]
+        elif callee is _ROUND:
+            self.reading.is_before(24, self.span(self.node), TIES)
+        elif self.release <= 25:
+            callee = self._earlier(callee, args, keywords)
+        return super().call(callee, args, keywords)
+
+    def _earlier(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        """What to call in place of `callee`. The arguments are changed in place."""
+        if self.release <= 23:
+            args[:] = map(_renamed_keys, args)
+            keywords.update({name: _renamed_keys(value) for name, value in keywords.items()})
+        if callee is forms.alloc_buffer and self.release <= 23:
+            return forms.sblock_alloc_buffer
+        if callee is forms.alloc_buffer and self.release == 24:
+            keywords.update(zip(("scope", "annotations"), args[2:]))
+            del args[2:]
+        elif callee is T.Call and args and "ret_ty" not in keywords:
+            keywords["ret_ty"] = args.pop(0)
+        return callee
+
+    def attribute(self, value: Any, name: str) -> Any:
+        method = super().attribute(value, name)
+        is_vector_access = type(value) is Buffer and name in ("vload", "vstore")
+        return partial(_predicated, value, name, method) if is_vector_access else method
+
+    def _introduce(self, target: Syntax, value: Any) -> None:
+        super()._introduce(target, value)
+        if self.addressed and type(value) is Buffer and value in self.addressed:
+            self._let(target.name, value.data)
+
+    def _declare_variable(self, target: Syntax, value: Any) -> None:
+        super()._declare_variable(target, value)
+        if getattr(value, "is_size", False):
+            settle(self.scope[target.name], is_size=True)
+
+    # Up to 0.24, assigning to a name makes a new variable, which never changes.
+
+    def _place(self, target: Syntax) -> Any:
+        if type(target) is not syntax.Name:
+            return super()._place(target)
+        place = super()._place(target) if self.release > 24 else None
+        if place is not None and not self._is_from_this_body(target.name):
+            difference = f"this makes a new {target.name}, and leaves the outer one, before 0.25"
+            self.reading.is_before(25, self.span(target), difference)
+        return place
+
+    def _is_from_this_body(self, name: str) -> bool:
+        return any(name == each.name for each in self._shadowed[self._body_start :])
+
+    def new_variable(self, target: Syntax, value: Expr) -> None:
+        if self.release > 24:
+            return super().new_variable(target, value)
+        self._introduce(target, self.builder.bind(getattr(target, "name", ""), value))
+
+    def _annotated(self, statement: Syntax) -> None:
+        if self.release <= 24 and statement.value is not None:
+            written = statement.annotation
+            if type(stated := self.evaluate(written)) is not LetAnnotation:
+                ty = self.type_of(written, stated)
+                stated = LetAnnotation(ty) if type(ty) is PrimType else stated
+            annotation = syntax.Literal(written.start, written.end, stated)
+            statement = statement._replace(annotation=annotation)
+        self._annotated_assign(statement)
+
+    def _augmented(self, statement: Syntax) -> None:
+        start, end, target, operator, value = statement
+        if self.release > 24 or type(target) is not syntax.Name:
+            return self._augmented_assign(statement)
+        total = syntax.Binary(start, end, target, operator, value)
+        self._assign(syntax.Assign(start, end, target, total))
+
+    statement_rules = TirParser.statement_rules | {
+        syntax.AnnotatedAssign: _annotated,
+        syntax.AugmentedAssign: _augmented,
+    }
+
+
+def _predicated(
+    buffer: Buffer, name: str, method: Any, *args: Any, predicate: Any = None, **keywords: Any
+) -> Any:
+    """Up to 0.26, a load or a store of some lanes is an ordinary one with a `predicate`."""
+    if predicate is None:
+        return method(*args, **keywords)
+    if name == "vstore":
+        begin, value = args
+        place: BufferLoad = buffer.vload(begin)  # type: ignore[assignment]
+        return INTRINSICS["masked_store"](buffer, value, *place.indices, predicate)
+    place = method(*args, **keywords)
+    return INTRINSICS["masked_load"](place.ty, buffer, *place.indices, predicate)
+
+
+in_tir("prim_func")(
+    function_decorator("T.prim_func", DatedTirParser, s_tir=None, persistent=False, add_root=True)
+)
