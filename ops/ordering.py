@@ -22,6 +22,7 @@ KeyAt = Callable[[Expr], Expr]
 # Up to this length, comparing all pairs is quicker than a radix sort.
 _SHORT = 96
 _DIGIT_BITS = 8
+_BLOCK = 16
 
 
 def key_dtype(dtype: DataType) -> DataType:
@@ -38,6 +39,29 @@ def key_of(value: Expr, descending: bool = False) -> Expr:
     else:
         key = te.cast(value, dtype) ^ sign if value.dtype.kind == "int" else te.cast(value, dtype)
     return key ^ greatest if descending else key
+
+
+class Ranking:
+    """Floats as signed integers in the same order, and back again without loss.
+
+    -0.0 is less than +0.0, and NaNs of both signs lie beyond one end: the upper, or if not
+    `nan_is_greatest` the lower.
+    """
+
+    def __init__(self, real: DataType, nan_is_greatest: bool = True) -> None:
+        self.real, self.dtype = real, DataType(f"int{real.bits}")
+        nans = (1 << {32: 23, 64: 52}[real.bits]) - 1
+        self._rotation = te.const(-nans if nan_is_greatest else nans, self.dtype)
+
+    def _flipped(self, bits: Expr) -> Expr:
+        """Negative floats count the other way."""
+        return bits ^ (bits >> self.dtype.bits - 1 & te.highest(self.dtype))
+
+    def rank(self, value: Expr) -> Expr:
+        return self._flipped(prim.intrinsic("reinterpret", self.dtype, value)) + self._rotation
+
+    def value(self, rank: Expr) -> Expr:
+        return prim.intrinsic("reinterpret", self.real, self._flipped(rank - self._rotation))
 
 
 class Sorter:
@@ -159,11 +183,22 @@ def select_least(
         put(i, te.highest(unsigned), length)
     put(count + 1, *least)
     bar = b.variable("bar", te.highest(unsigned))
-    with b.loop(length) as i:
+
+    def offer(i: Expr) -> None:
         key = b.bind("key", key_at(i))
         with b.when((key < bar) | (i < count)):
             replace_root(key, i)
             b.store(bar, keys[1])
+
+    # Few keys pass the bar once the heap is full, so vectors look for a block that has one.
+    with b.loop(length // _BLOCK, "block") as block:
+        passing = b.variable("passing", block * _BLOCK < count, INT32)
+        with b.loop(_BLOCK) as i:
+            increment(b, passing, key_at(block * _BLOCK + i) < bar)
+        with b.when(passing > 0), b.loop(_BLOCK) as i:
+            offer(block * _BLOCK + i)
+    with b.loop(length, start=length // _BLOCK * _BLOCK) as i:
+        offer(i)
     with b.loop(count, "rank") as rank:
         b.store(place(count - 1 - rank), order[1])
         replace_root(*least)

@@ -145,12 +145,13 @@ def _position_of(name: str, what: str, reducer: Callable[..., Expr]) -> Operator
     def lower(_: TensorType, x: te.Tensor, *, axis: int | None, keepdims: bool) -> te.Tensor:
         data, along = (flattened(x), 0) if axis is None else (x, axis)
         require_elements(data.shape[along], name)
-        best = te.reduce(reducer, data, [along], keepdims=True)
+        best, length = te.reduce(reducer, data, [along], keepdims=True), data.shape[along]
+        dtype = "int32" if type(length) is int and length < 1 << 31 else INT64  # Twice the lanes.
 
         def candidate(*i: Any) -> Expr:
             is_best = data[i] == best[replaced(i, along, 0)]
             is_best = is_best | te.isnan(data[i]) if x.dtype.is_float else is_best
-            return te.select(is_best, i[along], data.shape[along] - 1)
+            return te.select(is_best, te.cast(i[along], dtype), te.cast(length - 1, dtype))
 
         first = te.reduce(te.min, te.compute(data.shape, candidate, name), [along], keepdims)
         return te.reshape(first, (1,) * x.ndim) if axis is None and keepdims else first

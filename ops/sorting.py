@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tvmscript import arith, te
@@ -10,18 +10,21 @@ from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, TupleType, Type
 from tvmscript.ir.dtype import FLOAT64, INT32, INT64, DataType
 from tvmscript.ir.late import np
+from tvmscript.ir.scalars import ceil_divide
 from tvmscript.ir.types import Dim, TensorType
 from tvmscript.ops.declaration import operator
-from tvmscript.ops.ordering import Sorter, key_of, select_least
+from tvmscript.ops.ordering import Ranking, Sorter, key_of, select_least
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.procedures import increment, independent
 from tvmscript.ops.reductions import argmax, reduced, reduced_axes, require_elements
 from tvmscript.ops.rules import axis_of, like, replaced, require_choice, require_rank, tensor_of
 from tvmscript.ops.samples import boolean, case, f16, f32, f64, i8, i32, i64, u8
+from tvmscript.ops.sorting_network import LANES, LONGEST, sort_lanes
 from tvmscript.tir.builder import Builder
 
 # A heap beats a whole sort when it keeps at most this share of the elements.
 _HEAP_SHARE = 1 / 32
+_PIECE = 256
 _WITH_NAN = f32(6, values=[0.0, float("nan"), -0.0, -float("inf"), 2, -1])
 
 
@@ -63,20 +66,76 @@ def _along(x: te.Tensor, order: te.Tensor, axis: int) -> te.Tensor:
 
 
 @operator(
-    "sort", samples=[case(_WITH_NAN), case(i64("n", 100), -1, True), case(f16(99, 2), 0, True)]
+    "sort",
+    samples=[
+        case(_WITH_NAN),
+        case(i64("n", 100), -1, True),
+        case(f16(99, 2), 0, True),
+        case(f32(19, 70)),
+    ],
 )
 def sort(x: TensorType, *, axis: int = -1, descending: bool = False) -> TensorType:
-    """The elements in order along `axis`, with NaN as the greatest."""
+    """The elements in order along `axis`, with NaN as the greatest and -0.0 less than 0.0."""
     axis_of(axis, x.ndim)
     return x
 
 
 @sort.reference
 def _(x: np.ndarray, *, axis: int, descending: bool) -> np.ndarray:
-    return np.take_along_axis(x, _argsort(x, axis, descending), axis)
+    ordered = np.take_along_axis(x, np.lexsort((~np.signbit(x), x), axis), axis)
+    return np.flip(ordered, axis) if descending else ordered
 
 
-sort.lowering(lambda _, x, *, axis, descending: _along(x, _order(x, axis, descending), axis))
+@sort.lowering
+def _(_: TensorType, x: te.Tensor, *, axis: int, descending: bool) -> te.Tensor:
+    along, length = axis % x.ndim, x.shape[axis]
+    ranking = Ranking(x.dtype) if x.dtype.is_float else None
+    keys = te.elementwise(ranking.rank, x) if ranking else x
+    rows = arith.product(replaced(x.shape, along))
+    has_many_rows = type(rows) is not int or rows >= LANES // 2
+    if type(length) is int and length <= LONGEST and has_many_rows and x.dtype.bits >= 32:
+        return _sorted_by_network(x, along, descending, ranking)
+    return _along(x, _order(keys, axis, descending), axis)
+
+
+def _sorted_by_network(x: te.Tensor, along: int, descending: bool, ranking: Any) -> te.Tensor:
+    others, length = replaced(x.shape, along), x.shape[along]
+    rows = arith.product(others)
+
+    @te.procedure([x], [(x.shape, x.dtype)])
+    def sort(b: Builder, data: Buffer, result: Buffer) -> None:
+        with independent(b, (ceil_divide(rows, LANES),)) as (block,):
+            keys = b.allocate(
+                "keys", (length + 1, LANES), ranking.dtype if ranking else x.dtype, "global"
+            )
+
+            def each_element(move: Callable[[Any, Any], None]) -> None:
+                """A piece of each row at a time, so that its keys stay in the first cache."""
+                with (
+                    b.loop(ceil_divide(length, _PIECE), "piece") as piece,
+                    b.loop(LANES, "lane") as lane,
+                ):
+                    row = b.bind("row", te.minimum(block * LANES + lane, rows - 1))
+                    at = [b.bind("i", index) for index in te.unflatten_index(row, others)]
+                    with b.loop(
+                        te.minimum((piece + 1) * _PIECE, length), start=piece * _PIECE
+                    ) as i:
+                        move((*at[:along], i, *at[along:]), lambda rank: keys[rank, lane])
+
+            each_element(
+                lambda at, key: b.store(
+                    key(at[along]), ranking.rank(data[at]) if ranking else data[at]
+                )
+            )
+            sort_lanes(b, keys, length)
+
+            def put(at: Any, key: Any) -> None:
+                found = key(length - 1 - at[along] if descending else at[along])
+                b.store(result[at], ranking.value(found) if ranking else found)
+
+            each_element(put)
+
+    return sort
 
 
 @operator(

@@ -47,7 +47,7 @@ _LIBM = frozenset(
         "trunc",
     ]
 )
-_VECTORISED = ("erf", "exp", "log", "log1p", "tanh")  # In float32; see numerics.h.
+_VECTORISED = ("cos", "sin", "erf", "exp", "log", "log1p", "tanh")  # In float32; see numerics.h.
 _TESTS = {
     "isnan": "({0} != {0})",
     "isinf": "(__builtin_fabs{1}({0}) == __builtin_inff())",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import ChainMap, Counter
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Container, Iterator, MutableMapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -123,6 +123,10 @@ class Expressions:
         if isinstance(expr, prim.PrimCall):
             return self._call(expr, of)
         if isinstance(expr, prim.Shuffle):
+            lengths = {vector.dtype.lanes for vector in (expr, *expr.vectors)}
+            if len(expr.vectors) == 2 and len(lengths) == 1 and expr.dtype.lanes in (2, 4, 8, 16):
+                parts = (*map(of, expr.vectors), *map(of, expr.indices))
+                return f"SHUFFLE({', '.join(parts)})"
             lanes = [
                 f"{self.simple(of(v), v.dtype)}{f'[{j}]' * (v.dtype.lanes > 1)}"
                 for v in expr.vectors
@@ -250,7 +254,9 @@ class Expressions:
             first = first.a
         text = self.value(first)
         for operand in reversed(operands):
-            if _cannot_fail(operand):  # Without a branch, a loop around it can be vectorised.
+            if _cannot_fail(
+                operand, self._known or {}
+            ):  # Without a branch, a loop around it can be vectorised.
                 text = arithmetic.binary(kind, text, self.value(operand), expr.dtype)
             elif kind is prim.And:
                 text = self.choice(text, expr.dtype, lambda: self.value(operand), lambda: "0")  # noqa: B023
@@ -296,6 +302,11 @@ class Expressions:
             raise IRError(
                 "bad-cast", f"{found} cannot be reinterpreted as {wanted}, of another size"
             )
+        for real, bits in (("float32", "float"), ("float64", "double")):  # These can be vectorised.
+            if found == real and wanted.is_integer and wanted.lanes == 1:
+                return f"(({source.storage_type(wanted)})bits_of_{bits}({text}))"
+            if wanted == real and found.is_integer and found.lanes == 1:
+                return f"{bits}_of_bits({text})"
         union, value = self.unit.name("bits"), self.simple(text, found)
         members = (
             f"{source.storage_type(d.element)} {n}[{d.lanes}];"
@@ -309,9 +320,16 @@ class Expressions:
         )
 
 
-def _cannot_fail(expr: Expr) -> bool:
+def _cannot_fail(expr: Expr, computed: Container[int]) -> bool:
+    """Whether evaluating `expr` needlessly is harmless, given the parts already `computed`."""
+    parts: Any = walk(expr, lambda part: id(part) not in computed and outside_variables(part))
     return not any(
-        isinstance(part, BufferLoad | prim.PrimCall)
-        or (type(part) in arithmetic.DIVISIONS and not isinstance(part.b, prim.IntImm))  # type: ignore[attr-defined]
-        for part in walk(expr, outside_variables)
+        isinstance(part, BufferLoad)
+        or (
+            isinstance(part, prim.PrimCall)
+            and prim.intrinsic_name(part) not in arithmetic.FUNCTIONS
+        )
+        or (type(part) in arithmetic.DIVISIONS and not isinstance(part.b, prim.IntImm))
+        for part in parts
+        if id(part) not in computed
     )

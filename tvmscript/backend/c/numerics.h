@@ -7,6 +7,12 @@
 #endif
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
+#if defined(__clang__) || __GNUC__ >= 12
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (__typeof__(a < b)){__VA_ARGS__})
+#endif
+
 /* Code is compiled without contraction, so that a value does not depend on what it was fused with.
    These fuse on purpose, where the hardware can. */
 #if defined(__FP_FAST_FMAF) || defined(__FMA__) || defined(__ARM_FEATURE_FMA) || defined(__CUDACC__)
@@ -105,18 +111,18 @@ INLINE uint32_t encode_float8_e8m0fnu(float x) {
 /* Approximations in float. The coefficients are minimax fits of the relative error; the tests hold
    each function to the bound that the manual states. */
 INLINE float vector_exp(float x) {
-  const float shifter = 0x1.8p23f; /* Adding it leaves the nearest integer in the low bits. */
-  float bounded = x > 89.0f ? 89.0f : x < -104.0f ? -104.0f : x;
-  float shifted = fma_float(bounded, 1.44269502f, shifter), n = shifted - shifter;
-  float r = fma_float(n, -1.42860677e-6f, fma_float(n, -0.693145752f, bounded));
+  /* x is n * log(2) + r. Adding this leaves n, and twice the exponent's bias, in the low bits. */
+  const float shifter = 0x1.8p23f + 254;
+  float shifted = fma_float(x, 1.44269502f, shifter), n = shifted - shifter;
+  float r = fma_float(n, -1.42860677e-6f, fma_float(n, -0.693145752f, x));
   float p = fma_float(0.00139013154f, r, 0.00836321432f);
   p = fma_float(fma_float(fma_float(p, r, 0.0416668542f), r, 0.166665763f), r, 0.5f);
   p = fma_float(fma_float(p, r, 1.0f), r, 1.0f);
-  /* 2^n in two halves, which reach the subnormals and infinity. An underflow is slow on some
-     processors, and masked scores would cause one each, so there the second half is zero. */
-  int32_t power = (int32_t)(bits_of_float(shifted) - bits_of_float(shifter)), half = power >> 1;
-  float rest = x < -104.0f ? 0.0f : float_of_bits((uint32_t)(power - half + 127) << 23);
-  return p * float_of_bits((uint32_t)(half + 127) << 23) * rest;
+  /* 2^n in two halves, which reach the subnormals and infinity. */
+  uint32_t half = bits_of_float(shifted) << 22 & 0x7f800000;
+  float y = p * float_of_bits(half) * float_of_bits((bits_of_float(shifted) << 23) - half);
+  y = x < -104.0f ? 0.0f : y;
+  return x > 89.0f ? __builtin_inff() : y;
 }
 
 INLINE float vector_erf(float x) {

@@ -5,68 +5,41 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 from tvmscript import arith
 from tvmscript.backend.cpu import nests
-from tvmscript.backend.indexing import estimate, is_constant, is_static, replaced
-from tvmscript.backend.kernel_builder import KernelBuilder
+from tvmscript.backend.cpu.totals import total_of
+from tvmscript.backend.cpu.vectors import transpose_square, vector_at, vector_loop
+from tvmscript.backend.indexing import estimate, is_constant, is_static, replaced, stride
+from tvmscript.backend.kernel_builder import KernelBuilder, is_unconditional
 from tvmscript.backend.stages import Loop, Stage, extents, points
 from tvmscript.backend.storage import Layouts
-from tvmscript.ir import prim, scalars
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir import prim
+from tvmscript.ir.buffer import BufferLoad
+from tvmscript.ir.core import Var
 from tvmscript.ir.dtype import INT64
-from tvmscript.ir.tir import ForKind
-from tvmscript.ir.traversal import outside_variables, variables, walk
+from tvmscript.ir.scalars import ceil_divide, minimum
+from tvmscript.ir.traversal import outside_variables, rewrite, walk
 from tvmscript.ir.types import Dim
 
 _MOST_UNROLLED = 49  # Terms of a reduction that is written out, such as a 7 x 7 window.
 _MOST_LOADS = 40  # In one pass of a loop over windows, whose operands should stay in registers.
 _CHUNK = 4096  # Elements of a long row that make one task.
-_COLUMNS = 512  # Totals that are accumulated side by side.
 _TURNED = 16  # Elements written at a time where the reads run across the writes.
+_TERMS_AT_ONCE = 4  # Added to a row of totals in one pass over it.
+_PARTS = 16  # Of one long reduction, which threads share.
+_LONG = 1 << 16
 
 
 def reduces_along_rows(layouts: Layouts, stage: Stage) -> bool:
     """Whether a stage's vectors run along what it reduces, not across its results."""
-    if stage.reducer is None:
-        return False
-    if not stage.loops:
-        return True
-    if layouts.contiguous_loop(stage, stage.over) is None:
-        return False
+    if stage.reducer is None or not stage.loops:
+        return stage.reducer is not None
+    is_short = is_static(extents(stage.over)) and points(stage.over) < 16
     is_window = layouts.contiguous_loop(stage, stage.loops) is not None
-    return not is_window and not (
-        is_static(n for _, n in stage.over) and estimate(n for _, n in stage.over) < 16
-    )
-
-
-def accumulate(stage: Stage, total: Expr, term: Expr) -> Expr:
-    assert stage.reducer is not None
-    if stage.reducer.is_sum and isinstance(term, prim.Mul) and term.dtype in ("float32", "float64"):
-        return prim.intrinsic("fma", term.dtype, term.a, term.b, total)
-    return stage.reducer.combine(total, term)
-
-
-def vector_loop(b: KernelBuilder, extent: Dim, statement: Callable[[Any], Any]) -> None:
-    """Store what `statement` gives for each lane: an element and its value, or a list of those.
-
-    Checks that no lane affects are made first, because a loop that may fail cannot be vectorised.
-    """
-    lane, _ = nests.new_loop(b, "lane", extent)
-    stores = statement(lane)
-
-    def is_invariant_check(part: Any) -> bool:
-        is_check = prim.intrinsic_name(part) == "call_extern" or (
-            isinstance(part, prim.FloorDiv | prim.FloorMod | prim.Div | prim.Mod)
-            and not part.b.is_closed
-        )
-        return is_check and not any(var is lane for var in variables(part))
-
-    stores = b.computed(stores if isinstance(stores, list) else [stores], is_invariant_check)
-    with b.counting(extent, "lane", ForKind.VECTORIZED) as position:
-        b.store_all(replaced(stores, {lane: position}))
+    return not (is_short or is_window or layouts.contiguous_loop(stage, stage.over) is None)
 
 
 class StageWriter:
@@ -77,7 +50,7 @@ class StageWriter:
     ) -> None:
         self.b, self.stage, self.is_threaded = b, stage, is_threaded
         self.loops = [loop for loop in b.layouts.loops(stage) if loop[0] not in fixed]
-        self.over = stage.over
+        self.over, self.cost = stage.over, 1
         for var, extent in self.loops + self.over:
             b.facts.bind(var, 0, extent)
         target = b.element(b.layouts[stage.tensor], stage.axes)
@@ -85,77 +58,122 @@ class StageWriter:
         self.formulas = b.at((target, *b.lowered((stage.body, stage.term))), units | fixed)
 
     def write(self) -> None:
-        stage, b, terms = self.stage, self.b, extents(self.over)
-        along_rows = reduces_along_rows(b.layouts, stage) or not self.loops
+        b, terms = self.b, extents(self.over)
+        along_rows = reduces_along_rows(b.layouts, self.stage) or not self.loops
         is_window = not along_rows and is_static(terms) and 1 < estimate(terms) <= _MOST_UNROLLED
         if is_window:
             self._unroll()
-        source = b.layouts.contiguous_loop(stage, self.loops)
         self.loops, self.formulas = nests.split_at_divisions(b, self.loops, self.formulas)
         self.loops, self.formulas = nests.merge_innermost(b, self.loops, self.formulas)
         parts = walk(self.formulas, outside_variables)
-        self.cost = 1 + sum(isinstance(p, prim.PrimExpr) and p.dtype.is_float for p in parts) // 3
+        self.cost += sum(isinstance(p, prim.PrimExpr) and p.dtype.is_float for p in parts) // 3
         if is_window and len(self.loops) > 1 and type(self.loops[-2][1]) is int:
             self._neighbours(min(self.loops[-2][1], max(1, _MOST_LOADS // estimate(terms))))
         elif not self.over:
-            self._elementwise(source)
+            self._elementwise()
         elif along_rows:
             self._along_rows()
         else:
             self._across_columns()
 
     def _unroll(self) -> None:
-        target, body, term = self.formulas
+        (target, body, term), total = self.formulas, total_of(self.stage)
         names, ranges = [var for var, _ in self.over], map(range, extents(self.over))
-        terms = [self.b.at(term, dict(zip(names, at))) for at in itertools.product(*ranges)]
-        total = reduce(partial(accumulate, self.stage), terms)
-        self.formulas, self.over = (target, replaced(body, {self.stage.total: total}), None), []
+        first, *rest = (self.b.at(term, dict(zip(names, at))) for at in itertools.product(*ranges))
+        result = total.result(reduce(total.plus, rest, total.of(first)))
+        self.formulas, self.over = (target, replaced(body, {self.stage.total: result}), None), []
 
     def _outer(self, loops: list[Loop], work: Dim) -> Any:
-        work = arith.product((work, self.cost))
-        return (
-            nests.spread(self.b, loops, work) if self.is_threaded else nests.serially(self.b, loops)
-        )
+        if not self.is_threaded:
+            return nests.serially(self.b, loops)
+        return nests.spread(self.b, loops, arith.product((work, self.cost)))
 
     @contextmanager
     def _rows(
         self, chunk: int | None, work: Dim = 1, last: Loop | None = None
     ) -> Iterator[tuple[Dim, Callable[..., Any]]]:
-        """Loops over all but the innermost axis, and over that in pieces of `chunk`. Gives the length
-        of a piece, and a function for a formula at a lane of it. The loop `last` goes innermost."""
+        """Loops over all but the innermost axis, and over that in pieces of `chunk`; `last` goes
+        inside those. Gives the length of a piece, and a function for a formula at a lane of it."""
         *outer, (inner, length) = self.loops or [(Var("i", INT64), 1)]
         piece = Var("piece", INT64)
-        is_cut = chunk is not None and not (type(length) is int and length <= chunk)
         outer = [loop for loop in outer if loop is not last]
-        if is_cut:
-            outer.append((piece, scalars.ceil_divide(length, chunk)))
+        if chunk is None or (type(length) is int and length <= chunk):
+            chunk = 0
+        else:
+            outer.append((piece, ceil_divide(length, chunk)))
         if last is not None:
             outer.append(last)
-        with self._outer(outer, arith.product((chunk if is_cut else length, work))) as point:
-            start = point.pop(piece, 0) * (chunk or 0)
-            if is_cut:
-                length = self.b.index("length", scalars.minimum(length - start, chunk), chunk + 1)  # type: ignore[operator]
+        with self._outer(outer, arith.product((chunk or length, work))) as point:
+            start = point.pop(piece, 0) * chunk
 
-            def at(formula: Any, lane: Any, more: dict[Var, Any] = {}) -> Any:  # noqa: B006
-                return self.b.at(formula, {**point, inner: start + lane, **more})
+            def at(formula: Any, lane: Any, more: dict[Var, Any] | None = None) -> Any:
+                return self.b.at(formula, {**point, inner: start + lane, **(more or {})})
 
-            yield length, at
+            yield self.b.part("length", length, start, chunk) if chunk else length, at
 
-    def _elementwise(self, source: Loop | None) -> None:
-        turned = next((loop for loop in self.loops[:-1] if source and loop[0] is source[0]), None)
-        has_few_rows = estimate(extent for _, extent in self.loops[:-1]) < 64
-        chunk = _TURNED if turned else _CHUNK if self.is_threaded and has_few_rows else None
-        with self._rows(chunk, last=turned) as (length, at):
+    # Without a reduction
+
+    def _elementwise(self) -> None:
+        load, across = self._read_across()
+        if across and load.dtype.bits >= 32 and is_static((across[1], self.loops[-1][1])):
+            lanes = self.b.hardware.lanes(load.dtype)
+            if min(across[1], self.loops[-1][1]) >= lanes:
+                return self._in_squares(load, across, lanes)
+        has_few_rows = self.is_threaded and estimate(extents(self.loops[:-1])) < 64
+        with self._rows(_TURNED if across else _CHUNK if has_few_rows else None, last=across) as (
+            length,
+            at,
+        ):
             vector_loop(self.b, length, lambda lane: at(self.formulas[:2], lane))
+
+    def _read_across(self) -> tuple[Any, Loop | None]:
+        """A load that jumps along the innermost loop, and the outer loop that it runs along."""
+        for load in walk(self.formulas[1], is_unconditional) if self.loops[1:] else ():
+            if isinstance(load, BufferLoad):
+                *outer, jump = (stride(load.indices[0], var, self.b.facts) for var, _ in self.loops)
+                if jump is not None and not (type(jump) is int and abs(jump) <= 4):
+                    for loop, step in zip(self.loops, outer):
+                        if is_constant(step, 1):
+                            return load, loop
+        return None, None
+
+    def _in_squares(self, load: BufferLoad, across: Loop, lanes: int) -> None:
+        """Read `load` in squares that are transposed in registers. The last ones overlap."""
+        b, inner = self.b, self.loops[-1]
+        sides = [(Var(var.name, INT64), ceil_divide(n, lanes)) for var, n in (across, inner)]
+        others = [loop for loop in self.loops[:-1] if loop is not across]
+        with self._outer(others + sides, lanes * lanes) as point:
+            row, column = (
+                b.index(var.name, minimum(point.pop(side) * lanes, length - lanes))
+                for (side, _), (var, length) in zip(sides, (across, inner))
+            )
+            square = b.allocate("square", [lanes * lanes], load.dtype)
+            corners = ({**point, across[0]: row, inner[0]: column + at} for at in range(lanes))
+            lines = [vector_at(load.buffer, b.at(load.indices[0], at), lanes) for at in corners]
+            transpose_square(b, lines, square)
+            with b.counting(lanes, "row") as offset:
+
+                def statement(lane: Any) -> Any:
+                    element = square[offset * lanes + lane]
+                    formulas = rewrite(
+                        self.formulas[:2],
+                        lambda p: element if p is load else p,
+                        lambda p: p is not load and outside_variables(p),
+                    )
+                    return b.at(
+                        formulas, {**point, across[0]: row + offset, inner[0]: column + lane}
+                    )
+
+                vector_loop(b, lanes, statement)
 
     def _neighbours(self, count: int) -> None:
         """`count` windows side by side at a time, which share their loads."""
         *outer, (beside, length), (inner, width) = self.loops
         group = Var("group", INT64)
-        outer.append((group, scalars.ceil_divide(length, count)))
+        outer.append((group, ceil_divide(length, count)))
         with self._outer(outer, width * count) as point:
             # The last group is moved back to fit, and stores some of the same values again.
-            start = self.b.index("start", scalars.minimum(point.pop(group) * count, length - count))
+            start = self.b.index("start", minimum(point.pop(group) * count, length - count))
 
             def statements(lane: Any) -> Any:
                 places = ({**point, beside: start + at, inner: lane} for at in range(count))
@@ -163,87 +181,80 @@ class StageWriter:
 
             vector_loop(self.b, width, statements)
 
+    # With a reduction
+
     def _across_columns(self) -> None:
         """Each lane has a total of its own."""
-        b, stage, (target, body, term) = self.b, self.stage, self.formulas
-        rows = estimate(extent for _, extent in self.loops[:-1])
-        # Few, long rows are cut finer, so that every thread gets some.
-        width = (
-            _COLUMNS
-            if rows > 1
-            else max(64, min(_COLUMNS, estimate([self.loops[-1][1]]) // 128 * 16))
+        b, total, (target, body, term) = self.b, total_of(self.stage), self.formulas
+        # A lone row is cut in a few pieces, so that several threads get some.
+        pieces = 4 if self.is_threaded and len(self.loops) == 1 else 1
+        width = min(
+            _CHUNK // 2, max(256, ceil_divide(estimate([self.loops[-1][1]]), 16 * pieces) * 16)
         )
+        *outer, (inner, depth) = self.over
         with self._rows(width, points(self.over)) as (length, at):
-            totals = b.allocate("totals", [width], term.dtype)
-            vector_loop(b, length, lambda j: (totals[j], stage.reducer.identity))
-            with nests.serially(b, self.over) as k:
-                vector_loop(
-                    b, length, lambda j: (totals[j], accumulate(stage, totals[j], at(term, j, k)))
-                )
-            vector_loop(b, length, lambda j: at((target, body), j, {stage.total: totals[j]}))
+            totals = b.allocate("totals", [width], total.dtype)
+            vector_loop(b, length, lambda j: (totals[j], total.start))
+
+            def take(point: dict[Var, Any], first: Any, count: int) -> None:
+                def statement(j: Any) -> Any:
+                    terms = (at(term, j, {**point, inner: first + each}) for each in range(count))
+                    return totals[j], reduce(total.plus, terms, totals[j])
+
+                vector_loop(b, length, statement)
+
+            with nests.serially(b, outer) as point:
+                with b.counting(depth // _TERMS_AT_ONCE, "block") as block:
+                    take(point, block * _TERMS_AT_ONCE, _TERMS_AT_ONCE)
+                with b.counting(depth % _TERMS_AT_ONCE, "rest") as rest:
+                    take(point, depth // _TERMS_AT_ONCE * _TERMS_AT_ONCE + rest, 1)
+            vector_loop(
+                b,
+                length,
+                lambda j: at((target, body), j, {self.stage.total: total.result(totals[j])}),
+            )
 
     def _along_rows(self) -> None:
-        """The lanes share a total: each takes every so-many-th term, and then they are combined."""
-        b, stage, (target, body, term) = self.b, self.stage, self.formulas
-        along = b.layouts.contiguous_loop(stage, self.over) or self.over[-1]
+        """The lanes share a total: each takes every so-many-th term, and then they are merged."""
+        b, total, (target, body, term) = self.b, total_of(self.stage), self.formulas
+        along = b.layouts.contiguous_loop(self.stage, self.over) or self.over[-1]
         over = [*(loop for loop in self.over if loop[0] is not along[0]), along]
         (*outer, (inner, length)), term = nests.merge_innermost(b, over, term)
-        lanes = b.hardware.lanes(term.dtype)
-        # Several vectors hide the time that each addition takes.
-        width = lanes * (
-            2
-            if type(length) is not int
-            else 4
-            if length >= 16 * lanes
-            else 2
-            if length >= 4 * lanes
-            else 1
-        )
-        while type(length) is int and width > max(length, 1):
-            width //= 2
+        width = _lanes_for(length, b.hardware.lanes(total.dtype))
+        is_shared = self.is_threaded and not self.loops and estimate([length]) >= _LONG
+        parts, blocks = _PARTS if is_shared else 1, length // width
         with self._outer(self.loops, points(self.over)) as point:
-            totals = b.allocate("totals", [width], term.dtype)
-            vector_loop(b, width, lambda j: (totals[j], stage.reducer.identity))
+            totals = b.allocate("totals", [parts * width], total.dtype)
+            vector_loop(b, parts * width, lambda j: (totals[j], total.start))
 
-            def take(count: Dim, start: Any, k: dict[Var, Any]) -> None:
-                def step(j: Any) -> tuple[Any, Any]:
-                    return totals[j], accumulate(
-                        stage, totals[j], b.at(term, {**point, **k, inner: start + j})
-                    )
+            def take(place: Any, first: Any, count: Dim, step: dict[Var, Any]) -> None:
+                def statement(j: Any) -> Any:
+                    value = b.at(term, {**point, **step, inner: first + j})
+                    return totals[place + j], total.plus(totals[place + j], value)
 
-                if not is_constant(count, 0):
-                    vector_loop(b, count, step)
+                vector_loop(b, count, statement)
 
-            with nests.serially(b, outer) as k:
-                with b.counting(length // width, "block") as block:
-                    take(width, block * width, k)
-                take(length % width, length // width * width, k)
-            while (width := width // 2) > 0:
+            part = Var("part", INT64)
+            with nests.serially(b, outer) as step:
+                with nests.tasks(b, [(part, parts)], length // parts) as share:
+                    first, stop = (blocks * (share[part] + end) // parts for end in (0, 1))
+                    with b.counting(b.index("blocks", stop - first), "block") as block:
+                        take(share[part] * width, (first + block) * width, width, step)
+                take(0, blocks * width, length % width, step)
+            half = parts * width
+            while (half := half // 2) > 0:
                 vector_loop(
-                    b,
-                    width,
-                    lambda j: (totals[j], stage.reducer.combine(totals[j], totals[j + width])),
+                    b, half, lambda j: (totals[j], total.merged(totals[j], totals[j + half]))
                 )
-            b.store_all([b.at((target, body), {**point, stage.total: totals[0]})])
+            b.store_all(
+                [b.at((target, body), {**point, self.stage.total: total.result(totals[0])})]
+            )
 
 
-def fill_border(b: KernelBuilder, stage: Stage) -> None:
-    """Write the frame around a stage's tensor, if it has one."""
-    storage = b.layouts[stage.tensor]
-    if storage.border is None:
-        return
-    before, after, fill = storage.border
-    spans = [(-low, extent + low + high) for extent, low, high in zip(stage.shape, before, after)]
-    for axis in storage.order:
-        for start, width in ((-before[axis], before[axis]), (stage.shape[axis], after[axis])):
-            if width:
-                _fill_box(b, storage, [*spans[:axis], (start, width), *spans[axis + 1 :]], fill)
-        spans[axis] = (0, stage.shape[axis])
-
-
-def _fill_box(b: KernelBuilder, storage: Any, spans: list[tuple[Dim, Dim]], fill: Expr) -> None:
-    axes = [Var(f"i{axis}", INT64) for axis in range(len(spans))]
-    *outer, (inner, length) = [(axes[axis], spans[axis][1]) for axis in storage.order]
-    target = b.element(storage, [start + var for var, (start, _) in zip(axes, spans)])
-    with nests.serially(b, outer) as point:
-        vector_loop(b, length, lambda lane: (b.at(target, {**point, inner: lane}), fill))
+def _lanes_for(length: Dim, lanes: int) -> int:
+    """How many totals to keep for a row: several vectors hide the time that each step takes."""
+    if type(length) is not int:
+        return 2 * lanes
+    if length < 4 * lanes:
+        return min(lanes, 1 << max(length, 1).bit_length() - 1)
+    return 4 * lanes if length >= 16 * lanes else 2 * lanes

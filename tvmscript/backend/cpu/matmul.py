@@ -13,8 +13,8 @@ from tvmscript import arith, te
 from tvmscript.backend.contraction import Contraction
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.hardware import CACHE_LINE
-from tvmscript.backend.cpu.loops import vector_loop
 from tvmscript.backend.cpu.tiles import choose_tile, multiply_tile, prefetch
+from tvmscript.backend.cpu.vectors import vector_loop
 from tvmscript.backend.indexing import estimate, is_constant, is_static, replaced, stride
 from tvmscript.backend.kernel_builder import KernelBuilder, Window
 from tvmscript.backend.stages import Loop, Stage, constant_data, evaluated, extents, points
@@ -283,8 +283,8 @@ class Product:
         b, tile = self.b, self.tile
         start = place.number * tile.rows
         skipped = b.index("skipped", start - self._first_row(place.number))
-        rows = _part(b, "rows", self.height, start, tile.rows)
-        columns = _part(b, "columns", self.width, place.panel * tile.width, tile.width)
+        rows = b.part("rows", self.height, start, tile.rows)
+        columns = b.part("columns", self.width, place.panel * tile.width, tile.width)
         with b.counting(rows, "row") as offset:
             row, first = b.index("row", start + offset, self.height), totals(skipped + offset)
             vector_loop(
@@ -292,12 +292,3 @@ class Product:
                 columns,
                 lambda j: self._formulas(place, row, j, first.buffer[first.indices[0] + j]),
             )
-
-
-def _part(b: KernelBuilder, name: str, whole: Dim, start: Any, size: int) -> Any:
-    """How much of `size` there is from `start` on."""
-    return (
-        size
-        if is_constant(whole % size, 0)
-        else b.index(name, minimum(whole - start, size), size + 1)
-    )

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from tvmscript.backend.c.kernels import OUTLINED, PREFETCH
 from tvmscript.backend.cpu.hardware import Hardware
+from tvmscript.backend.cpu.vectors import vector_at
 from tvmscript.backend.indexing import estimate
 from tvmscript.backend.kernel_builder import KernelBuilder
 from tvmscript.backend.stages import Loop, extents
 from tvmscript.ir import prim, scalars, tir
-from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Var
-from tvmscript.ir.dtype import HANDLE, INT64, VOID, DataType
+from tvmscript.ir.dtype import HANDLE, VOID, DataType
 from tvmscript.ir.tir import ForKind
-from tvmscript.ir.types import Dim, as_dim, dim_expr
+from tvmscript.ir.types import Dim
 
 _MOST_POINTERS = 8  # Rows at unrelated addresses each take a general register.
 _MOST_ROWS = 14
@@ -58,10 +58,6 @@ def choose_tile(
         if (tall + 1) * vectors + 1 <= hardware.vector_registers
     )
     return min(tiles, key=cycles)
-
-
-def vector_at(buffer: Buffer, start: Any, lanes: int) -> Any:
-    return buffer[prim.Ramp(dim_expr(as_dim(start)), scalars.constant(1, INT64), lanes)]
 
 
 def prefetch(b: KernelBuilder, element: Any) -> None:

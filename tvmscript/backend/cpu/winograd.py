@@ -18,8 +18,9 @@ from tvmscript.backend.contraction import Contraction, as_contraction
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.cook_toom import SIZES, TAPS, Filtering
 from tvmscript.backend.cpu.hardware import Hardware
-from tvmscript.backend.cpu.loops import accumulate, fill_border, vector_loop
 from tvmscript.backend.cpu.matmul import Product
+from tvmscript.backend.cpu.totals import Total
+from tvmscript.backend.cpu.vectors import fill_border, vector_loop
 from tvmscript.backend.indexing import estimate, is_constant, is_static, replaced, stride
 from tvmscript.backend.kernel_builder import KernelBuilder
 from tvmscript.backend.stages import (
@@ -265,6 +266,6 @@ class Winograd:
                         totals[place * width + lane],
                         b.lowered(self.weights[(*step.values(), lane)]),
                     )
-                    return total, accumulate(self.stage, total, factor * b.at(weight, {}))
+                    return total, Total(self.stage).plus(total, factor * b.at(weight, {}))
 
                 vector_loop(b, width, statement)
