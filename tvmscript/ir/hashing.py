@@ -12,7 +12,7 @@ from tvmscript.ir.core import Expr, Type, Var
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.equality import plan
 from tvmscript.ir.node import NO_ATTRS, Node, Role, tuple_getter
-from tvmscript.ir.traversal import nodes_in
+from tvmscript.ir.traversal import collector_paused, nodes_in
 
 _NO_ENTRIES = -5
 _END: Any = object()  # On the stack, after the parts of a value whose hash is remembered.
@@ -86,12 +86,19 @@ def _plain_hash(attrs: dict[Any, Any], known: dict[Any, int]) -> int | None:
     except TypeError:
         return None
     if found is None and not nodes_in(key):
-        found = known[key] = structural_hash(_entries(attrs))
+        found = known[key] = _hash(_entries(attrs), False)
     return found
 
 
 def structural_hash(root: Any, map_free_vars: bool = False) -> int:
     """Equal for structurally equal nodes. A variable counts by when it was introduced."""
+    if isinstance(root, Type):  # Small, and hashed often.
+        return _hash(root, map_free_vars)
+    with collector_paused():
+        return _hash(root, map_free_vars)
+
+
+def _hash(root: Any, map_free_vars: bool) -> int:
     numbers: dict[int, int] = {}  # Of the variables in scope, by `id`.
     introduced: list[int] = []
     closed: dict[Any, int] = {id(NO_ATTRS): _NO_ENTRIES}  # What has no variables in it.
