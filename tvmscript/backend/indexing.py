@@ -8,13 +8,14 @@ from typing import Any
 
 from tvmscript.arith import Analyzer
 from tvmscript.ir import prim
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Expr, PrimType, Var
 from tvmscript.ir.dtype import BOOL, INT64
 from tvmscript.ir.node import node
 from tvmscript.ir.traversal import children, outside_variables, post_order, refolded, rewrite
 from tvmscript.ir.types import Dim, as_dim, dim_expr
 
 TYPICAL_SIZE = 128  # What a symbolic dimension counts as when choices are weighed.
+_INDEX_TYPES = (PrimType(INT64), PrimType(BOOL))
 _INDEX_OPERATIONS = (prim.BinaryOp, prim.Not, prim.Select)
 
 
@@ -29,7 +30,7 @@ def tidied(expr: Any, facts: Analyzer) -> Any:
     for part in post_order(expr, outside_variables):
         is_leaf = isinstance(part, prim.IntImm | Var) and not isinstance(part, Datum)
         if is_leaf or isinstance(part, _INDEX_OPERATIONS):
-            is_index = getattr(part.ty, "dtype", None) in (INT64, BOOL)  # type: ignore[attr-defined]
+            is_index = part.ty in _INDEX_TYPES  # type: ignore[attr-defined]
             if is_index and (is_leaf or all(id(child) in plain for child in children(part))):
                 plain.add(id(part))
 
@@ -56,7 +57,7 @@ def stride(address: Expr, var: Var, facts: Analyzer) -> Dim | None:
     return None if line is None else as_dim(line[1])
 
 
-def is_constant(dim: Any, value: int) -> bool:
+def is_constant(dim: Any, value: Any) -> bool:
     return type(dim) is int and dim == value
 
 

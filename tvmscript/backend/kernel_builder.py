@@ -139,7 +139,7 @@ class KernelBuilder(Builder):
         }
 
     def computed(self, formula: Any, wanted: Any) -> Any:
-        """`formula`, after computing here the parts that it always needs and that `wanted` picks."""
+        """`formula`, after computing here the parts that it always needs and `wanted` picks."""
         names: dict[int, Var] = {}
 
         def named(root: Any) -> Any:

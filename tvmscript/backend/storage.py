@@ -19,7 +19,7 @@ _DEEP = 16  # Channels from which a convolution wants them innermost in its inpu
 
 
 class Memory:
-    """A packed array: a Relax tensor, or a kernel's own. `tensor` is what it holds, if just that."""
+    """A packed array: a Relax tensor or a kernel's own. It may hold just `tensor`, row-major."""
 
     def __init__(self, name: str, shape: Dims, dtype: DataType, tensor: Any = None) -> None:
         self.name, self.shape, self.dtype, self.tensor = name, shape, dtype, tensor

@@ -4,7 +4,7 @@ multiplications. The polynomials are evaluated at zero, at pairs of opposite poi
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -19,7 +19,7 @@ _PAIRS = {2: (1.0,), 4: (0.625, 1.5)}
 SIZES = tuple(_PAIRS)
 
 
-def _weighted(values: Sequence[Any], weights: Sequence[float]) -> Any:
+def _weighted(values: Sequence[Any], weights: Iterable[float]) -> Any:
     def add(total: Any, term: tuple[Any, float]) -> Any:
         value, weight = term
         if abs(weight) == 1:

@@ -48,7 +48,8 @@ class Product:
         self, b: KernelBuilder, stage: Stage, parts: Contraction, window: Window | None = None
     ) -> None:
         self.b, self.stage, self.parts, self.dtype = b, stage, parts, stage.term.dtype
-        self.origin, self.height = window or (0, points(parts.rows))
+        self.origin: Any = window.start if window else 0
+        self.height = window.count if window else points(parts.rows)
         self.width = parts.column[1]
         for var, extent in stage.loops + stage.over:
             b.facts.bind(var, 0, extent)
@@ -69,12 +70,13 @@ class Product:
         self.tile = choose_tile(b.hardware, self.dtype, self.height, self.width, is_even)
         self.tiles = ceil_divide(self.height, self.tile.rows)
         self.panels = ceil_divide(self.width, self.tile.width)
-        self.packed: Any = self._pack(right)
+        packing: Any = self._pack(right).op
+        self.packed = packing.output(0)
         self.is_prepacked = bool(constant_data(parts.right.tensor)) and is_static(self.packed.shape)
         if self.is_prepacked:
-            self.packed = evaluated(self.packed.op)
+            self.packed = evaluated(packing)
         else:
-            b.prerequisites.append(Stage(self.packed.op, stage.sizes))
+            b.prerequisites.append(Stage(packing, stage.sizes))
 
     def _stride(self, address: Any, var: Var) -> Dim:
         return stride(address, var, self.b.facts)

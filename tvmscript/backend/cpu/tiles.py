@@ -113,6 +113,6 @@ def multiply_tile(
                 b.store(total, prim.intrinsic("fma", dtype, factor, column, total))
     for at, (row, number) in enumerate(places):
         b.store(vector(totals(row), number), sums[at])
-    # In a function of its own, a long sum has the registers that an epilogue's constants would take.
+    # In a function of its own, a long sum keeps the registers that an epilogue would take.
     body, is_long = b.end(), estimate(extents(steps)) >= _DEEP
     b.emit(tir.AttrStmt(0, OUTLINED, scalars.literal(0), body) if is_long else body)

@@ -1,7 +1,7 @@
 """Convolutions with three taps an axis, in a half to a quarter of the multiplications.
 
-The image is cut in patches. Each is transformed, multiplied by the transformed weights as a batch of
-matrix products, and transformed back.
+The image is cut in patches. Each is transformed, multiplied by the transformed weights as a batch
+of matrix products, and transformed back.
 """
 
 from __future__ import annotations
@@ -157,7 +157,7 @@ class Winograd:
     def kernels(
         self, new_builder: Callable[[], KernelBuilder]
     ) -> Iterator[tuple[KernelBuilder, te.Tensor, Dim]]:
-        """Each kernel, with the tensor that it writes and the direct way's operations that it does."""
+        """Each kernel, with the tensor that it writes and its share of the direct way's work."""
         parts, channels = as_contraction(self.products), self.channel[1] + self.parts.column[1]
         assert parts is not None
         work, b = self.inputs.shape[1] * channels * 4, new_builder()
