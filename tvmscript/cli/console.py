@@ -17,6 +17,19 @@ from tvmscript.ir.errors import IRError, ScriptError, harmless
 FINE, FINDINGS, UNUSABLE = 0, 1, 2
 STANDARD_STREAM = "-"
 
+
+def _sizes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, int]:
+    pairs = [item.partition("=")[::2] for group in given for item in group.split(",")]
+    if not all(size.strip().isdecimal() for _, size in pairs):
+        raise click.BadParameter("expected NAME=SIZE, such as n=128")
+    return {name.strip(): int(size) for name, size in pairs}
+
+
+size_option = click.option(
+    "--size", "sizes", multiple=True, metavar="NAME=SIZE", callback=_sizes,
+    help="A value for a symbolic dimension.",
+)  # fmt: skip
+json_option = click.option("--json", "as_json", is_flag=True, help="Write a JSON object per line.")
 file_argument = click.argument("file")
 files_argument = click.argument("files", nargs=-1, required=True, metavar="FILE...")
 name_option = click.option("--name", help="The definition to use, if the file has several.")
@@ -37,6 +50,19 @@ def say(text: str = "", to_stderr: bool = False, **style: Any) -> None:
 def say_diagnostic(text: str, to_stderr: bool = True) -> None:
     coloured = _LABEL.sub(lambda m: click.style(m[0], _COLOURS[m[1]], bold=True), harmless(text))
     click.echo(coloured, err=to_stderr, color=_colour())
+
+
+def say_json(record: Any) -> None:
+    import json
+
+    click.echo(json.dumps(_plain(record)))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict) or hasattr(value, "_asdict"):
+        fields = value if isinstance(value, dict) else value._asdict()
+        return {key: _plain(item) for key, item in fields.items()}
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
 def _colour() -> bool | None:
@@ -91,7 +117,7 @@ def for_each(files: Sequence[str], action: Callable[[str], int | None]) -> NoRet
         except (click.ClickException, BrokenPipeError):
             raise
         except Exception as error:
-            worst = max(worst, _reported(error, f"{file}: " * (len(files) > 1)))
+            worst = max(worst, report(error, f"{file}: " * (len(files) > 1)))
     sys.exit(worst)
 
 
@@ -99,7 +125,8 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _reported(error: Exception, place: str = "") -> int:
+def report(error: Exception, place: str = "") -> int:
+    """Say what went wrong, and give the exit status."""
     if os.environ.get("TVMSCRIPT_TRACEBACK"):
         raise error
     if isinstance(error, ScriptError):
@@ -126,4 +153,4 @@ class Commands(click.Group):
         except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
             raise
         except Exception as error:
-            sys.exit(_reported(error))
+            sys.exit(report(error))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -15,23 +15,13 @@ from tvmscript.cli import console
 from tvmscript.cli.console import FINDINGS, counted, progress, say, say_diagnostic
 from tvmscript.cli.texts import prove_round_trip
 from tvmscript.ir.errors import Span
+from tvmscript.tools.stages import STAGES
 
 if TYPE_CHECKING:
     from tvmscript.backend.profiling import KernelTime
     from tvmscript.tools.running import Step
 
 
-def _sizes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, int]:
-    pairs = [item.partition("=")[::2] for group in given for item in group.split(",")]
-    if not all(size.strip().isdecimal() for _, size in pairs):
-        raise click.BadParameter("expected NAME=SIZE, such as n=128")
-    return {name.strip(): int(size) for name, size in pairs}
-
-
-size_option = click.option(
-    "--size", "sizes", multiple=True, metavar="NAME=SIZE", callback=_sizes,
-    help="A value for a symbolic dimension.",
-)  # fmt: skip
 _weights_option = click.option(
     "-w", "--weights", multiple=True, metavar="FILE",
     help="Arrays that become constants, by parameter name, before compiling.",
@@ -65,7 +55,7 @@ def _give(entry: tools.Entry, inputs: Iterable[str], weights: Iterable[str]) -> 
 @_weights_option
 @click.option("-r", "--random-inputs", is_flag=True, help="Draw the values that no file gives.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="For --random-inputs.")
-@size_option
+@console.size_option
 @click.option("-t", "--target", help="c, numpy or cuda.  [default: c if there is a compiler]")
 @click.option("--threads", type=click.IntRange(1, 4096), help="[default: all usable cores]")
 @click.option("--repeat", type=click.IntRange(1), help="Call this often, and report the best.")
@@ -169,3 +159,68 @@ def _trace(entry: tools.Entry, output: str | None) -> int | None:
     if "NaN" not in first:
         say("no binding holds a NaN")
     return FINDINGS if "NaN" in first else None
+
+
+def _target(kind: str, cpu: str | None, arch: str | None) -> str:
+    if kind.startswith("cuda"):
+        return f"{kind} -arch={arch}" if arch else kind
+    return f"{kind} -mcpu={cpu or arch}" if cpu or arch else kind
+
+
+def _building(command: Callable[..., None]) -> Callable[..., None]:
+    """The arguments that say what to build, and for which machine."""
+    options = (
+        console.file_argument,
+        console.name_option,
+        console.function_option,
+        _weights_option,
+        console.size_option,
+        click.option("-t", "--target", default="c", show_default=True, help="c or cuda."),
+        click.option("--mcpu", help="The processor, such as haswell.  [default: this one]"),
+        click.option("--arch", help="The GPU, such as sm_90. For c, the same as --mcpu."),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _specialized(file: str, options: dict[str, Any]) -> tuple[Any, str]:
+    """The module with the given weights and sizes in it, and the target."""
+    module = console.read_definition(file, options["name"])
+    if options["weights"] or options["function"]:
+        entry = tools.Entry(module, options["function"])
+        _give(entry, (), options["weights"])
+        module = entry.alone() if options["function"] else entry.bound()
+    if options["sizes"]:
+        module = tools.with_sizes(module, options["sizes"])
+    return module, _target(options["target"], options["mcpu"], options["arch"])
+
+
+@click.command("compile")
+@_building
+@click.option("-o", "--output", required=True, metavar="FILE", help="Such as model.so.")
+def compile_(file: str, output: str, **options: Any) -> None:
+    """Build a shared library, weights included, that runs with tvm-ffi alone."""
+    module, target = _specialized(file, options)
+    with progress(f"compiling for {target}"):
+        names = tools.compile_library(module, output, target)
+    say(f"{output}: {os.path.getsize(output):,} bytes, exporting {tools.abridged(list(names))}")
+
+
+@click.command()
+@_building
+@click.option(
+    "-s", "--stage", default="scheduled", show_default=True, metavar="NAME",
+    help=f"{', '.join(STAGES)}, or the name of a pass.",
+)  # fmt: skip
+@click.option("-o", "--output", metavar="FILE", help="[default: standard output]")
+def lower(file: str, stage: str, output: str | None, **options: Any) -> None:
+    """Print a stage of lowering, from the parsed module down to the C."""
+    module, target = _specialized(file, options)
+    with progress(f"lowering to {stage}"):
+        lowered = tools.lower(module, stage, target)
+    if isinstance(lowered, str):
+        console.emit(lowered, output, "c")
+    else:
+        is_read = output is None and sys.stdout.isatty()
+        console.emit(f"{lowered.script(show_meta=not is_read)}\n", output)

@@ -6,20 +6,32 @@ from tvmscript.aliases import late_attributes
 
 if TYPE_CHECKING:
     from tvmscript.tools.arrays import array_format, read_arrays, write_arrays
+    from tvmscript.tools.differences import diff
     from tvmscript.tools.documents import Document, write_text
+    from tvmscript.tools.drawing import svg
     from tvmscript.tools.entries import Entry, abridged
+    from tvmscript.tools.functions import with_sizes
+    from tvmscript.tools.graphs import dot, graph
     from tvmscript.tools.round_trips import roundtrip
     from tvmscript.tools.running import RunError, compile_library, profile, run, trace
+    from tvmscript.tools.stages import lower
+    from tvmscript.tools.summaries import info
     from tvmscript.tools.values import summary
 
 __getattr__ = late_attributes(
     __name__,
     {
         "tools.arrays": "array_format read_arrays write_arrays",
+        "tools.differences": "diff",
         "tools.documents": "Document write_text",
+        "tools.drawing": "svg",
         "tools.entries": "Entry abridged",
+        "tools.functions": "with_sizes",
+        "tools.graphs": "dot graph",
         "tools.round_trips": "roundtrip",
         "tools.running": "RunError compile_library profile run trace",
+        "tools.stages": "lower",
+        "tools.summaries": "info",
         "tools.values": "summary",
     },
 )

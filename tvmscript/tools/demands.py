@@ -16,6 +16,7 @@ from tvmscript.ir.core import GlobalVar, Op, Var
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.traversal import outside_variables, substitute, walk
 from tvmscript.ir.types import as_dim
+from tvmscript.tools.functions import bindings_of, callee_of
 
 _HAND_ON = {
     "add", "subtract", "where", "astype", "reshape", "flatten", "permute_dims", "expand_dims",
@@ -81,22 +82,17 @@ class Demands(dict[Var, Demand]):
         return math.prod(dim if type(dim) is int else _USUAL_SIZE for dim in known)
 
     def _in_relax(self, function: relax.Function) -> Uses:
-        parts = walk(function.body, lambda part: not isinstance(part, Var | relax.Call))
-        for binding in reversed([part for part in parts if isinstance(part, relax.Binding)]):
+        for binding in reversed(bindings_of(function)):
             value, demand = binding.value, self[binding.var]
             if not isinstance(value, relax.Call):
                 yield value, demand
-            elif isinstance(value.op, GlobalVar):
-                yield from self._in_callee(value.op, value.args, demand)
-            elif isinstance(value.op, Op) and value.op.name.startswith("relax.call_tir"):
-                yield from self._in_callee(
-                    value.args[0], getattr(value.args[1], "fields", ()), demand
-                )
+            elif isinstance(callee_of(value)[0], GlobalVar):
+                yield from self._in_callee(*callee_of(value), demand)
             elif isinstance(value.op, Op) and value.args:
                 yield from self._in_operator(value, demand)
 
     def _in_callee(self, name: Any, args: Sequence[Any], on_result: Demand) -> Uses:
-        callee = self._module.definitions.get(getattr(name, "name_hint", ""))
+        callee = self._module[name]
         params = getattr(callee, "params", ())
         if params and callee not in self._running:
             on_outputs = dict.fromkeys(params[len(args) :], on_result)

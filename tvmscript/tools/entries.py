@@ -14,6 +14,7 @@ from tvmscript.ir.core import PrimType, TupleType, Var
 from tvmscript.ir.dtype import BOOL, FLOAT32, DataType
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.relax import Function
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import substitute, variables
 from tvmscript.ir.types import ShapeType, TensorType, as_dim
@@ -22,7 +23,7 @@ from tvmscript.runtime.tensors import ShapeTuple
 from tvmscript.tir.dependence import written_buffers
 from tvmscript.tir.unblock import without_blocks
 from tvmscript.tools.demands import Demand, Demands
-from tvmscript.tools.functions import as_module, entry_name
+from tvmscript.tools.functions import as_module, entry_name, weights_of
 from tvmscript.transform.bind_params import BindParams
 
 DEFAULT_SIZE = 16
@@ -49,8 +50,8 @@ class Entry:
         if isinstance(self.function, PrimFunc):
             written = written_buffers(without_blocks(self.function).body)
             self.outputs = [param for param in self.params if param in written]
-        elif "num_input" in self.function.attrs:
-            self.weights.update(self.params[int(self.function.attrs["num_input"]) :])
+        else:
+            self.weights.update(weights_of(self.function))
 
     @property
     def missing(self) -> list[Var]:
@@ -162,6 +163,16 @@ class Entry:
         """The module, with constants for the weights that have values."""
         known = {param: self.values[param] for param in self.weights & self.values.keys()}
         return BindParams(self.name, known)(self.module) if known else self.module  # type: ignore[arg-type]
+
+    def alone(self) -> IRModule:
+        """`bound`, with no other function public: what this one does not call need not compile."""
+        module = self.bound().clone()
+        for name, function in module.definitions.items():
+            if name == self.name:
+                module[name] = function.with_attr("global_symbol", name)
+            elif isinstance(function, Function):  # A PrimFunc may be called by its symbol.
+                module[name] = function.without_attr("global_symbol")
+        return module
 
     def arguments(self, bound: bool) -> list[Any]:
         """What to call the function with. Outputs are fresh, and zero unless they were given."""

@@ -1,16 +1,26 @@
-"""Choosing among the functions of a definition."""
+"""What the tools all ask about a definition's functions."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tvmscript.ir.core import Expr, GlobalVar, Op, Var
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.relax import ExternFunc, Function
+from tvmscript.ir.relax import Binding, Call, ExternFunc, Function, Tuple
+from tvmscript.ir.traversal import walk
 
 
 def as_module(definition: Any) -> IRModule:
     return definition if isinstance(definition, IRModule) else IRModule.from_expr(definition)
+
+
+def with_sizes(definition: Any, sizes: Mapping[str, int]) -> IRModule:
+    """The module with values for symbolic dimensions, by name."""
+    from tvmscript.transform import BindSymbolicVars
+
+    return BindSymbolicVars(dict(sizes.items()))(as_module(definition))
 
 
 def entry_name(module: IRModule, name: str | None = None) -> str:
@@ -28,3 +38,33 @@ def entry_name(module: IRModule, name: str | None = None) -> str:
         if len(candidates) == 1:
             return candidates[0]
     raise IRError("ambiguous-name", "choose a function with --function", listing)
+
+
+def bindings_of(function: Any) -> list[Binding]:
+    """In order, with those in branches and local functions."""
+    parts = walk(function.body, lambda part: not isinstance(part, Var | Call))
+    return [part for part in parts if isinstance(part, Binding)]
+
+
+def calls_in(function: Function) -> list[Call]:
+    return [binding.value for binding in bindings_of(function) if isinstance(binding.value, Call)]
+
+
+def callee_of(call: Call) -> tuple[Expr, Sequence[Expr]]:
+    """What does a call's work, and on what. For `R.call_tir` and its like, not the operator."""
+    callee, args = call.op, call.args
+    if isinstance(callee, Op) and args and isinstance(args[0], GlobalVar | ExternFunc):
+        is_packed = len(args) > 1 and isinstance(args[1], Tuple)
+        return args[0], args[1].fields if is_packed else args[1:]  # type: ignore[attr-defined]
+    return callee, args
+
+
+def name_of(callee: Expr) -> str:
+    if isinstance(callee, Op):
+        return callee.name.removeprefix("relax.")
+    return getattr(callee, "name_hint", None) or getattr(callee, "global_symbol", "function")
+
+
+def weights_of(function: Any) -> tuple[Var, ...]:
+    """The parameters after the first `num_input`."""
+    return function.params[int(function.attrs.get("num_input", len(function.params))) :]

@@ -13,7 +13,6 @@ from tvmscript import backend
 from tvmscript.backend.driver import destination
 from tvmscript.backend.profiling import KernelTime
 from tvmscript.interpreter.relax import Interpreter
-from tvmscript.ir.module import IRModule
 from tvmscript.ir.relax import Binding
 from tvmscript.runtime.machine import Timing
 from tvmscript.tools.entries import Entry
@@ -42,17 +41,6 @@ class Step(NamedTuple):
     has_infinity: bool
 
 
-def _alone(entry: Entry) -> IRModule:
-    """The module with its weights bound and only the entry public: the rest need not compile."""
-    module = entry.bound().clone()
-    for name, function in module.definitions.items():
-        if name == entry.name:
-            module[name] = function.with_attr("global_symbol", name)
-        elif type(function) is type(entry.function) and not entry.outputs:
-            module[name] = function.without_attr("global_symbol")
-    return module
-
-
 def _called(function: Callable[..., Any], *args: Any) -> Any:
     try:
         return function(*args)
@@ -69,7 +57,7 @@ def run(entry: Entry, target: Any = None, repeat: int = 1) -> Run:
     """Compile with the weights bound, and call `repeat` times. The results are the first call's."""
     args = entry.arguments(bound=True)
     start = perf_counter()
-    function = backend.compile(_alone(entry), target)[entry.name]
+    function = backend.compile(entry.alone(), target)[entry.name]
     compile_seconds, seconds = perf_counter() - start, []
     results = None
     for _ in range(repeat):
@@ -85,7 +73,7 @@ def run(entry: Entry, target: Any = None, repeat: int = 1) -> Run:
 def profile(entry: Entry, target: Any = "c", repeat: int = 5) -> list[KernelTime]:
     """Each kernel's best time in `repeat` calls, in the order in which they run."""
     args = entry.arguments(bound=True)
-    return backend.profile(_alone(entry), args, entry.name, target or "c", repeat)
+    return backend.profile(entry.alone(), args, entry.name, target or "c", repeat)
 
 
 def trace(entry: Entry, on_step: Callable[[Step], object]) -> dict[str, Any]:

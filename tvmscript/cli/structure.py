@@ -1,0 +1,153 @@
+"""The commands that show what a file holds: info, diff and graph."""
+
+from __future__ import annotations
+
+import os
+import sys
+from bisect import bisect_left
+from functools import cache
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tvmscript import tools
+from tvmscript.cli import console
+from tvmscript.cli.console import FINDINGS, FINE, counted, progress, say
+from tvmscript.ir import IRModule
+
+if TYPE_CHECKING:
+    from tvmscript.tools.differences import Change
+    from tvmscript.tools.summaries import Count, FunctionInfo
+
+
+@click.command()
+@console.files_argument
+@console.name_option
+@console.size_option
+@console.json_option
+def info(files: tuple[str, ...], name: str | None, sizes: dict[str, int], as_json: bool) -> None:
+    """Show signatures, operator counts, weights and FLOPs."""
+
+    def describe(file: str) -> None:
+        with progress(f"reading {file}"):
+            document = console.open_document(file)
+            found = {key: tools.info(d, sizes) for key, d in document.definitions(name).items()}
+        for key, functions in found.items():
+            if as_json:
+                console.say_json({"file": document.name, "name": key, "functions": functions})
+                continue
+            say(f"{document.name}: {key}, with {counted(len(functions), 'function')}", bold=True)
+            for function in sorted(functions, key=lambda each: each.language != "TIR"):
+                _show_function(function)
+
+    console.for_each(files, describe)
+
+
+def _show_function(function: FunctionInfo) -> None:
+    params = [f"{name}: {ty}" for name, ty in function.inputs.items()]
+    params += ["..."] * bool(function.weights.tensors)
+    result = f" -> {function.result}" if function.result else ""
+    kind = f"{'private ' * (not function.is_public)}{function.language}"
+    say(f"\n  {function.name}({', '.join(params)}){result}")
+    say(f"    {kind}, FLOPs: {_amount(function.flops)}")
+    for what, held in (("weights", function.weights), ("constants", function.constants)):
+        if held.tensors:
+            sizes = f"{counted(held.elements, 'element')}, {_amount(held.bytes, 'B')}"
+            say(f"    {what}: {counted(held.tensors, 'tensor')}, {sizes}")
+    if function.operators:
+        width = max(len("operator"), *(len(each.name) for each in function.operators))
+        say(f"    {'operator':{width}}  calls  FLOPs", dim=True)
+        for name, calls, flops in function.operators:
+            say(f"    {name:{width}}  {calls:5}  {_amount(flops)}")
+
+
+def _amount(count: Count, unit: str = "") -> str:
+    if not isinstance(count, int):
+        return count or "unknown"
+    power = min((len(str(count)) - 1) // 3, 6)
+    figure = f"{count / 1000**power:.1f}" if power else str(count)
+    return f"{figure} {' kMGTPE'[power].strip()}{unit}".strip()
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, metavar="OLD NEW")
+@console.name_option
+@click.option("--git", is_flag=True, help="Take the arguments that git gives a diff driver.")
+def diff(files: tuple[str, ...], name: str | None, git: bool) -> None:
+    """Compare structure and weights, ignoring names, layout and release. Exit 1 if they differ."""
+    if not git:
+        if len(files) != 2:
+            raise click.UsageError("diff compares two files")
+        sys.exit(_compare(files, files, name))
+    # Git gives a path alone for a conflict, and two more arguments for a file that was renamed.
+    if len(files) not in (1, 7, 9):
+        raise click.UsageError("with --git, give PATH OLD HASH MODE NEW HASH MODE")
+    try:
+        if len(files) > 1:
+            titles = f"a/{files[0]}", f"b/{files[7 if len(files) == 9 else 0]}"
+            _compare((files[1], files[4]), titles, name)
+    except (ValueError, OSError) as error:  # Any status but 0 would make git skip the other files.
+        console.report(error)
+
+
+def _compare(files: tuple[str, ...], titles: tuple[str, ...], name: str | None) -> int:
+    with progress("reading"):
+        old, new = (
+            {} if file == os.devnull else console.open_document(file).definitions(name)
+            for file in files
+        )
+    if len(old) == len(new) == 1:
+        old = dict(zip(new, old.values()))
+    status = FINE
+    for key in old | new:
+        with progress(f"comparing {key}"):
+            changes = tools.diff(old.get(key, IRModule()), new.get(key, IRModule()))
+        if changes and status == FINE:
+            say(f"--- {titles[0]}\n+++ {titles[1]}", bold=True)
+            status = FINDINGS
+        for change in changes:
+            _show_change(key, change)
+    return status
+
+
+def _show_change(definition: str, change: Change) -> None:
+    spans = zip("-+", (change.old_span, change.new_span))
+    lines = [f"{sign}{_line_number(span)}" for sign, span in spans if span]
+    title = ".".join(dict.fromkeys(filter(None, (definition, change.function))))
+    say(" ".join(["@@", title, *lines, "@@"]), fg="cyan")
+    if change.after:
+        say(f" {change.after}")
+    is_weights_only = change.old == change.new and change.notes
+    for line in () if is_weights_only else change.old:
+        say(f"-{line}", fg="red")
+    for line in change.new:
+        say(f"{'~' if is_weights_only else '+'}{line}", fg="yellow" if is_weights_only else "green")
+    for note in change.notes:
+        say(f"? {note}", dim=True)
+
+
+@cache
+def _line_ends(text: str) -> list[int]:
+    return list(accumulate((len(line) + 1 for line in text.split("\n")), initial=-1))[1:]
+
+
+def _line_number(span: Any) -> int:
+    """`span.line` reads the whole text each time, and there may be as many changes as lines."""
+    return bisect_left(_line_ends(span.source.text), span.start) + 1
+
+
+@click.command()
+@console.file_argument
+@console.name_option
+@console.function_option
+@click.option("-o", "--output", metavar="FILE", help="An .svg or .dot file.  [default: DOT, shown]")
+def graph(file: str, name: str | None, function: str | None, output: str | None) -> None:
+    """Draw a Relax function, with shapes on the edges. Graphviz is not needed."""
+    suffix = ".dot" if output in (None, "-") else os.path.splitext(output or "")[1].lower()
+    if suffix not in (".svg", ".dot", ".gv"):
+        raise click.BadParameter("the name must end in .svg or .dot", param_hint="--output")
+    definition = console.read_definition(file, name)
+    with progress("drawing"):
+        text = (tools.svg if suffix == ".svg" else tools.dot)(tools.graph(definition, function))
+    console.emit(text, output, "dot")

@@ -1,0 +1,222 @@
+"""A structural diff: what changed between two modules, whatever their names, layout and release."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from zlib import crc32
+
+from tvmscript.ir import structural_equal
+from tvmscript.ir.data import TensorData
+from tvmscript.ir.errors import Span
+from tvmscript.ir.late import np
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.traversal import collector_paused
+from tvmscript.tools.alignment import aligned, gaps
+from tvmscript.tools.functions import as_module
+from tvmscript.tools.listings import Line, Listing
+
+_NEARBY = 8  # A use is told by how far back its variable was bound, up to this many lines.
+_CHUNK = 1 << 20
+
+
+class Change(NamedTuple):
+    """Lines that were removed, added or replaced. `function` is "" for the module's own.
+
+    `notes` say how far weights differ, and which later lines now read from the changed ones.
+    """
+
+    function: str
+    old: list[str]
+    new: list[str]
+    notes: list[str]
+    after: str | None = None  # The line before, which is the same on both sides.
+    old_span: Span | None = None
+    new_span: Span | None = None
+
+
+def diff(old: Any, new: Any) -> list[Change]:
+    """The changes that lead from one module or function to another."""
+    if not isinstance(old, IRModule) and not isinstance(new, IRModule):
+        name = new.attrs.get("global_symbol", "main")
+        old, new = IRModule({name: _renamed(old, name)}), IRModule({name: new})
+    old, new = as_module(old), as_module(new)
+    if structural_equal(old, new):
+        return []
+    with collector_paused():
+        left, right = Listing(old), Listing(new)
+        changes = []
+        for name in sorted(left.functions.keys() | right.functions.keys()):
+            if name in old and name in new and structural_equal(old[name], new[name]):
+                continue
+            if name in left.functions and name in right.functions:
+                changes += _Comparison(name, left, right).changes
+            else:
+                changes.append(Change(name, _outline(left, name), _outline(right, name), []))
+    return changes
+
+
+def _renamed(function: Any, name: str) -> Any:
+    is_public = "global_symbol" in function.attrs
+    return function.with_attr("global_symbol", name) if is_public else function
+
+
+def _outline(listing: Listing, name: str) -> list[str]:
+    if name not in listing.functions:
+        return []
+    params, lines = listing.functions[name]
+    listed = ", ".join(listing.shown(line).strip() for line in params)
+    return [listing.shown(lines[0]), f"def {name}({listed}): ...  # {len(lines) - 2} lines"]
+
+
+class _Side:
+    """One version of a function."""
+
+    def __init__(self, listing: Listing, name: str) -> None:
+        self.listing, self.holes = listing, listing.holes
+        self.params, self.body = listing.functions[name]
+        self.first: dict[int, Line] = {}  # The line that introduces each hole.
+        for line in (*self.params, *self.body):
+            for hole in line.holes:
+                self.first.setdefault(hole, line)
+
+    def introduced(self, line: Line) -> list[int]:
+        fresh = (hole for hole in line.holes if self.first[hole] is line)
+        return list(dict.fromkeys(hole for hole in fresh if self.holes[hole].data is None))
+
+    def parameter_keys(self) -> list[list[Any]]:
+        names = [self.holes[line.holes[0]].text for line in self.params]
+        templates = list(map(self.listing.template, self.params))
+        return [list(zip(names, templates)), names, templates]
+
+    def body_keys(self, known: dict[int, int]) -> list[list[Any]]:
+        """Layers repeat, so a line is first looked for with what it reads."""
+        templates = list(map(self.listing.template, self.body))
+        position = {id(line): at for at, line in enumerate(self.body)}
+
+        def origin(hole: int, at: int) -> Any:
+            if (data := self.holes[hole].data) is not None:
+                return crc32(data.raw[:4096])
+            bound_at = position.get(id(self.first[hole]))
+            if bound_at is None:
+                return "parameter", known.get(hole)
+            return at - bound_at if at - bound_at <= _NEARBY else templates[bound_at]
+
+        uses = [[origin(hole, at) for hole in line.holes] for at, line in enumerate(self.body)]
+        heads = ["".join(line.pieces).partition("(")[0] for line in self.body]
+        return [[(t, *use) for t, use in zip(templates, uses)], templates, heads]
+
+    def span(self, lines: list[Line]) -> Span | None:
+        bindings = (self.holes[hole].binding for line in lines for hole in self.introduced(line))
+        return next((binding.span for binding in bindings if binding is not None), None)
+
+
+class _Comparison:
+    def __init__(self, name: str, left: Listing, right: Listing) -> None:
+        self.name, self.old, self.new = name, _Side(left, name), _Side(right, name)
+        self.changes: list[Change] = []
+        self.partner: dict[int, int] = {}  # The new variable for each old one.
+        # The notes of the change that removed an old variable, or added a new one.
+        self.removed: dict[int, list[str]] = {}
+        self.added: dict[int, list[str]] = {}
+        old, new = self.old, self.new
+        self._new_names = {new.holes[hole].text for hole in new.first if not new.holes[hole].data}
+        self._compare(old.params, new.params, old.parameter_keys(), new.parameter_keys())
+        same = {hole: hole for hole in self.partner.values()}
+        self._compare(old.body, new.body, old.body_keys(self.partner), new.body_keys(same))
+
+    def _compare(self, old: list[Line], new: list[Line], *keys: list[list[Any]]) -> None:
+        pairs = aligned(*keys)
+        after, gone, come = None, list[Line](), list[Line]()
+        notes: list[str] = []
+        for at, (a, b) in enumerate(gaps(pairs, len(old), len(new))):
+            if a or b:
+                gone += old[a.start : a.stop]
+                come += new[b.start : b.stop]
+                self._replace(old[a.start : a.stop], new[b.start : b.stop], notes)
+            if at < len(pairs):
+                before, now = old[a.stop], new[b.stop]
+                self.partner.update(zip(self.old.introduced(before), self.new.introduced(now)))
+                if self._differs(before, now, notes):
+                    gone.append(before)
+                    come.append(now)
+                    continue
+            if gone or come:
+                self.changes.append(self._change(gone, come, notes, after))
+                gone, come, notes = [], [], []
+            after = new[b.stop] if at < len(pairs) else None
+
+    def _replace(self, gone: list[Line], come: list[Line], notes: list[str]) -> None:
+        """What was bound last takes the place of what is bound last now, unless a use says no."""
+        before = [hole for line in gone for hole in self.old.introduced(line)]
+        now = [hole for line in come for hole in self.new.introduced(line)]
+        self.partner.update(zip(reversed(before), reversed(now)))
+        self.removed.update(dict.fromkeys(before, notes))
+        self.added.update(dict.fromkeys(now, notes))
+
+    def _differs(self, before: Line, now: Line, notes: list[str]) -> bool:
+        """Whether two aligned lines are a change of their own, and not just the wake of one."""
+        if self.old.listing.template(before) != self.new.listing.template(now):
+            return True
+        differs, rewired = False, {}
+        for a, b in zip(before.holes, now.holes):
+            old, new = self.old.holes[a], self.new.holes[b]
+            if old.data is not None and new.data is not None:
+                if old.data != new.data:
+                    notes.append(f"{new.text}: {_distance(old.data, new.data)}")
+                    differs = True
+            elif self.partner.get(a) != b:
+                cause = self.added.get(b, self.removed.get(a))
+                if cause is None:
+                    differs = True
+                else:
+                    rewired[f"{new.text} takes the place of {self._old_name(a)}"] = cause
+        for note, cause in () if differs else rewired.items():
+            cause.append(f"{note} in: {self.new.listing.shown(now).strip()}")
+        return differs
+
+    def _old_name(self, hole: int) -> str:
+        """Both sides are shown in the new names, so that only what differs looks different."""
+        if hole in self.partner:
+            return self.new.holes[self.partner[hole]].text
+        name = self.old.holes[hole].text
+        return f"{name}'" if name in self._new_names else name
+
+    def _change(
+        self, gone: list[Line], come: list[Line], notes: list[str], after: Line | None
+    ) -> Change:
+        return Change(
+            self.name,
+            [self.old.listing.shown(line, self._old_name) for line in gone],
+            list(map(self.new.listing.shown, come)),
+            notes,
+            after and self.new.listing.shown(after),
+            self.old.span(gone),
+            self.new.span(come),
+        )
+
+
+def _distance(old: TensorData, new: TensorData) -> str:
+    """How far two constants of one type are apart. A NaN against a number is furthest."""
+    count, largest, place = 0, -1.0, 0
+    for start, a, b in _chunks(old, new):
+        bits = f"V{a.itemsize}"
+        changed = np.flatnonzero(a.view(bits) != b.view(bits))
+        if changed.size:
+            exact = np.float64 if old.dtype.is_float else np.longdouble
+            with np.errstate(all="ignore"):
+                sizes = np.abs(a[changed].astype(exact) - b[changed].astype(exact))
+            at = int(sizes.argmax())
+            if largest == largest and not sizes[at] <= largest:
+                largest, place = float(sizes[at]), start + int(changed[at])
+            count += changed.size
+    index = [int(n) for n in np.unravel_index(place, old.shape)]
+    values = " -> ".join(str(data.numpy().flat[place]) for data in (old, new))
+    counts = f"{count:,} of {old.numpy().size:,} elements differ"
+    return f"{counts}, by at most {largest:.6g} (at {index}: {values})"
+
+
+def _chunks(old: TensorData, new: TensorData) -> Iterator[tuple[int, Any, Any]]:
+    a, b = old.numpy().reshape(-1), new.numpy().reshape(-1)
+    for start in range(0, a.size, _CHUNK):
+        yield start, a[start : start + _CHUNK], b[start : start + _CHUNK]
