@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tvmscript.arith.known_values import scalars_of
 from tvmscript.ir.buffer import BufferRegion, Range
 from tvmscript.ir.dtype import INT32, INT64
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import Node
 from tvmscript.ir.prim import IntImm, PrimExpr
 from tvmscript.ir.tir import CommReducer, IterVar, Stmt
 from tvmscript.ir.traversal import collector_paused, walk
 from tvmscript.printer import relax_functions, scalars, tir_functions
 from tvmscript.printer.core import LINE_RULES, Printer
-from tvmscript.printer.definitions import header_comments, type_variable_lines
+from tvmscript.printer.preamble import preamble
+from tvmscript.printer.releases.dialects import Dialect, Untranslated, dialect_named
+from tvmscript.printer.releases.translation import translated
 
 _OF_TIR = (Stmt, PrimExpr, BufferRegion, Range, IterVar, CommReducer)
 _OMITTED = "# Metadata omitted. Use show_meta=True in script() method to show it."
@@ -27,33 +32,58 @@ def script(
     indent_spaces: int = 4,
     show_all_ty: bool = True,
     print_line_numbers: bool = False,
+    dialect: str = "0.27",
+    standalone: bool | str = False,
 ) -> str:
     """`node` as TVMScript. Constants are left out unless `show_meta` is set.
 
     `name` is for the class or the function. Without `show_all_ty`, a binding has no annotation
     where its type is the inferred one. Text with line numbers is for reading only.
+
+    `dialect` is the release of TVM that is to read the text: "0.25", "0.26" or "0.27". With
+    `standalone` the text has its constants and real imports, so that Python can import it: of
+    "tvm", of "tvmscript", or with True of TVM where that is installed and else of tvmscript.
     """
     if indent_spaces < 1:
         raise IRError("argument-type", f"indent_spaces must be positive, not {indent_spaces}")
-    p = Printer()
-    p.title, p.indent, p.annotates_all = name, " " * indent_spaces, show_all_ty
-    text = document(p, node, show_meta)
+    options = {"title": name, "indent": " " * indent_spaces, "annotates_all": show_all_ty}
+    p, (code,) = printed([node], dialect_named(dialect), [options])
+    text = _document(p, node, code, show_meta, standalone)
     if not print_line_numbers:
         return text
     lines = text.split("\n")
     return "\n".join(f"{at:>{len(str(len(lines)))}} {line}" for at, line in enumerate(lines, 1))
 
 
-def document(p: Printer, node: Node, show_meta: bool = False) -> str:
-    code = code_of(p, node)
-    if (node.opens_scope and type(node) in LINE_RULES) or p.module is not None:
-        declarations = type_variable_lines(p.type_variables)
-        code = "\n".join([*header_comments(code, bool(declarations)), "", *declarations, code])
-    if not p.metadata:
-        return code
-    if not show_meta:
-        return f"{code}\n\n{_OMITTED}"
-    return "".join([*p.metadata.statement(), code])
+def printed(
+    nodes: Sequence[Node],
+    dialect: Dialect,
+    options: Sequence[Mapping[str, Any]],
+    translates: bool = False,
+) -> tuple[Printer, list[str]]:
+    """The code of each node, with the printer's `options` for it, all for one text."""
+    p, codes = Printer(dialect), []
+    try:
+        for node, its_options in zip(nodes, options):
+            if translates or dialect.keeps_scalars_apart:
+                node = translated(node, dialect)
+                p.scalars.update(scalars_of(node))
+            fresh = {"lines": [], "module": None, "function_names": {}, "module_alias": "Module"}
+            with p.setting(**fresh, **its_options):
+                codes.append(code_of(p, node))
+    except Untranslated:  # This is rare, and looking for it beforehand would take a walk.
+        return printed(nodes, dialect, options, translates=True)
+    return p, codes
+
+
+def _document(
+    p: Printer, node: Node, code: str, show_meta: bool = False, standalone: bool | str = False
+) -> str:
+    is_definition = (node.opens_scope and type(node) in LINE_RULES) or type(node) is IRModule
+    pieces = [*preamble(p, code, show_meta, standalone, has_definition=is_definition), code]
+    if p.metadata and not (show_meta or standalone):
+        pieces.append(f"\n\n{_OMITTED}")
+    return "".join(pieces)
 
 
 def code_of(p: Printer, node: Node) -> str:
@@ -74,7 +104,7 @@ def fragment(node: Any) -> str:
     try:
         p = Printer()
         if not isinstance(node, PrimExpr):
-            return document(p, node)
+            return _document(p, node, code_of(p, node))
         has_int32 = any(type(part) is IntImm and part.dtype is INT32 for part in walk(node))
         p.plain_integers = INT32 if has_int32 else INT64
         return p.text(node)

@@ -16,6 +16,7 @@ from tvmscript.ir.node import Node
 from tvmscript.metadata.writing import MetadataWriter
 from tvmscript.printer import literals
 from tvmscript.printer.names import Names
+from tvmscript.printer.releases.dialects import AS_IT_IS, Dialect
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,13 +43,14 @@ writes = _registrar(LINE_RULES)
 class Printer:
     """One text in the making."""
 
-    def __init__(self) -> None:
+    def __init__(self, dialect: Dialect = AS_IT_IS) -> None:
+        self.dialect = dialect
         self.lines: list[str] = []
         self.indentation, self.indent = "", "    "
         self.title: str | None = None  # What the user wants the class or the function called.
         self.annotates_all = True
         self.names = Names()
-        self.metadata = MetadataWriter()
+        self.metadata = MetadataWriter(dialect.release)
         self.module: IRModule | None = None
         # What each function of the module is called in the class, and what the class is called.
         self.function_names: dict[str, str] = {}
@@ -59,6 +61,8 @@ class Printer:
         self.earlier_parameters: set[Var] = set()  # Of the signature being written.
         # The names declared as `TypeVar` above the definition.
         self.type_variables: dict[str, None] = {}
+        # Where the dialect keeps scalars apart from dimensions, the variables that are scalars.
+        self.scalars: set[Var] = set()
         self.closed_texts: dict[int, str] = {}
         # Names a variable that is used before anything has defined it.
         self.undefined: Callable[[Var], str] = self.define

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tvmscript.ir.core import BaseFunc, StringImm, Var
+from tvmscript.ir.core import BaseFunc, PrimType, StringImm, Var
 from tvmscript.ir.dtype import INT32
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import IntImm
@@ -24,6 +24,11 @@ _IMPORTS = {
     "R": ["from tvm.script import relax as R"],
 }
 _USES = {prefix: re.compile(rf"{prefix}\.(?<![\w.]{prefix}\.)") for prefix in _IMPORTS}
+_OUR_OPTIONS = {
+    "name": "a function called {!r}",
+    "s_tir": "blocks in a PrimFunc without the attribute s_tir",
+    "add_root": "blocks outside a root block",
+}
 _NOT_FOR_FUNCTIONS = frozenset((*keyword.kwlist, "__debug__", "I", "R", "T", "metadata", "Module"))
 
 
@@ -40,7 +45,17 @@ def declare_type_variables(p: Printer, symbols: Iterable[Var]) -> None:
     """Name the symbolic variables of a signature. Each name is declared once for the whole text,
     and stands for a variable of its own in each function."""
     names = [p.define(var) for var in symbols if var not in p.names.of]
-    p.type_variables.update(dict.fromkeys(sorted(names)))
+    if p.dialect.has_type_variables:
+        p.type_variables.update(dict.fromkeys(sorted(names)))
+
+
+def declaration(p: Printer, var: Var) -> str:
+    """What a variable that nothing else defines is assigned."""
+    if not isinstance(var.ty, PrimType):
+        text = p.text(var.ty)
+        return text if text.endswith(")") else f"{text}()"
+    is_size = var.is_size and p.dialect.has_dropped_fields
+    return f"T.{var.dtype}({'is_size_var=True' * is_size})"
 
 
 def type_variable_lines(names: Iterable[str]) -> list[str]:
@@ -67,6 +82,9 @@ def public_name(
 
 def decorator(p: Printer, name: str, *options: Mapping[str, Any]) -> str:
     merged = {key: value for group in options for key, value in group.items()}
+    for key, construct in () if p.dialect.has_our_options else _OUR_OPTIONS.items():
+        if merged.get(key, True) is not True:
+            raise p.dialect.refusal(construct.format(merged[key]), 'write it with dialect="0.27"')
     return f"@{p.call(name, (), merged) if merged else name}"
 
 

@@ -6,19 +6,20 @@ import keyword
 import math
 from typing import Any
 
-from tvmscript.ir.core import Expr, GlobalVar, Op, StringImm
+from tvmscript.ir.core import Expr, GlobalVar, Op, StringImm, Var
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.distributed import DTensorType
 from tvmscript.ir.dtype import BOOL, INT32
-from tvmscript.ir.prim import IntImm
+from tvmscript.ir.prim import IntImm, PrimExpr, is_prim
 from tvmscript.ir.relax import Call, Constant, DataTypeImm, ExternFunc, Tuple, TupleGetItem
-from tvmscript.ir.types import PACKED_FUNC, ShapeExpr
+from tvmscript.ir.types import PACKED_FUNC, ShapeExpr, TensorType
 from tvmscript.ops import DECLARED
 from tvmscript.ops.calls import call_tir, fields_of
 from tvmscript.printer import literals
 from tvmscript.printer.core import Parenthesized, Printer, Verbatim, prints
 from tvmscript.printer.definitions import attribute_map
 from tvmscript.printer.names import identifier
+from tvmscript.printer.releases.calls import respelled
 from tvmscript.printer.types import dimensions, inner_type
 
 _INLINE_DTYPES = ("bool", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
@@ -36,8 +37,17 @@ def _field(p: Printer, item: TupleGetItem) -> str:
     return f"{p.text(whole)}[{item.index}]"
 
 
+def is_wrapped(p: Printer, value: Any) -> bool:
+    """Whether `value` is of the stuff of dimensions, in a dialect where that is no operand."""
+    if not (p.dialect.keeps_scalars_apart and isinstance(value, PrimExpr | Var)):
+        return False
+    return is_prim(value) and not (isinstance(value, Var) and value in p.scalars)
+
+
 def operand(p: Printer, value: Any) -> str:
     """`value` where Relax reads Python's literals: an int as int64, a string as itself."""
+    if p.dialect.keeps_scalars_apart and is_wrapped(p, value):
+        return f"R.prim_value({p.text(value)})"
     if type(value) is IntImm and value.dtype is BOOL:
         return str(bool(value))
     return p.text(value)
@@ -78,9 +88,9 @@ def _constant(p: Printer, constant: Constant) -> str:
     scalar = scalar_text(constant.value)
     if type(constant.ty) is DTensorType:
         return p.call("R.dist.const", (Verbatim(scalar) if scalar else constant.value, constant.ty))
-    return (
-        f'R.const({scalar}, "{constant.value.dtype}")' if scalar else p.metadata.reference(constant)
-    )
+    if scalar and constant.ty == TensorType((), constant.value.dtype):
+        return f'R.const({scalar}, "{constant.value.dtype}")'
+    return p.metadata.reference(constant)
 
 
 @prints(ExternFunc)
@@ -98,6 +108,8 @@ def _call(p: Printer, call: Call) -> str:
         args, keywords = declared.spell(call)
     if call.ty_args and "out_ty" not in keywords:
         keywords = {**keywords, "ty_args": Parenthesized(map(inner_type, call.ty_args))}
+    if keywords or p.dialect.missing_operators:
+        keywords = respelled(p.dialect, declared, keywords)
     callee: Any = call.op
     if callee is call_tir.op and DTensorType in map(type, fields_of(call.ty_args[0])):
         callee = Verbatim("R.dist.call_tir")
@@ -115,7 +127,7 @@ def _call(p: Printer, call: Call) -> str:
 
 def _free_keyword(p: Printer, name: str, value: Any) -> str:
     """An attribute that no operator declares, so may have any name and value."""
-    if name == "ty_args":
+    if isinstance(value, Parenthesized):
         return f"{name}={p.text(value)}"
     if identifier(name) == name and not keyword.iskeyword(name) and name != "__debug__":
         return f"{name}={attribute_map(p, value)}"

@@ -24,13 +24,14 @@ from tvmscript.ops import DECLARED
 from tvmscript.printer.core import Printer, writes
 from tvmscript.printer.definitions import (
     attribute_map,
+    declaration,
     declare_type_variables,
     decorator,
     header_comments,
     public_name,
     type_variable_lines,
 )
-from tvmscript.printer.relax_expressions import operand
+from tvmscript.printer.relax_expressions import is_wrapped, operand
 from tvmscript.printer.scalars import typed_integer
 
 _CLASS = "cls"
@@ -43,20 +44,34 @@ def _function(p: Printer, function: Function, name: str | None = None, local: st
     module_name = p.module_alias
     with p.names.scope(), p.setting(plain_integers=INT64, module_alias=_CLASS, in_dataflow=False):
         params = set(function.params)
-        declare_type_variables(p, [v for v in _signature_symbols(function) if v not in params])
+        symbols = [
+            v for v in _signature_symbols(function) if v not in params and v not in p.names.of
+        ]
+        declare_type_variables(p, symbols)
         signature = _signature(p, function)
         p.line(decorator(p, "R.function", {"pure": False} if not function.is_pure else {}, options))
         with p.indented(f"def {title}{signature}:"):
+            if not p.dialect.has_type_variables:
+                _declare(p, symbols, function.body)
             if attrs:
                 p.line(f"R.func_attr({attribute_map(p, attrs)})")
-            for var in _body_symbols(function.body):
-                if var not in p.names.of:
-                    p.line(f"{p.define(var)} = {p.text(var.ty)}()")
+            if p.dialect.has_type_variables:
+                _declare(p, [var for var in symbols if var.is_size], function.body)
             start = len(p.lines)
             _blocks(p, function.body)
             p.line(f"return {operand(p, function.body.body)}")
             if not local and p.module is not None and _mentions_module(function, p.lines[start:]):
                 p.lines.insert(start, f"{p.indentation}{_CLASS} = {module_name}")
+
+
+def _declare(p: Printer, named: list[Var], body: SeqExpr) -> None:
+    """Declare the symbolic variables of `body`, after some that the signature has `named`."""
+    for var in named:
+        if not p.dialect.has_type_variables or p.dialect.has_dropped_fields:
+            p.line(f"{p.text(var)} = {declaration(p, var)}")
+    for var in _body_symbols(body):
+        if var not in p.names.of:
+            p.line(f"{p.define(var)} = {declaration(p, var)}")
 
 
 def _signature(p: Printer, function: Function) -> str:
@@ -153,6 +168,8 @@ def _binding(p: Printer, binding: VarBinding) -> None:
 
 def _assigned(p: Printer, value: Expr, var: Var) -> str:
     """`value` after `var: type =`, where a plain number takes its dtype from the annotation."""
+    if is_wrapped(p, value):
+        return operand(p, value)
     if type(value) is IntImm:
         if var.ty is not value.ty:
             return typed_integer(value)
@@ -188,6 +205,8 @@ def _local_function(p: Printer, var: Var, function: Function) -> None:
 def _conditional(p: Printer, branch: If, var: Var) -> None:
     # A plain `True` would be decided while the text is read.
     condition = typed_integer(branch.cond) if type(branch.cond) is IntImm else p.text(branch.cond)
+    if is_wrapped(p, branch.cond):
+        condition = operand(p, branch.cond)
     target = _target(p, var)
     for header, body in ((f"if {condition}:", branch.true_branch), ("else:", branch.false_branch)):
         with p.indented(header), p.names.scope():

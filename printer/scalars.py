@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from tvmscript.ir import prim, scalars
-from tvmscript.ir.core import Expr, PointerType, PrimType
+from tvmscript.ir.core import Expr, PointerType
 from tvmscript.ir.dtype import BOOL, INT32, VOID
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import BinaryOp, FloatImm, IntImm
@@ -58,7 +58,8 @@ def precedence(expr: Expr) -> int:
 
 def operand(p: Printer, expr: Expr, least: int) -> str:
     """`expr`, in parentheses unless it binds at least as tightly as `least`."""
-    return p.text(expr) if precedence(expr) >= least else f"({p.text(expr)})"
+    is_tight = precedence(expr) >= least or type(expr) in p.dialect.functions
+    return p.text(expr) if is_tight else f"({p.text(expr)})"
 
 
 def exact(p: Printer, expr: Expr) -> str:
@@ -70,6 +71,8 @@ def exact(p: Printer, expr: Expr) -> str:
 
 @prints(BinaryOp)
 def _binary(p: Printer, operation: BinaryOp) -> str:
+    if function := p.dialect.functions.get(type(operation)):
+        return f"{function}({exact(p, operation.a)}, {exact(p, operation.b)})"
     level = _infix(operation)
     if not level:
         kind = type(operation)
@@ -117,6 +120,8 @@ def _not(p: Printer, negation: prim.Not) -> str:
 
 @prints(prim.BitwiseNot)
 def _inverted(p: Printer, inversion: prim.BitwiseNot) -> str:
+    if function := p.dialect.functions.get(prim.BitwiseNot):
+        return f"{function}({exact(p, inversion.a)})"
     if isinstance(inversion.a, IntImm):
         return f"T.BitwiseNot({exact(p, inversion.a)})"
     return f"~{operand(p, inversion.a, _UNARY)}"
@@ -131,11 +136,6 @@ def _cast(p: Printer, cast: prim.Cast) -> str:
 def _select(p: Printer, select: prim.Select) -> str:
     parts = (select.condition, select.true_value, select.false_value)
     return f"T.Select({', '.join([exact(p, part) for part in parts])})"
-
-
-@prints(PrimType)
-def _scalar_type(p: Printer, ty: PrimType) -> str:
-    return f"T.{ty.dtype}"
 
 
 @prints(PointerType)

@@ -12,6 +12,7 @@ from tvmscript.ir.traversal import variables
 from tvmscript.printer import literals
 from tvmscript.printer.core import Printer, prints
 from tvmscript.printer.names import identifier
+from tvmscript.printer.releases.calls import WRITE_OLDER
 from tvmscript.printer.scalars import exact
 
 
@@ -31,6 +32,11 @@ def buffer_arguments(p: Printer, ty: BufferType, **given: Any) -> str:
     texts["scope"] = None if ty.storage_scope == "global" else literals.string(ty.storage_scope)
     texts["align"] = None if ty.data_alignment == 64 else ty.data_alignment
     texts["offset_factor"] = None if ty.offset_factor == 1 else ty.offset_factor
+    for name in ("buffer_type", "axis_separators"):
+        if value := getattr(ty, name):
+            if not p.dialect.has_dropped_fields:
+                raise p.dialect.refusal(f"a buffer with {name}={p.text(value)}", WRITE_OLDER)
+            texts[name] = p.text(value)
     texts["layout"] = None if ty.layout == "default" else p.text(ty.layout)
     texts |= given
     parts = [text for text in (texts.pop("shape"), texts.pop("dtype")) if text]

@@ -14,6 +14,7 @@ from tvmscript.ir.prim import IntImm, PrimCall
 from tvmscript.printer import literals
 from tvmscript.printer.core import Printer, Verbatim, prints
 from tvmscript.printer.definitions import attribute_map
+from tvmscript.printer.releases.calls import predicated, require_operator
 from tvmscript.printer.scalars import exact
 from tvmscript.tir import functions
 from tvmscript.tir.intrinsics import INTRINSICS, RESULT_PARAMETERS
@@ -146,8 +147,10 @@ def _result_type(p: Printer, ty: Any) -> str:
 
 @prints(PrimCall)
 def _call(p: Printer, call: PrimCall) -> str:
-    usual = _intrinsic(p, call) if type(call.op) is Op else _function_call(p, call)
-    return usual or _raw(p, call)
+    if type(call.op) is not Op:
+        return _function_call(p, call) or _raw(p, call)
+    require_operator(p.dialect, call.op)
+    return predicated(p, call) or _intrinsic(p, call) or _raw(p, call)
 
 
 def _function_call(p: Printer, call: PrimCall) -> str | None:
@@ -196,8 +199,7 @@ def _intrinsic(p: Printer, call: PrimCall) -> str | None:
 def _raw(p: Printer, call: PrimCall) -> str:
     keywords = {"attrs": Verbatim(attribute_map(p, call.attrs))} if call.attrs else {}
     callee = call.op.name if type(call.op) is Op else call.op
-    return p.call(
-        "T.Call",
-        (callee, Verbatim(f"[{listed(p, call.args)}]")),
-        keywords | {"ret_ty": Verbatim(_result_type(p, call.ty))},
-    )
+    args, ty = Verbatim(f"[{listed(p, call.args)}]"), Verbatim(_result_type(p, call.ty))
+    if p.dialect.states_call_type_first:
+        return p.call("T.Call", (ty, callee, args), keywords)
+    return p.call("T.Call", (callee, args), keywords | {"ret_ty": ty})

@@ -13,6 +13,7 @@ from tvmscript.printer import literals
 from tvmscript.printer.core import Printer, writes
 from tvmscript.printer.definitions import (
     attribute_map,
+    declaration,
     declare_type_variables,
     decorator,
     public_name,
@@ -42,6 +43,8 @@ def _function(p: Printer, function: tir.PrimFunc, name: str | None = None) -> No
     def contents() -> None:
         if attrs:
             p.line(f"T.func_attr({attribute_map(p, attrs)})")
+        for line in signature.matches:
+            p.line(line)
         if root is None:
             return statements.body(function.body)
         p.line('# with T.sblock("root"):')
@@ -53,7 +56,7 @@ def _function(p: Printer, function: tir.PrimFunc, name: str | None = None) -> No
         returns = "" if function.ret_type == UNIT else f" -> {p.text(function.ret_type)}"
         with p.indented(f"def {title}({signature.text}){returns}:"):
             for sizes in filter(None, signature.declared_in_body):
-                p.line(f"{p.joined(sizes)} = {', '.join(f'{p.text(n.ty)}()' for n in sizes)}")
+                p.line(_declared(p, sizes))
             statements.write(contents)
     # TVM has no spelling for these two, and cannot read what it prints for such functions.
     if (root or statements.has_blocks) and "s_tir" not in options:
@@ -73,9 +76,14 @@ def _implied_root(body: tir.Stmt) -> tir.SBlock | None:
     return root if root.init is None and (root.alloc_buffers or needs_root(root.body)) else None
 
 
+def _declared(p: Printer, sizes: list[Var]) -> str:
+    return f"{p.joined(sizes)} = {', '.join([declaration(p, size) for size in sizes])}"
+
+
 class _Signature:
     """Parameters, with the sizes in their shapes. An int64 size is a `TypeVar`; any other is a
-    string where it first occurs, and is declared in the body."""
+    string where it first occurs, and is declared in the body. Where the dialect cannot read that,
+    the parameter is a handle, and `matches` has the lines that make a buffer of it."""
 
     def __init__(self, p: Printer, params: tuple[Var, ...]) -> None:
         self.p, self.params = p, set(params)
@@ -84,11 +92,33 @@ class _Signature:
         self._type_variables: set[Var] = set()
         types = [param.ty for param in params if not _is_static(param)]
         sizes = [var for var in variables(types) if var not in self.params]
-        self._type_variables.update(var for var in sizes if var.dtype is INT64)
+        if p.dialect.has_type_variables:
+            self._type_variables.update(var for var in sizes if var.dtype is INT64)
         declare_type_variables(p, [var for var in sizes if var in self._type_variables])
         for param in params:
             p.define(param)
-        self.text = ", ".join([f"{p.text(param)}: {self._annotation(param)}" for param in params])
+        self.matches: list[str] = []
+        # Sizes that several buffers share must all be written in one way.
+        self._is_matching = any(var.dtype in p.dialect.matched_sizes for var in variables(types))
+        self.text = ", ".join([self._parameter(param) for param in params])
+
+    def _parameter(self, param: Var) -> str:
+        p = self.p
+        if not self._is_matching or _is_static(param):
+            return f"{p.text(param)}: {self._annotation(param)}"
+        assert isinstance(param, Buffer)
+        handle = p.names.define(object(), f"{param.name}_handle")
+        implicit = implicit_variables(p, param)
+        if sizes := [v for v in variables(param.ty) if v not in p.names.of and v not in implicit]:
+            for size in sizes:
+                p.define(size)
+            self.matches.append(_declared(p, sizes))
+        arguments = buffer_arguments(
+            p, param.ty, **implicit_arguments(p, param.ty, implicit, p.text)
+        )
+        self.matches.append(f"{p.text(param)} = T.match_buffer({handle}, {arguments})")
+        name_implicit(p, param, implicit)
+        return f"{handle}: T.handle"
 
     def _annotation(self, param: Var) -> str:
         p, ty = self.p, param.ty

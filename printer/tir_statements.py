@@ -16,7 +16,7 @@ from tvmscript.ir.prim import IntImm
 from tvmscript.ir.tir import ForKind, IterVar
 from tvmscript.ir.traversal import variables, walk
 from tvmscript.printer.core import Printer, writes
-from tvmscript.printer.definitions import attribute_map
+from tvmscript.printer.definitions import attribute_map, declaration
 from tvmscript.printer.names import identifier
 from tvmscript.printer.tir_buffers import (
     buffer_arguments,
@@ -95,14 +95,10 @@ class Statements:
         self._declared[var] = here
 
     def _declare(self, var: Var) -> str:
-        value = self._declaration(var)
+        value = declaration(self.p, var)
         self._note(var, value)
         self.p.line(f"{self.p.define(var)} = {value}")
         return self.p.names.of[var]
-
-    def _declaration(self, var: Var) -> str:
-        text = self.p.text(var.ty)
-        return text if text.endswith(")") else f"{text}()"
 
     # Bodies
 

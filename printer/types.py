@@ -10,9 +10,10 @@ from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import PACKED_FUNC, Dims, FuncType, ShapeType, TensorType
 from tvmscript.printer import literals
 from tvmscript.printer.core import Parenthesized, Printer, Verbatim, prints
+from tvmscript.printer.releases.dialects import Untranslated
 
-prints(AnyType)(lambda p, _: "R.Any")
-prints(StringType)(lambda p, _: "I.StringType()")
+prints(AnyType)(lambda p, _: p.dialect.any_type)
+prints(StringType)(lambda p, _: p.dialect.string_type)
 
 
 def dimensions(p: Printer, dims: Dims) -> list[str]:
@@ -59,7 +60,17 @@ def _shape(p: Printer, ty: ShapeType) -> str:
 
 def inner_type(ty: Type) -> Any:
     """A type as an argument. TVM prints `T.int64` there too, but reads it as a new variable."""
-    return Verbatim(f'R.Prim("{ty.dtype}")') if type(ty) is PrimType else ty
+    return Verbatim(f'R.Prim("{ty.dtype}")') if type(ty) is PrimType and ty.value is None else ty
+
+
+@prints(PrimType)
+def _scalar(p: Printer, ty: PrimType) -> str:
+    if ty.value is None:
+        is_apart = p.dialect.keeps_scalars_apart and p.plain_integers is INT64
+        return f'R.Prim("{ty.dtype}")' if is_apart else f"T.{ty.dtype}"
+    if not p.dialect.has_dropped_fields:
+        raise Untranslated
+    return f"R.Prim(value={_symbolic(p, ty.value)})"
 
 
 @prints(TupleType)

@@ -7,7 +7,7 @@ A scalar of Relax can be a dimension itself, which says the same more simply. So
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tvmscript.arith.subtyping import defined_symbols, erase
@@ -82,14 +82,17 @@ class KnownValues(dict[Var, Type]):
         return _filled(ty, erase(self.of(function.body.body), stated.__contains__))
 
 
+def in_order(root: Any) -> Iterator[tuple[Var, Binding | None]]:
+    """The parameters in `root`, and the variables that it binds, with their bindings."""
+    for part in walk(root, lambda part: isinstance(part, _STRUCTURE)):
+        if isinstance(part, Function):
+            yield from ((param, None) for param in part.params)
+        elif isinstance(part, Binding):
+            yield part.var, part
+
+
 def scalars_of(root: Any) -> list[Var]:
-    """The parameters and bindings in `root` that are scalars."""
-    found = walk(root, lambda part: isinstance(part, _STRUCTURE))
-    defined: list[Var] = []
-    for part in found:
-        if isinstance(part, Function | Binding):
-            defined += part.params if isinstance(part, Function) else [part.var]
-    return [var for var in defined if is_prim(var)]
+    return [var for var, _ in in_order(root) if is_prim(var)]
 
 
 def uses(function: Function) -> tuple[Counter[Var], set[Var]]:
@@ -107,9 +110,9 @@ def uses(function: Function) -> tuple[Counter[Var], set[Var]]:
 def definers(function: Function, outer: Iterable[Var] = ()) -> dict[Var, Var]:
     """The symbolic variables that a scalar's type is the first to define, each with that scalar."""
     seen, found = set(outer), {}
-    for part in walk(function, lambda part: isinstance(part, _STRUCTURE)):
-        matches = [(part.var, part.ty)] if type(part) is MatchCast else []
-        for var, ty in [(p, p.ty) for p in part.params] if type(part) is Function else matches:
+    for var, binding in in_order(function):
+        if type(binding) is not VarBinding:
+            ty = getattr(binding, "ty", var.ty)
             symbols = [symbol for symbol in defined_symbols(ty) if symbol not in seen]
             if symbols and type(ty) is PrimType:
                 found[symbols[0]] = var
@@ -126,7 +129,7 @@ def merged(function: Function, scalars: dict[Var, Var]) -> Function:
         values[symbol] = values[var] = var.replace(name=name, ty=symbol.ty)
     made = set(values.values())
     # A local function that calls itself was named outside, and must stay that variable.
-    bound = {part.var for part in walk(function) if isinstance(part, Binding)} | {*function.params}
+    bound = {var for var, _ in in_order(function)}
     values |= {v: v for v in variables(function) if type(v.ty) is FuncType and v not in bound}
 
     def unchecked(part: Any) -> Any:

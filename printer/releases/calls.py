@@ -1,0 +1,62 @@
+"""Calls whose operator or keywords differ between releases."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tvmscript.ir.core import Op
+from tvmscript.ir.prim import PrimCall, intrinsic_name
+from tvmscript.ops import Operator
+from tvmscript.printer.core import Printer
+from tvmscript.printer.releases.dialects import Dialect, Untranslated
+
+_SEPARATORS = ("axis_separators", "input_axis_separators")
+WRITE_OLDER = 'write it with dialect="0.25"'
+_WRITE_NEWER = "write it for a later release"
+
+
+def require_operator(dialect: Dialect, op: Op) -> None:
+    if op.name in dialect.missing_operators:
+        name = op.name.replace("relax.", "R.").replace("tirx.", "T.")
+        raise dialect.refusal(name, _WRITE_NEWER)
+
+
+def respelled(dialect: Dialect, declared: Operator | None, keywords: Mapping[str, Any]) -> Any:
+    """The keywords of a call in Relax, as `dialect` has them."""
+    if declared is not None and not dialect.has_dropped_fields:
+        if "tir_vars" in keywords:
+            raise Untranslated
+        for name in _SEPARATORS:
+            if name in keywords:
+                raise dialect.refusal(f"the {name} of R.{declared.name}", WRITE_OLDER)
+    if declared is None or not dialect.missing_attributes:
+        return _renamed(dialect, keywords)
+    require_operator(dialect, declared.op)
+    given = dict(keywords)
+    for name, earlier in dialect.missing_attributes.get(declared.op.name, {}).items():
+        if (value := given.pop(name)) != earlier:
+            raise dialect.refusal(f"R.{declared.name} with {name}={value}", _WRITE_NEWER)
+    for name, value in dialect.extra_attributes.get(declared.op.name, {}).items():
+        given[name] = given.pop(name, value)
+    for attribute in declared.attributes:
+        if attribute.annotation == "DataType | None" and given.get(attribute.name, "") is None:
+            given[attribute.name] = dialect.unset_dtype
+    return _renamed(dialect, given)
+
+
+def _renamed(dialect: Dialect, keywords: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not dialect.keywords:
+        return keywords
+    return {dialect.keywords.get(name, name): value for name, value in keywords.items()}
+
+
+def predicated(p: Printer, call: PrimCall) -> str | None:
+    """A masked load or store, as a method of its buffer."""
+    name = intrinsic_name(call)
+    if not p.dialect.masks_by_predicate or name not in ("masked_load", "masked_store"):
+        return None
+    buffer, *indices, mask = call.args
+    if name == "masked_load":
+        return p.call(f"{p.text(buffer)}.vload", [indices], {"predicate": mask})
+    return p.call(f"{p.text(buffer)}.vstore", [indices[1:], indices[0]], {"predicate": mask})

@@ -1,0 +1,93 @@
+"""What each release that we write spells differently, and what it lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tvmscript.ir import prim
+from tvmscript.ir.errors import IRError
+from tvmscript.metadata.releases import LATEST, WRITTEN, release_named
+
+
+class Dialect(NamedTuple):
+    """The defaults are those of the latest release."""
+
+    release: int = LATEST
+    any_type: str = "R.Any"
+    string_type: str = "I.StringType()"
+    keywords: Mapping[str, str] = {}  # Of Relax's calls.
+    unset_dtype: str | None = None
+    functions: Mapping[type, str] = {}  # For scalar operators.
+    # Without `TypeVar`, a size is a string in the signature, and is declared in the body.
+    has_type_variables: bool = True
+    # A buffer parameter with sizes of these dtypes is a handle that the body matches.
+    matched_sizes: tuple[str, ...] = ()
+    # A scalar of Relax is no dimension: it is `R.prim_value(...)`, of the type `R.Prim`.
+    keeps_scalars_apart: bool = False
+    # Size variables, `R.Prim(value=...)`, `tir_vars`, buffer types and axis separators.
+    has_dropped_fields: bool = False
+    masks_by_predicate: bool = False
+    states_call_type_first: bool = False
+    # Options of our decorators, for IR that TVM can hold but has no spelling for.
+    has_our_options: bool = True
+    missing_operators: tuple[str, ...] = ()
+    # By operator, attributes that came later, with the value that does what it did then.
+    missing_attributes: Mapping[str, Mapping[str, Any]] = {}
+    # By operator, attributes that it always writes, with the value that we do not store.
+    extra_attributes: Mapping[str, Mapping[str, Any]] = {}
+
+    def refusal(self, construct: str, instead: str) -> IRError:
+        message = f"TVM 0.{self.release} cannot express {construct}"
+        return IRError("not-in-release", message, instead)
+
+
+class Untranslated(Exception):
+    """The IR has something that the dialect says in another way, so is to be translated first."""
+
+
+_0_27 = Dialect()
+_0_26 = _0_27._replace(
+    release=26,
+    string_type="R.Any",
+    functions={
+        prim.BitwiseAnd: "T.bitwise_and",
+        prim.BitwiseOr: "T.bitwise_or",
+        prim.BitwiseXor: "T.bitwise_xor",
+        prim.BitwiseNot: "T.bitwise_not",
+        prim.LShift: "T.shift_left",
+        prim.RShift: "T.shift_right",
+    },
+    has_type_variables=False,
+    matched_sizes=("int64",),  # It prints them as strings, which it reads as int32.
+    masks_by_predicate=True,
+    has_our_options=False,
+    missing_operators=("tirx.call_ffi_kernel", "tirx.tensormap_encode_tiled"),
+    missing_attributes={"relax.vision.multibox_transform_loc": {"apply_softmax": True}},
+)
+_0_25 = _0_26._replace(
+    release=25,
+    any_type="R.Object",
+    string_type="R.Object",
+    keywords={"out_ty": "out_sinfo", "ty_args": "sinfo_args"},
+    unset_dtype="void",
+    matched_sizes=tuple(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+    keeps_scalars_apart=True,
+    has_dropped_fields=True,
+    states_call_type_first=True,
+    missing_operators=(*_0_26.missing_operators, "relax.reverse_sequence"),
+    missing_attributes={
+        **_0_26.missing_attributes,
+        "relax.image.affine_grid": {"align_corners": True},
+    },
+    extra_attributes={
+        "relax.layout_transform": {"axis_separators": (), "input_axis_separators": ()}
+    },
+)
+_DIALECTS = {dialect.release: dialect for dialect in (_0_25, _0_26, _0_27)}
+# For showing IR to people: the latest spellings, with nothing translated or refused.
+AS_IT_IS = _0_27._replace(has_dropped_fields=True)
+
+
+def dialect_named(name: Any) -> Dialect:
+    return _DIALECTS[release_named(name, WRITTEN)]

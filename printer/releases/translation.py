@@ -1,0 +1,160 @@
+"""IR that does the same as given IR, with only what a release has."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tvmscript.arith.known_values import (
+    KnownValues,
+    in_order,
+    scalars_of,
+    uses,
+    without_known_values,
+)
+from tvmscript.ir.core import GlobalVar, PrimType, Type, Var
+from tvmscript.ir.dtype import INT64
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.prim import PrimCall, PrimExpr
+from tvmscript.ir.relax import (
+    Binding,
+    BindingBlock,
+    Call,
+    DataflowBlock,
+    DataflowVar,
+    Function,
+    If,
+    MatchCast,
+    Tuple,
+    TupleGetItem,
+    VarBinding,
+    as_expr,
+)
+from tvmscript.ir.tir import PrimFunc
+from tvmscript.ir.traversal import rewrite, substitute, walk
+from tvmscript.ir.types import ShapeExpr
+from tvmscript.ops import calls
+from tvmscript.printer.releases.calls import WRITE_OLDER
+from tvmscript.printer.releases.dialects import Dialect
+
+_KERNEL_CALLS = (calls.call_tir.op, calls.call_tir_inplace.op, calls.call_tir_with_grad.op)
+
+
+def translated(root: Any, dialect: Dialect) -> Any:
+    """What `dialect` writes for `root`."""
+    if dialect.keeps_scalars_apart:
+        return rewrite(root, lambda part: _split(part, dialect), lambda p: type(p) is IRModule)
+    root = _with_scalars_as_arguments(without_known_values(root), dialect)
+    return rewrite(root, lambda v: v.replace(is_size=False) if getattr(v, "is_size", 0) else v)
+
+
+# From 0.26 on, a kernel's scalars are among its inputs, and no longer follow its outputs.
+
+
+def _is_kernel_call(part: Any) -> bool:
+    return type(part) is Call and any(part.op is op for op in _KERNEL_CALLS)
+
+
+def _scalars(call: Call, dialect: Dialect) -> list[Any]:
+    if len(call.args) == 2:
+        return []
+    if (dims := call.args[2].ty.dims) is None:
+        raise dialect.refusal("tir_vars whose values are not known", WRITE_OLDER)
+    return [as_expr(dim) for dim in dims]
+
+
+def _with_scalars_as_arguments(root: Any, dialect: Dialect) -> Any:
+    found = [part for part in walk(root) if type(part) in (Call, PrimCall)]
+    # For each kernel, how its callers split its parameters: the inputs, and the scalars.
+    splits: dict[str, set[tuple[int, int]]] = {}
+    for call in filter(_is_kernel_call, found):
+        count = len(_scalars(call, dialect))
+        split = (len(call.args[1].ty.fields), count) if count else (0, 0)
+        splits.setdefault(call.args[0].name_hint, set()).add(split)
+    for call in found:  # Any other use relies on the order as it is.
+        for callee in (call.op, *(() if _is_kernel_call(call) else call.args)):
+            if type(callee) is GlobalVar:
+                splits.setdefault(callee.name_hint, set()).add((0, 0))
+
+    def moved(part: Any) -> Any:
+        if not (_is_kernel_call(part) and len(part.args) == 3):
+            return part
+        arguments = Tuple((*calls.as_arguments(part.args[1]), *_scalars(part, dialect)))
+        return part.replace(args=(part.args[0], arguments))
+
+    root = rewrite(root, moved)
+    if type(root) is not IRModule:
+        return root
+    root = root.clone()
+    for name, ways in splits.items():
+        if len(ways) > 1:
+            raise dialect.refusal(f"tir_vars for {name}, which is called in two ways", WRITE_OLDER)
+        ((inputs, count),) = ways
+        if count and type(kernel := root.definitions.get(name)) is PrimFunc:
+            params = kernel.params
+            root[name] = kernel.replace(
+                params=params[:inputs] + params[-count:] + params[inputs:-count]
+            )
+    return root
+
+
+# Up to 0.25 a scalar of Relax is no dimension, but its type may say that it equals one.
+
+
+def _split(function: Any, dialect: Dialect) -> Any:
+    """`function` with a symbolic variable beside each scalar that it computes with, and with the
+    value in each scalar type that TVM would infer."""
+    if type(function) is not Function:
+        return function
+    scalars = scalars_of(function)
+    inside = uses(function)[0] if scalars else {}
+    symbols = {var: _symbol(var, dialect) for var in scalars if inside.get(var)}
+
+    def symbolic(part: Any) -> Any:
+        return substitute(part, symbols) if isinstance(part, Type | ShapeExpr | PrimExpr) else part
+
+    if symbols:
+        function = rewrite(function, symbolic)
+    known, retyped = KnownValues(), {}
+    for var, binding in in_order(function):
+        ty = PrimType(INT64, symbols[var]) if var in symbols else var.ty
+        if var not in symbols and type(binding) is VarBinding:
+            ty = known.filled(ty, binding.value)
+        known[var] = ty
+        if ty != var.ty:
+            retyped[var] = var.replace(ty=ty)
+            known[retyped[var]] = ty
+    matched = {retyped[var] for var in symbols}
+
+    def filled(part: Any) -> Any:
+        if isinstance(part, Var):
+            return retyped.get(part, part)
+        if type(part) is Function and (ty := known.result(part, part.ret_ty)) != part.ret_ty:
+            return part.replace(ret_ty=ty)
+        if matched and isinstance(part, BindingBlock):
+            is_local = type(part) is DataflowBlock
+            return part.replace(
+                bindings=[new for old in part.bindings for new in _matching(old, matched, is_local)]
+            )
+        return part
+
+    if not retyped:
+        return rewrite(function, filled, lambda part: part is function)
+    return rewrite(function, filled, lambda part: not isinstance(part, Var | Type))
+
+
+def _symbol(var: Var, dialect: Dialect) -> Var:
+    if var.dtype is not INT64:
+        construct = f"arithmetic in Relax on {var.name}, a scalar of {var.dtype}"
+        raise dialect.refusal(construct, "make it an int64, or compute in a PrimFunc")
+    return Var(getattr(var.name, "symbol", f"{var.name}_value"), INT64)
+
+
+def _matching(binding: Binding, matched: set[Var], is_local: bool) -> list[Binding]:
+    """`binding` as a match, if it is to define a symbolic variable."""
+    var, value = binding.var, binding.value
+    if var not in matched:
+        return [binding]
+    if not isinstance(value, Call | TupleGetItem | If):
+        return [MatchCast(var, value, var.ty)]
+    result = (DataflowVar if is_local else Var)(f"{var.name}_result", value.ty)
+    return [VarBinding(result, value), MatchCast(var, result, var.ty)]
