@@ -94,7 +94,8 @@ def _compare(left: Any, right: Any, map_free_vars: bool) -> Mismatch | None:
                         return mismatch(trail, f"{a.name} does not correspond to {b.name}")
                 elif role is not Role.PLAIN or map_free_vars:
                     if a.is_size != b.is_size:
-                        return mismatch(trail, f"only one of {a.name} and {b.name} is a size")
+                        reason = f"only one of {a.name} and {b.name} is a size"
+                        return mismatch((trail, "is_size"), reason)
                     partner[a], backwards[b] = b, a
                     paired.append(a)
                     if a.ty is not b.ty or not (a.ty is None or a.ty.is_closed):

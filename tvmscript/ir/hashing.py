@@ -147,6 +147,7 @@ def _hash(root: Any, map_free_vars: bool) -> int:
                     numbers[key] = len(introduced)
                     introduced.append(key)
                     count += 1
+                    emit(hash(value.is_size))
                     if id(value.ty) in closed:
                         emit(closed[id(value.ty)])
                     else:
