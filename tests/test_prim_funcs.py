@@ -120,7 +120,10 @@ PROGRAMS = {
         False,
     ),
     "vectors": (
-        "for i, j in T.grid(4, 3):\n    B[i, T.Ramp(j * 2, 1, 2)] = A[i, T.Ramp(j, 3, 2)] * T.Broadcast(2.0, 2)",
+        """
+        for i, j in T.grid(4, 3):
+            B[i, T.Ramp(j * 2, 1, 2)] = A[i, T.Ramp(j, 3, 2)] * T.Broadcast(2.0, 2)
+        """,
         X[:, [0, 3, 1, 4, 2, 5]] * 2,
         False,
     ),

@@ -45,7 +45,7 @@ def test_a_tiled_matmul(rows, target):
     (i0, i1), (j0, j1) = schedule.split(i, [None, 3]), schedule.split(j, [2, None])
     k0, k1 = schedule.split(k, [None, 4])
     schedule.reorder(i0, j0, k1, k0, i1, j1)
-    outer, inner = schedule.split(schedule.fuse(i0, j0), [None, 3])
+    outer, _ = schedule.split(schedule.fuse(i0, j0), [None, 3])
     schedule.parallel(outer)
     schedule.unroll(k0)
     schedule.vectorize(j1)

@@ -33,7 +33,7 @@ def main(a: T.handle, c: T.handle):
     for i, j in T.grid(n, 4):
         with T.sblock("C"):
             v_i, v_j = T.axis.remap("SS", [i, j])
-            C[v_i, v_j] = T.if_then_else(v_j < 3, B[v_i], A[v_i, v_j * 2 + 1]) + T.Cast("float32", v_j)
+            C[v_i, v_j] = T.if_then_else(v_j < 3, B[v_i], A[v_i, v_j * 2 + 1]) + v_j
 """
 
 
@@ -74,6 +74,17 @@ def test_scalars_conditions_and_external_stages(target):
     found = np.zeros((), "float32")
     compiled(func, target)(X, 0.5, found)
     assert found == (X[2, 4] - X[0, 2]) / 2
+
+
+def test_the_greatest_of_infinities_is_one_and_indices_are_int64():
+    a, k = te.placeholder((2,)), te.reduce_axis((0, 2))
+    func, found = (
+        te.create_prim_func([a, te.compute((), lambda: te.max(a[k], k))]),
+        np.zeros((), "f"),
+    )
+    compiled(func, "numpy")(np.full(2, -np.inf, "f"), found)
+    assert found == -np.inf
+    assert te.compute((2,), lambda i: i).dtype == "int64"
 
 
 def test_a_placeholder_that_is_read_must_be_a_parameter():

@@ -12,7 +12,6 @@ from tvmscript.ir import prim
 from tvmscript.ir.core import Expr, StringImm, Var
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import post_order
 from tvmscript.runtime import numerics
 from tvmscript.te.arrays import CHECKED, IN_RANGE
@@ -44,15 +43,15 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "fma": lambda a, b, c: a.astype(np.float64) * b + c if a.dtype.kind == "f" else a * b + c,
     "popcount": lambda x: np.bitwise_count(x.astype(f"u{x.itemsize}")),
     "clz": np.vectorize(lambda x: 0 if x < 0 else 8 * x.itemsize - int(x).bit_length()),
-    "likely": lambda condition: condition,
+    **dict.fromkeys(("likely", "tvm_thread_invariant"), lambda condition: condition),
 }
 
 
-def _is_eager(expr: Node) -> bool:
+def _is_eager(expr: Any) -> bool:
     """Whether all operands of `expr` are evaluated before it."""
     if isinstance(expr, Var | prim.Let | prim.Logical):
         return False
-    return prim.intrinsic_name(expr) not in ("if_then_else", "address_of")  # type: ignore[arg-type]
+    return prim.intrinsic_name(expr) not in ("if_then_else", "address_of")
 
 
 class ScalarEvaluator:

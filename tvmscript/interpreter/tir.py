@@ -100,7 +100,7 @@ def _addressable(param: Var, array: np.ndarray) -> np.ndarray:
     is_strided = isinstance(param, Buffer) and param.strides and array.flags.aligned
     if is_strided and all(s >= 0 and s % array.itemsize == 0 for s in array.strides):
         return array
-    return np.require(array, requirements="CA")
+    return np.require(array, requirements=("C", "A"))
 
 
 def _bind_buffers(

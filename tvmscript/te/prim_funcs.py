@@ -12,6 +12,7 @@ from tvmscript.ir.buffer import Buffer, BufferLoad, BufferType, Range
 from tvmscript.ir.core import Expr, StringImm, Var
 from tvmscript.ir.dtype import INT32, INT64, DataType
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import Attrs
 from tvmscript.ir.tir import IterVar, PrimFunc, Stmt
 from tvmscript.ir.traversal import outside_variables, refolded, rewrite, substitute, variables, walk
 from tvmscript.ir.types import dim_expr
@@ -100,20 +101,19 @@ class LoopNests:
         """A function of `args`, private if it has no `name`, which first asserts `checks`."""
         if not all(isinstance(arg, Tensor | Var) for arg in args) or len(set(args)) < len(args):
             raise IRError("bad-parameter", "the parameters are tensors and variables, each once")
-        params = [self._buffer(arg) if isinstance(arg, Tensor) else arg for arg in args]
+        params: list[Var] = [self._buffer(arg) if isinstance(arg, Tensor) else arg for arg in args]
         root, given = Block("root"), set(args)
         for tensor, buffer in self._buffers.items():
             if isinstance(tensor.op, PlaceholderOp) and tensor not in given:
                 message = f"the placeholder {tensor.name} is read, but is not a parameter"
                 raise IRError("bad-parameter", message)
-            if tensor in given and not isinstance(tensor.op, PlaceholderOp):
-                if tensor.op not in self.nests:
-                    raise IRError("bad-parameter", f"the schedule does not compute {tensor.name}")
-            elif tensor not in given:
+            if not (isinstance(tensor.op, PlaceholderOp) or tensor.op in self.nests):
+                raise IRError("bad-parameter", f"the schedule does not compute {tensor.name}")
+            if tensor not in given:
                 root.buffers.append(buffer)
         body = root.as_stated(tir.sequence((*map(self._assertion, checks), *self.nests.values())))
         attrs = {"s_tir": True, "tirx.noalias": True, **({"global_symbol": name} if name else {})}
-        return PrimFunc(tuple(params), body, attrs=attrs)  # type: ignore[arg-type]
+        return PrimFunc(tuple(params), body, attrs=Attrs(attrs))
 
     def _assertion(self, check: Requirement) -> Stmt:
         message = StringImm(check.message.format(*check.values))
@@ -138,7 +138,8 @@ class LoopNests:
         return self._block(f"{name}_{count}") if count else Block(name)
 
     def _loops(self, op: ComputeOp) -> Stmt:
-        block, loops, values = self._block(op.name), [], {}
+        block, loops = self._block(op.name), []
+        values: dict[Var, Expr] = {}
         for axis in (*op.axis, *op.reduce_axis):
             assert axis.dom is not None
             bounds = substitute((axis.dom.min, axis.dom.extent), values)

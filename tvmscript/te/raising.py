@@ -67,18 +67,20 @@ def _nest_of(stmt: Stmt) -> _Nest:
         _expect(loop.step is None)
     if not isinstance(inner, SBlockRealize):
         return _Nest("", loops, [], {}, _stores(inner, {}))
-    block, values, reduced = inner.block, {}, []
+    block = inner.block
     _expect(_is_number(inner.predicate, 1) and not (block.alloc_buffers or block.match_buffers))
-    for axis, value in zip(block.iter_vars, inner.iter_values):
-        values[axis.var] = scalars.cast(value, axis.var.dtype)
-        if axis.iter_type == IterVar.CommReduce:
-            # The init runs first and once only if the axis starts where its loop does.
-            start = loops[value].min if value in loops else value  # type: ignore[index]
-            _expect(axis.dom and isinstance(start, prim.IntImm))
-            _expect(_is_number(axis.dom.min, start.value))  # type: ignore[union-attr,attr-defined]
-            reduced += [value] if value in loops and value not in set(reduced) else []
+    axes: list[tuple[IterVar, Any]] = list(zip(block.iter_vars, inner.iter_values))
+    values = {axis.var: scalars.cast(value, axis.var.dtype) for axis, value in axes}
+    reducing = [(axis, value) for axis, value in axes if axis.iter_type == IterVar.CommReduce]
+    for axis, value in reducing:
+        # The init runs first and once only if the axis starts where its loop does.
+        start = loops[value].min if value in loops else value
+        _expect(
+            isinstance(start, prim.IntImm) and axis.dom and _is_number(axis.dom.min, start.value)
+        )
+    reduced = list(dict.fromkeys(value for _, value in reducing if value in loops))
     inits = {} if block.init is None else _stores(block.init, values)
-    return _Nest(block.name_hint, loops, reduced, inits, _stores(block.body, values))  # type: ignore[arg-type]
+    return _Nest(block.name_hint, loops, reduced, inits, _stores(block.body, values))
 
 
 def _is_number(expr: Any, value: int) -> bool:
@@ -86,7 +88,8 @@ def _is_number(expr: Any, value: int) -> bool:
 
 
 def _stores(body: Stmt, axes: dict[Var, Expr]) -> dict[Buffer, BufferStore]:
-    values, stores = dict(axes), {}
+    values = dict(axes)
+    stores: dict[Buffer, BufferStore] = {}
     for stmt in tir.statements(body):
         if isinstance(stmt, tir.Bind):
             _expect(_buffers(stmt.value).isdisjoint(stores))
@@ -255,7 +258,8 @@ class _Function:
         """An axis for each dimension of what is stored, and the loops' variables in their terms.
         The loops must reach every element exactly once."""
         spatial = {var: loop for var, loop in nest.loops.items() if var not in set(nest.reduced)}
-        axes, values = [], {}
+        axes: list[IterVar] = []
+        values: dict[Var, Expr] = {}
         buffer = store.buffer
         for index, declared, dim in zip(store.indices, buffer.shape, self.writable[buffer]):
             var: Any = (
@@ -274,7 +278,7 @@ class _Function:
             _expect(_is_number(loop.extent, 1))
             values[var] = dim_expr(self._size(loop.min))
         _expect(all(var.dtype.kind == "int" for var in nest.loops))
-        return axes, values  # type: ignore[return-value]
+        return axes, values
 
     def _are_equal(self, a: Dim, b: Dim) -> bool:
         return self.analyzer.can_prove(a == b)

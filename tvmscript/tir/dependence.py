@@ -47,9 +47,10 @@ def memory_owners(body: tir.Stmt) -> dict[Var, Var | None]:
     owners: dict[Var, Var | None] = {}
     for part in walk(body, is_statement):
         if isinstance(part, tir.DeclBuffer):
-            alias, address = part.buffer, part.data
+            alias: Var = part.buffer
+            address = part.data
         elif isinstance(part, tir.Bind) and _is_memory(part.var):
-            alias, address = part.var, part.value  # type: ignore[assignment]
+            alias, address = part.var, part.value
         else:
             continue
         first = next(filter(_is_memory, variables(address)), None)
@@ -67,7 +68,7 @@ def written_buffers(body: tir.Stmt) -> set[Var | None]:
 class Dependences:
     """The accesses inside `nest`, a loop without blocks. `owners` is as `memory_owners` gives."""
 
-    def __init__(self, nest: tir.For, owners: Mapping[Var, Var | None]) -> None:
+    def __init__(self, nest: tir.Stmt, owners: Mapping[Var, Var | None]) -> None:
         self._accesses: dict[Buffer, list[_Access]] = {}
         self._written: dict[Buffer, None] = {}
         self._private: set[Buffer] = set()

@@ -41,11 +41,12 @@ class LoopEditor:
         self.body = body
 
     def loop(self, var: Var) -> For:
-        found = [p for p in walk(self.body, is_statement) if getattr(p, "loop_var", None) is var]
+        parts = walk(self.body, is_statement)
+        found = [part for part in parts if isinstance(part, For) and part.loop_var is var]
         if len(found) != 1:
             state = "stands for several" if found else "has been replaced"
             raise _refusal(f"the loop {var.name} {state}", "use the loops that a step returns")
-        return found[0]  # type: ignore[return-value]
+        return found[0]
 
     def _replace(self, old: Stmt, new: Stmt) -> None:
         self.body = rewrite(self.body, lambda part: new if part is old else part, is_statement)
@@ -134,7 +135,7 @@ class LoopEditor:
     def _dependences(self, loop: For) -> Dependences:
         if has_jumps(loop):
             raise _refusal(f"the loop {loop.loop_var.name} has a break, a continue or a return")
-        return Dependences(unblocked(loop), memory_owners(self.body))  # type: ignore[arg-type]
+        return Dependences(unblocked(loop), memory_owners(self.body))
 
     def _require_independent(self, loop: For, wish: str) -> None:
         var = loop.loop_var

@@ -64,7 +64,7 @@ def _init_hoisted(stmt: Any) -> Any:
     block, starts = realize.block, {loop.loop_var: loop.min for loop in loops}
     if block.init is None or block.alloc_buffers or block.match_buffers:
         return stmt
-    axes = list(zip(block.iter_vars, realize.iter_values))
+    axes: list[tuple[IterVar, Any]] = list(zip(block.iter_vars, realize.iter_values))
     reduced = [(axis, value) for axis, value in axes if axis.iter_type == IterVar.CommReduce]
     others = [value for axis, value in axes if axis.iter_type != IterVar.CommReduce]
     if len(reduced) != len(loops) or {value for _, value in reduced} != set(starts):
@@ -72,12 +72,12 @@ def _init_hoisted(stmt: Any) -> Any:
     outside = (others, realize.predicate, block.init, list(starts.values()))
     if not {*starts, *(axis.var for axis, _ in reduced)}.isdisjoint(variables(outside)):
         return stmt
-    if not all(structural_equal(_start(axis), starts[value]) for axis, value in reduced):  # type: ignore[index]
+    if not all(structural_equal(_start(axis), starts[value]) for axis, value in reduced):
         return stmt
     steps: Stmt = realize.replace(block=block.replace(init=None))
     for loop in reversed(loops):
         steps = loop.replace(body=steps)
-    first = [starts.get(value, value) for value in realize.iter_values]  # type: ignore[call-overload]
+    first = [starts.get(value, value) for _, value in axes]
     init = realize.replace(iter_values=first, block=block.replace(body=block.init, init=None))
     return tir.sequence((init, steps))
 
@@ -100,9 +100,10 @@ def _opened(realize: SBlockRealize, sources: Mapping[Buffer, BufferRegion]) -> S
     values, binds = {}, []
     for axis, given in zip(block.iter_vars, realize.iter_values):
         value = scalars.cast(given, axis.var.dtype)
-        values[axis.var] = Var(axis.var.name, axis.var.ty) if reads_memory(value) else value
-        if values[axis.var] is not value:
-            binds.append(tir.Bind(values[axis.var], value))  # type: ignore[arg-type]
+        if reads_memory(value):
+            binds.append(tir.Bind(Var(axis.var.name, axis.var.ty), value))
+            value = binds[-1].var
+        values[axis.var] = value
     return _when(
         realize.predicate, tir.sequence((*binds, rewritten_inside(body, values, refolded)))
     )

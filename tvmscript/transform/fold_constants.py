@@ -47,12 +47,12 @@ def _elements(ty: Type) -> float:
     return 0 if isinstance(ty, ShapeType | PrimType) else math.inf
 
 
-def _as_constant(value: Any, ty: Type) -> Expr:
+def _as_constant(value: Any, ty: Any) -> Expr:
     if isinstance(ty, TupleType):
         return Tuple(map(_as_constant, value, ty.fields))
     if isinstance(ty, TensorType):
         return Constant(TensorData.of_array(value, copy=True))
-    return ShapeExpr(value) if isinstance(ty, ShapeType) else constant(value.item(), ty.dtype)  # type: ignore[attr-defined]
+    return ShapeExpr(value) if isinstance(ty, ShapeType) else constant(value.item(), ty.dtype)
 
 
 def _computes(value: Any) -> bool:

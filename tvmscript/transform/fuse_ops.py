@@ -30,7 +30,7 @@ from tvmscript.transform.patterns import OpPatternKind as Kind
 _MOST_MEMBERS = 256
 _LONGEST_NAME = 120
 # A binding joins its users' group if nothing between it and the group's result is heavier than:
-_HEAVIEST_AFTER = {
+_HEAVIEST_AFTER: dict[int, int] = {
     Kind.kElemWise: Kind.kCommReduce,
     Kind.kBroadcast: Kind.kCommReduce,
     Kind.kInjective: Kind.kInjective,
@@ -80,7 +80,7 @@ class _Grouper(FunctionAdder):
             joins = (
                 isinstance(var, DataflowVar)
                 and not others
-                and after <= _HEAVIEST_AFTER.get(kind, -1)  # type: ignore[call-overload]
+                and after <= _HEAVIEST_AFTER.get(kind, -1)
                 and not (is_anchor and group.has_anchor)
                 and len(group.members) < _MOST_MEMBERS
             )

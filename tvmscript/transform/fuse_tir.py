@@ -77,13 +77,13 @@ class _Fuser(Rewriter):
             raise Unsure
         return tuple(outputs) if isinstance(value.ty, TupleType) else outputs[0]
 
-    def value(self, value: Expr) -> Expr:
+    def value(self, value: Any) -> Expr:
         callee = value.op if isinstance(value, Call) else None
         if not isinstance(callee, GlobalVar) or callee.name_hint not in self._fused:
             return super().value(value)
         group, call = self._fused[callee.name_hint]
         given: dict[Var, Expr] = {}
-        args = [self.updated(arg) for arg in value.args]  # type: ignore[attr-defined]
+        args = [self.updated(arg) for arg in value.args]
         for param, arg in zip(group.params, args):
             match_symbols(param.ty, arg.ty, given)
         given |= zip(group.params, args)
