@@ -7,6 +7,7 @@ from typing import Any
 
 from tvmscript.ir.core import GlobalVar, Type, Var
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.relax import Binding, SeqExpr
 from tvmscript.ir.traversal import walk
 
 
@@ -54,3 +55,9 @@ def detect_recursion(mod: IRModule) -> list[list[GlobalVar]]:
             if len(group) > 1 or name in callees[name]:
                 groups.append([mod.get_global_var(member) for member in sorted(group)])
     return groups
+
+
+def final_binding(body: SeqExpr) -> Binding | None:
+    """The last binding of `body`, if its variable is the result."""
+    last = body.blocks[-1].bindings[-1:] if body.blocks else ()
+    return last[0] if last and last[0].var is body.body else None

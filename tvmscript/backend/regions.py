@@ -159,6 +159,7 @@ class _Region:
         self._sizes: dict[Var, None] = {}
         self._requirements: list[Requirement] = []
         self._extents: list[Extent] = []
+        self._facts, self._sound = arith.Analyzer(), set[Any]()
 
     def take(self, binding: relax.Binding) -> bool:
         """Add `binding` to the region, if it can be."""
@@ -177,12 +178,20 @@ class _Region:
             if result is None:
                 return False
             self._values[binding.var] = self._as_annotated(result, binding.var.ty, binding.var.name)
-        self._requirements += requirements
+        self._requirements += [*requirements, *self._soundness_of(result)]
         self._extents += extents
         self._sizes.update(dict.fromkeys(extents))
         self.bound.append(binding.var)
         self._history.append((te.placeholder(()).op.serial, binding))
         return True
+
+    def _soundness_of(self, value: Any) -> Iterator[Requirement]:
+        """A tensor that is fused away is never allocated, yet kernels rely on its dimensions.
+        Checking that one is not negative also checks that it does not overflow."""
+        for dim in (dim for tensor in _tensors_in(value) for dim in tensor.shape):
+            if type(dim) is not int and (key := self._facts.polynomial(dim).key) not in self._sound:
+                self._sound.add(key)
+                yield Requirement(dim >= 0, "a dimension must be at least 0, not {}", (dim,))
 
     def _only_regroups(self, value: Expr) -> bool:
         """Whether `value` is an alias, a tuple or a field of what the region has."""
@@ -193,7 +202,8 @@ class _Region:
 
     def _operator(self, call: relax.Call) -> Any:
         try:
-            return lower_call(call, [self._operand(arg) for arg in call.args])
+            operands = tuple(map(self._operand, call.args))
+            return _detached(lower_call(call, operands), _tensors_in(operands))
         except IRError as error:
             error.message = f"{callee_name(call)} cannot be compiled: {error.message}"
             raise
@@ -348,6 +358,15 @@ def _tensors_in(value: Any) -> list[te.Tensor]:
     if isinstance(value, tuple):
         return [tensor for field in value for tensor in _tensors_in(field)]
     return [value] if isinstance(value, te.Tensor) else []
+
+
+def _detached(result: Any, operands: list[te.Tensor]) -> Any:
+    """A result is never an operand itself, since either may be overwritten in place later."""
+    if type(result) is tuple:
+        return tuple(_detached(field, operands) for field in result)
+    if any(result is operand for operand in operands):
+        return te.compute(result.shape, lambda *index: result[index], "copy")
+    return result
 
 
 def with_plain_variables(function: Any) -> Any:

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tvmscript.interpreter.relax import BUILTINS, Closure, Frame, invoke
+from tvmscript.interpreter.relax import BUILTINS, Frame
+from tvmscript.interpreter.stack import Closure, finished, started
+from tvmscript.interpreter.values import zeros
 from tvmscript.ir.core import TupleType
 from tvmscript.ir.relax import Call, ExternFunc
 from tvmscript.ops.calls import fields_of
@@ -32,37 +34,42 @@ def _fill_outputs(frame: Frame, call: Call, args: list[Any]) -> Any:
     places = call.attrs.get("inplace_indices") or [-1] * len(wanted)
     inputs = [_writable(value) if at in places else value for at, value in enumerate(inputs)]
     outputs = [
-        np.zeros(frame.evaluate(field.shape), field.dtype.numpy()) if place < 0 else inputs[place]
+        zeros(frame.evaluate(field.shape), field.dtype) if place < 0 else inputs[place]
         for field, place in zip(wanted, places)
     ]
     fresh = [output for output, place in zip(outputs, places) if place < 0]
-    invoke(function, [*inputs, *fresh, *(sizes[0] if sizes else ())])
+    finished(started(function, [*inputs, *fresh, *(sizes[0] if sizes else ())]))
     return tuple(outputs) if isinstance(ty, TupleType) else outputs[0]
 
 
 def _writable(array: np.ndarray) -> np.ndarray:
-    return array if array.flags.writeable else array.copy()
+    return np.require(array, requirements="CWA")
 
 
 @builtin("call_pure_packed", "call_inplace_packed")
 def _call_packed(frame: Frame, call: Call, args: list[Any]) -> Any:
-    return invoke(args[0], args[1:])
+    return started(args[0], args[1:])
+
+
+@builtin("call_builtin_with_ctx")
+def _call_with_context(frame: Frame, call: Call, args: list[Any]) -> Any:
+    return started(args[0], (None, *args[1]))  # There is no machine to pass.
 
 
 @builtin("call_py_func")
 def _call_by_name(frame: Frame, call: Call, args: list[Any]) -> Any:
-    return invoke(frame.evaluate(ExternFunc(args[0])), args[1])
+    return started(frame.evaluate(ExternFunc(args[0])), args[1])
 
 
 @builtin("invoke_closure", "invoke_pure_closure")
 def _invoke_closure(frame: Frame, call: Call, args: list[Any]) -> Any:
-    return invoke(*args)
+    return started(*args)
 
 
 @builtin("make_closure")
 def _make_closure(frame: Frame, call: Call, args: list[Any]) -> Closure:
     function, captured = args
-    return Closure(lambda *given: invoke(function, (*given, *captured)))
+    return Closure(lambda given: started(function, (*given, *captured)))
 
 
 @builtin("null_value")

@@ -2,45 +2,57 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
 from tvmscript.interpreter.builtins import builtin
-from tvmscript.interpreter.relax import Frame, invoke
+from tvmscript.interpreter.relax import Frame
+from tvmscript.interpreter.stack import finished, started
+from tvmscript.interpreter.values import Matcher, zeros
+from tvmscript.ir.dtype import DataType
 from tvmscript.ir.relax import Call
+from tvmscript.ir.types import ShapeType, TensorType
 from tvmscript.ops.memory import bytes_as
+
+_BYTE = DataType("uint8")
+
+
+def _storage(size: Any, dtype: DataType) -> np.ndarray:
+    """`size` is a shape or a number."""
+    return zeros(np.ravel(size).tolist(), dtype)
 
 
 @builtin("builtin.alloc_tensor")
 def _allocate_tensor(frame: Frame, call: Call, args: list[Any]) -> np.ndarray:
     shape, dtype, *_ = args
-    return np.zeros(shape, dtype.numpy())
+    return zeros(shape, dtype)
 
 
 @builtin("memory.alloc_storage")
 def _allocate_bytes(frame: Frame, call: Call, args: list[Any]) -> np.ndarray:
-    return np.zeros(math.prod(np.ravel(args[0]).tolist()), np.uint8)
+    return _storage(args[0], _BYTE)
 
 
 @builtin("vm.alloc_storage")
 def _allocate_elements(frame: Frame, call: Call, args: list[Any]) -> np.ndarray:
     shape, _, dtype, _ = args
-    return np.zeros(math.prod(np.ravel(shape).tolist()) * dtype.itemsize, np.uint8)
+    return _storage(shape, dtype)
 
 
 @builtin("memory.alloc_tensor", "vm.alloc_tensor")
 def _place_tensor(frame: Frame, call: Call, args: list[Any]) -> np.ndarray:
     storage, offset, shape, dtype, _ = args
-    return bytes_as(storage, offset, shape, dtype)
+    matcher = Matcher(frame.values)
+    matcher.match(storage, TensorType(None, None), "the storage")
+    if offset % dtype.itemsize:
+        raise ValueError(f"the offset must be a multiple of {dtype.itemsize}, not {offset}")
+    return bytes_as(storage, offset, matcher.match(shape, ShapeType(), "the shape"), dtype)
 
 
 @builtin("vm.call_tir_dyn")
 def _call_with_sizes(frame: Frame, call: Call, args: list[Any]) -> tuple[()]:
     function, (*tensors, sizes) = args
-    invoke(
-        frame.interpreter.function(function) if isinstance(function, str) else function,
-        (*tensors, *sizes),
-    )
+    function = frame.interpreter.function(function) if isinstance(function, str) else function
+    finished(started(function, (*tensors, *sizes)))
     return ()

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tvmscript.interpreter.values import type_of
+from tvmscript.interpreter.values import require_room, type_of
 from tvmscript.ir import scalars
 from tvmscript.ir.core import Expr, PrimType, TupleType, Type, Var
+from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import Call, Tuple
 from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
 from tvmscript.ops import Operator
+from tvmscript.ops.calls import fields_of
+from tvmscript.ops.memory import view
 from tvmscript.runtime import numerics
 from tvmscript.runtime.tensors import ShapeTuple
 
@@ -20,12 +23,37 @@ def apply(declared: Operator, call: Call, args: list[Any]) -> Any:
     """The result of `call` on the values `args`. Where its types left something open, the type
     rule is asked again, now that all is known."""
     assert declared.evaluate is not None
-    ty = call.ty
-    if not all(_is_exact(arg) for arg in call.args):
-        ty = declared.infer(call.replace(args=tuple(map(_stand_in, args, call.args))))
+    ty = call.ty if all(map(_is_exact, call.args)) else _actual_type(declared, call, args)
+    for field in fields_of(ty):
+        if isinstance(field, TensorType) and field.is_closed and field.dims and field.dtype:
+            require_room(field.dims, field.dtype)
     operands = args if declared.sees_bits else map(_widened, args)
     with np.errstate(all="ignore"):
-        return _converted(declared.evaluate(*operands, **call.attrs), ty)
+        result = _converted(declared.evaluate(*operands, **call.attrs), ty)
+    return result if declared is view else _detached(result, args)
+
+
+def _actual_type(declared: Operator, call: Call, args: list[Any]) -> Type:
+    try:
+        return declared.infer(call.replace(args=tuple(map(_stand_in, args, call.args))))
+    except IRError as error:  # The program is well formed: it is the values that do not fit.
+        kind = TypeError if "dtype" in error.code else ValueError
+        raise kind(f"R.{declared.name}: {error.message}") from None
+
+
+def _detached(result: Any, operands: Any) -> Any:
+    """A copy of what NumPy gave as a view, unless that is of something that nobody can change."""
+    if type(result) is tuple:
+        return tuple(_detached(field, operands) for field in result)
+    if not isinstance(result, np.ndarray):
+        return result
+    for operand in operands:
+        if type(operand) is tuple:
+            result = _detached(result, operand)
+        elif isinstance(operand, np.ndarray) and operand.flags.writeable:
+            if np.may_share_memory(result, operand):
+                return result.copy("K")
+    return result
 
 
 def _is_exact(arg: Expr) -> bool:

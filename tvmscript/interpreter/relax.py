@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
+from tvmscript.analysis.calls import final_binding
 from tvmscript.interpreter import operators
 from tvmscript.interpreter.scalars import ScalarEvaluator
-from tvmscript.interpreter.values import Matcher, exported, imported
+from tvmscript.interpreter.stack import Closure, Steps, finished, started
+from tvmscript.interpreter.values import Matcher, size_of
 from tvmscript.ir import relax
-from tvmscript.ir.core import Expr, GlobalVar, Op, StringImm, Type, Var
+from tvmscript.ir.core import Expr, GlobalVar, Op, PrimType, StringImm, Type, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import PrimExpr
@@ -24,26 +27,8 @@ from tvmscript.runtime.tensors import ShapeTuple
 
 Environment = dict[Var, Any]
 # What the operators do that have no reference because they call, allocate or have effects.
+# One that calls a function may give the steps to its result.
 BUILTINS: dict[str, Callable[[Frame, relax.Call, list[Any]], Any]] = {}
-
-
-class Closure:
-    """A function as a value. Called from outside, it takes and returns what callers see."""
-
-    def __init__(self, run: Callable[..., Any]) -> None:
-        self.run = run
-
-    def __call__(self, *args: Any) -> Any:
-        return exported(self.run(*map(imported, args)))
-
-
-def invoke(function: Any, args: Any) -> Any:
-    """Call a function value with the interpreter's own values."""
-    if isinstance(function, Closure):
-        return function.run(*args)
-    if not callable(function):
-        raise TypeError(f"a {type(function).__name__} cannot be called")
-    return imported(function(*map(exported, args)))
 
 
 class Interpreter:
@@ -60,28 +45,23 @@ class Interpreter:
         if isinstance(definition, PrimFunc):
             from tvmscript.interpreter.tir import run_prim_func
 
-            return Closure(partial(run_prim_func, self.module, name))
+            return Closure(lambda args: run_prim_func(self.module, name, *args))
         if isinstance(definition, relax.ExternFunc):
             return _packed(definition.global_symbol)
         return Closure(partial(self.run, definition, name, {}))
 
-    def run(self, function: relax.Function, name: str, captured: Environment, *args: Any) -> Any:
+    def run(
+        self, function: relax.Function, name: str, captured: Environment, args: list[Any]
+    ) -> Steps:
         if len(args) != len(function.params):
             wanted = ", ".join(param.name for param in function.params)
-            message = (
-                f"takes {len(function.params)} arguments ({wanted}), but {len(args)} are given"
-            )
-            raise TypeError(f"{name} {message}")
+            message = f"{len(function.params)} arguments ({wanted:.300}), but {len(args)} are given"
+            raise TypeError(f"{name} takes {message}")
         frame = Frame(self, dict(captured))
-        matcher = Matcher(frame.values)
-        for param, arg in zip(function.params, args):
-            value = matcher.match(arg, param.ty, f"parameter {param.name} of {name}")
-            if frame.values.setdefault(param, value) is not value and frame.values[param] != value:
-                raise ValueError(f"parameter {param.name} of {name} must be {frame.values[param]}")
-        matcher.finish()
-        return frame.checked(
-            frame.evaluate(function.body), function.ret_ty, f"the result of {name}"
-        )
+        frame.receive(function.params, args, name)
+        args.clear()
+        result = yield from frame.sequence(function.body, is_last=True)
+        return frame.checked(result, function.ret_ty, f"the result of {name}")
 
     def last_uses(self, body: relax.SeqExpr) -> list[list[Var]]:
         """For each binding of `body`, the tensors of `body` that nothing after it reads."""
@@ -103,11 +83,22 @@ def _packed(name: str) -> Any:
     return get_global_func(name)
 
 
+def _is_bulky(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or type(value) is tuple
+
+
 class Frame:
     """One running call."""
 
     def __init__(self, interpreter: Interpreter, values: Environment) -> None:
         self.interpreter, self.values = interpreter, values
+
+    def receive(self, params: tuple[Var, ...], args: list[Any], name: str) -> None:
+        matcher = Matcher(self.values)
+        # A scalar may be a dimension of the other parameters, so the scalars come first.
+        for param, arg in sorted(zip(params, args), key=lambda p: type(p[0].ty) is not PrimType):
+            self.values[param] = matcher.match(arg, param.ty, f"parameter {param.name} of {name}")
+        matcher.finish()
 
     def checked(self, value: Any, ty: Type, what: str) -> Any:
         matcher = Matcher(self.values)
@@ -119,22 +110,22 @@ class Frame:
         if isinstance(expr, Var):
             return self.values[expr]
         if isinstance(expr, relax.Call):
-            return self._call(expr)
+            return finished(self._call(expr))
         if isinstance(expr, relax.Constant):
             return expr.value.numpy()
         if isinstance(expr, PrimExpr):
             with np.errstate(all="ignore"):
                 return ScalarEvaluator(self.values).evaluate(expr)[()]
         if isinstance(expr, ShapeExpr):
-            return ShapeTuple(int(self.evaluate(value)) for value in expr.values)
+            return ShapeTuple(self._dimension(value) for value in expr.values)
         if isinstance(expr, relax.Tuple):
             return tuple(map(self.evaluate, expr.fields))
         if isinstance(expr, relax.TupleGetItem):
             return self.evaluate(expr.tuple_value)[expr.index]
         if isinstance(expr, relax.If):
-            return self.evaluate(expr.true_branch if self.truth(expr.cond) else expr.false_branch)
+            return self.evaluate(self._branch(expr))
         if isinstance(expr, relax.SeqExpr):
-            return self._sequence(expr)
+            return finished(self.sequence(expr))
         if isinstance(expr, GlobalVar):
             return self.interpreter.function(expr.name_hint)
         if isinstance(expr, relax.ExternFunc):
@@ -143,27 +134,43 @@ class Frame:
             return expr.value
         raise IRError("unsupported", f"the numpy target cannot evaluate {expr!r}")
 
+    def _dimension(self, dim: Expr) -> int:
+        if (size := size_of(dim, self.values)) < 0:
+            raise ValueError(f"a dimension must be at least 0, not {size}")
+        return size
+
+    def _branch(self, choice: relax.If) -> relax.SeqExpr:
+        return choice.true_branch if self.truth(choice.cond) else choice.false_branch
+
     def truth(self, condition: Expr) -> bool:
         value = np.asarray(self.evaluate(condition))
         if value.size != 1 or value.dtype.kind not in "biu":
             raise TypeError("a condition must be a single bool")
         return bool(value.item())
 
-    def _sequence(self, body: relax.SeqExpr) -> Any:
+    def sequence(self, body: relax.SeqExpr, is_last: bool = False) -> Steps:
+        """If it `is_last`, the function does nothing after it."""
         for binding, dying in zip(body.bindings(), self.interpreter.last_uses(body)):
-            var = binding.var
-            if isinstance(binding.value, relax.Function):
-                self.values[var] = self._closure(binding.value, var)
+            var, expr = binding.var, binding.value
+            is_result = is_last and binding is final_binding(body)
+            if isinstance(expr, relax.Function):
+                value = self._closure(expr, var)
+            elif isinstance(expr, relax.If):
+                value = yield from self.sequence(self._branch(expr), is_result)
             else:
-                value = self.evaluate(binding.value)
-                if isinstance(binding, relax.MatchCast):
-                    value = self.checked(value, binding.ty, f"the value of {var.name}")
-                # An annotation may claim more than is known, as may a call of unknown code.
-                self.values[var] = self.checked(value, var.ty, f"the value of {var.name}")
-                if self.interpreter.observe:
-                    self.interpreter.observe(binding, self.values[var])
-            for finished in dying:
-                del self.values[finished]
+                value = self._call(expr) if isinstance(expr, relax.Call) else self.evaluate(expr)
+            if type(value) is GeneratorType:
+                if is_result:  # A loop written as recursion must not keep every round's tensors.
+                    self.values = {v: x for v, x in self.values.items() if not _is_bulky(x)}
+                value = yield value
+            if isinstance(binding, relax.MatchCast):
+                value = self.checked(value, binding.ty, f"the value of {var.name}")
+            # An annotation may claim more than is known, as may a call of unknown code.
+            self.values[var] = self.checked(value, var.ty, f"the value of {var.name}")
+            if self.interpreter.observe and not isinstance(expr, relax.Function):
+                self.interpreter.observe(binding, self.values[var])
+            for done in dying:
+                self.values.pop(done, None)
         return self.evaluate(body.body)
 
     def _closure(self, function: relax.Function, var: Var) -> Closure:
@@ -177,7 +184,7 @@ class Frame:
     def _call(self, call: relax.Call) -> Any:
         args = [self.evaluate(arg) for arg in call.args]
         if not isinstance(call.op, Op):
-            return invoke(self.evaluate(call.op), args)
+            return started(self.evaluate(call.op), args)
         declared = DECLARED[call.op]
         if declared.name in BUILTINS:
             return BUILTINS[declared.name](self, call, args)

@@ -5,19 +5,26 @@ A tensor is an array, a scalar is a NumPy scalar, a shape is a `ShapeTuple` and 
 
 from __future__ import annotations
 
+import math
+import operator
+from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from tvmscript.interpreter.scalars import ScalarEvaluator
-from tvmscript.ir.core import ANY, STRING, PrimType, StringType, TupleType, Type, Var
+from tvmscript.ir import prim
+from tvmscript.ir.core import ANY, STRING, Expr, PrimType, StringType, TupleType, Type, Var
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.dtype import BOOL, DataType
 from tvmscript.ir.relax import Constant
 from tvmscript.ir.types import FuncType, ShapeType, TensorType
 from tvmscript.runtime import numerics
+from tvmscript.runtime.devices import CPU
 from tvmscript.runtime.tensors import ShapeTuple, Tensor, from_dlpack
+
+_EXACT = {prim.Add: operator.add, prim.Sub: operator.sub, prim.Mul: operator.mul}
 
 
 def imported(value: Any) -> Any:
@@ -26,7 +33,9 @@ def imported(value: Any) -> Any:
         return getattr(value, "value", value).numpy()
     if isinstance(value, np.ndarray):
         return np.asarray(value, value.dtype.newbyteorder("="))
-    if hasattr(value, "__dlpack__"):
+    if isinstance(value, Tensor) and value.device.type == "cpu":
+        return imported(value.view())
+    if hasattr(value, "__dlpack__") and value.__dlpack_device__()[0] == CPU.__dlpack_device__()[0]:
         return from_dlpack(value).view()
     if type(value).__name__ == "Shape":  # That of tvm-ffi, which we need not import for this.
         return ShapeTuple(value)
@@ -38,7 +47,7 @@ def imported(value: Any) -> Any:
 def exported(value: Any) -> Any:
     """A value as callers see it."""
     if isinstance(value, np.ndarray):
-        return Tensor(value if value.flags.writeable else value.copy())
+        return Tensor(np.require(value, requirements="CWA"))
     if type(value) is tuple:
         return tuple(map(exported, value))
     return value.item() if isinstance(value, np.generic) else value
@@ -56,6 +65,39 @@ def type_of(value: Any) -> Type:
     return STRING if type(value) is str else ANY
 
 
+class _Sizes(ScalarEvaluator):
+    """Integers elsewhere wrap, but a size that did so would pass for another."""
+
+    def _compute(self, expr: Any, of: Callable[[Expr], Any], active: Any) -> Any:
+        value = super()._compute(expr, of, active)
+        exact = _EXACT.get(type(expr)) if isinstance(expr, prim.BinaryOp) else None
+        if (
+            exact
+            and expr.dtype.is_integer
+            and exact(int(of(expr.a)), int(of(expr.b))) != int(value)
+        ):
+            raise ValueError(f"a size does not fit in {expr.dtype}")
+        return value
+
+
+def size_of(dim: Expr, environment: dict[Var, Any]) -> int:
+    if isinstance(dim, prim.IntImm | Var):
+        return int(environment[dim] if isinstance(dim, Var) else dim.value)
+    with np.errstate(all="ignore"):
+        return int(_Sizes(environment).evaluate(dim))
+
+
+def require_room(shape: Sequence[int], dtype: DataType) -> None:
+    """NumPy calls the very largest arrays a ValueError, and the others a MemoryError."""
+    if math.prod(shape) * dtype.itemsize >> 56 > 0:
+        raise MemoryError("a tensor is too large to allocate")
+
+
+def zeros(shape: Sequence[int], dtype: DataType) -> np.ndarray:
+    require_room(shape, dtype)
+    return np.zeros(shape, dtype.numpy())
+
+
 class Matcher:
     """Checks values against types, and gives symbolic variables their values on the way."""
 
@@ -66,8 +108,10 @@ class Matcher:
     def match(self, value: Any, ty: Type, what: str) -> Any:
         """`value` in the form that its type asks for. `what` names it in errors."""
         if isinstance(ty, TensorType):
+            if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+                raise ValueError(f"{what} must be on the CPU, not on another device")
             _require(isinstance(value, np.ndarray), what, "a tensor", value)
-            if ty.dtype not in (None, value.dtype.name):
+            if ty.dtype is not None and value.dtype != ty.dtype.numpy():
                 raise TypeError(f"{what} must have the dtype {ty.dtype}, not {value.dtype.name}")
             dims = self._environment[ty.shape] if isinstance(ty.shape, Var) else ty.dims
             self.match_dims(value.shape, ty.ndim if dims is None else len(dims), dims, what)
@@ -75,6 +119,8 @@ class Matcher:
             is_shape = isinstance(value, tuple) and all(isinstance(n, Integral) for n in value)
             _require(is_shape, what, "a shape", value)
             value = ShapeTuple(map(int, value))
+            if any(not 0 <= size < 1 << 63 for size in value):
+                raise ValueError(f"{what} must have dimensions of at least 0 that fit in int64")
             self.match_dims(value, ty.ndim, ty.dims, what)
         elif isinstance(ty, TupleType):
             value = () if value is None and not ty.fields else value
@@ -103,9 +149,7 @@ class Matcher:
     def finish(self) -> None:
         """Check the dimensions, now that every variable in them has a value."""
         for dim, size, what in self._formulas:
-            wanted = (
-                dim if type(dim) is int else int(ScalarEvaluator(self._environment).evaluate(dim))
-            )
+            wanted = dim if type(dim) is int else size_of(dim, self._environment)
             if wanted != size:
                 raise ValueError(f"{what} must be {wanted}, not {size}")
 

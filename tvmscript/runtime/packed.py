@@ -1,9 +1,12 @@
-"""Packed functions: the registry that Python, C++ and compiled code share, which is tvm-ffi's."""
+"""Packed functions: how values cross, and the registry that Python, C++ and compiled code share.
+
+The calling convention and the registry are tvm-ffi's.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import wraps
+from collections.abc import Callable, Iterable
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -11,55 +14,18 @@ import tvm_ffi
 
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.dtype import DataType
-from tvmscript.ir.relax import Constant
-from tvmscript.runtime.devices import Device
-from tvmscript.runtime.formatting import HANDLERS
-from tvmscript.runtime.tensors import ShapeTuple, Tensor, as_handle
+from tvmscript.ir.errors import did_you_mean
+from tvmscript.ir.node import Node
+from tvmscript.runtime import exceptions, formatting, nodes
+from tvmscript.runtime.builtins import registered_name
+from tvmscript.runtime.devices import DEVICE_TYPES, Device, device
+from tvmscript.runtime.machine import Executable
+from tvmscript.runtime.tensors import ShapeTuple, Tensor, as_handle, from_dlpack
 
-for _error in (ZeroDivisionError, RecursionError):
-    tvm_ffi.register_error(_error.__name__, _error)
-
-
-def to_packed(value: Any) -> Any:
-    """`value` as a packed function takes it."""
-    if isinstance(value, Tensor):
-        return value.handle()
-    if isinstance(value, np.ndarray):
-        return as_handle(value)
-    if isinstance(value, ShapeTuple):
-        return tvm_ffi.Shape(value)
-    if isinstance(value, tuple | list):
-        return [to_packed(item) for item in value]
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, DataType):
-        return tvm_ffi.dtype(str(value))
-    if isinstance(value, Device):
-        return tvm_ffi.device(*value.__dlpack_device__())
-    if isinstance(value, Constant | TensorData):
-        return as_handle(getattr(value, "value", value).numpy())
-    if isinstance(value, PackedFunc):
-        return value.handle
-    return (
-        _for_packed_callers(value)
-        if callable(value) and not isinstance(value, tvm_ffi.Object)
-        else value
-    )
-
-
-def from_packed(value: Any) -> Any:
-    """What a packed function returned, as our users see it."""
-    if isinstance(value, tvm_ffi.Tensor):
-        return Tensor(None, value)
-    if isinstance(value, tvm_ffi.Shape):
-        return ShapeTuple(value)
-    if isinstance(value, tvm_ffi.Array):
-        return tuple(map(from_packed, value))
-    if isinstance(value, tvm_ffi.Function):
-        return PackedFunc(value)
-    if isinstance(value, tvm_ffi.dtype):
-        return DataType(str(value))
-    return str(value) if isinstance(value, str) else value
+_PLAIN = frozenset((type(None), bool, int, float, str))
+_TRIED_AS_THEY_ARE = _PLAIN | {np.ndarray}
+# The subclasses of `Tensor`, each with the test that recognises its native tensors.
+TENSOR_CLASSES: dict[type[Tensor], Callable[[tvm_ffi.Tensor], bool]] = {}
 
 
 class PackedFunc:
@@ -71,22 +37,131 @@ class PackedFunc:
         self.handle = handle
 
     def __call__(self, *args: Any) -> Any:
-        return from_packed(self.handle(*map(to_packed, args)))
+        # A Python call costs as much as a small kernel, so the usual arguments get by without one.
+        passed: Iterable[Any] = args
+        for arg in args:
+            if type(arg) not in _TRIED_AS_THEY_ARE:
+                passed = self.converted(args)
+                break
+        try:
+            try:
+                result = self.handle(*passed)
+            except BufferError as error:  # An array that NumPy will not export as it is.
+                if exceptions.is_native(error):
+                    raise
+                result = self.handle(*self.converted(args))
+        except BaseException as error:
+            if (sent := exceptions.original(error)) is error:
+                raise
+            raise sent from sent.__cause__
+        if type(result) is tvm_ffi.Tensor and not TENSOR_CLASSES:
+            return Tensor(None, result)
+        return result if type(result) in _PLAIN else from_packed(result)
+
+    def converted(self, args: tuple[Any, ...]) -> list[Any]:
+        return [arg.handle() if type(arg) is Tensor else to_packed(arg) for arg in args]
+
+    def same_as(self, other: object) -> bool:
+        return isinstance(other, PackedFunc) and self.handle.same_as(other.handle)
+
+    __eq__ = same_as
+
+    def __hash__(self) -> int:
+        return hash(self.handle)
 
     def __tvm_ffi_object__(self) -> tvm_ffi.Function:
         return self.handle
 
 
+@singledispatch
+def to_packed(value: Any) -> Any:
+    """`value` as a packed function takes it."""
+    is_python_function = callable(value) and not isinstance(value, tvm_ffi.Object)
+    return _for_packed_callers(value) if is_python_function else value
+
+
+@singledispatch
+def from_packed(value: Any) -> Any:
+    """What a packed function gave, as our users see it."""
+    # Given PyTorch's tensors, tvm-ffi answers with PyTorch's. Ours are the same on every target.
+    return from_dlpack(value) if hasattr(value, "__dlpack__") else value
+
+
 def _for_packed_callers(function: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(function)
     def call(*args: Any) -> Any:
-        return to_packed(function(*map(from_packed, args)))
+        try:
+            return to_packed(function(*map(from_packed, args)))
+        except BaseException as error:
+            exceptions.send(error)
+            raise
 
     return call
 
 
+def _tensor_from(handle: tvm_ffi.Tensor) -> Tensor:
+    # A tensor on compiled code's stack is no object, and so of no class.
+    classes = (cls for cls, has in TENSOR_CLASSES.items() if handle.__chandle__() and has(handle))
+    return next(classes, Tensor)(None, handle)
+
+
+def _device_from(handle: tvm_ffi.Device) -> Any:
+    number = handle.dlpack_device_type()
+    return device(number, handle.index) if number in DEVICE_TYPES.values() else handle
+
+
+def _module_from(handle: tvm_ffi.Module) -> Any:
+    from tvmscript.runtime.module import Module
+
+    return Module(handle)
+
+
+def _module_handle(executable: Executable) -> tvm_ffi.Module:
+    from tvmscript.runtime.module import as_module
+
+    return as_module(executable).handle
+
+
+_TO_PACKED: dict[Any, Callable[[Any], Any]] = {
+    Tensor: lambda tensor: tensor.handle(),
+    np.ndarray: as_handle,
+    TensorData: lambda data: as_handle(data.numpy()),
+    np.generic: lambda number: number.item(),
+    ShapeTuple: tvm_ffi.Shape,
+    tuple | list: lambda items: [to_packed(item) for item in items],
+    dict: lambda items: {to_packed(key): to_packed(item) for key, item in items.items()},
+    DataType: lambda dtype: tvm_ffi.dtype(str(dtype)),
+    Device: lambda place: tvm_ffi.device(*place.__dlpack_device__()),
+    PackedFunc: lambda function: function.handle,
+    Executable: _module_handle,
+    # Left to itself, tvm-ffi would take an expression for a function, since it can be called.
+    Node: tvm_ffi.core._convert_to_opaque_object,
+    tvm_ffi.Shape: lambda shape: shape,
+}
+_FROM_PACKED: dict[Any, Callable[[Any], Any]] = {
+    tvm_ffi.Tensor: _tensor_from,
+    tvm_ffi.Shape: ShapeTuple,
+    tvm_ffi.Array: lambda items: tuple(map(from_packed, items)),
+    tvm_ffi.Map: lambda items: {from_packed(key): from_packed(item) for key, item in items.items()},
+    tvm_ffi.dtype: lambda dtype: DataType(str(dtype)),
+    tvm_ffi.Device: _device_from,
+    tvm_ffi.Function: PackedFunc,
+    tvm_ffi.Module: _module_from,
+    str: str,
+    bytes: bytes,
+}
+for _kind, _conversion in _TO_PACKED.items():
+    to_packed.register(_kind, _conversion)
+for _kind, _conversion in _FROM_PACKED.items():
+    from_packed.register(_kind, _conversion)
+
+
+def convert(value: Any) -> Any:
+    """`value` as it comes back from a packed function: a Python function is a `PackedFunc`."""
+    return from_packed(tvm_ffi.convert([to_packed(value)])[0])
+
+
 def register_global_func(name: Any, function: Any = None, override: bool = False) -> Any:
-    """Register a Python function under `name`, for `R.call_packed` and its kin to find.
+    """Register a function under `name`, for `R.call_packed`, its kin and C++ to find.
 
     Also a decorator, with or without a name. Tensors arrive as `Tensor`s.
     """
@@ -94,17 +169,30 @@ def register_global_func(name: Any, function: Any = None, override: bool = False
         name, function = name.__name__, name
     if function is None:
         return lambda decorated: register_global_func(name, decorated, override)
-    tvm_ffi.register_global_func(name, to_packed(function), override)
+    if not callable(function):
+        raise TypeError(f"what is registered as {name!r} must be a function, not {function!r}")
+    is_packed = isinstance(function, PackedFunc | tvm_ffi.Function)
+    handle = to_packed(function) if is_packed else _for_packed_callers(function)
+    tvm_ffi.register_global_func(name, handle, override)
     return function
 
 
 def get_global_func(name: str, allow_missing: bool = False) -> PackedFunc | None:
     """The function that is registered under `name`."""
-    handle = tvm_ffi.get_global_func(name, allow_missing=True)
+    handle = tvm_ffi.get_global_func(registered_name(name), allow_missing=True)
     if handle is None and not allow_missing:
-        raise ValueError(f"no packed function is registered as {name!r}")
+        hint = did_you_mean(name, list_global_func_names())
+        raise ValueError(
+            f"no packed function is registered as {name!r}{f': {hint}' if hint else ''}"
+        )
     return None if handle is None else PackedFunc(handle)
 
 
-for _name, _handler in HANDLERS.items():
-    register_global_func(_name, _handler, override=True)
+def list_global_func_names() -> list[str]:
+    return sorted(map(str, tvm_ffi.registry.list_global_func_names()))
+
+
+remove_global_func = tvm_ffi.remove_global_func
+
+for _name, _function in (formatting.HANDLERS | nodes.FUNCTIONS).items():
+    register_global_func(_name, _function, override=True)

@@ -68,9 +68,7 @@ class Boxing(Expressions):
                 self.boxed_array([Scalar(d, INT64) for d in value.dims]),
             )
         if isinstance(value, Pack):
-            return self.produce(
-                "call_global", '"ffi.Array"', self.boxed_array(value.fields, borrowed)
-            )
+            return self.produce("make_tuple", self.boxed_array(value.fields, borrowed))
         origin = value.origin
         if isinstance(origin, Temporary):
             origin.slot = origin.slot or self.new_slot(is_scratch=False)
@@ -92,7 +90,7 @@ class Boxing(Expressions):
             return self.match_tensor(value, ty, what)
         if isinstance(ty, ShapeType):
             if not (isinstance(value, Shape) and ty.ndim in (-1, len(value.dims))):
-                value = self._checked(value, "check_shape", ty.ndim, what=what)
+                value = self.checked(value, "check_shape", ty.ndim, what=what)
                 if ty.ndim == -1:
                     return value
                 value = Shape(
@@ -104,7 +102,7 @@ class Boxing(Expressions):
             self.match_dims(value.dims, ty.dims, what)
         elif isinstance(ty, TupleType):
             if not (isinstance(value, Pack) and len(value.fields) == len(ty.fields)):
-                address, owners = self._checked(value, "check_tuple", len(ty.fields), what=what)
+                address, owners = self.checked(value, "check_tuple", len(ty.fields), what=what)
                 value = Pack(
                     [Boxed(f"field_of({address}, {at})", owners) for at in range(len(ty.fields))]
                 )
@@ -117,25 +115,25 @@ class Boxing(Expressions):
                 else self._match_scalar(value, ty.dtype, what)
             )
         elif isinstance(ty, FuncType | StringType):
-            return self._checked(
+            return self.checked(
                 value, "check_function" if isinstance(ty, FuncType) else "check_string", what=what
             )
         return value
 
-    def _checked(self, value: Value, check: str, *args: Any, what: str) -> Boxed:
+    def checked(self, value: Value, check: str, *args: Any, what: str) -> Boxed:
         box = self.box(value)
         self.attempt(f"{check}({', '.join(map(str, (box.address, *args, source.string(what))))})")
         return box
 
     def _match_scalar(self, value: Value, dtype: DataType, what: str) -> Scalar:
         if dtype.is_float:
-            number = f"number_of({self._checked(value, 'check_number', what=what).address})"
+            number = f"number_of({self.checked(value, 'check_number', what=what).address})"
             return Scalar(self.simple(arithmetic.cast(number, FLOAT64, dtype), dtype), dtype)
         # A packed integer is an int64, so a uint64 comes as its bits.
         limits = (
             source.number(end, INT64) for end in (INT64 if dtype.bits == 64 else dtype).limits
         )
-        box = self._checked(
+        box = self.checked(
             value, "check_integer", *limits, source.string(f"fit in {dtype}"), what=what
         )
         return Scalar(self.simple(f"{box.address}->v_int64", dtype), dtype)
@@ -151,7 +149,7 @@ class Boxing(Expressions):
         if not is_settled:
             dtype = f"&{source.dl_dtype(ty.dtype)}" if ty.dtype else "0"
             wanted = source.string(f"have the dtype {ty.dtype}")
-            value = self._checked(value, "check_tensor", dtype, wanted, ty.ndim, what=what)
+            value = self.checked(value, "check_tensor", dtype, wanted, ty.ndim, what=what)
             if ty.ndim == -1:
                 return value
             sizes = (f"tensor_of({value.address})->shape[{axis}]" for axis in range(ty.ndim))
@@ -195,7 +193,7 @@ class Boxing(Expressions):
 
     def finish_matching(self) -> None:
         for dim, size, what in self._formulas:
-            wanted = dim if isinstance(dim, str) else self.value(dim_expr(dim))
+            wanted = dim if isinstance(dim, str) else self.size(dim_expr(dim))
             if wanted != size:
                 self.fail(
                     "ValueError",

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tvmscript.backend.c import source
 from tvmscript.backend.c.host import BUILTINS, HostWriter
 from tvmscript.backend.c.values import UNIT, Pack, Scalar, Shape, Tensor, Value
-from tvmscript.ir.core import GlobalVar, TupleType
-from tvmscript.ir.dtype import INT64
-from tvmscript.ir.relax import Call, ExternFunc
+from tvmscript.ir.core import GlobalVar, PrimType, StringImm, TupleType
+from tvmscript.ir.dtype import INT64, DataType
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.relax import Call, DataTypeImm, ExternFunc
 from tvmscript.ir.types import TensorType
 from tvmscript.ops.calls import fields_of
 from tvmscript.runtime.formatting import FAIL_ASSERTION, PRINT, READ_EXTENT, REQUIRE
 
 Builtin = Callable[[HostWriter, Call], Value]
+_BYTE = DataTypeImm(DataType("uint8"))
 
 
 def builtin(*names: str) -> Callable[[Builtin], Builtin]:
@@ -50,7 +53,8 @@ def _fill_outputs(w: HostWriter, call: Call) -> Value:
         if not is_trusted:  # It may leave elements unset, and they should not show earlier data.
             clear(w, fresh[-1])
     sizes: Any = w.operand(call.args[2]) if call.args[2:] else Shape([])
-    w.invoke(callee, [*inputs, *fresh, *(Scalar(size, INT64) for size in sizes.dims)])
+    sizes = [Scalar(size, INT64) for size in sizes.dims]
+    w.invoke(callee, [*inputs, *fresh, *sizes], borrowed=True)
     return Pack(outputs) if isinstance(ty, TupleType) else outputs[0]
 
 
@@ -63,12 +67,29 @@ def _call_packed(w: HostWriter, call: Call) -> Value:
     callee, *args = call.args
     if isinstance(callee, ExternFunc) and callee.global_symbol == REQUIRE:
         condition, message, *values = args
-        w.fail("ValueError", message.value, *map(w.value, values), when=f"!{w.value(condition)}")  # type: ignore[attr-defined]
+        w.fail("ValueError", message.value, *map(w.value, values), when=f"!{w.size(condition)}")  # type: ignore[attr-defined]
         return UNIT
     if isinstance(callee, ExternFunc) and callee.global_symbol == READ_EXTENT:
         count: Any = w.match(w.operand(args[0]), TensorType((), INT64), "a count")
         return Shape([w.simple(w.only_element(count), INT64)])
     return w.invoke(callee, [w.operand(arg) for arg in args])
+
+
+@builtin("call_builtin_with_ctx")
+def _call_with_context(w: HostWriter, call: Call) -> Value:
+    return w.invoke(call.args[0], [_null(w, call), *_fields(w, call.args[1])])
+
+
+@builtin("vm.call_tir_dyn")
+def _call_with_sizes(w: HostWriter, call: Call) -> Value:
+    callee, (*tensors, sizes) = call.args[0], _fields(w, call.args[1])
+    if not isinstance(sizes, Shape):
+        raise IRError("unknown-type", "the length of the shape in R.vm.call_tir_dyn must be known")
+    callee = (
+        w.program.module.get_global_var(callee.value) if isinstance(callee, StringImm) else callee
+    )
+    w.invoke(callee, [*tensors, *(Scalar(size, INT64) for size in sizes.dims)])
+    return UNIT
 
 
 @builtin("call_py_func")
@@ -108,3 +129,73 @@ def _assert(w: HostWriter, call: Call) -> Value:
     with w.code.block(f"if (!{w.truth(call.args[0])})"):
         _report(w, FAIL_ASSERTION, '"AssertionError"', call.args[1:])
     return UNIT
+
+
+# Explicit memory. Storage is a tensor, and what is placed in it is a view.
+
+
+def _address(w: HostWriter, operand: Any) -> str:
+    """Of an operand in a box. The empty tuple, which leaves an operand out, becomes None."""
+    value = w.operand(operand)
+    is_left_out = isinstance(value, Pack) and not value.fields
+    return (w.literal("(Value){0}") if is_left_out else w.box(value)).address
+
+
+def _zeros(w: HostWriter, size: Any, dtype: Any) -> Value:
+    shape = w.operand(size)
+    shape = Pack([shape]) if isinstance(shape, Scalar) else shape
+    return w.produce("make_zeros", w.box(shape).address, _address(w, dtype))
+
+
+builtin("builtin.alloc_tensor")(lambda w, call: _zeros(w, call.args[0], call.args[1]))
+builtin("vm.alloc_storage")(lambda w, call: _zeros(w, call.args[0], call.args[2]))
+builtin("memory.alloc_storage")(lambda w, call: _zeros(w, call.args[0], _BYTE))
+builtin("memory.kill_storage", "memory.kill_tensor", "vm.kill_object")(lambda w, call: UNIT)
+
+
+def _integer(w: HostWriter, operand: Any, what: str) -> str:
+    scalar: Any = w.match(w.operand(operand), PrimType(INT64), what)
+    return scalar.text
+
+
+@builtin("memory.alloc_tensor", "vm.alloc_tensor")
+def _place_tensor(w: HostWriter, call: Call) -> Value:
+    storage, offset, shape, dtype, _ = call.args
+    start, step = _integer(w, offset, "the offset"), call.ty.dtype.itemsize
+    message = f"the offset must be a multiple of {step}, not {{}}"
+    w.fail("ValueError", message, start, when=f"{start} % {step}")
+    return w.produce("make_view", *(_address(w, each) for each in (storage, shape, dtype)), start)
+
+
+@builtin("memory.view")
+def _view(w: HostWriter, call: Call) -> Value:
+    *operands, offset = call.args
+    start = "0" if isinstance(offset.ty, TupleType) else _integer(w, offset, "the offset")
+    return w.produce("make_view", *(_address(w, each) for each in operands), start)
+
+
+# The fields of a tensor's description, given the tensor and for some an axis.
+_FIELDS = {
+    "ndim": "{}->ndim",
+    "dtype_code": "{}->dtype.code",
+    "dtype_bits": "{}->dtype.bits",
+    "dtype_lanes": "{}->dtype.lanes",
+    "byte_offset": "0",
+    "elem_offset": "0",
+    "shape_i": "{}->shape[{}]",
+    "stride_i": "elements_after({}, {})",
+}
+
+
+def _inspect(formula: str, w: HostWriter, call: Call) -> Value:
+    box = w.box(w.operand(call.args[0]), borrowed=True)
+    w.checked(box, "check_tensor", 0, '""', -1, what="what is inspected")
+    operands = [tensor := f"tensor_of({box.address})"]
+    if call.args[1:]:
+        axis, rank = w.simple(w.value(call.args[1]), INT64), f"{tensor}->ndim"
+        operands.append(w.in_range(f"{axis} < 0 ? {axis} + {rank} : {axis}", rank, ""))
+    return Scalar(w.simple(formula.format(*operands), call.ty.dtype), call.ty.dtype)
+
+
+for _name, _formula in _FIELDS.items():
+    builtin(f"inspect.tensor_{_name}")(partial(_inspect, _formula))

@@ -56,6 +56,7 @@ class Expressions:
         self.exits = 0  # How many statements so far may leave early.
         self._known: MutableMapping[int, str] | None = None
         self._uses: Counter[int] = Counter()
+        self._is_exact = False
 
     def fail(self, kind: str, message: str, *values: str, when: str) -> None:
         """Unless the C condition `when` is false, raise `kind`; `{}` stands for the next value."""
@@ -100,6 +101,13 @@ class Expressions:
             return known[id(root)]
         finally:
             self._known = None if is_outermost else known
+
+    def size(self, root: Expr) -> str:
+        """As `value`, but overflow is an error: a size that wrapped would pass for another."""
+        outer, self._is_exact = self._is_exact, True
+        text = self.value(root)
+        self._is_exact = outer
+        return text
 
     def _translate(self, expr: Any, of: Callable[[Node], str]) -> str:
         if isinstance(expr, Var):
@@ -185,6 +193,12 @@ class Expressions:
 
     def _binary(self, expr: prim.BinaryOp, a: str, b: str) -> str:
         kind, dtype = type(expr), expr.a.dtype.element
+        if self._is_exact and kind in _NATIVE_ON_VECTORS and expr.dtype.is_integer:
+            result = self.unit.name("size")
+            self.code.line(f"{self.unit.value_type(dtype)} {result};")
+            overflows = f"__builtin_{kind.__name__.lower()}_overflow({a}, {b}, &{result})"
+            self.fail("ValueError", f"a size does not fit in {dtype}", when=overflows)
+            return result
         is_plain = dtype.bits >= 32 and kind in _NATIVE_ON_VECTORS
         if is_plain or (expr.dtype.lanes == 1 and isinstance(expr, prim.Comparison)):
             return arithmetic.binary(kind, a, b, dtype)

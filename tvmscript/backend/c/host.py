@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from tvmscript.analysis.calls import final_binding
 from tvmscript.backend.c import source
 from tvmscript.backend.c.arena import share_memory
 from tvmscript.backend.c.boxing import Boxing
@@ -24,7 +25,7 @@ from tvmscript.backend.c.values import (
     Value,
     owners_of,
 )
-from tvmscript.ir import relax
+from tvmscript.ir import relax, scalars
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, GlobalVar, Op, PrimType, StringImm, Var
 from tvmscript.ir.dtype import BOOL, HANDLE, INT64
@@ -33,12 +34,18 @@ from tvmscript.ir.prim import PrimExpr
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType, as_dim, dim_expr
+from tvmscript.runtime.builtins import CACHE, registered_name
 
 if TYPE_CHECKING:
     from tvmscript.backend.c.program import Program
 
 # How each operator that is not lowered to kernels is compiled, by its name.
 BUILTINS: dict[str, Callable[[HostWriter, relax.Call], Value]] = {}
+_SIGNATURE = "static int {}(void *self, const Value *args, int32_t count, Value *result)"
+
+
+def _is_constant(value: Value) -> bool:
+    return isinstance(value, Tensor) and value.origin is None
 
 
 class _Lifetimes:
@@ -63,6 +70,13 @@ class HostWriter(Boxing):
     # The first lines of each function, and those that follow its work.
     opening: tuple[str, ...] = ("char *const weights = weights_of(self);",)
     ending: tuple[str, ...] = ("  status = 0;", "done:")
+    # Packed functions that builtins.h has too, by their names and numbers of arguments.
+    native_functions: Mapping[tuple[str, int], str] = {
+        (f"{CACHE}create", 3): "cache_create",
+        (f"{CACHE}append", 2): "cache_append",
+        (f"{CACHE}view", 1): "cache_view",
+        (f"{CACHE}view", 2): "cache_view_as",
+    }
 
     def __init__(self, program: Program, name: str) -> None:
         super().__init__(program.unit)
@@ -70,6 +84,7 @@ class HostWriter(Boxing):
         self.values: dict[Var, Value] = {}
         self._sequences: list[_Lifetimes] = []
         self._arenas: list[str] = []
+        self._may_recurse = False
 
     def write(self, symbol: str) -> None:
         function = self.program.module[self.name]
@@ -78,15 +93,13 @@ class HostWriter(Boxing):
         self.fail("TypeError", message, "count", when=f"count != {count}")
         args = [Boxed(f"(args + {at})") for at in range(count)]
         if isinstance(function, PrimFunc):
-            result = self.call_kernel(self.name, args, from_outside=True)
+            result = self.call_kernel(self.name, args)
             if result is not UNIT:
                 self.attempt(f"retain(result, {self.box(result).address})")
         else:
             self._relax_function(function, args)
-        code = Code()
-        with code.block(
-            f"static int {symbol}(void *self, const Value *args, int32_t count, Value *result)"
-        ):
+        code, inner = Code(), self.unit.name(symbol) if self._may_recurse else symbol
+        with code.block(_SIGNATURE.format(inner)):
             code.lines += [f"  {line}" for line in self.opening]
             code.line(f"Value held[{self.slot_count + 1}] = {{0}};")
             code.line("Fault failure = {0}, *const fault = &failure;")
@@ -99,6 +112,9 @@ class HostWriter(Boxing):
                 code.line(f"if ({arena}) arena_return(&{arena});")
             code.line(f"release_all(held, {self.slot_count});")
             code.line("return status;")
+        if self._may_recurse:
+            with code.block(_SIGNATURE.format(symbol)):
+                code.line(f"return nest({inner}, self, args, count, result);")
         self.unit.definitions.append(str(code))
 
     def _relax_function(self, function: relax.Function, args: list[Boxed]) -> None:
@@ -109,7 +125,7 @@ class HostWriter(Boxing):
         for param, arg in pairs:
             self._assign(param, self.match(arg, param.ty, f"parameter {param.name} of {self.name}"))
         self.finish_matching()
-        with self._sequence(function.body) as value:
+        with self._sequence(function.body, is_last=True) as value:
             value = self.match(value, function.ret_ty, f"the result of {self.name}")
             self.finish_matching()
             self.attempt(f"retain(result, {self.box(value).address})")
@@ -128,14 +144,15 @@ class HostWriter(Boxing):
     # Sequences and their memory
 
     @contextmanager
-    def _sequence(self, body: relax.SeqExpr) -> Iterator[Value]:
-        """Write `body` and give its result, which is valid inside the `with`."""
+    def _sequence(self, body: relax.SeqExpr, is_last: bool) -> Iterator[Value]:
+        """Write `body` and give its result, which is valid inside the `with`. If it `is_last`, the
+        function does nothing after it."""
         lives, names = _Lifetimes(body), dict(self.names) if self._sequences else None
         self._sequences.append(lives)
         own: set[Slot | Temporary] = set()
         for lives.now, binding in enumerate(body.bindings()):
             slots, temporaries = len(self.scratch_slots), len(lives.temporaries)
-            self._binding(binding)
+            self._binding(binding, is_last and binding is final_binding(body))
             fresh = [*self.scratch_slots[slots:], *lives.temporaries[temporaries:]]
             own.update(fresh)
             lives.needs.update(owners_of(self.values[binding.var]))
@@ -166,13 +183,20 @@ class HostWriter(Boxing):
             raise IRError("unknown-shape", f"a tensor of type {ty!r} cannot be allocated")
         lives = self._sequences[-1]
         lives.opening = lives.opening or (self.code.reserve(), set(self.names))
-        sizes = [self.simple(self.value(dim_expr(dim)), INT64) for dim in ty.dims]
+        sizes = [self._dimension(dim_expr(dim)) for dim in ty.dims]
         temporary = Temporary(
             self.unit.name("tensor"), ty.dims, sizes, ty.dtype, self.code.reserve()
         )
         temporary.birth = lives.now
         lives.temporaries.append(temporary)
         return Tensor(temporary.name, sizes, ty.dtype, temporary)
+
+    def _dimension(self, dim: Expr) -> str:
+        size = self.simple(self.size(dim), INT64)
+        if not self.holds(dim >= 0):
+            message = "a dimension must be at least 0, not {}"
+            self.fail("ValueError", message, size, when=f"{size} < 0")
+        return size
 
     def _place(self, lives: _Lifetimes) -> None:
         """Now that their uses are known, give each temporary a part of the arena or a box."""
@@ -208,19 +232,39 @@ class HostWriter(Boxing):
             self.attempt(f"!({arena} = arena_take({offset}))")
 
     def _bytes(self, temporary: Temporary) -> str:
-        dims = [self.value(dim_expr(dim)) for dim in temporary.dims]
+        """A negative dimension is reported where the tensor is made, after earlier checks."""
+        dims = [self.size(scalars.maximum(dim_expr(dim), 0)) for dim in temporary.dims]
         return f"bytes_of({temporary.dtype.itemsize}, {len(dims)}, {source.array('int64_t', dims)})"
 
     # Expressions
 
-    def _binding(self, binding: relax.Binding) -> None:
+    def _binding(self, binding: relax.Binding, is_result: bool) -> None:
         var, what = binding.var, f"the value of {binding.var.name}"
-        value = self.operand(binding.value)
+        expr: Any = binding.value
+        is_result &= isinstance(binding, relax.VarBinding)
+        if isinstance(expr, relax.If):
+            value: Value = self._conditional(expr, is_result)
+        elif is_result and isinstance(expr, relax.Call) and self._is_own(expr.op):
+            value = self._start_again(expr)
+        else:
+            value = self.operand(expr)
         if isinstance(binding, relax.MatchCast):
             value = self.match(value, binding.ty, what)
         # An annotation may claim more than is known, as may a call of unknown code.
         self._assign(var, self.match(value, var.ty, what))
         self.finish_matching()
+
+    def _is_own(self, callee: Expr) -> bool:
+        return isinstance(callee, GlobalVar) and callee.name_hint == self.name
+
+    def _start_again(self, call: relax.Call) -> Value:
+        """A loop written as recursion must not keep every round's tensors."""
+        self._may_recurse = True
+        self.attempt(
+            f"make_tuple(result, {self._arguments(self.name, list(map(self.operand, call.args)))})"
+        )
+        self.code.line("status = AGAIN; goto done;")
+        return self.literal("(Value){0}")
 
     def operand(self, expr: Expr) -> Value:
         if isinstance(expr, Var) and expr in self.values:
@@ -234,7 +278,7 @@ class HostWriter(Boxing):
             address = f"(void *)(weights + {self.program.weights.offset(data)})"
             return Tensor(address, [f"{dim}L" for dim in data.shape], data.dtype, None)
         if isinstance(expr, ShapeExpr):
-            return Shape([self.simple(self.value(dim), INT64) for dim in expr.values])
+            return Shape([self._dimension(dim) for dim in expr.values])
         if isinstance(expr, relax.Tuple):
             return Pack([self.operand(field) for field in expr.fields])
         if isinstance(expr, relax.TupleGetItem):
@@ -260,6 +304,7 @@ class HostWriter(Boxing):
         raise IRError("unsupported", f"{expr!r:.80} cannot be compiled")
 
     def find_packed(self, name: str) -> Boxed:
+        name = registered_name(name)
         return self.produce(
             "find_function", source.string(name), len(name.encode(errors="backslashreplace")), 0
         )
@@ -279,10 +324,10 @@ class HostWriter(Boxing):
         """Of a tensor of integers or truth values."""
         return f"*({source.storage_type(tensor.dtype)} *){tensor.data}"
 
-    def _conditional(self, branch: relax.If) -> Boxed:
+    def _conditional(self, branch: relax.If, is_last: bool = False) -> Boxed:
         test, result = self.truth(branch.cond), self.new_slot()
         for header, body in ((f"if ({test})", branch.true_branch), ("else", branch.false_branch)):
-            with self.code.block(header), self._sequence(body) as value:
+            with self.code.block(header), self._sequence(body, is_last) as value:
                 self.attempt(f"retain({result.address}, {self.box(value).address})")
         return Boxed(result.address, (result,))
 
@@ -294,32 +339,43 @@ class HostWriter(Boxing):
             raise IRError("unsupported", f"R.{name} cannot be compiled")
         return BUILTINS[name](self, call)
 
-    def invoke(self, callee: Expr, args: list[Value]) -> Value:
-        """Call a function of any kind."""
-        function = self.program.module[callee] if isinstance(callee, GlobalVar) else None
+    def invoke(self, callee: Any, args: list[Value], borrowed: bool = False) -> Value:
+        """Call a function of any kind. One that may return or change a constant gets a copy, unless
+        the arguments are only `borrowed`."""
+        function = self.program.module[callee] if isinstance(callee, GlobalVar) else callee
         if isinstance(function, PrimFunc):
-            return self.call_kernel(callee.name_hint, args)  # type: ignore[attr-defined]
+            return self.call_kernel(callee.name_hint, args)
+        if not isinstance(function, relax.ExternFunc):
+            self._may_recurse = True
+        elif native := self.native_functions.get((function.global_symbol, len(args))):
+            return self.produce(native, *(self.box(arg, borrowed=True).address for arg in args))
         if isinstance(function, relax.Function):
-            result, entry = self.new_slot(), self.program.entry(callee.name_hint)  # type: ignore[attr-defined]
-            self.attempt(
-                f"check_stack() || {entry}(self, {self.boxed_array(args)}, {result.address})"
-            )
+            result, entry = self.new_slot(), self.program.entry(callee.name_hint)
+            given = self._arguments(callee.name_hint, args)
+            self.attempt(f"{entry}(self, {given}, {result.address})")
             return Boxed(result.address, (result,))
-        return self.produce(
-            "call_value",
-            self.box(self.operand(callee)).address,
-            self.boxed_array(args, borrowed=True),
-        )
+        function = self.box(self.operand(callee)).address
+        return self.produce("call_value", function, self.boxed_array(args, borrowed))
+
+    def _arguments(self, name: str, args: list[Value]) -> str:
+        """For a Relax function of the module. Weights that it only reads need no copy."""
+        only_read = self.program.only_read(name)
+        return self.boxed_array([self.box(arg, at in only_read) for at, arg in enumerate(args)])
 
     # Kernels
 
-    def call_kernel(self, name: str, args: Sequence[Value], from_outside: bool = False) -> Value:
+    def call_kernel(self, name: str, args: Sequence[Value]) -> Value:
         kernel = self.program.kernel(name)
         params = kernel.function.params
         if len(params) != len(args):
             raise IRError(
                 "argument-count", f"{name} takes {len(params)} arguments, not {len(args)}"
             )
+        written = () if name in self.program.trusted else written_buffers(kernel.function)
+        # Boxing copies a constant, which must not be overwritten.
+        args = [
+            self.box(a) if p in written and _is_constant(a) else a for p, a in zip(params, args)
+        ]
         with self._callee_scope():
             passed: dict[Var, Any] = {}
             for param, arg in sorted(
@@ -330,7 +386,6 @@ class HostWriter(Boxing):
                 )
             self.finish_matching()
             result = self._run(kernel, passed)
-        written = written_buffers(kernel.function) if from_outside else ()
         for param, arg in zip(params, args):
             if param in written and isinstance(arg, Boxed):
                 self.code.line(f"write_back({arg.address}, {passed[param].origin.address});")
@@ -346,10 +401,8 @@ class HostWriter(Boxing):
     def _kernel_argument(self, param: Var, arg: Value, what: str) -> Value:
         if not isinstance(param, Buffer):
             if param.dtype is HANDLE:
-                arg = Scalar(
-                    arg.data if isinstance(arg, Tensor) else f"address_in({self.box(arg).address})",
-                    HANDLE,
-                )
+                box = self.checked(arg, "check_pointer", what=what)
+                arg = Scalar(f"address_in({box.address})", HANDLE)
             scalar: Any = self.match(arg, param.ty, what)
             self.names[param] = scalar.text
             return scalar

@@ -297,8 +297,9 @@ class KernelWriter(Memory):
         if callee.result:
             self.code.line(f"{self.unit.value_type(callee.result)} {result} = 0;")
             args.append(f"&{result}")
-        is_recursive = any(isinstance(part, GlobalVar) for part in walk(callee.function.body))
-        self.attempt(f"{'check_stack() || ' * is_recursive}{callee.symbol}({', '.join(args)})")
+        if any(isinstance(part, GlobalVar) for part in walk(callee.function.body)):
+            self.fail("RecursionError", "the program recurses too deeply", when="stack_is_low()")
+        self.attempt(f"{callee.symbol}({', '.join(args)})")
         return result
 
     def _call_packed(self, name: str, args: tuple[Expr, ...], dtype: DataType) -> str:

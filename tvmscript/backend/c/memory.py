@@ -89,7 +89,8 @@ class Memory(Expressions):
             if in_registers:
                 self._registers.add(buffer)
             return
-        dims = [self.value(_wide(extent)) for extent in buffer.shape]
+        evaluate = self.value if self.is_trusted else self.size
+        dims = [evaluate(_wide(extent)) for extent in buffer.shape]
         needed = f"bytes_of({buffer.dtype.itemsize}, {len(dims)}, {source.array('int64_t', dims)})"
         needed = self.simple(f"larger({needed}, {self.value(size)})", INT64)
         scratch = self.unit.name("scratch")
@@ -103,8 +104,12 @@ class Memory(Expressions):
         """Declare `buffer` over the memory at `data`."""
         self.declare(buffer, pointer_type(buffer), f"({pointer_type(buffer)}){self.value(data)}")
         root: Any = data.args[0] if prim.intrinsic_name(data) == "buffer_data" else data  # type: ignore[attr-defined]
-        if self.is_trusted or root not in self._capacities:
+        if self.is_trusted:
             return
+        if root not in self._capacities:
+            return self.fail(
+                "ValueError", f"{buffer.name} has no memory", when=f"!{self.names[buffer]}"
+            )
         room = self._capacities[buffer] = self._capacities[root]
         parts = (*buffer.shape, *buffer.strides, buffer.elem_offset)
         fits = scalars.all_of(*(_wide(part) >= 0 for part in parts), self._span(buffer) <= room)
@@ -112,7 +117,7 @@ class Memory(Expressions):
             self.fail(
                 "IndexError",
                 f"the view {buffer.name} does not fit in {root.name}",
-                when=f"!{self.value(fits)}",
+                when=f"!{self.size(fits)}",
             )
 
     def bind(self, var: Var, value: Expr) -> None:

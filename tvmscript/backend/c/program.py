@@ -5,18 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tvmscript.backend.c import builtins  # noqa: F401  (It fills the host's table.)
 from tvmscript.backend.c.host import HostWriter
 from tvmscript.backend.c.kernels import Kernel, KernelWriter
 from tvmscript.backend.c.source import Unit
 from tvmscript.backend.c.weights import Weights
+from tvmscript.ir.core import GlobalVar, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.relax import Call
 from tvmscript.ir.tir import PrimFunc
+from tvmscript.ir.traversal import walk
 from tvmscript.tir.unblock import without_blocks
 
-HEADERS = [Path(__file__).with_name(name) for name in ("numerics.h", "faults.h", "runtime.h")]
+HEADERS = [
+    Path(__file__).with_name(f"{name}.h")
+    for name in ("numerics", "faults", "runtime", "recursion", "builtins")
+]
 
 _LOADER = """
 __attribute__((visibility("hidden"))) const TVMFFISafeCallType entries[] = {{{entries}}};
@@ -47,6 +54,7 @@ class Program:
         self.unit, self.weights = Unit(), Weights()
         self._symbols: dict[str, str] = {}
         self._kernels: dict[str, Kernel] = {}
+        self._only_read: dict[str, set[int]] = {}
         self._unwritten: list[Callable[[], None]] = []
         table = ", ".join([*map(self.entry, entries), "0"])
         while self._unwritten:
@@ -73,6 +81,19 @@ class Program:
             ] = None
             self._unwritten.append(partial(self.host_writer(self, name).write, symbol))
         return self._symbols[name]
+
+    def only_read(self, name: str) -> set[int]:
+        """The positions of the parameters that a Relax function hands only to our own kernels."""
+
+        def may_keep(part: Any) -> bool:
+            callee = part.args[0] if type(part) is Call and part.args else None
+            return not (type(callee) is GlobalVar and callee.name_hint in self.trusted)
+
+        if name not in self._only_read:
+            function = self.module[name]
+            kept = {part for part in walk(function.body, may_keep) if isinstance(part, Var)}
+            self._only_read[name] = {at for at, p in enumerate(function.params) if p not in kept}
+        return self._only_read[name]
 
     def kernel(self, name: str) -> Kernel:
         if name not in self._kernels:

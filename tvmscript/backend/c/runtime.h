@@ -22,6 +22,8 @@ SUPPORT void raise_fault(const Fault *fault) {
       text[length++] = *at;
     }
   }
+  /* A message that is cut short must not end inside a character. */
+  for (int is_cut = length >= sizeof text - 24; is_cut && length && text[length - 1] & 0x80;) length--;
   text[length] = 0;
   TVMFFIErrorSetRaisedFromCStr(fault->kind, text);
 }
@@ -35,6 +37,10 @@ SUPPORT int refuse(const char *kind, const char *what, const char *wanted, const
 INLINE void *payload(const Value *value) { return (char *)value->v_obj + sizeof(TVMFFIObject); }
 INLINE Value object(int32_t type, void *handle) { return (Value){.type_index = type, .v_ptr = handle}; }
 
+INLINE int is_tensor(const Value *value) {
+  return value->type_index == kTVMFFITensor || value->type_index == kTVMFFIDLTensorPtr;
+}
+
 INLINE void release(Value *value) {
   if (value->type_index >= kTVMFFIStaticObjectBegin) TVMFFIObjectDecRef(value->v_obj);
   *value = (Value){0};
@@ -46,7 +52,7 @@ SUPPORT void release_all(Value *values, int count) {
 
 SUPPORT int refuse_value(const Value *value, const char *what, const char *wanted) {
   int32_t type = value->type_index;
-  const char *found = type == kTVMFFITensor || type == kTVMFFIDLTensorPtr ? "a tensor"
+  const char *found = is_tensor(value) ? "a tensor"
                       : type == kTVMFFIArray ? "a tuple"
                       : type == kTVMFFIOpaquePyObject ? "another Python object"
                                                       : TVMFFIGetTypeInfo(type)->type_key.data;
@@ -116,12 +122,12 @@ INLINE DLTensor *tensor_of(const Value *value) {
 }
 INLINE void *data_of(const Value *value) { return (char *)tensor_of(value)->data + tensor_of(value)->byte_offset; }
 INLINE int64_t itemsize_of(DLDataType dtype) { return (dtype.bits + 7) / 8 * dtype.lanes; }
+INLINE int64_t bytes_in(const Value *value) {
+  return bytes_of(itemsize_of(tensor_of(value)->dtype), tensor_of(value)->ndim, tensor_of(value)->shape);
+}
 
 /* What a parameter of type handle gets. */
-INLINE void *address_in(const Value *value) {
-  int32_t type = value->type_index;
-  return type == kTVMFFITensor || type == kTVMFFIDLTensorPtr ? data_of(value) : value->v_ptr;
-}
+INLINE void *address_in(const Value *value) { return is_tensor(value) ? data_of(value) : value->v_ptr; }
 
 /* In elements. */
 INLINE int64_t stride_of(const DLTensor *tensor, int axis) {
@@ -176,20 +182,23 @@ INLINE int is_packed(const Value *value) {
   const DLTensor *tensor = tensor_of(value);
   int64_t stride = 1, size = (tensor->dtype.bits + 7) / 8;
   for (int axis = tensor->ndim - 1; tensor->strides && axis >= 0; stride *= tensor->shape[axis--]) {
-    if (tensor->shape[axis] > 1 && tensor->strides[axis] != stride) return 0;
+    if (tensor->shape[axis] > 1 && tensor->strides[axis] != stride) return bytes_in(value) == 0;
   }
-  return ((uintptr_t)data_of(value) & (uintptr_t)(size - 1)) == 0;
+  return ((uintptr_t)data_of(value) & (uintptr_t)(size - 1)) == 0 || bytes_in(value) == 0;
+}
+
+SUPPORT void copy_elements(void *packed, const Value *source) {
+  if (!is_packed(source)) {
+    transfer(tensor_of(source), 0, data_of(source), packed, 0);
+  } else if (bytes_in(source)) {
+    memmove(packed, data_of(source), (size_t)bytes_in(source));
+  }
 }
 
 SUPPORT int copy_tensor(Value *out, const Value *source) {
   const DLTensor *tensor = tensor_of(source);
   if (make_tensor(out, tensor->dtype, tensor->ndim, tensor->shape, 0, 0)) return -1;
-  if (is_packed(source)) {
-    memcpy(data_of(out), data_of(source), (size_t)bytes_of(itemsize_of(tensor->dtype), tensor->ndim, tensor->shape));
-  } else {
-    transfer(tensor, 0, data_of(source), data_of(out), 0);
-  }
-  return 0;
+  return copy_elements(data_of(out), source), 0;
 }
 
 /* Take a reference. A bare DLTensor belongs to the caller's frame, so that is copied. */
@@ -219,9 +228,7 @@ SUPPORT int check_rank(int64_t found, int wanted, const char *what) {
 }
 
 SUPPORT int check_tensor(const Value *value, const DLDataType *dtype, const char *wanted, int ndim, const char *what) {
-  if (value->type_index != kTVMFFITensor && value->type_index != kTVMFFIDLTensorPtr) {
-    return refuse_value(value, what, "be a tensor");
-  }
+  if (!is_tensor(value)) return refuse_value(value, what, "be a tensor");
   const DLTensor *tensor = tensor_of(value);
   if (tensor->device.device_type != kDLCPU) return refuse("ValueError", what, "be on the CPU", "on another device");
   if (dtype && memcmp(dtype, &tensor->dtype, sizeof *dtype)) {
@@ -291,15 +298,25 @@ SUPPORT int check_string(const Value *value, const char *what) {
   return type == kTVMFFIStr || type == kTVMFFISmallStr || type == kTVMFFIRawStr ? 0 : refuse_value(value, what, "be a string");
 }
 
+SUPPORT int check_pointer(const Value *value, const char *what) {
+  if (value->type_index == kTVMFFINone || value->type_index == kTVMFFIOpaquePtr) return 0;
+  return check_tensor(value, 0, "", -1, what);
+}
+
 SUPPORT int check_function(const Value *value, const char *what) {
   return value->type_index == kTVMFFIFunction ? 0 : refuse_value(value, what, "be a function");
 }
 
 SUPPORT int truth_of(const Value *value, int *truth) {
   if (value->type_index == kTVMFFIInt || value->type_index == kTVMFFIBool) return *truth = value->v_int64 != 0, 0;
-  static const DLDataType boolean = {kDLBool, 8, 1};
-  if (check_tensor(value, &boolean, "have the dtype bool", 0, "a condition")) return -1;
-  return *truth = *(char *)data_of(value) != 0, 0;
+  if (check_tensor(value, 0, "", -1, "a condition")) return -1;
+  DLDataType dtype = tensor_of(value)->dtype;
+  if ((dtype.code != kDLBool && dtype.code > kDLUInt) || bytes_in(value) != (dtype.bits + 7) / 8) {
+    return refuse("TypeError", "a condition", "be a single bool", "another tensor");
+  }
+  *truth = 0;
+  for (int i = 0; i < bytes_in(value); i++) *truth |= ((char *)data_of(value))[i] != 0;
+  return 0;
 }
 
 /* Functions */
@@ -343,6 +360,15 @@ SUPPORT int report(const char *handler, const char *kind, const char *text, cons
   return status;
 }
 
+SUPPORT int make_tuple(Value *out, const Value *fields, int count) {
+  Value owned[count + 1];
+  int kept = 0;
+  for (owned[0] = (Value){0}; kept < count && !retain(owned + kept, fields + kept);) owned[++kept] = (Value){0};
+  int status = kept < count || call_global(out, "ffi.Array", owned, count);
+  release_all(owned, kept);
+  return status;
+}
+
 /* A closure is a tuple of the function to call and the arguments that follow its caller's. */
 static int call_closure(void *self, const Value *args, int32_t count, Value *result) {
   Value parts = object(kTVMFFIArray, self);
@@ -365,31 +391,9 @@ SUPPORT int make_function(Value *out, TVMFFISafeCallType code, void *self, void 
 
 SUPPORT int make_closure(Value *out, const Value *parts, int count) {
   Value tuple = {0};
-  int status = call_global(&tuple, "ffi.Array", parts, count) || make_function(out, call_closure, tuple.v_obj, drop_object);
+  int status = make_tuple(&tuple, parts, count) || make_function(out, call_closure, tuple.v_obj, drop_object);
   release(&tuple);
   return status;
-}
-
-/* Recursion ends in an exception while there is still stack for the kernels and for Python. */
-SUPPORT int check_stack(void) {
-  static __thread char *lowest;
-  if (!lowest) {
-    size_t size = 0;
-#ifdef __APPLE__
-    size = pthread_get_stacksize_np(pthread_self());
-    lowest = (char *)pthread_get_stackaddr_np(pthread_self()) - size;
-#else
-    pthread_attr_t attributes;
-    if (pthread_getattr_np(pthread_self(), &attributes)) return 0;
-    pthread_attr_getstack(&attributes, (void **)&lowest, &size);
-    pthread_attr_destroy(&attributes);
-#endif
-    const size_t most = 64 << 20; /* A stack without a limit would take all memory. */
-    lowest += size > most ? size - most : size / 4;
-  }
-  if ((char *)__builtin_frame_address(0) > lowest) return 0;
-  TVMFFIErrorSetRaisedFromCStr("RecursionError", "the program recurses too deeply");
-  return -1;
 }
 
 /* Loading. A function's `self` is the tensor that holds the module's weights, or null in an
