@@ -30,6 +30,7 @@ _PATHS_BY_TARGET = {
     "ir.targets": "target",
     "relax": "relax.block_builder relax.expr relax.global_info relax.ty relax.type relax.utils",
     "relax:op": "relax.op",
+    "runtime": "_ffi _ffi.registry nd runtime.ndarray",
     "script": "script.parser",
     "script:ir": "script.ir",
     "script:relax": "script.relax relax.script",

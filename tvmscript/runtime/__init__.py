@@ -3,26 +3,44 @@
 The front end uses a few modules of this package, so what needs NumPy or tvm-ffi loads on first use.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tvmscript.aliases import late_attributes
 from tvmscript.runtime.devices import Device, cpu, cuda, device
 from tvmscript.runtime.threads import num_threads, set_num_threads
 
 if TYPE_CHECKING:
+    from tvmscript.runtime import cpp
+    from tvmscript.runtime.extensions import (
+        Object,
+        extract_ext_funcs,
+        register_object,
+        register_tensor_class,
+    )
     from tvmscript.runtime.machine import Executable, VirtualMachine
-    from tvmscript.runtime.packed import PackedFunc, get_global_func, register_global_func
+    from tvmscript.runtime.module import Module, load_module
+    from tvmscript.runtime.packed import (
+        PackedFunc,
+        convert,
+        get_global_func,
+        list_global_func_names,
+        register_global_func,
+        remove_global_func,
+    )
     from tvmscript.runtime.tensors import ShapeTuple, Tensor, empty, from_dlpack, tensor
 
-_LATE = {
-    "machine": ("Executable", "VirtualMachine"),
-    "packed": ("PackedFunc", "get_global_func", "register_global_func"),
-    "tensors": ("ShapeTuple", "Tensor", "empty", "from_dlpack", "tensor"),
-}
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _LATE.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = late_attributes(
+    __name__,
+    {
+        "runtime.extensions": "Object extract_ext_funcs register_object register_tensor_class",
+        "runtime.machine": "Executable VirtualMachine",
+        "runtime.module": "Module load_module",
+        "runtime.packed": (
+            "PackedFunc convert get_global_func list_global_func_names register_global_func "
+            "register_func=register_global_func remove_global_func"
+        ),
+        "runtime.tensors": (
+            "ShapeTuple Tensor NDArray=Tensor empty from_dlpack tensor array=tensor"
+        ),
+    },
+)

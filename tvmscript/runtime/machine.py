@@ -38,7 +38,13 @@ class Executable:
     def load(self, name: str) -> Callable[..., Any]:
         raise NotImplementedError
 
-    def export_library(self, path: str | os.PathLike[str]) -> None:
+    def export_library(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        addons: Sequence[str | os.PathLike[str]] = (),
+        options: Sequence[str] = (),
+    ) -> None:
         """Write a shared library, weights included, that runs wherever tvm-ffi is installed."""
         raise ValueError('only a module compiled for a native target such as "c" can be exported')
 

@@ -3,130 +3,92 @@
 from __future__ import annotations
 
 import os
-import re
+import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import tvm_ffi
-
-from tvmscript.backend.c import source
 from tvmscript.backend.c.kernels import written_buffers
 from tvmscript.backend.c.program import Program
-from tvmscript.backend.c.weights import ALIGNMENT
-from tvmscript.backend.cpu.toolchain import Toolchain
-from tvmscript.ir.errors import IRError
+from tvmscript.backend.cpu import processor
+from tvmscript.backend.cpu.exporting import Entry, exports_source, packed_names
+from tvmscript.backend.cpu.toolchain import Toolchain, toolchain
 from tvmscript.ir.tir import PrimFunc
-from tvmscript.runtime import threads
 from tvmscript.runtime.files import replacing
 from tvmscript.runtime.machine import Executable
-from tvmscript.runtime.packed import PackedFunc
+from tvmscript.runtime.module import CompiledFunc, Module, load_module
 
-# The x86 features that `__builtin_cpu_supports` knows in every compiler that we support.
-_FEATURES = (
-    "sse3 ssse3 sse4.1 sse4.2 popcnt avx avx2 fma bmi bmi2 "
-    "avx512f avx512vl avx512bw avx512dq avx512cd avx512vbmi avx512vbmi2 avx512vnni"
-)
-_EXPORTS = """
-#include <tvm/ffi/c_api.h>
-#define QUOTED(text) #text
-#define EXPANDED(macro) QUOTED(macro)
-
-extern const TVMFFISafeCallType entries[];
-extern char *linked_weights, weights[];
-static const char *missing;
-
-static __attribute__((constructor)) void start(void) {{
-  linked_weights = weights;
-{checks}
-}}
-
-static int refuse(void) {{
-  const char *parts[] = {{"this library was built for a processor with ", missing, ", which this one lacks"}};
-  TVMFFIErrorSetRaisedFromCStrParts("RuntimeError", parts, 3);
-  return -1;
-}}
-"""
-_WEIGHTS = """__asm__(".data\\n.balign {alignment}\\n" EXPANDED(__USER_LABEL_PREFIX__) "weights: .incbin " {path} "\\n.text");"""
-_EXPORT = """
-TVM_FFI_DLL_EXPORT int __tvm_ffi_{name}(void *self, const TVMFFIAny *args, int32_t count, TVMFFIAny *result) {{
-  return missing ? refuse() : entries[{number}](0, args, count, result);
-}}
-"""
+_CXX_LIBRARY = ["-lc++"] if sys.platform == "darwin" else ["-Wl,--as-needed", "-lstdc++"]
 
 
 class NativeModule(Executable):
     """`public` has the name in `program` of each function that callers see."""
 
+    device = "cpu"  # Where its tensors are.
+
     def __init__(self, program: Program, public: Mapping[str, str], toolchain: Toolchain) -> None:
         super().__init__(sorted(public))
         self._source, self._toolchain = program.source(), toolchain
-        self._numbers = {name: program.entries.index(inner) for name, inner in public.items()}
-        self._outputs = {name: _outputs_of(program.module[inner]) for name, inner in public.items()}
+        self._entries = {name: _entry(program, inner) for name, inner in public.items()}
+        self._called = packed_names(program.module)
         self._weights = program.weights.block()
         self._path = toolchain.build(self._source)[1]
-        self._library: Any = None
+        self._library: Module | None = None
 
     def inspect_source(self) -> str:
         """The C that was compiled."""
         return self._source
 
     def load(self, name: str) -> Callable[..., Any]:
-        if self._library is None:  # Not before, since it may be for another processor.
-            self._library = tvm_ffi.load_module(str(self._path))
-            threads.manage(str(self._path), self._library["__tvmscript_set_threads"])
-        handle = self._library["__tvmscript_entry"](self._numbers[name], self._weights)
-        outputs = self._outputs[name]
-        return _Procedure(handle, name, outputs) if outputs else PackedFunc(handle)
+        if self._library is None:  # Not before, since it may be only for another processor.
+            self._require_processor()
+            self._library = load_module(self._path)
+        entry = self._entries[name]
+        handle = self._library.handle["__tvmscript_entry"](entry.number, self._weights)
+        return CompiledFunc(handle, name, entry.outputs)
 
-    def export_library(self, path: str | os.PathLike[str]) -> None:
-        for name in self.names:
-            if not re.fullmatch(r"\w+", name, re.ASCII):
-                raise IRError("bad-name", f"a library cannot export a function called {name!r}")
-        macros = self._toolchain.macros
-        needed = [f for f in _FEATURES.split() if f"__{f.upper().replace('.', '_')}__" in macros]
-        checks = [f'  if (!__builtin_cpu_supports("{f}")) missing = "{f}";' for f in needed]
+    def _require_processor(self) -> None:
+        present = processor.features(toolchain().macros)
+        missing = [
+            name for name in processor.features(self._toolchain.macros) if name not in present
+        ]
+        if missing:
+            cause = " ".join([processor.REFUSAL, *missing])
+            raise RuntimeError(f"the module {cause}. It can be exported, but not run here")
+
+    def export_library(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        addons: Sequence[str | os.PathLike[str]] = (),
+        options: Sequence[str] = (),
+    ) -> None:
+        """Write a shared library, weights included, that runs wherever tvm-ffi is installed.
+
+        `addons` are object files to link in. The module's calls of packed and external functions
+        find those that they define. `options` go to the linker, as "-lz" would.
+        """
+        addons = [addons] if isinstance(addons, str | os.PathLike) else addons
+        extras = [Path(addon).resolve(strict=True) for addon in addons]
+        Path(path).absolute().parent.resolve(strict=True)  # Or the error would name a scratch file.
+        features = processor.features(self._toolchain.macros)
         with tempfile.TemporaryDirectory() as folder, replacing(path) as scratch:
-            blob, exports = Path(folder, "weights"), Path(folder, "exports.o")
-            self._weights.tofile(blob)
-            text = _EXPORTS.format(
-                checks="\n".join(["  __builtin_cpu_init();"] * bool(checks) + checks)
-            )
-            text += _WEIGHTS.format(
-                alignment=ALIGNMENT, path=source.string(source.string(str(blob)))
-            )
-            text += "".join(
-                _EXPORT.format(name=name, number=n) for name, n in self._numbers.items()
-            )
+            weights, exports = Path(folder, "weights"), Path(folder, "exports.o")
+            self._weights.tofile(weights)
+            text = exports_source(self._entries, self._called, features, self.device, weights)
             self._toolchain.compile(text, exports, portable=True)
-            self._toolchain.link([self._toolchain.build(self._source)[0], exports], scratch)
+            objects = [self._toolchain.build(self._source)[0], exports, *extras]
+            self._toolchain.link(objects, scratch, [*options, *(_CXX_LIBRARY if extras else ())])
 
 
-def _outputs_of(function: Any) -> dict[int, str]:
-    if not isinstance(function, PrimFunc):
-        return {}
-    written = written_buffers(function)
-    return {at: param.name for at, param in enumerate(function.params) if param in written}
-
-
-class _Procedure(PackedFunc):
-    """A PrimFunc. A read-only array is passed as a copy, in which an output would be lost."""
-
-    __slots__ = ("_name", "_outputs")
-
-    def __init__(self, handle: tvm_ffi.Function, name: str, outputs: dict[int, str]) -> None:
-        super().__init__(handle)
-        self._name, self._outputs = name, outputs
-
-    def __call__(self, *args: Any) -> Any:
-        for at, param in self._outputs.items():
-            array = args[at] if at < len(args) else None
-            if isinstance(array, np.ndarray) and not (
-                array.flags.writeable and array.dtype.isnative
-            ):
-                raise ValueError(
-                    f"parameter {param} of {self._name} is written to, but is read-only"
-                )
-        return super().__call__(*args)
+def _entry(program: Program, name: str) -> Entry:
+    function: Any = program.module[name]
+    is_relax = not isinstance(function, PrimFunc)
+    written = set() if is_relax else written_buffers(function)
+    return Entry(
+        program.entries.index(name),
+        tuple(param.name for param in function.params),
+        is_relax,
+        {at: param.name for at, param in enumerate(function.params) if param in written},
+    )

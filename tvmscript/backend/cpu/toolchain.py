@@ -109,14 +109,14 @@ class Toolchain:
             [*flags, f"-I{self._ffi / 'include'}", "-c", "-x", "c", "-", "-o", str(output)], source
         )
 
-    def link(self, objects: Sequence[Path], output: Path) -> None:
+    def link(self, objects: Sequence[Path], output: Path, options: Sequence[str] = ()) -> None:
         """Names are bound as the library loads, so that a missing one is an error and no crash."""
         binding = (
             ["-undefined", "dynamic_lookup"]
             if sys.platform == "darwin"
             else ["-Wl,-z,now,-z,nodelete"]
         )
-        libraries = [f"-L{self._ffi / 'lib'}", "-ltvm_ffi", "-lm", "-pthread"]
+        libraries = [f"-L{self._ffi / 'lib'}", "-ltvm_ffi", "-lm", "-pthread", *options]
         self._run(
             [
                 "-shared",

@@ -1,0 +1,109 @@
+"""Building C, C++ and CUDA sources into an object file or a library.
+
+`tvm_ffi.cpp` does the building, caching and locking, and its options pass through. We add our
+header, C as inline text, paths with spaces, and CUDA on a machine without a GPU.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tvm_ffi.cpp
+
+from tvmscript.runtime.files import cache_directory, replacing
+from tvmscript.runtime.module import Module, load_module
+
+_Path = str | os.PathLike[str]
+_SAFE_FOR_NINJA = re.compile(r"[\w./+@,=:-]+")
+_ARCHITECTURES_WITHOUT_GPU = "8.0 9.0"
+
+
+def include_directory() -> str:
+    """Where `<tvmscript/ir.h>` is, for other build systems."""
+    return str(Path(__file__).parents[1] / "include")
+
+
+def build(name: str, *, sources: Sequence[_Path] | _Path = (), **options: Any) -> str:
+    """Build files (.c, .cc, .cpp, .cu, .o) and give the result's path.
+
+    That is a library, or an object file if `output` ends in ".o".
+    """
+    paths = [_plainly_named(Path(path).resolve(strict=True)) for path in _listed(sources)]
+    return tvm_ffi.cpp.build(name, sources=paths, **_prepared(options))
+
+
+def build_inline(name: str, *, c_sources: Sequence[str] | str = (), **options: Any) -> str:
+    """As `build`, from the texts `c_sources`, `cpp_sources` and `cuda_sources`.
+
+    The C++ or CUDA functions that `functions` names are exported as packed functions.
+    """
+    if not c_sources:
+        return tvm_ffi.cpp.build_inline(name, **_prepared(options))
+    sources = [_stored("\n".join(_listed(c_sources)).encode(), ".c")]
+    inline = {key: options.pop(key, None) for key in ("cpp_sources", "cuda_sources", "functions")}
+    if inline["cpp_sources"] or inline["cuda_sources"]:
+        as_object = {"output": f"{name}.o", "build_directory": None}
+        sources.append(build_inline(name, **inline, **options | as_object))
+    elif inline["functions"]:
+        raise ValueError("`functions` is for C++; C exports a function by the name __tvm_ffi_NAME")
+    if inline["cuda_sources"]:  # The CUDA runtime is linked only where a source is CUDA.
+        sources.append(_stored(b"", ".cu"))
+    return build(name, sources=sources, **options)
+
+
+def load(name: str, **options: Any) -> Module:
+    """`build`, then `load_module`."""
+    return load_module(build(name, **options))
+
+
+def load_inline(name: str, **options: Any) -> Module:
+    """`build_inline`, then `load_module`."""
+    return load_module(build_inline(name, **options))
+
+
+def quoted(flag: str) -> str:
+    """A flag as the `extra_*flags` options take it, which ninja and then a shell will read."""
+    return shlex.quote(flag).replace("$", "$$")
+
+
+def _listed(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str | os.PathLike) else list(value or ())
+
+
+def _prepared(options: dict[str, Any]) -> dict[str, Any]:
+    """`options` with our header in reach. What tvm-ffi reads from the environment is set there."""
+    if not shutil.which("ninja"):  # That of a virtual environment that was not activated.
+        os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
+    if not shutil.which("nvidia-smi"):
+        os.environ.setdefault("TVM_FFI_CUDA_ARCH_LIST", _ARCHITECTURES_WITHOUT_GPU)
+    folders = [*_listed(options.pop("extra_include_paths", ())), include_directory()]
+    includes = [quoted(f"-I{Path(folder).resolve()}") for folder in folders]
+    kinds = ("extra_cflags", "extra_cuda_cflags")
+    return options | {kind: [*_listed(options.get(kind)), *includes] for kind in kinds}
+
+
+def _plainly_named(path: Path) -> str:
+    """tvm-ffi writes paths into a ninja file as they are, so an unusual one gets a stand-in."""
+    if _SAFE_FOR_NINJA.fullmatch(str(path)):
+        return str(path)
+    content = path.read_bytes() if path.suffix == ".o" else b'#include "%s"\n' % bytes(path)
+    return _stored(content, path.suffix)
+
+
+def _stored(content: bytes, suffix: str) -> str:
+    path = cache_directory() / "sources" / (hashlib.sha256(content).hexdigest()[:32] + suffix)
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as scratch:
+            scratch.write_bytes(content)
+            # Ninja goes by times. If two processes store it at once, neither must look newer.
+            os.utime(scratch, (1, 1))
+    return str(path)
