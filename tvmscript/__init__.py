@@ -15,15 +15,17 @@ if TYPE_CHECKING:
     from tvmscript import tir as tirx
     from tvmscript.backend import compile
     from tvmscript.backend.legacy import build, lower
+    from tvmscript.dumps import convert, load, save
     from tvmscript.ir import errors as error
     from tvmscript.ir import targets as target
-    from tvmscript.runtime import cpu, cuda, device, get_global_func, register_global_func
+    from tvmscript.runtime import cpu, cuda, device, ext_dev, get_global_func, register_global_func
 
 __getattr__ = late_attributes(
     __name__,
     {
         "backend": "compile",
         "backend.legacy": "build lower",
-        "runtime": "cpu cuda device get_global_func register_global_func",
+        "dumps": "convert load save",
+        "runtime": "cpu cuda device ext_dev get_global_func register_global_func register_func",
     },
 )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tvmscript.arith.known_values import without_known_values
 from tvmscript.backend.cpu.toolchain import find_compiler, toolchain
 from tvmscript.backend.profiling import KernelTime, measure
 from tvmscript.ir import relax
@@ -19,7 +20,7 @@ from tvmscript.transform.true_shapes import with_true_shapes
 if TYPE_CHECKING:
     from tvmscript.backend.regions import Lowering
 
-_KINDS = {"numpy": "numpy", "c": "c", "llvm": "c"}
+_KINDS = {"numpy": "numpy", "c": "c", "llvm": "c", "ext_dev": "ext_dev"}
 _NEEDS_SEVERAL_MACHINES = ("relax.ccl.", "relax.dist.")
 
 
@@ -66,7 +67,7 @@ def _as_module(mod: Any) -> IRModule:
         if isinstance(part, Op) and part.name.startswith(_NEEDS_SEVERAL_MACHINES):
             message = f"R.{part.name.removeprefix('relax.')} needs several machines"
             raise IRError("unsupported", message, "it can be parsed and printed, but not run")
-    return with_true_shapes(module)
+    return with_true_shapes(without_known_values(module))
 
 
 def lowered(mod: Any, target: Any = "c", is_timed: bool = False) -> Lowering:
@@ -83,13 +84,31 @@ def lowered(mod: Any, target: Any = "c", is_timed: bool = False) -> Lowering:
         return Lowering(module, partial(schedule, hardware), is_timed)
 
 
-def compile(mod: IRModule | BaseFunc, target: Any = None) -> Executable:
+def _after(pipeline: Any, mod: Any) -> Any:
+    """A pipeline of ours is only checked by name: the program is as fast without it."""
+    if isinstance(pipeline, str) and pipeline != "default":
+        from tvmscript.transform.pipelines import get_pipeline
+
+        get_pipeline(pipeline)
+    if pipeline is None or isinstance(pipeline, str):
+        return mod
+    return pipeline(IRModule.from_expr(mod) if isinstance(mod, BaseFunc) else mod)
+
+
+def compile(
+    mod: IRModule | BaseFunc,
+    target: Any = None,
+    *,
+    relax_pipeline: Any = "default",
+    tir_pipeline: Any = "default",
+) -> Executable:
     """Make a module or a function ready to run, for `relax.VirtualMachine` or to call directly.
 
     `target` is "c" (or "llvm") for native code, or "numpy", which needs no compiler. By default it
     is "c" where a C compiler is found. "c -mcpu=NAME" builds for another processor than this one.
+    A pipeline that is a pass, or a function of a module, is applied first.
     """
-    module = _as_module(mod)
+    module = _as_module(_after(tir_pipeline, _after(relax_pipeline, mod)))
     if destination(target).kind == "numpy":
         from tvmscript.interpreter import InterpretedModule
 
@@ -99,12 +118,13 @@ def compile(mod: IRModule | BaseFunc, target: Any = None) -> Executable:
 
 def _native(module: IRModule, lowering: Lowering, target: Any) -> Executable:
     from tvmscript.backend.c.program import Program
-    from tvmscript.backend.cpu.library import NativeModule
+    from tvmscript.backend.cpu.library import ExtDevModule, NativeModule
 
     public = public_names(module)
     with collector_paused():
         program = Program(lowering.module, list(dict.fromkeys(public.values())), lowering.kernels)
-    return NativeModule(program, public, toolchain(destination(target).cpu))
+    native = ExtDevModule if destination(target).kind == "ext_dev" else NativeModule
+    return native(program, public, toolchain(destination(target).cpu))
 
 
 def profile(

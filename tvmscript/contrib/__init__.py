@@ -1,5 +1,1 @@
-"""Bridges to other libraries, under TVM's names."""
-
-from tvmscript.aliases import late_attributes
-
-__getattr__ = late_attributes(__name__, {})
+"""Bridges to other frameworks. Each needs its framework installed."""

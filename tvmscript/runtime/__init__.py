@@ -6,7 +6,7 @@ The front end uses a few modules of this package, so what needs NumPy or tvm-ffi
 from typing import TYPE_CHECKING
 
 from tvmscript.aliases import late_attributes
-from tvmscript.runtime.devices import Device, cpu, cuda, device
+from tvmscript.runtime.devices import Device, cpu, cuda, device, enabled, ext_dev
 from tvmscript.runtime.threads import num_threads, set_num_threads
 
 if TYPE_CHECKING:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tvmscript.ir.errors import IRError, did_you_mean
 
 DEVICE_TYPES = {"cpu": 1, "cuda": 2, "ext_dev": 12}
+EXT_DEV_ALLOCATOR = "tvmscript.ext_dev.empty"  # An extension registers it: see docs/extending.md.
 _ALIASES = {"llvm": "cpu", "c": "cpu", "numpy": "cpu", "gpu": "cuda"}
 
 
@@ -24,6 +25,10 @@ class Device(NamedTuple):
 
     @property
     def exist(self) -> bool:
+        if self.type == "ext_dev":
+            from tvmscript.runtime.packed import get_global_func
+
+            return get_global_func(EXT_DEV_ALLOCATOR, allow_missing=True) is not None
         return self.type == "cpu"
 
     def sync(self) -> None:
@@ -54,6 +59,16 @@ def cpu(index: int = 0) -> Device:
 
 def cuda(index: int = 0) -> Device:
     return Device("cuda", index)
+
+
+def ext_dev(index: int = 0) -> Device:
+    """The device whose memory an extension allocates."""
+    return Device("ext_dev", index)
+
+
+def enabled(kind: str) -> bool:
+    """Whether this machine has a device of that name, or for that target."""
+    return _ALIASES.get(kind, kind) in DEVICE_TYPES and device(kind).exist
 
 
 CPU = cpu()

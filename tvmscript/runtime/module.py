@@ -156,7 +156,7 @@ def load_module(path: str | os.PathLike[str], share_symbols: bool = False) -> Mo
 
 
 def _require_whole(file: BinaryIO) -> None:
-    """The system's loader maps a library without looking at its size, and crashes on a short one."""
+    """The system's loader maps a library whatever its size, and crashes on a short one."""
     header = file.read(_ELF_SECTION_TABLE.size)
     if header.startswith(_ELF_64) and len(header) == _ELF_SECTION_TABLE.size:
         start, entry_size, count = _ELF_SECTION_TABLE.unpack(header)

@@ -14,6 +14,7 @@ from tvmscript.runtime.devices import CPU, Device
 
 # Where a tvm-ffi tensor keeps its dtype: after the object's header, `data`, `device` and `ndim`.
 _DTYPE_OFFSET = 24 + 8 + 8 + 4
+_EXT_DEV = devices.DEVICE_TYPES["ext_dev"]
 
 
 class ShapeTuple(tuple[int, ...]):
@@ -114,7 +115,9 @@ def as_handle(array: np.ndarray) -> Any:
 
 def _as_array(handle: Any, dtype: DataType) -> np.ndarray:
     # A tensor that compiled code made on its stack is no object, and exporting it would crash.
-    if handle.__chandle__() and not numerics.is_narrow_float(dtype):
+    # NumPy does not know that it can address the memory of ext_dev.
+    is_exportable = handle.__chandle__() and handle.__dlpack_device__()[0] != _EXT_DEV
+    if is_exportable and not numerics.is_narrow_float(dtype):
         return np.from_dlpack(handle)
     interface = {
         "version": 3,
@@ -129,6 +132,12 @@ def _as_array(handle: Any, dtype: DataType) -> np.ndarray:
 
 def empty(shape: Any, dtype: Any = "float32", device: Device | None = None) -> Tensor:
     """A tensor whose elements are not set."""
+    if device is not None and device.type == "ext_dev" and device.exist:
+        from tvmscript.runtime.packed import get_global_func
+
+        allocate: Any = get_global_func(devices.EXT_DEV_ALLOCATOR)
+        # NumPy checks the shape, without memory for it.
+        return allocate(ShapeTuple(np.broadcast_to(0, shape).shape), DataType(dtype), device)
     if device is not None and device.type != "cpu":
         raise RuntimeError(f"tensors cannot be made on {device}")
     return Tensor(np.empty(shape, DataType(dtype).numpy()))

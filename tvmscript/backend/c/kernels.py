@@ -80,8 +80,7 @@ class KernelWriter(Memory):
     def write(self) -> None:
         function = self.kernel.function
         for var in (*function.params, *self.kernel.implicit):
-            is_buffer = isinstance(var, Buffer)
-            self.declare(var, pointer_type(var) if is_buffer else self.unit.value_type(var.dtype))  # type: ignore[arg-type]
+            self.declare_parameter(var)
         for buffer in (param for param in function.params if isinstance(param, Buffer)):
             self.own(buffer)
             for extent in buffer.shape:
@@ -93,6 +92,10 @@ class KernelWriter(Memory):
         signature = f"static __attribute__((noinline)) int {self.kernel.symbol}({parameters})"
         self.unit.declarations[f"{signature};"] = None
         self._define(signature, lambda: self.statement(function.body))
+
+    def declare_parameter(self, var: Var) -> None:
+        is_buffer = isinstance(var, Buffer)
+        self.declare(var, pointer_type(var) if is_buffer else self.unit.value_type(var.dtype))  # type: ignore[arg-type]
 
     def _parameters(self, names: list[Var], exclusive: bool = False) -> str:
         """With `exclusive`, pointers promise not to overlap, which frees the compiler's hands."""
@@ -202,20 +205,26 @@ class KernelWriter(Memory):
             position = count if (start, step) == ("0L", "1L") else f"{start} + {count} * {step}"
             self.declare(loop.loop_var, self.unit.value_type(loop.loop_var.dtype), position)
             self.statement(loop.body)
-        # OpenMP allows no jump out of a vector loop.
-        if loop.kind == ForKind.VECTORIZED and exits == self.exits:
-            self.code.lines.insert(header, "#pragma omp simd")
-        elif loop.kind == ForKind.UNROLLED:
-            self.code.lines.insert(header, f"#pragma GCC unroll {_MOST_UNROLLED}")
+        if pragma := self.loop_pragma(loop, may_exit=exits != self.exits):
+            self.code.lines.insert(header, f"#pragma {pragma}")
 
-    def _outline(self, stmt: tir.Stmt, more: str, write_body: Callable[[], None]) -> str:
-        """Define a function for `stmt`, with `more` parameters after the variables that it uses.
-        Returns a call of it, up to those."""
+    def loop_pragma(self, loop: tir.For, may_exit: bool) -> str | None:
+        if loop.kind == ForKind.VECTORIZED and not may_exit:  # OpenMP allows no jump out of it.
+            return "omp simd"
+        return f"GCC unroll {_MOST_UNROLLED}" if loop.kind == ForKind.UNROLLED else None
+
+    def captured(self, stmt: tir.Stmt) -> list[Var]:
+        """The variables from outside `stmt` that its code needs."""
         parts = list(walk(stmt))
         used = {part for part in parts if isinstance(part, Var)}
         used -= {var for part in parts for var in bound_by(part)}
         shared = [var for var in self.types if var in used]
-        shared += [var for var in self.capacity_variables(shared) if var not in used]
+        return shared + [var for var in self.capacity_variables(shared) if var not in used]
+
+    def _outline(self, stmt: tir.Stmt, more: str, write_body: Callable[[], None]) -> str:
+        """Define a function for `stmt`, with `more` parameters after the variables that it uses.
+        Returns a call of it, up to those."""
+        shared = self.captured(stmt)
         symbol = self.unit.name(f"{self.kernel.symbol}_part")
         parameters = self._parameters(shared, exclusive=self.is_trusted)
         self._define(
@@ -256,6 +265,13 @@ class KernelWriter(Memory):
             return self.value(args[0])
         if name == "address_of" and isinstance(args[0], BufferLoad):
             return self.address(args[0])
+        if name in ("handle_add_byte_offset", "ptr_byte_offset"):
+            return f"(void *)((char *){self.value(args[0])} + {self.value(args[1])})"
+        if name == "tvm_access_ptr":
+            distance = f"(int64_t){self.value(args[2])} * {args[0].dtype.itemsize}"
+            return f"(void *)((char *){self.value(args[1])} + {distance})"
+        if name == "type_annotation":
+            return "0"
         if name in ("break_loop", "continue_loop"):
             self.code.line(f"{name.removesuffix('_loop')};")
             self.exits += 1
@@ -326,7 +342,7 @@ class KernelWriter(Memory):
             return boxed(self.value(arg), arg.dtype)
         listed = source.array("int64_t", [self.value(dim) for dim in dims])
         start = f"(char *){self.value(data)} + {self.value(offset)} * {dtype.itemsize}"
-        tensor = f"{start}, {{kDLCPU, 0}}, {len(dims)}, {source.dl_dtype(dtype)}, {listed}, 0, 0"
+        tensor = f"{start}, {{HOME, 0}}, {len(dims)}, {source.dl_dtype(dtype)}, {listed}, 0, 0"
         return f"(Value){{.type_index = kTVMFFIDLTensorPtr, .v_ptr = &(DLTensor){{{tensor}}}}}"
 
 

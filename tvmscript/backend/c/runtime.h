@@ -10,6 +10,12 @@
 
 typedef TVMFFIAny Value;
 
+/* For the target "ext_dev": the processor runs the kernels, on an extension's memory. */
+#ifndef ON_EXT_DEV
+#define ON_EXT_DEV 0
+#endif
+#define HOME (ON_EXT_DEV ? kDLExtDev : kDLCPU)
+
 SUPPORT void raise_fault(const Fault *fault) {
   char text[1024];
   size_t length = 0;
@@ -144,11 +150,14 @@ static void delete_tensor(DLManagedTensor *managed) {
   free(arena);
 }
 
+SUPPORT int make_ext_dev_tensor(Value *out, DLDataType dtype, int ndim, const int64_t *shape);
+
 /* A tensor of new memory, or with `data` a view of memory that `owner` keeps alive. */
 SUPPORT int make_tensor(Value *out, DLDataType dtype, int ndim, const int64_t *shape, void *data, void *owner) {
   for (int axis = 0; axis < ndim; axis++) {
     if (shape[axis] < 0) return refuse("ValueError", "a dimension", "be at least 0", "negative");
   }
+  if (ON_EXT_DEV && !data) return make_ext_dev_tensor(out, dtype, ndim, shape);
   int64_t header = after(0, (int64_t)sizeof(DLManagedTensor) + 16 * ndim);
   int64_t bytes = after(header, data ? 0 : bytes_of(itemsize_of(dtype), ndim, shape));
   Arena *arena = bytes >= LARGE_TENSOR ? arena_take(bytes) : allocate(after(bytes, sizeof(Arena)));
@@ -160,7 +169,7 @@ SUPPORT int make_tensor(Value *out, DLDataType dtype, int ndim, const int64_t *s
     dims[axis] = shape[axis], strides[axis] = stride;
   }
   if (owner) TVMFFIObjectIncRef(owner);
-  DLTensor tensor = {data ? data : (char *)managed + header, {kDLCPU, 0}, ndim, dtype, dims, strides, 0};
+  DLTensor tensor = {data ? data : (char *)managed + header, {HOME, 0}, ndim, dtype, dims, strides, 0};
   *managed = (DLManagedTensor){tensor, owner, delete_tensor};
   out->type_index = kTVMFFITensor;
   return TVMFFITensorFromDLPack(managed, 0, 0, &out->v_ptr);
@@ -230,7 +239,7 @@ SUPPORT int check_rank(int64_t found, int wanted, const char *what) {
 SUPPORT int check_tensor(const Value *value, const DLDataType *dtype, const char *wanted, int ndim, const char *what) {
   if (!is_tensor(value)) return refuse_value(value, what, "be a tensor");
   const DLTensor *tensor = tensor_of(value);
-  if (tensor->device.device_type != kDLCPU) return refuse("ValueError", what, "be on the CPU", "on another device");
+  if (tensor->device.device_type != HOME) return refuse("ValueError", what, ON_EXT_DEV ? "be on ext_dev" : "be on the CPU", "on another device");
   if (dtype && memcmp(dtype, &tensor->dtype, sizeof *dtype)) {
     Value name = {0};
     if (TVMFFIDataTypeToString(&tensor->dtype, &name)) return -1;
@@ -321,10 +330,14 @@ SUPPORT int truth_of(const Value *value, int *truth) {
 
 /* Functions */
 
+/* In an exported library, this finds the packed functions that were linked in. They come first. */
+__attribute__((visibility("hidden"))) TVMFFISafeCallType (*find_linked)(const char *name);
+
 /* `out` stays None if the function is optional and missing. */
 SUPPORT int find_function(Value *out, const char *name, size_t length, int is_optional) {
   void *found = 0;
-  if (TVMFFIFunctionGetGlobal(&(TVMFFIByteArray){name, length}, &found)) return -1;
+  TVMFFISafeCallType linked = find_linked ? find_linked(name) : 0;
+  if (linked ? TVMFFIFunctionCreate(0, linked, 0, &found) : TVMFFIFunctionGetGlobal(&(TVMFFIByteArray){name, length}, &found)) return -1;
   if (found) *out = object(kTVMFFIFunction, found);
   if (found || is_optional) return 0;
   const char *parts[] = {"no packed function is registered as '", name, "'"};
@@ -340,6 +353,15 @@ SUPPORT int call_global(Value *out, const char *name, const Value *args, int cou
   Value function = {0};
   int status = find_function(&function, name, strlen(name), 0) || call_value(out, &function, args, count);
   release(&function);
+  return status;
+}
+
+SUPPORT int make_ext_dev_tensor(Value *out, DLDataType dtype, int ndim, const int64_t *shape) {
+  Value dims[ndim + 1];
+  Value args[] = {{0}, {.type_index = kTVMFFIDataType, .v_dtype = dtype}, {.type_index = kTVMFFIDevice, .v_device = {kDLExtDev, 0}}};
+  for (int axis = 0; axis < ndim; axis++) dims[axis] = (Value){.type_index = kTVMFFIInt, .v_int64 = shape[axis]};
+  int status = call_global(args, "ffi.Shape", dims, ndim) || call_global(out, "tvmscript.ext_dev.empty", args, 3);
+  release(args);
   return status;
 }
 

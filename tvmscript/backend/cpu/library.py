@@ -26,14 +26,15 @@ class NativeModule(Executable):
     """`public` has the name in `program` of each function that callers see."""
 
     device = "cpu"  # Where its tensors are.
+    prelude = ""
 
     def __init__(self, program: Program, public: Mapping[str, str], toolchain: Toolchain) -> None:
         super().__init__(sorted(public))
-        self._source, self._toolchain = program.source(), toolchain
+        self._source, self._toolchain = self.prelude + program.source(), toolchain
         self._entries = {name: _entry(program, inner) for name, inner in public.items()}
         self._called = packed_names(program.module)
         self._weights = program.weights.block()
-        self._path = toolchain.build(self._source)[1]
+        toolchain.build(self._source)
         self._library: Module | None = None
 
     def inspect_source(self) -> str:
@@ -43,7 +44,7 @@ class NativeModule(Executable):
     def load(self, name: str) -> Callable[..., Any]:
         if self._library is None:  # Not before, since it may be only for another processor.
             self._require_processor()
-            self._library = load_module(self._path)
+            self._library = load_module(self._toolchain.build(self._source)[1])
         entry = self._entries[name]
         handle = self._library.handle["__tvmscript_entry"](entry.number, self._weights)
         return CompiledFunc(handle, name, entry.outputs)
@@ -80,6 +81,13 @@ class NativeModule(Executable):
             self._toolchain.compile(text, exports, portable=True)
             objects = [self._toolchain.build(self._source)[0], exports, *extras]
             self._toolchain.link(objects, scratch, [*options, *(_CXX_LIBRARY if extras else ())])
+
+
+class ExtDevModule(NativeModule):
+    """The same kernels, for tensors that an extension's allocator makes."""
+
+    device = "ext_dev"
+    prelude = "#define ON_EXT_DEV 1\n"
 
 
 def _entry(program: Program, name: str) -> Entry:
