@@ -21,7 +21,7 @@ from tvmscript.printer.releases.dialects import Dialect, Untranslated, dialect_n
 from tvmscript.printer.releases.translation import translated
 
 _OF_TIR = (Stmt, PrimExpr, BufferRegion, Range, IterVar, CommReducer)
-_OMITTED = "# Metadata omitted. Use show_meta=True in script() method to show it."
+OMITTED = "# Metadata omitted. Use show_meta=True in script() method to show it."
 
 
 def script(
@@ -80,9 +80,12 @@ def _document(
     p: Printer, node: Node, code: str, show_meta: bool = False, standalone: bool | str = False
 ) -> str:
     is_definition = (node.opens_scope and type(node) in LINE_RULES) or type(node) is IRModule
-    pieces = [*preamble(p, code, show_meta, standalone, has_definition=is_definition), code]
+    if is_definition:
+        pieces = [*preamble(p, code, show_meta, standalone), code]
+    else:
+        pieces = [*(p.metadata.statement() if p.metadata and show_meta else ()), code]
     if p.metadata and not (show_meta or standalone):
-        pieces.append(f"\n\n{_OMITTED}")
+        pieces.append(f"\n\n{OMITTED}")
     return "".join(pieces)
 
 

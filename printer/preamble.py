@@ -37,18 +37,18 @@ def preamble(
     show_meta: bool,
     standalone: bool | str = False,
     weights: WeightsWriter | None = None,
-    has_definition: bool = True,
+    others: str = "",
 ) -> list[str]:
-    """The text that goes before `code`, in pieces."""
+    """The text that goes before `code`, in pieces. `others` is more of it, the user's own."""
     if standalone and standalone not in IMPORTS:
         message = f'standalone is True, "tvm" or "tvmscript", not {standalone!r}'
         raise IRError("argument-type", message, argument="standalone")
     pieces = p.metadata.statement(weights) if p.metadata and (show_meta or standalone) else []
     if weights and standalone == "tvm":
         raise IRError("not-in-release", "TVM cannot read a weights file", "keep the weights inline")
-    if not has_definition:
-        return pieces
     declarations = type_variable_lines(p.type_variables)
+    if others:
+        pieces.insert(0, f"{others}\n\n")
     if standalone:
         pieces.insert(0, IMPORTS["tvmscript" if weights else standalone])
     if standalone or weights or p.dialect.release != LATEST:

@@ -51,27 +51,21 @@ def _function(p: Printer, function: Function, name: str | None = None, local: st
         signature = _signature(p, function)
         p.line(decorator(p, "R.function", {"pure": False} if not function.is_pure else {}, options))
         with p.indented(f"def {title}{signature}:"):
-            if not p.dialect.has_type_variables:
-                _declare(p, symbols, function.body)
+            for var in sorted(symbols, key=p.text):
+                if not p.dialect.has_type_variables or (
+                    var.is_size and p.dialect.has_dropped_fields
+                ):
+                    p.line(f"{p.text(var)} = {declaration(p, var)}")
             if attrs:
                 p.line(f"R.func_attr({attribute_map(p, attrs)})")
-            if p.dialect.has_type_variables:
-                _declare(p, [var for var in symbols if var.is_size], function.body)
+            for var in _body_symbols(function.body):
+                if var not in p.names.of:
+                    p.line(f"{p.define(var)} = {declaration(p, var)}")
             start = len(p.lines)
             _blocks(p, function.body)
             p.line(f"return {operand(p, function.body.body)}")
             if not local and p.module is not None and _mentions_module(function, p.lines[start:]):
                 p.lines.insert(start, f"{p.indentation}{_CLASS} = {module_name}")
-
-
-def _declare(p: Printer, named: list[Var], body: SeqExpr) -> None:
-    """Declare the symbolic variables of `body`, after some that the signature has `named`."""
-    for var in named:
-        if not p.dialect.has_type_variables or p.dialect.has_dropped_fields:
-            p.line(f"{p.text(var)} = {declaration(p, var)}")
-    for var in _body_symbols(body):
-        if var not in p.names.of:
-            p.line(f"{p.define(var)} = {declaration(p, var)}")
 
 
 def _signature(p: Printer, function: Function) -> str:

@@ -139,7 +139,7 @@ def _index_map(p: Printer, mapping: tir.IndexMap) -> str:
 
 
 def _result_type(p: Printer, ty: Any) -> str:
-    if not isinstance(ty, PointerType):
+    if not (isinstance(ty, PointerType) and p.dialect.has_pointer_values):
         return f'"{ty.dtype}"'
     text = p.text(ty)
     return f"{text}.ty" if text.endswith(")") else f"{text}().ty"

@@ -6,7 +6,7 @@ from typing import Any
 
 from tvmscript.ir import tir
 from tvmscript.ir.buffer import Buffer
-from tvmscript.ir.core import UNIT, Expr, Var
+from tvmscript.ir.core import UNIT, Expr, TwoNames, Var
 from tvmscript.ir.dtype import INT32, INT64
 from tvmscript.ir.traversal import variables
 from tvmscript.printer import literals
@@ -104,10 +104,11 @@ class _Signature:
 
     def _parameter(self, param: Var) -> str:
         p = self.p
-        if not self._is_matching or _is_static(param):
+        was_handle = p.dialect.keeps_handles and type(param.name) is TwoNames
+        if not (was_handle or (self._is_matching and not _is_static(param))):
             return f"{p.text(param)}: {self._annotation(param)}"
         assert isinstance(param, Buffer)
-        handle = p.names.define(object(), f"{param.name}_handle")
+        handle = p.names.define(object(), getattr(param.name, "other", f"{param.name}_handle"))
         implicit = implicit_variables(p, param)
         if sizes := [v for v in variables(param.ty) if v not in p.names.of and v not in implicit]:
             for size in sizes:

@@ -18,6 +18,7 @@ from tvmscript.ir.traversal import variables, walk
 from tvmscript.printer.core import Printer, writes
 from tvmscript.printer.definitions import attribute_map, declaration
 from tvmscript.printer.names import identifier
+from tvmscript.printer.releases.calls import unconverted
 from tvmscript.printer.tir_buffers import (
     buffer_arguments,
     implicit_arguments,
@@ -161,7 +162,7 @@ class Statements:
         return ":".join(map(self.p.text, bounds))
 
     def _bind(self, bind: tir.Bind) -> None:
-        p, value = self.p, self.p.text(bind.value)
+        p, value = self.p, self.p.text(unconverted(self.p.dialect, bind.value))
         if bind.var in p.names.of:
             p.line(f"T.Bind({value}, var={p.text(bind.var)})")
         else:

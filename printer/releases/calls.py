@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tvmscript.ir.core import Op
+from tvmscript.ir.core import Op, PointerType
 from tvmscript.ir.prim import PrimCall, intrinsic_name
 from tvmscript.ops import Operator
 from tvmscript.printer.core import Printer
 from tvmscript.printer.releases.dialects import Dialect, Untranslated
 
-_SEPARATORS = ("axis_separators", "input_axis_separators")
+SEPARATORS = ("axis_separators", "input_axis_separators")
 WRITE_OLDER = 'write it with dialect="0.25"'
 _WRITE_NEWER = "write it for a later release"
 
@@ -27,7 +27,7 @@ def respelled(dialect: Dialect, declared: Operator | None, keywords: Mapping[str
     if declared is not None and not dialect.has_dropped_fields:
         if "tir_vars" in keywords:
             raise Untranslated
-        for name in _SEPARATORS:
+        for name in SEPARATORS:
             if name in keywords:
                 raise dialect.refusal(f"the {name} of R.{declared.name}", WRITE_OLDER)
     if declared is None or not dialect.missing_attributes:
@@ -49,6 +49,13 @@ def _renamed(dialect: Dialect, keywords: Mapping[str, Any]) -> Mapping[str, Any]
     if not dialect.keywords:
         return keywords
     return {dialect.keywords.get(name, name): value for name, value in keywords.items()}
+
+
+def unconverted(dialect: Dialect, value: Any) -> Any:
+    """What is bound to a variable, without a change of pointer type that goes without saying."""
+    if dialect.has_pointer_values or intrinsic_name(value) != "reinterpret":
+        return value
+    return value.args[0] if type(value.ty) is type(value.args[0].ty) is PointerType else value
 
 
 def predicated(p: Printer, call: PrimCall) -> str | None:

@@ -23,12 +23,15 @@ class Dialect(NamedTuple):
     has_type_variables: bool = True
     # A buffer parameter with sizes of these dtypes is a handle that the body matches.
     matched_sizes: tuple[str, ...] = ()
+    keeps_handles: bool = False  # So is one that was read that way.
     # A scalar of Relax is no dimension: it is `R.prim_value(...)`, of the type `R.Prim`.
     keeps_scalars_apart: bool = False
     # Size variables, `R.Prim(value=...)`, `tir_vars`, buffer types and axis separators.
     has_dropped_fields: bool = False
     masks_by_predicate: bool = False
     states_call_type_first: bool = False
+    # Without them an address has the dtype "handle", and takes any pointer's type unconverted.
+    has_pointer_values: bool = True
     # Options of our decorators, for IR that TVM can hold but has no spelling for.
     has_our_options: bool = True
     missing_operators: tuple[str, ...] = ()
@@ -72,9 +75,11 @@ _0_25 = _0_26._replace(
     keywords={"out_ty": "out_sinfo", "ty_args": "sinfo_args"},
     unset_dtype="void",
     matched_sizes=tuple(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+    keeps_handles=True,
     keeps_scalars_apart=True,
     has_dropped_fields=True,
     states_call_type_first=True,
+    has_pointer_values=False,
     missing_operators=(*_0_26.missing_operators, "relax.reverse_sequence"),
     missing_attributes={
         **_0_26.missing_attributes,

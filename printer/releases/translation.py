@@ -8,11 +8,12 @@ from tvmscript.arith.known_values import (
     KnownValues,
     in_order,
     scalars_of,
+    states_value,
     uses,
     without_known_values,
 )
-from tvmscript.ir.core import GlobalVar, PrimType, Type, Var
-from tvmscript.ir.dtype import INT64
+from tvmscript.ir.buffer import BufferType
+from tvmscript.ir.core import GlobalVar, PrimType, TupleType, Type, Var
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import PrimCall, PrimExpr
 from tvmscript.ir.relax import (
@@ -31,9 +32,9 @@ from tvmscript.ir.relax import (
 )
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import rewrite, substitute, walk
-from tvmscript.ir.types import ShapeExpr
+from tvmscript.ir.types import FuncType, ShapeExpr
 from tvmscript.ops import calls
-from tvmscript.printer.releases.calls import WRITE_OLDER
+from tvmscript.printer.releases.calls import SEPARATORS, WRITE_OLDER
 from tvmscript.printer.releases.dialects import Dialect
 
 _KERNEL_CALLS = (calls.call_tir.op, calls.call_tir_inplace.op, calls.call_tir_with_grad.op)
@@ -42,9 +43,30 @@ _KERNEL_CALLS = (calls.call_tir.op, calls.call_tir_inplace.op, calls.call_tir_wi
 def translated(root: Any, dialect: Dialect) -> Any:
     """What `dialect` writes for `root`."""
     if dialect.keeps_scalars_apart:
-        return rewrite(root, lambda part: _split(part, dialect), lambda p: type(p) is IRModule)
+        return rewrite(root, _split, lambda p: type(p) is IRModule)
     root = _with_scalars_as_arguments(without_known_values(root), dialect)
     return rewrite(root, lambda v: v.replace(is_size=False) if getattr(v, "is_size", 0) else v)
+
+
+def faithful_dialect(root: Any) -> str:
+    """The latest dialect in which `root` needs no translation."""
+    return "0.25" if any(map(_was_dropped, walk(root))) else "0.27"
+
+
+def _was_dropped(part: Any) -> bool:
+    if type(part) is BufferType:
+        return bool(part.buffer_type or part.axis_separators)
+    if type(part) is Call:
+        has_separators = not part.attrs.keys().isdisjoint(SEPARATORS)
+        return has_separators or (_is_kernel_call(part) and len(part.args) == 3)
+    # What is inferred for a call or a body is never written out.
+    written = [part.ty] if isinstance(part, Var | MatchCast) else getattr(part, "ty_args", ())
+    types = [part.ret_ty] if type(part) is Function else written
+    return getattr(part, "is_size", False) or any(map(states_value, walk(types, _is_compound)))
+
+
+def _is_compound(ty: Any) -> bool:
+    return type(ty) in (TupleType, FuncType)
 
 
 # From 0.26 on, a kernel's scalars are among its inputs, and no longer follow its outputs.
@@ -100,14 +122,14 @@ def _with_scalars_as_arguments(root: Any, dialect: Dialect) -> Any:
 # Up to 0.25 a scalar of Relax is no dimension, but its type may say that it equals one.
 
 
-def _split(function: Any, dialect: Dialect) -> Any:
+def _split(function: Any) -> Any:
     """`function` with a symbolic variable beside each scalar that it computes with, and with the
     value in each scalar type that TVM would infer."""
     if type(function) is not Function:
         return function
     scalars = scalars_of(function)
     inside = uses(function)[0] if scalars else {}
-    symbols = {var: _symbol(var, dialect) for var in scalars if inside.get(var)}
+    symbols = {var: _symbol(var) for var in scalars if inside.get(var)}
 
     def symbolic(part: Any) -> Any:
         return substitute(part, symbols) if isinstance(part, Type | ShapeExpr | PrimExpr) else part
@@ -116,7 +138,7 @@ def _split(function: Any, dialect: Dialect) -> Any:
         function = rewrite(function, symbolic)
     known, retyped = KnownValues(), {}
     for var, binding in in_order(function):
-        ty = PrimType(INT64, symbols[var]) if var in symbols else var.ty
+        ty = PrimType(var.dtype, symbols[var]) if var in symbols else var.ty
         if var not in symbols and type(binding) is VarBinding:
             ty = known.filled(ty, binding.value)
         known[var] = ty
@@ -142,11 +164,8 @@ def _split(function: Any, dialect: Dialect) -> Any:
     return rewrite(function, filled, lambda part: not isinstance(part, Var | Type))
 
 
-def _symbol(var: Var, dialect: Dialect) -> Var:
-    if var.dtype is not INT64:
-        construct = f"arithmetic in Relax on {var.name}, a scalar of {var.dtype}"
-        raise dialect.refusal(construct, "make it an int64, or compute in a PrimFunc")
-    return Var(getattr(var.name, "symbol", f"{var.name}_value"), INT64)
+def _symbol(var: Var) -> Var:
+    return Var(getattr(var.name, "other", f"{var.name}_value"), var.dtype)
 
 
 def _matching(binding: Binding, matched: set[Var], is_local: bool) -> list[Binding]:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tvmscript.arith.subtyping import defined_symbols, erase
-from tvmscript.ir.core import Expr, PrimType, TupleType, Type, Var
+from tvmscript.ir.core import Expr, PrimType, TupleType, TwoNames, Type, Var
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import Node
 from tvmscript.ir.prim import PrimExpr, is_prim
@@ -31,12 +31,6 @@ from tvmscript.ir.traversal import children, rewrite, substitute, variables, wal
 from tvmscript.ir.types import FuncType, ShapeExpr
 
 _STRUCTURE = (IRModule, Function, SeqExpr, BindingBlock, Binding, If)
-
-
-class TwoNames(str):
-    """The name of a scalar that had another, `symbol`, as a dimension."""
-
-    symbol = ""
 
 
 def states_value(part: Any) -> bool:
@@ -124,8 +118,7 @@ def merged(function: Function, scalars: dict[Var, Var]) -> Function:
     """`function` in which each symbolic variable is one with the scalar that defines it."""
     values: dict[Var, Var] = {}
     for symbol, var in scalars.items():
-        name = TwoNames(var.name)
-        name.symbol = symbol.name
+        name = TwoNames.of(var.name, symbol.name)
         values[symbol] = values[var] = var.replace(name=name, ty=symbol.ty)
     made = set(values.values())
     # A local function that calls itself was named outside, and must stay that variable.

@@ -262,6 +262,19 @@ class Var(Expr):
         return self.name
 
 
+class TwoNames(str):
+    """The name of a variable that its text wrote as two: a buffer and its handle, or a scalar and
+    the dimension that equals it."""
+
+    other: str
+
+    @staticmethod
+    def of(name: str, other: str) -> TwoNames:
+        both = TwoNames(name)
+        both.other = other
+        return both
+
+
 @node
 class GlobalVar(Expr):
     """A function of the module, by name."""

@@ -27,6 +27,11 @@ _RENAMED = {
 _OLD_FIELDS = {"ty": "struct_info_", "tensor_ty": "tensor_sinfo", "value": "data"}
 
 
+def kind_named(key: str) -> str:
+    name = key.rpartition(".")[2]
+    return _RENAMED.get(name, name)
+
+
 def damaged(reason: str) -> IRError:
     return IRError("bad-metadata", reason)
 
@@ -56,9 +61,7 @@ class Graph:
         return expect(self._nodes[index], dict, f"node {index}")
 
     def kind(self, index: Any) -> str:
-        key = expect(self._node(index).get(self.kind_key), str, f"the type of node {index}")
-        name = key.rpartition(".")[2]
-        return _RENAMED.get(name, name)
+        return kind_named(expect(self._node(index).get(self.kind_key), str, f"node {index}'s type"))
 
     def require(self, index: Any, *kinds: str) -> int:
         if (kind := self.kind(index)) not in kinds:

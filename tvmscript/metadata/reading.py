@@ -13,7 +13,7 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import Constant
 from tvmscript.ir.types import TensorType, VDevice
 from tvmscript.metadata.blobs import decode_tensor
-from tvmscript.metadata.graphs import damaged, graph_of
+from tvmscript.metadata.graphs import damaged, graph_of, kind_named
 
 _PLAIN = {"String": str, "int": int, "bool": bool, "float": float}
 _REPLICA = 1
@@ -82,14 +82,14 @@ class _Objects:
         entries = self.graph.entries(self.graph.root)
         if len(dict(entries)) != len(entries):
             raise damaged("a key occurs twice")
-        return {key: list(map(self._entry, self.graph.items(items))) for key, items in entries}
+        return {key: [self._entry(key, i) for i in self.graph.items(at)] for key, at in entries}
 
-    def _entry(self, index: Any) -> Any:
+    def _entry(self, key: str, index: Any) -> Any:
         """An object that we cannot build is an error only if the text uses it."""
-        kind = self.graph.kind(index)
-        if kind in ("GenericConst", "StringImm", "String", "Tensor", "Weight"):
-            return self.value(index)
-        return IRError("bad-metadata", f"cannot read node {index} of the metadata, a {kind:.40}")
+        kind = kind_named(key)
+        if kind in ("GenericConst", "StringImm", "String", "Tensor"):
+            return self.value(self.graph.require(index, kind, *["Weight"] * (kind == "Tensor")))
+        return IRError("bad-metadata", f"cannot read a {key:.40} from the metadata")
 
     def value(self, index: Any) -> Any:
         kind = self.graph.kind(index)

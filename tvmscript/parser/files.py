@@ -46,9 +46,11 @@ class File:
         given = {name: _as_namespace(value) for name, value in extra_vars.items()}
         self._names = Scope(Scope(None, sandbox.BUILTINS), given)
         self._unreadable: list[ScriptError] = []
-        statements = reading.reader.statements()
-        reading.date(statements, dialect)
-        for statement in statements:
+        self.statements = reading.reader.statements()
+        self.written: dict[str, Syntax] = {}  # The statement of each of `definitions`.
+        self.superseded: list[Syntax] = []  # Macros, and definitions whose name is used again.
+        reading.date(self.statements, dialect)
+        for statement in self.statements:
             self._take(statement)
 
     def read(self, name: str | None = None) -> Any:
@@ -111,9 +113,11 @@ class File:
         decorator = decorator_of(here, node)
         value = Deferred(partial(decorator.read, here, node, decorator))
         self._bind(node.name, value)
-        if decorator.read is not MACRO.read:
-            self.definitions.pop(node.name, None)
-            self.definitions[node.name] = value
+        if decorator.read is MACRO.read:
+            return self.superseded.append(node)
+        if self.definitions.pop(node.name, None):
+            self.superseded.append(self.written.pop(node.name))
+        self.definitions[node.name], self.written[node.name] = value, node
 
     def _is_ours(self, name: str) -> bool:
         return isinstance(self._names[name], Namespace | Decorator)

@@ -126,7 +126,7 @@ def buffer_type(
     if not (isinstance(scope, str) and type(align) is type(offset_factor) is int):
         raise IRError("argument-type", "a scope is a string; align and offset_factor are ints")
     dims = tuple(map(_size, shape if isinstance(shape, list | tuple) else [shape]))
-    steps = tuple(_Implicit(s, INT32) if isinstance(s, str) else _size(s) for s in strides or ())
+    steps = tuple(map(_stride, strides or ()))
     if buffer_type not in ("", "default", "auto"):
         raise IRError("argument-type", 'a buffer_type is "default" or "auto"', None, "buffer_type")
     if buffer_type == "auto" and not steps:
@@ -147,6 +147,13 @@ def buffer_type(
 
 def _size(written: Any) -> Expr:
     return written if type(written) is IntImm else integer(dimension(written, INT32))
+
+
+def _stride(written: Any) -> Expr:
+    if isinstance(written, str):
+        return _Implicit(written, INT32)
+    # TVM lets a match define any variable, and a dump of that must load.
+    return written if type(written) is Var else _size(written)
 
 
 def declared_buffer(name: str, ty: BufferType) -> Buffer:

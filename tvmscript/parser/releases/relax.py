@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 from tvmscript.arith.known_values import KnownValues, definers, merged, plain, states_value, uses
 from tvmscript.grammar.syntax import Syntax
-from tvmscript.ir.core import STRING, AnyType, Expr, PrimType, TupleType, Type, Var
+from tvmscript.ir.core import STRING, AnyType, Expr, PrimType, StringImm, TupleType, Type, Var
 from tvmscript.ir.node import settle
 from tvmscript.ir.prim import PrimExpr, is_prim
-from tvmscript.ir.relax import Constant, Function
+from tvmscript.ir.relax import Constant, Function, Tuple, TupleGetItem, as_expr
 from tvmscript.parser.definitions import function_decorator
 from tvmscript.parser.functions import is_declaration
 from tvmscript.parser.namespaces import R, in_relax
@@ -24,6 +25,7 @@ _KEYWORDS = {
     "struct_info": "ty",
     "annotate_struct_info": "annotate_ty",
 }
+_NAMED_VALUE = re.compile(r"""Prim\(value=["'](\w+)["']""")
 TIES = "TVM rounds a tie away from zero before 0.24, and tvmscript always to even"
 in_relax("emit_with_sinfo")(call_by_name)
 
@@ -53,17 +55,28 @@ class DatedRelaxParser(RelaxParser):
         for self._statement in statements:
             self._wrapped.clear()
             super().run([self._statement])
+        self._statement = self.node.body[-1]  # The return is read last, and by itself.
 
     def is_before(self, release: int, difference: str) -> bool:
         return self.reading.is_before(release, self.span(self._statement), difference)
+
+    def _declare_scalars(self) -> None:
+        """The value of a parameter has the dtype that the body declares it with."""
+        super()._declare_scalars()
+        if self._keeps_scalars_apart:
+            text, start = self.reading.reader.source.text, self.node.body[0].start
+            for name in _NAMED_VALUE.findall(text, self.node.start, start):
+                declaration = re.compile(rf"\s{name} = T\.(\w+)\(\)")
+                if found := declaration.search(text, start - 1, self.node.end):
+                    self.symbol(name, found[1])
 
     def _declared(self, name: str, ty: Type) -> Var:
         return Var(name, ty) if states_value(ty) else super()._declared(name, ty)
 
     def _bind(self, stated: Type | None, target: Syntax, value: Any) -> None:
-        if self.reading.age.latest < 27 and type(stated) is AnyType:
-            # Before there was a type for strings, this was the most that could be said.
-            stated = STRING if getattr(value, "ty", None) == STRING else stated
+        may_hide_strings = self.reading.age.latest < 27 and type(stated) in (AnyType, TupleType)
+        if may_hide_strings and isinstance(value, tuple | Tuple | TupleGetItem | Var | StringImm):
+            stated = _with_strings(stated, as_expr(value).ty)
         if not self._keeps_scalars_apart:
             return super()._bind(stated, target, value)
         if is_declaration(value):
@@ -99,7 +112,6 @@ class DatedRelaxParser(RelaxParser):
 
     def build(self) -> Function:
         if not self._keeps_scalars_apart:
-            self._statement = self.node.body[-1]
             return super().build()
         self._known.update({param: param.ty for param in self.params})
         outer = set(self.emitter.scopes.visible)
@@ -115,6 +127,13 @@ class DatedRelaxParser(RelaxParser):
             if inside[symbol] > 1 and symbol not in operands and not symbol.is_size
         }
         return merged(function, scalars) if scalars else function
+
+
+def _with_strings(stated: Any, found: Type) -> Type:
+    """Before there was a type for strings, `R.Any` was the most that could be said of one."""
+    if type(stated) is type(found) is TupleType and len(stated.fields) == len(found.fields):
+        return TupleType(map(_with_strings, stated.fields, found.fields))
+    return STRING if type(stated) is AnyType and found == STRING else stated
 
 
 def _scalar(parser: DatedRelaxParser, _: Any, value: Any) -> Expr:

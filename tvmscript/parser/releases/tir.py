@@ -9,9 +9,10 @@ from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir import dtype, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad
-from tvmscript.ir.core import Expr, PrimType, StringImm, Var
+from tvmscript.ir.core import Expr, PointerType, PrimType, StringImm, TwoNames, Var
 from tvmscript.ir.node import settle
 from tvmscript.ir.prim import IntImm
+from tvmscript.ir.traversal import variables
 from tvmscript.parser import tir_forms as forms
 from tvmscript.parser.definitions import function_decorator
 from tvmscript.parser.namespaces import T, in_tir
@@ -101,6 +102,18 @@ class DatedTirParser(TirParser):
             keywords["ret_ty"] = args.pop(0)
         return callee
 
+    def _function(self) -> tir.PrimFunc:
+        for handle, address in self.replaced_handles.items() if self.release <= 25 else ():
+            (buffer,) = variables(address)
+            settle(buffer, name=TwoNames.of(buffer.name, handle.name))
+        return super()._function()
+
+    def _checked(self, function: tir.PrimFunc) -> tir.PrimFunc:
+        """These releases print, and load, addresses that are declared but never defined."""
+        is_trusted = self.release <= 25 and self.reading.is_dump
+        has_addresses = any(type(var.ty) is PointerType for var in self._declarations)
+        return function if is_trusted and has_addresses else super()._checked(function)
+
     def attribute(self, value: Any, name: str) -> Any:
         method = super().attribute(value, name)
         is_vector_access = type(value) is Buffer and name in ("vload", "vstore")
@@ -136,14 +149,18 @@ class DatedTirParser(TirParser):
         self._introduce(target, self.builder.bind(getattr(target, "name", ""), value))
 
     def _annotated(self, statement: Syntax) -> None:
-        if self.release <= 24 and statement.value is not None:
-            written = statement.annotation
-            if type(stated := self.evaluate(written)) is not LetAnnotation:
-                ty = self.type_of(written, stated)
-                stated = LetAnnotation(ty) if type(ty) is PrimType else stated
-            annotation = syntax.Literal(written.start, written.end, stated)
-            statement = statement._replace(annotation=annotation)
-        self._annotated_assign(statement)
+        start, end, target, annotation, written = statement
+        if self.release > 25 or written is None:
+            return self._annotated_assign(statement)
+        stated, value = self.evaluate(annotation), self.evaluate(written)
+        ty = stated.ty if type(stated) is LetAnnotation else self.type_of(annotation, stated)
+        if type(ty) is PrimType and self.release <= 24:
+            stated = LetAnnotation(ty)
+        found = getattr(value, "ty", None)
+        if type(ty) is type(found) is PointerType and ty != found and getattr(value, "name", "-"):
+            value = INTRINSICS["reinterpret"](ty, value)  # Every address was a mere handle.
+        parts = (syntax.Literal(start, end, part) for part in (stated, value))
+        self._annotated_assign(syntax.AnnotatedAssign(start, end, target, *parts))
 
     def _augmented(self, statement: Syntax) -> None:
         start, end, target, operator, value = statement

@@ -1,0 +1,4 @@
+"""Dumps on disk: saving, loading and converting them, with their weights."""
+
+from tvmscript.dumps.conversion import Conversion, convert
+from tvmscript.dumps.storage import decoded, load, open_dump, save

@@ -1,0 +1,95 @@
+"""What a user wrote around a file's definitions, which a conversion keeps."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from tvmscript.grammar import syntax
+from tvmscript.grammar.syntax import Syntax
+from tvmscript.grammar.tokens import COMMENT
+from tvmscript.ir.errors import Diagnostic, Span
+from tvmscript.metadata.releases import HEADER
+from tvmscript.parser.files import File
+from tvmscript.printer import OMITTED
+from tvmscript.printer.preamble import IMPORTS
+
+# What a printer writes, and will write again.
+_PRINTED = rf"""# (?:from (?:tvm|typing)\b[\w.]* import .*|with T\.s?block\("root"\):)|{HEADER}.*"""
+_COMMENTS = re.compile(rf"(?m)^(?:{_PRINTED}|{re.escape(OMITTED)})$\n?")
+_NAMESPACE = r"(?:ir as I|relax as R|tirx? as T)"
+_IMPORTS = re.compile(rf"(?m)^from (tvm|tvmscript)\.script import (?:{_NAMESPACE}(?:, *)?)+ *$\n?")
+
+
+class Surroundings(NamedTuple):
+    """`gaps` has the text before each definition, and that after the last. `package` is what the
+    file imports TVMScript from, as `standalone` would say it. `losses` has what cannot be kept."""
+
+    gaps: list[str]
+    package: bool | str
+    losses: list[Diagnostic]
+
+
+def surroundings(file: File) -> Surroundings:
+    source = file.reading.reader.source
+    gaps, losses, kept_from = [""], [], 0
+    for node in file.statements:
+        is_definition = any(node is each for each in file.written.values())
+        if is_definition or node in file.superseded or _is_printed_again(file, node):
+            gaps[-1] += source.text[kept_from : source.text.rfind("\n", 0, node.start) + 1]
+            kept_from = source.text.find("\n", _end(source.text, node)) + 1 or len(source.text)
+        if is_definition:
+            gaps.append("")
+            losses += _comments(file, node.start, kept_from)
+        elif node in file.superseded:
+            message = f"{node.name} is a macro, or is defined again, so is not written out"
+            losses.append(_loss(message, Span(source, node.start, node.end)))
+    gaps[-1] += source.text[kept_from:]
+    package: bool | str = False
+    for name, imports in IMPORTS.items():
+        if imports in gaps[0]:
+            gaps[0], package = gaps[0].replace(imports, ""), name
+    if found := next(filter(None, map(_IMPORTS.search, gaps)), None):
+        package = package or found[1]
+    if package:  # Our own imports have this one, which must come first.
+        gaps[0] = gaps[0].replace("from __future__ import annotations\n", "")
+    tidied = [_COMMENTS.sub("", _IMPORTS.sub("", gap)).strip("\n") for gap in gaps]
+    return Surroundings(tidied, package, losses)
+
+
+def _end(text: str, node: Syntax) -> int:
+    """An offset on the last line of a statement."""
+    while type(node) is not syntax.Assign and (inner := _last_block(node)):
+        node = inner[-1]
+    return node.end - 1 if text[node.end - 1] != "\n" else node.end - 2
+
+
+def _last_block(node: Syntax) -> list[Syntax] | None:
+    return getattr(node, "otherwise", None) or getattr(node, "body", None)
+
+
+def _is_printed_again(file: File, node: Syntax) -> bool:
+    """Whether `node` is the metadata, or declares a size."""
+    if type(node) is not syntax.Assign or type(node.value) is not syntax.Call:
+        return False
+    callee, text = node.value.callee, file.reading.reader.source.text
+    name = text[callee.start : callee.end].rpartition(".")[2]
+    if name == "TypeVar" and type(node.target) is syntax.Name:
+        use = re.compile(rf"\b{node.target.name}\b(?!\.)")
+        return any(use.search(text, each.start, each.end) for each in file.written.values())
+    return name in ("load_json", "load_weights") and getattr(node.target, "name", "") == "metadata"
+
+
+def _comments(file: File, start: int, end: int) -> list[Diagnostic]:
+    reader = file.reading.reader
+    return [
+        _loss(
+            "a comment inside a definition is not written out", Span(reader.source, *found.span())
+        )
+        for found in re.compile(r"#.*").finditer(reader.source.text, start, end)
+        if not _COMMENTS.match(found[0]) and reader.place_of(found.end() - 1) == COMMENT
+    ]
+
+
+def _loss(message: str, span: Span) -> Diagnostic:
+    return Diagnostic("not-kept", message, span, severity="warning")
