@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tvmscript.arith.known_values import without_known_values
@@ -18,15 +19,16 @@ from tvmscript.runtime.machine import Executable
 from tvmscript.transform.true_shapes import with_true_shapes
 
 if TYPE_CHECKING:
-    from tvmscript.backend.regions import Lowering
+    from tvmscript.backend.regions import Lowering, Scheduler
 
-_KINDS = {"numpy": "numpy", "c": "c", "llvm": "c", "ext_dev": "ext_dev"}
+_KINDS = {"numpy": "numpy", "c": "c", "llvm": "c", "cuda": "cuda", "ext_dev": "ext_dev"}
 _NEEDS_SEVERAL_MACHINES = ("relax.ccl.", "relax.dist.")
 
 
 class Destination(NamedTuple):
     kind: str
     cpu: str = "native"
+    options: Mapping[str, Any] = MappingProxyType({})
 
 
 def destination(target: Any) -> Destination:
@@ -44,7 +46,8 @@ def destination(target: Any) -> Destination:
     if kind not in _KINDS:
         hint = did_you_mean(kind, _KINDS) or f"use one of {', '.join(_KINDS)}"
         raise IRError("unknown-target", f"there is no target {kind!r}", hint)
-    return Destination(_KINDS[kind], options.get("mcpu") or options.get("march") or "native")
+    cpu = options.get("mcpu") or options.get("march") or "native"
+    return Destination(_KINDS[kind], cpu, options)
 
 
 def public_names(module: IRModule) -> dict[str, str]:
@@ -70,18 +73,26 @@ def _as_module(mod: Any) -> IRModule:
     return with_true_shapes(without_known_values(module))
 
 
-def lowered(mod: Any, target: Any = "c", is_timed: bool = False) -> Lowering:
-    """The `Lowering` of a module for a native target: Relax that only calls kernels."""
+def _scheduler(where: Destination) -> Scheduler:
+    if where.kind == "cuda":
+        from tvmscript.backend.cuda import hardware, schedule as on_gpu
+
+        return partial(on_gpu.schedule, hardware.Hardware.with_options(where.options))
     from tvmscript.backend.cpu.hardware import Hardware
     from tvmscript.backend.cpu.schedule import schedule
+
+    return partial(schedule, Hardware.with_features(toolchain(where.cpu).macros))
+
+
+def lowered(mod: Any, target: Any = "c", is_timed: bool = False) -> Lowering:
+    """The `Lowering` of a module for a native target: Relax that only calls kernels."""
     from tvmscript.backend.regions import Lowering
     from tvmscript.transform import DeadCodeElimination, LambdaLift
 
     module = _as_module(mod)
-    hardware = Hardware.with_features(toolchain(destination(target).cpu).macros)
     with collector_paused():
         module = DeadCodeElimination(public_names(module).values())(LambdaLift()(module))
-        return Lowering(module, partial(schedule, hardware), is_timed)
+        return Lowering(module, _scheduler(destination(target)), is_timed)
 
 
 def _after(pipeline: Any, mod: Any) -> Any:
@@ -106,6 +117,7 @@ def compile(
 
     `target` is "c" (or "llvm") for native code, or "numpy", which needs no compiler. By default it
     is "c" where a C compiler is found. "c -mcpu=NAME" builds for another processor than this one.
+    "cuda" is for NVIDIA's GPUs, with the options "-arch=sm_90" and "-tf32".
     A pipeline that is a pass, or a function of a module, is applied first.
     """
     module = _as_module(_after(tir_pipeline, _after(relax_pipeline, mod)))
@@ -121,6 +133,10 @@ def _native(module: IRModule, lowering: Lowering, target: Any) -> Executable:
     from tvmscript.backend.cpu.library import ExtDevModule, NativeModule
 
     public = public_names(module)
+    if destination(target).kind == "cuda":
+        from tvmscript.backend.cuda.library import CudaModule
+
+        return CudaModule(lowering, public, destination(target).options)
     with collector_paused():
         program = Program(lowering.module, list(dict.fromkeys(public.values())), lowering.kernels)
     native = ExtDevModule if destination(target).kind == "ext_dev" else NativeModule

@@ -29,10 +29,18 @@ class Device(NamedTuple):
             from tvmscript.runtime.packed import get_global_func
 
             return get_global_func(EXT_DEV_ALLOCATOR, allow_missing=True) is not None
+        if self.type == "cuda":
+            from tvmscript.runtime.cuda_driver import device_count
+
+            return 0 <= self.index < device_count()
         return self.type == "cpu"
 
     def sync(self) -> None:
         """Wait for the work that was sent to the device. A CPU has none outstanding."""
+        if self.type == "cuda":
+            from tvmscript.runtime.cuda_driver import gpu
+
+            gpu(self.index).sync()
 
     def __repr__(self) -> str:
         return f"{self.type}:{self.index}"

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tvmscript.ir.dtype import DataType
-from tvmscript.runtime import devices, numerics
+from tvmscript.runtime import cuda_driver, devices, numerics
 from tvmscript.runtime.devices import CPU, Device
 
 # Where a tvm-ffi tensor keeps its dtype: after the object's header, `data`, `device` and `ndim`.
 _DTYPE_OFFSET = 24 + 8 + 8 + 4
+_DEVICE_OFFSET = 24 + 8
 _EXT_DEV = devices.DEVICE_TYPES["ext_dev"]
 
 
@@ -50,22 +52,37 @@ class Tensor:
     def device(self) -> Device:
         return CPU if self._handle is None else devices.device(*self._handle.__dlpack_device__())
 
+    @property
+    def _is_on_gpu(self) -> bool:
+        return self._array is None and self.device.type == "cuda"
+
     def view(self) -> np.ndarray:
         """The elements themselves, as a NumPy array."""
         if self._array is None:
+            if self._is_on_gpu:
+                raise ValueError(
+                    f"the tensor is on {self.device}: copy it to the CPU with .numpy()"
+                )
             self._array = _as_array(self._handle, self.dtype)
         return self._array
 
     def numpy(self) -> np.ndarray:
         """A copy of the elements."""
-        return self.view().copy()
+        if not self._is_on_gpu:
+            return self.view().copy()
+        staging = _Staging(self._handle, self.dtype)
+        staging.download()
+        return np.asarray(staging.elements, order="C")
 
     def copyfrom(self, source: Any) -> Tensor:
         """Overwrite the elements with those of an array of the same shape."""
         array = np.asarray(source)
         if array.shape != self.shape:
             raise ValueError(f"cannot copy the shape {array.shape} into the shape {self.shape}")
-        self.view()[...] = numerics.cast(array, self.dtype)
+        if self._is_on_gpu:
+            _Staging(self._handle, self.dtype).upload(numerics.cast(array, self.dtype))
+        else:
+            self.view()[...] = numerics.cast(array, self.dtype)
         return self
 
     def copyto(self, target: Tensor | Device) -> Tensor:
@@ -83,6 +100,8 @@ class Tensor:
     __tvm_ffi_object__ = handle
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self._is_on_gpu and copy is not False:
+            return np.asarray(self.numpy(), dtype)
         return np.array(self.view(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
@@ -92,10 +111,12 @@ class Tensor:
         return self.device.__dlpack_device__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return tensor, (self.view(), self.device)
+        return tensor, (np.asarray(self), self.device)
 
     def __repr__(self) -> str:
-        return f"<Tensor shape={self.shape}, dtype={self.dtype}, {self.device}>\n{self.view()!r}"
+        return (
+            f"<Tensor shape={self.shape}, dtype={self.dtype}, {self.device}>\n{np.asarray(self)!r}"
+        )
 
 
 def as_handle(array: np.ndarray) -> Any:
@@ -130,6 +151,44 @@ def _as_array(handle: Any, dtype: DataType) -> np.ndarray:
     return np.asarray(owner).view(dtype.numpy())
 
 
+class _Staging:
+    """The host's memory for all the bytes that a GPU's tensor spans, and its `elements` in that."""
+
+    def __init__(self, handle: Any, dtype: DataType) -> None:
+        shape, strides = tuple(handle.shape), [step * dtype.itemsize for step in handle.strides]
+        reaches = [(extent - 1) * step for extent, step in zip(shape, strides)]
+        below = -sum(min(reach, 0) for reach in reaches) if all(shape) else 0
+        size = sum(map(abs, reaches)) + dtype.itemsize if all(shape) else 0
+        self._gpu = cuda_driver.gpu(handle.__dlpack_device__()[1])
+        self._start = handle.data_ptr() - below
+        self._bytes = np.empty(size, np.uint8)
+        self.elements = np.ndarray(
+            shape, dtype.numpy(), self._bytes, below, strides if size else None
+        )
+
+    def download(self) -> None:
+        if self._bytes.size:
+            self._gpu.download(self._bytes.ctypes.data, self._start, self._bytes.size)
+
+    def upload(self, array: Any) -> None:
+        if not self.elements.flags.c_contiguous:
+            self.download()  # What lies between the elements must stay.
+        self.elements[...] = array
+        if self._bytes.size:
+            self._gpu.upload(self._start, self._bytes.ctypes.data, self._bytes.size)
+
+
+def _on_gpu(shape: tuple[int, ...], dtype: DataType, device: Device) -> Any:
+    """NumPy describes the memory and keeps it alive; we only correct where it is said to be."""
+    memory = cuda_driver.Allocation(
+        cuda_driver.gpu(device.index), math.prod(shape) * dtype.itemsize
+    )
+    handle = as_handle(np.asarray(memory).view(dtype.numpy()).reshape(shape))
+    place = (ctypes.c_int32 * 2)(*device.__dlpack_device__())
+    ctypes.memmove(handle.__chandle__() + _DEVICE_OFFSET, place, ctypes.sizeof(place))
+    return handle
+
+
 def empty(shape: Any, dtype: Any = "float32", device: Device | None = None) -> Tensor:
     """A tensor whose elements are not set."""
     if device is not None and device.type == "ext_dev" and device.exist:
@@ -138,6 +197,8 @@ def empty(shape: Any, dtype: Any = "float32", device: Device | None = None) -> T
         allocate: Any = get_global_func(devices.EXT_DEV_ALLOCATOR)
         # NumPy checks the shape, without memory for it.
         return allocate(ShapeTuple(np.broadcast_to(0, shape).shape), DataType(dtype), device)
+    if device is not None and device.type == "cuda":
+        return Tensor(None, _on_gpu(np.broadcast_to(0, shape).shape, DataType(dtype), device))
     if device is not None and device.type != "cpu":
         raise RuntimeError(f"tensors cannot be made on {device}")
     return Tensor(np.empty(shape, DataType(dtype).numpy()))
@@ -145,7 +206,7 @@ def empty(shape: Any, dtype: Any = "float32", device: Device | None = None) -> T
 
 def tensor(data: Any, device: Device | None = None) -> Tensor:
     """A copy of an array, nested lists or another tensor."""
-    array = from_dlpack(data).view() if _is_foreign(data) else np.asarray(data)
+    array = np.asarray(from_dlpack(data) if _is_foreign(data) else data)
     return empty(array.shape, array.dtype.name, device).copyfrom(array)
 
 

@@ -11,7 +11,7 @@ from tvmscript.ir.errors import IRError
 from tvmscript.runtime.numerics import is_narrow_float
 
 DIVISIONS = {prim.Div: "div", prim.Mod: "mod", prim.FloorDiv: "floordiv", prim.FloorMod: "floormod"}
-_LIBM = frozenset(
+LIBM = frozenset(
     [
         "acos",
         "acosh",
@@ -53,7 +53,7 @@ _TESTS = {
     "isinf": "(__builtin_fabs{1}({0}) == __builtin_inff())",
     "isfinite": "(__builtin_fabs{1}({0}) < __builtin_inff())",
 }
-FUNCTIONS = _LIBM | {*_TESTS, "round", "rsqrt", "sigmoid", "exp10", "fma", "popcount", "clz"}
+FUNCTIONS = LIBM | {*_TESTS, "round", "rsqrt", "sigmoid", "exp10", "fma", "popcount", "clz"}
 
 
 def _real(dtype: DataType) -> str:
@@ -152,7 +152,7 @@ def function(name: str, args: list[str], dtype: DataType) -> str:
         text = f"fma_{_real(dtype)}({', '.join(args)})"
     elif suffix and name in _VECTORISED:
         text = f"vector_{name}({x})"
-    elif name in _LIBM or name == "round":
+    elif name in LIBM or name == "round":
         text = f"__builtin_{'rint' if name in ('round', 'nearbyint') else name}{suffix}({', '.join(args)})"
     else:
         raise IRError("unsupported", f"T.{name} does not apply to {dtype}")

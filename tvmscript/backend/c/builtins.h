@@ -47,7 +47,7 @@ INLINE Value *filled_of(const Value *cache) { return (Value *)field_of(cache, 1)
 SUPPORT int check_cache(const Value *cache) {
   if (cache->type_index == kTVMFFIList && length_of(cache) == 2 && room_of(cache)->type_index == kTVMFFITensor) {
     const DLTensor *room = tensor_of(room_of(cache));
-    int is_sound = room->ndim && room->device.device_type == kDLCPU && is_packed(room_of(cache));
+    int is_sound = room->ndim && room->device.device_type == HOME && is_packed(room_of(cache));
     if (is_sound && filled_of(cache)->type_index == kTVMFFIInt && (uint64_t)filled_of(cache)->v_int64 <= (uint64_t)room->shape[0]) return 0;
   }
   return refuse_value(cache, "the cache", "be one that vm.builtin.attention_kv_cache_create made");
@@ -77,7 +77,7 @@ SUPPORT int cache_append(Value *out, const Value *cache, const Value *value) {
   if (end < 0 || end > room->shape[0]) {
     Value grown = {0};
     if (make_rows(&grown, cache, larger(end, 2 * room->shape[0]), 0)) return -1;
-    memcpy(data_of(&grown), data_of(room_of(cache)), (size_t)(filled * row));
+    copy_elements(data_of(&grown), room_of(cache));
     old = *room_of(cache), *room_of(cache) = grown;
   }
   copy_elements((char *)data_of(room_of(cache)) + filled * row, value);

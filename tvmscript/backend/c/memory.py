@@ -18,6 +18,14 @@ from tvmscript.runtime.numerics import is_narrow_float
 
 # Bytes of one buffer on the stack, by whether the code is ours, which has only a few.
 _MOST_ON_THE_STACK = {True: 1 << 18, False: 1 << 14}
+# The intrinsics that make a pointer from another, and which of their operands that is.
+POINTER_OPERANDS = {
+    "buffer_data": 0,
+    "address_of": 0,
+    "handle_add_byte_offset": 0,
+    "ptr_byte_offset": 0,
+    "tvm_access_ptr": 1,
+}
 
 
 def pointer_type(buffer: Buffer) -> str:
@@ -89,10 +97,7 @@ class Memory(Expressions):
             if in_registers:
                 self._registers.add(buffer)
             return
-        evaluate = self.value if self.is_trusted else self.size
-        dims = [evaluate(_wide(extent)) for extent in buffer.shape]
-        needed = f"bytes_of({buffer.dtype.itemsize}, {len(dims)}, {source.array('int64_t', dims)})"
-        needed = self.simple(f"larger({needed}, {self.value(size)})", INT64)
+        needed = self.bytes_for(buffer)
         scratch = self.unit.name("scratch")
         self.code.line(f"Scratch {scratch} __attribute__((cleanup(scratch_free)));")
         name = self.declare(buffer, pointer_type(buffer), f"scratch_allocate(&{scratch}, {needed})")
@@ -100,30 +105,52 @@ class Memory(Expressions):
         if not self.is_trusted:
             self.code.line(f"memset({name}, 0, {needed});")
 
+    def bytes_for(self, buffer: Buffer) -> str:
+        """The size of a buffer that was `own`ed, or -1 if no memory can have it."""
+        evaluate = self.value if self.is_trusted else self.size
+        dims = [evaluate(_wide(extent)) for extent in buffer.shape]
+        needed = f"bytes_of({buffer.dtype.itemsize}, {len(dims)}, {source.array('int64_t', dims)})"
+        return self.simple(f"larger({needed}, {self.value(self._capacities[buffer])})", INT64)
+
     def view(self, buffer: Buffer, data: Expr) -> None:
         """Declare `buffer` over the memory at `data`."""
         self.declare(buffer, pointer_type(buffer), f"({pointer_type(buffer)}){self.value(data)}")
-        root: Any = data.args[0] if prim.intrinsic_name(data) == "buffer_data" else data  # type: ignore[attr-defined]
         if self.is_trusted:
             return
-        if root not in self._capacities:
+        if not self._inherit_capacity(buffer, data):
             return self.fail(
                 "ValueError", f"{buffer.name} has no memory", when=f"!{self.names[buffer]}"
             )
-        room = self._capacities[buffer] = self._capacities[root]
+        room = self._capacities[buffer]
         parts = (*buffer.shape, *buffer.strides, buffer.elem_offset)
         fits = scalars.all_of(*(_wide(part) >= 0 for part in parts), self._span(buffer) <= room)
         if not self.holds(fits):
             self.fail(
                 "IndexError",
-                f"the view {buffer.name} does not fit in {root.name}",
+                f"the view {buffer.name} does not fit in its memory",
                 when=f"!{self.size(fits)}",
             )
 
     def bind(self, var: Var, value: Expr) -> None:
         self.declare(var, self.unit.value_type(var.dtype), self.value(value))
-        if prim.intrinsic_name(value) == "buffer_data" and value.args[0] in self._capacities:  # type: ignore[attr-defined]
-            self._capacities[var] = self._capacities[value.args[0]]  # type: ignore[attr-defined]
+        if not self.is_trusted:
+            self._inherit_capacity(var, value)
+
+    def _inherit_capacity(self, var: Var, pointer: Any) -> bool:
+        """Note how much memory there is at `var`, which is `pointer`, if that can be known."""
+        root, is_moved = pointer, False
+        while (name := prim.intrinsic_name(root)) in POINTER_OPERANDS:
+            root, is_moved = root.args[POINTER_OPERANDS[name]], is_moved or name != "buffer_data"
+            root = root.buffer if name == "address_of" and isinstance(root, BufferLoad) else root
+        if not isinstance(root, Var) or root not in self._capacities:
+            return False
+        room = self._capacities[root]
+        if is_moved:
+            distance = self.simple(f"(char *){self.names[var]} - (char *){self.names[root]}", INT64)
+            left = f"{distance} < 0 ? -1 : {self.value(room)} - {distance}"
+            self.declare(room := Var("room", INT64), "int64_t", left)
+        self._capacities[var] = room
+        return True
 
     def _index(self, buffer: Buffer, axis: int, index: Expr, reach: int = 0) -> str:
         """`index` as an int64, once it and the `reach` indices after it are known to be valid."""

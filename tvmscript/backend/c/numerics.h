@@ -34,7 +34,7 @@ INLINE double fma_double(double a, double b, double c) { return a * b + c; }
   INLINE T max_##T(T a, T b) { return -min_##T(-a, -b); }                                         \
   INLINE T floormod_##T(T a, T b) {                                                               \
     T rest = __builtin_fmod##SUFFIX(a, b);                                                        \
-    return rest == 0 ? __builtin_copysign##SUFFIX(0, b) : (rest < 0) != (b < 0) ? rest + b : rest; \
+    return rest == 0 ? __builtin_copysign##SUFFIX(rest, b) : (rest < 0) != (b < 0) ? rest + b : rest; \
   }
 FLOAT_RULES(float, uint32_t, f)
 FLOAT_RULES(double, uint64_t, )

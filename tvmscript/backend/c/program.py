@@ -69,8 +69,10 @@ class Program:
 
     def source(self) -> str:
         """The whole file, which needs only the headers of the C library and of tvm-ffi."""
-        headers = (header.read_text(encoding="utf-8") for header in HEADERS)
-        return "\n".join(["#define _GNU_SOURCE", *headers, self.body])
+        return "\n".join(["#define _GNU_SOURCE", *self.headers(), self.body])
+
+    def headers(self) -> list[str]:
+        return [header.read_text(encoding="utf-8") for header in HEADERS]
 
     def entry(self, name: str) -> str:
         """The C function through which the function `name` is called with packed arguments."""
@@ -95,14 +97,21 @@ class Program:
             self._only_read[name] = {at for at, p in enumerate(function.params) if p not in kept}
         return self._only_read[name]
 
+    def prim_func(self, name: str) -> PrimFunc:
+        """Without blocks."""
+        function = self.module[name]
+        if not isinstance(function, PrimFunc):
+            raise IRError("not-a-function", f"{name} is called as a PrimFunc, but is none")
+        return function if name in self.trusted else without_blocks(function)
+
     def kernel(self, name: str) -> Kernel:
         if name not in self._kernels:
-            function, is_trusted = self.module[name], name in self.trusted
-            if not isinstance(function, PrimFunc):
-                raise IRError("not-a-function", f"{name} is called as a PrimFunc, but is none")
-            kernel = Kernel.declare(
-                self.unit, name, function if is_trusted else without_blocks(function)
+            kernel, is_trusted = (
+                Kernel.declare(self.unit, name, self.prim_func(name)),
+                name in self.trusted,
             )
             self._kernels[name] = kernel
-            self._unwritten.append(KernelWriter(self.unit, kernel, is_trusted, self.kernel).write)
+            self._unwritten.append(
+                KernelWriter(self.unit, kernel, is_trusted, partial(Program.kernel, self)).write
+            )
         return self._kernels[name]

@@ -45,16 +45,17 @@ class Unit:
                 "unsupported", f"vectors of a scalable length ({dtype}) cannot be compiled"
             )
         name = f"{scalar}_x{dtype.lanes}"
-        size = f"{1 << (dtype.lanes - 1).bit_length()} * sizeof({scalar})"
-        attributes = f"vector_size({size}), aligned(sizeof({scalar})), may_alias"
-        self.declarations[f"typedef {scalar} {name} __attribute__(({attributes}));"] = None
+        self.declarations[self.vector_declaration(name, scalar, dtype.lanes)] = None
         return name
+
+    def vector_declaration(self, name: str, scalar: str, lanes: int) -> str:
+        size = f"{1 << (lanes - 1).bit_length()} * sizeof({scalar})"
+        attributes = f"vector_size({size}), aligned(sizeof({scalar})), may_alias"
+        return f"typedef {scalar} {name} __attribute__(({attributes}));"
 
     def external(self, symbol: str, result: str, parameters: Iterable[str]) -> str:
         """A name of our own for a function of another library, so that no prototype clashes."""
-        if not re.fullmatch(r"[A-Za-z_]\w*", symbol, re.ASCII):
-            raise IRError("bad-name", f"{symbol!r} is not the name of a C function")
-        key = (symbol, result, ", ".join(parameters) or "void")
+        key = (identifier(symbol), result, ", ".join(parameters) or "void")
         if key not in self._externals:
             name = self._externals[key] = self.name(symbol)
             self.declarations[f'extern {result} {name}({key[2]}) SYMBOL("{symbol}");'] = None
@@ -86,6 +87,12 @@ class Code:
 
     def __str__(self) -> str:
         return "\n".join(filter(None, map(str, self.lines)))
+
+
+def identifier(symbol: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", symbol, re.ASCII):
+        raise IRError("bad-name", f"{symbol!r} is not the name of a C function")
+    return symbol
 
 
 def string(text: str) -> str:

@@ -1,0 +1,1 @@
+"""The target "cuda": schedules for a GPU, and the C and CUDA that run them."""

@@ -1,0 +1,239 @@
+"""Writing a kernel for a GPU: its threads, and loads and stores of whole vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from tvmscript import te
+from tvmscript.backend.cuda.bindings import barrier
+from tvmscript.backend.cuda.hardware import VECTOR_BYTES, Hardware
+from tvmscript.backend.cuda.layouts import GpuLayouts, is_choice, narrowest
+from tvmscript.backend.indexing import TYPICAL_SIZE, estimate, is_constant, replaced
+from tvmscript.backend.kernel_builder import KernelBuilder, is_unconditional
+from tvmscript.backend.stages import Loop, Stage, extents
+from tvmscript.ir import prim, scalars
+from tvmscript.ir.buffer import BufferLoad
+from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.dtype import INT64, DataType
+from tvmscript.ir.equality import structural_equal
+from tvmscript.ir.hashing import structural_hash
+from tvmscript.ir.tir import ForKind
+from tvmscript.ir.traversal import outside_variables, rewrite, variables, walk
+from tvmscript.ir.types import Dim, as_dim, dim_expr
+from tvmscript.te.tensor import ProducerLoad
+
+_MOST_LANES = 8
+
+
+def lanes_of(dtype: DataType) -> int:
+    return min(VECTOR_BYTES // dtype.itemsize, _MOST_LANES)
+
+
+def point_at(position: Any, loops: Sequence[Loop]) -> dict[Var, Any]:
+    """The values of `loops` at a position in their row-major order. They are left as formulas, so
+    that an address which runs straight through the loops simplifies to the position."""
+    return dict(zip((var for var, _ in loops), te.unflatten_index(position, extents(loops))))
+
+
+def main_load(formula: Any) -> BufferLoad | None:
+    """The load from the largest tensor, whose order in memory matters most."""
+    parts = walk(formula, outside_variables)
+    found = [part for part in parts if isinstance(part, BufferLoad)]
+    return max(found, key=lambda load: estimate(map(as_dim, load.buffer.shape)), default=None)
+
+
+def _mentions(formula: Any, var: Var) -> bool:
+    return any(each is var for each in variables(formula))
+
+
+class GpuBuilder(KernelBuilder):
+    layouts: GpuLayouts
+    hardware: Hardware
+
+    def __init__(self, layouts: GpuLayouts, hardware: Hardware) -> None:
+        super().__init__(layouts, hardware)
+        # For tensors that this kernel does not read from their storage: the element at some indices.
+        self.sources: dict[te.Tensor, Callable[[Sequence[Any]], Expr]] = {}
+        self._inlined: dict[Any, Expr] = {}
+
+    # Threads
+
+    def open_grid(self, blocks: Dim, threads: int) -> tuple[Any, Any]:
+        """All that follows runs on each thread of each block. Returns the numbers of both."""
+        numbers = Var("block", INT64), Var("thread", INT64)
+        for var, extent in zip(numbers, (blocks, threads)):
+            self.open_thread(var, f"{var.name}Idx.x", dim_expr(extent))
+            self.facts.bind(var, 0, extent)
+        return numbers
+
+    def barrier(self, scope: str = "shared") -> None:
+        self.emit(barrier(scope))
+
+    def only_if(self, *conditions: Any) -> Any:
+        """As `when`, with no branch for what is known to hold."""
+        open_ones = [each for each in conditions if not self.facts.can_prove(scalars.literal(each))]
+        return self.when(scalars.all_of(*open_ones)) if open_ones else nullcontext()
+
+    def unrolled(self, extent: int, name: str = "i") -> Any:
+        """Only with such a loop's variable as its index does an array stay in registers."""
+        return self.counting(extent, name, ForKind.UNROLLED)
+
+    # Formulas
+
+    def know_loops(self, stage: Stage) -> None:
+        for var, extent in stage.loops + stage.over:
+            self.facts.bind(var, 0, extent)
+
+    def _fixed(self, stage: Stage, formula: Any, point: dict[Var, Any] | None) -> Any:
+        """`formula` with the axes of `point` fixed, and the stage's others free."""
+        self.know_loops(stage)
+        units = {var: 0 for var, n in zip(stage.axes, stage.shape) if is_constant(n, 1)}
+        return self.at(formula, units | (point or {}))
+
+    def body(self, stage: Stage, point: dict[Var, Any] | None = None) -> Any:
+        body = self._fixed(stage, self.lowered(stage.body), point)
+        return body if self.layouts[stage.tensor].memory.dtype is body.dtype else narrowest(body)
+
+    def formulas(self, stage: Stage, point: dict[Var, Any] | None = None) -> tuple[Any, Any]:
+        """The body and the term."""
+        return self.body(stage, point), self._fixed(stage, self.lowered(stage.term), point)
+
+    def target(self, stage: Stage, point: dict[Var, Any] | None = None) -> Any:
+        """The element that the body is for."""
+        return self._fixed(stage, self.element(self.layouts[stage.tensor], stage.axes), point)
+
+    def hold(self, stage: Stage, value: Any) -> None:
+        """From here on a stage, of which this thread needs only one element, is `value`."""
+        held = self.variable(stage.tensor.name, value)
+        self.sources[stage.tensor] = lambda _: scalars.cast(held, stage.tensor.dtype)
+
+    def lowered(self, formula: Any) -> Any:
+        def rule(part: Any) -> Any:
+            if type(part) is not ProducerLoad:
+                return part
+            if part.tensor in self.sources:
+                return self.sources[part.tensor](part.indices)
+            if part.tensor in self.layouts.unstored:
+                found = narrowest(self.inlined(self.layouts.unstored[part.tensor], part.indices))
+            else:
+                found = self.element(self.layouts[part.tensor], part.indices)
+            return scalars.cast(found, part.dtype)
+
+        return rewrite(formula, rule, outside_variables)
+
+    def inlined(self, stage: Stage, indices: Sequence[Any]) -> Expr:
+        """An element of a stage without a reduction, as one expression however often it is asked for."""
+        place = stage, *(self.facts.polynomial(index).key for index in indices)
+        if place not in self._inlined:
+            self._inlined[place] = self.lowered(stage.at(indices))
+        return self._inlined[place]
+
+    def step(self, load: BufferLoad | None, var: Var) -> int:
+        """About how many elements `load` moves with the first step of `var`."""
+        if load is None:
+            return 0
+        ends = (replaced(load.indices[0], {var: value}) for value in (1, 0))
+        distance = self.facts.polynomial(scalars.binary(prim.Sub, *ends)).constant
+        return TYPICAL_SIZE**2 if distance is None else abs(distance)
+
+    def in_memory_order(self, loops: Iterable[Loop], formula: Any) -> list[Loop]:
+        load = main_load(formula)
+        return sorted(loops, key=lambda loop: -(self.step(load, loop[0]) or TYPICAL_SIZE**3))
+
+    def runs_along(self, formula: Any, loops: Iterable[Loop]) -> bool:
+        """Whether one of `loops` walks through the memory that `formula` mainly reads."""
+        load = main_load(formula)
+        return any(self.step(load, var) == 1 for var, _ in loops)
+
+    # Vectors. Every tensor and array starts at a multiple of VECTOR_BYTES.
+
+    def divides(self, width: int, count: Dim) -> bool:
+        return self.facts.can_prove_equal(count % width, 0)
+
+    def widest(self, formula: Any, loops: Sequence[Loop], limit: int = _MOST_LANES) -> int:
+        """The lanes with which the main access of `formula` moves vectors along `loops`."""
+        load = main_load(formula)
+        if load is None or not loops:
+            return 1
+        width = min(lanes_of(load.dtype), limit)
+        while width > 1:
+            piece, lane = Var("piece", INT64), Var("lane", INT64)
+            self.facts.bind(piece, 0)
+            self.facts.bind(lane, 0, width)
+            moved = self.at(load, point_at(piece * width + lane, loops))
+            if self._packet(moved, lane, width) is not None:
+                break
+            width //= 2
+        return width
+
+    def _packet(self, element: Any, lane: Var, width: int) -> Any:
+        """The vector that `element` is over all lanes, if that is consecutive and aligned."""
+        if not isinstance(element, BufferLoad) or len(element.indices) != 1:
+            return None
+        line = self.facts.linear(element.indices[0], lane)
+        if line is None or not is_constant(as_dim(line[1]), 1) or not self.divides(width, line[0]):
+            return None
+        return element.buffer[prim.Ramp(line[0], dim_expr(1), width)]
+
+    def _is_packet(self, part: Any, lane: Var, width: int) -> bool:
+        """Whether `part` is such a vector, or else padding in all its lanes."""
+        if is_choice(part):
+            condition, then, otherwise = part.args
+            return not _mentions((condition, otherwise), lane) and self._is_packet(
+                then, lane, width
+            )
+        return self._packet(part, lane, width) is not None
+
+    def _copy(self, target: Any, value: Any, lane: Var, width: int) -> None:
+        """From one packet to another."""
+        if not is_choice(value):
+            return self.store(self._packet(target, lane, width), self._packet(value, lane, width))
+        with self.when(value.args[0]):
+            self._copy(target, value.args[1], lane, width)
+        with self.otherwise(), self.unrolled(width, "lane") as position:
+            self.store(replaced(target, {lane: position}), value.args[2])
+
+    def _with_loads_ahead(self, formula: Any, lane: Var, width: int) -> Any:
+        """`formula` over registers, into which the vectors that it always reads are loaded here."""
+        held: dict[int, Any] = {}
+        by_hash: dict[int, tuple[Any, Any]] = {}
+
+        def enter(part: Any) -> bool:
+            is_global = not isinstance(part, BufferLoad) or part.buffer.scope() != "local"
+            if is_global and self._is_packet(part, lane, width):
+                alike, element = by_hash.get(key := structural_hash(part), (None, None))
+                if alike is None or not structural_equal(alike, part):
+                    element = self.allocate("loaded", [width], part.dtype)[lane]
+                    self._copy(element, part, lane, width)
+                    by_hash[key] = part, element
+                held[id(part)] = element
+                return False
+            return is_unconditional(part)
+
+        for _ in walk(formula, enter):
+            pass
+        return rewrite(
+            formula,
+            lambda p: held.get(id(p), p),
+            lambda p: id(p) not in held and outside_variables(p),
+        )
+
+    def store_lanes(self, width: int, statement: Callable[[Any], tuple[Any, Any]]) -> None:
+        """Store the value that `statement` gives for each lane in the element that it gives."""
+        if width == 1:
+            return self.store_all([statement(0)])
+        lane = Var("lane", INT64)
+        self.facts.bind(lane, 0, width)
+        target, value = statement(lane)
+        is_whole = self._packet(target, lane, width) is not None
+        if is_whole and value.dtype is target.dtype and self._is_packet(value, lane, width):
+            return self._copy(target, value, lane, width)
+        value, result = self._with_loads_ahead(value, lane, width), target
+        if is_whole and target.buffer.scope() != "local":
+            result = self.allocate("results", [width], target.dtype)[lane]
+        with self.unrolled(width, "lane") as position:
+            self.store_all([replaced((result, value), {lane: position})])
+        if result is not target:
+            self._copy(target, result, lane, width)

@@ -1,0 +1,49 @@
+"""What schedules need to know of a GPU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tvmscript.ir.dtype import DataType
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.targets import KINDS
+from tvmscript.runtime import cuda_driver
+
+VECTOR_BYTES = 16
+# About as many as the large GPUs have. A kernel with fewer blocks leaves some of them idle.
+MULTIPROCESSORS = 128
+_WITHOUT_A_GPU = "sm_80"
+_OLDEST = 70  # From here on, threads that have returned do not hold up a barrier.
+
+
+class Hardware(NamedTuple):
+    architecture: str
+    allows_tf32: bool = False
+
+    @staticmethod
+    def with_options(options: Mapping[str, Any]) -> Hardware:
+        """Without an "arch", or with the one that a `Target` fills in, it is the first GPU's."""
+        name = options.get("arch")
+        if name in (None, KINDS["cuda"].defaults["arch"]):
+            has_gpu = cuda_driver.device_count()
+            name = "sm_{}{}".format(*cuda_driver.gpu(0).capability) if has_gpu else _WITHOUT_A_GPU
+        hardware = Hardware(str(name), options.get("tf32", False) in ("", "1", "true", True))
+        if (
+            not re.fullmatch(r"sm_[0-9]{2,3}[af]?", hardware.architecture)
+            or hardware.level < _OLDEST
+        ):
+            message = f"kernels cannot be built for the architecture {name!r}"
+            raise IRError("bad-target", message, f"name one from sm_{_OLDEST} on, such as sm_90")
+        return hardware
+
+    @property
+    def level(self) -> int:
+        return int(self.architecture.strip("sm_af"))
+
+    def has_tensor_cores(self, dtype: DataType) -> bool:
+        """Whether they may multiply matrices of `dtype`."""
+        if self.level < 80:
+            return dtype == "float16"
+        return dtype in ("float16", "bfloat16") or (dtype == "float32" and self.allows_tf32)

@@ -1,0 +1,167 @@
+"""A nest of thread bindings as a CUDA kernel, written by the C emitter."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from tvmscript.backend.c import arithmetic, source
+from tvmscript.backend.c.expressions import reads_memory
+from tvmscript.backend.c.kernels import KernelWriter
+from tvmscript.backend.c.source import Unit
+from tvmscript.backend.cuda import fragments
+from tvmscript.backend.cuda.bindings import as_binding, bindings_in, is_shared
+from tvmscript.ir import prim, scalars, tir
+from tvmscript.ir.buffer import Buffer, BufferLoad
+from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.dtype import INT64, DataType
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.tir import ForKind
+from tvmscript.ir.traversal import walk
+from tvmscript.ir.types import as_dim
+
+_MOST_THREADS = 1024
+_MOST_UNROLLED = 64
+_SHUFFLES = {
+    f"tvm_warp_shuffle{kind}": f"__shfl{kind}_sync" for kind in ("", "_up", "_down", "_xor")
+}
+
+
+class Entry(NamedTuple):
+    symbol: str
+    may_fault: bool = False
+
+
+class DeviceUnit(Unit):
+    """The CUDA file. It has no text of a user's: the host keeps the message of each fault's site."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.kernels = [Entry("clear_bytes"), Entry("copy_strided")]  # Those of device.h.
+        self.includes: dict[str, None] = {}
+        self.sites: dict[tuple[str, str], int] = {}
+
+    def vector_declaration(self, name: str, scalar: str, lanes: int) -> str:
+        return f"typedef Vector<{scalar}, {lanes}> {name};"
+
+    def external(self, symbol: str, result: str, parameters: Any) -> str:
+        """CUDA's own functions need no declaration."""
+        return source.identifier(symbol)
+
+
+class DeviceWriter(KernelWriter):
+    """Writes `nest`, which is a part of what `launcher` writes, as the kernel `symbol`."""
+
+    unit: DeviceUnit
+
+    def __init__(self, unit: DeviceUnit, launcher: KernelWriter, nest: tir.Stmt) -> None:
+        super().__init__(unit, launcher.kernel, launcher.is_trusted, launcher.find)
+        self.escape, self._in_parallel = "return;", True
+        self.facts, self._capacities = launcher.facts, dict(launcher._capacities)
+        self.nest, self.symbol = nest, unit.name(launcher.kernel.symbol)
+        self._may_fault = False
+
+    def write_kernel(self, parameters: list[Var]) -> int:
+        """Returns the kernel's number."""
+        for var in parameters:
+            self.declare_parameter(var)
+        extents = [as_dim(each.extent) for each in bindings_in(self.nest) if each.is_in_block]
+        threads = math.prod(n if type(n) is int else _MOST_THREADS for n in extents)
+        declared = self._parameters(parameters, exclusive=self.is_trusted)
+        bound = max(1, min(threads, _MOST_THREADS))
+        with self.code.block(f"KERNEL({self.symbol}, {bound})({declared})"):
+            if any(isinstance(p, BufferLoad) and p.dtype.is_integer for p in walk(self.nest)):
+                # These may be indices that a kernel which failed was to have checked and stored.
+                self.code.line("if (fault->site) return;")
+            self.statement(self.nest)
+        self.unit.definitions.append(str(self.code))
+        self.unit.kernels.append(Entry(self.symbol, self._may_fault))
+        return len(self.unit.kernels) - 1
+
+    def fail(self, kind: str, message: str, *values: str, when: str) -> None:
+        site = self.unit.sites.setdefault((kind, message), len(self.unit.sites) + 1)
+        fault = f"{{{site}, {{{', '.join(f'(int64_t)({value})' for value in values)}}}}}"
+        self.code.line(f"if (UNLIKELY({when})) {{ record(fault, {fault}); return; }}")
+        self._may_fault = True
+
+    # Statements
+
+    def _control(self, stmt: tir.Stmt) -> None:
+        if binding := as_binding(stmt):
+            self.facts.bind(binding.var, 0, binding.extent)
+            self.declare(binding.var, self.unit.value_type(binding.var.dtype), binding.tag)
+            self.statement(binding.body)
+        elif isinstance(stmt, tir.Return):
+            self.code.line("return;")
+        else:
+            super()._control(stmt)
+
+    def loop_pragma(self, loop: tir.For, may_exit: bool) -> str | None:
+        count = as_dim(loop.extent)
+        is_short = type(count) is int and count <= _MOST_UNROLLED
+        return (
+            "unroll" if is_short and loop.kind in (ForKind.UNROLLED, ForKind.VECTORIZED) else None
+        )
+
+    def allocate(self, buffer: Buffer) -> None:
+        if fragments.is_fragment(buffer):
+            return fragments.declare(self, buffer)
+        self.own(buffer)
+        element = source.storage_type(buffer.dtype.element)
+        count = max(int(self._capacities[buffer]) // buffer.dtype.element.itemsize, 1)  # type: ignore[call-overload]
+        array = f"{element} {self.declare(buffer, f'{element} *')}[{count}]"
+        if is_shared(buffer):  # Tensor cores read from multiples of 32 bytes.
+            self.code.line(f"__shared__ __align__(32) {array};")
+        else:
+            self.code.line(f"__align__(16) {array};" if self.is_trusted else f"{array} = {{}};")
+
+    def store(self, element: BufferLoad, value: Expr) -> None:
+        """Our own kernels copy whole vectors only where both are aligned."""
+        if not (self.is_trusted and element.dtype.lanes > 1 and isinstance(value, BufferLoad)):
+            return super().store(element, value)
+        ends: Any = (element, value)
+        addresses = (self.address(each.buffer[each.indices[0].base]) for each in ends)
+        self.code.line(f"copy_packet<{element.dtype.lanes}>({', '.join(addresses)});")
+
+    # Expressions
+
+    def size(self, root: Expr) -> str:
+        """The host has checked the sizes that a kernel works with."""
+        return self.value(root)
+
+    def _binary(self, expr: prim.BinaryOp, a: str, b: str) -> str:
+        kind, dtype = type(expr), expr.dtype
+        if kind in arithmetic.DIVISIONS and dtype is INT64 and self._is_small_division(expr):
+            return f"((int64_t){arithmetic.natural_division(kind, a, b, DataType('int32'))})"
+        wraps = kind in (prim.Add, prim.Sub, prim.Mul) and dtype.kind == "int" and dtype.bits >= 32
+        if not wraps or (dtype is INT64 and self.is_trusted and not reads_memory(expr)):
+            return super()._binary(expr, a, b)
+        # Integers wrap, which nvcc cannot be told of the signed ones.
+        own, texts = source.storage_type(dtype.element), {id(expr.a): a, id(expr.b): b}
+        form = f"(({own})((u{own}){{}} {expr.symbol} (u{own}){{}}))"
+        return self.lanewise(dtype, form.format, (expr.a, expr.b), lambda part: texts[id(part)])
+
+    def _is_small_division(self, expr: prim.BinaryOp) -> bool:
+        """A GPU divides 32-bit integers several times as fast."""
+        if not (isinstance(expr.b, prim.IntImm) and 0 < expr.b.value < 1 << 31):
+            return False
+        return self.holds(expr.a >= 0) and self.holds(expr.a < scalars.cast(1 << 31, INT64))
+
+    def other(self, expr: Any) -> str:
+        name = prim.intrinsic_name(expr) or ""
+        if name == "tvm_storage_sync":
+            scope = expr.args[0].value
+            if scope == "global":
+                raise IRError("unsupported", "a barrier cannot hold all blocks", "use two kernels")
+            return "__syncwarp()" if scope == "warp" else "__syncthreads()"
+        if name in _SHUFFLES and expr.dtype.lanes == 1:
+            call = f"{_SHUFFLES[name]}({', '.join(map(self.value, expr.args[:4]))})"
+            return self.simple(call, expr.dtype)  # Here, where all threads come by.
+        if name == "tvm_warp_activemask":
+            return self.simple("__activemask()", expr.dtype)
+        if name == "thread_return":
+            self.code.line("return;")
+            return "0"
+        if name in fragments.OPERATIONS:
+            return fragments.operation(self, expr)
+        return super().other(expr)

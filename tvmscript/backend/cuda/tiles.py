@@ -1,0 +1,105 @@
+"""An operand of a matrix product, a tile at a time in shared memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tvmscript.backend.cuda.builder import GpuBuilder, point_at
+from tvmscript.backend.cuda.hardware import VECTOR_BYTES
+from tvmscript.backend.stages import Loop, points
+from tvmscript.ir import scalars
+from tvmscript.ir.scalars import ceil_divide
+
+
+class Tile:
+    """`formula` at `size` points of `lines`, the product's rows or columns, and `depth` of `over`.
+
+    The block's `threads` fetch the next tile into registers while they multiply the one before.
+    Neighbours fetch neighbouring elements, as vectors where they can. With `keeps_order` the tile
+    lies as the operand does; otherwise the lines are innermost.
+    """
+
+    def __init__(
+        self,
+        b: GpuBuilder,
+        formula: Any,
+        loops: tuple[Sequence[Loop], Sequence[Loop]],
+        shape: tuple[int, int],
+        threads: int,
+        keeps_order: bool,
+    ) -> None:
+        self.b, self.formula, self.threads = b, formula, threads
+        (self.lines, self.over), (self.size, self.depth) = loops, shape
+        self._along_depth = b.runs_along(formula, self.over) or not b.runs_along(
+            formula, self.lines
+        )
+        along = self.over if self._along_depth else self.lines
+        self._width = b.widest(formula, along)
+        while not b.divides(self._width, points(along)):
+            self._width //= 2
+        self._pieces = self.size * self.depth // self._width
+        self._count = ceil_divide(self._pieces, threads)
+        self.has_depth_inside = keeps_order and self._along_depth
+        outer, inner = shape if self.has_depth_inside else shape[::-1]
+        # The padding puts the lines of a column in different banks.
+        self.stride = inner + VECTOR_BYTES // formula.dtype.itemsize
+        self._shared = b.allocate("tile", [outer * self.stride], formula.dtype, "shared")
+        self._fetched = b.allocate("fetched", [self._count * self._width], formula.dtype)
+
+    def __getitem__(self, place: tuple[Any, Any]) -> Any:
+        """The element at a line and a depth."""
+        outer, inner = place if self.has_depth_inside else place[::-1]
+        return self.b.at(self._shared[outer * self.stride + inner], {})
+
+    @contextmanager
+    def _own_pieces(self, thread: Any) -> Iterator[tuple[Any, Any, Any]]:
+        """Where each vector of this thread starts: in its registers, and at a line and a depth."""
+        b, width = self.b, self._width
+        with b.unrolled(self._count, "piece") as own:
+            piece = own * self.threads + thread
+            with b.only_if(piece < self._pieces):
+                run = (self.depth if self._along_depth else self.size) // width
+                across, along = (
+                    b.index("line", piece // run, self._pieces // run),
+                    piece % run * width,
+                )
+                yield own * width, *((across, along) if self._along_depth else (along, across))
+
+    def _steps(self, lane: Any) -> tuple[Any, Any]:
+        return (0, lane) if self._along_depth else (lane, 0)
+
+    def fetch(self, thread: Any, first_line: Any, first_term: Any) -> None:
+        """Beyond the operand's ends there are zeros."""
+        b, width, ends = self.b, self._width, (points(self.lines), points(self.over))
+        with self._own_pieces(thread) as (held, line, term):
+            line, term = first_line + line, first_term + term
+            tests = [place < end for place, end in zip((line, term), ends)]
+            is_partial = not all(map(b.facts.can_prove, map(scalars.literal, tests)))
+            with b.only_if(*tests):
+                units = (1, width) if self._along_depth else (width, 1)
+                line, term = (
+                    b.index("place", place // unit, end // unit) * unit
+                    for place, end, unit in zip((line, term), ends, units)
+                )
+
+                def statement(lane: Any) -> tuple[Any, Any]:
+                    down, along = self._steps(lane)
+                    point = point_at(line + down, self.lines) | point_at(term + along, self.over)
+                    return self._fetched[held + lane], b.at(self.formula, point)
+
+                b.store_lanes(width, statement)
+            if is_partial:
+                with b.otherwise(), b.unrolled(width, "lane") as lane:
+                    b.store(self._fetched[held + lane], 0)
+
+    def publish(self, thread: Any) -> None:
+        """Store what was fetched in shared memory."""
+        with self._own_pieces(thread) as (held, line, term):
+
+            def statement(lane: Any) -> tuple[Any, Any]:
+                down, along = self._steps(lane)
+                return self[line + down, term + along], self._fetched[held + lane]
+
+            self.b.store_lanes(self._width, statement)
