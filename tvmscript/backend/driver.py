@@ -75,7 +75,8 @@ def _as_module(mod: Any) -> IRModule:
 
 def _scheduler(where: Destination) -> Scheduler:
     if where.kind == "cuda":
-        from tvmscript.backend.cuda import hardware, schedule as on_gpu
+        from tvmscript.backend.cuda import hardware
+        from tvmscript.backend.cuda import schedule as on_gpu
 
         return partial(on_gpu.schedule, hardware.Hardware.with_options(where.options))
     from tvmscript.backend.cpu.hardware import Hardware

@@ -1,4 +1,4 @@
-"""`lower` and `build`, which take a schedule and its arguments as TVM once did."""
+"""TVM's other ways to compile, such as `build` with a schedule and its arguments."""
 
 from __future__ import annotations
 
@@ -40,3 +40,26 @@ def build(
         args, target = None, args
     own = inputs.attrs.get("global_symbol", "main") if isinstance(inputs, BaseFunc) else None
     return compile(lower(inputs, args, name or own or "default_function"), target)
+
+
+def build_relax(
+    mod: IRModule,
+    target: Any = None,
+    params: Any = None,
+    relax_pipeline: Any = "default",
+    tir_pipeline: Any = "default",
+    exec_mode: str = "bytecode",
+    *,
+    system_lib: bool | None = None,
+) -> Executable:
+    """`relax.build`. As in TVM, `params` binds no parameter: BindParams does that."""
+    if system_lib:
+        raise IRError("unsupported", "there is no system library", "use export_library")
+    return compile(mod, target, relax_pipeline=relax_pipeline, tir_pipeline=tir_pipeline)
+
+
+def build_tir(
+    mod: IRModule | BaseFunc, target: Any = None, pipeline: Any = "default"
+) -> Executable:
+    """`tirx.build`."""
+    return compile(mod, target, tir_pipeline=pipeline)

@@ -50,10 +50,13 @@ def _detached(result: Any, operands: Any) -> Any:
     for operand in operands:
         if type(operand) is tuple:
             result = _detached(result, operand)
-        elif isinstance(operand, np.ndarray) and operand.flags.writeable:
-            if np.may_share_memory(result, operand):
-                return result.copy("K")
+        elif _can_change(operand) and np.may_share_memory(result, operand):
+            return result.copy("K")
     return result
+
+
+def _can_change(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.flags.writeable
 
 
 def _is_exact(arg: Expr) -> bool:

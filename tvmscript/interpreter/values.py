@@ -55,7 +55,7 @@ def exported(value: Any) -> Any:
 
 def type_of(value: Any) -> Type:
     if isinstance(value, np.ndarray):
-        return TensorType(value.shape, value.dtype.name)
+        return TensorType(value.shape, numerics.dtype_of(value))
     if isinstance(value, ShapeTuple):
         return ShapeType(value)
     if isinstance(value, tuple):

@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from tvmscript import analysis, transform
     from tvmscript.analysis import mutator as expr_functor
     from tvmscript.analysis.mutator import ExprFunctor, PyExprMutator, PyExprVisitor
+    from tvmscript.backend.legacy import build_relax as build
     from tvmscript.ops.calls import (
         call_dps_packed,
         call_pure_packed,
@@ -62,6 +63,7 @@ __getattr__ = late_attributes(
     __name__,
     {
         "analysis.mutator": "ExprFunctor PyExprMutator PyExprVisitor",
+        "backend.legacy": "build=build_relax",
         "ops.calls": (
             "call_dps_packed call_pure_packed call_tir call_tir_inplace call_tir_with_grad"
         ),

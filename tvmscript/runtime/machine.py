@@ -6,6 +6,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from tvmscript.ir.errors import did_you_mean
@@ -72,9 +73,18 @@ class Executable:
     mod = property(jit)
 
     def time_evaluator(
-        self, func_name: str, dev: Device, number: int = 10, repeat: int = 1, min_repeat_ms: int = 0
+        self,
+        func_name: str,
+        dev: Device,
+        number: int = 10,
+        repeat: int = 1,
+        min_repeat_ms: int = 0,
+        **_: Any,
     ) -> Callable[..., Timing]:
-        """A function that times `number` calls, `repeat` times, after one to warm up."""
+        """A function that times `number` calls, `repeat` times, after one to warm up.
+
+        TVM's options for cooling down and for flushing caches are accepted, and do nothing.
+        """
         function = self[func_name]
 
         def once(args: tuple[Any, ...]) -> float:
@@ -111,11 +121,25 @@ class VirtualMachine(Executable):
     def load(self, name: str) -> Callable[..., Any]:
         return self.executable[name]
 
+    def save_function(
+        self, func_name: str, saved_name: str, *args: Any, include_return: bool = True
+    ) -> None:
+        """Add a function without parameters, which calls another with `args`."""
+        call = partial(self[func_name], *args)
+        self._functions[saved_name] = call if include_return else lambda: (call(), None)[1]
+
+    def invoke_closure(self, closure: Callable[..., Any], *args: Any) -> Any:
+        return closure(*args)
+
     def set_input(self, func_name: str, *args: Any) -> None:
         self._arguments[func_name] = args
 
     def invoke_stateful(self, func_name: str) -> None:
+        if func_name not in self._arguments:
+            raise ValueError(f"set_input has not been called for {func_name}")
         self._outputs[func_name] = self[func_name](*self._arguments[func_name])
 
     def get_outputs(self, func_name: str) -> Any:
+        if func_name not in self._outputs:
+            raise ValueError(f"invoke_stateful has not been called for {func_name}")
         return self._outputs[func_name]

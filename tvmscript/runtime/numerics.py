@@ -7,6 +7,7 @@ answers others with a warning (division by zero); these functions settle them.
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import Any
 
 from tvmscript.ir.dtype import FLOAT32, DataType
@@ -14,7 +15,13 @@ from tvmscript.ir.late import np
 
 
 def dtype_of(array: Any) -> DataType:
-    return DataType(array.dtype.name)
+    return _named(array.dtype)
+
+
+@cache
+def _named(dtype: Any) -> DataType:
+    """NumPy spells a name out anew each time, which takes longer than a small operation."""
+    return DataType(dtype.name)
 
 
 def is_narrow_float(dtype: DataType) -> bool:
@@ -30,7 +37,7 @@ def cast(value: Any, dtype: DataType) -> np.ndarray:
     """Floats become integers by rounding towards zero and saturating, NaN becomes 0; integers
     wrap; anything but zero is true; narrow floats are reached by way of float32."""
     array = np.asarray(value)
-    if array.dtype.name == dtype:
+    if array.dtype.kind != "O" and dtype_of(array) == dtype:
         return array
     array = widened(array)
     if is_narrow_float(dtype):

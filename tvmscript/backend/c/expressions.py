@@ -135,11 +135,7 @@ class Expressions:
             if len(expr.vectors) == 2 and len(lengths) == 1 and expr.dtype.lanes in (2, 4, 8, 16):
                 parts = (*map(of, expr.vectors), *map(of, expr.indices))
                 return f"SHUFFLE({', '.join(parts)})"
-            lanes = [
-                f"{self.simple(of(v), v.dtype)}{f'[{j}]' * (v.dtype.lanes > 1)}"
-                for v in expr.vectors
-                for j in range(v.dtype.lanes)
-            ]
+            lanes = self._lanes(expr.vectors, of)
             return self._vector(expr.dtype, [lanes[int(at)] for at in expr.indices])  # type: ignore[call-overload]
         if isinstance(expr, prim.Broadcast):
             return self._vector(
@@ -172,6 +168,10 @@ class Expressions:
     def other(self, expr: Any) -> str:
         """What only kernels have: loads, and calls that are not arithmetic."""
         raise IRError("unsupported", f"{expr!r:.80} cannot be compiled here")
+
+    def _lanes(self, vectors: Any, of: Callable[[Node], str]) -> list[str]:
+        named = [(self.simple(of(vector), vector.dtype), vector.dtype.lanes) for vector in vectors]
+        return [name + f"[{j}]" * (count > 1) for name, count in named for j in range(count)]
 
     def _vector(self, dtype: DataType, lanes: list[str]) -> str:
         return f"({self.unit.value_type(dtype)}){{{', '.join(lanes)}}}" if lanes[1:] else lanes[0]
@@ -293,6 +293,9 @@ class Expressions:
             )
         if name in ("likely", "tvm_thread_invariant"):
             return of(args[0])
+        if name in ("vectorlow", "vectorhigh", "vectorcombine"):
+            first = call.dtype.lanes * (name == "vectorhigh")
+            return self._vector(call.dtype, self._lanes(args, of)[first:][: call.dtype.lanes])
         if name == "reinterpret":
             return self._reinterpret(of(args[0]), args[0].dtype, call.dtype)
         symbol = getattr(args[0], "value", None) if name == "call_extern" else None

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
 
-from tvmscript.runtime.files import cache_directory, replacing
+from tvmscript.backend.cache import cached
 
 _FLAGS = [
     "-std=gnu11", "-O2", "-fPIC", "-fvisibility=hidden", "-w",
@@ -47,15 +47,11 @@ def find_compiler() -> list[str] | None:
     return None
 
 
-@cache
-def _cache() -> Path:
-    try:
-        (directory := cache_directory()).mkdir(parents=True, exist_ok=True)
-        if os.access(directory, os.W_OK):
-            return directory
-    except OSError:
-        pass
-    return Path(tempfile.mkdtemp(prefix="tvmscript-"))
+def _machine() -> str:
+    """What tells this processor from others that share the cache, as in a networked home."""
+    with suppress(OSError), open("/proc/cpuinfo", encoding="latin-1") as listing:
+        return "".join(re.findall(r"(?m)^(?:model|flags|Features|CPU part).*", listing.read(4096)))
+    return platform.node()
 
 
 class Toolchain:
@@ -83,10 +79,19 @@ class Toolchain:
             raise CompilerError(f"{self.command[0]} failed:\n{done.stderr[:4000]}")
         return done.stdout
 
+    def _remembered(self, arguments: Sequence[str], text: str = "") -> str:
+        """As `_run`, for a question whose answer depends only on the compiler and the machine."""
+        program = os.stat(self.command[0])
+        recipe = [*self.command, f"{program.st_mtime_ns} {program.st_size}", _machine(), *arguments]
+        (answer,) = cached(
+            recipe, [".txt"], lambda path: path.write_text(self._run(arguments, text), "utf-8")
+        )
+        return answer.read_text("utf-8")
+
     @cached_property
     def macros(self) -> frozenset[str]:
         """What the compiler predefines, which tells its version and the processor's features."""
-        lines = self._run([*self._tuning, "-dM", "-E", "-x", "c", "-"]).splitlines()
+        lines = self._remembered([*self._tuning, "-dM", "-E", "-x", "c", "-"]).splitlines()
         return frozenset(line.removeprefix("#define ").removesuffix(" 1") for line in lines)
 
     @cached_property
@@ -95,7 +100,7 @@ class Toolchain:
         if "__clang__" not in self.macros:
             return ["-fopenmp", *_GCC_FLAGS]
         try:
-            self._run(
+            self._remembered(
                 ["-fopenmp", "-x", "c", "-", "-o", os.devnull], "int main(void) { return 0; }"
             )
         except CompilerError:
@@ -131,15 +136,13 @@ class Toolchain:
 
     def build(self, source: str) -> tuple[Path, Path]:
         """The object file and the shared library for `source`, from the cache if they are there."""
-        recipe = "\0".join([*self.command, *_FLAGS, *self._threading, *sorted(self.macros), source])
-        stem = _cache() / hashlib.sha256(recipe.encode()).hexdigest()[:32]
-        code, library = stem.with_suffix(".o"), stem.with_suffix(".so")
-        if not (code.exists() and library.exists()):
-            stem.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(code) as scratch:
-                self.compile(source, scratch)
-            with replacing(library) as scratch:
-                self.link([code], scratch)
+
+        def make(code: Path, library: Path) -> None:
+            self.compile(source, code)
+            self.link([code], library)
+
+        recipe = [*self.command, *_FLAGS, *self._threading, *self._tuning, *sorted(self.macros)]
+        code, library = cached([*recipe, str(self._ffi), source], [".o", ".so"], make)
         return code, library
 
 

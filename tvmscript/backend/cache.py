@@ -1,0 +1,69 @@
+"""What compilers have made, kept on disk by the content that it was made from."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from functools import cache
+from pathlib import Path
+
+from tvmscript.runtime.files import cache_directory, replacing
+
+# Each of 16 folders is held to its share of the limit, so that no build lists the whole cache.
+MOST_BYTES = 1 << 30
+_IN_USE = 60  # Seconds for which a file is safe, since another process may be about to load it.
+
+
+@cache
+def _fallback() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="tvmscript-")
+
+
+def _folder(name: str) -> Path:
+    with suppress(OSError):
+        (folder := cache_directory() / "builds" / name).mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder
+    return Path(_fallback().name)
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:32]
+
+
+def cached(
+    recipe: Iterable[str], suffixes: Sequence[str], make: Callable[..., object]
+) -> list[Path]:
+    """A file for each of `suffixes`. Unless they are there and whole, `make` writes them all."""
+    key = _digest(part.encode(errors="backslashreplace") for part in recipe)
+    seal, *files = (_folder(key[0]) / f"{key}{suffix}" for suffix in (".sum", *suffixes))
+    with suppress(OSError):
+        if seal.read_bytes() == _digest(map(Path.read_bytes, files)).encode():
+            for path in (seal, *files):
+                path.touch()
+            return files
+    with ExitStack() as stack:
+        new_seal, *new_files = (stack.enter_context(replacing(path)) for path in (seal, *files))
+        make(*new_files)
+        new_seal.write_bytes(_digest(map(Path.read_bytes, new_files)).encode())
+    _trim(seal.parent)
+    return files
+
+
+def _trim(folder: Path) -> None:
+    """Remove what was used longest ago, and with it the leavings of builds that were killed."""
+    found = []
+    for entry in os.scandir(folder):
+        with suppress(OSError):
+            found.append((entry.stat().st_mtime, max(entry.stat().st_size, 4096), entry.path))
+    excess = sum(size for _, size, _ in found) - MOST_BYTES // 16
+    for used, size, path in sorted(found):
+        if excess <= 0 or used > time.time() - _IN_USE:
+            return
+        with suppress(OSError):
+            os.unlink(path)
+        excess -= size
