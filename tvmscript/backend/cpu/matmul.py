@@ -7,6 +7,7 @@ at any address, which is why a convolution needs no matrix of windows.
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from tvmscript import arith, te
@@ -24,6 +25,7 @@ from tvmscript.ir.scalars import ceil_divide, maximum, minimum
 from tvmscript.ir.types import Dim, as_dim
 
 _MOST_PARTIAL_ROWS = 240  # Rows whose unfinished totals are kept while the sum is done in blocks.
+_SHORT_TILES = (2, 4)
 
 Point = dict[Var, Any]
 
@@ -235,26 +237,36 @@ class Product:
                 ahead = panel.indices[0] + span * self.tile.width + progress * pace + offset
                 prefetch(b, panel.buffer[b.at(ahead, {})])
 
-        element = self._left_elements(place)
-        streams = self.is_prepacked and place.turns is not None
-        multiply_tile(
-            b,
-            self.tile,
-            steps,
-            left=lambda row, step: element(row, moved(step)),
-            right=right,
-            totals=totals,
-            resumes=block.start > 0 if block else False,
-            each_step=fetch_ahead if streams else None,
-        )
+        def multiply(rows: int) -> None:
+            element = self._left_elements(place, rows)
+            streams = self.is_prepacked and place.turns is not None
+            multiply_tile(
+                b,
+                self.tile._replace(rows=rows),
+                steps,
+                left=lambda row, step: element(row, moved(step)),
+                right=right,
+                totals=totals,
+                resumes=block.start > 0 if block else False,
+                each_step=fetch_ahead if streams else None,
+            )
 
-    def _left_elements(self, place: _Place) -> Callable[[int, Point], Any]:
+        # Of an unknown number of rows the last tile may need few, and in decoding there is one.
+        with ExitStack() as otherwise:
+            for rows in _SHORT_TILES if not self.overlaps else ():
+                if rows < self.tile.rows:
+                    with b.when(self.height - place.number * self.tile.rows <= rows):
+                        multiply(rows)
+                    otherwise.enter_context(b.otherwise())
+            multiply(self.tile.rows)
+
+    def _left_elements(self, place: _Place, count: int) -> Callable[[int, Point], Any]:
         """Work out where each row of a tile begins, once, and give its element at any step."""
         b, height = self.b, self.height
         first = b.index(
             "first", self._first_row(place.number), height - (self.tile.rows - 1) * self.overlaps
         )
-        rows = [first + row for row in range(self.tile.rows)]
+        rows = [first + row for row in range(count)]
         if not self.overlaps:
             rows = [b.index("row", minimum(row, height - 1), height) for row in rows]
         start = place.batch | {var: 0 for var, _ in self.steps}

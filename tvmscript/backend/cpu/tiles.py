@@ -43,7 +43,7 @@ def choose_tile(
 
     def cycles(tile: Tile) -> float:
         loads = tile.rows + tile.vectors
-        step = max(tile.rows * tile.vectors / 2, loads / 2, 4, 2 * tile.vectors) + loads / 16
+        step = max(tile.rows * tile.vectors / 2, loads / 2, 4, 2 * tile.vectors) + loads / 5
         # An unknown size wastes half a tile on average.
         across = -(-width // tile.width) if type(columns) is int else width / tile.width + 0.5
         down = -(-height // tile.rows) if type(rows) is int else height / tile.rows + 0.5
