@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import tvm_ffi
 
+_CARRIER = "__tvm_ffi_error__"  # Where tvm-ffi looks for the native form of an exception.
 # The exception that this thread last sent. Native code may swallow it, so only one is kept.
 _sent = threading.local()
 
@@ -16,23 +17,26 @@ def send(error: BaseException) -> None:
     """Note an exception that is about to enter native code, which sees its class's name."""
     if not is_native(error):
         carrier = tvm_ffi.core.Error(type(error).__name__, str(error), "")
-        vars(error)["__tvm_ffi_error__"] = carrier
+        vars(error)[_CARRIER] = carrier
         _sent.error = error
 
 
-def original(error: BaseException) -> BaseException:
-    """The exception that was sent, if `error` is tvm-ffi's imitation of it; else `error`."""
-    sent = getattr(_sent, "error", None)
-    if sent is None or not is_native(error):
-        return error
-    _sent.error = None
-    carrier = vars(sent).pop("__tvm_ffi_error__", None)
-    return sent if vars(error).get("__tvm_ffi_error__") == carrier else error
+def stands_for_sent(error: BaseException) -> bool:
+    """Whether `error` is what tvm-ffi has made of the exception that was last sent."""
+    carrier = getattr(getattr(_sent, "error", None), _CARRIER, None)
+    return carrier is not None and carrier.same_as(getattr(error, _CARRIER, None))
+
+
+def take_sent() -> BaseException:
+    """That exception, as it was before it was sent."""
+    error = vars(_sent).pop("error")
+    del vars(error)[_CARRIER]
+    return error
 
 
 def is_native(error: BaseException) -> bool:
     """Whether it came out of a packed function, and not from preparing the call."""
-    return hasattr(error, "__tvm_ffi_error__")
+    return hasattr(error, _CARRIER)
 
 
 def _register_builtin_kinds() -> None:

@@ -51,12 +51,13 @@ class PackedFunc:
                     raise
                 result = self.handle(*self.converted(args))
         except BaseException as error:
-            if (sent := exceptions.original(error)) is error:
+            if not exceptions.stands_for_sent(error):
                 raise
-            raise sent from sent.__cause__
-        if type(result) is tvm_ffi.Tensor and not TENSOR_CLASSES:
-            return Tensor(None, result)
-        return result if type(result) in _PLAIN else from_packed(result)
+        else:
+            if type(result) is tvm_ffi.Tensor and not TENSOR_CLASSES:
+                return Tensor(None, result)
+            return result if type(result) in _PLAIN else from_packed(result)
+        raise exceptions.take_sent()  # Out here, so that the stand-in is not its context.
 
     def converted(self, args: tuple[Any, ...]) -> list[Any]:
         return [arg.handle() if type(arg) is Tensor else to_packed(arg) for arg in args]
