@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 
 _setters: dict[str, Callable[[int], None]] = {}
-_chosen = 0  # With 0, OpenMP decides: `$OMP_NUM_THREADS`, or else the cores that we may run on.
+_chosen = 0  # With 0, `$OMP_NUM_THREADS`, or else the cores that we may run on.
 
 
 def set_num_threads(count: int) -> None:
@@ -30,12 +30,3 @@ def manage(library: str, setter: Callable[[int], None]) -> None:
     """Have a library that was just loaded follow `set_num_threads`."""
     _setters[library] = setter
     setter(_chosen)
-
-
-def _after_fork() -> None:
-    """OpenMP's threads do not survive a fork, and a child that waited for them would hang."""
-    if _setters:
-        set_num_threads(1)
-
-
-os.register_at_fork(after_in_child=_after_fork)

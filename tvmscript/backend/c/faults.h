@@ -48,21 +48,3 @@ INLINE void *scratch_allocate(Scratch *scratch, int64_t bytes) {
   if (bytes <= (int64_t)sizeof scratch->stack) return scratch->stack;
   return posix_memalign(&scratch->heap, 64, (size_t)bytes) ? scratch->heap = 0 : scratch->heap;
 }
-
-#ifdef _OPENMP
-int omp_get_thread_num(void), omp_get_num_threads(void), omp_get_max_threads(void);
-#else
-#define omp_get_max_threads() 1
-#define omp_get_thread_num() 0
-#define omp_get_num_threads() 1
-#endif
-
-/* Where the share of one thread of a team begins, among `count` iterations. */
-INLINE int64_t share(int64_t count, int thread) {
-  int64_t team = omp_get_num_threads(), extra = count % team;
-  return count / team * thread + (thread < extra ? thread : extra);
-}
-
-/* The threads for a parallel loop; 0 leaves the number to OpenMP. */
-static int thread_count;
-INLINE int team_size(void) { return thread_count ? thread_count : omp_get_max_threads(); }

@@ -174,8 +174,9 @@ class KernelWriter(Memory):
                 tir.For(var, scalars.cast(0, var.dtype), stmt.value, ForKind.SERIAL, stmt.body)
             )
         if stmt.attr_key == OUTLINED and self.is_trusted:
-            call = self._outline(stmt.body, "", lambda: self.statement(stmt.body))
-            return self.code.line(f"{call});")
+            shared = self.captured(stmt.body)
+            part, args = self._outline(shared, "", lambda: self.statement(stmt.body))
+            return self.code.line(f"{part}({', '.join(args)});")
         with self.code.block():
             self.statement(stmt.body)
 
@@ -221,39 +222,39 @@ class KernelWriter(Memory):
         shared = [var for var in self.types if var in used]
         return shared + [var for var in self.capacity_variables(shared) if var not in used]
 
-    def _outline(self, stmt: tir.Stmt, more: str, write_body: Callable[[], None]) -> str:
-        """Define a function for `stmt`, with `more` parameters after the variables that it uses.
-        Returns a call of it, up to those."""
-        shared = self.captured(stmt)
+    def _outline(
+        self, shared: list[Var], more: str, write_body: Callable[[], None]
+    ) -> tuple[str, list[str]]:
+        """Define a function of the variables `shared` and `more` parameters. Returns its name, and
+        the arguments up to those."""
         symbol = self.unit.name(f"{self.kernel.symbol}_part")
         parameters = self._parameters(shared, exclusive=self.is_trusted)
         self._define(
             f"static __attribute__((noinline)) int {symbol}({parameters}{more})", write_body
         )
-        return f"{symbol}({', '.join(['fault', *map(self.names.__getitem__, shared)])}"
+        return symbol, ["fault", *map(self.names.__getitem__, shared)]
 
     def _parallel(self, loop: tir.For, start: str, step: str, extent: str) -> None:
-        """The body becomes a function of our own, because OpenMP's would lose `restrict`."""
+        """The loop becomes a function, and what it uses a structure that each thread is given."""
+        shared = self.captured(loop)
         bounds = ", int64_t start, int64_t step, int64_t first, int64_t stop"
         own = ("0L", "1L") if (start, step) == ("0L", "1L") else ("start", "step")
         self._in_parallel = True
-        call = self._outline(loop, bounds, lambda: self._iterate(loop, *own, "first", "stop"))
+        part, args = self._outline(
+            shared, bounds, lambda: self._iterate(loop, *own, "first", "stop")
+        )
         self._in_parallel = False
-        call = f"{call}, {start}, {step}"
+        members = f"{self._parameters(shared)}, int64_t start, int64_t step".replace(",", ";")
+        passed = ", ".join(f"given->{name}" for name in (*args, "start", "step"))
+        self.unit.definitions.append(
+            f"struct {part} {{ {members}; }};\n"
+            f"static int {part}_of(const void *context, int64_t first, int64_t stop) {{\n"
+            f"  const struct {part} *given = context;\n"
+            f"  return {part}({passed}, first, stop);\n}}"
+        )
+        context = f"&(struct {part}){{{', '.join((*args, start, step))}}}"
         worthwhile = self.value(loop.annotations.get(WORTHWHILE, scalars.TRUE))
-        with self.code.block(f"if ({extent} > 1 && {worthwhile} && team_size() > 1)"):
-            failed = self.unit.name("failed")
-            self.code.line(f"int {failed} = 0;")
-            self.code.line("#pragma omp parallel num_threads(team_size())")
-            part = (
-                f"share({extent}, omp_get_thread_num()), share({extent}, omp_get_thread_num() + 1)"
-            )
-            self.code.line(
-                f"if ({call}, {part})) __atomic_store_n(&{failed}, 1, __ATOMIC_RELAXED);"
-            )
-            self.attempt(failed)
-        with self.code.block("else"):
-            self.attempt(f"{call}, 0, {extent})")
+        self.attempt(f"in_parallel({part}_of, {context}, {extent}, {worthwhile})")
 
     def other(self, expr: Any) -> str:
         if isinstance(expr, BufferLoad):

@@ -22,7 +22,7 @@ from tvmscript.tir.unblock import without_blocks
 
 HEADERS = [
     Path(__file__).with_name(f"{name}.h")
-    for name in ("numerics", "faults", "runtime", "recursion", "builtins")
+    for name in ("numerics", "faults", "runtime", "threads", "recursion", "builtins")
 ]
 
 _LOADER = """

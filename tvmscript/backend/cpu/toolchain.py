@@ -95,21 +95,12 @@ class Toolchain:
         return frozenset(line.removeprefix("#define ").removesuffix(" 1") for line in lines)
 
     @cached_property
-    def _threading(self) -> list[str]:
-        """GCC always has OpenMP; Clang only where its library is installed."""
-        if "__clang__" not in self.macros:
-            return ["-fopenmp", *_GCC_FLAGS]
-        try:
-            self._remembered(
-                ["-fopenmp", "-x", "c", "-", "-o", os.devnull], "int main(void) { return 0; }"
-            )
-        except CompilerError:
-            return []
-        return ["-fopenmp"]
+    def _flags(self) -> list[str]:
+        return _FLAGS if "__clang__" in self.macros else [*_FLAGS, *_GCC_FLAGS]
 
     def compile(self, source: str, output: Path, portable: bool = False) -> None:
         """Make an object file. A `portable` one uses no instruction that a processor may lack."""
-        flags = [*_FLAGS, *self._threading, *([] if portable else self._tuning)]
+        flags = [*self._flags, *([] if portable else self._tuning)]
         self._run(
             [*flags, f"-I{self._ffi / 'include'}", "-c", "-x", "c", "-", "-o", str(output)], source
         )
@@ -125,7 +116,6 @@ class Toolchain:
         self._run(
             [
                 "-shared",
-                *self._threading[:1],
                 *map(str, objects),
                 *binding,
                 *libraries,
@@ -141,7 +131,7 @@ class Toolchain:
             self.compile(source, code)
             self.link([code], library)
 
-        recipe = [*self.command, *_FLAGS, *self._threading, *self._tuning, *sorted(self.macros)]
+        recipe = [*self.command, *self._flags, *self._tuning, *sorted(self.macros)]
         code, library = cached([*recipe, str(self._ffi), source], [".o", ".so"], make)
         return code, library
 
