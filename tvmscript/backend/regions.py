@@ -141,7 +141,7 @@ def _bind(emitted: list[relax.Binding], name: str, value: Expr) -> Var:
 
 def _call_packed(emitted: list[relax.Binding], name: str, args: list[Expr], ty: Any) -> Var:
     operands = (relax.ExternFunc(name), *args)
-    call = relax.Call(Op("relax.call_pure_packed"), operands, NO_ATTRS, (ty,), ty)
+    call = relax.Call(Op("relax.call_pure_packed"), operands, NO_ATTRS, (ty,), ty=ty)
     return _bind(emitted, "lv", call)
 
 
@@ -303,7 +303,7 @@ class _Region:
         kernel = self.lowering.add_kernel(_name_for(sources), launch.function)
         operands = (kernel, relax.Tuple([*args, *launch.scalars]))
         with self.lowering.timed(self.emitted, sources, launch.arithmetic):
-            call = relax.Call(_CALL_TIR, operands, NO_ATTRS, (ty,), ty)
+            call = relax.Call(_CALL_TIR, operands, NO_ATTRS, (ty,), ty=ty)
             result = _bind(self.emitted, launch.outputs[0].name, call)
         for at, memory in enumerate(launch.outputs):
             output = (
