@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import click
 
 from tvmscript import tools
+from tvmscript.dumps.storage import decoded
 from tvmscript.ir.errors import IRError, ScriptError, harmless
 
 FINE, FINDINGS, UNUSABLE = 0, 1, 2
@@ -33,6 +34,9 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Write a JSON
 file_argument = click.argument("file")
 files_argument = click.argument("files", nargs=-1, required=True, metavar="FILE...")
 name_option = click.option("--name", help="The definition to use, if the file has several.")
+dialect_option = click.option(
+    "--from", "dialect", metavar="RELEASE", help="The file's release, if its text leaves a doubt."
+)
 function_option = click.option(
     "-f", "--function", help="The function of the module.  [default: main, or the only one]"
 )
@@ -97,10 +101,14 @@ def progress(activity: str) -> Iterator[None]:
         click.echo(" " * (len(line) + 3) + "\r", err=True, nl=False)
 
 
+def title(file: str) -> str:
+    return "<stdin>" if file == STANDARD_STREAM else file
+
+
 def open_document(file: str, dialect: str | None = None) -> tools.Document:
     if file == STANDARD_STREAM:
-        return tools.Document.decode(sys.stdin.buffer.read(), "<stdin>")
-    return tools.Document.read(file)
+        return tools.Document(decoded(sys.stdin.buffer.read(), title(file)), title(file), dialect)
+    return tools.Document.read(file, dialect)
 
 
 def read_definition(file: str, name: str | None) -> Any:

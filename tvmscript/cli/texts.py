@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
 from tvmscript import tools
 from tvmscript.cli import console
-from tvmscript.cli.console import FINDINGS, FINE, counted, progress, say
+from tvmscript.cli.console import FINDINGS, FINE, STANDARD_STREAM, counted, progress, say
+from tvmscript.ir.errors import Diagnostic, ScriptError, Span
 from tvmscript.ir.node import Node
 
 
@@ -38,3 +41,78 @@ def prove_round_trip(file: str, name: str, definition: Node) -> bool:
         return False
     say(f"{file}: {name} round-trips: printed as {lines}, parsed back, structurally equal")
     return True
+
+
+@click.command()
+@console.files_argument
+@console.name_option
+@console.dialect_option
+@console.json_option
+def check(files: tuple[str, ...], name: str | None, dialect: str | None, as_json: bool) -> None:
+    """Report every error, with its place, its cause and a hint."""
+
+    def report(file: str) -> int:
+        try:
+            with progress(f"checking {file}"):
+                found = tools.check(console.open_document(file, dialect), name)
+        except ScriptError as error:  # It is not text.
+            found = error.diagnostics
+        for diagnostic in found:
+            if as_json:
+                console.say_json(_as_record(diagnostic))
+            else:
+                console.say_diagnostic(f"{diagnostic}\n", to_stderr=False)
+        errors = sum(each.severity == "error" for each in found)
+        counts = zip((errors, len(found) - errors), ("error", "warning"))
+        if not as_json:
+            outcome = ", ".join(counted(*count) for count in counts if count[0])
+            say(f"{console.title(file)}: {outcome or 'no errors'}")
+        if any(each.code == "encoding" for each in found):
+            return console.UNUSABLE
+        return FINDINGS if errors else FINE
+
+    console.for_each(files, report)
+
+
+def _place(span: Span) -> dict[str, Any]:
+    stop = span.start + len(span.source.text[span.start : span.end].rstrip())
+    end = Span(span.source, stop, stop)
+    return {
+        "file": span.source.name, "line": span.line, "column": span.column,
+        "end_line": end.line, "end_column": end.column,
+    }  # fmt: skip
+
+
+def _as_record(diagnostic: Diagnostic) -> dict[str, Any]:
+    record = _place(diagnostic.span)
+    record |= {key: getattr(diagnostic, key) for key in ("severity", "code", "message", "hint")}
+    return record | {"notes": [_place(at) | {"message": note} for note, at in diagnostic.notes]}
+
+
+@click.command()
+@console.files_argument
+@console.dialect_option
+@click.option("--check", "only_checks", is_flag=True, help="Write nothing; exit 1 if it would.")
+@click.option("--line-width", type=click.IntRange(20), default=100, show_default=True)
+def fmt(files: tuple[str, ...], dialect: str | None, only_checks: bool, line_width: int) -> None:
+    """Rewrite definitions as canonical text, keeping comments, names and the code around."""
+
+    def rewrite(file: str) -> int:
+        with progress(f"formatting {file}"):
+            document = console.open_document(file, dialect)
+            text, notes = tools.format_document(document, line_width)
+        for note in notes:
+            console.say_diagnostic(str(note))
+        is_changed = text != document.text
+        if file == STANDARD_STREAM and not only_checks:
+            console.emit(text)
+        elif not is_changed:
+            say(f"{document.name}: unchanged")
+        elif only_checks:
+            say(f"{document.name}: would be reformatted")
+        else:
+            console.emit(text, file)
+            say(f"{document.name}: reformatted")
+        return FINDINGS if is_changed and only_checks else FINE
+
+    console.for_each(files, rewrite)

@@ -6,12 +6,15 @@ from tvmscript.aliases import late_attributes
 
 if TYPE_CHECKING:
     from tvmscript.tools.arrays import array_format, read_arrays, write_arrays
+    from tvmscript.tools.checking import check
     from tvmscript.tools.differences import diff
     from tvmscript.tools.documents import Document, write_text
     from tvmscript.tools.drawing import svg
     from tvmscript.tools.entries import Entry, abridged
+    from tvmscript.tools.formatting import format_document
     from tvmscript.tools.functions import with_sizes
     from tvmscript.tools.graphs import dot, graph
+    from tvmscript.tools.reduction import CommandTest, reduce
     from tvmscript.tools.round_trips import roundtrip
     from tvmscript.tools.running import RunError, compile_library, profile, run, trace
     from tvmscript.tools.stages import lower
@@ -22,12 +25,15 @@ __getattr__ = late_attributes(
     __name__,
     {
         "tools.arrays": "array_format read_arrays write_arrays",
+        "tools.checking": "check",
         "tools.differences": "diff",
         "tools.documents": "Document write_text",
         "tools.drawing": "svg",
         "tools.entries": "Entry abridged",
+        "tools.formatting": "format_document",
         "tools.functions": "with_sizes",
         "tools.graphs": "dot graph",
+        "tools.reduction": "CommandTest reduce",
         "tools.round_trips": "roundtrip",
         "tools.running": "RunError compile_library profile run trace",
         "tools.stages": "lower",

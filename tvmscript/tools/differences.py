@@ -12,7 +12,7 @@ from tvmscript.ir.errors import Span
 from tvmscript.ir.late import np
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.traversal import collector_paused
-from tvmscript.tools.alignment import aligned, gaps
+from tvmscript.printer.alignment import aligned, gaps
 from tvmscript.tools.functions import as_module
 from tvmscript.tools.listings import Line, Listing
 

@@ -7,40 +7,37 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tvmscript.dumps.storage import decoded
 from tvmscript.grammar.reader import Reader, new_source
-from tvmscript.ir.errors import Diagnostic, ScriptError, Span
 from tvmscript.parser.evaluator import Reading, parsing
 from tvmscript.parser.files import File
+from tvmscript.parser.sandbox import Location
 from tvmscript.runtime.files import replacing
 
 
 class Document:
-    """`name` is for messages. The text is read, never executed."""
+    """The text is read, never executed. `name` is for messages, `dialect` names its release, and
+    `path` is where it lies: without one, no weights file is opened."""
 
-    def __init__(self, text: str, name: str = "<string>") -> None:
-        self.text, self.name = text, name
+    def __init__(
+        self, text: str, name: str = "<string>", dialect: str | None = None, path: str | None = None
+    ) -> None:
+        self.text, self.name, self.dialect, self.path = text, name, dialect, path
         self.source = new_source(text, name)
+        self.extra_vars = {"__file__": Location(path)}
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> Document:
-        return cls.decode(Path(path).read_bytes(), os.fspath(path))
+    def read(cls, path: str | os.PathLike[str], dialect: str | None = None) -> Document:
+        name = os.fspath(path)
+        return cls(decoded(Path(path).read_bytes(), name), name, dialect, os.path.abspath(path))
 
-    @classmethod
-    def decode(cls, data: bytes, name: str) -> Document:
-        try:
-            return cls(data.decode(), name)
-        except UnicodeDecodeError as error:
-            source = new_source(data[: error.start].decode(), name)
-            place = Span(source, len(source.text), len(source.text))
-            message = f"this file is not UTF-8 text: it has the byte {data[error.start]:#04x}"
-            raise ScriptError(
-                [Diagnostic("encoding", message, place, "save it as UTF-8")]
-            ) from None
+    def with_text(self, text: str) -> Document:
+        return self if text == self.text else Document(text, self.name, self.dialect, self.path)
 
     @cached_property
     def file(self) -> File:
         with parsing():
-            return File(Reading(Reader(self.source)), {})
+            return File(Reading(Reader(self.source)), self.extra_vars, self.dialect)
 
     def definition(self, name: str | None = None) -> Any:
         """The module or function called `name`, or else the last one."""

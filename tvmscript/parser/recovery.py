@@ -1,0 +1,246 @@
+"""Reading on after an error, to find the others, without reporting what only follows from it.
+
+A name that a failed statement would have bound gets a stand-in. A statement that mentions one is
+in doubt: it is still read, but of its errors only those count that no value could have caused.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tvmscript.grammar import syntax
+from tvmscript.grammar.repair import BROKEN, RepairingReader
+from tvmscript.grammar.syntax import Syntax
+from tvmscript.ir.core import BaseFunc, Var
+from tvmscript.ir.errors import Diagnostic, ScriptError
+from tvmscript.ir.node import settle
+from tvmscript.ir.relax import VarBinding
+from tvmscript.ir.types import TensorType
+from tvmscript.parser.evaluator import Evaluator
+from tvmscript.parser.functions import FunctionParser
+from tvmscript.parser.relax import RelaxParser
+from tvmscript.parser.tir import TirParser
+
+MAX_ERRORS = 100
+_WORD = re.compile(r"\w+")
+# Mistakes of spelling, which are mistakes whatever the operands are.
+_CERTAIN = ("undefined-name", "unknown-name", "unknown-argument", "argument-count", "needs-python")
+# One cause shows at every use of a name, and is reported at the first.
+_ONCE_IN_A_FUNCTION = ("undefined-name", "undefined-variable", "dataflow-escape")
+_ONCE_IN_A_TEXT = ("needs-python", "missing-metadata", "bad-weights")
+
+
+class GiveUp(BaseException):
+    """Reading on would cost too much. The parser would take an Exception for one more error."""
+
+
+class Recovery:
+    """What a `Reading` has if it is to survive errors. They end up in `diagnostics`."""
+
+    def __init__(self, reader: RepairingReader) -> None:
+        self._reader = reader
+        self._found: dict[Any, Diagnostic] = {}
+        self._reports = self._failures = self._statements = 0
+        self._failures_before_function = 0
+        self._stand_ins: set[int] = set()  # By `id`; `_kept` keeps those from being used again.
+        self._kept: list[Var] = []
+        self._failed_functions: set[str] = set()
+        self._is_in_doubt = False
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        return list(self._found.values())
+
+    def report(self, error: ScriptError, reader: Any = None, is_in_doubt: bool = False) -> None:
+        has_failed_before = self._failures > self._failures_before_function
+        self._failures += 1
+        for found in error.diagnostics:
+            is_certain = found.code in _CERTAIN or found.message.endswith("is not a dtype")
+            if found.code != "limit" and (
+                BROKEN in found.message
+                or (is_in_doubt and not is_certain)
+                # What failed may have been the very match or declaration that defines it.
+                or (found.code == "undefined-variable" and has_failed_before)
+            ):
+                continue
+            place = getattr(reader, "node", None) if found.code in _ONCE_IN_A_FUNCTION else None
+            key = place.start if place else None if found.code in _ONCE_IN_A_TEXT else found.span
+            self._found.setdefault((key, found.message), found)
+            self._reports += 1
+            if found.code == "limit" or len(self._found) >= MAX_ERRORS or self._reports > 10_000:
+                raise GiveUp
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except ScriptError as error:
+            self.report(error)
+
+    # Functions
+
+    def declare(self, parser: FunctionParser) -> BaseFunc:
+        """A part of the signature that fails is left out, and the rest read again."""
+        while True:
+            try:
+                return parser.declare()
+            except ScriptError as error:
+                self.report(error, parser)
+                self._failed_functions.add(parser.node.name)
+                parameters, place = parser.node.parameters or [], error.diagnostics[0].span.start
+                faulty = [p for p in parameters if p.start <= place < p.end]
+                if not faulty and parser.node.returns is not None:
+                    parser.node = parser.node._replace(returns=None)
+                elif not parameters:
+                    raise
+                else:
+                    for parameter in faulty or parameters:
+                        self._stand_in(parser, parameter.name)
+                    kept = [p for p in parameters if faulty and p not in faulty]
+                    parser.node = parser.node._replace(parameters=kept)
+                parser.params.clear()  # type: ignore[attr-defined]
+
+    def build(self, parser: FunctionParser, declared: BaseFunc) -> BaseFunc:
+        """The function, or if it has errors only its signature."""
+        node = parser.node
+        self._failures_before_function = self._failures - (node.name in self._failed_functions)
+        try:
+            built = parser.build()
+        except ScriptError as error:
+            built = declared
+            if isinstance(parser, RelaxParser):
+                last = (
+                    node.body[-1].body[-1] if type(node.body[-1]) is syntax.With else node.body[-1]
+                )
+                is_in_doubt = self._mentions_failure(parser, last)
+            else:
+                is_in_doubt = self._failures > self._failures_before_function
+            self.report(error, parser, is_in_doubt)
+            if error.diagnostics[0].code == "missing-return" and type(last) is not syntax.If:
+                ending = syntax.Return(last.end, last.end, None)
+                parser.node, parser.returns = node._replace(body=[*node.body, ending]), None  # type: ignore[attr-defined]
+                self.build(parser, declared)
+        if self._failures == self._failures_before_function:
+            return built
+        if node.returns is None:  # So callers cannot know what it returns.
+            self._failed_functions.add(node.name)
+        return declared
+
+    # Statements
+
+    def attempt(self, reader: Evaluator, statement: Syntax, read: Callable[[], None]) -> None:
+        outer, undo = self._is_in_doubt, _checkpoint(reader)
+        self._is_in_doubt = is_in_doubt = outer or self._mentions_failure(reader, statement)
+        self._statements += 1
+        failures, statements = self._failures, self._statements
+        try:
+            read()
+        except ScriptError as error:
+            self.report(error, reader, is_in_doubt or self._failures > failures)
+            undo()
+            self._cover(reader, statement, error)
+            if statements == self._statements and isinstance(reader, FunctionParser):
+                self._is_in_doubt = True
+                for body in _bodies(statement):
+                    reader.run(body)
+                    undo()
+        else:
+            gives_value = type(statement) in (syntax.If, syntax.FunctionDef)
+            if is_in_doubt or (gives_value and self._failures > failures):
+                self._cover(reader, statement)
+        finally:
+            self._is_in_doubt = outer
+
+    def _mentions_failure(self, reader: Evaluator, statement: Syntax) -> bool:
+        if not self._failures and not self._reader.mistakes:
+            return False
+        start = statement.value.start if type(statement) is syntax.Assign else statement.start
+        end = min((body[0].start for body in _bodies(statement)), default=statement.end)
+        words = _WORD.findall(reader.reading.reader.source.text, start, end)
+        if type(statement) is syntax.AnnotatedAssign:
+            del words[0]
+        return any(
+            word in self._failed_functions or id(reader.scope[word]) in self._stand_ins
+            for word in words
+        )
+
+    def _cover(
+        self, reader: Evaluator, statement: Syntax, error: ScriptError | None = None
+    ) -> None:
+        """Give stand-ins to the names that `statement` binds."""
+        if type(statement) is syntax.FunctionDef:
+            self._failed_functions.add(statement.name)
+        if isinstance(reader, RelaxParser):
+            if error and type(statement) is syntax.ExpressionStatement:
+                for binding in reader.emitter.bodies[-1].bindings:  # It may have been R.output.
+                    settle(binding.var, __class__=Var)
+            if _trusts_annotation(reader, statement, error):
+                return
+        for name in _names_bound(statement):
+            self._stand_in(reader, name)
+
+    def _stand_in(self, reader: Evaluator, name: str) -> None:
+        var = reader.scope[name] = Var(name, TensorType(None, None))
+        self._stand_ins.add(id(var))
+        self._kept.append(var)
+        if isinstance(reader, RelaxParser):
+            reader.emitter.scopes.visible.add(var)
+
+
+def _trusts_annotation(parser: RelaxParser, statement: Syntax, error: ScriptError | None) -> bool:
+    """Let a binding that states its type keep it, so that what reads it is checked in full."""
+    if type(statement) is not syntax.AnnotatedAssign or type(statement.target) is not syntax.Name:
+        return False
+    if error and error.diagnostics[0].code == "annotation-mismatch":
+        return False
+    try:
+        ty = parser.type_of(statement.annotation, parser.evaluate(statement.annotation))
+    except ScriptError:
+        return False
+    var = parser.scope[statement.target.name] = parser.emitter.new_variable("failed", ty)
+    settle(var, name=statement.target.name)
+    parser.emitter.add_binding(VarBinding(var, var))
+    return True
+
+
+def _checkpoint(reader: Evaluator) -> Callable[[], None]:
+    """A function that closes whatever a failed statement left open."""
+    if isinstance(reader, TirParser):
+        return reader.checkpoint()
+    if not isinstance(reader, RelaxParser):
+        return lambda: None
+    emitter = reader.emitter
+    depth, in_dataflow = len(emitter.bodies), emitter.bodies[-1].in_dataflow
+
+    def undo() -> None:
+        reader.calls.clear()
+        while len(emitter.bodies) > depth:
+            emitter.end_body(())
+        if not in_dataflow:
+            emitter.end_dataflow()
+
+    return undo
+
+
+def _bodies(statement: Syntax) -> list[list[Syntax]]:
+    if type(statement) not in (syntax.If, syntax.For, syntax.While, syntax.With):
+        return []
+    return [body for body in (statement.body, getattr(statement, "otherwise", None)) if body]
+
+
+def _names_bound(node: Any) -> Iterator[str]:
+    kind = type(node)
+    if kind in (syntax.Name, syntax.FunctionDef):
+        yield node.name
+    for field in ("target", "items", "contexts") if kind is not syntax.FunctionDef else ():
+        part = getattr(node, field, None)
+        for each in part if type(part) is list else [part] * (part is not None):
+            yield from _names_bound(each)
+    if kind is syntax.Starred:
+        yield from _names_bound(node.value)
+    for body in _bodies(node):
+        for statement in body:
+            yield from _names_bound(statement)

@@ -1,0 +1,84 @@
+"""Finding everything that is wrong with a text in one run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from tvmscript.grammar import syntax
+from tvmscript.grammar.repair import RepairingReader
+from tvmscript.grammar.syntax import Syntax
+from tvmscript.grammar.tokens import CODE
+from tvmscript.ir.errors import Diagnostic, ScriptError, Span
+from tvmscript.ir.traversal import collector_paused
+from tvmscript.parser.evaluator import Reading
+from tvmscript.parser.files import File
+from tvmscript.parser.recovery import GiveUp, Recovery
+from tvmscript.parser.scope import Deferred
+from tvmscript.tools.documents import Document
+
+_DECORATOR = re.compile(r"@[\w.]+\.(?:ir_module|function|prim_func)\b")
+
+
+def check(document: Document, name: str | None = None) -> list[Diagnostic]:
+    """The errors and warnings of every definition, or of the one called `name`, in their order."""
+    reader = RepairingReader(document.source)
+    reading = Reading(reader)
+    recovery = reading.recovery = Recovery(reader)
+    found: list[Diagnostic] = []
+    with collector_paused(), suppress(GiveUp), recovery.reporting():
+        file = _SurvivingFile(reading, document, recovery)
+        chosen = [(node, value) for node, value in file.all if name in (None, node.name)]
+        found += [d for d in reader.mistakes for n, _ in chosen if n.start <= d.span.start <= n.end]
+        if name is None:
+            found += _out_of_reach(file, "warning" if chosen else "error")
+        if not (chosen or found or recovery.diagnostics):
+            file.read(name)  # It says why there is none.
+        for _, value in chosen:
+            with recovery.reporting():
+                value.get()
+    found += [*recovery.diagnostics, *reading.doubts.values()]
+    return sorted(found, key=lambda each: each.span.start)
+
+
+class _SurvivingFile(File):
+    """`all` has every definition, even one whose name a later one takes."""
+
+    def __init__(self, reading: Reading, document: Document, recovery: Recovery) -> None:
+        self._recovery = recovery
+        self.all: list[tuple[Syntax, Deferred]] = []
+        self.failed: list[Syntax] = []
+        super().__init__(reading, document.extra_vars, document.dialect)
+
+    def _take(self, statement: Syntax) -> None:
+        try:
+            super()._take(statement)
+        except ScriptError as error:
+            self._recovery.report(error)
+            self.failed.append(statement)
+            code = self.reading.reader.source.text[statement.start : statement.end]
+            for name in re.findall(r"(?m)^(?:def|class) +(\w+)", code):
+                self._bind(name, Deferred(partial(_raise, error)))
+        else:
+            if self.written.get(getattr(statement, "name", "")) is statement:
+                self.all.append((statement, self.definitions[statement.name]))
+
+
+def _raise(error: ScriptError) -> None:
+    raise error
+
+
+def _out_of_reach(file: _SurvivingFile, severity: str) -> Iterator[Diagnostic]:
+    """Definitions inside Python's own functions, classes and branches."""
+    reader = file.reading.reader
+    ours = {id(node) for node in (*file.written.values(), *file.superseded, *file.failed)}
+    for node in file.statements:
+        if id(node) not in ours and type(node) is not syntax.Assign:
+            marks = _DECORATOR.finditer(reader.source.text, node.start, node.end)
+            if mark := next((m for m in marks if reader.place_of(m.start()) == CODE), None):
+                message = "this definition is inside Python that would have to run, so is not read"
+                hint = "move it to the top level, or import the file in Python"
+                span = Span(reader.source, *mark.span())
+                yield Diagnostic("needs-python", message, span, hint, severity=severity)

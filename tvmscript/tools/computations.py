@@ -1,0 +1,121 @@
+"""What a definition computes while it is read. Printing it would replace that by its results."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tvmscript.grammar import syntax
+from tvmscript.grammar.syntax import Syntax
+from tvmscript.parser.files import File
+
+_DECLARATION = re.compile(r"\w+\.(?:u?int\d+|float\d+|handle|bool|env_thread|Buffer)\(|TypeVar\(")
+_OPTIONS = ("dialect", "check_well_formed")
+_FORMS = {
+    syntax.Comprehension: "a comprehension",
+    syntax.Starred: "a starred value",
+    syntax.DoubleStarred: "a starred value",
+}
+
+
+def parts_of(file: File, root: Syntax) -> Iterator[Syntax]:
+    """Every node of a syntax tree, and those of each distinct phrase in it."""
+    stack, phrases = [root], set()
+    while stack:
+        current = stack.pop()
+        if hasattr(current, "_fields"):
+            yield current
+            if type(current) is not syntax.Phrase:
+                stack += reversed(current[2:])
+            elif current.text not in phrases:
+                phrases.add(current.text)
+                stack.append(file.reading.reader.phrase(current))
+        elif type(current) is list:
+            stack += reversed(current)
+
+
+def text_of(file: File, node: Syntax) -> str:
+    return file.reading.reader.source.text[node.start : node.end].strip()
+
+
+def _bound(file: File, root: Syntax) -> dict[str, Syntax]:
+    """The names that a definition binds, each with the node that first does."""
+    found: dict[str, Syntax] = {}
+    for node in parts_of(file, root):
+        if type(node) in (syntax.FunctionDef, syntax.Parameter, syntax.LambdaParameter):
+            found.setdefault(node.name, node)
+        elif (target := getattr(node, "target", None)) is not None:
+            for name in getattr(target, "items", None) or [target]:
+                found.setdefault(getattr(name, "name", "_"), node)
+    return found
+
+
+def outer_names(file: File) -> dict[str, str]:
+    """The names that the file defines, each with the function that it calls for its value."""
+    found = {}
+    for node in file.statements:
+        if type(node) in (syntax.FunctionDef, syntax.ClassDef):
+            found[node.name] = ""
+        elif type(node) in (syntax.Assign, syntax.AnnotatedAssign):
+            callee = getattr(node.value, "callee", None)
+            called = text_of(file, callee).rpartition(".")[2] if callee else ""
+            found.update(dict.fromkeys(_bound(file, node), called))
+    return found
+
+
+def computation_in(file: File, definition: Syntax, outer: dict[str, str]) -> tuple[Any, str] | None:
+    """The first place that is worked out as it is read, and what it is."""
+    given = {"TypeVar", "load_json", "load_weights"}
+    constants = {name for name, callee in outer.items() if callee not in given} - {definition.name}
+    in_relax = False
+    for node in parts_of(file, definition):
+        kind = type(node)
+        if kind is syntax.FunctionDef:
+            marks = "".join(text_of(file, mark) for mark in node.decorators or ())
+            in_relax = "prim_func" not in marks
+            if re.search(r"\b(macro|inline)\b", marks):
+                return node, f"the macro {node.name}"
+            constants -= {parameter.name for parameter in node.parameters or ()} - _in_types(
+                file, node
+            )
+        elif kind in (syntax.Name, syntax.Dotted):
+            if (name := node.name if kind is syntax.Name else node.path[0]) in constants | {"math"}:
+                return node, f"{name}, which is defined outside it"
+        elif kind is syntax.Keyword and node.name in _OPTIONS:
+            return node, f"the option {node.name}"
+        elif kind is syntax.Binary and _is_written_out(node.left) and _is_written_out(node.right):
+            return node, "arithmetic on constants"
+        elif kind is syntax.For and (in_relax or _is_written_out(node.iterable)):
+            return node, "a loop that is unrolled as it is read"
+        elif kind is syntax.Assert and in_relax:
+            return node, "an assertion that is checked as it is read"
+        elif kind in (syntax.If, syntax.Conditional) and _is_written_out(node.test):
+            return node, "a branch that is chosen as it is read"
+        elif kind in _FORMS:
+            return node, _FORMS[kind]
+    return None
+
+
+def _in_types(file: File, function: Syntax) -> set[str]:
+    """A signature does not see its own parameters, but what has their names outside."""
+    types = [each.annotation for each in function.parameters or ()]
+    return {part.name for part in parts_of(file, types) if type(part) is syntax.Name}
+
+
+def _is_written_out(node: Syntax) -> bool:
+    if type(node) in (syntax.Compare, syntax.Binary):
+        return _is_written_out(node.right) and type(node.left) is syntax.Literal
+    node = node.operand if type(node) is syntax.Unary else node
+    return type(node) in (syntax.Literal, syntax.Text, syntax.List, syntax.Tuple)
+
+
+def name_lost(old: File, new: File, name: str) -> tuple[Any, str] | None:
+    """A name of the old definition that stood for a value, which the new one has written out."""
+    kept = _bound(new, new.written[name])
+    for lost, node in _bound(old, old.written[name]).items():
+        if lost not in kept and lost != "_" and type(node) is syntax.Assign:
+            values = [text_of(old, v) for v in getattr(node.value, "items", None) or [node.value]]
+            if not all(text == name or _DECLARATION.match(text) for text in values):
+                return node, f"the constant {lost}"
+    return None

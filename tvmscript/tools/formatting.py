@@ -1,0 +1,213 @@
+"""Rewriting the definitions of a file as canonical text, with all else left as it is."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from tvmscript.grammar import syntax
+from tvmscript.grammar.syntax import Syntax
+from tvmscript.grammar.tokens import end_of_definition
+from tvmscript.ir import structural_equal
+from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span
+from tvmscript.metadata.releases import HEADER, WRITTEN
+from tvmscript.parser.evaluator import Evaluator, parsing
+from tvmscript.parser.scope import Scope
+from tvmscript.printer import printed
+from tvmscript.printer.comments import with_comments
+from tvmscript.printer.names import Names
+from tvmscript.printer.releases.dialects import Dialect, dialect_named
+from tvmscript.tools import computations
+from tvmscript.tools.documents import Document
+
+LINE_WIDTH = 100
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_NAMESPACES = {"I": "ir", "R": "relax", "T": "tirx"}
+
+
+class Formatted(NamedTuple):
+    """The whole new text, and a note for each definition that was left as it is."""
+
+    text: str
+    notes: list[Diagnostic]
+
+
+class _Edit(NamedTuple):
+    """Lines are counted from 0, and `stop` is the first that stays."""
+
+    start: int
+    stop: int
+    text: str
+
+
+class _SameNames(Names):
+    """Lets a name be bound again, as in `x = f(x)`. Reading the text back shows if that is safe."""
+
+    def define(self, var: Any, hint: str) -> str:
+        name = super().define(var, hint)
+        self._taken.discard(name)
+        return name
+
+
+class _WrittenConstants:
+    """Stands for the printer's metadata. Each constant keeps the words that the file has for it."""
+
+    def __init__(self, document: Document, definition: Syntax) -> None:
+        file = document.file
+        here = Evaluator(file.reading, Scope(file._names))
+        self._texts: dict[Any, str] = {}
+        self._kept = []
+        for node in computations.parts_of(file, definition):
+            text = computations.text_of(file, node) if type(node) in _CONSTANT_FORMS else ""
+            if _CONSTANT.match(text) and "#" not in text:
+                with suppress(ScriptError):  # It uses names from inside the definition.
+                    self._kept.append(value := here.evaluate(node))
+                    for key in (id(value), getattr(value, "value", value)):
+                        self._texts.setdefault(key, _on_one_line(text))
+
+    def reference(self, value: Any) -> str:
+        for key in (id(value), getattr(value, "value", value)):
+            if key in self._texts:
+                return self._texts[key]
+        raise IRError("unprintable", "it computes a constant")
+
+
+_CONSTANT_FORMS = (syntax.Subscript, syntax.Call, syntax.Phrase)
+_CONSTANT = re.compile(r"metadata\[[^]]*\]\s*\[[^]]*\]$|(?:\w+\.)+const\(")
+
+
+def _on_one_line(text: str) -> str:
+    """Numbers in brackets, spaced as the printer would, whatever lines they were on."""
+    packed = re.sub(r",(?=\])|,(?=\)$)", "", "".join(text.replace("\\\n", "").split()))
+    return packed.replace(",", ", ").replace("'", '"')
+
+
+def format_document(document: Document, line_width: int = LINE_WIDTH) -> Formatted:
+    """Canonical text in the file's own release, which has been read back and found equal."""
+    document.definitions()
+    with parsing():
+        return _Formatter(document, line_width).result()
+
+
+class _Formatter:
+    def __init__(self, document: Document, width: int) -> None:
+        self.document, self.file, self.width = document, document.file, width
+        self.release = self.file.reading.age.latest
+        self.outer = computations.outer_names(self.file)
+        self.notes: list[Diagnostic] = []
+
+    def _leave(self, name: str, reason: str, node: Syntax | None = None) -> None:
+        node = node or self.file.written[name]
+        span, message = Span(self.document.source, node.start, node.end), f"{name} stays: {reason}"
+        self.notes.append(Diagnostic("not-formatted", message, span, severity="note"))
+
+    def result(self) -> Formatted:
+        if doubts := self.file.dating().doubts:  # Canonical text would settle them in silence.
+            return Formatted(self.document.text, doubts)
+        attempts = {name: self._attempts(name) for name in self.file.written}
+        edits = {name: next(each, None) for name, each in attempts.items()}
+        while chosen := {name: edit for name, edit in edits.items() if edit}:
+            new = self._edited(list(chosen.values()))
+            failed = [name for name in edits if not self._is_same(new, name)]
+            lost = {
+                name: computations.name_lost(self.file, new.file, name)
+                for name in chosen
+                if not failed
+            }
+            if not failed and not any(lost.values()):
+                return Formatted(new.text, sorted(self.notes, key=lambda note: note.span.start))
+            for name in (chosen.keys() & failed or chosen) if failed else ():
+                edits[name] = next(attempts[name], None)
+            for name, found in lost.items():
+                if found:
+                    edits[name] = None
+                    self._leave(name, f"printing would expand {found[1]}", found[0])
+        return Formatted(self.document.text, sorted(self.notes, key=lambda note: note.span.start))
+
+    def _is_same(self, new: Document, name: str) -> bool:
+        try:
+            return structural_equal(self.document.definition(name), new.definition(name))
+        except ScriptError:
+            return False
+
+    def _attempts(self, name: str) -> Iterator[_Edit]:
+        """New texts for a definition, the most faithful first. After the last, a note says why."""
+        node = self.file.written[name]
+        if self.release not in WRITTEN:
+            reason = f"it is for TVM 0.{self.release} or earlier; `tvmscript convert` updates it"
+            return self._leave(name, reason)
+        if found := computations.computation_in(self.file, node, self.outer):
+            return self._leave(name, f"printing would lose {found[1]}", found[0])
+        reason = "its canonical text would not read back as equal"
+        for dialect in self._dialects():
+            for names in (_SameNames(), Names()):
+                try:
+                    constants = _WrittenConstants(self.document, node)
+                    options = {"title": name, "names": names, "metadata": constants}
+                    p, (code,) = printed([self.document.definition(name)], dialect, [options])
+                except (IRError, ScriptError) as error:
+                    reason = getattr(error, "message", "it computes a constant")
+                    continue
+                if all(self.outer.get(size) == "TypeVar" for size in p.type_variables):
+                    yield self._edit(node, code)
+        self._leave(name, reason)
+
+    def _dialects(self) -> list[Dialect]:
+        """Sizes are `TypeVar`s if the file has declared them so, and otherwise strings."""
+        dialect = dialect_named(f"0.{self.release}")
+        with_strings = dialect._replace(has_type_variables=False, matched_sizes=("int64",))
+        return [dialect, with_strings] if dialect.has_type_variables else [dialect]
+
+    def _edit(self, node: Syntax, code: str) -> _Edit:
+        text = self.document.source.text
+        start = text.rfind("\n", 0, node.start) + 1
+        new, length = with_comments(text[start : end_of_definition(text, start)], code, self.width)
+        first = text.count("\n", 0, start)
+        return _Edit(first, first + text.count("\n", start, start + length) + 1, f"{new}\n")
+
+    def _edited(self, edits: list[_Edit]) -> Document:
+        edits += self._imports("".join(edit.text for edit in edits))
+        new = self.document.with_text(_applied(self.document.text, edits))
+        try:
+            is_dated = new.file.reading.age.latest == self.release
+        except ScriptError:
+            return new
+        if is_dated or self.document.source.text.startswith("#!"):
+            return new
+        edits.append(_Edit(0, 0, f"{HEADER}0.{self.release}\n"))
+        return self.document.with_text(_applied(self.document.text, edits))
+
+    def _imports(self, code: str) -> list[_Edit]:
+        """A file that Python can import must stay so, though it now uses another namespace."""
+        kinds, text = (syntax.Import, syntax.ImportFrom), self.document.source.text
+        imports = [node for node in self.file.statements if type(node) in kinds]
+        first = min(node.start for node in self.file.written.values())
+        ours = [(n, _PACKAGE.match(text, n.start)) for n in reversed(imports) if n.start < first]
+        node, package = next(((node, found[1]) for node, found in ours if found), (None, None))
+        if node is None:
+            return []
+        imported = {alias.name or alias.path for each in imports for alias in each.aliases}
+        line = text.count("\n", 0, node.end - 1) + 1
+        margin = re.match(r"\s*", text[text.rfind("\n", 0, node.start) + 1 : node.start])[0]  # type: ignore[index]
+        return [
+            _Edit(line, line, f"{margin}from {package}.script import {module} as {name}\n")
+            for name, module in _NAMESPACES.items()
+            if name not in imported and re.search(rf"(?<![\w.]){name}\.", code)
+        ]
+
+
+_PACKAGE = re.compile(r"(?:from|import)\s+(tvm|tvmscript)\b")
+
+
+def _applied(text: str, edits: list[_Edit]) -> str:
+    """The lines that stay keep their own ends. New ones end as the file's first does."""
+    body = text.removeprefix("\ufeff")
+    lines = _LINE.findall(body)
+    ending = lines[0][len(lines[0].rstrip("\r\n")) :] or "\n"
+    for start, stop, new in sorted(
+        edits, key=lambda edit: (edit.start, edit.stop, edit.text[0] != "#"), reverse=True
+    ):
+        lines[start:stop] = [new.replace("\n", ending)]
+    return text[: len(text) - len(body)] + "".join(lines)
