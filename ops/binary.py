@@ -84,7 +84,7 @@ def _binary(
         return (reference if callable(reference) else getattr(np, reference))(x1, x2)
 
     rule.__doc__ = doc
-    formula = partial(scalars.binary, element) if isinstance(element, type) else element
+    formula = partial(scalars.on_data, element) if isinstance(element, type) else element
     declared = operator(name, samples=samples)(rule)
     declared.constructor(construct)
     declared.reference(evaluate)

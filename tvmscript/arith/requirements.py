@@ -18,6 +18,7 @@ class Requirement(NamedTuple):
     condition: Expr
     message: str
     values: tuple[Any, ...]
+    code: str = "shape-mismatch"
 
 
 _deferred: ContextVar[list[Requirement] | None] = ContextVar("deferred", default=None)
@@ -35,7 +36,7 @@ def require(
     if holds is False:
         raise IRError(code, message.format(*values))
     if holds is None and (deferred := _deferred.get()) is not None:
-        deferred.append(Requirement(condition, message, values))
+        deferred.append(Requirement(condition, message, values, code))
     return holds is True
 
 

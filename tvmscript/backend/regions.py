@@ -31,7 +31,7 @@ from tvmscript.ir.types import Dim, ShapeExpr, ShapeType, TensorType, dim_expr
 from tvmscript.ops.calls import fields_of
 from tvmscript.ops.inference import callee_name
 from tvmscript.ops.lowering import Dimensions, has_lowering, lower_call, lower_data
-from tvmscript.runtime.formatting import READ_EXTENT, REQUIRE
+from tvmscript.runtime.formatting import READ_EXTENT, REQUIRE, REQUIRE_INDEX
 from tvmscript.te.raising import tensors_of
 from tvmscript.te.tensor import Extent, Operation, collect_extents
 
@@ -191,7 +191,7 @@ class _Region:
         for dim in (dim for tensor in _tensors_in(value) for dim in tensor.shape):
             if type(dim) is not int and (key := self._facts.polynomial(dim).key) not in self._sound:
                 self._sound.add(key)
-                yield Requirement(dim >= 0, "a dimension must be at least 0, not {}", (dim,))
+                yield Requirement(dim >= 0, "a tensor cannot have a dimension of {}", (dim,))
 
     def _only_regroups(self, value: Expr) -> bool:
         """Whether `value` is an alias, a tuple or a field of what the region has."""
@@ -324,13 +324,13 @@ class _Region:
         waiting, ready = set(self._extents), self._requirements
         self._requirements = []
         for requirement in ready:
-            condition, message, values = requirement
+            condition, message, values, code = requirement
             if waiting.isdisjoint(variables((condition, values))):
                 texts = ["{}" if isinstance(value, Expr) else value for value in values]
                 shown = [value for value in values if isinstance(value, Expr)]
                 _call_packed(
                     self.emitted,
-                    REQUIRE,
+                    REQUIRE_INDEX if code == "index-out-of-range" else REQUIRE,
                     [condition, StringImm(message.format(*texts)), *shown],
                     UNIT,
                 )

@@ -18,6 +18,8 @@ from tvmscript.ops.memory import view
 from tvmscript.runtime import numerics
 from tvmscript.runtime.tensors import ShapeTuple
 
+_ERRORS = {"dtype-mismatch": TypeError, "index-out-of-range": IndexError}
+
 
 def apply(declared: Operator, call: Call, args: list[Any]) -> Any:
     """The result of `call` on the values `args`. Where its types left something open, the type
@@ -37,7 +39,7 @@ def _actual_type(declared: Operator, call: Call, args: list[Any]) -> Type:
     try:
         return declared.infer(call.replace(args=tuple(map(_stand_in, args, call.args))))
     except IRError as error:  # The program is well formed: it is the values that do not fit.
-        kind = TypeError if "dtype" in error.code else ValueError
+        kind = _ERRORS.get(error.code, ValueError)
         raise kind(f"R.{declared.name}: {error.message}") from None
 
 

@@ -136,7 +136,7 @@ class Frame:
 
     def _dimension(self, dim: Expr) -> int:
         if (size := size_of(dim, self.values)) < 0:
-            raise ValueError(f"a dimension must be at least 0, not {size}")
+            raise ValueError(f"a tensor cannot have a dimension of {size}")
         return size
 
     def _branch(self, choice: relax.If) -> relax.SeqExpr:

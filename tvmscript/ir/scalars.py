@@ -151,8 +151,8 @@ _ON_INTEGERS: dict[type, Callable[[int, int], int]] = {
 _ON_FLOATS: dict[type, Callable[[float, float], float]] = {
     **_ARITHMETIC,
     prim.Div: operator.truediv,
-    prim.Min: min,
-    prim.Max: max,
+    prim.Min: partial(min, key=lambda x: (x, math.copysign(1, x))),  # -0.0 is less than 0.0.
+    prim.Max: partial(max, key=lambda x: (x, math.copysign(1, x))),
 }
 _DIVISIONS = (prim.Div, prim.Mod, prim.FloorDiv, prim.FloorMod)
 _SHIFTS = (prim.LShift, prim.RShift)
@@ -175,6 +175,17 @@ def binary(kind: Any, a: Any, b: Any) -> Expr:
     else:
         return kind(a, b)
     return kind(a, b) if folded is None else folded
+
+
+def on_data(kind: Any, a: Any, b: Any) -> Expr:
+    """As `binary`, where a literal was not written by anyone: a divisor of zero fails only if it
+    is reached, and any shift has a result."""
+    try:
+        return binary(kind, a, b)
+    except IRError as error:
+        if error.code not in ("division-by-zero", "bad-shift"):
+            raise
+        return kind(*matched(a, b))
 
 
 def _fold_integers(kind: Any, a: Expr, b: Expr) -> Expr | None:

@@ -154,7 +154,7 @@ def refolded(current: Any) -> Any:
     """`current` with the folding that writing it anew would give."""
     if isinstance(current, prim.BinaryOp):
         if isinstance(current.a, prim.IntImm) or isinstance(current.b, prim.IntImm):
-            return scalars.binary(type(current), current.a, current.b)
+            return scalars.on_data(type(current), current.a, current.b)
     elif isinstance(current, prim.Cast) and isinstance(current.value, prim.IntImm):
         return scalars.cast(current.value, current.dtype)
     elif isinstance(current, prim.Not) and isinstance(current.a, prim.IntImm):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from tvmscript.runtime.tensors import ShapeTuple, Tensor
 
 # The packed functions that compiled code calls to show values, where Python is there to do it.
 PRINT, FAIL_ASSERTION = "tvmscript.print", "tvmscript.fail_assertion"
-# (condition, message, *values): a ValueError unless the condition holds.
-REQUIRE = "tvmscript.require"
+# (condition, message, *values): each raises its exception unless the condition holds.
+REQUIRE, REQUIRE_INDEX = "tvmscript.require", "tvmscript.require_index"
+REQUIREMENTS = {REQUIRE: ValueError, REQUIRE_INDEX: IndexError}
 # The value of a tensor of rank 0, as a shape of one dimension.
 READ_EXTENT = "tvmscript.read_extent"
 
@@ -41,13 +43,14 @@ def fail_assertion(template: str, *values: Any) -> None:
     raise AssertionError(formatted(template, *values) or "assertion failed")
 
 
-def require(condition: bool, template: str, *values: Any) -> None:
+def require(error: type[Exception], condition: bool, template: str, *values: Any) -> None:
     if not condition:
-        raise ValueError(formatted(template, *values))
+        raise error(formatted(template, *values))
 
 
 def read_extent(count: Tensor) -> ShapeTuple:
     return ShapeTuple([int(count.numpy())])
 
 
-HANDLERS = {PRINT: show, FAIL_ASSERTION: fail_assertion, REQUIRE: require, READ_EXTENT: read_extent}
+HANDLERS: dict[str, Any] = {PRINT: show, FAIL_ASSERTION: fail_assertion, READ_EXTENT: read_extent}
+HANDLERS |= {name: partial(require, error) for name, error in REQUIREMENTS.items()}

@@ -60,6 +60,8 @@ def _elements(value: Any) -> Any:
     """To a compiled function, a constant of the IR is the tensor that it holds."""
     if type(value) in (tuple, list):
         return [_elements(item) for item in value]
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OSUMm":
+        return object()  # It is no tensor, and the function knows which parameter to name.
     return value.value if isinstance(value, Constant) else value
 
 

@@ -133,7 +133,7 @@ class FormulaReader:
     def _wide(self, index: Expr) -> Expr:
         def combine(part: Any, of: Any) -> Any:
             if isinstance(part, prim.BinaryOp):
-                return scalars.binary(type(part), of(part.a), of(part.b))
+                return scalars.on_data(type(part), of(part.a), of(part.b))
             if isinstance(part, prim.IntImm):
                 return dim_expr(part.value)
             if isinstance(part, Var):

@@ -15,7 +15,7 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import Call, DataTypeImm, ExternFunc
 from tvmscript.ir.types import TensorType
 from tvmscript.ops.calls import fields_of
-from tvmscript.runtime.formatting import FAIL_ASSERTION, PRINT, READ_EXTENT, REQUIRE
+from tvmscript.runtime.formatting import FAIL_ASSERTION, PRINT, READ_EXTENT, REQUIREMENTS
 
 Builtin = Callable[[HostWriter, Call], Value]
 _BYTE = DataTypeImm(DataType("uint8"))
@@ -64,12 +64,15 @@ def clear(w: HostWriter, tensor: Tensor) -> None:
 
 @builtin("call_pure_packed", "call_inplace_packed")
 def _call_packed(w: HostWriter, call: Call) -> Value:
+    args: Any
     callee, *args = call.args
-    if isinstance(callee, ExternFunc) and callee.global_symbol == REQUIRE:
+    name = getattr(callee, "global_symbol", "")
+    if name in REQUIREMENTS:
         condition, message, *values = args
-        w.fail("ValueError", message.value, *map(w.value, values), when=f"!{w.size(condition)}")  # type: ignore[attr-defined]
+        kind, fails = REQUIREMENTS[name].__name__, f"!{w.size(condition)}"
+        w.fail(kind, message.value, *map(w.value, values), when=fails)
         return UNIT
-    if isinstance(callee, ExternFunc) and callee.global_symbol == READ_EXTENT:
+    if name == READ_EXTENT:
         count: Any = w.match(w.operand(args[0]), TensorType((), INT64), "a count")
         return Shape([w.simple(w.only_element(count), INT64)])
     return w.invoke(callee, [w.operand(arg) for arg in args])

@@ -194,7 +194,7 @@ class HostWriter(Boxing):
     def _dimension(self, dim: Expr) -> str:
         size = self.simple(self.size(dim), INT64)
         if not self.holds(dim >= 0):
-            message = "a dimension must be at least 0, not {}"
+            message = "a tensor cannot have a dimension of {}"
             self.fail("ValueError", message, size, when=f"{size} < 0")
         return size
 
@@ -387,7 +387,7 @@ class HostWriter(Boxing):
             self.finish_matching()
             result = self._run(kernel, passed)
         for param, arg in zip(params, args):
-            if param in written and isinstance(arg, Boxed):
+            if param in written and isinstance(param, Buffer) and isinstance(arg, Boxed):
                 self.code.line(f"write_back({arg.address}, {passed[param].origin.address});")
         return result
 

@@ -104,7 +104,7 @@ INLINE float decode_float8_e8m0fnu(uint32_t code) {
   return code == 255 ? __builtin_nanf("") : float_of_bits(code ? code << 23 : 0x00400000);
 }
 INLINE uint32_t encode_float8_e8m0fnu(float x) {
-  uint32_t bits = bits_of_float(x), code = bits < 0x00800000 ? bits > 0x00400000 : (bits + 0x00400000) >> 23;
+  uint32_t bits = bits_of_float(x), code = bits < 0x00800000 ? bits >= 0x00600000 : (bits + 0x00400000) >> 23;
   return x > 0 ? (code < 255 ? code : 255) : 255;
 }
 

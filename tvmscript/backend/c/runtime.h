@@ -242,7 +242,7 @@ SUPPORT int check_tensor(const Value *value, const DLDataType *dtype, const char
   if (tensor->device.device_type != HOME) return refuse("ValueError", what, ON_EXT_DEV ? "be on ext_dev" : "be on the CPU", "on another device");
   if (dtype && memcmp(dtype, &tensor->dtype, sizeof *dtype)) {
     Value name = {0};
-    if (TVMFFIDataTypeToString(&tensor->dtype, &name)) return -1;
+    if (TVMFFIDataTypeToString(&tensor->dtype, &name)) return refuse("TypeError", what, wanted, "another");
     refuse("TypeError", what, wanted, name.type_index == kTVMFFISmallStr ? name.v_bytes : ((TVMFFIByteArray *)payload(&name))->data);
     release(&name);
     return -1;
@@ -286,6 +286,7 @@ SUPPORT int check_shape(const Value *value, int ndim, const char *what) {
 }
 
 SUPPORT int check_integer(const Value *value, int64_t least, int64_t greatest, const char *wanted, const char *what) {
+  if (value->type_index == kTVMFFIBigInt) return refuse("ValueError", what, wanted, "a number beyond int64");
   if (value->type_index != kTVMFFIInt && value->type_index != kTVMFFIBool) return refuse_value(value, what, "be an integer");
   if (least <= value->v_int64 && value->v_int64 <= greatest) return 0;
   char actual[24];
