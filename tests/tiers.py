@@ -3,7 +3,6 @@
 "compiled" only builds them with nvcc, "emulated" runs them on the CPU, and "gpu" on a device.
 """
 
-import re
 from contextlib import nullcontext
 
 import emulation
@@ -12,6 +11,8 @@ import pytest
 from results import as_arrays, assert_same
 
 import tvmscript
+from tvmscript.backend import lowered
+from tvmscript.backend.cuda.program import CudaProgram
 from tvmscript.backend.cuda.toolchain import find_nvcc
 
 needs_nvcc = pytest.mark.skipif(not find_nvcc(), reason="there is no nvcc")
@@ -44,8 +45,10 @@ def joined(functions):
     )
 
 
-def kernel_names(built):
-    return re.findall(r"(?m)^KERNEL\((\w+)_\d+, ", built.inspect_source())
+def program_of(module, target):
+    """The sources, for which no compiler is needed."""
+    lowering = lowered(module, target)
+    return CudaProgram(lowering.module, list(module.definitions), lowering.kernels, "")
 
 
 def check(tier, module, calls, target="cuda", tolerance=None):

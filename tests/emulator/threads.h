@@ -22,7 +22,7 @@ int emulated_lane();
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // One block runs at a time. The driver fills this section with NaN before each launch.
 #define __shared__ static __attribute__((section("shared_memory")))

@@ -178,15 +178,17 @@ class _Staging:
             self._gpu.upload(self._start, self._bytes.ctypes.data, self._bytes.size)
 
 
-def _on_gpu(shape: tuple[int, ...], dtype: DataType, device: Device) -> Any:
-    """NumPy describes the memory and keeps it alive; we only correct where it is said to be."""
-    memory = cuda_driver.Allocation(
-        cuda_driver.gpu(device.index), math.prod(shape) * dtype.itemsize
-    )
-    handle = as_handle(np.asarray(memory).view(dtype.numpy()).reshape(shape))
-    place = (ctypes.c_int32 * 2)(*device.__dlpack_device__())
+def described_as_on(array: np.ndarray, device: Device) -> Any:
+    """A tvm-ffi tensor of a GPU's memory, which NumPy describes and keeps alive but never reads."""
+    handle, place = as_handle(array), (ctypes.c_int32 * 2)(*device.__dlpack_device__())
     ctypes.memmove(handle.__chandle__() + _DEVICE_OFFSET, place, ctypes.sizeof(place))
     return handle
+
+
+def _on_gpu(shape: tuple[int, ...], dtype: DataType, device: Device) -> Any:
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.asarray(cuda_driver.Allocation(cuda_driver.gpu(device.index), size))
+    return described_as_on(memory.view(dtype.numpy()).reshape(shape), device)
 
 
 def empty(shape: Any, dtype: Any = "float32", device: Device | None = None) -> Tensor:

@@ -18,7 +18,6 @@ from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.equality import structural_equal
-from tvmscript.ir.hashing import structural_hash
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.traversal import outside_variables, rewrite, variables, walk
 from tvmscript.ir.types import Dim, as_dim, dim_expr
@@ -198,16 +197,18 @@ class GpuBuilder(KernelBuilder):
     def _with_loads_ahead(self, formula: Any, lane: Var, width: int) -> Any:
         """`formula` over registers, into which the vectors that it always reads are loaded here."""
         held: dict[int, Any] = {}
-        by_hash: dict[int, tuple[Any, Any]] = {}
+        loaded: list[tuple[Any, Any]] = []
 
         def enter(part: Any) -> bool:
             is_global = not isinstance(part, BufferLoad) or part.buffer.scope() != "local"
             if is_global and self._is_packet(part, lane, width):
-                alike, element = by_hash.get(key := structural_hash(part), (None, None))
-                if alike is None or not structural_equal(alike, part):
+                element = next(
+                    (own for alike, own in loaded if structural_equal(alike, part)), None
+                )
+                if element is None:
                     element = self.allocate("loaded", [width], part.dtype)[lane]
                     self._copy(element, part, lane, width)
-                    by_hash[key] = part, element
+                    loaded.append((part, element))
                 held[id(part)] = element
                 return False
             return is_unconditional(part)

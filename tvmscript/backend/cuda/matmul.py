@@ -33,6 +33,7 @@ _FEWEST_ROWS = (
 )
 _FEWEST_TERMS = 4
 _SHORTEST_PART = 128  # Terms that a block should have left when a product is split.
+_MOST_PARTS_IF_UNKNOWN = 4  # If the product turns out to be large, its parts only cost memory.
 
 
 class Factors(NamedTuple):
@@ -100,13 +101,16 @@ def plan(stage: Stage, parts: Contraction) -> tuple[Tiling, int]:
         return 4 * batch * rows * columns >= 3 * blocks(tiling) * tiling.rows * tiling.columns
 
     tilings = [each for each in _TILINGS[stage.term.dtype.itemsize > 4 :] if is_well_filled(each)]
-    if not is_static(sizes[:2]):  # They may be large, where small tiles cost most.
-        return next((each for each in tilings if each.rows <= 64), _TILINGS[-1]), 1
+    if not any(
+        type(size) is int for size in sizes[:2]
+    ):  # Likely large, where small tiles cost most.
+        return _TILINGS[1], 1
     tiling = next((each for each in tilings if blocks(each) >= MULTIPROCESSORS), _TILINGS[-1])
-    if not is_static(sizes) or blocks(tiling) >= MULTIPROCESSORS:
+    if type(sizes[-1]) is not int or not 0 < blocks(tiling) < MULTIPROCESSORS:
         return tiling, 1
     steps = ceil_divide(terms, tiling.depth)
     count = max(1, min(2 * MULTIPROCESSORS // blocks(tiling), terms // _SHORTEST_PART))
+    count = count if is_static(sizes) else min(count, _MOST_PARTS_IF_UNKNOWN)
     return tiling, ceil_divide(steps, ceil_divide(steps, count))
 
 

@@ -21,7 +21,8 @@ from tvmscript.runtime import cuda_driver
 
 _PRELUDE = """#include <math.h>
 #define INLINE static __device__ __forceinline__
-#define KERNEL(name, threads) extern "C" __global__ void __launch_bounds__(threads) name
+/* Without the 1, ptxas may spill registers to fit more blocks. */
+#define KERNEL(name, threads) extern "C" __global__ void __launch_bounds__(threads, 1) name
 #define restrict __restrict__
 
 /* Device code has these functions of the C compiler under their usual names. */
