@@ -1,5 +1,6 @@
 """Building C, C++ and CUDA, and calling the result from TVMScript."""
 
+import ctypes
 import shutil
 import subprocess
 import sys
@@ -17,13 +18,14 @@ SQUARE = """
 void square(tvm::ffi::TensorView x, tvm::ffi::TensorView y) {
   const float* first = static_cast<float*>(x.data_ptr());
   std::vector<float> items(first, first + x.size(0));
-  for (size_t i = 0; i < items.size(); i++) static_cast<float*>(y.data_ptr())[i] = items[i] * items[i];
+  float* out = static_cast<float*>(y.data_ptr());
+  for (float item : items) *out++ = item * item;
 }
 int64_t length(tvm::ffi::TensorView x) { return x.size(0); }
 """
 CONSTANT = """
 #include <tvm/ffi/c_api.h>
-TVM_FFI_DLL_EXPORT int __tvm_ffi_constant(void *self, const TVMFFIAny *args, int32_t n, TVMFFIAny *out) {
+int __tvm_ffi_constant(void *self, const TVMFFIAny *args, int32_t n, TVMFFIAny *out) {
   *out = (TVMFFIAny){.type_index = kTVMFFIInt, .v_int64 = VALUE};
   return 0;
 }
@@ -103,11 +105,23 @@ def test_c_and_cpp_together():
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-def test_cuda_builds_without_a_gpu(tmp_path):
-    (tmp_path / "fill.cu").write_text("__global__ void fill(float *x) { x[threadIdx.x] = 1; }")
-    built = cpp.build("fill", sources=tmp_path / "fill.cu", output="fill.o")
-    with open(built, "rb") as file:
-        assert b".nv_fatbin" in file.read()
+def test_cuda_builds_and_loads_without_a_gpu():
+    source = """
+__global__ void nothing() {}
+int launch() { return nothing<<<1, 1>>>(), cudaDeviceSynchronize(); }
+"""
+    library = cpp.load_inline("launch", cuda_sources=source, functions="launch")
+    assert (library.launch() == 0) == runtime.cuda().exist
+
+
+def test_an_entry_point_that_fails():
+    source = """
+#include <tvm/ffi/c_api.h>
+int declare(void *add) { return TVMFFIErrorSetRaisedFromCStr("OSError", "no licence"), -1; }
+"""
+    library = ctypes.CDLL(cpp.build_inline("declare", c_sources=source))
+    with pytest.raises(OSError, match="no licence"):
+        runtime.extract_ext_funcs(library.declare)
 
 
 def test_failures_name_their_cause(tmp_path):
@@ -130,7 +144,8 @@ def test_processes_that_build_the_same_thing_at_once_all_succeed(tmp_path, monke
     script = f"""
 import numpy, tvmscript.backend, tvmscript.runtime.cpp
 print(flush=True), input()
-print(tvmscript.runtime.cpp.load_inline("race", c_sources=["#define VALUE 5", {CONSTANT!r}]).constant())
+sources = ["#define VALUE 5", {CONSTANT!r}]
+print(tvmscript.runtime.cpp.load_inline("race", c_sources=sources).constant())
 text = "@R.function\\ndef main(x: R.Tensor((), 'int64')):\\n    return R.add(x, x)"
 tvmscript.compile(tvmscript.script.from_source(text), "c").export_library("race.so")
 print(tvmscript.runtime.load_module("race.so")(numpy.array(3)).numpy())

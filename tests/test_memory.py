@@ -22,7 +22,7 @@ class Module:
 
     @R.function(pure=False)
     def calling(x: R.Tensor(("n",), "float32")):
-        y = R.call_packed("test.memory_callback", R.exp(x), ty_args=R.Tensor(ndim=1, dtype="float32"))
+        y = R.call_packed("test.memory_callback", R.exp(x), ty_args=R.Tensor(ndim=1))
         return (y, R.shape_of(x))
 """
 X = np.ones(4, "float32")
@@ -92,7 +92,7 @@ def test_ten_thousand_failing_calls(built, where):
 
 @pytest.fixture(scope="module")
 def sanitizing():
-    """The environment in which generated code is compiled with the sanitizer, and Python can load it."""
+    """The environment in which Python compiles and loads generated code with the sanitizer."""
     names = ("libasan.so", "libstdc++.so")  # The first must find the second's exceptions at once.
     libraries = [run("c++", f"-print-file-name={name}").strip() for name in names]
     if not all(map(os.path.isabs, libraries)):

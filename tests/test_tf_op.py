@@ -82,6 +82,18 @@ def test_it_is_a_real_op_with_a_kernel_for_each_device(module):
     assert {kernel.device_type for kernel in registered} == {"CPU", "GPU"}
 
 
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_a_library_for_a_gpu(tmp_path):
+    """Without a GPU, all that can be seen is that the op is made, and then refuses to run."""
+    compiled(PROGRAM.format(1), "cuda").export_library(tmp_path / "gpu.so")
+    shift = tf_op.OpModule(tmp_path / "gpu.so")["shift"]
+    if tf.config.list_physical_devices("GPU"):
+        np.testing.assert_array_equal(shift(A), A + 1)
+    else:
+        with pytest.raises(tf.errors.OpError, match=r"(?i)cuda"):
+            shift(A)
+
+
 def test_errors_name_their_cause(module):
     with pytest.raises(KeyError, match="no function 'inner'"):
         module.func("inner")

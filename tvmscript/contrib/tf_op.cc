@@ -168,6 +168,11 @@ class CpuKernel : public tf::OpKernel {
       return absl::InvalidArgumentError(name_ + " returned the shape " + found_shape.DebugString() +
                                         ", but output_shape is " + shape.DebugString());
     }
+    for (int64_t axis = found.ndim - 1, stride = 1; found.strides && axis >= 0; stride *= found.shape[axis--]) {
+      if (found.shape[axis] > 1 && stride && found.strides[axis] != stride) {
+        return absl::InvalidArgumentError(name_ + " returned a tensor that is not contiguous");
+      }
+    }
     void* data = static_cast<char*>(found.data) + found.byte_offset;
     const size_t bytes = shape.num_elements() * tf::DataTypeSize(dtype);
     tf::core::RefCountPtr<tf::TensorBuffer> buffer(new Adopted(std::move(result), data, bytes));

@@ -11,6 +11,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,7 +38,8 @@ def build(name: str, *, sources: Sequence[_Path] | _Path = (), **options: Any) -
     That is a library, or an object file if `output` ends in ".o".
     """
     paths = [_plainly_named(Path(path).resolve(strict=True)) for path in _listed(sources)]
-    return tvm_ffi.cpp.build(name, sources=paths, **_prepared(options))
+    has_cuda = any(path.endswith(".cu") for path in paths)
+    return tvm_ffi.cpp.build(name, sources=paths, **_prepared(options, has_cuda))
 
 
 def build_inline(name: str, *, c_sources: Sequence[str] | str = (), **options: Any) -> str:
@@ -45,18 +47,17 @@ def build_inline(name: str, *, c_sources: Sequence[str] | str = (), **options: A
 
     The C++ or CUDA functions that `functions` names are exported as packed functions.
     """
+    has_cuda = bool(options.get("cuda_sources"))
     if not c_sources:
-        return tvm_ffi.cpp.build_inline(name, **_prepared(options))
+        return tvm_ffi.cpp.build_inline(name, **_prepared(options, has_cuda))
     sources = [_stored("\n".join(_listed(c_sources)).encode(), ".c")]
     inline = {key: options.pop(key, None) for key in ("cpp_sources", "cuda_sources", "functions")}
-    if inline["cpp_sources"] or inline["cuda_sources"]:
+    if inline["cpp_sources"] or has_cuda:
         as_object = {"output": f"{name}.o", "build_directory": None}
         sources.append(build_inline(name, **inline, **options | as_object))
     elif inline["functions"]:
         raise ValueError("`functions` is for C++; C exports a function by the name __tvm_ffi_NAME")
-    if inline["cuda_sources"]:  # The CUDA runtime is linked only where a source is CUDA.
-        sources.append(_stored(b"", ".cu"))
-    return build(name, sources=sources, **options)
+    return tvm_ffi.cpp.build(name, sources=sources, **_prepared(options, has_cuda))
 
 
 def load(name: str, **options: Any) -> Module:
@@ -69,6 +70,22 @@ def load_inline(name: str, **options: Any) -> Module:
     return load_module(build_inline(name, **options))
 
 
+def cuda_link_flags() -> list[str]:
+    """What links an object file of CUDA with its runtime.
+
+    We ask nvcc, since tvm-ffi's guess from its path fails where that is a wrapper.
+    """
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    nvcc = f"{home}/bin/nvcc" if home else shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
+    steps = subprocess.run(
+        [nvcc, "--dryrun", "-E", "-x", "cu", "-"], capture_output=True, text=True
+    )
+    tops = re.findall(r"^#\$ TOP=(.*)", steps.stderr, re.MULTILINE)
+    folders = [Path(top, name).resolve() for top in tops for name in ("lib64", "lib")]
+    searching = [f"{flag}{folder}" for folder in folders for flag in ("-L", "-Wl,-rpath,")]
+    return [*searching, "-lcudart"]
+
+
 def quoted(flag: str) -> str:
     """A flag as the `extra_*flags` options take it, which ninja and then a shell will read."""
     return shlex.quote(flag).replace("$", "$$")
@@ -78,12 +95,15 @@ def _listed(value: Any) -> list[Any]:
     return [value] if isinstance(value, str | os.PathLike) else list(value or ())
 
 
-def _prepared(options: dict[str, Any]) -> dict[str, Any]:
+def _prepared(options: dict[str, Any], has_cuda: bool) -> dict[str, Any]:
     """`options` with our header in reach. What tvm-ffi reads from the environment is set there."""
     if not shutil.which("ninja"):  # That of a virtual environment that was not activated.
         os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
-    if not shutil.which("nvidia-smi"):
-        os.environ.setdefault("TVM_FFI_CUDA_ARCH_LIST", _ARCHITECTURES_WITHOUT_GPU)
+    if has_cuda:
+        if not shutil.which("nvidia-smi"):
+            os.environ.setdefault("TVM_FFI_CUDA_ARCH_LIST", _ARCHITECTURES_WITHOUT_GPU)
+        linking = [*map(quoted, cuda_link_flags())]
+        options["extra_ldflags"] = [*_listed(options.get("extra_ldflags")), *linking]
     folders = [*_listed(options.pop("extra_include_paths", ())), include_directory()]
     includes = [quoted(f"-I{Path(folder).resolve()}") for folder in folders]
     kinds = ("extra_cflags", "extra_cuda_cflags")
