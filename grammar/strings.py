@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import codecs
 import re
+import warnings
+from contextlib import suppress
 
 from tvmscript.ir.errors import IRError
 
@@ -21,11 +23,11 @@ def unquote(literal: str) -> tuple[str, str]:
     body = literal[opening + quotes : -quotes]
     if "r" in prefix or "\\" not in body:
         return prefix, body
-    # A metadata block has thousands of escapes, all of backslashes and quotes.
-    if "\0" not in body:
-        plain = body.replace("\\\\", "\0").replace('\\"', '"')
-        if "\\" not in plain:
-            return prefix, plain.replace("\0", "\\")
+    # A metadata block may have a million escapes. The codec reads only ASCII as it is, and warns
+    # of a backslash that escapes nothing.
+    if body.isascii():
+        with suppress(UnicodeError), warnings.catch_warnings(action="ignore"):
+            return prefix, codecs.unicode_escape_decode(body)[0]
     return prefix, _ESCAPE.sub(_unescape, body)
 
 

@@ -11,16 +11,17 @@ from tvmscript.ir.types import GlobalInfo, VDevice
 from tvmscript.ops.devices import DeviceName
 from tvmscript.printer import literals
 from tvmscript.printer.core import Parenthesized, Printer, Verbatim, prints
+from tvmscript.printer.releases.calls import options_of
 from tvmscript.printer.types import dimensions
 
-prints(Target)(lambda p, target: p.call("T.target", [target.config]))
+prints(Target)(lambda p, target: p.call("T.target", [options_of(p.dialect, target.config)]))
 prints(Placement)(lambda p, placement: p.text(str(placement)))
 prints(DeviceName)(lambda p, device: p.call("R.device", (), device._asdict()))
 
 
 def _written_out(p: Printer, info: GlobalInfo) -> str:
     if isinstance(info, VDevice):
-        config = info.target and info.target.config
+        config = info.target and options_of(p.dialect, info.target.config)
         return p.call("I.vdevice", (config, info.vdevice_id, info.memory_scope))
     if isinstance(info, DeviceMesh):
         ids: Any = info.device_ids

@@ -19,7 +19,7 @@ from tvmscript.printer import literals
 from tvmscript.printer.core import Parenthesized, Printer, Verbatim, prints
 from tvmscript.printer.definitions import attribute_map
 from tvmscript.printer.names import identifier
-from tvmscript.printer.releases.calls import respelled
+from tvmscript.printer.releases.calls import respelled, with_integer_flags
 from tvmscript.printer.types import dimensions, inner_type
 
 _INLINE_DTYPES = ("bool", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
@@ -109,7 +109,9 @@ def _call(p: Printer, call: Call) -> str:
     if call.ty_args and "out_ty" not in keywords:
         keywords = {**keywords, "ty_args": Parenthesized(map(inner_type, call.ty_args))}
     if keywords or p.dialect.missing_operators:
-        keywords = respelled(p.dialect, declared, keywords)
+        keywords = respelled(p, declared, keywords)
+    if declared and declared.op.name in p.dialect.with_integer_flags:
+        args = with_integer_flags(args)
     callee: Any = call.op
     if callee is call_tir.op and DTensorType in map(type, fields_of(call.ty_args[0])):
         callee = Verbatim("R.dist.call_tir")
@@ -138,4 +140,5 @@ def attribute(p: Printer, value: Any) -> str:
     """The value of a keyword. Unlike an operand, it would not read a plain integer as a node."""
     if type(value) is tuple and all(type(item) is int for item in value):
         return str(list(value))
-    return operand(p, value) if isinstance(value, Expr) else p.text(value)
+    is_operand = isinstance(value, Expr) and not is_wrapped(p, value)
+    return operand(p, value) if is_operand else p.text(value)

@@ -141,6 +141,8 @@ def _select(p: Printer, select: prim.Select) -> str:
 @prints(PointerType)
 def _pointer_type(p: Printer, ty: PointerType) -> str:
     element: Any = ty.element_type
+    if ty.is_spelled_out and not p.dialect.has_pointer_values:
+        return 'T.handle("void", "global")'
     if element.dtype is not VOID:
         return p.call("T.handle", (element.dtype, ty.storage_scope))
     return (

@@ -131,13 +131,29 @@ NEW = "s_tir=True"
     [
         (
             "0.19",
-            kernel('p = T.allocate([2], "int8", "local")', 'B = T.Buffer(2, "int8", data=p)', 'T.call_extern("void", "g", p)'),
-            kernel('p = T.alloc_local(2, "int8")', 'B = T.decl_buffer(2, "int8", data=p.data)', 'T.call_extern("void", "g", p.data)', options=NEW),
+            kernel(
+                'p = T.allocate([2], "int8", "local")',
+                'B = T.Buffer(2, "int8", data=p)',
+                'T.call_extern("void", "g", p)',
+            ),
+            kernel(
+                'p = T.alloc_local(2, "int8")',
+                'B = T.decl_buffer(2, "int8", data=p.data)',
+                'T.call_extern("void", "g", p.data)',
+                options=NEW,
+            ),
         ),
         (
             "0.23",
-            kernel('T.func_attr({"tir.noalias": T.bool(True)})', "B = T.alloc_buffer(2)", "B[0] = 1"),
-            kernel('T.func_attr({"tirx.noalias": True})', "B = T.sblock_alloc_buffer(2)", "B[0] = 1", options=NEW),
+            kernel(
+                'T.func_attr({"tir.noalias": T.bool(True)})', "B = T.alloc_buffer(2)", "B[0] = 1"
+            ),
+            kernel(
+                'T.func_attr({"tirx.noalias": True})',
+                "B = T.sblock_alloc_buffer(2)",
+                "B[0] = 1",
+                options=NEW,
+            ),
         ),
         (
             "0.22",
@@ -146,12 +162,14 @@ NEW = "s_tir=True"
         ),
         (
             "0.26",
-            kernel("A.vstore([T.Ramp(0, 1, 2)], T.Broadcast(1, 2), predicate=T.Broadcast(True, 2))"),
+            kernel(
+                "A.vstore([T.Ramp(0, 1, 2)], T.Broadcast(1, 2), predicate=T.Broadcast(True, 2))"
+            ),
             kernel("T.masked_store(A, T.Broadcast(1, 2), T.Ramp(0, 1, 2), T.Broadcast(True, 2))"),
         ),
         (
             "0.25",
-            function("m = n * 2", 'return R.ones((m,), x.struct_info.dtype)'),
+            function("m = n * 2", "return R.ones((m,), x.struct_info.dtype)"),
             function('return R.ones((n * 2,), "float32")'),
         ),
         (
@@ -165,7 +183,7 @@ NEW = "s_tir=True"
             function("return R.nn.pad(x, [0, 0, 0, 0, 1, 1], pad_value=2.0)"),
         ),
     ],
-)  # fmt: skip
+)
 def test_translation(dialect, old, new):
     assert_structural_equal(from_source(old, dialect=dialect), from_source(new, dialect="0.27"))
 
@@ -253,14 +271,38 @@ IMAGE = 'x: R.Tensor((1, 2, 3), "float32")'
 @pytest.mark.parametrize(
     ("text", "dialect", "construct"),
     [
-        (kernel("pass", params="A: T.Buffer((2, 2), axis_separators=[1])"), "0.26", "axis_separators"),
+        (
+            kernel("pass", params="A: T.Buffer((2, 2), axis_separators=[1])"),
+            "0.26",
+            "axis_separators",
+        ),
         (kernel("pass", params='A: T.Buffer((2,), buffer_type="auto")'), "0.27", "buffer_type"),
-        (function("return R.layout_transform(x, lambda i, j, k: (k, j, i), None, [1])"), "0.27", "axis_separators"),
-        (function("return R.image.affine_grid(x, (2, 2), align_corners=False)", params=IMAGE), "0.25", "align_corners=False"),
-        (function("return R.reverse_sequence(x, R.const([1, 1]))", params=IMAGE.replace("1, ", "2, ")), "0.25", "R.reverse_sequence"),
-        (SCALARS.replace("return y", "Module.shift(x, y, 1)\n        return y").replace("@R.function", "@R.function(pure=False)"), "0.27", "called in two ways"),
+        (
+            function("return R.layout_transform(x, lambda i, j, k: (k, j, i), None, [1])"),
+            "0.27",
+            "axis_separators",
+        ),
+        (
+            function("return R.image.affine_grid(x, (2, 2), align_corners=False)", params=IMAGE),
+            "0.25",
+            "align_corners=False",
+        ),
+        (
+            function(
+                "return R.reverse_sequence(x, R.const([1, 1]))", params=IMAGE.replace("1, ", "2, ")
+            ),
+            "0.25",
+            "R.reverse_sequence",
+        ),
+        (
+            SCALARS.replace("return y", "Module.shift(x, y, 1)\n        return y").replace(
+                "@R.function", "@R.function(pure=False)"
+            ),
+            "0.27",
+            "called in two ways",
+        ),
     ],
-)  # fmt: skip
+)
 def test_what_a_release_cannot_express(text, dialect, construct):
     original = from_source(text)
     with pytest.raises(IRError, match=f"TVM {dialect} cannot express .*{construct}"):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tvmscript.ir.core import Op, PointerType
-from tvmscript.ir.prim import PrimCall, intrinsic_name
+from tvmscript.ir.core import Expr, Op, PointerType
+from tvmscript.ir.prim import IntImm, PrimCall, intrinsic_name
+from tvmscript.ir.targets import KINDS
 from tvmscript.ops import Operator
-from tvmscript.printer.core import Printer
+from tvmscript.printer.core import Printer, Verbatim
 from tvmscript.printer.releases.dialects import Dialect, Untranslated
 
 SEPARATORS = ("axis_separators", "input_axis_separators")
@@ -22,8 +23,9 @@ def require_operator(dialect: Dialect, op: Op) -> None:
         raise dialect.refusal(name, _WRITE_NEWER)
 
 
-def respelled(dialect: Dialect, declared: Operator | None, keywords: Mapping[str, Any]) -> Any:
-    """The keywords of a call in Relax, as `dialect` has them."""
+def respelled(p: Printer, declared: Operator | None, keywords: Mapping[str, Any]) -> Any:
+    """The keywords of a call in Relax, as the dialect has them."""
+    dialect = p.dialect
     if declared is not None and not dialect.has_dropped_fields:
         if "tir_vars" in keywords:
             raise Untranslated
@@ -39,16 +41,31 @@ def respelled(dialect: Dialect, declared: Operator | None, keywords: Mapping[str
             raise dialect.refusal(f"R.{declared.name} with {name}={value}", _WRITE_NEWER)
     for name, value in dialect.extra_attributes.get(declared.op.name, {}).items():
         given[name] = given.pop(name, value)
+    if dialect.keeps_scalars_apart and isinstance(given.get("pad_value"), Expr):
+        given["pad_value"] = Verbatim(p.call("R.prim_value", [given["pad_value"]]))
     for attribute in declared.attributes:
         if attribute.annotation == "DataType | None" and given.get(attribute.name, "") is None:
             given[attribute.name] = dialect.unset_dtype
     return _renamed(dialect, given)
 
 
+def with_integer_flags(args: Sequence[Any]) -> list[Any]:
+    return [IntImm("int64", arg.value) if type(arg) is IntImm else arg for arg in args]
+
+
 def _renamed(dialect: Dialect, keywords: Mapping[str, Any]) -> Mapping[str, Any]:
     if not dialect.keywords:
         return keywords
     return {dialect.keywords.get(name, name): value for name, value in keywords.items()}
+
+
+def options_of(dialect: Dialect, config: Mapping[str, Any]) -> dict[str, Any]:
+    """A target's options, without those that came later and have their defaults."""
+    options, kind = dict(config), config["kind"]
+    for name in dialect.missing_target_options.get(kind, ()):
+        if options.pop(name) != KINDS[kind].defaults[name]:
+            raise dialect.refusal(f"a {kind} target with {name}", _WRITE_NEWER)
+    return options
 
 
 def unconverted(dialect: Dialect, value: Any) -> Any:

@@ -35,6 +35,8 @@ class Dialect(NamedTuple):
     # Options of our decorators, for IR that TVM can hold but has no spelling for.
     has_our_options: bool = True
     missing_operators: tuple[str, ...] = ()
+    with_integer_flags: tuple[str, ...] = ()  # Operators whose bool operands are int64.
+    missing_target_options: Mapping[str, tuple[str, ...]] = {}
     # By operator, attributes that came later, with the value that does what it did then.
     missing_attributes: Mapping[str, Mapping[str, Any]] = {}
     # By operator, attributes that it always writes, with the value that we do not store.
@@ -80,6 +82,8 @@ _0_25 = _0_26._replace(
     has_dropped_fields=True,
     states_call_type_first=True,
     has_pointer_values=False,
+    with_integer_flags=("relax.unique",),
+    missing_target_options={"webgpu": ("max_shared_memory_per_block",)},
     missing_operators=(*_0_26.missing_operators, "relax.reverse_sequence"),
     missing_attributes={
         **_0_26.missing_attributes,

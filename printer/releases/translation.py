@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from tvmscript.arith.known_values import (
@@ -31,7 +32,7 @@ from tvmscript.ir.relax import (
     as_expr,
 )
 from tvmscript.ir.tir import PrimFunc
-from tvmscript.ir.traversal import rewrite, substitute, walk
+from tvmscript.ir.traversal import rewrite, substitute, variables, walk
 from tvmscript.ir.types import FuncType, ShapeExpr
 from tvmscript.ops import calls
 from tvmscript.printer.releases.calls import SEPARATORS, WRITE_OLDER
@@ -43,7 +44,7 @@ _KERNEL_CALLS = (calls.call_tir.op, calls.call_tir_inplace.op, calls.call_tir_wi
 def translated(root: Any, dialect: Dialect) -> Any:
     """What `dialect` writes for `root`."""
     if dialect.keeps_scalars_apart:
-        return rewrite(root, _split, lambda p: type(p) is IRModule)
+        return rewrite(root, partial(_split, dialect), lambda p: type(p) is IRModule)
     root = _with_scalars_as_arguments(without_known_values(root), dialect)
     return rewrite(root, lambda v: v.replace(is_size=False) if getattr(v, "is_size", 0) else v)
 
@@ -122,11 +123,16 @@ def _with_scalars_as_arguments(root: Any, dialect: Dialect) -> Any:
 # Up to 0.25 a scalar of Relax is no dimension, but its type may say that it equals one.
 
 
-def _split(function: Any) -> Any:
+def _split(dialect: Dialect, function: Any) -> Any:
     """`function` with a symbolic variable beside each scalar that it computes with, and with the
     value in each scalar type that TVM would infer."""
     if type(function) is not Function:
         return function
+    defined = {*function.params, *variables([param.ty for param in function.params])}
+    for var in variables(function.ret_ty):
+        if var not in defined:
+            construct = f"a size, {var.name}, that only the type of a result mentions"
+            raise dialect.refusal(construct, "write it for a later release")
     scalars = scalars_of(function)
     inside = uses(function)[0] if scalars else {}
     symbols = {var: _symbol(var) for var in scalars if inside.get(var)}

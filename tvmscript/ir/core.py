@@ -15,6 +15,7 @@ from tvmscript.ir.late import np
 from tvmscript.ir.node import Attrs, Node, derived, ignored, inferred, make, node
 
 MAX_TUPLE_DEPTH = 64  # Deeper types could not be written as Python.
+MAX_TYPE_SIZE = 1 << 17
 
 
 class Type(Node):
@@ -68,6 +69,8 @@ class PointerType(Type):
 
     element_type: Type
     storage_scope: str = ""
+    # `T.handle("void", "global")` means `T.handle`, but was once another type to TVM.
+    is_spelled_out: bool = ignored(default=False)
     is_closed = True
     dtype = HANDLE
 
@@ -86,6 +89,14 @@ class StringType(Type):
     is_closed = True
 
 
+def written_size(parts: Iterable[Type]) -> int:
+    """How many types a tuple or a function of these has in all. Each level could double that."""
+    size = 1 + sum([getattr(part, "size", 1) for part in parts])
+    if size > MAX_TYPE_SIZE:
+        raise IRError("limit", f"a type holds at most {MAX_TYPE_SIZE:,} others")
+    return size
+
+
 def _tuple_depth(ty: TupleType) -> int:
     depth = 1 + max([field.depth for field in ty.fields if type(field) is TupleType], default=0)
     if depth > MAX_TUPLE_DEPTH:
@@ -100,6 +111,7 @@ class TupleType(Type):
     fields: tuple[Type, ...]
     is_closed: bool = derived(lambda self: all(field.is_closed for field in self.fields))
     depth: int = derived(_tuple_depth)
+    size: int = derived(lambda self: written_size(self.fields))
 
     def __new__(cls, fields: Iterable[Type], span: Any = None) -> TupleType:
         fields = tuple(fields)
@@ -349,6 +361,8 @@ def _attribute(value: Any) -> Any:
         return Attrs({_attribute(key): _attribute(item) for key, item in value.items()})
     if isinstance(value, str):
         return str.__str__(value)
+    if isinstance(getattr(value, "bare", None), Type):  # `R.Tensor`, as `R.Tensor()` prints.
+        return value.bare
     if isinstance(value, Real):
         return int(value) if isinstance(value, Integral) else float(value)
     if hasattr(value, "dtype") and hasattr(value, "shape"):
@@ -378,6 +392,10 @@ class HasAttrs(Node):
 
     def get_attr(self, key: str) -> Any:
         return self.attrs.get(key)
+
+    def _repr_html_(self) -> str:
+        """Jupyter calls this."""
+        return late.html(self)
 
 
 class BaseFunc(Expr, HasAttrs):

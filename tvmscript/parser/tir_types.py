@@ -14,6 +14,7 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import node
 from tvmscript.ir.prim import IntImm
 from tvmscript.ir.traversal import substitute
+from tvmscript.ir.types import MAX_RANK
 from tvmscript.parser.functions import TypeConstructor, as_type
 from tvmscript.parser.namespaces import T, in_tir
 from tvmscript.parser.relax_names import dimension
@@ -32,12 +33,14 @@ class ScalarType(TypeConstructor):
 
     def __init__(self, dtype: DataType) -> None:
         super().__init__(partial(_scalar, dtype), PrimType(dtype))
+        self.__doc__ = _scalar.__doc__
 
     def __getitem__(self, shape: Any) -> BufferType:
         return buffer_type(shape, self.bare, scope="local")
 
 
 def _scalar(dtype: DataType, expr: Any = None, *, is_size_var: bool = False) -> Expr:
+    """`expr` as a scalar of this dtype or, without one, a new variable."""
     if expr is None:
         return Var("", dtype, is_size=bool(is_size_var))
     if isinstance(expr, str):
@@ -72,8 +75,10 @@ T._shared = _ScalarTypes.fromkeys(
 
 def _handle(dtype: Any = None, storage_scope: str = "global") -> Var:
     """A pointer to elements of `dtype`, or to anything."""
+    if not isinstance(storage_scope, str):
+        raise IRError("argument-type", "a scope is a string", argument="storage_scope")
     if dtype in (None, "", "void") and storage_scope in ("global", ""):
-        return Var("", OPAQUE_POINTER)
+        return Var("", OPAQUE_POINTER.replace(is_spelled_out=True) if dtype else OPAQUE_POINTER)
     return Var("", PointerType(PrimType(dtype or "void"), storage_scope))
 
 
@@ -125,7 +130,10 @@ def buffer_type(
         raise IRError("unsupported", "layouts belong to the tile primitives", argument="layout")
     if not (isinstance(scope, str) and type(align) is type(offset_factor) is int):
         raise IRError("argument-type", "a scope is a string; align and offset_factor are ints")
-    dims = tuple(map(_size, shape if isinstance(shape, list | tuple) else [shape]))
+    shape = shape if isinstance(shape, list | tuple) else [shape]
+    if len(shape) > MAX_RANK:
+        raise IRError("bad-rank", f"a buffer has at most {MAX_RANK} dimensions")
+    dims = tuple(map(_size, shape))
     steps = tuple(map(_stride, strides or ()))
     if buffer_type not in ("", "default", "auto"):
         raise IRError("argument-type", 'a buffer_type is "default" or "auto"', None, "buffer_type")
@@ -146,7 +154,7 @@ def buffer_type(
 
 
 def _size(written: Any) -> Expr:
-    return written if type(written) is IntImm else integer(dimension(written, INT32))
+    return integer(written if type(written) is IntImm else dimension(written, INT32))
 
 
 def _stride(written: Any) -> Expr:

@@ -10,7 +10,7 @@ from tvmscript.arith.known_values import KnownValues, definers, merged, plain, s
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir.core import STRING, AnyType, Expr, PrimType, StringImm, TupleType, Type, Var
 from tvmscript.ir.node import settle
-from tvmscript.ir.prim import PrimExpr, is_prim
+from tvmscript.ir.prim import IntImm, PrimExpr, is_prim
 from tvmscript.ir.relax import Constant, Function, Tuple, TupleGetItem, as_expr
 from tvmscript.parser.definitions import function_decorator
 from tvmscript.parser.functions import is_declaration
@@ -178,6 +178,13 @@ def _round(parser: DatedRelaxParser, operator: Any, *args: Any, **keywords: Any)
     return operator(*args, **keywords)
 
 
+def _unique(parser: DatedRelaxParser, unique: Any, x: Any, *args: Any, **keywords: Any) -> Expr:
+    """Its four flags were integers, as long as a bool made one."""
+    if parser.reading.age.latest <= 25:
+        args = (*(bool(flag) if type(flag) is IntImm else flag for flag in args[:4]), *args[4:])
+    return unique(x, *args, **keywords)
+
+
 def _packed(_: DatedRelaxParser, call_packed: Any, /, *args: Any, **keywords: Any) -> Expr:
     if keywords.get("attrs_type_key") == "DictAttrs":
         del keywords["attrs_type_key"]
@@ -191,6 +198,7 @@ _TRANSLATIONS: dict[int, Callable[..., Any]] = {
     id(R.nn.avg_pool1d): _average,
     id(R.nn.avg_pool3d): _average,
     id(R.image.resize2d): _earlier_default("cubic_alpha", -0.5, lambda a: a.method == "cubic"),
+    id(R.unique): _unique,
     id(R.round): _round,
     id(R.call_packed): _packed,
 }

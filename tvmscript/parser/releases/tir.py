@@ -110,7 +110,7 @@ class DatedTirParser(TirParser):
 
     def _checked(self, function: tir.PrimFunc) -> tir.PrimFunc:
         """These releases print, and load, addresses that are declared but never defined."""
-        is_trusted = self.release <= 25 and self.reading.is_dump
+        is_trusted = self.reading.age.earliest <= 25 and self.reading.is_dump
         has_addresses = any(type(var.ty) is PointerType for var in self._declarations)
         return function if is_trusted and has_addresses else super()._checked(function)
 
@@ -150,7 +150,7 @@ class DatedTirParser(TirParser):
 
     def _annotated(self, statement: Syntax) -> None:
         start, end, target, annotation, written = statement
-        if self.release > 25 or written is None:
+        if self.reading.age.earliest > 25 or written is None:
             return self._annotated_assign(statement)
         stated, value = self.evaluate(annotation), self.evaluate(written)
         ty = stated.ty if type(stated) is LetAnnotation else self.type_of(annotation, stated)
