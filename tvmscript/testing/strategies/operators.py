@@ -1,0 +1,170 @@
+"""Calls of operators, made from the samples in their declarations and the values at hand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from tvmscript.builder.emitter import Emitter
+from tvmscript.ir.core import Expr, TupleType, Type, Var
+from tvmscript.ir.dtype import FLOAT32
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.relax import TupleGetItem, const
+from tvmscript.ir.types import TensorType
+from tvmscript.ops import DECLARED, Operator
+from tvmscript.ops.samples import Case, SampleTensor
+from tvmscript.parser import R
+from tvmscript.testing.samples import sample_array
+from tvmscript.testing.strategies.types import pick
+from tvmscript.testing.strategies.values import SIZES, elements
+
+OPERATORS = tuple(declared.name for declared in DECLARED.values() if declared.samples)
+_MAX_ELEMENTS = 4096  # Of a tensor that stands in for a sample's, so that chains stay small.
+
+
+def is_known(ty: Type) -> bool:
+    return isinstance(ty, TensorType) and ty.dims is not None and ty.dtype is not None
+
+
+class Caller:
+    """Emits calls. `values` are the variables in scope, the latest first, and `sizes` the symbolic
+    dimensions. It appends to `params` the parameters that it finds it needs."""
+
+    def __init__(
+        self, draw: st.DrawFn, emitter: Emitter, params: list[Var], sizes: Sequence[Var]
+    ) -> None:
+        self.draw, self.emitter, self.params, self.sizes = draw, emitter, params, sizes
+        self.values: list[Var] = []
+
+    def emit(self, expr: Expr) -> Var:
+        """Bind `expr`, and one of its fields if it is a tuple, for later calls to use."""
+        for param in self.params:
+            if param not in self.emitter.scopes.visible:  # A branch asked for it, and has ended.
+                self.emitter.scopes.define(param)
+        var = self.emitter.bind(self.emitter.normalize(expr))
+        self.values.insert(0, var)
+        if isinstance(var.ty, TupleType) and var.ty.fields:
+            self.emit(TupleGetItem(var, pick(self.draw, range(len(var.ty.fields)))))
+        return var
+
+    def parameter(self, ty: Type) -> Var:
+        param = Var(f"x{len(self.params)}", ty)
+        self.params.append(param)
+        self.emitter.scopes.define(param)
+        self.values.append(param)
+        return param
+
+    def tensor(self, suits: Callable[[Any], bool] = lambda _: True) -> Var:
+        """A variable in scope whose shape and dtype are known, and whose type `suits`."""
+        found = [var for var in self.values if is_known(var.ty) and suits(var.ty)]
+        return pick(self.draw, found) if found else self.parameter(TensorType((2,), FLOAT32))
+
+    def operand(self, ty: TensorType) -> Expr:
+        """A tensor of the type `ty`: one at hand, a new one, or one that depends on any other."""
+        alike = [var for var in self.values if var.ty == ty]
+        way = self.draw(st.integers(0, 3))
+        if way < 2 and alike:
+            return pick(self.draw, alike)
+        if way == 2 and ty.is_closed:
+            return self.emitter.bind(const(self.draw(elements(ty.dims, ty.dtype))))
+        if way == 3 and ty.dtype is FLOAT32:
+            total = R.sum(_converted(self.tensor(), FLOAT32))
+            return R.add(self.parameter(ty), R.tanh(total))
+        return self.parameter(ty)
+
+    def call(self, declared: Operator) -> Var:
+        case = pick(self.draw, declared.samples)
+        chained = None if self.draw(st.booleans()) else self._chained(declared, case)
+        if chained is None:
+            size = pick(self.draw, [None, *self.sizes])
+            size = self.draw(SIZES) if size is None else size
+            chained = _filled(declared, case, size, lambda each: self._for_sample(each, size))
+        return self.emit(chained)
+
+    def _for_sample(self, sample: SampleTensor, size: Any) -> Expr:
+        """What the sample asks of its elements holds whatever the function's inputs are."""
+        ty = _type_of(sample, size)
+        if _is_free(sample):
+            return self.operand(ty)
+        if sample.values is not None or ty.is_closed:
+            random = np.random.default_rng(self.draw(st.integers(0, 255)))
+            return const(sample_array(sample, size, random))
+        low = -3 if sample.low is None else sample.low
+        high = low + 3 if sample.high is None else sample.high - (not ty.dtype.is_float)  # type: ignore[union-attr]
+        return R.clip(self.parameter(ty), low, high)
+
+    def _chained(self, declared: Operator, case: Case) -> Expr | None:
+        """The sample's call on a value at hand of any shape, if the type rule proves it right."""
+        samples: list[SampleTensor] = []
+        _substituted((case.args, tuple(case.kwargs.values())), None, samples.append)
+        if not samples or not all(map(_is_free, samples)):
+            return None
+        dtype, value = samples[0].dtype, self.tensor(_is_small)
+        if value.ty.dtype.is_float and not dtype.startswith(("float", "bfloat")):
+            return None  # What a float beyond the integers' range becomes is undefined.
+
+        size = self.draw(SIZES)
+
+        def type_for(sample: SampleTensor) -> TensorType:
+            is_alike = sample.dims == samples[0].dims
+            return TensorType(value.ty.dims, sample.dtype) if is_alike else _type_of(sample, size)
+
+        def result(typed: Callable[[SampleTensor], TensorType]) -> Any:
+            trial = _filled(declared, case, size, lambda sample: Var("trial", typed(sample)))
+            return Emitter(checks=False).normalize(trial).ty
+
+        try:
+            ty = result(type_for)
+        except IRError:
+            return None
+        # A rule may leave to the run what it cannot prove of symbolic sizes, and how the other
+        # operands fit one that does not show in its result.
+        if all(sample.dims == samples[0].dims for sample in samples):
+            is_proved = value.ty.is_closed or getattr(ty, "dims", None) == value.ty.dims
+        else:
+            is_proved = value.ty.is_closed and ty != result(lambda each: _type_of(each, size))
+        if not is_proved:
+            return None
+        first = [_converted(value, dtype)]
+        return _filled(
+            declared, case, size, lambda s: first.pop() if first else self.operand(type_for(s))
+        )
+
+
+def _type_of(sample: SampleTensor, size: Any) -> TensorType:
+    return TensorType([size if type(dim) is str else dim for dim in sample.dims], sample.dtype)
+
+
+def _is_free(sample: SampleTensor) -> bool:
+    return sample.low is None and sample.high is None and sample.values is None
+
+
+def _is_small(ty: TensorType) -> bool:
+    return 0 < np.prod([dim if type(dim) is int else 9 for dim in ty.dims or ()]) <= _MAX_ELEMENTS
+
+
+def _converted(value: Var, dtype: str) -> Expr:
+    return value if value.ty.dtype == dtype else R.astype(value, dtype)
+
+
+def _filled(declared: Operator, case: Case, size: Any, operand: Callable[..., Expr]) -> Expr:
+    args, values = _substituted((case.args, tuple(case.kwargs.values())), size, operand)
+    return declared(*args, **dict(zip(case.kwargs, values)))
+
+
+def _substituted(written: Any, size: Any, operand: Callable[[SampleTensor], Any]) -> Any:
+    """Arguments with an `operand` for each sample tensor, and `size` for what they call theirs."""
+    names: set[Any] = set()
+
+    def replace(value: Any) -> Any:
+        if isinstance(value, SampleTensor):
+            names.update(value.dims)
+            return operand(value)
+        if type(value) in (list, tuple):
+            return type(value)(map(replace, value))
+        return size if isinstance(value, str) and value in names else value
+
+    return replace(written)
