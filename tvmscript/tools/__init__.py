@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from tvmscript.aliases import late_attributes
 
 if TYPE_CHECKING:
+    from tvmscript.dumps import convert
     from tvmscript.tools.arrays import array_format, read_arrays, write_arrays
     from tvmscript.tools.checking import check
     from tvmscript.tools.differences import diff
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 __getattr__ = late_attributes(
     __name__,
     {
+        "dumps": "convert",
         "tools.arrays": "array_format read_arrays write_arrays",
         "tools.checking": "check",
         "tools.differences": "diff",
