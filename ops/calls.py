@@ -292,7 +292,7 @@ def call_inplace_packed(func: Expr, *args: Expr, inplace_indices: Ints, ty_args:
 
 
 @call_inplace_packed.constructor
-def _(func: Any, *args: Any, inplace_indices: Any, ty_args: Any) -> Call:
+def _(func: Any, *args: Any, inplace_indices: Any, ty_args: Any = None) -> Call:
     return call_inplace_packed.call(
         _as_packed(func), *args, inplace_indices=inplace_indices, ty_args=as_types(ty_args)
     )

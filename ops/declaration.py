@@ -103,6 +103,16 @@ class Operator:
     def __repr__(self) -> str:
         return f"<operator R.{self.name}>"
 
+    def __get__(self, *_: Any) -> Operator:
+        """With this `help` takes an operator for a function, and shows its signature."""
+        return self
+
+    @property
+    def __signature__(self) -> Any:
+        from tvmscript.ops.signatures import signature_of
+
+        return signature_of(self)
+
     @cached_property
     def operands(self) -> tuple[Parameter, ...]:
         code, defaults = self.rule.__code__, self.rule.__defaults__ or ()
@@ -160,7 +170,9 @@ class Operator:
             return make(Call, self.op, args, NO_ATTRS, (), None)
         rest = args[len(self._positions) :]
         if rest and not self.variadic:
-            message = f"takes at most {len(self._positions)} arguments, but {len(args)} are given"
+            message = (
+                f"takes only ({', '.join(self._positions)}), but is given {len(args)} arguments"
+            )
             raise IRError("argument-count", f"R.{self.name} {message}")
         for name, value in zip(self._positions, args):
             if name in given:
@@ -175,8 +187,9 @@ class Operator:
         ty_args = given.pop("ty_args", ()) if "ty_args" in self._keywords else ()
         if given and "attrs" not in self.rule.__annotations__:
             name = next(iter(given))
-            hint = did_you_mean(name, (*self._positions, *self._keywords))
-            raise IRError("unknown-argument", f"R.{self.name} has no {name!r}", hint, name)
+            known = dict.fromkeys((*self._positions, *self._keywords))
+            hint = did_you_mean(name, known) or f"it takes {', '.join(known) or 'none'}"
+            raise IRError("unknown-argument", f"R.{self.name} has no argument {name!r}", hint, name)
         if self.tidy:
             self.tidy(attrs)
         stored = Attrs(attrs, **given) if attrs or given else NO_ATTRS

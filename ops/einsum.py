@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tvmscript import arith, te
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
-from tvmscript.ir.types import Dim, Dims, TensorType
+from tvmscript.ir.types import MAX_RANK, Dim, Dims, TensorType
 from tvmscript.ops.declaration import operator
 from tvmscript.ops.parameters import Tensors
 from tvmscript.ops.rules import tensor_of
@@ -96,6 +96,8 @@ def _sizes(equation: _Equation, shapes: Sequence[Any]) -> dict[Label, Dim]:
 )
 def einsum(operands: Tensors, *, subscripts: str) -> TensorType:
     """The product of `operands`, summed over the `subscripts` that the result lacks."""
+    if len(operands) > MAX_RANK:
+        raise IRError("limit", f"it takes at most {MAX_RANK:,} operands", argument="operands")
     _terms(subscripts, len(operands))
     dtypes = dict.fromkeys(operand.dtype for operand in operands)
     if len(dtypes) > 1:

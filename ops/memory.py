@@ -10,6 +10,7 @@ from tvmscript.ir.core import ANY, UNIT, AnyType, Expr, PrimType, Type
 from tvmscript.ir.dtype import INT64, VOID, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
+from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Call, DataTypeImm
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType, as_dim
@@ -23,6 +24,8 @@ from tvmscript.runtime import numerics
 
 
 def _as_dtype(dtype: Any) -> Any:
+    if is_prim(dtype):
+        raise IRError("bad-dtype", f"expected a dtype, not the scalar {dtype!r}", argument="dtype")
     return dtype if isinstance(dtype, Expr) else DataType(dtype)
 
 

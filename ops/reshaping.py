@@ -139,8 +139,8 @@ permute_dims.lowering(lambda _, x, *, axes: te.transpose(x, _order(axes, x.ndim)
 
 def _with_ones(items: Sequence[Any], axes: Sequence[int], one: int) -> list[Any]:
     """`items` with `one` put in so that it ends up at each of `axes`."""
-    rest = iter(items)
-    return [one if axis in axes else next(rest) for axis in range(len(items) + len(axes))]
+    rest, new = iter(items), set(axes)
+    return [one if axis in new else next(rest) for axis in range(len(items) + len(axes))]
 
 
 def _without(items: Sequence[Any], axes: Sequence[int]) -> list[Any]:

@@ -72,7 +72,8 @@ def public_name(
         return local, {}, attrs
     options: dict[str, Any] = {"private": True} if symbol is None else {}
     if name is None:
-        name = title = Names(_NOT_FOR_FUNCTIONS).define(function, str(p.title or symbol or "main"))
+        titles = Names(_NOT_FOR_FUNCTIONS | {"TypeVar"})
+        name = title = titles.define(function, str(p.title or symbol or "main"))
     elif (title := p.function_names[name]) != name:
         options["name"] = name
     if symbol == name:

@@ -80,6 +80,24 @@ TOO_MUCH = [
     "[0 for a in range(1000) for b in range(1000) for c in range(1000)]",
     "(lambda g: g(g))(lambda g: g(g))",
     "-" * 10_000 + "1",
+    "5 in range(10 ** 18)",
+    "R.const([range(10 ** 12)])",
+    'int("f" * 5000, 16)',
+    "[len([0] * 999) for i in range(999)]",
+    "sum([[0]] * 999, [])",
+    "zip(*[range(999)] * 9999)",
+    "T.grid(*[2] * 5000)",
+    *(
+        f"(lambda d: {'d(' * 60}{first}{')' * 60})(lambda a: {twice})"
+        for first, twice in [
+            ("0", "[a, a]"),
+            ("0", "slice(a, a)"),
+            ('"a"', 'f"{a}{a}"'),
+            ("x", "R.tuple(a, a)"),
+            ("x.shape[0]", "a * a"),
+            ("R.Tensor()", "R.Callable((a,), a)"),
+        ]
+    ),
 ]
 
 
@@ -93,6 +111,28 @@ def test_a_macro_that_never_ends_is_refused():
     assert (
         code_of_refusal(using("again()", "@R.macro\ndef again():\n    return again()")) == "limit"
     )
+
+
+@pytest.mark.parametrize("statement", ["x = (x, x)", "x = R.flatten(R.outer(x, x))"])
+def test_types_that_double_are_refused(statement):
+    text = using("1").replace("    return", f"    {statement}\n" * 60 + "    return")
+    assert code_of_refusal(text) == "limit"
+
+
+def test_names_that_are_assigned_again_and_again_are_refused(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_STEPS", 10_000)
+    prelude = "".join(f"v{at} = 1\n" for at in range(200)) + "v0 = 2\n" * 200
+    assert code_of_refusal(using("v0", prelude)) == "limit"
+
+
+def test_a_large_table_can_be_indexed_often():
+    text = using("sum([table[i] for i in range(20_000)])", "table = list(range(100_000))")
+    assert from_source(text).attrs["value"] == sum(range(20_000))
+
+
+def test_a_declared_size_takes_no_memory():
+    text = using("1").replace('("n",)', "(10**9, 10**9)")
+    assert from_source(text).params[0].ty.dims == (10**9, 10**9)
 
 
 def test_deep_brackets_are_refused():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from tvmscript import arith
 from tvmscript.arith.dimensions import is_size
 from tvmscript.arith.subtyping import defined_symbols, erase, fits, join
 from tvmscript.builder.names import NameSupply
@@ -159,7 +160,7 @@ class Emitter:
             ret_ty = erase(ret_ty, lambda v: v in own or v in params or v in self.scopes.visible)
             if self.checks and fits(body.body.ty, ret_ty) is False and not is_excused():
                 message = f"the function must return {ret_ty!r}, but returns {body.body.ty!r}"
-                raise IRError("return-type", message)
+                raise IRError("return-type", message, _difference(body.body.ty, ret_ty))
         if ret_ty is None or (fits(body.ty, ret_ty) is True and body.ty != ret_ty):
             ret_ty = body.ty
         return Function(params, body, ret_ty, is_pure, attrs)
@@ -194,7 +195,7 @@ class Emitter:
         self.check_type(stated)
         if fits(found, stated) is False:
             message = f"the annotation is {stated!r}, but the value is {found!r}"
-            raise IRError("annotation-mismatch", message)
+            raise IRError("annotation-mismatch", message, _difference(found, stated))
 
     def bind_match(self, value: Any, ty: Type, name: str = "") -> Var:
         """Bind `value` once it is found to have the type `ty`, which may name new dimensions."""
@@ -261,7 +262,8 @@ class Emitter:
         if type(value) is Call:
             if (body.in_dataflow or not body.allows_effects) and not inference.is_pure(value):
                 place = "dataflow block" if body.in_dataflow else "pure function"
-                hint = "move it out of the block" if body.in_dataflow else "mark it pure=False"
+                hint = "mark the function @R.function(pure=False)"
+                hint = "move it out of the block" if body.in_dataflow else hint
                 message = f"{inference.callee_name(value)} has effects, so cannot be in a {place}"
                 raise IRError("impure-call", message, hint)
         elif type(value) is If and body.in_dataflow:
@@ -392,14 +394,15 @@ class Emitter:
     def _infer(self, call: Call, written: Call) -> Type:
         outer_sizes = is_size.set(self.scopes.sizes.__contains__)
         try:
-            if type(call.op) is not Op:
-                self.check_attributes(call.attrs)
+            self.check_attributes(call.attrs)
             for ty in call.ty_args:
                 self.check_type(ty)
             return inference.call_type(call, self.scopes.visible.__contains__, self._values)
         except IRError as error:
             if isinstance(call.op, Op):
                 error.message = f"{inference.callee_name(call)}: {error.message}"
+            if error.code in ("shape-mismatch", "rank-mismatch") and not error.hint:
+                error.hint = _operand_shapes(call, error.message)
             error.culprit = written
             raise
         finally:
@@ -439,6 +442,28 @@ class Emitter:
             if opens_dataflow:
                 self.end_dataflow()
         return substitute(sequence.body, typed)
+
+
+def _difference(found: Any, wanted: Any) -> str | None:
+    """The first thing that two tensor types disagree on."""
+    if not (type(found) is type(wanted) is TensorType):
+        return None
+    if found.ndim != wanted.ndim and -1 not in (found.ndim, wanted.ndim):
+        return f"the rank is {found.ndim}, not {wanted.ndim}"
+    for axis, (size, other) in enumerate(zip(found.dims or (), wanted.dims or ())):
+        if arith.equal(size, other) is False:
+            return f"dimension {axis} is {size!r}, not {other!r}"
+    return (
+        f"the dtype is {found.dtype}, not {wanted.dtype}" if found.dtype != wanted.dtype else None
+    )
+
+
+def _operand_shapes(call: Call, message: str) -> str | None:
+    """The shapes that `message` does not show."""
+    tensors = [arg for arg in call.args if isinstance(arg, Var) and type(arg.ty) is TensorType]
+    shapes = {var.name: repr(var.ty.dims) for var in tensors if var.ty.dims is not None}
+    parts = [f"{name} has the shape {dims}" for name, dims in shapes.items() if dims not in message]
+    return ", and ".join(parts) or None
 
 
 def _may_be_condition(ty: Type) -> bool:

@@ -13,7 +13,7 @@ from tvmscript.ir.node import Node, derived, ignored, make, node
 from tvmscript.ir.prim import IntImm
 from tvmscript.ir.types import GlobalInfo, TensorType
 
-_MOST_DEVICES = 1 << 20
+MAX_DEVICES = 1 << 20
 
 
 def _integers(values: Any, what: str) -> tuple[int, ...]:
@@ -38,8 +38,8 @@ class DeviceMesh(GlobalInfo):
         if isinstance(device_ids, Range):
             device_range = device_ids
             first, count = _integers((device_ids.min, device_ids.extent), "range")
-            if count > _MOST_DEVICES:
-                raise IRError("bad-mesh", f"a mesh has at most {_MOST_DEVICES} devices")
+            if count > MAX_DEVICES:
+                raise IRError("bad-mesh", f"a mesh has at most {MAX_DEVICES} devices")
             device_ids = range(first, first + count)
         shape, ids = _integers(shape, "shape"), _integers(device_ids, "devices")
         if math.prod(shape) != len(ids):

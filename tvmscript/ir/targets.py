@@ -127,6 +127,8 @@ def _completed(given: dict[str, Any]) -> Attrs:
         config["thread_warp_size"] = 32
     device = (given["device"],) if "device" in given else ()
     keys = (*given["keys"], *device) if "keys" in given else (*device, *KINDS[name].keys)
+    if not all(isinstance(key, str) for key in keys):
+        raise IRError("bad-target", "a target's keys and its device are strings")
     config["keys"] = tuple(dict.fromkeys(keys))
     host = config.pop("host", None)
     if host is not None:

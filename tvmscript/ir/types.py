@@ -7,11 +7,11 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from tvmscript.ir import scalars
-from tvmscript.ir.core import ANY, Expr, Type, Var
+from tvmscript.ir.core import ANY, Expr, Type, Var, written_size
 from tvmscript.ir.dtype import INT64, VOID, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node, derived, make, node, pattern
-from tvmscript.ir.prim import IntImm, int_imm, is_prim
+from tvmscript.ir.prim import BinaryOp, IntImm, int_imm, is_prim
 from tvmscript.ir.targets import Target
 
 # A dimension as rules compute with it: an int where it is constant, else an int64 expression.
@@ -19,6 +19,7 @@ Dim: TypeAlias = Any
 Dims: TypeAlias = tuple[Dim, ...]
 
 MAX_RANK = 1 << 10
+MAX_DIMENSION_SIZE = 1 << 12
 
 
 def as_dim(value: Any) -> Dim:
@@ -31,7 +32,18 @@ def as_dim(value: Any) -> Dim:
     expr = scalars.literal(value)
     if not is_prim(expr) or not expr.dtype.is_integer or expr.dtype.lanes != 1:
         raise IRError("bad-dimension", f"a dimension is an integer, not {scalars.describe(value)}")
+    if isinstance(expr, BinaryOp):
+        _check_length(expr)
     return expr.value if isinstance(expr, IntImm) else scalars.cast(expr, INT64)
+
+
+def _check_length(dim: BinaryOp) -> None:
+    """Each of a chain of operators may use a dimension twice, and so double its text."""
+    operations = [dim]
+    for each in operations:
+        operations += [part for part in (each.a, each.b) if isinstance(part, BinaryOp)]
+        if len(operations) > MAX_DIMENSION_SIZE:
+            raise IRError("limit", f"a dimension has at most {MAX_DIMENSION_SIZE:,} operations")
 
 
 def dim_expr(dim: Dim) -> Expr:
@@ -180,6 +192,7 @@ class FuncType(Type):
     ret: Type = pattern(default=ANY)  # A size that only the result names is the callee's own.
     purity: bool = True
     derive_func: str | None = None
+    size: int = derived(lambda self: written_size((*(self.params or ()), self.ret)))
     opens_scope = True
 
     def __new__(

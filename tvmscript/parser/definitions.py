@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tvmscript.grammar import syntax
@@ -64,11 +65,27 @@ def decorator_of(evaluator: Evaluator, node: Syntax) -> Decorator:
     return found
 
 
+def _declared(parser: FunctionParser) -> BaseFunc:
+    try:
+        return parser.declare()
+    except IRError as error:
+        raise parser.located(error, parser.node) from error
+
+
 def read_function(outer: Evaluator, node: Syntax, decorator: Decorator) -> BaseFunc:
     with outer.reading.written_for(decorator.options["dialect"]):
         parser = decorator.function_parser(outer, node, IRModule())
-        parser.declare()
-        return parser.build()
+        return _built(parser, _signature(parser))
+
+
+def _signature(parser: FunctionParser) -> BaseFunc:
+    recovery = parser.reading.recovery
+    return recovery.declare(parser, _declared) if recovery else _declared(parser)
+
+
+def _built(parser: FunctionParser, signature: BaseFunc) -> BaseFunc:
+    recovery = parser.reading.recovery
+    return recovery.build(parser, signature) if recovery else parser.build()
 
 
 def function_decorator(name: str, parser: type[FunctionParser], **options: Any) -> Decorator:
@@ -119,24 +136,30 @@ class ModuleParser(Evaluator):
         token = OPEN_MODULE.set(self.module)
         try:
             for statement in self.node.body:
-                try:
-                    self._statement(statement)
-                except IRError as error:
-                    raise self.located(error, statement) from error
+                if self.reading.recovery:
+                    self.reading.recovery.attempt(self, statement, partial(self._take, statement))
+                else:
+                    self._take(statement)
             # Relax checks its calls against the PrimFuncs, whose signatures their bodies complete.
             for parser in self._parsers:
-                self.module[parser.name] = parser.declare()
+                self.module[parser.name] = _signature(parser)
             for parser in self._parsers:
                 if parser.language == "TIR":
-                    self.module[parser.name] = parser.build()
+                    self.module[parser.name] = _built(parser, self.module[parser.name])
             # As in TVM, a call sees the inferred type of an earlier function, and the stated one
             # of a later function.
             for parser in self._parsers:
                 if parser.language != "TIR":
-                    self.module[parser.name] = parser.build()
+                    self.module[parser.name] = _built(parser, self.module[parser.name])
         finally:
             OPEN_MODULE.reset(token)
         return self.module
+
+    def _take(self, statement: Syntax) -> None:
+        try:
+            self._statement(statement)
+        except IRError as error:
+            raise self.located(error, statement) from error
 
     def _statement(self, statement: Syntax) -> None:
         if type(statement) is syntax.FunctionDef:

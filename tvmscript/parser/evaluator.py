@@ -15,8 +15,9 @@ from tvmscript.grammar.reader import Reader
 from tvmscript.grammar.strings import unquote
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir import scalars
+from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, Type, Var
-from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span, did_you_mean
+from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span
 from tvmscript.ir.overloading import SCALAR_OPERATORS, is_scalar_operand
 from tvmscript.ir.prim import FloatImm, IntImm
 from tvmscript.ir.relax import Call, Constant
@@ -25,7 +26,7 @@ from tvmscript.ir.types import ShapeExpr
 from tvmscript.metadata.releases import HEADER, LATEST
 from tvmscript.ops import Operator
 from tvmscript.ops.sugar import typed
-from tvmscript.parser import limits, sandbox
+from tvmscript.parser import hints, limits, misuse, sandbox
 from tvmscript.parser.namespaces import Namespace
 from tvmscript.parser.releases.dating import Age, age_of, doubt
 from tvmscript.parser.sandbox import Symbol
@@ -54,10 +55,10 @@ class Reading:
     def __init__(self, reader: Reader, trusted: bool = False, checks: bool = True) -> None:
         self.reader, self.trusted, self.checks = reader, trusted, checks
         self.phrases: dict[str, tuple[Any, tuple[tuple[str, Any], ...]]] = {}
-        self.steps = 0
         self.age = Age(LATEST, LATEST)
         # Where the text would compute something else if it were from another release.
         self.doubts: dict[Span, Diagnostic] = {}
+        self.recovery: Any = None  # With a `Recovery`, reading goes on after an error.
 
     def date(self, statements: list[Syntax], dialect: str | None) -> None:
         self.age = age_of(self.reader, statements, dialect, self.trusted or self.is_dump)
@@ -91,7 +92,7 @@ def parsing() -> Iterator[None]:
     """Around a whole parse. An error has its place in the text, so it drops the parser's frames;
     it keeps as its cause only an exception from the user's own Python."""
     try:
-        with collector_paused():
+        with collector_paused(), limits.metered():
             yield
     except ScriptError as error:
         cause = None if isinstance(error.__cause__, IRError | RecursionError) else error.__cause__
@@ -136,10 +137,9 @@ class Evaluator:
             node = _argument(node, callee, error.argument) or node
         return self.error(node, error.code, error.message, error.hint)
 
-    def count_step(self) -> None:
-        self.reading.steps += 1
-        if self.reading.steps > limits.MAX_STEPS:
-            raise limits.exceeded("steps of loops, lambdas and macros", limits.MAX_STEPS)
+    def _can_explain(self, error: Exception) -> bool:
+        """In a decorator the error may be from the user's own Python, and says best what it is."""
+        return not (isinstance(error, IRError | ScriptError) or self.reading.trusted)
 
     # Names
 
@@ -168,18 +168,27 @@ class Evaluator:
         return self.symbol(name) if type(value) in _INDIRECT else value
 
     def undefined(self, name: str) -> Any:
-        hint = did_you_mean(name, self.scope.all_names())
+        hint = hints.for_variable(name, list(self.scope.all_names()))
+        if self._is_in_type() and hint is None:
+            hint = hints.for_size(name)
         if name == "metadata":
             hint = "the constants were left out: print the dump with script(show_meta=True)"
             raise IRError("missing-metadata", "this text has no metadata block", hint)
         raise IRError("undefined-name", f"{name} is not defined", hint)
+
+    def _is_in_type(self) -> bool:
+        return self._names_read is not None  # Only a phrase keeps track.
 
     def symbol(self, name: str) -> Any:
         """What a `TypeVar` stands for here."""
         return Symbol(name)
 
     def _name(self, node: Syntax) -> Any:
-        return self.lookup(node.name)
+        """Only a name lets a short text use a large value many times, so each use is paid for."""
+        value = self.lookup(node.name)
+        if type(value) is not Var and isinstance(value, limits.SIZED):
+            limits.check_size(value)
+        return value
 
     def _dotted(self, node: Syntax) -> Any:
         first, rest = node.path
@@ -188,6 +197,8 @@ class Evaluator:
             value = (
                 value._find(name) if isinstance(value, Namespace) else self.attribute(value, name)
             )
+        if not callable(value):
+            limits.check_size(value)
         return value
 
     def _attribute(self, node: Syntax) -> Any:
@@ -213,7 +224,8 @@ class Evaluator:
             rest = slice(stars[0], len(values) - (len(targets) - stars[0] - 1))
             values[rest] = [values[rest]]
         if len(values) != len(targets):
-            message = f"cannot unpack {len(values)} values into {len(targets)} names"
+            found = "1 value" if len(values) == 1 else f"{len(values)} values"
+            message = f"cannot unpack {found} into {len(targets)} names"
             raise self.error(target, "unpack-count", message)
         for each, part in zip(targets, values):
             self.assign(each.value if type(each) is syntax.Starred else each, part, bind)
@@ -228,8 +240,6 @@ class Evaluator:
         """Let the name `target` stand for `value`."""
         if type(target) is not syntax.Name:
             raise self.error(target, "bad-target", "only a name can be assigned to here")
-        if isinstance(value, list | tuple | dict):
-            limits.check_size(value)
         self.scope[target.name] = value
 
     # Literals and displays
@@ -306,7 +316,7 @@ class Evaluator:
                 results.append(self.evaluate(node.element))
             elif type(clauses[0]) is syntax.ForClause:
                 for item in self.unpacked(self.evaluate(clauses[0].iterable)):
-                    self.count_step()
+                    limits.count_run(node)
                     self.assign(clauses[0].target, item, self.define)
                     run(clauses[1:])
             elif self.evaluate(clauses[0]):
@@ -323,7 +333,20 @@ class Evaluator:
         )
 
     def _subscript(self, node: Syntax) -> Any:
-        return self.evaluate(node.value)[self.evaluate(node.key)]
+        whole = node.value  # Of a named table, only the part that is taken is paid for.
+        value = self.lookup(whole.name) if type(whole) is syntax.Name else self.evaluate(whole)
+        item = self.index(value, self.evaluate(node.key))
+        if type(value) is not Buffer:
+            limits.check_size(item)
+        return item
+
+    def index(self, value: Any, key: Any) -> Any:
+        try:
+            return value[key]
+        except misuse.COMPLAINTS as error:
+            if self._can_explain(error):
+                raise misuse.of_index(value, key) from None
+            raise
 
     # Operators
 
@@ -338,7 +361,12 @@ class Evaluator:
                     raise IRError("bad-operator", f"`{symbol}` does not apply to tensors", hint)
         if len(operands) == 2 and not self.reading.trusted:
             limits.check_arithmetic(symbol, *operands)
-        return _PYTHON_OPERATORS[symbol](*operands)
+        try:
+            return _PYTHON_OPERATORS[symbol](*operands)
+        except misuse.COMPLAINTS as error:
+            if self._can_explain(error):
+                raise misuse.of_operator(symbol, operands, error) from None
+            raise
 
     def _unary(self, node: Syntax) -> Any:
         return self.apply(_UNARY[node.operator], self.evaluate(node.operand))
@@ -402,6 +430,12 @@ class Evaluator:
             value = self.call(callee, args, keywords)
         except IRError as error:
             raise self.located(error, node, callee) from error
+        except misuse.COMPLAINTS as error:
+            if not self._can_explain(error):
+                raise
+            name = self.reading.reader.source.text[node.callee.start : node.callee.end]
+            refusal = misuse.of_call(name[:60], callee, args, keywords)
+            raise self.located(refusal, node, callee) from None
         if type(value) is Call:
             self.calls.append((value, node, callee))
         return value
@@ -460,13 +494,12 @@ class Routine:
     def bound(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
         arguments = self.__signature__.bind(*args, **keywords)
         arguments.apply_defaults()
-        limits.check_size(arguments.arguments)
         return arguments.arguments
 
 
 class Lambda(Routine):
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        self.evaluator.count_step()
+        limits.count_run(self.node)
         with self.evaluator.inside(Scope(self.scope, self.bound(args, keywords)), self.reading):
             return self.evaluator.evaluate(self.node.body)
 

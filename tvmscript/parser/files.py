@@ -12,7 +12,7 @@ from tvmscript.grammar import syntax
 from tvmscript.grammar.reader import Reader, new_source
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span, did_you_mean
-from tvmscript.parser import sandbox
+from tvmscript.parser import limits, sandbox
 from tvmscript.parser.definitions import MACRO, Decorator, decorator_of
 from tvmscript.parser.evaluator import Evaluator, Reading, parsing
 from tvmscript.parser.functions import activated
@@ -51,7 +51,10 @@ class File:
         self.superseded: list[Syntax] = []  # Macros, and definitions whose name is used again.
         reading.date(self.statements, dialect)
         for statement in self.statements:
-            self._take(statement)
+            try:
+                self._take(statement)
+            except IRError as error:
+                raise Evaluator(reading, self._names).located(error, statement) from error
 
     def read(self, name: str | None = None) -> Any:
         """The definition called `name`, or else the last one."""
@@ -82,8 +85,12 @@ class File:
     def _bind(self, name: str, value: Any) -> None:
         """A name that is assigned again keeps its earlier value in what was written before."""
         if name in self._names:
-            self._names = Scope(self._names.outer, self._names)
+            self._fork()
         self._names[name] = value
+
+    def _fork(self) -> None:
+        limits.spend(len(self._names))
+        self._names = Scope(self._names.outer, self._names)
 
     def _take(self, statement: Syntax) -> None:
         kind, here = type(statement), Evaluator(self.reading, self._names)
@@ -96,7 +103,7 @@ class File:
         elif kind in (syntax.Assign, syntax.AnnotatedAssign, syntax.AugmentedAssign):
             names = _assigned_names(statement)
             if any(name in self._names for name in names):  # `n = n + 1` reads the earlier `n`.
-                self._names = Scope(self._names.outer, self._names)
+                self._fork()
                 for name in names:
                     self._names.pop(name, None)
             values = Deferred(partial(_assignment, here, statement))

@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from functools import cache
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from functools import cache, partial
+from typing import Any, ClassVar, NamedTuple, NoReturn, TypeVar
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.reader import Reader, new_source
@@ -19,6 +19,7 @@ from tvmscript.ir.errors import IRError, ScriptError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.scalars import describe
+from tvmscript.parser import limits
 from tvmscript.parser.evaluator import Evaluator, Reading, Routine
 from tvmscript.parser.namespaces import Namespace, in_ir, in_tir
 from tvmscript.parser.sandbox import BUILTINS, Symbol
@@ -57,9 +58,13 @@ class TypeConstructor:
 
     def __init__(self, make: Callable[..., Any], bare: Type) -> None:
         self.make, self.bare, self.__doc__ = make, bare, make.__doc__
+        self.__wrapped__ = make  # For `inspect.signature`.
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         return self.make(*args, **keywords)
+
+    def __getitem__(self, _: Any) -> NoReturn:
+        raise IRError("bad-index", "this type takes its arguments in round brackets")
 
 
 def as_type(written: Any) -> Type:
@@ -131,7 +136,12 @@ class FunctionParser(Evaluator):
             if parameter.stars or parameter.default:
                 raise self.error(parameter, "bad-parameter", "a parameter is a name and a type")
             if parameter.annotation is None:
-                raise self.error(parameter, "missing-annotation", f"{parameter.name} needs a type")
+                kind = "R.Tensor" if self.language == "Relax" else "T.Buffer"
+                hint = f'such as {parameter.name}: {kind}((2, 3), "float32")'
+                if parameter.name in ("self", "cls"):
+                    hint = f"the functions of a module take no {parameter.name}"
+                message = f"{parameter.name} needs a type"
+                raise self.error(parameter, "missing-annotation", message, hint)
             if parameter.name in seen:
                 raise self.error(parameter, "bad-parameter", f"{parameter.name} is given twice")
             seen.add(parameter.name)
@@ -189,6 +199,12 @@ class FunctionParser(Evaluator):
     # Statements
 
     def run(self, statements: list[Syntax]) -> None:
+        if self.reading.recovery is None:
+            return self._run(statements)
+        for statement in statements:
+            self.reading.recovery.attempt(self, statement, partial(self._run, [statement]))
+
+    def _run(self, statements: list[Syntax]) -> None:
         rules = self.statement_rules
         for statement in statements:
             try:
@@ -206,13 +222,13 @@ class FunctionParser(Evaluator):
     def unroll(self, loop: Syntax, items: Any) -> None:
         """A `for` over Python's own values, which runs while the function is read."""
         for item in self.unpacked(items):
-            self.count_step()
+            limits.count_run(loop)
             self.assign(loop.target, item, self.define)
             self.run(loop.body)
 
     def expand(self, macro: Macro, arguments: dict[str, Any]) -> Any:
         """Paste a macro's statements here, and return what it returns."""
-        self.count_step()
+        limits.count_run(macro.node)
         *body, last = macro.node.body
         with self.inside(
             Scope(macro.scope if macro.is_hygienic else self.scope, arguments), macro.reading

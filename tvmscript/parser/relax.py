@@ -17,9 +17,10 @@ from tvmscript.ir.node import settle
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import DataflowVar, Function, SeqExpr, Tuple, VarBinding, const
 from tvmscript.ir.scalars import constant, describe
-from tvmscript.ir.traversal import substitute, variables
+from tvmscript.ir.traversal import nodes_in, substitute, variables
 from tvmscript.ir.types import ShapeType, TensorType
 from tvmscript.parser.definitions import MACRO, decorator_of, open_module
+from tvmscript.parser.evaluator import Routine
 from tvmscript.parser.functions import (
     FunctionParser,
     MetaVar,
@@ -28,6 +29,7 @@ from tvmscript.parser.functions import (
     outside_functions,
 )
 from tvmscript.parser.namespaces import in_relax
+from tvmscript.parser.numbers import Numbers
 from tvmscript.parser.scope import Scope
 
 _DATAFLOW: Any = object()
@@ -45,6 +47,7 @@ class RelaxParser(FunctionParser):
         self.params: list[Var] = []
         self.returns: Type | None = None
         self._reads_shape = False
+        self.numbers = Numbers()
         self.unnamed: set[Var] = set()  # Bound by `R.match_cast`, for an assignment to name.
         self.output_position: int | None = None  # Of `R.output`, among the open block's bindings.
 
@@ -92,7 +95,11 @@ class RelaxParser(FunctionParser):
         if type(last) is syntax.With and type(last.body[-1]) is syntax.Return:
             body, last = [*body, last._replace(body=last.body[:-1])], last.body[-1]
         if type(last) is not syntax.Return:
-            raise self.error(last, "missing-return", f"{self.node.name} must end with a return")
+            hint = "bind one name in both branches, and return it after them"
+            message = f"{self.node.name} must end with a return"
+            raise self.error(
+                last, "missing-return", message, hint * (type(last) is syntax.If) or None
+            )
         statement = self.node
         try:
             with self.active():
@@ -113,6 +120,13 @@ class RelaxParser(FunctionParser):
             raise self.located(error, statement) from error
 
     def _returned(self, value: Any) -> Any:
+        own = self.module.definitions.get(self.name)
+        if own is not None and any(
+            getattr(part, "ty", None) is own.ty for part in nodes_in([value])
+        ):
+            raise IRError(
+                "return-type", "a function that returns itself would have an endless type"
+            )
         is_typed = isinstance(self.returns, PrimType | TensorType)
         return (
             _number(value, self.returns) if is_typed and isinstance(value, int | float) else value
@@ -127,6 +141,19 @@ class RelaxParser(FunctionParser):
     def attribute(self, value: Any, name: str) -> Any:
         self._reads_shape |= name == "shape" and isinstance(value, Expr)
         return super().attribute(value, name)
+
+    def call(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        if not self.numbers or isinstance(callee, Routine):
+            return super().call(callee, args, keywords)
+        return self.numbers.attempt(partial(super().call, callee), args, keywords)
+
+    def apply(self, symbol: str, *operands: Any) -> Any:
+        if not self.numbers:
+            return super().apply(symbol, *operands)
+        return self.numbers.operate(partial(super().apply, symbol), *operands)
+
+    def index(self, value: Any, key: Any) -> Any:
+        return super().index(value, self.numbers.plain(key))
 
     def macro_result(self, value: Any) -> Any:
         return self.emitter.operand(value) if isinstance(value, Expr | tuple) else value
@@ -165,9 +192,12 @@ class RelaxParser(FunctionParser):
         elif is_declaration(value):
             value = self._declared(name, value.ty)
         elif isinstance(value, Expr | tuple | int | float) or stated is not None:
+            written = value
             if isinstance(value, int | float):
                 value = _number(value, stated)
             value = self.emitter.bind(self.emitter.normalize(value), name, stated)
+            if stated is None and (self.numbers or not isinstance(written, Expr)):
+                self.numbers.note(value, written)
         self.define(target, value)
 
     def _declared(self, name: str, ty: Type) -> Var:
@@ -195,8 +225,10 @@ class RelaxParser(FunctionParser):
 
     def _with(self, statement: Syntax) -> None:
         context, *others = statement.contexts
-        if others or context.target or self.evaluate(context.value) is not _DATAFLOW:
-            raise self.error(context, "unsupported", "Relax has only `with R.dataflow():`")
+        value = self.evaluate(context.value)
+        if others or context.target or value is not _DATAFLOW:
+            hint = "add the brackets" if value is dataflow else None
+            raise self.error(context, "unsupported", "Relax has only `with R.dataflow():`", hint)
         self.emitter.begin_dataflow()
         self.run(statement.body)
         position, self.output_position = self.output_position, None
@@ -205,7 +237,7 @@ class RelaxParser(FunctionParser):
         self.emitter.end_dataflow()
 
     def _assert(self, statement: Syntax) -> None:
-        test = self.evaluate(statement.test)
+        test = self.numbers.plain(self.evaluate(statement.test))
         if isinstance(test, Expr):
             raise IRError("unsupported", "`assert` is for what is known already", "use R.assert_op")
         if not test:
@@ -266,7 +298,7 @@ class RelaxParser(FunctionParser):
         parser = decorator.function_parser(self, node, self.module)
         if not isinstance(parser, RelaxParser):
             raise IRError("bad-decorator", "only a Relax function can be nested in one")
-        parser.emitter, parser.is_public = self.emitter, False
+        parser.emitter, parser.numbers, parser.is_public = self.emitter, self.numbers, False
         visible, shadowed = self.emitter.scopes.visible, {p.name for p in node.parameters or ()}
         parser.symbols = {
             name: var

@@ -11,8 +11,10 @@ from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.node import Node
 from tvmscript.ir.scalars import describe
+from tvmscript.ir.types import TensorType
 from tvmscript.metadata.reading import Metadata
-from tvmscript.parser import limits
+from tvmscript.ops import PUBLIC
+from tvmscript.parser import hints, limits
 from tvmscript.parser.namespaces import TVM, I, Namespace, R, T, in_tvm
 
 
@@ -24,13 +26,18 @@ class Symbol:
 
 
 def _over_lists(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, given lists of bounded length where it would draw on a range."""
+    """`function`, giving a list where it would give an iterator."""
 
     def bounded(*args: Any) -> Any:
-        result = function(*(limits.listed(a) if isinstance(a, range) else a for a in args))
+        result = function(*args)
         return limits.listed(result) if hasattr(result, "__next__") else result
 
     return bounded
+
+
+def _range(*bounds: Any) -> range:
+    limits.check_size(made := range(*bounds))
+    return made
 
 
 def _fold(operator: str, start: int) -> Callable[..., Any]:
@@ -69,7 +76,8 @@ def load_weights(dump: Any, text: str) -> Metadata:
 BUILTINS: dict[str, Any] = {
     "I": I, "R": R, "T": T, "tvm": TVM, "tvmscript": TVM, "__file__": Location(),
     "TypeVar": lambda name, **_: Symbol(name),
-    **{f.__name__: f for f in (range, len, abs, int, float, bool, slice)},
+    **{f.__name__: f for f in (len, abs, float, bool, slice)},
+    "range": _range, "int": lambda *args: limits.check_integer(int(*args)),
     **{f.__name__: _over_lists(f) for f in (list, tuple, zip, enumerate, reversed, min, max)},
     "sum": _fold("+", 0),
 }  # fmt: skip
@@ -93,5 +101,7 @@ def attribute(value: Any, name: str) -> Any:
         listed |= {field.name for field in value.node_fields} - {"span"}
     if name not in listed:
         message = f"{describe(value)} has no attribute {name!r} that a text can use"
-        raise IRError("unknown-attribute", message, did_you_mean(name, listed, "."))
+        is_tensor = type(getattr(value, "ty", None)) is TensorType
+        hint = hints.for_method(name, PUBLIC) if is_tensor else None
+        raise IRError("unknown-attribute", message, hint or did_you_mean(name, listed, "."))
     return getattr(value, name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from tvmscript.ir.core import UNIT, Expr, GlobalVar, PointerType, PrimType, Stri
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import PrimCall, intrinsic
+from tvmscript.ir.relax import Call
 from tvmscript.ir.traversal import nodes_in, substitute, variables
 from tvmscript.parser import limits
 from tvmscript.parser.definitions import MACRO, decorator_of
@@ -52,6 +54,7 @@ class TirParser(FunctionParser):
         # Bodies nest deeply, so they share one scope and undo their changes to it.
         self._shadowed: list[_Shadowed] = []
         self._body_start = 0
+        self._nameless = 0  # How many variables calls such as `T.int32()` have made.
 
     # The function
 
@@ -126,6 +129,7 @@ class TirParser(FunctionParser):
             *variables([p.ty for p in self.params] if self.symbols else ()),
         }
         loose = self._declarations.keys() | self.symbols.values()
+        self.has_loose_variables |= self._nameless > len(self._declarations)
         if not self.reading.is_dump or self.has_loose_variables or loose - in_signature:
             from tvmscript.tir.verify import verify
 
@@ -155,6 +159,16 @@ class TirParser(FunctionParser):
             else:
                 scope[name] = meaning
         self._body_start = entered[0]
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that drops the bodies which are opened from now on and never ended."""
+        body_start, drop_bodies = self._body_start, self.builder.checkpoint()
+
+        def undo() -> None:
+            self._body_start = body_start
+            drop_bodies()
+
+        return undo
 
     def _introduce(self, target: Syntax, value: Any) -> None:
         """Name a value as it is. A variable that a form of `T` has just made takes that name."""
@@ -192,7 +206,12 @@ class TirParser(FunctionParser):
 
     def call(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         if type(callee) is not GlobalVar:
-            return super().call(callee, args, keywords)
+            value = super().call(callee, args, keywords)
+            if type(value) is Var:
+                self._nameless += not value.name
+            elif type(value) is Call:
+                raise IRError("misplaced", "a PrimFunc cannot use Relax's operators", "use T's")
+            return value
         returns = getattr(self.module.definitions.get(callee.name_hint), "ret_type", UNIT)
         return PrimCall("void" if returns is UNIT else returns, callee, args, **keywords)
 
@@ -361,13 +380,14 @@ class TirParser(FunctionParser):
     def _assert(self, statement: Syntax) -> None:
         test = self.evaluate(statement.test)
         message = "" if statement.message is None else self.evaluate(statement.message)
-        kind, parts = message if isinstance(message, tuple) else ("RuntimeError", message)
+        has_kind = isinstance(message, tuple) and len(message) == 2
+        kind, parts = message if has_kind else ("RuntimeError", message)
         self.builder.emit(assertion(test, parts, kind))
 
     def _return(self, statement: Syntax) -> None:
         if statement.value is None:
             raise IRError("bad-return", "a PrimFunc returns a value", "write `return 0`")
-        self.builder.emit(tir.Return(self.evaluate(statement.value)))
+        self.builder.emit(tir.Return(scalars.literal(self.evaluate(statement.value))))
 
     def _jump(self, statement: Syntax) -> None:
         name = "break_loop" if type(statement) is syntax.Break else "continue_loop"

@@ -10,10 +10,10 @@ from typing import Any
 
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferRegion, BufferType, Range
-from tvmscript.ir.core import OPAQUE_POINTER, Expr, PointerType, Var
+from tvmscript.ir.core import OPAQUE_POINTER, Expr, PointerType, Var, attribute_map
 from tvmscript.ir.errors import IRError, did_you_mean
-from tvmscript.ir.node import frozen
 from tvmscript.ir.tir import IterVar
+from tvmscript.ir.traversal import variables
 from tvmscript.parser import sandbox
 from tvmscript.parser.functions import as_type
 from tvmscript.parser.namespaces import in_tir
@@ -49,6 +49,7 @@ def func_attr(attrs: dict[str, Any]) -> None:
 
 @in_tir("func_ret")
 def func_ret(ret_type: Any) -> None:
+    """State the type that the function returns."""
     TirParser.current("T.func_ret").returns = as_type(ret_type)
 
 
@@ -81,7 +82,17 @@ def init() -> None:
 @in_tir("where")
 def where(predicate: Any) -> None:
     """Run the block only where `predicate` holds."""
-    _block("T.where").state("predicate", scalars.cast(condition(predicate), "bool"))
+    block = _block("T.where")
+    block.state("predicate", _outside(block, scalars.cast(condition(predicate), "bool")))
+
+
+def _outside(block: Block, value: Expr) -> Expr:
+    """`value`, which is computed before `block` is entered."""
+    if block.axes and not value.is_closed:
+        for own in {axis.var for axis in block.axes}.intersection(variables(value)):
+            message = f"the block's axis {own.name} has no value yet here"
+            raise IRError("undefined-variable", message, "use the variables of the loops")
+    return value
 
 
 def _regions(written: tuple[Any, ...]) -> tuple[BufferRegion, ...]:
@@ -103,7 +114,8 @@ def writes(*buffer_slices: Any) -> None:
 
 @in_tir("sblock_attr")
 def sblock_attr(attrs: dict[str, Any]) -> None:
-    _block("T.sblock_attr").annotations.update(attrs)
+    """Annotate the block."""
+    _block("T.sblock_attr").annotations.update(attribute_map(attrs))
 
 
 def _axis(kind: int, dom: Any, binding: Any = None, dtype: Any = None) -> Var:
@@ -112,7 +124,9 @@ def _axis(kind: int, dom: Any, binding: Any = None, dtype: Any = None) -> Var:
         dom = between(*dom)
     elif not isinstance(dom, Range):
         dom = whole_range(integer(dom) if dtype is None else scalars.cast(dom, dtype))
-    return _block("T.axis").axis(UNNAMED, dom, None if binding is None else integer(binding), kind)
+    block = _block("T.axis")
+    value = None if binding is None else _outside(block, integer(binding))
+    return block.axis(UNNAMED, dom, value, kind)
 
 
 in_tir("axis.spatial", "axis.S")(partial(_axis, IterVar.DataPar))
@@ -166,7 +180,7 @@ def sblock_alloc_buffer(*args: Any, **keywords: Any) -> Buffer:
 def alloc_buffer(*args: Any, annotations: Any = None, **keywords: Any) -> Buffer:
     """Memory that lasts until the current body ends. The arguments are those of `T.Buffer`."""
     buffer = _new_buffer("T.alloc_buffer", *args, **keywords)
-    _builder("T.alloc_buffer").emit(tir.AllocBuffer(buffer, annotations))
+    _builder("T.alloc_buffer").emit(tir.AllocBuffer(buffer, attribute_map(annotations)))
     return buffer
 
 
@@ -227,6 +241,7 @@ def match_buffer(param: Any, shape: Any = None, *args: Any, **keywords: Any) -> 
         _check_match(ty, source)
         _block("T.match_buffer").matches.append(tir.MatchBufferRegion(buffer, source))
     elif isinstance(param.ty, PointerType):
+        parser.has_loose_variables |= not parser.builder.is_empty  # The type may name a local.
         parser.params[:] = [buffer if each is param else each for each in parser.params]
         parser.replaced_handles[param] = prim.intrinsic("reinterpret", OPAQUE_POINTER, buffer.data)
     else:
@@ -245,6 +260,7 @@ def _check_match(ty: BufferType, source: BufferRegion) -> None:
 
 @in_tir("buffer_store")
 def buffer_store(buffer: Buffer, value: Any, indices: Any) -> None:
+    """`buffer[indices] = value`."""
     _builder("T.buffer_store").store(buffer[indices], value)
 
 
@@ -289,7 +305,7 @@ def launch_thread(thread: Any, extent: Any) -> Var:
 def attr(node_or_dict: Any, attr_key: str | None = None, value: Any = None) -> None:
     """Attach a fact to what follows: about a node, or several facts from a dict."""
     is_dict = attr_key is None and isinstance(node_or_dict, dict)
-    subject = 0 if is_dict else frozen(node_or_dict)
+    subject = 0 if is_dict else attribute_map({"node": node_or_dict})["node"]
     for key, item in node_or_dict.items() if is_dict else [(attr_key, value)]:
         if not isinstance(key, str):
             raise IRError("bad-attribute", f"a key is a string, not {scalars.describe(key)}")
@@ -328,11 +344,13 @@ def bind(value: Any, type_annotation: Any = None, *, var: Var | None = None) -> 
 
 @in_tir("Assert")
 def assert_that(condition: Any, message: Any, error_kind: str = "RuntimeError") -> None:
+    """`assert condition, message`."""
     _builder("T.Assert").emit(assertion(condition, message, error_kind))
 
 
 @in_tir("While")
 def repeat_while(test: Any) -> None:
+    """`with T.While(test):` is `while test:`."""
     _builder("T.While").open(partial(tir.While, condition(test)))
 
 
@@ -352,6 +370,7 @@ def branch(test: Any) -> None:
 
 
 def _case(name: str) -> None:
+    """A branch of the enclosing `T.If`."""
     parser = TirParser.current(f"T.{name}")
     if not parser.branches or name in parser.branches[-1]:
         raise IRError("misplaced", f"T.{name} belongs in a T.If, once")

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from tvmscript.ir import scalars
 from tvmscript.ir.buffer import Range
-from tvmscript.ir.core import Var
+from tvmscript.ir.core import Var, attribute_map
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.tir import ForKind
+from tvmscript.ir.types import MAX_RANK
 from tvmscript.parser.namespaces import in_tir
 from tvmscript.parser.tir_types import UNNAMED
 from tvmscript.tir.access import between, integer, whole_range
@@ -55,7 +56,7 @@ def _loop_of(kind: ForKind) -> Any:
             annotations = {**(annotations or {}), **hint}
         if step is not None and getattr(step := integer(step), "value", 1) <= 0:
             raise IRError("bad-step", f"a loop's step is positive, not {step!r}", argument="step")
-        return Loop([_domain(start, stop, dtype)], kind, None, annotations, step)
+        return Loop([_domain(start, stop, dtype)], kind, None, attribute_map(annotations), step)
 
     return loop
 
@@ -75,12 +76,15 @@ def thread_binding(
         stop, thread = None, stop
     if not isinstance(thread, str):
         raise IRError("argument-type", 'T.thread_binding needs a thread, such as "threadIdx.x"')
+    annotations = attribute_map(annotations)
     return Loop([_domain(start, stop)], ForKind.THREAD_BINDING, thread, annotations, step)
 
 
 @in_tir("grid")
 def grid(*extents: Any, dtype: Any = None) -> Loop:
     """Nested serial loops. Each is an extent, or a start and an extent."""
+    if len(extents) > MAX_RANK:
+        raise IRError("limit", f"a grid has at most {MAX_RANK:,} loops")
     return Loop(
         [
             _domain(each[0], each[0] + each[1], dtype)

@@ -40,7 +40,6 @@ from tvmscript.ir import (
 from tvmscript.ir import AnyType as ObjectType
 from tvmscript.ir.constructors import extern, get_shape_of, prim_value
 from tvmscript.ir.relax import as_expr as convert_to_expr
-from tvmscript.parser.namespaces import OPERATORS as op
 
 if TYPE_CHECKING:
     from tvmscript import analysis, transform
@@ -54,10 +53,12 @@ if TYPE_CHECKING:
         call_tir_inplace,
         call_tir_with_grad,
     )
-    from tvmscript.relax import distributed, frontend
+    from tvmscript.relax import distributed, frontend, op
     from tvmscript.runtime import VirtualMachine
     from tvmscript.transform.copying import copy_with_new_vars
     from tvmscript.transform.pipelines import get_pipeline
+else:
+    from tvmscript.parser.namespaces import OPERATORS as op
 
 __getattr__ = late_attributes(
     __name__,

@@ -9,6 +9,7 @@ from typing import Any
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, BufferType, Range
 from tvmscript.ir.core import Expr
+from tvmscript.ir.dtype import BOOL, INT32
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import IntImm, int_imm
@@ -71,6 +72,8 @@ def point(index: Expr) -> Range:
     """The range that holds only `index`, or the lanes of a ramp."""
     if type(index) is prim.Ramp:
         return Range(index.base, (index.lanes - 1) * index.stride + 1)
+    if index.ty.dtype is BOOL:
+        index = scalars.cast(index, INT32)
     return Range(index, int_imm(index.ty.dtype, 1))
 
 

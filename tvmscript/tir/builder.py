@@ -66,6 +66,10 @@ class Builder:
         self._closers.append(close)
 
     @property
+    def is_empty(self) -> bool:
+        return self._bodies == [[]]
+
+    @property
     def depth(self) -> int:
         return len(self._bodies)
 
@@ -75,6 +79,15 @@ class Builder:
             close: Any = self._closers.pop()
             if (stmt := close(tir.sequence(self._bodies.pop()))) is not None:
                 self._bodies[-1].append(stmt)
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that drops whatever is opened from now on and is still open."""
+        depth, blocks = self.depth, len(self._blocks)
+
+        def undo() -> None:
+            del self._bodies[depth:], self._closers[depth:], self._blocks[blocks:]
+
+        return undo
 
     def _close_opened(self) -> None:
         while self._closers[-1] is not None:

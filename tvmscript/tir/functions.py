@@ -50,12 +50,14 @@ def max_value(dtype: Any) -> Expr:
 
 
 def infinity(dtype: Any) -> Expr:
+    """Positive infinity, of a float dtype."""
     if not DataType(dtype).is_float:
         raise IRError("bad-literal", f"{dtype} has no infinity")
     return scalars.constant(math.inf, dtype)
 
 
 def isinf(x: Any) -> Expr:
+    """Whether `x` is infinite."""
     x = scalars.scalar(x)
     if isinstance(x, FloatImm) or not x.dtype.is_float:
         return scalars.cast(isinstance(x, FloatImm) and math.isinf(x.value), BOOL.like(x.dtype))
@@ -64,10 +66,12 @@ def isinf(x: Any) -> Expr:
 
 
 def isfinite(x: Any) -> Expr:
+    """Whether `x` is neither infinite nor NaN."""
     return scalars.all_of(*map(scalars.logical_not, (isinf(x), INTRINSICS["isnan"](x))))
 
 
 def ceildiv(lhs: Any, rhs: Any) -> Expr:
+    """The quotient rounded up."""
     return scalars.ceil_divide(*scalars.matched(lhs, rhs))
 
 
@@ -97,6 +101,7 @@ def call(op: Any, args: Any, attrs: Any = None, ty_args: Any = None, ret_ty: Any
 
 
 def call_intrin(dtype: Any, func_name: str, *args: Any, attrs: Any = None) -> Expr:
+    """A call of the intrinsic `func_name`, which gives `dtype`."""
     return call(func_name, args, attrs, ret_ty=dtype)
 
 

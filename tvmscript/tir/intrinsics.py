@@ -35,6 +35,8 @@ class Intrinsic:
     ) -> None:
         self.name, self.signature, self.result, self.prepare = name, signature, result, prepare
         self.op = Op(f"tirx.{name}")
+        gives = f", which gives {result}" if isinstance(result, str) else ""
+        self.__doc__ = f"A call of TIR's intrinsic `{name}`{gives}."
         self.parameters: dict[str, Any] = {}
         self.attributes: dict[str, Any] = {}
         self.is_variadic = False
@@ -49,6 +51,22 @@ class Intrinsic:
 
     def __repr__(self) -> str:
         return f"T.{self.name}({', '.join(self.signature.split())})"
+
+    @property
+    def __signature__(self) -> Any:
+        from inspect import Parameter, Signature
+
+        kind: Any = Parameter.POSITIONAL_OR_KEYWORD
+        listed = []
+        for word in (each.partition("=")[0] for each in self.signature.split()):
+            if word[0] == "*":
+                listed.append(Parameter(word[1:], Parameter.VAR_POSITIONAL))
+                kind = Parameter.KEYWORD_ONLY
+            else:
+                default = (self.parameters | self.attributes)[word]
+                default = Parameter.empty if default is _REQUIRED else default
+                listed.append(Parameter(word, kind, default=default))
+        return Signature(listed, return_annotation="Expr")
 
     def __call__(self, *args: Any, **keywords: Any) -> Expr:
         values, attrs, stated = self._bind(list(args), keywords)

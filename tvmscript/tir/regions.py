@@ -209,6 +209,7 @@ class _Accesses:
         return scalars.binary(kind, a, b)
 
     def _interval(self, index: Expr) -> Interval:
+        index = index.astype("int32") if index.ty == "bool" else index
         return fold(substitute(index, self._values), self._bounds)
 
     def _bounds(self, expr: Any, of: Callable[[Node], Interval]) -> Interval:

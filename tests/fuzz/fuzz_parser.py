@@ -1,0 +1,114 @@
+"""Fuzz the parser and the metadata reader with atheris (`pip install atheris`).
+
+    python tests/fuzz/fuzz_parser.py SEEDS FINDINGS -max_total_time=1800
+
+SEEDS is a folder of TVMScript files. A text must give IR that round-trips, or a ScriptError that
+is no mere wrapper of a slip of ours. The run goes on past a failure, and FINDINGS gets the
+shortest text for each kind. Further arguments are libFuzzer's.
+"""
+
+import re
+import resource
+import signal
+import sys
+import traceback
+from pathlib import Path
+from random import Random
+
+import atheris
+from mutations import mutated
+
+with atheris.instrument_imports(include=["tvmscript"], exclude=["tvmscript.grammar"]):
+    from tvmscript import ScriptError
+    from tvmscript.ir import assert_structural_equal
+    from tvmscript.parser import I, R, T, date_source, from_source
+
+CPU_SECONDS = 20  # For one text, slowed by the instrumentation.
+MEMORY_BYTES = 4 << 30
+
+
+class Overdue(BaseException):
+    """Not an Exception, which the parser would turn into a diagnostic."""
+
+
+def overdue(*_):
+    raise Overdue
+
+
+def origin(error):
+    """The kind of an exception, and our innermost function that it came through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = [each for each in frames if "site-packages" not in each.filename][-1]
+    return f"{type(error).__name__}-{Path(frame.filename).name}-{frame.name}"
+
+
+def roundtrip(definition, text):
+    """What only an earlier release can say need only survive in that one's dialect."""
+
+    def through(dialect):
+        printed = definition.script(show_meta=True, dialect=dialect)
+        assert_structural_equal(definition, from_source(printed, filename="<printed>"))
+
+    try:
+        through("0.27")
+    except ValueError:
+        dialect = max(date_source(text).latest, "0.25")
+        if dialect == "0.27":
+            raise
+        through(dialect)
+
+
+def failure(text):
+    """A name for what goes wrong with `text` and its description, or None."""
+    try:
+        definition = from_source(text)
+    except ScriptError as error:
+        str(error)
+        cause = error.__cause__
+        if cause is None or error.diagnostics[0].code != "bad-expression":
+            return None
+        return f"wrapped-{origin(cause)}", "".join(traceback.format_exception(cause)) + str(error)
+    try:
+        roundtrip(definition, text)
+    except ValueError as error:
+        gist = re.sub(r"<printed>:\S+|\[\d+\]|\d+", "", str(error).partition("\n")[0])
+        words = re.findall(r"\w+", gist)
+        return "roundtrip-" + "-".join(words[:3] + words[3:][-2:]), str(error)
+    return None
+
+
+def examine(data):
+    text = data.decode(errors="replace")
+    signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
+    try:
+        found = failure(text)
+    except (Exception, Overdue) as error:
+        found = f"escaped-{origin(error)}", traceback.format_exc()
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    if found:
+        path = findings / (re.sub(r"[^\w-]", "_", found[0])[:120] + ".py")
+        if not path.exists() or len(data) < path.stat().st_size:
+            path.write_bytes(data)
+            path.with_suffix(".txt").write_text(found[1], errors="replace")
+
+
+def mutate(data, max_size, seed):
+    random = Random(seed)
+    if data and random.random() < 0.03:
+        return atheris.Mutate(data, max_size)
+    # Seeds come in as the run goes, since reading thousands at the start would take minutes.
+    text = data.decode(errors="replace") if random.random() < 0.5 else ""
+    text = mutated(random, text or random.choice(seeds), random.choice(seeds), names)
+    return text.encode(errors="replace")[:max_size]
+
+
+if __name__ == "__main__":
+    seeds = [path.read_text() for path in sorted(Path(sys.argv[1]).iterdir())]
+    names = {n.__name__: [f"{n.__name__}.{name}" for name in dir(n)] for n in (I, R, T)}
+    findings = Path(sys.argv[2])
+    findings.mkdir(exist_ok=True)
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+    signal.signal(signal.SIGVTALRM, overdue)
+    options = ["-max_len=16384", "-len_control=0", "-mutate_depth=1", "-rss_limit_mb=0"]
+    atheris.Setup([sys.argv[0], *options, *sys.argv[3:]], examine, custom_mutator=mutate)
+    atheris.Fuzz()

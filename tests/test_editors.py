@@ -1,0 +1,67 @@
+"""What editors and `help` see of the namespaces, and that the generated files are current."""
+
+import inspect
+import pydoc
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tvmscript import relax
+from tvmscript.script import relax as R
+from tvmscript.script import tir as T
+
+ROOT = Path(__file__).parent.parent
+USERS_FILE = """\
+# mypy: disable-error-code="valid-type, misc"
+from tvmscript import relax
+from tvmscript.script import ir as I, relax as R, tir as T
+
+@I.ir_module
+class Module:
+    @T.prim_func(private=True)
+    def twice(A: T.Buffer((4,), "float32"), B: T.Buffer((4,), "float32"), n: T.int32):
+        for i, j in T.grid(4, n):
+            with T.sblock("B"):
+                v = T.axis.spatial(4, i)
+                B[v] = T.exp(A[v]) * T.float32(2)
+
+    @R.function
+    def main(x: R.Tensor((4,), "float32"), y: R.Tensor):
+        with R.dataflow():
+            a, b = R.split(R.nn.softmax(x + y, axis=0), 2)
+            R.output(a)
+        c = R.nn.rellu(a)  # wrong
+        d = R.nn.softmax(a, axis="last")  # wrong
+        return R.sum(a, keep_dims=True)  # wrong
+
+relax.op.nn.conv2d(relax.Var("x"), relax.Var("w"), strides=(2, 2))
+relax.op.exp()  # wrong
+"""
+
+
+def test_the_generated_files_are_current(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    files = runpy.run_path(str(ROOT / "scripts/generate.py"))["generated"]()
+    stale = [path.name for path, text in files.items() if path.read_text("utf-8") != text]
+    assert files and not stale, "run `python scripts/generate.py`"
+
+
+def test_help_shows_what_callers_write():
+    shown = pydoc.render_doc(relax.op.nn.softmax, renderer=pydoc.plaintext)
+    assert "softmax(data: 'Expr', axis: 'int' = -1)" in shown and "sum to one" in shown
+    assert list(inspect.signature(R.add).parameters) == ["x1", "x2"]
+    assert list(inspect.signature(R.Tensor).parameters)[:2] == ["shape", "dtype"]
+    assert list(inspect.signature(T.fma).parameters) == ["x", "y", "z"]
+
+
+def test_a_type_checker_finds_the_mistakes_and_nothing_else(tmp_path):
+    pytest.importorskip("mypy")
+    (path := tmp_path / "model.py").write_text(USERS_FILE)
+    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", str(path)]
+    output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    found = {int(line.split(":")[1]) for line in output.splitlines() if ": error:" in line}
+    wrong = {at for at, line in enumerate(USERS_FILE.splitlines(), 1) if line.endswith("# wrong")}
+    assert found == wrong, output

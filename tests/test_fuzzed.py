@@ -1,0 +1,77 @@
+"""One small text for each kind of failure that `tests/fuzz` has found."""
+
+import pytest
+
+from tvmscript import ScriptError, tools
+from tvmscript.script import from_source
+
+# A dump is checked less than what people write.
+DUMP = "# from tvm.script import tirx as T\n"
+
+
+def relax(*lines, result="x"):
+    body = "".join(f"    {line}\n" for line in (*lines, f"return {result}"))
+    return f'@R.function\ndef main(x: R.Tensor((4,), "float32")):\n{body}'
+
+
+def tir(*lines, params="A: T.Buffer((4,), 'int32')"):
+    body = "".join(f"    {line}\n" for line in lines)
+    return f"{DUMP}@T.prim_func(s_tir=True)\ndef main({params}):\n{body}"
+
+
+def block(*lines):
+    inside = (f"        {line}" for line in ("v = T.axis.spatial(4, i)", *lines))
+    return tir("for i in range(4):", "    with T.sblock():", *inside)
+
+
+def module(text):
+    return "@I.ir_module\nclass Module:\n" + "".join(f"    {line}\n" for line in text.splitlines())
+
+
+REFUSED = [
+    (relax("y = R.add(x)"), "argument-count"),
+    (relax("y = R.Tensor((1,), shap=2)"), "unknown-argument"),
+    (relax("y = R.Shape(I)"), "argument-type"),
+    (relax("y = R.tuple()[0]"), "bad-index"),
+    (relax("y = R.Tensor[0]"), "bad-index"),
+    (relax("y = 1 // 0"), "division-by-zero"),
+    (relax("y = 'a' + 1"), "bad-operator"),
+    (relax("y = R.layout_transform(x, lambda i: (i,), axis_separators=R)"), "argument-type"),
+    (relax("y = R.layout_transform(x, lambda i: (i,), T.float32())"), "undefined-variable"),
+    (relax("y = R.memory.alloc_storage(R.shape([8]), 0, 'global', T.int64(3))"), "bad-dtype"),
+    (relax("y = I.vdevice({'kind': 'llvm', 'keys': [()]})"), "bad-target"),
+    (module(relax(result="main")), "return-type"),
+    (tir("A[0] = 1", params="A: T.Buffer(-1)"), "negative-dimension"),
+    (tir("A[0] = 1", params="A: T.Buffer((T.bool(1),))"), "bad-index"),
+    (tir("T.evaluate(p)", params="p: T.handle(storage_scope=False)"), "argument-type"),
+    (tir("T.evaluate(T.int32())"), "undefined-variable"),
+    (tir("y = R.tanh(A[0])"), "misplaced"),
+    (tir("return R.Tuple()"), "not-an-expression"),
+    (tir("assert A[0] < 1, ()"), "not-an-expression"),
+    (tir("for i in T.serial(4, annotations={'a': R.exp}):", "    A[i] = 1"), "bad-attribute"),
+    (tir("k: T.let = 6", "B = T.match_buffer(b, (k,))", params="b: T.handle"), "defined-twice"),
+    (block("T.where(v < 2)", "A[v] = 1"), "undefined-variable"),
+    (block("w = T.axis.spatial(4, v)", "A[w] = 1"), "undefined-variable"),
+]
+ACCEPTED = [
+    relax("y = R.call_inplace_packed('f', x, inplace_indices=[0], ty_args=())"),
+    relax("R.func_attr({'type': R.Tensor()})"),
+    relax().replace("main", "TypeVar").replace("(4,)", "('n',)"),
+    block("A[v] = A[v < 2] + A[T.bool(False)]"),
+]
+
+
+def last_line(text):
+    return text.splitlines()[-2].strip()[:40] if "\n" in text else text
+
+
+@pytest.mark.parametrize(("text", "code"), REFUSED, ids=last_line)
+def test_it_is_refused_in_the_languages_words(text, code):
+    with pytest.raises(ScriptError) as caught:
+        from_source(text)
+    assert caught.value.diagnostics[0].code == code
+
+
+@pytest.mark.parametrize("text", ACCEPTED, ids=last_line)
+def test_it_round_trips(text):
+    tools.roundtrip(from_source(text))
