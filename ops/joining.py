@@ -98,7 +98,9 @@ concat.reference(lambda tensors, *, axis: np.concatenate(tensors, axis))
 def _concatenated(parts: Sequence[te.Tensor], axis: int) -> te.Tensor:
     axis %= parts[0].ndim
     _agree([part.shape for part in parts], axis)
-    starts = [0, *accumulate(part.shape[axis] for part in parts)]
+    # Simplified, or a tensor that grows step by step would have an ever longer sum for its length.
+    lengths = (part.shape[axis] for part in parts)
+    starts = [0, *accumulate(lengths, lambda start, length: arith.simplify(start + length))]
 
     def among(first: int, stop: int, indices: Sequence[Any]) -> Expr:
         """Halving keeps the expression shallow however many parts there are."""

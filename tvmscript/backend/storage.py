@@ -188,4 +188,5 @@ class Layouts(dict[te.Tensor, Storage]):
         elif not structural_equal(tuple(storage.border), tuple(border)):
             return False
         self[pad.tensor] = self[inside]._replace(offset=0, border=None)
+        self._shared.add(pad.tensor)
         return True

@@ -34,7 +34,9 @@ def find_variable(key: str | Var, candidates: list[Var], kind: str) -> Var:
 
 def substituted(function: Function, values: Mapping[Var, Expr], mod: IRModule | None) -> Function:
     """`function` with `values` for some of its parameters and symbolic variables."""
-    rewriter = Rewriter(mod)
+    rewriter = Rewriter()
+    if mod is not None:  # It is only read, and a copy for each function would add up.
+        rewriter.module = rewriter.emitter.module = mod
     for var, value in values.items():
         rewriter.replace(var, value)
     return rewriter.function(function)

@@ -77,7 +77,7 @@ class Rewriter:
             before = binding.ty
             after = changes["ty"] = self.updated(binding.ty)
         ty = self.updated(binding.var.ty)
-        if after is not before and _gives_way(ty, after, binding.var.ty, before):
+        if after != before and _gives_way(ty, after, binding.var.ty, before):
             ty = after
         changes["var"] = self.variable(binding.var, ty)
         if type(value) is Function and changes["var"] is not binding.var:  # It may call itself.
