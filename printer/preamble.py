@@ -12,7 +12,8 @@ from tvmscript.printer.definitions import header_comments, type_variable_lines
 if TYPE_CHECKING:
     from tvmscript.metadata.weights import WeightsWriter
 
-_NAMESPACES = "from {}.script import ir as I, relax as R, tirx as T"
+# TVM's `script.relax` lacks some of the names that a dump uses, such as `R.device_mesh`.
+_NAMESPACES = "from {}.script.parser import ir as I, relax as R, tirx as T"
 _WITH = {
     "tvm": ["import tvm", _NAMESPACES.format("tvm")],
     "tvmscript": ["import tvmscript as tvm", _NAMESPACES.format("tvmscript")],

@@ -219,7 +219,7 @@ class Module:
         matched = R.match_cast(step, R.Prim(value=k))
         x = R.ones((n,), "int64")
         wrapped = R.prim_value(n)
-        y = R.call_tir(Module.shift, x, out_sinfo=R.Tensor((n,), "int64"), tir_vars=R.shape([k * 2]))
+        y = R.call_tir(Module.shift, x, R.Tensor((n,), "int64"), tir_vars=R.shape([k * 2]))
         return y
 """
 
