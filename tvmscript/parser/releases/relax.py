@@ -9,9 +9,12 @@ from typing import Any
 from tvmscript.arith.known_values import KnownValues, definers, merged, plain, states_value, uses
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir.core import STRING, AnyType, Expr, PrimType, StringImm, TupleType, Type, Var
+from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import settle
-from tvmscript.ir.prim import IntImm, PrimExpr, is_prim
+from tvmscript.ir.prim import Add, FloorDiv, IntImm, PrimExpr, is_prim
 from tvmscript.ir.relax import Constant, Function, Tuple, TupleGetItem, as_expr
+from tvmscript.ir.traversal import rewrite
+from tvmscript.ops.sugar import typed
 from tvmscript.parser.definitions import function_decorator
 from tvmscript.parser.functions import is_declaration
 from tvmscript.parser.namespaces import R, in_relax
@@ -92,6 +95,8 @@ class DatedRelaxParser(RelaxParser):
             value = self.emitter.normalize(value)
             if type(value.ty) in (PrimType, TupleType):
                 return self._bind_known(stated, target, value)
+            if stated is None and getattr(value, "op", None) is R.strided_slice.op:
+                stated = rewrite(value.ty, _whole_part_taken_out)
         super()._bind(stated, target, value)
 
     def _is_arithmetic(self, value: Any) -> bool:
@@ -134,6 +139,15 @@ def _with_strings(stated: Any, found: Type) -> Type:
     if type(stated) is type(found) is TupleType and len(stated.fields) == len(found.fields):
         return TupleType(map(_with_strings, stated.fields, found.fields))
     return STRING if type(stated) is AnyType and found == STRING else stated
+
+
+def _whole_part_taken_out(part: Any) -> Any:
+    """Up to 0.25, the length `(step + n) // step` of a slice is inferred as `n // step + 1`."""
+    if type(part) is FloorDiv and type(part.a) is Add:
+        for step, rest in ((part.a.a, part.a.b), (part.a.b, part.a.a)):
+            if step is part.b:
+                return rest // step + 1
+    return part
 
 
 def _scalar(parser: DatedRelaxParser, _: Any, value: Any) -> Expr:
@@ -185,6 +199,18 @@ def _unique(parser: DatedRelaxParser, unique: Any, x: Any, *args: Any, **keyword
     return unique(x, *args, **keywords)
 
 
+def _where(
+    parser: DatedRelaxParser, where: Any, condition: Any, *args: Any, **keywords: Any
+) -> Expr:
+    if (
+        parser.reading.age.latest <= 25
+        and getattr(typed(as_expr(condition)).ty, "dtype", "") is None
+    ):
+        message = "R.where: up to TVM 0.25 the condition must be known to be bool"
+        raise IRError("argument-type", message, argument="condition")
+    return where(condition, *args, **keywords)
+
+
 def _packed(_: DatedRelaxParser, call_packed: Any, /, *args: Any, **keywords: Any) -> Expr:
     if keywords.get("attrs_type_key") == "DictAttrs":
         del keywords["attrs_type_key"]
@@ -199,6 +225,7 @@ _TRANSLATIONS: dict[int, Callable[..., Any]] = {
     id(R.nn.avg_pool3d): _average,
     id(R.image.resize2d): _earlier_default("cubic_alpha", -0.5, lambda a: a.method == "cubic"),
     id(R.unique): _unique,
+    id(R.where): _where,
     id(R.round): _round,
     id(R.call_packed): _packed,
 }
