@@ -98,6 +98,8 @@ def _expectation(states: list[int]) -> str:
     if automaton.accepts(states, NEWLINE):
         return _WORDS[NEWLINE]
     options = [f"`{s}`" for s in _SUGGESTED if automaton.accepts(states, TABLES["literals"][s])]
+    if "`in`" in options and automaton.accepts(states, TABLES["literals"]["<"]):  # An operator.
+        options.remove("`in`")
     if automaton.accepts(states, "NAME"):
         options.insert(0, "a name")
     return " or ".join(options) or ("`(`" if automaton.accepts(states, "LPAR") else "nothing more")

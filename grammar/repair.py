@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from tvmscript.grammar.reader import Reader
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.grammar.tables import TABLES
@@ -12,6 +14,7 @@ BROKEN = (
     "<broken>"  # The name that stands for a line which could not be read. No text can spell it.
 )
 _MOST_REPAIRS = 20  # Each parses the definition again.
+_HEADERS = ("def", "class", "for", "with", "if", "elif", "else", "while")
 _LAYOUT = (NEWLINE, INDENT, DEDENT, END)
 
 
@@ -52,17 +55,18 @@ def _repaired(tokens: list[Token], offset: int) -> list[Token] | None:
     if at == first or tokens[last][0] != NEWLINE or line[0][1] == "@":
         return None
     if tokens[last + 1][0] == INDENT:
-        if line[0][1] in ("def", "class", "for", "with", "if", "elif", "else", "while"):
-            lacks_colon = at == last and line[-1][1] != ":"
-            return [*tokens[:at], _token(":", offset), *tokens[at:]] if lacks_colon else None
-        return None
-    start = line[0][2]
-    if line[0][1] == "return":
-        kept = line[:1]
-    else:
-        stop = next((n for n, token in enumerate(line) if token[1] in ("=", ":", "(", "[")), 0)
-        is_binding = line[stop][1] in ("=", ":") and first + stop <= at
-        kept = [*line[:stop], _token("=", start)] if stop and is_binding else []
-    if len(line) == len(kept) + 1 and line[-1][1] == BROKEN:
-        return None
+        lacks_colon = line[0][1] in _HEADERS and at == last and line[-1][1] != ":"
+        return [*tokens[:at], _token(":", offset), *tokens[at:]] if lacks_colon else None
+    kept = line[:1] if line[0][1] == "return" else _targets(line)
     return [*tokens[:first], *kept, ("NAME", BROKEN, offset), *tokens[last:]]
+
+
+def _targets(line: list[Token]) -> list[Token]:
+    """`a, b, =`, with the names that a broken line most likely binds."""
+    kept = []
+    for token, following in pairwise(line):
+        if token[0] == "NAME" and following[1] not in ("(", "[", "."):
+            kept += [token, _token(",", token[2])]
+        elif token[1] != ",":
+            break
+    return [*kept, _token("=", kept[-1][2])] if kept else []

@@ -34,11 +34,13 @@ def script(
     print_line_numbers: bool = False,
     dialect: str = "0.27",
     standalone: bool | str = False,
+    line_width: int | None = None,
 ) -> str:
     """`node` as TVMScript. Constants are left out unless `show_meta` is set.
 
     `name` is for the class or the function. Without `show_all_ty`, a binding has no annotation
-    where its type is the inferred one. Text with line numbers is for reading only.
+    where its type is the inferred one. Text with line numbers is for reading only. Lines of
+    code longer than `line_width` are broken, where they can be.
 
     `dialect` is the release of TVM that is to read the text: "0.25", "0.26" or "0.27". With
     `standalone` the text has its constants and real imports, so that Python can import it: of
@@ -48,6 +50,11 @@ def script(
         raise IRError("argument-type", f"indent_spaces must be positive, not {indent_spaces}")
     options = {"title": name, "indent": " " * indent_spaces, "annotates_all": show_all_ty}
     p, (code,) = printed([node], dialect_named(dialect), [options])
+    if line_width is not None:
+        from tvmscript.printer.wrapping import wrapped
+
+        parts = (wrapped(line, line_width, " " * indent_spaces) for line in code.split("\n"))
+        code = "\n".join(part for each in parts for part in each)
     text = _document(p, node, code, show_meta, standalone)
     if not print_line_numbers:
         return text

@@ -19,6 +19,7 @@ _ONLY_A_STRING = re.compile(rf"[a-zA-Z]{{0,2}}(?:{_STRING})")
 _SUBJECT = re.compile(r"for .*? in |[\w.]+(?:\s*,\s*\w+)*(?: \w+(?:\.[\w.]+)?)?|@|")
 # Printers write these, and will again if they still apply.
 _PRINTED = re.compile(r"""# (?:with T\.s?block\("root"\):|from (?:tvm|typing)\b[\w.]* import .*)""")
+_DECLARATION = re.compile(r"\w+ = (?:\w+|T\.\w+\(\))")
 _INDENT = "    "
 
 
@@ -119,12 +120,16 @@ def _carry(old: list[_Line], new: list[_Line]) -> None:
         first = partner[at]
         new[first].remarks, new[first].docstring = line.remarks, line.docstring
         # Nested calls have become bindings before this one.
-        while first - 1 not in taken and first and new[first - 1].margin == new[first].margin:
+        while first and first - 1 not in taken and _is_step(new[first - 1], new[first]):
             first -= 1
         own = new[first].above
         own += waiting[1:] if "" in own and waiting[:1] == [""] else waiting
         waiting = []
     new[-1].above += filter(None, waiting)
+
+
+def _is_step(line: _Line, following: _Line) -> bool:
+    return line.margin == following.margin and not _DECLARATION.fullmatch(line.code)
 
 
 def _written(line: _Line, width: int) -> list[str]:

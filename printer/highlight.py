@@ -23,6 +23,17 @@ def show_text(text: str, language: str = "python", style: str | None = None) -> 
         print(text)
 
 
+def html(node: Node) -> str:
+    """What a notebook shows: black on white whatever its theme, scrolling if it is long."""
+    from pygments import highlight
+    from pygments.formatters import HtmlFormatter
+    from pygments.lexers import PythonLexer
+
+    box = "color: black; max-height: 40em; overflow: auto"
+    formatter = HtmlFormatter(noclasses=True, cssstyles=box)
+    return highlight(script(node, line_width=100), PythonLexer(), formatter)
+
+
 def show(node: Node, style: str | None = None, black_format: Any = None, **options: Any) -> None:
     """`style` is "light", "dark" or the name of a Pygments style. TVM's `black_format` is taken,
     but the text is always the canonical one."""

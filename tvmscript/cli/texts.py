@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from typing import Any
 
 import click
@@ -116,3 +118,47 @@ def fmt(files: tuple[str, ...], dialect: str | None, only_checks: bool, line_wid
         return FINDINGS if is_changed and only_checks else FINE
 
     console.for_each(files, rewrite)
+
+
+@click.command()
+@console.files_argument
+@click.option("--to", required=True, metavar="RELEASE", help="0.25, 0.26 or 0.27.")
+@console.dialect_option
+@click.option("-o", "--output", metavar="OUT", help="A file, or a folder.  [default: shown]")
+@click.option("--in-place", is_flag=True, help="Replace each FILE.")
+@click.option("--standalone", is_flag=True, help="Write real imports, for TVM or tvmscript.")
+@click.option(
+    "--weights/--inline", default=None,
+    help="Keep large constants in a .safetensors file, or in the text.  [default: as they are]",
+)  # fmt: skip
+def convert(files: tuple[str, ...], output: str | None, in_place: bool, **options: Any) -> None:
+    """Rewrite files for another release of TVM. Each is read back and compared first."""
+    destinations = dict(zip(files, files if in_place else _destinations(files, output)))
+    if in_place and (output or STANDARD_STREAM in files):
+        raise click.UsageError("--in-place takes files, and no --output")
+
+    def rewrite(file: str) -> None:
+        destination = destinations[file]
+        with progress(f"converting {file}"):
+            source = sys.stdin.buffer if file == STANDARD_STREAM else file
+            done = tools.convert(source, destination, **options)
+        for warning in done.warnings:
+            console.say_diagnostic(str(warning))
+        if destination is None:
+            console.emit(done.text)
+        else:
+            age = " to ".join(dict.fromkeys(done.dating[:2]))
+            say(f"{console.title(file)} ({age}) -> {destination} ({options['to']})")
+
+    console.for_each(files, rewrite)
+
+
+def _destinations(files: tuple[str, ...], output: str | None) -> list[str | None]:
+    if output is not None and os.path.isdir(output):
+        names = [os.path.basename(file) for file in files]
+        if len(set(names)) < len(names) or STANDARD_STREAM in names:
+            raise click.UsageError("to go into one folder, the files need names that differ")
+        return [os.path.join(output, name) for name in names]
+    if len(files) > 1:
+        raise click.UsageError("for several files, use --in-place or give --output a folder")
+    return [None if output == STANDARD_STREAM else output]

@@ -128,7 +128,8 @@ def element_type(buffer: Buffer, indices: tuple[Expr, ...]) -> PrimType:
     """The type of `buffer[indices]`: a vector if the last index is one."""
     ty = buffer.ty
     if len(indices) != len(ty.shape):
-        message = f"{buffer.name} has {len(ty.shape)} dimensions, but {len(indices)} are indexed"
+        message = f"{buffer.name} has rank {len(ty.shape)}, so needs that many indices"
+        message += f", not {len(indices)}"
         raise IRError("index-count", message)
     for index in indices:
         if type(index.ty) is not PrimType or index.ty.dtype.kind == "float":

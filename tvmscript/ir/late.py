@@ -29,6 +29,7 @@ _HOMES = {
     "script": "tvmscript.printer",
     "fragment": "tvmscript.printer",
     "show": "tvmscript.printer.highlight",
+    "html": "tvmscript.printer.highlight",
     "underlined": "tvmscript.printer.underline",
 }
 

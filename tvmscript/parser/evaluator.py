@@ -224,8 +224,7 @@ class Evaluator:
             rest = slice(stars[0], len(values) - (len(targets) - stars[0] - 1))
             values[rest] = [values[rest]]
         if len(values) != len(targets):
-            found = "1 value" if len(values) == 1 else f"{len(values)} values"
-            message = f"cannot unpack {found} into {len(targets)} names"
+            message = f"the number of values is {len(values)}, but that of names is {len(targets)}"
             raise self.error(target, "unpack-count", message)
         for each, part in zip(targets, values):
             self.assign(each.value if type(each) is syntax.Starred else each, part, bind)
@@ -359,6 +358,9 @@ class Evaluator:
                 if symbol in ("==", "!=", "and", "or", "not") and not is_scalar_operand(operand):
                     hint = "use R.equal, R.not_equal or R.logical_and and its kin"
                     raise IRError("bad-operator", f"`{symbol}` does not apply to tensors", hint)
+        return self.apply_in_python(symbol, operands)
+
+    def apply_in_python(self, symbol: str, operands: tuple[Any, ...]) -> Any:
         if len(operands) == 2 and not self.reading.trusted:
             limits.check_arithmetic(symbol, *operands)
         try:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any, TypeVar
 
-from tvmscript.ir.errors import IRError, did_you_mean
+from tvmscript.ir.errors import IRError
 from tvmscript.ops import PUBLIC
+from tvmscript.parser import hints
 
 F = TypeVar("F")
 BUILDER_ONLY = "belongs to TVM's IRBuilder, which tvmscript leaves out; use relax.BlockBuilder"
@@ -54,9 +55,7 @@ class Namespace(ModuleType):
         names = (*self._members, *self._shared)
         if any(known.startswith(f"{name}.") for known in names):
             return _Nested(self, name)
-        hint = did_you_mean(name, names, f"{self.__name__}.")
-        elsewhere = [known for known in names if known.endswith(f".{name.rpartition('.')[2]}")]
-        hint = f"did you mean {self.__name__}.{elsewhere[0]}?" if elsewhere else hint
+        hint = hints.for_member(self.__name__, name, names)
         raise UnknownNameError("unknown-name", f"there is no {full_name}", hint)
 
     def __getattr__(self, name: str) -> Any:

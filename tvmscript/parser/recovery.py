@@ -25,12 +25,15 @@ from tvmscript.parser.relax import RelaxParser
 from tvmscript.parser.tir import TirParser
 
 MAX_ERRORS = 100
-_WORD = re.compile(r"\w+")
+_MAX_REPORTS = 10_000  # A loop that is unrolled makes the same ones again and again.
+_NAME = re.compile(r"\b[RT](?:\.\w+)+|\w+=(?!=)|(\w+)")  # Not an operator's, nor a keyword.
 # Mistakes of spelling, which are mistakes whatever the operands are.
-_CERTAIN = ("undefined-name", "unknown-name", "unknown-argument", "argument-count", "needs-python")
+_CERTAIN = ("undefined-name", "unknown-name", "unknown-argument", "needs-python", "limit")
 # One cause shows at every use of a name, and is reported at the first.
 _ONCE_IN_A_FUNCTION = ("undefined-name", "undefined-variable", "dataflow-escape")
 _ONCE_IN_A_TEXT = ("needs-python", "missing-metadata", "bad-weights")
+# If a statement with this word in it fails, errors with this code may only follow from that.
+_DECLARATIONS = {"force_pure": "impure-call", "global_infos": "unknown-device"}
 
 
 class GiveUp(BaseException):
@@ -45,8 +48,8 @@ class Recovery:
         self._found: dict[Any, Diagnostic] = {}
         self._reports = self._failures = self._statements = 0
         self._failures_before_function = 0
-        self._stand_ins: set[int] = set()  # By `id`; `_kept` keeps those from being used again.
-        self._kept: list[Var] = []
+        self._stand_ins: dict[int, Var] = {}  # By `id`, since a name may mean what has no hash.
+        self._excused: set[str] = set()
         self._failed_functions: set[str] = set()
         self._is_in_doubt = False
 
@@ -55,23 +58,21 @@ class Recovery:
         return list(self._found.values())
 
     def report(self, error: ScriptError, reader: Any = None, is_in_doubt: bool = False) -> None:
-        has_failed_before = self._failures > self._failures_before_function
-        self._failures += 1
         for found in error.diagnostics:
-            is_certain = found.code in _CERTAIN or found.message.endswith("is not a dtype")
-            if found.code != "limit" and (
-                BROKEN in found.message
-                or (is_in_doubt and not is_certain)
-                # What failed may have been the very match or declaration that defines it.
-                or (found.code == "undefined-variable" and has_failed_before)
-            ):
-                continue
-            place = getattr(reader, "node", None) if found.code in _ONCE_IN_A_FUNCTION else None
-            key = place.start if place else None if found.code in _ONCE_IN_A_TEXT else found.span
-            self._found.setdefault((key, found.message), found)
-            self._reports += 1
-            if found.code == "limit" or len(self._found) >= MAX_ERRORS or self._reports > 10_000:
-                raise GiveUp
+            if not self._only_follows(found, is_in_doubt):
+                self._found.setdefault((_reach(found, reader), found.message), found)
+                self._reports += 1
+                is_enough = len(self._found) >= MAX_ERRORS or self._reports > _MAX_REPORTS
+                if is_enough or found.code == "limit":
+                    raise GiveUp
+        self._failures += 1
+
+    def _only_follows(self, found: Diagnostic, is_in_doubt: bool) -> bool:
+        if BROKEN in found.message or found.code in self._excused:
+            return True
+        if found.code == "undefined-variable":  # What failed may be the match that defines it.
+            return self._failures > self._failures_before_function
+        return is_in_doubt and not (found.code in _CERTAIN or found.message.endswith("a dtype"))
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
@@ -82,11 +83,11 @@ class Recovery:
 
     # Functions
 
-    def declare(self, parser: FunctionParser) -> BaseFunc:
+    def declare(self, parser: Any, read: Callable[[Any], BaseFunc]) -> BaseFunc:
         """A part of the signature that fails is left out, and the rest read again."""
         while True:
             try:
-                return parser.declare()
+                return read(parser)
             except ScriptError as error:
                 self.report(error, parser)
                 self._failed_functions.add(parser.node.name)
@@ -101,31 +102,31 @@ class Recovery:
                         self._stand_in(parser, parameter.name)
                     kept = [p for p in parameters if faulty and p not in faulty]
                     parser.node = parser.node._replace(parameters=kept)
-                parser.params.clear()  # type: ignore[attr-defined]
+                parser.params.clear()
 
-    def build(self, parser: FunctionParser, declared: BaseFunc) -> BaseFunc:
+    def build(self, parser: Any, declared: BaseFunc) -> BaseFunc:
         """The function, or if it has errors only its signature."""
-        node = parser.node
+        node, is_relax = parser.node, isinstance(parser, RelaxParser)
         self._failures_before_function = self._failures - (node.name in self._failed_functions)
         try:
             built = parser.build()
         except ScriptError as error:
-            built = declared
-            if isinstance(parser, RelaxParser):
-                last = (
-                    node.body[-1].body[-1] if type(node.body[-1]) is syntax.With else node.body[-1]
-                )
-                is_in_doubt = self._mentions_failure(parser, last)
+            last = node.body[-1].body[-1] if type(node.body[-1]) is syntax.With else node.body[-1]
+            if error.diagnostics[0].code == "missing-return":
+                is_broken = getattr(getattr(last, "value", None), "name", "") == BROKEN
+                self.report(error, parser, is_broken)
+                if type(last) is not syntax.If:  # The body is still unread.
+                    ending = syntax.Return(last.end, last.end, None)
+                    parser.node, parser.returns = node._replace(body=[*node.body, ending]), None
+                    self.build(parser, declared)
+            elif is_relax:
+                self.report(error, parser, self._mentions_failure(parser, last))
             else:
-                is_in_doubt = self._failures > self._failures_before_function
-            self.report(error, parser, is_in_doubt)
-            if error.diagnostics[0].code == "missing-return" and type(last) is not syntax.If:
-                ending = syntax.Return(last.end, last.end, None)
-                parser.node, parser.returns = node._replace(body=[*node.body, ending]), None  # type: ignore[attr-defined]
-                self.build(parser, declared)
-        if self._failures == self._failures_before_function:
-            return built
-        if node.returns is None:  # So callers cannot know what it returns.
+                self.report(error, parser, self._failures > self._failures_before_function)
+        else:
+            if self._failures == self._failures_before_function:
+                return built
+        if is_relax and node.returns is None:  # So callers cannot know what it returns.
             self._failed_functions.add(node.name)
         return declared
 
@@ -157,14 +158,13 @@ class Recovery:
     def _mentions_failure(self, reader: Evaluator, statement: Syntax) -> bool:
         if not self._failures and not self._reader.mistakes:
             return False
-        start = statement.value.start if type(statement) is syntax.Assign else statement.start
+        start, target = statement.start, getattr(statement, "target", None)
+        if type(statement) is not syntax.AugmentedAssign and any(_names_bound(target)):
+            start = target.end
         end = min((body[0].start for body in _bodies(statement)), default=statement.end)
-        words = _WORD.findall(reader.reading.reader.source.text, start, end)
-        if type(statement) is syntax.AnnotatedAssign:
-            del words[0]
         return any(
-            word in self._failed_functions or id(reader.scope[word]) in self._stand_ins
-            for word in words
+            name in self._failed_functions or id(reader.scope[name]) in self._stand_ins
+            for name in _NAME.findall(reader.reading.reader.source.text, start, end)
         )
 
     def _cover(
@@ -173,6 +173,10 @@ class Recovery:
         """Give stand-ins to the names that `statement` binds."""
         if type(statement) is syntax.FunctionDef:
             self._failed_functions.add(statement.name)
+        elif error and type(statement) is syntax.ExpressionStatement:
+            text = reader.reading.reader.source.text
+            line = text[text.rfind("\n", 0, statement.start) + 1 : statement.end]
+            self._excused.update(code for word, code in _DECLARATIONS.items() if word in line)
         if isinstance(reader, RelaxParser):
             if error and type(statement) is syntax.ExpressionStatement:
                 for binding in reader.emitter.bodies[-1].bindings:  # It may have been R.output.
@@ -184,10 +188,16 @@ class Recovery:
 
     def _stand_in(self, reader: Evaluator, name: str) -> None:
         var = reader.scope[name] = Var(name, TensorType(None, None))
-        self._stand_ins.add(id(var))
-        self._kept.append(var)
+        self._stand_ins[id(var)] = var
         if isinstance(reader, RelaxParser):
             reader.emitter.scopes.visible.add(var)
+
+
+def _reach(found: Diagnostic, reader: Any) -> Any:
+    """Where the same message is not given twice."""
+    if found.code in _ONCE_IN_A_FUNCTION and reader is not None:
+        return reader.node.start
+    return None if found.code in _ONCE_IN_A_TEXT else found.span
 
 
 def _trusts_annotation(parser: RelaxParser, statement: Syntax, error: ScriptError | None) -> bool:
@@ -200,8 +210,9 @@ def _trusts_annotation(parser: RelaxParser, statement: Syntax, error: ScriptErro
         ty = parser.type_of(statement.annotation, parser.evaluate(statement.annotation))
     except ScriptError:
         return False
-    var = parser.scope[statement.target.name] = parser.emitter.new_variable("failed", ty)
-    settle(var, name=statement.target.name)
+    var = parser.scope[statement.target.name] = parser.emitter.new_variable(
+        statement.target.name, ty
+    )
     parser.emitter.add_binding(VarBinding(var, var))
     return True
 

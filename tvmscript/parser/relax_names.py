@@ -54,6 +54,9 @@ def tensor_type(shape: Any = None, dtype: Any = None, vdevice: Any = None, ndim:
     """A tensor. A dimension is an int, a symbolic variable or a string such as "n * 2"."""
     if isinstance(shape, str) and dtype is None:
         shape, dtype = None, shape
+    if isinstance(dtype, int):
+        hint = f'write R.Tensor(({shape}, {dtype}), "float32")'
+        raise IRError("bad-shape", "a tensor's dimensions go in one tuple", hint)
     device = None if vdevice is None or is_too_early_for(vdevice) else as_vdevice(vdevice)
     dims = _dimensions(shape)
     if type(dims) is list and any(type(dim) is int and dim == -1 for dim in dims):

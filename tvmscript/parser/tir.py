@@ -15,7 +15,7 @@ from tvmscript.ir.core import UNIT, Expr, GlobalVar, PointerType, PrimType, Stri
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import PrimCall, intrinsic
-from tvmscript.ir.relax import Call
+from tvmscript.ir.relax import Call, Tuple
 from tvmscript.ir.traversal import nodes_in, substitute, variables
 from tvmscript.parser import limits
 from tvmscript.parser.definitions import MACRO, decorator_of
@@ -26,6 +26,7 @@ from tvmscript.parser.tir_types import UNNAMED, LetAnnotation, declared_buffer
 from tvmscript.tir.access import integer, reshaped
 from tvmscript.tir.builder import Builder
 
+_OF_RELAX = (Call, Tuple)
 _DECLARED_DTYPE = re.compile(r"\w+\.(u?int\d+)\(\s*(?:is_size_var\s*=\s*\w+\s*)?\)")
 
 
@@ -188,6 +189,12 @@ class TirParser(FunctionParser):
             return partial(self._view if name == "view" else self._vector_store, value)
         return super().attribute(value, name)
 
+    def apply_in_python(self, symbol: str, operands: tuple[Any, ...]) -> Any:
+        value = super().apply_in_python(symbol, operands)
+        if type(value) in _OF_RELAX:  # Python's operators take a pointer for a tensor.
+            raise IRError("bad-operator", f"`{symbol}` applies only to numbers in a PrimFunc")
+        return value
+
     def _view(self, buffer: Buffer, *shape: Any) -> Buffer:
         """`buffer` with another shape or, given a dtype, with its last axis holding those."""
         if len(shape) == 1 and isinstance(shape[0], str):
@@ -209,8 +216,8 @@ class TirParser(FunctionParser):
             value = super().call(callee, args, keywords)
             if type(value) is Var:
                 self._nameless += not value.name
-            elif type(value) is Call:
-                raise IRError("misplaced", "a PrimFunc cannot use Relax's operators", "use T's")
+            elif type(value) in _OF_RELAX:
+                raise IRError("misplaced", "a PrimFunc cannot compute with Relax", "use T's names")
             return value
         returns = getattr(self.module.definitions.get(callee.name_hint), "ret_type", UNIT)
         return PrimCall("void" if returns is UNIT else returns, callee, args, **keywords)
@@ -379,7 +386,7 @@ class TirParser(FunctionParser):
 
     def _assert(self, statement: Syntax) -> None:
         test = self.evaluate(statement.test)
-        message = "" if statement.message is None else self.evaluate(statement.message)
+        message: Any = "" if statement.message is None else self.evaluate(statement.message)
         has_kind = isinstance(message, tuple) and len(message) == 2
         kind, parts = message if has_kind else ("RuntimeError", message)
         self.builder.emit(assertion(test, parts, kind))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import ml_dtypes  # noqa: F401  Teaches NumPy the narrow floats that safetensors asks it for.
@@ -41,13 +42,16 @@ def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     return {name: array for name, array in arrays.items() if isinstance(array, np.ndarray)}
 
 
-def write_arrays(arrays: Mapping[str, np.ndarray], path: str | os.PathLike[str]) -> None:
+def write_arrays(arrays: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     """Write the whole file or nothing. A .npy file holds one array."""
     suffix, hint = array_format(path), "write a .safetensors file"
     if suffix == ".npy" and len(arrays) != 1:
         raise IRError("unknown-format", f"a .npy file cannot hold {len(arrays)} arrays", hint)
-    for array in arrays.values():
-        if suffix != ".safetensors" and array.dtype.isbuiltin != 1:
+    arrays = {name: np.asarray(value, order="C") for name, value in arrays.items()}
+    for name, array in arrays.items():
+        if array.dtype.kind in "OU":
+            raise IRError("unknown-format", f"{name} is not numbers, so cannot be saved")
+        if suffix != ".safetensors" and array.dtype.type.__module__ != "numpy":
             raise IRError("unknown-format", f"a {suffix} file cannot hold {array.dtype}", hint)
     with replacing(path) as scratch, scratch.open("wb") as file:
         if suffix == ".npy":
@@ -55,5 +59,4 @@ def write_arrays(arrays: Mapping[str, np.ndarray], path: str | os.PathLike[str])
         elif suffix == ".npz":
             np.savez(file, **arrays)  # type: ignore[arg-type]
         else:
-            packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-            file.write(safetensors.numpy.save(packed))
+            file.write(safetensors.numpy.save(arrays))

@@ -31,7 +31,9 @@ def check(document: Document, name: str | None = None) -> list[Diagnostic]:
     with collector_paused(), suppress(GiveUp), recovery.reporting():
         file = _SurvivingFile(reading, document, recovery)
         chosen = [(node, value) for node, value in file.all if name in (None, node.name)]
-        found += [d for d in reader.mistakes for n, _ in chosen if n.start <= d.span.start <= n.end]
+        others = {id(node) for node, _ in file.all if name not in (None, node.name)}
+        read = [n for n in (*file.written.values(), *file.superseded) if id(n) not in others]
+        found += [d for d in reader.mistakes for n in read if n.start <= d.span.start <= n.end]
         if name is None:
             found += _out_of_reach(file, "warning" if chosen else "error")
         if not (chosen or found or recovery.diagnostics):
@@ -40,7 +42,7 @@ def check(document: Document, name: str | None = None) -> list[Diagnostic]:
             with recovery.reporting():
                 value.get()
     found += [*recovery.diagnostics, *reading.doubts.values()]
-    return sorted(found, key=lambda each: each.span.start)
+    return sorted(dict.fromkeys(found), key=lambda each: each.span.start)
 
 
 class _SurvivingFile(File):
@@ -80,5 +82,8 @@ def _out_of_reach(file: _SurvivingFile, severity: str) -> Iterator[Diagnostic]:
             if mark := next((m for m in marks if reader.place_of(m.start()) == CODE), None):
                 message = "this definition is inside Python that would have to run, so is not read"
                 hint = "move it to the top level, or import the file in Python"
+                if mark.start() == node.start:
+                    message = f"{mark[0][1:].partition('.')[0]} is not one of TVMScript's names"
+                    hint = "use I, R or T, or import it from tvmscript.script"
                 span = Span(reader.source, *mark.span())
                 yield Diagnostic("needs-python", message, span, hint, severity=severity)

@@ -33,6 +33,7 @@ _INDEXING = {
     "take", "gather_elements", "gather_nd", "index_tensor", "index_put", "scatter_elements",
     "scatter_nd",
 }  # fmt: skip
+_CHOOSING = ("if_then_else", "call_extern")  # Lowered operators check an index with the latter.
 _USUAL_SIZE = 16  # Stands for a size that only the running program knows.
 
 
@@ -167,8 +168,8 @@ def _sources(value: Any) -> Iterator[Var]:
     """The tensors and buffers whose elements `value` hands on."""
 
     def hands_on(part: Any) -> bool:
-        kinds = (relax.Tuple, relax.TupleGetItem, prim.Add, prim.Cast, prim.Select)
-        return isinstance(part, kinds) or prim.intrinsic_name(part) == "if_then_else"
+        kinds = (relax.Tuple, relax.TupleGetItem, prim.Add, prim.Cast, prim.Select, prim.Min)
+        return isinstance(part, kinds) or prim.intrinsic_name(part) in _CHOOSING
 
     for part in walk(value, hands_on):
         if isinstance(part, Var | BufferLoad):
