@@ -21,13 +21,16 @@ import tvmscript
 import tvmscript.backend.c.program  # Loaded once, for all the processes.
 import tvmscript.backend.cpu.library
 import tvmscript.backend.cpu.schedule
+import tvmscript.runtime.module
 from tvmscript import ir, relax, tir
+from tvmscript.interpreter import stack
 from tvmscript.interpreter.values import imported
 from tvmscript.ir.traversal import walk
 from tvmscript.tools.entries import Entry
 from tvmscript.transform import DeadCodeElimination
 
-MOST_ELEMENTS = 1 << 22
+GPU_ONLY = "thread_allreduce|storage_sync|warp|mma|matrix|fragment|ptx|cuda|llvm"
+MOST_ELEMENTS = 1 << 20
 TOLERANCES = {"float64": 1e-8, "float32": 1e-3, "float16": 1e-2}
 
 
@@ -51,6 +54,8 @@ def reason_to_skip(module):
             return "has an unknown dtype or rank"
         if re.match(r"relax\.(ccl|dist)\.", name) or type(part).__name__ == "DTensorType":
             return "needs several machines"
+        if re.search(GPU_ONLY, name) or getattr(part, "thread_tag", None):
+            return "is for a GPU"
     return None
 
 
@@ -103,6 +108,7 @@ def outcome(module, name):
         return "compiles: too large to run"
     try:
         entry = Entry(module, name)
+        entry.values |= {p: np.ones(2) for p in entry.params if isinstance(p.ty, relax.AnyType)}
         entry.randomize()
         entry.arguments(bound=False)
     except Exception:
@@ -117,6 +123,7 @@ def outcome(module, name):
 
 
 def report(pipe, module, name):
+    stack.MOST_NESTED_CALLS = 1000  # Some never end.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Some of them print.
     pipe.send(outcome(module, name))
 
@@ -160,6 +167,7 @@ def main():
     parser.add_argument("corpus")
     parser.add_argument("--kind", choices=["relax", "tir"], default="relax")
     parser.add_argument("--every", type=int, default=1, help="take one function of this many")
+    parser.add_argument("--first", type=int, default=0, help="which one of those")
     parser.add_argument("--ids", nargs="*")
     parser.add_argument("--seconds", type=float, default=30, help="for each function")
     parser.add_argument("--verbose", action="store_true", help="list each function as it ends")
@@ -168,7 +176,7 @@ def main():
     groups = collections.defaultdict(list)
     tvmscript.compile(tir.PrimFunc([], tir.Evaluate(0)), "c")
     for number, (label, module, name) in enumerate(functions(options.corpus, kind, options.ids)):
-        if number % options.every == 0:
+        if number % options.every == options.first:
             groups[found := isolated(module, name, options.seconds)].append(label)
             if options.verbose:
                 print(label, found, flush=True)

@@ -129,7 +129,8 @@ def _bind_buffers(
 def _run_as_tensors(kernel: _Kernel, values: dict[Var, Any]) -> bool:
     """Compute the outputs a tensor at a time, if the kernel is a tensor expression."""
     params = kernel.func.params
-    if not all(isinstance(values[param], np.ndarray | np.generic) for param in params):
+    kinds = (np.ndarray if isinstance(param, Buffer) else np.generic for param in params)
+    if not all(map(isinstance, map(values.get, params), kinds)):
         return False
     sizes = (
         values[param].shape if isinstance(param, Buffer)

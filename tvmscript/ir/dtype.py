@@ -90,6 +90,8 @@ class DataType(str):
         return self.with_lanes(other.lanes, other.scalable)
 
     def numpy(self) -> np.dtype[Any]:
+        if self in np.sctypeDict:  # Loading ml_dtypes can take longer than all else.
+            return np.dtype(self)
         import ml_dtypes
 
         try:

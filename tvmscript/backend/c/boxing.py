@@ -19,6 +19,7 @@ from tvmscript.backend.c.values import (
     Value,
     owners_of,
 )
+from tvmscript.ir import prim
 from tvmscript.ir.core import PrimType, StringType, TupleType, Type, Var
 from tvmscript.ir.dtype import FLOAT64, INT64, DataType
 from tvmscript.ir.types import FuncType, ShapeType, TensorType, dim_expr
@@ -32,6 +33,26 @@ class Boxing(Expressions):
         self.slot_count = 0
         self.scratch_slots: list[Slot] = []  # Those that no temporary takes care of.
         self._formulas: list[tuple[Any, str, str]] = []
+        # What the function's outermost block has computed or checked, which all later code can use.
+        self._outermost, self._settled = self.code, dict[Any, str]()
+
+    def _binary(self, expr: prim.BinaryOp, a: str, b: str) -> str:
+        """The same few sizes come up in every binding."""
+        key = type(expr), a, b, expr.dtype, self._is_exact
+        if self.code is self._outermost and key in self._settled:
+            return self._settled[key]
+        return self._settle(key, self.simple(super()._binary(expr, a, b), expr.dtype))
+
+    def _settle(self, key: Any, text: str) -> str:
+        if self.code is self._outermost and self.code.depth == 1:
+            self._settled[key] = text
+        return text
+
+    def is_repeated(self, check: str) -> bool:
+        """Whether a check that is about to be written has been made already."""
+        was_made = self.code is self._outermost and check in self._settled
+        self._settle(check, check)
+        return was_made
 
     def new_slot(self, is_scratch: bool = True) -> Slot:
         slot = Slot(self.slot_count)
@@ -194,7 +215,7 @@ class Boxing(Expressions):
     def finish_matching(self) -> None:
         for dim, size, what in self._formulas:
             wanted = dim if isinstance(dim, str) else self.size(dim_expr(dim))
-            if wanted != size:
+            if wanted != size and not self.is_repeated(f"{wanted} != {size}"):
                 self.fail(
                     "ValueError",
                     f"{what} must be {{}}, not {{}}",

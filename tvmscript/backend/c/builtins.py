@@ -70,7 +70,8 @@ def _call_packed(w: HostWriter, call: Call) -> Value:
     if name in REQUIREMENTS:
         condition, message, *values = args
         kind, fails = REQUIREMENTS[name].__name__, f"!{w.size(condition)}"
-        w.fail(kind, message.value, *map(w.value, values), when=fails)
+        if not w.is_repeated(fails):
+            w.fail(kind, message.value, *map(w.value, values), when=fails)
         return UNIT
     if name == READ_EXTENT:
         count: Any = w.match(w.operand(args[0]), TensorType((), INT64), "a count")

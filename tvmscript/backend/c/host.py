@@ -34,7 +34,6 @@ from tvmscript.ir.prim import PrimExpr
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType, as_dim, dim_expr
-from tvmscript.runtime.builtins import CACHE, registered_name
 
 if TYPE_CHECKING:
     from tvmscript.backend.c.program import Program
@@ -42,6 +41,7 @@ if TYPE_CHECKING:
 # How each operator that is not lowered to kernels is compiled, by its name.
 BUILTINS: dict[str, Callable[[HostWriter, relax.Call], Value]] = {}
 _SIGNATURE = "static int {}(void *self, const Value *args, int32_t count, Value *result)"
+_LONG = 400  # Checks and calls in a function.
 
 
 def _is_constant(value: Value) -> bool:
@@ -49,7 +49,7 @@ def _is_constant(value: Value) -> bool:
 
 
 class _Lifetimes:
-    """The values of one sequence of bindings, each released after the last binding that needs it."""
+    """The values of one sequence of bindings, each released after its last use."""
 
     def __init__(self, body: relax.SeqExpr) -> None:
         bindings = list(body.bindings())
@@ -72,10 +72,10 @@ class HostWriter(Boxing):
     ending: tuple[str, ...] = ("  status = 0;", "done:")
     # Packed functions that builtins.h has too, by their names and numbers of arguments.
     native_functions: Mapping[tuple[str, int], str] = {
-        (f"{CACHE}create", 3): "cache_create",
-        (f"{CACHE}append", 2): "cache_append",
-        (f"{CACHE}view", 1): "cache_view",
-        (f"{CACHE}view", 2): "cache_view_as",
+        ("vm.builtin.attention_kv_cache_create", 3): "cache_create",
+        ("vm.builtin.attention_kv_cache_append", 2): "cache_append",
+        ("vm.builtin.attention_kv_cache_view", 1): "cache_view",
+        ("vm.builtin.attention_kv_cache_view", 2): "cache_view_as",
     }
 
     def __init__(self, program: Program, name: str) -> None:
@@ -99,7 +99,7 @@ class HostWriter(Boxing):
         else:
             self._relax_function(function, args)
         code, inner = Code(), self.unit.name(symbol) if self._may_recurse else symbol
-        with code.block(_SIGNATURE.format(inner)):
+        with code.block("AS_WRITTEN " * (self.exits > _LONG) + _SIGNATURE.format(inner)):
             code.lines += [f"  {line}" for line in self.opening]
             code.line(f"Value held[{self.slot_count + 1}] = {{0}};")
             code.line("Fault failure = {0}, *const fault = &failure;")
@@ -193,7 +193,7 @@ class HostWriter(Boxing):
 
     def _dimension(self, dim: Expr) -> str:
         size = self.simple(self.size(dim), INT64)
-        if not self.holds(dim >= 0):
+        if not (self.holds(dim >= 0) or self.is_repeated(size)):
             message = "a tensor cannot have a dimension of {}"
             self.fail("ValueError", message, size, when=f"{size} < 0")
         return size
@@ -260,9 +260,8 @@ class HostWriter(Boxing):
     def _start_again(self, call: relax.Call) -> Value:
         """A loop written as recursion must not keep every round's tensors."""
         self._may_recurse = True
-        self.attempt(
-            f"make_tuple(result, {self._arguments(self.name, list(map(self.operand, call.args)))})"
-        )
+        args = self._arguments(self.name, [self.operand(arg) for arg in call.args])
+        self.attempt(f"make_tuple(result, {args})")
         self.code.line("status = AGAIN; goto done;")
         return self.literal("(Value){0}")
 
@@ -304,6 +303,8 @@ class HostWriter(Boxing):
         raise IRError("unsupported", f"{expr!r:.80} cannot be compiled")
 
     def find_packed(self, name: str) -> Boxed:
+        from tvmscript.runtime.builtins import registered_name  # It loads tvm-ffi.
+
         name = registered_name(name)
         return self.produce(
             "find_function", source.string(name), len(name.encode(errors="backslashreplace")), 0

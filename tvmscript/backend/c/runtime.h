@@ -8,6 +8,14 @@
 
 #define SUPPORT static __attribute__((noinline, unused))
 
+/* For a long function that only checks and calls. Optimising it would gain nothing, and take time
+   that grows with the square of its length. */
+#ifdef __clang__
+#define AS_WRITTEN __attribute__((noinline, optnone))
+#else
+#define AS_WRITTEN __attribute__((optimize("O0")))
+#endif
+
 typedef TVMFFIAny Value;
 
 /* For the target "ext_dev": the processor runs the kernels, on an extension's memory. */
@@ -47,7 +55,7 @@ INLINE int is_tensor(const Value *value) {
   return value->type_index == kTVMFFITensor || value->type_index == kTVMFFIDLTensorPtr;
 }
 
-INLINE void release(Value *value) {
+SUPPORT void release(Value *value) {
   if (value->type_index >= kTVMFFIStaticObjectBegin) TVMFFIObjectDecRef(value->v_obj);
   *value = (Value){0};
 }
@@ -187,7 +195,7 @@ SUPPORT char *transfer(const DLTensor *tensor, int axis, char *strided, char *pa
   return packed;
 }
 
-INLINE int is_packed(const Value *value) {
+SUPPORT int is_packed(const Value *value) {
   const DLTensor *tensor = tensor_of(value);
   int64_t stride = 1, size = (tensor->dtype.bits + 7) / 8;
   for (int axis = tensor->ndim - 1; tensor->strides && axis >= 0; stride *= tensor->shape[axis--]) {
@@ -217,12 +225,12 @@ SUPPORT int retain(Value *out, const Value *value) {
 }
 
 /* `value` as kernels can read it, row-major and aligned: itself, or a copy in `spare`. */
-INLINE const Value *packed_form(const Value *value, Value *spare) {
+SUPPORT const Value *packed_form(const Value *value, Value *spare) {
   return is_packed(value) ? value : copy_tensor(spare, value) ? 0 : spare;
 }
 
 /* If a kernel wrote to such a copy, bring the elements back. */
-INLINE void write_back(const Value *value, const Value *packed) {
+SUPPORT void write_back(const Value *value, const Value *packed) {
   if (packed != value) transfer(tensor_of(value), 0, data_of(value), data_of(packed), 1);
 }
 

@@ -16,7 +16,6 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.relax import ExternFunc
 from tvmscript.ir.traversal import walk
-from tvmscript.runtime.module import FORMAT
 
 _SYMBOL = re.compile(r"(?!__tvmscript_)\w+", re.ASCII)
 _PACKED_CALLS = ("call_packed", "call_cpacked")
@@ -62,6 +61,8 @@ def exports_source(
         }
         for name, entry in entries.items()
     }
+    from tvmscript.runtime.module import FORMAT  # It loads tvm-ffi, which compiling does not need.
+
     manifest = {"format": FORMAT, "device": device, "needs": [*features], "functions": functions}
     linkable = sorted(name for name in called if _SYMBOL.fullmatch(name) and name not in entries)
     macros = {

@@ -17,7 +17,6 @@ from tvmscript.backend.cpu.toolchain import Toolchain, toolchain
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.runtime.files import replacing
 from tvmscript.runtime.machine import Executable
-from tvmscript.runtime.module import CompiledFunc, Module, load_module
 
 _CXX_LIBRARY = ["-lc++"] if sys.platform == "darwin" else ["-Wl,--as-needed", "-lstdc++"]
 
@@ -35,13 +34,15 @@ class NativeModule(Executable):
         self._called = packed_names(program.module)
         self._weights = program.weights.block()
         toolchain.build(self._source)
-        self._library: Module | None = None
+        self._library: Any = None
 
     def inspect_source(self) -> str:
         """The C that was compiled."""
         return self._source
 
     def load(self, name: str) -> Callable[..., Any]:
+        from tvmscript.runtime.module import CompiledFunc, load_module  # It loads tvm-ffi.
+
         if self._library is None:  # Not before, since it may be only for another processor.
             self._require_processor()
             self._library = load_module(self._toolchain.build(self._source)[1])
