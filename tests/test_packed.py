@@ -67,7 +67,7 @@ def test_a_handle_keeps_its_address(echo):
 
 @pytest.mark.parametrize("dtype", ["float32", "bool", ml_dtypes.bfloat16])
 def test_a_tensor_shares_its_memory(echo, dtype):
-    array = np.ones((3, 4), dtype)[:, ::2] if dtype == "float32" else np.ones(3, dtype)
+    array = np.ones((3, 4), dtype)[:, ::2]
     back = echo(array)
     assert isinstance(back, runtime.Tensor) and np.shares_memory(back.view(), array)
     assert echo(back).same_as(back)

@@ -53,7 +53,7 @@ def build_inline(name: str, *, c_sources: Sequence[str] | str = (), **options: A
     sources = [_stored("\n".join(_listed(c_sources)).encode(), ".c")]
     inline = {key: options.pop(key, None) for key in ("cpp_sources", "cuda_sources", "functions")}
     if inline["cpp_sources"] or has_cuda:
-        as_object = {"output": f"{name}.o", "build_directory": None}
+        as_object: dict[str, Any] = {"output": f"{name}.o", "build_directory": None}
         sources.append(build_inline(name, **inline, **options | as_object))
     elif inline["functions"]:
         raise ValueError("`functions` is for C++; C exports a function by the name __tvm_ffi_NAME")

@@ -127,7 +127,7 @@ def as_handle(array: np.ndarray) -> Any:
         return tvm_ffi.from_dlpack(array)
     except BufferError:
         dtype = numerics.dtype_of(array)
-    usable = np.require(array, dtype.numpy(), ["C", "W", "A"])
+    usable = np.require(array, dtype.numpy(), ["W", "A"])
     # NumPy does not export the dtypes of ml_dtypes, so we export their bits and rename those.
     handle = tvm_ffi.from_dlpack(usable.view(f"u{dtype.itemsize}"))
     ctypes.memmove(handle.__chandle__() + _DTYPE_OFFSET, bytes((dtype.code, dtype.bits)), 2)
