@@ -291,6 +291,9 @@ class Statements:
         self._axes(block.iter_vars, realize.iter_values if realize else None)
         if realize and not is_constant(realize.predicate, 1):
             p.line(f"T.where({p.text(realize.predicate)})")
+        if _names_own_buffer(block):
+            self._buffers(block)
+            block = block.replace(alloc_buffers=(), match_buffers=())
         p.line(f"T.reads({p.joined(block.reads)})")
         p.line(f"T.writes({p.joined(block.writes)})")
         if block.annotations:
@@ -298,11 +301,14 @@ class Statements:
         self.contents(block)
         self._leave(outer)
 
-    def contents(self, block: tir.SBlock) -> None:
+    def _buffers(self, block: tir.SBlock) -> None:
         for buffer in block.alloc_buffers:
             self._define_buffer(buffer, "T.sblock_alloc_buffer")
         for match in block.match_buffers:
             self.p.write(match, statements=self)
+
+    def contents(self, block: tir.SBlock) -> None:
+        self._buffers(block)
         if block.init is not None:
             self._nested("with T.init()", block.init)
         self.body(block.body)
@@ -420,6 +426,11 @@ def _reshaped_source(stmt: Any) -> Buffer | None:
 
 def _is_about_nothing(stmt: tir.AttrStmt) -> bool:
     return type(stmt.node) is int and stmt.node == 0
+
+
+def _names_own_buffer(block: tir.SBlock) -> bool:
+    own = {*block.alloc_buffers, *(match.buffer for match in block.match_buffers)}
+    return bool(own) and any(region.buffer in own for region in block.reads + block.writes)
 
 
 def _is_hint(stmt: tir.AttrStmt) -> bool:
