@@ -15,7 +15,7 @@ from tvmscript.script import tir as T
 
 ROOT = Path(__file__).parent.parent
 USERS_FILE = """\
-# mypy: disable-error-code="valid-type, misc"
+# mypy: disable-error-code="valid-type, misc", allow-untyped-defs
 from tvmscript import relax
 from tvmscript.script import ir as I, relax as R, tir as T
 

@@ -46,6 +46,8 @@ REFUSED = [
     (tir("T.evaluate(p)", params="p: T.handle(storage_scope=False)"), "argument-type"),
     (tir("T.evaluate(T.int32())"), "undefined-variable"),
     (tir("y = R.tanh(A[0])"), "misplaced"),
+    (tir("T.evaluate(p + p)", params="p: T.handle"), "bad-operator"),
+    (tir("return R.tuple()"), "misplaced"),
     (tir("return R.Tuple()"), "not-an-expression"),
     (tir("assert A[0] < 1, ()"), "not-an-expression"),
     (tir("for i in T.serial(4, annotations={'a': R.exp}):", "    A[i] = 1"), "bad-attribute"),
@@ -57,6 +59,7 @@ ACCEPTED = [
     relax("y = R.call_inplace_packed('f', x, inplace_indices=[0], ty_args=())"),
     relax("R.func_attr({'type': R.Tensor()})"),
     relax().replace("main", "TypeVar").replace("(4,)", "('n',)"),
+    block("B = T.sblock_alloc_buffer((4,))", "T.writes(B[v])", "B[v] = 1"),
     block("A[v] = A[v < 2] + A[T.bool(False)]"),
 ]
 

@@ -52,6 +52,11 @@ def _bindings(module: IRModule) -> list[Var]:
     return [binding.var for function in functions for binding in function.body.bindings()]
 
 
+def _as_plain(given: Sequence[Var]) -> dict[Var, Var]:
+    """For each that is local to a dataflow block, one that is not."""
+    return {var: Var(var.name, var.ty) for var in given if isinstance(var, DataflowVar)}
+
+
 def _without_bindings(module: IRModule, dropped: Sequence[Var]) -> IRModule:
     """What the other bindings still use becomes a parameter, and what nothing uses the result."""
     gone = set(dropped)
@@ -63,7 +68,7 @@ def _without_bindings(module: IRModule, dropped: Sequence[Var]) -> IRModule:
         used = dict.fromkeys(variables([binding.value for binding in kept]))
         results = [b.var for b in kept if b.var not in used and b.var.ty != UNIT]
         inputs = [var for var in used if var in gone]
-        plain = {v: Var(v.name, v.ty) for v in (*inputs, *results) if type(v) is DataflowVar}
+        plain = _as_plain([*inputs, *results])
         blocks = [
             type(block)(tuple(binding for binding in block.bindings if binding.var not in gone))
             for block in function.body.blocks
@@ -126,7 +131,7 @@ def _constants_as_parameters(module: IRModule, constants: Sequence[Constant]) ->
 
 
 def _attributes(module: IRModule) -> list[tuple[str | None, str]]:
-    owners = {None: module, **module.definitions}
+    owners: dict[Any, Any] = {None: module} | module.definitions
     pairs = [(name, key) for name, owner in owners.items() for key in owner.attrs]
     return [(name, key) for name, key in pairs if key not in _NEEDED_ATTRIBUTES]
 
@@ -226,15 +231,11 @@ def normalized(module: IRModule) -> IRModule:
     """`module` with its types inferred again, and lone branches merged into their functions."""
 
     def change(function: Function) -> Function:
-        bare = {v: Var(v.name, v.ty) for v in _stranded(function)}
+        blocks = (part for part in walk(function) if type(part) is BindingBlock)
+        bare = _as_plain([binding.var for block in blocks for binding in block.bindings])
         return Emitter(module).normalize(substitute(function, bare))  # type: ignore[return-value]
 
     return _mapped(module, change)
-
-
-def _stranded(function: Function) -> list[Var]:
-    blocks = (part for part in walk(function) if type(part) is BindingBlock)
-    return [b.var for block in blocks for b in block.bindings if type(b.var) is DataflowVar]
 
 
 # The coarsest come first, since they leave the others less to do.

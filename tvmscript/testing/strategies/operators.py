@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -62,7 +63,7 @@ class Caller:
         found = [var for var in self.values if is_known(var.ty) and suits(var.ty)]
         return pick(self.draw, found) if found else self.parameter(TensorType((2,), FLOAT32))
 
-    def operand(self, ty: TensorType) -> Expr:
+    def operand(self, ty: Any) -> Expr:
         """A tensor of the type `ty`: one at hand, a new one, or one that depends on any other."""
         alike = [var for var in self.values if var.ty == ty]
         way = self.draw(st.integers(0, 3))
@@ -79,7 +80,7 @@ class Caller:
         case = pick(self.draw, declared.samples)
         chained = None if self.draw(st.booleans()) else self._chained(declared, case)
         if chained is None:
-            size = pick(self.draw, [None, *self.sizes])
+            size: Any = pick(self.draw, [None, *self.sizes])
             size = self.draw(SIZES) if size is None else size
             chained = _filled(declared, case, size, lambda each: self._for_sample(each, size))
         return self.emit(chained)
@@ -143,7 +144,7 @@ def _is_free(sample: SampleTensor) -> bool:
 
 
 def _is_small(ty: TensorType) -> bool:
-    return 0 < np.prod([dim if type(dim) is int else 9 for dim in ty.dims or ()]) <= _MAX_ELEMENTS
+    return 0 < math.prod([dim if type(dim) is int else 9 for dim in ty.dims or ()]) <= _MAX_ELEMENTS
 
 
 def _converted(value: Var, dtype: str) -> Expr:
