@@ -29,7 +29,7 @@ _weights_option = click.option(
 
 
 def _give(entry: tools.Entry, inputs: Iterable[str], weights: Iterable[str]) -> None:
-    by_position = []
+    by_position: list[Any] = []
     for item, is_weight in [*((path, True) for path in weights), *((x, False) for x in inputs)]:
         name, _, path = ("", "", item) if os.path.exists(item) else item.rpartition("=")
         with progress(f"reading {path}"):
@@ -38,7 +38,7 @@ def _give(entry: tools.Entry, inputs: Iterable[str], weights: Iterable[str]) -> 
         if name:
             if len(arrays) != 1:
                 raise click.UsageError(f"{name!r} takes one array, not {len(arrays)}")
-            entry.give(name, *arrays.values(), is_weight=is_weight)
+            entry.give(name, arrays.popitem()[1], is_weight)
         elif is_single and not is_weight and entry.parameter(*arrays) is None:
             by_position += arrays.values()
         elif unused := entry.give_all(arrays, is_weight):
@@ -86,11 +86,12 @@ def run(file: str, inputs: tuple[str, ...], **options: Any) -> None:
         say(f"random values for {counted(len(drawn), 'parameter')} (seed {options['seed']}{sizes})")
     runtime.set_num_threads(options["threads"] or 0)
     try:
-        status = _trace(entry, options["output"]) if options["trace"] else _time(entry, options)
+        if options["trace"]:
+            sys.exit(_trace(entry, options["output"]))
+        _time(entry, options)
     except tools.RunError as error:
         say_diagnostic(f"error: {entry.name} failed with {error}")
-        status = FINDINGS
-    sys.exit(status)
+        sys.exit(FINDINGS)
 
 
 def _report(results: dict[str, Any], output: str | None) -> None:

@@ -159,7 +159,7 @@ class Recovery:
         if not self._failures and not self._reader.mistakes:
             return False
         start, target = statement.start, getattr(statement, "target", None)
-        if type(statement) is not syntax.AugmentedAssign and any(_names_bound(target)):
+        if type(statement) is not syntax.AugmentedAssign and target and any(_names_bound(target)):
             start = target.end
         end = min((body[0].start for body in _bodies(statement)), default=statement.end)
         return any(

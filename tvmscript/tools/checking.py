@@ -64,8 +64,8 @@ class _SurvivingFile(File):
             for name in re.findall(r"(?m)^(?:def|class) +(\w+)", code):
                 self._bind(name, Deferred(partial(_raise, error)))
         else:
-            if self.written.get(getattr(statement, "name", "")) is statement:
-                self.all.append((statement, self.definitions[statement.name]))
+            if self.written.get(name := getattr(statement, "name", "")) is statement:
+                self.all.append((statement, self.definitions[name]))
 
 
 def _raise(error: ScriptError) -> None:

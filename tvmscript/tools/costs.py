@@ -71,7 +71,7 @@ def total(counts: list[Dim | None]) -> Dim | None:
     if any(count is None for count in counts):
         return None
     analyzer, result = arith.Analyzer(sizes=True), sum(n for n in counts if type(n) is int)
-    for count, times in Counter(count for count in counts if type(count) is not int).items():
+    for count, times in Counter[Dim](count for count in counts if type(count) is not int).items():
         result = as_dim(analyzer.simplify(result + count * times))
     return result
 

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from tvmscript.dumps import computations
+from tvmscript.dumps.wording import LINE_WIDTH, ReusedNames, WrittenConstants, lines_of
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
-from tvmscript.grammar.tokens import end_of_definition
 from tvmscript.ir import structural_equal
 from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span
 from tvmscript.metadata.releases import HEADER, WRITTEN
-from tvmscript.parser.evaluator import Evaluator, parsing
-from tvmscript.parser.scope import Scope
+from tvmscript.parser.evaluator import parsing
 from tvmscript.printer import printed
 from tvmscript.printer.comments import with_comments
 from tvmscript.printer.names import Names
 from tvmscript.printer.releases.dialects import Dialect, dialect_named
-from tvmscript.tools import computations
 from tvmscript.tools.documents import Document
 
-LINE_WIDTH = 100
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_PACKAGE = re.compile(r"(?:from|import)\s+(tvm|tvmscript)\b")
 _NAMESPACES = {"I": "ir", "R": "relax", "T": "tirx"}
 
 
@@ -40,48 +38,6 @@ class _Edit(NamedTuple):
     start: int
     stop: int
     text: str
-
-
-class _SameNames(Names):
-    """Lets a name be bound again, as in `x = f(x)`. Reading the text back shows if that is safe."""
-
-    def define(self, var: Any, hint: str) -> str:
-        name = super().define(var, hint)
-        self._taken.discard(name)
-        return name
-
-
-class _WrittenConstants:
-    """Stands for the printer's metadata. Each constant keeps the words that the file has for it."""
-
-    def __init__(self, document: Document, definition: Syntax) -> None:
-        file = document.file
-        here = Evaluator(file.reading, Scope(file._names))
-        self._texts: dict[Any, str] = {}
-        self._kept = []
-        for node in computations.parts_of(file, definition):
-            text = computations.text_of(file, node) if type(node) in _CONSTANT_FORMS else ""
-            if _CONSTANT.match(text) and "#" not in text:
-                with suppress(ScriptError):  # It uses names from inside the definition.
-                    self._kept.append(value := here.evaluate(node))
-                    for key in (id(value), getattr(value, "value", value)):
-                        self._texts.setdefault(key, _on_one_line(text))
-
-    def reference(self, value: Any) -> str:
-        for key in (id(value), getattr(value, "value", value)):
-            if key in self._texts:
-                return self._texts[key]
-        raise IRError("unprintable", "it computes a constant")
-
-
-_CONSTANT_FORMS = (syntax.Subscript, syntax.Call, syntax.Phrase)
-_CONSTANT = re.compile(r"metadata\[[^]]*\]\s*\[[^]]*\]$|(?:\w+\.)+const\(")
-
-
-def _on_one_line(text: str) -> str:
-    """Numbers in brackets, spaced as the printer would, whatever lines they were on."""
-    packed = re.sub(r",(?=\])|,(?=\)$)", "", "".join(text.replace("\\\n", "").split()))
-    return packed.replace(",", ", ").replace("'", '"')
 
 
 def format_document(document: Document, line_width: int = LINE_WIDTH) -> Formatted:
@@ -142,9 +98,9 @@ class _Formatter:
             return self._leave(name, f"printing would lose {found[1]}", found[0])
         reason = "its canonical text would not read back as equal"
         for dialect in self._dialects():
-            for names in (_SameNames(), Names()):
+            for names in (ReusedNames(), Names()):
                 try:
-                    constants = _WrittenConstants(self.document, node)
+                    constants = WrittenConstants(self.file, node)
                     options = {"title": name, "names": names, "metadata": constants}
                     p, (code,) = printed([self.document.definition(name)], dialect, [options])
                 except (IRError, ScriptError) as error:
@@ -162,8 +118,8 @@ class _Formatter:
 
     def _edit(self, node: Syntax, code: str) -> _Edit:
         text = self.document.source.text
-        start = text.rfind("\n", 0, node.start) + 1
-        new, length = with_comments(text[start : end_of_definition(text, start)], code, self.width)
+        start, old = lines_of(self.file, node)
+        new, length = with_comments(old, code, self.width)
         first = text.count("\n", 0, start)
         return _Edit(first, first + text.count("\n", start, start + length) + 1, f"{new}\n")
 
@@ -196,9 +152,6 @@ class _Formatter:
             for name, module in _NAMESPACES.items()
             if name not in imported and re.search(rf"(?<![\w.]){name}\.", code)
         ]
-
-
-_PACKAGE = re.compile(r"(?:from|import)\s+(tvm|tvmscript)\b")
 
 
 def _applied(text: str, edits: list[_Edit]) -> str:

@@ -1,0 +1,77 @@
+"""Having the printer keep a user's own words: names that are bound again, and written constants."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from tvmscript.dumps.computations import parts_of, text_of
+from tvmscript.grammar import syntax
+from tvmscript.grammar.syntax import Syntax
+from tvmscript.grammar.tokens import end_of_definition
+from tvmscript.ir.errors import IRError, ScriptError
+from tvmscript.metadata.writing import MetadataWriter
+from tvmscript.parser.evaluator import Evaluator
+from tvmscript.parser.files import File
+from tvmscript.parser.scope import Scope
+from tvmscript.printer.names import Names
+
+LINE_WIDTH = 100
+_FORMS = (syntax.Subscript, syntax.Call, syntax.Phrase)
+_LITERAL = re.compile(r"(?:\w+\.)+const\([^#]*$")
+_REFERENCE = re.compile(r"metadata\[[^]#]*\]\s*\[[^]#]*\]$")
+
+
+class ReusedNames(Names):
+    """Lets a name be bound again, as in `x = f(x)`. Reading the text back shows if that is safe."""
+
+    def define(self, var: Any, hint: str) -> str:
+        name = super().define(var, hint)
+        self._taken.discard(name)
+        return name
+
+
+class WrittenConstants:
+    """Stands for the printer's metadata. A constant keeps the words that `definition` has for it,
+    but one from the old metadata goes to `new_metadata`, if there is to be such."""
+
+    def __init__(
+        self, file: File, definition: Syntax, new_metadata: MetadataWriter | None = None
+    ) -> None:
+        here, self._new_metadata = Evaluator(file.reading, Scope(file._names)), new_metadata
+        self._texts: dict[Any, str] = {}
+        self._alive = []  # So that each `id` stays its own.
+        for node in parts_of(file, definition):
+            text = text_of(file, node) if type(node) in _FORMS else ""
+            if _LITERAL.match(text) or (new_metadata is None and _REFERENCE.match(text)):
+                with suppress(ScriptError):  # It uses names from inside the definition.
+                    self._alive.append(value := here.evaluate(node))
+                    for key in _keys(value):
+                        self._texts.setdefault(key, _on_one_line(text))
+
+    def reference(self, value: Any) -> str:
+        for key in _keys(value):
+            if key in self._texts:
+                return self._texts[key]
+        if self._new_metadata is None:
+            raise IRError("unprintable", "it computes a constant")
+        return self._new_metadata.reference(value)
+
+
+def _keys(constant: Any) -> tuple[Any, ...]:
+    """The metadata gives the same object again. A literal gives only the same elements."""
+    return id(constant), getattr(constant, "value", constant)
+
+
+def _on_one_line(text: str) -> str:
+    """Numbers in brackets, spaced as the printer would, whatever lines they were on."""
+    packed = re.sub(r",(?=\])|,(?=\)$)", "", "".join(text.replace("\\\n", "").split()))
+    return packed.replace(",", ", ").replace("'", '"')
+
+
+def lines_of(file: File, definition: Syntax) -> tuple[int, str]:
+    """Where a definition's first line starts, and its lines with the comments that follow."""
+    text = file.reading.reader.source.text
+    start = text.rfind("\n", 0, definition.start) + 1
+    return start, text[start : end_of_definition(text, start)]
