@@ -1,8 +1,5 @@
 """`te`: PrimFuncs from formulas, and their calls from Relax."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 from results import TARGETS, assert_same, compiled
@@ -135,8 +132,3 @@ def test_emit_te_in_a_script_adds_each_function_once(target):
 
     assert sorted(Module.definitions) == ["add_one", "main"]
     assert_same(compiled(Module, target)(X), X + 2)
-
-
-def test_the_examples_in_the_docs_run():
-    page = (Path(__file__).parents[1] / "docs" / "tensor-expressions.md").read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})

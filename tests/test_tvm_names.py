@@ -2,12 +2,10 @@
 
 import copy
 import pickle
-import re
 import subprocess
 import sys
 from functools import reduce
 from importlib import import_module
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -143,8 +141,3 @@ class TestInAClass:
 
 def test_an_array_keeps_its_dtype():
     assert relax.const(np.array([1 << 40])).ty.dtype == "int64"
-
-
-def test_the_examples_in_the_docs():
-    page = Path(__file__).parents[1] / "docs" / "builder.md"
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S)), {})

@@ -18,11 +18,25 @@ class Timing(NamedTuple):
 
     results: tuple[float, ...]
 
-    mean = property(lambda self: statistics.fmean(self.results))
-    median = property(lambda self: statistics.median(self.results))
-    std = property(lambda self: statistics.pstdev(self.results))
-    min = property(lambda self: min(self.results))
-    max = property(lambda self: max(self.results))
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.results)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.results)
+
+    @property
+    def std(self) -> float:
+        return statistics.pstdev(self.results)
+
+    @property
+    def min(self) -> float:
+        return min(self.results)
+
+    @property
+    def max(self) -> float:
+        return max(self.results)
 
     def __str__(self) -> str:
         parts = (f"{name} {getattr(self, name) * 1e3:.4f} ms" for name in ("mean", "min", "max"))
