@@ -88,7 +88,7 @@ def concat(tensors: Tensors, *, axis: int | None = 0) -> TensorType:
         return tensor_of(None, dtype, ndim)
     first, *others = lengths = [dims[along] for dims in shapes]
     is_uniform = all(structural_equal(dim_expr(first), dim_expr(each)) for each in others)
-    total = first * len(lengths) if is_uniform else sum(lengths)
+    total = first * len(lengths) if is_uniform else sum(others, first)
     return TensorType(replaced(shapes[0], along, total), dtype)
 
 

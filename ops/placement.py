@@ -45,8 +45,9 @@ def is_placed(args: Iterable[Expr]) -> bool:
     """Whether any operand may say where it lives."""
     for arg in args:
         ty = arg.ty
-        if ty.vdevice if type(ty) is TensorType else type(ty) in (TupleType, DTensorType):
-            return True
+        for part in ty.fields if type(ty) is TupleType else (ty,):
+            if part.vdevice if type(part) is TensorType else type(part) in (TupleType, DTensorType):
+                return True
     return False
 
 

@@ -26,7 +26,10 @@ def decide(condition: Any) -> bool | None:
 
 def equal(a: Dim, b: Dim) -> bool | None:
     """Whether two dimensions are equal."""
-    return True if a is b else decide(a == b)
+    if a is b or type(a) is type(b) is int:
+        return a is b or a == b
+    analyzer = Analyzer(sizes=True)
+    return analyzer.can_prove_equal(a, b) or analyzer.decide(a == b)
 
 
 def product(dims: Iterable[Dim]) -> Dim:

@@ -19,16 +19,16 @@ from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.hashing import structural_hash
 from tvmscript.ir.node import Node
-from tvmscript.ir.traversal import fold, refolded, rewrite, variables, walk
+from tvmscript.ir.traversal import refolded, rewrite, variables, walk
 
 # A product of sums is kept as it is once expanding it would give more terms than this.
 _MOST_TERMS = 256
 # How many bounds one proof may try.
 _PROOF_STEPS = 200
-_ARITHMETIC = (
+_ARITHMETIC = {
     prim.Add, prim.Sub, prim.Mul, prim.FloorDiv, prim.FloorMod, prim.Div, prim.Mod, prim.Min,
     prim.Max,
-)  # fmt: skip
+}  # fmt: skip
 _ZERO = Polynomial()
 # A comparison of `a` with `b` says that `sign * (a - b) + slack >= 0` for each of its pairs.
 _MARGINS = {
@@ -53,13 +53,13 @@ def _is_integer(value: Any) -> bool:
 
 
 def _is_arithmetic(expr: Node) -> bool:
-    if isinstance(expr, prim.Cast):  # Widening changes no value.
+    if type(expr) is prim.Cast:  # Widening changes no value.
         return (
             _is_integer(expr)
             and _is_integer(expr.value)
             and expr.value.dtype.bits <= expr.dtype.bits
         )
-    return isinstance(expr, _ARITHMETIC) and _is_integer(expr)
+    return type(expr) in _ARITHMETIC and _is_integer(expr)
 
 
 class Analyzer:
@@ -136,21 +136,25 @@ class Analyzer:
         """The normal form of an integer expression. Do not change it."""
         if isinstance(expr, int):
             return Polynomial.of(expr)
-        return fold(expr, self._normalise, lambda e: id(e) not in self._known and _is_arithmetic(e))
-
-    def _normalise(self, expr: Expr, of: Callable[[Node], Polynomial]) -> Polynomial:
-        if isinstance(expr, prim.IntImm):
-            return Polynomial.of(expr.value)
-        if id(expr) in self._known:
-            return self._known[id(expr)][1]
-        if not _is_arithmetic(expr):
-            return self._opaque(expr)
-        if isinstance(expr, prim.Cast):
-            return of(expr.value)
-        assert isinstance(expr, prim.BinaryOp)
-        result = self._operate(type(expr), of(expr.a), of(expr.b))
-        self._known[id(expr)] = expr, result
-        return result
+        # Every proof comes through here, and `fold` would take longer than the arithmetic.
+        pending, done = [expr], list[Polynomial]()
+        while pending:
+            part = pending.pop()
+            if part is None:  # The operands of the operation below are done.
+                operation, right = pending.pop(), done.pop()
+                done[-1] = self._operate(type(operation), done[-1], right)
+                self._known[id(operation)] = operation, done[-1]
+            elif type(part) is prim.IntImm:
+                done.append(Polynomial.of(part.value))
+            elif id(part) in self._known:
+                done.append(self._known[id(part)][1])
+            elif not _is_arithmetic(part):
+                done.append(self._opaque(part))
+            else:
+                pending += (
+                    (part.value,) if type(part) is prim.Cast else (part, None, part.b, part.a)
+                )
+        return done[0]
 
     def _operate(self, kind: Any, a: Polynomial, b: Polynomial) -> Polynomial:
         if kind is prim.Add or kind is prim.Sub:

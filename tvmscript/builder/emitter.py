@@ -326,12 +326,14 @@ class Emitter:
                 stack[-1][2].append(result)
 
     def _are_ready(self, args: tuple[Expr, ...]) -> bool:
-        """The commonest operands, which need no work: visible tensors, and constants."""
+        """The commonest operands, which need no work: visible tensors, constants, and a
+        tuple of those."""
         visible = self.scopes.visible
         for arg in args:
-            is_literal = type(arg) in _LITERALS and arg.is_closed
-            if not (is_literal or (type(arg.ty) is TensorType and arg in visible)):
-                return False
+            for part in arg.fields if type(arg) is Tuple else (arg,):
+                is_literal = type(part) in _LITERALS and part.is_closed
+                if not (is_literal or (type(part.ty) is TensorType and part in visible)):
+                    return False
         return True
 
     @staticmethod
@@ -383,7 +385,7 @@ class Emitter:
     def _typed_call(self, written: Call, op: Expr, args: tuple[Expr, ...]) -> Call:
         attrs = inference.attributes_of(written)
         is_reusable = written.ty is None and args is written.args and attrs is written.attrs
-        call = written if is_reusable else Call(op, args, attrs, written.ty_args)
+        call = written if is_reusable else make(Call, op, args, attrs, written.ty_args, None)
         key = inference.signature(call)
         alike = self._alike.get(key) if key else None
         settle(call, ty=self._infer(call, written) if alike is None else alike.ty)

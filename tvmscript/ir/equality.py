@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tvmscript.ir import late
 from tvmscript.ir.core import Expr, Type, Var
 from tvmscript.ir.node import Node, Role
+from tvmscript.ir.prim import PrimExpr
 from tvmscript.ir.traversal import collector_paused
 
 
@@ -55,13 +56,14 @@ def plan(kind: Any, context: Role) -> tuple[tuple[str, Role], ...]:
 
 
 _END_OF_SCOPE: Any = object()
+_SMALL = (Type, PrimExpr, Var)
 
 
 def first_mismatch(left: Any, right: Any, map_free_vars: bool = False) -> Mismatch | None:
     """Where `left` and `right` first differ, or None if they are structurally equal."""
     if left is right:
         return None
-    if isinstance(left, Type):  # Small, and compared often.
+    if isinstance(left, _SMALL):  # Small, and compared often.
         return _compare(left, right, map_free_vars)
     with collector_paused():
         return _compare(left, right, map_free_vars)

@@ -7,7 +7,7 @@ import math
 import operator
 import struct
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 from tvmscript.ir import prim
@@ -17,6 +17,7 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import Broadcast, Cast, FloatImm, IntImm, int_imm, intrinsic
 
 TRUE, FALSE = int_imm(BOOL, 1), int_imm(BOOL, 0)
+_INT64 = prim_type(INT64)
 
 
 def literal(value: Any) -> Expr:
@@ -104,6 +105,7 @@ def converted(value: Any, ty: Any) -> Expr:
 _KIND_RANK = {"bool": 0, "int": 1, "uint": 1, "float": 2}
 
 
+@cache
 def promoted(a: DataType, b: DataType) -> DataType:
     """Floats win over integers, then the wider type, then the unsigned one."""
     if a.kind not in _KIND_RANK or b.kind not in _KIND_RANK or 1 != a.lanes != b.lanes != 1:
@@ -114,7 +116,10 @@ def promoted(a: DataType, b: DataType) -> DataType:
 
 def matched(a: Any, b: Any) -> tuple[Expr, Expr]:
     """Both operands as expressions of one dtype."""
-    a, b = scalar(a), scalar(b)
+    a = scalar(a)
+    if type(b) is int and a.ty is _INT64 and abs(b) < 1 << 63:  # As in most dimensions.
+        return a, int_imm(INT64, b)
+    b = scalar(b)
     if a.ty is b.ty:
         return a, b
     dtype = promoted(a.ty.dtype, b.ty.dtype)

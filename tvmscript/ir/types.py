@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from tvmscript.ir import scalars
-from tvmscript.ir.core import ANY, Expr, Type, Var, written_size
+from tvmscript.ir.core import ANY, Expr, Type, Var, prim_type, written_size
 from tvmscript.ir.dtype import INT64, VOID, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node, derived, make, node, pattern
@@ -20,6 +20,7 @@ Dims: TypeAlias = tuple[Dim, ...]
 
 MAX_RANK = 1 << 10
 MAX_DIMENSION_SIZE = 1 << 12
+_SIZE = prim_type(INT64)
 
 
 def as_dim(value: Any) -> Dim:
@@ -29,12 +30,16 @@ def as_dim(value: Any) -> Dim:
     if isinstance(value, str):
         hint = 'use a variable, tir.Var("n", "int64"); strings are for signatures'
         raise IRError("string-dimension", f"a dimension cannot be the string {value!r} here", hint)
+    if type(value) is Var and value.ty is _SIZE:
+        return value
     expr = scalars.literal(value)
     if not is_prim(expr) or not expr.dtype.is_integer or expr.dtype.lanes != 1:
         raise IRError("bad-dimension", f"a dimension is an integer, not {scalars.describe(value)}")
     if isinstance(expr, BinaryOp):
         _check_length(expr)
-    return expr.value if isinstance(expr, IntImm) else scalars.cast(expr, INT64)
+    if type(expr) is IntImm:
+        return expr.value
+    return expr if expr.ty is _SIZE else scalars.cast(expr, INT64)
 
 
 def _check_length(dim: BinaryOp) -> None:
