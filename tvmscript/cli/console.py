@@ -42,6 +42,7 @@ function_option = click.option(
 )
 
 _LABEL = re.compile(r"(?m)(?:^|(?<=: ))(error|warning|note)(?:\[[\w-]+\])?(?=:)|(\^+)$|^  (hint):")
+_SCRATCH = re.compile(r"\.[0-9a-f]{12}\.")  # Starts a file's name until it is written in full.
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan", None: "green"}
 
 
@@ -142,7 +143,7 @@ def report(error: Exception, place: str = "") -> int:
     elif isinstance(error, IRError):
         text = f"{place}error[{error.code}]: {error}"
     elif isinstance(error, OSError) and error.filename:
-        text = f"{error.filename}: error: {error.strerror}"
+        text = f"{_SCRATCH.sub('', str(error.filename))}: error: {error.strerror}"
     elif isinstance(error, ValueError | TypeError | RuntimeError | OSError | MemoryError):
         text = f"{place}error: {str(error) or 'out of memory'}"
     else:

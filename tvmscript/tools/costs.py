@@ -11,6 +11,7 @@ from tvmscript.arith.subtyping import match_symbols
 from tvmscript.builder.kernels import Kernel
 from tvmscript.ir import prim, relax, tir
 from tvmscript.ir.core import GlobalVar, Var
+from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.traversal import children, outside_variables, substitute, variables, walk
 from tvmscript.ir.types import Dim, TensorType, as_dim
@@ -92,8 +93,11 @@ def _of_formula(formula: Any) -> Dim:
 def _of_operator(call: relax.Call) -> Dim | None:
     if not all(is_spelled_out(each.ty) for each in (call, *call.args)):
         return None
-    with collect_requirements():
-        result = lower_call(call, Kernel(inlines_numbers=True).operand(call.args))
+    try:
+        with collect_requirements():
+            result = lower_call(call, Kernel(inlines_numbers=True).operand(call.args))
+    except IRError:  # Its type rule lets through what could not run.
+        return None
     results = result if isinstance(result, tuple) else [result]
     counts = []
     for op in producers_first([each for each in results if isinstance(each, Tensor)]):

@@ -44,7 +44,10 @@ def format_document(document: Document, line_width: int = LINE_WIDTH) -> Formatt
     """Canonical text in the file's own release, which has been read back and found equal."""
     document.definitions()
     with parsing():
-        return _Formatter(document, line_width).result()
+        if doubts := document.file.dating().doubts:  # Canonical text would settle them in silence.
+            return Formatted(document.text, doubts)
+        formatter = _Formatter(document, line_width)
+        return Formatted(formatter.text(), sorted(formatter.notes, key=lambda n: n.span.start))
 
 
 class _Formatter:
@@ -59,28 +62,23 @@ class _Formatter:
         span, message = Span(self.document.source, node.start, node.end), f"{name} stays: {reason}"
         self.notes.append(Diagnostic("not-formatted", message, span, severity="note"))
 
-    def result(self) -> Formatted:
-        if doubts := self.file.dating().doubts:  # Canonical text would settle them in silence.
-            return Formatted(self.document.text, doubts)
+    def text(self) -> str:
+        """Every round reads the whole text back, and takes the next attempt at what has failed."""
         attempts = {name: self._attempts(name) for name in self.file.written}
         edits = {name: next(each, None) for name, each in attempts.items()}
         while chosen := {name: edit for name, edit in edits.items() if edit}:
             new = self._edited(list(chosen.values()))
-            failed = [name for name in edits if not self._is_same(new, name)]
-            lost = {
-                name: computations.name_lost(self.file, new.file, name)
-                for name in chosen
-                if not failed
-            }
-            if not failed and not any(lost.values()):
-                return Formatted(new.text, sorted(self.notes, key=lambda note: note.span.start))
-            for name in (chosen.keys() & failed or chosen) if failed else ():
-                edits[name] = next(attempts[name], None)
-            for name, found in lost.items():
-                if found:
+            if failed := [name for name in edits if not self._is_same(new, name)]:
+                for name in chosen.keys() & failed or chosen:
+                    edits[name] = next(attempts[name], None)
+                continue
+            for name in chosen:
+                if found := computations.name_lost(self.file, new.file, name):
                     edits[name] = None
-                    self._leave(name, f"printing would expand {found[1]}", found[0])
-        return Formatted(self.document.text, sorted(self.notes, key=lambda note: note.span.start))
+                    self._leave(name, f"printing would lose {found[1]}", found[0])
+            if all(edits[name] for name in chosen):
+                return new.text
+        return self.document.text
 
     def _is_same(self, new: Document, name: str) -> bool:
         try:
