@@ -75,8 +75,9 @@ def printed(
             if translates or dialect.keeps_scalars_apart:
                 node = translated(node, dialect)
                 p.scalars.update(scalars_of(node))
-            fresh = {"lines": [], "module": None, "function_names": {}, "module_alias": "Module"}
-            with p.setting(**fresh, **its_options):
+            with p.setting(
+                lines=[], module=None, function_names={}, module_alias="Module", **its_options
+            ):
                 codes.append(code_of(p, node))
     except Untranslated:  # This is rare, and looking for it beforehand would take a walk.
         return printed(nodes, dialect, options, translates=True)

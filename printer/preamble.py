@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tvmscript.ir.errors import IRError
 from tvmscript.metadata.releases import HEADER, LATEST
@@ -26,10 +26,8 @@ _EITHER = [
     "except ImportError:",
     *(f"    {line}" for line in _WITH["tvmscript"]),
 ]
-IMPORTS: dict[bool | str, str] = {
-    package: "\n".join([_FUTURE, *lines, "\n"])
-    for package, lines in ((True, _EITHER), *_WITH.items())
-}
+_LINES: dict[Any, list[str]] = {True: _EITHER, **_WITH}
+IMPORTS = {package: "\n".join([_FUTURE, *lines, "\n"]) for package, lines in _LINES.items()}
 
 
 def preamble(

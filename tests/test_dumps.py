@@ -50,6 +50,11 @@ def test_a_module_without_large_constants_has_no_weights_file(tmp_path):
     assert names(tmp_path) == ["net.py"]
 
 
+def test_a_text_cannot_take_the_place_of_its_weights(tmp_path):
+    tvmscript.save(model(), tmp_path / "net.safetensors")
+    assert_structural_equal(tvmscript.load(tmp_path / "net.safetensors"), model())
+
+
 def test_dtypes_that_the_format_lacks(tmp_path):
     raw = bytes(range(16)) * 64
     dtypes = [*map(DataType, ["int4", "float8_e3m4", "bfloat16", "float32x4", "int8", "uint8"])]

@@ -86,7 +86,7 @@ def _scalars(call: Call, dialect: Dialect) -> list[Any]:
 
 
 def _with_scalars_as_arguments(root: Any, dialect: Dialect) -> Any:
-    found = [part for part in walk(root) if type(part) in (Call, PrimCall)]
+    found: list[Any] = [part for part in walk(root) if type(part) in (Call, PrimCall)]
     # For each kernel, how its callers split its parameters: the inputs, and the scalars.
     splits: dict[str, set[tuple[int, int]]] = {}
     for call in filter(_is_kernel_call, found):

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from tvmscript.dumps.storage import PathLike, open_dump, write_dump
 from tvmscript.dumps.surroundings import surroundings
-from tvmscript.grammar import syntax
 from tvmscript.ir.equality import first_mismatch
 from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span
 from tvmscript.metadata.weights import WeightsWriter
@@ -59,7 +58,7 @@ def convert(
     if weights is None:
         weights = destination is not None and "load_weights" in file.reading.reader.vocabulary()
     writer = WeightsWriter(Path(destination)) if weights and destination is not None else None
-    p, codes = _printed(file, target, keeps_names=len(file.written) > 1 or any(around.gaps))
+    p, codes = _printed(file, target)
     above = preamble(
         p, "\n".join(codes), True, standalone or around.package, writer, around.gaps[0]
     )
@@ -88,13 +87,9 @@ def _at(file: File, name: str, error: IRError) -> ScriptError:
     return ScriptError([Diagnostic(error.code, error.message, span, error.hint)])
 
 
-def _printed(file: File, target: Dialect, keeps_names: bool) -> tuple[Printer, list[str]]:
-    """Other Python may use a definition's name. By itself a class is called as TVM calls it."""
+def _printed(file: File, target: Dialect) -> tuple[Printer, list[str]]:
     nodes = {name: file.read(name) for name in file.written}
-    options = [
-        {"title": name if keeps_names or type(node) is syntax.FunctionDef else None}
-        for name, node in file.written.items()
-    ]
+    options = [{"title": name} for name in nodes]  # Other Python may use these names.
     try:
         return printed(list(nodes.values()), target, options)
     except IRError as error:

@@ -169,7 +169,7 @@ class WeightsWriter:
         for path in (self.dump.with_name(f"{stem}.safetensors") for stem in stems):
             is_in_use = json.dumps(path.name).replace("\\", "\\\\").encode() in opening
             is_ours = is_in_use and _about(path).get("dump") == self.dump.name
-            if is_ours or not os.path.lexists(path):
+            if is_ours or not (os.path.lexists(path) or path == self.dump):
                 break
         return path
 

@@ -15,6 +15,7 @@ from tvmscript.ir.prim import IntImm
 from tvmscript.ir.traversal import variables
 from tvmscript.parser import tir_forms as forms
 from tvmscript.parser.definitions import function_decorator
+from tvmscript.parser.functions import is_declaration
 from tvmscript.parser.namespaces import T, in_tir
 from tvmscript.parser.releases.relax import TIES
 from tvmscript.parser.tir import TirParser
@@ -157,7 +158,7 @@ class DatedTirParser(TirParser):
         if type(ty) is PrimType and self.release <= 24:
             stated = LetAnnotation(ty)
         found = getattr(value, "ty", None)
-        if type(ty) is type(found) is PointerType and ty != found and getattr(value, "name", "-"):
+        if type(ty) is type(found) is PointerType and ty != found and not is_declaration(value):
             value = INTRINSICS["reinterpret"](ty, value)  # Every address was a mere handle.
         parts = (syntax.Literal(start, end, part) for part in (stated, value))
         self._annotated_assign(syntax.AnnotatedAssign(start, end, target, *parts))
