@@ -11,8 +11,8 @@ SIZES = {"n": (1, 70), "m": (33, 8), "keys": (7, 401)}  # What the symbolic dime
 
 
 def weight(*shape, dtype="float32"):
-    array = np.random.default_rng(shape).normal(0, shape[0] / np.prod(shape), shape)
-    return relax.const((array * (np.prod(shape) / shape[0]) ** 0.5).astype(DataType(dtype).numpy()))
+    array = np.random.default_rng(shape).normal(0, np.prod(shape[1:]) ** -0.5, shape)
+    return relax.const(array.astype(DataType(dtype).numpy()))
 
 
 class Case:
@@ -90,7 +90,8 @@ GROUPS = {
         "elementwise": Case(lambda x, y: R.exp(x) * y + x, (37, 11), (37, 11), uses=VECTORS),
         "broadcast": Case(lambda x, y: x * y, ("n", 24), (24,), uses=VECTORS, **half),
         "any_length": Case(lambda x: x + x, ("n", "m"), uses=VECTORS, dtype="int8"),
-        "transpose": Case(transposed, (3, 45, 70)),
+        "transpose": Case(transposed, (3, 45, 70), uses=TILES),
+        "any_transpose": Case(lambda x: R.exp(transposed(x)), (2, "n", "m"), uses=TILES, **half),
         "row_sums": Case(lambda x: R.sum(x, 1), (37, 1000), uses=SHUFFLES),
         "short_rows": Case(lambda x: R.max(x, 1), (301, 19), uses=SHUFFLES, dtype="int64"),
         "column_sums": Case(lambda x: R.sum(x, 0), (1031, 36), kernels=2),
@@ -114,9 +115,18 @@ GROUPS = {
         "one_row": Case(R.linear, (1, 500), (77, 500), uses=SHUFFLES),
         "halves": Case(R.matmul, (45, 37), (37, 51), uses=CORES, **half),
         "large_halves": Case(R.matmul, (33, 250, 24), (33, 24, 248), uses=CORES, **half),
-        "turned_halves": Case(lambda x, y: R.matmul(transposed(x), transposed(y)), (2, 40, 24), (2, 56, 40), uses=CORES, **half),
-        "brain_floats": Case(lambda x: R.linear(x, weight(40, 72, dtype="bfloat16")), ("n", 72), dtype="bfloat16", uses=CORES),
-        "convolution": Case(lambda x, w: R.nn.conv2d(x, w, 2, 1), (2, 5, 13, 11), (9, 5, 3, 3), kernels=2, uses=TILES),
+        "turned_halves": Case(
+            lambda x, y: R.matmul(transposed(x), transposed(y)),
+            (2, 40, 24), (2, 56, 40), uses=CORES, **half,
+        ),
+        "brain_floats": Case(
+            lambda x: R.linear(x, weight(40, 72, dtype="bfloat16")),
+            ("n", 72), dtype="bfloat16", uses=CORES,
+        ),
+        "convolution": Case(
+            lambda x, w: R.nn.conv2d(x, w, 2, 1),
+            (2, 5, 13, 11), (9, 5, 3, 3), kernels=2, uses=TILES,
+        ),
         "half_convolution": Case(
             lambda x, w: R.nn.conv2d(x, w, padding=1, data_layout="NHWC", kernel_layout="HWIO"),
             (1, 9, 7, 16), (3, 3, 16, 24), uses=CORES, **half,
@@ -126,8 +136,13 @@ GROUPS = {
         "attention": Case(attention, (2, 19, 10), (2, 75, 10), (2, 75, 6)),
         "long_attention": Case(attention, (1, 20, 40), (1, 450, 40), (1, 450, 72)),
         "any_attention": Case(attention, (2, "n", 16), (2, "keys", 16), (2, "keys", 16)),
-        "half_attention": Case(lambda *x: attention(*x, "float16"), (2, 19, 24), (2, 200, 24), (2, 200, 24), uses=CORES, **half),
-        "causal_attention": Case(lambda *x: R.nn.attention(*x, causal_mask="TopLeft"), *[(1, 37, 2, 8)] * 3),
+        "half_attention": Case(
+            lambda *x: attention(*x, "float16"),
+            (2, 19, 24), (2, 200, 24), (2, 200, 24), uses=CORES, **half,
+        ),
+        "causal_attention": Case(
+            lambda *x: R.nn.attention(*x, causal_mask="TopLeft"), *[(1, 37, 2, 8)] * 3
+        ),
         "half_operator": Case(R.nn.attention, *[(1, 37, 2, 16)] * 3, uses=CORES, **half),
     },
     "networks": {

@@ -31,12 +31,12 @@ class Module:
                 C[vi, vj] = C[vi, vj] + squares[vi, vk] * B[vk, vj]
 
     @T.prim_func
-    def running_sums(A: T.Buffer((6, 150), "float32")):
+    def running_sums(A: T.Buffer((6, 150))):
         for i, j in T.grid(5, 150):
             A[i + 1, j] = A[i + 1, j] + A[i, j]
 
     @T.prim_func
-    def steps(A: T.Buffer((150,), "float32"), B: T.Buffer((150,), "float32"), count: T.Buffer((1,), "int32")):
+    def steps(A: T.Buffer((150,)), B: T.Buffer((150,)), count: T.Buffer((1,), "int32")):
         for step in range(count[0]):
             for i in range(149):
                 B[i] = A[i] + A[i + 1]
@@ -50,7 +50,7 @@ class Module:
             B[T.ramp(i * 4, 1, 4)] = A[T.ramp(i * 4, 1, 4)] * T.broadcast(2000000000, 4)
 
     @T.prim_func
-    def cached(A: T.Buffer((256, 64), "float32"), B: T.Buffer((64, 8), "float32"), C: T.Buffer((256, 8), "float32")):
+    def cached(A: T.Buffer((256, 64)), B: T.Buffer((64, 8)), C: T.Buffer((256, 8))):
         tile = T.sblock_alloc_buffer((256, 64), scope="shared")
         sums = T.sblock_alloc_buffer((256, 8), scope="local")
         for block in T.thread_binding(8, thread="blockIdx.x"):
@@ -60,14 +60,21 @@ class Module:
                 for k0 in range(4):
                     for k in range(16):
                         for other in T.thread_binding(32, thread="threadIdx.x"):
-                            tile[block * 32 + 31 - other, k0 * 16 + k] = A[block * 32 + 31 - other, k0 * 16 + k]
+                            with T.sblock("tile"):
+                                vi = T.axis.spatial(256, block * 32 + 31 - other)
+                                vk = T.axis.spatial(64, k0 * 16 + k)
+                                tile[vi, vk] = A[vi, vk]
                     for k, j in T.grid(16, 8):
-                        sums[block * 32 + row, j] += tile[block * 32 + row, k0 * 16 + k] * B[k0 * 16 + k, j]
+                        with T.sblock("sums"):
+                            vi = T.axis.spatial(256, block * 32 + row)
+                            vj = T.axis.spatial(8, j)
+                            vk = T.axis.reduce(64, k0 * 16 + k)
+                            sums[vi, vj] += tile[vi, vk] * B[vk, vj]
                 for j in range(8):
                     C[block * 32 + row, j] = sums[block * 32 + row, j]
 
     @T.prim_func
-    def in_turn(A: T.Buffer((3, 70), "float32"), B: T.Buffer((3, 40), "float32"), C: T.Buffer((3,), "float32")):
+    def in_turn(A: T.Buffer((3, 70)), B: T.Buffer((3, 40)), C: T.Buffer((3,))):
         for block in T.thread_binding(3, thread="blockIdx.y"):
             row = T.alloc_buffer((70,), "float32", scope="shared")
             for i in T.thread_binding(70, thread="threadIdx.x"):
@@ -77,17 +84,17 @@ class Module:
             C[block] = C[block] + B[block, 39]
 
     @T.prim_func
-    def racing(A: T.Buffer((64,), "float32"), B: T.Buffer((1,), "float32")):
+    def racing(A: T.Buffer((64,)), B: T.Buffer((1,))):
         for i in T.thread_binding(64, thread="threadIdx.x"):
             B[0] = B[0] + A[i]
 
     @T.prim_func
-    def serial(A: T.Buffer((50,), "float32")):
+    def serial(A: T.Buffer((50,))):
         for i in range(49):
             A[i + 1] = A[i + 1] + A[i]
 
     @T.prim_func
-    def external(A: T.Buffer((50,), "float32")):
+    def external(A: T.Buffer((50,))):
         for i in range(50):
             A[i] = T.call_extern("float32", "cbrtf", A[i])
 """
@@ -95,14 +102,16 @@ COOPERATING = """
 @I.ir_module
 class Module:
     @T.prim_func
-    def row_sums(A: T.Buffer((5, 128), "float32"), B: T.Buffer((5,), "float32")):
+    def row_sums(A: T.Buffer((5, 128)), B: T.Buffer((5,))):
         block = T.launch_thread("blockIdx.x", 5)
         sums = T.alloc_buffer((4,), "float32", scope="shared")
         total = T.alloc_buffer((1,), "float32", scope="local")
         thread = T.launch_thread("threadIdx.x", 128)
         total[0] = A[block, thread]
         for level in T.unroll(5):
-            total[0] += T.tvm_warp_shuffle_down(T.uint32(4294967295), total[0], T.shift_right(16, level), 32, 32)
+            total[0] += T.tvm_warp_shuffle_down(
+                T.uint32(4294967295), total[0], T.shift_right(16, level), 32, 32
+            )
         if thread % 32 == 0:
             sums[thread // 32] = total[0]
         T.tvm_storage_sync("shared")
@@ -110,7 +119,7 @@ class Module:
             B[block] = sums[0] + sums[1] + sums[2] + sums[3]
 
     @T.prim_func
-    def lacks_a_barrier(A: T.Buffer((64,), "float32"), B: T.Buffer((64,), "float32")):
+    def lacks_a_barrier(A: T.Buffer((64,)), B: T.Buffer((64,))):
         thread = T.launch_thread("threadIdx.x", 64)
         row = T.alloc_buffer((64,), "float32", scope="shared")
         T.tvm_storage_sync("shared")
@@ -118,7 +127,7 @@ class Module:
         B[thread] = row[63 - thread]
 
     @T.prim_func
-    def gathers(A: T.Buffer((8,), "float32"), places: T.Buffer((64,), "int32"), B: T.Buffer((64,), "float32")):
+    def gathers(A: T.Buffer((8,)), places: T.Buffer((64,), "int32"), B: T.Buffer((64,))):
         thread = T.launch_thread("threadIdx.x", 64)
         row = T.alloc_buffer((64,), "float32", scope="shared")
         row[thread] = A[places[thread]]

@@ -59,9 +59,13 @@ class Module:
 
     @R.function(pure=False)
     def remembers(x: R.Tensor((2, 3), "float32")):
-        cache = R.call_packed("vm.builtin.attention_kv_cache_create", x, R.shape([2, 3]), 2, ty_args=R.Object)
+        cache = R.call_packed(
+            "vm.builtin.attention_kv_cache_create", x, R.shape([2, 3]), 2, ty_args=R.Object
+        )
         more = R.call_packed("vm.builtin.attention_kv_cache_append", cache, x + x, ty_args=R.Object)
-        rows = R.call_packed("vm.builtin.attention_kv_cache_view", more, ty_args=R.Tensor((4, 3), "float32"))
+        rows = R.call_packed(
+            "vm.builtin.attention_kv_cache_view", more, ty_args=R.Tensor((4, 3), "float32")
+        )
         return R.sum(rows, axis=0)
 """
 WEIGHT = np.random.default_rng(0).normal(size=(40, 40)).astype("float32")
@@ -230,9 +234,10 @@ def test_devices_are_not_mixed_or_made_up(emulator):
         empty((1 << 40,), device=tvmscript.cuda())
 
 
-CALLS = """cuInit cuDeviceGetCount cuCtxPushCurrent_v2 cuModuleLoadData cuModuleGetFunction cuMemAlloc_v2
-    cuMemcpyHtoDAsync_v2 cuLaunchKernel cuStreamSynchronize cuGraphCreate cuGraphAddKernelNode_v2
-    cuGraphInstantiateWithFlags cuGraphLaunch cuGraphExecKernelNodeSetParams_v2"""
+CALLS = """cuInit cuDeviceGetCount cuCtxPushCurrent_v2 cuModuleLoadData cuModuleGetFunction
+    cuMemAlloc_v2 cuMemcpyHtoDAsync_v2 cuLaunchKernel cuStreamSynchronize cuGraphCreate
+    cuGraphAddKernelNode_v2 cuGraphInstantiateWithFlags cuGraphLaunch
+    cuGraphExecKernelNodeSetParams_v2"""
 
 
 @needs_emulator

@@ -70,6 +70,8 @@ def written_buffers(function: PrimFunc) -> set[Var]:
 class KernelWriter(Memory):
     """Writes one kernel, whose body has no blocks. `find` gives the module's other kernels."""
 
+    machine = "a CPU"
+
     def __init__(
         self, unit: Unit, kernel: Kernel, is_trusted: bool, find: Callable[[str], Kernel]
     ) -> None:
@@ -283,7 +285,7 @@ class KernelWriter(Memory):
             return self._call_packed(args[0].value, args[1:], expr.dtype)
         if name in ("isnullptr", "undef"):
             return f"({self.value(args[0])} == 0)" if args else "0"
-        raise IRError("unsupported", f"T.{name or type(expr).__name__} cannot run on a CPU")
+        raise IRError("unsupported", f"T.{name or type(expr).__name__} cannot run on {self.machine}")
 
     def _call_external(self, symbol: str, args: tuple[Expr, ...], dtype: DataType) -> str:
         texts = [self.value(arg) for arg in args]

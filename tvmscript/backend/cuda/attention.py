@@ -6,19 +6,19 @@ softmax's maximum, computes the scores anew. Every formula stays as it was writt
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from tvmscript.backend.attention import Attention
-from tvmscript.backend.contraction import as_contraction
+from tvmscript.backend.contraction import Contraction, as_contraction
 from tvmscript.backend.cuda.builder import GpuBuilder
-from tvmscript.backend.cuda.layouts import narrowest
-from tvmscript.backend.cuda.matmul import Product, factors_of, is_worth_tiles
+from tvmscript.backend.cuda.layouts import HALVES, narrowest
+from tvmscript.backend.cuda.matmul import Factors, Product, factors_of, is_worth_tiles
 from tvmscript.backend.cuda.multipliers import RUN, Tiling
 from tvmscript.backend.cuda.rows import RowGroup, Team, can_fail
 from tvmscript.backend.indexing import estimate, is_constant
-from tvmscript.backend.stages import Stage, points
+from tvmscript.backend.stages import Loop, Stage, points
 from tvmscript.ir import scalars
 from tvmscript.ir.core import Var
 from tvmscript.ir.dtype import FLOAT32, INT64
@@ -29,45 +29,54 @@ _LONGEST_SPAN = 192  # With the tiles of both products, this fills a block's sha
 _WIDEST_RESULT = 256  # Each tile of the result's columns computes the scores for itself.
 
 
-def can_fuse(attention: Attention) -> bool:
-    """Whether all the work on a row goes along its keys, one key at a time."""
-    scores, weights, result = attention[:3]
-    first, second = as_contraction(scores), as_contraction(result)
+class _Span(NamedTuple):
+    number: Any
+    count: Any  # Of its keys.
+
+
+def _products(attention: Attention) -> tuple[Contraction, Contraction]:
+    first, second = as_contraction(attention.scores), as_contraction(attention.result)
     assert first is not None and second is not None
-    if any(map(can_fail, attention.stages)) or not is_worth_tiles(result, second):
-        return False
-    is_float = scores.term.dtype is result.term.dtype is FLOAT32 and scores.tensor.dtype.is_float
-    if (
-        not is_float
-        or scores.tensor.dtype.bits > 32
-        or estimate([second.column[1]]) > _WIDEST_RESULT
-    ):
-        return False
-    keys = {scores: [first.column], result: result.over}
-    keys |= {stage: weights.inner_loops(stage) + stage.over for stage in weights.members}
-    for loops in keys.values():
-        if len(loops) > 1 or not all(
-            scores.facts.can_prove_equal(n, first.column[1]) for _, n in loops
-        ):
+    return first, second
+
+
+def can_fuse(attention: Attention) -> bool:
+    scores, result, (_, second) = attention.scores, attention.result, _products(attention)
+    return (
+        scores.term.dtype is result.term.dtype is FLOAT32
+        and scores.tensor.dtype in (FLOAT32, *HALVES)
+        and estimate([second.column[1]]) <= _WIDEST_RESULT
+        and is_worth_tiles(result, second)
+        and not any(map(can_fail, attention.stages))
+        and _goes_key_by_key(attention)
+    )
+
+
+def _goes_key_by_key(attention: Attention) -> bool:
+    """Whether each stage's only loop within a row is over the keys, and reads only its own key."""
+    scores, weights, result = attention[:3]
+    column = _products(attention)[0].column
+    loops = {stage: weights.inner_loops(stage) + stage.over for stage in weights.members}
+    keys: dict[Stage, Var] = {}
+    for stage, own in (loops | {scores: [column], result: result.over}).items():
+        if own and (len(own) > 1 or not scores.facts.can_prove_equal(own[0][1], column[1])):
             return False
-    along = {
-        s.tensor: s.position(keys[s][0][0])
-        for s in attention.stages[:-1]
-        if keys[s] and (s is scores or not s.reducer)
-    }
-    return weights.root.tensor in along and all(
-        keys[reader] and load.indices[along[load.tensor]] is keys[reader][0][0]
+        if own:
+            keys[stage] = own[0][0]
+    by_key = [scores, *(each for each in weights.members if each in keys and not each.reducer)]
+    axes = {stage.tensor: stage.position(keys[stage]) for stage in by_key}
+    return weights.root in by_key and all(
+        load.indices[axes[load.tensor]] is keys.get(reader)
         for reader in attention.stages
         for load in reader.loads
-        if load.tensor in along
+        if load.tensor in axes
     )
 
 
 class AttentionWriter:
     def __init__(self, b: GpuBuilder, attention: Attention) -> None:
         self.b, self.attention = b, attention
-        self.first: Any = as_contraction(attention.scores)
-        self.second: Any = as_contraction(attention.result)
+        self.first, self.second = _products(attention)
         ((self.row, self.height),), self.keys = self.second.rows, self.first.column[1]
         down, across = Var("down", INT64), Var("across", INT64)
         grid = [
@@ -79,109 +88,107 @@ class AttentionWriter:
         self.batch = b.point(block, grid)
         self.top = self.batch.pop(down) * _TILING.rows
         self.edge = self.batch.pop(across) * _TILING.columns
-        self.span = _LONGEST_SPAN
-        if type(self.keys) is int:
-            self.span = min(
-                self.span, ceil_divide(max(self.keys, 1), _TILING.columns) * _TILING.columns
-            )
+        is_short = type(self.keys) is int and 0 < self.keys < _LONGEST_SPAN
+        tiles = ceil_divide(self.keys if is_short else _LONGEST_SPAN, _TILING.columns)
+        self.span = tiles * _TILING.columns
         self.spans = ceil_divide(self.keys, self.span)
         self.held = b.allocate("scores", [_TILING.rows * (self.span + RUN)], FLOAT32, "shared")
-        self.start = Var("start", INT64)  # Stands for the first key of the span at hand.
-        b.facts.bind(self.start, 0)
+        self.at_hand = Var("span", INT64)  # Stands for the number of the span that is held.
+        b.facts.bind(self.at_hand, 0)
         self.is_first_pass = True
-
-    def _held(self, row: Any, key: Any) -> Any:
-        return self.held[(row - self.top) * (self.span + RUN) + key - self.start * self.span]
+        size = _TILING.threads // _TILING.rows
+        self.team = Team(b, size, b.index("member", self.thread % size, size))
+        self.own_row = self.top + self.thread // size
+        self.has_row = self.own_row < self.height
 
     def write(self) -> None:
-        b, (scores, weights, result, to_weights, to_scores) = self.b, self.attention
+        weights = self.attention.weights
         assert isinstance(weights, RowGroup)
-        point = {to_scores[var]: value for var, value in self.batch.items()}
-        factors = factors_of(b, scores, self.first).at(b, point)
-        self.scoring = Product(b, factors, self.first.rows, self.first.column, _TILING, self.thread)
-        self.score = b.body(scores, point)
-        row, key = scores.position(to_scores[self.row]), scores.position(self.first.column[0])
-        b.sources[scores.tensor] = lambda at: scalars.cast(
-            self._held(at[row], at[key]), scores.tensor.dtype
-        )
-        weights.compute_where_read(b)
-
-        size = _TILING.threads // _TILING.rows
-        team = Team(b, size, b.index("member", self.thread % size, size))
-        own = self.top + self.thread // size
-        self.is_row = own < self.height
-        outer = {to_weights[var]: value for var, value in {**self.batch, self.row: own}.items()}
-
-        def point_of(stage: Stage) -> dict[Var, Any]:
-            return {weights.shared[stage][var]: value for var, value in outer.items()}
-
+        self._prepare_scores()
+        weights.compute_where_read(self.b)
         for stage in weights.reductions:
-            total = b.variable("total", stage.reducer.identity)
-            body, term = b.formulas(stage, point_of(stage))
-            with self._pass() as (in_span, _), b.only_if(self.is_row):
-                team.add_terms(stage, total, *in_span(term, stage.over[0][0]))
-            team.combine(stage, total)
-            value = b.at(body, {stage.total: total})
-            b.hold(stage, scalars.if_then_else(self.is_row, value, scalars.cast(0, value.dtype)))
+            self._reduce(stage)
+        self._mix_values()
 
-        weight = scalars.cast(b.body(weights.root, point_of(weights.root)), FLOAT32)
-        ((key_of_root, _),), ((term_key, _),) = weights.inner_loops(weights.root), result.over
-        left = scalars.cast(
-            scalars.cast(self._held(self.row, term_key), narrowest(weight).dtype), FLOAT32
-        )
-        factors = factors_of(b, result, self.second, left).at(b, self.batch)
-        product = Product(b, factors, self.second.rows, self.second.column, _TILING, self.thread)
+    def _held(self, row: Any, key: Any) -> Any:
+        return self.held[(row - self.top) * (self.span + RUN) + key - self.at_hand * self.span]
+
+    def _point_of(self, member: Stage) -> dict[Var, Any]:
+        """This thread's row in the axes of one of the stages between the products."""
+        axes, outer = self.attention.weights.shared[member], {**self.batch, self.row: self.own_row}
+        return {axes[self.attention.to_weights[var]]: value for var, value in outer.items()}
+
+    def _product(self, factors: Factors, parts: Contraction) -> Product:
+        return Product(self.b, factors, parts.rows, parts.column, _TILING, self.thread)
+
+    def _prepare_scores(self) -> None:
+        b, scores, axes = self.b, self.attention.scores, self.attention.to_scores
+        point = {axes[var]: value for var, value in self.batch.items()}
+        self.scoring = self._product(factors_of(b, scores, self.first).at(b, point), self.first)
+        self.score = b.body(scores, point)
+        row, key = scores.position(axes[self.row]), scores.position(self.first.column[0])
+        dtype = scores.tensor.dtype
+        b.sources[scores.tensor] = lambda at: scalars.cast(self._held(at[row], at[key]), dtype)
+
+    def _reduce(self, stage: Stage) -> None:
+        b, (body, term) = self.b, self.b.formulas(stage, self._point_of(stage))
+        total = b.variable("total", stage.reducer.identity)
+        with self._pass() as span, b.only_if(self.has_row):
+            self.team.add_terms(stage, total, *self._over(span, term, stage.over[0][0]))
+        self.team.combine(stage, total)
+        value = b.at(body, {stage.total: total})
+        b.hold(stage, scalars.if_then_else(self.has_row, value, scalars.cast(0, value.dtype)))
+
+    def _mix_values(self) -> None:
+        """The weights take the place of the scores, and are the left operand of the product."""
+        b, result, root = self.b, self.attention.result, self.attention.weights.root
+        weight = scalars.cast(b.body(root, self._point_of(root)), FLOAT32)
+        ((key, _),) = self.attention.weights.inner_loops(root)
+        left = scalars.cast(self._held(self.row, result.over[0][0]), narrowest(weight).dtype)
+        factors = factors_of(b, result, self.second, scalars.cast(left, FLOAT32))
+        product = self._product(factors.at(b, self.batch), self.second)
         product.multiplier.clear()
-        with self._pass() as (in_span, number):
-            pair, loops = in_span((self._held(own, key_of_root), weight), key_of_root)
-            with b.only_if(self.is_row):
-                team.sweep(loops, pair[0], lambda at: at(pair))
+        with self._pass() as span:
+            pair, loops = self._over(span, (self._held(self.own_row, key), weight), key)
+            with b.only_if(self.has_row):
+                self.team.sweep(loops, pair[0], lambda at: at(pair))
             b.barrier()
-            product.left.formula = b.at(product.left.formula, {self.start: number})
-            product.add(
-                self.top, self.edge, number * self.span, ceil_divide(loops[0][1], _TILING.depth)
-            )
+            product.left.formula = b.at(product.left.formula, {self.at_hand: span.number})
+            steps = ceil_divide(span.count, _TILING.depth)
+            product.add(self.top, self.edge, span.number * self.span, steps)
         element = b.target(result, self.batch), b.body(result, self.batch)
-        product.store(
-            self.top, self.edge, lambda at, total: b.at(element, {**at, result.total: total})
-        )
+        product.store(self.top, self.edge, element, result.total)
 
     @contextmanager
-    def _pass(self) -> Iterator[tuple[Callable[[Any, Var], Any], Any]]:
-        """A loop over the spans, with the scores of each in shared memory. Gives the span's number,
-        after a function that turns a formula of a key into one over a loop in the span."""
-        b = self.b
+    def _pass(self) -> Iterator[_Span]:
+        """A loop over the spans, with the scores of each in shared memory."""
+        b, is_single = self.b, is_constant(self.spans, 1)
         with b.counting(self.spans, "span") as number:
-            count = (
-                self.keys
-                if is_constant(self.spans, 1)
-                else b.part("count", self.keys, number * self.span, self.span)
+            start = number * self.span
+            span = _Span(
+                number, self.keys if is_single else b.part("count", self.keys, start, self.span)
             )
-            if self.is_first_pass or not is_constant(self.spans, 1):
+            if self.is_first_pass or not is_single:
                 with b.only_if(self.is_first_pass or self.spans > 1):
-                    self._compute_scores(number, count)
+                    self._compute_scores(span)
             self.is_first_pass = False
+            yield span
 
-            def in_span(formula: Any, key: Var) -> Any:
-                inner = Var("key", INT64)
-                b.facts.bind(inner, 0, count)
-                return b.at(formula, {key: number * self.span + inner, self.start: number}), [
-                    (inner, count)
-                ]
+    def _over(self, span: _Span, formula: Any, key: Var) -> tuple[Any, list[Loop]]:
+        """A formula of `key` as one of a loop over the keys in `span`, and that loop."""
+        inner = Var("key", INT64)
+        self.b.facts.bind(inner, 0, span.count)
+        point = {key: span.number * self.span + inner, self.at_hand: span.number}
+        return self.b.at(formula, point), [(inner, span.count)]
 
-            yield in_span, number
-
-    def _compute_scores(self, number: Any, count: Any) -> None:
+    def _compute_scores(self, span: _Span) -> None:
         b, scores, product = self.b, self.attention.scores, self.scoring
-        element = self._held(self.first.rows[0][0], self.first.column[0]), self.score
+        target = self._held(self.first.rows[0][0], self.first.column[0])
+        element = b.at(target, {self.at_hand: span.number}), self.score
         b.barrier()
-        with b.counting(ceil_divide(count, _TILING.columns), "tile") as tile:
-            edge = number * self.span + tile * _TILING.columns
+        with b.counting(ceil_divide(span.count, _TILING.columns), "tile") as tile:
+            edge = span.number * self.span + tile * _TILING.columns
             product.multiplier.clear()
             product.add(self.top, edge, 0, ceil_divide(points(scores.over), _TILING.depth))
-            product.store(
-                self.top,
-                edge,
-                lambda at, total: b.at(element, {**at, scores.total: total, self.start: number}),
-            )
+            product.store(self.top, edge, element, scores.total)
         b.barrier()

@@ -48,7 +48,7 @@ def with_barriers(
             raise Unplaceable("it needs a barrier that only some threads would reach")
         return barrier()
 
-    def sequence(body: tir.Stmt, unbound: frozenset[str], is_uniform: bool) -> tir.Stmt:
+    def sequence(body: Any, unbound: frozenset[str], is_uniform: bool) -> tir.Stmt:
         stmts, pending = [], _Accesses()
         for stmt in tir.statements(body):
             own = accesses(stmt, unbound)

@@ -72,9 +72,15 @@ def barrier(scope: str = "shared") -> tir.Stmt:
     return tir.Evaluate(INTRINSICS["tvm_storage_sync"](scope))
 
 
+def calls_in(root: Any, prefixes: tuple[str, ...]) -> list[Any]:
+    """The calls of the intrinsics whose names start with one of `prefixes`."""
+    calls = (part for part in walk(root) if isinstance(part, prim.PrimCall))
+    return [call for call in calls if (prim.intrinsic_name(call) or "").startswith(prefixes)]
+
+
 def cooperates(stmt: tir.Stmt) -> bool:
     """Whether threads wait for each other, so that they cannot be run one after another."""
-    return any((prim.intrinsic_name(part) or "").startswith(_COOPERATION) for part in walk(stmt))
+    return bool(calls_in(stmt, _COOPERATION))
 
 
 def is_shared(buffer: Buffer) -> bool:

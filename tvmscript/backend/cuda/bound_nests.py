@@ -48,7 +48,7 @@ def kernels_buffers(body: tir.Stmt) -> set[Buffer]:
     return found
 
 
-def _is_explicit(nest: tir.Stmt) -> bool:
+def _is_explicit(nest: Any) -> bool:
     parts = walk(nest, is_statement)
     return cooperates(nest) or any(isinstance(p, tir.AttrStmt) and as_binding(p) for p in parts)
 

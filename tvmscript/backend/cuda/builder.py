@@ -53,7 +53,7 @@ class GpuBuilder(KernelBuilder):
 
     def __init__(self, layouts: GpuLayouts, hardware: Hardware) -> None:
         super().__init__(layouts, hardware)
-        # For tensors that this kernel does not read from their storage: the element at some indices.
+        # How this kernel gets an element of each tensor that it does not read from storage.
         self.sources: dict[te.Tensor, Callable[[Sequence[Any]], Expr]] = {}
         self._inlined: dict[Any, Expr] = {}
 
@@ -123,7 +123,7 @@ class GpuBuilder(KernelBuilder):
         return rewrite(formula, rule, outside_variables)
 
     def inlined(self, stage: Stage, indices: Sequence[Any]) -> Expr:
-        """An element of a stage without a reduction, as one expression however often it is asked for."""
+        """An element of an elementwise stage, as one expression however often it is asked for."""
         place = stage, *(self.facts.polynomial(index).key for index in indices)
         if place not in self._inlined:
             self._inlined[place] = self.lowered(stage.at(indices))

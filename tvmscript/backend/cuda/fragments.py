@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
+from tvmscript.backend.cuda.bindings import calls_in
 from tvmscript.ir import prim
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.traversal import walk
 
 if TYPE_CHECKING:
     from tvmscript.backend.cuda.kernels import DeviceWriter
@@ -23,7 +23,7 @@ _SUPPORT = """namespace wmma = nvcuda::wmma;
 template <typename Fragment>
 INLINE void round_to_tf32(Fragment &fragment) {
 #pragma unroll
-  for (int i = 0; i < fragment.num_elements; i++) fragment.x[i] = wmma::__float_to_tf32(fragment.x[i]);
+  for (float &element : fragment.x) element = wmma::__float_to_tf32(element);
 }"""
 
 
@@ -47,7 +47,7 @@ def _order(call: Any) -> str:
 
 def declare(w: DeviceWriter, buffer: Buffer) -> None:
     """A fragment's type has its shape and its order, which TIR states where it is filled."""
-    calls: Any = (part for part in walk(w.nest) if prim.intrinsic_name(part) in (_LOAD, _FILL))
+    calls = calls_in(w.nest, (_LOAD, _FILL))
     call = next((each for each in calls if _buffer_of(each.args[0]) is buffer), None)
     use = buffer.scope().removeprefix("wmma.")
     is_sum = use == "accumulator"

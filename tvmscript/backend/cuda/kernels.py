@@ -33,7 +33,7 @@ class Entry(NamedTuple):
 
 
 class DeviceUnit(Unit):
-    """The CUDA file. It has no text of a user's: the host keeps the message of each fault's site."""
+    """The CUDA file. A fault is the number of its site here, and the host has its message."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -52,6 +52,7 @@ class DeviceUnit(Unit):
 class DeviceWriter(KernelWriter):
     """Writes `nest`, which is a part of what `launcher` writes, as the kernel `symbol`."""
 
+    machine = "a GPU"
     unit: DeviceUnit
 
     def __init__(self, unit: DeviceUnit, launcher: KernelWriter, nest: tir.Stmt) -> None:

@@ -29,17 +29,17 @@ class Launcher(KernelWriter):
         device: DeviceUnit,
     ) -> None:
         super().__init__(unit, kernel, is_trusted, find)
-        self.device, self._in_parallel = device, True
+        self.device = device
 
     def _control(self, stmt: tir.Stmt) -> None:
-        if isinstance(stmt, tir.Return):
-            self._in_parallel = False
-            super()._control(stmt)
-            self._in_parallel = True
-        elif as_binding(stmt):
+        if as_binding(stmt):
             self._launch(stmt)
         else:
             super()._control(stmt)
+
+    def _parallel(self, loop: tir.For, start: str, step: str, extent: str) -> None:
+        """Only the calling thread may queue kernels."""
+        self._iterate(loop, start, step, "0", extent)
 
     def _launch(self, nest: tir.Stmt) -> None:
         parameters = self.captured(nest)

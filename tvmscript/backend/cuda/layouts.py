@@ -3,6 +3,7 @@ ever stored."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tvmscript import te
@@ -14,6 +15,7 @@ from tvmscript.backend.storage import Layouts, arranged
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import FLOAT32, INT64, DataType
+from tvmscript.ir.types import as_dim
 from tvmscript.te.tensor import loads
 
 HALVES = (DataType("float16"), DataType("bfloat16"))
@@ -65,51 +67,43 @@ class GpuLayouts(Layouts):
             tensor = stage.tensor
             if not self.is_private(tensor):
                 continue
-            if (
-                not stage.reducer
-                and (stage.border or isinstance(stage.body, prim.Cast))
-                and _is_view(stage.body)
-            ):
+            pads_or_widens = stage.border or isinstance(stage.body, prim.Cast)
+            if pads_or_widens and not stage.reducer and _is_view(stage.body):
                 self.unstored[tensor] = stage
             elif (dtype := narrowest(stage.body).dtype) is not tensor.dtype:
                 self[tensor] = arranged(tensor.name, tensor.shape, dtype, self[tensor].order)
         for stage in graph.stages:
-            if not stage.reducer and stage.tensor not in self.unstored:
-                self._split_into_groups(stage)
+            if stage.tensor not in self.unstored and (groups := self._groups_in(stage)):
+                self._split_axis(stage, *groups)
 
-    def _split_into_groups(self, stage: Stage) -> None:
-        """An axis whose runs each have a total, as in a group norm, becomes two, in the same memory.
-        The stage then has the rows of those totals, and can join their kernel."""
-        producers = self.graph.stage_of
+    def _groups_in(self, stage: Stage) -> tuple[int, int] | None:
+        """An axis whose runs each have their own total, as in a group norm, and a run's length."""
+        extents, producers = dict(stage.loops), self.graph.stage_of
         totals = (x for x in stage.loads if x.tensor in producers and producers[x.tensor].reducer)
-        indices: Any = (index for load in totals for index in load.indices)
-        extents, storage = dict(stage.loops), self[stage.tensor]
-        for index in indices:
-            if not (isinstance(index, prim.FloorDiv) and isinstance(index.b, prim.IntImm)):
-                continue
-            extent, run = extents.get(index.a) if isinstance(index.a, Var) else None, index.b.value
-            if type(extent) is int and 1 < run < extent and extent % run == 0:
-                break
-        else:
-            return
-        at, group, member = stage.position(index.a), Var("group", INT64), Var("member", INT64)
-        shape, step = stage.shape, storage.strides[at]
-        stage.tensor = te.placeholder(
-            (*shape[:at], extent // run, run, *shape[at + 1 :]), stage.tensor.dtype
-        )
-        stage.axes = [*stage.axes[:at], group, member, *stage.axes[at + 1 :]]
+        for index in (index for load in totals for index in load.indices if not stage.reducer):
+            if isinstance(index, prim.FloorDiv) and isinstance(index.a, Var):
+                extent, run = extents.get(index.a), as_dim(index.b)
+                if type(extent) is type(run) is int and 1 < run < extent and extent % run == 0:
+                    return stage.position(index.a), run
+        return None
+
+    def _split_axis(self, stage: Stage, at: int, run: int) -> None:
+        """Make two axes of one, in the same memory, so that a stage has the rows of its totals."""
+
+        def spliced(items: Sequence[Any], *pair: Any) -> tuple[Any, ...]:
+            return (*items[:at], *pair, *items[at + 1 :])
+
+        group, member, storage = Var("group", INT64), Var("member", INT64), self[stage.tensor]
+        point, step = {stage.axes[at]: group * run + member}, storage.strides[at]
+        shape = spliced(stage.shape, stage.shape[at] // run, run)
+        stage.tensor = te.placeholder(shape, stage.tensor.dtype)
+        stage.axes = list(spliced(stage.axes, group, member))
         stage.facts = knowing(stage.sizes, stage.loops)
-        stage.change(
-            lambda formula: tidied(replaced(formula, {index.a: group * run + member}), stage.facts)
-        )
-        self[stage.tensor] = storage._replace(
-            order=tuple(
-                n
-                for axis in storage.order
-                for n in ((at, at + 1) if axis == at else (axis + (axis > at),))
-            ),
-            strides=(*storage.strides[:at], step * run, step, *storage.strides[at + 1 :]),
-        )
+        stage.change(lambda formula: tidied(replaced(formula, point), stage.facts))
+        order = [axis + (axis > at) for axis in storage.order]
+        order.insert(order.index(at) + 1, at + 1)
+        strides = spliced(storage.strides, step * run, step)
+        self[stage.tensor] = storage._replace(order=tuple(order), strides=strides)
 
     def is_private(self, tensor: te.Tensor) -> bool:
         return tensor not in self.unstored and super().is_private(tensor)

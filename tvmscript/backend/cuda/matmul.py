@@ -1,8 +1,7 @@
-"""Contractions as tiled matrix products. A convolution's windows are gathered as tiles are loaded."""
+"""Contractions as tiled matrix products. Loading a tile gathers a convolution's windows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -151,7 +150,7 @@ class Product:
         self.multiplier = kind(b, tiling, thread, self.left, self.right)
 
     def add(self, top: Any, edge: Any, first: Any, steps: Any) -> None:
-        """Add `steps` tiles of terms, from the term `first` on, for the tile at `top` and `edge`."""
+        """Add `steps` tiles of terms, from `first` on, to the sums at `top` and `edge`."""
         b, tiles = self.b, ((self.left, top), (self.right, edge))
         for tile, line in tiles:
             tile.fetch(self.thread, line, first)
@@ -167,22 +166,20 @@ class Product:
             self.multiplier.multiply()
             b.barrier()
 
-    def store(self, top: Any, edge: Any, statement: Callable[[dict[Var, Any], Any], Any]) -> None:
-        """`statement` gives an element and its value, for a point of the product and its sum."""
+    def store(self, top: Any, edge: Any, element: tuple[Any, Any], total: Var) -> None:
+        """`element` is a target and its value, in terms of the product's loops and of `total`."""
         b, height, (column, length) = self.b, points(self.rows), self.column
         with self.multiplier.runs() as run, b.only_if(top + run.row < height):
             point = point_at(b.index("row", top + run.row, height), self.rows)
 
             def store_run(width: int, first: Any) -> None:
-                with b.only_if(edge + run.column + first < length):
-                    start = (
-                        b.index("column", (edge + run.column + first) // width, length // width)
-                        * width
-                    )
+                place, sums = edge + run.column + first, run.start + first
+                with b.only_if(place < length):
+                    start = b.index("column", place // width, length // width) * width
                     b.store_lanes(
                         width,
-                        lambda j: statement(
-                            {**point, column: start + j}, b.at(run.sums[run.start + first + j], {})
+                        lambda j: b.at(
+                            element, {**point, column: start + j, total: run.sums[sums + j]}
                         ),
                     )
 
@@ -214,4 +211,4 @@ def write_product(
     product.multiplier.clear()
     product.add(top, edge, point[part[0]] * steps * product.tiling.depth if part else 0, steps)
     element = b.target(stage, point), b.body(stage, point)
-    product.store(top, edge, lambda at, total: b.at(element, {**at, stage.total: total}))
+    product.store(top, edge, element, stage.total)

@@ -27,7 +27,7 @@ class Tiling(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Results of one thread: they are in `sums` from `start` on, for a place in the block's tile."""
+    """A thread's results for a place in the block's tile, in `sums` from `start` on."""
 
     row: Any
     column: Any
@@ -88,7 +88,7 @@ class Cores:
 
 
 class TensorCores:
-    """Each warp has some fragments of float32 sums, which reach its threads through shared memory."""
+    """Each warp has fragments of float32 sums, which its threads get through shared memory."""
 
     def __init__(self, b: GpuBuilder, tiling: Tiling, thread: Any, left: Tile, right: Tile) -> None:
         self.b, self.tiling, self.left, self.right = b, tiling, left, right

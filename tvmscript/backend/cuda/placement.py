@@ -15,11 +15,12 @@ from tvmscript.backend.cuda.bindings import (
     allocations,
     as_binding,
     bindings_in,
+    calls_in,
     is_shared,
     launched,
 )
 from tvmscript.backend.cuda.bound_nests import as_kernel, kernels_buffers
-from tvmscript.ir import prim, scalars, tir
+from tvmscript.ir import scalars, tir
 from tvmscript.ir.core import GlobalVar, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.tir import ForKind, PrimFunc
@@ -30,30 +31,24 @@ from tvmscript.tir.dependence import Dependences, has_jumps, memory_owners
 from tvmscript.tir.unblock import is_statement, perfect_nest, reads_memory
 
 _THREADS = 128
-_LOCAL_BYTES = 16 << 10  # The driver sets this much aside for each thread that a GPU can hold.
+# The driver sets a kernel's local memory aside for every thread that the GPU can hold, so a thread
+# gets little unless its author chose to run it there.
+_LOCAL_BYTES, _LOCAL_BYTES_IF_BOUND = 2 << 10, 16 << 10
 _MOST_PARAMETERS = 500  # A kernel's arguments must fit in 4 KB.
 
 
 def external_calls(root: Any) -> list[Any]:
     """The calls of C functions, other than the checks that are only written as such."""
-    parts: Any = walk(root)
-    return [
-        part
-        for part in parts
-        if prim.intrinsic_name(part) in ("call_extern", "call_pure_extern")
-        and part.args[0].value not in (CHECKED, IN_RANGE)
-    ]
+    calls = calls_in(root, ("call_extern", "call_pure_extern"))
+    return [call for call in calls if call.args[0].value not in (CHECKED, IN_RANGE)]
 
 
 def with_threads(function: PrimFunc, is_trusted: bool) -> PrimFunc:
     """`function`, which has no blocks, as kernels and what the host does between them."""
     body, is_bound = function.body, bool(bindings_in(function.body))
-    for part in walk(body):
-        if isinstance(part, GlobalVar) or prim.intrinsic_name(part) in (
-            "call_packed",
-            "call_cpacked",
-        ):
-            raise Unplaceable("it calls another function")
+    is_calling = any(isinstance(part, GlobalVar) for part in walk(body))
+    if is_calling or calls_in(body, ("call_packed", "call_cpacked")):
+        raise Unplaceable("it calls another function")
     # Whoever binds threads names CUDA's functions; anyone else means those of the C library.
     if external_calls(body) and (is_trusted or not is_bound):
         raise Unplaceable("it calls a C function")
@@ -85,7 +80,7 @@ class _Placer:
     def _statement(self, stmt: Any) -> tir.Stmt:
         if as_binding(stmt):
             self.wide_kernels += 1
-            return _checked(as_kernel(stmt, self.buffers, self.owners))
+            return _fitting(as_kernel(stmt, self.buffers, self.owners), _LOCAL_BYTES_IF_BOUND)
         if not any(
             isinstance(p, tir.BufferStore) or as_binding(p) for p in walk(stmt, is_statement)
         ):
@@ -151,17 +146,17 @@ def _private(kernel: tir.Stmt) -> tir.Stmt:
         raise Unplaceable("it has shared buffers outside thread bindings")
     if any(isinstance(part, tir.Return) for part in walk(kernel, is_statement)):
         raise Unplaceable("it returns from inside a loop")
-    return _checked(kernel)
+    return _fitting(kernel, _LOCAL_BYTES)
 
 
-def _checked(kernel: tir.Stmt) -> tir.Stmt:
-    room = {True: SHARED_BYTES, False: _LOCAL_BYTES}
+def _fitting(kernel: tir.Stmt, local_bytes: int) -> tir.Stmt:
+    room = {True: SHARED_BYTES, False: local_bytes}
     for buffer in allocations(kernel):
         sizes = [as_dim(extent) for extent in (*buffer.shape, *buffer.strides, buffer.elem_offset)]
         if not all(type(size) is int for size in sizes):
             raise Unplaceable(f"the size of its buffer {buffer.name} is not fixed")
         room[is_shared(buffer)] -= math.prod(sizes[: len(buffer.shape)]) * buffer.dtype.itemsize
         if min(room.values()) < 0:
-            limits = f"{SHARED_BYTES} bytes for a block and {_LOCAL_BYTES} for a thread"
+            limits = f"{SHARED_BYTES} bytes for a block and {local_bytes} for a thread"
             raise Unplaceable(f"its buffer {buffer.name} does not fit in {limits}")
     return kernel

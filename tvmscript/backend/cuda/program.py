@@ -116,11 +116,15 @@ class CudaProgram(Program):
             f"#define DRIVER_LIBRARY {source.string(cuda_driver.LIBRARY)}",
             f"#define ARCHITECTURE {source.string(self.architecture)}",
             f"#define IMAGE_OFFSET {self.image_offset}L",
-            *("static const struct { const char *name; int may_fault; } kernel_table[] = {", *kernels, "};"),
-            *("static const Fault fault_sites[] = {", "  {0},", *sites, "};"),
+            "static const struct { const char *name; int may_fault; } kernel_table[] = {",
+            *kernels,
+            "};",
+            "static const Fault fault_sites[] = {{0},",
+            *sites,
+            "};",
             *map(_header, ("driver.h", "session.h", "tensors.h")),
             builtins,  # Last, so that its tensors are the device's.
-        ]  # fmt: skip
+        ]
 
     def device_source(self) -> str:
         """The whole CUDA file, which needs only the toolkit's headers."""

@@ -1,4 +1,4 @@
-"""Reductions along rows, and the stages around them, such as a softmax's or a norm's, as one kernel.
+"""Reductions along rows and the stages around them, as in a softmax or a norm, as one kernel.
 
 A team of threads has each row. Only totals are kept, in registers; elementwise stages are computed
 again by each pass that reads them, from inputs that are still in the first cache.
@@ -33,7 +33,7 @@ _ALL_LANES = scalars.constant(0xFFFFFFFF, "uint32")
 
 
 def can_fail(stage: Stage) -> bool:
-    """Whether a thread may stop in the middle of it, and leave others without what they wait for."""
+    """Whether a thread may stop in the middle of it, and leave others without its part."""
     parts: Any = walk((stage.body, stage.term), outside_variables)
     return any(
         prim.intrinsic_name(part) in ("call_extern", "call_pure_extern")
@@ -108,7 +108,7 @@ class Team:
         formula: Any,
         statement: Callable[[Callable[[Any], Any]], tuple[Any, Any]],
     ) -> None:
-        """Share the points of `loops`. `statement` gets a function that puts formulas at a point."""
+        """Share the points of `loops`. `statement` gets a function that puts formulas at one."""
         b, count = self.b, points(loops)
         share = max(1, estimate([count]) // self.size)
         width = b.widest(formula, loops, 1 << share.bit_length() - 1)

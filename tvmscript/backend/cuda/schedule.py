@@ -15,6 +15,7 @@ from tvmscript.backend.cuda.placement import external_calls
 from tvmscript.backend.cuda.pointwise import write_pointwise
 from tvmscript.backend.cuda.rows import RowGroup, team_size, write_rows
 from tvmscript.backend.cuda.splitting import split
+from tvmscript.backend.cuda.transposition import turned_loop, write_turned
 from tvmscript.backend.fusion import Graph
 from tvmscript.backend.indexing import estimate, is_constant, is_static
 from tvmscript.backend.kernel_builder import launch_of_procedure
@@ -71,7 +72,10 @@ class _Scheduler:
             pass
         elif not group.reductions or external_calls((root.body, root.term)):
             group.compute_where_read(b)
-            write_pointwise(b, root)
+            if reading := turned_loop(b, root):
+                write_turned(b, root, reading)
+            else:
+                write_pointwise(b, root)
         elif parts and matmul.is_worth_tiles(root, parts):
             yield from self._product(root, parts)
             return
@@ -104,9 +108,7 @@ class _Scheduler:
         if not stage.loops and not is_static(extents(stage.over)):
             terms = _ENOUGH_THREADS * _SHORTEST_SHARE
         count = min(_ENOUGH_THREADS // threads, terms // (size * _SHORTEST_SHARE))
-        first, part, second = (
-            split(self.layouts, stage, count) if count > 2 and may_split else (stage, None, None)
-        )
+        first, part, second = split(self.layouts, stage, count if count > 2 and may_split else 1)
         b = self._builder()
         if size == 1:
             write_pointwise(b, first, part)
@@ -118,9 +120,7 @@ class _Scheduler:
 
     def _product(self, stage: Stage, parts: Contraction) -> Iterator[Launch]:
         tiling, count = matmul.plan(stage, parts)
-        first, part, second = (
-            split(self.layouts, stage, count) if count > 1 else (stage, None, None)
-        )
+        first, part, second = split(self.layouts, stage, count)
         matmul.write_product(b := self._builder(), first, parts, tiling, part)
         yield self._finished(b, [first])._replace(arithmetic=stage.arithmetic)
         if second:

@@ -11,11 +11,13 @@ from tvmscript.ir.core import Var
 from tvmscript.ir.dtype import INT64
 
 
-def split(layouts: Layouts, stage: Stage, count: int) -> tuple[Stage, Loop, Stage]:
+def split(layouts: Layouts, stage: Stage, count: int) -> tuple[Stage, Loop | None, Stage | None]:
     """A stage for `count` partial totals, its loop over them, and the stage that finishes `stage`.
 
     The first still has all of `over`: its schedule gives each part a share of that.
     """
+    if count == 1:
+        return stage, None, None
     part, first, second = Var("part", INT64), copy(stage), copy(stage)
     partials = te.placeholder((count, *stage.shape), stage.term.dtype, "partials")
     order = (0, *(axis + 1 for axis in layouts[stage.tensor].order))
