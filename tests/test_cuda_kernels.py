@@ -28,7 +28,7 @@ def test_a_case_gets_its_schedule_and_survives_the_round_trip(name):
 
 
 @needs_nvcc
-@pytest.mark.parametrize(("group", "architecture"), zip(GROUPS, ["sm_80", "sm_90"] * 2))
+@pytest.mark.parametrize(("group", "architecture"), [*zip(GROUPS, ["sm_80", "sm_90"] * 2)])
 def test_kernels_compile_without_spills(group, architecture, tmp_path):
     source = program_of(module_of(GROUPS[group]), f"cuda -arch={architecture}").device_source()
     report = nvcc().compile(source, architecture, tmp_path / "kernels.fatbin")

@@ -21,6 +21,7 @@ from tvmscript.backend.cuda.bindings import (
 )
 from tvmscript.backend.cuda.bound_nests import as_kernel, kernels_buffers
 from tvmscript.ir import scalars, tir
+from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import GlobalVar, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.tir import ForKind, PrimFunc
@@ -100,8 +101,9 @@ class _Placer:
             return stmt.replace(then_case=self.sequence(stmt.then_case), else_case=other)
         if isinstance(stmt, tir.For | tir.While | tir.AttrStmt):
             around = stmt.replace(body=self.sequence(stmt.body))
-            if self.wide_kernels > before:
+            if bindings_in(stmt) or (self.wide_kernels > before and not _waits_in(around)):
                 return around
+            self.wide_kernels = before
         return _private(launched({"blockIdx.x": (Var("block", INT64), 1)}, stmt))
 
     def _independent(self, nest: tir.For) -> list[tir.For]:
@@ -117,6 +119,13 @@ class _Placer:
             if is_declared or not (has_jumps(nest) or dependences.obstacle(loop.loop_var)):
                 found.append(loop)
         return found
+
+
+def _waits_in(loop: Any) -> bool:
+    """Whether the host would stop to read the GPU's memory in each run of a loop around kernels."""
+    repeated = loop if isinstance(loop, tir.While) else loop.body
+    parts = walk(repeated, lambda part: not as_binding(part))
+    return any(isinstance(part, BufferLoad) for part in parts)
 
 
 def _spread(nest: tir.For, chosen: list[tir.For]) -> tir.Stmt:
