@@ -24,6 +24,8 @@ def _text_hash(text: str) -> int:
 
 
 def _leaf_hash(value: Any) -> int:
+    if isinstance(value, tuple):
+        return hash(tuple([item if type(item) is int else _leaf_hash(item) for item in value]))
     if isinstance(value, str):
         return _text_hash(value)
     if isinstance(value, TensorData):
@@ -86,7 +88,7 @@ def _plain_hash(attrs: dict[Any, Any], known: dict[Any, int]) -> int | None:
     except TypeError:
         return None
     if found is None and not nodes_in(key):
-        found = known[key] = _hash(_entries(attrs), False)
+        found = known[key] = _leaf_hash(_entries(attrs))
     return found
 
 
@@ -99,18 +101,19 @@ def structural_hash(root: Any, map_free_vars: bool = False) -> int:
 
 
 def _hash(root: Any, map_free_vars: bool) -> int:
-    numbers: dict[int, int] = {}  # Of the variables in scope, by `id`.
+    # By `id`: the hashes of what has no variables in it, and the numbers of the variables in scope.
+    known: dict[Any, int] = {id(NO_ATTRS): _NO_ENTRIES, id(()): 0}
     introduced: list[int] = []
-    closed: dict[Any, int] = {id(NO_ATTRS): _NO_ENTRIES}  # What has no variables in it.
     shared: dict[int, int] = {}  # Hashes that hold while the variables keep their numbers.
     unfinished: list[tuple[Any, int, int, int]] = []
     tokens: list[int] = []
     stack, role, count = [root], _PLAIN, 0
     emit = tokens.append
     while stack:
-        value = stack.pop()
-        kind = type(value)
-        if kind is _Layouts:
+        key = id(value := stack.pop())
+        if key in known and not (role is _BINDS and isinstance(value, Var)):
+            emit(known[key])
+        elif (kind := type(value)) is _Layouts:
             role = value
         elif kind is tuple or kind is list:
             emit(len(value))
@@ -120,20 +123,16 @@ def _hash(root: Any, map_free_vars: bool) -> int:
             combined = hash(tuple(tokens[start:]))
             tokens[start:] = (combined,)
             if owner.is_closed:
-                closed[id(owner)] = combined
+                known[id(owner)] = combined
             elif owner.opens_scope:
                 for var in introduced[before:]:
-                    numbers.pop(var, None)
+                    known.pop(var, None)
                 del introduced[before:]
                 shared.clear()
             elif count == earlier_count:  # Otherwise a second visit would differ.
                 shared[id(owner)] = combined
         elif kind is int:
             emit(value)
-        elif (key := id(value)) in closed:
-            emit(closed[key])
-        elif key in numbers and role is not _BINDS:
-            emit(numbers[key])
         elif (layout := role[kind]) is not None:
             tag, is_variable, is_value, parts = layout
             if key in shared:
@@ -142,14 +141,14 @@ def _hash(root: Any, map_free_vars: bool) -> int:
             emit(tag)
             if is_variable:
                 if role is not _PLAIN or map_free_vars:
-                    if key in numbers:
+                    if key in known:
                         shared.clear()
-                    numbers[key] = len(introduced)
+                    known[key] = len(introduced)
                     introduced.append(key)
                     count += 1
                     emit(hash(value.is_size))
-                    if id(value.ty) in closed:
-                        emit(closed[id(value.ty)])
+                    if id(value.ty) in known:
+                        emit(known[id(value.ty)])
                     else:
                         stack += (role, value.ty, _PATTERN)
                 continue
@@ -158,14 +157,14 @@ def _hash(root: Any, map_free_vars: bool) -> int:
                 stack.append(_END)
             stack += parts(value)
         elif isinstance(value, dict):
-            known = _plain_hash(value, closed)
-            if known is None:
+            found = _plain_hash(value, known)
+            if found is None:
                 stack.append(_entries(value))
             else:
-                emit(known)
+                emit(found)
         elif isinstance(value, tuple | list):
             stack.append(tuple(value))
         else:
-            closed[key] = token = _leaf_hash(value)
+            known[key] = token = _leaf_hash(value)
             emit(token)
     return hash(tuple(tokens)) & (1 << 63) - 1
