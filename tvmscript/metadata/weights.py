@@ -12,12 +12,12 @@ import mmap
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 from itertools import count
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.dtype import DataType
@@ -25,11 +25,12 @@ from tvmscript.ir.errors import IRError
 from tvmscript.metadata.graphs import damaged, expect
 from tvmscript.runtime.files import replacing
 
+T = TypeVar("T")
 FORMAT = 1
 SMALLEST_WEIGHT = 256  # Bytes. A reference to less would be as long as the tensor.
 # A file up to this size is checked in full whenever it is opened; a larger one by samples.
 CHECKED_IN_FULL = 32 << 20
-_SAMPLE, _MAX_HEADER, _DIGITS = 256, 100_000_000, 32
+_MOST_SAMPLED, _MAX_HEADER, _DIGITS = 64, 100_000_000, 32
 # Any other dtype is stored as bytes, with one more axis.
 _DTYPES = {
     "bool": "BOOL", "bfloat16": "BF16", "float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2",
@@ -42,10 +43,15 @@ def _digest(content: Any) -> str:
     return sha256(content).hexdigest()[:_DIGITS]
 
 
-def _sampled(size: int, read: Callable[[int, int], Any]) -> bytes:
-    """The start, the middle and the end of a tensor's `size` bytes."""
-    length = min(size, _SAMPLE)
-    return b"".join(read(start, length) for start in (0, (size - length) // 2, size - length))
+def _samples(tensors: Sequence[T], size_of: Callable[[T], int], read: Callable[..., Any]) -> str:
+    """The digest of the start, the middle and the end of some of `tensors`, which are in the
+    file's order. They are few, because each may cost a cold disk a seek."""
+    seen = sha256()
+    for tensor in tensors[:: -math.ceil(len(tensors) / _MOST_SAMPLED)]:
+        last = size_of(tensor) - SMALLEST_WEIGHT
+        for start in (0, last // 2, last):
+            seen.update(read(tensor, start, start + SMALLEST_WEIGHT))
+    return seen.hexdigest()[:_DIGITS]
 
 
 def _stored_as(dtype: DataType, shape: Any) -> dict[str, Any]:
@@ -113,20 +119,20 @@ class WeightsFile:
         self._entries = _header_of(file)
         if self._entries.pop("__metadata__").get("id") != identity:
             raise ValueError("it is not the file that was saved with this text")
-        base, stop, seen = file.tell(), 0, sha256()
-        size = os.fstat(file.fileno()).st_size - base
-
-        def read(offset: int, length: int) -> bytes:
-            file.seek(base + start + offset)  # Through the map, each sample would load many pages.
-            return file.read(length)
-
-        for name, entry in sorted(self._entries.items(), key=lambda item: item[1]["data_offsets"]):
-            start, end = entry["data_offsets"]
-            if not stop == start < end <= size:
-                raise ValueError("it is cut short, or its tensors overlap")
-            seen.update(name.encode() + _sampled(end - start, read))
+        base, stop = file.tell(), 0
+        places = sorted(entry["data_offsets"] for entry in self._entries.values())
+        for start, end in places:
+            if start != stop or end - start < SMALLEST_WEIGHT:
+                raise ValueError("its tensors overlap, or have gaps between them")
             stop = end
-        if stop != size or seen.hexdigest()[:_DIGITS] != samples:
+        if base + stop != os.fstat(file.fileno()).st_size:
+            raise ValueError("it is cut short, or has grown")
+
+        def read(place: list[int], start: int, end: int) -> bytes:
+            file.seek(base + place[0] + start)  # Through the map, a sample would load many pages.
+            return file.read(end - start)
+
+        if _samples(places, lambda place: place[1] - place[0], read) != samples:
             raise ValueError("it has changed since it was saved")
         self._bytes = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[base:]
 
@@ -195,11 +201,8 @@ class WeightsWriter:
         return _digest(repr([(n, t.dtype, t.shape) for n, t in self._in_order()]).encode())
 
     def description(self) -> dict[str, Any]:
-        seen = sha256()
-        for name, data in self._in_order():
-            raw = memoryview(data.raw)
-            seen.update(name.encode() + _sampled(len(raw), lambda at, n: raw[at : at + n]))  # noqa: B023
-        samples = seen.hexdigest()[:_DIGITS]
+        contents = [data.raw for _, data in self._in_order()]
+        samples = _samples(contents, len, lambda raw, start, end: raw[start:end])
         return {
             "format": FORMAT,
             "file": self.path.name,
