@@ -1,5 +1,7 @@
 """Control flow, calls and explicit memory give the same values on both targets."""
 
+# ruff: noqa: E501
+
 import tracemalloc
 
 import numpy as np
@@ -84,6 +86,23 @@ PROGRAMS = {
         n = T.int64()
         return (t[1][1], (R.full((n,), R.const(2.0)), t[0] + t[0]), ())
     """, [(ROW, ((2,), 0.5))], (0.5, (np.full(2, 2, "float32"), 2 * ROW), ())),
+    "scalars": ("""
+    @R.function
+    def main(a: R.Prim("uint64"), b: R.Prim("int8"), c: R.Prim("float16")):
+        return R.prim_value(a + a), a, R.prim_value(b * b), c
+    """, [(1 << 63) + 1, 100, 0.1], (2, (1 << 63) + 1, 16, float(np.float16(0.1)))),
+    "vectors, strides and pointers": ("""
+    @T.prim_func
+    def main(A: T.Buffer((2,), "float32x4"), b: T.handle) -> T.float32:
+        step = T.int64()
+        B = T.match_buffer(b, (3,), "float32", strides=(step,))
+        C = T.decl_buffer((8,), "float32", data=A.data)
+        return M.second(T.address_of(C[5])) + B[0]
+    @T.prim_func(private=True)
+    def second(p: T.handle("float32")) -> T.float32:
+        P = T.decl_buffer((2,), "float32", data=p)
+        return P[1]
+    """, [np.arange(8, dtype="float32").reshape(2, 4), ROW[::-1]], 11.0),
     "a closure over a tensor and a size": ("""
     @R.function
     def main(x: R.Tensor(("n", 3), "float32")):

@@ -1,4 +1,4 @@
-"""Wrong programs and wrong arguments end in the same exception on both targets, never in a crash."""
+"""Wrong programs and arguments end in the same exception on both targets, never in a crash."""
 
 import ctypes
 import gc
@@ -82,11 +82,20 @@ class M:
         B = T.decl_buffer((2,), "float32", data=T.address_of(A[i]))
         B[1] = T.float32(1)
     @T.prim_func
+    def pointer(a: T.handle("float32")):
+        A = T.decl_buffer((1 << 28,), "float32", data=a)
+        A[(1 << 28) - 1] = T.float32(1)
+    @T.prim_func
+    def calls_python():
+        for i in T.parallel(100):
+            T.call_packed("tests.safely.invert", 99 - i)
+    @T.prim_func
     def scratch(n: T.int64, A: T.Buffer((3,), "float32")):
         B = T.alloc_buffer((n, n), "float32")
         B[n - 1, n - 1] = A[0]
         A[1] = B[n - 1, n - 1]
 """
+tvmscript.register_global_func("tests.safely.invert", lambda n: 1 // n, override=True)
 
 
 @cache
@@ -147,6 +156,8 @@ FAILURES = [
     ("gather", [ROW, 0, read_only(ROW[:2])], ValueError, "parameter B .* read-only"),
     ("flat", [1 << 16, 1 << 16, ROW[:0]], ValueError, "does not fit in int32"),
     ("moved", [ROW.copy(), 2], IndexError, ""),
+    ("pointer", [ROW.copy()], IndexError, ""),
+    ("calls_python", [], ZeroDivisionError, ""),
     ("scratch", [1 << 25, ROW.copy()], MemoryError, ""),
 ]
 

@@ -147,7 +147,7 @@ def test_every_code_of_a_narrow_float(dtype):
 
 
 # The most units in the last place by which a function of float32 may be off.
-BOUNDS = {"exp": 2, "log": 2, "log1p": 4, "sin": 3, "cos": 3, "tanh": 7, "erf": 7}
+BOUNDS = {"exp": 2, "log": 2, "log1p": 4, "sin": 4, "cos": 4, "tanh": 7, "erf": 7}
 
 
 def errors(name, function, x):

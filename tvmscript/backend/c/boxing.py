@@ -80,6 +80,8 @@ class Boxing(Expressions):
         """Unless the box is only `borrowed`, a constant is copied so that nobody can change it."""
         if isinstance(value, Boxed):
             return value
+        if isinstance(value, Scalar) and value.dtype == "uint64":
+            return self.produce("make_unsigned", value.text)
         if isinstance(value, Scalar):
             return self.literal(boxed(value.text, value.dtype))
         if isinstance(value, Shape):
@@ -150,10 +152,10 @@ class Boxing(Expressions):
         if dtype.is_float:
             number = f"number_of({self.checked(value, 'check_number', what=what).address})"
             return Scalar(self.simple(arithmetic.cast(number, FLOAT64, dtype), dtype), dtype)
-        # A packed integer is an int64, so a uint64 comes as its bits.
-        limits = (
-            source.number(end, INT64) for end in (INT64 if dtype.bits == 64 else dtype).limits
-        )
+        if dtype == "uint64":
+            box = self.checked(value, "check_unsigned", what=what)
+            return Scalar(self.simple(f"word_of({box.address}, 0)", dtype), dtype)
+        limits = (source.number(end, INT64) for end in dtype.limits)
         box = self.checked(
             value, "check_integer", *limits, source.string(f"fit in {dtype}"), what=what
         )
@@ -178,7 +180,7 @@ class Boxing(Expressions):
             if ty.dtype is None:
                 self.match_dims(dims, ty.dims, what)
                 return value
-            value = self._unpacked(value if any_strides else self._packed(value), dims, ty.dtype)
+            value = self._unpacked(self._packed(value, any_strides), dims, ty.dtype)
         assert isinstance(value, Tensor)
         self.match_dims(value.dims, self.dims_of(ty, len(value.dims), what), what)
         if ty.dims is None:
@@ -193,9 +195,11 @@ class Boxing(Expressions):
         """The dimensions that `ty` asks for, if it says."""
         return ty.dims
 
-    def _packed(self, box: Boxed) -> Boxed:
+    def _packed(self, box: Boxed, any_strides: bool) -> Boxed:
         spare = self.new_slot()
-        address = self.named(f"packed_form({box.address}, {spare.address})", "const Value *")
+        form = f"packed_form({box.address}, {spare.address})"
+        form = f"is_aligned({box.address}) ? {box.address} : {form}" if any_strides else form
+        address = self.named(form, "const Value *")
         self.attempt(f"!{address}")
         return Boxed(address, (*owners_of(box), spare))
 

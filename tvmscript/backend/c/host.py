@@ -290,9 +290,8 @@ class HostWriter(Boxing):
                 f"(Value){{.type_index = kTVMFFIRawStr, .v_c_str = {source.string(expr.value)}}}"
             )
         if isinstance(expr, relax.DataTypeImm):
-            return self.literal(
-                f"(Value){{.type_index = kTVMFFIDataType, .v_dtype = {source.dl_dtype(expr.value)}}}"
-            )
+            dtype = source.dl_dtype(expr.value)
+            return self.literal(f"(Value){{.type_index = kTVMFFIDataType, .v_dtype = {dtype}}}")
         function = self.program.module[expr] if isinstance(expr, GlobalVar) else expr
         if isinstance(function, relax.ExternFunc):
             return self.find_packed(function.global_symbol)
@@ -383,7 +382,7 @@ class HostWriter(Boxing):
                 zip(params, args), key=lambda pair: isinstance(pair[0], Buffer)
             ):
                 passed[param] = self._kernel_argument(
-                    param, arg, f"parameter {param.name} of {name}"
+                    param, arg, f"parameter {param.name} of {name}", kernel.rooms.get(param)
                 )
             self.finish_matching()
             result = self._run(kernel, passed)
@@ -399,19 +398,22 @@ class HostWriter(Boxing):
         yield
         self.names = outer
 
-    def _kernel_argument(self, param: Var, arg: Value, what: str) -> Value:
+    def _kernel_argument(self, param: Var, arg: Value, what: str, room: Var | None) -> Value:
+        if room is not None:
+            box = self.checked(arg, "check_pointer", what=what)
+            self.names[room] = f"room_in({box.address})"
+            self.names[param] = self.simple(f"address_in({box.address})", HANDLE)
+            return Scalar(self.names[param], HANDLE)
         if not isinstance(param, Buffer):
-            if param.dtype is HANDLE:
-                box = self.checked(arg, "check_pointer", what=what)
-                arg = Scalar(f"address_in({box.address})", HANDLE)
             scalar: Any = self.match(arg, param.ty, what)
             self.names[param] = scalar.text
             return scalar
-        ty = TensorType(None, param.dtype, ndim=len(param.shape))
-        tensor: Any = self.match_tensor(arg, ty, what, any_strides=bool(param.strides))
-        self.match_dims(
-            tensor.dims, [d if isinstance(d, Var) else as_dim(d) for d in param.shape], what
-        )
+        # The lanes of vectors are one more axis of the tensor.
+        lanes = [param.dtype.lanes] * (param.dtype.lanes > 1)
+        dims = [*(dim if isinstance(dim, Var) else as_dim(dim) for dim in param.shape), *lanes]
+        ty = TensorType(None, param.dtype.element, ndim=len(dims))
+        tensor: Any = self.match_tensor(arg, ty, what, bool(param.strides) and not lanes)
+        self.match_dims(tensor.dims, dims, what)
         if param.strides:
             self.match_dims(self._strides(tensor, param), param.strides, what, "stride")
         if param.ty.elem_offset is not None:
@@ -419,13 +421,11 @@ class HostWriter(Boxing):
         return tensor
 
     def _strides(self, tensor: Tensor, param: Buffer) -> list[str]:
-        if isinstance(tensor.origin, Boxed):
-            found = [
-                f"stride_of(tensor_of({tensor.origin.address}), {at})"
-                for at in range(len(tensor.dims))
-            ]
+        rank = len(param.shape)
+        if isinstance(tensor.origin, Boxed) and param.dtype.lanes == 1:
+            found = [f"stride_of(tensor_of({tensor.origin.address}), {at})" for at in range(rank)]
         else:
-            found = [" * ".join(["1L", *tensor.dims[at + 1 :]]) for at in range(len(tensor.dims))]
+            found = [" * ".join(["1L", *tensor.dims[at + 1 : rank]]) for at in range(rank)]
         return [self.simple(stride, INT64) for stride in found]
 
     def _run(self, kernel: Kernel, passed: dict[Var, Any]) -> Value:

@@ -12,32 +12,38 @@ from tvmscript.backend.c.source import Code, Unit
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, GlobalVar, PrimType, StringImm, Var
-from tvmscript.ir.dtype import INT64, DataType
+from tvmscript.ir.dtype import HANDLE, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.tir import ForKind, PrimFunc
-from tvmscript.ir.traversal import substitute, variables, walk
+from tvmscript.ir.traversal import outside_variables, substitute, variables, walk
 
 PREFETCH = "tvmscript_prefetch"  # An external call by name only: a hint to load an address.
 WORTHWHILE = "tvmscript.worthwhile"  # On a parallel loop: the condition for using threads.
 OUTLINED = "compute_scope"  # Around statements that cannot fail and get a function of their own.
 _NO_EFFECT = ("assume", "ignore_loop_partition")
+_PACKED_CALLS = ("call_packed", "call_cpacked")
 _MOST_UNROLLED = 64
 
 
 class Kernel(NamedTuple):
-    """How to call a compiled PrimFunc: with `fault`, its parameters, then `implicit`, the variables
-    in their types, and last the address for its result if it has one."""
+    """How to call a compiled PrimFunc: with `fault`, its parameters, then `implicit`, and last the
+    address for its result if it has one."""
 
     symbol: str
     function: PrimFunc
-    implicit: tuple[Var, ...]
+    sizes: tuple[Var, ...]  # The variables in the parameters' types.
+    rooms: dict[Var, Var]  # For each bare pointer, the bytes of memory from there on.
 
     @staticmethod
     def declare(unit: Unit, name: str, function: PrimFunc) -> Kernel:
-        mentioned = variables([param.ty for param in function.params])
-        return Kernel(
-            unit.name(name), function, tuple(v for v in mentioned if v not in function.params)
-        )
+        params = function.params
+        sizes = tuple(v for v in variables([param.ty for param in params]) if v not in params)
+        pointers = (p for p in params if not isinstance(p, Buffer) and p.dtype is HANDLE)
+        return Kernel(unit.name(name), function, sizes, {p: Var("room", INT64) for p in pointers})
+
+    @property
+    def implicit(self) -> tuple[Var, ...]:
+        return (*self.sizes, *self.rooms.values())
 
     @property
     def result(self) -> DataType | None:
@@ -88,6 +94,7 @@ class KernelWriter(Memory):
             for extent in buffer.shape:
                 if isinstance(extent, Var):
                     self.facts.bind(extent, 0)
+        self._capacities.update(self.kernel.rooms)
         parameters = self._parameters(list(self.names))
         if self.kernel.result:
             parameters += f", {self.unit.value_type(self.kernel.result)} *result"
@@ -196,10 +203,23 @@ class KernelWriter(Memory):
             self.facts.bind(
                 loop.loop_var, loop.min, None if reads_memory(loop.extent) else loop.extent
             )
-        if loop.kind == ForKind.PARALLEL and not self._in_parallel:
+        if loop.kind == ForKind.PARALLEL and not (self._in_parallel or self._calls_packed(loop)):
             self._parallel(loop, start, step, extent)
         else:
             self._iterate(loop, start, step, "0", extent)
+
+    def _calls_packed(self, loop: tir.For) -> bool:
+        """Such a loop stays on one thread, since an exception cannot leave the one it is on."""
+        pending: list[Any] = [] if self.is_trusted else [loop]
+        seen: set[str] = set()
+        while pending:
+            for part in walk(pending.pop(), outside_variables):
+                if prim.intrinsic_name(part) in _PACKED_CALLS:  # type: ignore[arg-type]
+                    return True
+                if isinstance(part, GlobalVar) and part.name_hint not in seen:
+                    seen.add(part.name_hint)
+                    pending.append(self.find(part.name_hint).function.body)
+        return False
 
     def _iterate(self, loop: tir.For, start: str, step: str, first: str, stop: str) -> None:
         """Run the iterations numbered from `first` up to `stop`."""
@@ -281,11 +301,13 @@ class KernelWriter(Memory):
             return "0"
         if name in ("call_extern", "call_pure_extern"):
             return self._call_external(args[0].value, args[1:], expr.dtype)
-        if name in ("call_packed", "call_cpacked"):
+        if name in _PACKED_CALLS:
             return self._call_packed(args[0].value, args[1:], expr.dtype)
         if name in ("isnullptr", "undef"):
             return f"({self.value(args[0])} == 0)" if args else "0"
-        raise IRError("unsupported", f"T.{name or type(expr).__name__} cannot run on {self.machine}")
+        raise IRError(
+            "unsupported", f"T.{name or type(expr).__name__} cannot run on {self.machine}"
+        )
 
     def _call_external(self, symbol: str, args: tuple[Expr, ...], dtype: DataType) -> str:
         texts = [self.value(arg) for arg in args]
@@ -303,7 +325,7 @@ class KernelWriter(Memory):
     def _call_kernel(self, call: prim.PrimCall) -> str:
         callee = self.find(call.op.name_hint)  # type: ignore[attr-defined]
         params = callee.function.params
-        if len(params) != len(call.args) or callee.implicit:
+        if len(params) != len(call.args) or callee.sizes:
             message = f"a call of {call.op.name_hint} must give all its parameters and sizes"  # type: ignore[attr-defined]
             raise IRError("argument-count", message)
         for param, arg in zip(params, call.args):
@@ -312,6 +334,9 @@ class KernelWriter(Memory):
                     Buffer(param.name, substitute(param.ty, dict(zip(params, call.args)))), arg
                 )
         args = ["fault", *(self.value(arg) for arg in call.args)]
+        args += [
+            self.room_at(arg) for param, arg in zip(params, call.args) if param in callee.rooms
+        ]
         result = self.unit.name("t") if callee.result else "0"
         if callee.result:
             self.code.line(f"{self.unit.value_type(callee.result)} {result} = 0;")

@@ -11,7 +11,7 @@ from tvmscript.backend.c.source import Code, Unit
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, Var
-from tvmscript.ir.dtype import INT64, DataType
+from tvmscript.ir.dtype import HANDLE, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.traversal import variables
 from tvmscript.runtime.numerics import is_narrow_float
@@ -135,6 +135,11 @@ class Memory(Expressions):
         self.declare(var, self.unit.value_type(var.dtype), self.value(value))
         if not self.is_trusted:
             self._inherit_capacity(var, value)
+
+    def room_at(self, pointer: Expr) -> str:
+        """The bytes of memory from `pointer` on; any number if it came from code of others."""
+        self.bind(var := Var("pointer", HANDLE), pointer)
+        return self.value(self._capacities[var]) if var in self._capacities else "INT64_MAX"
 
     def _inherit_capacity(self, var: Var, pointer: Any) -> bool:
         """Note how much memory there is at `var`, which is `pointer`, if that can be known."""

@@ -142,6 +142,7 @@ INLINE int64_t bytes_in(const Value *value) {
 
 /* What a parameter of type handle gets. */
 INLINE void *address_in(const Value *value) { return is_tensor(value) ? data_of(value) : value->v_ptr; }
+INLINE int64_t room_in(const Value *value) { return is_tensor(value) ? bytes_in(value) : value->v_ptr ? INT64_MAX : 0; }
 
 /* In elements. */
 INLINE int64_t stride_of(const DLTensor *tensor, int axis) {
@@ -195,13 +196,17 @@ SUPPORT char *transfer(const DLTensor *tensor, int axis, char *strided, char *pa
   return packed;
 }
 
+INLINE int is_aligned(const Value *value) {
+  return (uintptr_t)data_of(value) % (uintptr_t)((tensor_of(value)->dtype.bits + 7) / 8) == 0;
+}
+
 SUPPORT int is_packed(const Value *value) {
   const DLTensor *tensor = tensor_of(value);
-  int64_t stride = 1, size = (tensor->dtype.bits + 7) / 8;
+  int64_t stride = 1;
   for (int axis = tensor->ndim - 1; tensor->strides && axis >= 0; stride *= tensor->shape[axis--]) {
     if (tensor->shape[axis] > 1 && tensor->strides[axis] != stride) return bytes_in(value) == 0;
   }
-  return ((uintptr_t)data_of(value) & (uintptr_t)(size - 1)) == 0 || bytes_in(value) == 0;
+  return is_aligned(value) || bytes_in(value) == 0;
 }
 
 SUPPORT void copy_elements(void *packed, const Value *source) {
@@ -302,6 +307,23 @@ SUPPORT int check_integer(const Value *value, int64_t least, int64_t greatest, c
   return refuse("ValueError", what, wanted, actual);
 }
 
+/* An integer beyond int64 is boxed as words of 64 bits, the least first. */
+INLINE uint64_t word_of(const Value *value, int at) {
+  if (value->type_index != kTVMFFIBigInt) return (uint64_t)value->v_int64;
+  return ((const uint64_t *)TVMFFIBigIntGetContentByteArray(value).data)[at];
+}
+
+SUPPORT int check_unsigned(const Value *value, const char *what) {
+  int is_big = value->type_index == kTVMFFIBigInt;
+  if (is_big && TVMFFIBigIntGetContentByteArray(value).size == 16 && !word_of(value, 1)) return 0;
+  return check_integer(value, 0, INT64_MAX, "fit in uint64", what);
+}
+
+SUPPORT int make_unsigned(Value *out, uint64_t number) {
+  const uint64_t words[] = {number, 0};
+  return TVMFFIBigIntFromByteArray(&(TVMFFIByteArray){(const char *)words, sizeof words}, out);
+}
+
 INLINE double number_of(const Value *value) {
   return value->type_index == kTVMFFIFloat ? value->v_float64 : (double)value->v_int64;
 }
@@ -318,7 +340,7 @@ SUPPORT int check_string(const Value *value, const char *what) {
 
 SUPPORT int check_pointer(const Value *value, const char *what) {
   if (value->type_index == kTVMFFINone || value->type_index == kTVMFFIOpaquePtr) return 0;
-  return check_tensor(value, 0, "", -1, what);
+  return check_tensor(value, 0, "", -1, what) || (!is_packed(value) && refuse("ValueError", what, "be packed and aligned", "strided"));
 }
 
 SUPPORT int check_function(const Value *value, const char *what) {
