@@ -47,6 +47,8 @@ REFUSED = [
     (tir("T.evaluate(T.int32())"), "undefined-variable"),
     (tir("y = R.tanh(A[0])"), "misplaced"),
     (tir("T.evaluate(p + p)", params="p: T.handle"), "bad-operator"),
+    (tir("T.BitwiseNot('a')"), "not-a-scalar"),
+    (tir("T.attr(T.comm_reducer(lambda a, b: a, [T.int32()]), 'k', 0)"), "undefined-variable"),
     (tir("return R.tuple()"), "misplaced"),
     (tir("return R.Tuple()"), "not-an-expression"),
     (tir("assert A[0] < 1, ()"), "not-an-expression"),

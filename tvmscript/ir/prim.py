@@ -159,10 +159,16 @@ class Not(PrimExpr):
     ty: PrimType = derived(_logical_type)
 
 
+def _inverted_type(operation: BitwiseNot) -> PrimType:
+    if not is_prim(operation.a):
+        raise IRError("not-a-scalar", f"BitwiseNot needs a scalar, not {operation.a.ty!r}")
+    return operation.a.ty
+
+
 @node
 class BitwiseNot(PrimExpr):
     a: Expr
-    ty: PrimType = derived(lambda self: self.a.ty)
+    ty: PrimType = derived(_inverted_type)
 
 
 @node

@@ -97,7 +97,10 @@ def _steps(node: Any) -> list[_Step]:
             return _scoped(header + _scoped(_uses(node.init)) + _uses(node.body))
         case tir.IfThenElse() | tir.While():
             return [step for part in children(node) for step in _scoped(_uses(part))]
-        case tir.CommReducer() | tir.IndexMap() | tir.Reduce():
+        case tir.CommReducer():
+            sides = [(_MATCH, (node.lhs, node.rhs))]
+            return _uses(node.identity_element) + _scoped(sides + _uses(node.result))
+        case tir.IndexMap() | tir.Reduce():
             own = getattr(node, "axis", None) or [v for v in children(node) if isinstance(v, Var)]
             return _scoped([(_MATCH, own), *_uses(children(node))])
     return _uses(children(node))

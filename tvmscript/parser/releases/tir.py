@@ -11,7 +11,7 @@ from tvmscript.ir import dtype, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, PointerType, PrimType, StringImm, TwoNames, Var
 from tvmscript.ir.node import settle
-from tvmscript.ir.prim import IntImm
+from tvmscript.ir.prim import IntImm, intrinsic_name
 from tvmscript.ir.traversal import variables
 from tvmscript.parser import tir_forms as forms
 from tvmscript.parser.definitions import function_decorator
@@ -32,7 +32,7 @@ for _old, _new in (("e4m3_float8", "float8_e4m3fn"), ("e5m2_float8", "float8_e5m
 in_tir("block")(forms.sblock)
 in_tir("block_attr")(forms.sblock_attr)
 in_tir("LetStmt")(forms.bind)
-in_tir("ret")(lambda val: tir.Return(val))
+in_tir("ret")(lambda val: tir.Return(scalars.literal(val)))
 in_tir("StringImm")(StringImm)
 in_tir("SizeVar")(lambda name, dtype: Var(name, dtype, is_size=True))
 
@@ -83,6 +83,8 @@ class DatedTirParser(TirParser):
             callee = forms.decl_buffer if self.reading.age.earliest <= 23 else callee
         elif callee is forms.evaluate and args and type(args[0]) is tir.Return:
             return args[0]
+        elif callee is forms.attr and len(args) == 3 and _is_null_scope(*args[1:]):
+            args[2] = 0
         elif callee is _ROUND:
             self.reading.is_before(24, self.span(self.node), TIES)
         elif self.release <= 25:
@@ -104,7 +106,7 @@ class DatedTirParser(TirParser):
         return callee
 
     def _function(self) -> tir.PrimFunc:
-        for handle, address in self.replaced_handles.items() if self.release <= 25 else ():
+        for handle, address in self.replaced_handles.items() if self.release <= 26 else ():
             (buffer,) = variables(address)
             settle(buffer, name=TwoNames.of(buffer.name, handle.name))
         return super()._function()
@@ -174,6 +176,11 @@ class DatedTirParser(TirParser):
         syntax.AnnotatedAssign: _annotated,
         syntax.AugmentedAssign: _augmented,
     }
+
+
+def _is_null_scope(key: Any, value: Any) -> bool:
+    """Up to 0.25 this attribute's value, which means nothing, is a null address."""
+    return isinstance(key, str) and key == "reduce_scope" and intrinsic_name(value) == "reinterpret"
 
 
 def _predicated(

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
+from tvmscript import backend
 from tvmscript.builder.emitter import Emitter
 from tvmscript.ir.core import Expr, TupleType, Type, Var
 from tvmscript.ir.dtype import FLOAT32
-from tvmscript.ir.errors import IRError
+from tvmscript.ir.module import IRModule
 from tvmscript.ir.relax import TupleGetItem, const
+from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import TensorType
 from tvmscript.ops import DECLARED, Operator
 from tvmscript.ops.samples import Case, SampleTensor
@@ -63,6 +65,9 @@ class Caller:
         found = [var for var in self.values if is_known(var.ty) and suits(var.ty)]
         return pick(self.draw, found) if found else self.parameter(TensorType((2,), FLOAT32))
 
+    def is_in_signature(self, ty: TensorType) -> bool:
+        return set(variables(ty)) <= set(self.sizes)
+
     def operand(self, ty: Any) -> Expr:
         """A tensor of the type `ty`: one at hand, a new one, or one that depends on any other."""
         alike = [var for var in self.values if var.ty == ty]
@@ -98,7 +103,7 @@ class Caller:
         return R.clip(self.parameter(ty), low, high)
 
     def _chained(self, declared: Operator, case: Case) -> Expr | None:
-        """The sample's call on a value at hand of any shape, if the type rule proves it right."""
+        """The sample's call on a value at hand of any shape, if that suits the operator."""
         samples: list[SampleTensor] = []
         _substituted((case.args, tuple(case.kwargs.values())), None, samples.append)
         if not samples or not all(map(_is_free, samples)):
@@ -113,26 +118,36 @@ class Caller:
             is_alike = sample.dims == samples[0].dims
             return TensorType(value.ty.dims, sample.dtype) if is_alike else _type_of(sample, size)
 
-        def result(typed: Callable[[SampleTensor], TensorType]) -> Any:
-            trial = _filled(declared, case, size, lambda sample: Var("trial", typed(sample)))
-            return Emitter(checks=False).normalize(trial).ty
-
-        try:
-            ty = result(type_for)
-        except IRError:
-            return None
-        # A rule may leave to the run what it cannot prove of symbolic sizes, and how the other
-        # operands fit one that does not show in its result.
-        if all(sample.dims == samples[0].dims for sample in samples):
-            is_proved = value.ty.is_closed or getattr(ty, "dims", None) == value.ty.dims
-        else:
-            is_proved = value.ty.is_closed and ty != result(lambda each: _type_of(each, size))
-        if not is_proved:
+        if len(samples) > 1 and not self.is_in_signature(value.ty):
+            return None  # No parameter could be sure to have a size that the run computes.
+        if not _fits(declared, case, size, type_for):
             return None
         first = [_converted(value, dtype)]
         return _filled(
             declared, case, size, lambda s: first.pop() if first else self.operand(type_for(s))
         )
+
+
+def _fits(declared: Operator, case: Case, size: int, type_for: Callable[..., TensorType]) -> bool:
+    """Whether the call runs on operands of these types. Type rules leave some checks to the run."""
+    params: list[Var] = []
+
+    def parameter(sample: SampleTensor) -> Var:
+        params.append(Var("trial", type_for(sample)))
+        return params[-1]
+
+    emitter = Emitter()
+    try:
+        call = _filled(declared, case, size, parameter)
+        emitter.begin_body(params)
+        function = emitter.end_function(params, call, None, True, {"global_symbol": "main"})
+        if not params[0].ty.is_closed:  # Only a call that keeps the shape is right for any size.
+            return all(param.ty.dims == getattr(function.ret_ty, "dims", None) for param in params)
+        arrays = [np.ones(param.ty.dims, param.ty.dtype.numpy()) for param in params]
+        backend.compile(IRModule({"main": function}), "numpy")["main"](*arrays)
+    except (ValueError, IndexError):
+        return False
+    return True
 
 
 def _type_of(sample: SampleTensor, size: Any) -> TensorType:

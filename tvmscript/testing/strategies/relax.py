@@ -110,7 +110,7 @@ class _Author(Caller):
         test = self.emitter.operand(
             self.operand(TensorType((), BOOL)) if size is None else size < 7
         )
-        ty = self.tensor(self._is_in_signature).ty
+        ty = self.tensor(self.is_in_signature).ty
 
         def arm() -> SeqExpr:
             self.emitter.begin_body()
@@ -120,11 +120,8 @@ class _Author(Caller):
 
         self.emit(self.emitter.conditional(test, arm(), arm()))
 
-    def _is_in_signature(self, ty: TensorType) -> bool:
-        return set(variables(ty)) <= set(self.sizes)
-
     def closure(self) -> None:
-        argument = self.tensor(self._is_in_signature)
+        argument = self.tensor(self.is_in_signature)
         param = Var("y", argument.ty)
         self.emitter.begin_body([param], allows_effects=False)
         inner = self.inner()
@@ -134,7 +131,7 @@ class _Author(Caller):
         self.emit(Call(self.emitter.bind(function, "local"), [argument]))
 
     def call_function(self) -> None:
-        first = self.tensor(self._is_in_signature)
+        first = self.tensor(self.is_in_signature)
         own = {size: Var(size.name, INT64) for size in self.sizes}
         params = [Var("x0", substitute(first.ty, own))]
         arguments: list[Expr] = [first]
@@ -149,7 +146,7 @@ class _Author(Caller):
     def call_tir(self) -> None:
         def suits(ty: Any) -> bool:
             is_plain = all(type(dim) is Var or (type(dim) is int and dim > 0) for dim in ty.dims)
-            return is_plain and ty.dtype in KERNEL_DTYPES and self._is_in_signature(ty)
+            return is_plain and ty.dtype in KERNEL_DTYPES and self.is_in_signature(ty)
 
         first = self.tensor(suits)
         own = {size: Var(size.name, INT64) for size in self.sizes}
