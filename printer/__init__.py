@@ -17,6 +17,7 @@ from tvmscript.ir.traversal import collector_paused, walk
 from tvmscript.printer import relax_functions, scalars, tir_functions
 from tvmscript.printer.core import LINE_RULES, Printer
 from tvmscript.printer.preamble import preamble
+from tvmscript.printer.releases.calls import WRITE_OLDER
 from tvmscript.printer.releases.dialects import Dialect, Untranslated, dialect_named
 from tvmscript.printer.releases.translation import translated
 
@@ -80,6 +81,8 @@ def printed(
             ):
                 codes.append(code_of(p, node))
     except Untranslated:  # This is rare, and looking for it beforehand would take a walk.
+        if translates:
+            raise dialect.refusal("a scalar's stated value here", WRITE_OLDER) from None
         return printed(nodes, dialect, options, translates=True)
     return p, codes
 

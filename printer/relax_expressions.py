@@ -20,6 +20,7 @@ from tvmscript.printer.core import Parenthesized, Printer, Verbatim, prints
 from tvmscript.printer.definitions import attribute_map
 from tvmscript.printer.names import identifier
 from tvmscript.printer.releases.calls import respelled, with_integer_flags
+from tvmscript.printer.scalars import typed_integer
 from tvmscript.printer.types import dimensions, inner_type
 
 _INLINE_DTYPES = ("bool", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
@@ -120,6 +121,9 @@ def _call(p: Printer, call: Call) -> str:
         if call.attrs:
             keywords = {"attrs_type_key": "ir.DictAttrs", **keywords}
     parts = [operand(p, arg) for arg in args]
+    if isinstance(callee, Var | GlobalVar) and not p.dialect.keeps_scalars_apart:
+        # TVM reads a plain integer as int32 in the call of a function.
+        parts = [typed_integer(a) if type(a) is IntImm else text for a, text in zip(args, parts)]
     if declared:
         parts += [f"{name}={attribute(p, value)}" for name, value in keywords.items()]
     else:

@@ -276,7 +276,8 @@ class Statements:
             parts = [attribute_map(p, subject["message"])] if "message" in subject else []
             parts += [f"{k}={attribute_map(p, v)}" for k, v in subject.items() if k != "message"]
             return f"T.hint({', '.join(parts)})", None, stmt.body
-        parts = [attribute_map(p, subject), p.text(stmt.attr_key), p.text(stmt.value)]
+        value = p.dialect.zero_attributes.get(stmt.attr_key) if is_constant(stmt.value, 0) else None
+        parts = [attribute_map(p, subject), p.text(stmt.attr_key), value or p.text(stmt.value)]
         return f"T.attr({', '.join(parts)})", None, stmt.body
 
     # Blocks

@@ -32,6 +32,7 @@ class Dialect(NamedTuple):
     states_call_type_first: bool = False
     # Without them an address has the dtype "handle", and takes any pointer's type unconverted.
     has_pointer_values: bool = True
+    zero_attributes: Mapping[str, str] = {}  # What `T.attr` has for 0 under these keys.
     # Options of our decorators, for IR that TVM can hold but has no spelling for.
     has_our_options: bool = True
     missing_operators: tuple[str, ...] = ()
@@ -67,6 +68,7 @@ _0_26 = _0_27._replace(
     matched_sizes=("int64",),  # It prints them as strings, which it reads as int32.
     masks_by_predicate=True,
     has_our_options=False,
+    missing_target_options={"webgpu": ("max_shared_memory_per_block",)},
     missing_operators=("tirx.call_ffi_kernel", "tirx.tensormap_encode_tiled"),
     missing_attributes={"relax.vision.multibox_transform_loc": {"apply_softmax": True}},
 )
@@ -82,8 +84,8 @@ _0_25 = _0_26._replace(
     has_dropped_fields=True,
     states_call_type_first=True,
     has_pointer_values=False,
+    zero_attributes={"reduce_scope": 'T.reinterpret("handle", T.uint64(0))'},
     with_integer_flags=("relax.unique",),
-    missing_target_options={"webgpu": ("max_shared_memory_per_block",)},
     missing_operators=(*_0_26.missing_operators, "relax.reverse_sequence"),
     missing_attributes={
         **_0_26.missing_attributes,

@@ -14,7 +14,7 @@ from tvmscript.arith.known_values import (
     without_known_values,
 )
 from tvmscript.ir.buffer import BufferType
-from tvmscript.ir.core import GlobalVar, PrimType, TupleType, Type, Var
+from tvmscript.ir.core import GlobalVar, Op, PrimType, TupleType, Type, Var
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import PrimCall, PrimExpr
 from tvmscript.ir.relax import (
@@ -38,7 +38,7 @@ from tvmscript.ops import calls
 from tvmscript.printer.releases.calls import SEPARATORS, WRITE_OLDER
 from tvmscript.printer.releases.dialects import Dialect
 
-_KERNEL_CALLS = (calls.call_tir.op, calls.call_tir_inplace.op, calls.call_tir_with_grad.op)
+_KERNEL_CALLS = ("relax.call_tir", "relax.dist.call_tir")  # How their names start.
 
 
 def translated(root: Any, dialect: Dialect) -> Any:
@@ -74,7 +74,7 @@ def _is_compound(ty: Any) -> bool:
 
 
 def _is_kernel_call(part: Any) -> bool:
-    return type(part) is Call and any(part.op is op for op in _KERNEL_CALLS)
+    return type(part) is Call and type(part.op) is Op and part.op.name.startswith(_KERNEL_CALLS)
 
 
 def _scalars(call: Call, dialect: Dialect) -> list[Any]:
