@@ -63,6 +63,7 @@ class Printer:
         self.type_variables: dict[str, None] = {}
         # Where the dialect keeps scalars apart from dimensions, the variables that are scalars.
         self.scalars: set[Var] = set()
+        self.local_type_variables: set[str] = set()  # Those declared inside a function.
         self.closed_texts: dict[int, str] = {}
         # Names a variable that is used before anything has defined it.
         self.undefined: Callable[[Var], str] = self.define

@@ -47,8 +47,10 @@ def _function(p: Printer, function: Function, name: str | None = None, local: st
         symbols = [
             v for v in _signature_symbols(function) if v not in params and v not in p.names.of
         ]
+        # Without `TypeVar`, a string would be a new variable and not that of an outer function.
+        captured = set() if p.dialect.has_type_variables else {*p.names.of} - p.scalars
         declare_type_variables(p, symbols)
-        signature = _signature(p, function)
+        signature = _signature(p, function, captured)
         p.line(decorator(p, "R.function", {"pure": False} if not function.is_pure else {}, options))
         with p.indented(f"def {title}{signature}:"):
             for var in sorted(symbols, key=p.text):
@@ -60,7 +62,9 @@ def _function(p: Printer, function: Function, name: str | None = None, local: st
                 p.line(f"R.func_attr({attribute_map(p, attrs)})")
             for var in _body_symbols(function.body):
                 if var not in p.names.of:
-                    p.line(f"{p.define(var)} = {declaration(p, var)}")
+                    # TVM refuses to declare a name that a local `TypeVar` has had.
+                    hint = f"{var.name}_1" if var.name in p.local_type_variables else var.name
+                    p.line(f"{p.names.define(var, hint)} = {declaration(p, var)}")
             start = len(p.lines)
             _blocks(p, function.body)
             p.line(f"return {operand(p, function.body.body)}")
@@ -68,9 +72,9 @@ def _function(p: Printer, function: Function, name: str | None = None, local: st
                 p.lines.insert(start, f"{p.indentation}{_CLASS} = {module_name}")
 
 
-def _signature(p: Printer, function: Function) -> str:
+def _signature(p: Printer, function: Function, captured: set[Var]) -> str:
     names, params = [p.define(var) for var in function.params], []
-    with p.setting(in_signature=True, earlier_parameters=set()):
+    with p.setting(in_signature=True, earlier_parameters=captured):
         for name, var in zip(names, function.params):
             params.append(f"{name}: {p.text(var.ty or ANY)}")
             p.earlier_parameters.add(var)
@@ -191,6 +195,7 @@ def _local_function(p: Printer, var: Var, function: Function) -> None:
     with p.setting(type_variables=dict(outer)):
         p.write(function, local=name)
         declarations = type_variable_lines(n for n in p.type_variables if n not in outer)
+        p.local_type_variables.update(p.type_variables.keys() - outer.keys())
     comments = header_comments("\n".join(p.lines[start:]), bool(declarations))
     p.lines[start:start] = [p.indentation + line for line in (*comments, "", *declarations)]
     p.line("")

@@ -265,6 +265,17 @@ def test_round_trip(dialect, text):
     assert from_source(written).script(dialect=dialect) == written
 
 
+def test_a_nested_signature_keeps_the_outer_size():
+    inner = ("@R.function", 'def inner(y: R.Tensor((1, 1, n), "float32")):', "    return y")
+    text = from_source(function(*inner, "return inner(x)")).script(dialect="0.26")
+    assert 'def main(x: R.Tensor((1, 1, "n")' in text and "def inner(y: R.Tensor((1, 1, n)" in text
+
+
+def test_the_scalars_of_a_distributed_call_are_translated():
+    module = from_source(SCALARS.replace("R.call_tir(", "R.dist.call_tir_local_view("))
+    assert "(x, matched * 2)" in module.script()
+
+
 IMAGE = 'x: R.Tensor((1, 2, 3), "float32")'
 
 
