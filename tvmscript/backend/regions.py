@@ -88,8 +88,8 @@ class Lowering:
             if binding is not None:
                 value = binding.value
                 if isinstance(value, relax.If):
-                    branches = map(self.sequence, (value.true_branch, value.false_branch))
-                    binding = binding.replace(value=relax.If(value.cond, *branches, value.ty))
+                    then, otherwise = map(self.sequence, (value.true_branch, value.false_branch))
+                    binding = binding.replace(value=relax.If(value.cond, then, otherwise, value.ty))
                 is_call = isinstance(value, relax.Call)
                 with self.timed(lowered, [binding]) if is_call else nullcontext():
                     lowered.append(binding)
@@ -250,11 +250,11 @@ class _Region:
         ):  # It may use scalars that the region bound.
             own = {var: self._values[var] for var in variables(expr) if var in self._values}
             expr = substitute(expr, own, fold_constants=True)
-        return Dimensions(expr.ty.dims) if isinstance(expr, ShapeExpr) else expr
+        return Dimensions(expr.ty.dims or ()) if isinstance(expr, ShapeExpr) else expr
 
     def _input(self, var: Var) -> Any:
         """What stands for a value from before the region. Unknown dimensions get names."""
-        ty = var.ty
+        ty: Any = var.ty
         if isinstance(ty, TupleType):
             fields = (relax.TupleGetItem(var, at) for at in range(len(ty.fields)))
             return tuple(self._input(_bind(self.emitted, var.name, field)) for field in fields)
@@ -268,10 +268,11 @@ class _Region:
             ty = ShapeType(dims) if isinstance(ty, ShapeType) else TensorType(dims, ty.dtype)
             self.emitted.append(relax.MatchCast(matched := Var(var.name, ty), var, ty))
             var = matched
-        self._sizes.update({dim: None for dim in ty.dims if isinstance(dim, Var)})
+        shape: Any = ty.dims
+        self._sizes.update({dim: None for dim in shape if isinstance(dim, Var)})
         if isinstance(ty, ShapeType):
-            return Dimensions(ty.dims)
-        tensor = te.placeholder(ty.dims, ty.dtype, var.name)
+            return Dimensions(shape)
+        tensor = te.placeholder(shape, ty.dtype, var.name)
         self._stored[tensor] = var
         return tensor
 

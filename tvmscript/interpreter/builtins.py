@@ -43,7 +43,7 @@ def _fill_outputs(frame: Frame, call: Call, args: list[Any]) -> Any:
 
 
 def _writable(array: np.ndarray) -> np.ndarray:
-    return np.require(array, requirements="CWA")
+    return np.require(array, requirements=["C", "W", "A"])
 
 
 @builtin("call_pure_packed", "call_inplace_packed")

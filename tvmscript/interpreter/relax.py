@@ -15,7 +15,7 @@ from tvmscript.interpreter.scalars import ScalarEvaluator
 from tvmscript.interpreter.stack import Closure, Steps, finished, started
 from tvmscript.interpreter.values import Matcher, size_of
 from tvmscript.ir import relax
-from tvmscript.ir.core import Expr, GlobalVar, Op, PrimType, StringImm, Type, Var
+from tvmscript.ir.core import UNIT, Expr, GlobalVar, Op, PrimType, StringImm, Type, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import PrimExpr
@@ -61,6 +61,8 @@ class Interpreter:
         frame.receive(function.params, args, name)
         args.clear()
         result = yield from frame.sequence(function.body, is_last=True)
+        if function.ret_ty == UNIT:  # Dumps write a bare `R.Tuple` before results of any length.
+            return result
         return frame.checked(result, function.ret_ty, f"the result of {name}")
 
     def last_uses(self, body: relax.SeqExpr) -> list[list[Var]]:

@@ -30,7 +30,7 @@ _EXACT = {prim.Add: operator.add, prim.Sub: operator.sub, prim.Mul: operator.mul
 def imported(value: Any) -> Any:
     """A caller's value as the interpreter holds it."""
     if isinstance(value, Constant | TensorData):
-        return getattr(value, "value", value).numpy()
+        return (value.value if isinstance(value, Constant) else value).numpy()
     if isinstance(value, np.ndarray):
         return np.asarray(value, value.dtype.newbyteorder("="))
     if isinstance(value, Tensor) and value.device.type == "cpu":
@@ -47,7 +47,7 @@ def imported(value: Any) -> Any:
 def exported(value: Any) -> Any:
     """A value as callers see it."""
     if isinstance(value, np.ndarray):
-        return Tensor(np.require(value, requirements="CWA"))
+        return Tensor(np.require(value, requirements=["C", "W", "A"]))
     if type(value) is tuple:
         return tuple(map(exported, value))
     return value.item() if isinstance(value, np.generic) else value

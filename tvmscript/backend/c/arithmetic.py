@@ -153,7 +153,8 @@ def function(name: str, args: list[str], dtype: DataType) -> str:
     elif suffix and name in _VECTORISED:
         text = f"vector_{name}({x})"
     elif name in LIBM or name == "round":
-        text = f"__builtin_{'rint' if name in ('round', 'nearbyint') else name}{suffix}({', '.join(args)})"
+        own = "rint" if name in ("round", "nearbyint") else name
+        text = f"__builtin_{own}{suffix}({', '.join(args)})"
     else:
         raise IRError("unsupported", f"T.{name} does not apply to {dtype}")
     return _settled(text, dtype)

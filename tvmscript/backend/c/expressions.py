@@ -60,7 +60,8 @@ class Expressions:
 
     def fail(self, kind: str, message: str, *values: str, when: str) -> None:
         """Unless the C condition `when` is false, raise `kind`; `{}` stands for the next value."""
-        fault = f"(Fault){{{source.string(kind)}, {source.string(message)}, {{{', '.join(values) or 0}}}}}"
+        texts = f"{source.string(kind)}, {source.string(message)}"
+        fault = f"(Fault){{{texts}, {{{', '.join(values) or 0}}}}}"
         self.code.line(f"if (UNLIKELY({when})) {{ record(fault, {fault}); {self.escape} }}")
         self.exits += 1
 

@@ -153,7 +153,7 @@ class HostWriter(Boxing):
         for lives.now, binding in enumerate(body.bindings()):
             slots, temporaries = len(self.scratch_slots), len(lives.temporaries)
             self._binding(binding, is_last and binding is final_binding(body))
-            fresh = [*self.scratch_slots[slots:], *lives.temporaries[temporaries:]]
+            fresh: list[Any] = [*self.scratch_slots[slots:], *lives.temporaries[temporaries:]]
             own.update(fresh)
             lives.needs.update(owners_of(self.values[binding.var]))
             for var in lives.dying[lives.now]:

@@ -23,6 +23,11 @@ OUTLINED = "compute_scope"  # Around statements that cannot fail and get a funct
 _NO_EFFECT = ("assume", "ignore_loop_partition")
 _PACKED_CALLS = ("call_packed", "call_cpacked")
 _MOST_UNROLLED = 64
+_BOXES = {
+    "float": ("Float", "v_float64"),
+    "bool": ("Bool", "v_int64"),
+    "handle": ("OpaquePtr", "v_ptr"),
+}
 
 
 class Kernel(NamedTuple):
@@ -53,9 +58,7 @@ class Kernel(NamedTuple):
 
 def boxed(text: str, dtype: DataType) -> str:
     """A scalar as a `Value`."""
-    kind, member = {
-        "float": ("Float", "v_float64"), "bool": ("Bool", "v_int64"), "handle": ("OpaquePtr", "v_ptr")
-    }.get(dtype.kind, ("Int", "v_int64"))  # fmt: skip
+    kind, member = _BOXES.get(dtype.kind, ("Int", "v_int64"))
     return f"(Value){{.type_index = kTVMFFI{kind}, .{member} = {text}}}"
 
 
@@ -214,7 +217,7 @@ class KernelWriter(Memory):
         seen: set[str] = set()
         while pending:
             for part in walk(pending.pop(), outside_variables):
-                if prim.intrinsic_name(part) in _PACKED_CALLS:  # type: ignore[arg-type]
+                if isinstance(part, prim.PrimCall) and prim.intrinsic_name(part) in _PACKED_CALLS:
                     return True
                 if isinstance(part, GlobalVar) and part.name_hint not in seen:
                     seen.add(part.name_hint)
@@ -281,7 +284,8 @@ class KernelWriter(Memory):
     def other(self, expr: Any) -> str:
         if isinstance(expr, BufferLoad):
             return self.load(expr)
-        name, args = prim.intrinsic_name(expr), getattr(expr, "args", ())
+        args: Any = getattr(expr, "args", ())
+        name = prim.intrinsic_name(expr) or ""
         if isinstance(getattr(expr, "op", None), GlobalVar):
             return self._call_kernel(expr)
         if name == "buffer_data":
@@ -349,9 +353,8 @@ class KernelWriter(Memory):
     def _call_packed(self, name: str, args: tuple[Expr, ...], dtype: DataType) -> str:
         values, result = [self._packed_argument(arg) for arg in args], self.unit.name("result")
         self.code.line(f"Value {result} __attribute__((cleanup(release))) = {{0}};")
-        self.attempt(
-            f"call_global(&{result}, {source.string(name)}, {source.array('Value', values)}, {len(values)})"
-        )
+        given = f"{source.array('Value', values)}, {len(values)}"
+        self.attempt(f"call_global(&{result}, {source.string(name)}, {given})")
         return (
             f"({self.unit.value_type(dtype)})number_of(&{result})"
             if dtype.is_float

@@ -196,7 +196,7 @@ class Memory(Expressions):
         return f"({self.names[buffer]} + ({self._offset(buffer, indices)}){lanes})"
 
     def _place(self, element: BufferLoad) -> tuple[str | None, Any]:
-        """C's lvalue for the whole element, or else None and a function that gives one for `lane`."""
+        """C's lvalue for the whole element, or else None and a maker of one for `lane`."""
         buffer, dtype = element.buffer, element.dtype
         name, last = self.names[buffer], element.indices[-1] if element.indices else None
         if buffer in self._registers:
@@ -217,7 +217,8 @@ class Memory(Expressions):
 
             def gathered() -> str:
                 index = self._checked(buffer, axis, f"(int64_t){positions}[lane / {width}]")
-                return f"{name}[({self._offset(buffer, [*leading, index])}) * {width} + lane % {width}]"
+                place = self._offset(buffer, [*leading, index])
+                return f"{name}[({place}) * {width} + lane % {width}]"
 
             return None, gathered
         start = f"{name} + ({offset}){f' * {width}' * (width > 1)}"

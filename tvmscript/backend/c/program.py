@@ -29,11 +29,13 @@ _LOADER = """
 __attribute__((visibility("hidden"))) const TVMFFISafeCallType entries[] = {{{entries}}};
 
 /* (number, weights): that entry as a function. */
-TVM_FFI_DLL_EXPORT int __tvm_ffi___tvmscript_entry(void *self, const Value *args, int32_t count, Value *result) {{
+TVM_FFI_DLL_EXPORT int __tvm_ffi___tvmscript_entry(
+    void *self, const Value *args, int32_t count, Value *result) {{
   return make_function(result, entries[args[0].v_int64], args[1].v_obj, unload);
 }}
 
-TVM_FFI_DLL_EXPORT int __tvm_ffi___tvmscript_set_threads(void *self, const Value *args, int32_t count, Value *result) {{
+TVM_FFI_DLL_EXPORT int __tvm_ffi___tvmscript_set_threads(
+    void *self, const Value *args, int32_t count, Value *result) {{
   thread_count = (int)args[0].v_int64;
   return 0;
 }}
