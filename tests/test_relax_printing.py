@@ -25,7 +25,7 @@ class Module:
         cls = Module
         with R.dataflow():
             lv: R.Tensor((3, n), dtype="int8") = R.abs(x)
-            gv: R.Tensor((3, n)) = cls.scale(2, lv)
+            gv: R.Tensor((3, n)) = cls.scale(T.int64(2), lv)
             R.output(gv)
         z: R.Tensor((m,)) = R.match_cast(y, R.Tensor((m,)))
         if m < 4:
