@@ -63,8 +63,11 @@ class Module:
             "vm.builtin.attention_kv_cache_create", x, R.shape([2, 3]), 2, ty_args=R.Object
         )
         more = R.call_packed("vm.builtin.attention_kv_cache_append", cache, x + x, ty_args=R.Object)
+        changed = R.call_packed(
+            "vm.builtin.attention_kv_cache_update", more, R.concat([x * x, x]), ty_args=R.Object
+        )
         rows = R.call_packed(
-            "vm.builtin.attention_kv_cache_view", more, ty_args=R.Tensor((4, 3), "float32")
+            "vm.builtin.attention_kv_cache_view", changed, ty_args=R.Tensor((4, 3), "float32")
         )
         return R.sum(rows, axis=0)
 """

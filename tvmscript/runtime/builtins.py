@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import tvm_ffi
 
-from tvmscript.runtime.tensors import Tensor, as_handle
+from tvmscript.runtime.devices import CPU
+from tvmscript.runtime.tensors import Tensor, as_handle, tensor
 
 CACHE = "vm.builtin.attention_kv_cache_"
 
@@ -21,7 +22,16 @@ CACHE = "vm.builtin.attention_kv_cache_"
 def _elements(value: Any, what: str) -> np.ndarray:
     if not isinstance(value, tvm_ffi.Tensor):
         raise TypeError(f"{what} must be a tensor, not a {type(value).__name__}")
-    return Tensor(None, value).view()
+    return np.asarray(Tensor(None, value))  # Of a GPU's tensor, this is a copy.
+
+
+def _keep(cache: Any, room: np.ndarray) -> None:
+    """Make `room`, which is the cache's own or has taken its place, what the cache holds."""
+    held = Tensor(None, cache[0])
+    if held.shape != room.shape:
+        cache[0] = as_handle(room) if held.device == CPU else tensor(room, held.device).handle()
+    elif held.device.type == "cuda":
+        held.copyfrom(room)
 
 
 def _opened(cache: Any) -> tuple[np.ndarray, int]:
@@ -61,8 +71,9 @@ def append(cache: Any, value: Any) -> Any:
     if end > len(room):
         larger = np.zeros((max(end, 2 * len(room)), *room.shape[1:]), room.dtype)
         larger[:count] = room[:count]
-        cache[0] = as_handle(room := larger)
+        room = larger
     room[count:end] = rows
+    _keep(cache, room)
     cache[1] = end
     return cache
 
@@ -81,6 +92,7 @@ def update(cache: Any, value: Any) -> Any:
     if len(rows) != count:
         raise ValueError(f"the cache has {count} rows to replace, not {len(rows)}")
     room[:count] = rows
+    _keep(cache, room)
     return cache
 
 

@@ -107,6 +107,8 @@ class _Scheduler:
         terms, threads = _weight(stage.over), max(1, estimate(stage.shape)) * size
         if not stage.loops and not is_static(extents(stage.over)):
             terms = _ENOUGH_THREADS * _SHORTEST_SHARE
+        if size == 1:  # Each thread may then take a vector of results.
+            threads = threads // 2 + 1
         count = min(_ENOUGH_THREADS // threads, terms // (size * _SHORTEST_SHARE))
         first, part, second = split(self.layouts, stage, count if count > 2 and may_split else 1)
         b = self._builder()
