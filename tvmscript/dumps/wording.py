@@ -1,8 +1,10 @@
-"""Having the printer keep a user's own words: names that are bound again, and written constants."""
+"""Having the printer keep a user's own words: reused names, written constants and comments."""
 
 from __future__ import annotations
 
 import re
+import sys
+import textwrap
 from contextlib import suppress
 from typing import Any
 
@@ -15,10 +17,12 @@ from tvmscript.metadata.writing import MetadataWriter
 from tvmscript.parser.evaluator import Evaluator
 from tvmscript.parser.files import File
 from tvmscript.parser.scope import Scope
+from tvmscript.printer.comments import with_comments
 from tvmscript.printer.names import Names
 
 LINE_WIDTH = 100
 _FORMS = (syntax.Subscript, syntax.Call, syntax.Phrase)
+_NOTE = re.compile(r"""#|^\s*["']""", re.MULTILINE)
 _LITERAL = re.compile(r"(?:\w+\.)+const\([^#]*$")
 _REFERENCE = re.compile(r"metadata\[[^]#]*\]\s*\[[^]#]*\]$")
 
@@ -75,3 +79,19 @@ def lines_of(file: File, definition: Syntax) -> tuple[int, str]:
     text = file.reading.reader.source.text
     start = text.rfind("\n", 0, definition.start) + 1
     return start, text[start : end_of_definition(text, start)]
+
+
+def with_notes(file: File, definition: Syntax, code: str, keeps_layout: bool) -> str:
+    """`code` with the comments and docstrings of `definition`. With `keeps_layout` it has its blank
+    lines too, and is wrapped if that was."""
+    old = textwrap.dedent(lines_of(file, definition)[1])
+    if not (keeps_layout or _NOTE.search(old)):
+        return code
+    is_wrapped = keeps_layout and max(map(len, old.split("\n"))) <= LINE_WIDTH
+    return with_comments(old, code, LINE_WIDTH if is_wrapped else sys.maxsize)[0]
+
+
+def line_end(text: str) -> str:
+    """That of the first line."""
+    found = re.search(r"\r\n?|\n", text)
+    return found[0] if found else "\n"

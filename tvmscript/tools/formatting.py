@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tvmscript.dumps import computations
-from tvmscript.dumps.wording import LINE_WIDTH, ReusedNames, WrittenConstants, lines_of
+from tvmscript.dumps.wording import LINE_WIDTH, ReusedNames, WrittenConstants, line_end, lines_of
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir import structural_equal
@@ -155,8 +155,7 @@ class _Formatter:
 def _applied(text: str, edits: list[_Edit]) -> str:
     """The lines that stay keep their own ends. New ones end as the file's first does."""
     body = text.removeprefix("\ufeff")
-    lines = _LINE.findall(body)
-    ending = lines[0][len(lines[0].rstrip("\r\n")) :] or "\n"
+    lines, ending = _LINE.findall(body), line_end(body)
     for start, stop, new in sorted(
         edits, key=lambda edit: (edit.start, edit.stop, edit.text[0] != "#"), reverse=True
     ):
