@@ -74,11 +74,22 @@ def _function(p: Printer, function: Function, name: str | None = None, local: st
 
 def _signature(p: Printer, function: Function, captured: set[Var]) -> str:
     names, params = [p.define(var) for var in function.params], []
+    if not p.dialect.has_our_options:
+        _require_defined_first(p, function.params)
     with p.setting(in_signature=True, earlier_parameters=captured):
         for name, var in zip(names, function.params):
             params.append(f"{name}: {p.text(var.ty or ANY)}")
             p.earlier_parameters.add(var)
         return f"({', '.join(params)}) -> {p.text(function.ret_ty)}"
+
+
+def _require_defined_first(p: Printer, params: tuple[Var, ...]) -> None:
+    mentioned: set[Var] = set()
+    for var in params:
+        if var in mentioned:
+            construct = f"the parameter {var.name} as a dimension of an earlier one"
+            raise p.dialect.refusal(construct, "put it first, or write it for 0.25")
+        mentioned.update(variables(var.ty))
 
 
 def _signature_symbols(function: Function) -> list[Var]:
