@@ -63,7 +63,7 @@ class Printer:
         self.type_variables: dict[str, None] = {}
         # Where the dialect keeps scalars apart from dimensions, the variables that are scalars.
         self.scalars: set[Var] = set()
-        self.local_type_variables: set[str] = set()  # Those declared inside a function.
+        self.typed_names: set[str] = set()  # Those, with the local ones and those still to come.
         self.closed_texts: dict[int, str] = {}
         # Names a variable that is used before anything has defined it.
         self.undefined: Callable[[Var], str] = self.define

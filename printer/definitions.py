@@ -8,12 +8,13 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tvmscript.ir.core import BaseFunc, PrimType, StringImm, Var
-from tvmscript.ir.dtype import INT32
+from tvmscript.ir.core import ANY, BaseFunc, PrimType, StringImm, Var
+from tvmscript.ir.dtype import INT32, INT64
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import IntImm
 from tvmscript.ir.relax import ExternFunc, Tuple
 from tvmscript.ir.tir import PrimFunc
+from tvmscript.ir.traversal import variables
 from tvmscript.printer.core import Printer, Verbatim, writes
 from tvmscript.printer.global_infos import declarations
 from tvmscript.printer.names import Names
@@ -47,6 +48,11 @@ def declare_type_variables(p: Printer, symbols: Iterable[Var]) -> None:
     names = [p.define(var) for var in symbols if var not in p.names.of]
     if p.dialect.has_type_variables:
         p.type_variables.update(dict.fromkeys(sorted(names)))
+
+
+def define_declared(p: Printer, var: Var) -> str:
+    """Name a size that a body declares. TVM refuses one with the name of a `TypeVar`."""
+    return p.names.define(var, f"{var.name}_1" if var.name in p.typed_names else var.name)
 
 
 def declaration(p: Printer, var: Var) -> str:
@@ -123,6 +129,10 @@ def _module(p: Printer, module: IRModule) -> None:
     functions = sorted(module.definitions.items(), key=_printing_order)
     titles = Names(_NOT_FOR_FUNCTIONS)
     p.module = module
+    if p.dialect.has_type_variables:
+        params = {param for _, function in functions for param in getattr(function, "params", ())}
+        sizes = variables([param.ty for param in params if not (param.ty or ANY).is_closed])
+        p.typed_names.update(v.name for v in sizes if v.ty == INT64 and v not in params)
     # Names that need no change come first, so that none loses its spelling to a changed one.
     for name in sorted(module.definitions, key=lambda name: (not name.isidentifier(), name)):
         p.function_names[name] = titles.define(name, name)

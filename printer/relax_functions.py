@@ -27,6 +27,7 @@ from tvmscript.printer.definitions import (
     declaration,
     declare_type_variables,
     decorator,
+    define_declared,
     header_comments,
     public_name,
     type_variable_lines,
@@ -62,9 +63,7 @@ def _function(p: Printer, function: Function, name: str | None = None, local: st
                 p.line(f"R.func_attr({attribute_map(p, attrs)})")
             for var in _body_symbols(function.body):
                 if var not in p.names.of:
-                    # TVM refuses to declare a name that a local `TypeVar` has had.
-                    hint = f"{var.name}_1" if var.name in p.local_type_variables else var.name
-                    p.line(f"{p.names.define(var, hint)} = {declaration(p, var)}")
+                    p.line(f"{define_declared(p, var)} = {declaration(p, var)}")
             start = len(p.lines)
             _blocks(p, function.body)
             p.line(f"return {operand(p, function.body.body)}")
@@ -206,7 +205,7 @@ def _local_function(p: Printer, var: Var, function: Function) -> None:
     with p.setting(type_variables=dict(outer)):
         p.write(function, local=name)
         declarations = type_variable_lines(n for n in p.type_variables if n not in outer)
-        p.local_type_variables.update(p.type_variables.keys() - outer.keys())
+        p.typed_names.update(p.type_variables.keys() - outer.keys())
     comments = header_comments("\n".join(p.lines[start:]), bool(declarations))
     p.lines[start:start] = [p.indentation + line for line in (*comments, "", *declarations)]
     p.line("")

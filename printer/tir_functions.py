@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 from tvmscript.ir import tir
@@ -17,6 +16,7 @@ from tvmscript.printer.definitions import (
     declaration,
     declare_type_variables,
     decorator,
+    define_declared,
     public_name,
 )
 from tvmscript.printer.tir_buffers import (
@@ -140,19 +140,11 @@ class _Signature:
             self._seen.update(implicit)
         return f"T.Buffer({buffer_arguments(p, ty, **given)})"
 
-    @cached_property
-    def _module_sizes(self) -> set[str]:
-        """The names that will be `TypeVar`s. TVM refuses a size of another dtype with one."""
-        functions = self.p.module.definitions.values() if self.p.module else ()
-        types = [param.ty for function in functions for param in getattr(function, "params", ())]
-        return {var.name for var in variables(types) if getattr(var.ty, "dtype", None) is INT64}
-
     def _size(self, size: Expr) -> str:
         used = variables(size)
         for var in used:
             if var not in self.p.names.of:
-                is_taken = self.p.dialect.has_type_variables and var.name in self._module_sizes
-                self.p.names.define(var, f"{var.name}_1" if is_taken else var.name)
+                define_declared(self.p, var)
                 self.declared_in_body[-1].append(var)
         text = self.p.text(size)
         if type(size) is Var and size in self._type_variables:
