@@ -5,11 +5,13 @@ process that has only imported the package and taken the steps before it. A cell
 milliseconds and, in brackets, TVM's time over ours.
 """
 
+import compileall
 import gc
 import importlib
 import os
 import re
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -24,11 +26,12 @@ from inputs import GENERATORS, chain
 FRONT_END = ["parse", "script", "reparse", "equal", "hash", "save", "load"]
 # Each of these works on the result of the one before it.
 LOWERING = ["LegalizeOps", "AnnotateTIROpPattern", "FuseOps", "FuseTIR"]
-PASSES = [
+GRAPH_PASSES = [
     "BindParams", "BindSymbolicVars", "CanonicalizeBindings", "DeadCodeElimination",
     "DecomposeOpsForInference", "EliminateCommonSubexpr", "FoldConstant", "LambdaLift", "Normalize",
-    "ToNonDataflow", *LOWERING,
+    "ToNonDataflow",
 ]  # fmt: skip
+PASSES = GRAPH_PASSES + LOWERING
 COMMANDS = [
     "check {file}", "fmt --check {file}", "convert {file} --to 0.25 -o {out}.py",
     "roundtrip {file}", "info {file}", "diff {file} {file}", "graph {file} -o {out}.svg",
@@ -157,19 +160,19 @@ def cold_seconds(root, text, names):
     return times
 
 
-def growth(kind, size, names):
-    """For each step, the time and the memory at ten times `size` over those at `size`."""
+def growth(kind, size, names, rounds):
+    """For each step, the time and Python's peak memory at ten times `size` over those at `size`."""
     with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
         few = Steps("tvmscript", GENERATORS[kind](size), small)
         many = Steps("tvmscript", GENERATORS[kind](10 * size), large)
         ratios = {}
         for name in names:
             few.measure(name, seconds)  # Loads the code, a fixed cost that would flatter the ratio.
-            time_ratio = many.measure(name, seconds) / few.measure(name, seconds)
-            ratios[name] = (
-                time_ratio,
-                many.measure(name, peak_bytes) / few.measure(name, peak_bytes),
-            )
+            times = [
+                min(each.measure(name, seconds) for _ in range(rounds)) for each in (many, few)
+            ]
+            peaks = [each.measure(name, peak_bytes) for each in (many, few)]
+            ratios[name] = [more / less for more, less in (times, peaks)]
     return ratios
 
 
@@ -223,7 +226,8 @@ def builder(options, dumps, generated):
 
 def passes(options, dumps, generated):
     texts = {name: text for name, text in dumps.items() if "T.prim_func" not in text}
-    texts |= {name: text for name, text in generated.items() if has_relax_main(text)}
+    chosen = [name for name in generated if name.endswith(f" {SMALL}") or name.startswith("chain")]
+    texts |= {name: generated[name] for name in chosen if has_relax_main(generated[name])}
     times = {name: side_by_side(options, text, ["parse", *PASSES]) for name, text in texts.items()}
     harness.heading("Pass", "Geometric mean of TVM's time over ours", "Worst input", "There")
     for step in PASSES:
@@ -242,14 +246,22 @@ def compiling(options, dumps, generated):
 
 
 def process_seconds(options, *command):
-    def run():
-        with tempfile.TemporaryDirectory() as cache:
-            settings = os.environ | {"TVMSCRIPT_CACHE": cache}
-            done = subprocess.run(command, env=settings, capture_output=True, text=True)
+    """With no earlier build in the cache, but with the grammar that the first import leaves."""
+
+    def run(settings):
+        done = subprocess.run(command, env=settings, capture_output=True, text=True)
         if done.returncode > 1 or "Traceback" in done.stderr:  # 1 stands for findings.
             sys.exit(done.stderr)
 
-    return min(seconds(run) for _ in range(options.rounds))
+    def once():
+        from tvmscript.runtime.files import cache_directory
+
+        with tempfile.TemporaryDirectory() as cache:
+            for grammar in cache_directory().glob("grammar-*"):
+                shutil.copy(grammar, cache)
+            return seconds(lambda: run(os.environ | {"TVMSCRIPT_CACHE": cache}))
+
+    return min(once() for _ in range(options.rounds))
 
 
 def commands(options, dumps, generated):
@@ -278,15 +290,16 @@ def commands(options, dumps, generated):
 def growing(options, dumps, generated):
     ratios = {}
     for kind in options.kinds:
-        names = FRONT_END + (PASSES if has_relax_main(GENERATORS[kind](SMALL)) else [])
-        names += ["build"] if kind == "chain" else []
-        ratios[kind] = in_fresh_process(sys.executable, "growth", kind, options.size, names)
-        # The C compiler takes a thousand times as long over a line as the parser.
-        compiled = in_fresh_process(
-            sys.executable, "growth", kind, options.size // 5, ["parse", "compile"]
-        )
-        ratios[kind]["compile"] = compiled["compile"]
-    harness.heading(f"Time / memory, from size {options.size} to {10 * options.size}", *ratios)
+        has_graph = has_relax_main(GENERATORS[kind](SMALL))
+        quick = FRONT_END + GRAPH_PASSES * has_graph + ["build"] * (kind == "chain")
+        slow = ["parse", *LOWERING * has_graph, "compile"]
+        ratios[kind] = {}
+        # What makes kernels takes far longer over a line, so it starts from a shorter text.
+        for size, names in (options.size // 8, slow), (options.size, quick):
+            ratios[kind] |= in_fresh_process(
+                sys.executable, "growth", kind, size, names, options.rounds
+            )
+    harness.heading("Time / memory for ten times the input", *ratios)
     for step in [*FRONT_END, "build", *PASSES, "compile"]:
         pairs = [each.get(step) for each in ratios.values()]
         harness.row(step, *(f"{pair[0]:.1f} / {pair[1]:.1f}" if pair else "" for pair in pairs))
@@ -305,14 +318,22 @@ TABLES = {
 }  # fmt: skip
 
 
+def compile_bytecode():
+    """As pip has done for TVM. A checkout may have none, and would be compiled at each import."""
+    package = Path(importlib.import_module("tvmscript").__file__).parent
+    for folder in package, *(each for each in package.iterdir() if each.is_symlink()):
+        compileall.compile_dir(folder, quiet=1)
+
+
 def main():
     parser = harness.arguments(__doc__)
     parser.add_argument("folder", type=Path, nargs="?", help="real dumps, as NAME.tvmscript.txt")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     parser.add_argument("--kinds", nargs="*", choices=GENERATORS, default=GENERATORS)
-    parser.add_argument("--size", type=int, default=SMALL, help="where the growth table starts")
+    parser.add_argument("--size", type=int, default=256, help="where the growth table starts")
     parser.add_argument("--rounds", type=int, default=1, help="take the least of this many runs")
     options = parser.parse_args()
+    compile_bytecode()
     paths = sorted(options.folder.glob("*.tvmscript.txt")) if options.folder else []
     dumps = {path.name.removesuffix(".tvmscript.txt"): path.read_text() for path in paths}
     sizes = SMALL, LARGE

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from tvmscript.ir.core import Expr, Op, Type, Var
+from tvmscript.ir.core import Expr, Op, Type
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.node import NO_ATTRS, Attrs, make
 from tvmscript.ir.relax import Call
@@ -147,7 +147,7 @@ class Operator:
 
     @cached_property
     def _plain_count(self) -> int | None:
-        """How many variables make a whole call that needs no conversion, if any number does."""
+        """How many expressions make a whole call that needs no conversion, if any number does."""
         is_plain = not self._keywords and all("Shape" not in p.annotation for p in self.operands)
         return len(self.operands) if is_plain else None
 
@@ -166,7 +166,7 @@ class Operator:
 
     def call(self, *args: Any, **given: Any) -> Call:
         """A call with arguments as the rule's signature takes them."""
-        if not given and len(args) == self._plain_count and all(isinstance(a, Var) for a in args):
+        if not given and len(args) == self._plain_count and all(isinstance(a, Expr) for a in args):
             return make(Call, self.op, args, NO_ATTRS, (), None)
         rest = args[len(self._positions) :]
         if rest and not self.variadic:

@@ -1,7 +1,7 @@
-"""Long chains of one operator, which are compiled rightly and without ever longer formulas."""
+"""Long chains of like calls are lowered rightly, and without ever longer formulas."""
 
 import numpy as np
-from results import assert_targets_agree
+from results import assert_same, assert_targets_agree, compiled
 
 from tvmscript import relax
 from tvmscript.ir import assert_structural_equal
@@ -23,3 +23,17 @@ def test_a_pass_keeps_annotations_that_are_shorter_than_the_inferred_types():
     plain = relax.transform.ToNonDataflow()(module(" with R.dataflow():", *joins, "  R.output(y)"))
     lengths = [binding.var.ty.shape[0] for binding in plain["main"].body.bindings()]
     assert_structural_equal(lengths[-1], lengths[0] * 5)
+
+
+def test_calls_that_share_a_kernel_keep_their_operands_and_attributes():
+    mod = module(
+        " a = R.subtract(x, x)",
+        " b = R.exp(x)",
+        " c = R.subtract(b, x)",
+        " d = R.subtract(x, b)",
+        " e = R.subtract(c, c)",
+        " y = R.concat((R.concat((a, c)), R.concat((d, e))))",
+        " y = 1 / R.concat([R.nn.pad(y, [0, 0, 1, 0], pad_value=v) for v in (0.0, -0.0)])",
+    )
+    x = np.eye(2, 3, dtype="float32")
+    assert_same(compiled(relax.transform.LegalizeOps()(mod), "numpy")(x), compiled(mod, "numpy")(x))

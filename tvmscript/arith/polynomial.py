@@ -40,6 +40,8 @@ class Polynomial(dict[Monomial, int]):
             self.pop(monomial, None)
 
     def times(self, other: Polynomial) -> Polynomial:
+        if len(other) == 1 and () in other:
+            return Polynomial({monomial: a * other[()] for monomial, a in self.items()})
         product = Polynomial()
         for left, a in self.items():
             for right, b in other.items():

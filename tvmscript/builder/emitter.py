@@ -277,7 +277,7 @@ class Emitter:
             for item in ty.fields:
                 self.check_type(item)
         else:
-            self._check_variables(ty)
+            self._check_variables(getattr(ty, "dims", None) or ty)
 
     def check_attributes(self, attrs: Mapping[str, Any]) -> None:
         for part in nodes_in(attrs.values()):

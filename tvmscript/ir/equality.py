@@ -10,7 +10,7 @@ from tvmscript.ir import late
 from tvmscript.ir.core import Expr, Type, Var
 from tvmscript.ir.node import Node, Role
 from tvmscript.ir.prim import PrimExpr
-from tvmscript.ir.traversal import collector_paused
+from tvmscript.ir.traversal import SEQUENCES, collector_paused
 
 
 class Mismatch(NamedTuple):
@@ -56,6 +56,7 @@ def plan(kind: Any, context: Role) -> tuple[tuple[str, Role], ...]:
 
 
 _END_OF_SCOPE: Any = object()
+_SHAREABLE = (Expr, Type)
 _SMALL = (Type, PrimExpr, Var)
 
 
@@ -109,18 +110,20 @@ def _compare(left: Any, right: Any, map_free_vars: bool) -> Mismatch | None:
                 continue
             if kind.opens_scope:
                 push((_END_OF_SCOPE, len(paired), role, None))
-            elif isinstance(a, Expr | Type):
+            elif isinstance(a, _SHAREABLE):
                 if compared.get(id(a)) is b:
                     continue
                 compared[id(a)] = b
             for name, its_role in plan(kind, role):  # type: ignore[arg-type]
                 push((getattr(a, name), getattr(b, name), its_role, (trail, name)))
-        elif isinstance(a, tuple | list) and isinstance(b, tuple | list):
+        elif isinstance(a, SEQUENCES) and isinstance(b, SEQUENCES):
             if len(a) != len(b):  # Reported after the items that both have.
                 push((_Length(len(a)), _Length(len(b)), role, (trail, min(len(a), len(b)))))
             for index in range(min(len(a), len(b)) - 1, -1, -1):
                 push((a[index], b[index], role, (trail, index)))
         elif isinstance(a, dict) and isinstance(b, dict):
+            if not (a or b):
+                continue
             if a.keys() != b.keys():
                 key = min(a.keys() ^ b.keys(), key=str)
                 return mismatch((trail, Key(key)), f"only one side has {key!r}")
@@ -160,6 +163,8 @@ def structural_equal(left: Any, right: Any, map_free_vars: bool = False) -> bool
 
     A variable that neither side binds equals only itself, unless `map_free_vars` is set.
     """
+    if isinstance(left, Node) and type(left) is not type(right):
+        return False
     return first_mismatch(left, right, map_free_vars) is None
 
 

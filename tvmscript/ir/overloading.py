@@ -46,7 +46,7 @@ _IN_PYTHON = SCALAR_OPERATORS | {
 def is_scalar_operand(value: Any) -> bool:
     if isinstance(value, Expr):
         return type(value.ty) is PrimType
-    return isinstance(value, int | float | Real) or hasattr(value, "as_expr")
+    return isinstance(value, (int, float, Real)) or hasattr(value, "as_expr")
 
 
 def apply_operator(symbol: str, *operands: Any) -> Any:

@@ -13,6 +13,7 @@ from tvmscript.ir.core import Expr, GlobalVar, Var
 from tvmscript.ir.node import Node
 
 R = TypeVar("R")
+SEQUENCES = (tuple, list)  # `tuple | list` would be built anew at every test.
 
 
 def nodes_in(values: Iterable[Any], found: list[Node] | None = None) -> list[Node]:
@@ -21,7 +22,7 @@ def nodes_in(values: Iterable[Any], found: list[Node] | None = None) -> list[Nod
     for value in values:
         if isinstance(value, Node):
             found.append(value)
-        elif isinstance(value, tuple | list):
+        elif isinstance(value, SEQUENCES):
             nodes_in(value, found)
         elif isinstance(value, dict):
             nodes_in(value.values(), found)
@@ -121,7 +122,7 @@ def rewrite(
 
 
 def replaced(value: Any, changed: dict[int, Any]) -> Any:
-    if isinstance(value, tuple | list):
+    if isinstance(value, SEQUENCES):
         items = [replaced(item, changed) for item in value]
         return value if all(a is b for a, b in zip(items, value)) else type(value)(items)
     if isinstance(value, dict):

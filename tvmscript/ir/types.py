@@ -163,8 +163,8 @@ class TensorType(Type):
         dtype = None if dtype in (None, "", VOID) else DataType(dtype)
         if isinstance(shape, ShapeExpr):
             shape = shape.ty.dims
-        if isinstance(shape, list | tuple):
-            dims = tuple(map(as_dim, shape))
+        if isinstance(shape, (list, tuple)):
+            dims = tuple([dim if type(dim) is int else as_dim(dim) for dim in shape])
             _checked_rank(ndim, len(dims))
             build = _static_tensor if _all_constant(dims) else _shaped_tensor
             return build(dims, dtype, vdevice)

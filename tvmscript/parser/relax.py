@@ -191,9 +191,9 @@ class RelaxParser(FunctionParser):
             value = value.value
         elif is_declaration(value):
             value = self._declared(name, value.ty)
-        elif isinstance(value, Expr | tuple | int | float) or stated is not None:
+        elif isinstance(value, (Expr, tuple, int, float)) or stated is not None:
             written = value
-            if isinstance(value, int | float):
+            if isinstance(value, (int, float)):
                 value = _number(value, stated)
             value = self.emitter.bind(self.emitter.normalize(value), name, stated)
             if stated is None and (self.numbers or not isinstance(written, Expr)):

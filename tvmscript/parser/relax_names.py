@@ -23,6 +23,8 @@ from tvmscript.parser.functions import (
 )
 from tvmscript.parser.namespaces import BUILDER_ONLY, R, in_ir, in_relax, in_tvm
 
+_READY = (int, Expr)
+
 
 def dimension(written: Any, dtype: DataType = INT64) -> Any:
     """A dimension that may be a string or a `TypeVar`. `dtype` is that of its new variables."""
@@ -36,7 +38,7 @@ def dimension(written: Any, dtype: DataType = INT64) -> Any:
 def _dimensions(written: Any) -> Any:
     if not isinstance(written, list | tuple):
         return written
-    return [dim if type(dim) is int else dimension(dim) for dim in written]
+    return [dim if isinstance(dim, _READY) else dimension(dim) for dim in written]
 
 
 def is_too_early_for(reference: Any) -> bool:
@@ -59,7 +61,7 @@ def tensor_type(shape: Any = None, dtype: Any = None, vdevice: Any = None, ndim:
         raise IRError("bad-shape", "a tensor's dimensions go in one tuple", hint)
     device = None if vdevice is None or is_too_early_for(vdevice) else as_vdevice(vdevice)
     dims = _dimensions(shape)
-    if type(dims) is list and any(type(dim) is int and dim == -1 for dim in dims):
+    if type(dims) is list and -1 in [dim for dim in dims if type(dim) is int]:
         parser = active_parser()
         if parser and parser.reading.is_dump:  # TVM infers -1 for a length that it does not know.
             return TensorType(None, dtype, device, len(dims))

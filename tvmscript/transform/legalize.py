@@ -5,16 +5,19 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from typing import Any
 
 from tvmscript.arith.requirements import collect_requirements
 from tvmscript.builder.block_builder import BlockBuilder
 from tvmscript.builder.kernels import Kernel
 from tvmscript.ir.core import Expr, Op, TupleType, Type, Var
+from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.relax import Call
+from tvmscript.ir.relax import Call, Tuple
 from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import ShapeType, TensorType
 from tvmscript.ops.calls import fields_of
+from tvmscript.ops.inference import signature
 from tvmscript.ops.lowering import has_lowering, lower_call
 from tvmscript.te.tensor import Extent, producers_first
 from tvmscript.tir.intrinsics import INTRINSICS
@@ -52,6 +55,7 @@ class _Legalizer(FunctionAdder):
     ) -> None:
         super().__init__(module)
         self._custom, self._skipped, self._warns = custom, skipped, warns
+        self._alike: dict[Any, tuple[Call, Call]] = {}  # A call and its `call_tir`, by signature.
 
     def rewrite(self, value: Expr, var: Var) -> Expr:
         if not (isinstance(value, Call) and isinstance(value.op, Op)):
@@ -61,10 +65,24 @@ class _Legalizer(FunctionAdder):
             return value
         if name in self._custom:
             return self._custom[name](self.builder, value)
-        lowered = self._lowered(value, name.rpartition(".")[2])
+        lowered = self._reused(value)
+        if lowered is None:
+            lowered = self._lowered(value, name.rpartition(".")[2])
         if lowered is None and self._warns:
             warnings.warn(f"{name} stays: its result is not tensors of known shapes", stacklevel=2)
         return value if lowered is None else lowered
+
+    def _reused(self, call: Call) -> Call | None:
+        """Networks repeat their layers, so most calls can take the kernel of an earlier one."""
+        earlier, lowered = self._alike.get(signature(call), (None, None))
+        if earlier is None or lowered is None:
+            return None
+        if not structural_equal((earlier.attrs, earlier.ty), (call.attrs, call.ty)):
+            return None  # A signature does not tell 0.0 from -0.0.
+        operands = dict(zip(map(id, _operands(earlier)), _operands(call)))
+        kernel, inputs = lowered.args
+        given = Tuple([operands.get(id(each), each) for each in inputs])
+        return Call(lowered.op, (kernel, given), lowered.attrs, lowered.ty_args)
 
     def _lowered(self, call: Call, name: str) -> Call | None:
         outputs = fields_of(call.ty)
@@ -81,7 +99,15 @@ class _Legalizer(FunctionAdder):
             return None
         # TVM links a function called "exp" to itself in place of the C library's.
         name = f"tir_{name}" if name in INTRINSICS or name == "abs" else name
-        return kernel.call(self.builder.add_func, name, results, call.ty, checks)
+        lowered = kernel.call(self.builder.add_func, name, results, call.ty, checks)
+        operands, key = _operands(call), signature(call)
+        if key and len(set(map(id, operands))) == len(operands):
+            self._alike[key] = call, lowered
+        return lowered
+
+
+def _operands(call: Call) -> list[Expr]:
+    return [part for arg in call.args for part in (arg.fields if type(arg) is Tuple else (arg,))]
 
 
 def LegalizeOps(
