@@ -49,6 +49,10 @@ REFUSED = [
     (tir("T.evaluate(p + p)", params="p: T.handle"), "bad-operator"),
     (tir("T.BitwiseNot('a')"), "not-a-scalar"),
     (tir("T.attr(T.comm_reducer(lambda a, b: a, [T.int32()]), 'k', 0)"), "undefined-variable"),
+    (tir("A[0] = T.BitwiseAnd(1.0, 2.0)"), "dtype-mismatch"),
+    (tir("t = T.env_thread(1)"), "argument-type"),
+    (tir("t = T.IterVar(1, 'i', 0)"), "bad-axis"),
+    (block("k = v + 1", "T.writes(A[k])", "A[k] = 1"), "undefined-variable"),
     (tir("return R.tuple()"), "misplaced"),
     (tir("return R.Tuple()"), "not-an-expression"),
     (tir("assert A[0] < 1, ()"), "not-an-expression"),
@@ -59,6 +63,7 @@ REFUSED = [
 ]
 ACCEPTED = [
     relax("y = R.call_inplace_packed('f', x, inplace_indices=[0], ty_args=())"),
+    relax("y = R.const(2**63, 'float16')"),
     relax("R.func_attr({'type': R.Tensor()})"),
     relax().replace("main", "TypeVar").replace("(4,)", "('n',)"),
     block("B = T.sblock_alloc_buffer((4,))", "T.writes(B[v])", "B[v] = 1"),

@@ -111,6 +111,20 @@ def test_prim_funcs_fill_their_output_alike_on_both_targets(function, data):
     assert_same(*results)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_closure_captures_a_tensor_of_computed_size(target):
+    text = """
+@R.function
+def main(a: R.Tensor(("n",), "float32"), b: R.Tensor(("n * 5",), "float32")):
+    @R.function
+    def local():
+        return b
+    return local()
+"""
+    args = np.ones(1, "float32"), np.arange(5, dtype="float32")
+    assert_same(compiled(text, target)(*args), args[1])
+
+
 def test_prim_funcs_round_trip():
     kinds = set()
 

@@ -21,7 +21,8 @@ from mutations import mutated
 with atheris.instrument_imports(include=["tvmscript"], exclude=["tvmscript.grammar"]):
     from tvmscript import ScriptError
     from tvmscript.ir import assert_structural_equal
-    from tvmscript.parser import I, R, T, date_source, from_source
+    from tvmscript.parser import I, R, T, from_source
+    from tvmscript.parser.files import opened
 
 CPU_SECONDS = 20  # For one text, slowed by the instrumentation.
 MEMORY_BYTES = 4 << 30
@@ -52,7 +53,7 @@ def roundtrip(definition, text):
     try:
         through("0.27")
     except ValueError:
-        dialect = max(date_source(text).latest, "0.25")
+        dialect = f"0.{max(opened(text, '<seed>').reading.age.latest, 25)}"
         if dialect == "0.27":
             raise
         through(dialect)

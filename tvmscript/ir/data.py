@@ -41,7 +41,7 @@ class TensorData:
             value = int(value)
         try:
             return cls((), dtype, struct.pack("<" + _FORMATS[dtype], value))
-        except (KeyError, OverflowError):
+        except (KeyError, OverflowError, struct.error):
             with np.errstate(over="ignore"):
                 return cls.of_array(np.array(value, dtype.numpy()), copy=False)
 

@@ -78,6 +78,9 @@ class FloatImm(PrimExpr):
         return self.value
 
 
+_ON_BITS = frozenset(["&", "|", "^", "<<", ">>"])
+
+
 def _common_type(operation: Any) -> Any:
     ty = operation.a.ty
     if ty is not operation.b.ty or type(ty) is not PrimType:
@@ -86,6 +89,8 @@ def _common_type(operation: Any) -> Any:
             f"{type(operation).__name__} needs two scalars of one dtype, "
             f"not {ty!r} and {operation.b.ty!r}",
         )
+    if operation.symbol in _ON_BITS and ty.dtype.is_float:
+        raise IRError("dtype-mismatch", f"{operation.symbol} needs integers, not {ty.dtype}")
     return ty
 
 

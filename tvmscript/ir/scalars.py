@@ -161,7 +161,6 @@ _ON_FLOATS: dict[type, Callable[[float, float], float]] = {
 }
 _DIVISIONS = (prim.Div, prim.Mod, prim.FloorDiv, prim.FloorMod)
 _SHIFTS = (prim.LShift, prim.RShift)
-_BITWISE = (prim.BitwiseAnd, prim.BitwiseOr, prim.BitwiseXor, *_SHIFTS)
 # The right operand that leaves the left one as it is.
 _NEUTRAL = {prim.Add: 0, prim.Sub: 0, prim.Mul: 1, prim.Div: 1, prim.FloorDiv: 1}
 _NEUTRAL |= {prim.LShift: 0, prim.RShift: 0}
@@ -171,8 +170,6 @@ def binary(kind: Any, a: Any, b: Any) -> Expr:
     """`kind(a, b)` on promoted operands, folded where that changes no value."""
     if not (isinstance(a, Expr) and isinstance(b, Expr) and a.ty is b.ty):
         a, b = matched(a, b)
-    if kind in _BITWISE and a.dtype.is_float:
-        raise IRError("dtype-mismatch", f"{kind.symbol} needs integers, not {a.dtype}")
     if type(a) is IntImm or type(b) is IntImm:
         folded = _fold_integers(kind, a, b)
     elif type(b) is FloatImm or type(a) is FloatImm:

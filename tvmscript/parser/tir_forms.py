@@ -96,6 +96,8 @@ def _outside(block: Block, value: Expr) -> Expr:
 
 
 def _regions(written: tuple[Any, ...]) -> tuple[BufferRegion, ...]:
+    parser = TirParser.current("a region")
+    parser.has_loose_variables |= not parser.builder.is_empty  # It may name a local of the block.
     is_listed = len(written) == 1 and isinstance(written[0], list | tuple)
     return tuple(map(as_region, written[0] if is_listed else written))
 
@@ -275,6 +277,8 @@ def iter_var(v: Any, dom: Any, iter_type: str, thread_tag: str) -> IterVar:
         hint = did_you_mean(str(iter_type), tir.ITERATION_KINDS)
         raise IRError("bad-axis", f"{iter_type!r} is not a kind of axis", hint)
     domain = between(*dom) if isinstance(dom, list | tuple) else dom
+    if not isinstance(domain, Range | None):
+        raise IRError("bad-axis", f"an axis has a range, not {scalars.describe(dom)}")
     var = Var(v, domain.extent.ty if domain else "int32") if isinstance(v, str) else v
     return IterVar(domain, var, tir.ITERATION_KINDS.index(iter_type), thread_tag)
 
@@ -282,6 +286,8 @@ def iter_var(v: Any, dom: Any, iter_type: str, thread_tag: str) -> IterVar:
 @in_tir("env_thread")
 def env_thread(thread_tag: str, dtype: Any = "int32") -> Var:
     """The index along `thread_tag`, such as "threadIdx.x", for `T.launch_thread` to define."""
+    if not isinstance(thread_tag, str):
+        raise IRError("argument-type", 'a thread\'s tag is a string, such as "threadIdx.x"')
     parser, var = TirParser.current("T.env_thread"), Var(UNNAMED, dtype)
     parser.thread_tags[var], parser.has_loose_variables = thread_tag, True
     return var

@@ -67,7 +67,8 @@ class Builder:
 
     @property
     def is_empty(self) -> bool:
-        return self._bodies == [[]]
+        """Whether the innermost body has no statement yet."""
+        return not self._bodies[-1]
 
     @property
     def depth(self) -> int:

@@ -9,8 +9,9 @@ from tvmscript.analysis.variables import free_vars
 from tvmscript.arith.subtyping import defined_symbols
 from tvmscript.ir.core import Expr, GlobalVar, Op, Type, Var
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Binding, Call, Function
-from tvmscript.ir.traversal import walk
+from tvmscript.ir.traversal import substitute, walk
 from tvmscript.ir.types import FuncType
 from tvmscript.ops.calls import invoke_closure, invoke_pure_closure, make_closure
 from tvmscript.transform.passes import Pass, named_pass
@@ -87,7 +88,10 @@ class _Lifter(_ClosureCaller):
         detacher = _Detacher(self.module, var, self.module.get_global_var(name), captured)
         for dim in dims.intersection(outer):
             detacher.replace(dim, Var(dim.name, dim.ty))
-        self.module[name] = detacher.function(function).without_attr("global_symbol")
+        lifted = detacher.function(function).without_attr("global_symbol")
+        # The type of a parameter may compute with a scalar that comes after it.
+        scalars = {each: detacher.updated(each) for each in filter(is_prim, captured)}
+        self.module[name] = substitute(lifted, scalars)
         return _reference(self.module.get_global_var(name), captured)
 
 
