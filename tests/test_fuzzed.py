@@ -53,6 +53,7 @@ REFUSED = [
     (tir("t = T.env_thread(1)"), "argument-type"),
     (tir("t = T.IterVar(1, 'i', 0)"), "bad-axis"),
     (block("k = v + 1", "T.writes(A[k])", "A[k] = 1"), "undefined-variable"),
+    (tir("T.evaluate(p)", params="p: T.handle(False, 'global')"), "bad-dtype"),
     (tir("return R.tuple()"), "misplaced"),
     (tir("return R.Tuple()"), "not-an-expression"),
     (tir("assert A[0] < 1, ()"), "not-an-expression"),

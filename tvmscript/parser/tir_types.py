@@ -77,6 +77,7 @@ def _handle(dtype: Any = None, storage_scope: str = "global") -> Var:
     """A pointer to elements of `dtype`, or to anything."""
     if not isinstance(storage_scope, str):
         raise IRError("argument-type", "a scope is a string", argument="storage_scope")
+    dtype = dtype if dtype in (None, "") else DataType(dtype)
     if dtype in (None, "", "void") and storage_scope in ("global", ""):
         return Var("", OPAQUE_POINTER.replace(is_spelled_out=True) if dtype else OPAQUE_POINTER)
     return Var("", PointerType(PrimType(dtype or "void"), storage_scope))
