@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from tvmscript.analysis.calls import final_binding
+from tvmscript.arith.subtyping import fits
 from tvmscript.interpreter import operators
 from tvmscript.interpreter.scalars import ScalarEvaluator
 from tvmscript.interpreter.stack import Closure, Steps, finished, started
 from tvmscript.interpreter.values import Matcher, size_of
 from tvmscript.ir import relax
-from tvmscript.ir.core import UNIT, Expr, GlobalVar, Op, PrimType, StringImm, Type, Var
+from tvmscript.ir.core import Expr, GlobalVar, Op, PrimType, StringImm, Type, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import PrimExpr
@@ -61,9 +62,13 @@ class Interpreter:
         frame.receive(function.params, args, name)
         args.clear()
         result = yield from frame.sequence(function.body, is_last=True)
-        if function.ret_ty == UNIT:  # Dumps write a bare `R.Tuple` before results of any length.
-            return result
-        return frame.checked(result, function.ret_ty, f"the result of {name}")
+        try:
+            return frame.checked(result, function.ret_ty, f"the result of {name}")
+        except (TypeError, ValueError):
+            # Some dumps state a result that the body contradicts. As in every pass, the body wins.
+            if fits(function.body.body.ty, function.ret_ty) is False:
+                return result
+            raise
 
     def last_uses(self, body: relax.SeqExpr) -> list[list[Var]]:
         """For each binding of `body`, the tensors of `body` that nothing after it reads."""
