@@ -263,7 +263,7 @@ if __name__ == "__main__":
 def test_convert_keeps_what_is_around_the_definitions(tmp_path):
     path = tmp_path / "kernels.py"
     path.write_text(PROGRAM)
-    result = tvmscript.convert(path, path)
+    result = tvmscript.convert(path, path := tmp_path / "new.py")
     assert (result.dating.latest, result.warnings, result.text) == ("0.23", [], path.read_text())
     for kept in ('"""Two kernels."""', "SIZE = 4  # Of both.", "# The other one.", "print(first, "):
         assert kept in result.text
@@ -272,14 +272,13 @@ def test_convert_keeps_what_is_around_the_definitions(tmp_path):
     assert tvmscript.convert(path).text == result.text
 
 
-def test_convert_does_not_lose_a_comment_in_place(tmp_path):
+def test_convert_keeps_comments_and_expands_no_constant_in_place(tmp_path):
     path, text = tmp_path / "kernels.py", PROGRAM.replace("A[0] = 1", "A[0] = 1  # Why.")
     path.write_text(text)
-    with pytest.raises(ScriptError, match="comment"):
+    with pytest.raises(ScriptError, match="lose SIZE"):
         tvmscript.convert(path, path)
     assert path.read_text() == text
-    (warning,) = tvmscript.convert(path, tmp_path / "new.py").warnings
-    assert (warning.code, warning.line) == ("not-kept", 16)
+    assert "A[0] = 1  # Why." in tvmscript.convert(path, tmp_path / "new.py").text
 
 
 def test_convert_writes_nothing_that_reads_back_otherwise(saved, monkeypatch):

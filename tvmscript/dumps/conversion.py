@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
-from tvmscript.dumps.storage import PathLike, open_dump, write_dump
+from tvmscript.dumps.computations import computation_in, name_lost, outer_names
+from tvmscript.dumps.storage import PathLike, decoded, open_dump, write_dump
 from tvmscript.dumps.surroundings import surroundings
+from tvmscript.dumps.wording import ReusedNames, WrittenConstants, line_end, with_notes
 from tvmscript.ir.equality import first_mismatch
 from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span
+from tvmscript.metadata.releases import HEADER
 from tvmscript.metadata.weights import WeightsWriter
+from tvmscript.metadata.writing import MetadataWriter
 from tvmscript.parser.evaluator import parsing
 from tvmscript.parser.files import Dating, File, opened
 from tvmscript.parser.sandbox import Location
@@ -30,7 +34,7 @@ class Conversion(NamedTuple):
 
 
 def convert(
-    source: PathLike,
+    source: PathLike | BinaryIO,
     destination: PathLike | None = None,
     *,
     to: str = "0.27",
@@ -42,33 +46,45 @@ def convert(
 
     The result is read back and compared, and only then written to `destination`, if there is one.
     `weights` says whether large constants go to a file beside that; by default they do if they
-    were in one. Other Python in the file is kept. `source` itself is not overwritten if a comment
-    or a macro would be lost.
+    were in one. Comments and other Python in the file are kept. If the destination is `source`
+    itself, so are its line ends and reused names, and a macro or a named constant is an error.
     """
     if weights and destination is None:
         raise IRError("argument-count", "a weights file needs a destination to lie beside")
     target = dialect_named(to)
+    in_place = _is_same_file(source, destination)
     with parsing():
-        file = open_dump(source, dialect, verify=True)
+        if isinstance(source, str | os.PathLike):
+            file = open_dump(source, dialect, verify=True)
+        else:
+            file = opened(decoded(source.read(), "<stdin>"), "<stdin>", dialect)
         file.read()
         dating, around = file.dating(), surroundings(file)
-    if around.losses and destination is not None and _is_same_file(source, destination):
-        hint = "convert to another file, which leaves this one as it is"
-        raise ScriptError([loss._replace(severity="error", hint=hint) for loss in around.losses])
+    if in_place:
+        outer = outer_names(file)
+        computed = [computation_in(file, node, outer) for node in file.written.values()]
+        _refuse_losses(file, computed, around.losses)
     if weights is None:
         weights = destination is not None and "load_weights" in file.reading.reader.vocabulary()
     writer = WeightsWriter(Path(destination)) if weights and destination is not None else None
-    p, codes = _printed(file, target)
+    p, codes = _in_own_words(file, target) if in_place else _printed(file, target)
+    codes = [with_notes(file, *pair, in_place) for pair in zip(file.written.values(), codes)]
     above = preamble(
         p, "\n".join(codes), True, standalone or around.package, writer, around.gaps[0]
     )
     below = [f"{code}\n\n\n{gap}" if gap else code for code, gap in zip(codes, around.gaps[1:])]
-    text = "".join([*above, "\n\n\n".join(below), "\n"])
+    header = [above.pop(0)] if above[0].startswith(HEADER) else []
+    shebang, docstring = around.opening
+    text = "".join([shebang, *header, docstring, *above, "\n\n\n".join(below), "\n"])
+    if in_place and destination is not None:
+        text = _as_saved(destination, text)
 
     def compare() -> None:
         names = {"__file__": Location(destination, True)}
         with parsing():
-            _compare(file, opened(text, "<converted>", None, names), target)
+            _compare(file, new := opened(text, "<converted>", None, names), target)
+        if in_place:
+            _refuse_losses(file, [name_lost(file, new, name) for name in file.written], [])
 
     if destination is None:
         compare()
@@ -77,7 +93,48 @@ def convert(
     return Conversion(text, dating, dating.doubts + around.losses)
 
 
-def _is_same_file(source: PathLike, destination: PathLike) -> bool:
+def _refuse_losses(file: File, computed: list[Any], others: list[Diagnostic]) -> None:
+    """`computed` has places, each with what printing would replace there by its value."""
+    source, hint = file.reading.reader.source, "convert to another file, which leaves this as it is"
+    losses = [
+        Diagnostic("not-kept", f"converting would lose {what}", Span(source, node.start, node.end))
+        for node, what in filter(None, computed)
+    ]
+    if losses or others:
+        raise ScriptError([loss._replace(severity="error", hint=hint) for loss in others + losses])
+
+
+def _as_saved(path: PathLike, text: str) -> str:
+    """`text` with the byte order mark and the line ends of the file at `path`."""
+    with open(path, encoding="utf-8", newline="") as file:
+        first = file.readline()
+    return "\ufeff" * first.startswith("\ufeff") + text.replace("\n", line_end(first))
+
+
+def _in_own_words(file: File, target: Dialect) -> tuple[Printer, list[str]]:
+    metadata, options = MetadataWriter(target.release), []
+    with parsing():
+        for name, node in file.written.items():
+            options.append({"metadata": WrittenConstants(file, node, metadata)})
+            if not file.reading.is_dump and _may_reuse_names(file.read(name), target):
+                options[-1]["names"] = ReusedNames()  # type: ignore[assignment]
+    p, codes = _printed(file, target, options)
+    p.metadata = metadata
+    return p, codes
+
+
+def _may_reuse_names(node: Any, target: Dialect) -> bool:
+    try:
+        p, (code,) = printed([node], target, [{"names": ReusedNames()}])
+        again = opened("".join([*preamble(p, code, True), code]), "<converted>").read()
+    except (IRError, ScriptError):
+        return False
+    return first_mismatch(node, again) is None
+
+
+def _is_same_file(source: Any, destination: PathLike | None) -> bool:
+    if destination is None or not isinstance(source, str | os.PathLike):
+        return False
     return os.path.exists(destination) and os.path.samefile(source, destination)
 
 
@@ -87,9 +144,13 @@ def _at(file: File, name: str, error: IRError) -> ScriptError:
     return ScriptError([Diagnostic(error.code, error.message, span, error.hint)])
 
 
-def _printed(file: File, target: Dialect) -> tuple[Printer, list[str]]:
+def _printed(
+    file: File, target: Dialect, extras: list[Any] | None = None
+) -> tuple[Printer, list[str]]:
     nodes = {name: file.read(name) for name in file.written}
     options = [{"title": name} for name in nodes]  # Other Python may use these names.
+    for own, extra in zip(options, extras or ()):
+        own.update(extra)
     try:
         return printed(list(nodes.values()), target, options)
     except IRError as error:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
-from tvmscript.grammar.tokens import COMMENT
+from tvmscript.grammar.tables import TABLES
 from tvmscript.ir.errors import Diagnostic, Span
 from tvmscript.metadata.releases import HEADER
 from tvmscript.parser.files import File
@@ -20,14 +20,18 @@ _COMMENTS = re.compile(rf"(?m)^(?:{_PRINTED}|{re.escape(OMITTED)})$\n?")
 _NAMESPACE = r"(?:ir as I|relax as R|tirx? as T)"
 _IMPORTS = re.compile(rf"(?m)^from (tvm|tvmscript)\.script import (?:{_NAMESPACE}(?:, *)?)+ *$\n?")
 
+_OPENING = re.compile(rf"(#!.*\n)?((?:(?:#.*)?\n)*(?:{TABLES['patterns']['STRING']})\n)?")
+
 
 class Surroundings(NamedTuple):
     """`gaps` has the text before each definition, and that after the last. `package` is what the
-    file imports TVMScript from, as `standalone` would say it. `losses` has what cannot be kept."""
+    file imports TVMScript from, as `standalone` would say it. `losses` has what cannot be kept.
+    `opening` is the `#!` line and the docstring, which must stay above the imports."""
 
     gaps: list[str]
     package: bool | str
     losses: list[Diagnostic]
+    opening: tuple[str, str]
 
 
 def surroundings(file: File) -> Surroundings:
@@ -40,7 +44,6 @@ def surroundings(file: File) -> Surroundings:
             kept_from = source.text.find("\n", _end(source.text, node)) + 1 or len(source.text)
         if is_definition:
             gaps.append("")
-            losses += _comments(file, node.start, kept_from)
         elif node in file.superseded:
             message = f"{node.name} is a macro, or is defined again, so is not written out"
             losses.append(_loss(message, Span(source, node.start, node.end)))
@@ -54,7 +57,9 @@ def surroundings(file: File) -> Surroundings:
     if package:  # Our own imports have this one, which must come first.
         gaps[0] = gaps[0].replace("from __future__ import annotations\n", "")
     tidied = [_COMMENTS.sub("", _IMPORTS.sub("", gap)).strip("\n") for gap in gaps]
-    return Surroundings(tidied, package, losses)
+    opening: Any = _OPENING.match(f"{tidied[0]}\n")
+    tidied[0] = tidied[0][opening.end() :].lstrip("\n")
+    return Surroundings(tidied, package, losses, opening.groups(""))
 
 
 def _end(text: str, node: Syntax) -> int:
@@ -78,17 +83,6 @@ def _is_printed_again(file: File, node: Syntax) -> bool:
         use = re.compile(rf"\b{node.target.name}\b(?!\.)")
         return any(use.search(text, each.start, each.end) for each in file.written.values())
     return name in ("load_json", "load_weights") and getattr(node.target, "name", "") == "metadata"
-
-
-def _comments(file: File, start: int, end: int) -> list[Diagnostic]:
-    reader = file.reading.reader
-    return [
-        _loss(
-            "a comment inside a definition is not written out", Span(reader.source, *found.span())
-        )
-        for found in re.compile(r"#.*").finditer(reader.source.text, start, end)
-        if not _COMMENTS.match(found[0]) and reader.place_of(found.end() - 1) == COMMENT
-    ]
 
 
 def _loss(message: str, span: Span) -> Diagnostic:

@@ -128,9 +128,10 @@ class _Formatter:
             is_dated = new.file.reading.age.latest == self.release
         except ScriptError:
             return new
-        if is_dated or self.document.source.text.startswith("#!"):
+        if is_dated:
             return new
-        edits.append(_Edit(0, 0, f"{HEADER}0.{self.release}\n"))
+        line = int(self.document.source.text.startswith("#!"))
+        edits.append(_Edit(line, line, f"{HEADER}0.{self.release}\n"))
         return self.document.with_text(_applied(self.document.text, edits))
 
     def _imports(self, code: str) -> list[_Edit]:

@@ -170,7 +170,9 @@ class _Search:
 
 def release_in_header(text: str) -> int | None:
     """The release that the first line names, as it does in what we write for an older one."""
-    release = minor_of(text[len(HEADER) : len(HEADER) + 8]) if text.startswith(HEADER) else None
+    start = text.find("\n") + 1 if text.startswith("#!") else 0  # That line must stay the first.
+    opening = text[start : start + len(HEADER) + 8]
+    release = minor_of(opening[len(HEADER) :]) if opening.startswith(HEADER) else None
     return release if release in READ else None
 
 
