@@ -53,6 +53,7 @@ def seconds(run):
 
 
 def peak_bytes(run):
+    gc.collect()  # It empties Python's lists of free objects, which would hide a small run's needs.
     tracemalloc.start()
     run()
     peak = tracemalloc.get_traced_memory()[1]
