@@ -46,7 +46,7 @@ def convolution(weight, pad, stride=1, groups="1"):
         "image",
         {"x": "1, c, h, w", "W": weight},
         f"R.nn.conv2d(x, W, {stride}, {pad}, groups={groups})",
-        f"y = Conv <pads=[{pad},{pad},{pad},{pad}], strides=[{stride},{stride}], group={groups}> (x, W)",
+        f"y = Conv <pads={[pad] * 4}, strides={[stride] * 2}, group={groups}> (x, W)",
     )
 
 
@@ -58,28 +58,73 @@ CASES = {
     "tanh": Case("rows", X, "R.tanh(x)", "y = Tanh(x)", np.tanh),
     "gelu": Case("rows", X, "R.nn.gelu(x)", "y = Gelu(x)"),
     "sum of rows": Case(
-        "rows", X, "R.sum(x, 1)", "a = Constant <value_ints=[1]> () y = ReduceSum <keepdims=0> (x, a)", lambda x: x.sum(1)
+        "rows",
+        X,
+        "R.sum(x, 1)",
+        "a = Constant <value_ints=[1]> () y = ReduceSum <keepdims=0> (x, a)",
+        lambda x: x.sum(1),
     ),
     "sum of columns": Case(
-        "rows", X, "R.sum(x, 0)", "a = Constant <value_ints=[0]> () y = ReduceSum <keepdims=0> (x, a)", lambda x: x.sum(0)
+        "rows",
+        X,
+        "R.sum(x, 0)",
+        "a = Constant <value_ints=[0]> () y = ReduceSum <keepdims=0> (x, a)",
+        lambda x: x.sum(0),
     ),
     "max of all": Case("rows", X, "R.max(x)", "y = ReduceMax <keepdims=0> (x)", np.max),
-    "argmax": Case("rows", X, "R.argmax(x, 1)", "y = ArgMax <axis=1, keepdims=0> (x)", lambda x: x.argmax(1)),
+    "argmax": Case(
+        "rows", X, "R.argmax(x, 1)", "y = ArgMax <axis=1, keepdims=0> (x)", lambda x: x.argmax(1)
+    ),
     "softmax": Case("rows", X, "R.nn.softmax(x)", "y = Softmax(x)", softmax),
     "layer_norm": Case(
-        "rows", X | {"G": "n,", "B": "n,"}, "R.nn.layer_norm(x, G, B, -1)", "y = LayerNormalization(x, G, B)"
+        "rows",
+        X | {"G": "n,", "B": "n,"},
+        "R.nn.layer_norm(x, G, B, -1)",
+        "y = LayerNormalization(x, G, B)",
     ),
     "transpose": Case("rows", X, "R.permute_dims(x)", "y = Transpose(x)", lambda x: x.T.copy()),
-    "concat": Case("rows", XZ, "R.concat((x, z), 1)", "y = Concat <axis=1> (x, z)", lambda *a: np.concatenate(a, 1)),
-    "gather": Case("rows", X | {"index": "m,"}, "R.take(x, index, 0)", "y = Gather(x, index)", lambda x, i: x[i]),
-    "cumsum": Case("rows", X, "R.cumsum(x, 1)", "a = Constant <value_int=1> () y = CumSum(x, a)", lambda x: x.cumsum(1)),
-    "sort": Case("rows", X, "R.sort(x)", "k = Constant <value_ints=[{n}]> () y, i = TopK <largest=0> (x, k)", np.sort),
+    "concat": Case(
+        "rows",
+        XZ,
+        "R.concat((x, z), 1)",
+        "y = Concat <axis=1> (x, z)",
+        lambda *a: np.concatenate(a, 1),
+    ),
+    "gather": Case(
+        "rows",
+        X | {"index": "m,"},
+        "R.take(x, index, 0)",
+        "y = Gather(x, index)",
+        lambda x, i: x[i],
+    ),
+    "cumsum": Case(
+        "rows",
+        X,
+        "R.cumsum(x, 1)",
+        "a = Constant <value_int=1> () y = CumSum(x, a)",
+        lambda x: x.cumsum(1),
+    ),
+    "sort": Case(
+        "rows",
+        X,
+        "R.sort(x)",
+        "k = Constant <value_ints=[{n}]> () y, i = TopK <largest=0> (x, k)",
+        np.sort,
+    ),
     "topk": Case(
-        "rows", X, 'R.topk(x, 5, ret_type="values")', "k = Constant <value_ints=[5]> () y, i = TopK(x, k)", lambda x: top(x, 5)
+        "rows",
+        X,
+        'R.topk(x, 5, ret_type="values")',
+        "k = Constant <value_ints=[5]> () y, i = TopK(x, k)",
+        lambda x: top(x, 5),
     ),
     "matmul": Case("product", {"x": "m, k", "z": "k, n"}, "x @ z", "y = MatMul(x, z)", np.matmul),
-    "matmul by weights": Case("product", {"x": "m, k", "W": "k, n"}, "x @ W", "y = MatMul(x, W)", np.matmul),
-    "one row by weights": Case("product", {"x": "1, k", "W": "k, n"}, "x @ W", "y = MatMul(x, W)", np.matmul),
+    "matmul by weights": Case(
+        "product", {"x": "m, k", "W": "k, n"}, "x @ W", "y = MatMul(x, W)", np.matmul
+    ),
+    "one row by weights": Case(
+        "product", {"x": "1, k", "W": "k, n"}, "x @ W", "y = MatMul(x, W)", np.matmul
+    ),
     "conv 1x1": convolution("o, c, 1, 1", 0),
     "conv 3x3": convolution("o, c, 3, 3", 1),
     "conv 5x5, stride 2": convolution("o, c, 5, 5", 2, 2),
@@ -93,19 +138,28 @@ CASES = {
         's = Constant <value_floats=[1.0,1.0,2.0,2.0]> () y = Resize <mode="linear"> (x, , s)',
     ),
     "chain: relu(x * z + x)": Case(
-        "rows", XZ, "R.nn.relu(x * z + x)", "a = Mul(x, z) b = Add(a, x) y = Relu(b)",
+        "rows",
+        XZ,
+        "R.nn.relu(x * z + x)",
+        "a = Mul(x, z) b = Add(a, x) y = Relu(b)",
         lambda x, z: np.maximum(x * z + x, 0),
     ),
     "chain: gate": Case(
-        "rows", XZ, "R.sigmoid(x) * x * z + z", "a = Sigmoid(x) b = Mul(a, x) c = Mul(b, z) y = Add(c, z)",
+        "rows",
+        XZ,
+        "R.sigmoid(x) * x * z + z",
+        "a = Sigmoid(x) b = Mul(a, x) c = Mul(b, z) y = Add(c, z)",
         lambda x, z: x / (1 + np.exp(-x)) * z + z,
     ),
     "chain: squared distance": Case(
-        "rows", XZ, "R.sum(R.square(x - z), 1)",
-        "a = Sub(x, z) b = Mul(a, a) i = Constant <value_ints=[1]> () y = ReduceSum <keepdims=0> (b, i)",
+        "rows",
+        XZ,
+        "R.sum(R.square(x - z), 1)",
+        "a = Sub(x, z) b = Mul(a, a) i = Constant <value_ints=[1]> () "
+        "y = ReduceSum <keepdims=0> (b, i)",
         lambda x, z: np.square(x - z).sum(1),
     ),
-}  # fmt: skip
+}
 RANGES = {
     "rows": {
         "small": {"m": (8, 64), "n": (32, 256)},

@@ -51,7 +51,7 @@ def destination(target: Any) -> Destination:
 
 
 def public_names(module: IRModule) -> dict[str, str]:
-    """The functions that callers see, with their names in the module. If none is public, all are."""
+    """The functions that callers see, and their names in the module. With none public, all are."""
     defined = {n: f for n, f in module.definitions.items() if not isinstance(f, relax.ExternFunc)}
     public = {f.attrs["global_symbol"]: n for n, f in defined.items() if "global_symbol" in f.attrs}
     if "main" in defined:

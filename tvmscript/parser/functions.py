@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
-from typing import Any, ClassVar, NamedTuple, NoReturn, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.reader import Reader, new_source
@@ -63,7 +63,7 @@ class TypeConstructor:
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         return self.make(*args, **keywords)
 
-    def __getitem__(self, _: Any) -> NoReturn:
+    def __getitem__(self, _: Any) -> Type:
         raise IRError("bad-index", "this type takes its arguments in round brackets")
 
 
