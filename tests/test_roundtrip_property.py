@@ -34,7 +34,7 @@ def constants(draw):
     shape = draw(st.sampled_from([(), (), (0,), (2,), (1, 0, 3)]))
     size = int(np.prod(shape)) * dtype.itemsize
     raw = np.frombuffer(draw(st.binary(min_size=size, max_size=size)), np.uint8)
-    return relax.const((raw % 2 if dtype == bool else raw).view(dtype).reshape(shape))
+    return relax.const((raw % 2 if name == "bool" else raw).view(dtype).reshape(shape))
 
 
 @st.composite

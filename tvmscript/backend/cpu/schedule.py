@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tvmscript import te
-from tvmscript.backend.attention import Attention, as_attention
+from tvmscript.backend.attention import Attention
 from tvmscript.backend.contraction import as_contraction
 from tvmscript.backend.cpu.attention import write_attention
 from tvmscript.backend.cpu.hardware import Hardware
@@ -18,9 +18,9 @@ from tvmscript.backend.fusion import Graph
 from tvmscript.backend.indexing import is_constant
 from tvmscript.backend.kernel_builder import KernelBuilder, launch_of_procedure
 from tvmscript.backend.regions import Launch
-from tvmscript.backend.rows import row_groups
 from tvmscript.backend.stages import Stage
 from tvmscript.backend.storage import Layouts
+from tvmscript.backend.units import units_of_work
 from tvmscript.te.tensor import ProcedureOp
 
 
@@ -30,25 +30,18 @@ def schedule(hardware: Hardware, graph: Graph) -> Iterator[Launch]:
 
 class _Scheduler:
     def __init__(self, hardware: Hardware, graph: Graph) -> None:
-        self.hardware, self.graph, self.layouts = hardware, graph, Layouts(graph)
+        self.hardware, self.layouts = hardware, Layouts(graph)
 
     def launches(self) -> Iterator[Launch]:
-        groups = row_groups(self.layouts, RowGroup)
-        fused: dict[Stage, Attention] = {}
-        for stage in self.graph.stages:
-            attention = as_attention(self.layouts, groups, stage)
-            if attention and attention.scores not in fused:
-                fused |= dict.fromkeys(attention.stages, attention)
-        for step in self.graph.steps:
-            if isinstance(step, ProcedureOp):
-                yield launch_of_procedure(self.layouts, step)
-            elif step in fused:
-                if step is fused[step].result:
-                    fill_border(b := self._builder(), step)
-                    write_attention(b, fused[step])
-                    yield from self._finished(b, fused[step].stages, step.tensor)
-            elif step is groups[step].root:
-                yield from self._group(groups[step])
+        for unit in units_of_work(self.layouts, RowGroup):
+            if isinstance(unit, ProcedureOp):
+                yield launch_of_procedure(self.layouts, unit)
+            elif isinstance(unit, Attention):
+                fill_border(b := self._builder(), unit.result)
+                write_attention(b, unit)
+                yield from self._finished(b, unit.stages, unit.result.tensor)
+            else:
+                yield from self._group(unit)
 
     def _builder(self) -> KernelBuilder:
         return KernelBuilder(self.layouts, self.hardware)

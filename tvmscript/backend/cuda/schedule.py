@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tvmscript.backend.attention import Attention, as_attention
+from tvmscript.backend.attention import Attention
 from tvmscript.backend.contraction import Contraction, as_contraction
 from tvmscript.backend.cuda import matmul
 from tvmscript.backend.cuda.attention import AttentionWriter, can_fuse
@@ -20,8 +20,8 @@ from tvmscript.backend.fusion import Graph
 from tvmscript.backend.indexing import estimate, is_constant, is_static
 from tvmscript.backend.kernel_builder import launch_of_procedure
 from tvmscript.backend.regions import Launch
-from tvmscript.backend.rows import row_groups
 from tvmscript.backend.stages import Loop, Stage, extents
+from tvmscript.backend.units import units_of_work
 from tvmscript.te.tensor import ProcedureOp
 
 _ENOUGH_THREADS = MULTIPROCESSORS * 2048
@@ -40,24 +40,17 @@ def _weight(loops: Sequence[Loop]) -> int:
 
 class _Scheduler:
     def __init__(self, hardware: Hardware, graph: Graph) -> None:
-        self.hardware, self.graph, self.layouts = hardware, graph, GpuLayouts(graph)
+        self.hardware, self.layouts = hardware, GpuLayouts(graph)
 
     def launches(self) -> Iterator[Launch]:
-        groups = row_groups(self.layouts, RowGroup)
-        fused: dict[Stage, Attention] = {}
-        for stage in self.graph.stages:
-            attention = as_attention(self.layouts, groups, stage)
-            if attention and attention.scores not in fused and can_fuse(attention):
-                fused |= dict.fromkeys(attention.stages, attention)
-        for step in self.graph.steps:
-            if isinstance(step, ProcedureOp):
-                yield launch_of_procedure(self.layouts, step)
-            elif step in fused:
-                if step is fused[step].result:
-                    AttentionWriter(b := self._builder(), fused[step]).write()
-                    yield self._finished(b, fused[step].stages)
-            elif step is groups[step].root and step.tensor not in self.layouts.unstored:
-                yield from self._group(groups[step])
+        for unit in units_of_work(self.layouts, RowGroup, can_fuse):
+            if isinstance(unit, ProcedureOp):
+                yield launch_of_procedure(self.layouts, unit)
+            elif isinstance(unit, Attention):
+                AttentionWriter(b := self._builder(), unit).write()
+                yield self._finished(b, unit.stages)
+            elif unit.root.tensor not in self.layouts.unstored:
+                yield from self._group(unit)
 
     def _builder(self) -> GpuBuilder:
         return GpuBuilder(self.layouts, self.hardware)
