@@ -20,6 +20,8 @@ _RESERVED = frozenset(
         "TypeVar",
         "cls",
         "metadata",
+        "tvm",
+        "tvmscript",
         "range",
         "float",
     )

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from cuda_cases import CASES, CORES, GROUPS
+from kernel_cases import CASES, CORES, GROUPS
 from tiers import RUNNING, TIERS, check, joined, needs_nvcc, program_of
 
 import tvmscript

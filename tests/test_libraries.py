@@ -11,7 +11,6 @@ from native import ROOT, build_program, compiled, needs_cxx, run, run_python
 
 import tvmscript
 from tvmscript import relax, runtime
-from tvmscript.backend.cpu import exporting
 from tvmscript.ir.errors import IRError
 
 EXAMPLES = ROOT / "examples/deployment"
@@ -83,8 +82,9 @@ FUNCTION(echo) { return TVMFFIAnyViewToOwnedAny(args, result); }
 
 
 def test_a_later_format_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(exporting, "FORMAT", 99)
-    compiled(SCALE.format(3)).export_library(tmp_path / "later.so")
+    with monkeypatch.context() as later_release:
+        later_release.setattr("tvmscript.runtime.module.FORMAT", 99)
+        compiled(SCALE.format(3)).export_library(tmp_path / "later.so")
     with pytest.raises(ValueError, match=r"format 99.*upgrade"):
         runtime.load_module(tmp_path / "later.so")
 

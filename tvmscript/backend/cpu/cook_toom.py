@@ -4,7 +4,8 @@ multiplications. The polynomials are evaluated at zero, at pairs of opposite poi
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -32,6 +33,28 @@ def _weighted(values: Sequence[Any], weights: Iterable[float]) -> Any:
     return reduce(add, terms[1:], terms[0][0] * scalars.constant(terms[0][1], terms[0][0].dtype))
 
 
+def _at_points(
+    values: Sequence[Any], at_zero: np.ndarray, pairs: Iterable[np.ndarray], at_infinity: np.ndarray
+) -> list[Any]:
+    """Opposite points share the even and the odd part of their sums."""
+    results = [_weighted(values, at_zero)]
+    for weights in pairs:
+        even, odd = (_weighted(values[at::2], weights[at::2]) for at in (0, 1))
+        results += [even + odd, even - odd]
+    return [*results, _weighted(values, at_infinity)]
+
+
+def along_each_axis(
+    transform: Callable[[Sequence[Any]], list[Any]], values: list[Any], rank: int
+) -> list[Any]:
+    """`values` are a line or a square, in row-major order."""
+    if rank == 1:
+        return transform(values)
+    side = math.isqrt(len(values))
+    columns = [transform(values[at::side]) for at in range(side)]
+    return [value for row in zip(*columns) for value in transform(row)]
+
+
 class Filtering:
     def __init__(self, outputs: int) -> None:
         self.outputs, self.inputs, self.pairs = outputs, outputs + TAPS - 1, _PAIRS[outputs]
@@ -49,14 +72,13 @@ class Filtering:
         ]
         return np.array([*rows, np.eye(TAPS)[-1]])
 
+    def of_taps(self, values: Sequence[Any]) -> list[Any]:
+        first, *paired, last = self.of_filter()
+        return _at_points(values, first, paired[::2], last)
+
     def of_inputs(self, values: Sequence[Any]) -> list[Any]:
-        """Opposite points share the even and the odd part of their sums."""
-        results = [_weighted(values, self._vanishing(0.0))]
-        for point in self.pairs:
-            weights = self._vanishing(point)
-            even, odd = (_weighted(values[at::2], weights[at::2]) for at in (0, 1))
-            results += [even + odd, even - odd]
-        return [*results, _weighted(values, self._vanishing(None))]
+        pairs = map(self._vanishing, self.pairs)
+        return _at_points(values, self._vanishing(0.0), pairs, self._vanishing(None))
 
     def of_products(self, values: Sequence[Any]) -> list[Any]:
         at_zero, *paired, at_infinity = values

@@ -16,13 +16,14 @@ import numpy as np
 from tvmscript import te
 from tvmscript.backend.contraction import Contraction, as_contraction
 from tvmscript.backend.cpu import nests
-from tvmscript.backend.cpu.cook_toom import SIZES, TAPS, Filtering
+from tvmscript.backend.cpu.cook_toom import SIZES, TAPS, Filtering, along_each_axis
 from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.matmul import Product
 from tvmscript.backend.cpu.totals import Total
 from tvmscript.backend.cpu.vectors import fill_border, vector_loop
+from tvmscript.backend.cpu.winograd_filters import WideProducts
 from tvmscript.backend.indexing import estimate, is_constant, is_static, replaced, stride
-from tvmscript.backend.kernel_builder import KernelBuilder
+from tvmscript.backend.kernel_builder import KernelBuilder, Window
 from tvmscript.backend.stages import (
     Loop,
     Stage,
@@ -40,6 +41,7 @@ from tvmscript.ir.types import Dim
 
 _BYTES_A_CYCLE = 6  # At which weights come from memory.
 _TRANSFORM_CYCLES = 4  # For each vector of a patch, on the way in and on the way out.
+_FILTER_CYCLES = 3  # For each vector of filters that is transformed at run time.
 _MANY_PATCHES = 96
 
 
@@ -84,6 +86,11 @@ def _as_convolution(layouts: Layouts, stage: Stage) -> Convolution | None:
     )
 
 
+def _is_wide(hardware: Hardware, patches: float, filters: int) -> bool:
+    """Whether so many transformed weights are better made again than kept."""
+    return patches < _MANY_PATCHES and filters * FLOAT32.itemsize > 4 * hardware.cache_bytes
+
+
 def _cycles(hardware: Hardware, convolution: Convolution, size: int) -> float:
     """An estimate for patches of `size` results an axis; 1 stands for the direct way."""
     parts, (_, channels), slides = convolution
@@ -94,7 +101,11 @@ def _cycles(hardware: Hardware, convolution: Convolution, size: int) -> float:
     patches = images * math.prod(ceil_divide(length, size) for length in lengths)
     products = (size + TAPS - 1) ** len(slides)
     weights = products * channels * parts.column[1]
-    multiplying = max(patches * weights / lanes / 2, weights * FLOAT32.itemsize / _BYTES_A_CYCLE)
+    computing = patches * weights / lanes / 2
+    if size > 1 and _is_wide(hardware, patches, weights):
+        computing += weights / lanes * _FILTER_CYCLES
+        weights = weights // products * TAPS ** len(slides)
+    multiplying = max(computing, weights * FLOAT32.itemsize / _BYTES_A_CYCLE)
     vectors = ceil_divide(channels, lanes) + ceil_divide(parts.column[1], lanes)
     return (
         multiplying
@@ -108,22 +119,13 @@ def as_winograd(hardware: Hardware, layouts: Layouts, stage: Stage) -> Winograd 
     if convolution is None or convolution.channel[1] < hardware.lanes(FLOAT32):
         return None
     size = min((1, *SIZES), key=lambda size: _cycles(hardware, convolution, size))
-    return Winograd(stage, convolution, Filtering(size)) if size > 1 else None
-
-
-def _along_each_axis(
-    transform: Callable[[Sequence[Any]], list[Any]], values: list[Any], rank: int
-) -> list[Any]:
-    """`values` are a line or a square, in row-major order."""
-    if rank == 1:
-        return transform(values)
-    side = math.isqrt(len(values))
-    columns = [transform(values[at::side]) for at in range(side)]
-    return [value for row in zip(*columns) for value in transform(row)]
+    return Winograd(hardware, stage, convolution, Filtering(size)) if size > 1 else None
 
 
 class Winograd:
-    def __init__(self, stage: Stage, convolution: Convolution, filtering: Filtering) -> None:
+    def __init__(
+        self, hardware: Hardware, stage: Stage, convolution: Convolution, filtering: Filtering
+    ) -> None:
         self.stage, self.filtering = stage, filtering
         self.parts, self.channel, self.slides = convolution
         self.rank, sliding = len(self.slides), {row[0] for row, _ in self.slides}
@@ -133,23 +135,31 @@ class Winograd:
         ]
         self.count = points(self.patches)
         loops = [*((tap, TAPS) for _, tap in self.slides), self.channel, self.parts.column]
-        self.weights: Any = evaluated(
+        weights: Any = evaluated(
             te.compute(
                 extents(loops),
                 lambda *at: replaced(self.parts.right, dict(zip((v for v, _ in loops), at))),
             ).op  # type: ignore[arg-type]
         )
-        factors = self._transformed_weights()
-        self.inputs = te.placeholder((self.count, *factors.shape[:2]), FLOAT32, "patches")
-        k = te.reduce_axis(self.channel[1])
-        shape = (self.count, factors.shape[0], self.parts.column[1])
-        products = te.compute(
-            shape, lambda n, p, o: te.sum(self.inputs[n, p, k] * factors[p, k, o], k), "products"
+        self.size, (_, channels), (_, columns) = filtering.inputs**self.rank, *loops[-2:]
+        self.inputs = te.placeholder((self.count, self.size, channels), FLOAT32, "patches")
+        self.products: Stage | WideProducts
+        if type(self.count) is int and _is_wide(
+            hardware, self.count, self.size * channels * columns
+        ):
+            self.products = WideProducts(hardware, filtering, weights, self.inputs)
+            self.weight = self.products.weight
+            return
+        factors, k = self._transformed_weights(weights), te.reduce_axis(channels)
+        products: Any = te.compute(
+            (self.count, self.size, columns),
+            lambda n, p, o: te.sum(self.inputs[n, p, k] * factors[p, k, o], k),
+            "products",
         )
-        self.products = Stage(products.op, stage.sizes)  # type: ignore[arg-type]
+        self.products, self.weight = Stage(products.op, stage.sizes), weights.__getitem__
 
-    def _transformed_weights(self) -> te.Tensor:
-        matrix, array = self.filtering.of_filter(), self.weights.op.value.numpy()
+    def _transformed_weights(self, weights: Any) -> te.Tensor:
+        matrix, array = self.filtering.of_filter(), weights.op.value.numpy()
         matrix = matrix if self.rank == 1 else np.kron(matrix, matrix)
         flat = matrix @ array.reshape(matrix.shape[1], -1)
         return constant_tensor(flat.astype(np.float32).reshape(-1, *array.shape[-2:]))
@@ -158,9 +168,7 @@ class Winograd:
         self, new_builder: Callable[[], KernelBuilder]
     ) -> Iterator[tuple[KernelBuilder, te.Tensor, Dim]]:
         """Each kernel, with the tensor that it writes and its share of the direct way's work."""
-        parts, channels = as_contraction(self.products), self.channel[1] + self.parts.column[1]
-        assert parts is not None
-        work, b = self.inputs.shape[1] * channels * 4, new_builder()
+        work, b = self.size * (self.channel[1] + self.parts.column[1]) * 4, new_builder()
         if estimate([self.count]) >= _MANY_PATCHES:
             # A few patches at a time go all the way, and stay in the cache.
             fill_border(b, self.stage)
@@ -170,8 +178,8 @@ class Winograd:
                     b.keep_window(tensor, 0, window, (1, 2))
                 with b.counting(window.count, "patch") as offset:
                     self._transform_inputs(b, window.start + offset)
-                product = Product(b, self.products, parts, window)
-                with nests.serially(b, parts.batch) as batch:
+                product = self._product(b, window)
+                with nests.serially(b, product.parts.batch) as batch:
                     product.write_window(batch)
                 with b.counting(window.count, "patch") as offset:
                     self._transform_products(b, window.start + offset)
@@ -182,12 +190,21 @@ class Winograd:
         with nests.tasks(b, [(patch, self.count)], work) as point:
             self._transform_inputs(b, point[patch])
         yield b, self.inputs, 0
-        Product(b := new_builder(), self.products, parts).write()
+        if isinstance(self.products, WideProducts):
+            self.products.write(b := new_builder())
+        else:
+            self._product(b := new_builder()).write()
         yield b, self.products.tensor, self.stage.arithmetic
         fill_border(b := new_builder(), self.stage)
         with nests.tasks(b, [(patch, self.count)], work) as point:
             self._transform_products(b, point[patch])
         yield b, self.stage.tensor, 0
+
+    def _product(self, b: KernelBuilder, window: Window | None = None) -> Product:
+        assert isinstance(self.products, Stage)
+        parts = as_contraction(self.products)
+        assert parts is not None
+        return Product(b, self.products, parts, window)
 
     def _corner(self, b: KernelBuilder, patch: Any) -> tuple[dict[Var, Any], list[Any]]:
         """Where a patch's results begin, and how many of them on each axis the one before has: the
@@ -207,7 +224,7 @@ class Winograd:
         def statements(lane: Any) -> Any:
             point = {**corner, self.channel[0]: lane}
             values = [b.at(left, point | dict(zip(taps, place))) for place in places]
-            results = _along_each_axis(self.filtering.of_inputs, values, self.rank)
+            results = along_each_axis(self.filtering.of_inputs, values, self.rank)
             targets = (
                 b.element(b.layouts[self.inputs], [patch, at, lane]) for at in range(len(places))
             )
@@ -222,9 +239,9 @@ class Winograd:
         doubts = b.allocate("doubts", [width], FLOAT32)
 
         def statements(lane: Any) -> Any:
-            storage, count = b.layouts[self.products.tensor], self.products.shape[1]
-            values = b.at([b.element(storage, [patch, at, lane]) for at in range(count)], {})
-            results = _along_each_axis(self.filtering.of_products, values, self.rank)
+            storage = b.layouts[self.products.tensor]
+            values = b.at([b.element(storage, [patch, at, lane]) for at in range(self.size)], {})
+            results = along_each_axis(self.filtering.of_products, values, self.rank)
             stores = [(totals[at * width + lane], value) for at, value in enumerate(results)]
             return [*stores, (doubts[lane], sum(results[1:], results[0]))]
 
@@ -264,7 +281,7 @@ class Winograd:
                 def statement(lane: Any) -> Any:
                     total, weight = (
                         totals[place * width + lane],
-                        b.lowered(self.weights[(*step.values(), lane)]),
+                        b.lowered(self.weight((*step.values(), lane))),
                     )
                     return total, Total(self.stage).plus(total, factor * b.at(weight, {}))
 

@@ -1,4 +1,4 @@
-"""Programs for each of the GPU's schedules, mostly on sizes that do not divide their tiles."""
+"""Programs for testing schedules, and one for each of the GPU's, on awkward sizes."""
 
 import numpy as np
 

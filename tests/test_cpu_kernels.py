@@ -1,0 +1,53 @@
+"""The CPU's schedules for large shapes, which samples and generated networks are too small for."""
+
+import platform
+
+import numpy as np
+import pytest
+from kernel_cases import Case, attention, weight
+from results import assert_same, compiled
+
+import tvmscript
+from tvmscript.script import relax as R
+
+TARGETS = ["c", "c -mcpu=x86-64"] if platform.machine() == "x86_64" else ["c"]
+
+
+def convolution(shape, outputs):
+    rank, conv = len(shape) - 2, R.nn.conv2d if len(shape) == 4 else R.nn.conv1d
+    return Case(lambda x: conv(x, weight(outputs, shape[1], *[3] * rank), padding=1), shape)
+
+
+# Each with a name that is in the C of the schedule that it is meant for.
+WINOGRAD = {
+    "many patches": (convolution((1, 24, 45, 43), 40), "patches"),
+    "few patches": (convolution((1, 70, 13, 14), 50), "patches"),
+    "a symbolic batch": (convolution(("m", 32, 8, 9), 33), "patches"),
+    "wide": (convolution((1, 203, 13, 17), 211), "filters"),
+    "wide, on a line": (convolution((1, 501, 150), 470), "filters"),
+}
+LARGE = {
+    "a deep product": Case(lambda x: R.linear(x, weight(70, 5003), weight(70)), (37, 5003)),
+    "a product in bands": Case(R.matmul, (701, 515), (515, 333)),
+    "any number of rows": Case(lambda x: R.nn.gelu(R.linear(x, weight(300, 257))), ("n", 257)),
+    "attention": Case(attention, (3, "n", 20), (3, "keys", 20), (3, "keys", 17)),
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", LARGE)
+def test_large_shapes(name, target):
+    function = LARGE[name].function()
+    for args in LARGE[name].arguments():
+        assert_same(compiled(function, target)(*args), compiled(function, "numpy")(*args))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", WINOGRAD)
+def test_winograd_keeps_infinities_and_nan_in_their_windows(name, target):
+    case, mark = WINOGRAD[name]
+    function = case.function()
+    assert mark in tvmscript.compile(function, target).inspect_source()
+    for (x,) in case.arguments():
+        x.flat[[5, x.size // 2, -1]] = np.inf, np.nan, -np.inf
+        assert_same(compiled(function, target)(x), compiled(function, "numpy")(x))
