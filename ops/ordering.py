@@ -22,7 +22,7 @@ KeyAt = Callable[[Expr], Expr]
 # Up to this length, comparing all pairs is quicker than a radix sort.
 _SHORT = 96
 _DIGIT_BITS = 8
-_BLOCK = 16
+_BLOCK = 32
 
 
 def key_dtype(dtype: DataType) -> DataType:
@@ -182,13 +182,14 @@ def select_least(
     with b.loop(count + 1) as i:
         put(i, te.highest(unsigned), length)
     put(count + 1, *least)
-    bar = b.variable("bar", te.highest(unsigned))
+    ceiling = _above_the_least(b, length, count, unsigned, key_at)
+    bar = b.variable("bar", ceiling)
 
     def offer(i: Expr) -> None:
         key = b.bind("key", key_at(i))
         with b.when((key < bar) | (i < count)):
             replace_root(key, i)
-            b.store(bar, keys[1])
+            b.store(bar, te.minimum(keys[1], ceiling))
 
     # Few keys pass the bar once the heap is full, so vectors look for a block that has one.
     with b.loop(length // _BLOCK, "block") as block:
@@ -202,6 +203,28 @@ def select_least(
     with b.loop(count, "rank") as rank:
         b.store(place(count - 1 - rank), order[1])
         replace_root(*least)
+
+
+def _above_the_least(b: Builder, length: Dim, count: int, dtype: DataType, key_at: KeyAt) -> Expr:
+    """A key that few others are below, but the `count` least are, or else the highest of all.
+
+    The least keys of `count` lanes are `count` different keys, so nothing greater is needed.
+    """
+    highest = te.highest(dtype)
+    if count > _BLOCK:
+        return highest
+    least, ranks = b.allocate("least", (_BLOCK,), dtype), b.allocate("ranks", (_BLOCK,), INT32)
+    with b.loop(_BLOCK) as i:
+        b.store(least[i], highest)
+        b.store(ranks[i], 0)
+    with b.loop(length // _BLOCK, "block") as block, b.loop(_BLOCK) as i:
+        b.store(least[i], te.minimum(least[i], key_at(block * _BLOCK + i)))
+    with b.loop(_BLOCK, "j") as j, b.loop(_BLOCK) as i:
+        increment(b, ranks[i], least[j] <= least[i])
+    enough = b.variable("enough", highest - 1)
+    with b.loop(_BLOCK) as i:
+        b.store(enough, te.minimum(enough, te.select(ranks[i] >= count, least[i], highest)))
+    return b.bind("ceiling", enough + 1)
 
 
 def _precedes(a: tuple[Expr, Expr], b: tuple[Expr, Expr]) -> Expr:

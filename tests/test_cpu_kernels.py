@@ -51,3 +51,18 @@ def test_winograd_keeps_infinities_and_nan_in_their_windows(name, target):
     for (x,) in case.arguments():
         x.flat[[5, x.size // 2, -1]] = np.inf, np.nan, -np.inf
         assert_same(compiled(function, target)(x), compiled(function, "numpy")(x))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "int64"])
+def test_extremes_of_rows_with_ties_and_ragged_ends(dtype):
+    def extremes(x):
+        found = R.topk(x, 5), R.topk(x, 32, largest=False), R.topk(x, 40)
+        return *(pair[at] for pair in found for at in (0, 1)), R.argmax(x, 1), R.min(x, 1)
+
+    random = np.random.default_rng(0)
+    for length in 1301, "keys":
+        function = Case(extremes, (6, length), dtype=dtype).function()
+        spreads = [[1], [2], [9], [200], [256], [256]]
+        x = random.integers(0, spreads, (6, 77 if length == "keys" else length)).astype(dtype)
+        x[4, -1], x[5, ::3] = 255, np.nan if dtype == "float32" else 255
+        assert_same(compiled(function, "c")(x), compiled(function, "numpy")(x))

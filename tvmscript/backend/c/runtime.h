@@ -98,6 +98,9 @@ INLINE void clear(void *data, int64_t bytes) { memset(data, 0, (size_t)bytes); }
    several threads never share one. */
 typedef struct {
   int64_t capacity;
+  /* Large blocks all start just after a page does. A load waits for a recent store that has the
+     same place in another page, which can halve a kernel's speed, so ours start half a page on. */
+  char gap[2048];
   char data[] __attribute__((aligned(64)));
 } Arena;
 

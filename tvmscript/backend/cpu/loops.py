@@ -10,14 +10,14 @@ from typing import Any
 
 from tvmscript import arith
 from tvmscript.backend.cpu import nests
-from tvmscript.backend.cpu.totals import total_of
+from tvmscript.backend.cpu.totals import Total, total_of
 from tvmscript.backend.cpu.vectors import transpose_square, vector_at, vector_loop
 from tvmscript.backend.indexing import estimate, is_constant, is_static, replaced, stride
 from tvmscript.backend.kernel_builder import KernelBuilder, is_unconditional
 from tvmscript.backend.stages import Loop, Stage, extents, points
 from tvmscript.backend.storage import Layouts
 from tvmscript.ir import prim
-from tvmscript.ir.buffer import BufferLoad
+from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.scalars import ceil_divide, minimum
@@ -240,15 +240,24 @@ class StageWriter:
                     first, stop = (blocks * (share[part] + end) // parts for end in (0, 1))
                     with b.counting(b.index("blocks", stop - first), "block") as block:
                         take(share[part] * width, (first + block) * width, width, step)
-                take(0, blocks * width, length % width, step)
-            half = parts * width
-            while (half := half // 2) > 0:
-                vector_loop(
-                    b, half, lambda j: (totals[j], total.merged(totals[j], totals[j + half]))
-                )
-            b.store_all(
-                [b.at((target, body), {**point, self.stage.total: total.result(totals[0])})]
-            )
+                if total.may_repeat_terms and type(length) is int and blocks and length % width:
+                    take(0, length - width, width, step)
+                else:
+                    take(0, blocks * width, length % width, step)
+            result = total.result(_merged(b, total, totals, parts * width))
+            b.store_all([b.at((target, body), {**point, self.stage.total: result})])
+
+
+def _merged(b: KernelBuilder, total: Total, totals: Buffer, count: int) -> Any:
+    """All of `totals` as one. Their `count` is a power of two."""
+    if not total.dtype.is_float:  # A C compiler may reorder these, and does so in registers.
+        result = b.variable("total", total.start)
+        with b.counting(count, "lane") as lane:
+            b.store(result, total.merged(result, totals[lane]))
+        return result
+    while (count := count // 2) > 0:
+        vector_loop(b, count, lambda j: (totals[j], total.merged(totals[j], totals[j + count])))
+    return totals[0]
 
 
 def _lanes_for(length: Dim, lanes: int) -> int:

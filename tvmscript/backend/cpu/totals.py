@@ -19,6 +19,7 @@ class Total:
     def __init__(self, stage: Stage) -> None:
         self.reducer, self.dtype = stage.reducer, stage.term.dtype
         self.start: Expr = stage.reducer.identity
+        self.may_repeat_terms = _extreme_kind(stage) is not None
 
     def merged(self, a: Expr, b: Expr) -> Expr:
         return self.reducer.combine(a, b)
@@ -57,8 +58,14 @@ class _Extreme(Total):
         return self.ranking.value(total)
 
 
-def total_of(stage: Stage) -> Total:
+def _extreme_kind(stage: Stage) -> Any:
+    """`Min` or `Max`, if that is all that the reduction does."""
     a, b = Datum("a", stage.term.ty), Datum("b", stage.term.ty)
     both = stage.reducer.combine(a, b)
     is_extreme = isinstance(both, prim.Min | prim.Max) and {both.a, both.b} == {a, b}
-    return _Extreme(stage, type(both)) if is_extreme and a.dtype in _WIDE_FLOATS else Total(stage)
+    return type(both) if is_extreme else None
+
+
+def total_of(stage: Stage) -> Total:
+    kind = _extreme_kind(stage)
+    return _Extreme(stage, kind) if kind and stage.term.dtype in _WIDE_FLOATS else Total(stage)
