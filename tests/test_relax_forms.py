@@ -44,6 +44,7 @@ SAME = [
     ("x += x ; return x", "y = R.add(x, x) ; return y"),
     ('return x.astype("int8")', 'return R.astype(x, "int8")'),
     ("return R.reshape(x, (x.shape[0] * 2, 3))", "return R.reshape(x, R.shape([n * 2, 3]))"),
+    ("return R.sum(x, x.ndim - 1)", "return R.sum(x, 1)"),
     ("b, k = x.shape ; return R.reshape(x, (b, k, 1))", "return R.reshape(x, (n, 6, 1))"),
     ("return R.ones(R.exp(x).shape, x.dtype)", 'return R.ones((n, 6), "float32")'),
     ("return R.ones((w.ty.shape[0],), 'int8')", 'return R.ones([WIDTH], "int8")'),

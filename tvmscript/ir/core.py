@@ -239,6 +239,12 @@ class Expr(Node, Arithmetic):
         return dims
 
     @property
+    def ndim(self) -> int:
+        """A tensor's rank, which may be known where its dimensions are not."""
+        rank = getattr(self.ty or late.typed(self).ty, "ndim", -1)
+        return len(self.shape) if rank < 0 else rank
+
+    @property
     def expr_ty(self) -> Any:
         return self.ty
 

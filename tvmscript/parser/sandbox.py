@@ -88,7 +88,7 @@ MODULES = {"tvm": TVM, "tvmscript": TVM, "math": MATH, "typing": TYPING}
 
 # The attributes that a text may read, by the class that has them. Besides these, a node's fields.
 ATTRIBUTES: dict[type, set[str]] = {
-    Expr: {"astype", "dtype", "shape"},
+    Expr: {"astype", "dtype", "ndim", "shape"},
     Type: {"dtype"},
     DataType: {"bits", "lanes"},
 }
