@@ -7,9 +7,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from native import needs_cxx
+from tiers import needs_nvcc
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+NEEDS = {"cuda.md": [needs_nvcc, needs_cxx], "extending.md": [needs_cxx]}
 
 
 def code_of(page):
@@ -18,7 +21,9 @@ def code_of(page):
     return "\n".join(b for b in blocks if "import tensorflow" not in b or find_spec("tensorflow"))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [pytest.param(p, id=p.name, marks=NEEDS.get(p.name, ())) for p in PAGES if code_of(p)]
+)
 def test_the_examples_of_a_page_run_in_order(page, tmp_path):
     script = tmp_path / "page.py"  # Decorators read their source from a file.
     script.write_text(code_of(page), encoding="utf-8")
