@@ -12,7 +12,7 @@ from tvmscript import ScriptError, tools
 from tvmscript.script import from_source
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
-MISTAKES = sorted((Path(__file__).parent / "golden" / "mistakes").glob("*.txt"))
+MISTAKES = sorted((Path(__file__).parents[1] / "golden" / "mistakes").glob("*.txt"))
 DIVIDER = "==== check\n"
 GOOD, BAD = function("return R.exp(x)"), function("y = R.epx(x)", "return y")
 READING = [

@@ -199,7 +199,7 @@ def test_a_later_format_is_refused(saved):
 
 
 def test_a_dump_in_format_1_still_opens():
-    module = tvmscript.load(Path(__file__).parent / "stored" / "format_1.txt")
+    module = tvmscript.load(Path(__file__).parents[1] / "stored" / "format_1.txt")
     large, small = module["main"].body.body
     assert large.data.numpy().tolist() == list(range(64))
     assert small.data.numpy().tolist() == [1, 2]

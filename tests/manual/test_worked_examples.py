@@ -30,7 +30,7 @@ CONTINUATIONS = {
 
 
 def example(name):
-    return SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / f"examples/{name}.py")))
+    return SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / f"examples/{name}.py")))
 
 
 @pytest.mark.download

@@ -1,6 +1,6 @@
 """Generated modules round-trip, run alike on both targets, and reach the whole language.
 
-`TVMSCRIPT_EXAMPLES=20000 pytest tests/test_strategies.py -k modules_round_trip` is the long run.
+For the long run, set `TVMSCRIPT_EXAMPLES=20000` and select `-k modules_round_trip`.
 """
 
 import os

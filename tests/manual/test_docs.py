@@ -10,7 +10,7 @@ import pytest
 from native import needs_cxx
 from tiers import needs_nvcc
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 NEEDS = {"cuda.md": [needs_nvcc, needs_cxx], "extending.md": [needs_cxx]}
 

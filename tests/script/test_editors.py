@@ -13,7 +13,7 @@ from tvmscript import relax
 from tvmscript.script import relax as R
 from tvmscript.script import tir as T
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 USERS_FILE = """\
 # mypy: disable-error-code="valid-type, misc", allow-untyped-defs
 from tvmscript import relax
