@@ -10,7 +10,9 @@
 #if defined(__clang__) || __GNUC__ >= 12
 #define SHUFFLE __builtin_shufflevector
 #else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (__typeof__(a < b)){__VA_ARGS__})
+/* The mask has integers as wide as the lanes. So has a comparison, but its own type takes no literal. */
+#define SHUFFLE(a, b, ...) \
+  __builtin_shuffle(a, b, (__typeof__(((a) < (b))[0]) __attribute__((vector_size(sizeof(a))))){__VA_ARGS__})
 #endif
 
 /* Code is compiled without contraction, so that a value does not depend on what it was fused with.

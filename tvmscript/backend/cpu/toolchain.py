@@ -24,8 +24,9 @@ _FLAGS = [
     # Nobody reads errno or the floating-point flags, and keeping them prevents vectorisation.
     "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd",
 ]  # fmt: skip
-# Threading jumps would copy the code after each select of numerics.h once for every outcome.
 _GCC_FLAGS = [
+    "-ftree-vectorize",  # Before gcc 12, -O2 leaves it out.
+    # Threading jumps would copy the code after each select of numerics.h once for every outcome.
     "-fno-thread-jumps",
     "-funswitch-loops",
     "-fsplit-loops",
