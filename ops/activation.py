@@ -13,6 +13,7 @@ from tvmscript.ir.types import Dims, TensorType
 from tvmscript.ops.declaration import Operator, composite, operator
 from tvmscript.ops.rules import axis_of, require_float
 from tvmscript.ops.samples import case, f16, f32, f64, i32
+from tvmscript.ops.sums import array_sum
 from tvmscript.ops.unary import clip
 from tvmscript.runtime import numerics
 
@@ -44,6 +45,12 @@ def _activation(
     return declared
 
 
+def expm1_of_negative(x: Expr) -> Expr:
+    """`exp(x) - 1` for `x <= 0`, without the subtraction, which loses every digit near zero."""
+    half = te.tanh(x * 0.5)
+    return half * 2.0 / (1.0 - half)
+
+
 gelu = _activation(
     "gelu",
     "`x` times the standard normal distribution function at `x`.",
@@ -53,14 +60,14 @@ gelu = _activation(
 gelu_tanh = _activation(
     "gelu_tanh",
     "The approximation of `gelu` by a hyperbolic tangent.",
-    lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + _GELU_CUBIC * x * x * x))),
+    lambda x: x / (1 + np.exp(-math.sqrt(8 / math.pi) * (x + _GELU_CUBIC * x * x * x))),
     lambda x: x * te.sigmoid(x * (x * x * _GELU_CUBIC + 1.0) * math.sqrt(8 / math.pi)),
 )
 selu = _activation(
     "selu",
     "The scaled exponential linear unit.",
     lambda x: _SELU_SCALE * np.where(x < 0, _SELU_ALPHA * np.expm1(np.minimum(x, 0)), x),
-    lambda x: te.select(x < 0, (te.exp(x) - 1.0) * _SELU_ALPHA, x) * _SELU_SCALE,
+    lambda x: te.select(x < 0, expm1_of_negative(x) * _SELU_ALPHA, x) * _SELU_SCALE,
 )
 silu = _activation(
     "silu", "`x * sigmoid(x)`.", lambda x: x / (1 + np.exp(-x)), lambda x: x * te.sigmoid(x)
@@ -173,15 +180,15 @@ log_softmax = _along_axis("log_softmax", "The logarithm of `softmax`, without it
 
 
 @softmax.reference
-def softmax_of_array(data: np.ndarray, *, axis: int) -> np.ndarray:
+def _(data: np.ndarray, *, axis: int) -> np.ndarray:
     weights = np.exp(data - data.max(axis, keepdims=True, initial=-np.inf))
-    return weights / weights.sum(axis, keepdims=True)
+    return weights / array_sum(weights, [axis], keepdims=True)
 
 
 @log_softmax.reference
 def _(data: np.ndarray, *, axis: int) -> np.ndarray:
     shifted = data - data.max(axis, keepdims=True, initial=-np.inf)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    return shifted - np.log(array_sum(np.exp(shifted), [axis], keepdims=True))
 
 
 def _below_peak(data: te.Tensor, axis: int) -> te.Tensor:
@@ -190,7 +197,7 @@ def _below_peak(data: te.Tensor, axis: int) -> te.Tensor:
 
 
 @softmax.lowering
-def softmax_of_tensor(_: TensorType, data: te.Tensor, *, axis: int) -> te.Tensor:
+def _(_: TensorType, data: te.Tensor, *, axis: int) -> te.Tensor:
     weights = te.exp(_below_peak(data, axis))
     return weights / te.reduce(te.sum, weights, [axis], keepdims=True)
 

@@ -15,7 +15,6 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.prim import FloatImm
 from tvmscript.ir.types import Dim, Dims, TensorType
-from tvmscript.ops.activation import softmax_of_array, softmax_of_tensor
 from tvmscript.ops.declaration import Operator, operator
 from tvmscript.ops.parameters import Unsuitable, as_float
 from tvmscript.ops.rules import (
@@ -28,6 +27,7 @@ from tvmscript.ops.rules import (
     tensor_of,
 )
 from tvmscript.ops.samples import case, f16, f32, f64, i32, i64
+from tvmscript.ops.sums import array_matmul, array_sum
 
 _BAD_STARTS = "the starts of the sequences must ascend from 0 to at most the total length"
 
@@ -85,8 +85,10 @@ def _attend_arrays(
     k, v = (each.astype(query.dtype).repeat(repeats, 2).swapaxes(1, 2) for each in (key, value))
     factor = max(query.shape[3], 1) ** -0.5 if scale is None else scale.value
     scores = query.swapaxes(1, 2) @ k.swapaxes(2, 3) * factor + np.asarray(bias, query.dtype)
-    weights = softmax_of_array(np.where(mask, scores, -math.inf), axis=-1)
-    return (np.where(mask, weights, 0) @ v).swapaxes(1, 2)
+    scores = np.where(mask, scores, -math.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=np.finfo(scores.dtype).min))
+    weights /= np.maximum(array_sum(weights, [-1], keepdims=True), 1)
+    return array_matmul(weights, v).swapaxes(1, 2)
 
 
 def _is_in_order(i: Any, j: Any, surplus: Any, causal_mask: str | None, window_size: Any) -> Any:
@@ -97,8 +99,17 @@ def _is_in_order(i: Any, j: Any, surplus: Any, causal_mask: str | None, window_s
     return te.all(j <= last, window_size is None or j > last - window_size)
 
 
+def softmax_or_zeros(scores: te.Tensor) -> te.Tensor:
+    """Along the last axis. A row of only minus infinity gives zeros, where softmax gives NaN."""
+    least = te.const(np.finfo(scores.dtype.numpy()).min.item(), scores.dtype)
+    peaks = te.reduce(te.max, scores, [-1], keepdims=True)
+    weights = te.exp(scores - te.elementwise(partial(te.maximum, least), peaks))
+    # The peak of any other row adds one to its total.
+    totals = te.reduce(te.sum, weights, [-1], keepdims=True)
+    return weights / te.elementwise(partial(te.maximum, 1.0), totals)
+
+
 def _attend(
-    ty: TensorType,
     query: te.Tensor,
     key: te.Tensor,
     value: te.Tensor,
@@ -126,9 +137,7 @@ def _attend(
             total += te.cast(bias[*at, j], dtype)
         return te.select(sees(i, j), total, te.lowest(dtype))
 
-    rows = softmax_of_tensor(ty, te.compute(shape, score, "scores"), axis=-1)
-    # A query that sees no key gets zeros, where softmax gives NaN.
-    weights = te.compute(shape, lambda *at: te.select(sees(*at[3:]), rows[at], 0), "weights")
+    weights = softmax_or_zeros(te.compute(shape, score, "scores"))
     mixed = te.compute(
         (batch, length, shared, group, value.shape[3]),
         lambda b, i, h, g, e: te.sum(weights[b, h, g, i, k] * value[b, k, h, e], k),
@@ -189,7 +198,10 @@ def attention_bias(
     causal_mask: str | None,
     window_size: int | None,
 ) -> TensorType:
-    """`attention` with `bias`, of the axes (batch, head, query, key), added to the scores."""
+    """`attention` with `bias`, of the axes (batch, head, query, key), added to the scores.
+
+    A query whose bias is minus infinity for every key gives zeros.
+    """
     return _infer(query, key, value, bias)
 
 
@@ -214,11 +226,11 @@ def _evaluate(query: Any, key: Any, value: Any, bias: Any = 0, *, scale: Any, **
 
 
 def _lower(
-    ty: TensorType, query: Any, key: Any, value: Any, bias: Any = None, *, scale: Any, **order: Any
+    _: TensorType, query: Any, key: Any, value: Any, bias: Any = None, *, scale: Any, **order: Any
 ) -> te.Tensor:
     _require_runnable(query, key, value, **order)
     sees = partial(_is_in_order, surplus=key.shape[1] - query.shape[1], **order)
-    return _attend(ty, query, key, value, bias, sees, scale)
+    return _attend(query, key, value, bias, sees, scale)
 
 
 def _implement(declared: Operator) -> None:
@@ -314,7 +326,7 @@ def _(query: Any, key: Any, value: Any, *lengths: Any, scale: Any, **order: Any)
 
 @attention_var_len.lowering
 def _(
-    ty: TensorType, query: Any, key: Any, value: Any, *lengths: Any, scale: Any, **order: Any
+    _: TensorType, query: Any, key: Any, value: Any, *lengths: Any, scale: Any, **order: Any
 ) -> te.Tensor:
     _require_runnable(query, key, value, **order)
     rows, columns = (each.astype(INT64) for each in _starts(*lengths))
@@ -339,4 +351,4 @@ def _(
         in_order = _is_in_order(i - top[i], j - left[i], surplus, **order)
         return te.all(left[i] <= j, j < right[i], in_order)
 
-    return _attend(ty, query, key, value, None, sees, scale)
+    return _attend(query, key, value, None, sees, scale)

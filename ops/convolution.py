@@ -20,7 +20,10 @@ from tvmscript.ops.linear_algebra import accumulator
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.rules import common_dtype, require_positive
 from tvmscript.ops.samples import Case, case, f16, f32, f64, i8
+from tvmscript.ops.sums import array_matmul
 from tvmscript.runtime import numerics
+
+_MOST_UNFOLDED = 1 << 22  # Elements.
 
 
 def _layouts(kernel_axes: str, data: str, kernel: str, out: str | None) -> list[Layout]:
@@ -93,9 +96,16 @@ def _convolve_arrays(
     bordered = windows.padded_array(data, list(zip(padding, padding[rank:])))
     view = windows.window_view(bordered, weight.shape[2:], strides, dilation)
     places, depth = view.shape[-rank:], math.prod(weight.shape[1:])
-    columns = view.reshape(batch, groups, depth, math.prod(places))
-    products = weight.reshape(groups, filters // groups, depth) @ columns
-    return products.reshape(batch, filters, *places)
+    kernels = weight.reshape(groups, filters // groups, depth)
+    result = np.empty((batch, filters, *places), data.dtype)
+    # The windows are copied out a band at a time, since they are many times the size of the data.
+    rows = max(1, _MOST_UNFOLDED // max(1, batch * groups * depth * math.prod(places[1:])))
+    for top in range(0, places[0], rows):
+        band = np.index_exp[..., top : top + rows] + np.index_exp[:] * (rank - 1)
+        shape = result[band].shape
+        columns = view[band].reshape(batch, groups, depth, math.prod(shape[2:]))
+        result[band] = array_matmul(kernels, columns).reshape(shape)
+    return result
 
 
 def _convolve(data: te.Tensor, weight: te.Tensor, groups: int, **window: Ints) -> te.Tensor:

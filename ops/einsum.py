@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from tvmscript.ops.declaration import operator
 from tvmscript.ops.parameters import Tensors
 from tvmscript.ops.rules import tensor_of
 from tvmscript.ops.samples import case, f16, f32, i32
+from tvmscript.ops.sums import summable
 
 _TERM = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
 _EQUATION = rf"({_TERM}(?:,{_TERM})*)(?:->({_TERM}))?"
@@ -118,9 +120,10 @@ def _(operands: Sequence[np.ndarray], *, subscripts: str) -> np.ndarray:
     equation = _equation(subscripts, [operand.ndim for operand in operands])
     sizes = _sizes(equation, [operand.shape for operand in operands])
     number = list(sizes).index
+    terms = math.prod(size for label, size in sizes.items() if label not in equation.output)
     arguments: list[Any] = []
     for operand, labels in zip(operands, equation.inputs):
-        stretched = np.broadcast_to(operand, [sizes[label] for label in labels])
+        stretched = np.broadcast_to(summable(operand, terms), [sizes[label] for label in labels])
         arguments += [stretched, list(map(number, labels))]
     result = np.einsum(*arguments, list(map(number, equation.output)), optimize=True)
     return np.asarray(result).astype(operands[0].dtype, copy=False)

@@ -21,6 +21,7 @@ from tvmscript.ops.declaration import Operator, operator
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.rules import axis_of, require_dims, require_float, require_integer, tensor_of
 from tvmscript.ops.samples import Case, case, f16, f32, f64, i32, i64, u8
+from tvmscript.ops.sums import summable, total_dtype
 from tvmscript.runtime import numerics
 
 
@@ -252,7 +253,7 @@ def _around_axis(output_grad: Any, x: Any, indices: Any, axis: int | None) -> Di
 @take_backward.reference
 def _(output_grad: Any, x: np.ndarray, indices: np.ndarray, *, axis: int | None) -> np.ndarray:
     outer, extent, inner, count = _around_axis(output_grad, x, indices, axis)
-    gradient = np.zeros((outer, extent, inner), x.dtype)
+    gradient = summable(np.zeros((outer, extent, inner), x.dtype), count)
     taken: Any = (slice(None), numerics.checked_index(indices.ravel(), extent))
     np.add.at(gradient, taken, output_grad.reshape(outer, count, inner))
     return gradient.reshape(x.shape)
@@ -266,7 +267,7 @@ def _(_: Any, output_grad: te.Tensor, x: te.Tensor, indices: te.Tensor, *, axis:
     rows = te.compute(count, lambda k: te.checked_index(flat[k], extent), "rows")
     inputs = [te.reshape(output_grad, (outer, count, inner)).astype(x.dtype), rows]
 
-    @te.procedure(inputs, [((outer, extent, inner), x.dtype)])
+    @te.procedure(inputs, [((outer, extent, inner), total_dtype(x.dtype, count))])
     def scattered(builder: Any, incoming: Any, rows: Any, gradient: Any) -> None:
         with builder.grid((outer, extent, inner)) as at:
             builder.store(gradient[at], 0)

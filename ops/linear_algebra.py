@@ -13,6 +13,7 @@ from tvmscript.ir.types import TensorType
 from tvmscript.ops.declaration import PUBLIC, composite, operator
 from tvmscript.ops.rules import broadcast_dims, common_dtype, require_known_rank, tensor_of
 from tvmscript.ops.samples import case, f16, f32, f64, i8, i32
+from tvmscript.ops.sums import array_matmul
 from tvmscript.runtime import numerics
 
 
@@ -52,7 +53,7 @@ def matmul(x1: TensorType, x2: TensorType, *, out_dtype: DataType | None = None)
 @matmul.reference
 def _(x1: np.ndarray, x2: np.ndarray, *, out_dtype: DataType | None) -> np.ndarray:
     dtype = accumulator(out_dtype, x1)
-    return np.matmul(numerics.cast(x1, dtype), numerics.cast(x2, dtype))
+    return array_matmul(numerics.cast(x1, dtype), numerics.cast(x2, dtype))
 
 
 @matmul.lowering

@@ -18,6 +18,7 @@ from tvmscript.ops.declaration import Operator, operator
 from tvmscript.ops.layouts import Layout, layout_of, spatial_axes
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.samples import Case, case, f16, f32, f64, i8, u8
+from tvmscript.ops.sums import array_sum
 from tvmscript.runtime import numerics
 
 
@@ -79,8 +80,13 @@ def _greatest_of_arrays(data: np.ndarray, count_include_pad: bool, **window: Any
     return reduce(numerics.maximum, (view[:, :, *tap] for tap in np.ndindex(window["pool_size"])))
 
 
+def _array_total(data: np.ndarray, axes: range) -> np.ndarray:
+    """Integers are summed in 64 bits."""
+    return array_sum(data, axes) if data.dtype.kind == "f" else data.sum(tuple(axes))
+
+
 def _mean_of_arrays(data: np.ndarray, count_include_pad: bool, **window: Any) -> np.ndarray:
-    totals = pooled_view(data, 0, 0, **window).sum(tuple(range(2, data.ndim)))
+    totals = _array_total(pooled_view(data, 0, 0, **window), range(2, data.ndim))
     counts = array_counts(data, count_include_pad, **window)
     return numerics.divide(totals, counts.astype(totals.dtype))
 
@@ -228,7 +234,7 @@ def _adaptive_mean_of_arrays(data: Any, output_size: Ints | None) -> np.ndarray:
     for place in np.ndindex(*sizes):
         cell = [slice(i * n // m, -(-(i + 1) * n // m)) for i, n, m in zip(place, extents, sizes)]
         part = data[..., *cell]
-        total = part.sum(tuple(range(2, data.ndim)))
+        total = _array_total(part, range(2, data.ndim))
         means[..., *place] = numerics.divide(total, total.dtype.type(math.prod(part.shape[2:])))
     return means
 

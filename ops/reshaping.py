@@ -22,6 +22,8 @@ from tvmscript.ops.rules import (
 )
 from tvmscript.ops.samples import boolean, case, f16, f32, i32, i64
 from tvmscript.ops.sugar import typed
+from tvmscript.ops.sums import array_sum
+from tvmscript.te.tensor import UnstatedDim
 
 
 def _is(dim: Dim, value: int) -> bool:
@@ -248,7 +250,8 @@ def _require_collapses(data: TensorType, shape: Expr | None) -> None:
     """Like TVM, and unlike other rules, this refuses two symbolic dimensions that may differ."""
     old, new = stated_dims(data.shape) or (), stated_dims(shape) or ()
     for full, own in zip(reversed(old), reversed(new)):
-        if not _is(own, 1) and not arith.equal(full, own):
+        is_unstated = isinstance(own, UnstatedDim) or isinstance(full, UnstatedDim)
+        if not (is_unstated or _is(own, 1) or arith.equal(full, own)):
             raise IRError("shape-mismatch", f"cannot sum the shape {old} down to {new}")
 
 
@@ -256,7 +259,7 @@ def _summed_to(data: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     np.broadcast_to(np.empty(shape, bool), data.shape)  # Raises unless the shapes suit.
     padded = (1,) * (data.ndim - len(shape)) + shape
     axes = tuple(axis for axis, dim in enumerate(padded) if dim == 1)
-    return data.sum(axes, data.dtype).reshape(shape)
+    return array_sum(data, axes).reshape(shape)
 
 
 def _collapsed(data: te.Tensor, shape: Dims) -> te.Tensor:

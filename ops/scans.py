@@ -25,23 +25,25 @@ from tvmscript.ops.rules import (
     tensor_of,
 )
 from tvmscript.ops.samples import boolean, case, f16, f32, i8, i64
+from tvmscript.ops.sums import summable, total_dtype
 from tvmscript.runtime import numerics
 from tvmscript.tir.builder import Builder
 
 
 def _scanned(x: te.Tensor, axis: int, reducer: Callable[..., Any], exclusive: bool) -> te.Tensor:
-    reduction = reducer(te.const(0, x.dtype), te.reduce_axis(1))
+    dtype = total_dtype(x.dtype, x.shape[axis])
+    reduction = reducer(te.const(0, dtype), te.reduce_axis(1))
     outer, inner = x.shape[:axis], x.shape[axis + 1 :]
 
     @te.procedure([x], [(x.shape, x.dtype)])
     def scan(b: Builder, data: Buffer, result: Buffer) -> None:
         with independent(b, outer) as row:
-            totals = b.allocate("totals", inner or (1,), x.dtype, "global" if inner else "local")
+            totals = b.allocate("totals", inner or (1,), dtype, "global" if inner else "local")
             with b.grid(inner) as at:
                 b.store(totals[at or 0], reduction.identity)
             with b.loop(x.shape[axis], "step") as step, b.grid(inner) as at:
                 place, before = (*row, step, *at), b.bind("before", totals[at or 0])
-                b.store(totals[at or 0], reduction.combine(before, data[place]))
+                b.store(totals[at or 0], reduction.combine(before, te.cast(data[place], dtype)))
                 b.store(result[place], before if exclusive else totals[at or 0])
 
     return scan
@@ -64,6 +66,7 @@ def _scan(name: str, what: str, reducer: Callable[..., Expr], identity: int) -> 
     def reference(data: np.ndarray, *, axis: int | None, dtype: Any, exclusive: bool) -> Any:
         values = numerics.widened(numerics.cast(data, dtype)) if dtype else data
         values = values.ravel() if axis is None else np.moveaxis(values, axis, 0)
+        values = summable(values, len(values))
         start = np.full((1, *values.shape[1:]), identity, values.dtype)
         totals = getattr(np, name)(np.concatenate([start, values]), 0, values.dtype)
         return np.moveaxis(totals[:-1] if exclusive else totals[1:], 0, axis or 0)
@@ -136,7 +139,8 @@ def _require_columns(samples: Any, rows: Any) -> None:
 
 @multinomial_from_uniform.reference
 def _(prob: np.ndarray, samples: np.ndarray, rows: np.ndarray, *, dtype: DataType) -> np.ndarray:
-    totals = np.cumsum(prob, 1)[numerics.checked_index(rows[:, 0], len(prob))]
+    running = np.cumsum(summable(prob, prob.shape[1]), 1).astype(prob.dtype)
+    totals = running[numerics.checked_index(rows[:, 0], len(prob))]
     return np.minimum((totals <= samples).sum(1, keepdims=True), prob.shape[1] - 1)
 
 

@@ -36,6 +36,7 @@ from tvmscript.ops.rules import (
     tensor_of,
 )
 from tvmscript.ops.samples import case, f16, f32, i32, i64
+from tvmscript.ops.sums import summable, total_dtype
 from tvmscript.tir.builder import Builder
 
 # How an update meets the element that is there: NumPy's function and the scalar operation.
@@ -49,6 +50,8 @@ _REDUCTIONS = {
 
 
 def _updated(data: np.ndarray, places: Any, updates: Any, reduction: str) -> np.ndarray:
+    if reduction == "add":
+        data = summable(data, np.broadcast(*places).size)
     result, function = data.copy(), _REDUCTIONS[reduction][0]
     if function:
         getattr(np, function).at(result, places, updates)
@@ -75,8 +78,9 @@ def _scattered(
     """Each update goes to its own index with the axes `replacing` swapped for `named` positions,
     which the first `rank` of its axes select."""
     combine, shape = _combiner(reduction, data.dtype), updates.shape
+    terms = arith.product(shape[replacing.start : replacing.stop]) if reduction == "add" else 0
 
-    @te.procedure([data, updates, *named], [(data.shape, data.dtype)])
+    @te.procedure([data, updates, *named], [(data.shape, total_dtype(data.dtype, terms))])
     def scatter(b: Builder, old: Buffer, new: Buffer, *buffers: Buffer) -> None:
         *lookups, result = buffers
         with independent(b, data.shape[:1]) as row, b.grid(data.shape[1:]) as rest:
@@ -91,7 +95,7 @@ def _scattered(
                 target = result[(*row, *found, *at[replacing.stop :])]
                 b.store(target, combine(target, new[at]))
 
-    return scatter
+    return scatter.astype(data.dtype)
 
 
 def _like_data(data: TensorType) -> TensorType:

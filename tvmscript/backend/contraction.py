@@ -33,6 +33,13 @@ def is_direct(load: object) -> bool:
     return isinstance(load, ProducerLoad) and not loads(load.indices)
 
 
+def is_window(stage: Stage, load: ProducerLoad) -> bool:
+    """Whether `load` reads each element at many points of `stage`, as a sliding window does."""
+    used = set(variables(load))
+    reads = estimate(extent for var, extent in stage.loops + stage.over if var in used)
+    return reads > 2 * estimate(load.tensor.shape)
+
+
 def as_contraction(stage: Stage) -> Contraction | None:
     term = stage.term
     if stage.reducer is None or not stage.reducer.is_sum or not isinstance(term, prim.Mul):
@@ -52,7 +59,8 @@ def as_contraction(stage: Stage) -> Contraction | None:
             batch = [
                 loop for loop in stage.loops if loop[0] in in_right and loop[0] is not column[0]
             ]
-            # The right operand is rearranged: best at compile time, and never a sliding window.
-            merit = (is_constant, len(columns) == 1, column[0] is stage.loops[-1][0])
+            # The right operand is rearranged: best at compile time, and worst if it is a window.
+            is_last = column[0] is stage.loops[-1][0]
+            merit = (is_constant, len(columns) == 1, not is_window(stage, right), is_last)
             choices.append((merit, Contraction(left, right, batch, rows, column)))  # type: ignore[arg-type]
     return max(choices, key=lambda choice: choice[0])[1] if choices else None

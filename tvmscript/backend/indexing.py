@@ -17,6 +17,7 @@ from tvmscript.ir.types import Dim, as_dim, dim_expr
 TYPICAL_SIZE = 128  # What a symbolic dimension counts as when choices are weighed.
 _INDEX_TYPES = (PrimType(INT64), PrimType(BOOL))
 _INDEX_OPERATIONS = (prim.BinaryOp, prim.Not, prim.Select)
+_DIVISIONS = (prim.FloorDiv, prim.FloorMod, prim.Div, prim.Mod)
 
 
 @node
@@ -55,6 +56,12 @@ def stride(address: Expr, var: Var, facts: Analyzer) -> Dim | None:
     """How far `address` moves with each step of `var`, if that is always the same."""
     line = facts.linear(address, var)
     return None if line is None else as_dim(line[1])
+
+
+def is_check(part: Any) -> bool:
+    """Whether evaluating `part` may be an error, as a division by a variable is."""
+    is_division = isinstance(part, _DIVISIONS) and not part.b.is_closed
+    return is_division or prim.intrinsic_name(part) == "call_extern"
 
 
 def is_constant(dim: Any, value: Any) -> bool:

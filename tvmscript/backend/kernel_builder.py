@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from tvmscript import arith, te
@@ -15,7 +15,7 @@ from tvmscript.backend.stages import Loop, Stage, knowing
 from tvmscript.backend.storage import Layouts, Memory, Storage, arranged
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer
-from tvmscript.ir.core import Var
+from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.tir import ForKind, PrimFunc
 from tvmscript.ir.traversal import (
     children,
@@ -49,7 +49,8 @@ class KernelBuilder(Builder):
     def __init__(self, layouts: Layouts, hardware: Any) -> None:
         super().__init__()
         self.layouts, self.hardware = layouts, hardware
-        self.prerequisites: list[Stage] = []  # What the kernel needs computed before it.
+        # What the kernel needs computed before it, each with the condition on which it does.
+        self.prerequisites: list[tuple[Stage, Expr | bool]] = []
         self.facts = knowing(layouts.graph.sizes)
         self._flat: dict[Memory, Buffer] = {}
         self._parameters: dict[Memory, Buffer] = {}
@@ -110,6 +111,11 @@ class KernelBuilder(Builder):
         with self.loop(extent, name, kind) as var:
             self.facts.bind(var, 0, extent)
             yield var
+
+    def only_if(self, *conditions: Any) -> Any:
+        """As `when`, with no branch for what is known to hold."""
+        open_ones = [each for each in conditions if not self.facts.can_prove(scalars.literal(each))]
+        return self.when(scalars.all_of(*open_ones)) if open_ones else nullcontext()
 
     def annotate_loop(self, key: str, value: Any) -> None:
         """Annotate the loop that has just ended."""

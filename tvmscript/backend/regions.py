@@ -33,7 +33,7 @@ from tvmscript.ops.inference import callee_name
 from tvmscript.ops.lowering import Dimensions, has_lowering, lower_call, lower_data
 from tvmscript.runtime.formatting import READ_EXTENT, REQUIRE, REQUIRE_INDEX
 from tvmscript.te.raising import tensors_of
-from tvmscript.te.tensor import Extent, Operation, collect_extents
+from tvmscript.te.tensor import Extent, Operation, UnstatedDim, collect_extents
 
 _CALL_TIR = Op("relax.call_tir")
 
@@ -264,7 +264,7 @@ class _Region:
             hint = 'state them with R.match_cast, or use the target "numpy"'
             raise IRError("unknown-type", f"the rank and dtype of {var.name} must be known", hint)
         if ty.dims is None:
-            dims = [Var(f"{var.name}_dim{axis}", INT64) for axis in range(ty.ndim)]
+            dims = [UnstatedDim(f"{var.name}_dim{axis}", INT64) for axis in range(ty.ndim)]
             ty = ShapeType(dims) if isinstance(ty, ShapeType) else TensorType(dims, ty.dtype)
             self.emitted.append(relax.MatchCast(matched := Var(var.name, ty), var, ty))
             var = matched
@@ -280,6 +280,9 @@ class _Region:
         """Emit the kernels and the checks, and bind the variables that are `needed` afterwards."""
         if not self.bound:
             return
+        # A type may name the variable that holds its shape.
+        wanted = {*needed, *variables([var.ty for var in needed])}
+        needed = [var for var in self.bound if var in wanted]
         tensors = [tensor for var in needed for tensor in _tensors_in(self._values[var])]
         graph = Graph([*tensors, *(extent.source for extent in self._extents)], list(self._sizes))
         self._settle(graph)
@@ -374,7 +377,7 @@ def with_plain_variables(function: Any) -> Any:
     """`function` with ordinary variables for those that only lowering tells apart."""
 
     def rule(part: Any) -> Any:
-        is_special = isinstance(part, Extent | relax.DataflowVar)
+        is_special = isinstance(part, UnstatedDim | relax.DataflowVar)
         return Var(part.name, part.ty) if is_special else part
 
     return rewrite(function, rule, lambda part: not part.is_closed)

@@ -484,7 +484,10 @@ class nn:
         """
     @staticmethod
     def attention_bias(query: _Any, key: _Any, value: _Any, bias: _Any = None, scale: _Any = None, causal_mask: _b.str | None = None, window_size: _b.int | None = None) -> Expr:
-        """`attention` with `bias`, of the axes (batch, head, query, key), added to the scores."""
+        """`attention` with `bias`, of the axes (batch, head, query, key), added to the scores.
+
+        A query whose bias is minus infinity for every key gives zeros.
+        """
     @staticmethod
     def attention_var_len(queries: _Any, keys: _Any, values: _Any, seqstart_q: _Any, max_seqlen_q: _Any, seqstart_k: _Any = None, max_seqlen_k: _Any = None, scale: _Any = None, causal_mask: _b.str | None = None, window_size: _b.int | None = None) -> Expr:
         """`attention` within each of several sequences that are laid end to end.

@@ -133,7 +133,12 @@ class Reduce(PrimExpr):
 
 
 @node
-class Extent(Var):
+class UnstatedDim(Var):
+    """A dimension that the program leaves unknown, and that lowering has given a name."""
+
+
+@node
+class Extent(UnstatedDim):
     """A dimension that depends on data: the value of the rank-0 tensor `source`."""
 
     source: Any = None

@@ -23,8 +23,8 @@ WINOGRAD = {
     "many patches": (convolution((1, 24, 45, 43), 40), "patches"),
     "few patches": (convolution((1, 70, 13, 14), 50), "patches"),
     "a symbolic batch": (convolution(("m", 32, 8, 9), 33), "patches"),
-    "wide": (convolution((1, 203, 13, 17), 211), "filters"),
-    "wide, on a line": (convolution((1, 501, 150), 470), "filters"),
+    "wide": (convolution((1, 263, 13, 17), 271), "filters"),
+    "wide, on a line": (convolution((1, 541, 150), 510), "filters"),
 }
 LARGE = {
     "a deep product": Case(lambda x: R.linear(x, weight(70, 5003), weight(70)), (37, 5003)),

@@ -1,52 +1,43 @@
-"""Winograd's minimal filtering: `outputs` results of a filter of three taps, from `outputs + 2`
-multiplications. The polynomials are evaluated at zero, at pairs of opposite points and at infinity.
+"""Winograd's minimal filtering: two results of a filter of three taps, from four multiplications.
+
+Larger tiles save more, but they mix into each result inputs that its window does not cover.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
-from numpy.polynomial import polynomial
 
-from tvmscript.ir import prim, scalars
+from tvmscript.ir.core import Expr
 
-TAPS = 3
-# Points near 1 whose powers floats hold exactly lose a third of the accuracy that 1 and 2 would.
-_PAIRS = {2: (1.0,), 4: (0.625, 1.5)}
-SIZES = tuple(_PAIRS)
+TAPS, INPUTS, OUTPUTS = 3, 4, 2
+_FAINT = 2.0**-12
 
-
-def _weighted(values: Sequence[Any], weights: Iterable[float]) -> Any:
-    def add(total: Any, term: tuple[Any, float]) -> Any:
-        value, weight = term
-        if abs(weight) == 1:
-            return total + value if weight > 0 else total - value
-        return prim.intrinsic(
-            "fma", value.dtype, value, scalars.constant(weight, value.dtype), total
-        )
-
-    terms = sorted(((v, float(w)) for v, w in zip(values, weights) if w), key=lambda t: t[1] != 1)
-    return reduce(add, terms[1:], terms[0][0] * scalars.constant(terms[0][1], terms[0][0].dtype))
+Value = TypeVar("Value", Expr, np.ndarray)
 
 
-def _at_points(
-    values: Sequence[Any], at_zero: np.ndarray, pairs: Iterable[np.ndarray], at_infinity: np.ndarray
-) -> list[Any]:
-    """Opposite points share the even and the odd part of their sums."""
-    results = [_weighted(values, at_zero)]
-    for weights in pairs:
-        even, odd = (_weighted(values[at::2], weights[at::2]) for at in (0, 1))
-        results += [even + odd, even - odd]
-    return [*results, _weighted(values, at_infinity)]
+def of_taps(taps: Sequence[Value]) -> list[Value]:
+    first, middle, last = taps
+    ends, half = (first + last) * 0.5, middle * 0.5
+    return [first, ends + half, ends - half, last]
+
+
+def of_inputs(inputs: Sequence[Value]) -> list[Value]:
+    a, b, c, d = inputs
+    return [a - c, b + c, c - b, d - b]
+
+
+def of_products(products: Sequence[Value]) -> list[Value]:
+    a, b, c, d = products
+    return [a + (b + c), (b - c) + d]
 
 
 def along_each_axis(
-    transform: Callable[[Sequence[Any]], list[Any]], values: list[Any], rank: int
-) -> list[Any]:
+    transform: Callable[[Sequence[Value]], list[Value]], values: list[Value], rank: int
+) -> list[Value]:
     """`values` are a line or a square, in row-major order."""
     if rank == 1:
         return transform(values)
@@ -55,41 +46,18 @@ def along_each_axis(
     return [value for row in zip(*columns) for value in transform(row)]
 
 
-class Filtering:
-    def __init__(self, outputs: int) -> None:
-        self.outputs, self.inputs, self.pairs = outputs, outputs + TAPS - 1, _PAIRS[outputs]
-        self.points = [0.0, *(sign * point for point in self.pairs for sign in (1, -1))]
-
-    def _vanishing(self, but: float | None) -> np.ndarray:
-        """The polynomial that is zero at every point but one."""
-        return polynomial.polyfromroots([point for point in self.points if point != but])
-
-    def of_filter(self) -> np.ndarray:
-        """The matrix that takes the taps to what the inputs are multiplied by."""
-        rows = [
-            point ** np.arange(TAPS) / polynomial.polyval(point, self._vanishing(point))
-            for point in self.points
-        ]
-        return np.array([*rows, np.eye(TAPS)[-1]])
-
-    def of_taps(self, values: Sequence[Any]) -> list[Any]:
-        first, *paired, last = self.of_filter()
-        return _at_points(values, first, paired[::2], last)
-
-    def of_inputs(self, values: Sequence[Any]) -> list[Any]:
-        pairs = map(self._vanishing, self.pairs)
-        return _at_points(values, self._vanishing(0.0), pairs, self._vanishing(None))
-
-    def of_products(self, values: Sequence[Any]) -> list[Any]:
-        at_zero, *paired, at_infinity = values
-        parts = [
-            [a + b for a, b in zip(paired[::2], paired[1::2])],
-            [a - b for a, b in zip(paired[::2], paired[1::2])],
-        ]
-        return [
-            _weighted(
-                [at_zero, *parts[power % 2], at_infinity],
-                [power == 0, *(point**power for point in self.pairs), power == self.outputs - 1],
-            )
-            for power in range(self.outputs)
-        ]
+def keeps_meaning(weights: np.ndarray) -> bool:
+    """Whether the method is as good as a sum in some order, for `weights` by tap, channel and
+    filter. It rounds each input as if it had the largest weight of its window, so it is not for
+    filters whose plain sums would be better than that."""
+    sizes = np.abs(weights)
+    peaks, total = sizes.max(0), sizes.sum((0, 1))
+    # An input under a tap that is zero, or faint in every channel, must leave no trace.
+    if ((sizes.min(0) == 0) & (peaks > 0)).any() or (sizes.max(1) < peaks.max(0) * _FAINT).any():
+        return False
+    # Terms of one sign never cancel, so even a tiny sum has the right sign.
+    is_one_sided = (weights.min((0, 1)) >= 0) | (weights.max((0, 1)) <= 0)
+    # Whole numbers, and fractions of as few bits, give exact sums.
+    steps = weights / np.ldexp(np.float32(1), np.clip(np.frexp(total)[1] - 24, -126, 0))
+    is_exact = (steps == np.rint(steps)).all((0, 1))
+    return bool(np.isfinite(total).all() and not ((is_one_sided | is_exact) & (total > 0)).any())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from tvmscript import arith
@@ -14,6 +14,7 @@ from tvmscript.backend.cpu.totals import Total, total_of
 from tvmscript.backend.cpu.vectors import transpose_square, vector_at, vector_loop
 from tvmscript.backend.indexing import estimate, is_constant, is_static, replaced, stride
 from tvmscript.backend.kernel_builder import KernelBuilder, is_unconditional
+from tvmscript.backend.long_sums import BlockedTotals, may_drift
 from tvmscript.backend.stages import Loop, Stage, extents, points
 from tvmscript.backend.storage import Layouts
 from tvmscript.ir import prim
@@ -79,8 +80,10 @@ class StageWriter:
     def _unroll(self) -> None:
         (target, body, term), total = self.formulas, total_of(self.stage)
         names, ranges = [var for var, _ in self.over], map(range, extents(self.over))
-        first, *rest = (self.b.at(term, dict(zip(names, at))) for at in itertools.product(*ranges))
-        result = total.result(reduce(total.plus, rest, total.of(first)))
+        terms = [self.b.at(term, dict(zip(names, at))) for at in itertools.product(*ranges)]
+        # Only a sum is sure to start from a value that changes nothing.
+        start = total.of(terms.pop(0)) if self.stage.reducer.is_sum else total.start
+        result = total.result(reduce(total.plus, terms, start))
         self.formulas, self.over = (target, replaced(body, {self.stage.total: result}), None), []
 
     def _outer(self, loops: list[Loop], work: Dim) -> Any:
@@ -203,11 +206,16 @@ class StageWriter:
 
                 vector_loop(b, length, statement)
 
+            each_lane = partial(vector_loop, b, length)
+            terms = points(self.over) if may_drift(self.stage) else 0
+            sums = BlockedTotals(b, terms, totals.__getitem__, width, each_lane)
             with nests.serially(b, outer) as point:
-                with b.counting(depth // _TERMS_AT_ONCE, "block") as block:
+                with sums.counting(depth // _TERMS_AT_ONCE, "block", _TERMS_AT_ONCE) as block:
                     take(point, block * _TERMS_AT_ONCE, _TERMS_AT_ONCE)
                 with b.counting(depth % _TERMS_AT_ONCE, "rest") as rest:
                     take(point, depth // _TERMS_AT_ONCE * _TERMS_AT_ONCE + rest, 1)
+                sums.count(depth % _TERMS_AT_ONCE)
+            sums.finish()
             vector_loop(
                 b,
                 length,
@@ -235,15 +243,22 @@ class StageWriter:
                 vector_loop(b, count, statement)
 
             part = Var("part", INT64)
-            with nests.serially(b, outer) as step:
-                with nests.tasks(b, [(part, parts)], length // parts) as share:
-                    first, stop = (blocks * (share[part] + end) // parts for end in (0, 1))
-                    with b.counting(b.index("blocks", stop - first), "block") as block:
-                        take(share[part] * width, (first + block) * width, width, step)
-                if total.may_repeat_terms and type(length) is int and blocks and length % width:
-                    take(0, length - width, width, step)
-                else:
-                    take(0, blocks * width, length % width, step)
+            with nests.tasks(b, [(part, parts)], points(self.over) // parts) as share:
+                own, each_lane = share[part] * width, partial(vector_loop, b, width)
+                terms = points(outer) * ceil_divide(length, width) if may_drift(self.stage) else 0
+                sums = BlockedTotals(b, terms, lambda j: totals[own + j], width, each_lane)
+                first, stop = (blocks * (share[part] + end) // parts for end in (0, 1))
+                with nests.serially(b, outer) as step:
+                    with sums.counting(b.index("blocks", stop - first), "block") as block:
+                        take(own, (first + block) * width, width, step)
+                    if not is_constant(length % width, 0):
+                        with b.only_if(share[part] == 0):
+                            if total.may_repeat_terms and type(length) is int and blocks:
+                                take(own, length - width, width, step)
+                            else:
+                                take(own, blocks * width, length % width, step)
+                        sums.count(1)
+                sums.finish()
             result = total.result(_merged(b, total, totals, parts * width))
             b.store_all([b.at((target, body), {**point, self.stage.total: result})])
 

@@ -11,17 +11,20 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from tvmscript import arith, te
-from tvmscript.backend.contraction import Contraction
+from tvmscript.backend.contraction import Contraction, is_window
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.hardware import CACHE_LINE
+from tvmscript.backend.cpu.loops import StageWriter
 from tvmscript.backend.cpu.tiles import choose_tile, multiply_tile, prefetch
 from tvmscript.backend.cpu.vectors import vector_loop
-from tvmscript.backend.indexing import estimate, is_constant, is_static, replaced, stride
+from tvmscript.backend.indexing import estimate, is_check, is_constant, is_static, replaced, stride
 from tvmscript.backend.kernel_builder import KernelBuilder, Window
 from tvmscript.backend.stages import Loop, Stage, constant_data, evaluated, extents, points
-from tvmscript.ir.core import Var
+from tvmscript.ir.buffer import BufferLoad
+from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT64
-from tvmscript.ir.scalars import ceil_divide, maximum, minimum
+from tvmscript.ir.scalars import ceil_divide, literal, maximum, minimum
+from tvmscript.ir.traversal import outside_variables, variables, walk
 from tvmscript.ir.types import Dim, as_dim
 
 _MOST_PARTIAL_ROWS = 240  # Rows whose unfinished totals are kept while the sum is done in blocks.
@@ -38,6 +41,14 @@ class _Place(NamedTuple):
     panel: Any
     turn: Any = None
     turns: Dim = None
+
+
+def _has_checks(formula: Expr) -> bool:
+    return any(map(is_check, walk(formula, outside_variables)))
+
+
+def _after(element: BufferLoad, count: Dim) -> Expr:
+    return element.buffer[element.indices[0] + count]
 
 
 class Product:
@@ -74,11 +85,21 @@ class Product:
         self.panels = ceil_divide(self.width, self.tile.width)
         packing: Any = self._pack(right).op
         self.packed = packing.output(0)
-        self.is_prepacked = bool(constant_data(parts.right.tensor)) and is_static(self.packed.shape)
+        is_fixed = {*variables(packing.body)} <= {axis.var for axis in packing.axis}
+        self.is_prepacked = (
+            bool(constant_data(parts.right.tensor))
+            and is_static(self.packed.shape)
+            and is_fixed
+            and not _has_checks(packing.body)
+        )
+        self.unfolding: Stage | None = None
         if self.is_prepacked:
             self.packed = evaluated(packing)
+        elif window is None and is_window(stage, parts.right):
+            self.unfolding = Stage(packing, stage.sizes)
         else:
-            b.prerequisites.append(Stage(packing, stage.sizes))
+            # With no rows the program reads nothing, and the operand's indices may not be valid.
+            b.prerequisites.append((Stage(packing, stage.sizes), points(parts.rows) > 0))
 
     def _stride(self, address: Any, var: Var) -> Dim:
         return stride(address, var, self.b.facts)
@@ -117,6 +138,8 @@ class Product:
 
     def write(self) -> None:
         """Share the tiles among threads, in an order in which the larger operand passes by once."""
+        if self.unfolding:
+            return self._write_unfolding(self.unfolding)
         b, tile, cache = self.b, self.tile, self.b.hardware.cache_bytes
         panel_bytes = estimate([self.depth]) * tile.width * self.dtype.itemsize
         is_small = panel_bytes * estimate([self.panels]) <= cache // 4
@@ -137,6 +160,18 @@ class Product:
             self._write_in_blocks(min(band_rows, _MOST_PARTIAL_ROWS) // tile.rows, blocks)
         else:
             self._write_in_bands(band_rows // tile.rows)
+
+    def _write_unfolding(self, packing: Stage) -> None:
+        """Sliding windows are many times as large as their image, so a thread packs one panel of
+        them, uses it for every tile, and packs the next in its place."""
+        b, panel = self.b, Var("panel", INT64)
+        loops = [*self.parts.batch, (panel, self.panels)]
+        with b.only_if(self.height > 0), nests.tasks(b, loops, self._work(self.tiles)) as point:
+            b.keep_window(self.packed, None, Window(0, 1), range(len(loops), len(packing.axes)))
+            fixed = {axis: point[var] for axis, (var, _) in zip(packing.axes, loops)}
+            StageWriter(b, packing, fixed, is_threaded=False).write()
+            with b.counting(self.tiles, "tile") as number:
+                self._compute(_Place(point, number, point[panel]))
 
     def _work(self, tiles: Dim) -> Dim:
         return arith.product((self.depth, self.tile.rows, self.tile.vectors, tiles))
@@ -172,9 +207,7 @@ class Product:
 
             with b.counting(ceil_divide(length, size), "block") as block:
                 start = block * size
-                steps = (
-                    size if length % size == 0 else b.index("size", minimum(length - start, size))
-                )
+                steps = b.part("size", length, start, size)
                 with b.counting(count, "turn") as turn:
                     self._multiply(
                         *tile_at(turn), Window(start, steps), self.depth // length * size
@@ -253,6 +286,11 @@ class Product:
 
         # Of an unknown number of rows the last tile may need few, and in decoding there is one.
         with ExitStack() as otherwise:
+            if _has_checks(self.address) and not b.facts.can_prove(literal(self.depth > 0)):
+                with b.when(self.depth == 0), b.counting(self.tile.rows, "row") as row:
+                    first = totals(row)
+                    vector_loop(b, self.tile.width, lambda j: (_after(first, j), 0))
+                otherwise.enter_context(b.otherwise())  # Only here may the rows' addresses fail.
             for rows in _SHORT_TILES if not self.overlaps else ():
                 if rows < self.tile.rows:
                     with b.when(self.height - place.number * self.tile.rows <= rows):
@@ -304,5 +342,5 @@ class Product:
             vector_loop(
                 b,
                 columns,
-                lambda j: self._formulas(place, row, j, first.buffer[first.indices[0] + j]),
+                lambda j: self._formulas(place, row, j, _after(first, j)),
             )

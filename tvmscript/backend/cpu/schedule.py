@@ -49,8 +49,11 @@ class _Scheduler:
     def _finished(
         self, b: KernelBuilder, stages: Sequence[Stage], output: te.Tensor
     ) -> Iterator[Launch]:
-        for stage in b.prerequisites:
-            yield from self._group(RowGroup(stage))
+        for stage, is_needed in b.prerequisites:
+            with (before := self._builder()).only_if(is_needed):
+                if not any(is_constant(extent, 0) for extent in stage.shape):
+                    StageWriter(before, stage, {}, is_threaded=True).write()
+            yield before.launch([stage], self.layouts[stage.tensor].memory)
         yield b.launch(stages, self.layouts[output].memory)
 
     def _group(self, group: RowGroup) -> Iterator[Launch]:

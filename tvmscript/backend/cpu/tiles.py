@@ -7,14 +7,16 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from tvmscript.backend.c.kernels import OUTLINED, PREFETCH
+from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.vectors import vector_at
 from tvmscript.backend.indexing import estimate
 from tvmscript.backend.kernel_builder import KernelBuilder
-from tvmscript.backend.stages import Loop, extents
+from tvmscript.backend.long_sums import BlockedTotals
+from tvmscript.backend.stages import Loop, extents, points
 from tvmscript.ir import prim, scalars, tir
-from tvmscript.ir.core import Var
-from tvmscript.ir.dtype import HANDLE, VOID, DataType
+from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.dtype import FLOAT32, HANDLE, VOID, DataType
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.types import Dim
 
@@ -77,7 +79,7 @@ def multiply_tile(
 ) -> None:
     """Add up `left(row, step)` times the `tile.width` elements from `right(step)` on, over `steps`.
 
-    A row's totals go to the elements from `totals(row)` on, and start from those if it `resumes`.
+    A row's totals go to the elements from `totals(row)` on, and are added to those if it `resumes`.
     """
     dtype = totals(0).dtype.with_lanes(tile.lanes)
     b.begin()
@@ -87,21 +89,25 @@ def multiply_tile(
         return vector_at(first.buffer, b.at(first.indices[0] + number * tile.lanes, {}), tile.lanes)
 
     places = [(row, number) for row in range(tile.rows) for number in range(tile.vectors)]
-    for at, (row, number) in enumerate(places):
-        zero = scalars.constant(0, dtype)
-        b.store(
-            sums[at],
-            zero
-            if resumes is False
-            else scalars.if_then_else(resumes, vector(totals(row), number), zero),
-        )
+    zero = scalars.constant(0, dtype)
+
+    def each_sum(statement: Callable[[Any], tuple[Expr, Expr]]) -> None:
+        with b.counting(len(places), "at", ForKind.UNROLLED) as at:
+            b.store(*statement(at))
+
+    for at in range(len(places)):
+        b.store(sums[at], zero)
+    terms = points(steps) if dtype.element is FLOAT32 else 0
+    blocks = BlockedTotals(b, terms, sums.__getitem__, len(places), each_sum, dtype)
+    last = steps[-1][1]
+    unrolled = last if len(steps) > 1 and type(last) is int and last <= _SHORT_LOOP else None
+    *outer, (inner, length) = steps if unrolled is None else steps[:-1]
     with ExitStack() as loops:
-        point = {}
-        for depth, (var, extent) in enumerate(steps, start=1):
-            is_short = depth == len(steps) > 1 and type(extent) is int and extent <= _SHORT_LOOP
-            point[var] = loops.enter_context(
-                b.counting(extent, var.name, ForKind.UNROLLED if is_short else ForKind.SERIAL)
-            )
+        point = loops.enter_context(nests.serially(b, outer))
+        point[inner] = loops.enter_context(blocks.counting(length, inner.name, unrolled or 1))
+        if unrolled is not None:
+            var = steps[-1][0]
+            point[var] = loops.enter_context(b.counting(unrolled, var.name, ForKind.UNROLLED))
         first = right(point)
         columns = [b.bind("column", vector(first, number)) for number in range(tile.vectors)]
         if each_step:
@@ -111,8 +117,12 @@ def multiply_tile(
             for number, column in enumerate(columns):
                 total = sums[row * tile.vectors + number]
                 b.store(total, prim.intrinsic("fma", dtype, factor, column, total))
+    blocks.finish()
     for at, (row, number) in enumerate(places):
-        b.store(vector(totals(row), number), sums[at])
+        target = vector(totals(row), number)
+        # What was there is added last, so that a long sum is one of short ones.
+        before = None if resumes is False else scalars.if_then_else(resumes, target, zero)
+        b.store(target, sums[at] if before is None else before + sums[at])
     # In a function of its own, a long sum keeps the registers that an epilogue would take.
     body, is_long = b.end(), estimate(extents(steps)) >= _DEEP
     b.emit(tir.AttrStmt(0, OUTLINED, scalars.literal(0), body) if is_long else body)

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from tvmscript.backend.cpu import nests
-from tvmscript.backend.indexing import is_constant, replaced, stride
+from tvmscript.backend.indexing import is_check, is_constant, replaced, stride
 from tvmscript.backend.kernel_builder import KernelBuilder
 from tvmscript.backend.stages import Stage
 from tvmscript.ir import prim, scalars
@@ -18,7 +18,6 @@ from tvmscript.ir.tir import ForKind
 from tvmscript.ir.traversal import outside_variables, variables, walk
 from tvmscript.ir.types import Dim, as_dim, dim_expr
 
-_DIVISIONS = (prim.FloorDiv, prim.FloorMod, prim.Div, prim.Mod)
 _MOST_PIECES = 8
 
 
@@ -37,16 +36,17 @@ def vector_loop(b: KernelBuilder, extent: Dim, statement: Callable[[Any], Any]) 
     stores = statement(lane)
 
     def is_invariant_check(part: Any) -> bool:
-        is_division = isinstance(part, _DIVISIONS) and not part.b.is_closed
-        is_check = is_division or prim.intrinsic_name(part) == "call_extern"
-        return is_check and not any(var is lane for var in variables(part))
+        return is_check(part) and not any(var is lane for var in variables(part))
 
-    stores = b.computed(stores if isinstance(stores, list) else [stores], is_invariant_check)
-    cuts = _cuts(b, stores, lane, extent)
-    for start, stop in pairwise((0, *cuts, extent)):
-        with b.counting(stop - start, "lane", ForKind.VECTORIZED) as position:
-            point = {lane: start + position}
-            b.store_all(b.at(stores, point) if cuts else replaced(stores, point))
+    stores = stores if isinstance(stores, list) else [stores]
+    has_checks = any(map(is_invariant_check, walk(stores, outside_variables)))
+    with b.only_if(not has_checks or extent > 0):  # A loop that does not run checks nothing.
+        stores = b.computed(stores, is_invariant_check)
+        cuts = _cuts(b, stores, lane, extent)
+        for start, stop in pairwise((0, *cuts, extent)):
+            with b.counting(stop - start, "lane", ForKind.VECTORIZED) as position:
+                point = {lane: start + position}
+                b.store_all(b.at(stores, point) if cuts else replaced(stores, point))
 
 
 def _cuts(b: KernelBuilder, stores: Any, lane: Var, extent: Dim) -> list[int]:

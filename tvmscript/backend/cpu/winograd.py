@@ -1,4 +1,4 @@
-"""Convolutions with three taps an axis, in a half to a quarter of the multiplications.
+"""Convolutions with three taps an axis, in two thirds of the multiplications for each.
 
 The image is cut in patches. Each is transformed, multiplied by the transformed weights as a batch
 of matrix products, and transformed back.
@@ -15,8 +15,8 @@ import numpy as np
 
 from tvmscript import te
 from tvmscript.backend.contraction import Contraction, as_contraction
-from tvmscript.backend.cpu import nests
-from tvmscript.backend.cpu.cook_toom import SIZES, TAPS, Filtering, along_each_axis
+from tvmscript.backend.cpu import cook_toom, nests
+from tvmscript.backend.cpu.cook_toom import INPUTS, OUTPUTS, TAPS, along_each_axis
 from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.matmul import Product
 from tvmscript.backend.cpu.totals import Total
@@ -34,9 +34,10 @@ from tvmscript.backend.stages import (
     points,
 )
 from tvmscript.backend.storage import Layouts
-from tvmscript.ir.core import Var
+from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import FLOAT32, INT32, INT64
 from tvmscript.ir.scalars import ceil_divide, minimum
+from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import Dim
 
 _BYTES_A_CYCLE = 6  # At which weights come from memory.
@@ -118,37 +119,49 @@ def as_winograd(hardware: Hardware, layouts: Layouts, stage: Stage) -> Winograd 
     convolution = _as_convolution(layouts, stage)
     if convolution is None or convolution.channel[1] < hardware.lanes(FLOAT32):
         return None
-    size = min((1, *SIZES), key=lambda size: _cycles(hardware, convolution, size))
-    return Winograd(hardware, stage, convolution, Filtering(size)) if size > 1 else None
+    if _cycles(hardware, convolution, OUTPUTS) >= _cycles(hardware, convolution, 1):
+        return None
+    parts, channel, slides = convolution
+    loops = [*((tap, TAPS) for _, tap in slides), channel, parts.column]
+    if not {*variables(parts.right)} <= dict(loops).keys() or not is_static(extents(loops)):
+        return None
+
+    def element(*indices: Var) -> Expr:
+        return replaced(parts.right, dict(zip(dict(loops), indices)))
+
+    weights = evaluated(te.compute(extents(loops), element).op)
+    is_safe = cook_toom.keeps_meaning(_by_tap(weights))
+    return Winograd(hardware, stage, convolution, weights) if is_safe else None
+
+
+def _by_tap(weights: te.Tensor) -> np.ndarray:
+    data = constant_data(weights)
+    assert data is not None
+    return data.numpy().reshape(-1, *weights.shape[-2:])
 
 
 class Winograd:
+    """`weights` are constant, with the axes (*taps, channel, column)."""
+
     def __init__(
-        self, hardware: Hardware, stage: Stage, convolution: Convolution, filtering: Filtering
+        self, hardware: Hardware, stage: Stage, convolution: Convolution, weights: te.Tensor
     ) -> None:
-        self.stage, self.filtering = stage, filtering
+        self.stage = stage
         self.parts, self.channel, self.slides = convolution
         self.rank, sliding = len(self.slides), {row[0] for row, _ in self.slides}
         self.patches = [
-            (var, ceil_divide(extent, filtering.outputs) if var in sliding else extent)
+            (var, ceil_divide(extent, OUTPUTS) if var in sliding else extent)
             for var, extent in self.parts.rows
         ]
         self.count = points(self.patches)
-        loops = [*((tap, TAPS) for _, tap in self.slides), self.channel, self.parts.column]
-        weights: Any = evaluated(
-            te.compute(
-                extents(loops),
-                lambda *at: replaced(self.parts.right, dict(zip((v for v, _ in loops), at))),
-            ).op  # type: ignore[arg-type]
-        )
-        self.size, (_, channels), (_, columns) = filtering.inputs**self.rank, *loops[-2:]
+        self.size, (channels, columns) = INPUTS**self.rank, weights.shape[-2:]
         self.inputs = te.placeholder((self.count, self.size, channels), FLOAT32, "patches")
         self.products: Stage | WideProducts
         if type(self.count) is int and _is_wide(
             hardware, self.count, self.size * channels * columns
         ):
-            self.products = WideProducts(hardware, filtering, weights, self.inputs)
-            self.weight = self.products.weight
+            self.products = WideProducts(hardware, weights, self.inputs)
+            self.weight: Callable[[Any], Any] = self.products.weight
             return
         factors, k = self._transformed_weights(weights), te.reduce_axis(channels)
         products: Any = te.compute(
@@ -158,11 +171,9 @@ class Winograd:
         )
         self.products, self.weight = Stage(products.op, stage.sizes), weights.__getitem__
 
-    def _transformed_weights(self, weights: Any) -> te.Tensor:
-        matrix, array = self.filtering.of_filter(), weights.op.value.numpy()
-        matrix = matrix if self.rank == 1 else np.kron(matrix, matrix)
-        flat = matrix @ array.reshape(matrix.shape[1], -1)
-        return constant_tensor(flat.astype(np.float32).reshape(-1, *array.shape[-2:]))
+    def _transformed_weights(self, weights: te.Tensor) -> te.Tensor:
+        taps = list(_by_tap(weights))
+        return constant_tensor(np.stack(along_each_axis(cook_toom.of_taps, taps, self.rank)))
 
     def kernels(
         self, new_builder: Callable[[], KernelBuilder]
@@ -209,7 +220,7 @@ class Winograd:
     def _corner(self, b: KernelBuilder, patch: Any) -> tuple[dict[Var, Any], list[Any]]:
         """Where a patch's results begin, and how many of them on each axis the one before has: the
         last patch is moved back, so that it reads nothing outside the image."""
-        point, size, overlaps = b.point(patch, self.patches), self.filtering.outputs, []
+        point, size, overlaps = b.point(patch, self.patches), OUTPUTS, []
         for (var, length), _ in self.slides:
             start = point[var] * size
             point[var] = b.index(var.name, minimum(start, length - size), length - size + 1)
@@ -219,12 +230,12 @@ class Winograd:
     def _transform_inputs(self, b: KernelBuilder, patch: Any) -> None:
         corner, _ = self._corner(b, patch)
         left, taps = b.lowered(self.parts.left), [tap for _, tap in self.slides]
-        places = list(itertools.product(range(self.filtering.inputs), repeat=self.rank))
+        places = list(itertools.product(range(INPUTS), repeat=self.rank))
 
         def statements(lane: Any) -> Any:
             point = {**corner, self.channel[0]: lane}
             values = [b.at(left, point | dict(zip(taps, place))) for place in places]
-            results = along_each_axis(self.filtering.of_inputs, values, self.rank)
+            results = along_each_axis(cook_toom.of_inputs, values, self.rank)
             targets = (
                 b.element(b.layouts[self.inputs], [patch, at, lane]) for at in range(len(places))
             )
@@ -233,7 +244,7 @@ class Winograd:
         vector_loop(b, self.channel[1], statements)
 
     def _transform_products(self, b: KernelBuilder, patch: Any) -> None:
-        stage, size, (column, width) = self.stage, self.filtering.outputs, self.parts.column
+        stage, size, (column, width) = self.stage, OUTPUTS, self.parts.column
         corner, overlaps = self._corner(b, patch)
         totals = b.allocate("totals", [size**self.rank * width], FLOAT32)
         doubts = b.allocate("doubts", [width], FLOAT32)
@@ -241,12 +252,12 @@ class Winograd:
         def statements(lane: Any) -> Any:
             storage = b.layouts[self.products.tensor]
             values = b.at([b.element(storage, [patch, at, lane]) for at in range(self.size)], {})
-            results = along_each_axis(self.filtering.of_products, values, self.rank)
+            results = along_each_axis(cook_toom.of_products, values, self.rank)
             stores = [(totals[at * width + lane], value) for at, value in enumerate(results)]
             return [*stores, (doubts[lane], sum(results[1:], results[0]))]
 
         vector_loop(b, width, statements)
-        # The transforms smear an infinity or NaN over the patch, so then it is done the direct way.
+        # The transforms may overflow, or make NaN of an infinity, so then the direct way decides.
         spoiled = b.variable("spoiled", 0)
         with b.counting(width, "lane") as lane:
             b.store(spoiled, spoiled + te.cast(~te.math_call("isfinite", doubts[lane]), INT32))
@@ -270,7 +281,7 @@ class Winograd:
         return corner | {var: corner[var] + at for ((var, _), _), at in zip(self.slides, place)}
 
     def _convolve(self, b: KernelBuilder, corner: dict[Var, Any], totals: Any) -> None:
-        size, width = self.filtering.outputs, self.parts.column[1]
+        size, width = OUTPUTS, self.parts.column[1]
         steps = [*((tap, TAPS) for _, tap in self.slides), self.channel]
         with b.counting(size**self.rank, "place") as place:
             point = self._moved(corner, te.unflatten_index(place, (size,) * self.rank))

@@ -1,6 +1,6 @@
 """Winograd's products for a wide layer, whose filters are transformed each time they are used.
 
-Transformed filters are up to four times as large. With few patches to share them, making them in
+Transformed filters are almost twice as large. With few patches to share them, making them in
 the cache is no slower than fetching them from memory, and they need not be kept.
 """
 
@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tvmscript import te
-from tvmscript.backend.cpu import nests
-from tvmscript.backend.cpu.cook_toom import TAPS, Filtering, along_each_axis
+from tvmscript.backend.cpu import cook_toom, nests
+from tvmscript.backend.cpu.cook_toom import TAPS, along_each_axis
 from tvmscript.backend.cpu.hardware import CACHE_LINE, Hardware
 from tvmscript.backend.cpu.tiles import choose_tile, multiply_tile, prefetch
 from tvmscript.backend.cpu.vectors import vector_loop
@@ -26,8 +26,8 @@ from tvmscript.ir.scalars import ceil_divide, minimum
 class WideProducts:
     """`weights` are (*taps, channel, column); `inputs` and `tensor` are (patch, product, *)."""
 
-    def __init__(self, hardware: Hardware, filtering: Filtering, weights: Any, inputs: Any) -> None:
-        self.filtering, self.inputs, self.rank = filtering, inputs, len(weights.shape) - 2
+    def __init__(self, hardware: Hardware, weights: Any, inputs: Any) -> None:
+        self.inputs, self.rank = inputs, len(weights.shape) - 2
         *taps, self.channels, columns = weights.shape
         self.patches, self.count = inputs.shape[:2]
         # Narrow tiles are tall, so a filter serves more patches, and threads get more panels.
@@ -80,7 +80,7 @@ class WideProducts:
             places = itertools.product(range(TAPS), repeat=self.rank)
             storage = b.layouts[self.packed]
             taps = b.at([b.element(storage, [panel, start + step, *at, lane]) for at in places], {})
-            values = along_each_axis(self.filtering.of_taps, taps, self.rank)
+            values = along_each_axis(cook_toom.of_taps, taps, self.rank)
             return [(b.at(filter_at(at, step, lane), {}), value) for at, value in enumerate(values)]
 
         vector_loop(b, self.tile.width, statements)

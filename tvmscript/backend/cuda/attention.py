@@ -133,8 +133,10 @@ class AttentionWriter:
     def _reduce(self, stage: Stage) -> None:
         b, (body, term) = self.b, self.b.formulas(stage, self._point_of(stage))
         total = b.variable("total", stage.reducer.identity)
+        blocks = self.team.blocks_for(stage, total)
         with self._pass() as span, b.only_if(self.has_row):
-            self.team.add_terms(stage, total, *self._over(span, term, stage.over[0][0]))
+            self.team.add_terms(stage, total, blocks, *self._over(span, term, stage.over[0][0]))
+        blocks.finish()
         self.team.combine(stage, total)
         value = b.at(body, {stage.total: total})
         b.hold(stage, scalars.if_then_else(self.has_row, value, scalars.cast(0, value.dtype)))
@@ -147,7 +149,7 @@ class AttentionWriter:
         left = scalars.cast(self._held(self.row, result.over[0][0]), narrowest(weight).dtype)
         factors = factors_of(b, result, self.second, scalars.cast(left, FLOAT32))
         product = self._product(factors.at(b, self.batch), self.second)
-        product.multiplier.clear()
+        product.clear(self.keys)
         with self._pass() as span:
             pair, loops = self._over(span, (self._held(self.own_row, key), weight), key)
             with b.only_if(self.has_row):
@@ -188,7 +190,7 @@ class AttentionWriter:
         b.barrier()
         with b.counting(ceil_divide(span.count, _TILING.columns), "tile") as tile:
             edge = span.number * self.span + tile * _TILING.columns
-            product.multiplier.clear()
+            product.clear(points(scores.over))
             product.add(self.top, edge, 0, ceil_divide(points(scores.over), _TILING.depth))
             product.store(self.top, edge, element, scores.total)
         b.barrier()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from tvmscript import te
@@ -70,14 +69,14 @@ class GpuBuilder(KernelBuilder):
     def barrier(self, scope: str = "shared") -> None:
         self.emit(barrier(scope))
 
-    def only_if(self, *conditions: Any) -> Any:
-        """As `when`, with no branch for what is known to hold."""
-        open_ones = [each for each in conditions if not self.facts.can_prove(scalars.literal(each))]
-        return self.when(scalars.all_of(*open_ones)) if open_ones else nullcontext()
-
     def unrolled(self, extent: int, name: str = "i") -> Any:
         """Only with such a loop's variable as its index does an array stay in registers."""
         return self.counting(extent, name, ForKind.UNROLLED)
+
+    def in_turn(self, count: int, statement: Callable[[Any], tuple[Expr, Expr]]) -> None:
+        """Store the value that `statement` gives for each of `count` registers."""
+        with self.unrolled(count, "lane") as lane:
+            self.store(*statement(lane))
 
     # Formulas
 

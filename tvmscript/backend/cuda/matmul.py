@@ -10,15 +10,18 @@ from tvmscript.backend.contraction import Contraction
 from tvmscript.backend.cuda.builder import GpuBuilder, point_at
 from tvmscript.backend.cuda.hardware import MULTIPROCESSORS
 from tvmscript.backend.cuda.layouts import narrowest
-from tvmscript.backend.cuda.multipliers import RUN, Cores, TensorCores, Tiling
+from tvmscript.backend.cuda.multipliers import RUN, Cores, Run, TensorCores, Tiling
 from tvmscript.backend.cuda.rows import can_fail
 from tvmscript.backend.cuda.tiles import Tile
 from tvmscript.backend.indexing import estimate, is_constant, is_static
+from tvmscript.backend.long_sums import Blocks, may_drift
 from tvmscript.backend.stages import Loop, Stage, constant_data, constant_tensor, extents, points
 from tvmscript.ir import scalars
-from tvmscript.ir.core import Var
+from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import FLOAT32, INT64, DataType
 from tvmscript.ir.scalars import ceil_divide
+from tvmscript.ir.types import Dim
+from tvmscript.ops.sums import LONGEST_PLAIN_SUM
 
 # From the most work for each load to the most blocks.
 _TILINGS = (
@@ -99,7 +102,10 @@ def plan(stage: Stage, parts: Contraction) -> tuple[Tiling, int]:
     def is_well_filled(tiling: Tiling) -> bool:
         return 4 * batch * rows * columns >= 3 * blocks(tiling) * tiling.rows * tiling.columns
 
-    tilings = [each for each in _TILINGS[stage.term.dtype.itemsize > 4 :] if is_well_filled(each)]
+    # The largest tile has no registers for wider sums, or for the second set that a long one needs.
+    is_short = type(sizes[-1]) is int and terms <= LONGEST_PLAIN_SUM
+    may_be_largest = stage.term.dtype.itemsize <= 4 and (is_short or not may_drift(stage))
+    tilings = [each for each in _TILINGS[not may_be_largest :] if is_well_filled(each)]
     if not any(
         type(size) is int for size in sizes[:2]
     ):  # Likely large, where small tiles cost most.
@@ -149,6 +155,24 @@ class Product:
         kind = TensorCores if factors.on_tensor_cores else Cores
         self.multiplier = kind(b, tiling, thread, self.left, self.right)
 
+    def clear(self, terms: Dim) -> None:
+        """Start sums that will have about so many `terms`."""
+        b, count = self.b, self.tiling.rows * self.tiling.columns // self.tiling.threads
+        self.multiplier.clear()
+        self.blocks = Blocks(b, terms if self.multiplier.dtype is FLOAT32 else 0, self._carry)
+        if self.blocks.are_many:
+            self.carried = b.allocate("carried", [count], FLOAT32)
+            b.in_turn(count, lambda at: (self.carried[at], scalars.literal(0)))
+
+    def _sum(self, run: Run, lane: Dim) -> Expr:
+        own = run.sums[run.start + lane]
+        return own + self.carried[run.number * RUN + lane] if self.blocks.are_many else own
+
+    def _carry(self) -> None:
+        with self.multiplier.runs() as run:
+            self.b.in_turn(RUN, lambda j: (self.carried[run.number * RUN + j], self._sum(run, j)))
+        self.multiplier.clear()
+
     def add(self, top: Any, edge: Any, first: Any, steps: Any) -> None:
         """Add `steps` tiles of terms, from `first` on, to the sums at `top` and `edge`."""
         b, tiles = self.b, ((self.left, top), (self.right, edge))
@@ -165,6 +189,7 @@ class Product:
                         tile.fetch(self.thread, line, first + following * self.tiling.depth)
             self.multiplier.multiply()
             b.barrier()
+            self.blocks.count(self.tiling.depth)
 
     def store(self, top: Any, edge: Any, element: tuple[Any, Any], total: Var) -> None:
         """`element` is a target and its value, in terms of the product's loops and of `total`."""
@@ -173,13 +198,13 @@ class Product:
             point = point_at(b.index("row", top + run.row, height), self.rows)
 
             def store_run(width: int, first: Any) -> None:
-                place, sums = edge + run.column + first, run.start + first
+                place = edge + run.column + first
                 with b.only_if(place < length):
                     start = b.index("column", place // width, length // width) * width
                     b.store_lanes(
                         width,
                         lambda j: b.at(
-                            element, {**point, column: start + j, total: run.sums[sums + j]}
+                            element, {**point, column: start + j, total: self._sum(run, first + j)}
                         ),
                     )
 
@@ -208,7 +233,7 @@ def write_product(
     top, edge = point.pop(down) * tiling.rows, point.pop(across) * tiling.columns
     product = Product(b, factors.at(b, point), rows, parts.column, tiling, thread)
     steps = ceil_divide(points(stage.over), product.tiling.depth * (part[1] if part else 1))
-    product.multiplier.clear()
+    product.clear(steps * product.tiling.depth)
     product.add(top, edge, point[part[0]] * steps * product.tiling.depth if part else 0, steps)
     element = b.target(stage, point), b.body(stage, point)
     product.store(top, edge, element, stage.total)

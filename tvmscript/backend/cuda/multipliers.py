@@ -27,12 +27,14 @@ class Tiling(NamedTuple):
 
 
 class Run(NamedTuple):
-    """A thread's results for a place in the block's tile, in `sums` from `start` on."""
+    """A thread's results for a place in the block's tile, in `sums` from `start` on. `number`
+    counts the thread's runs."""
 
     row: Any
     column: Any
     sums: Any
     start: Any
+    number: Any
 
 
 class Cores:
@@ -84,11 +86,14 @@ class Cores:
         with self.b.unrolled(self.height) as i, self.b.unrolled(self.width // RUN, "j") as j:
             row = self._line(self._down, i, self.height, self.tiling.rows)
             column = self._line(self._across, j * RUN, self.width, self.tiling.columns)
-            yield Run(row, column, self.sums, i * self.width + j * RUN)
+            number = i * (self.width // RUN) + j
+            yield Run(row, column, self.sums, number * RUN, number)
 
 
 class TensorCores:
     """Each warp has fragments of float32 sums, which its threads get through shared memory."""
+
+    dtype = FLOAT32
 
     def __init__(self, b: GpuBuilder, tiling: Tiling, thread: Any, left: Tile, right: Tile) -> None:
         self.b, self.tiling, self.left, self.right = b, tiling, left, right
@@ -159,5 +164,6 @@ class TensorCores:
                     self._edge + j * _SIDE + column,
                     self._exchange,
                     start,
+                    at * (_SIDE * in_row // WARP) + half,
                 )
             b.barrier("warp")

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from tvmscript.backend.cuda.builder import GpuBuilder, point_at
 from tvmscript.backend.cuda.hardware import MULTIPROCESSORS
 from tvmscript.backend.indexing import estimate, is_static
+from tvmscript.backend.long_sums import BlockedTotals, Blocks, may_drift
 from tvmscript.backend.stages import Loop, Stage, extents, points
 from tvmscript.ir import prim
 from tvmscript.ir.core import Expr, Var
@@ -28,16 +30,20 @@ def accumulate(stage: Stage, total: Expr, term: Expr) -> Expr:
 
 
 @contextmanager
-def _terms(b: GpuBuilder, over: list[Loop], part: Any, parts: int) -> Iterator[dict[Var, Any]]:
+def _terms(
+    b: GpuBuilder, blocks: Blocks, over: list[Loop], part: Any, parts: int
+) -> Iterator[dict[Var, Any]]:
     """Loops over one part's share of the terms."""
     if parts > 1:
-        with b.counting(ceil_divide(points(over) - part, parts), "step") as step:
+        with blocks.counting(ceil_divide(points(over) - part, parts), "step") as step:
             yield point_at(b.index("term", step * parts + part, points(over)), over)
         return
     is_window = is_static(extents(over)) and estimate(extents(over)) <= _MOST_UNROLLED
     kind = ForKind.UNROLLED if is_window else ForKind.SERIAL
+    *outer, (inner, length) = over
     with ExitStack() as stack:
-        yield {var: stack.enter_context(b.counting(n, var.name, kind)) for var, n in over}
+        point = {var: stack.enter_context(b.counting(n, var.name, kind)) for var, n in outer}
+        yield point | {inner: stack.enter_context(blocks.counting(length, inner.name, 1, kind))}
 
 
 def write_pointwise(b: GpuBuilder, stage: Stage, part: Loop | None = None) -> None:
@@ -59,10 +65,13 @@ def write_pointwise(b: GpuBuilder, stage: Stage, part: Loop | None = None) -> No
         totals = b.allocate("totals", [width], term.dtype)
         b.store_lanes(width, lambda j: (totals[j], stage.reducer.identity))
         share = (at(part[0], start), part[1]) if part else (0, 1)
-        with _terms(b, b.in_memory_order(stage.over, term), *share) as k:  # type: ignore[arg-type]
+        terms = ceil_divide(points(stage.over), share[1]) if may_drift(stage) else 0
+        blocks = BlockedTotals(b, terms, totals.__getitem__, width, partial(b.in_turn, width))
+        with _terms(b, blocks, b.in_memory_order(stage.over, term), *share) as k:  # type: ignore[arg-type]
             b.store_lanes(
                 width, lambda j: (totals[j], accumulate(stage, totals[j], at(term, start + j, k)))
             )
+        blocks.finish()
         b.store_lanes(width, lambda j: at((target, body), start + j, {stage.total: totals[j]}))
 
     with b.only_if(block * threads + thread < count // width):

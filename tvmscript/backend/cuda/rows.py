@@ -15,9 +15,11 @@ from tvmscript.backend.cuda.builder import GpuBuilder, point_at
 from tvmscript.backend.cuda.hardware import MULTIPROCESSORS
 from tvmscript.backend.cuda.pointwise import accumulate
 from tvmscript.backend.indexing import estimate
+from tvmscript.backend.long_sums import BlockedTotals, Blocks, may_drift
 from tvmscript.backend.rows import SharedRows
 from tvmscript.backend.stages import Loop, Stage, extents, points
 from tvmscript.ir import prim, scalars
+from tvmscript.ir.core import Expr
 from tvmscript.ir.scalars import ceil_divide
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.traversal import outside_variables, walk
@@ -107,6 +109,7 @@ class Team:
         loops: Sequence[Loop],
         formula: Any,
         statement: Callable[[Callable[[Any], Any]], tuple[Any, Any]],
+        blocks: Blocks | None = None,
     ) -> None:
         """Share the points of `loops`. `statement` gets a function that puts formulas at one."""
         b, count = self.b, points(loops)
@@ -116,7 +119,8 @@ class Team:
         pieces = count // width
         is_short = type(pieces) is int and pieces <= _MOST_UNROLLED * self._stride
         steps = ceil_divide(pieces if is_short else pieces - self._first, self._stride)
-        with b.counting(steps, "step", ForKind.UNROLLED if is_short else ForKind.SERIAL) as step:
+        counting = partial(blocks.counting, terms=width) if blocks else b.counting
+        with counting(steps, "step", kind=ForKind.UNROLLED if is_short else ForKind.SERIAL) as step:
             position = step * self._stride + self._first
             with b.only_if(not is_short or position < pieces):
                 start = b.index("piece", position, pieces) * width
@@ -124,8 +128,14 @@ class Team:
                     width, lambda j: statement(lambda f: b.at(f, point_at(start + j, loops)))
                 )
 
-    def add_terms(self, stage: Stage, total: Any, term: Any, over: Sequence[Loop]) -> None:
-        self.sweep(over, term, lambda at: (total, accumulate(stage, total, at(term))))
+    def blocks_for(self, stage: Stage, total: Expr) -> BlockedTotals:
+        terms = ceil_divide(points(stage.over), self._stride) if may_drift(stage) else 0
+        return BlockedTotals(self.b, terms, lambda _: total, 1, partial(self.b.in_turn, 1))
+
+    def add_terms(
+        self, stage: Stage, total: Expr, blocks: Blocks, term: Expr, over: Sequence[Loop]
+    ) -> None:
+        self.sweep(over, term, lambda at: (total, accumulate(stage, total, at(term))), blocks)
 
     def combine(self, stage: Stage, total: Any) -> None:
         """Give every member the total of them all. All threads of the block must come here."""
@@ -168,7 +178,9 @@ def write_rows(b: GpuBuilder, group: RowGroup, size: int, part: Loop | None = No
         own = {group.shared[stage][var]: value for var, value in point.items()}
         total = b.variable("total", stage.reducer.identity)
         body, term = b.formulas(stage, own)
-        team.add_terms(stage, total, term, b.in_memory_order(stage.over, term))
+        blocks = team.blocks_for(stage, total)
+        team.add_terms(stage, total, blocks, term, b.in_memory_order(stage.over, term))
+        blocks.finish()
         team.combine(stage, total)
         if stage is root:
             with b.only_if(number < points(rows), team.member == 0):
