@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from tvmscript.ir import late
 from tvmscript.ir.data import TensorData
@@ -132,11 +132,14 @@ def scalar_type(dtype: Any) -> PrimType | PointerType:
     return OPAQUE_POINTER if dtype == HANDLE else PrimType(dtype)
 
 
-def _overloads(symbol: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    def forward(self: Any, other: Any) -> Any:
+_Operator: TypeAlias = Callable[["Arithmetic", "Scalar"], "Expr"]
+
+
+def _overloads(symbol: str) -> tuple[_Operator, _Operator]:
+    def forward(self: Arithmetic, other: Scalar) -> Expr:
         return late.apply_operator(symbol, self, other)
 
-    def reflected(self: Any, other: Any) -> Any:
+    def reflected(self: Arithmetic, other: Scalar) -> Expr:
         return late.apply_operator(symbol, other, self)
 
     return forward, reflected
@@ -164,11 +167,15 @@ class Arithmetic:
     __gt__, __ge__ = _overloads(">")[0], _overloads(">=")[0]
     __array_ufunc__ = None  # NumPy's scalars then leave `scalar * expr` to us.
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> Expr:
         return late.apply_operator("negate", self)
 
-    def __invert__(self) -> Any:
+    def __invert__(self) -> Expr:
         return late.apply_operator("~", self)
+
+
+# A scalar as it may be written: an expression, what stands for one, or one of Python's numbers.
+Scalar: TypeAlias = Arithmetic | int | float
 
 
 class Expr(Node, Arithmetic):
@@ -183,15 +190,15 @@ class Expr(Node, Arithmetic):
     if TYPE_CHECKING:
 
         @property
-        def ty(self) -> Any:
+        def ty(self) -> Type | None:
             """The expression's `Type`, or None until a builder has inferred it."""
 
     __hash__ = object.__hash__
 
-    def __eq__(self, other: Any) -> Any:
+    def __eq__(self, other: object) -> Condition:  # type: ignore[override]
         return late.apply_operator("==", self, other)
 
-    def __ne__(self, other: Any) -> Any:
+    def __ne__(self, other: object) -> Condition:  # type: ignore[override]
         return late.apply_operator("!=", self, other)
 
     def __getitem__(self, index: Any) -> Any:
@@ -216,10 +223,10 @@ class Expr(Node, Arithmetic):
             )
         return True
 
-    def astype(self, dtype: Any) -> Any:
+    def astype(self, dtype: str) -> Expr:
         return late.apply_operator("astype", self, dtype)
 
-    def equal(self, other: Any) -> Any:
+    def equal(self, other: object) -> Condition:
         return self == other
 
     @property
@@ -249,12 +256,16 @@ class Expr(Node, Arithmetic):
         return self.ty
 
 
+# What comparing gives: Python's own answer where both sides are its numbers.
+Condition: TypeAlias = Expr | bool
+
+
 @node
 class Var(Expr):
     """A variable, Relax's or TIR's. Its identity is the object; the name is only a hint."""
 
     name: str = ignored()
-    ty: Any = None
+    ty: Type | None = None
     is_size: bool = False  # It is declared never to be negative.
 
     def __new__(
@@ -298,7 +309,7 @@ class GlobalVar(Expr):
     """A function of the module, by name."""
 
     name_hint: str
-    ty: Any = inferred()
+    ty: Type | None = inferred()
     is_closed = True
 
     def __eq__(self, other: object) -> bool:

@@ -291,7 +291,7 @@ def intrinsic(name: str, dtype: Any, *args: Any) -> PrimCall:
     return PrimCall(dtype, Op(f"tirx.{name}"), args)
 
 
-def intrinsic_name(expr: Expr) -> str | None:
+def intrinsic_name(expr: object) -> str | None:
     """What `intrinsic` was given as the name, if `expr` is such a call."""
     if isinstance(expr, PrimCall) and isinstance(expr.op, Op):
         return expr.op.name.removeprefix("tirx.")

@@ -8,10 +8,10 @@ import operator
 import struct
 from collections.abc import Callable
 from functools import cache, partial, reduce
-from typing import Any
+from typing import Any, overload
 
 from tvmscript.ir import prim
-from tvmscript.ir.core import Expr, PrimType, StringImm, prim_type
+from tvmscript.ir.core import Expr, PrimType, Scalar, StringImm, prim_type
 from tvmscript.ir.dtype import BOOL, FLOAT32, FLOAT64, INT32, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import Broadcast, Cast, FloatImm, IntImm, int_imm, intrinsic
@@ -271,17 +271,35 @@ def any_of(*conditions: Any) -> Expr:
     return reduce(partial(binary, prim.Or), conditions, literal(False))
 
 
-def minimum(a: Any, b: Any) -> Any:
+@overload
+def minimum(a: int, b: int) -> int: ...
+@overload
+def minimum(a: Expr, b: Scalar) -> Expr: ...
+@overload
+def minimum(a: Scalar, b: Scalar) -> int | Expr: ...
+def minimum(a: Scalar, b: Scalar) -> int | Expr:
     """The lesser value; an int if both are."""
-    return min(a, b) if type(a) is type(b) is int else binary(prim.Min, a, b)
+    return min(a, b) if type(a) is int and type(b) is int else binary(prim.Min, a, b)
 
 
-def maximum(a: Any, b: Any) -> Any:
+@overload
+def maximum(a: int, b: int) -> int: ...
+@overload
+def maximum(a: Expr, b: Scalar) -> Expr: ...
+@overload
+def maximum(a: Scalar, b: Scalar) -> int | Expr: ...
+def maximum(a: Scalar, b: Scalar) -> int | Expr:
     """The greater value; an int if both are."""
-    return max(a, b) if type(a) is type(b) is int else binary(prim.Max, a, b)
+    return max(a, b) if type(a) is int and type(b) is int else binary(prim.Max, a, b)
 
 
-def ceil_divide(a: Any, b: Any) -> Any:
+@overload
+def ceil_divide(a: int, b: int) -> int: ...
+@overload
+def ceil_divide(a: Expr, b: int | Expr) -> Expr: ...
+@overload
+def ceil_divide(a: int | Expr, b: int | Expr) -> int | Expr: ...
+def ceil_divide(a: int | Expr, b: int | Expr) -> int | Expr:
     return (a + b - 1) // b
 
 

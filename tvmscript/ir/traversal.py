@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from tvmscript.ir import prim, scalars
-from tvmscript.ir.core import Expr, GlobalVar, Var
+from tvmscript.ir.core import Expr, GlobalVar, Scalar, Var
 from tvmscript.ir.node import Node
 
 R = TypeVar("R")
@@ -36,7 +36,7 @@ def children(parent: Node) -> list[Node]:
     return nodes_in(type(parent).child_values(parent))
 
 
-def walk(root: Any, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
+def walk(root: object, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
     """Every node of `root`, parents first. `enter` says whether to look inside one."""
     stack, seen = nodes_in((root,))[::-1], set()
     while stack:
@@ -48,7 +48,7 @@ def walk(root: Any, enter: Callable[[Node], bool] | None = None) -> Iterator[Nod
                 stack += reversed(children(current))
 
 
-def post_order(root: Any, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
+def post_order(root: object, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
     """Every node of `root`, children first. `enter` says whether to look inside one."""
     stack: list[Any] = nodes_in((root,))[::-1]
     seen = set()
@@ -73,7 +73,7 @@ def _is_open(current: Node) -> bool:
     return not current.is_closed
 
 
-def variables(root: Any) -> list[Var]:
+def variables(root: object) -> list[Var]:
     """The variables that occur in `root`, but not only in other variables' types, in order."""
     stack, seen, found = nodes_in((root,))[::-1], set(), []
     while stack:  # As `walk` would go, in half its time: each symbolic type is checked this way.
@@ -104,8 +104,8 @@ def fold(
 
 
 def rewrite(
-    root: Any, rule: Callable[[Any], Any], enter: Callable[[Node], bool] | None = None
-) -> Any:
+    root: R, rule: Callable[[Node], Node], enter: Callable[[Node], bool] | None = None
+) -> R:
     """`root` with `rule` applied to each node, children first. Unchanged parts are shared.
 
     A variable whose type changes becomes one new variable, wherever it occurs.
@@ -142,7 +142,7 @@ def with_children(parent: Node, changed: dict[int, Any]) -> Node:
     return parent.replace(**dict(zip(parent.child_fields, new)))
 
 
-def substitute(root: Any, values: Mapping[Var, Any], fold_constants: bool = False) -> Any:
+def substitute(root: R, values: Mapping[Var, Scalar], fold_constants: bool = False) -> R:
     """`root` with each variable in `values` replaced. Python's numbers take its dtype."""
     if not values:
         return root
@@ -159,7 +159,7 @@ def substitute(root: Any, values: Mapping[Var, Any], fold_constants: bool = Fals
     return rewrite(root, rule, enter)
 
 
-def refolded(current: Any) -> Any:
+def refolded(current: Node) -> Node:
     """`current` with the folding that writing it anew would give."""
     if isinstance(current, prim.BinaryOp):
         if isinstance(current.a, prim.IntImm) or isinstance(current.b, prim.IntImm):

@@ -15,7 +15,7 @@ from tvmscript.ir.prim import BinaryOp, IntImm, int_imm, is_prim
 from tvmscript.ir.targets import Target
 
 # A dimension as rules compute with it: an int where it is constant, else an int64 expression.
-Dim: TypeAlias = Any
+Dim: TypeAlias = int | Expr
 Dims: TypeAlias = tuple[Dim, ...]
 
 MAX_RANK = 1 << 10
@@ -52,7 +52,7 @@ def _check_length(dim: BinaryOp) -> None:
 
 
 def dim_expr(dim: Dim) -> Expr:
-    return int_imm(INT64, dim) if type(dim) is int else dim
+    return int_imm(INT64, dim) if isinstance(dim, int) else dim
 
 
 def _dims_of(values: tuple[Expr, ...] | None) -> Dims | None:
