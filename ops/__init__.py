@@ -1,41 +1,7 @@
-"""Relax's operators, one file to a family. Importing the package declares them all."""
+"""Relax's operators. Importing the package declares them all.
 
-from tvmscript.ops import (
-    activation,
-    attention,
-    binary,
-    calls,
-    convolution,
-    creation,
-    detection,
-    devices,
-    distribution,
-    effects,
-    einsum,
-    gathering,
-    grad,
-    index_maps,
-    inspection,
-    joining,
-    linear_algebra,
-    loss,
-    memory,
-    normalization,
-    pooling,
-    quantization,
-    rearrangement,
-    reductions,
-    regions,
-    reshaping,
-    resize,
-    scans,
-    scattering,
-    sets,
-    shapes,
-    slicing,
-    sorting,
-    suppression,
-    unary,
-    warping,
-)
+The files here declare, type and lower operators. The operators themselves are in the subpackages.
+"""
+
+from tvmscript.ops import nn, system, tensor, vision
 from tvmscript.ops.declaration import DECLARED, PUBLIC, Operator, composite, operator

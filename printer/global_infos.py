@@ -8,7 +8,7 @@ from tvmscript.ir.distributed import DeviceMesh, DTensorType, Placement
 from tvmscript.ir.global_infos import DummyGlobalInfo, reference_to
 from tvmscript.ir.targets import Target
 from tvmscript.ir.types import GlobalInfo, VDevice
-from tvmscript.ops.devices import DeviceName
+from tvmscript.ops.system.devices import DeviceName
 from tvmscript.printer import literals
 from tvmscript.printer.core import Parenthesized, Printer, Verbatim, prints
 from tvmscript.printer.releases.calls import options_of

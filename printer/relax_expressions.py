@@ -14,7 +14,7 @@ from tvmscript.ir.prim import IntImm, PrimExpr, is_prim
 from tvmscript.ir.relax import Call, Constant, DataTypeImm, ExternFunc, Tuple, TupleGetItem
 from tvmscript.ir.types import PACKED_FUNC, ShapeExpr, TensorType
 from tvmscript.ops import DECLARED
-from tvmscript.ops.calls import call_tir, fields_of
+from tvmscript.ops.system.calls import call_tir, fields_of
 from tvmscript.printer import literals
 from tvmscript.printer.core import Parenthesized, Printer, Verbatim, prints
 from tvmscript.printer.definitions import attribute_map

@@ -34,7 +34,7 @@ from tvmscript.ir.relax import (
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import rewrite, substitute, variables, walk
 from tvmscript.ir.types import FuncType, ShapeExpr
-from tvmscript.ops import calls
+from tvmscript.ops.system import calls
 from tvmscript.printer.releases.calls import SEPARATORS, WRITE_OLDER
 from tvmscript.printer.releases.dialects import Dialect
 

@@ -83,7 +83,7 @@ def test_each_operator_is_reached(name):
 
 def test_only_what_computes_no_tensor_here_lacks_samples():
     families = {d.rule.__module__.rpartition(".")[2] for d in DECLARED.values() if not d.samples}
-    assert families <= {"calls", "distribution", "effects", "inspection", "memory"}
+    assert families <= {"calls", "distributed", "effects", "inspection", "memory"}
 
 
 def is_finite(value):

@@ -28,9 +28,9 @@ from tvmscript.ir.prim import is_prim
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import rewrite, substitute, variables
 from tvmscript.ir.types import Dim, ShapeExpr, ShapeType, TensorType, dim_expr
-from tvmscript.ops.calls import fields_of
 from tvmscript.ops.inference import callee_name
 from tvmscript.ops.lowering import Dimensions, has_lowering, lower_call, lower_data
+from tvmscript.ops.system.calls import fields_of
 from tvmscript.runtime.formatting import READ_EXTENT, REQUIRE, REQUIRE_INDEX
 from tvmscript.te.raising import tensors_of
 from tvmscript.te.tensor import Extent, Operation, UnstatedDim, collect_extents

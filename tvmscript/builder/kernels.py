@@ -13,8 +13,8 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import Call, Constant, Tuple, TupleGetItem
 from tvmscript.ir.traversal import substitute
 from tvmscript.ir.types import ShapeType, TensorType
-from tvmscript.ops.calls import call_tir
 from tvmscript.ops.lowering import Dimensions, lower_data
+from tvmscript.ops.system.calls import call_tir
 from tvmscript.te.prim_funcs import LoopNests, free_symbols
 from tvmscript.te.tensor import PlaceholderOp, Tensor, compute, placeholder, producers_first
 

@@ -12,7 +12,7 @@ from tvmscript.interpreter.stack import Closure, finished, started
 from tvmscript.interpreter.values import zeros
 from tvmscript.ir.core import TupleType
 from tvmscript.ir.relax import Call, ExternFunc
-from tvmscript.ops.calls import fields_of
+from tvmscript.ops.system.calls import fields_of
 from tvmscript.runtime import formatting
 
 Builtin = Callable[[Frame, Call, list[Any]], Any]

@@ -13,7 +13,7 @@ from tvmscript.interpreter.values import Matcher, zeros
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.relax import Call
 from tvmscript.ir.types import ShapeType, TensorType
-from tvmscript.ops.memory import bytes_as
+from tvmscript.ops.system.memory import bytes_as
 
 _BYTE = DataType("uint8")
 

@@ -13,8 +13,8 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import Call, Tuple
 from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
 from tvmscript.ops import Operator
-from tvmscript.ops.calls import fields_of
-from tvmscript.ops.memory import view
+from tvmscript.ops.system.calls import fields_of
+from tvmscript.ops.system.memory import view
 from tvmscript.runtime import numerics
 from tvmscript.runtime.tensors import ShapeTuple
 

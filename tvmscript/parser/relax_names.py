@@ -13,7 +13,7 @@ from tvmscript.ir.global_infos import OPEN_MODULE, as_vdevice
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.scalars import constant, describe
 from tvmscript.ir.types import PACKED_FUNC, FuncType, ShapeExpr, ShapeType, TensorType
-from tvmscript.ops.calls import as_arguments, as_types
+from tvmscript.ops.system.calls import as_arguments, as_types
 from tvmscript.parser import python_source, sandbox
 from tvmscript.parser.functions import (
     TypeConstructor,

@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from tvmscript.analysis import mutator as expr_functor
     from tvmscript.analysis.mutator import ExprFunctor, PyExprMutator, PyExprVisitor
     from tvmscript.backend.legacy import build_relax as build
-    from tvmscript.ops.calls import (
+    from tvmscript.ops.system.calls import (
         call_dps_packed,
         call_pure_packed,
         call_tir,
@@ -65,7 +65,7 @@ __getattr__ = late_attributes(
     {
         "analysis.mutator": "ExprFunctor PyExprMutator PyExprVisitor",
         "backend.legacy": "build=build_relax",
-        "ops.calls": (
+        "ops.system.calls": (
             "call_dps_packed call_pure_packed call_tir call_tir_inplace call_tir_with_grad"
         ),
         "runtime": "VirtualMachine",

@@ -15,9 +15,9 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.traversal import children, outside_variables, substitute, variables, walk
 from tvmscript.ir.types import Dim, TensorType, as_dim
-from tvmscript.ops.calls import fields_of
 from tvmscript.ops.inference import signature
 from tvmscript.ops.lowering import has_lowering, lower_call
+from tvmscript.ops.system.calls import fields_of
 from tvmscript.te.tensor import ComputeOp, Reduce, Tensor, producers_first
 from tvmscript.tools.functions import callee_of, calls_in
 from tvmscript.transform.legalize import is_spelled_out

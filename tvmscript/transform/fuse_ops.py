@@ -22,7 +22,7 @@ from tvmscript.ir.relax import (
     VarBinding,
 )
 from tvmscript.ir.traversal import substitute, variables
-from tvmscript.ops.calls import call_tir
+from tvmscript.ops.system.calls import call_tir
 from tvmscript.transform.legalize import FunctionAdder
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.patterns import OpPatternKind as Kind

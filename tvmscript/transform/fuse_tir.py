@@ -14,7 +14,7 @@ from tvmscript.ir.module import IRModule
 from tvmscript.ir.relax import Call, Function, Tuple, TupleGetItem, VarBinding
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import substitute
-from tvmscript.ops.calls import fields_of
+from tvmscript.ops.system.calls import fields_of
 from tvmscript.te.formulas import Unsure
 from tvmscript.te.raising import tensors_of
 from tvmscript.te.tensor import Tensor

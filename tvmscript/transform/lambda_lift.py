@@ -13,7 +13,7 @@ from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Binding, Call, Function
 from tvmscript.ir.traversal import substitute, walk
 from tvmscript.ir.types import FuncType
-from tvmscript.ops.calls import invoke_closure, invoke_pure_closure, make_closure
+from tvmscript.ops.system.calls import invoke_closure, invoke_pure_closure, make_closure
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.rewriter import Rewriter
 

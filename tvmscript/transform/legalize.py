@@ -16,9 +16,9 @@ from tvmscript.ir.module import IRModule
 from tvmscript.ir.relax import Call, Tuple
 from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import ShapeType, TensorType
-from tvmscript.ops.calls import fields_of
 from tvmscript.ops.inference import signature
 from tvmscript.ops.lowering import has_lowering, lower_call
+from tvmscript.ops.system.calls import fields_of
 from tvmscript.te.tensor import Extent, producers_first
 from tvmscript.tir.intrinsics import INTRINSICS
 from tvmscript.transform.passes import Pass, named_pass

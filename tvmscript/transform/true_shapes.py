@@ -13,7 +13,7 @@ from tvmscript.ir.core import ANY, Expr, GlobalVar, TupleType, Var
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.relax import Call, Function, VarBinding
 from tvmscript.ir.traversal import outside_variables, post_order, substitute, walk
-from tvmscript.ops.suppression import all_class_non_max_suppression
+from tvmscript.ops.vision.nms import all_class_non_max_suppression
 
 
 def _overstates_rows(value: Any) -> bool:

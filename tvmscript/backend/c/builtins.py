@@ -14,7 +14,7 @@ from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import Call, DataTypeImm, ExternFunc
 from tvmscript.ir.types import TensorType
-from tvmscript.ops.calls import fields_of
+from tvmscript.ops.system.calls import fields_of
 from tvmscript.runtime.formatting import FAIL_ASSERTION, PRINT, READ_EXTENT, REQUIREMENTS
 
 Builtin = Callable[[HostWriter, Call], Value]

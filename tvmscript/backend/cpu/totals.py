@@ -8,7 +8,7 @@ from tvmscript.backend.indexing import Datum
 from tvmscript.backend.stages import Stage
 from tvmscript.ir import prim
 from tvmscript.ir.core import Expr
-from tvmscript.ops.ordering import Ranking
+from tvmscript.ops.tensor.sort_algorithms import Ranking
 
 _WIDE_FLOATS = ("float32", "float64")
 

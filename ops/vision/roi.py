@@ -16,10 +16,10 @@ from tvmscript.ir.late import np
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.types import Dim, TensorType
 from tvmscript.ops.declaration import operator
-from tvmscript.ops.interpolation import mixing_dtype
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.rules import require_choice, require_rank, tensor_of
 from tvmscript.ops.samples import case, f32
+from tvmscript.ops.vision.interpolation import mixing_dtype
 from tvmscript.runtime import numerics
 from tvmscript.tir.builder import Builder
 

@@ -17,12 +17,12 @@ from tvmscript.ir.relax import as_expr
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.types import TensorType
 from tvmscript.ops.declaration import operator
-from tvmscript.ops.ordering import Sorter, key_of
 from tvmscript.ops.procedures import increment
-from tvmscript.ops.reshaping import flattened
 from tvmscript.ops.rules import axis_of, replaced, require_scalar, tensor_of
 from tvmscript.ops.samples import boolean, case, f32, i32, i64
-from tvmscript.ops.shapes import chosen
+from tvmscript.ops.tensor.reshape import flattened
+from tvmscript.ops.tensor.shapes import chosen
+from tvmscript.ops.tensor.sort_algorithms import Sorter, key_of
 from tvmscript.tir.builder import Builder
 
 _TRUE, _FALSE = as_expr(True), as_expr(False)

@@ -14,12 +14,12 @@ from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Call, DataTypeImm
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType, as_dim
-from tvmscript.ops.calls import as_arguments
 from tvmscript.ops.declaration import Operator, operator
-from tvmscript.ops.effects import null_value
 from tvmscript.ops.parameters import Shape
 from tvmscript.ops.rules import tensor_of
 from tvmscript.ops.samples import case, f32
+from tvmscript.ops.system.calls import as_arguments
+from tvmscript.ops.system.effects import null_value
 from tvmscript.runtime import numerics
 
 

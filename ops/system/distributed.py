@@ -14,11 +14,11 @@ from tvmscript.ir.global_infos import as_mesh
 from tvmscript.ir.relax import Call, Constant, const
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.types import TensorType, dim_expr
-from tvmscript.ops import calls
-from tvmscript.ops.calls import Types
 from tvmscript.ops.declaration import composite, operator
 from tvmscript.ops.parameters import Shape
 from tvmscript.ops.rules import axis_of, require_choice, tensor_of
+from tvmscript.ops.system import calls
+from tvmscript.ops.system.calls import Types
 
 
 @operator("ccl.allreduce")

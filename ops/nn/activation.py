@@ -14,7 +14,7 @@ from tvmscript.ops.declaration import Operator, composite, operator
 from tvmscript.ops.rules import axis_of, require_float
 from tvmscript.ops.samples import case, f16, f32, f64, i32
 from tvmscript.ops.sums import array_sum
-from tvmscript.ops.unary import clip
+from tvmscript.ops.tensor.unary import clip
 from tvmscript.runtime import numerics
 
 _FLOATS = [case(f32(2, "n")), case(f16(5)), case(f64(3, values=[-800, 800, math.nan]))]

@@ -12,10 +12,10 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.types import Dim, Dims, TensorType
 from tvmscript.ops.declaration import operator
+from tvmscript.ops.nn.windows import padded_array
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.rules import require_choice, require_positive, tensor_of
 from tvmscript.ops.samples import case, f16, f32, i32, u8
-from tvmscript.ops.windows import padded_array
 from tvmscript.runtime import numerics
 
 

@@ -13,14 +13,14 @@ from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.types import Dim, Dims, TensorType
-from tvmscript.ops import windows
 from tvmscript.ops.declaration import Operator, operator
 from tvmscript.ops.layouts import Layout, layout_of, spatial_axes
-from tvmscript.ops.linear_algebra import accumulator
+from tvmscript.ops.nn import windows
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.rules import common_dtype, require_positive
 from tvmscript.ops.samples import Case, case, f16, f32, f64, i8
 from tvmscript.ops.sums import array_matmul
+from tvmscript.ops.tensor.linear_algebra import accumulator
 from tvmscript.runtime import numerics
 
 _MOST_UNFOLDED = 1 << 22  # Elements.

@@ -10,9 +10,9 @@ from tvmscript.ir.global_infos import as_vdevice
 from tvmscript.ir.relax import Call
 from tvmscript.ir.targets import KINDS
 from tvmscript.ir.types import TensorType, VDevice
-from tvmscript.ops.calls import Spelling
 from tvmscript.ops.declaration import composite, operator
 from tvmscript.ops.samples import case, f32
+from tvmscript.ops.system.calls import Spelling
 
 _DEVICE_TYPES = {name: kind.device_type for name, kind in KINDS.items()} | {"cpu": 1, "vpi": 9}
 

@@ -14,14 +14,14 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.relax import Call
 from tvmscript.ir.types import Dim, Dims, ShapeExpr, TensorType, as_dim
-from tvmscript.ops import interpolation
 from tvmscript.ops.declaration import operator
-from tvmscript.ops.interpolation import FARTHEST, OFFSETS
 from tvmscript.ops.layouts import Layout, layout_of
 from tvmscript.ops.parameters import Shape
-from tvmscript.ops.resize import per_axis
 from tvmscript.ops.rules import require_choice, require_rank, tensor_of
 from tvmscript.ops.samples import case, f32
+from tvmscript.ops.vision import interpolation
+from tvmscript.ops.vision.interpolation import FARTHEST, OFFSETS
+from tvmscript.ops.vision.resize import per_axis
 from tvmscript.runtime import numerics
 
 _KINDS = {"nearest": "nearest", "bilinear": "linear", "bicubic": "cubic"}

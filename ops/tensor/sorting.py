@@ -13,13 +13,13 @@ from tvmscript.ir.late import np
 from tvmscript.ir.scalars import ceil_divide
 from tvmscript.ir.types import Dim, TensorType
 from tvmscript.ops.declaration import operator
-from tvmscript.ops.ordering import Ranking, Sorter, key_of, select_least
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.procedures import increment, independent
-from tvmscript.ops.reductions import argmax, reduced, reduced_axes, require_elements
 from tvmscript.ops.rules import axis_of, like, replaced, require_choice, require_rank, tensor_of
 from tvmscript.ops.samples import boolean, case, f16, f32, f64, i8, i32, i64, u8
-from tvmscript.ops.sorting_network import LANES, LONGEST, sort_lanes
+from tvmscript.ops.tensor.reductions import argmax, reduced, reduced_axes, require_elements
+from tvmscript.ops.tensor.sort_algorithms import Ranking, Sorter, key_of, select_least
+from tvmscript.ops.tensor.sorting_network import LANES, LONGEST, sort_lanes
 from tvmscript.tir.builder import Builder
 
 # A heap beats a whole sort when it keeps at most this share of the elements.

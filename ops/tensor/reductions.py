@@ -13,9 +13,9 @@ from tvmscript.ir.late import np
 from tvmscript.ir.types import TensorType, dim_expr
 from tvmscript.ops.declaration import Operator, operator
 from tvmscript.ops.parameters import Ints
-from tvmscript.ops.reshaping import flattened
 from tvmscript.ops.rules import axes_of, replaced, tensor_of
 from tvmscript.ops.samples import Case, boolean, case, f16, f32, i8, i32, u8
+from tvmscript.ops.tensor.reshape import flattened
 from tvmscript.runtime import numerics
 
 

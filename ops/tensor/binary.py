@@ -14,11 +14,11 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.relax import Call
 from tvmscript.ir.types import TensorType
-from tvmscript.ops.creation import full_like
 from tvmscript.ops.declaration import Operator, composite, operator
 from tvmscript.ops.rules import broadcast, common_dtype, stated_dims, tensor_of
 from tvmscript.ops.samples import Case, boolean, case, f16, f32, i8, i32, i64, u8
 from tvmscript.ops.sugar import typed
+from tvmscript.ops.tensor.creation import full_like
 from tvmscript.runtime import numerics
 
 _FLOATS = [case(f32(2, "n"), f32("n")), case(f16(3, 1), f16(1, 4))]

@@ -13,9 +13,9 @@ from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.late import np
 from tvmscript.ir.types import Dim, Dims, TensorType
-from tvmscript.ops import windows
 from tvmscript.ops.declaration import Operator, operator
 from tvmscript.ops.layouts import Layout, layout_of, spatial_axes
+from tvmscript.ops.nn import windows
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.samples import Case, case, f16, f32, f64, i8, u8
 from tvmscript.ops.sums import array_sum

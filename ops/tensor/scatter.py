@@ -14,18 +14,8 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.types import Dims, TensorType
 from tvmscript.ops.declaration import operator
-from tvmscript.ops.gathering import (
-    broadcast_positions,
-    checked_indices,
-    coordinate_count,
-    coordinates,
-    element_places,
-    positions,
-    require_within,
-)
 from tvmscript.ops.parameters import Tensors
 from tvmscript.ops.procedures import independent
-from tvmscript.ops.reshaping import require_stretches
 from tvmscript.ops.rules import (
     axis_of,
     common_dtype,
@@ -37,6 +27,16 @@ from tvmscript.ops.rules import (
 )
 from tvmscript.ops.samples import case, f16, f32, i32, i64
 from tvmscript.ops.sums import summable, total_dtype
+from tvmscript.ops.tensor.gather import (
+    broadcast_positions,
+    checked_indices,
+    coordinate_count,
+    coordinates,
+    element_places,
+    positions,
+    require_within,
+)
+from tvmscript.ops.tensor.reshape import require_stretches
 from tvmscript.tir.builder import Builder
 
 # How an update meets the element that is there: NumPy's function and the scalar operation.

@@ -16,8 +16,8 @@ from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.types import Dims, TensorType
-from tvmscript.ops import loss, pooling, windows
 from tvmscript.ops.declaration import Operator, operator
+from tvmscript.ops.nn import loss, pooling, windows
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.rules import axis_of, require_dims, require_float, require_integer, tensor_of
 from tvmscript.ops.samples import Case, case, f16, f32, f64, i32, i64, u8

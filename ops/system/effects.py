@@ -10,8 +10,8 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import Call, Tuple
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.types import TensorType
-from tvmscript.ops.calls import Spelling
 from tvmscript.ops.declaration import operator
+from tvmscript.ops.system.calls import Spelling
 
 
 def _require_format(format: Expr) -> None:

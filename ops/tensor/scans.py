@@ -12,9 +12,7 @@ from tvmscript.ir.dtype import FLOAT32, INT64, DataType
 from tvmscript.ir.late import np
 from tvmscript.ir.types import TensorType
 from tvmscript.ops.declaration import Operator, operator
-from tvmscript.ops.gathering import positions
 from tvmscript.ops.procedures import independent
-from tvmscript.ops.reshaping import flattened
 from tvmscript.ops.rules import (
     axis_of,
     like,
@@ -26,6 +24,8 @@ from tvmscript.ops.rules import (
 )
 from tvmscript.ops.samples import boolean, case, f16, f32, i8, i64
 from tvmscript.ops.sums import summable, total_dtype
+from tvmscript.ops.tensor.gather import positions
+from tvmscript.ops.tensor.reshape import flattened
 from tvmscript.runtime import numerics
 from tvmscript.tir.builder import Builder
 

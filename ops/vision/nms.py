@@ -14,12 +14,12 @@ from tvmscript.ir.late import np
 from tvmscript.ir.node import Attrs
 from tvmscript.ir.types import TensorType
 from tvmscript.ops.declaration import operator
-from tvmscript.ops.detection import require_column, require_columns, rows_at
-from tvmscript.ops.interpolation import mixing_dtype
 from tvmscript.ops.procedures import independent
 from tvmscript.ops.rules import require_choice, require_rank, tensor_of
 from tvmscript.ops.samples import case, f32, i32, i64
-from tvmscript.ops.sorting import argsort
+from tvmscript.ops.tensor.sorting import argsort
+from tvmscript.ops.vision.detection import require_column, require_columns, rows_at
+from tvmscript.ops.vision.interpolation import mixing_dtype
 from tvmscript.runtime import numerics
 from tvmscript.tir.builder import Builder
 

@@ -15,13 +15,13 @@ from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Call
 from tvmscript.ir.scalars import rounded
 from tvmscript.ir.types import Dim, Dims, ShapeExpr, TensorType, as_dim
-from tvmscript.ops import interpolation
 from tvmscript.ops.declaration import Operator, operator
-from tvmscript.ops.interpolation import FARTHEST, OFFSETS
 from tvmscript.ops.layouts import layout_of, spatial_axes
 from tvmscript.ops.parameters import Floats, Shape
 from tvmscript.ops.rules import require_choice
 from tvmscript.ops.samples import Case, case, f16, f32, u8
+from tvmscript.ops.vision import interpolation
+from tvmscript.ops.vision.interpolation import FARTHEST, OFFSETS
 from tvmscript.runtime import numerics
 
 _KINDS = {"nearest_neighbor": "nearest", "linear": "linear", "cubic": "cubic"}

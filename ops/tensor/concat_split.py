@@ -16,7 +16,6 @@ from tvmscript.ir.scalars import ceil_divide
 from tvmscript.ir.types import MAX_RANK, Dim, Dims, TensorType, as_dim, dim_expr
 from tvmscript.ops.declaration import operator
 from tvmscript.ops.parameters import Ints, IntsOrInt, Tensors
-from tvmscript.ops.reshaping import expanded, flattened
 from tvmscript.ops.rules import (
     axis_of,
     common_dtype,
@@ -27,6 +26,7 @@ from tvmscript.ops.rules import (
     tensor_of,
 )
 from tvmscript.ops.samples import boolean, case, f16, f32, i32, i64
+from tvmscript.ops.tensor.reshape import expanded, flattened
 
 # Each part is a field of the result's type, so a short text could otherwise ask for any memory.
 MAX_SECTIONS = 64 * MAX_RANK

@@ -18,12 +18,12 @@ from tvmscript.ir.tir import IndexMap
 from tvmscript.ir.traversal import fold, substitute
 from tvmscript.ir.types import Dim, Dims, TensorType, as_dim
 from tvmscript.ops.declaration import operator
-from tvmscript.ops.gathering import require_indexable
 from tvmscript.ops.parameters import as_ints
 from tvmscript.ops.procedures import independent
 from tvmscript.ops.rules import require_rank, require_scalar, stated_dims, tensor_of
 from tvmscript.ops.samples import case, f32, i32
 from tvmscript.ops.sugar import typed
+from tvmscript.ops.tensor.gather import require_indexable
 from tvmscript.runtime import numerics
 from tvmscript.tir import lambdas
 from tvmscript.tir.builder import Builder
