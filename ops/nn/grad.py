@@ -267,7 +267,7 @@ def _(_: Any, output_grad: te.Tensor, x: te.Tensor, indices: te.Tensor, *, axis:
     rows = te.compute(count, lambda k: te.checked_index(flat[k], extent), "rows")
     inputs = [te.reshape(output_grad, (outer, count, inner)).astype(x.dtype), rows]
 
-    @te.procedure(inputs, [((outer, extent, inner), total_dtype(x.dtype, count))])
+    @te.procedure(inputs, ((outer, extent, inner), total_dtype(x.dtype, count)))
     def scattered(builder: Any, incoming: Any, rows: Any, gradient: Any) -> None:
         with builder.grid((outer, extent, inner)) as at:
             builder.store(gradient[at], 0)

@@ -166,7 +166,7 @@ def _(_: TensorType, x: te.Tensor, *, index_map: IndexMap, pad_value: Any, **__:
     for extent in shape:
         require_indexable(extent, x.shape)
 
-    @te.procedure([x], [(shape, x.dtype)])
+    @te.procedure([x], (shape, x.dtype))
     def transform(b: Builder, data: Buffer, result: Buffer) -> None:
         with independent(b, shape[:1]) as row, b.grid(shape[1:]) as rest:
             b.store(result[row + rest], 0 if pad_value is None else pad_value)

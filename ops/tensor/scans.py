@@ -35,7 +35,7 @@ def _scanned(x: te.Tensor, axis: int, reducer: Callable[..., Any], exclusive: bo
     reduction = reducer(te.const(0, dtype), te.reduce_axis(1))
     outer, inner = x.shape[:axis], x.shape[axis + 1 :]
 
-    @te.procedure([x], [(x.shape, x.dtype)])
+    @te.procedure([x], (x.shape, x.dtype))
     def scan(b: Builder, data: Buffer, result: Buffer) -> None:
         with independent(b, outer) as row:
             totals = b.allocate("totals", inner or (1,), dtype, "global" if inner else "local")

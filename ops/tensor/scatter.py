@@ -80,7 +80,7 @@ def _scattered(
     combine, shape = _combiner(reduction, data.dtype), updates.shape
     terms = arith.product(shape[replacing.start : replacing.stop]) if reduction == "add" else 0
 
-    @te.procedure([data, updates, *named], [(data.shape, total_dtype(data.dtype, terms))])
+    @te.procedure([data, updates, *named], (data.shape, total_dtype(data.dtype, terms)))
     def scatter(b: Builder, old: Buffer, new: Buffer, *buffers: Buffer) -> None:
         *lookups, result = buffers
         with independent(b, data.shape[:1]) as row, b.grid(data.shape[1:]) as rest:

@@ -40,7 +40,7 @@ def _order(x: te.Tensor, axis: int, descending: bool, count: Dim = None) -> te.T
     count = length if count is None else count
     is_few = count is not length and (type(length) is not int or count <= length * _HEAP_SHARE)
 
-    @te.procedure([x], [(replaced(x.shape, along, count), INT64)])
+    @te.procedure([x], (replaced(x.shape, along, count), INT64))
     def sort(b: Builder, data: Buffer, result: Buffer) -> None:
         with independent(b, replaced(x.shape, along)) as row:
 
@@ -102,7 +102,7 @@ def _sorted_by_network(x: te.Tensor, along: int, descending: bool, ranking: Any)
     others, length = replaced(x.shape, along), x.shape[along]
     rows = arith.product(others)
 
-    @te.procedure([x], [(x.shape, x.dtype)])
+    @te.procedure([x], (x.shape, x.dtype))
     def sort(b: Builder, data: Buffer, result: Buffer) -> None:
         with independent(b, (ceil_divide(rows, LANES),)) as (block,):
             keys = b.allocate(
@@ -301,7 +301,7 @@ def _(result: TensorType, x: te.Tensor, boundaries: te.Tensor, *, right: bool, *
         dtype = FLOAT64 if dtype.is_float or boundaries.dtype.is_float else INT64
     keys = te.elementwise(lambda value: key_of(te.cast(value, dtype)), boundaries)
 
-    @te.procedure([x, keys], [(x.shape, result.dtype)])
+    @te.procedure([x, keys], (x.shape, result.dtype))
     def search(b: Builder, data: Buffer, limits: Buffer, counts: Buffer) -> None:
         with independent(b, x.shape) as at:
             key = b.bind("key", key_of(te.cast(data[at], dtype)))

@@ -91,7 +91,7 @@ def _groups(x: te.Tensor, axis: int, is_sorted: Expr) -> tuple[te.Tensor, ...]:
     length, others = x.shape[axis], replaced(x.shape, axis)
     width, vector = arith.product(others), ((length,), INT64)
 
-    @te.procedure([x], [((), INT64), vector, vector, vector])
+    @te.procedure([x], ((), INT64), vector, vector, vector)
     def group(
         b: Builder, data: Buffer, total: Buffer, groups: Buffer, firsts: Buffer, sizes: Buffer
     ) -> None:
@@ -159,7 +159,7 @@ nonzero.reference(lambda x: np.array(np.nonzero(np.atleast_1d(x))))
 def _(_: TensorType, x: te.Tensor) -> te.Tensor:
     shape = x.shape or (1,)
 
-    @te.procedure([x], [((), INT64), ((arith.product(shape),), INT64)])
+    @te.procedure([x], ((), INT64), ((arith.product(shape),), INT64))
     def find(b: Builder, data: Buffer, total: Buffer, found: Buffer) -> None:
         count = b.variable("count", 0, INT64)
         with b.grid(x.shape) as at:

@@ -81,7 +81,7 @@ def _(
     batches, boxes, _columns = data.shape
     threshold = te.const(score_threshold, data.dtype if data.dtype.is_float else "float64")
 
-    @te.procedure([data], [((batches,), INT32), ((batches, boxes), INT32)])
+    @te.procedure([data], ((batches,), INT32), ((batches, boxes), INT32))
     def valid(b: Builder, rows: Buffer, counts: Buffer, positions: Buffer) -> None:
         with b.loop(batches, "batch") as batch:
             count = b.variable("count", 0, INT64)

@@ -72,9 +72,9 @@ def _select(
     `survival(extra, (batch, taken, box), overlap, score)` says whether a box stays, and its score.
     """
     batches, classes, boxes = shape = scores.shape
-    outputs = [(shape, INT64), (shape, scores.dtype), (shape[:2], INT64)]
+    outputs = (shape, INT64), (shape, scores.dtype), (shape[:2], INT64)
 
-    @te.procedure([corners, scores, eligible, limit, extra], outputs)
+    @te.procedure([corners, scores, eligible, limit, extra], *outputs)
     def suppress(b: Builder, *buffers: Buffer) -> None:
         corners, initial, eligible, limit, extra, taken, scores, counts = buffers
         with independent(b, (batches, classes)) as (batch, kind):
@@ -220,7 +220,7 @@ def _ranks(scores: te.Tensor, valid_count: te.Tensor) -> te.Tensor:
 
 
 def _at_ranks(taken: te.Tensor, ranks: te.Tensor) -> te.Tensor:
-    @te.procedure([taken, ranks], [(taken.shape, INT64)])
+    @te.procedure([taken, ranks], (taken.shape, INT64))
     def spread(b: Builder, taken: Buffer, ranks: Buffer, places: Buffer) -> None:
         with b.grid(taken.shape) as at:
             b.store(places[at], -1)
@@ -359,7 +359,7 @@ def _packed(taken: te.Tensor, lists: Any) -> tuple[te.Tensor, te.Tensor]:
     in one for each batch."""
     slots = arith.product(taken.shape if arith.equal(lists, 1) else taken.shape[1:])
 
-    @te.procedure([taken], [((lists, slots, 3), INT64), ((lists,), INT64)])
+    @te.procedure([taken], ((lists, slots, 3), INT64), ((lists,), INT64))
     def pack(b: Builder, taken: Buffer, rows: Buffer, counts: Buffer) -> None:
         for output in (rows, counts):
             with b.grid(output.shape) as at:

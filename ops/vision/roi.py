@@ -81,7 +81,7 @@ def _pool_regions(
     arith.require(te.any(count == 0, has_pixels), "there are regions, but no image to pool")
     real = mixing_dtype(data.dtype)
 
-    @te.procedure([source.astype(real), rois.astype(real)], [((count, *size, channels), real)])
+    @te.procedure([source.astype(real), rois.astype(real)], ((count, *size, channels), real))
     def pooled(b: Builder, pixels: Buffer, boxes: Buffer, bins: Buffer) -> None:
         with b.loop(count, "region", ForKind.PARALLEL) as row, b.grid(size, "bin") as position:
             image = b.bind("image", te.checked_index(te.cast(boxes[row, 0], INT64), images))

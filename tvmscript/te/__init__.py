@@ -1,6 +1,5 @@
 """Tensor expressions: tensors defined by a formula for each element."""
 
-from functools import partial
 from typing import TYPE_CHECKING
 
 from tvmscript.aliases import late_attributes
@@ -8,6 +7,7 @@ from tvmscript.ir.scalars import all_of as all
 from tvmscript.ir.scalars import any_of as any
 from tvmscript.ir.scalars import cast, if_then_else, maximum, minimum, power, select
 from tvmscript.te.arrays import (
+    MathFunction,
     broadcast_indices,
     broadcast_shape,
     broadcast_to,
@@ -49,32 +49,32 @@ __getattr__ = late_attributes(
     otherwise="tir",
 )
 
-abs = partial(math_call, "fabs")
-acos = partial(math_call, "acos")
-acosh = partial(math_call, "acosh")
-asin = partial(math_call, "asin")
-asinh = partial(math_call, "asinh")
-atan = partial(math_call, "atan")
-atanh = partial(math_call, "atanh")
-ceil = partial(math_call, "ceil")
-cos = partial(math_call, "cos")
-cosh = partial(math_call, "cosh")
-erf = partial(math_call, "erf")
-exp = partial(math_call, "exp")
-floor = partial(math_call, "floor")
-isfinite = partial(math_call, "isfinite")
-isinf = partial(math_call, "isinf")
-isnan = partial(math_call, "isnan")
-log = partial(math_call, "log")
-log10 = partial(math_call, "log10")
-log1p = partial(math_call, "log1p")
-log2 = partial(math_call, "log2")
-round = partial(math_call, "round")
-rsqrt = partial(math_call, "rsqrt")
-sigmoid = partial(math_call, "sigmoid")
-sin = partial(math_call, "sin")
-sinh = partial(math_call, "sinh")
-sqrt = partial(math_call, "sqrt")
-tan = partial(math_call, "tan")
-tanh = partial(math_call, "tanh")
-trunc = partial(math_call, "trunc")
+abs = MathFunction("fabs")
+acos = MathFunction("acos")
+acosh = MathFunction("acosh")
+asin = MathFunction("asin")
+asinh = MathFunction("asinh")
+atan = MathFunction("atan")
+atanh = MathFunction("atanh")
+ceil = MathFunction("ceil")
+cos = MathFunction("cos")
+cosh = MathFunction("cosh")
+erf = MathFunction("erf")
+exp = MathFunction("exp")
+floor = MathFunction("floor")
+isfinite = MathFunction("isfinite")
+isinf = MathFunction("isinf")
+isnan = MathFunction("isnan")
+log = MathFunction("log")
+log10 = MathFunction("log10")
+log1p = MathFunction("log1p")
+log2 = MathFunction("log2")
+round = MathFunction("round")
+rsqrt = MathFunction("rsqrt")
+sigmoid = MathFunction("sigmoid")
+sin = MathFunction("sin")
+sinh = MathFunction("sinh")
+sqrt = MathFunction("sqrt")
+tan = MathFunction("tan")
+tanh = MathFunction("tanh")
+trunc = MathFunction("trunc")

@@ -7,20 +7,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import TypeVar, overload
 
 from tvmscript import arith
 from tvmscript.ir import scalars
-from tvmscript.ir.core import Expr, StringImm, prim_type
-from tvmscript.ir.dtype import INT64
+from tvmscript.ir.core import Condition, Expr, Scalar, StringImm, Var, prim_type
+from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.prim import intrinsic
 from tvmscript.ir.types import Dim, Dims
 from tvmscript.te import reductions
-from tvmscript.te.tensor import Extent, Tensor, compute
+from tvmscript.te.tensor import Extent, Index, Tensor, compute
 
 # Calls that every backend provides. They are spelled as external ones so that TVM can read them.
 IN_RANGE = "tvmscript_in_range"  # (index, extent): the index, or an IndexError
 CHECKED = "tvmscript_checked"  # (condition, value, message): the value, or a ValueError
+
+
+_I = TypeVar("_I", bound=Index)
 
 
 def _is_one(dim: Dim) -> bool:
@@ -44,7 +47,7 @@ def broadcast_shape(*shapes: Dims) -> Dims:
     return result
 
 
-def broadcast_indices(own: Dims, shape: Dims, indices: Sequence[Any]) -> list[Any]:
+def broadcast_indices(own: Dims, shape: Dims, indices: Sequence[_I]) -> list[_I | Dim]:
     """Where a tensor of shape `own`, stretched to `shape`, keeps the element at `indices`."""
     skipped = len(shape) - len(own)
     return [
@@ -55,11 +58,13 @@ def broadcast_indices(own: Dims, shape: Dims, indices: Sequence[Any]) -> list[An
     ]  # fmt: skip
 
 
-def elementwise(formula: Callable[..., Any], *operands: Any, name: str = "compute") -> Tensor:
+def elementwise(
+    formula: Callable[..., Scalar], *operands: Tensor | Scalar | DataType, name: str = "compute"
+) -> Tensor:
     """`formula` of the elements of the tensors among `operands`; the others pass as they are."""
     shape = broadcast_shape(*(each.shape for each in operands if isinstance(each, Tensor)))
 
-    def element(*indices: Any) -> Any:
+    def element(*indices: Var) -> Scalar:
         return formula(*(
             each[broadcast_indices(each.shape, shape, indices)] if isinstance(each, Tensor)
             else each
@@ -74,15 +79,15 @@ def broadcast_to(data: Tensor, shape: Dims) -> Tensor:
 
 
 def reduce(
-    reducer: Callable[..., Expr], data: Tensor, axes: Sequence[int], keepdims: bool = False
+    reducer: reductions.Reducer, data: Tensor, axes: Sequence[int], keepdims: bool = False
 ) -> Tensor:
     """Apply `te.sum`, `te.max` or their like along `axes`, which may count from the end."""
     reduced = sorted(axis % data.ndim for axis in axes)
     over = {axis: reductions.reduce_axis(data.shape[axis], f"k{axis}") for axis in reduced}
     kept = [axis for axis in range(data.ndim) if keepdims or axis not in over]
 
-    def element(*indices: Any) -> Expr:
-        at = dict(zip(kept, indices)) | over
+    def element(*indices: Var) -> Expr:
+        at: dict[int, Index] = {**dict(zip(kept, indices)), **over}
         return reducer(data[[at[axis] for axis in range(data.ndim)]], list(over.values()))
 
     return compute([1 if a in over else data.shape[a] for a in kept], element, reducer.__name__)
@@ -94,15 +99,22 @@ def transpose(data: Tensor, axes: Sequence[int]) -> Tensor:
     return compute(shape, lambda *i: data[[i[order.index(a)] for a in range(len(i))]], "transpose")
 
 
-def flat_index(indices: Sequence[Any], shape: Dims) -> Any:
+def flat_index(indices: Sequence[Index], shape: Dims) -> Dim:
     """The position of an element in row-major order."""
-    position: Any = 0
+    position: Dim = 0
     for index, extent in zip(indices, shape):
         position = position * extent + index
     return position
 
 
-def unflatten_index(position: Any, shape: Dims) -> list[Any]:
+@overload
+def unflatten_index(position: Expr, shape: Dims) -> list[Expr]: ...
+@overload
+def unflatten_index(position: Dim, shape: Dims) -> list[Dim]: ...
+@overload
+def unflatten_index(position: Index, shape: Dims) -> list[Index]: ...
+def unflatten_index(position: Index, shape: Dims) -> Sequence[Index]:
+    """The inverse of `flat_index`."""
     indices = []
     for extent in reversed(shape[1:]):
         extent = max(extent, 1) if type(extent) is int else extent  # An empty tensor is not read.
@@ -112,19 +124,19 @@ def unflatten_index(position: Any, shape: Dims) -> list[Any]:
 
 
 def reshape(data: Tensor, shape: Dims) -> Tensor:
-    def element(*indices: Any) -> Expr:
+    def element(*indices: Var) -> Expr:
         return data[unflatten_index(flat_index(indices, shape), data.shape)]
 
     return compute(shape, element, "reshape")
 
 
-def pad(data: Tensor, before: Sequence[Dim], after: Sequence[Dim], value: Any = 0) -> Tensor:
+def pad(data: Tensor, before: Sequence[Dim], after: Sequence[Dim], value: Scalar = 0) -> Tensor:
     """`data` in a border of `value`. A backend may store `data` with the border already there."""
     if all(type(width) is int and width == 0 for width in (*before, *after)):
         return data
     fill = scalars.cast(value, data.dtype)
 
-    def element(*indices: Any) -> Expr:
+    def element(*indices: Var) -> Expr:
         inner = [index - width for index, width in zip(indices, before)]
         tests = [i >= 0 for i, width in zip(inner, before) if not arith.equal(width, 0)]
         tests += [i < n for i, n, w in zip(inner, data.shape, after) if not arith.equal(w, 0)]
@@ -134,13 +146,31 @@ def pad(data: Tensor, before: Sequence[Dim], after: Sequence[Dim], value: Any = 
     return compute(shape, element, "pad", attrs={"border": (tuple(before), tuple(after), fill)})
 
 
-def math_call(name: str, *operands: Any) -> Any:
+@overload
+def math_call(name: str, *operands: Scalar) -> Expr: ...
+@overload
+def math_call(name: str, *operands: Tensor | Scalar) -> Tensor | Expr: ...
+def math_call(name: str, *operands: Tensor | Scalar) -> Tensor | Expr:
     """An intrinsic such as "exp", of scalars or of each element of tensors."""
     if any(isinstance(operand, Tensor) for operand in operands):
         return elementwise(lambda *values: math_call(name, *values), *operands, name=name)
     values = scalars.matched(*operands) if len(operands) == 2 else (scalars.scalar(*operands),)
     is_test = name in ("isnan", "isinf", "isfinite")
     return intrinsic(name, "bool" if is_test else values[0].dtype, *values)
+
+
+class MathFunction:
+    """An intrinsic such as `te.exp`, of a scalar or of each element of a tensor."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @overload
+    def __call__(self, x: Scalar, /) -> Expr: ...
+    @overload
+    def __call__(self, x: Tensor, /) -> Tensor: ...
+    def __call__(self, x: Tensor | Scalar, /) -> Tensor | Expr:
+        return math_call(self.name, x)
 
 
 def checked_index(index: Expr, extent: Dim) -> Expr:
@@ -157,7 +187,7 @@ def checked_index(index: Expr, extent: Dim) -> Expr:
     )
 
 
-def checked(condition: Expr, value: Any, message: str) -> Expr:
+def checked(condition: Condition, value: Scalar, message: str) -> Expr:
     """`value`, unless `condition` on the data fails: then zero, and the program ends in a
     ValueError with `message`."""
     result = scalars.scalar(value)

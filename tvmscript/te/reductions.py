@@ -5,18 +5,30 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeAlias
 
 from tvmscript.ir import scalars
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Condition, Expr, Scalar, Var
 from tvmscript.ir.dtype import BOOL, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.tir import CommReducer, IterVar
-from tvmscript.te.tensor import Reduce, new_axis
+from tvmscript.te.tensor import Index, Reduce, new_axis
+
+_Combine: TypeAlias = Callable[[Expr, Expr], Expr]
 
 
-def reduce_axis(dom: Any, name: str = "rv") -> IterVar:
+class Reducer(Protocol):
+    """A reduction such as `te.sum`. With a scalar for `axis` it combines the two."""
+
+    __name__: str
+
+    def __call__(
+        self, source: Scalar, axis: Scalar | Sequence[Scalar], where: Condition | None = None
+    ) -> Expr: ...
+
+
+def reduce_axis(dom: Index | tuple[Index, Index] | list[Index], name: str = "rv") -> IterVar:
     """An axis to reduce over: `dom` is an extent, or a start and a stop."""
     start, stop = dom if isinstance(dom, tuple | list) else (0, dom)
     return new_axis(name, stop - start, IterVar.CommReduce, start)
@@ -32,11 +44,13 @@ def highest(dtype: DataType) -> Expr:
 
 
 def comm_reducer(
-    combine: Callable[[Any, Any], Any], identity: Callable[[DataType], Any], name: str = "reduce"
-) -> Callable[..., Expr]:
+    combine: _Combine, identity: Callable[[DataType], Scalar], name: str = "reduce"
+) -> Reducer:
     """A reduction like `sum`. `combine` must be commutative and associative: the order is free."""
 
-    def reduce(source: Any, axis: Any, where: Any = None) -> Expr:
+    def reduce(
+        source: Scalar, axis: Scalar | Sequence[Scalar], where: Condition | None = None
+    ) -> Expr:
         if not isinstance(axis, IterVar | tuple | list):  # As in TVM, `max(a, b)` combines two.
             return combine(*scalars.matched(source, axis))
         if isinstance(source, tuple | list):
@@ -58,7 +72,7 @@ def comm_reducer(
     return reduce
 
 
-def _or_on_bools(on_bools: Any, otherwise: Any) -> Callable[[Expr, Expr], Expr]:
+def _or_on_bools(on_bools: _Combine, otherwise: _Combine) -> _Combine:
     return lambda a, b: (on_bools if a.dtype is BOOL else otherwise)(a, b)
 
 

@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from tvmscript.ir.buffer import Range
 from tvmscript.ir.core import Var
 from tvmscript.ir.tir import ForKind, IterVar, PrimFunc
+from tvmscript.ir.types import Dim
 from tvmscript.te.prim_funcs import LoopNests
 from tvmscript.te.tensor import Operation, Tensor
 from tvmscript.tir.loops import LoopEditor, ScheduleError
 
 
-def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
+def thread_axis(
+    dom: str | Range | tuple[Dim, Dim] | None = None, tag: str = "", name: str = ""
+) -> IterVar:
     """The index of a block or a thread, such as `thread_axis("threadIdx.x")`, to bind a loop to."""
     tag = dom if isinstance(dom, str) else tag
     return IterVar(None, Var(name or tag, "int32"), IterVar.ThreadIndex, tag)
 
 
-class Stage:
+class OperationSchedule:
     """The loops of one operation. They start as its `axis` and then its `reduce_axis`."""
 
     def __init__(self, op: Operation, nests: LoopNests) -> None:
         self.op, self.editor = op, LoopEditor(nests.nests[op])
         self._loops = nests.loop_vars[op]
 
-    def split(self, parent: IterVar, factor: Any = None, nparts: Any = None) -> tuple[IterVar, ...]:
+    def split(
+        self, parent: IterVar, factor: Dim | None = None, nparts: Dim | None = None
+    ) -> tuple[IterVar, ...]:
         """An outer loop of `nparts` steps, or an inner one of `factor`, and the other one."""
         if (factor is None) == (nparts is None):
             raise ScheduleError("illegal-schedule", "split needs either factor or nparts")
@@ -41,7 +45,7 @@ class Stage:
     def reorder(self, *axes: IterVar) -> None:
         self.editor.reorder([*map(self._loop, axes)])
 
-    def tile(self, x: IterVar, y: IterVar, x_factor: Any, y_factor: Any) -> tuple[IterVar, ...]:
+    def tile(self, x: IterVar, y: IterVar, x_factor: Dim, y_factor: Dim) -> tuple[IterVar, ...]:
         """Split two loops, and put both outer parts first."""
         (x_outer, x_inner), (y_outer, y_inner) = self.split(x, x_factor), self.split(y, y_factor)
         self.reorder(x_outer, y_outer, x_inner, y_inner)
@@ -72,24 +76,24 @@ class Stage:
 
 
 class Schedule:
-    """A `Stage` for each operation that the outputs need: `schedule[tensor]`."""
+    """An `OperationSchedule` for each operation that the outputs need: `schedule[tensor]`."""
 
     def __init__(self, ops: Operation | Sequence[Operation]) -> None:
-        self.outputs = list(ops) if isinstance(ops, tuple | list) else [ops]
+        self.outputs = list(ops) if isinstance(ops, Sequence) else [ops]
         if not all(isinstance(op, Operation) for op in self.outputs):
             raise ScheduleError("illegal-schedule", "a schedule is made of operations", "pass B.op")
-        self._nests = LoopNests(tensor for op in self.outputs for tensor in op.outputs)  # type: ignore[union-attr]
-        self._stages = {op: Stage(op, self._nests) for op in self._nests.nests}
+        self._nests = LoopNests(tensor for op in self.outputs for tensor in op.outputs)
+        self._schedules = {op: OperationSchedule(op, self._nests) for op in self._nests.nests}
 
-    def __getitem__(self, key: Tensor | Operation) -> Stage:
+    def __getitem__(self, key: Tensor | Operation) -> OperationSchedule:
         op = key.op if isinstance(key, Tensor) else key
-        if op not in self._stages:
+        if op not in self._schedules:
             raise ScheduleError("illegal-schedule", f"the schedule does not compute {op.name}")
-        return self._stages[op]
+        return self._schedules[op]
 
     def function(self, args: Sequence[Tensor | Var], name: str) -> PrimFunc:
         """The scheduled loops as a function of `args`."""
-        self._nests.nests = {op: stage.editor.body for op, stage in self._stages.items()}
+        self._nests.nests = {op: each.editor.body for op, each in self._schedules.items()}
         return self._nests.function(args, name)
 
 

@@ -3,42 +3,50 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeAlias, overload
 
 from tvmscript.ir import late, scalars
 from tvmscript.ir.buffer import Buffer, Range
-from tvmscript.ir.core import Arithmetic, Expr, PrimType, Var, prim_type
+from tvmscript.ir.core import Arithmetic, Expr, PrimType, Scalar, Var, prim_type
+from tvmscript.ir.data import TensorData
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Attrs, derived, make, node
 from tvmscript.ir.prim import Add, FloatImm, IntImm, PrimExpr
 from tvmscript.ir.tir import CommReducer, Evaluate, IterVar, Stmt
 from tvmscript.ir.traversal import outside_variables, post_order, substitute
-from tvmscript.ir.types import Dims, as_dim, dim_expr
+from tvmscript.ir.types import Dim, Dims, as_dim, dim_expr
 from tvmscript.tir.access import new_buffer
 from tvmscript.tir.builder import Builder
 
+Index: TypeAlias = Arithmetic | int  # A `Dim`, or an axis that stands for its variable.
+ShapeLike: TypeAlias = Sequence[Index] | Index  # A lone extent is a shape of rank 1.
+Output: TypeAlias = tuple[Dims, str]  # The shape and the dtype of a result.
+_Operator: TypeAlias = Callable[["Tensor", "Tensor | Scalar"], "Tensor"]
 
-def _elementwise(symbol: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
-    def forward(*operands: Any) -> Tensor:
-        from tvmscript.te.arrays import elementwise
 
-        return elementwise(lambda *values: late.apply_operator(symbol, *values), *operands)
+def _apply(symbol: str, *operands: Tensor | Scalar | DataType) -> Tensor:
+    from tvmscript.te.arrays import elementwise
 
-    return forward, lambda self, other: forward(other, self)
+    return elementwise(lambda *values: late.apply_operator(symbol, *values), *operands)
+
+
+def _elementwise(symbol: str) -> tuple[_Operator, _Operator]:
+    """The methods for Python's operator `symbol`: the forward and the reflected one."""
+    return lambda a, b: _apply(symbol, a, b), lambda a, b: _apply(symbol, b, a)
 
 
 class Tensor:
     """A result of `op`. Indexing gives an element; arithmetic broadcasts, as NumPy's does."""
 
     broadcasts_scalars = True
-    __iter__: Any = None
+    __iter__ = None
 
-    def __init__(self, op: Operation, shape: Iterable[Any], dtype: Any, index: int = 0) -> None:
+    def __init__(self, op: Operation, shape: Iterable[Index], dtype: str, index: int = 0) -> None:
         self.op, self.value_index = op, index
         self.shape: Dims = tuple(map(as_dim, shape))
         self.dtype = DataType(dtype)
@@ -51,8 +59,8 @@ class Tensor:
     def ndim(self) -> int:
         return len(self.shape)
 
-    def __getitem__(self, indices: Any) -> Expr:
-        indices = indices if isinstance(indices, tuple | list) else (indices,)
+    def __getitem__(self, key: Index | Sequence[Index]) -> Expr:
+        indices = key if isinstance(key, tuple | list) else (key,)
         if 0 < len(indices) < self.ndim:
             return _Rows(self, tuple(indices))  # type: ignore[return-value]
         if len(indices) != self.ndim:
@@ -65,17 +73,19 @@ class Tensor:
         message = f"{self.name} has {self.ndim} dimensions, but {count} are indexed"
         return IRError("index-count", message)
 
-    def __call__(self, *indices: Any) -> Expr:
+    def __call__(self, *indices: Index) -> Expr:
         return self[indices]
 
-    def astype(self, dtype: Any) -> Tensor:
-        return self if self.dtype == dtype else _elementwise("astype")[0](self, DataType(dtype))
+    def astype(self, dtype: str) -> Tensor:
+        return self if self.dtype == dtype else _apply("astype", self, DataType(dtype))
 
     __add__, __radd__ = _elementwise("+")
     __sub__, __rsub__ = _elementwise("-")
     __mul__, __rmul__ = _elementwise("*")
     __truediv__, __rtruediv__ = _elementwise("/")
-    __neg__ = _elementwise("negate")[0]
+
+    def __neg__(self) -> Tensor:
+        return _apply("negate", self)
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype!r})"
@@ -84,12 +94,12 @@ class Tensor:
 class _Rows(Arithmetic):
     """`A[i]`, on the way to `A[i][j]`."""
 
-    __iter__: Any = None
+    __iter__ = None
 
-    def __init__(self, tensor: Tensor, indices: tuple[Any, ...]) -> None:
+    def __init__(self, tensor: Tensor, indices: tuple[Index, ...]) -> None:
         self._tensor, self._indices = tensor, indices
 
-    def __getitem__(self, rest: Any) -> Expr:
+    def __getitem__(self, rest: Index | tuple[Index, ...]) -> Expr:
         return self._tensor[self._indices + (rest if isinstance(rest, tuple) else (rest,))]
 
     def as_expr(self) -> Expr:
@@ -141,9 +151,9 @@ class UnstatedDim(Var):
 class Extent(UnstatedDim):
     """A dimension that depends on data: the value of the rank-0 tensor `source`."""
 
-    source: Any = None
+    source: Tensor
 
-    def __new__(cls, name: str, ty: Any, source: Tensor, is_size: bool = False) -> Extent:
+    def __new__(cls, name: str, ty: PrimType, source: Tensor, is_size: bool = False) -> Extent:
         extent = make(cls, name, ty, is_size, source)
         if (collected := _extents.get()) is not None:
             collected.append(extent)
@@ -163,7 +173,7 @@ def collect_extents() -> Iterator[list[Extent]]:
         _extents.reset(token)
 
 
-def loads(root: Any) -> list[ProducerLoad]:
+def loads(root: object) -> list[ProducerLoad]:
     return [part for part in post_order(root, outside_variables) if type(part) is ProducerLoad]
 
 
@@ -178,7 +188,7 @@ class Operation:
     input_tensors: Sequence[Tensor] = ()
     serial: int  # An operation comes after all that it depends on, its dimensions included.
 
-    def __new__(cls, *_: Any, **__: Any) -> Self:
+    def __new__(cls, *_: object, **__: object) -> Self:
         op = super().__new__(cls)
         op.serial = next(_serials)
         return op
@@ -190,7 +200,9 @@ class Operation:
 class PlaceholderOp(Operation):
     """An input. `value` has its elements if they are known."""
 
-    def __init__(self, name: str, shape: Iterable[Any], dtype: Any, value: Any = None) -> None:
+    def __init__(
+        self, name: str, shape: Iterable[Index], dtype: str, value: TensorData | None = None
+    ) -> None:
         self.name, self.value = name, value
         self.outputs = (Tensor(self, shape, dtype),)
 
@@ -214,7 +226,7 @@ class ComputeOp(Operation):
 
 
 class ProcedureOp(Operation):
-    """Statements that fill `output_buffers` from `input_buffers`: what no formula can say."""
+    """Statements that fill `output_buffers` from `input_buffers`, where no formula would do."""
 
     def __init__(
         self,
@@ -232,42 +244,60 @@ class ProcedureOp(Operation):
         )
 
 
-def extent_of(axis: IterVar) -> Any:
+def extent_of(axis: IterVar) -> Dim:
     assert axis.dom is not None
     return as_dim(axis.dom.extent)
 
 
-def var(name: str = "tindex", dtype: Any = "int32") -> Var:
+def var(name: str = "tindex", dtype: str = "int32") -> Var:
     """A symbolic size."""
     return Var(name, DataType(dtype))
 
 
-def const(value: float, dtype: Any = "int32") -> Expr:
+def const(value: float, dtype: str = "int32") -> Expr:
     return scalars.constant(value, dtype)
 
 
-def _as_shape(shape: Any) -> Dims:
-    return tuple(map(as_dim, shape if hasattr(shape, "__len__") else (shape,)))
+def _as_shape(shape: ShapeLike) -> Dims:
+    return tuple(map(as_dim, shape)) if isinstance(shape, Collection) else (as_dim(shape),)
 
 
-def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
+def placeholder(shape: ShapeLike, dtype: str | None = None, name: str = "placeholder") -> Tensor:
     """An input tensor; float32 unless `dtype` says otherwise."""
     return PlaceholderOp(name, _as_shape(shape), dtype or "float32").outputs[0]
 
 
-def new_axis(name: str, extent: Any, kind: int = IterVar.DataPar, start: Any = 0) -> IterVar:
+def new_axis(name: str, extent: Index, kind: int = IterVar.DataPar, start: Index = 0) -> IterVar:
     domain = Range(dim_expr(as_dim(start)), dim_expr(as_dim(extent)))
     return IterVar(domain, Var(name, INT64), kind)
 
 
+@overload
 def compute(
-    shape: Any,
-    fcompute: Callable[..., Any],
+    shape: ShapeLike,
+    fcompute: Callable[..., Scalar],
+    name: str = ...,
+    tag: str = ...,
+    attrs: Mapping[str, object] | None = ...,
+    varargs_names: Sequence[str] | None = ...,
+) -> Tensor: ...
+@overload
+def compute(
+    shape: ShapeLike,
+    fcompute: Callable[..., tuple[Scalar, ...] | list[Scalar]],
+    name: str = ...,
+    tag: str = ...,
+    attrs: Mapping[str, object] | None = ...,
+    varargs_names: Sequence[str] | None = ...,
+) -> tuple[Tensor, ...]: ...
+def compute(
+    shape: ShapeLike,
+    fcompute: Callable[..., Scalar | tuple[Scalar, ...] | list[Scalar]],
     name: str = "compute",
     tag: str = "",
-    attrs: Any = None,
+    attrs: Mapping[str, object] | None = None,
     varargs_names: Sequence[str] | None = None,
-) -> Any:
+) -> Tensor | tuple[Tensor, ...]:
     """The tensor whose element at `indices` is `fcompute(*indices)`, or a tuple of tensors if
     that is a tuple. `tag` is TVM's, and has no effect."""
     dims, code = _as_shape(shape), getattr(fcompute, "__code__", None)
@@ -278,11 +308,15 @@ def compute(
     )
     result = fcompute(*(each.var for each in axis))
     if isinstance(result, tuple | list):
-        return tuple(_stage(f"{name}_v{at}", axis, each, attrs) for at, each in enumerate(result))
-    return _stage(name, axis, result, attrs)
+        return tuple(
+            _computed(f"{name}_v{at}", axis, each, attrs) for at, each in enumerate(result)
+        )
+    return _computed(name, axis, result, attrs)
 
 
-def _stage(name: str, axis: tuple[IterVar, ...], formula: Any, attrs: Any) -> Tensor:
+def _computed(
+    name: str, axis: tuple[IterVar, ...], formula: Scalar, attrs: Mapping[str, object] | None
+) -> Tensor:
     body = scalars.scalar(formula)
     if any(type(part) is Reduce and part is not body for part in post_order(body)):
         hint = "compute the reduction as a tensor of its own"
@@ -290,16 +324,25 @@ def _stage(name: str, axis: tuple[IterVar, ...], formula: Any, attrs: Any) -> Te
     return ComputeOp(name, axis, body, Attrs(attrs or ())).outputs[0]
 
 
+_Writer: TypeAlias = Callable[..., None]  # It takes a `Builder` and a `Buffer` for each tensor.
+
+
+@overload
+def procedure(inputs: Sequence[Tensor], output: Output, /) -> Callable[[_Writer], Tensor]: ...
+@overload
 def procedure(
-    inputs: Sequence[Tensor], outputs: Sequence[tuple[Dims, Any]]
-) -> Callable[[Callable[..., None]], Any]:
+    inputs: Sequence[Tensor], first: Output, second: Output, /, *others: Output
+) -> Callable[[_Writer], tuple[Tensor, ...]]: ...
+def procedure(
+    inputs: Sequence[Tensor], /, *outputs: Output
+) -> Callable[[_Writer], Tensor | tuple[Tensor, ...]]:
     """Turn `write(builder, *input_buffers, *output_buffers)` into the tensors that it fills.
 
-    `outputs` has a shape and a dtype for each; a single one is returned by itself.
+    Each of `outputs` is a shape and a dtype. A single result is not wrapped in a tuple.
     """
 
-    def define(write: Callable[..., None]) -> Any:
-        described = [(tensor.shape, tensor.dtype) for tensor in inputs] + list(outputs)
+    def define(write: _Writer) -> Tensor | tuple[Tensor, ...]:
+        described = [*((tensor.shape, tensor.dtype) for tensor in inputs), *outputs]
         names = write.__code__.co_varnames[1 : write.__code__.co_argcount]
         buffers = [
             new_buffer(names[at] if at < len(names) else "data", map(dim_expr, shape), dtype)
@@ -316,9 +359,9 @@ def procedure(
 def extern(
     shape: Any,
     inputs: Sequence[Tensor],
-    fcompute: Callable[..., Any],
+    fcompute: Callable[[list[Buffer], list[Buffer]], Stmt | Expr],
     name: str = "extern",
-    dtype: Any = None,
+    dtype: str | list[str] | tuple[str, ...] | None = None,
     tag: str = "",
 ) -> Any:
     """The tensor that the statement or call `fcompute(input_buffers, output_buffers)` fills; a
