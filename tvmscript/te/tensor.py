@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
@@ -151,7 +151,8 @@ class UnstatedDim(Var):
 class Extent(UnstatedDim):
     """A dimension that depends on data: the value of the rank-0 tensor `source`."""
 
-    source: Tensor
+    # It is always given. The default is there because the fields before it have one.
+    source: Tensor = None  # type: ignore[assignment]
 
     def __new__(cls, name: str, ty: PrimType, source: Tensor, is_size: bool = False) -> Extent:
         extent = make(cls, name, ty, is_size, source)
@@ -259,7 +260,9 @@ def const(value: float, dtype: str = "int32") -> Expr:
 
 
 def _as_shape(shape: ShapeLike) -> Dims:
-    return tuple(map(as_dim, shape)) if isinstance(shape, Collection) else (as_dim(shape),)
+    if isinstance(shape, Sized) and isinstance(shape, Iterable):
+        return tuple(map(as_dim, shape))
+    return (as_dim(shape),)
 
 
 def placeholder(shape: ShapeLike, dtype: str | None = None, name: str = "placeholder") -> Tensor:
