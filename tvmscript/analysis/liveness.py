@@ -44,6 +44,17 @@ def has_effects(value: Expr) -> bool:
     return type(value) is If and contains_impure_call(value)
 
 
+def last_uses(body: SeqExpr) -> dict[Var, int]:
+    """For each variable that `body` reads, the number of the last binding that does. The result
+    counts as one more binding."""
+    last: dict[Var, int] = {}
+    for at, used in enumerate(
+        [*((each.value, each.var.ty) for each in body.bindings()), body.body]
+    ):
+        last.update(dict.fromkeys(variables(used), at))
+    return last
+
+
 def remove_all_unused(func: E) -> E:
     """`func` without the bindings that nothing uses. Effects stay, and so does every match_cast,
     which is a check."""

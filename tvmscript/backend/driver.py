@@ -19,7 +19,8 @@ from tvmscript.runtime.machine import Executable
 from tvmscript.transform.true_shapes import with_true_shapes
 
 if TYPE_CHECKING:
-    from tvmscript.backend.regions import Lowering, Scheduler
+    from tvmscript.backend.launches import Scheduler
+    from tvmscript.backend.lowering import Lowering
 
 _KINDS = {"numpy": "numpy", "c": "c", "llvm": "c", "cuda": "cuda", "ext_dev": "ext_dev"}
 _NEEDS_SEVERAL_MACHINES = ("relax.ccl.", "relax.dist.")
@@ -78,16 +79,16 @@ def _scheduler(where: Destination) -> Scheduler:
         from tvmscript.backend.cuda import hardware
         from tvmscript.backend.cuda import schedule as on_gpu
 
-        return partial(on_gpu.schedule, hardware.Hardware.with_options(where.options))
+        return on_gpu.scheduler(hardware.Hardware.with_options(where.options))
     from tvmscript.backend.cpu.hardware import Hardware
-    from tvmscript.backend.cpu.schedule import schedule
+    from tvmscript.backend.cpu.schedule import scheduler
 
-    return partial(schedule, Hardware.with_features(toolchain(where.cpu).macros))
+    return scheduler(Hardware.with_features(toolchain(where.cpu).macros))
 
 
 def lowered(mod: Any, target: Any = "c", is_timed: bool = False) -> Lowering:
     """The `Lowering` of a module for a native target: Relax that only calls kernels."""
-    from tvmscript.backend.regions import Lowering
+    from tvmscript.backend.lowering import Lowering
     from tvmscript.transform import DeadCodeElimination, LambdaLift
 
     module = _as_module(mod)

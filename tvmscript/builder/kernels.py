@@ -7,50 +7,24 @@ from typing import Any
 
 from tvmscript import arith
 from tvmscript.arith.requirements import Requirement, collect_requirements
+from tvmscript.builder.translation import Translator
 from tvmscript.ir.core import Expr, GlobalVar, StringImm, TupleType, Type, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.relax import Call, Constant, Tuple, TupleGetItem
+from tvmscript.ir.relax import Call, Constant, Tuple
+from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import substitute
-from tvmscript.ir.types import ShapeType, TensorType
-from tvmscript.ops.lowering import Dimensions, lower_data
+from tvmscript.ir.types import ShapeExpr, TensorType
+from tvmscript.ops.lowering import Lowered
 from tvmscript.ops.system.calls import call_tir
 from tvmscript.te.prim_funcs import LoopNests, free_symbols
-from tvmscript.te.tensor import PlaceholderOp, Tensor, compute, placeholder, producers_first
+from tvmscript.te.tensor import PlaceholderOp, Tensor, compute, producers_first
 
-AddFunction = Callable[[Any, str], GlobalVar]
+AddFunction = Callable[[PrimFunc, str], GlobalVar]
 
 
-class Kernel:
-    """A PrimFunc in the making: `operand` gives its inputs, and `call` finishes it."""
-
-    def __init__(self, inlines_numbers: bool = False) -> None:
-        self._inputs: dict[Tensor, Expr] = {}
-        self._inlines_numbers = inlines_numbers
-
-    def operand(self, value: Any) -> Any:
-        """`value` with placeholders for its tensors and `Dimensions` for its shapes."""
-        if isinstance(value, dict):
-            return {key: self.operand(item) for key, item in value.items()}
-        if type(value) in (list, tuple):
-            return type(value)(map(self.operand, value))
-        ty = value.ty if isinstance(value, Expr) else None
-        if isinstance(value, Tuple):
-            return self.operand(value.fields)
-        if isinstance(ty, TupleType):
-            return self.operand(tuple(TupleGetItem(value, at) for at in range(len(ty.fields))))
-        if not isinstance(ty, TensorType | ShapeType):
-            return value
-        if ty.dims is None or getattr(ty, "dtype", INT64) is None:
-            message = f"a tensor expression needs the shape and the dtype, but the type is {ty!r}"
-            raise IRError("unknown-shape", message, "state them with match_cast")
-        if isinstance(ty, ShapeType):
-            return Dimensions(ty.dims)
-        if self._inlines_numbers and isinstance(value, Constant):
-            return lower_data(value.value)
-        tensor = placeholder(ty.dims, ty.dtype, value.name if isinstance(value, Var) else "data")
-        self._inputs[tensor] = value
-        return tensor
+class KernelDraft(Translator):
+    """A PrimFunc in the making: the translator's inputs are its own, and `call` finishes it."""
 
     def call(
         self,
@@ -66,7 +40,7 @@ class Kernel:
         for tensor in results:  # Each output is memory of its own.
             is_taken = isinstance(tensor.op, PlaceholderOp) or tensor in outputs
             outputs.append(compute(tensor.shape, tensor.__call__, "copy") if is_taken else tensor)
-        inputs = dict(self._inputs)
+        inputs = dict(self.inputs)
         for op in producers_first(outputs):
             if isinstance(op, PlaceholderOp) and op.value is not None:
                 inputs[op.outputs[0]] = Constant(op.value)
@@ -82,19 +56,40 @@ class Kernel:
 
     def type_of(self, tensor: Tensor) -> TensorType:
         """A result lives where the inputs do."""
-        devices = (value.ty.vdevice for value in self._inputs.values())
+        devices = (getattr(value.ty, "vdevice", None) for value in self.inputs.values())
         shape = [arith.simplify(dim) for dim in tensor.shape]
         return TensorType(shape, tensor.dtype, next(filter(None, devices), None))
+
+
+class _TeArguments(KernelDraft):
+    def constant(self, constant: Constant) -> Lowered:
+        return self.input(constant)  # As in TVM, even a number is a parameter.
+
+    def translated(self, value: object) -> object:
+        """`value` with tensor expressions for the Relax values anywhere in it."""
+        if isinstance(value, dict):
+            return {key: self.translated(item) for key, item in value.items()}
+        if type(value) is list or type(value) is tuple:
+            return type(value)(map(self.translated, value))
+        return _with_dimensions(self.operand(value)) if isinstance(value, Expr) else value
+
+
+def _with_dimensions(value: Lowered) -> object:
+    if isinstance(value, tuple):
+        return tuple(map(_with_dimensions, value))
+    return value.ty.dims if isinstance(value, ShapeExpr) else value
 
 
 def call_te(add: AddFunction, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Call:
     """See `BlockBuilder.call_te`."""
     hint = kwargs.pop("primfunc_name_hint", None) or getattr(func, "__name__", "compute")
     attrs, stated = kwargs.pop("primfunc_attrs", None) or {}, kwargs.pop("ty_args", None)
-    kernel = Kernel()
+    kernel = _TeArguments()
     given = [arg.value if isinstance(arg, StringImm) else arg for arg in args]
     with collect_requirements() as checks:
-        result = func(*kernel.operand(given), **kernel.operand(kwargs))
+        result = func(
+            *map(kernel.translated, given), **{k: kernel.translated(v) for k, v in kwargs.items()}
+        )
     results = list(result) if isinstance(result, tuple | list) else [result]
     if not results or not all(isinstance(each, Tensor) for each in results):
         raise IRError("argument-type", f"{hint} must return te.Tensors, not {result!r}")

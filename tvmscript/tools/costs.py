@@ -8,7 +8,7 @@ from typing import Any
 from tvmscript import arith
 from tvmscript.arith.requirements import collect_requirements
 from tvmscript.arith.subtyping import match_symbols
-from tvmscript.builder.kernels import Kernel
+from tvmscript.builder.translation import Translator
 from tvmscript.ir import prim, relax, tir
 from tvmscript.ir.core import GlobalVar, Var
 from tvmscript.ir.errors import IRError
@@ -16,9 +16,9 @@ from tvmscript.ir.module import IRModule
 from tvmscript.ir.traversal import children, outside_variables, substitute, variables, walk
 from tvmscript.ir.types import Dim, TensorType, as_dim
 from tvmscript.ops.inference import signature
-from tvmscript.ops.lowering import has_lowering, lower_call
+from tvmscript.ops.lowering import has_lowering, tensors_in
 from tvmscript.ops.system.calls import fields_of
-from tvmscript.te.tensor import ComputeOp, Reduce, Tensor, producers_first
+from tvmscript.te.tensor import ComputeOp, Reduce, producers_first
 from tvmscript.tools.functions import callee_of, calls_in
 from tvmscript.transform.legalize import is_spelled_out
 
@@ -95,12 +95,11 @@ def _of_operator(call: relax.Call) -> Dim | None:
         return None
     try:
         with collect_requirements():
-            result = lower_call(call, Kernel(inlines_numbers=True).operand(call.args))
+            results = tensors_in(Translator().operator(call))
     except IRError:  # Its type rule lets through what could not run.
         return None
-    results = result if isinstance(result, tuple) else [result]
     counts = []
-    for op in producers_first([each for each in results if isinstance(each, Tensor)]):
+    for op in producers_first(results):
         if isinstance(op, ComputeOp):
             counts.append(arith.product(op.outputs[0].shape) * _of_formula(op.body))
         elif op.input_tensors:

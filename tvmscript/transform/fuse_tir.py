@@ -7,18 +7,16 @@ from typing import Any
 from tvmscript.analysis.calls import reachable
 from tvmscript.arith.requirements import collect_requirements
 from tvmscript.arith.subtyping import match_symbols
-from tvmscript.builder.kernels import Kernel
-from tvmscript.ir.core import Expr, GlobalVar, TupleType, Var
+from tvmscript.builder.kernels import KernelDraft
+from tvmscript.ir.core import Expr, GlobalVar, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.relax import Call, Function, Tuple, TupleGetItem, VarBinding
+from tvmscript.ir.relax import Call, Function, VarBinding
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import substitute
+from tvmscript.ir.types import TensorType
+from tvmscript.ops.lowering import tensors_in
 from tvmscript.ops.system.calls import fields_of
-from tvmscript.te.formulas import Unsure
-from tvmscript.te.raising import tensors_of
-from tvmscript.te.tensor import Tensor
-from tvmscript.transform.fuse_ops import is_kernel_call
 from tvmscript.transform.legalize import is_spelled_out
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.rewriter import Rewriter
@@ -42,40 +40,25 @@ class _Fuser(Rewriter):
             self.module[name] = func
             return self.module.get_global_var(name)
 
-        kernel = Kernel(inlines_numbers=True)
+        kernel = KernelDraft()
         try:
             with collect_requirements() as checks:
-                values = {param: kernel.operand(param) for param in group.params}
+                kernel.values.update({param: kernel.operand(param) for param in group.params})
                 for binding in group.body.bindings():
-                    if type(binding) is not VarBinding:
+                    value = binding.value
+                    if isinstance(value, Call):
+                        result = kernel.raised(value, self.module)
+                    else:
+                        result = kernel.operand(value)
+                    if result is None or type(binding) is not VarBinding:
                         return None
-                    values[binding.var] = self._lowered(binding.value, values, kernel)
-                result = self._lowered(group.body.body, values, kernel)
-        except (Unsure, IRError):
+                    kernel.values[binding.var] = result
+                results = tensors_in(kernel.operand(group.body.body))
+        except IRError:
             return None
-        results = result if isinstance(group.ret_ty, TupleType) else [result]
-        if not all(isinstance(each, Tensor) for each in results):
+        if [type(ty) for ty in fields_of(group.ret_ty)] != [TensorType] * len(results):
             return None
         return kernel.call(add, name, results, group.ret_ty, checks)
-
-    def _lowered(self, value: Any, values: dict[Var, Any], kernel: Kernel) -> Any:
-        if isinstance(value, Var):
-            return values.get(value, value)
-        if isinstance(value, Tuple):
-            return tuple(self._lowered(field, values, kernel) for field in value.fields)
-        if isinstance(value, TupleGetItem):
-            return self._lowered(value.tuple_value, values, kernel)[value.index]
-        if not isinstance(value, Call):
-            return kernel.operand(value)
-        func = self.module[value.args[0]] if is_kernel_call(value) else None  # type: ignore[index]
-        if not isinstance(func, PrimFunc):
-            raise Unsure
-        wanted: Any = fields_of(value.ty)
-        inputs = self._lowered(value.args[1], values, kernel)
-        outputs = tensors_of(func, [*inputs, *((ty.dims, ty.dtype) for ty in wanted)])
-        if outputs is None:
-            raise Unsure
-        return tuple(outputs) if isinstance(value.ty, TupleType) else outputs[0]
 
     def value(self, value: Any) -> Expr:
         callee = value.op if isinstance(value, Call) else None

@@ -9,7 +9,7 @@ from typing import Any
 
 from tvmscript.arith.requirements import collect_requirements
 from tvmscript.builder.block_builder import BlockBuilder
-from tvmscript.builder.kernels import Kernel
+from tvmscript.builder.kernels import KernelDraft
 from tvmscript.ir.core import Expr, Op, TupleType, Type, Var
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.module import IRModule
@@ -17,7 +17,7 @@ from tvmscript.ir.relax import Call, Tuple
 from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import ShapeType, TensorType
 from tvmscript.ops.inference import signature
-from tvmscript.ops.lowering import has_lowering, lower_call
+from tvmscript.ops.lowering import has_lowering, tensors_in
 from tvmscript.ops.system.calls import fields_of
 from tvmscript.te.tensor import Extent, producers_first
 from tvmscript.tir.intrinsics import INTRINSICS
@@ -90,10 +90,9 @@ class _Legalizer(FunctionAdder):
             return None
         if not all(is_spelled_out(each.ty) for each in (call, *call.args)):
             return None
-        kernel = Kernel(inlines_numbers=True)
+        kernel = KernelDraft()
         with collect_requirements() as checks:
-            result = lower_call(call, kernel.operand(call.args))
-        results = result if isinstance(call.ty, TupleType) else [result]
+            results = tensors_in(kernel.operator(call))
         shapes = [tensor.shape for op in producers_first(results) for tensor in op.outputs]
         if any(isinstance(var, Extent) for var in variables(shapes)):
             return None

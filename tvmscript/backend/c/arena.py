@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tvmscript.backend.c.values import Temporary
-from tvmscript.backend.indexing import estimate
+from tvmscript.backend.graph.indexing import estimate
 
 
 def share_memory(tensors: Sequence[Temporary]) -> list[list[Temporary]]:

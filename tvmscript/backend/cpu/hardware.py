@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
+from tvmscript.backend.cpu import processor
 from tvmscript.ir.dtype import DataType
 
 CACHE_LINE = 64
 
 
 class Hardware(NamedTuple):
+    features: frozenset[str]  # As the table of instructions names them.
     vector_bytes: int
     vector_registers: int
     cache_bytes: int  # What a core can count on in the largest cache that it has to itself.
@@ -18,11 +20,12 @@ class Hardware(NamedTuple):
     @staticmethod
     def with_features(macros: Collection[str]) -> Hardware:
         """From what a C compiler predefines for the processor."""
-        if "__AVX512F__" in macros:
-            return Hardware(64, 32, 1 << 20)
-        if "__AVX__" in macros:
-            return Hardware(32, 16, 1 << 19)
-        return Hardware(16, 32 if "__aarch64__" in macros else 16, 1 << 19)
+        features = frozenset(["cpu", *processor.features(macros)])
+        if "AVX512F" in features:
+            return Hardware(features, 64, 32, 1 << 20)
+        if "AVX" in features:
+            return Hardware(features, 32, 16, 1 << 19)
+        return Hardware(features, 16, 32 if "__aarch64__" in macros else 16, 1 << 19)
 
     def lanes(self, dtype: DataType) -> int:
         return self.vector_bytes // dtype.itemsize

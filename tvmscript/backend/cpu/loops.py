@@ -3,100 +3,124 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial, reduce
-from typing import Any
+from typing import NamedTuple
 
 from tvmscript import arith
 from tvmscript.backend.cpu import nests
-from tvmscript.backend.cpu.totals import Total, total_of
+from tvmscript.backend.cpu.accumulators import Accumulator, accumulator_of
+from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.vectors import transpose_square, vector_at, vector_loop
-from tvmscript.backend.indexing import estimate, is_constant, is_static, replaced, stride
-from tvmscript.backend.kernel_builder import KernelBuilder, is_unconditional
-from tvmscript.backend.long_sums import BlockedTotals, may_drift
-from tvmscript.backend.stages import Loop, Stage, extents, points
-from tvmscript.backend.storage import Layouts
+from tvmscript.backend.graph.indexing import (
+    Loop,
+    Point,
+    estimate,
+    extents,
+    is_constant,
+    is_static,
+    points,
+    replaced,
+    stride,
+    swapped,
+)
+from tvmscript.backend.graph.stages import Reduction, Stage
+from tvmscript.backend.graph.storage import Layout
+from tvmscript.backend.kernel_builder import Store, is_unconditional
+from tvmscript.backend.long_sums import BlockedSums, may_drift
 from tvmscript.ir import prim
 from tvmscript.ir.buffer import Buffer, BufferLoad
-from tvmscript.ir.core import Var
+from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.scalars import ceil_divide, minimum
-from tvmscript.ir.traversal import outside_variables, rewrite, walk
+from tvmscript.ir.traversal import outside_variables, walk
 from tvmscript.ir.types import Dim
 
 _MOST_UNROLLED = 49  # Terms of a reduction that is written out, such as a 7 x 7 window.
 _MOST_LOADS = 40  # In one pass of a loop over windows, whose operands should stay in registers.
 _CHUNK = 4096  # Elements of a long row that make one task.
 _TURNED = 16  # Elements written at a time where the reads run across the writes.
-_TERMS_AT_ONCE = 4  # Added to a row of totals in one pass over it.
+_TERMS_AT_ONCE = 4  # Added to a row of accumulators in one pass over it.
 _PARTS = 16  # Of one long reduction, which threads share.
 _LONG = 1 << 16
 
 
-def reduces_along_rows(layouts: Layouts, stage: Stage) -> bool:
+def reduces_along_rows(layout: Layout, stage: Stage) -> bool:
     """Whether a stage's vectors run along what it reduces, not across its results."""
-    if stage.reducer is None or not stage.loops:
-        return stage.reducer is not None
-    is_short = is_static(extents(stage.over)) and points(stage.over) < 16
-    is_window = layouts.contiguous_loop(stage, stage.loops) is not None
-    return not (is_short or is_window or layouts.contiguous_loop(stage, stage.over) is None)
+    if not stage.over or not stage.loops:
+        return bool(stage.over)
+    is_short = is_static(extents(stage.over)) and estimate(extents(stage.over)) < 16
+    is_window = layout.contiguous_loop(stage, stage.loops) is not None
+    return not (is_short or is_window or layout.contiguous_loop(stage, stage.over) is None)
 
 
-class StageWriter:
-    """Writes one stage at the point `fixed` of some of its axes, on threads if `is_threaded`."""
+def write_stage(b: CpuBuilder, stage: Stage, fixed: Point | None = None) -> None:
+    """All of `stage` on every thread, or on this one the part where some axes are `fixed`."""
+    if stage.is_empty:
+        return
+    loops = [loop for loop in b.layout.loops(stage) if loop[0] not in (fixed or ())]
+    b.know([*loops, *stage.over])
+    formulas = b.element(stage.tensor, stage.axes), *b.lowered(stage.formulas[::-1])
+    formulas, is_threaded = b.at(formulas, stage.unit_axes | (fixed or {})), fixed is None
+    if not isinstance(stage, Reduction):
+        return _Nest(b, loops, formulas, is_threaded).elementwise()
+    along_rows, terms = reduces_along_rows(b.layout, stage) or not loops, extents(stage.over)
+    if along_rows:
+        _Nest(b, loops, formulas, is_threaded).reduce_along_rows(stage)
+    elif is_static(terms) and 1 < estimate(terms) <= _MOST_UNROLLED:
+        target, body, term = formulas
+        body = replaced(body, {stage.accumulator: _unrolled(b, stage, term)})
+        _Nest(b, loops, (target, body), is_threaded).windows(estimate(terms))
+    else:
+        _Nest(b, loops, formulas, is_threaded).reduce_across_columns(stage)
+
+
+def _unrolled(b: CpuBuilder, stage: Reduction, term: Expr) -> Expr:
+    """The whole of a short reduction as one expression."""
+    b.note("unrolled window")
+    accumulator, ranges = accumulator_of(stage), (range(estimate([n])) for _, n in stage.over)
+    terms = [b.at(term, dict(zip(dict(stage.over), at))) for at in itertools.product(*ranges)]
+    # Only a sum is sure to start from a value that changes nothing.
+    start = terms.pop(0) if stage.reducer.is_sum else accumulator.start
+    return accumulator.result(reduce(accumulator.plus, terms, start))
+
+
+class _Row(NamedTuple):
+    """`length` lanes of the loop `inner`, from `start` on, at a `point` of the other loops."""
+
+    point: Point
+    inner: Var
+    start: Dim
+    length: Dim
+
+    def at(self, lane: Dim, more: Mapping[Var, Dim] = {}) -> Point:
+        return {**self.point, self.inner: self.start + lane, **more}
+
+
+class _Nest:
+    """The loops of one stage. `formulas` are its element, that one's value, and any term."""
 
     def __init__(
-        self, b: KernelBuilder, stage: Stage, fixed: dict[Var, Any], is_threaded: bool
+        self, b: CpuBuilder, loops: list[Loop], formulas: tuple[Expr, ...], is_threaded: bool
     ) -> None:
-        self.b, self.stage, self.is_threaded = b, stage, is_threaded
-        self.loops = [loop for loop in b.layouts.loops(stage) if loop[0] not in fixed]
-        self.over, self.cost = stage.over, 1
-        for var, extent in self.loops + self.over:
-            b.facts.bind(var, 0, extent)
-        target = b.element(b.layouts[stage.tensor], stage.axes)
-        units = {var: 0 for var, n in zip(stage.axes, stage.shape) if is_constant(n, 1)}
-        self.formulas = b.at((target, *b.lowered((stage.body, stage.term))), units | fixed)
+        self.b, self.is_threaded = b, is_threaded
+        self.loops, formulas = nests.merge_innermost(
+            b, *nests.split_at_divisions(b, loops, formulas)
+        )
+        self.store, self.term = (formulas[0], formulas[1]), formulas[-1]
+        parts = walk(formulas, outside_variables)
+        self.cost = 1 + sum(isinstance(p, prim.PrimExpr) and p.dtype.is_float for p in parts) // 3
 
-    def write(self) -> None:
-        b, terms = self.b, extents(self.over)
-        along_rows = reduces_along_rows(b.layouts, self.stage) or not self.loops
-        is_window = not along_rows and is_static(terms) and 1 < estimate(terms) <= _MOST_UNROLLED
-        if is_window:
-            self._unroll()
-        self.loops, self.formulas = nests.split_at_divisions(b, self.loops, self.formulas)
-        self.loops, self.formulas = nests.merge_innermost(b, self.loops, self.formulas)
-        parts = walk(self.formulas, outside_variables)
-        self.cost += sum(isinstance(p, prim.PrimExpr) and p.dtype.is_float for p in parts) // 3
-        if is_window and len(self.loops) > 1 and type(self.loops[-2][1]) is int:
-            self._neighbours(min(self.loops[-2][1], max(1, _MOST_LOADS // estimate(terms))))
-        elif not self.over:
-            self._elementwise()
-        elif along_rows:
-            self._along_rows()
-        else:
-            self._across_columns()
-
-    def _unroll(self) -> None:
-        (target, body, term), total = self.formulas, total_of(self.stage)
-        names, ranges = [var for var, _ in self.over], map(range, extents(self.over))
-        terms = [self.b.at(term, dict(zip(names, at))) for at in itertools.product(*ranges)]
-        # Only a sum is sure to start from a value that changes nothing.
-        start = total.of(terms.pop(0)) if self.stage.reducer.is_sum else total.start
-        result = total.result(reduce(total.plus, terms, start))
-        self.formulas, self.over = (target, replaced(body, {self.stage.total: result}), None), []
-
-    def _outer(self, loops: list[Loop], work: Dim) -> Any:
+    def _outer(self, loops: Sequence[Loop], work: Dim) -> AbstractContextManager[Point]:
         if not self.is_threaded:
-            return nests.serially(self.b, loops)
+            return self.b.nest(loops)
         return nests.spread(self.b, loops, arith.product((work, self.cost)))
 
     @contextmanager
-    def _rows(
-        self, chunk: int | None, work: Dim = 1, last: Loop | None = None
-    ) -> Iterator[tuple[Dim, Callable[..., Any]]]:
+    def _rows(self, chunk: int | None, work: Dim = 1, last: Loop | None = None) -> Iterator[_Row]:
         """Loops over all but the innermost axis, and over that in pieces of `chunk`; `last` goes
-        inside those. Gives the length of a piece, and a function for a formula at a lane of it."""
+        inside those."""
         *outer, (inner, length) = self.loops or [(Var("i", INT64), 1)]
         piece = Var("piece", INT64)
         outer = [loop for loop in outer if loop is not last]
@@ -108,41 +132,39 @@ class StageWriter:
             outer.append(last)
         with self._outer(outer, arith.product((chunk or length, work))) as point:
             start = point.pop(piece, 0) * chunk
-
-            def at(formula: Any, lane: Any, more: dict[Var, Any] | None = None) -> Any:
-                return self.b.at(formula, {**point, inner: start + lane, **(more or {})})
-
-            yield self.b.part("length", length, start, chunk) if chunk else length, at
+            count = self.b.part("length", length, start, chunk) if chunk else length
+            yield _Row(point, inner, start, count)
 
     # Without a reduction
 
-    def _elementwise(self) -> None:
-        load, across = self._read_across()
-        if across and load.dtype.bits >= 32 and is_static((across[1], self.loops[-1][1])):
-            lanes = self.b.hardware.lanes(load.dtype)
-            if min(across[1], self.loops[-1][1]) >= lanes:
+    def elementwise(self) -> None:
+        b, across = self.b, None
+        if found := self._read_across():
+            (load, across), sides = found, (found[1][1], self.loops[-1][1])
+            lanes = b.hardware.lanes(load.dtype)
+            if load.dtype.bits >= 32 and all(type(n) is int and n >= lanes for n in sides):
                 return self._in_squares(load, across, lanes)
+        b.note("strips" if across else "elementwise")
         has_few_rows = self.is_threaded and estimate(extents(self.loops[:-1])) < 64
-        with self._rows(_TURNED if across else _CHUNK if has_few_rows else None, last=across) as (
-            length,
-            at,
-        ):
-            vector_loop(self.b, length, lambda lane: at(self.formulas[:2], lane))
+        chunk = _TURNED if across else _CHUNK if has_few_rows else None
+        with self._rows(chunk, last=across) as row:
+            vector_loop(b, row.length, lambda lane: b.at(self.store, row.at(lane)))
 
-    def _read_across(self) -> tuple[Any, Loop | None]:
+    def _read_across(self) -> tuple[BufferLoad, Loop] | None:
         """A load that jumps along the innermost loop, and the outer loop that it runs along."""
-        for load in walk(self.formulas[1], is_unconditional) if self.loops[1:] else ():
+        for load in walk(self.store[1], is_unconditional) if self.loops[1:] else ():
             if isinstance(load, BufferLoad):
                 *outer, jump = (stride(load.indices[0], var, self.b.facts) for var, _ in self.loops)
                 if jump is not None and not (type(jump) is int and abs(jump) <= 4):
                     for loop, step in zip(self.loops, outer):
                         if is_constant(step, 1):
                             return load, loop
-        return None, None
+        return None
 
     def _in_squares(self, load: BufferLoad, across: Loop, lanes: int) -> None:
         """Read `load` in squares that are transposed in registers. The last ones overlap."""
         b, inner = self.b, self.loops[-1]
+        b.note("squares")
         sides = [(Var(var.name, INT64), ceil_divide(n, lanes)) for var, n in (across, inner)]
         others = [loop for loop in self.loops[:-1] if loop is not across]
         with self._outer(others + sides, lanes * lanes) as point:
@@ -152,131 +174,126 @@ class StageWriter:
             )
             square = b.allocate("square", [lanes * lanes], load.dtype)
             corners = ({**point, across[0]: row, inner[0]: column + at} for at in range(lanes))
-            lines = [vector_at(load.buffer, b.at(load.indices[0], at), lanes) for at in corners]
+            lines = [vector_at(b.at(load, corner), lanes) for corner in corners]
             transpose_square(b, lines, square)
             with b.counting(lanes, "row") as offset:
 
-                def statement(lane: Any) -> Any:
-                    element = square[offset * lanes + lane]
-                    formulas = rewrite(
-                        self.formulas[:2],
-                        lambda p: element if p is load else p,
-                        lambda p: p is not load and outside_variables(p),
-                    )
-                    return b.at(
-                        formulas, {**point, across[0]: row + offset, inner[0]: column + lane}
-                    )
+                def statement(lane: Dim) -> Store:
+                    store = swapped(self.store, {id(load): square[offset * lanes + lane]})
+                    return b.at(store, {**point, across[0]: row + offset, inner[0]: column + lane})
 
                 vector_loop(b, lanes, statement)
 
-    def _neighbours(self, count: int) -> None:
-        """`count` windows side by side at a time, which share their loads."""
-        *outer, (beside, length), (inner, width) = self.loops
-        group = Var("group", INT64)
-        outer.append((group, ceil_divide(length, count)))
-        with self._outer(outer, width * count) as point:
+    def windows(self, terms: int) -> None:
+        """Several windows of so many `terms` side by side at a time, which share their loads."""
+        if len(self.loops) < 2 or not isinstance(length := self.loops[-2][1], int):
+            return self.elementwise()
+        b, (*outer, (beside, _), (inner, width)) = self.b, self.loops
+        b.note("neighbours")
+        group, count = Var("group", INT64), min(length, max(1, _MOST_LOADS // terms))
+        with self._outer([*outer, (group, ceil_divide(length, count))], width * count) as point:
             # The last group is moved back to fit, and stores some of the same values again.
-            start = self.b.index("start", minimum(point.pop(group) * count, length - count))
+            start = b.index("start", minimum(point.pop(group) * count, length - count))
 
-            def statements(lane: Any) -> Any:
+            def statements(lane: Dim) -> list[Store]:
                 places = ({**point, beside: start + at, inner: lane} for at in range(count))
-                return [self.b.at(self.formulas[:2], place) for place in places]
+                return [b.at(self.store, place) for place in places]
 
-            vector_loop(self.b, width, statements)
+            vector_loop(b, width, statements)
 
     # With a reduction
 
-    def _across_columns(self) -> None:
-        """Each lane has a total of its own."""
-        b, total, (target, body, term) = self.b, total_of(self.stage), self.formulas
+    def reduce_across_columns(self, stage: Reduction) -> None:
+        """Each lane has an accumulator of its own."""
+        b, kind, (*outer, (inner, depth)) = self.b, accumulator_of(stage), stage.over
+        b.note("reduce across columns")
         # A lone row is cut in a few pieces, so that several threads get some.
         pieces = 4 if self.is_threaded and len(self.loops) == 1 else 1
-        width = min(
-            _CHUNK // 2, max(256, ceil_divide(estimate([self.loops[-1][1]]), 16 * pieces) * 16)
-        )
-        *outer, (inner, depth) = self.over
-        with self._rows(width, points(self.over)) as (length, at):
-            totals = b.allocate("totals", [width], total.dtype)
-            vector_loop(b, length, lambda j: (totals[j], total.start))
+        share = ceil_divide(estimate(extents(self.loops[-1:])), 16 * pieces) * 16
+        width = min(_CHUNK // 2, max(256, share))
+        with self._rows(width, points(stage.over)) as row:
+            acc, each_lane = (
+                b.allocate("acc", [width], kind.dtype),
+                partial(vector_loop, b, row.length),
+            )
+            each_lane(lambda j: (acc[j], kind.start))
 
-            def take(point: dict[Var, Any], first: Any, count: int) -> None:
-                def statement(j: Any) -> Any:
-                    terms = (at(term, j, {**point, inner: first + each}) for each in range(count))
-                    return totals[j], reduce(total.plus, terms, totals[j])
+            def take(point: Point, first: Dim, count: int) -> None:
+                def statement(j: Dim) -> Store:
+                    places = (row.at(j, {**point, inner: first + each}) for each in range(count))
+                    terms = (b.at(self.term, place) for place in places)
+                    return acc[j], reduce(kind.plus, terms, acc[j])
 
-                vector_loop(b, length, statement)
+                each_lane(statement)
 
-            each_lane = partial(vector_loop, b, length)
-            terms = points(self.over) if may_drift(self.stage) else 0
-            sums = BlockedTotals(b, terms, totals.__getitem__, width, each_lane)
-            with nests.serially(b, outer) as point:
-                with sums.counting(depth // _TERMS_AT_ONCE, "block", _TERMS_AT_ONCE) as block:
+            terms = points(stage.over) if may_drift(stage) else 0
+            sums = BlockedSums(b, terms, acc.__getitem__, width, each_lane)
+            with b.nest(outer) as point:
+                with sums.counting(depth // _TERMS_AT_ONCE, "block", terms=_TERMS_AT_ONCE) as block:
                     take(point, block * _TERMS_AT_ONCE, _TERMS_AT_ONCE)
                 with b.counting(depth % _TERMS_AT_ONCE, "rest") as rest:
                     take(point, depth // _TERMS_AT_ONCE * _TERMS_AT_ONCE + rest, 1)
                 sums.count(depth % _TERMS_AT_ONCE)
             sums.finish()
-            vector_loop(
-                b,
-                length,
-                lambda j: at((target, body), j, {self.stage.total: total.result(totals[j])}),
+            each_lane(
+                lambda j: b.at(self.store, row.at(j, {stage.accumulator: kind.result(acc[j])}))
             )
 
-    def _along_rows(self) -> None:
-        """The lanes share a total: each takes every so-many-th term, and then they are merged."""
-        b, total, (target, body, term) = self.b, total_of(self.stage), self.formulas
-        along = b.layouts.contiguous_loop(self.stage, self.over) or self.over[-1]
-        over = [*(loop for loop in self.over if loop[0] is not along[0]), along]
-        (*outer, (inner, length)), term = nests.merge_innermost(b, over, term)
-        width = _lanes_for(length, b.hardware.lanes(total.dtype))
+    def reduce_along_rows(self, stage: Reduction) -> None:
+        """Each lane takes every so-many-th term of one result, and then the lanes are merged."""
+        b, kind = self.b, accumulator_of(stage)
+        along = b.layout.contiguous_loop(stage, stage.over) or stage.over[-1]
+        over = [*(loop for loop in stage.over if loop[0] is not along[0]), along]
+        (*outer, (inner, length)), term = nests.merge_innermost(b, over, self.term)
+        width = _lanes_for(length, b.hardware.lanes(kind.dtype))
         is_shared = self.is_threaded and not self.loops and estimate([length]) >= _LONG
-        parts, blocks = _PARTS if is_shared else 1, length // width
-        with self._outer(self.loops, points(self.over)) as point:
-            totals = b.allocate("totals", [parts * width], total.dtype)
-            vector_loop(b, parts * width, lambda j: (totals[j], total.start))
-
-            def take(place: Any, first: Any, count: Dim, step: dict[Var, Any]) -> None:
-                def statement(j: Any) -> Any:
-                    value = b.at(term, {**point, **step, inner: first + j})
-                    return totals[place + j], total.plus(totals[place + j], value)
-
-                vector_loop(b, count, statement)
-
-            part = Var("part", INT64)
-            with nests.tasks(b, [(part, parts)], points(self.over) // parts) as share:
+        b.note("reduce in parts" if is_shared else "reduce along rows")
+        part, parts, blocks = Var("part", INT64), _PARTS if is_shared else 1, length // width
+        with self._outer(self.loops, points(over)) as point:
+            acc = b.allocate("acc", [parts * width], kind.dtype)
+            vector_loop(b, parts * width, lambda j: (acc[j], kind.start))
+            with nests.tasks(b, [(part, parts)], points(over) // parts) as share:
                 own, each_lane = share[part] * width, partial(vector_loop, b, width)
-                terms = points(outer) * ceil_divide(length, width) if may_drift(self.stage) else 0
-                sums = BlockedTotals(b, terms, lambda j: totals[own + j], width, each_lane)
+
+                def take(first: Dim, count: Dim, step: Point) -> None:
+                    def statement(j: Dim) -> Store:
+                        value = b.at(term, {**point, **step, inner: first + j})
+                        return acc[own + j], kind.plus(acc[own + j], value)
+
+                    vector_loop(b, count, statement)
+
+                terms = points(outer) * ceil_divide(length, width) if may_drift(stage) else 0
+                sums = BlockedSums(b, terms, lambda j: acc[own + j], width, each_lane)
                 first, stop = (blocks * (share[part] + end) // parts for end in (0, 1))
-                with nests.serially(b, outer) as step:
+                with b.nest(outer) as step:
                     with sums.counting(b.index("blocks", stop - first), "block") as block:
-                        take(own, (first + block) * width, width, step)
+                        take((first + block) * width, width, step)
                     if not is_constant(length % width, 0):
                         with b.only_if(share[part] == 0):
-                            if total.may_repeat_terms and type(length) is int and blocks:
-                                take(own, length - width, width, step)
+                            if kind.may_repeat_terms and type(length) is int and blocks:
+                                take(length - width, width, step)
                             else:
-                                take(own, blocks * width, length % width, step)
+                                take(blocks * width, length % width, step)
                         sums.count(1)
                 sums.finish()
-            result = total.result(_merged(b, total, totals, parts * width))
-            b.store_all([b.at((target, body), {**point, self.stage.total: result})])
+            result = kind.result(_merged(b, kind, acc, parts * width))
+            b.store_all([b.at(self.store, {**point, stage.accumulator: result})])
 
 
-def _merged(b: KernelBuilder, total: Total, totals: Buffer, count: int) -> Any:
-    """All of `totals` as one. Their `count` is a power of two."""
-    if not total.dtype.is_float:  # A C compiler may reorder these, and does so in registers.
-        result = b.variable("total", total.start)
+def _merged(b: CpuBuilder, kind: Accumulator, acc: Buffer, count: int) -> Expr:
+    """All of `acc` as one. Their `count` is a power of two."""
+    if not kind.dtype.is_float:  # A C compiler may reorder these, and does so in registers.
+        result = b.variable("merged", kind.start)
         with b.counting(count, "lane") as lane:
-            b.store(result, total.merged(result, totals[lane]))
+            b.store(result, kind.merged(result, acc[lane]))
         return result
     while (count := count // 2) > 0:
-        vector_loop(b, count, lambda j: (totals[j], total.merged(totals[j], totals[j + count])))
-    return totals[0]
+        vector_loop(b, count, lambda j: (acc[j], kind.merged(acc[j], acc[j + count])))
+    return acc[0]
 
 
 def _lanes_for(length: Dim, lanes: int) -> int:
-    """How many totals to keep for a row: several vectors hide the time that each step takes."""
+    """How many accumulators a row gets: several vectors hide the latency of each step."""
     if type(length) is not int:
         return 2 * lanes
     if length < 4 * lanes:

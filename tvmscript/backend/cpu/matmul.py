@@ -8,47 +8,48 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tvmscript import arith, te
-from tvmscript.backend.contraction import Contraction, is_window
 from tvmscript.backend.cpu import nests
+from tvmscript.backend.cpu.builder import CpuBuilder, Window
 from tvmscript.backend.cpu.hardware import CACHE_LINE
-from tvmscript.backend.cpu.loops import StageWriter
+from tvmscript.backend.cpu.loops import write_stage
 from tvmscript.backend.cpu.tiles import choose_tile, multiply_tile, prefetch
-from tvmscript.backend.cpu.vectors import vector_loop
-from tvmscript.backend.indexing import estimate, is_check, is_constant, is_static, replaced, stride
-from tvmscript.backend.kernel_builder import KernelBuilder, Window
-from tvmscript.backend.stages import Loop, Stage, constant_data, evaluated, extents, points
+from tvmscript.backend.cpu.vectors import after, vector_loop
+from tvmscript.backend.graph.constants import constant_tensor, evaluated, is_computable
+from tvmscript.backend.graph.contractions import Contraction, is_window
+from tvmscript.backend.graph.indexing import (
+    Datum,
+    Loop,
+    Point,
+    estimate,
+    extents,
+    has_checks,
+    is_constant,
+    points,
+    replaced,
+    stride,
+)
+from tvmscript.backend.graph.stages import Stage, stage_of
 from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT64
-from tvmscript.ir.scalars import ceil_divide, literal, maximum, minimum
-from tvmscript.ir.traversal import outside_variables, variables, walk
+from tvmscript.ir.scalars import cast, ceil_divide, maximum, minimum
 from tvmscript.ir.types import Dim, as_dim
 
-_MOST_PARTIAL_ROWS = 240  # Rows whose unfinished totals are kept while the sum is done in blocks.
+_MOST_PARTIAL_ROWS = 240  # Rows whose unfinished sums are kept while the sum is done in blocks.
 _SHORT_TILES = (2, 4)
-
-Point = dict[Var, Any]
 
 
 class _Place(NamedTuple):
     """One tile. It is number `turn` of the `turns` that use its panel one after another."""
 
     batch: Point
-    number: Any
-    panel: Any
-    turn: Any = None
-    turns: Dim = None
-
-
-def _has_checks(formula: Expr) -> bool:
-    return any(map(is_check, walk(formula, outside_variables)))
-
-
-def _after(element: BufferLoad, count: Dim) -> Expr:
-    return element.buffer[element.indices[0] + count]
+    number: Dim
+    panel: Dim
+    turn: Dim = 0
+    turns: Dim | None = None
 
 
 class Product:
@@ -57,70 +58,62 @@ class Product:
     With a `window`, it is a part of a larger kernel and computes only those rows.
     """
 
-    def __init__(
-        self, b: KernelBuilder, stage: Stage, parts: Contraction, window: Window | None = None
-    ) -> None:
-        self.b, self.stage, self.parts, self.dtype = b, stage, parts, stage.term.dtype
-        self.origin: Any = window.start if window else 0
-        self.height = window.count if window else points(parts.rows)
-        self.width = parts.column[1]
-        for var, extent in stage.loops + stage.over:
-            b.facts.bind(var, 0, extent)
-        address = b.at(b.layouts[parts.left.tensor].address(parts.left.indices), {})
-        steps, (self.address, right) = nests.split_at_divisions(
-            b, stage.over, (address, parts.right)
-        )
+    def __init__(self, b: CpuBuilder, parts: Contraction, window: Window | None = None) -> None:
+        self.b, self.stage, self.parts, self.dtype = b, parts.stage, parts, parts.accumulator
+        self.origin, self.height = window or Window(0, points(parts.rows))
+        self.width, (left, right) = parts.column[1], (parts.left, parts.right)
+        b.know(self.stage.loops + self.stage.over)
+        # The left operand is decoded as it is multiplied, and the right one as it is packed.
+        self._element = Datum("element", left.element.ty)
+        address = b.at(b.layout[left.tensor].address(left.element.indices))
+        formulas = address, left.decoding(self._element), right.decoded
+        steps, formulas = nests.split_at_divisions(b, list(self.stage.over), formulas)
+        self.address, self._decoded, factor = formulas
         # The innermost step is the one that moves least through the left operand.
         self.steps = sorted(
-            steps, key=lambda loop: -abs(estimate([self._stride(self.address, loop[0])]))
+            steps, key=lambda loop: -abs(estimate([stride(self.address, loop[0], b.facts)]))
         )
         self.depth = points(self.steps)
         # Of a known number of rows the last tile overlaps the one before; otherwise it repeats the
         # last row.
         self.overlaps = type(self.height) is int
-        row, _ = nests.new_loop(b, "row", self.height)
-        is_even = self.overlaps and type(self._stride(self._row_address(row, {}), row)) is int
-        self.tile = choose_tile(b.hardware, self.dtype, self.height, self.width, is_even)
+        row, _ = b.new_loop("row", self.height)
+        is_even = self.overlaps and type(stride(self._row_address(row, {}), row, b.facts)) is int
+        instruction = parts.instruction(b.hardware.features)
+        b.note("tiles")
+        self.tile = choose_tile(b.hardware, instruction, self.height, self.width, is_even)
         self.tiles = ceil_divide(self.height, self.tile.rows)
         self.panels = ceil_divide(self.width, self.tile.width)
-        packing: Any = self._pack(right).op
-        self.packed = packing.output(0)
-        is_fixed = {*variables(packing.body)} <= {axis.var for axis in packing.axis}
-        self.is_prepacked = (
-            bool(constant_data(parts.right.tensor))
-            and is_static(self.packed.shape)
-            and is_fixed
-            and not _has_checks(packing.body)
-        )
-        self.unfolding: Stage | None = None
+        self.packed = self._pack(cast(factor, instruction.operand))
+        packing = stage_of(self.packed, b.graph.sizes)
+        self.is_prepacked = is_computable(packing) and not has_checks(packing.body)
+        self.im2col: Stage | None = None
         if self.is_prepacked:
-            self.packed = evaluated(packing)
-        elif window is None and is_window(stage, parts.right):
-            self.unfolding = Stage(packing, stage.sizes)
+            b.note("prepacked")
+            self.packed = constant_tensor(evaluated(packing))
+        elif window is None and is_window(self.stage, right):
+            self.im2col = packing
         else:
             # With no rows the program reads nothing, and the operand's indices may not be valid.
-            b.prerequisites.append((Stage(packing, stage.sizes), points(parts.rows) > 0))
+            b.prerequisites.append((packing, points(parts.rows) > 0))
 
-    def _stride(self, address: Any, var: Var) -> Dim:
-        return stride(address, var, self.b.facts)
-
-    def _row_point(self, row: Any) -> Point:
+    def _row_point(self, row: Dim) -> Point:
         indices = te.unflatten_index(self.origin + row, extents(self.parts.rows))
         return {var: index for (var, _), index in zip(self.parts.rows, indices)}
 
-    def _row_address(self, row: Any, point: Point) -> Any:
+    def _row_address(self, row: Dim, point: Point) -> Expr:
         return self.b.at(self.address, self._row_point(row) | point)
 
-    def _pack(self, right: Any) -> te.Tensor:
+    def _pack(self, right: Expr) -> te.Tensor:
         batch, (column, width), across = self.parts.batch, self.parts.column, self.tile.width
 
-        def element(*indices: Any) -> Any:
+        def element(*indices: Dim) -> Expr:
             *lead, lane = indices
             position = lead.pop(len(batch)) * across + lane
-            # A last panel that is not full repeats its last column, whose totals are not used.
+            # A last panel that is not full repeats its last column, whose sums are not used.
             if not is_constant(width % across, 0):
                 position = minimum(position, width - 1)
-            point = {var: index for (var, _), index in zip(batch + self.steps, lead)}
+            point = {var: index for (var, _), index in zip([*batch, *self.steps], lead)}
             return replaced(right, {**point, column: position})
 
         shape = (*extents(batch), self.panels, *extents(self.steps), across)
@@ -138,8 +131,8 @@ class Product:
 
     def write(self) -> None:
         """Share the tiles among threads, in an order in which the larger operand passes by once."""
-        if self.unfolding:
-            return self._write_unfolding(self.unfolding)
+        if self.im2col:
+            return self._write_im2col(self.im2col)
         b, tile, cache = self.b, self.tile, self.b.hardware.cache_bytes
         panel_bytes = estimate([self.depth]) * tile.width * self.dtype.itemsize
         is_small = panel_bytes * estimate([self.panels]) <= cache // 4
@@ -161,15 +154,16 @@ class Product:
         else:
             self._write_in_bands(band_rows // tile.rows)
 
-    def _write_unfolding(self, packing: Stage) -> None:
+    def _write_im2col(self, packing: Stage) -> None:
         """Sliding windows are many times as large as their image, so a thread packs one panel of
         them, uses it for every tile, and packs the next in its place."""
         b, panel = self.b, Var("panel", INT64)
+        b.note("im2col")
         loops = [*self.parts.batch, (panel, self.panels)]
         with b.only_if(self.height > 0), nests.tasks(b, loops, self._work(self.tiles)) as point:
-            b.keep_window(self.packed, None, Window(0, 1), range(len(loops), len(packing.axes)))
+            b.keep_local(self.packed, range(len(loops), len(packing.axes)))
             fixed = {axis: point[var] for axis, (var, _) in zip(packing.axes, loops)}
-            StageWriter(b, packing, fixed, is_threaded=False).write()
+            write_stage(b, packing, fixed)
             with b.counting(self.tiles, "tile") as number:
                 self._compute(_Place(point, number, point[panel]))
 
@@ -184,6 +178,7 @@ class Product:
 
     def _write_in_bands(self, most_tiles: int) -> None:
         (loops, tall), turn = self._bands(most_tiles), Var("turn", INT64)
+        self.b.note("bands")
         with nests.tasks(self.b, [*loops, (turn, tall)], self._work(1)) as point:
             band, panel = (point[var] for var, _ in loops[-2:])
             number = band * tall + point[turn]
@@ -191,9 +186,11 @@ class Product:
                 self._compute(_Place(point, number, panel, point[turn], tall))
 
     def _write_in_blocks(self, most_tiles: int, blocks: int) -> None:
-        """A panel too deep for the cache is used a block at a time, and the totals wait."""
+        """A panel too deep for the cache is used a block at a time. Partial sums stay in a
+        scratch buffer until the last block."""
+        self.b.note("blocks")
         b, (loops, tall), length = self.b, self._bands(most_tiles), self.steps[0][1]
-        size, room = ceil_divide(length, blocks), self.tile.rows * self.tile.width
+        size, room = ceil_divide(estimate([length]), blocks), self.tile.rows * self.tile.width
         with nests.tasks(b, loops, self._work(tall)) as point:
             band, panel = (point[var] for var, _ in loops[-2:])
             partial = b.allocate(
@@ -201,7 +198,7 @@ class Product:
             )
             count = b.index("count", minimum(self.tiles - band * tall, tall))
 
-            def tile_at(turn: Any) -> tuple[_Place, Callable[[Any], Any]]:
+            def tile_at(turn: Dim) -> tuple[_Place, Callable[[Dim], BufferLoad]]:
                 place = _Place(point, band * tall + turn, panel, turn, tall)
                 return place, lambda row: partial[turn * room + row * self.tile.width]
 
@@ -217,7 +214,7 @@ class Product:
 
     # One tile
 
-    def _first_row(self, number: Any) -> Any:
+    def _first_row(self, number: Dim) -> Dim:
         start = number * self.tile.rows
         return minimum(start, self.height - self.tile.rows) if self.overlaps else start
 
@@ -228,35 +225,35 @@ class Product:
             and self.height % tile.rows == 0
             and is_constant(self.width % tile.width, 0)
         )
-        if stage.body is stage.total and is_exact:  # The totals go straight to their places.
+        if stage.body is stage.accumulator and is_exact:  # The sums go straight to their places.
             self._multiply(
                 place, lambda row: self._formulas(place, place.number * tile.rows + row, 0)[0]
             )
             return
-        totals = b.allocate("totals", [tile.rows * tile.width], self.dtype)
-        self._multiply(place, lambda row: totals[row * tile.width])
-        self._finish(place, lambda row: totals[row * tile.width])
+        sums = b.allocate("sums", [tile.rows * tile.width], self.dtype)
+        self._multiply(place, lambda row: sums[row * tile.width])
+        self._finish(place, lambda row: sums[row * tile.width])
 
     def _multiply(
         self,
         place: _Place,
-        totals: Callable[[Any], Any],
+        sums: Callable[[Dim], BufferLoad],
         block: Window | None = None,
-        depth: Dim = None,
+        depth: Dim | None = None,
     ) -> None:
         """`block` limits the outermost step, so that there are about `depth` steps in all."""
         b, steps = self.b, list(self.steps)
         outermost, shift = steps[0][0], block.start if block else 0
         if block:
-            steps[0] = outermost, block.count
+            steps[0] = outermost, block.size
         lead = [place.batch[var] for var, _ in self.parts.batch]
 
         def moved(step: Point) -> Point:
             return {**step, outermost: step[outermost] + shift}
 
-        def right(step: Point) -> Any:
+        def right(step: Point) -> BufferLoad:
             indices = [*lead, place.panel, *moved(step).values(), 0]
-            return b.at(b.element(b.layouts[self.packed], indices), {})
+            return b.at(b.element(self.packed, indices))
 
         def fetch_ahead(step: Point) -> None:
             """Each turn brings its share of the next panel from memory, a little at every step."""
@@ -268,7 +265,7 @@ class Product:
             progress = place.turn * span + te.flat_index(list(step.values()), extents(steps))
             for offset in range(0, pace, line):
                 ahead = panel.indices[0] + span * self.tile.width + progress * pace + offset
-                prefetch(b, panel.buffer[b.at(ahead, {})])
+                prefetch(b, panel.buffer[b.at(ahead)])
 
         def multiply(rows: int) -> None:
             element = self._left_elements(place, rows)
@@ -279,17 +276,17 @@ class Product:
                 steps,
                 left=lambda row, step: element(row, moved(step)),
                 right=right,
-                totals=totals,
+                results=sums,
                 resumes=block.start > 0 if block else False,
                 each_step=fetch_ahead if streams else None,
             )
 
         # Of an unknown number of rows the last tile may need few, and in decoding there is one.
         with ExitStack() as otherwise:
-            if _has_checks(self.address) and not b.facts.can_prove(literal(self.depth > 0)):
+            if has_checks(self.address) and not b.facts.can_prove(self.depth > 0):
                 with b.when(self.depth == 0), b.counting(self.tile.rows, "row") as row:
-                    first = totals(row)
-                    vector_loop(b, self.tile.width, lambda j: (_after(first, j), 0))
+                    first = sums(row)
+                    vector_loop(b, self.tile.width, lambda j: (after(first, j), 0))
                 otherwise.enter_context(b.otherwise())  # Only here may the rows' addresses fail.
             for rows in _SHORT_TILES if not self.overlaps else ():
                 if rows < self.tile.rows:
@@ -298,7 +295,7 @@ class Product:
                     otherwise.enter_context(b.otherwise())
             multiply(self.tile.rows)
 
-    def _left_elements(self, place: _Place, count: int) -> Callable[[int, Point], Any]:
+    def _left_elements(self, place: _Place, count: int) -> Callable[[int, Point], Expr]:
         """Work out where each row of a tile begins, once, and give its element at any step."""
         b, height = self.b, self.height
         first = b.index(
@@ -309,28 +306,35 @@ class Product:
             rows = [b.index("row", minimum(row, height - 1), height) for row in rows]
         start = place.batch | {var: 0 for var, _ in self.steps}
         corners = [self._row_address(row, start) for row in rows]
-        bases = [b.bind("base", corners[0])]
+        bases: list[Expr] = [b.bind("base", corners[0])]
         for corner in corners[1:]:
-            gap = as_dim(b.at(corner - corners[0], {}))
+            gap = as_dim(b.at(corner - corners[0]))
             bases.append(bases[0] + gap if type(gap) is int else b.bind("base", corner))
-        source = b.buffer(b.layouts[self.parts.left.tensor].memory)
+        source = b.buffer(b.layout[self.parts.left.tensor].memory)
 
-        def element(row: int, step: Point) -> Any:
+        def element(row: int, step: Point) -> Expr:
             distance = self._row_address(rows[row], place.batch | step) - corners[row]
-            return source[bases[row] + b.at(distance, {})]
+            point = {self._element: source[bases[row] + b.at(distance)], **place.batch, **step}
+            is_plain = self._decoded is self._element
+            factor = replaced(
+                self._decoded, point if is_plain else point | self._row_point(rows[row])
+            )
+            return cast(factor, self.dtype)
 
         return element
 
-    def _formulas(self, place: _Place, row: Any, lane: Any, total: Any = None) -> Any:
+    def _formulas(
+        self, place: _Place, row: Dim, lane: Dim, total: Expr | None = None
+    ) -> tuple[BufferLoad, Expr]:
         """An element of the result, and its value."""
         b, stage = self.b, self.stage
-        point = dict.fromkeys(stage.axes, 0) | place.batch | self._row_point(row)
+        point = stage.unit_axes | place.batch | self._row_point(row)
         point[self.parts.column[0]] = place.panel * self.tile.width + lane
         if total is not None:
-            point[stage.total] = total
-        return b.at((b.element(b.layouts[stage.tensor], stage.axes), b.lowered(stage.body)), point)
+            point[stage.accumulator] = total
+        return b.at((b.element(stage.tensor, stage.axes), b.lowered(stage.body)), point)
 
-    def _finish(self, place: _Place, totals: Callable[[Any], Any]) -> None:
+    def _finish(self, place: _Place, sums: Callable[[Dim], BufferLoad]) -> None:
         """The epilogue of one tile: whatever was fused with the product, and the store."""
         b, tile = self.b, self.tile
         start = place.number * tile.rows
@@ -338,9 +342,9 @@ class Product:
         rows = b.part("rows", self.height, start, tile.rows)
         columns = b.part("columns", self.width, place.panel * tile.width, tile.width)
         with b.counting(rows, "row") as offset:
-            row, first = b.index("row", start + offset, self.height), totals(skipped + offset)
+            row, first = b.index("row", start + offset, self.height), sums(skipped + offset)
             vector_loop(
                 b,
                 columns,
-                lambda j: self._formulas(place, row, j, _after(first, j)),
+                lambda j: self._formulas(place, row, j, after(first, j)),
             )

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import contextmanager
 
 from tvmscript import arith
 from tvmscript.backend.c.kernels import WORTHWHILE
-from tvmscript.backend.indexing import estimate, is_constant
-from tvmscript.backend.kernel_builder import KernelBuilder, Window
-from tvmscript.backend.stages import Loop, points
+from tvmscript.backend.cpu.builder import CpuBuilder, Window
+from tvmscript.backend.graph.indexing import Formulas, Loop, Point, estimate, is_constant, points
 from tvmscript.ir import prim
 from tvmscript.ir.core import Var
 from tvmscript.ir.dtype import INT64
@@ -24,43 +22,42 @@ _WORTH_THREADS = 1 << 15
 _ENOUGH_TASKS = 256
 
 
-def _divisions(formulas: Any) -> list[Any]:
+def _divisions(formulas: object) -> list[prim.BinaryOp]:
     parts = walk(formulas, outside_variables)
     return [part for part in parts if isinstance(part, prim.FloorDiv | prim.FloorMod)]
 
 
-def new_loop(b: KernelBuilder, name: str, extent: Dim) -> Loop:
-    var = Var(name, INT64)
-    b.facts.bind(var, 0, extent)
-    return var, extent
-
-
 def split_at_divisions(
-    b: KernelBuilder, loops: list[Loop], formulas: Any
-) -> tuple[list[Loop], Any]:
+    b: CpuBuilder, loops: list[Loop], formulas: Formulas
+) -> tuple[list[Loop], Formulas]:
     """Make two loops of one that is divided by a constant, as a reshape's is."""
     while True:
-        extents = dict(loops)
         for division in _divisions(formulas):
-            extent = extents.get(division.a) if isinstance(division.a, Var) else None
+            var, extent = next((loop for loop in loops if loop[0] is division.a), (None, None))
             divisor = division.b.value if isinstance(division.b, prim.IntImm) else 0
-            if type(extent) is int and 1 < divisor < extent and extent % divisor == 0:
+            if (
+                var is not None
+                and type(extent) is int
+                and 1 < divisor < extent
+                and extent % divisor == 0
+            ):
                 break
         else:
             return loops, formulas
-        var = division.a
-        outer, inner = new_loop(b, var.name, extent // divisor), new_loop(b, var.name, divisor)
+        outer, inner = b.new_loop(var.name, extent // divisor), b.new_loop(var.name, divisor)
         loops = [each for loop in loops for each in ((outer, inner) if loop[0] is var else (loop,))]
         formulas = b.at(formulas, {var: outer[0] * divisor + inner[0]})
 
 
-def merge_innermost(b: KernelBuilder, loops: list[Loop], formulas: Any) -> tuple[list[Loop], Any]:
+def merge_innermost(
+    b: CpuBuilder, loops: list[Loop], formulas: Formulas
+) -> tuple[list[Loop], Formulas]:
     """Make one loop of the innermost ones, as far as every address runs straight through them."""
     while len(loops) > 1:
         (outer, rows), (inner, length) = loops[-2:]
         if is_constant(length, 0):
             break
-        both = new_loop(b, inner.name, arith.product((rows, length)))
+        both = b.new_loop(inner.name, arith.product((rows, length)))
         merged = b.at(formulas, {outer: both[0] // length, inner: both[0] % length})
         if len(_divisions(merged)) > len(_divisions(formulas)):
             break
@@ -69,21 +66,16 @@ def merge_innermost(b: KernelBuilder, loops: list[Loop], formulas: Any) -> tuple
 
 
 @contextmanager
-def serially(b: KernelBuilder, loops: Sequence[Loop]) -> Iterator[dict[Var, Any]]:
-    with ExitStack() as stack:
-        yield {var: stack.enter_context(b.counting(extent, var.name)) for var, extent in loops}
-
-
-@contextmanager
-def tasks(b: KernelBuilder, loops: Sequence[Loop], work: Dim) -> Iterator[dict[Var, Any]]:
+def tasks(b: CpuBuilder, loops: Sequence[Loop], work: Dim) -> Iterator[Point]:
     """One loop over all points of `loops`, on several threads if the `work` of a point makes that
     worthwhile. Each thread gets a run of consecutive points."""
     count = points(loops)
     worthwhile = count * work >= _WORTH_THREADS
     if worthwhile is False or is_constant(count, 1):
-        with serially(b, loops) as point:
+        with b.nest(loops) as point:
             yield point
         return
+    b.note("threads")
     with b.counting(count, "task", ForKind.PARALLEL) as task:
         yield b.point(task, loops)
     if worthwhile is not True:
@@ -92,16 +84,17 @@ def tasks(b: KernelBuilder, loops: Sequence[Loop], work: Dim) -> Iterator[dict[V
 
 @contextmanager
 def windows(
-    b: KernelBuilder, batch: Sequence[Loop], length: Dim, size: int, work: Dim
-) -> Iterator[tuple[dict[Var, Any], Window]]:
+    b: CpuBuilder, batch: Sequence[Loop], length: Dim, size: int, work: Dim
+) -> Iterator[tuple[Point, Window]]:
     """As `tasks`, over `batch` and over an axis of `length` in windows of about `size`.
 
     If the length is known they are all of one size, and the last may overlap the one before.
     """
     if type(length) is int:
+        whole = length
 
         def cost(size: int) -> int:  # An odd number of tasks leaves one of two threads waiting.
-            return ceil_divide(ceil_divide(length, size) * estimate([points(batch)]), 2) * size
+            return ceil_divide(ceil_divide(whole, size) * estimate([points(batch)]), 2) * size
 
         sizes = sorted(range(size // 3 * 2, size * 3 // 2, 2), key=lambda other: abs(other - size))
         size = min(min(sizes, key=cost), length)
@@ -117,7 +110,7 @@ def windows(
 
 
 @contextmanager
-def spread(b: KernelBuilder, loops: Sequence[Loop], work: Dim) -> Iterator[dict[Var, Any]]:
+def spread(b: CpuBuilder, loops: Sequence[Loop], work: Dim) -> Iterator[Point]:
     """As `tasks`, but where a point is little work, a task is many of them."""
     shared = len(loops)
     while (
@@ -127,5 +120,5 @@ def spread(b: KernelBuilder, loops: Sequence[Loop], work: Dim) -> Iterator[dict[
     ):
         shared -= 1
         work = arith.product((work, loops[shared][1]))
-    with tasks(b, loops[:shared], work) as outer, serially(b, loops[shared:]) as inner:
+    with tasks(b, loops[:shared], work) as outer, b.nest(loops[shared:]) as inner:
         yield outer | inner

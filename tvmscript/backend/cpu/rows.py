@@ -5,15 +5,13 @@ All but the last of them then keep only the row at hand, which never leaves the 
 
 from __future__ import annotations
 
-from typing import Any
-
 from tvmscript.backend.cpu import nests
-from tvmscript.backend.cpu.loops import StageWriter, reduces_along_rows
-from tvmscript.backend.indexing import estimate
-from tvmscript.backend.kernel_builder import KernelBuilder, Window
-from tvmscript.backend.rows import SharedRows
-from tvmscript.backend.stages import Stage, extents, points
-from tvmscript.backend.storage import Layouts
+from tvmscript.backend.cpu.builder import CpuBuilder, Window
+from tvmscript.backend.cpu.loops import reduces_along_rows, write_stage
+from tvmscript.backend.graph.graph import Graph
+from tvmscript.backend.graph.grouping import grouped_by_rows
+from tvmscript.backend.graph.groups import RowGroup
+from tvmscript.backend.graph.indexing import Point, estimate, extents, points
 from tvmscript.ir.core import Var
 
 _LONGEST_ROW = 1 << 16  # Elements. Longer rows are few, and better shared among threads.
@@ -21,53 +19,54 @@ _ELEMENTS_AT_ONCE = 4096
 _MOST_ROWS = 8
 
 
-class RowGroup(SharedRows):
-    def admit(self, layouts: Layouts, stage: Stage, readers: list[Stage]) -> bool:
-        """Take in `stage` if every member still has whole vectors within a row."""
-        matched = self.matching_axes(stage, readers)
-        rows = [loop for loop in self.rows if loop[0] in matched]
-        for member, shared in (*self.shared.items(), (stage, matched)):
-            own = {shared[var] for var, _ in rows}
-            inner = [loop for loop in layouts.loops(member) if loop[0] not in own]
-            if estimate(extent for _, extent in inner + member.over) > _LONGEST_ROW:
-                return False
-            is_vectorised = inner and inner[-1][0] is layouts.loops(member)[-1][0]
-            is_one_number = not inner and not member.reducer and member is not self.root
-            if not (is_vectorised or is_one_number or reduces_along_rows(layouts, member)):
-                return False
-        self.add(stage, matched)
-        return True
+def group_rows(graph: Graph) -> Graph:
+    """Join stages that work on the same rows, as long as each has whole vectors within a row."""
+    return grouped_by_rows(graph, _is_vectorised)
 
-    @property
-    def rows_at_once(self) -> int:
-        """Within a row each step waits for the one before, so short rows are best done together."""
-        longest = max(estimate(extents(self.inner_loops(s) + s.over)) for s in self.members)
-        return max(1, _ELEMENTS_AT_ONCE // max(longest, 1))
 
-    def write_rows(
-        self, b: KernelBuilder, point: dict[Var, Any], along: Var | None, window: Window
-    ) -> None:
-        """The rows at `point`, which has all of `rows` but `along`, and in `window` along that."""
-        for stage in reversed(self.members):
-            shared, tensor = self.shared[stage], stage.tensor
-            if stage is not self.root:
-                inner = {var for var, _ in self.inner_loops(stage)}
-                kept = [at for at in b.layouts[tensor].order if stage.axes[at] in inner]
-                b.keep_window(
-                    tensor, None if along is None else stage.position(shared[along]), window, kept
-                )
-            with b.counting(window.count, "row") as offset:
-                row = point if along is None else {**point, along: window.start + offset}
-                fixed = {shared[var]: row[var] for var, _ in self.rows}
-                StageWriter(b, stage, fixed, is_threaded=False).write()
+def _is_vectorised(graph: Graph, group: RowGroup) -> bool:
+    for stage in group.shared:
+        inner, loops = group.inner_loops(stage), graph.layout.loops(stage)
+        if estimate(extents(inner + stage.over)) > _LONGEST_ROW:
+            return False
+        has_vectors = any(var is loops[-1][0] for var, _ in inner)
+        is_one_number = not inner and not stage.over and stage is not group.root
+        if not (has_vectors or is_one_number or reduces_along_rows(graph.layout, stage)):
+            return False
+    return True
 
-    def write(self, b: KernelBuilder) -> None:
-        work = sum(points(self.inner_loops(stage) + stage.over) for stage in self.members)
-        count = min(self.rows_at_once, _MOST_ROWS)
-        if self.rows and count > 2:
-            *batch, (along, length) = self.rows
-            with nests.windows(b, batch, length, count, work * count) as (point, window):
-                self.write_rows(b, point, along, window)
-        else:
-            with nests.tasks(b, self.rows, work) as point:
-                self.write_rows(b, point, None, Window(0, 1))
+
+def rows_at_once(group: RowGroup) -> int:
+    """Within a row each step waits for the one before, so short rows are best done together."""
+    longest = max(estimate(extents(group.inner_loops(s) + s.over)) for s in group.stages)
+    return max(1, _ELEMENTS_AT_ONCE // max(longest, 1))
+
+
+def write_rows(
+    b: CpuBuilder, group: RowGroup, point: Point, along: Var | None, window: Window
+) -> None:
+    """The rows at `point`, which has all of `rows` but `along`, and in `window` along that."""
+    for stage in group.stages:
+        shared, tensor = group.shared[stage], stage.tensor
+        if stage is not group.root:
+            inner = dict(group.inner_loops(stage))
+            kept = [at for at in b.layout[tensor].order if stage.axes[at] in inner]
+            axis = None if along is None else stage.position(shared[along])
+            b.keep_local(tensor, kept, axis, window)
+        with b.counting(window.size, "row") as offset:
+            row = point if along is None else {**point, along: window.start + offset}
+            write_stage(b, stage, {shared[var]: row[var] for var, _ in group.rows})
+
+
+def write_row_group(b: CpuBuilder, group: RowGroup) -> None:
+    b.note("row group")
+    work = sum(points(group.inner_loops(stage) + stage.over) for stage in group.stages)
+    count = min(rows_at_once(group), _MOST_ROWS)
+    if group.rows and count > 2:
+        b.note("several rows")
+        *batch, (along, length) = group.rows
+        with nests.windows(b, batch, length, count, work * count) as (point, window):
+            write_rows(b, group, point, along, window)
+    else:
+        with nests.tasks(b, group.rows, work) as point:
+            write_rows(b, group, point, None, Window(0, 1))

@@ -2,74 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import partial
 
-from tvmscript import te
-from tvmscript.backend.attention import Attention
-from tvmscript.backend.contraction import as_contraction
 from tvmscript.backend.cpu.attention import write_attention
+from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.hardware import Hardware
-from tvmscript.backend.cpu.loops import StageWriter
+from tvmscript.backend.cpu.loops import write_stage
 from tvmscript.backend.cpu.matmul import Product
-from tvmscript.backend.cpu.rows import RowGroup
+from tvmscript.backend.cpu.rows import group_rows, write_row_group
 from tvmscript.backend.cpu.vectors import fill_border
 from tvmscript.backend.cpu.winograd import as_winograd
-from tvmscript.backend.fusion import Graph
-from tvmscript.backend.indexing import is_constant
-from tvmscript.backend.kernel_builder import KernelBuilder, launch_of_procedure
-from tvmscript.backend.regions import Launch
-from tvmscript.backend.stages import Stage
-from tvmscript.backend.storage import Layouts
-from tvmscript.backend.units import units_of_work
-from tvmscript.te.tensor import ProcedureOp
+from tvmscript.backend.graph import constants, fusion, grouping, layouts
+from tvmscript.backend.graph.contractions import as_contraction
+from tvmscript.backend.graph.graph import Graph
+from tvmscript.backend.graph.groups import Attention, RowGroup
+from tvmscript.backend.graph.stages import Procedure
+from tvmscript.backend.launches import Launch, Scheduler, launch_of_procedure
+
+PIPELINE = (
+    constants.fold_constants,
+    fusion.inline,
+    fusion.fuse_epilogues,
+    layouts.alias_reshapes,
+    layouts.transpose_outputs,
+    layouts.lay_out,
+    layouts.transpose_constants,
+    group_rows,
+    grouping.group_attention,
+)
 
 
-def schedule(hardware: Hardware, graph: Graph) -> Iterator[Launch]:
-    return _Scheduler(hardware, graph).launches()
+def scheduler(hardware: Hardware) -> Scheduler:
+    return Scheduler(PIPELINE, partial(_launches, hardware))
 
 
-class _Scheduler:
-    def __init__(self, hardware: Hardware, graph: Graph) -> None:
-        self.hardware, self.layouts = hardware, Layouts(graph)
-
-    def launches(self) -> Iterator[Launch]:
-        for unit in units_of_work(self.layouts, RowGroup):
-            if isinstance(unit, ProcedureOp):
-                yield launch_of_procedure(self.layouts, unit)
-            elif isinstance(unit, Attention):
-                fill_border(b := self._builder(), unit.result)
-                write_attention(b, unit)
-                yield from self._finished(b, unit.stages, unit.result.tensor)
-            else:
-                yield from self._group(unit)
-
-    def _builder(self) -> KernelBuilder:
-        return KernelBuilder(self.layouts, self.hardware)
-
-    def _finished(
-        self, b: KernelBuilder, stages: Sequence[Stage], output: te.Tensor
-    ) -> Iterator[Launch]:
-        for stage, is_needed in b.prerequisites:
-            with (before := self._builder()).only_if(is_needed):
-                if not any(is_constant(extent, 0) for extent in stage.shape):
-                    StageWriter(before, stage, {}, is_threaded=True).write()
-            yield before.launch([stage], self.layouts[stage.tensor].memory)
-        yield b.launch(stages, self.layouts[output].memory)
-
-    def _group(self, group: RowGroup) -> Iterator[Launch]:
-        b, root = self._builder(), group.root
-        is_empty = any(is_constant(extent, 0) for extent in root.shape)
-        if not is_empty and (winograd := as_winograd(self.hardware, self.layouts, root)):
-            for b, output, arithmetic in winograd.kernels(self._builder):
-                yield b.launch([root], self.layouts[output].memory)._replace(arithmetic=arithmetic)
-            return
-        fill_border(b, root)
-        if is_empty:
-            pass
-        elif contraction := as_contraction(root):
-            Product(b, root, contraction).write()
-        elif len(group.members) == 1:
-            StageWriter(b, root, {}, is_threaded=True).write()
+def _launches(hardware: Hardware, graph: Graph) -> Iterator[Launch]:
+    for group in graph.groups:
+        if isinstance(group, Procedure):
+            yield launch_of_procedure(group)
         else:
-            group.write(b)
-        yield from self._finished(b, group.members[::-1], root.tensor)
+            yield from _kernels(partial(CpuBuilder, graph, hardware), group)
+
+
+def _kernels(
+    new_builder: Callable[[], CpuBuilder], group: RowGroup | Attention
+) -> Iterator[Launch]:
+    b, root = new_builder(), group.root
+    parts = None if root.is_empty else as_contraction(root)
+    if parts and (winograd := as_winograd(b.hardware, b.layout, parts)):
+        yield from winograd.launches(new_builder)
+        return
+    fill_border(b, root)
+    if root.is_empty:
+        pass
+    elif isinstance(group, Attention):
+        write_attention(b, group)
+    elif parts:
+        Product(b, parts).write()
+    elif len(group.stages) == 1:
+        write_stage(b, root)
+    else:
+        write_row_group(b, group)
+    for stage, is_needed in b.prerequisites:
+        with (before := new_builder()).only_if(is_needed):
+            write_stage(before, stage)
+        yield before.launch([stage])
+    yield b.launch(group.stages)

@@ -9,35 +9,40 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tvmscript import te
-from tvmscript.backend.contraction import Contraction, as_contraction
 from tvmscript.backend.cpu import cook_toom, nests
+from tvmscript.backend.cpu.builder import CpuBuilder, Window
 from tvmscript.backend.cpu.cook_toom import INPUTS, OUTPUTS, TAPS, along_each_axis
 from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.matmul import Product
-from tvmscript.backend.cpu.totals import Total
 from tvmscript.backend.cpu.vectors import fill_border, vector_loop
 from tvmscript.backend.cpu.winograd_filters import WideProducts
-from tvmscript.backend.indexing import estimate, is_constant, is_static, replaced, stride
-from tvmscript.backend.kernel_builder import KernelBuilder, Window
-from tvmscript.backend.stages import (
+from tvmscript.backend.graph.constants import constant_tensor, evaluated, is_computable
+from tvmscript.backend.graph.contractions import Contraction, as_contraction
+from tvmscript.backend.graph.indexing import (
     Loop,
-    Stage,
-    constant_data,
-    constant_tensor,
-    evaluated,
+    Point,
+    estimate,
     extents,
+    has_checks,
+    is_constant,
+    is_static,
     points,
+    replaced,
+    stride,
 )
-from tvmscript.backend.storage import Layouts
+from tvmscript.backend.graph.stages import stage_of
+from tvmscript.backend.graph.storage import Layout
+from tvmscript.backend.kernel_builder import Store, accumulated
+from tvmscript.backend.launches import Launch
+from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import FLOAT32, INT32, INT64
-from tvmscript.ir.scalars import ceil_divide, minimum
-from tvmscript.ir.traversal import variables
+from tvmscript.ir.scalars import cast, ceil_divide, minimum
 from tvmscript.ir.types import Dim
 
 _BYTES_A_CYCLE = 6  # At which weights come from memory.
@@ -54,16 +59,12 @@ class Convolution(NamedTuple):
     slides: list[tuple[Loop, Var]]
 
 
-def _as_convolution(layouts: Layouts, stage: Stage) -> Convolution | None:
-    parts = as_contraction(stage)
-    if (
-        not parts
-        or parts.batch
-        or not constant_data(parts.right.tensor)
-        or stage.term.dtype is not FLOAT32
-    ):
+def _as_convolution(layout: Layout, parts: Contraction) -> Convolution | None:
+    stage, left = parts.stage, parts.left.element
+    is_plain = parts.left.decoded is left and left.dtype is parts.accumulator is FLOAT32
+    if parts.batch or not (is_plain and parts.right.is_constant):
         return None
-    address = layouts[parts.left.tensor].address(parts.left.indices)
+    address = layout[left.tensor].address(left.indices)
     steps = {var: stride(address, var, stage.facts) for var, _ in parts.rows + stage.over}
     channels = [loop for loop in stage.over if is_constant(steps[loop[0]], 1)]
     taps = [loop for loop in stage.over if not is_constant(steps[loop[0]], 1)]
@@ -75,16 +76,11 @@ def _as_convolution(layouts: Layouts, stage: Stage) -> Convolution | None:
         and type(steps[tap]) is int
         and is_constant(steps[row[0]], steps[tap])
     ]
-    is_regular = (
-        len(channels) == 1
-        and len(slides) == len(taps) in (1, 2)
-        and is_static(row[1] for row, _ in slides)
-    )
-    return (
-        Convolution(parts, channels[0], slides)
-        if is_regular and type(channels[0][1]) is int
-        else None
-    )
+    if len(channels) != 1 or len(slides) != len(taps) or len(taps) not in (1, 2):
+        return None
+    if not is_static(extents([*channels, parts.column, *(row for row, _ in slides)])):
+        return None
+    return Convolution(parts, channels[0], slides)
 
 
 def _is_wide(hardware: Hardware, patches: float, filters: int) -> bool:
@@ -94,20 +90,23 @@ def _is_wide(hardware: Hardware, patches: float, filters: int) -> bool:
 
 def _cycles(hardware: Hardware, convolution: Convolution, size: int) -> float:
     """An estimate for patches of `size` results an axis; 1 stands for the direct way."""
-    parts, (_, channels), slides = convolution
-    lengths, lanes = [row[1] for row, _ in slides], hardware.lanes(FLOAT32)
+    parts, channel, slides = convolution
+    channels, columns, *lengths = (
+        estimate([n]) for _, n in (channel, parts.column, *(row for row, _ in slides))
+    )
+    lanes = hardware.lanes(FLOAT32)
     if size > min(lengths):
         return math.inf
     images = estimate(extents(parts.rows)) / math.prod(lengths)
     patches = images * math.prod(ceil_divide(length, size) for length in lengths)
     products = (size + TAPS - 1) ** len(slides)
-    weights = products * channels * parts.column[1]
+    weights = products * channels * columns
     computing = patches * weights / lanes / 2
     if size > 1 and _is_wide(hardware, patches, weights):
         computing += weights / lanes * _FILTER_CYCLES
         weights = weights // products * TAPS ** len(slides)
     multiplying = max(computing, weights * FLOAT32.itemsize / _BYTES_A_CYCLE)
-    vectors = ceil_divide(channels, lanes) + ceil_divide(parts.column[1], lanes)
+    vectors = ceil_divide(channels, lanes) + ceil_divide(columns, lanes)
     return (
         multiplying
         if size == 1
@@ -115,109 +114,100 @@ def _cycles(hardware: Hardware, convolution: Convolution, size: int) -> float:
     )
 
 
-def as_winograd(hardware: Hardware, layouts: Layouts, stage: Stage) -> Winograd | None:
-    convolution = _as_convolution(layouts, stage)
-    if convolution is None or convolution.channel[1] < hardware.lanes(FLOAT32):
+def as_winograd(hardware: Hardware, layout: Layout, parts: Contraction) -> Winograd | None:
+    convolution = _as_convolution(layout, parts)
+    if convolution is None or estimate([convolution.channel[1]]) < hardware.lanes(FLOAT32):
         return None
     if _cycles(hardware, convolution, OUTPUTS) >= _cycles(hardware, convolution, 1):
         return None
-    parts, channel, slides = convolution
-    loops = [*((tap, TAPS) for _, tap in slides), channel, parts.column]
-    if not {*variables(parts.right)} <= dict(loops).keys() or not is_static(extents(loops)):
+    loops = [*((tap, TAPS) for _, tap in convolution.slides), convolution.channel, parts.column]
+
+    def element(*indices: Dim) -> Expr:
+        return cast(replaced(parts.right.decoded, dict(zip(dict(loops), indices))), FLOAT32)
+
+    ordering = stage_of(te.compute(extents(loops), element), ())
+    if not is_computable(ordering) or has_checks(ordering.body):
         return None
-
-    def element(*indices: Var) -> Expr:
-        return replaced(parts.right, dict(zip(dict(loops), indices)))
-
-    weights = evaluated(te.compute(extents(loops), element).op)
-    is_safe = cook_toom.keeps_meaning(_by_tap(weights))
-    return Winograd(hardware, stage, convolution, weights) if is_safe else None
-
-
-def _by_tap(weights: te.Tensor) -> np.ndarray:
-    data = constant_data(weights)
-    assert data is not None
-    return data.numpy().reshape(-1, *weights.shape[-2:])
+    weights = evaluated(ordering)
+    is_safe = cook_toom.keeps_meaning(weights.reshape(-1, *weights.shape[-2:]))
+    return Winograd(hardware, convolution, weights) if is_safe else None
 
 
 class Winograd:
-    """`weights` are constant, with the axes (*taps, channel, column)."""
+    """`weights` have the axes (*taps, channel, column)."""
 
-    def __init__(
-        self, hardware: Hardware, stage: Stage, convolution: Convolution, weights: te.Tensor
-    ) -> None:
-        self.stage = stage
+    def __init__(self, hardware: Hardware, convolution: Convolution, weights: np.ndarray) -> None:
         self.parts, self.channel, self.slides = convolution
-        self.rank, sliding = len(self.slides), {row[0] for row, _ in self.slides}
+        self.stage, self.rank = self.parts.stage, len(self.slides)
+        sliding = {row[0] for row, _ in self.slides}
         self.patches = [
             (var, ceil_divide(extent, OUTPUTS) if var in sliding else extent)
             for var, extent in self.parts.rows
         ]
         self.count = points(self.patches)
         self.size, (channels, columns) = INPUTS**self.rank, weights.shape[-2:]
+        self.work = self.size * (channels + columns) * 4
         self.inputs = te.placeholder((self.count, self.size, channels), FLOAT32, "patches")
-        self.products: Stage | WideProducts
-        if type(self.count) is int and _is_wide(
-            hardware, self.count, self.size * channels * columns
-        ):
-            self.products = WideProducts(hardware, weights, self.inputs)
-            self.weight: Callable[[Any], Any] = self.products.weight
+        self.wide: WideProducts | None = None
+        self.weight: Callable[[Sequence[Dim]], Expr]
+        filters = self.size * channels * columns
+        if type(self.count) is int and _is_wide(hardware, self.count, filters):
+            self.wide = WideProducts(hardware, weights, self.inputs)
+            self.products, self.weight = self.wide.tensor, self.wide.weight
             return
-        factors, k = self._transformed_weights(weights), te.reduce_axis(channels)
-        products: Any = te.compute(
+        taps, k = list(weights.reshape(-1, channels, columns)), te.reduce_axis(channels)
+        factors = constant_tensor(np.stack(along_each_axis(cook_toom.of_taps, taps, self.rank)))
+        self.products = te.compute(
             (self.count, self.size, columns),
             lambda n, p, o: te.sum(self.inputs[n, p, k] * factors[p, k, o], k),
             "products",
         )
-        self.products, self.weight = Stage(products.op, stage.sizes), weights.__getitem__
+        self.weight = constant_tensor(weights).__getitem__
 
-    def _transformed_weights(self, weights: te.Tensor) -> te.Tensor:
-        taps = list(_by_tap(weights))
-        return constant_tensor(np.stack(along_each_axis(cook_toom.of_taps, taps, self.rank)))
-
-    def kernels(
-        self, new_builder: Callable[[], KernelBuilder]
-    ) -> Iterator[tuple[KernelBuilder, te.Tensor, Dim]]:
-        """Each kernel, with the tensor that it writes and its share of the direct way's work."""
-        work, b = self.size * (self.channel[1] + self.parts.column[1]) * 4, new_builder()
+    def launches(self, new_builder: Callable[[], CpuBuilder]) -> Iterator[Launch]:
+        b, stages = new_builder(), [self.stage]
+        b.note("winograd")
         if estimate([self.count]) >= _MANY_PATCHES:
-            # A few patches at a time go all the way, and stay in the cache.
-            fill_border(b, self.stage)
-            size = max(12, min(24, b.hardware.cache_bytes // 4 // work))
-            with nests.windows(b, [], self.count, size, work * size) as (_, window):
-                for tensor in (self.inputs, self.products.tensor):
-                    b.keep_window(tensor, 0, window, (1, 2))
-                with b.counting(window.count, "patch") as offset:
-                    self._transform_inputs(b, window.start + offset)
-                product = self._product(b, window)
-                with nests.serially(b, product.parts.batch) as batch:
-                    product.write_window(batch)
-                with b.counting(window.count, "patch") as offset:
-                    self._transform_products(b, window.start + offset)
-            yield b, self.stage.tensor, self.stage.arithmetic
+            self._write_in_windows(b)
+            yield b.launch(stages)
             return
         # With few patches the weights are most of the traffic, so each thread takes a part of them.
         patch = Var("patch", INT64)
-        with nests.tasks(b, [(patch, self.count)], work) as point:
+        with nests.tasks(b, [(patch, self.count)], self.work) as point:
             self._transform_inputs(b, point[patch])
-        yield b, self.inputs, 0
-        if isinstance(self.products, WideProducts):
-            self.products.write(b := new_builder())
+        yield b.launch(stages, self.inputs)._replace(arithmetic=0)
+        if self.wide:
+            self.wide.write(b := new_builder())
         else:
             self._product(b := new_builder()).write()
-        yield b, self.products.tensor, self.stage.arithmetic
+        yield b.launch(stages, self.products)
         fill_border(b := new_builder(), self.stage)
-        with nests.tasks(b, [(patch, self.count)], work) as point:
+        b.note("winograd")
+        with nests.tasks(b, [(patch, self.count)], self.work) as point:
             self._transform_products(b, point[patch])
-        yield b, self.stage.tensor, 0
+        yield b.launch(stages)._replace(arithmetic=0)
 
-    def _product(self, b: KernelBuilder, window: Window | None = None) -> Product:
-        assert isinstance(self.products, Stage)
-        parts = as_contraction(self.products)
+    def _write_in_windows(self, b: CpuBuilder) -> None:
+        """A few patches at a time go all the way, and stay in the cache."""
+        fill_border(b, self.stage)
+        size = max(12, min(24, b.hardware.cache_bytes // 4 // self.work))
+        with nests.windows(b, [], self.count, size, self.work * size) as (_, window):
+            for tensor in (self.inputs, self.products):
+                b.keep_local(tensor, (1, 2), 0, window)
+            with b.counting(window.size, "patch") as offset:
+                self._transform_inputs(b, window.start + offset)
+            product = self._product(b, window)
+            with b.nest(product.parts.batch) as batch:
+                product.write_window(batch)
+            with b.counting(window.size, "patch") as offset:
+                self._transform_products(b, window.start + offset)
+
+    def _product(self, b: CpuBuilder, window: Window | None = None) -> Product:
+        parts = as_contraction(stage_of(self.products, b.graph.sizes))
         assert parts is not None
-        return Product(b, self.products, parts, window)
+        return Product(b, parts, window)
 
-    def _corner(self, b: KernelBuilder, patch: Any) -> tuple[dict[Var, Any], list[Any]]:
+    def _corner(self, b: CpuBuilder, patch: Dim) -> tuple[Point, list[Dim]]:
         """Where a patch's results begin, and how many of them on each axis the one before has: the
         last patch is moved back, so that it reads nothing outside the image."""
         point, size, overlaps = b.point(patch, self.patches), OUTPUTS, []
@@ -225,35 +215,34 @@ class Winograd:
             start = point[var] * size
             point[var] = b.index(var.name, minimum(start, length - size), length - size + 1)
             overlaps.append(0 if length % size == 0 else b.index("overlap", start - point[var]))
-        return dict.fromkeys(self.stage.axes, 0) | point, overlaps
+        return self.stage.unit_axes | point, overlaps
 
-    def _transform_inputs(self, b: KernelBuilder, patch: Any) -> None:
+    def _transform_inputs(self, b: CpuBuilder, patch: Dim) -> None:
         corner, _ = self._corner(b, patch)
-        left, taps = b.lowered(self.parts.left), [tap for _, tap in self.slides]
+        left, taps = b.load(self.parts.left.element), [tap for _, tap in self.slides]
         places = list(itertools.product(range(INPUTS), repeat=self.rank))
 
-        def statements(lane: Any) -> Any:
+        def statements(lane: Dim) -> list[Store]:
             point = {**corner, self.channel[0]: lane}
             values = [b.at(left, point | dict(zip(taps, place))) for place in places]
             results = along_each_axis(cook_toom.of_inputs, values, self.rank)
-            targets = (
-                b.element(b.layouts[self.inputs], [patch, at, lane]) for at in range(len(places))
-            )
-            return list(zip(b.at(tuple(targets), {}), results))
+            targets = (b.element(self.inputs, [patch, at, lane]) for at in range(len(places)))
+            return list(zip(b.at(tuple(targets)), results))
 
         vector_loop(b, self.channel[1], statements)
 
-    def _transform_products(self, b: KernelBuilder, patch: Any) -> None:
+    def _transform_products(self, b: CpuBuilder, patch: Dim) -> None:
         stage, size, (column, width) = self.stage, OUTPUTS, self.parts.column
         corner, overlaps = self._corner(b, patch)
-        totals = b.allocate("totals", [size**self.rank * width], FLOAT32)
+        sums = b.allocate("sums", [size**self.rank * width], FLOAT32)
         doubts = b.allocate("doubts", [width], FLOAT32)
 
-        def statements(lane: Any) -> Any:
-            storage = b.layouts[self.products.tensor]
-            values = b.at([b.element(storage, [patch, at, lane]) for at in range(self.size)], {})
+        def statements(lane: Dim) -> list[Store]:
+            values: list[Expr] = b.at(
+                [b.element(self.products, [patch, at, lane]) for at in range(self.size)]
+            )
             results = along_each_axis(cook_toom.of_products, values, self.rank)
-            stores = [(totals[at * width + lane], value) for at, value in enumerate(results)]
+            stores = [(sums[at * width + lane], value) for at, value in enumerate(results)]
             return [*stores, (doubts[lane], sum(results[1:], results[0]))]
 
         vector_loop(b, width, statements)
@@ -262,10 +251,10 @@ class Winograd:
         with b.counting(width, "lane") as lane:
             b.store(spoiled, spoiled + te.cast(~te.math_call("isfinite", doubts[lane]), INT32))
         with b.when(spoiled > 0):
-            self._convolve(b, corner, totals)
-        formulas = b.element(b.layouts[stage.tensor], stage.axes), b.lowered(stage.body)
+            self._convolve(b, corner, sums)
+        formulas = b.element(stage.tensor, stage.axes), b.lowered(stage.body)
         loops = [(Var("place", INT64), size - overlap) for overlap in overlaps]
-        with nests.serially(b, loops) as offsets:
+        with b.nest(loops) as offsets:
             place = [overlap + offset for overlap, offset in zip(overlaps, offsets.values())]
             point, first = (
                 self._moved(corner, place),
@@ -274,26 +263,26 @@ class Winograd:
             vector_loop(
                 b,
                 width,
-                lambda j: b.at(formulas, {**point, column: j, stage.total: totals[first + j]}),
+                lambda j: b.at(formulas, {**point, column: j, stage.accumulator: sums[first + j]}),
             )
 
-    def _moved(self, corner: dict[Var, Any], place: Sequence[Any]) -> dict[Var, Any]:
+    def _moved(self, corner: Point, place: Sequence[Dim]) -> Point:
         return corner | {var: corner[var] + at for ((var, _), _), at in zip(self.slides, place)}
 
-    def _convolve(self, b: KernelBuilder, corner: dict[Var, Any], totals: Any) -> None:
+    def _convolve(self, b: CpuBuilder, corner: Point, sums: Buffer) -> None:
         size, width = OUTPUTS, self.parts.column[1]
         steps = [*((tap, TAPS) for _, tap in self.slides), self.channel]
         with b.counting(size**self.rank, "place") as place:
             point = self._moved(corner, te.unflatten_index(place, (size,) * self.rank))
-            vector_loop(b, width, lambda lane: (totals[place * width + lane], 0.0))
-            with nests.serially(b, steps) as step:
-                factor = b.bind("factor", b.at(b.lowered(self.parts.left), point | step))
+            vector_loop(b, width, lambda lane: (sums[place * width + lane], 0.0))
+            with b.nest(steps) as step:
+                factor = b.bind("factor", b.at(b.load(self.parts.left.element), point | step))
 
-                def statement(lane: Any) -> Any:
+                def statement(lane: Dim) -> Store:
                     total, weight = (
-                        totals[place * width + lane],
+                        sums[place * width + lane],
                         b.lowered(self.weight((*step.values(), lane))),
                     )
-                    return total, Total(self.stage).plus(total, factor * b.at(weight, {}))
+                    return total, accumulated(self.stage, total, factor * b.at(weight))
 
                 vector_loop(b, width, statement)

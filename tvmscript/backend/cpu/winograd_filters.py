@@ -7,32 +7,39 @@ the cache is no slower than fetching them from memory, and they need not be kept
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from tvmscript import te
 from tvmscript.backend.cpu import cook_toom, nests
+from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.cook_toom import TAPS, along_each_axis
 from tvmscript.backend.cpu.hardware import CACHE_LINE, Hardware
 from tvmscript.backend.cpu.tiles import choose_tile, multiply_tile, prefetch
-from tvmscript.backend.cpu.vectors import vector_loop
-from tvmscript.backend.kernel_builder import KernelBuilder
-from tvmscript.backend.stages import evaluated
-from tvmscript.ir.core import Var
+from tvmscript.backend.cpu.vectors import after, vector_loop
+from tvmscript.backend.graph.constants import constant_tensor
+from tvmscript.backend.graph.indexing import Point, estimate
+from tvmscript.backend.instructions import best_multiply
+from tvmscript.backend.kernel_builder import Store
+from tvmscript.ir.buffer import BufferLoad
+from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import FLOAT32, INT64
 from tvmscript.ir.scalars import ceil_divide, minimum
+from tvmscript.ir.types import Dim
 
 
 class WideProducts:
     """`weights` are (*taps, channel, column); `inputs` and `tensor` are (patch, product, *)."""
 
-    def __init__(self, hardware: Hardware, weights: Any, inputs: Any) -> None:
+    def __init__(self, hardware: Hardware, weights: np.ndarray, inputs: te.Tensor) -> None:
         self.inputs, self.rank = inputs, len(weights.shape) - 2
-        *taps, self.channels, columns = weights.shape
-        self.patches, self.count = inputs.shape[:2]
+        self.channels, columns = weights.shape[-2:]
+        self.patches, self.count = (estimate([dim]) for dim in inputs.shape[:2])
         # Narrow tiles are tall, so a filter serves more patches, and threads get more panels.
         widest = min(columns, 2 * hardware.lanes(FLOAT32))
-        self.tile = choose_tile(hardware, FLOAT32, self.patches, widest, evenly_spaced=False)
+        instruction = best_multiply(hardware.features, (FLOAT32, FLOAT32), FLOAT32)
+        self.tile = choose_tile(hardware, instruction, self.patches, widest, evenly_spaced=False)
         width = self.tile.width
         self.tiles = ceil_divide(self.patches, self.tile.rows)
         self.panels = ceil_divide(columns, width)
@@ -40,26 +47,25 @@ class WideProducts:
         most = max(1, hardware.cache_bytes // 3 // (self.count * width * FLOAT32.itemsize))
         self.depth = ceil_divide(self.channels, ceil_divide(self.channels, most))
 
-        def element(panel: Any, channel: Any, *rest: Any) -> Any:
-            return weights[(*rest[:-1], channel, minimum(panel * width + rest[-1], columns - 1))]
-
-        packing: Any = te.compute((self.panels, self.channels, *taps, width), element, "pack").op
-        self.packed = evaluated(packing)
+        # The axes are (panel, channel, *taps, lane). The last panel repeats the last column.
+        chosen = np.minimum(np.arange(self.panels * width), columns - 1).reshape(-1, width)
+        self.packed = constant_tensor(np.moveaxis(weights[..., chosen], (-2, -3), (0, 1)))
         shape = (self.tiles * self.tile.rows, self.count, self.panels * width)
         self.tensor = te.placeholder(shape, FLOAT32, "products")
 
-    def weight(self, indices: Sequence[Any]) -> Any:
+    def weight(self, indices: Sequence[Dim]) -> Expr:
         *taps, channel, column = indices
         return self.packed[(column // self.tile.width, channel, *taps, column % self.tile.width)]
 
-    def write(self, b: KernelBuilder) -> None:
+    def write(self, b: CpuBuilder) -> None:
+        b.note("winograd filters")
         panel, width = Var("panel", INT64), self.tile.width
         work = self.tiles * self.tile.rows * self.count * self.channels * self.tile.vectors
         with nests.tasks(b, [(panel, self.panels)], work) as point:
             # The spare row keeps the products' filters out of one set of the cache.
             filters = b.allocate("filters", [self.count * (self.depth + 1) * width], FLOAT32)
 
-            def filter_at(product: Any, step: Any, lane: Any = 0) -> Any:
+            def filter_at(product: Dim, step: Dim, lane: Dim = 0) -> BufferLoad:
                 return filters[(product * (self.depth + 1) + step) * width + lane]
 
             with b.counting(ceil_divide(self.channels, self.depth), "block") as block:
@@ -74,52 +80,52 @@ class WideProducts:
                     self._multiply(b, point[panel], start, depth, product, number, filter_at)
 
     def _transform(
-        self, b: KernelBuilder, panel: Any, start: Any, step: Any, filter_at: Any
+        self, b: CpuBuilder, panel: Dim, start: Dim, step: Dim, filter_at: Callable[..., BufferLoad]
     ) -> None:
-        def statements(lane: Any) -> Any:
+        def statements(lane: Dim) -> list[Store]:
             places = itertools.product(range(TAPS), repeat=self.rank)
-            storage = b.layouts[self.packed]
-            taps = b.at([b.element(storage, [panel, start + step, *at, lane]) for at in places], {})
+            taps: list[Expr] = b.at(
+                [b.element(self.packed, [panel, start + step, *at, lane]) for at in places]
+            )
             values = along_each_axis(cook_toom.of_taps, taps, self.rank)
-            return [(b.at(filter_at(at, step, lane), {}), value) for at, value in enumerate(values)]
+            return [(b.at(filter_at(at, step, lane)), value) for at, value in enumerate(values)]
 
         vector_loop(b, self.tile.width, statements)
 
     def _multiply(
         self,
-        b: KernelBuilder,
-        panel: Any,
-        start: Any,
-        depth: Any,
-        product: Any,
-        number: Any,
-        filter_at: Any,
+        b: CpuBuilder,
+        panel: Dim,
+        start: Dim,
+        depth: Dim,
+        product: Dim,
+        number: Dim,
+        filter_at: Callable[..., BufferLoad],
     ) -> None:
-        tile, (step, _) = self.tile, nests.new_loop(b, "channel", depth)
+        tile, (step, _) = self.tile, b.new_loop("channel", depth)
         rows = [number * tile.rows + row for row in range(tile.rows)]
         # A last tile that is not full repeats the last patch.
         patches = [b.index("patch", minimum(row, self.patches - 1), self.patches) for row in rows]
 
-        def element(tensor: te.Tensor, *indices: Any) -> Any:
-            return b.at(b.element(b.layouts[tensor], indices), {})
+        def element(tensor: te.Tensor, *indices: Dim) -> BufferLoad:
+            return b.at(b.element(tensor, indices))
 
-        def fetch_ahead(point: dict[Var, Any]) -> None:
+        def fetch_ahead(point: Point) -> None:
             """The next block's weights come from memory, a little at every step."""
             first = element(self.packed, panel, start, *[0] * (self.rank + 1))
             span = TAPS**self.rank * tile.width
             pace = ceil_divide(span, self.count * self.tiles)
             progress = (product * self.tiles + number) * depth + point[step]
             for offset in range(0, pace, CACHE_LINE // FLOAT32.itemsize):
-                ahead = first.indices[0] + depth * span + progress * pace + offset
-                prefetch(b, first.buffer[b.at(ahead, {})])
+                prefetch(b, b.at(after(first, depth * span + progress * pace + offset)))
 
         multiply_tile(
             b,
             tile,
             [(step, depth)],
             left=lambda row, at: element(self.inputs, patches[row], product, start + at[step]),
-            right=lambda at: b.at(filter_at(product, at[step]), {}),
-            totals=lambda row: element(self.tensor, rows[row], product, panel * tile.width),
+            right=lambda at: b.at(filter_at(product, at[step])),
+            results=lambda row: element(self.tensor, rows[row], product, panel * tile.width),
             resumes=start > 0,
             each_step=fetch_ahead,
         )

@@ -8,21 +8,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
-from tvmscript.backend.attention import Attention
-from tvmscript.backend.contraction import Contraction, as_contraction
 from tvmscript.backend.cuda.builder import GpuBuilder
-from tvmscript.backend.cuda.layouts import HALVES, narrowest
 from tvmscript.backend.cuda.matmul import Factors, Product, factors_of, is_worth_tiles
 from tvmscript.backend.cuda.multipliers import RUN, Tiling
-from tvmscript.backend.cuda.rows import RowGroup, Team, can_fail
-from tvmscript.backend.indexing import estimate, is_constant
-from tvmscript.backend.stages import Loop, Stage, points
+from tvmscript.backend.cuda.rows import Team, can_fail, compute_where_read
+from tvmscript.backend.graph import grouping
+from tvmscript.backend.graph.contractions import Contraction
+from tvmscript.backend.graph.graph import Graph
+from tvmscript.backend.graph.groups import Attention
+from tvmscript.backend.graph.indexing import Formulas, Loop, Point, estimate, is_constant, points
+from tvmscript.backend.graph.stages import Reduction, Stage
 from tvmscript.ir import scalars
-from tvmscript.ir.core import Var
+from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import FLOAT32, INT64
 from tvmscript.ir.scalars import ceil_divide
+from tvmscript.ir.types import Dim
 
 _TILING = Tiling(rows=16, columns=64, depth=32, threads=128)
 _LONGEST_SPAN = 192  # With the tiles of both products, this fills a block's shared memory.
@@ -30,23 +33,24 @@ _WIDEST_RESULT = 256  # Each tile of the result's columns computes the scores fo
 
 
 class _Span(NamedTuple):
-    number: Any
-    count: Any  # Of its keys.
+    number: Dim
+    keys: Dim  # How many it has.
 
 
-def _products(attention: Attention) -> tuple[Contraction, Contraction]:
-    first, second = as_contraction(attention.scores), as_contraction(attention.result)
-    assert first is not None and second is not None
-    return first, second
+def group_attention(graph: Graph) -> Graph:
+    """Join the three groups of attention, if a block can take its keys a span at a time."""
+    return grouping.group_attention(graph, _can_fuse)
 
 
-def can_fuse(attention: Attention) -> bool:
-    scores, result, (_, second) = attention.scores, attention.result, _products(attention)
+def _can_fuse(attention: Attention) -> bool:
+    first, second = attention.scores, attention.result
+    scores = first.stage.tensor.dtype
     return (
-        scores.term.dtype is result.term.dtype is FLOAT32
-        and scores.tensor.dtype in (FLOAT32, *HALVES)
+        first.accumulator is second.accumulator is FLOAT32
+        and scores.is_float
+        and scores.bits <= 32
         and estimate([second.column[1]]) <= _WIDEST_RESULT
-        and is_worth_tiles(result, second)
+        and is_worth_tiles(second)
         and not any(map(can_fail, attention.stages))
         and _goes_key_by_key(attention)
     )
@@ -54,16 +58,16 @@ def can_fuse(attention: Attention) -> bool:
 
 def _goes_key_by_key(attention: Attention) -> bool:
     """Whether each stage's only loop within a row is over the keys, and reads only its own key."""
-    scores, weights, result = attention[:3]
-    column = _products(attention)[0].column
-    loops = {stage: weights.inner_loops(stage) + stage.over for stage in weights.members}
+    scores, weights, result = attention.scores.stage, attention.weights, attention.result.stage
+    column = attention.scores.column
+    loops = {stage: weights.inner_loops(stage) + stage.over for stage in weights.stages}
     keys: dict[Stage, Var] = {}
-    for stage, own in (loops | {scores: [column], result: result.over}).items():
+    for stage, own in (loops | {scores: (column,), result: result.over}).items():
         if own and (len(own) > 1 or not scores.facts.can_prove_equal(own[0][1], column[1])):
             return False
         if own:
             keys[stage] = own[0][0]
-    by_key = [scores, *(each for each in weights.members if each in keys and not each.reducer)]
+    by_key = [scores, *(each for each in weights.stages if each in keys and not each.over)]
     axes = {stage.tensor: stage.position(keys[stage]) for stage in by_key}
     return weights.root in by_key and all(
         load.indices[axes[load.tensor]] is keys.get(reader)
@@ -76,7 +80,8 @@ def _goes_key_by_key(attention: Attention) -> bool:
 class AttentionWriter:
     def __init__(self, b: GpuBuilder, attention: Attention) -> None:
         self.b, self.attention = b, attention
-        self.first, self.second = _products(attention)
+        b.note("attention")
+        self.first, self.second = attention.scores, attention.result
         ((self.row, self.height),), self.keys = self.second.rows, self.first.column[1]
         down, across = Var("down", INT64), Var("across", INT64)
         grid = [
@@ -89,7 +94,7 @@ class AttentionWriter:
         self.top = self.batch.pop(down) * _TILING.rows
         self.edge = self.batch.pop(across) * _TILING.columns
         is_short = type(self.keys) is int and 0 < self.keys < _LONGEST_SPAN
-        tiles = ceil_divide(self.keys if is_short else _LONGEST_SPAN, _TILING.columns)
+        tiles = ceil_divide(estimate([self.keys]) if is_short else _LONGEST_SPAN, _TILING.columns)
         self.span = tiles * _TILING.columns
         self.spans = ceil_divide(self.keys, self.span)
         self.held = b.allocate("scores", [_TILING.rows * (self.span + RUN)], FLOAT32, "shared")
@@ -103,17 +108,16 @@ class AttentionWriter:
 
     def write(self) -> None:
         weights = self.attention.weights
-        assert isinstance(weights, RowGroup)
         self._prepare_scores()
-        weights.compute_where_read(self.b)
+        compute_where_read(self.b, weights)
         for stage in weights.reductions:
             self._reduce(stage)
         self._mix_values()
 
-    def _held(self, row: Any, key: Any) -> Any:
+    def _held(self, row: Dim, key: Dim) -> Expr:
         return self.held[(row - self.top) * (self.span + RUN) + key - self.at_hand * self.span]
 
-    def _point_of(self, member: Stage) -> dict[Var, Any]:
+    def _point_of(self, member: Stage) -> Point:
         """This thread's row in the axes of one of the stages between the products."""
         axes, outer = self.attention.weights.shared[member], {**self.batch, self.row: self.own_row}
         return {axes[self.attention.to_weights[var]]: value for var, value in outer.items()}
@@ -122,44 +126,45 @@ class AttentionWriter:
         return Product(self.b, factors, parts.rows, parts.column, _TILING, self.thread)
 
     def _prepare_scores(self) -> None:
-        b, scores, axes = self.b, self.attention.scores, self.attention.to_scores
+        b, scores, axes = self.b, self.first.stage, self.attention.to_scores
         point = {axes[var]: value for var, value in self.batch.items()}
-        self.scoring = self._product(factors_of(b, scores, self.first).at(b, point), self.first)
+        self.scoring = self._product(factors_of(b, self.first).at(b, point), self.first)
         self.score = b.body(scores, point)
         row, key = scores.position(axes[self.row]), scores.position(self.first.column[0])
         dtype = scores.tensor.dtype
         b.sources[scores.tensor] = lambda at: scalars.cast(self._held(at[row], at[key]), dtype)
 
-    def _reduce(self, stage: Stage) -> None:
-        b, (body, term) = self.b, self.b.formulas(stage, self._point_of(stage))
+    def _reduce(self, stage: Reduction) -> None:
+        b, point = self.b, self._point_of(stage)
+        body, term = b.body(stage, point), b.term(stage, point)
         total = b.variable("total", stage.reducer.identity)
         blocks = self.team.blocks_for(stage, total)
         with self._pass() as span, b.only_if(self.has_row):
             self.team.add_terms(stage, total, blocks, *self._over(span, term, stage.over[0][0]))
         blocks.finish()
         self.team.combine(stage, total)
-        value = b.at(body, {stage.total: total})
+        value = b.at(body, {stage.accumulator: total})
         b.hold(stage, scalars.if_then_else(self.has_row, value, scalars.cast(0, value.dtype)))
 
     def _mix_values(self) -> None:
         """The weights take the place of the scores, and are the left operand of the product."""
-        b, result, root = self.b, self.attention.result, self.attention.weights.root
+        b, result, root = self.b, self.second.stage, self.attention.weights.root
         weight = scalars.cast(b.body(root, self._point_of(root)), FLOAT32)
         ((key, _),) = self.attention.weights.inner_loops(root)
-        left = scalars.cast(self._held(self.row, result.over[0][0]), narrowest(weight).dtype)
-        factors = factors_of(b, result, self.second, scalars.cast(left, FLOAT32))
-        product = self._product(factors.at(b, self.batch), self.second)
+        held = scalars.cast(self._held(self.row, result.over[0][0]), root.tensor.dtype)
+        b.sources[root.tensor] = lambda _: held
+        product = self._product(factors_of(b, self.second).at(b, self.batch), self.second)
         product.clear(self.keys)
         with self._pass() as span:
             pair, loops = self._over(span, (self._held(self.own_row, key), weight), key)
             with b.only_if(self.has_row):
-                self.team.sweep(loops, pair[0], lambda at: at(pair))
+                self.team.sweep(loops, pair[0], partial(b.at, pair))
             b.barrier()
             product.left.formula = b.at(product.left.formula, {self.at_hand: span.number})
-            steps = ceil_divide(span.count, _TILING.depth)
+            steps = ceil_divide(span.keys, _TILING.depth)
             product.add(self.top, self.edge, span.number * self.span, steps)
         element = b.target(result, self.batch), b.body(result, self.batch)
-        product.store(self.top, self.edge, element, result.total)
+        product.store(self.top, self.edge, element, result.accumulator)
 
     @contextmanager
     def _pass(self) -> Iterator[_Span]:
@@ -176,21 +181,20 @@ class AttentionWriter:
             self.is_first_pass = False
             yield span
 
-    def _over(self, span: _Span, formula: Any, key: Var) -> tuple[Any, list[Loop]]:
+    def _over(self, span: _Span, formula: Formulas, key: Var) -> tuple[Formulas, list[Loop]]:
         """A formula of `key` as one of a loop over the keys in `span`, and that loop."""
-        inner = Var("key", INT64)
-        self.b.facts.bind(inner, 0, span.count)
+        inner, _ = self.b.new_loop("key", span.keys)
         point = {key: span.number * self.span + inner, self.at_hand: span.number}
-        return self.b.at(formula, point), [(inner, span.count)]
+        return self.b.at(formula, point), [(inner, span.keys)]
 
     def _compute_scores(self, span: _Span) -> None:
-        b, scores, product = self.b, self.attention.scores, self.scoring
+        b, scores, product = self.b, self.first.stage, self.scoring
         target = self._held(self.first.rows[0][0], self.first.column[0])
         element = b.at(target, {self.at_hand: span.number}), self.score
         b.barrier()
-        with b.counting(ceil_divide(span.count, _TILING.columns), "tile") as tile:
+        with b.counting(ceil_divide(span.keys, _TILING.columns), "tile") as tile:
             edge = span.number * self.span + tile * _TILING.columns
             product.clear(points(scores.over))
             product.add(self.top, edge, 0, ceil_divide(points(scores.over), _TILING.depth))
-            product.store(self.top, edge, element, scores.total)
+            product.store(self.top, edge, element, scores.accumulator)
         b.barrier()

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 from tvmscript import te
 from tvmscript.backend.cuda.bindings import barrier
 from tvmscript.backend.cuda.hardware import VECTOR_BYTES, Hardware
-from tvmscript.backend.cuda.layouts import GpuLayouts, is_choice, narrowest
-from tvmscript.backend.indexing import TYPICAL_SIZE, estimate, is_constant, replaced
+from tvmscript.backend.graph.graph import Graph
+from tvmscript.backend.graph.indexing import (
+    TYPICAL_SIZE,
+    Loop,
+    Point,
+    estimate,
+    extents,
+    is_constant,
+    replaced,
+    swapped,
+)
+from tvmscript.backend.graph.stages import Reduction, Stage
 from tvmscript.backend.kernel_builder import KernelBuilder, is_unconditional
-from tvmscript.backend.stages import Loop, Stage, extents
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.equality import structural_equal
-from tvmscript.ir.tir import ForKind
-from tvmscript.ir.traversal import outside_variables, rewrite, variables, walk
+from tvmscript.ir.node import Node
+from tvmscript.ir.traversal import outside_variables, variables, walk
 from tvmscript.ir.types import Dim, as_dim, dim_expr
 from tvmscript.te.tensor import ProducerLoad
 
@@ -29,36 +37,41 @@ def lanes_of(dtype: DataType) -> int:
     return min(VECTOR_BYTES // dtype.itemsize, _MOST_LANES)
 
 
-def point_at(position: Any, loops: Sequence[Loop]) -> dict[Var, Any]:
+def point_at(position: Dim, loops: Sequence[Loop]) -> Point:
     """The values of `loops` at a position in their row-major order. They are left as formulas, so
     that an address which runs straight through the loops simplifies to the position."""
     return dict(zip((var for var, _ in loops), te.unflatten_index(position, extents(loops))))
 
 
-def main_load(formula: Any) -> BufferLoad | None:
+def main_load(formula: Expr) -> BufferLoad | None:
     """The load from the largest tensor, whose order in memory matters most."""
     parts = walk(formula, outside_variables)
     found = [part for part in parts if isinstance(part, BufferLoad)]
     return max(found, key=lambda load: estimate(map(as_dim, load.buffer.shape)), default=None)
 
 
-def _mentions(formula: Any, var: Var) -> bool:
+def _mentions(formula: object, var: Var) -> bool:
     return any(each is var for each in variables(formula))
 
 
-class GpuBuilder(KernelBuilder):
-    layouts: GpuLayouts
-    hardware: Hardware
+def _as_choice(formula: Node) -> tuple[Expr, ...] | None:
+    """The condition and the branches of an `if_then_else`."""
+    if isinstance(formula, prim.PrimCall) and prim.intrinsic_name(formula) == "if_then_else":
+        return formula.args
+    return None
 
-    def __init__(self, layouts: GpuLayouts, hardware: Hardware) -> None:
-        super().__init__(layouts, hardware)
+
+class GpuBuilder(KernelBuilder):
+    def __init__(self, graph: Graph, hardware: Hardware) -> None:
+        super().__init__(graph)
+        self.hardware = hardware
         # How this kernel gets an element of each tensor that it does not read from storage.
-        self.sources: dict[te.Tensor, Callable[[Sequence[Any]], Expr]] = {}
-        self._inlined: dict[Any, Expr] = {}
+        self.sources: dict[te.Tensor, Callable[[Sequence[Expr]], Expr]] = {}
+        self._inlined: dict[Hashable, Expr] = {}
 
     # Threads
 
-    def open_grid(self, blocks: Dim, threads: int) -> tuple[Any, Any]:
+    def open_grid(self, blocks: Dim, threads: int) -> tuple[Var, Var]:
         """All that follows runs on each thread of each block. Returns the numbers of both."""
         numbers = Var("block", INT64), Var("thread", INT64)
         for var, extent in zip(numbers, (blocks, threads)):
@@ -69,59 +82,33 @@ class GpuBuilder(KernelBuilder):
     def barrier(self, scope: str = "shared") -> None:
         self.emit(barrier(scope))
 
-    def unrolled(self, extent: int, name: str = "i") -> Any:
-        """Only with such a loop's variable as its index does an array stay in registers."""
-        return self.counting(extent, name, ForKind.UNROLLED)
-
-    def in_turn(self, count: int, statement: Callable[[Any], tuple[Expr, Expr]]) -> None:
-        """Store the value that `statement` gives for each of `count` registers."""
-        with self.unrolled(count, "lane") as lane:
-            self.store(*statement(lane))
-
     # Formulas
 
-    def know_loops(self, stage: Stage) -> None:
-        for var, extent in stage.loops + stage.over:
-            self.facts.bind(var, 0, extent)
-
-    def _fixed(self, stage: Stage, formula: Any, point: dict[Var, Any] | None) -> Any:
+    def _fixed(self, stage: Stage, formula: Expr, point: Mapping[Var, Dim]) -> Expr:
         """`formula` with the axes of `point` fixed, and the stage's others free."""
-        self.know_loops(stage)
-        units = {var: 0 for var, n in zip(stage.axes, stage.shape) if is_constant(n, 1)}
-        return self.at(formula, units | (point or {}))
+        self.know(stage.loops + stage.over)
+        return self.at(formula, {**stage.unit_axes, **point})
 
-    def body(self, stage: Stage, point: dict[Var, Any] | None = None) -> Any:
-        body = self._fixed(stage, self.lowered(stage.body), point)
-        return body if self.layouts[stage.tensor].memory.dtype is body.dtype else narrowest(body)
+    def body(self, stage: Stage, point: Mapping[Var, Dim] = {}) -> Expr:
+        return self._fixed(stage, self.lowered(stage.body), point)
 
-    def formulas(self, stage: Stage, point: dict[Var, Any] | None = None) -> tuple[Any, Any]:
-        """The body and the term."""
-        return self.body(stage, point), self._fixed(stage, self.lowered(stage.term), point)
+    def term(self, stage: Reduction, point: Mapping[Var, Dim] = {}) -> Expr:
+        return self._fixed(stage, self.lowered(stage.term), point)
 
-    def target(self, stage: Stage, point: dict[Var, Any] | None = None) -> Any:
+    def target(self, stage: Stage, point: Mapping[Var, Dim] = {}) -> Expr:
         """The element that the body is for."""
-        return self._fixed(stage, self.element(self.layouts[stage.tensor], stage.axes), point)
+        return self._fixed(stage, self.element(stage.tensor, stage.axes), point)
 
-    def hold(self, stage: Stage, value: Any) -> None:
+    def hold(self, stage: Stage, value: Expr) -> None:
         """From here on a stage, of which this thread needs only one element, is `value`."""
         held = self.variable(stage.tensor.name, value)
-        self.sources[stage.tensor] = lambda _: scalars.cast(held, stage.tensor.dtype)
+        self.sources[stage.tensor] = lambda _: held
 
-    def lowered(self, formula: Any) -> Any:
-        def rule(part: Any) -> Any:
-            if type(part) is not ProducerLoad:
-                return part
-            if part.tensor in self.sources:
-                return self.sources[part.tensor](part.indices)
-            if part.tensor in self.layouts.unstored:
-                found = narrowest(self.inlined(self.layouts.unstored[part.tensor], part.indices))
-            else:
-                found = self.element(self.layouts[part.tensor], part.indices)
-            return scalars.cast(found, part.dtype)
+    def load(self, load: ProducerLoad) -> Expr:
+        source = self.sources.get(load.tensor)
+        return source(load.indices) if source else super().load(load)
 
-        return rewrite(formula, rule, outside_variables)
-
-    def inlined(self, stage: Stage, indices: Sequence[Any]) -> Expr:
+    def inlined(self, stage: Stage, indices: Sequence[Expr]) -> Expr:
         """An element of an elementwise stage, as one expression however often it is asked for."""
         place = stage, *(self.facts.polynomial(index).key for index in indices)
         if place not in self._inlined:
@@ -136,11 +123,11 @@ class GpuBuilder(KernelBuilder):
         distance = self.facts.polynomial(scalars.binary(prim.Sub, *ends)).constant
         return TYPICAL_SIZE**2 if distance is None else abs(distance)
 
-    def in_memory_order(self, loops: Iterable[Loop], formula: Any) -> list[Loop]:
+    def in_memory_order(self, loops: Iterable[Loop], formula: Expr) -> list[Loop]:
         load = main_load(formula)
         return sorted(loops, key=lambda loop: -(self.step(load, loop[0]) or TYPICAL_SIZE**3))
 
-    def runs_along(self, formula: Any, loops: Iterable[Loop]) -> bool:
+    def runs_along(self, formula: Expr, loops: Iterable[Loop]) -> bool:
         """Whether one of `loops` walks through the memory that `formula` mainly reads."""
         load = main_load(formula)
         return any(self.step(load, var) == 1 for var, _ in loops)
@@ -150,7 +137,7 @@ class GpuBuilder(KernelBuilder):
     def divides(self, width: int, count: Dim) -> bool:
         return self.facts.can_prove_equal(count % width, 0)
 
-    def widest(self, formula: Any, loops: Sequence[Loop], limit: int = _MOST_LANES) -> int:
+    def widest(self, formula: Expr, loops: Sequence[Loop], limit: int = _MOST_LANES) -> int:
         """The lanes with which the main access of `formula` moves vectors along `loops`."""
         load = main_load(formula)
         if load is None or not loops:
@@ -166,7 +153,7 @@ class GpuBuilder(KernelBuilder):
             width //= 2
         return width
 
-    def _packet(self, element: Any, lane: Var, width: int) -> Any:
+    def _packet(self, element: Node, lane: Var, width: int) -> Expr | None:
         """The vector that `element` is over all lanes, if that is consecutive and aligned."""
         if not isinstance(element, BufferLoad) or len(element.indices) != 1:
             return None
@@ -175,32 +162,33 @@ class GpuBuilder(KernelBuilder):
             return None
         return element.buffer[prim.Ramp(line[0], dim_expr(1), width)]
 
-    def _is_packet(self, part: Any, lane: Var, width: int) -> bool:
+    def _is_packet(self, part: Node, lane: Var, width: int) -> bool:
         """Whether `part` is such a vector, or else padding in all its lanes."""
-        if is_choice(part):
-            condition, then, otherwise = part.args
+        if choice := _as_choice(part):
+            condition, then, otherwise = choice
             return not _mentions((condition, otherwise), lane) and self._is_packet(
                 then, lane, width
             )
         return self._packet(part, lane, width) is not None
 
-    def _copy(self, target: Any, value: Any, lane: Var, width: int) -> None:
+    def _copy(self, target: Expr, value: Expr, lane: Var, width: int) -> None:
         """From one packet to another."""
-        if not is_choice(value):
+        self.note("vectors")
+        if not (choice := _as_choice(value)):
             return self.store(self._packet(target, lane, width), self._packet(value, lane, width))
-        with self.when(value.args[0]):
-            self._copy(target, value.args[1], lane, width)
+        with self.when(choice[0]):
+            self._copy(target, choice[1], lane, width)
         with self.otherwise(), self.unrolled(width, "lane") as position:
-            self.store(replaced(target, {lane: position}), value.args[2])
+            self.store(replaced(target, {lane: position}), choice[2])
 
-    def _with_loads_ahead(self, formula: Any, lane: Var, width: int) -> Any:
+    def _with_loads_ahead(self, formula: Expr, lane: Var, width: int) -> Expr:
         """`formula` over registers, into which the vectors that it always reads are loaded here."""
-        held: dict[int, Any] = {}
-        loaded: list[tuple[Any, Any]] = []
+        held: dict[int, Expr] = {}
+        loaded: list[tuple[Expr, Expr]] = []
 
-        def enter(part: Any) -> bool:
+        def enter(part: Node) -> bool:
             is_global = not isinstance(part, BufferLoad) or part.buffer.scope() != "local"
-            if is_global and self._is_packet(part, lane, width):
+            if is_global and isinstance(part, Expr) and self._is_packet(part, lane, width):
                 element = next(
                     (own for alike, own in loaded if structural_equal(alike, part)), None
                 )
@@ -214,24 +202,19 @@ class GpuBuilder(KernelBuilder):
 
         for _ in walk(formula, enter):
             pass
-        return rewrite(
-            formula,
-            lambda p: held.get(id(p), p),
-            lambda p: id(p) not in held and outside_variables(p),
-        )
+        return swapped(formula, held)
 
-    def store_lanes(self, width: int, statement: Callable[[Any], tuple[Any, Any]]) -> None:
+    def store_lanes(self, width: int, statement: Callable[[Dim], tuple[Expr, Expr]]) -> None:
         """Store the value that `statement` gives for each lane in the element that it gives."""
         if width == 1:
             return self.store_all([statement(0)])
-        lane = Var("lane", INT64)
-        self.facts.bind(lane, 0, width)
+        lane, _ = self.new_loop("lane", width)
         target, value = statement(lane)
         is_whole = self._packet(target, lane, width) is not None
         if is_whole and value.dtype is target.dtype and self._is_packet(value, lane, width):
             return self._copy(target, value, lane, width)
         value, result = self._with_loads_ahead(value, lane, width), target
-        if is_whole and target.buffer.scope() != "local":
+        if is_whole and isinstance(target, BufferLoad) and target.buffer.scope() != "local":
             result = self.allocate("results", [width], target.dtype)[lane]
         with self.unrolled(width, "lane") as position:
             self.store_all([replaced((result, value), {lane: position})])

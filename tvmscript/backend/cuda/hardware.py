@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.targets import KINDS
 from tvmscript.runtime import cuda_driver
@@ -42,8 +41,8 @@ class Hardware(NamedTuple):
     def level(self) -> int:
         return int(self.architecture.strip("sm_af"))
 
-    def has_tensor_cores(self, dtype: DataType) -> bool:
-        """Whether they may multiply matrices of `dtype`."""
-        if self.level < 80:
-            return dtype == "float16"
-        return dtype in ("float16", "bfloat16") or (dtype == "float32" and self.allows_tf32)
+    @property
+    def features(self) -> frozenset[str]:
+        """As the table of instructions names them."""
+        newer = ["sm_80", *["tf32"] * self.allows_tf32] if self.level >= 80 else []
+        return frozenset(["cuda", "sm_70", *newer])

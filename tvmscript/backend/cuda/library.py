@@ -12,7 +12,7 @@ from tvmscript.backend.cpu.library import NativeModule
 from tvmscript.backend.cuda.hardware import Hardware
 from tvmscript.backend.cuda.program import CudaProgram
 from tvmscript.backend.cuda.toolchain import nvcc
-from tvmscript.backend.regions import Lowering
+from tvmscript.backend.lowering import Lowering
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.traversal import collector_paused
 

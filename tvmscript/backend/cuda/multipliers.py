@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tvmscript.backend.cuda.bindings import WARP
 from tvmscript.backend.cuda.builder import GpuBuilder
-from tvmscript.backend.cuda.tiles import Tile
+from tvmscript.backend.cuda.tiles import SharedTile
+from tvmscript.backend.instructions import Multiply
 from tvmscript.ir import prim, scalars, tir
-from tvmscript.ir.dtype import FLOAT32, DataType
+from tvmscript.ir.buffer import Buffer
+from tvmscript.ir.core import Expr, Scalar
+from tvmscript.ir.dtype import DataType
+from tvmscript.ir.types import Dim
 from tvmscript.tir.intrinsics import INTRINSICS
 
 RUN = 4  # Results come in runs of so many neighbouring columns.
@@ -30,19 +34,28 @@ class Run(NamedTuple):
     """A thread's results for a place in the block's tile, in `sums` from `start` on. `number`
     counts the thread's runs."""
 
-    row: Any
-    column: Any
-    sums: Any
-    start: Any
-    number: Any
+    row: Dim
+    column: Dim
+    sums: Buffer
+    start: Dim
+    number: Dim
 
 
 class Cores:
     """Each thread has a small tile of sums in registers, so each load feeds several products."""
 
-    def __init__(self, b: GpuBuilder, tiling: Tiling, thread: Any, left: Tile, right: Tile) -> None:
+    def __init__(
+        self,
+        b: GpuBuilder,
+        instruction: Multiply,
+        tiling: Tiling,
+        thread: Dim,
+        left: SharedTile,
+        right: SharedTile,
+    ) -> None:
         self.b, self.tiling, self.left, self.right = b, tiling, left, right
-        self.dtype, each = left.formula.dtype, tiling.rows * tiling.columns // tiling.threads
+        self.dtype = instruction.accumulator
+        each = tiling.rows * tiling.columns // tiling.threads
         self.width = 2 * RUN if each >= 64 else RUN
         self.height, across = each // self.width, tiling.columns // self.width
         self._down = b.index("down", thread // across, tiling.threads // across)
@@ -54,12 +67,12 @@ class Cores:
             self.b.store(self.sums[at], 0)
 
     @staticmethod
-    def _line(thread: Any, own: Any, count: int, size: int) -> Any:
+    def _line(thread: Dim, own: Dim, count: int, size: int) -> Dim:
         """A thread's lines lie in runs that are far apart, so a warp's vectors are consecutive."""
         run = min(count, RUN)
         return own // run * (size * run // count) + thread * run + own % run
 
-    def _load(self, tile: Tile, thread: Any, count: int, term: Any) -> Any:
+    def _load(self, tile: SharedTile, thread: Dim, count: int, term: Dim) -> Buffer:
         b, run = self.b, min(count, RUN)
         held = b.allocate("factors", [count], self.dtype)
         for first in range(0, count, run):
@@ -93,36 +106,45 @@ class Cores:
 class TensorCores:
     """Each warp has fragments of float32 sums, which its threads get through shared memory."""
 
-    dtype = FLOAT32
-
-    def __init__(self, b: GpuBuilder, tiling: Tiling, thread: Any, left: Tile, right: Tile) -> None:
+    def __init__(
+        self,
+        b: GpuBuilder,
+        instruction: Multiply,
+        tiling: Tiling,
+        thread: Dim,
+        left: SharedTile,
+        right: SharedTile,
+    ) -> None:
         self.b, self.tiling, self.left, self.right = b, tiling, left, right
         warps = tiling.threads // WARP
         down = min(tiling.rows // _SIDE, 2)
         across = warps // down
         self.height, self.width = tiling.rows // _SIDE // down, tiling.columns // _SIDE // across
-        self._shape = _SIDE, _SIDE, 32 // left.formula.dtype.itemsize
+        self.dtype = instruction.accumulator
+        self._shape = instruction.rows, instruction.columns, instruction.depth
         warp, self._lane = b.index("warp", thread // WARP, warps), thread % WARP
         self._top = warp // across * self.height * _SIDE
         self._edge = warp % across * self.width * _SIDE
-        self.sums = self._fragments("accumulator", self.height * self.width, _SIDE, FLOAT32)
+        self.sums = self._fragments("accumulator", self.height * self.width, _SIDE, self.dtype)
         self._stride = _SIDE + RUN
-        self._exchange = b.allocate("exchange", [warps * _SIDE * self._stride], FLOAT32, "shared")
+        self._exchange = b.allocate(
+            "exchange", [warps * _SIDE * self._stride], self.dtype, "shared"
+        )
         self._own = warp * _SIDE * self._stride
 
-    def _fragments(self, use: str, count: int, depth: int, dtype: DataType) -> Any:
+    def _fragments(self, use: str, count: int, depth: int, dtype: DataType) -> Expr:
         return self.b.allocate(use, [count, _SIDE, depth], dtype, f"wmma.{use}").data
 
-    def _call(self, name: str, *args: Any) -> None:
+    def _call(self, name: str, *args: Scalar | str) -> None:
         self.b.emit(tir.Evaluate(INTRINSICS[name](*args)))
 
     def clear(self) -> None:
         with self.b.unrolled(self.height * self.width) as at:
             self._call(
-                "tvm_fill_fragment", self.sums, *self._shape, at, scalars.constant(0, FLOAT32)
+                "tvm_fill_fragment", self.sums, *self._shape, at, scalars.constant(0, self.dtype)
             )
 
-    def _load(self, use: str, tile: Tile, first: Any, count: int, term: Any) -> Any:
+    def _load(self, use: str, tile: SharedTile, first: Dim, count: int, term: Dim) -> Expr:
         fragments = self._fragments(use, count, self._shape[2], tile.formula.dtype)
         order = "row_major" if tile.has_depth_inside == (use == "matrix_a") else "col_major"
         with self.b.unrolled(count) as at:

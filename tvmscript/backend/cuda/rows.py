@@ -1,28 +1,30 @@
 """Reductions along rows and the stages around them, as in a softmax or a norm, as one kernel.
 
-A team of threads has each row. Only totals are kept, in registers; elementwise stages are computed
-again by each pass that reads them, from inputs that are still in the first cache.
+A team of threads has each row. Only accumulators are kept, in registers. Elementwise stages are
+computed again by each pass that reads them, from inputs that are still in the first cache.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
 
 from tvmscript.backend.cuda.bindings import WARP
 from tvmscript.backend.cuda.builder import GpuBuilder, point_at
 from tvmscript.backend.cuda.hardware import MULTIPROCESSORS
-from tvmscript.backend.cuda.pointwise import accumulate
-from tvmscript.backend.indexing import estimate
-from tvmscript.backend.long_sums import BlockedTotals, Blocks, may_drift
-from tvmscript.backend.rows import SharedRows
-from tvmscript.backend.stages import Loop, Stage, extents, points
+from tvmscript.backend.graph.graph import Graph
+from tvmscript.backend.graph.grouping import grouped_by_rows
+from tvmscript.backend.graph.groups import RowGroup
+from tvmscript.backend.graph.indexing import Loop, Point, estimate, extents, points
+from tvmscript.backend.graph.stages import Reduction, Stage
+from tvmscript.backend.kernel_builder import accumulated
+from tvmscript.backend.long_sums import BlockedSums, Blocks, may_drift
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr
 from tvmscript.ir.scalars import ceil_divide
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.traversal import outside_variables, walk
+from tvmscript.ir.types import Dim
 from tvmscript.te.tensor import loads
 from tvmscript.tir.intrinsics import INTRINSICS
 
@@ -36,7 +38,6 @@ _ALL_LANES = scalars.constant(0xFFFFFFFF, "uint32")
 
 def can_fail(stage: Stage) -> bool:
     """Whether a thread may stop in the middle of it, and leave others without its part."""
-    parts: Any = walk((stage.body, stage.term), outside_variables)
     return any(
         prim.intrinsic_name(part) in ("call_extern", "call_pure_extern")
         or (
@@ -44,44 +45,36 @@ def can_fail(stage: Stage) -> bool:
             and not part.dtype.is_float
             and loads(part.b)
         )
-        for part in parts
+        for part in walk(stage.formulas, outside_variables)
     )
 
 
-class RowGroup(SharedRows):
-    @property
-    def reductions(self) -> list[Stage]:
-        """In the order in which they are computed."""
-        return [stage for stage in reversed(self.members) if stage.reducer]
-
-    def admit(self, layouts: Any, stage: Stage, readers: list[Stage]) -> bool:
-        """Take in `stage` if each reduction still gives one number for a row."""
-        if self.root.tensor in layouts.unstored or can_fail(stage) or can_fail(self.root):
-            return False
-        matched = self.matching_axes(stage, readers)
-        rows = [loop for loop in self.rows if loop[0] in matched]
-        reductions = self.reductions + [stage] * bool(stage.reducer)
-        if any(len(each.loops) != len(rows) for each in reductions):
-            return False
-        longest = max((estimate(extents(each.over)) for each in reductions), default=0)
-        if longest > _LONGEST_ROW and estimate(extents(rows)) < MULTIPROCESSORS // 4:
-            return False
-        is_of_a_row = len(stage.loops) == len(rows) and _follows_a_reduction(layouts, stage)
-        if not stage.reducer and not _is_cheap_to_repeat(stage, readers, is_of_a_row):
-            return False
-        self.add(stage, matched)
-        return True
-
-    def compute_where_read(self, b: GpuBuilder) -> None:
-        """Of the elementwise members but the root."""
-        for stage in self.members[1:]:
-            if not stage.reducer:
-                b.sources[stage.tensor] = partial(b.inlined, stage)
+def group_rows(graph: Graph) -> Graph:
+    """Join stages that work on the same rows, as long as each reduction gives one number a row."""
+    return grouped_by_rows(graph, _suits_teams)
 
 
-def _follows_a_reduction(layouts: Any, stage: Stage) -> bool:
-    producers = (layouts.graph.stage_of.get(load.tensor) for load in stage.loads)
-    return any(producer and producer.reducer for producer in producers)
+def _suits_teams(graph: Graph, group: RowGroup) -> bool:
+    newest, rows, reductions = group.stages[0], group.rows, group.reductions
+    if can_fail(newest) or can_fail(group.root):
+        return False
+    if any(len(each.loops) != len(rows) for each in reductions):
+        return False
+    longest = max((estimate(extents(each.over)) for each in reductions), default=0)
+    if longest > _LONGEST_ROW and estimate(extents(rows)) < MULTIPROCESSORS // 4:
+        return False
+    producers = (graph.producers.get(load.tensor) for load in newest.loads)
+    is_of_a_row = len(newest.loops) == len(rows) and any(each and each.over for each in producers)
+    readers = graph.readers(newest.tensor)
+    return bool(newest.over) or _is_cheap_to_repeat(newest, readers, is_of_a_row)
+
+
+def compute_where_read(b: GpuBuilder, group: RowGroup) -> None:
+    """Store none of the group's elementwise stages but its root."""
+    for stage in group.stages[:-1]:
+        if not stage.over:
+            b.note("row group")
+            b.sources[stage.tensor] = partial(b.inlined, stage)
 
 
 def _is_cheap_to_repeat(stage: Stage, readers: list[Stage], is_of_a_row: bool) -> bool:
@@ -99,7 +92,7 @@ class Team:
     """
 
     def __init__(
-        self, b: GpuBuilder, size: int, member: Any, part: Any = 0, parts: int = 1
+        self, b: GpuBuilder, size: int, member: Dim, part: Dim = 0, parts: int = 1
     ) -> None:
         self.b, self.size, self.member = b, size, member
         self._first, self._stride = part * size + member, parts * size
@@ -107,11 +100,11 @@ class Team:
     def sweep(
         self,
         loops: Sequence[Loop],
-        formula: Any,
-        statement: Callable[[Callable[[Any], Any]], tuple[Any, Any]],
+        formula: Expr,
+        statement: Callable[[Point], tuple[Expr, Expr]],
         blocks: Blocks | None = None,
     ) -> None:
-        """Share the points of `loops`. `statement` gets a function that puts formulas at one."""
+        """Share the points of `loops`. `formula` is what is mainly read or written."""
         b, count = self.b, points(loops)
         share = max(1, estimate([count]) // self.size)
         width = b.widest(formula, loops, 1 << share.bit_length() - 1)
@@ -124,27 +117,27 @@ class Team:
             position = step * self._stride + self._first
             with b.only_if(not is_short or position < pieces):
                 start = b.index("piece", position, pieces) * width
-                b.store_lanes(
-                    width, lambda j: statement(lambda f: b.at(f, point_at(start + j, loops)))
-                )
+                b.store_lanes(width, lambda j: statement(point_at(start + j, loops)))
 
-    def blocks_for(self, stage: Stage, total: Expr) -> BlockedTotals:
+    def blocks_for(self, stage: Reduction, total: Expr) -> BlockedSums:
         terms = ceil_divide(points(stage.over), self._stride) if may_drift(stage) else 0
-        return BlockedTotals(self.b, terms, lambda _: total, 1, partial(self.b.in_turn, 1))
+        return BlockedSums(self.b, terms, lambda _: total, 1, partial(self.b.store_unrolled, 1))
 
     def add_terms(
-        self, stage: Stage, total: Expr, blocks: Blocks, term: Expr, over: Sequence[Loop]
+        self, stage: Reduction, total: Expr, blocks: Blocks, term: Expr, over: Sequence[Loop]
     ) -> None:
-        self.sweep(over, term, lambda at: (total, accumulate(stage, total, at(term))), blocks)
+        self.sweep(
+            over, term, lambda at: (total, accumulated(stage, total, self.b.at(term, at))), blocks
+        )
 
-    def combine(self, stage: Stage, total: Any) -> None:
+    def combine(self, stage: Reduction, total: Expr) -> None:
         """Give every member the total of them all. All threads of the block must come here."""
         b, combine = self.b, stage.reducer.combine
         for level in range(min(self.size, WARP).bit_length() - 1):
             other = INTRINSICS["tvm_warp_shuffle_xor"](_ALL_LANES, total, 1 << level, WARP, WARP)
             b.store(total, combine(total, b.bind("other", other)))
         if self.size > WARP:  # Then it is the whole block.
-            warps = b.allocate("totals", [self.size // WARP], total.dtype, "shared")
+            warps = b.allocate("acc", [self.size // WARP], total.dtype, "shared")
             with b.when(self.member % WARP == 0):
                 b.store(warps[self.member // WARP], total)
             b.barrier()
@@ -163,32 +156,33 @@ def team_size(rows: int, length: int) -> int:
 
 
 def write_rows(b: GpuBuilder, group: RowGroup, size: int, part: Loop | None = None) -> None:
-    """With teams of `size`. `part` is the root's loop over partial totals, if it has one."""
+    """With teams of `size`. `part` is the root's loop over partial acc, if it has one."""
     root, in_rows = group.root, {var for var, _ in group.rows}
-    rows = [loop for loop in b.layouts.loops(root) if loop[0] in in_rows]
+    rows = [loop for loop in b.layout.loops(root) if loop[0] in in_rows]
     threads = size if size > WARP else _THREADS
     block, thread = b.open_grid(ceil_divide(points(rows), threads // size), threads)
     number = block * (threads // size) + thread // size
     # Teams beyond the last row repeat it, so that whole warps shuffle, but they store nothing.
     point = point_at(b.index("row", scalars.minimum(number, points(rows) - 1), points(rows)), rows)
-    share = (b.index("part", point[part[0]], part[1]), part[1]) if part else ()
-    team = Team(b, size, b.index("member", thread % size, size), *share)  # type: ignore[arg-type]
-    group.compute_where_read(b)
+    share = (b.index("part", point[part[0]], part[1]), estimate([part[1]])) if part else (0, 1)
+    team = Team(b, size, b.index("member", thread % size, size), *share)
+    compute_where_read(b, group)
+    b.note("teams")
     for stage in group.reductions:
         own = {group.shared[stage][var]: value for var, value in point.items()}
         total = b.variable("total", stage.reducer.identity)
-        body, term = b.formulas(stage, own)
+        body, term = b.body(stage, own), b.term(stage, own)
         blocks = team.blocks_for(stage, total)
         team.add_terms(stage, total, blocks, term, b.in_memory_order(stage.over, term))
         blocks.finish()
         team.combine(stage, total)
         if stage is root:
             with b.only_if(number < points(rows), team.member == 0):
-                b.store_all([(b.target(root, point), b.at(body, {stage.total: total}))])
+                b.store_all([(b.target(root, point), b.at(body, {stage.accumulator: total}))])
         else:
-            b.hold(stage, b.at(body, {stage.total: total}))
-    if not root.reducer:
-        target, (body, _) = b.target(root, point), b.formulas(root, point)
-        inner = [loop for loop in b.layouts.loops(root) if loop[0] not in in_rows]
+            b.hold(stage, b.at(body, {stage.accumulator: total}))
+    if not root.over:
+        target, body = b.target(root, point), b.body(root, point)
+        inner = [loop for loop in b.layout.loops(root) if loop[0] not in in_rows]
         with b.only_if(number < points(rows)):
-            team.sweep(inner, target, lambda at: at((target, body)))
+            team.sweep(inner, target, partial(b.at, (target, body)))

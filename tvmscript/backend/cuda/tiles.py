@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from tvmscript.backend.cuda.builder import GpuBuilder, point_at
 from tvmscript.backend.cuda.hardware import VECTOR_BYTES
-from tvmscript.backend.stages import Loop, points
-from tvmscript.ir import scalars
+from tvmscript.backend.graph.indexing import Loop, points
+from tvmscript.ir.core import Expr
 from tvmscript.ir.scalars import ceil_divide
+from tvmscript.ir.types import Dim
 
 
-class Tile:
+class SharedTile:
     """`formula` at `size` points of `lines`, the product's rows or columns, and `depth` of `over`.
 
     The block's `threads` fetch the next tile into registers while they multiply the one before.
@@ -24,7 +24,7 @@ class Tile:
     def __init__(
         self,
         b: GpuBuilder,
-        formula: Any,
+        formula: Expr,
         loops: tuple[Sequence[Loop], Sequence[Loop]],
         shape: tuple[int, int],
         threads: int,
@@ -48,13 +48,13 @@ class Tile:
         self._shared = b.allocate("tile", [outer * self.stride], formula.dtype, "shared")
         self._fetched = b.allocate("fetched", [self._count * self._width], formula.dtype)
 
-    def __getitem__(self, place: tuple[Any, Any]) -> Any:
+    def __getitem__(self, place: tuple[Dim, Dim]) -> Expr:
         """The element at a line and a depth."""
         outer, inner = place if self.has_depth_inside else place[::-1]
-        return self.b.at(self._shared[outer * self.stride + inner], {})
+        return self.b.at(self._shared[outer * self.stride + inner])
 
     @contextmanager
-    def _own_pieces(self, thread: Any) -> Iterator[tuple[Any, Any, Any]]:
+    def _own_pieces(self, thread: Dim) -> Iterator[tuple[Dim, Dim, Dim]]:
         """Where each vector of this thread starts: in its registers, and at a line and a depth."""
         b, width = self.b, self._width
         with b.unrolled(self._count, "piece") as own:
@@ -67,16 +67,16 @@ class Tile:
                 )
                 yield own * width, *((across, along) if self._along_depth else (along, across))
 
-    def _steps(self, lane: Any) -> tuple[Any, Any]:
+    def _steps(self, lane: Dim) -> tuple[Dim, Dim]:
         return (0, lane) if self._along_depth else (lane, 0)
 
-    def fetch(self, thread: Any, first_line: Any, first_term: Any) -> None:
+    def fetch(self, thread: Dim, first_line: Dim, first_term: Dim) -> None:
         """Beyond the operand's ends there are zeros."""
         b, width, ends = self.b, self._width, (points(self.lines), points(self.over))
         with self._own_pieces(thread) as (held, line, term):
             line, term = first_line + line, first_term + term
             tests = [place < end for place, end in zip((line, term), ends)]
-            is_partial = not all(map(b.facts.can_prove, map(scalars.literal, tests)))
+            is_partial = not all(map(b.facts.can_prove, tests))
             with b.only_if(*tests):
                 units = (1, width) if self._along_depth else (width, 1)
                 line, term = (
@@ -84,7 +84,7 @@ class Tile:
                     for place, end, unit in zip((line, term), ends, units)
                 )
 
-                def statement(lane: Any) -> tuple[Any, Any]:
+                def statement(lane: Dim) -> tuple[Expr, Expr]:
                     down, along = self._steps(lane)
                     point = point_at(line + down, self.lines) | point_at(term + along, self.over)
                     return self._fetched[held + lane], b.at(self.formula, point)
@@ -94,11 +94,11 @@ class Tile:
                 with b.otherwise(), b.unrolled(width, "lane") as lane:
                     b.store(self._fetched[held + lane], 0)
 
-    def publish(self, thread: Any) -> None:
+    def publish(self, thread: Dim) -> None:
         """Store what was fetched in shared memory."""
         with self._own_pieces(thread) as (held, line, term):
 
-            def statement(lane: Any) -> tuple[Any, Any]:
+            def statement(lane: Dim) -> tuple[Expr, Expr]:
                 down, along = self._steps(lane)
                 return self[line + down, term + along], self._fetched[held + lane]
 

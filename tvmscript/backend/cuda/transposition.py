@@ -5,13 +5,11 @@ A block turns a tile in shared memory, so that neighbouring threads do both side
 
 from __future__ import annotations
 
-from typing import Any
-
 from tvmscript.backend.cuda.bindings import WARP
 from tvmscript.backend.cuda.builder import GpuBuilder, main_load
 from tvmscript.backend.cuda.rows import can_fail
-from tvmscript.backend.indexing import estimate
-from tvmscript.backend.stages import Loop, Stage, points
+from tvmscript.backend.graph.indexing import Loop, Point, estimate, points
+from tvmscript.backend.graph.stages import Stage
 from tvmscript.ir.core import Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.scalars import ceil_divide
@@ -22,8 +20,8 @@ _SHORTEST = WARP // 2  # With a shorter axis most of a tile would be empty.
 
 def turned_loop(b: GpuBuilder, stage: Stage) -> Loop | None:
     """The loop along which `stage` reads, if that is across the one along which it writes."""
-    loops = b.layouts.loops(stage)
-    if stage.reducer or len(loops) < 2 or can_fail(stage) or estimate([loops[-1][1]]) < _SHORTEST:
+    loops = b.layout.loops(stage)
+    if stage.over or len(loops) < 2 or can_fail(stage) or estimate([loops[-1][1]]) < _SHORTEST:
         return None
     load = main_load(b.body(stage))
     if b.step(load, loops[-1][0]) < _SHORTEST:
@@ -33,7 +31,8 @@ def turned_loop(b: GpuBuilder, stage: Stage) -> Loop | None:
 
 
 def write_turned(b: GpuBuilder, stage: Stage, reading: Loop) -> None:
-    *others, writing = b.layouts.loops(stage)
+    b.note("transpose")
+    *others, writing = b.layout.loops(stage)
     tiles = [(Var("tile", INT64), ceil_divide(extent, WARP)) for _, extent in (reading, writing)]
     grid = [*(loop for loop in others if loop[0] is not reading[0]), *tiles]
     block, thread = b.open_grid(points(grid), _WARPS * WARP)
@@ -49,7 +48,7 @@ def write_turned(b: GpuBuilder, stage: Stage, reading: Loop) -> None:
             row, column = (lane, line) if is_reading else (line, lane)
             with b.only_if(top + row < reading[1], edge + column < writing[1]):
                 held = tile[row * (WARP + 1) + column]
-                place: dict[Var, Any] = {
+                place: Point = {
                     var: b.index(var.name, position, extent)
                     for (var, extent), position in ((reading, top + row), (writing, edge + column))
                 }

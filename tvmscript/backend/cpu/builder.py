@@ -1,0 +1,48 @@
+"""Writing a kernel for a CPU, whose threads keep parts of tensors in their own caches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tvmscript import te
+from tvmscript.backend.cpu.hardware import Hardware
+from tvmscript.backend.graph.graph import Graph
+from tvmscript.backend.graph.stages import Stage
+from tvmscript.backend.graph.storage import arranged
+from tvmscript.backend.kernel_builder import KernelBuilder
+from tvmscript.ir.core import Condition
+from tvmscript.ir.types import Dim
+
+
+class Window(NamedTuple):
+    """A part of an axis."""
+
+    start: Dim
+    size: Dim
+
+
+class CpuBuilder(KernelBuilder):
+    def __init__(self, graph: Graph, hardware: Hardware) -> None:
+        super().__init__(graph)
+        self.hardware = hardware
+        # What the kernel needs computed before it, each with the condition on which it does.
+        self.prerequisites: list[tuple[Stage, Condition]] = []
+
+    def keep_local(
+        self,
+        tensor: te.Tensor,
+        inner: Sequence[int],
+        axis: int | None = None,
+        window: Window = Window(0, 1),  # noqa: B008
+    ) -> None:
+        """From here on the thread has its own `tensor`: only its `inner` axes, and a `window` along
+        another `axis`."""
+        most = self.facts.constant_bounds(window.size)[1]
+        assert most is not None
+        shape = tuple(most if at == axis else dim for at, dim in enumerate(tensor.shape))
+        order = inner if axis is None else (axis, *inner)
+        storage = arranged(tensor.name, shape, tensor.dtype, order)
+        offset = 0 if axis is None else -window.start * storage.strides[axis]
+        self.layout = self.layout.with_storage(tensor, storage._replace(offset=offset))
+        self.local(storage.memory)

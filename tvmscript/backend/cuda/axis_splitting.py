@@ -1,0 +1,61 @@
+"""Splitting an axis whose runs each have their own statistics, as a group norm's channels do, so
+that the stage has the rows of its reductions and can join their kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from tvmscript import te
+from tvmscript.backend.graph.graph import Graph
+from tvmscript.backend.graph.indexing import knowing, replaced, simplified
+from tvmscript.backend.graph.stages import Reduction, Stage, Step
+from tvmscript.backend.graph.storage import Layout, Storage
+from tvmscript.ir import prim
+from tvmscript.ir.core import Var
+from tvmscript.ir.dtype import INT64
+from tvmscript.ir.types import as_dim
+
+Item = TypeVar("Item")
+
+
+def split_grouped_axes(graph: Graph) -> Graph:
+    """Make two axes of one, in the same memory, where a reduction is read at `axis // run`."""
+    special = dict(graph.layout.special)
+    steps: list[Step] = []
+    for step in graph.steps:
+        if isinstance(step, Stage) and not step.over and (found := _grouped_axis(graph, step)):
+            step, storage = _split(graph, step, *found)
+            special[step.tensor] = storage
+        steps.append(step)
+    return replace(graph, steps=tuple(steps), layout=Layout(special))
+
+
+def _grouped_axis(graph: Graph, stage: Stage) -> tuple[int, int] | None:
+    """The axis, and the length of its runs."""
+    sizes = dict(stage.loops)
+    reduced = (x for x in stage.loads if isinstance(graph.producers.get(x.tensor), Reduction))
+    for index in (index for load in reduced for index in load.indices):
+        if isinstance(index, prim.FloorDiv) and isinstance(index.a, Var):
+            extent, run = sizes.get(index.a), as_dim(index.b)
+            if type(extent) is int and type(run) is int and 1 < run < extent and extent % run == 0:
+                return stage.position(index.a), run
+    return None
+
+
+def _split(graph: Graph, stage: Stage, at: int, run: int) -> tuple[Stage, Storage]:
+    def spliced(items: Sequence[Item], *pair: Item) -> tuple[Item, ...]:
+        return (*items[:at], *pair, *items[at + 1 :])
+
+    group, member, old = Var("group", INT64), Var("member", INT64), stage.tensor
+    tensor = te.placeholder(spliced(old.shape, old.shape[at] // run, run), old.dtype, old.name)
+    split = replace(stage, tensor=tensor, axes=spliced(stage.axes, group, member))
+    facts = knowing(graph.sizes, split.loops)
+    body = simplified(replaced(stage.body, {stage.axes[at]: group * run + member}), facts)
+    storage = graph.layout[old]
+    order = [axis + (axis > at) for axis in storage.order]
+    order.insert(order.index(at) + 1, at + 1)
+    strides = spliced(storage.strides, storage.strides[at] * run, storage.strides[at])
+    storage = storage._replace(order=tuple(order), strides=strides, is_alias=True)
+    return replace(split, body=body, facts=facts), storage

@@ -1,0 +1,106 @@
+"""Tensors whose elements are known, and the pass that computes them at compile time."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from tvmscript import te
+from tvmscript.backend.graph.graph import Graph
+from tvmscript.backend.graph.indexing import estimate, is_static, simplified
+from tvmscript.backend.graph.stages import Procedure, Reduction, Stage, Step
+from tvmscript.backend.graph.storage import is_direct
+from tvmscript.interpreter.tensors import TensorEvaluator
+from tvmscript.ir.data import TensorData
+from tvmscript.ir.node import Node
+from tvmscript.ir.tir import IterVar
+from tvmscript.ir.traversal import outside_variables, rewrite, variables
+from tvmscript.ops.lowering import lower_data
+from tvmscript.te.tensor import PlaceholderOp, ProducerLoad, new_axis
+
+# A constant may have this many more elements than those it is computed from.
+_MOST_GROWTH = 1 << 16
+
+
+def constant_data(tensor: te.Tensor) -> TensorData | None:
+    return tensor.op.value if isinstance(tensor.op, PlaceholderOp) else None
+
+
+def constant_array(tensor: te.Tensor) -> np.ndarray:
+    data = constant_data(tensor)
+    assert data is not None
+    return data.numpy()
+
+
+def constant_tensor(array: np.ndarray) -> te.Tensor:
+    data = TensorData.of_array(array, copy=False)
+    return PlaceholderOp("constant", data.shape, data.dtype, data).outputs[0]
+
+
+def is_computable(stage: Stage) -> bool:
+    """Whether `stage`, which has no epilogue, needs nothing that only the running program has."""
+    loops = dict(stage.loops + stage.over)
+    if not is_static(loops.values()) or not all(constant_data(x.tensor) for x in stage.loads):
+        return False
+    return loops.keys() >= set(variables(stage.formulas[0]))
+
+
+def evaluated(stage: Stage) -> np.ndarray:
+    """The elements of a stage that `is_computable`."""
+    axes, over = (
+        tuple(new_axis(var.name, extent, kind).replace(var=var) for var, extent in loops)
+        for loops, kind in (
+            (zip(stage.axes, stage.shape), IterVar.DataPar),
+            (stage.over, IterVar.CommReduce),
+        )
+    )
+    body = stage.body
+    if isinstance(stage, Reduction):
+        body = stage.reducer.replace(source=stage.term, axis=over)
+    arrays = {load.tensor: constant_array(load.tensor) for load in stage.loads}
+    return TensorEvaluator(arrays).compute(axes, body)
+
+
+def fold_constants(graph: Graph) -> Graph:
+    """Compute the stages that read only constants."""
+    folded: dict[te.Tensor, te.Tensor] = {}
+
+    def rule(part: Node) -> Node:
+        if isinstance(part, ProducerLoad) and part.tensor in folded:
+            return folded[part.tensor][part.indices]
+        return part
+
+    def with_constants(stage: Stage) -> Stage:
+        if not any(load.tensor in folded for load in stage.loads):
+            return stage
+        return stage.rewritten(
+            lambda formulas: simplified(rewrite(formulas, rule, outside_variables), stage.facts)
+        )
+
+    steps: list[Step] = []
+    for step in graph.steps:
+        if isinstance(step, Procedure):
+            steps.append(step._replace(inputs=tuple(folded.get(x, x) for x in step.inputs)))
+        elif (constant := _as_constant(step := with_constants(step))) is None:
+            steps.append(step)
+        else:
+            folded[step.tensor] = constant
+            steps += Graph.of([constant], ()).steps  # A lone number is a formula again.
+    outputs = tuple(folded.get(tensor, tensor) for tensor in graph.outputs)
+    return replace(graph, steps=tuple(steps), outputs=outputs)
+
+
+def _as_constant(stage: Stage) -> te.Tensor | None:
+    """A number or a mere rearrangement is left to be inlined, which copies nothing."""
+    size = estimate(stage.shape)
+    if stage.body.is_closed or (is_direct(stage.body) and size > 1) or not is_computable(stage):
+        return None
+    read = {load.tensor for load in stage.loads}
+    if size > sum(math.prod(constant_array(tensor).shape) for tensor in read) + _MOST_GROWTH:
+        return None
+    try:
+        return lower_data(TensorData.of_array(evaluated(stage), copy=False))
+    except (ArithmeticError, LookupError, ValueError):
+        return None  # It fails when it runs, if it does run.

@@ -1,0 +1,126 @@
+"""Recognising matrix products, convolutions and their like, whatever operator they came from."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from tvmscript import te
+from tvmscript.backend.graph.indexing import Loop, Loops, estimate, extents, swapped
+from tvmscript.backend.graph.stages import Reduction, Stage
+from tvmscript.backend.graph.storage import is_direct
+from tvmscript.backend.instructions import ACCUMULATORS, Multiply, best_multiply
+from tvmscript.ir import prim
+from tvmscript.ir.core import Expr
+from tvmscript.ir.dtype import DataType
+from tvmscript.ir.traversal import variables
+from tvmscript.te.tensor import PlaceholderOp, ProducerLoad, loads
+
+_FEWEST_COLUMNS = 4  # With fewer, dot products use the vectors better.
+_FEWEST_ROWS = 3  # With fewer, rearranging the other operand costs more than it saves.
+
+
+class Operand(NamedTuple):
+    """An `element` of a stored tensor, and the formula that makes a factor of it.
+
+    `decoded` may convert the element or put padding in its place. It is not yet widened to the
+    accumulator's dtype, since an instruction may do that as it multiplies.
+    """
+
+    element: ProducerLoad
+    decoded: Expr
+
+    @property
+    def tensor(self) -> te.Tensor:
+        return self.element.tensor
+
+    @property
+    def is_constant(self) -> bool:
+        return isinstance(self.tensor.op, PlaceholderOp) and self.tensor.op.value is not None
+
+    def decoding(self, element: Expr) -> Expr:
+        """`decoded`, of another element."""
+        return swapped(self.decoded, {id(self.element): element})
+
+
+class Contraction(NamedTuple):
+    """The sum of `left * right` in `stage`, as a batch of matrix products.
+
+    `left` does not depend on `column`, nor `right` on `rows`; both may depend on `batch`.
+    """
+
+    stage: Reduction
+    left: Operand
+    right: Operand
+    batch: Loops
+    rows: Loops
+    column: Loop
+
+    @property
+    def accumulator(self) -> DataType:
+        return self.stage.accumulator.dtype
+
+    def instruction(self, features: Collection[str]) -> Multiply:
+        """What multiplies the operands best on hardware with `features`."""
+        operands = self.left.decoded.dtype, self.right.decoded.dtype
+        return best_multiply(features, operands, self.accumulator)
+
+
+def is_widening(formula: Expr) -> bool:
+    return isinstance(formula, prim.Cast) and formula.dtype.bits > formula.value.dtype.bits
+
+
+def is_view(formula: Expr) -> bool:
+    """Whether `formula` only loads an element, converts it, or chooses padding by its indices."""
+    if isinstance(formula, prim.Cast):
+        return is_view(formula.value)
+    if isinstance(formula, prim.PrimCall) and prim.intrinsic_name(formula) == "if_then_else":
+        condition, inside, padding = formula.args
+        return not loads(condition) and padding.is_closed and is_view(inside)
+    return is_direct(formula)
+
+
+def _as_operand(factor: Expr) -> Operand | None:
+    if not is_view(factor):
+        return None
+    decoded = factor.value if isinstance(factor, prim.Cast) and is_widening(factor) else factor
+    return Operand(loads(factor)[0], decoded)
+
+
+def is_window(stage: Stage, operand: Operand) -> bool:
+    """Whether `stage` reads each element of `operand` at many places, as a sliding window does."""
+    used = set(variables(operand.element))
+    reads = estimate(extent for var, extent in stage.loops + stage.over if var in used)
+    return reads > 2 * estimate(operand.tensor.shape)
+
+
+def as_contraction(stage: Stage) -> Contraction | None:
+    if not (isinstance(stage, Reduction) and isinstance(stage.term, prim.Mul)):
+        return None
+    if not (stage.reducer.is_sum and stage.term.dtype in ACCUMULATORS):
+        return None
+    a, b = _as_operand(stage.term.a), _as_operand(stage.term.b)
+    if a is None or b is None:
+        return None
+    choices = (_with_roles(stage, *pair) for pair in ((a, b), (b, a)))
+    return max(filter(None, choices), key=_merit, default=None)
+
+
+def _with_roles(stage: Reduction, left: Operand, right: Operand) -> Contraction | None:
+    in_left, in_right = set(variables(left.decoded)), set(variables(right.decoded))
+    columns = [loop for loop in stage.loops if loop[0] in in_right - in_left]
+    rows = tuple(loop for loop in stage.loops if loop[0] not in in_right)
+    if not columns or estimate([columns[-1][1]]) < _FEWEST_COLUMNS:
+        return None
+    if not right.is_constant and estimate(extents(rows)) < _FEWEST_ROWS:
+        return None
+    batch = tuple(each for each in stage.loops if each[0] in in_right and each is not columns[-1])
+    return Contraction(stage, left, right, batch, rows, columns[-1])
+
+
+def _merit(parts: Contraction) -> tuple[bool, ...]:
+    """The right operand is rearranged: best at compile time, and worst if it is a window."""
+    stage, in_left = parts.stage, set(variables(parts.left.decoded))
+    has_one_column = all(var in in_left for var, _ in parts.batch)
+    is_last = parts.column is stage.loops[-1]
+    return parts.right.is_constant, has_one_column, not is_window(stage, parts.right), is_last

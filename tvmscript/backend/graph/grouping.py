@@ -1,0 +1,84 @@
+"""Dividing a graph into the groups of stages that become kernels, on any target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tvmscript.backend.graph.contractions import Contraction, as_contraction
+from tvmscript.backend.graph.graph import Graph
+from tvmscript.backend.graph.groups import Attention, Group, RowGroup
+from tvmscript.backend.graph.stages import Procedure, Stage
+
+_MOST_MEMBERS = 16
+
+
+def grouped_by_rows(graph: Graph, is_good: Callable[[Graph, RowGroup], bool]) -> Graph:
+    """Put each stage in the group of its readers, if the target `is_good` at that larger group.
+
+    A group stands where its last stage stood.
+    """
+    roots: dict[Stage, Stage] = {}
+    groups: dict[Stage, RowGroup] = {}
+    for stage in reversed(graph.stages):
+        readers = graph.readers(stage.tensor)
+        theirs = {roots[reader] for reader in readers}
+        if len(theirs) == 1 and graph.is_private(stage.tensor) and not as_contraction(stage):
+            group = groups[root := theirs.pop()]
+            has_room = len(group.shared) < _MOST_MEMBERS and not as_contraction(root)
+            if has_room and is_good(graph, joined := group.joined_by(stage, readers)):
+                roots[stage], groups[root] = root, joined
+                continue
+        roots[stage], groups[stage] = stage, RowGroup.of(stage)
+    found = (step if isinstance(step, Procedure) else groups.get(step) for step in graph.steps)
+    return replace(graph, groups=tuple(group for group in found if group is not None))
+
+
+def group_attention(graph: Graph, is_good: Callable[[Attention], bool] = lambda _: True) -> Graph:
+    """Join the three groups of attention, however it was written, if the target `is_good` at it."""
+    by_root = {group.root: group for group in graph.groups if isinstance(group, RowGroup)}
+    fused: dict[Stage, Attention] = {}
+    for stage in by_root:
+        attention = _as_attention(graph, by_root, stage)
+        if attention and attention.scores.stage not in fused and is_good(attention):
+            fused |= dict.fromkeys(attention.stages, attention)
+    groups: list[Group] = []
+    for group in graph.groups:
+        if isinstance(group, Procedure) or group.root not in fused:
+            groups.append(group)
+        elif group.root is fused[group.root].root:
+            groups.append(fused[group.root])
+    return replace(graph, groups=tuple(groups))
+
+
+def _of_activations(stage: Stage) -> Contraction | None:
+    """Weights are too large to be read again for every few rows."""
+    parts = as_contraction(stage)
+    return parts if parts and len(parts.rows) == 1 and not parts.right.is_constant else None
+
+
+def _as_attention(graph: Graph, groups: dict[Stage, RowGroup], last: Stage) -> Attention | None:
+    result = _of_activations(last)
+    if result is None or not graph.is_private(result.left.tensor):
+        return None
+    root, outer = graph.producers[result.left.tensor], result.batch + result.rows
+    if as_contraction(root) or graph.readers(root.tensor) != [last]:
+        return None
+    weights = groups[root]
+    if len(weights.shared) == 1 and root.loops:  # With no reduction, any axes may be its rows.
+        weights = RowGroup.of(root, root.loops[:-1])
+    to_weights = RowGroup.of(last, outer).matching_axes(root, [last])
+    if len(to_weights) != len(outer) or {*to_weights.values()} != dict(weights.rows).keys():
+        return None
+    for tensor in dict.fromkeys(load.tensor for stage in weights.shared for load in stage.loads):
+        readers = graph.readers(tensor)
+        if not graph.is_private(tensor) or not all(each in weights.shared for each in readers):
+            continue
+        first = graph.producers[tensor]
+        scores, matched = _of_activations(first), weights.matching_axes(first, readers)
+        if scores and len(matched) == len(outer) == len(first.loops) - 1:
+            to_scores = {var: matched[axis] for var, axis in to_weights.items()}
+            has_same_rows = to_scores[result.rows[0][0]] is scores.rows[0][0]
+            if has_same_rows and scores.column[0] not in set(matched.values()):
+                return Attention(scores, weights, result, to_weights, to_scores)
+    return None

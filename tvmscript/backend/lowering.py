@@ -1,0 +1,218 @@
+"""Lowering Relax: each region becomes a graph, and the kernels that a target makes of that graph
+are called in its place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+
+from tvmscript import te
+from tvmscript.analysis.liveness import last_uses
+from tvmscript.backend.graph.constants import constant_data
+from tvmscript.backend.graph.graph import Graph
+from tvmscript.backend.launches import Launch, Scheduler
+from tvmscript.backend.profiling import CLOCK, Site
+from tvmscript.backend.regions import Region
+from tvmscript.builder.names import NameSupply
+from tvmscript.ir import relax
+from tvmscript.ir.core import UNIT, Expr, GlobalVar, Op, StringImm, TupleType, Type, Var
+from tvmscript.ir.equality import structural_equal
+from tvmscript.ir.hashing import structural_hash
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import NO_ATTRS, N, Node
+from tvmscript.ir.tir import PrimFunc
+from tvmscript.ir.traversal import rewrite, variables
+from tvmscript.ir.types import Dim, ShapeType, TensorType, dim_expr
+from tvmscript.ops.inference import callee_name
+from tvmscript.ops.lowering import Lowered, tensors_in
+from tvmscript.runtime.formatting import READ_EXTENT, REQUIRE, REQUIRE_INDEX
+from tvmscript.te.tensor import UnstatedDim
+
+_CALL_TIR = Op("relax.call_tir")
+FIRST_GRAPH = "graph"  # What `observe` is told of a graph before any pass.
+
+
+class Lowering:
+    """`module` has no operator left that computes a tensor. `kernels` names what was made.
+
+    If it `is_timed`, it calls `CLOCK` before and after each kernel, and `sites` describes those.
+    `observe` gets each graph after each pass, with the name of that.
+    """
+
+    def __init__(
+        self,
+        source: IRModule,
+        scheduler: Scheduler,
+        is_timed: bool = False,
+        observe: Callable[[str, Graph], object] = lambda *_: None,
+    ) -> None:
+        self.module, self.scheduler = source.clone(), scheduler
+        self.is_timed, self.observe = is_timed, observe
+        self.sites: list[Site] = []
+        self.kernels: set[str] = set()
+        self._names = NameSupply()
+        self._alike: dict[int, list[str]] = {}
+        for name in source.definitions:
+            self._names.reserve(name)
+        for name, function in source.definitions.items():
+            if isinstance(function, relax.Function):
+                lowered = function.replace(body=self._sequence(function.body))
+                self.module[name] = _with_plain_variables(lowered)
+
+    def _sequence(self, body: relax.SeqExpr) -> relax.SeqExpr:
+        last_use, code, region = last_uses(body), _Bindings(self), Region(self.module)
+        for at, binding in enumerate([*body.bindings(), None]):
+            if binding is not None and region.take(binding):
+                continue
+            needed = [var for var in region.bound if last_use.get(var, -1) >= at]
+            _RegionWriter(code, region).write(needed)
+            region = Region(self.module)
+            if binding is not None:
+                value = binding.value
+                if isinstance(value, relax.If):
+                    then, otherwise = map(self._sequence, (value.true_branch, value.false_branch))
+                    binding = binding.replace(value=relax.If(value.cond, then, otherwise, value.ty))
+                with code.timed([binding]) if isinstance(value, relax.Call) else nullcontext():
+                    code.emitted.append(binding)
+        blocks = (relax.BindingBlock(tuple(code.emitted)),) if code.emitted else ()
+        return relax.SeqExpr(blocks, body.body, body.ty)
+
+    def prepared(self, graph: Graph) -> Graph:
+        """`graph` after the target's pipeline."""
+        self.observe(FIRST_GRAPH, graph)
+        for step in self.scheduler.pipeline:
+            self.observe(step.__name__, graph := step(graph))
+        return graph
+
+    def add_kernel(self, name: str, function: PrimFunc) -> GlobalVar:
+        """Layers of one shape share a kernel, which saves most of the C compiler's time."""
+        function = _with_plain_variables(function)
+        alike = self._alike.setdefault(structural_hash(function), [])
+        equal = (each for each in alike if structural_equal(self.module[each], function))
+        if (found := next(equal, None)) is None:
+            alike.append(found := self._names.fresh(name))
+            self.module[found] = function
+            self.kernels.add(found)
+        return self.module.get_global_var(found)
+
+
+class _Bindings:
+    """The lowered bindings of one sequence."""
+
+    def __init__(self, lowering: Lowering) -> None:
+        self.lowering, self.emitted = lowering, list[relax.Binding]()
+
+    def bind(self, name: str, value: Expr) -> Var:
+        self.emitted.append(relax.VarBinding(var := Var(name, value.ty), value))
+        return var
+
+    def call_packed(self, name: str, args: Sequence[Expr], ty: Type = UNIT) -> Var:
+        operands = (relax.ExternFunc(name), *args)
+        call = relax.Call(Op("relax.call_pure_packed"), operands, NO_ATTRS, (ty,), ty=ty)
+        return self.bind("lv", call)
+
+    @contextmanager
+    def timed(self, sources: list[relax.Binding], arithmetic: Dim = 0) -> Iterator[None]:
+        """Around a call that does the work of `sources`."""
+        is_timed, sites = self.lowering.is_timed, self.lowering.sites
+        if is_timed:
+            self.call_packed(CLOCK, [])
+        yield
+        if is_timed:
+            self.call_packed(CLOCK, [dim_expr(len(sites)), dim_expr(arithmetic)])
+            spans = tuple(binding.span for binding in sources if binding.span)
+            sites.append(Site(_name_for(sources), spans))
+
+
+class _RegionWriter:
+    """Writes the calls of a region's kernels, and each check as soon as its values are known."""
+
+    def __init__(self, code: _Bindings, region: Region) -> None:
+        self.code, self.region = code, region
+        self._stored = dict(region.inputs)
+        self._extents, self._requirements = region.extents, region.requirements
+        self._outputs: dict[te.Tensor, te.Tensor] = {}  # What the graph has for each result.
+
+    def write(self, needed: list[Var]) -> None:
+        """`needed` are the region's variables that are read after it."""
+        code, region, lowering = self.code, self.region, self.code.lowering
+        code.emitted += region.preamble
+        if not region.bound:
+            return
+        # A type may name the variable that holds its shape.
+        wanted = {*needed, *variables([var.ty for var in needed])}
+        values = {var: region.values[var] for var in region.bound if var in wanted}
+        tensors = [*tensors_in(tuple(values.values())), *(each.source for each in self._extents)]
+        graph = lowering.prepared(Graph.of(tensors, list(region.sizes)))
+        self._outputs = dict(zip(tensors, graph.outputs))
+        self._check()
+        for launch in lowering.scheduler.launches(graph):
+            self._launch(launch)
+            self._check()
+        code.emitted += (relax.VarBinding(var, self._expression(v)) for var, v in values.items())
+
+    def _location(self, tensor: te.Tensor) -> Expr:
+        data = constant_data(tensor)
+        return self._stored[tensor] if data is None else relax.Constant(data)
+
+    def _launch(self, launch: Launch) -> None:
+        code, sources = self.code, self.region.sources(launch.origins)
+        types = [TensorType(tensor.shape, tensor.dtype) for tensor in launch.outputs]
+        ty = types[0] if len(types) == 1 else TupleType(tuple(types))
+        kernel = code.lowering.add_kernel(_name_for(sources), launch.function)
+        operands = kernel, relax.Tuple([*map(self._location, launch.inputs), *launch.scalars])
+        with code.timed(sources, launch.arithmetic):
+            call = relax.Call(_CALL_TIR, operands, NO_ATTRS, (ty,), ty=ty)
+            result = code.bind(launch.outputs[0].name, call)
+        for at, tensor in enumerate(launch.outputs):
+            field = code.bind(tensor.name, relax.TupleGetItem(result, at)) if types[1:] else result
+            self._stored[tensor] = field
+
+    def _check(self) -> None:
+        """Define the dimensions whose data is there, and check what can now be checked."""
+        code, unknown = self.code, []
+        for extent in self._extents:
+            source = self._outputs[extent.source]
+            if source in self._stored or constant_data(source):
+                shape = code.call_packed(READ_EXTENT, [self._location(source)], ShapeType(ndim=1))
+                ty = ShapeType([extent])
+                code.emitted.append(relax.MatchCast(Var(extent.name, ty), shape, ty))
+            else:
+                unknown.append(extent)
+        waiting, requirements = set(unknown), self._requirements
+        self._extents, self._requirements = unknown, []
+        for requirement in requirements:
+            condition, message, values, kind = requirement
+            if not waiting.isdisjoint(variables((condition, values))):
+                self._requirements.append(requirement)
+                continue
+            text = message.format(*("{}" if isinstance(each, Expr) else each for each in values))
+            shown = [each for each in values if isinstance(each, Expr)]
+            check = REQUIRE_INDEX if kind == "index-out-of-range" else REQUIRE
+            code.call_packed(check, [condition, StringImm(text), *shown])
+
+    def _expression(self, value: Lowered) -> Expr:
+        if isinstance(value, te.Tensor):
+            return self._location(self._outputs[value])
+        return relax.Tuple(map(self._expression, value)) if isinstance(value, tuple) else value
+
+
+def _name_for(sources: list[relax.Binding]) -> str:
+    """A kernel is named after the first few operators, or PrimFuncs, that it stands for."""
+    calls = [each.value for each in sources if isinstance(each.value, relax.Call)]
+    names = (
+        getattr(call.args[0], "name_hint", "kernel") if call.op is _CALL_TIR else callee_name(call)
+        for call in calls
+    )
+    return "_".join(list(dict.fromkeys(name.rpartition(".")[2] for name in names))[:5]) or "copy"
+
+
+def _with_plain_variables(function: N) -> N:
+    """`function` with ordinary variables for those that only lowering tells apart."""
+
+    def rule(part: Node) -> Node:
+        return (
+            Var(part.name, part.ty) if isinstance(part, UnstatedDim | relax.DataflowVar) else part
+        )
+
+    return rewrite(function, rule, lambda part: not part.is_closed)
