@@ -130,8 +130,8 @@ def test_real_files_read_like_the_clean_one(change):
 
 @pytest.mark.parametrize("arguments", READING, ids=lambda arguments: arguments[0])
 def test_unreadable_input_is_a_message(arguments):
-    Path("utf16.py").write_text(GOOD, "utf-16")
-    causes = {"utf16.py": "not UTF-8", saved("bad.py", BAD): "bad.py:3:9", ".": "directory"}
+    Path("latin.py").write_text(f"# größe\n{GOOD}", "latin-1")
+    causes = {"latin.py": "not UTF-8", saved("bad.py", BAD): "bad.py:3:9", ".": "directory"}
     for file, cause in (causes | {saved("empty.py", ""): "defines nothing"}).items():
         assert cause in command(*arguments, file, status=2)
 

@@ -16,7 +16,7 @@ import tvmscript
 from tvmscript import ScriptError, relax
 from tvmscript.dumps import conversion
 from tvmscript.ir import DataType, IRError, TensorData, assert_structural_equal
-from tvmscript.metadata import weights
+from tvmscript.metadata import weights_reading
 from tvmscript.script import from_source
 
 
@@ -67,7 +67,7 @@ def test_dtypes_that_the_format_lacks(tmp_path):
 
 
 def test_weights_are_neither_copied_nor_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(weights, "CHECKED_IN_FULL", 0)
+    monkeypatch.setattr(weights_reading, "READ_AT_ONCE", 0)
     module = model(size=2 << 20)
     tracemalloc.start()
     tvmscript.save(module, tmp_path / "net.py")
@@ -162,7 +162,7 @@ def link_elsewhere(path):
     ],
 )
 def test_a_damaged_weights_file(saved, damage, checked_in_full, monkeypatch):
-    monkeypatch.setattr(weights, "CHECKED_IN_FULL", checked_in_full)
+    monkeypatch.setattr(weights_reading, "READ_AT_ONCE", checked_in_full)
     damage(saved.with_suffix(".safetensors"))
     with pytest.raises(ScriptError, match=r"net\.safetensors") as caught:
         tvmscript.load(saved)
@@ -174,7 +174,7 @@ def test_verify_checks_every_byte(saved, monkeypatch):
     flip(saved.with_suffix(".safetensors"), -1000)
     with pytest.raises(ScriptError, match="has changed"):
         tvmscript.load(saved)
-    monkeypatch.setattr(weights, "CHECKED_IN_FULL", 0)
+    monkeypatch.setattr(weights_reading, "READ_AT_ONCE", 0)
     with pytest.raises(ScriptError, match="has changed"):
         tvmscript.load(saved, verify=True)
 

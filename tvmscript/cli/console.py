@@ -5,18 +5,19 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import click
 
 from tvmscript import tools
-from tvmscript.dumps.storage import decoded
 from tvmscript.ir.errors import IRError, ScriptError, harmless
+from tvmscript.runtime import files as filesystem
 
-FINE, FINDINGS, UNUSABLE = 0, 1, 2
+FINE, FINDINGS, UNUSABLE, INTERRUPTED = 0, 1, 2, 130
 STANDARD_STREAM = "-"
+_STDOUT_IS_TAKEN = "tvmscript.stdout_is_taken"
 
 
 def _sizes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, int]:
@@ -42,19 +43,26 @@ function_option = click.option(
 )
 
 _LABEL = re.compile(r"(?m)(?:^|(?<=: ))(error|warning|note)(?:\[[\w-]+\])?(?=:)|(\^+)$|^  (hint):")
-_SCRATCH = re.compile(r"\.[0-9a-f]{12}\.")  # Starts a file's name until it is written in full.
+_SCRATCH = re.compile(filesystem.SCRATCH_PREFIX)
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan", None: "green"}
 
 
 def say(text: str = "", to_stderr: bool = False, **style: Any) -> None:
     """Write a line. Whatever a user's file put into it cannot control the terminal."""
     text = harmless(text)
+    to_stderr = to_stderr or _is_stdout_taken()
     click.echo(click.style(text, **style) if style else text, err=to_stderr, color=_colour())
 
 
 def say_diagnostic(text: str, to_stderr: bool = True) -> None:
     coloured = _LABEL.sub(lambda m: click.style(m[0], _COLOURS[m[1]], bold=True), harmless(text))
-    click.echo(coloured, err=to_stderr, color=_colour())
+    click.echo(coloured, err=to_stderr or _is_stdout_taken(), color=_colour())
+
+
+def _is_stdout_taken() -> bool:
+    """Whether `-o` leads to standard output, where a message would spoil the product."""
+    context = click.get_current_context(silent=True)
+    return context is not None and _STDOUT_IS_TAKEN in context.meta
 
 
 def say_json(record: Any) -> None:
@@ -75,17 +83,19 @@ def _colour() -> bool | None:
     return False if os.environ.get("NO_COLOR") else None
 
 
-def emit(text: str, output: str | None = None, language: str = "python") -> None:
+def emit(
+    text: str, output: str | None = None, language: str = "python", encoding: str = "utf-8"
+) -> None:
     """Write a product to the file `output`, or to standard output: highlighted for a terminal,
     and byte for byte for a pipe."""
     if output not in (None, STANDARD_STREAM):
-        tools.write_text(output, text)
+        tools.write_text(output, text, encoding)
     elif sys.stdout.isatty():
         from tvmscript.printer.highlight import show_text
 
         show_text(harmless("\n".join(text.expandtabs(4).splitlines())), language)
     else:
-        click.echo(text.encode(), nl=False)
+        click.echo(text.encode(encoding), nl=False)
 
 
 @contextmanager
@@ -108,13 +118,44 @@ def title(file: str) -> str:
 
 def open_document(file: str, dialect: str | None = None) -> tools.Document:
     if file == STANDARD_STREAM:
-        return tools.Document(decoded(sys.stdin.buffer.read(), title(file)), title(file), dialect)
+        return tools.Document.of_bytes(sys.stdin.buffer.read(), title(file), dialect)
     return tools.Document.read(file, dialect)
 
 
-def read_definition(file: str, name: str | None) -> Any:
+def read_definition(file: str, name: str | None, dialect: str | None) -> Any:
+    """The definition called `name`, or else the last."""
     with progress(f"reading {file}"):
-        return open_document(file).definition(name)
+        document = open_document(file, dialect)
+        definition = document.definition(name)
+    _warn(document)
+    return definition
+
+
+def read_definitions(file: str, name: str | None, dialect: str | None) -> dict[str, Any]:
+    """The definitions called `name`, or else all."""
+    with progress(f"reading {file}"):
+        document = open_document(file, dialect)
+        definitions = document.definitions(name)
+    _warn(document)
+    return definitions
+
+
+def _warn(document: tools.Document) -> None:
+    for doubt in document.doubts:
+        say_diagnostic(str(doubt))
+
+
+def claim_output(output: str | None, inputs: Iterable[str], hint: str | None = None) -> None:
+    """Before any work is done, refuse an `output` that would replace what the command reads."""
+    if output is None or output == STANDARD_STREAM:
+        return
+    sources: list[str | int] = list(inputs)
+    if STANDARD_STREAM in sources:
+        with suppress(OSError):  # It may be no file.
+            sources.append(sys.stdin.fileno())
+    filesystem.check_output(output, sources, hint)
+    if filesystem.descriptor_of(output) == 1:
+        click.get_current_context().meta[_STDOUT_IS_TAKEN] = True
 
 
 def for_each(files: Sequence[str], action: Callable[[str], int | None]) -> NoReturn:
@@ -159,6 +200,9 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            say("\ninterrupted", to_stderr=True)
+            sys.exit(INTERRUPTED)
         except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
             raise
         except Exception as error:

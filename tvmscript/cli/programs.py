@@ -13,8 +13,10 @@ import click
 from tvmscript import runtime, tools
 from tvmscript.cli import console
 from tvmscript.cli.console import FINDINGS, counted, progress, say, say_diagnostic
+from tvmscript.cli.interrupts import interruptible
 from tvmscript.cli.texts import prove_round_trip
 from tvmscript.ir.errors import Span
+from tvmscript.runtime.files import is_stream
 from tvmscript.tools.stages import STAGES
 
 if TYPE_CHECKING:
@@ -28,10 +30,19 @@ _weights_option = click.option(
 )  # fmt: skip
 
 
+def _named_path(item: str) -> tuple[str, str]:
+    """`PARAM=FILE` in its two parts. The first may be empty."""
+    return ("", item) if os.path.exists(item) else item.rpartition("=")[::2]
+
+
+def _claim(output: str | None, file: str, arrays: Iterable[str]) -> None:
+    console.claim_output(output, [file, *(_named_path(item)[1] for item in arrays)])
+
+
 def _give(entry: tools.Entry, inputs: Iterable[str], weights: Iterable[str]) -> None:
     by_position: list[Any] = []
     for item, is_weight in [*((path, True) for path in weights), *((x, False) for x in inputs)]:
-        name, _, path = ("", "", item) if os.path.exists(item) else item.rpartition("=")
+        name, path = _named_path(item)
         with progress(f"reading {path}"):
             arrays = tools.read_arrays(path)
         is_single = path.lower().endswith(".npy")
@@ -51,6 +62,7 @@ def _give(entry: tools.Entry, inputs: Iterable[str], weights: Iterable[str]) -> 
 @console.file_argument
 @click.argument("inputs", nargs=-1, metavar="[[PARAM=]ARRAYS]...")
 @console.name_option
+@console.dialect_option
 @console.function_option
 @_weights_option
 @click.option("-r", "--random-inputs", is_flag=True, help="Draw the values that no file gives.")
@@ -71,9 +83,10 @@ def run(file: str, inputs: tuple[str, ...], **options: Any) -> None:
     """
     if options["trace"] and (options["profile"] or options["target"] not in (None, "numpy")):
         raise click.UsageError("--trace runs on the numpy target, which has no kernels to profile")
+    _claim(options["output"], file, [*inputs, *options["weights"]])
     if options["output"]:
         tools.array_format(options["output"])
-    definition = console.read_definition(file, options["name"])
+    definition = console.read_definition(file, options["name"], options["dialect"])
     entry = tools.Entry(definition, options["function"])
     if options["roundtrip"] and not prove_round_trip(file, entry.name, definition):
         sys.exit(FINDINGS)
@@ -102,7 +115,7 @@ def _report(results: dict[str, Any], output: str | None) -> None:
 
 
 def _time(entry: tools.Entry, options: dict[str, Any]) -> None:
-    with progress(f"compiling and running {entry.name}"):
+    with progress(f"compiling and running {entry.name}"), interruptible():
         done = tools.run(entry, options["target"], options["repeat"] or 1)
     _report(done.results, options["output"])
     time = _duration(done.timing.min)
@@ -111,7 +124,7 @@ def _time(entry: tools.Entry, options: dict[str, Any]) -> None:
     threads = f" with {counted(runtime.num_threads(), 'thread')}" * (done.target == "c")
     say(f"time: {time} on {done.target}{threads}, compiled in {_duration(done.compile_seconds)}")
     if options["profile"]:
-        with progress("profiling"):
+        with progress("profiling"), interruptible():
             kernels = tools.profile(entry, options["target"], options["repeat"] or 5)
         _profile_table(kernels)
 
@@ -151,7 +164,9 @@ def _trace(entry: tools.Entry, output: str | None) -> int | None:
             if is_present and "NaN" not in first:
                 first.setdefault(flaw, step)
 
-    _report(tools.trace(entry, show), output)
+    with interruptible():
+        results = tools.trace(entry, show)
+    _report(results, output)
     # An infinity is often meant, as in a mask, but it is also where most NaNs come from.
     for flaw, step in first.items():
         span = step.binding.span
@@ -173,6 +188,7 @@ def _building(command: Callable[..., None]) -> Callable[..., None]:
     options = (
         console.file_argument,
         console.name_option,
+        console.dialect_option,
         console.function_option,
         _weights_option,
         console.size_option,
@@ -187,7 +203,7 @@ def _building(command: Callable[..., None]) -> Callable[..., None]:
 
 def _specialized(file: str, options: dict[str, Any]) -> tuple[Any, str]:
     """The module with the given weights and sizes in it, and the target."""
-    module = console.read_definition(file, options["name"])
+    module = console.read_definition(file, options["name"], options["dialect"])
     if options["weights"] or options["function"]:
         entry = tools.Entry(module, options["function"])
         _give(entry, (), options["weights"])
@@ -202,10 +218,12 @@ def _specialized(file: str, options: dict[str, Any]) -> tuple[Any, str]:
 @click.option("-o", "--output", required=True, metavar="FILE", help="Such as model.so.")
 def compile_(file: str, output: str, **options: Any) -> None:
     """Build a shared library, weights included, that runs with tvm-ffi alone."""
+    _claim(output, file, options["weights"])
     module, target = _specialized(file, options)
     with progress(f"compiling for {target}"):
         names = tools.compile_library(module, output, target)
-    say(f"{output}: {os.path.getsize(output):,} bytes, exporting {tools.abridged(list(names))}")
+    size = "" if is_stream(output) else f"{os.path.getsize(output):,} bytes, "
+    say(f"{output}: {size}exporting {tools.abridged(list(names))}")
 
 
 @click.command()
@@ -217,6 +235,7 @@ def compile_(file: str, output: str, **options: Any) -> None:
 @click.option("-o", "--output", metavar="FILE", help="[default: standard output]")
 def lower(file: str, stage: str, output: str | None, **options: Any) -> None:
     """Print a stage of lowering, from the parsed module down to the C."""
+    _claim(output, file, options["weights"])
     module, target = _specialized(file, options)
     with progress(f"lowering to {stage}"):
         lowered = tools.lower(module, stage, target)

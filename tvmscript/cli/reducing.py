@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import click
@@ -14,20 +15,30 @@ from tvmscript.cli.console import counted, progress, say
 @click.command()
 @console.file_argument
 @console.name_option
+@console.dialect_option
 @click.option("--test", "command", required=True, metavar="COMMAND", help="A shell command.")
 @click.option("--match", default="", metavar="TEXT", help="What its output must also contain.")
 @click.option("--timeout", default=60.0, show_default=True, help="Seconds for one run of it.")
 @click.option("--to", default="0.27", show_default=True, help="The release of TVM to write for.")
 @click.option("-o", "--output", help="Where to write the result.  [default: standard output]")
 def reduce(
-    file: str, name: str | None, command: str, match: str, timeout: float, to: str, output: str
+    file: str,
+    name: str | None,
+    dialect: str | None,
+    command: str,
+    match: str,
+    timeout: float,
+    to: str,
+    output: str,
 ) -> None:
     """Cut a failing module down to a few well-formed lines.
 
     COMMAND gets each candidate's path in place of {}, or else as its last argument. A candidate is
     kept if COMMAND ends with the same status as it does for FILE, be that a failure or success.
     """
-    original = console.read_definition(file, name)
+    words = re.findall(r"""[^\s"'<>;|&()=]+""", command)  # The test's own script is an input too.
+    console.claim_output(output, [file, *words])
+    original = console.read_definition(file, name, dialect)
     with progress(f"testing {file}"):
         test = tools.CommandTest(command, original, match, timeout, dialect=to)
 

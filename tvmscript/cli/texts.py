@@ -13,20 +13,20 @@ from tvmscript.cli import console
 from tvmscript.cli.console import FINDINGS, FINE, STANDARD_STREAM, counted, progress, say
 from tvmscript.ir.errors import Diagnostic, ScriptError, Span
 from tvmscript.ir.node import Node
+from tvmscript.runtime.files import is_stream
 
 
 @click.command()
 @console.files_argument
 @console.name_option
+@console.dialect_option
 @click.option("--show", is_flag=True, help="Also show the printed text, without its constants.")
-def roundtrip(files: tuple[str, ...], name: str | None, show: bool) -> None:
+def roundtrip(files: tuple[str, ...], name: str | None, dialect: str | None, show: bool) -> None:
     """Parse, print and parse again, and prove the two equal."""
 
     def prove(file: str) -> int:
-        with progress(f"reading {file}"):
-            document = console.open_document(file)
-            definitions = document.definitions(name)
-        proved = [prove_round_trip(document.name, *each) for each in definitions.items()]
+        definitions = console.read_definitions(file, name, dialect)
+        proved = [prove_round_trip(console.title(file), *each) for each in definitions.items()]
         for definition in definitions.values() if show else ():
             console.emit(f"{definition.script()}\n")
         return FINE if all(proved) else FINDINGS
@@ -106,14 +106,14 @@ def fmt(files: tuple[str, ...], dialect: str | None, only_checks: bool, line_wid
         for note in notes:
             console.say_diagnostic(str(note))
         is_changed = text != document.text
-        if file == STANDARD_STREAM and not only_checks:
-            console.emit(text)
+        if (file == STANDARD_STREAM or is_stream(file)) and not only_checks:
+            console.emit(text, encoding=document.encoding)
         elif not is_changed:
             say(f"{document.name}: unchanged")
         elif only_checks:
             say(f"{document.name}: would be reformatted")
         else:
-            console.emit(text, file)
+            console.emit(text, file, encoding=document.encoding)
             say(f"{document.name}: reformatted")
         return FINDINGS if is_changed and only_checks else FINE
 
@@ -134,8 +134,10 @@ def fmt(files: tuple[str, ...], dialect: str | None, only_checks: bool, line_wid
 def convert(files: tuple[str, ...], output: str | None, in_place: bool, **options: Any) -> None:
     """Rewrite files for another release of TVM. Each is read back and compared first."""
     destinations = dict(zip(files, files if in_place else _destinations(files, output)))
-    if in_place and (output or STANDARD_STREAM in files):
+    if in_place and (output or STANDARD_STREAM in files or any(map(is_stream, files))):
         raise click.UsageError("--in-place takes files, and no --output")
+    for destination in () if in_place else destinations.values():
+        console.claim_output(destination, files, "choose another output, or use --in-place")
 
     def rewrite(file: str) -> None:
         destination = destinations[file]

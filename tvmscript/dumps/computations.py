@@ -116,6 +116,8 @@ def name_lost(old: File, new: File, name: str) -> tuple[Any, str] | None:
     for lost, node in _bound(old, old.written[name]).items():
         if lost not in kept and lost != "_" and type(node) is syntax.Assign:
             values = [text_of(old, v) for v in getattr(node.value, "items", None) or [node.value]]
-            if not all(text == name or _DECLARATION.match(text) for text in values):
+            if not all(
+                text == old.written[name].name or _DECLARATION.match(text) for text in values
+            ):
                 return node, f"the constant {lost}"
     return None

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
+from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
 from tvmscript.dumps.computations import computation_in, name_lost, outer_names
-from tvmscript.dumps.storage import PathLike, decoded, open_dump, write_dump
-from tvmscript.dumps.surroundings import surroundings
+from tvmscript.dumps.logs import Log
+from tvmscript.dumps.storage import open_dump, write_dump, writing_dump
+from tvmscript.dumps.surroundings import Surroundings, surroundings
+from tvmscript.dumps.text import decoded, encoding_of
 from tvmscript.dumps.wording import ReusedNames, WrittenConstants, line_end, with_notes
+from tvmscript.grammar.reader import new_source
 from tvmscript.ir.equality import first_mismatch
 from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span
 from tvmscript.metadata.releases import HEADER
@@ -23,6 +26,7 @@ from tvmscript.printer.core import Printer
 from tvmscript.printer.preamble import preamble
 from tvmscript.printer.releases.dialects import Dialect, dialect_named
 from tvmscript.printer.releases.translation import translated
+from tvmscript.runtime.files import PathLike, check_output, is_stream
 
 
 class Conversion(NamedTuple):
@@ -47,17 +51,20 @@ def convert(
     The result is read back and compared, and only then written to `destination`, if there is one.
     `weights` says whether large constants go to a file beside that; by default they do if they
     were in one. Comments and other Python in the file are kept. If the destination is `source`
-    itself, so are its line ends and reused names, and a macro or a named constant is an error.
+    itself, so are its encoding, line ends and reused names, and a macro or a named constant is an
+    error.
     """
-    if weights and destination is None:
-        raise IRError("argument-count", "a weights file needs a destination to lie beside")
+    if weights and (destination is None or is_stream(destination)):
+        raise IRError("argument-count", "a weights file needs a text file to lie beside")
     target = dialect_named(to)
     in_place = _is_same_file(source, destination)
+    if destination is not None and not in_place:
+        check_output(destination, _inputs(source))
     with parsing():
         if isinstance(source, str | os.PathLike):
-            file = open_dump(source, dialect, verify=True)
+            file = open_dump(source, dialect)
         else:
-            file = opened(decoded(source.read(), "<stdin>"), "<stdin>", dialect)
+            file = Log.of(new_source(decoded(source.read(), "<stdin>"), "<stdin>"), {}, dialect)
         file.read()
         dating, around = file.dating(), surroundings(file)
     if in_place:
@@ -66,7 +73,33 @@ def convert(
         _refuse_losses(file, computed, around.losses)
     if weights is None:
         weights = destination is not None and "load_weights" in file.reading.reader.vocabulary()
-    writer = WeightsWriter(Path(destination)) if weights and destination is not None else None
+    with writing_dump(destination, weights) as writer:
+        text, encoding = _converted(file, target, around, in_place, standalone, writer), "utf-8"
+        if in_place and destination is not None:
+            text, encoding = _as_saved(destination, text)
+
+        def compare() -> None:
+            names = {"__file__": Location(destination)}
+            with parsing():
+                _compare(file, new := Log.of(new_source(text, "<converted>"), names), target)
+            if in_place:
+                _refuse_losses(file, [name_lost(file, new, name) for name in file.written], [])
+
+        if destination is None:
+            compare()
+        else:
+            write_dump(destination, [text], writer, compare, encoding)
+    return Conversion(text, dating, dating.doubts + around.losses)
+
+
+def _converted(
+    file: File,
+    target: Dialect,
+    around: Surroundings,
+    in_place: bool,
+    standalone: bool | str,
+    writer: WeightsWriter | None,
+) -> str:
     p, codes = _in_own_words(file, target) if in_place else _printed(file, target)
     codes = [with_notes(file, *pair, in_place) for pair in zip(file.written.values(), codes)]
     above = preamble(
@@ -75,22 +108,7 @@ def convert(
     below = [f"{code}\n\n\n{gap}" if gap else code for code, gap in zip(codes, around.gaps[1:])]
     header = [above.pop(0)] if above[0].startswith(HEADER) else []
     shebang, docstring = around.opening
-    text = "".join([shebang, *header, docstring, *above, "\n\n\n".join(below), "\n"])
-    if in_place and destination is not None:
-        text = _as_saved(destination, text)
-
-    def compare() -> None:
-        names = {"__file__": Location(destination, True)}
-        with parsing():
-            _compare(file, new := opened(text, "<converted>", None, names), target)
-        if in_place:
-            _refuse_losses(file, [name_lost(file, new, name) for name in file.written], [])
-
-    if destination is None:
-        compare()
-    else:
-        write_dump(destination, [text], writer, compare)
-    return Conversion(text, dating, dating.doubts + around.losses)
+    return "".join([shebang, *header, docstring, *above, "\n\n\n".join(below), "\n"])
 
 
 def _refuse_losses(file: File, computed: list[Any], others: list[Diagnostic]) -> None:
@@ -104,11 +122,13 @@ def _refuse_losses(file: File, computed: list[Any], others: list[Diagnostic]) ->
         raise ScriptError([loss._replace(severity="error", hint=hint) for loss in others + losses])
 
 
-def _as_saved(path: PathLike, text: str) -> str:
-    """`text` with the byte order mark and the line ends of the file at `path`."""
-    with open(path, encoding="utf-8", newline="") as file:
+def _as_saved(path: PathLike, text: str) -> tuple[str, str]:
+    """`text` with the byte order mark and the line ends of the file at `path`, and its encoding."""
+    with open(path, "rb") as start:
+        encoding = encoding_of(start.read(4))
+    with open(path, encoding=encoding, newline="") as file:
         first = file.readline()
-    return "\ufeff" * first.startswith("\ufeff") + text.replace("\n", line_end(first))
+    return "\ufeff" * first.startswith("\ufeff") + text.replace("\n", line_end(first)), encoding
 
 
 def _in_own_words(file: File, target: Dialect) -> tuple[Printer, list[str]]:
@@ -135,7 +155,16 @@ def _may_reuse_names(node: Any, target: Dialect) -> bool:
 def _is_same_file(source: Any, destination: PathLike | None) -> bool:
     if destination is None or not isinstance(source, str | os.PathLike):
         return False
-    return os.path.exists(destination) and os.path.samefile(source, destination)
+    is_file = os.path.exists(destination) and not is_stream(destination)
+    return is_file and os.path.samefile(source, destination)
+
+
+def _inputs(source: PathLike | BinaryIO) -> list[PathLike | int]:
+    if isinstance(source, str | os.PathLike):
+        return [source]
+    with suppress(OSError, AttributeError):  # A stream in memory has no descriptor.
+        return [source.fileno()]
+    return []
 
 
 def _at(file: File, name: str, error: IRError) -> ScriptError:
@@ -148,7 +177,7 @@ def _printed(
     file: File, target: Dialect, extras: list[Any] | None = None
 ) -> tuple[Printer, list[str]]:
     nodes = {name: file.read(name) for name in file.written}
-    options = [{"title": name} for name in nodes]  # Other Python may use these names.
+    options = [{"title": n.name} for n in file.written.values()]  # Other Python may use these.
     for own, extra in zip(options, extras or ()):
         own.update(extra)
     try:

@@ -3,39 +3,40 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
+from tvmscript.dumps.logs import Log
+from tvmscript.dumps.text import decoded
 from tvmscript.grammar.reader import new_source
 from tvmscript.ir.core import BaseFunc
-from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span
+from tvmscript.ir.errors import Diagnostic, IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.scalars import describe
 from tvmscript.metadata.weights import WeightsWriter
 from tvmscript.parser.evaluator import parsing
-from tvmscript.parser.files import File, opened
 from tvmscript.parser.sandbox import Location
 from tvmscript.printer import printed
 from tvmscript.printer.core import LINE_RULES
 from tvmscript.printer.preamble import preamble
 from tvmscript.printer.releases.dialects import dialect_named
 from tvmscript.printer.releases.translation import faithful_dialect
-from tvmscript.runtime.files import replacing
+from tvmscript.runtime import files
+from tvmscript.runtime.files import PathLike
 
-PathLike: TypeAlias = str | os.PathLike[str]
 
+class UndatedWarning(UserWarning):
+    """Releases of TVM compute different things at `diagnostics`, and nothing dates the text."""
 
-def decoded(data: bytes, name: str) -> str:
-    """The text of the file called `name`, which is UTF-8."""
-    try:
-        return data.decode()
-    except UnicodeDecodeError as error:
-        source = new_source(data[: error.start].decode(), name)
-        place = Span(source, len(source.text), len(source.text))
-        message = f"this file is not UTF-8 text: it has the byte {data[error.start]:#04x}"
-        raise ScriptError([Diagnostic("encoding", message, place, "save it as UTF-8")]) from None
+    def __init__(self, diagnostics: list[Diagnostic]) -> None:
+        super().__init__(diagnostics)
+        self.diagnostics = diagnostics
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.diagnostics))
 
 
 def open_dump(
@@ -44,11 +45,11 @@ def open_dump(
     verify: bool = False,
     extra_vars: Mapping[str, Any] | None = None,
     checks: bool = True,
-) -> File:
+) -> Log:
     """The file at `path`, ready for its definitions to be read."""
     name = os.fspath(path)
     names = {**(extra_vars or {}), "__file__": Location(os.path.abspath(path), verify)}
-    return opened(decoded(Path(path).read_bytes(), name), name, dialect, names, checks)
+    return Log.of(new_source(decoded(Path(path).read_bytes(), name), name), names, dialect, checks)
 
 
 def load(
@@ -62,11 +63,16 @@ def load(
 ) -> Any:
     """The module or function in the file at `path`, as `from_source` would read its text.
 
-    A weights file beside it is mapped, not read. A large one is checked by samples, unless
-    `verify` asks for every byte to be.
+    Each tensor of a large weights file is read and checked when it is first used, or now with
+    `verify`. Where the result depends on the release and neither the text nor `dialect` tells
+    which, there is an `UndatedWarning`.
     """
     with parsing():
-        return open_dump(path, dialect, verify, extra_vars, check_well_formed).read(name)
+        file = open_dump(path, dialect, verify, extra_vars, check_well_formed)
+        definition = file.read(name)
+    if file.doubts:
+        warnings.warn(UndatedWarning(file.doubts), stacklevel=2)
+    return definition
 
 
 def save(
@@ -78,15 +84,29 @@ def save(
     standalone: bool | str = False,
 ) -> None:
     """Write `mod` to `path`, with its large constants in a .safetensors file beside it, or in
-    the text if `weights` is off. If this fails, what was there before still loads.
+    the text if `weights` is off or `path` is a pipe. Wherever this is stopped, the dump there is
+    the old one or the new.
 
     The dialect is by default the latest that holds all of `mod`. See `script` for `standalone`.
     """
     if not isinstance(mod, IRModule | BaseFunc) or type(mod) not in LINE_RULES:
         raise IRError("not-a-module", f"expected a module or a function, not {describe(mod)}")
     p, (code,) = printed([mod], dialect_named(dialect or faithful_dialect(mod)), [{}])
-    writer = WeightsWriter(Path(path)) if weights else None
-    write_dump(path, [*preamble(p, code, True, standalone, writer), code, "\n"], writer)
+    with writing_dump(path, weights) as writer:
+        write_dump(path, [*preamble(p, code, True, standalone, writer), code, "\n"], writer)
+
+
+@contextmanager
+def writing_dump(path: PathLike | None, weights: bool) -> Iterator[WeightsWriter | None]:
+    """Keep other saves to `path` waiting. Gives what collects the weights for a file, if any."""
+    if path is None or files.is_stream(path):
+        yield None
+        return
+    files.check_output(path)
+    target = Path(os.path.realpath(path))
+    with files.locked(target):
+        files.remove_scratch_of(target)
+        yield WeightsWriter(target) if weights else None
 
 
 def write_dump(
@@ -94,9 +114,16 @@ def write_dump(
     pieces: list[str],
     weights: WeightsWriter | None,
     check: Callable[[], None] = lambda: None,
+    encoding: str = "utf-8",
 ) -> None:
     """The text goes last, after `check`. Until it is in place, the dump is still the old one."""
-    with weights.installed() if weights else nullcontext(), replacing(path) as scratch:
+
+    def write_text() -> None:
         check()
-        with scratch.open("wb") as file:
-            file.writelines(piece.encode() for piece in pieces)
+        with files.replacing(path) as scratch, scratch.open("wb") as file:
+            file.writelines(piece.encode(encoding) for piece in pieces)
+
+    if weights:
+        weights.save_with(write_text)
+    else:
+        write_text()

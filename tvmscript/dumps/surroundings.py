@@ -37,15 +37,16 @@ class Surroundings(NamedTuple):
 def surroundings(file: File) -> Surroundings:
     source = file.reading.reader.source
     gaps, losses, kept_from = [""], [], 0
+    definitions = set(map(id, file.written.values()))
     for node in file.statements:
-        is_definition = any(node is each for each in file.written.values())
+        is_definition = id(node) in definitions
         if is_definition or node in file.superseded or _is_printed_again(file, node):
             gaps[-1] += source.text[kept_from : source.text.rfind("\n", 0, node.start) + 1]
             kept_from = source.text.find("\n", _end(source.text, node)) + 1 or len(source.text)
         if is_definition:
             gaps.append("")
         elif node in file.superseded:
-            message = f"{node.name} is a macro, or is defined again, so is not written out"
+            message = f"{node.name} is a macro, so is not written out"
             losses.append(_loss(message, Span(source, node.start, node.end)))
     gaps[-1] += source.text[kept_from:]
     package: bool | str = False

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 import struct
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from io import BytesIO
 from typing import Any
 
 from tvmscript.ir.dtype import DataType
@@ -17,20 +20,52 @@ _FORMATS = {
 }  # fmt: skip
 
 
+class StoredBytes(ABC):
+    """The bytes of a tensor that are still in a file. `digest` is what they must hash to."""
+
+    digest: str
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, part: slice) -> bytes:
+        """A sample, which is not checked."""
+
+    @abstractmethod
+    def blocks(self) -> Iterator[bytes]:
+        """All the bytes. If they are not the right ones, an error follows the last block."""
+
+    def read(self) -> bytes:
+        buffer = BytesIO()  # It hands over its bytes without a copy, which `join` would make.
+        buffer.writelines(self.blocks())
+        return buffer.getvalue()
+
+
 class TensorData:
     """An immutable array: row-major, little-endian bytes with a shape and a dtype.
 
-    `raw` may be a view of a mapped file. Two are equal when their bits are.
+    Two are equal when their bits are. `content` stays in its file until `raw` is first used.
     """
 
-    __slots__ = ("shape", "dtype", "raw")
+    __slots__ = ("shape", "dtype", "content")
 
-    def __init__(self, shape: tuple[int, ...], dtype: DataType, raw: bytes | memoryview) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], dtype: DataType, raw: bytes | memoryview | StoredBytes
+    ) -> None:
         needed = math.prod(shape) * dtype.itemsize
         if len(raw) != needed or any(extent < 0 for extent in shape):
             message = f"{len(raw)} bytes cannot be a {dtype} tensor of shape {shape}"
             raise IRError("bad-tensor-data", message)
-        self.shape, self.dtype, self.raw = shape, dtype, raw
+        self.shape, self.dtype, self.content = shape, dtype, raw
+
+    @property
+    def raw(self) -> bytes | memoryview:
+        """The bytes, checked and in memory. Threads that race here each read the same ones."""
+        content = self.content
+        if isinstance(content, StoredBytes):
+            content = self.content = content.read()
+        return content
 
     @classmethod
     def of_scalar(cls, value: float, dtype: DataType) -> TensorData:
@@ -72,12 +107,16 @@ class TensorData:
             return False
         if self.shape != other.shape or self.dtype is not other.dtype:
             return False
+        was_stored = isinstance(other.content, StoredBytes)
+        mine, theirs, block = self.raw, other.raw, 1 << 20
         # memoryviews compare an element at a time; bytes compare a block at a time.
-        block = 1 << 20
-        return self.raw is other.raw or all(
-            bytes(self.raw[at : at + block]) == bytes(other.raw[at : at + block])
-            for at in range(0, len(self.raw), block)
+        is_equal = mine is theirs or all(
+            bytes(mine[at : at + block]) == bytes(theirs[at : at + block])
+            for at in range(0, len(mine), block)
         )
+        if is_equal and was_stored and type(mine) is bytes:
+            other.content = mine  # Comparing two dumps then holds what they share only once.
+        return is_equal
 
     def __hash__(self) -> int:
         return hash((self.shape, bytes(self.raw[:64])))

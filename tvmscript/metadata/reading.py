@@ -74,7 +74,7 @@ class _Objects:
         self._open: set[int] = set()
         self._weights = None
         if "weights" in self.graph.document:
-            from tvmscript.metadata.weights import WeightsFile
+            from tvmscript.metadata.weights_reading import WeightsFile
 
             self._weights = WeightsFile(dump, self.graph.document["weights"], verify)
 

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from tvmscript.dumps import convert
     from tvmscript.tools.arrays import array_format, read_arrays, write_arrays
     from tvmscript.tools.checking import check
-    from tvmscript.tools.differences import diff
+    from tvmscript.tools.differences import diff, paired
     from tvmscript.tools.documents import Document, write_text
     from tvmscript.tools.drawing import svg
     from tvmscript.tools.entries import Entry, abridged
@@ -28,7 +28,7 @@ __getattr__ = late_attributes(
         "dumps": "convert",
         "tools.arrays": "array_format read_arrays write_arrays",
         "tools.checking": "check",
-        "tools.differences": "diff",
+        "tools.differences": "diff paired",
         "tools.documents": "Document write_text",
         "tools.drawing": "svg",
         "tools.entries": "Entry abridged",

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
+from tvmscript.dumps.logs import Log
 from tvmscript.grammar import syntax
 from tvmscript.grammar.repair import RepairingReader
 from tvmscript.grammar.syntax import Syntax
@@ -14,8 +15,8 @@ from tvmscript.grammar.tokens import CODE
 from tvmscript.ir.errors import Diagnostic, ScriptError, Span
 from tvmscript.ir.traversal import collector_paused
 from tvmscript.parser.evaluator import Reading
-from tvmscript.parser.files import File
 from tvmscript.parser.recovery import GiveUp, Recovery
+from tvmscript.parser.sandbox import Location
 from tvmscript.parser.scope import Deferred
 from tvmscript.tools.documents import Document
 
@@ -30,29 +31,27 @@ def check(document: Document, name: str | None = None) -> list[Diagnostic]:
     found: list[Diagnostic] = []
     with collector_paused(), suppress(GiveUp), recovery.reporting():
         file = _SurvivingFile(reading, document, recovery)
-        chosen = [(node, value) for node, value in file.all if name in (None, node.name)]
-        others = {id(node) for node, _ in file.all if name not in (None, node.name)}
-        read = [n for n in (*file.written.values(), *file.superseded) if id(n) not in others]
+        chosen = file.keys(name)
+        read = [*(file.written[key] for key in chosen), *file.superseded]
         found += [d for d in reader.mistakes for n in read if n.start <= d.span.start <= n.end]
         if name is None:
             found += _out_of_reach(file, "warning" if chosen else "error")
         if not (chosen or found or recovery.diagnostics):
             file.read(name)  # It says why there is none.
-        for _, value in chosen:
+        for key in chosen:
             with recovery.reporting():
-                value.get()
+                file.definitions[key].get()
     found += [*recovery.diagnostics, *reading.doubts.values()]
     return sorted(dict.fromkeys(found), key=lambda each: each.span.start)
 
 
-class _SurvivingFile(File):
-    """`all` has every definition, even one whose name a later one takes."""
+class _SurvivingFile(Log):
+    """Goes on past a statement that fails. It checks every weight, though none is used."""
 
     def __init__(self, reading: Reading, document: Document, recovery: Recovery) -> None:
         self._recovery = recovery
-        self.all: list[tuple[Syntax, Deferred]] = []
         self.failed: list[Syntax] = []
-        super().__init__(reading, document.extra_vars, document.dialect)
+        super().__init__(reading, {"__file__": Location(document.path, True)}, document.dialect)
 
     def _take(self, statement: Syntax) -> None:
         try:
@@ -63,9 +62,6 @@ class _SurvivingFile(File):
             code = self.reading.reader.source.text[statement.start : statement.end]
             for name in re.findall(r"(?m)^(?:def|class) +(\w+)", code):
                 self._bind(name, Deferred(partial(_raise, error)))
-        else:
-            if self.written.get(name := getattr(statement, "name", "")) is statement:
-                self.all.append((statement, self.definitions[name]))
 
 
 def _raise(error: ScriptError) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from difflib import SequenceMatcher
+from itertools import zip_longest
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from tvmscript.ir import structural_equal
+from tvmscript.ir import structural_equal, structural_hash
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.errors import Span
 from tvmscript.ir.late import np
@@ -54,6 +56,26 @@ def diff(old: Any, new: Any) -> list[Change]:
             else:
                 changes.append(Change(name, _outline(left, name), _outline(right, name), []))
     return changes
+
+
+def paired(old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[tuple[str, str]]:
+    """The keys of the definitions of two files that are to be compared. "" is for no partner.
+
+    They go by name. Those that share one are aligned, so a dump more in a log is one change.
+    """
+    groups: dict[str, tuple[list[str], list[str]]] = {}
+    is_renamed = all(len({key.partition("#")[0] for key in side}) == 1 for side in (old, new))
+    for at, side in enumerate((old, new)):
+        for key in side:
+            groups.setdefault("" if is_renamed else key.partition("#")[0], ([], []))[at].append(key)
+    for before, after in groups.values():
+        if len(before) == len(after):
+            yield from zip(before, after)
+            continue
+        left = [structural_hash(old[key]) for key in before]
+        right = [structural_hash(new[key]) for key in after]
+        for _, a, a_end, b, b_end in SequenceMatcher(None, left, right, False).get_opcodes():
+            yield from zip_longest(before[a:a_end], after[b:b_end], fillvalue="")
 
 
 def _renamed(function: Any, name: str) -> Any:

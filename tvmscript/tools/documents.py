@@ -7,12 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tvmscript.dumps.storage import decoded
-from tvmscript.grammar.reader import Reader, new_source
-from tvmscript.parser.evaluator import Reading, parsing
-from tvmscript.parser.files import File
+from tvmscript.dumps.logs import Log
+from tvmscript.dumps.text import decoded, encoding_of
+from tvmscript.grammar.reader import new_source
+from tvmscript.ir.errors import Diagnostic
+from tvmscript.parser.evaluator import parsing
 from tvmscript.parser.sandbox import Location
-from tvmscript.runtime.files import replacing
+from tvmscript.runtime.files import PathLike, replacing
 
 
 class Document:
@@ -20,24 +21,41 @@ class Document:
     `path` is where it lies: without one, no weights file is opened."""
 
     def __init__(
-        self, text: str, name: str = "<string>", dialect: str | None = None, path: str | None = None
+        self,
+        text: str,
+        name: str = "<string>",
+        dialect: str | None = None,
+        path: str | None = None,
+        encoding: str = "utf-8",
     ) -> None:
         self.text, self.name, self.dialect, self.path = text, name, dialect, path
-        self.source = new_source(text, name)
-        self.extra_vars = {"__file__": Location(path)}
+        self.encoding, self.source = encoding, new_source(text, name)
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str], dialect: str | None = None) -> Document:
-        name = os.fspath(path)
-        return cls(decoded(Path(path).read_bytes(), name), name, dialect, os.path.abspath(path))
+    def of_bytes(
+        cls, data: bytes, name: str, dialect: str | None = None, path: str | None = None
+    ) -> Document:
+        return cls(decoded(data, name), name, dialect, path, encoding_of(data))
+
+    @classmethod
+    def read(cls, path: PathLike, dialect: str | None = None) -> Document:
+        data = Path(path).read_bytes()
+        return cls.of_bytes(data, os.fspath(path), dialect, os.path.abspath(path))
 
     def with_text(self, text: str) -> Document:
-        return self if text == self.text else Document(text, self.name, self.dialect, self.path)
+        if text == self.text:
+            return self
+        return Document(text, self.name, self.dialect, self.path, self.encoding)
 
     @cached_property
-    def file(self) -> File:
+    def file(self) -> Log:
         with parsing():
-            return File(Reading(Reader(self.source)), self.extra_vars, self.dialect)
+            return Log.of(self.source, {"__file__": Location(self.path)}, self.dialect)
+
+    @property
+    def doubts(self) -> list[Diagnostic]:
+        """The `undated` warnings of the definitions that have been read."""
+        return self.file.doubts
 
     def definition(self, name: str | None = None) -> Any:
         """The module or function called `name`, or else the last one."""
@@ -45,12 +63,12 @@ class Document:
             return self.file.read(name)
 
     def definitions(self, name: str | None = None) -> dict[str, Any]:
-        """The module or function called `name`, or else all of them."""
+        """The modules and functions called `name`, or else all. See `Log` for their keys."""
         self.definition(name)
-        return {each: self.definition(each) for each in ([name] if name else self.file.definitions)}
+        return {key: self.definition(key) for key in self.file.keys(name)}
 
 
-def write_text(path: str | os.PathLike[str], text: str) -> None:
-    """Write the whole of `text` as UTF-8, with its own line ends, or leave the file as it was."""
+def write_text(path: PathLike, text: str, encoding: str = "utf-8") -> None:
+    """Write the whole of `text`, with its own line ends, or leave the file as it was."""
     with replacing(path) as scratch:
-        scratch.write_bytes(text.encode())
+        scratch.write_bytes(text.encode(encoding))

@@ -99,7 +99,7 @@ class _Formatter:
             for names in (ReusedNames(), Names()):
                 try:
                     constants = WrittenConstants(self.file, node)
-                    options = {"title": name, "names": names, "metadata": constants}
+                    options = {"title": node.name, "names": names, "metadata": constants}
                     p, (code,) = printed([self.document.definition(name)], dialect, [options])
                 except (IRError, ScriptError) as error:
                     reason = getattr(error, "message", "it computes a constant")

@@ -1,0 +1,62 @@
+"""A text in which several definitions have one name, as in a log of the passes over a module."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from tvmscript.grammar.reader import Reader
+from tvmscript.grammar.syntax import Syntax
+from tvmscript.ir.errors import Diagnostic, Source
+from tvmscript.parser.evaluator import Reading
+from tvmscript.parser.files import File
+from tvmscript.parser.scope import Deferred
+
+
+class Log(File):
+    """A file that loses no definition to a later one. Those that share the name `Module` have the
+    keys `Module#1`, `Module#2` and so on; the name alone still reads the last, as in Python."""
+
+    def __init__(
+        self, reading: Reading, extra_vars: Mapping[str, object], dialect: str | None = None
+    ) -> None:
+        self._taken: list[tuple[Syntax, Deferred]] = []
+        super().__init__(reading, extra_vars, dialect)
+        totals, seen = Counter(node.name for node, _ in self._taken), Counter[str]()
+        self.definitions, self.written = {}, {}
+        for node, value in self._taken:
+            seen[node.name] += 1
+            key = f"{node.name}#{seen[node.name]}" if totals[node.name] > 1 else node.name
+            self.definitions[key], self.written[key] = value, node
+        kept = set(map(id, self.written.values()))
+        self.superseded = [node for node in self.superseded if id(node) not in kept]
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        extra_vars: Mapping[str, object],
+        dialect: str | None = None,
+        checks: bool = True,
+    ) -> Log:
+        return cls(Reading(Reader(source), checks=checks), extra_vars, dialect)
+
+    def _take(self, statement: Syntax) -> None:
+        super()._take(statement)
+        if self.written.get(name := getattr(statement, "name", "")) is statement:
+            self._taken.append((statement, self.definitions[name]))
+
+    def keys(self, name: str | None = None) -> list[str]:
+        """Those of the definitions that `name` stands for, or of them all."""
+        return [key for key, node in self.written.items() if name in (None, key, node.name)]
+
+    def read(self, name: str | None = None) -> Any:
+        if name is not None and name not in self.definitions:
+            name = next(reversed(self.keys(name)), name)
+        return super().read(name)
+
+    @property
+    def doubts(self) -> list[Diagnostic]:
+        """The `undated` warnings of what has been read so far."""
+        return sorted(self.reading.doubts.values(), key=lambda doubt: doubt.span.start)
