@@ -57,6 +57,10 @@ def work(name: str, job: str, path: str, megabytes: str) -> dict[str, float]:
         return timed(lambda: package.script.from_source(text))[0]
     if job == "open":
         return timed(lambda: package.load(path))[0]
+    if job == "verify":
+        return timed(lambda: package.load(path, verify=True))[0]
+    if job == "save again":
+        return timed(lambda: package.save(package.load(path), path))[0]
     module = model(package, int(megabytes))
     if job == "save":
         return timed(lambda: package.save(module, path))[0]
@@ -104,7 +108,7 @@ def main() -> None:
                     peer[job] = best(options.tvm, "tvm", job, theirs, options.inline)["seconds"]
                 line += f"   TVM {peer[job]:6.3f} s   {peer[job] / seconds:5.1f} times as fast"
             print(line, flush=True)
-        for job in ("save", "open") if options.file else ():
+        for job in ("save", "open", "verify", "save again") if options.file else ():
             run = best(sys.executable, "tvmscript", job, saved, options.file)
             growth = f"peak memory grew by {run['more_megabytes']:.0f} MB"
             print(f"{options.file} MB in a file, {job:11} {run['seconds']:6.3f} s   {growth}")

@@ -3,14 +3,12 @@
 import json
 import os
 import runpy
-import subprocess
-import sys
 import tracemalloc
 from pathlib import Path
 
-import numpy as np
 import pytest
 from safetensors import safe_open
+from stored_models import flip, model, names
 
 import tvmscript
 from tvmscript import ScriptError, relax
@@ -18,16 +16,6 @@ from tvmscript.dumps import conversion
 from tvmscript.ir import DataType, IRError, TensorData, assert_structural_equal
 from tvmscript.metadata import weights_reading
 from tvmscript.script import from_source
-
-
-def model(seed=0, size=1000):
-    values = np.random.default_rng(seed).random(size, "float32")
-    constants = relax.const(values), relax.const(values[::-1]), relax.const([1, 2])
-    return tvmscript.IRModule({"main": relax.Function([], relax.Tuple(constants))})
-
-
-def names(folder):
-    return sorted(path.name for path in folder.iterdir())
 
 
 @pytest.fixture
@@ -78,7 +66,7 @@ def test_weights_are_neither_copied_nor_read(tmp_path, monkeypatch):
     assert_structural_equal(loaded, module)
 
 
-def test_saving_over_a_mapped_file(saved):
+def test_saving_over_a_loaded_file(saved):
     first = tvmscript.load(saved)
     tvmscript.save(first, saved)
     tvmscript.save(model(1), saved)
@@ -97,44 +85,6 @@ def test_another_dumps_weights_are_not_overwritten(saved):
     assert len(names(saved.parent)) == 7
 
 
-@pytest.mark.parametrize("step", range(3))
-def test_a_failed_save_leaves_the_old_pair(saved, monkeypatch, step):
-    replace, calls = Path.replace, iter(range(9))
-
-    def failing(self, target):
-        if next(calls) == step:
-            raise OSError("disk full")
-        return replace(self, target)
-
-    monkeypatch.setattr(Path, "replace", failing)
-    with pytest.raises(OSError, match="disk full"):
-        tvmscript.save(model(1), saved)
-    assert names(saved.parent) == ["net.py", "net.safetensors"]
-    assert_structural_equal(tvmscript.load(saved), model())
-
-
-@pytest.mark.parametrize("step", range(3))
-def test_a_killed_save_leaves_the_old_pair(saved, step):
-    program = f"""
-import os, pathlib, sys, tvmscript
-replace, calls = pathlib.Path.replace, iter(range(9))
-pathlib.Path.replace = lambda *args: os._exit(9) if next(calls) == {step} else replace(*args)
-data = tvmscript.ir.TensorData((999,), tvmscript.DataType("int8"), bytes(999))
-tvmscript.save(tvmscript.relax.Function([], tvmscript.relax.Constant(data)), sys.argv[1])
-"""
-    assert subprocess.run([sys.executable, "-c", program, saved]).returncode == 9
-    assert_structural_equal(tvmscript.load(saved), model())
-    tvmscript.save(model(2), saved)
-    assert_structural_equal(tvmscript.load(saved), model(2))
-    assert not list(saved.parent.glob(".net.safetensors.*"))
-
-
-def flip(path, offset):
-    data = bytearray(path.read_bytes())
-    data[offset] ^= 1
-    path.write_bytes(data)
-
-
 def replace_by_anothers(path):
     tvmscript.save(model(1), path.with_name("other.py"))
     path.with_name("other.safetensors").replace(path)
@@ -145,7 +95,7 @@ def link_elsewhere(path):
     path.symlink_to(path.rename(path.parent / "elsewhere" / path.name))
 
 
-@pytest.mark.parametrize("checked_in_full", [0, 1 << 20])
+@pytest.mark.parametrize("read_at_once", [0, 1 << 20])
 @pytest.mark.parametrize(
     "damage",
     [
@@ -161,22 +111,13 @@ def link_elsewhere(path):
         lambda path: (path.unlink(), os.mkfifo(path)),
     ],
 )
-def test_a_damaged_weights_file(saved, damage, checked_in_full, monkeypatch):
-    monkeypatch.setattr(weights_reading, "READ_AT_ONCE", checked_in_full)
+def test_a_damaged_weights_file(saved, damage, read_at_once, monkeypatch):
+    monkeypatch.setattr(weights_reading, "READ_AT_ONCE", read_at_once)
     damage(saved.with_suffix(".safetensors"))
     with pytest.raises(ScriptError, match=r"net\.safetensors") as caught:
         tvmscript.load(saved)
     found = caught.value.diagnostics[0]
     assert (found.code, found.file, found.line) == ("bad-weights", str(saved), 2)
-
-
-def test_verify_checks_every_byte(saved, monkeypatch):
-    flip(saved.with_suffix(".safetensors"), -1000)
-    with pytest.raises(ScriptError, match="has changed"):
-        tvmscript.load(saved)
-    monkeypatch.setattr(weights_reading, "READ_AT_ONCE", 0)
-    with pytest.raises(ScriptError, match="has changed"):
-        tvmscript.load(saved, verify=True)
 
 
 def test_no_file_outside_the_folder_is_opened(saved, monkeypatch):

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from tvmscript.dumps.computations import computation_in, name_lost, outer_names
 from tvmscript.dumps.logs import Log
-from tvmscript.dumps.storage import open_dump, write_dump, writing_dump
+from tvmscript.dumps.storage import open_dump, weights_writer, write_dump
 from tvmscript.dumps.surroundings import Surroundings, surroundings
 from tvmscript.dumps.text import decoded, encoding_of
 from tvmscript.dumps.wording import ReusedNames, WrittenConstants, line_end, with_notes
@@ -73,22 +73,22 @@ def convert(
         _refuse_losses(file, computed, around.losses)
     if weights is None:
         weights = destination is not None and "load_weights" in file.reading.reader.vocabulary()
-    with writing_dump(destination, weights) as writer:
-        text, encoding = _converted(file, target, around, in_place, standalone, writer), "utf-8"
-        if in_place and destination is not None:
-            text, encoding = _as_saved(destination, text)
+    writer = weights_writer(destination) if weights else None
+    text, encoding = _converted(file, target, around, in_place, standalone, writer), "utf-8"
+    if in_place and destination is not None:
+        text, encoding = _as_saved(destination, text)
 
-        def compare() -> None:
-            names = {"__file__": Location(destination)}
-            with parsing():
-                _compare(file, new := Log.of(new_source(text, "<converted>"), names), target)
-            if in_place:
-                _refuse_losses(file, [name_lost(file, new, name) for name in file.written], [])
+    def compare() -> None:
+        names = {"__file__": Location(destination)}
+        with parsing():
+            _compare(file, new := Log.of(new_source(text, "<converted>"), names), target)
+        if in_place:
+            _refuse_losses(file, [name_lost(file, new, name) for name in file.written], [])
 
-        if destination is None:
-            compare()
-        else:
-            write_dump(destination, [text], writer, compare, encoding)
+    if destination is None:
+        compare()
+    else:
+        write_dump(destination, [text], writer, compare, encoding)
     return Conversion(text, dating, dating.doubts + around.losses)
 
 

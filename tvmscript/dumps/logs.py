@@ -11,7 +11,7 @@ from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir.errors import Diagnostic, Source
 from tvmscript.parser.evaluator import Reading
 from tvmscript.parser.files import File
-from tvmscript.parser.scope import Deferred
+from tvmscript.parser.scope import Deferred, Scope
 
 
 class Log(File):
@@ -22,6 +22,7 @@ class Log(File):
         self, reading: Reading, extra_vars: Mapping[str, object], dialect: str | None = None
     ) -> None:
         self._taken: list[tuple[Syntax, Deferred]] = []
+        self._scopes: list[Scope] = []
         super().__init__(reading, extra_vars, dialect)
         totals, seen = Counter(node.name for node, _ in self._taken), Counter[str]()
         self.definitions, self.written = {}, {}
@@ -46,6 +47,16 @@ class Log(File):
         super()._take(statement)
         if self.written.get(name := getattr(statement, "name", "")) is statement:
             self._taken.append((statement, self.definitions[name]))
+
+    def _fork(self) -> None:
+        self._scopes.append(self._names)
+        super()._fork()
+
+    def close(self) -> None:
+        """Forget the names. They and their values form cycles, which would keep a dropped module's
+        weights in memory, and their file open, until the collector next ran."""
+        for scope in (*self._scopes, self._names):
+            scope.clear()
 
     def keys(self, name: str | None = None) -> list[str]:
         """Those of the definitions that `name` stands for, or of them all."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +69,8 @@ def load(
     """
     with parsing():
         file = open_dump(path, dialect, verify, extra_vars, check_well_formed)
-        definition = file.read(name)
+        with closing(file):
+            definition = file.read(name)
     if file.doubts:
         warnings.warn(UndatedWarning(file.doubts), stacklevel=2)
     return definition
@@ -92,21 +93,16 @@ def save(
     if not isinstance(mod, IRModule | BaseFunc) or type(mod) not in LINE_RULES:
         raise IRError("not-a-module", f"expected a module or a function, not {describe(mod)}")
     p, (code,) = printed([mod], dialect_named(dialect or faithful_dialect(mod)), [{}])
-    with writing_dump(path, weights) as writer:
-        write_dump(path, [*preamble(p, code, True, standalone, writer), code, "\n"], writer)
+    writer = weights_writer(path) if weights else None
+    write_dump(path, [*preamble(p, code, True, standalone, writer), code, "\n"], writer)
 
 
-@contextmanager
-def writing_dump(path: PathLike | None, weights: bool) -> Iterator[WeightsWriter | None]:
-    """Keep other saves to `path` waiting. Gives what collects the weights for a file, if any."""
+def weights_writer(path: PathLike | None) -> WeightsWriter | None:
+    """What collects the weights of the dump at `path`, if there can be a file beside that."""
     if path is None or files.is_stream(path):
-        yield None
-        return
+        return None
     files.check_output(path)
-    target = Path(os.path.realpath(path))
-    with files.locked(target):
-        files.remove_scratch_of(target)
-        yield WeightsWriter(target) if weights else None
+    return WeightsWriter(Path(path))
 
 
 def write_dump(
@@ -120,10 +116,17 @@ def write_dump(
 
     def write_text() -> None:
         check()
-        with files.replacing(path) as scratch, scratch.open("wb") as file:
+        with files.replacing(path, is_text=True) as scratch, scratch.open("wb") as file:
             file.writelines(piece.encode(encoding) for piece in pieces)
 
-    if weights:
-        weights.save_with(write_text)
-    else:
+    def write_both() -> None:
+        files.remove_scratch_of(target)
+        if weights:
+            weights.save_with(write_text)
+        else:
+            write_text()
+
+    if files.is_stream(path):
         write_text()
+    else:
+        files.exclusively(target := Path(os.path.realpath(path)), write_both)

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
 
 from tvmscript.grammar.reader import new_source
 from tvmscript.ir.errors import Diagnostic, ScriptError, Span
+
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_COLOURED_LINE = re.compile(rf"(?m)^\ufeff?(?:{_COLOUR.pattern})+[@#]")
 
 
 def encoding_of(data: bytes) -> str:
@@ -18,12 +22,13 @@ def encoding_of(data: bytes) -> str:
 
 
 def decoded(data: bytes, name: str) -> str:
-    """The text of the file called `name`."""
+    """The text of the file called `name`, without the colours of one that `show` printed."""
     encoding = encoding_of(data)
     try:
-        return data.decode(encoding)
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
         source = new_source(data[: error.start].decode(encoding), name)
         place = Span(source, len(source.text), len(source.text))
         message = f"this file is not UTF-8 or UTF-16 text: it has the byte {data[error.start]:#04x}"
         raise ScriptError([Diagnostic("encoding", message, place, "save it as UTF-8")]) from None
+    return _COLOUR.sub("", text) if "\x1b" in text and _COLOURED_LINE.search(text) else text

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import errno
+import json
 import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 from tvmscript.ir.errors import IRError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 SCRATCH_PREFIX = r"\.[0-9a-f]{12}\."  # Starts a file's name until it is written in full.
 _WEIGHTS_HEADER = re.compile(rb'(?s).{8}\{"__metadata__": ?\{[^}]*"format": ?"tvmscript \d')
+_SCRIPT = re.compile(r"(?m)^[ \t]*@[\w.]*\b(?:ir_module|function|prim_func)\b|^metadata = tvm\.")
 _DESCRIPTOR = re.compile(r"(?:/proc/(\d+)|/dev)/fd/(\d+)")
 _MOST_LINKS = 40  # As many as Linux follows.
 
@@ -69,10 +71,24 @@ def check_output(
             raise IRError("output-is-input", message, "choose another output, or delete the file")
 
 
+def _is_script(path: PathLike) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        data = file.read(1 << 20)
+        text = data.decode(json.detect_encoding(data), "ignore")
+        return "\0" not in text and _SCRIPT.search(text) is not None
+    return False
+
+
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """A scratch path to write to, whose content goes to `path` only if all goes well."""
+def replacing(path: PathLike, is_text: bool = False) -> Iterator[Path]:
+    """A scratch path to write to, whose content goes to `path` only if all goes well.
+
+    A module does not know which file it came from, so only text may replace any script.
+    """
     check_output(path)
+    if not is_text and os.path.isfile(path) and _is_script(path):
+        message = f"writing {path} would replace a script"
+        raise IRError("output-is-input", message, "choose another output, or delete the file")
     if not is_stream(path):
         target = Path(os.path.realpath(path))
         with scratch_for(target) as scratch:
@@ -162,42 +178,48 @@ def install(
         finish(rewrite)
 
 
-@contextmanager
-def locked(target: Path) -> Iterator[None]:
-    """Keep other threads and processes that lock `target` waiting, where the system has locks."""
-    if os.name != "posix":
-        yield
-        return
-    import fcntl
+def exclusively(target: Path, action: Callable[[], None]) -> None:
+    """Call `action` while no other thread or process is in this function for `target`.
 
-    lock = target.with_name(f".{target.name[-50:]}.lock")
+    It is no context manager, because Ctrl-C on the way into or out of one would keep the lock.
+    """
     if not os.access(target.parent, os.W_OK):  # Or the error would name the lock.
         code = errno.EACCES if target.parent.exists() else errno.ENOENT
         raise OSError(code, os.strerror(code), str(target))
+    if os.name != "posix":
+        return action()
+    import fcntl
 
-    def acquire(descriptor: int, how: int) -> bool:
+    lock = target.with_name(f".{target.name[-50:]}.lock")
+    opened: list[BinaryIO] = []
+
+    def acquire(how: int) -> bool:
+        opened.append(file := lock.open("ab"))
         try:
-            fcntl.flock(descriptor, how)
-            return os.path.samestat(os.fstat(descriptor), lock.stat())
+            fcntl.flock(file, how)
+            return os.path.samestat(os.fstat(file.fileno()), lock.stat())
         except (BlockingIOError, FileNotFoundError):  # It is held, or its holder has removed it.
             return False
         except OSError:  # Some network file systems have no locks.
             return True
 
-    def remove() -> None:
-        with suppress(OSError), lock.open("r+b") as file:
-            if acquire(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB):
+    def close() -> None:
+        for file in opened:
+            with suppress(OSError, ValueError), file:
+                fcntl.flock(file, fcntl.LOCK_UN)  # Closing is not enough after a fork.
+
+    def release() -> None:
+        close()
+        with suppress(OSError):
+            if acquire(fcntl.LOCK_EX | fcntl.LOCK_NB):  # Only its holder may remove it.
                 lock.unlink()
+        close()
 
     try:
-        while True:
-            with lock.open("ab") as file:
-                if acquire(file.fileno(), fcntl.LOCK_EX):
-                    try:
-                        yield
-                        return
-                    finally:
-                        lock.unlink(missing_ok=True)
+        while not acquire(fcntl.LOCK_EX):
+            close()
+        action()
+        release()
     except BaseException:
-        finish(remove)  # Ctrl-C may have come between making the lock and taking it.
+        finish(release)
         raise

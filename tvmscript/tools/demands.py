@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tvmscript.ir import prim, relax, tir
 from tvmscript.ir.buffer import BufferLoad
-from tvmscript.ir.core import GlobalVar, Op, Var
+from tvmscript.ir.core import Expr, GlobalVar, Op, Var
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.traversal import outside_variables, substitute, walk
 from tvmscript.ir.types import as_dim
@@ -23,16 +23,11 @@ _HAND_ON = {
     "squeeze", "broadcast_to", "concat", "stack", "split", "strided_slice", "tile", "repeat",
     "layout_transform",
 }  # fmt: skip
-# The operands that are variances, gains, scales or the arguments of roots and logarithms.
-_POSITIVE = {
-    "sqrt": [0], "rsqrt": [0], "log": [0], "power": [0], "divide": [1], "quantize": [1],
-    "dequantize": [1], "nn.batch_norm": [1, 4], "nn.layer_norm": [1], "nn.rms_norm": [1],
-    "nn.group_norm": [1], "nn.instance_norm": [1],
-}  # fmt: skip
 _INDEXING = {
     "take", "gather_elements", "gather_nd", "index_tensor", "index_put", "scatter_elements",
     "scatter_nd",
 }  # fmt: skip
+_GRADIENTS = {"grad.take_backward": "take", "grad.nll_loss_backward": "nn.nll_loss"}
 _CHOOSING = ("if_then_else", "call_extern")  # Lowered operators check an index with the latter.
 _USUAL_SIZE = 16  # Stands for a size that only the running program knows.
 
@@ -41,18 +36,33 @@ class Demand(NamedTuple):
     """The default asks for nothing."""
 
     below: float = math.inf  # Integers are indices or flags, from 0 up to this.
-    is_positive: bool = False
+    least: float = -math.inf  # Floats lie from this up to `greatest`.
+    greatest: float = math.inf
     fan_in: int = 1  # Floats are weights, of which a sum takes this many.
+    is_offsets: bool = False  # Integers ascend from 0 to the greatest that is allowed.
 
     def __and__(self, other: Demand) -> Demand:
         return Demand(
             min(self.below, other.below),
-            self.is_positive or other.is_positive,
+            max(self.least, other.least),
+            min(self.greatest, other.greatest),
             max(self.fan_in, other.fan_in),
+            self.is_offsets or other.is_offsets,
         )
 
 
-_POSITIVE_VALUES, _FLAGS = Demand(is_positive=True), Demand(below=2)
+_FLAGS, _POSITIVE = Demand(below=2), Demand(least=0.5, greatest=1.5)
+_FRACTIONS = Demand(least=0, greatest=0.9)  # Nearer to 1, a narrow float would round to it.
+# By position, the operands that are variances, gains or scales, or have a limited domain.
+_DOMAINS = {
+    **{name: {0: _POSITIVE} for name in ("sqrt", "rsqrt", "log", "power")},
+    **{name: {0: _FRACTIONS} for name in ("asin", "acos", "atanh")},
+    **{name: {1: _POSITIVE} for name in ("divide", "quantize", "dequantize")},
+    **{f"nn.{kind}_norm": {1: _POSITIVE} for kind in ("layer", "rms", "group", "instance")},
+    "nn.batch_norm": {1: _POSITIVE, 4: _POSITIVE},
+    "acosh": {0: Demand(least=1, greatest=2)},
+    "multinomial_from_uniform": {0: _FRACTIONS, 1: _FRACTIONS},
+}
 Uses = Iterator[tuple[Any, Demand]]
 
 
@@ -102,12 +112,14 @@ class Demands(dict[Var, Demand]):
 
     def _in_operator(self, call: Any, on_result: Demand) -> Uses:
         name, args = call.op.name.removeprefix("relax."), call.args
-        dims = getattr(args[0].ty, "dims", None) or ()
+        if name in _GRADIENTS:  # Its other operands are those of the operator itself.
+            name, args = _GRADIENTS[name], args[1:]
+        dims = _dims(args[0])
         if name in _HAND_ON:
             yield from ((arg, on_result) for arg in args)
         if name == "power" and _is_whole(args[1]):
             return
-        yield from ((args[at], _POSITIVE_VALUES) for at in _POSITIVE.get(name, ()))
+        yield from ((args[at], demand) for at, demand in _DOMAINS.get(name, {}).items())
         if name == "astype" and _is_flag_cast(args[0].ty.dtype, call.ty.dtype):
             yield args[0], _FLAGS
         elif name in _INDEXING and dims:
@@ -116,6 +128,16 @@ class Demands(dict[Var, Demand]):
             yield args[1], Demand(below=min(self._size([dim]) for dim in indexed))
         elif name == "nn.nll_loss" and dims:
             yield args[1], Demand(below=self._size(dims[:2][-1:]))
+        elif name == "one_hot":
+            yield args[0], Demand(below=self._size([call.attrs["depth"]]))
+        elif name == "multinomial_from_uniform" and dims:
+            yield args[2], Demand(below=self._size(dims[:1]))
+        elif name == "reverse_sequence" and dims:
+            yield args[1], Demand(below=self._size([dims[call.attrs["seq_axis"]]]) + 1)
+        elif name == "nn.attention_var_len":
+            starts_of_each = [arg for arg in args[3:] if len(_dims(arg)) == 1]
+            for starts, rows in zip(starts_of_each, args):
+                yield starts, Demand(below=self._size(_dims(rows)[1:2]) + 1, is_offsets=True)
         elif name == "matmul":
             yield args[1], Demand(fan_in=self._size(dims[-1:]))
         elif name.startswith("nn.conv") and args[1].ty.dims:
@@ -141,8 +163,12 @@ class Demands(dict[Var, Demand]):
                     yield weight, Demand(fan_in=self._size(summed))
             elif isinstance(part, prim.Cast) and _is_flag_cast(part.value.dtype, part.dtype):
                 yield part.value, _FLAGS
-            elif isinstance(part, prim.PrimCall) and prim.intrinsic_name(part) in _POSITIVE:
-                yield part.args[0], _POSITIVE_VALUES
+            elif isinstance(part, prim.PrimCall) and (name := prim.intrinsic_name(part)):
+                yield from ((part.args[at], each) for at, each in _DOMAINS.get(name, {}).items())
+
+
+def _dims(tensor: Expr) -> Sequence[Expr | int]:
+    return getattr(tensor.ty, "dims", None) or ()
 
 
 def _is_whole(exponent: Any) -> bool:

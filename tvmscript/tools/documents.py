@@ -70,5 +70,5 @@ class Document:
 
 def write_text(path: PathLike, text: str, encoding: str = "utf-8") -> None:
     """Write the whole of `text`, with its own line ends, or leave the file as it was."""
-    with replacing(path) as scratch:
+    with replacing(path, is_text=True) as scratch:
         scratch.write_bytes(text.encode(encoding))

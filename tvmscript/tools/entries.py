@@ -211,8 +211,11 @@ def _elements(shape: Any, dtype: DataType, demand: Demand, random: np.random.Gen
         # Without a demand they start at 1, so that they may be divisors.
         low, high = (1, 10) if demand.below == math.inf else (0, max(int(demand.below), 1))
         values = random.integers(low * (dtype is not BOOL), min(high, dtype.limits[1] + 1), shape)
-    elif demand.is_positive:
-        values = random.random(shape, np.float32) + np.float32(0.5)
+        if demand.is_offsets and np.size(values) > 1:
+            values = np.sort(values)
+            values.flat[[0, -1]] = 0, high - 1
+    elif demand.least > -math.inf:
+        values = random.random(shape, np.float32) * (demand.greatest - demand.least) + demand.least
     else:
         values = random.standard_normal(shape, np.float32)
         values *= max(demand.fan_in, 1) ** -0.5

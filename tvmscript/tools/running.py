@@ -14,10 +14,8 @@ from tvmscript.backend.driver import destination
 from tvmscript.backend.profiling import KernelTime
 from tvmscript.interpreter.relax import Interpreter
 from tvmscript.ir.relax import Binding
-from tvmscript.runtime.files import check_output
 from tvmscript.runtime.machine import Timing
 from tvmscript.tools.entries import Entry
-from tvmscript.tools.functions import as_module
 from tvmscript.tools.values import flattened, statistics, summary
 from tvmscript.transform.true_shapes import with_true_shapes
 
@@ -94,8 +92,6 @@ def trace(entry: Entry, on_step: Callable[[Step], object]) -> dict[str, Any]:
 
 def compile_library(mod: Any, path: str | os.PathLike[str], target: Any = "c") -> tuple[str, ...]:
     """Write a shared library that needs only tvm-ffi to run. Gives the names that it exports."""
-    spans = (getattr(function, "span", None) for function in as_module(mod).values())
-    check_output(path, {span.source.name for span in spans if span})
     built = backend.compile(mod, target)
     built.export_library(path)
     return built.names
