@@ -43,8 +43,8 @@ def test_a_library_describes_itself_and_runs(tmp_path):
     library = runtime.load_module(path)
     assert library.manifest["format"] == 1 and library.manifest["device"] == "cpu"
     assert library.manifest["functions"] == {
-        "fill": {"kind": "tir", "parameters": ["out"], "outputs": [0]},
-        "main": {"kind": "relax", "parameters": ["x"], "outputs": []},
+        "fill": {"kind": "tir", "parameters": ["out"], "outputs": [0], "unchanged": []},
+        "main": {"kind": "relax", "parameters": ["x"], "outputs": [], "unchanged": [0]},
     }
     machine = relax.VirtualMachine(library, tvmscript.cpu())
     assert machine["main"](relax.const(ONES)).numpy().tolist() == [3, 1]
@@ -79,6 +79,23 @@ FUNCTION(echo) { return TVMFFIAnyViewToOwnedAny(args, result); }
 """  # noqa: E501
     library = runtime.cpp.load_inline("format_1", c_sources=source)
     assert library.names == ("echo",) and library(ONES).shape == (2,)
+    with pytest.raises(ValueError, match="x of echo is written to, but is read-only"):
+        library(np.broadcast_to(ONES, 2))
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or platform.libc_ver() < ("glibc", "2.34"),
+    reason="it is machine code for glibc 2.34",
+)
+def test_a_stored_library_of_format_1_runs():
+    """The first release exported it for "c -mcpu=x86-64". It never changes."""
+    library = runtime.load_module(ROOT / "tests/stored/format_1.x86_64.library")
+    assert library.names == ("fill", "in_place", "main") and library.manifest["format"] == 1
+    for rows in (1, 500_000):  # The larger shares the pool of threads with today's libraries.
+        assert (library.main(np.broadcast_to(ONES, (rows, 2))).numpy() == [3, 1]).all()
+    for function in (library.fill, library.in_place):
+        function(out := np.zeros(2, ">f4"))
+        assert out.tolist() == [7, 7]
 
 
 def test_a_later_format_is_refused(tmp_path, monkeypatch):

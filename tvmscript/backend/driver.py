@@ -2,52 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import gc
+from collections.abc import Iterable, Sequence
 from functools import partial
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+from tvmscript.analysis.calls import reachable
+from tvmscript.analysis.liveness import remove_all_unused
+from tvmscript.analysis.overwrites import Overwrites
 from tvmscript.arith.known_values import without_known_values
-from tvmscript.backend.cpu.toolchain import find_compiler, toolchain
+from tvmscript.backend.cpu.toolchain import toolchain
+from tvmscript.backend.destinations import Destination, destination
 from tvmscript.backend.profiling import KernelTime, measure
 from tvmscript.ir import relax
 from tvmscript.ir.core import BaseFunc, Op
-from tvmscript.ir.errors import IRError, did_you_mean
+from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.traversal import collector_paused, walk
 from tvmscript.runtime.machine import Executable
+from tvmscript.transform.linking import called_by_name, linked
 from tvmscript.transform.true_shapes import with_true_shapes
 
 if TYPE_CHECKING:
     from tvmscript.backend.regions import Lowering, Scheduler
 
-_KINDS = {"numpy": "numpy", "c": "c", "llvm": "c", "cuda": "cuda", "ext_dev": "ext_dev"}
 _NEEDS_SEVERAL_MACHINES = ("relax.ccl.", "relax.dist.")
-
-
-class Destination(NamedTuple):
-    kind: str
-    cpu: str = "native"
-    options: Mapping[str, Any] = MappingProxyType({})
-
-
-def destination(target: Any) -> Destination:
-    """From a name with options such as "c -mcpu=haswell", a dict or a `Target`."""
-    if target is None:
-        return Destination("c" if find_compiler() else "numpy")
-    if isinstance(target, str):
-        kind, *words = target.split() or [""]
-        options = {
-            key.lstrip("-"): value for key, _, value in (word.partition("=") for word in words)
-        }
-    else:
-        options = dict(getattr(target, "config", target))
-        kind = options.get("kind", "")
-    if kind not in _KINDS:
-        hint = did_you_mean(kind, _KINDS) or f"use one of {', '.join(_KINDS)}"
-        raise IRError("unknown-target", f"there is no target {kind!r}", hint)
-    cpu = options.get("mcpu") or options.get("march") or "native"
-    return Destination(_KINDS[kind], cpu, options)
 
 
 def public_names(module: IRModule) -> dict[str, str]:
@@ -70,7 +49,7 @@ def _as_module(mod: Any) -> IRModule:
         if isinstance(part, Op) and part.name.startswith(_NEEDS_SEVERAL_MACHINES):
             message = f"R.{part.name.removeprefix('relax.')} needs several machines"
             raise IRError("unsupported", message, "it can be parsed and printed, but not run")
-    return with_true_shapes(without_known_values(module))
+    return with_true_shapes(without_known_values(linked(module)))
 
 
 def _scheduler(where: Destination) -> Scheduler:
@@ -82,17 +61,38 @@ def _scheduler(where: Destination) -> Scheduler:
     from tvmscript.backend.cpu.hardware import Hardware
     from tvmscript.backend.cpu.schedule import schedule
 
-    return partial(schedule, Hardware.with_features(toolchain(where.cpu).macros))
+    processor = Hardware.with_features(toolchain(where.tuning).macros)
+    if bits := where.tuning.vector_bits:
+        if bits > 8 * processor.vector_bytes:
+            reason = f"the processor's vectors have {8 * processor.vector_bytes} bits"
+            raise IRError("bad-target", f"the target's vector-width cannot be obeyed: {reason}")
+        processor = processor._replace(vector_bytes=bits // 8)
+    return partial(schedule, processor)
+
+
+def _needed(module: IRModule, public: Iterable[str]) -> IRModule:
+    """`module` without its dead code. A call that overwrites its operand is alive even if it counts
+    as pure and nothing uses its result, so a function that may make one stays whole."""
+    from tvmscript.backend.c.kernels import written_buffers
+
+    overwrites, module = Overwrites(module, written_buffers), module.clone()
+    for name, function in list(module.definitions.items()):
+        if isinstance(function, relax.Function) and not overwrites.happen_in(function):
+            module[name] = remove_all_unused(function)
+    entries = [*public, *called_by_name(module).values()]
+    for name in module.definitions.keys() - reachable(module, entries):
+        del module[name]
+    return module
 
 
 def lowered(mod: Any, target: Any = "c", is_timed: bool = False) -> Lowering:
     """The `Lowering` of a module for a native target: Relax that only calls kernels."""
     from tvmscript.backend.regions import Lowering
-    from tvmscript.transform import DeadCodeElimination, LambdaLift
+    from tvmscript.transform import LambdaLift
 
     module = _as_module(mod)
     with collector_paused():
-        module = DeadCodeElimination(public_names(module).values())(LambdaLift()(module))
+        module = _needed(LambdaLift()(module), public_names(module).values())
         return Lowering(module, _scheduler(destination(target)), is_timed)
 
 
@@ -118,7 +118,8 @@ def compile(
 
     `target` is "c" (or "llvm") for native code, or "numpy", which needs no compiler. By default it
     is "c" where a C compiler is found. "c -mcpu=NAME" builds for another processor than this one.
-    "cuda" is for NVIDIA's GPUs, with the options "-arch=sm_90" and "-tf32".
+    "cuda" is for NVIDIA's GPUs, with the options "-arch=sm_90" and "-tf32". An option is obeyed
+    or refused.
     A pipeline that is a pass, or a function of a module, is applied first.
     """
     module = _as_module(_after(tir_pipeline, _after(relax_pipeline, mod)))
@@ -126,22 +127,27 @@ def compile(
         from tvmscript.interpreter import InterpretedModule
 
         return InterpretedModule(module, public_names(module))
-    return _native(module, lowered(module, target), target)
+    with collector_paused():
+        built = _native(module, lowered(module, target), target)
+        # A tensor expression and its operation refer to each other, and those that are now garbage
+        # hold copies of the weights. All are still young, so this looks at nothing older.
+        gc.collect(0)
+    return built
 
 
 def _native(module: IRModule, lowering: Lowering, target: Any) -> Executable:
     from tvmscript.backend.c.program import Program
     from tvmscript.backend.cpu.library import ExtDevModule, NativeModule
 
-    public = public_names(module)
-    if destination(target).kind == "cuda":
+    public, where = public_names(module), destination(target)
+    if where.kind == "cuda":
         from tvmscript.backend.cuda.library import CudaModule
 
-        return CudaModule(lowering, public, destination(target).options)
+        return CudaModule(lowering, public, where)
     with collector_paused():
         program = Program(lowering.module, list(dict.fromkeys(public.values())), lowering.kernels)
-    native = ExtDevModule if destination(target).kind == "ext_dev" else NativeModule
-    return native(program, public, toolchain(destination(target).cpu))
+    native = ExtDevModule if where.kind == "ext_dev" else NativeModule
+    return native(program, public, toolchain(where.tuning), where.cores)
 
 
 def profile(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tvmscript.backend import compile
+from tvmscript.backend.destinations import with_host
 from tvmscript.ir.core import BaseFunc
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
@@ -39,7 +40,8 @@ def build(
     if not isinstance(inputs, Schedule) and target is None:
         args, target = None, args
     own = inputs.attrs.get("global_symbol", "main") if isinstance(inputs, BaseFunc) else None
-    return compile(lower(inputs, args, name or own or "default_function"), target)
+    module = lower(inputs, args, name or own or "default_function")
+    return compile(module, with_host(target, target_host))
 
 
 def build_relax(

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tvmscript.interpreter.relax import BUILTINS, Frame
 from tvmscript.interpreter.stack import Closure, finished, started
-from tvmscript.interpreter.values import zeros
+from tvmscript.interpreter.values import writable, zeros
 from tvmscript.ir.core import TupleType
 from tvmscript.ir.relax import Call, ExternFunc
 from tvmscript.ops.calls import fields_of
@@ -32,7 +30,7 @@ def _fill_outputs(frame: Frame, call: Call, args: list[Any]) -> Any:
     (ty,) = call.ty_args
     wanted: Any = fields_of(ty)
     places = call.attrs.get("inplace_indices") or [-1] * len(wanted)
-    inputs = [_writable(value) if at in places else value for at, value in enumerate(inputs)]
+    inputs = [writable(value) if at in places else value for at, value in enumerate(inputs)]
     outputs = [
         zeros(frame.evaluate(field.shape), field.dtype) if place < 0 else inputs[place]
         for field, place in zip(wanted, places)
@@ -40,10 +38,6 @@ def _fill_outputs(frame: Frame, call: Call, args: list[Any]) -> Any:
     fresh = [output for output, place in zip(outputs, places) if place < 0]
     finished(started(function, [*inputs, *fresh, *(sizes[0] if sizes else ())]))
     return tuple(outputs) if isinstance(ty, TupleType) else outputs[0]
-
-
-def _writable(array: np.ndarray) -> np.ndarray:
-    return np.require(array, requirements=["C", "W", "A"])
 
 
 @builtin("call_pure_packed", "call_inplace_packed")

@@ -16,6 +16,7 @@ from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Expr, GlobalVar, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.runtime import numerics
+from tvmscript.runtime.tensors import Tensor
 from tvmscript.te.arrays import CHECKED, IN_RANGE
 
 _EXTERN_CALLS = ("call_extern", "call_pure_extern")
@@ -111,7 +112,11 @@ class CallEvaluator(ScalarEvaluator):
             from tvmscript.runtime.packed import get_global_func
 
             function: Any = get_global_func(args[0])
-            return _as_result(imported(function(*(exported(_passed(a)) for a in args[1:]))), call)
+            # A buffer goes as it is, with its strides, so that the callee writes to its elements.
+            given = (
+                Tensor(a.array()) if isinstance(a, View) else exported(_passed(a)) for a in args[1:]
+            )
+            return _as_result(imported(function(*given)), call)
         raise IRError("unsupported", f"the numpy target cannot evaluate T.{name}")
 
     def _callee(self, name: str) -> Any:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
 from tvmscript.analysis.calls import final_binding
+from tvmscript.analysis.overwrites import Overwrites, makes_views
 from tvmscript.arith.subtyping import fits
 from tvmscript.interpreter import operators
 from tvmscript.interpreter.scalars import ScalarEvaluator
-from tvmscript.interpreter.stack import Closure, Steps, finished, started
-from tvmscript.interpreter.values import Matcher, size_of
+from tvmscript.interpreter.stack import Closure, Steps, finished, packing, started
+from tvmscript.interpreter.values import Matcher, size_of, writable
 from tvmscript.ir import relax
+from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, GlobalVar, Op, PrimType, StringImm, Type, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
@@ -24,7 +26,9 @@ from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import variables, walk
 from tvmscript.ir.types import ShapeExpr
 from tvmscript.ops import DECLARED
+from tvmscript.runtime.loans import Parameter, Use
 from tvmscript.runtime.tensors import ShapeTuple
+from tvmscript.tir.dependence import written_buffers
 
 Environment = dict[Var, Any]
 # What the operators do that have no reference because they call, allocate or have effects.
@@ -40,16 +44,50 @@ class Interpreter:
     ) -> None:
         self.module, self.observe = module, observe
         self._last_uses: dict[int, list[list[Var]]] = {}
+        self._known_parameters: dict[str, list[Parameter]] = {}
 
     def function(self, name: str) -> Any:
         definition = self.module[name]
-        if isinstance(definition, PrimFunc):
-            from tvmscript.interpreter.tir import run_prim_func
-
-            return Closure(lambda args: run_prim_func(self.module, name, *args))
         if isinstance(definition, relax.ExternFunc):
             return _packed(definition.global_symbol)
-        return Closure(partial(self.run, definition, name, {}))
+        is_prim_func = isinstance(definition, PrimFunc)
+        start = (
+            partial(self._run_prim_func, name)
+            if is_prim_func
+            else partial(self.run, definition, name, {})
+        )
+        return Closure(start, partial(self._parameters, name))
+
+    @cached_property
+    def overwrites(self) -> Overwrites:
+        return Overwrites(self.module, lambda function: written_buffers(function.body))
+
+    def _parameters(self, name: str) -> list[Parameter]:
+        if name not in self._known_parameters:
+            changed = self.overwrites.parameters[name]
+            is_viewed = bool(changed) and makes_views(self.module, name)
+            known = self._known_parameters[name] = []
+            for at, param in enumerate(self.module[name].params):
+                use: Use = "writes" if isinstance(param, Buffer) else "unknown"
+                what = f"parameter {param.name} of {name}"
+                known.append(Parameter(what, use if at in changed else "reads", is_viewed))
+        return self._known_parameters[name]
+
+    def _run_prim_func(self, name: str, args: list[Any]) -> Any:
+        """A buffer without strides takes packed elements."""
+        from tvmscript.interpreter.tir import run_prim_func
+
+        loans = packing()
+        for at, (param, known) in enumerate(
+            zip(self.module[name].params[: len(args)], self._parameters(name))
+        ):
+            if known.use == "writes":
+                args[at] = writable(args[at])
+            if isinstance(param, Buffer) and not param.strides:
+                args[at] = loans.lend(args[at], known)
+        result = run_prim_func(self.module, name, *args)
+        loans.settle()
+        return result
 
     def run(
         self, function: relax.Function, name: str, captured: Environment, args: list[Any]
@@ -90,6 +128,18 @@ def _packed(name: str) -> Any:
     return get_global_func(name)
 
 
+def _local_function(
+    interpreter: Interpreter, function: relax.Function, var: Var, captured: Environment
+) -> Closure:
+    """It can call itself as `var`. To hold itself would be a cycle, and delay freeing the rest."""
+
+    def start(args: list[Any]) -> Steps:
+        itself = _local_function(interpreter, function, var, captured)
+        return interpreter.run(function, var.name, captured | {var: itself}, args)
+
+    return Closure(start)
+
+
 def _is_bulky(value: Any) -> bool:
     return isinstance(value, np.ndarray) or type(value) is tuple
 
@@ -104,8 +154,14 @@ class Frame:
         matcher = Matcher(self.values)
         # A scalar may be a dimension of the other parameters, so the scalars come first.
         for param, arg in sorted(zip(params, args), key=lambda p: type(p[0].ty) is not PrimType):
-            self.values[param] = matcher.match(arg, param.ty, f"parameter {param.name} of {name}")
+            self.values[param] = matcher.match(
+                self._for(param, arg), param.ty, f"parameter {param.name} of {name}"
+            )
         matcher.finish()
+
+    def _for(self, var: Var, value: Any) -> Any:
+        """A variable that is overwritten has its own copy of a constant."""
+        return writable(value) if var in self.interpreter.overwrites.variables else value
 
     def checked(self, value: Any, ty: Type, what: str) -> Any:
         matcher = Matcher(self.values)
@@ -173,7 +229,9 @@ class Frame:
             if isinstance(binding, relax.MatchCast):
                 value = self.checked(value, binding.ty, f"the value of {var.name}")
             # An annotation may claim more than is known, as may a call of unknown code.
-            self.values[var] = self.checked(value, var.ty, f"the value of {var.name}")
+            self.values[var] = self.checked(
+                self._for(var, value), var.ty, f"the value of {var.name}"
+            )
             if self.interpreter.observe and not isinstance(expr, relax.Function):
                 self.interpreter.observe(binding, self.values[var])
             for done in dying:
@@ -183,10 +241,7 @@ class Frame:
     def _closure(self, function: relax.Function, var: Var) -> Closure:
         used = (part for part in walk(function) if isinstance(part, Var) and part in self.values)
         captured = {part: self.values[part] for part in used}
-        closure = captured[var] = Closure(
-            partial(self.interpreter.run, function, var.name, captured)
-        )
-        return closure
+        return _local_function(self.interpreter, function, var, captured)
 
     def _call(self, call: relax.Call) -> Any:
         args = [self.evaluate(arg) for arg in call.args]

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from types import GeneratorType
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from tvmscript.interpreter.values import exported, imported
+from tvmscript.ir.relax import Constant
+from tvmscript.runtime.loans import Loans, Parameter
+from tvmscript.runtime.resources import Descent
 
 MOST_NESTED_CALLS = 100_000  # Deeper recursion is taken to be endless, as in compiled code.
 # Work in progress. It yields other such work, or a finished value, and is sent the result.
@@ -15,13 +20,40 @@ Steps: TypeAlias = Generator[Any, Any, Any]
 
 class Closure:
     """A function as a value. `start` takes a list of arguments, which it may empty, and gives the
-    result or the steps to it. Called from outside, it takes and returns what callers see."""
+    result or the steps to it. Called from outside, it takes and returns what callers see, and
+    `parameters` tells what it does with them."""
 
-    def __init__(self, start: Callable[[list[Any]], Any]) -> None:
-        self.start = start
+    def __init__(
+        self,
+        start: Callable[[list[Any]], Any],
+        parameters: Callable[[], Sequence[Parameter]] = tuple,
+    ) -> None:
+        self.start, self._parameters = start, parameters
 
     def __call__(self, *args: Any) -> Any:
-        return exported(finished(self.start([imported(arg) for arg in args])))
+        loans = Loans(_needs_copy)
+        given = loans.arguments(map(_as_given, args), self._parameters())
+        result = finished(self.start([imported(arg) for arg in given]))
+        loans.settle()
+        return exported(result)
+
+
+def _as_given(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return tuple(map(_as_given, value))
+    return value.value if isinstance(value, Constant) else value
+
+
+def _needs_copy(array: np.ndarray, param: Parameter) -> bool:
+    """Inside, what is read-only is taken for a constant, and is copied where it is overwritten."""
+    if not array.dtype.isnative or (param.is_viewed and not array.flags.c_contiguous):
+        return True
+    return not (array.flags.writeable or param.use == "reads")
+
+
+def packing() -> Loans:
+    """Of packed copies. Constants have nothing to write back."""
+    return Loans(lambda array, _: array.flags.writeable and not array.flags.carray, "C")
 
 
 def started(function: Any, args: Any) -> Any:
@@ -30,15 +62,19 @@ def started(function: Any, args: Any) -> Any:
         return function.start(list(args))
     if not callable(function):
         raise TypeError(f"what is called must be a function, not a {type(function).__name__}")
-    return imported(function(*map(exported, args)))
+    loans = packing()  # Other code gets packed tensors, as it does from compiled code.
+    result = function(*map(exported, loans.arguments(args)))
+    loans.settle()
+    return imported(result)
 
 
 def finished(value: Any) -> Any:
     """`value`, or if it is steps, what they lead to."""
     calls: list[Steps] = []
+    descent = Descent()
     while True:
         if type(value) is GeneratorType:
-            if len(calls) >= MOST_NESTED_CALLS:
+            if len(calls) >= MOST_NESTED_CALLS or descent.runs_away(len(calls)):
                 raise RecursionError("the program recurses too deeply")
             calls.append(value)
             value = None

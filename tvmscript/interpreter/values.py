@@ -53,6 +53,13 @@ def exported(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def writable(value: Any) -> Any:
+    """`value`, with copies of the constants in it."""
+    if type(value) is tuple:
+        return tuple(map(writable, value))
+    return value.copy() if isinstance(value, np.ndarray) and not value.flags.writeable else value
+
+
 def type_of(value: Any) -> Type:
     if isinstance(value, np.ndarray):
         return TensorType(value.shape, numerics.dtype_of(value))

@@ -8,9 +8,9 @@ import os
 import struct
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NotRequired, TypedDict
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -18,14 +18,15 @@ import tvm_ffi
 
 from tvmscript.ir.relax import Constant
 from tvmscript.runtime import threads
+from tvmscript.runtime.loans import Parameter, Use
 from tvmscript.runtime.machine import Executable
-from tvmscript.runtime.packed import PackedFunc, to_packed
-from tvmscript.runtime.tensors import Tensor
+from tvmscript.runtime.packed import PackedFunc
 
 # An exported library describes itself as JSON: see "The format" in docs/deploying.md.
 MANIFEST = "__tvmscript_manifest"
 FORMAT = 1
 SET_THREADS = "__tvmscript_set_threads"
+HOLD = "__tvmscript_hold"
 
 _ELF_64 = b"\x7fELF\x02\x01"
 _ELF_SECTION_TABLE = struct.Struct("<40xQ10xHH")  # Where it is, an entry's size, and how many.
@@ -34,26 +35,34 @@ _files_seen: dict[str, list[tuple[int, int]]] = {}
 _exported: WeakKeyDictionary[Executable, Module] = WeakKeyDictionary()
 
 
+class Description(TypedDict):
+    """Of a function, in a manifest. The numbers are positions of parameters."""
+
+    kind: str
+    parameters: list[str]
+    outputs: list[int]
+    unchanged: NotRequired[list[int]]
+
+
 class CompiledFunc(PackedFunc):
-    """A function that we compiled. `outputs` names the parameters that it writes to."""
+    """A function that we compiled. It keeps `hold` alive."""
 
-    __slots__ = ("_name", "_outputs")
+    __slots__ = ("_hold",)
 
-    def __init__(self, handle: tvm_ffi.Function, name: str, outputs: Mapping[int, str]) -> None:
-        super().__init__(handle)
-        self._name, self._outputs = name, outputs
-
-    def converted(self, args: tuple[Any, ...]) -> list[Any]:
-        handles = [
-            arg.handle() if type(arg) is Tensor else to_packed(_elements(arg)) for arg in args
+    def __init__(
+        self, handle: tvm_ffi.Function, name: str, description: Description, hold: object = None
+    ) -> None:
+        uses: dict[int, Use] = dict.fromkeys(description["outputs"], "writes")
+        uses |= dict.fromkeys(description.get("unchanged", ()), "reads")
+        parameters = [
+            Parameter(f"parameter {param} of {name}", uses.get(at, "unknown"))
+            for at, param in enumerate(description["parameters"])
         ]
-        for at, param in self._outputs.items():
-            array = args[at] if at < len(args) else None
-            # What DLPack cannot describe is passed as a copy, in which the output would be lost.
-            if isinstance(array, np.ndarray) and handles[at].data_ptr() != array.ctypes.data:
-                why = "cannot be shared through DLPack" if array.flags.writeable else "is read-only"
-                raise ValueError(f"parameter {param} of {self._name} is written to, but {why}")
-        return handles
+        super().__init__(handle, parameters)
+        self._hold = hold
+
+    def given(self, args: tuple[Any, ...]) -> Iterable[Any]:
+        return map(_elements, args)
 
 
 def _elements(value: Any) -> Any:
@@ -81,14 +90,15 @@ class Module(Executable):
                     f"the library has format {self.manifest['format']}, and this release of "
                     f"tvmscript reads up to format {FORMAT}: upgrade tvmscript"
                 )
+        # A library stays loaded, but its scratch memory goes with the last of these.
+        self._hold = handle[HOLD]() if handle.implements_function(HOLD) else None
         super().__init__(sorted(self.manifest.get("functions", ())))
 
     def load(self, name: str) -> PackedFunc:
         handle = self.handle.get_function(name, query_imports=True)
         if name not in self.names:
             return PackedFunc(handle)
-        entry = self.manifest["functions"][name]
-        return CompiledFunc(handle, name, {at: entry["parameters"][at] for at in entry["outputs"]})
+        return CompiledFunc(handle, name, self.manifest["functions"][name], self._hold)
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._functions:

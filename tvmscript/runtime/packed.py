@@ -5,7 +5,7 @@ The calling convention and the registry are tvm-ffi's.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import singledispatch
 from typing import Any
 
@@ -19,8 +19,9 @@ from tvmscript.ir.node import Node
 from tvmscript.runtime import exceptions, formatting, nodes
 from tvmscript.runtime.builtins import registered_name
 from tvmscript.runtime.devices import DEVICE_TYPES, Device, device
+from tvmscript.runtime.loans import Loans, Parameter
 from tvmscript.runtime.machine import Executable
-from tvmscript.runtime.tensors import ShapeTuple, Tensor, as_handle, from_dlpack
+from tvmscript.runtime.tensors import ShapeTuple, Tensor, as_handle, from_dlpack, is_shareable
 
 _PLAIN = frozenset((type(None), bool, int, float, str))
 _TRIED_AS_THEY_ARE = _PLAIN | {np.ndarray}
@@ -31,25 +32,25 @@ TENSOR_CLASSES: dict[type[Tensor], Callable[[tvm_ffi.Tensor], bool]] = {}
 class PackedFunc:
     """A function of any language that follows the tvm-ffi calling convention."""
 
-    __slots__ = ("handle",)
+    __slots__ = ("handle", "parameters")
 
-    def __init__(self, handle: tvm_ffi.Function) -> None:
-        self.handle = handle
+    def __init__(self, handle: tvm_ffi.Function, parameters: Sequence[Parameter] = ()) -> None:
+        self.handle, self.parameters = handle, parameters
 
     def __call__(self, *args: Any) -> Any:
-        # A Python call costs as much as a small kernel, so the usual arguments get by without one.
-        passed: Iterable[Any] = args
-        for arg in args:
-            if type(arg) not in _TRIED_AS_THEY_ARE:
-                passed = self.converted(args)
-                break
         try:
             try:
-                result = self.handle(*passed)
+                # A Python call costs as much as a small kernel, so the usual arguments make none.
+                for arg in args:
+                    if type(arg) not in _TRIED_AS_THEY_ARE:
+                        result = self._call_converted(args)
+                        break
+                else:
+                    result = self.handle(*args)
             except BufferError as error:  # An array that NumPy will not export as it is.
                 if exceptions.is_native(error):
                     raise
-                result = self.handle(*self.converted(args))
+                result = self._call_on_copies(args)
         except BaseException as error:
             if not exceptions.stands_for_sent(error):
                 raise
@@ -59,8 +60,27 @@ class PackedFunc:
             return result if type(result) in _PLAIN else from_packed(result)
         raise exceptions.take_sent()  # Out here, so that the stand-in is not its context.
 
-    def converted(self, args: tuple[Any, ...]) -> list[Any]:
-        return [arg.handle() if type(arg) is Tensor else to_packed(arg) for arg in args]
+    def _call_converted(self, args: tuple[Any, ...]) -> Any:
+        handles = []
+        for arg in args:
+            if type(arg) is Tensor:
+                handles.append(arg.handle())
+            elif type(arg) in _TRIED_AS_THEY_ARE:
+                handles.append(arg)
+            else:
+                return self._call_on_copies(args)
+        return self.handle(*handles)
+
+    def _call_on_copies(self, args: tuple[Any, ...]) -> Any:
+        """Of those arrays that cannot be shared."""
+        loans = Loans(lambda array, _: not is_shareable(array))
+        result = self.handle(*map(to_packed, loans.arguments(self.given(args), self.parameters)))
+        loans.settle()
+        return result
+
+    def given(self, args: tuple[Any, ...]) -> Iterable[Any]:
+        """`args`, as this function understands them."""
+        return args
 
     def same_as(self, other: object) -> bool:
         return isinstance(other, PackedFunc) and self.handle.same_as(other.handle)
@@ -99,6 +119,11 @@ def _for_packed_callers(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _tensor_handle(tensor: Tensor) -> tvm_ffi.Tensor:
+    array = tensor.held_array
+    return tensor.handle() if array is None or is_shareable(array) else as_handle(array)
+
+
 def _tensor_from(handle: tvm_ffi.Tensor) -> Tensor:
     # A tensor on compiled code's stack is no object, and so of no class.
     classes = (cls for cls, has in TENSOR_CLASSES.items() if handle.__chandle__() and has(handle))
@@ -123,7 +148,7 @@ def _module_handle(executable: Executable) -> tvm_ffi.Module:
 
 
 _TO_PACKED: dict[Any, Callable[[Any], Any]] = {
-    Tensor: lambda tensor: tensor.handle(),
+    Tensor: _tensor_handle,
     np.ndarray: as_handle,
     TensorData: lambda data: as_handle(data.numpy()),
     np.generic: lambda number: number.item(),

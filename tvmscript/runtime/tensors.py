@@ -56,6 +56,11 @@ class Tensor:
     def _is_on_gpu(self) -> bool:
         return self._array is None and self.device.type == "cuda"
 
+    @property
+    def held_array(self) -> np.ndarray | None:
+        """Its NumPy array, if it has no tvm-ffi tensor yet. Some arrays can have none."""
+        return self._array if self._handle is None else None
+
     def view(self) -> np.ndarray:
         """The elements themselves, as a NumPy array."""
         if self._array is None:
@@ -89,12 +94,16 @@ class Tensor:
         return target.copyfrom(self) if isinstance(target, Tensor) else tensor(self, target)
 
     def same_as(self, other: object) -> bool:
-        return isinstance(other, Tensor) and self.handle().same_as(other.handle())
+        if not isinstance(other, Tensor):
+            return False
+        if self._handle is None or other._handle is None:
+            return self is other
+        return self._handle.same_as(other._handle)
 
     def handle(self) -> Any:
-        """The elements themselves, as a tvm-ffi tensor."""
+        """The elements themselves, as a tvm-ffi tensor; a BufferError if they cannot be shared."""
         if self._handle is None:
-            self._handle = as_handle(self.view())
+            self._handle = _shared(self.view())
         return self._handle
 
     __tvm_ffi_object__ = handle
@@ -105,7 +114,11 @@ class Tensor:
         return np.array(self.view(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.handle().__dlpack__(**options)
+        if (array := self.held_array) is None or is_shareable(array):
+            return self.handle().__dlpack__(**options)
+        if options.get("copy"):
+            return as_handle(array).__dlpack__(**options | {"copy": None})
+        return array.__dlpack__(**options)  # NumPy marks it read-only, or says why it cannot.
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device.__dlpack_device__()
@@ -119,17 +132,30 @@ class Tensor:
         )
 
 
+def is_shareable(array: np.ndarray) -> bool:
+    """Whether a tvm-ffi tensor, which anyone may write to, can describe the very elements."""
+    has_whole_strides = all(
+        step % array.itemsize == 0 for size, step in zip(array.shape, array.strides) if size > 1
+    )
+    return array.flags.writeable and array.dtype.isnative and has_whole_strides
+
+
 def as_handle(array: np.ndarray) -> Any:
-    """A tvm-ffi tensor of `array`'s elements; of a copy, if DLPack cannot describe them."""
+    """A tvm-ffi tensor of `array`'s elements; of a copy, if they cannot be shared."""
+    return _shared(array if is_shareable(array) else array.astype(array.dtype.newbyteorder("=")))
+
+
+def _shared(array: np.ndarray) -> Any:
     import tvm_ffi
 
     try:
         return tvm_ffi.from_dlpack(array)
     except BufferError:
-        dtype = numerics.dtype_of(array)
-    usable = np.require(array, dtype.numpy(), ["W", "A"])
+        if not is_shareable(array):
+            raise
+    dtype = numerics.dtype_of(array)
     # NumPy does not export the dtypes of ml_dtypes, so we export their bits and rename those.
-    handle = tvm_ffi.from_dlpack(usable.view(f"u{dtype.itemsize}"))
+    handle = tvm_ffi.from_dlpack(array.view(f"u{dtype.itemsize}"))
     ctypes.memmove(handle.__chandle__() + _DTYPE_OFFSET, bytes((dtype.code, dtype.bits)), 2)
     return handle
 
@@ -139,7 +165,9 @@ def _as_array(handle: Any, dtype: DataType) -> np.ndarray:
     # NumPy does not know that it can address the memory of ext_dev.
     is_exportable = handle.__chandle__() and handle.__dlpack_device__()[0] != _EXT_DEV
     if is_exportable and not numerics.is_narrow_float(dtype):
-        return np.from_dlpack(handle)
+        array = np.from_dlpack(handle)
+        if array.flags.writeable:  # Before NumPy 2.2.5 it never is.
+            return array
     interface = {
         "version": 3,
         "data": (handle.data_ptr(), False),

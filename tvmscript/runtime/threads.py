@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
+from tvmscript.runtime.resources import usable_cores
+
 _setters: dict[str, Callable[[int], None]] = {}
-_chosen = 0  # With 0, `$OMP_NUM_THREADS`, or else the cores that we may run on.
+_chosen = 0  # With 0, `$OMP_NUM_THREADS`, or else the cores that we may use.
 
 
 def set_num_threads(count: int) -> None:
@@ -22,8 +24,7 @@ def set_num_threads(count: int) -> None:
 def num_threads() -> int:
     """The number of threads that a parallel loop runs on."""
     from_environment = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return _chosen or (int(from_environment) if from_environment.isdigit() else 0) or cores or 1
+    return _chosen or (int(from_environment) if from_environment.isdigit() else 0) or usable_cores()
 
 
 def manage(library: str, setter: Callable[[int], None]) -> None:

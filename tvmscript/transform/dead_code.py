@@ -8,6 +8,7 @@ from tvmscript.analysis.calls import reachable
 from tvmscript.analysis.liveness import remove_all_unused
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.relax import ExternFunc, Function
+from tvmscript.transform.linking import called_by_name
 from tvmscript.transform.passes import Pass, named_pass
 
 
@@ -23,7 +24,9 @@ def DeadCodeElimination(entry_functions: Iterable[str] | None = None) -> Pass:
                 mod[name] = remove_all_unused(function)
             if "global_symbol" in function.attrs or isinstance(function, ExternFunc):
                 public.append(name)
-        for name in mod.definitions.keys() - reachable(mod, entries + public):
+        for name in mod.definitions.keys() - reachable(
+            mod, [*entries, *public, *called_by_name(mod).values()]
+        ):
             del mod[name]
         return mod
 

@@ -22,12 +22,12 @@ SUPPORT int make_zeros(Value *out, const Value *shape, const Value *dtype) {
   return check_shape(shape, -1, "the shape") || check_dtype(dtype) || make_shaped(out, dtype->v_dtype, shape, 0, 0);
 }
 
-/* The bytes of `source` from `offset` on. Without a shape or a dtype, they keep their own. */
+/* The bytes of `source`, which is packed, from `offset` on. Without a shape or a dtype, they keep their own. */
 SUPPORT int make_view(Value *out, const Value *source, const Value *shape, const Value *dtype, int64_t offset) {
   if (check_tensor(source, 0, "", -1, "the storage")) return -1;
   if ((shape->type_index && check_shape(shape, -1, "the shape")) || (dtype->type_index && check_dtype(dtype))) return -1;
   Value owner __attribute__((cleanup(release))) = {0};
-  if (is_packed(source) ? retain(&owner, source) : copy_tensor(&owner, source)) return -1;
+  if (retain(&owner, source)) return -1;
   return make_shaped(out, dtype->type_index ? dtype->v_dtype : tensor_of(source)->dtype, shape->type_index ? shape : source, &owner, offset);
 }
 

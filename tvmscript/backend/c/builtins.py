@@ -9,7 +9,7 @@ from typing import Any
 from tvmscript.backend.c import source
 from tvmscript.backend.c.host import BUILTINS, HostWriter
 from tvmscript.backend.c.values import UNIT, Pack, Scalar, Shape, Tensor, Value
-from tvmscript.ir.core import GlobalVar, PrimType, StringImm, TupleType
+from tvmscript.ir.core import Expr, GlobalVar, PrimType, StringImm, TupleType
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import Call, DataTypeImm, ExternFunc
@@ -162,20 +162,28 @@ def _integer(w: HostWriter, operand: Any, what: str) -> str:
     return scalar.text
 
 
+def _make_view(w: HostWriter, storage: Expr, shape: Expr, dtype: Expr, start: str) -> Value:
+    packed = w.named(
+        f"packed_form({_address(w, storage)}, {w.new_slot().address})", "const Value *"
+    )
+    w.attempt(f"!{packed}")
+    return w.produce("make_view", packed, _address(w, shape), _address(w, dtype), start)
+
+
 @builtin("memory.alloc_tensor", "vm.alloc_tensor")
 def _place_tensor(w: HostWriter, call: Call) -> Value:
     storage, offset, shape, dtype, _ = call.args
     start, step = _integer(w, offset, "the offset"), call.ty.dtype.itemsize
     message = f"the offset must be a multiple of {step}, not {{}}"
     w.fail("ValueError", message, start, when=f"{start} % {step}")
-    return w.produce("make_view", *(_address(w, each) for each in (storage, shape, dtype)), start)
+    return _make_view(w, storage, shape, dtype, start)
 
 
 @builtin("memory.view")
 def _view(w: HostWriter, call: Call) -> Value:
-    *operands, offset = call.args
+    storage, shape, dtype, offset = call.args
     start = "0" if isinstance(offset.ty, TupleType) else _integer(w, offset, "the offset")
-    return w.produce("make_view", *(_address(w, each) for each in operands), start)
+    return _make_view(w, storage, shape, dtype, start)
 
 
 # The fields of a tensor's description, given the tensor and for some an axis.

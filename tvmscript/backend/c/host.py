@@ -48,6 +48,15 @@ def _is_constant(value: Value) -> bool:
     return isinstance(value, Tensor) and value.origin is None
 
 
+def _boxes_in(values: Sequence[Value]) -> Iterator[Value]:
+    """Of what came in a box. Constants and the outputs of kernels stand in for nothing."""
+    for value in values:
+        if isinstance(value, Pack):
+            yield from _boxes_in(value.fields)
+        elif isinstance(box := value.origin if isinstance(value, Tensor) else value, Boxed):
+            yield box
+
+
 class _Lifetimes:
     """The values of one sequence of bindings, each released after its last use."""
 
@@ -103,6 +112,7 @@ class HostWriter(Boxing):
             code.lines += [f"  {line}" for line in self.opening]
             code.line(f"Value held[{self.slot_count + 1}] = {{0}};")
             code.line("Fault failure = {0}, *const fault = &failure;")
+            code.line("Loan *loans = 0;")
             code.line("int status = -1;")
             for arena in self._arenas:
                 code.line(f"Arena *{arena} = 0;")
@@ -110,6 +120,7 @@ class HostWriter(Boxing):
             code.line("if (failure.kind) raise_fault(fault);")
             for arena in self._arenas:
                 code.line(f"if ({arena}) arena_return(&{arena});")
+            code.line("if (loans) end_loans(loans);")
             code.line(f"release_all(held, {self.slot_count});")
             code.line("return status;")
         if self._may_recurse:
@@ -248,11 +259,19 @@ class HostWriter(Boxing):
             value = self._start_again(expr)
         else:
             value = self.operand(expr)
+        if var in self.program.overwrites.variables:
+            value = self._writable(value)
         if isinstance(binding, relax.MatchCast):
             value = self.match(value, binding.ty, what)
         # An annotation may claim more than is known, as may a call of unknown code.
         self._assign(var, self.match(value, var.ty, what))
         self.finish_matching()
+
+    def _writable(self, value: Value) -> Value:
+        """Boxing copies a constant. Once, so that later readers see what is written to it."""
+        if isinstance(value, Pack):
+            return Pack([self._writable(field) for field in value.fields])
+        return self.box(value) if _is_constant(value) else value
 
     def _is_own(self, callee: Expr) -> bool:
         return isinstance(callee, GlobalVar) and callee.name_hint == self.name
@@ -260,10 +279,13 @@ class HostWriter(Boxing):
     def _start_again(self, call: relax.Call) -> Value:
         """A loop written as recursion must not keep every round's tensors."""
         self._may_recurse = True
-        args = self._arguments(self.name, [self.operand(arg) for arg in call.args])
-        self.attempt(f"make_tuple(result, {args})")
-        self.code.line("status = AGAIN; goto done;")
-        return self.literal("(Value){0}")
+        args = [self.operand(arg) for arg in call.args]
+        # With copies to write back it must return here. The next round is given packed tensors.
+        may_write = bool(self.program.overwrites.operands(call))
+        with self.code.block("if (!loans)" if may_write else ""):
+            self.attempt(f"make_tuple(result, {self._arguments(self.name, args)})")
+            self.code.line("status = AGAIN; goto done;")
+        return self.invoke(call.op, args) if may_write else self.literal("(Value){0}")
 
     def operand(self, expr: Expr) -> Value:
         if isinstance(expr, Var) and expr in self.values:
@@ -352,10 +374,24 @@ class HostWriter(Boxing):
         if isinstance(function, relax.Function):
             result, entry = self.new_slot(), self.program.entry(callee.name_hint)
             given = self._arguments(callee.name_hint, args)
-            self.attempt(f"{entry}(self, {given}, {result.address})")
+            changed = self.program.overwrites.parameters[callee.name_hint]
+            with self._writing_to_any([arg for at, arg in enumerate(args) if at in changed]):
+                self.attempt(f"{entry}(self, {given}, {result.address})")
             return Boxed(result.address, (result,))
-        function = self.box(self.operand(callee)).address
-        return self.produce("call_value", function, self.boxed_array(args, borrowed))
+        found = self.box(self.operand(callee))
+        closure = [] if isinstance(function, relax.ExternFunc) else [found]
+        with self._writing_to_any([*closure, *args]):
+            return self.produce("call_value", found.address, self.boxed_array(args, borrowed))
+
+    @contextmanager
+    def _writing_to_any(self, args: list[Value]) -> Iterator[None]:
+        """Around a call that may change `args`, which may be packed copies: see loans.h."""
+        boxes = list(_boxes_in(args))
+        if boxes:
+            self.attempt(f"loans && watch_loans(loans, {self.boxed_array(boxes)})")
+        yield
+        if boxes:
+            self.attempt(f"loans && settle_loans(loans, {self.boxed_array(boxes)})")
 
     def _arguments(self, name: str, args: list[Value]) -> str:
         """For a Relax function of the module. Weights that it only reads need no copy."""
@@ -385,11 +421,16 @@ class HostWriter(Boxing):
                     param, arg, f"parameter {param.name} of {name}", kernel.rooms.get(param)
                 )
             self.finish_matching()
-            result = self._run(kernel, passed)
-        for param, arg in zip(params, args):
-            if param in written and isinstance(param, Buffer) and isinstance(arg, Boxed):
-                self.code.line(f"write_back({arg.address}, {passed[param].origin.address});")
-        return result
+            if name not in self.program.trusted:
+                self.code.line("among_kernels = (Descent){0};")
+            changed = self.program.overwrites.parameters[name]
+            outputs = [
+                passed[param] if isinstance(param, Buffer) else arg
+                for at, (param, arg) in enumerate(zip(params, args))
+                if at in changed
+            ]
+            with self._writing_to_any(outputs):
+                return self._run(kernel, passed)
 
     @contextmanager
     def _callee_scope(self) -> Iterator[None]:

@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tvmscript.analysis.overwrites import Overwrites
 from tvmscript.backend.c import builtins  # noqa: F401  (It fills the host's table.)
 from tvmscript.backend.c.host import HostWriter
-from tvmscript.backend.c.kernels import Kernel, KernelWriter
-from tvmscript.backend.c.source import Unit
+from tvmscript.backend.c.kernels import Kernel, KernelWriter, written_buffers
+from tvmscript.backend.c.source import Unit, string
 from tvmscript.backend.c.weights import Weights
 from tvmscript.ir.core import GlobalVar, Var
 from tvmscript.ir.errors import IRError
@@ -19,19 +20,31 @@ from tvmscript.ir.relax import Call
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import walk
 from tvmscript.tir.unblock import without_blocks
+from tvmscript.transform.linking import called_by_name
 
 HEADERS = [
     Path(__file__).with_name(f"{name}.h")
-    for name in ("numerics", "faults", "runtime", "threads", "recursion", "builtins")
+    for name in ("numerics", "faults", "runtime", "resources", "threads", "recursion")
 ]
+# These work on whatever tensors the headers before them define: the host's or a GPU's.
+_TENSOR_HEADERS = [Path(__file__).with_name(f"{name}.h") for name in ("loans", "builtins")]
 
 _LOADER = """
 __attribute__((visibility("hidden"))) const TVMFFISafeCallType entries[] = {{{entries}}};
 
+static TVMFFISafeCallType find_own(const char *name) {{
+{own}  return 0;
+}}
+
 /* (number, weights): that entry as a function. */
 TVM_FFI_DLL_EXPORT int __tvm_ffi___tvmscript_entry(
     void *self, const Value *args, int32_t count, Value *result) {{
-  return make_function(result, entries[args[0].v_int64], args[1].v_obj, unload);
+  return make_user(result, entries[args[0].v_int64], args[1].v_obj);
+}}
+
+TVM_FFI_DLL_EXPORT int __tvm_ffi___tvmscript_hold(
+    void *self, const Value *args, int32_t count, Value *result) {{
+  return make_user(result, __tvm_ffi___tvmscript_hold, 0);
 }}
 
 TVM_FFI_DLL_EXPORT int __tvm_ffi___tvmscript_set_threads(
@@ -58,20 +71,27 @@ class Program:
         self._kernels: dict[str, Kernel] = {}
         self._only_read: dict[str, set[int]] = {}
         self._unwritten: list[Callable[[], None]] = []
+        self.overwrites = Overwrites(module, written_buffers, harmless=trusted)
         table = ", ".join([*map(self.entry, entries), "0"])
+        self.own_functions = called_by_name(module, outside=trusted)
+        own = "".join(
+            f"  if (!strcmp(name, {string(symbol)})) return {self.entry(name)};\n"
+            for symbol, name in self.own_functions.items()
+        )
         while self._unwritten:
             self._unwritten.pop()()
         self.body = "\n\n".join(
             [
                 "\n".join(self.unit.declarations),
                 *self.unit.definitions,
-                _LOADER.format(entries=table),
+                _LOADER.format(entries=table, own=own),
             ]
         )
 
     def source(self) -> str:
         """The whole file, which needs only the headers of the C library and of tvm-ffi."""
-        return "\n".join(["#define _GNU_SOURCE", *self.headers(), self.body])
+        last = (header.read_text(encoding="utf-8") for header in _TENSOR_HEADERS)
+        return "\n".join(["#define _GNU_SOURCE", *self.headers(), *last, self.body])
 
     def headers(self) -> list[str]:
         return [header.read_text(encoding="utf-8") for header in HEADERS]

@@ -5,6 +5,9 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <tvm/ffi/c_api.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #define SUPPORT static __attribute__((noinline, unused))
 
@@ -107,11 +110,33 @@ typedef struct {
 enum { SPARE_ARENAS = 4, LARGE_TENSOR = 1 << 17 };
 static Arena *spare_arenas[SPARE_ARENAS];
 
+/* The functions that tvmscript has made of this library, and how many of them were dropped. Other
+   hosts make none, and keep their spare memory. */
+static int64_t users_made, users_dropped;
+
+INLINE int is_abandoned(void) {
+  int64_t dropped = __atomic_load_n(&users_dropped, __ATOMIC_SEQ_CST);
+  return dropped && dropped == __atomic_load_n(&users_made, __ATOMIC_SEQ_CST);
+}
+
+SUPPORT void free_spare_arenas(void) {
+  int had_any = 0;
+  for (int i = 0; i < SPARE_ARENAS; i++) {
+    Arena *arena = __atomic_exchange_n(&spare_arenas[i], 0, __ATOMIC_ACQUIRE);
+    had_any |= arena && arena->capacity >= LARGE_TENSOR;
+    free(arena);
+  }
+#ifdef __GLIBC__ /* It would keep the pages of blocks under 32 MiB. */
+  if (had_any) malloc_trim(0);
+#endif
+}
+
 /* The arena goes first among the spare ones, and the one that has waited longest may be freed. */
 SUPPORT void arena_return(Arena **taken) {
   for (int i = 0; i < SPARE_ARENAS && *taken; i++) *taken = __atomic_exchange_n(&spare_arenas[i], *taken, __ATOMIC_ACQ_REL);
   free(*taken);
   *taken = 0;
+  if (is_abandoned()) free_spare_arenas(); /* A result has outlived its module. */
 }
 
 SUPPORT Arena *arena_take(int64_t bytes) {
@@ -232,15 +257,12 @@ SUPPORT int retain(Value *out, const Value *value) {
   return TVMFFIAnyViewToOwnedAny(value, out);
 }
 
-/* `value` as kernels can read it, row-major and aligned: itself, or a copy in `spare`. */
-SUPPORT const Value *packed_form(const Value *value, Value *spare) {
-  return is_packed(value) ? value : copy_tensor(spare, value) ? 0 : spare;
+/* Bring the elements of a packed copy back. */
+SUPPORT void write_back(const Value *value, const Value *packed) {
+  transfer(tensor_of(value), 0, data_of(value), data_of(packed), 1);
 }
 
-/* If a kernel wrote to such a copy, bring the elements back. */
-SUPPORT void write_back(const Value *value, const Value *packed) {
-  if (packed != value) transfer(tensor_of(value), 0, data_of(value), data_of(packed), 1);
-}
+INLINE int read_bytes(void *host, const void *data, int64_t bytes) { return memcpy(host, data, (size_t)bytes), 0; }
 
 /* Checks of values against types. `what` names the value, and a rank of -1 is any. */
 
@@ -364,14 +386,21 @@ SUPPORT int truth_of(const Value *value, int *truth) {
 
 /* Functions */
 
-/* In an exported library, this finds the packed functions that were linked in. They come first. */
+static void drop_object(void *self) {
+  if (self) TVMFFIObjectDecRef(self);
+}
+
+/* The module's own PrimFuncs come first, and then, in an exported library, what was linked in. */
+static TVMFFISafeCallType find_own(const char *name);
 __attribute__((visibility("hidden"))) TVMFFISafeCallType (*find_linked)(const char *name);
 
 /* `out` stays None if the function is optional and missing. */
 SUPPORT int find_function(Value *out, const char *name, size_t length, int is_optional) {
   void *found = 0;
-  TVMFFISafeCallType linked = find_linked ? find_linked(name) : 0;
-  if (linked ? TVMFFIFunctionCreate(0, linked, 0, &found) : TVMFFIFunctionGetGlobal(&(TVMFFIByteArray){name, length}, &found)) return -1;
+  TVMFFISafeCallType linked = find_own(name);
+  if (!linked && find_linked) linked = find_linked(name);
+  /* Without a deleter, tvm-ffi would pass its own object as `self`. */
+  if (linked ? TVMFFIFunctionCreate(0, linked, drop_object, &found) : TVMFFIFunctionGetGlobal(&(TVMFFIByteArray){name, length}, &found)) return -1;
   if (found) *out = object(kTVMFFIFunction, found);
   if (found || is_optional) return 0;
   const char *parts[] = {"no packed function is registered as '", name, "'"};
@@ -434,10 +463,6 @@ static int call_closure(void *self, const Value *args, int32_t count, Value *res
   return call_value(result, field_of(&parts, 0), all, count + captured) ? -1 : 0;
 }
 
-static void drop_object(void *self) {
-  if (self) TVMFFIObjectDecRef(self);
-}
-
 /* A function value whose `self` is an object, which it keeps alive. */
 SUPPORT int make_function(Value *out, TVMFFISafeCallType code, void *self, void (*drop)(void *)) {
   if (self) TVMFFIObjectIncRef(self);
@@ -461,7 +486,14 @@ INLINE char *weights_of(void *self) {
   return self ? data_of(&(Value){.type_index = kTVMFFITensor, .v_ptr = self}) : linked_weights;
 }
 
-static void unload(void *weights) {
-  TVMFFIObjectDecRef(weights);
-  for (int i = 0; i < SPARE_ARENAS; i++) free(__atomic_exchange_n(&spare_arenas[i], 0, __ATOMIC_ACQUIRE));
+static void drop_user(void *weights) {
+  drop_object(weights);
+  __atomic_fetch_add(&users_dropped, 1, __ATOMIC_SEQ_CST);
+  free_spare_arenas();
+}
+
+/* A function that keeps the library's spare memory for as long as it lives. */
+SUPPORT int make_user(Value *out, TVMFFISafeCallType code, void *weights) {
+  __atomic_fetch_add(&users_made, 1, __ATOMIC_SEQ_CST);
+  return make_function(out, code, weights, drop_user);
 }

@@ -1,8 +1,6 @@
 /* Parallel loops. Each thread has a run of the iterations, and one that finishes takes over from
    the others. So the caller never waits for a thread that has not started, and on a busy machine a
    loop slows down in proportion, where one with a barrier would lose a time slice. */
-#include <sched.h>
-#include <unistd.h>
 
 /* Runs the iterations from `first` up to `stop`, and returns nonzero if one failed. */
 typedef int (*Iterations)(const void *context, int64_t first, int64_t stop);
@@ -133,17 +131,16 @@ static Pool shared_pool(void) {
   return found.v_ptr ? (Pool)found.v_ptr : pool_run;
 }
 
-/* The threads for a parallel loop. With 0, `$OMP_NUM_THREADS` or else the cores we may run on. */
+#ifndef MOST_CORES /* The target's "num-cores". */
+#define MOST_CORES MOST_THREADS
+#endif
+
+/* The threads for a parallel loop. With 0, `$OMP_NUM_THREADS` or else the cores that we may use. */
 static int thread_count;
 
 static int default_thread_count(void) {
   const char *chosen = getenv("OMP_NUM_THREADS");
-  if (chosen && atoi(chosen) > 0) return atoi(chosen);
-#ifdef CPU_COUNT
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
-#endif
-  return (int)sysconf(_SC_NPROCESSORS_ONLN);
+  return chosen && atoi(chosen) > 0 ? atoi(chosen) : usable_cores();
 }
 
 SUPPORT int in_parallel(Iterations iterations, const void *context, int64_t count, int is_worthwhile) {
@@ -151,7 +148,8 @@ SUPPORT int in_parallel(Iterations iterations, const void *context, int64_t coun
   if (count < 2 || !is_worthwhile) return iterations(context, 0, count);
   int team = LOAD(thread_count);
   if (!team) __atomic_store_n(&thread_count, team = default_thread_count(), __ATOMIC_RELAXED);
+  team = (int)smaller(team, smaller(MOST_CORES, MOST_THREADS));
   if (team < 2) return iterations(context, 0, count);
   if (!LOAD(chosen)) __atomic_store_n(&chosen, shared_pool(), __ATOMIC_RELEASE);
-  return LOAD(chosen)(iterations, context, count, team < MOST_THREADS ? team : MOST_THREADS);
+  return LOAD(chosen)(iterations, context, count, team);
 }

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tvmscript.backend.c.source import string
 from tvmscript.backend.c.weights import ALIGNMENT
@@ -16,6 +16,9 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.relax import ExternFunc
 from tvmscript.ir.traversal import walk
+
+if TYPE_CHECKING:
+    from tvmscript.runtime.module import Description
 
 _SYMBOL = re.compile(r"(?!__tvmscript_)\w+", re.ASCII)
 _PACKED_CALLS = ("call_packed", "call_cpacked")
@@ -27,7 +30,17 @@ class Entry(NamedTuple):
     number: int
     parameters: tuple[str, ...]
     is_relax: bool
-    outputs: dict[int, str]
+    outputs: list[int]
+    unchanged: list[int]  # The parameters that it is sure not to write to.
+
+    def description(self) -> Description:
+        """As the manifest has it."""
+        return {
+            "kind": "relax" if self.is_relax else "tir",
+            "parameters": list(self.parameters),
+            "outputs": self.outputs,
+            "unchanged": self.unchanged,
+        }
 
 
 def packed_names(module: IRModule) -> set[str]:
@@ -53,14 +66,7 @@ def exports_source(
         if not _SYMBOL.fullmatch(name):
             hint = "give it a global_symbol of letters, digits and underscores"
             raise IRError("bad-name", f"a library cannot export a function called {name!r}", hint)
-    functions = {
-        name: {
-            "kind": "relax" if entry.is_relax else "tir",
-            "parameters": entry.parameters,
-            "outputs": sorted(entry.outputs),
-        }
-        for name, entry in entries.items()
-    }
+    functions = {name: entry.description() for name, entry in entries.items()}
     from tvmscript.runtime.module import FORMAT  # It loads tvm-ffi, which compiling does not need.
 
     manifest = {"format": FORMAT, "device": device, "needs": [*features], "functions": functions}

@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tvmscript.backend.c.kernels import written_buffers
 from tvmscript.backend.c.program import Program
 from tvmscript.backend.cpu import processor
 from tvmscript.backend.cpu.exporting import Entry, exports_source, packed_names
 from tvmscript.backend.cpu.toolchain import Toolchain, toolchain
+from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.runtime.files import replacing
 from tvmscript.runtime.machine import Executable
@@ -27,11 +27,14 @@ class NativeModule(Executable):
     device = "cpu"  # Where its tensors are.
     prelude = ""
 
-    def __init__(self, program: Program, public: Mapping[str, str], toolchain: Toolchain) -> None:
+    def __init__(
+        self, program: Program, public: Mapping[str, str], toolchain: Toolchain, cores: int | None
+    ) -> None:
         super().__init__(sorted(public))
-        self._source, self._toolchain = self.prelude + program.source(), toolchain
+        limit = f"#define MOST_CORES {cores}\n" if cores else ""
+        self._source, self._toolchain = self.prelude + limit + program.source(), toolchain
         self._entries = {name: _entry(program, inner) for name, inner in public.items()}
-        self._called = packed_names(program.module)
+        self._called = packed_names(program.module) - program.own_functions.keys()
         self._weights = program.weights.block()
         toolchain.build(self._source)
         self._library: Any = None
@@ -48,7 +51,7 @@ class NativeModule(Executable):
             self._library = load_module(self._toolchain.build(self._source)[1])
         entry = self._entries[name]
         handle = self._library.handle["__tvmscript_entry"](entry.number, self._weights)
-        return CompiledFunc(handle, name, entry.outputs)
+        return CompiledFunc(handle, name, entry.description())
 
     def _require_processor(self) -> None:
         present = processor.features(toolchain().macros)
@@ -94,10 +97,12 @@ class ExtDevModule(NativeModule):
 def _entry(program: Program, name: str) -> Entry:
     function: Any = program.module[name]
     is_relax = not isinstance(function, PrimFunc)
-    written = set() if is_relax else written_buffers(function)
+    written = program.overwrites.parameters[name]
+    buffers = {at for at, param in enumerate(function.params) if isinstance(param, Buffer)}
     return Entry(
         program.entries.index(name),
         tuple(param.name for param in function.params),
         is_relax,
-        {at: param.name for at, param in enumerate(function.params) if param in written},
+        sorted(written & buffers),
+        [at for at in range(len(function.params)) if at not in written],
     )

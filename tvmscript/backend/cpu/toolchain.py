@@ -14,8 +14,10 @@ from contextlib import suppress
 from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 from tvmscript.backend.cache import cached
+from tvmscript.ir.errors import IRError
 
 _FLAGS = [
     "-std=gnu11", "-O2", "-fPIC", "-fvisibility=hidden", "-w",
@@ -33,6 +35,43 @@ _GCC_FLAGS = [
     "-fpeel-loops",
     "-fvect-cost-model=dynamic",
 ]
+
+# LLVM's names for features, where a C compiler's option or its macro is spelled otherwise.
+_ARM_FEATURES = {"neon": "simd", "fullfp16": "fp16"}
+_X86_MACROS = {"cx16": "__GCC_HAVE_SYNC_COMPARE_AND_SWAP_16", "sahf": "__LAHF_SAHF__"}
+
+
+def architecture_named(name: str) -> str:
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(name.lower(), name.lower())
+
+
+ARCHITECTURE = architecture_named(platform.machine())
+
+
+class Tuning(NamedTuple):
+    """The processor to build for, and how."""
+
+    cpu: str = "native"
+    features: tuple[str, ...] = ()  # Changes to those of `cpu`, such as "+avx2" and "-fma".
+    level: int | None = None  # Of optimisation.
+    vector_bits: int | None = None
+
+    def flags(self) -> list[str]:
+        changes = [("no" * (feature[0] == "-"), feature[1:]) for feature in self.features]
+        if ARCHITECTURE == "x86_64":
+            flags = [
+                f"-march={'x86-64' if self.cpu == 'generic' else self.cpu}",
+                *(f"-m{no and 'no-'}{name}" for no, name in changes),
+                f"-mprefer-vector-width={self.vector_bits or 512}",
+            ]
+        else:
+            option = "march" if self.cpu.startswith(("armv", "rv")) else "mcpu"
+            modifiers = (f"+{no}{_ARM_FEATURES.get(name, name)}" for no, name in changes)
+            flags = [f"-{option}={self.cpu}{''.join(modifiers)}"]
+        return flags if self.level is None else [*flags, f"-O{self.level}"]
+
+
+THIS_MACHINE = Tuning()
 
 
 class CompilerError(RuntimeError):
@@ -56,14 +95,10 @@ def _machine() -> str:
 
 
 class Toolchain:
-    """A compiler, set to one processor: this machine's, unless `cpu` names one for `-march`."""
+    """A compiler, set to one processor."""
 
-    def __init__(self, command: Sequence[str], cpu: str = "native") -> None:
-        is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-        self.command = list(command)
-        self._tuning = (
-            [f"-march={cpu}", "-mprefer-vector-width=512"] if is_x86 else [f"-mcpu={cpu}"]
-        )
+    def __init__(self, command: Sequence[str], tuning: Tuning = THIS_MACHINE) -> None:
+        self.command, self.tuning, self._tuning = list(command), tuning, tuning.flags()
         spec = find_spec("tvm_ffi")  # Importing it would take longer than a cached build.
         assert spec is not None and spec.origin is not None
         self._ffi = Path(spec.origin).parent
@@ -92,8 +127,17 @@ class Toolchain:
     @cached_property
     def macros(self) -> frozenset[str]:
         """What the compiler predefines, which tells its version and the processor's features."""
-        lines = self._remembered([*self._tuning, "-dM", "-E", "-x", "c", "-"]).splitlines()
-        return frozenset(line.removeprefix("#define ").removesuffix(" 1") for line in lines)
+        try:
+            lines = self._remembered([*self._tuning, "-dM", "-E", "-x", "c", "-"]).splitlines()
+        except CompilerError as error:
+            if self.tuning == THIS_MACHINE:
+                raise
+            message = f"the C compiler does not know the target's processor or features: {error}"
+            raise IRError("bad-target", message.rstrip()) from None
+        macros = frozenset(line.removeprefix("#define ").removesuffix(" 1") for line in lines)
+        if ARCHITECTURE == "x86_64":
+            _require_features(self.tuning.features, macros)
+        return macros
 
     @cached_property
     def _flags(self) -> list[str]:
@@ -137,14 +181,24 @@ class Toolchain:
         return code, library
 
 
-def toolchain(cpu: str = "native") -> Toolchain:
+def _require_features(features: Sequence[str], macros: frozenset[str]) -> None:
+    """A compiler has -m options that are no features, and one feature may undo another."""
+    for feature in features:
+        name = feature[1:]
+        macro = _X86_MACROS.get(name, f"__{name.upper().replace('.', '_')}__")
+        if (macro in macros) != (feature[0] == "+"):
+            reason = "it is no feature, or a later one undoes it"
+            raise IRError("bad-target", f"the target's mattr={feature} cannot be obeyed: {reason}")
+
+
+def toolchain(tuning: Tuning = THIS_MACHINE) -> Toolchain:
     command = find_compiler()
     if command is None:
         raise CompilerError(
             'the target "c" needs a C compiler: install gcc or clang, or name one in $CC; '
             'the target "numpy" needs none'
         )
-    return _toolchain(tuple(command), cpu)
+    return _toolchain(tuple(command), tuning)
 
 
 _toolchain = cache(Toolchain)

@@ -145,5 +145,5 @@ SUPPORT void return_block(Block **block) {
   spare_blocks = *block;
   pthread_mutex_unlock(&blocks_lock);
   *block = 0;
-  free_spare_blocks(MOST_SPARE_BLOCKS);
+  free_spare_blocks(is_abandoned() ? 0 : MOST_SPARE_BLOCKS);
 }

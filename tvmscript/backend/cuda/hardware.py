@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.targets import KINDS
 from tvmscript.runtime import cuda_driver
 
 VECTOR_BYTES = 16
@@ -23,13 +22,13 @@ class Hardware(NamedTuple):
     allows_tf32: bool = False
 
     @staticmethod
-    def with_options(options: Mapping[str, Any]) -> Hardware:
-        """Without an "arch", or with the one that a `Target` fills in, it is the first GPU's."""
+    def with_options(options: Mapping[str, object]) -> Hardware:
+        """Without an "arch", it is the first GPU's."""
         name = options.get("arch")
-        if name in (None, KINDS["cuda"].defaults["arch"]):
+        if name is None:
             has_gpu = cuda_driver.device_count()
             name = "sm_{}{}".format(*cuda_driver.gpu(0).capability) if has_gpu else _WITHOUT_A_GPU
-        hardware = Hardware(str(name), options.get("tf32", False) in ("", "1", "true", True))
+        hardware = Hardware(str(name), bool(options.get("tf32")))
         if (
             not re.fullmatch(r"sm_[0-9]{2,3}[af]?", hardware.architecture)
             or hardware.level < _OLDEST

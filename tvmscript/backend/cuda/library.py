@@ -12,6 +12,7 @@ from tvmscript.backend.cpu.library import NativeModule
 from tvmscript.backend.cuda.hardware import Hardware
 from tvmscript.backend.cuda.program import CudaProgram
 from tvmscript.backend.cuda.toolchain import nvcc
+from tvmscript.backend.destinations import Destination
 from tvmscript.backend.regions import Lowering
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.traversal import collector_paused
@@ -22,10 +23,8 @@ class CudaModule(NativeModule):
 
     device = "cuda"
 
-    def __init__(
-        self, lowering: Lowering, public: Mapping[str, str], options: Mapping[str, Any]
-    ) -> None:
-        compiler, architecture = nvcc(), Hardware.with_options(options).architecture
+    def __init__(self, lowering: Lowering, public: Mapping[str, str], where: Destination) -> None:
+        compiler, architecture = nvcc(), Hardware.with_options(where.options).architecture
         entries = list(dict.fromkeys(public.values()))
         with collector_paused():
             program = CudaProgram(lowering.module, entries, lowering.kernels, architecture)
@@ -33,7 +32,7 @@ class CudaModule(NativeModule):
         image = compiler.image(self._kernels, architecture)
         # Like the weights, and right after them, the image stays out of the C source.
         program.weights.offset(TensorData.of_array(np.frombuffer(image, np.uint8)))
-        super().__init__(program, public, compiler.host)
+        super().__init__(program, public, compiler.host(where.tuning), where.cores)
 
     def inspect_source(self, language: str = "cuda") -> str:
         """The kernels that were compiled, or with "c" the code that launches them."""

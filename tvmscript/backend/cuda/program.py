@@ -39,7 +39,9 @@ class _HostWriter(HostWriter):
 
     opening = (
         "Session *const outer = session;",
-        "if (open_session(weights_of(self), args, count)) return -1;",
+        # A PrimFunc that another calls by name has no `self`, and is of its caller's module.
+        "const char *const source = !self && outer ? outer->resident->source : weights_of(self);",
+        "if (open_session(source, args, count)) return -1;",
         "char *const weights = (char *)session->resident->weights;",
     )
     ending = (
@@ -110,9 +112,8 @@ class CudaProgram(Program):
     def headers(self) -> list[str]:
         kernels = (f'  {{"{symbol}", {may_fault:d}}},' for symbol, may_fault in self.device.kernels)
         sites = (f"  {{{', '.join(map(source.string, site))}}}," for site in self.device.sites)
-        *shared, builtins = super().headers()
         return [
-            *shared,
+            *super().headers(),
             f"#define DRIVER_LIBRARY {source.string(cuda_driver.LIBRARY)}",
             f"#define ARCHITECTURE {source.string(self.architecture)}",
             f"#define IMAGE_OFFSET {self.image_offset}L",
@@ -123,7 +124,6 @@ class CudaProgram(Program):
             *sites,
             "};",
             *map(_header, ("driver.h", "session.h", "tensors.h")),
-            builtins,  # Last, so that its tensors are the device's.
         ]
 
     def device_source(self) -> str:

@@ -73,17 +73,13 @@ SUPPORT void device_copy_elements(void *packed, const Value *source) {
   if (device_transfer(source, packed, 0)) session->has_failed = 1;
 }
 
-SUPPORT const Value *device_packed_form(const Value *value, Value *spare) {
-  return is_packed(value) ? value : device_copy_tensor(spare, value) ? 0 : spare;
-}
-
 /* As our own kernels read it, in whole vectors. */
 SUPPORT const Value *aligned_form(const Value *value, Value *spare) {
   return (uintptr_t)data_of(value) % VECTOR_BYTES == 0 ? value : device_copy_tensor(spare, value) ? 0 : spare;
 }
 
 SUPPORT void device_write_back(const Value *value, const Value *packed) {
-  if (packed != value && device_transfer(value, data_of(packed), 1)) session->has_failed = 1;
+  if (device_transfer(value, data_of(packed), 1)) session->has_failed = 1;
 }
 
 SUPPORT int device_retain(Value *out, const Value *value) {
@@ -137,7 +133,7 @@ SUPPORT int device_gather(int (*make)(Value *, const Value *, int), Value *out, 
 
 /* If the call moves to another thread, it cannot go on with this one's session. */
 SUPPORT int device_nest(TVMFFISafeCallType body, void *self, const Value *args, int32_t count, Value *result) {
-  return session && stack_is_low() && finish() ? -1 : nest(body, self, args, count, result);
+  return session && stack_is_used_up() && finish() ? -1 : nest(body, self, args, count, result);
 }
 
 /* Replace the host's tensors in `value` with copies on the device. */
@@ -146,7 +142,7 @@ static int move_to_device(Value *value) {
   int status = 0;
   if (is_tensor(value) && is_on_host(value)) {
     const DLTensor *tensor = tensor_of(value);
-    const Value *packed = packed_form(value, &spare);
+    const Value *packed = is_packed(value) ? value : copy_tensor(&spare, value) ? 0 : &spare;
     status = !packed || device_make_tensor(&moved, tensor->dtype, tensor->ndim, tensor->shape, 0, 0) ||
              exchange(data_of(&moved), data_of(packed), bytes_in(value), 1);
     release(&spare);
@@ -174,6 +170,28 @@ SUPPORT int device_call_value(Value *out, const Value *function, const Value *ar
          ON_DEVICE(session->resident->device, CUDA(cuCtxSynchronize)) || move_to_device(out);
 }
 
+/* A PrimFunc that calls by name runs on the host, so its bare tensors are there. Another PrimFunc
+   of the module expects them on the device. */
+SUPPORT int device_call_global(Value *out, const char *name, const Value *args, int count) {
+  for (int i = 0; i < count; i++) {
+    if (args[i].type_index == kTVMFFIDLTensorPtr) tensor_of(args + i)->device.device_type = kDLCPU;
+  }
+  if (!find_own(name)) return call_global(out, name, args, count);
+  Value moved[count + 1];
+  int status = 0, done = 0;
+  for (; !status && done < count; done++) moved[done] = args[done], status = move_to_device(moved + done);
+  status = status || call_global(out, name, moved, count);
+  for (int i = 0; !status && i < count; i++) {
+    if (!is_tensor(args + i)) continue;
+    Value packed = {0};
+    status = copy_tensor(&packed, args + i) || exchange(data_of(moved + i), data_of(&packed), bytes_in(&packed), 0);
+    if (!status) write_back(args + i, &packed);
+    release(&packed);
+  }
+  release_all(moved, done);
+  return status;
+}
+
 SUPPORT int device_report(const char *handler, const char *kind, const char *text, const Value *args, int count) {
   return finish() || report(handler, kind, text, args, count);
 }
@@ -198,13 +216,14 @@ SUPPORT void finish_with(Block **block) {
 #define make_tensor device_make_tensor
 #define copy_tensor device_copy_tensor
 #define clear device_clear
-#define packed_form device_packed_form
+#define read_bytes(host, data, bytes) exchange(data, host, bytes, 0)
 #define write_back device_write_back
 #define retain device_retain
 #define release device_release
 #define check_tensor device_check_tensor
 #define truth_of device_truth_of
 #define call_value device_call_value
+#define call_global device_call_global
 #define report device_report
 #define copy_elements device_copy_elements
 #define check_pointer device_check_pointer

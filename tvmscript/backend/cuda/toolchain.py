@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import platform
 import re
 import shlex
 import shutil
@@ -14,7 +13,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from tvmscript.backend.cache import cached
-from tvmscript.backend.cpu.toolchain import CompilerError, Toolchain, find_compiler
+from tvmscript.backend.cpu.toolchain import CompilerError, Toolchain, Tuning, find_compiler
 
 # No operation is fused unless we ask for it, as on the CPU.
 _FLAGS = ["-std=c++17", "-fmad=false", "-w"]
@@ -63,13 +62,11 @@ class Nvcc:
         (path,) = cached(recipe, [".fatbin"], lambda out: self.compile(source, architecture, out))
         return path.read_bytes()
 
-    @cached_property
-    def host(self) -> Toolchain:
-        """The C compiler, set to code that any processor of this family runs."""
+    def host(self, tuning: Tuning) -> Toolchain:
+        """The C compiler, for the code that launches kernels."""
         if (command := find_compiler()) is None:
             raise CompilerError('the target "cuda" needs a C compiler too: install gcc and g++')
-        is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-        return Toolchain([*command, *self.includes], "x86-64" if is_x86 else "generic")
+        return Toolchain([*command, *self.includes], tuning)
 
 
 def nvcc() -> Nvcc:
