@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from tvmscript.backend.cpu import processor
+from tvmscript.backend.instructions import MULTIPLIES
 from tvmscript.ir.dtype import DataType
 
 CACHE_LINE = 64
@@ -26,6 +27,11 @@ class Hardware(NamedTuple):
         if "AVX" in features:
             return Hardware(features, 32, 16, 1 << 19)
         return Hardware(features, 16, 32 if "__aarch64__" in macros else 16, 1 << 19)
+
+    def with_vectors_of(self, size: int) -> Hardware:
+        """The processor, using no instruction on vectors of more than `size` bytes."""
+        wider = {row.feature for row in MULTIPLIES if row.columns * row.accumulator.itemsize > size}
+        return self._replace(features=self.features - wider | {"cpu"}, vector_bytes=size)
 
     def lanes(self, dtype: DataType) -> int:
         return self.vector_bytes // dtype.itemsize
