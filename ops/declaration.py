@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 from tvmscript.ir.core import Expr, Op, Type
 from tvmscript.ir.errors import IRError, did_you_mean
@@ -15,12 +15,19 @@ from tvmscript.ops.parameters import (
     ATTRIBUTE_KINDS,
     OPERAND_KINDS,
     REQUIRED,
+    Kind,
     Parameter,
     Unsuitable,
 )
 from tvmscript.ops.samples import Case
 
-F = TypeVar("F", bound=Callable[..., Any])
+if TYPE_CHECKING:
+    from inspect import Signature
+
+F = TypeVar("F", bound=Callable[..., object])
+_P = ParamSpec("_P")
+# The positional and keyword arguments that a call prints.
+Spelling: TypeAlias = tuple[Sequence[object], Mapping[str, object]]
 _HAS_STAR_ARGS = 0x04  # `inspect.CO_VARARGS`; importing `inspect` takes 10 ms.
 
 DECLARED: dict[Op, Operator] = {}
@@ -49,9 +56,9 @@ class Operator:
         self.is_pure, self.is_annotated, self.places_result = pure, annotated, places_result
         self.op = Op(f"relax.{name}")
         self.__name__, self.__doc__ = name.rpartition(".")[2], rule.__doc__
-        self.construct: Callable[..., Expr] = self.call
+        self.construct: Callable[..., Call] = self.call
         self.tidy: Callable[[dict[str, Any]], None] | None = None
-        self.spell: Callable[[Call], tuple[Sequence[Any], Mapping[str, Any]]] | None = None
+        self.spell: Callable[[Call], Spelling] | None = None
         self.evaluate: Callable[..., Any] | None = None
         self.lower: Callable[..., Any] | None = None
         # The rule sees, for a variable of type `R.Any`, the value that it was bound to.
@@ -78,18 +85,18 @@ class Operator:
         self.lower = function
         return function
 
-    def canonical(self, function: F) -> F:
+    def canonical(self, function: Callable[[dict[str, Any]], None]) -> Callable[..., None]:
         """Bring a call's attributes, a dict, to the one form that is stored, in place."""
         self.tidy = function
         return function
 
-    def constructor(self, function: F) -> F:
-        """Give users another signature than the rule's. The function ends in `call`."""
+    def constructor(self, function: Callable[_P, Call]) -> Callable[_P, Call]:
+        """Give users another signature than the rule's. The function returns `call(...)`."""
         function.__qualname__ = f"R.{self.name}"  # For Python's messages about arguments.
         self.construct = function
         return function
 
-    def spelling(self, function: F) -> F:
+    def spelling(self, function: Callable[[Call], Spelling]) -> Callable[[Call], Spelling]:
         """The inverse of `constructor`: the positional and keyword arguments that a call prints.
 
         Expressions and types print as themselves, and Python's values as their literals.
@@ -97,18 +104,18 @@ class Operator:
         self.spell = function
         return function
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Call:
         return self.construct(*args, **kwargs)
 
     def __repr__(self) -> str:
         return f"<operator R.{self.name}>"
 
-    def __get__(self, *_: Any) -> Operator:
-        """With this `help` takes an operator for a function, and shows its signature."""
+    def __get__(self, *_: object) -> Operator:
+        """Makes `help` treat an operator as a function, and show its signature."""
         return self
 
     @property
-    def __signature__(self) -> Any:
+    def __signature__(self) -> Signature:
         from tvmscript.ops.signatures import signature_of
 
         return signature_of(self)
@@ -158,13 +165,13 @@ class Operator:
         code = self.construct.__code__
         return code.co_varnames[: code.co_argcount]
 
-    def _parameter(self, name: str, default: Any, kinds: dict[str, Any]) -> Parameter:
+    def _parameter(self, name: str, default: object, kinds: dict[str, Kind]) -> Parameter:
         annotation = self.rule.__annotations__[name]
         if isinstance(annotation, str):
             return Parameter.declared(name, annotation, default, kinds)
         raise TypeError(f"declare {self.name} under `from __future__ import annotations`")
 
-    def call(self, *args: Any, **given: Any) -> Call:
+    def call(self, *args: object, **given: object) -> Call:
         """A call with arguments as the rule's signature takes them."""
         if not given and len(args) == self._plain_count and all(isinstance(a, Expr) for a in args):
             return make(Call, self.op, args, NO_ATTRS, (), None)
@@ -195,14 +202,14 @@ class Operator:
         stored = Attrs(attrs, **given) if attrs or given else NO_ATTRS
         return Call(self.op, tuple(operands), stored, ty_args)
 
-    def with_defaults(self, attrs: Mapping[str, Any]) -> Attrs:
+    def with_defaults(self, attrs: Mapping[str, object]) -> Attrs:
         given = dict(attrs)
         complete = self._take(self.attributes, given)
         if self.tidy:
             self.tidy(complete)
         return Attrs(complete, **given)
 
-    def _take(self, parameters: Iterable[Parameter], given: dict[str, Any]) -> dict[str, Any]:
+    def _take(self, parameters: Iterable[Parameter], given: dict[str, object]) -> dict[str, Any]:
         taken = {}
         for parameter in parameters:
             name, _, kind, default, is_optional = parameter

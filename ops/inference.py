@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
 
 from tvmscript.arith.requirements import are_collected
 from tvmscript.arith.subtyping import call_result
 from tvmscript.ir.core import AnyType, Expr, GlobalVar, Op, Type, Var, attribute_map
 from tvmscript.ir.node import Attrs
 from tvmscript.ir.relax import Call, Tuple
-from tvmscript.ir.types import TensorType
+from tvmscript.ir.types import FuncType, TensorType
 from tvmscript.ops.declaration import DECLARED
 from tvmscript.ops.registry import find_operator
 
@@ -54,11 +53,11 @@ def attributes_of(call: Call) -> Attrs:
     return declared.with_defaults(call.attrs)
 
 
-def signature(call: Call) -> tuple[Any, ...] | None:
+def signature(call: Call) -> Hashable | None:
     """A key that is equal only for calls of one type, while both are alive; None if it has none."""
     if type(call.op) is not Op or call.ty_args or are_collected():
         return None
-    key = [id(call.op), *map(_identity, call.args)]
+    key: list[Hashable] = [id(call.op), *map(_identity, call.args)]
     if call.attrs:
         key += call.attrs.items()
         try:
@@ -68,11 +67,13 @@ def signature(call: Call) -> tuple[Any, ...] | None:
     return tuple(key)
 
 
-def _identity(arg: Expr) -> Any:
+def _identity(arg: Expr) -> Hashable:
     if type(arg) is Tuple:
         return tuple(map(_identity, arg.fields))
     return id(arg.ty if type(arg.ty) is TensorType and isinstance(arg, Var) else arg)
 
 
 def is_pure(call: Call) -> bool:
-    return DECLARED[call.op].is_pure if isinstance(call.op, Op) else call.op.ty.purity
+    if isinstance(call.op, Op):
+        return DECLARED[call.op].is_pure
+    return isinstance(call.op.ty, FuncType) and call.op.ty.purity

@@ -9,12 +9,14 @@ from __future__ import annotations
 import math
 import re
 from functools import lru_cache
-from typing import Any
 
 from tvmscript import arith, te
+from tvmscript.ir.core import Expr
+from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
-from tvmscript.ir.types import Dims, TensorType
+from tvmscript.ir.types import Dim, Dims, TensorType
+from tvmscript.ops.parameters import as_int, as_ints
 from tvmscript.ops.rules import require_rank, tensor_of
 
 _PART = r"[A-Z]|[1-9]\d{0,8}[a-z]"
@@ -46,9 +48,9 @@ class Layout:
         require_rank(tensor, self.rank, name)
         return None if tensor.dims is None else self._standard(tensor.dims)
 
-    def tensor(self, dims: Dims | None, dtype: Any) -> TensorType:
+    def tensor(self, dims: Dims | None, dtype: DataType | None) -> TensorType:
         """The type that stores a tensor whose dimensions in the standard layout are `dims`."""
-        return tensor_of(None if dims is None else self._stored(dims), dtype, self.rank)
+        return tensor_of(None if dims is None else self.stored_dims(dims), dtype, self.rank)
 
     def _block(self, letter: str) -> int:
         return self._blocks.get(letter.lower(), 1)
@@ -68,15 +70,15 @@ class Layout:
             arith.require(fits, message, dim, blocked, self.text)
         return tuple(sizes[axis] for axis in self.standard)
 
-    def _extents(self, dims: Dims) -> dict[str, Any]:
+    def _extents(self, dims: Dims) -> dict[str, Dim]:
         """The extent of each letter. A last block that is not full is filled with zeros."""
-        extents: dict[str, Any] = dict(self._blocks)
+        extents: dict[str, Dim] = dict(self._blocks)
         for axis, dim in zip(self.standard, dims):
             block = self._block(axis)
             extents[axis] = dim if block == 1 else arith.simplify((dim + block - 1) // block)
         return extents
 
-    def _stored(self, dims: Dims) -> Dims:
+    def stored_dims(self, dims: Dims) -> Dims:
         if self.text == self.standard:
             return tuple(dims)
         extents = self._extents(dims)
@@ -86,23 +88,26 @@ class Layout:
     def _standard_letters(self) -> list[str]:
         return [part for a in self.standard for part in (a, a.lower()) if part in self._letters]
 
-    def _filler(self, dims: Dims) -> list[Any]:
+    def _padding(self, dims: Dims) -> list[Dim]:
         return [arith.simplify(-dim % self._block(axis)) for axis, dim in zip(self.standard, dims)]
 
     def unpack_array(self, array: np.ndarray) -> np.ndarray:
         """An array in this layout, brought to the standard one."""
         dims = self._standard(array.shape)
         extents = self._extents(dims)
-        split = array.reshape([extents[letter] for letter in self._letters])
-        return split.transpose(list(map(self._letters.index, self._standard_letters))).reshape(dims)
+        split = array.reshape([as_int(extents[letter]) for letter in self._letters])
+        order = list(map(self._letters.index, self._standard_letters))
+        return split.transpose(order).reshape(as_ints(dims))
 
     def pack_array(self, array: np.ndarray) -> np.ndarray:
         """An array in the standard layout, brought to this one."""
         dims, letters = array.shape, self._standard_letters
         extents = self._extents(dims)
-        filled = np.pad(array, [(0, n) for n in self._filler(dims)]) if self._blocks else array
-        split = filled.reshape([extents[letter] for letter in letters])
-        return split.transpose(list(map(letters.index, self._letters))).reshape(self._stored(dims))
+        if self._blocks:
+            array = np.pad(array, [(0, n) for n in as_ints(self._padding(dims))])
+        split = array.reshape([as_int(extents[letter]) for letter in letters])
+        order = list(map(letters.index, self._letters))
+        return split.transpose(order).reshape(as_ints(self.stored_dims(dims)))
 
     def unpack(self, data: te.Tensor) -> te.Tensor:
         """A tensor in this layout, brought to the standard one."""
@@ -111,7 +116,7 @@ class Layout:
         dims = self._standard(data.shape)
         extents = self._extents(dims)
 
-        def element(*indices: Any) -> Any:
+        def element(*indices: Expr) -> Expr:
             at = {}
             for axis, index in zip(self.standard, indices):
                 at[axis], at[axis.lower()] = index // self._block(axis), index % self._block(axis)
@@ -127,15 +132,15 @@ class Layout:
         if self.text == self.standard:
             return data
         extents = self._extents(data.shape)
-        filled = te.pad(data, [0] * data.ndim, self._filler(data.shape))
+        filled = te.pad(data, [0] * data.ndim, self._padding(data.shape))
 
-        def element(*indices: Any) -> Any:
-            at: dict[str, Any] = {}
+        def element(*indices: Expr) -> Expr:
+            at: dict[str, Dim] = {}
             for each, index in zip(self._dimensions, indices):
                 at.update(zip(each, te.unflatten_index(index, tuple(extents[p] for p in each))))
             return filled[[at[a] * self._block(a) + at.get(a.lower(), 0) for a in self.standard]]
 
-        return te.compute(self._stored(data.shape), element, "pack")
+        return te.compute(self.stored_dims(data.shape), element, "pack")
 
 
 @lru_cache(maxsize=256)

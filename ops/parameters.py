@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from tvmscript.ir.core import Expr, PrimType, TupleType
 from tvmscript.ir.dtype import VOID, DataType
@@ -13,14 +13,28 @@ from tvmscript.ir.node import frozen
 from tvmscript.ir.prim import FloatImm, IntImm
 from tvmscript.ir.relax import as_expr
 from tvmscript.ir.scalars import describe
-from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
+from tvmscript.ir.types import Dim, Dims, ShapeExpr, ShapeType, TensorType
 
-Shape: TypeAlias = Expr  # Of a `ShapeType`. A list of dimensions may be written for it.
+if TYPE_CHECKING:
+
+    class Shape(Expr):
+        """An operand of a `ShapeType`. A list of dimensions may be written for it."""
+
+        @property
+        def ty(self) -> ShapeType: ...
+
+else:
+    Shape = Expr
+
 Tensors: TypeAlias = tuple[TensorType, ...]  # One operand that is a tuple of tensors.
 TensorOrScalar: TypeAlias = TensorType  # A scalar operand is seen as a tensor of rank 0.
 Ints: TypeAlias = tuple[int, ...]  # A lone int may be written for a list of one.
 IntsOrInt: TypeAlias = tuple[int, ...] | int  # A lone int means something else than a list.
 Floats: TypeAlias = tuple[float, ...]
+# What users may write for an operand. `as_expr` makes an expression of it.
+Operand: TypeAlias = Expr | float | str | Sequence["Operand"]
+
+_T = TypeVar("_T")
 
 
 class Kind(NamedTuple):
@@ -45,14 +59,15 @@ def _tensor_or_scalar(operand: Expr) -> TensorType:
     return TensorType((), operand.dtype) if isinstance(operand.ty, PrimType) else _tensor(operand)
 
 
-def _tensors(operand: Expr) -> tuple[Any, ...]:
-    ty = operand.ty
-    if not (isinstance(ty, TupleType) and all(isinstance(f, TensorType) for f in ty.fields)):
-        raise Unsuitable("a tuple of tensors")
-    return ty.fields
+def _tensors(operand: Expr) -> Tensors:
+    if isinstance(ty := operand.ty, TupleType):
+        tensors = tuple([field for field in ty.fields if isinstance(field, TensorType)])
+        if len(tensors) == len(ty.fields):
+            return tensors
+    raise Unsuitable("a tuple of tensors")
 
 
-def _as_shape(value: Any) -> Expr:
+def _as_shape(value: Dim | list[Dim] | Dims) -> Expr:
     if isinstance(value, Expr) and not isinstance(value.ty, PrimType):
         return value
     return ShapeExpr(value if isinstance(value, list | tuple) else (value,))
@@ -64,7 +79,7 @@ def _shape(operand: Expr) -> Expr:
     return operand
 
 
-def as_int(value: Any) -> int:
+def as_int(value: object) -> int:
     if type(value) is int and -(1 << 63) <= value < 1 << 63:
         return value
     if isinstance(value, Integral | IntImm) and type(value) is not int:
@@ -72,33 +87,34 @@ def as_int(value: Any) -> int:
     raise Unsuitable("an integer")
 
 
-def as_float(value: Any) -> float:
+def as_float(value: object) -> float:
     if isinstance(value, float | Real | IntImm | FloatImm) or value in ("inf", "-inf", "nan"):
         return float(value)  # type: ignore[arg-type]
     raise Unsuitable("a number")
 
 
-def as_bool(value: Any) -> bool:
+def as_bool(value: object) -> bool:
     if isinstance(value, int | Integral | IntImm):
         return bool(value)
     raise Unsuitable("True or False")
 
 
-def as_str(value: Any) -> str:
+def as_str(value: object) -> str:
     if not isinstance(value, str):
         raise Unsuitable("a string")
     return value
 
 
-def _optional_dtype(value: Any) -> DataType | None:
+def _optional_dtype(value: str | None) -> DataType | None:
     """Up to TVM 0.25 an unset dtype was written "void"."""
     return None if value in (None, "", VOID) else DataType(value)
 
 
-def _sequence(convert: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
-    def convert_all(value: Any) -> tuple[Any, ...]:
-        is_sequence = isinstance(value, list | tuple | range | ShapeExpr)
-        return tuple(map(convert, value)) if is_sequence else (convert(value),)
+def _sequence(convert: Callable[[object], _T]) -> Callable[[object], tuple[_T, ...]]:
+    def convert_all(value: object) -> tuple[_T, ...]:
+        if isinstance(value, list | tuple | range | ShapeExpr):
+            return tuple(map(convert, value))
+        return (convert(value),)
 
     return convert_all
 
@@ -124,7 +140,7 @@ ATTRIBUTE_KINDS = {
     "Floats": Kind(_sequence(as_float)),
     "Any": Kind(frozen),
 }
-REQUIRED: Any = object()
+REQUIRED = object()  # The default of a parameter that has none.
 
 
 class Parameter(NamedTuple):
@@ -137,10 +153,10 @@ class Parameter(NamedTuple):
     is_optional: bool
 
     @staticmethod
-    def declared(name: str, annotation: str, default: Any, kinds: dict[str, Kind]) -> Parameter:
+    def declared(name: str, annotation: str, default: object, kinds: dict[str, Kind]) -> Parameter:
         kind = kinds.get(annotation) or kinds[annotation.removesuffix(" | None")]
         return Parameter(name, annotation, kind, default, annotation.endswith(" | None"))
 
-    def refusal(self, wanted: Unsuitable, value: Any) -> IRError:
+    def refusal(self, wanted: Unsuitable, value: object) -> IRError:
         message = f"{self.name} must be {wanted}, not {describe(value)}"
         return IRError("argument-type", message, argument=self.name)

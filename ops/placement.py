@@ -1,10 +1,9 @@
-"""Where a result lives. Type rules leave devices aside: as in TVM, the result goes where the first
-operand is, unless the operator is listed here."""
+"""The device of a call's result. Type rules ignore devices. As in TVM, the result is on the
+device of the first operand, unless the operator is listed here."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 from tvmscript.ir.core import Expr, TupleType, Type
 from tvmscript.ir.distributed import DTensorType
@@ -14,26 +13,26 @@ from tvmscript.ir.relax import Call
 from tvmscript.ir.types import TensorType, VDevice
 from tvmscript.ops.sharding import BINARY, infer_sharded
 
-# The operands that say where they are must agree.
+# All operands that have a device must have the same one.
 _UNANIMOUS = {
     *BINARY,
     *(f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")),
     "nn.cross_entropy_with_logits",
 }
-# If the operands that say where they are disagree, the result's device is not known.
+# The operands may be on different devices, and then the result's device is not known.
 _SHARED = {"concat", "stack", "meshgrid", "where", "ewise_fma", "einsum", "matmul"}
-# The operands that count, in the place of the first. They too must agree.
+# The operands that decide the device, instead of the first. They must agree.
 _DECIDING: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("outer", "size", "nn.pad", "nn.pixel_shuffle"), ()),
     **{f"grad.{name}_backward": (1,) for name in ("nll_loss", "take", "max_pool2d", "avg_pool2d")},
     **dict.fromkeys(("full", "collapse_sum_like"), (1,)),
     "nn.nll_loss": (0, 2),
 }
-# The operand that each of several results follows.
+# For each of several results, the operand whose device it takes.
 _FOLLOWED = {"nn.batch_norm": (0, 3, 4)}
 
 
-def _devices(types: Iterable[Any]) -> Iterator[VDevice]:
+def _devices(types: Iterable[Type | None]) -> Iterator[VDevice]:
     for ty in types:
         if isinstance(ty, TupleType):
             yield from _devices(ty.fields)
@@ -42,7 +41,7 @@ def _devices(types: Iterable[Any]) -> Iterator[VDevice]:
 
 
 def is_placed(args: Iterable[Expr]) -> bool:
-    """Whether any operand may say where it lives."""
+    """Whether any operand may have a device or be distributed."""
     for arg in args:
         ty = arg.ty
         for part in ty.fields if type(ty) is TupleType else (ty,):
@@ -52,13 +51,13 @@ def is_placed(args: Iterable[Expr]) -> bool:
 
 
 def infer_placed(name: str, call: Call, apply_rule: Callable[[Call], Type]) -> Type:
-    """The type of a call of the operator `name`, with the place of its result."""
+    """The type of a call of the operator `name`, with the device of its result."""
     types = [arg.ty for arg in call.args]
     if any(type(ty) is DTensorType for ty in types):
         return infer_sharded(name, call, apply_rule)
-    result: Any = apply_rule(call)
-    if name in _FOLLOWED:
-        devices = (types[position].vdevice for position in _FOLLOWED[name])
+    result = apply_rule(call)
+    if name in _FOLLOWED and isinstance(result, TupleType):
+        devices = (next(_devices([types[position]]), None) for position in _FOLLOWED[name])
         return TupleType(tuple(map(_on, devices, result.fields)))
     if name not in _UNANIMOUS and name not in _SHARED:
         types = [types[at] for at in _DECIDING.get(name, (0,)) if at < len(types)]

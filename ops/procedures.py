@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from tvmscript import arith, te
+from tvmscript.ir.core import Expr, Scalar, Var
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.types import Dims
 from tvmscript.tir.builder import Builder
 
 
 @contextmanager
-def independent(builder: Builder, extents: Dims) -> Iterator[tuple[Any, ...]]:
-    """Every index of a grid, in any order and on any thread."""
+def independent(builder: Builder, extents: Dims) -> Iterator[tuple[Var, ...]]:
+    """A parallel loop over every index of a grid. The iterations must not depend on each other."""
     if not extents:
         yield ()
         return
@@ -22,5 +22,5 @@ def independent(builder: Builder, extents: Dims) -> Iterator[tuple[Any, ...]]:
         yield tuple(builder.bind("i", index) for index in te.unflatten_index(row, extents))
 
 
-def increment(builder: Builder, target: Any, amount: Any = 1) -> None:
+def increment(builder: Builder, target: Expr, amount: Scalar = 1) -> None:
     builder.store(target, target + te.cast(amount, target.dtype))

@@ -4,18 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from tvmscript import arith
-from tvmscript.ir.core import Expr
+from tvmscript.ir.core import ANY, Expr, Type
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.scalars import describe
-from tvmscript.ir.types import Dim, Dims, TensorType
+from tvmscript.ir.types import Dim, Dims, ShapeType, TensorType
+
+if TYPE_CHECKING:
+    from tvmscript import te
+    from tvmscript.ir.late import np
+
+# An operand in a check that an operator's reference and its lowering share.
+ArrayOrTensor: TypeAlias = "np.ndarray | te.Tensor"
+_T = TypeVar("_T")
 
 
-def tensor_of(dims: Any, dtype: DataType | None, ndim: int = -1) -> TensorType:
+def type_of(operand: Expr) -> Type:
+    """The type of an operand, which is `R.Any` if nothing is known about it."""
+    return ANY if operand.ty is None else operand.ty
+
+
+def known_dtype(result: TensorType) -> DataType:
+    """The dtype of the type that a lowering is given."""
+    assert result.dtype is not None
+    return result.dtype
+
+
+def tensor_of(
+    dims: Sequence[Dim] | Expr | None, dtype: DataType | None, ndim: int = -1
+) -> TensorType:
     """A tensor of the shape `dims` if that is known, else of the rank `ndim`."""
     return TensorType(dims, dtype, ndim=ndim if dims is None else -1)
 
@@ -72,7 +93,7 @@ def require_positive(value: int, argument: str) -> None:
         raise IRError("bad-attribute", message, argument=argument)
 
 
-def require_choice(value: Any, choices: Iterable[str], argument: str) -> None:
+def require_choice(value: str, choices: Iterable[str], argument: str) -> None:
     if value not in choices:
         hint = did_you_mean(str(value), choices) or f"use one of {', '.join(choices)}"
         raise IRError("bad-attribute", f"{argument} cannot be {value!r}", hint, argument)
@@ -110,7 +131,8 @@ def common_dtype(*operands: TensorType) -> DataType | None:
 
 def broadcast_dims(a: Dims, b: Dims) -> Dims | None:
     """The shape that two broadcast to, or None if only the running program can tell."""
-    dims, is_known = [], True
+    dims: list[Dim] = []
+    is_known = True
     for left, right in zip_longest(reversed(a), reversed(b), fillvalue=1):
         if type(left) is int and type(right) is int:
             if left != right and left != 1 and right != 1:
@@ -136,10 +158,10 @@ def broadcast(a: TensorType, b: TensorType, dtype: DataType | None) -> TensorTyp
 
 def stated_dims(shape: Expr | None) -> Dims | None:
     """The dimensions of a shape, even one held by a variable, if its type has them."""
-    return None if shape is None else shape.ty.dims
+    return shape.ty.dims if shape is not None and isinstance(shape.ty, ShapeType) else None
 
 
-def replaced(items: Sequence[Any], axis: int, *others: Any) -> tuple[Any, ...]:
+def replaced(items: Sequence[_T], axis: int, *others: _T) -> tuple[_T, ...]:
     """Dimensions or indices with `others` in place of the one at `axis`."""
     axis %= len(items)
     return (*items[:axis], *others, *items[axis + 1 :])
@@ -157,7 +179,7 @@ def require_equal(a: Dim, b: Dim, what: str) -> bool:
 
 
 def require_sizes(dims: Dims) -> None:
-    """For a shape that the program computed."""
+    """Check that a shape which the program computed has no negative dimension."""
     for dim in dims:
         message = "a tensor cannot have a dimension of {}"
         arith.require(dim >= 0, message, dim, code="negative-dimension", sizes=False)

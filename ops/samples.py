@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
+
+_Values: TypeAlias = float | Sequence["_Values"]
 
 
 class SampleTensor(NamedTuple):
@@ -16,7 +19,7 @@ class SampleTensor(NamedTuple):
     dims: tuple[int | str, ...]
     low: float | None = None
     high: float | None = None
-    values: Any = None
+    values: _Values | None = None
 
 
 class Case(NamedTuple):
@@ -26,11 +29,17 @@ class Case(NamedTuple):
     kwargs: dict[str, Any]
 
 
-def tensor(dtype: str, *dims: int | str, **elements: Any) -> SampleTensor:
-    return SampleTensor(dtype, dims, **elements)
+def tensor(
+    dtype: str,
+    *dims: int | str,
+    low: float | None = None,
+    high: float | None = None,
+    values: _Values | None = None,
+) -> SampleTensor:
+    return SampleTensor(dtype, dims, low, high, values)
 
 
-def case(*args: Any, **kwargs: Any) -> Case:
+def case(*args: object, **kwargs: object) -> Case:
     return Case(args, kwargs)
 
 

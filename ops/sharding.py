@@ -1,28 +1,29 @@
 """How distributed tensors pass through ordinary operators.
 
-An axis of the result is split where an axis of an operand that it follows is. What is lost, as by
-summing over a split axis, leaves a copy on every device.
+An axis of the result is sharded like the operand's axis that it corresponds to. Where a sharded
+axis disappears, as in a sum over it, the result is replicated along that axis of the mesh.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from tvmscript import arith
 from tvmscript.ir.core import Type, Var
 from tvmscript.ir.distributed import DTensorType, Placement, PlacementSpec
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import Attrs
 from tvmscript.ir.relax import Call
 from tvmscript.ir.types import Dims, TensorType
 
 # (operand, its axis, the axis of the result that follows it)
 Links: TypeAlias = Iterator[tuple[int, int, int]]
-Rule: TypeAlias = Callable[[Sequence[Dims], Dims, Any], Links]
+Rule: TypeAlias = Callable[[Sequence[Dims], Dims, Attrs], Links]
 
 
-def _broadcast(operands: Sequence[Dims], result: Dims, _: Any = None) -> Links:
+def _broadcast(operands: Sequence[Dims], result: Dims, _: Attrs | None = None) -> Links:
     for position, dims in enumerate(operands):
         for axis in range(len(dims)):
             follower = axis + len(result) - len(dims)
@@ -30,23 +31,23 @@ def _broadcast(operands: Sequence[Dims], result: Dims, _: Any = None) -> Links:
                 yield position, axis, follower
 
 
-def _reduction(operands: Sequence[Dims], result: Dims, attrs: Any) -> Links:
+def _reduction(operands: Sequence[Dims], result: Dims, attrs: Attrs) -> Links:
     rank = len(operands[0])
     reduced = range(rank) if attrs.axis is None else [axis % rank for axis in attrs.axis]
     for follower, axis in enumerate(axis for axis in range(rank) if axis not in reduced):
         yield 0, axis, axis if attrs.keepdims else follower
 
 
-def _softmax(_: Sequence[Dims], result: Dims, attrs: Any) -> Links:
+def _softmax(_: Sequence[Dims], result: Dims, attrs: Attrs) -> Links:
     return ((0, axis, axis) for axis in range(len(result)) if axis != attrs.axis % len(result))
 
 
-def _permutation(_: Sequence[Dims], result: Dims, attrs: Any) -> Links:
+def _permutation(_: Sequence[Dims], result: Dims, attrs: Attrs) -> Links:
     order = reversed(range(len(result))) if attrs.axes is None else attrs.axes
     return ((0, axis % len(result), follower) for follower, axis in enumerate(order))
 
 
-def _product(operands: Sequence[Dims], result: Dims, _: Any) -> Links:
+def _product(operands: Sequence[Dims], result: Dims, _: Attrs) -> Links:
     left, right = operands
     batch = len(result) - (len(left) > 1) - (len(right) > 1)
     # As in TVM, a batch axis that only one operand has is not followed.
@@ -59,7 +60,7 @@ def _product(operands: Sequence[Dims], result: Dims, _: Any) -> Links:
         yield 1, len(right) - 1, len(result) - 1
 
 
-def _reshape(operands: Sequence[Dims], result: Dims, _: Any) -> Links:
+def _reshape(operands: Sequence[Dims], result: Dims, _: Attrs) -> Links:
     """Two axes are linked if as many elements lie from each on. As in TVM, a first axis is not."""
     followers = list(range(1, len(result)))
     for axis in reversed(range(1, len(operands[0]))):
@@ -126,9 +127,9 @@ def infer_sharded(name: str, call: Call, apply_rule: Callable[[Call], Type]) -> 
         hint = "move one with R.dist.redistribute"
         raise IRError("device-mismatch", "the operands are on different meshes", hint)
     wholes = [Var("", a.ty.tensor_ty) if isinstance(a.ty, DTensorType) else a for a in call.args]
-    result: Any = apply_rule(call.replace(args=wholes))
-    shapes = [ty.dims for ty in sharded]
-    if result.dims is None or any(dims is None for dims in shapes):
+    result = apply_rule(call.replace(args=wholes))
+    shapes = [ty.dims for ty in sharded if ty.dims is not None]
+    if not isinstance(result, TensorType) or result.dims is None or len(shapes) < len(sharded):
         raise IRError("unknown-shape", "the shapes of distributed tensors must be known")
     links = rule(shapes, result.dims, call.attrs)
     return DTensorType(result, mesh, _placement(sharded, links, len(mesh.shape)))

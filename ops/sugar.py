@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from types import EllipsisType
+from typing import Any, TypeAlias
 
 from tvmscript.ir.core import Expr, TupleType
 from tvmscript.ir.errors import IRError
@@ -11,7 +12,7 @@ from tvmscript.ir.prim import IntImm, is_prim
 from tvmscript.ir.relax import Call, Tuple, TupleGetItem, as_expr, const
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.traversal import post_order
-from tvmscript.ir.types import ShapeType, TensorType, as_dim
+from tvmscript.ir.types import Dim, Dims, ShapeType, TensorType, as_dim
 from tvmscript.ops.declaration import PUBLIC
 from tvmscript.ops.inference import call_type
 
@@ -22,6 +23,7 @@ _OPERATORS = {
     "<<": "left_shift", ">>": "right_shift", "~": "bitwise_not", "negate": "negative",
 }  # fmt: skip
 _FAR = (1 << 63) - 1  # Past the end of any axis.
+_Key: TypeAlias = Dim | slice | EllipsisType | None
 
 
 def typed(expr: Expr) -> Expr:
@@ -52,11 +54,11 @@ def tensor_operator(symbol: str, *operands: Any) -> Any:
         raise IRError("bad-operator", f"`{symbol}` does not apply to {describe(operands[0])}")
     if not all(isinstance(each, Expr) for each in operands):
         tensor = typed(next(each for each in operands if isinstance(each, Expr)))
-        operands = tuple(e if isinstance(e, Expr) else _beside(tensor, e) for e in operands)
+        operands = tuple(e if isinstance(e, Expr) else _constant_like(tensor, e) for e in operands)
     return PUBLIC[_OPERATORS[symbol]](*operands)
 
 
-def _beside(tensor: Expr, number: Any) -> Expr:
+def _constant_like(tensor: Expr, number: float) -> Expr:
     """A number as a constant of the dtype of the tensor that it is combined with."""
     dtype = getattr(tensor.ty, "dtype", None)
     if dtype is None:
@@ -70,10 +72,10 @@ def _beside(tensor: Expr, number: Any) -> Expr:
     return const(number, dtype)
 
 
-def _index(value: Expr, key: Any) -> Any:
+def _index(value: Expr, key: Any) -> Dim | Dims:
     ty = value.ty
     if isinstance(ty, TensorType):
-        return _index_tensor(value, key if isinstance(key, tuple) else (key,))
+        return _index_tensor(value, ty.ndim, key if isinstance(key, tuple) else (key,))
     if isinstance(ty, ShapeType) and ty.dims is not None:
         return ty.dims[key]
     if isinstance(ty, TupleType) and isinstance(key, slice):
@@ -86,24 +88,26 @@ def _index(value: Expr, key: Any) -> Any:
     return TupleGetItem(value, position)
 
 
-def _index_tensor(data: Expr, keys: tuple[Any, ...]) -> Expr:
+def _index_tensor(data: Expr, rank: int, keys: tuple[_Key, ...]) -> Expr:
     """NumPy's basic indexing, and one tensor of indices."""
-    rank = data.ty.ndim
     counted = [key for key in keys if key is not None and key is not ...]
     ellipses = [at for at, key in enumerate(keys) if key is ...]
     if len(counted) > rank != -1 or len(ellipses) > (rank != -1):
         raise IRError("index-count", f"these indices do not fit {describe(data)}")
     for at in ellipses:
         keys = (*keys[:at], *[slice(None)] * (rank - len(counted)), *keys[at + 1 :])
-    indexed = [key for key in keys if key is not None]
+    indexed = [key for key in keys if key is not None and key is not ...]
     picks = {axis: key for axis, key in enumerate(indexed) if not isinstance(key, slice)}
     gathers = [key for key in picks.values() if isinstance(key, Expr) and not is_prim(key)]
     if gathers and (len(picks) > 1 or len(indexed) < len(keys)):
         hint = "use R.index_tensor, or index in two steps"
         raise IRError("bad-index", "a tensor of indices may only be combined with slices", hint)
 
-    slices = {axis: _bounds(key) for axis, key in enumerate(indexed) if axis not in picks}
-    slices = {axis: bounds for axis, bounds in slices.items() if bounds is not None}
+    slices = {
+        axis: bounds
+        for axis, key in enumerate(indexed)
+        if isinstance(key, slice) and (bounds := _bounds(key))
+    }
     if slices:
         begin, end, strides = zip(*slices.values())
         data = PUBLIC["strided_slice"](data, tuple(slices), begin, end, strides)
@@ -114,7 +118,7 @@ def _index_tensor(data: Expr, keys: tuple[Any, ...]) -> Expr:
     return PUBLIC["expand_dims"](data, added) if added else data
 
 
-def _bounds(key: slice) -> Any:
+def _bounds(key: slice) -> tuple[Dim, Dim, Dim] | None:
     if key.start is None and key.stop is None and key.step is None:
         return None
     step = 1 if key.step is None else as_dim(key.step)
@@ -126,15 +130,18 @@ def _bounds(key: slice) -> Any:
     )
 
 
-def _pick(data: Expr, axis: int, key: Any) -> Expr:
+def _pick(data: Expr, axis: int, key: Dim) -> Expr:
     take = PUBLIC["take"]
     if isinstance(key, Expr) and not isinstance(key, IntImm):
         return take(data, key, axis)
-    position, extent = as_dim(key), data.ty.dims[axis] if data.ty.dims else None
+    dims = data.ty.dims if isinstance(data.ty, TensorType) else None
+    position, extent = as_dim(key), dims[axis] if dims else None
     if type(extent) is int and not -extent <= position < extent:
         raise IRError(
             "index-out-of-range", f"index {position} is out of range for a size of {extent}"
         )
-    if position < 0 and type(extent) is not int:
-        return take(data, const(position, "int64"), axis, mode="wrap")
-    return take(data, const(position + extent if position < 0 else position, "int64"), axis)
+    if position < 0:
+        if type(extent) is not int:
+            return take(data, const(position, "int64"), axis, mode="wrap")
+        position += extent
+    return take(data, const(position, "int64"), axis)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from tvmscript import arith, te
 from tvmscript.ir.core import Expr, TupleType
 from tvmscript.ir.late import np
-from tvmscript.ir.types import Dims, TensorType
+from tvmscript.ir.types import Dim, Dims, TensorType
 from tvmscript.ops.declaration import Operator, composite, operator
 from tvmscript.ops.rules import axis_of, require_float
 from tvmscript.ops.samples import case, f16, f32, f64, i32
@@ -22,10 +21,12 @@ _GELU_CUBIC = 0.044715
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def _each(declared: Operator, reference: Callable[..., Any], element: Callable[..., Any]) -> None:
+def _implement(
+    declared: Operator, reference: Callable[..., np.ndarray], element: Callable[..., Expr]
+) -> None:
     """Define an operator by a function of arrays and one of scalars; both take its attributes."""
 
-    def lower(_: TensorType, data: te.Tensor, **attrs: Any) -> te.Tensor:
+    def lower(_: TensorType, data: te.Tensor, **attrs: float) -> te.Tensor:
         return te.elementwise(lambda x: element(x, **attrs), data, name=declared.__name__)
 
     declared.reference(reference)
@@ -33,7 +34,10 @@ def _each(declared: Operator, reference: Callable[..., Any], element: Callable[.
 
 
 def _activation(
-    name: str, doc: str, reference: Callable[..., Any], element: Callable[..., Any]
+    name: str,
+    doc: str,
+    reference: Callable[[np.ndarray], np.ndarray],
+    element: Callable[[Expr], Expr],
 ) -> Operator:
     def rule(data: TensorType) -> TensorType:
         require_float(data)
@@ -41,7 +45,7 @@ def _activation(
 
     rule.__doc__ = doc
     declared = operator(f"nn.{name}", samples=_FLOATS)(rule)
-    _each(declared, reference, element)
+    _implement(declared, reference, element)
     return declared
 
 
@@ -80,7 +84,7 @@ def relu(data: TensorType) -> TensorType:
     return data
 
 
-_each(
+_implement(
     relu,
     lambda x: np.where(x <= 0, x.dtype.type(0), x),
     lambda x: te.maximum(x, te.const(0, x.dtype)),
@@ -88,7 +92,7 @@ _each(
 
 
 @composite("nn.relu6")
-def relu6(data: Any) -> Expr:
+def relu6(data: Expr) -> Expr:
     """Each element clipped to the range from 0 to 6."""
     return clip(data, 0, 6)
 
@@ -100,7 +104,7 @@ def leakyrelu(data: TensorType, *, alpha: float = 0.01) -> TensorType:
     return data
 
 
-_each(
+_implement(
     leakyrelu,
     lambda x, alpha: np.where(x < 0, x * alpha, x),
     lambda x, alpha: te.select(x < 0, x * alpha, x),
@@ -120,7 +124,7 @@ def _softplus(x: Expr, beta: float, threshold: float) -> Expr:
     return te.select(scaled > threshold, x, smooth / beta)
 
 
-_each(
+_implement(
     softplus,
     lambda x, beta, threshold: np.where(x * beta > threshold, x, np.logaddexp(x * beta, 0) / beta),
     _softplus,
@@ -136,7 +140,7 @@ def prelu(data: TensorType, alpha: TensorType, *, axis: int = 1) -> TensorType:
     return data
 
 
-def _require_slopes(data: Dims, alpha: Dims, axis: int) -> Any:
+def _require_slopes(data: Dims, alpha: Dims, axis: int) -> Dim:
     count = arith.product(alpha)
     message = "alpha must have one slope or {}, not {}"
     arith.require((count == 1) | (count == data[axis]), message, data[axis], count)
@@ -155,7 +159,7 @@ def _(_: TensorType, data: te.Tensor, alpha: te.Tensor, *, axis: int) -> te.Tens
     count = _require_slopes(data.shape, alpha.shape, axis)
     slopes = te.reshape(alpha, (count,)).astype(data.dtype)
 
-    def element(*i: Any) -> Expr:
+    def element(*i: Expr) -> Expr:
         slope = slopes[te.broadcast_indices((count,), (data.shape[axis],), [i[axis]])]
         return te.select(data[i] < 0, data[i] * slope, data[i])
 
@@ -191,20 +195,20 @@ def _(data: np.ndarray, *, axis: int) -> np.ndarray:
     return shifted - np.log(array_sum(np.exp(shifted), [axis], keepdims=True))
 
 
-def _below_peak(data: te.Tensor, axis: int) -> te.Tensor:
+def _minus_max(data: te.Tensor, axis: int) -> te.Tensor:
     """`data` less its greatest element along `axis`, so that `exp` cannot overflow."""
     return data - te.reduce(te.max, data, [axis], keepdims=True)
 
 
 @softmax.lowering
 def _(_: TensorType, data: te.Tensor, *, axis: int) -> te.Tensor:
-    weights = te.exp(_below_peak(data, axis))
+    weights = te.exp(_minus_max(data, axis))
     return weights / te.reduce(te.sum, weights, [axis], keepdims=True)
 
 
 @log_softmax.lowering
 def _(_: TensorType, data: te.Tensor, *, axis: int) -> te.Tensor:
-    shifted = _below_peak(data, axis)
+    shifted = _minus_max(data, axis)
     return shifted - te.log(te.reduce(te.sum, te.exp(shifted), [axis], keepdims=True))
 
 

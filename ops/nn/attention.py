@@ -6,14 +6,15 @@ import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypedDict, TypeVar, Unpack
 
 from tvmscript import arith, te
-from tvmscript.ir.core import Expr
+from tvmscript.ir.core import Condition, Expr
 from tvmscript.ir.dtype import FLOAT32, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.prim import FloatImm
+from tvmscript.ir.relax import Call
 from tvmscript.ir.types import Dim, Dims, TensorType
 from tvmscript.ops.declaration import Operator, operator
 from tvmscript.ops.parameters import Unsuitable, as_float
@@ -32,6 +33,16 @@ from tvmscript.ops.sums import array_matmul, array_sum
 _BAD_STARTS = "the starts of the sequences must ascend from 0 to at most the total length"
 
 
+class _Mask(TypedDict):
+    """The attributes that decide which keys a query sees."""
+
+    causal_mask: str | None
+    window_size: int | None
+
+
+_Operand = TypeVar("_Operand", "np.ndarray", te.Tensor)
+
+
 def _group(heads: Dim, shared: Dim) -> Dim:
     """How many consecutive heads of the queries use each of the `shared` heads of the keys."""
     if arith.equal(heads, shared):
@@ -42,7 +53,9 @@ def _group(heads: Dim, shared: Dim) -> Dim:
     return group
 
 
-def _infer(query: TensorType, key: TensorType, value: TensorType, bias: Any = None) -> TensorType:
+def _infer(
+    query: TensorType, key: TensorType, value: TensorType, bias: TensorType | None = None
+) -> TensorType:
     for name, operand in {"query": query, "key": key, "value": value, "bias": bias}.items():
         if operand is not None:
             require_known_rank(operand, 4, name)
@@ -60,8 +73,14 @@ def _infer(query: TensorType, key: TensorType, value: TensorType, bias: Any = No
     return tensor_of((batch, length, heads, value.dims[3]), query.dtype)
 
 
-def _require_runnable(query: Any, key: Any, value: Any, causal_mask: Any, window_size: Any) -> None:
-    """What TVM's type rule lets pass, though it has no meaning."""
+def _require_runnable(
+    query: _Operand,
+    key: _Operand,
+    value: _Operand,
+    causal_mask: str | None,
+    window_size: int | None,
+) -> None:
+    """Refuse the calls that TVM's type rule accepts but that cannot be computed."""
     require_float(tensor_of(None, DataType(query.dtype)), "query")
     require_dims(value.shape, (*key.shape[:3], value.shape[3]), "value")
     if causal_mask is not None:
@@ -72,14 +91,21 @@ def _require_runnable(query: Any, key: Any, value: Any, causal_mask: Any, window
             raise IRError("bad-attribute", "window_size needs a causal_mask", None, "window_size")
 
 
-def _array_mask(rows: int, columns: int, causal_mask: str | None, window_size: Any) -> np.ndarray:
+def _array_mask(
+    rows: int, columns: int, causal_mask: str | None, window_size: int | None
+) -> np.ndarray:
     diagonal = columns - rows if causal_mask == "BottomRight" else 0
     mask = np.tri(rows, columns, diagonal if causal_mask else columns, dtype=bool)
     return mask if window_size is None else np.triu(mask, diagonal - window_size + 1)
 
 
 def _attend_arrays(
-    query: np.ndarray, key: np.ndarray, value: np.ndarray, bias: Any, mask: np.ndarray, scale: Any
+    query: np.ndarray,
+    key: np.ndarray,
+    value: np.ndarray,
+    bias: np.ndarray | int,
+    mask: np.ndarray,
+    scale: FloatImm | None,
 ) -> np.ndarray:
     repeats = query.shape[2] // max(key.shape[2], 1)
     k, v = (each.astype(query.dtype).repeat(repeats, 2).swapaxes(1, 2) for each in (key, value))
@@ -91,7 +117,9 @@ def _attend_arrays(
     return array_matmul(weights, v).swapaxes(1, 2)
 
 
-def _is_in_order(i: Any, j: Any, surplus: Any, causal_mask: str | None, window_size: Any) -> Any:
+def _is_unmasked(
+    i: Expr, j: Expr, surplus: Dim, causal_mask: str | None, window_size: int | None
+) -> Condition:
     """Whether query `i` sees key `j`, where there are `surplus` more keys than queries."""
     if causal_mask is None:
         return True
@@ -104,7 +132,7 @@ def softmax_or_zeros(scores: te.Tensor) -> te.Tensor:
     least = te.const(np.finfo(scores.dtype.numpy()).min.item(), scores.dtype)
     peaks = te.reduce(te.max, scores, [-1], keepdims=True)
     weights = te.exp(scores - te.elementwise(partial(te.maximum, least), peaks))
-    # The peak of any other row adds one to its total.
+    # In any other row the maximum contributes exp(0), so its sum is at least one.
     totals = te.reduce(te.sum, weights, [-1], keepdims=True)
     return weights / te.elementwise(partial(te.maximum, 1.0), totals)
 
@@ -114,10 +142,10 @@ def _attend(
     key: te.Tensor,
     value: te.Tensor,
     bias: te.Tensor | None,
-    sees: Callable[[Any, Any], Any],
+    sees: Callable[[Expr, Expr], Condition],
     scale: FloatImm | None,
 ) -> te.Tensor:
-    """A head is a head `h` of the keys and a place `g` in its group, so that indices are affine."""
+    """A query head is split into a key head `h` and an index `g` in its group, to stay affine."""
     (batch, length, heads, depth), (_, count, shared, _) = query.shape, key.shape
     dtype, group = query.dtype, _group(heads, shared)
     key, value = key.astype(dtype), value.astype(dtype)
@@ -130,7 +158,7 @@ def _attend(
     )
     factor = te.rsqrt(te.cast(te.maximum(depth, 1), dtype)) if scale is None else scale.value
 
-    def score(b: Any, h: Any, g: Any, i: Any, j: Any) -> Expr:
+    def score(b: Expr, h: Expr, g: Expr, i: Expr, j: Expr) -> Expr:
         total = products[b, h, g, i, j] * factor
         if bias is not None:
             at = te.broadcast_indices(bias.shape[:3], (batch, heads, length), (b, h * group + g, i))
@@ -206,30 +234,45 @@ def attention_bias(
 
 
 def _with_any_bias(
-    query: Any,
-    key: Any,
-    value: Any,
-    bias: Any = None,
-    scale: Any = None,
+    query: Expr,
+    key: Expr,
+    value: Expr,
+    bias: Expr | None = None,
+    scale: Expr | float | None = None,
     causal_mask: str | None = None,
     window_size: int | None = None,
-) -> Expr:
+) -> Call:
     if bias is None:
         return attention.call(query, key, value, scale, causal_mask, window_size)
     return attention_bias.call(query, key, value, bias, scale, causal_mask, window_size)
 
 
-def _evaluate(query: Any, key: Any, value: Any, bias: Any = 0, *, scale: Any, **order: Any) -> Any:
-    _require_runnable(query, key, value, **order)
-    mask = _array_mask(query.shape[1], key.shape[1], **order)
+def _evaluate(
+    query: np.ndarray,
+    key: np.ndarray,
+    value: np.ndarray,
+    bias: np.ndarray | int = 0,
+    *,
+    scale: FloatImm | None,
+    **masking: Unpack[_Mask],
+) -> np.ndarray:
+    _require_runnable(query, key, value, **masking)
+    mask = _array_mask(query.shape[1], key.shape[1], **masking)
     return _attend_arrays(query, key, value, bias, mask, scale)
 
 
 def _lower(
-    _: TensorType, query: Any, key: Any, value: Any, bias: Any = None, *, scale: Any, **order: Any
+    _: TensorType,
+    query: te.Tensor,
+    key: te.Tensor,
+    value: te.Tensor,
+    bias: te.Tensor | None = None,
+    *,
+    scale: FloatImm | None,
+    **masking: Unpack[_Mask],
 ) -> te.Tensor:
-    _require_runnable(query, key, value, **order)
-    sees = partial(_is_in_order, surplus=key.shape[1] - query.shape[1], **order)
+    _require_runnable(query, key, value, **masking)
+    sees = partial(_is_unmasked, surplus=key.shape[1] - query.shape[1], **masking)
     return _attend(query, key, value, bias, sees, scale)
 
 
@@ -281,24 +324,26 @@ attention_var_len.canonical(_typed_scale)
 
 @attention_var_len.constructor
 def _(
-    queries: Any,
-    keys: Any,
-    values: Any,
-    seqstart_q: Any,
-    max_seqlen_q: Any,
-    seqstart_k: Any = None,
-    max_seqlen_k: Any = None,
-    scale: Any = None,
+    queries: Expr,
+    keys: Expr,
+    values: Expr,
+    seqstart_q: Expr,
+    max_seqlen_q: Expr,
+    seqstart_k: Expr | None = None,
+    max_seqlen_k: Expr | None = None,
+    scale: Expr | float | None = None,
     causal_mask: str | None = None,
     window_size: int | None = None,
-) -> Expr:
+) -> Call:
     of_queries = seqstart_q, max_seqlen_q
     of_keys = (a if b is None else b for a, b in zip(of_queries, (seqstart_k, max_seqlen_k)))
     attrs = scale, causal_mask, window_size
     return attention_var_len.call(queries, keys, values, *of_queries, *of_keys, *attrs)
 
 
-def _starts(seqstart_q: Any, max_seqlen_q: Any, seqstart_k: Any, _: Any) -> tuple[Any, Any]:
+def _starts(
+    seqstart_q: _Operand, max_seqlen_q: _Operand, seqstart_k: _Operand, _: _Operand
+) -> tuple[_Operand, _Operand]:
     """TVM prints `seqstart_k` before `max_seqlen_q`, so a dump has the two swapped. A length is a
     single number, which tells them apart."""
     if arith.equal(arith.product(seqstart_k.shape), 1):
@@ -312,23 +357,36 @@ def _starts(seqstart_q: Any, max_seqlen_q: Any, seqstart_k: Any, _: Any) -> tupl
 
 
 @attention_var_len.reference
-def _(query: Any, key: Any, value: Any, *lengths: Any, scale: Any, **order: Any) -> np.ndarray:
-    _require_runnable(query, key, value, **order)
+def _(
+    query: np.ndarray,
+    key: np.ndarray,
+    value: np.ndarray,
+    *lengths: np.ndarray,
+    scale: FloatImm | None,
+    **masking: Unpack[_Mask],
+) -> np.ndarray:
+    _require_runnable(query, key, value, **masking)
     mask = np.zeros((query.shape[1], key.shape[1]), bool)
     starts = [each.tolist() for each in _starts(*lengths)]
     for each, total in zip(starts, mask.shape):
         if any(not 0 <= start <= stop <= total for start, stop in pairwise(each)):
             raise ValueError(_BAD_STARTS)
     for (top, bottom), (left, right) in zip(*map(pairwise, starts)):
-        mask[top:bottom, left:right] = _array_mask(bottom - top, right - left, **order)
+        mask[top:bottom, left:right] = _array_mask(bottom - top, right - left, **masking)
     return _attend_arrays(query, key, value, 0, mask, scale)
 
 
 @attention_var_len.lowering
 def _(
-    _: TensorType, query: Any, key: Any, value: Any, *lengths: Any, scale: Any, **order: Any
+    _: TensorType,
+    query: te.Tensor,
+    key: te.Tensor,
+    value: te.Tensor,
+    *lengths: te.Tensor,
+    scale: FloatImm | None,
+    **masking: Unpack[_Mask],
 ) -> te.Tensor:
-    _require_runnable(query, key, value, **order)
+    _require_runnable(query, key, value, **masking)
     rows, columns = (each.astype(INT64) for each in _starts(*lengths))
 
     def of_own_sequence(starts: te.Tensor, total: Dim, end: int) -> te.Tensor:
@@ -338,7 +396,7 @@ def _(
         is_sound = te.all(start >= 0, start <= stop, stop <= total)
         bound = te.checked(is_sound, stop if end else start, _BAD_STARTS)
 
-        def element(i: Any) -> Expr:
+        def element(i: Expr) -> Expr:
             return te.sum(bound * te.cast((rows[s] <= i) & (i < rows[s.var + 1]), INT64), s)
 
         return te.compute(query.shape[1], element, "bound")
@@ -346,9 +404,9 @@ def _(
     top, bottom = (of_own_sequence(rows, query.shape[1], end) for end in (0, 1))
     left, right = (of_own_sequence(columns, key.shape[1], end) for end in (0, 1))
 
-    def sees(i: Any, j: Any) -> Expr:
+    def sees(i: Expr, j: Expr) -> Expr:
         surplus = (right[i] - left[i]) - (bottom[i] - top[i])
-        in_order = _is_in_order(i - top[i], j - left[i], surplus, **order)
-        return te.all(left[i] <= j, j < right[i], in_order)
+        is_unmasked = _is_unmasked(i - top[i], j - left[i], surplus, **masking)
+        return te.all(left[i] <= j, j < right[i], is_unmasked)
 
     return _attend(query, key, value, None, sees, scale)

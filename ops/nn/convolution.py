@@ -23,7 +23,7 @@ from tvmscript.ops.sums import array_matmul
 from tvmscript.ops.tensor.linear_algebra import accumulator
 from tvmscript.runtime import numerics
 
-_MOST_UNFOLDED = 1 << 22  # Elements.
+_MAX_IM2COL_SIZE = 1 << 22  # Elements.
 
 
 def _layouts(kernel_axes: str, data: str, kernel: str, out: str | None) -> list[Layout]:
@@ -48,13 +48,12 @@ def _infer(
 
 
 def _implement(
-    declared: Operator, kernel_axes: str, reference: Callable[..., Any], lower: Callable[..., Any]
+    declared: Operator,
+    kernel_axes: str,
+    reference: Callable[..., np.ndarray],
+    lower: Callable[..., te.Tensor],
 ) -> Operator:
-    """`reference` and `lower` see the standard layouts, and operands of the dtype of the sums."""
-
-    def take_layouts(attrs: dict[str, Any]) -> list[Layout]:
-        names = ("data_layout", "kernel_layout", "out_layout")
-        return _layouts(kernel_axes, *map(attrs.pop, names))
+    """`reference` and `lower` see the standard layouts, and operands in the accumulator's dtype."""
 
     @declared.canonical
     def _(attrs: dict[str, Any]) -> None:
@@ -62,14 +61,31 @@ def _implement(
         require_positive(attrs["groups"], "groups")
 
     @declared.reference
-    def _(*operands: np.ndarray, out_dtype: DataType | None, **attrs: Any) -> np.ndarray:
-        dtype, layouts = accumulator(out_dtype, operands[0]), take_layouts(attrs)
+    def _(
+        *operands: np.ndarray,
+        data_layout: str,
+        kernel_layout: str,
+        out_layout: str,
+        out_dtype: DataType | None,
+        **attrs: Ints | int,
+    ) -> np.ndarray:
+        dtype = accumulator(out_dtype, operands[0])
+        layouts = _layouts(kernel_axes, data_layout, kernel_layout, out_layout)
         plain = (numerics.cast(its.unpack_array(x), dtype) for its, x in zip(layouts, operands))
         return layouts[2].pack_array(reference(*plain, **attrs))
 
     @declared.lowering
-    def _(_: TensorType, *operands: te.Tensor, out_dtype: DataType | None, **attrs: Any) -> Any:
-        dtype, layouts = accumulator(out_dtype, operands[0]), take_layouts(attrs)
+    def _(
+        _: TensorType,
+        *operands: te.Tensor,
+        data_layout: str,
+        kernel_layout: str,
+        out_layout: str,
+        out_dtype: DataType | None,
+        **attrs: Ints | int,
+    ) -> te.Tensor:
+        dtype = accumulator(out_dtype, operands[0])
+        layouts = _layouts(kernel_axes, data_layout, kernel_layout, out_layout)
         plain = (its.unpack(x).astype(dtype) for its, x in zip(layouts, operands))
         return layouts[2].pack(lower(*plain, **attrs))
 
@@ -98,8 +114,8 @@ def _convolve_arrays(
     places, depth = view.shape[-rank:], math.prod(weight.shape[1:])
     kernels = weight.reshape(groups, filters // groups, depth)
     result = np.empty((batch, filters, *places), data.dtype)
-    # The windows are copied out a band at a time, since they are many times the size of the data.
-    rows = max(1, _MOST_UNFOLDED // max(1, batch * groups * depth * math.prod(places[1:])))
+    # im2col is many times the size of the data, so it is done for a band of rows at a time.
+    rows = max(1, _MAX_IM2COL_SIZE // max(1, batch * groups * depth * math.prod(places[1:])))
     for top in range(0, places[0], rows):
         band = np.index_exp[..., top : top + rows] + np.index_exp[:] * (rank - 1)
         shape = result[band].shape
@@ -116,7 +132,7 @@ def _convolve(data: te.Tensor, weight: te.Tensor, groups: int, **window: Ints) -
     taps = [te.reduce_axis(move.size, f"k{axis}") for axis, move in enumerate(moves)]
     filters = arith.simplify(dims[1] // groups)
 
-    def element(n: Any, group: Any, o: Any, *place: Any) -> Expr:
+    def element(n: Expr, group: Dim, o: Dim, *place: Expr) -> Expr:
         at = [move.position(index, tap.var) for move, index, tap in zip(moves, place, taps)]
         value = source[n, group * depth + channel.var, *at]
         return te.sum(value * weight[group * filters + o, channel, *taps], [channel, *taps])
@@ -175,7 +191,7 @@ conv2d = _convolution(
 conv3d = _convolution(3, [case(f64(1, 2, 3, "n", 4), f64(2, 2, 2, 1, 3), padding=(0, 0, 1))])
 
 
-def _spread_dims(
+def _transposed_dims(
     image: Dims, kernel: Dims, *, groups: int, output_padding: Ints, **window: Ints
 ) -> Dims:
     _require_channels(image[1], kernel[0], kernel[0], groups)
@@ -190,7 +206,7 @@ def _spread_dims(
     return tuple(dims)
 
 
-def _spread_arrays(
+def _convolve_transposed_arrays(
     data: np.ndarray,
     weight: np.ndarray,
     strides: Ints,
@@ -212,25 +228,27 @@ def _spread_arrays(
     return windows.padded_array(canvas, list(zip(np.negative(padding[:rank]), ends)))
 
 
-def _spread(
+def _convolve_transposed(
     data: te.Tensor, weight: te.Tensor, groups: int, output_padding: Ints, **window: Ints
 ) -> te.Tensor:
-    """Each pixel's share for each tap is a matrix product, with no work on the gaps between the
-    strides. An element of the result then gathers the shares that land on it."""
-    dims = _spread_dims(
+    """A matrix product followed by col2im, which does no work on the gaps between strides.
+
+    The product gives each pixel's contribution at each tap; a result sums those that land on it.
+    """
+    dims = _transposed_dims(
         data.shape, weight.shape, groups=groups, output_padding=output_padding, **window
     )
     moves, filters = windows.slides(weight.shape[2:], **window), weight.shape[1]
     depth = arith.simplify(weight.shape[0] // groups)
     channel = te.reduce_axis(depth, "c")
 
-    def share(n: Any, group: Any, o: Any, *rest: Any) -> Expr:
+    def share(n: Expr, group: Dim, o: Dim, *rest: Expr) -> Expr:
         c, tap, place = group * depth + channel.var, rest[: len(moves)], rest[len(moves) :]
         return te.sum(data[n, c, *place] * weight[c, o, *tap], channel)
 
     shares = te.compute((dims[0], groups, *weight.shape[1:], *data.shape[2:]), share, "shares")
 
-    def element(n: Any, o: Any, *place: Any) -> Expr:
+    def element(n: Expr, o: Expr, *place: Expr) -> Expr:
         taps, sources, lands = windows.covering(moves, place, data.shape[2:])
         filter_ = (0, o) if groups == 1 else te.unflatten_index(o, (groups, filters))
         return te.sum(shares[n, *filter_, *taps, *sources], taps, where=lands)
@@ -262,10 +280,10 @@ def _transposed_convolution(rank: int, samples: list[Case]) -> Operator:
         """
         window = {"strides": strides, "padding": padding, "dilation": dilation}
         layouts = _layouts(kernel, data_layout, kernel_layout, out_layout)
-        dims = partial(_spread_dims, groups=groups, output_padding=output_padding, **window)
+        dims = partial(_transposed_dims, groups=groups, output_padding=output_padding, **window)
         return _infer(dims, data, weight, layouts, out_dtype)
 
-    return _implement(declared, kernel, _spread_arrays, _spread)
+    return _implement(declared, kernel, _convolve_transposed_arrays, _convolve_transposed)
 
 
 conv1d_transpose = _transposed_convolution(

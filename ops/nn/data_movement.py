@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from tvmscript import arith, te
 from tvmscript.ir.core import Expr
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
+from tvmscript.ir.relax import Call
 from tvmscript.ir.types import Dim, Dims, TensorType
 from tvmscript.ops.declaration import operator
 from tvmscript.ops.nn.windows import padded_array
@@ -19,13 +19,13 @@ from tvmscript.ops.samples import case, f16, f32, i32, u8
 from tvmscript.runtime import numerics
 
 
-def _reflected(index: Any, extent: Dim) -> Any:
+def _reflected(index: Expr, extent: Dim) -> Expr:
     period = te.maximum(2 * extent - 2, 1)
     return te.minimum(index % period, period - index % period)
 
 
 # For each mode but "constant": NumPy's name for it, and where it reads for an index outside.
-_BORDERS: dict[str, tuple[str, Callable[[Any, Dim], Any]]] = {
+_BORDERS: dict[str, tuple[str, Callable[[Expr, Dim], Expr]]] = {
     "reflect": ("reflect", _reflected),
     "replicate": ("edge", lambda index, extent: te.minimum(te.maximum(index, 0), extent - 1)),
     "circular": ("wrap", lambda index, extent: index % extent),
@@ -60,7 +60,9 @@ def pad(data: TensorType, *, pad_width: Ints, pad_value: float, pad_mode: str) -
 
 
 @pad.constructor  # TVM takes `pad_mode` before `pad_value`, and prints it after.
-def _(data: Any, pad_width: Any, pad_mode: str = "constant", pad_value: float = 0.0) -> Expr:
+def _(
+    data: Expr, pad_width: int | Sequence[int], pad_mode: str = "constant", pad_value: float = 0.0
+) -> Call:
     return pad.call(data, pad_width, pad_value, pad_mode)
 
 
@@ -83,12 +85,14 @@ def _(data: np.ndarray, *, pad_width: Ints, pad_value: float, pad_mode: str) -> 
 
 
 @pad.lowering
-def _(_: Any, data: te.Tensor, *, pad_width: Ints, pad_value: float, pad_mode: str) -> te.Tensor:
+def _(
+    _: TensorType, data: te.Tensor, *, pad_width: Ints, pad_value: float, pad_mode: str
+) -> te.Tensor:
     widths = _widths(data.shape, pad_width, pad_mode)
     if pad_mode == "constant":
         return te.pad(data, pad_width[::2], pad_width[1::2], te.const(pad_value, "float64"))
 
-    def source(index: Any, extent: Dim, pair: tuple[int, int]) -> Any:
+    def source(index: Expr, extent: Dim, pair: tuple[int, int]) -> Expr:
         inner = index - pair[0]
         return _BORDERS[pad_mode][1](inner, extent) if max(pair) > 0 else inner
 
@@ -150,7 +154,7 @@ def _(data: np.ndarray, *, upscale_factor: int) -> np.ndarray:
 
 @pixel_shuffle.lowering
 def _(_: TensorType, data: te.Tensor, *, upscale_factor: int) -> te.Tensor:
-    def element(*indices: Any) -> Expr:
+    def element(*indices: Expr) -> Expr:
         (*lead, c, y, x), r = indices, upscale_factor
         return data[*lead, (c * r + y % r) * r + x % r, y // r, x // r]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from tvmscript import arith, te
 from tvmscript.ir import prim, scalars
@@ -19,6 +18,7 @@ from tvmscript.ops.rules import (
     require_dims,
     require_integer,
     require_rank,
+    stated_dims,
     tensor_of,
 )
 from tvmscript.ops.samples import case, f16, f32, f64, i32, i64, u8
@@ -29,14 +29,14 @@ REDUCTIONS = ("none", "sum", "mean")
 
 def _stated_dims(tensor: TensorType | None) -> Dims | None:
     """The dimensions, also where they are those of a variable that holds the shape."""
-    return None if tensor is None or tensor.shape is None else tensor.shape.ty.dims
+    return None if tensor is None else stated_dims(tensor.shape)
 
 
 def total(data: te.Tensor) -> te.Tensor:
     return te.reduce(te.sum, data, range(data.ndim))
 
 
-def quotient(a: te.Tensor, b: Any) -> te.Tensor:
+def quotient(a: te.Tensor, b: te.Tensor | Expr) -> te.Tensor:
     return te.elementwise(lambda x, y: scalars.binary(prim.Div, x, y), a, b, name="mean")
 
 
@@ -123,7 +123,7 @@ def nll_loss(
 
 def chosen_in_array(
     predictions: np.ndarray, targets: np.ndarray, weights: np.ndarray | None, ignore_index: int
-) -> tuple[np.ndarray, tuple[Any, ...], np.ndarray]:
+) -> tuple[np.ndarray, tuple[np.ndarray, ...], np.ndarray]:
     """Which targets count and, for those, the index of their predictions and their weights."""
     axis, counts = class_axis(predictions.ndim), np.asarray(targets != ignore_index)
     classes = numerics.checked_index(targets[counts], predictions.shape[axis])
@@ -134,7 +134,12 @@ def chosen_in_array(
 
 @nll_loss.reference
 def _(
-    predictions: Any, targets: Any, weights: Any = None, *, reduction: str, ignore_index: int
+    predictions: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray | None = None,
+    *,
+    reduction: str,
+    ignore_index: int,
 ) -> np.ndarray:
     counts, index, weight = chosen_in_array(predictions, targets, weights, ignore_index)
     losses = np.zeros(targets.shape, predictions.dtype)
@@ -149,7 +154,11 @@ class Targets:
     """The classes that a loss picks from `predictions`, for its lowering and its gradient's."""
 
     def __init__(
-        self, predictions: te.Tensor, targets: te.Tensor, weights: Any, ignore_index: int
+        self,
+        predictions: te.Tensor,
+        targets: te.Tensor,
+        weights: te.Tensor | None,
+        ignore_index: int,
     ) -> None:
         self.targets, self.weights, self.ignore_index = targets, weights, ignore_index
         self.axis, self.dtype = class_axis(predictions.ndim), predictions.dtype
@@ -157,7 +166,7 @@ class Targets:
         has_no_targets = arith.product(targets.shape) == 0
         arith.require((self.classes > 0) | has_no_targets, "predictions has no classes")
 
-    def at(self, place: tuple[Any, ...], formula: Callable[[Expr, Expr], Expr]) -> Expr:
+    def at(self, place: tuple[Expr, ...], formula: Callable[[Expr, Expr], Expr]) -> Expr:
         """`formula(class, weight)` for the target at `place`, or zero if it is ignored."""
         target = self.targets[place]
         chosen = te.checked_index(target, self.classes)
@@ -172,17 +181,17 @@ class Targets:
 
 @nll_loss.lowering
 def _(
-    _: Any,
-    predictions: Any,
-    targets: Any,
-    weights: Any = None,
+    _: TensorType,
+    predictions: te.Tensor,
+    targets: te.Tensor,
+    weights: te.Tensor | None = None,
     *,
     reduction: str,
     ignore_index: int,
 ) -> te.Tensor:
     picked = Targets(predictions, targets, weights, ignore_index)
 
-    def element(*i: Any) -> Expr:
+    def element(*i: Expr) -> Expr:
         before, after = i[: picked.axis], i[picked.axis :]
         return picked.at(i, lambda chosen, weight: -predictions[*before, chosen, *after] * weight)
 

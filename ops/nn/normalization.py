@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from tvmscript import arith, te
 from tvmscript.ir.core import TupleType
@@ -66,7 +65,7 @@ def _array_standardised(data: np.ndarray, axes: Sequence[int], epsilon: float) -
 
 
 def _array_rescaled(
-    data: np.ndarray, affine: Sequence[Any], axes: Sequence[int], center: bool, scale: bool
+    data: np.ndarray, affine: Sequence[np.ndarray], axes: Sequence[int], center: bool, scale: bool
 ) -> np.ndarray:
     gamma, beta = affine
     scaled = data * _array_along(gamma, axes, data.ndim) if scale else data
@@ -86,13 +85,13 @@ def _mean(data: te.Tensor, axes: Sequence[int], keepdims: bool = True) -> te.Ten
 
 
 def _standardised(data: te.Tensor, axes: Sequence[int], epsilon: float) -> te.Tensor:
-    """The variance is that of the centred data: the mean square less the squared mean cancels."""
+    """The data is centred first, because E[x²] - E[x]² loses precision to cancellation."""
     centred = data - _mean(data, axes)
     return centred * te.rsqrt(_mean(centred * centred, axes) + epsilon)
 
 
 def _rescaled(
-    data: te.Tensor, affine: Sequence[Any], axes: Sequence[int], center: bool, scale: bool
+    data: te.Tensor, affine: Sequence[te.Tensor], axes: Sequence[int], center: bool, scale: bool
 ) -> te.Tensor:
     gamma, beta = affine
     scaled = data * _along(gamma, axes, data.shape) if scale else data
@@ -134,40 +133,57 @@ def batch_norm(
 
 @batch_norm.reference
 def _(
-    data: np.ndarray, gamma: Any, beta: Any, *moving: Any, axis: int, **attrs: Any
+    data: np.ndarray,
+    gamma: np.ndarray,
+    beta: np.ndarray,
+    *moving: np.ndarray,
+    axis: int,
+    epsilon: float,
+    momentum: float,
+    training: bool,
+    **use: bool,
 ) -> tuple[np.ndarray, ...]:
     mean, variance = (_array_along(each, [axis], data.ndim) for each in moving)
-    if attrs["training"]:
+    if training:
         others = np.delete(np.arange(data.ndim), axis).tolist()
         mean = _array_mean(data, others)
         variance = _array_mean(np.square(data - mean), others)
         pairs = zip(moving, (mean.ravel(), variance.ravel()))
-        moving = tuple(old + (new - old) * attrs["momentum"] for old, new in pairs)
-    standard = (data - mean) / np.sqrt(variance + attrs["epsilon"])
-    result = _array_rescaled(standard, (gamma, beta), [axis], attrs["center"], attrs["scale"])
+        moving = tuple(old + (new - old) * momentum for old, new in pairs)
+    standard = (data - mean) / np.sqrt(variance + epsilon)
+    result = _array_rescaled(standard, (gamma, beta), [axis], **use)
     return result, *moving
 
 
 @batch_norm.lowering
 def _(
-    _: TupleType, data: te.Tensor, gamma: Any, beta: Any, *moving: Any, axis: int, **attrs: Any
+    _: TupleType,
+    data: te.Tensor,
+    gamma: te.Tensor,
+    beta: te.Tensor,
+    *moving: te.Tensor,
+    axis: int,
+    epsilon: float,
+    momentum: float,
+    training: bool,
+    **use: bool,
 ) -> tuple[te.Tensor, ...]:
     def spread(vector: te.Tensor) -> te.Tensor:
         return _along(vector, [axis], data.shape)
 
-    if attrs["training"]:
-        others, momentum = [a for a in range(data.ndim) if a != axis % data.ndim], attrs["momentum"]
+    if training:
+        others = [a for a in range(data.ndim) if a != axis % data.ndim]
         mean = _mean(data, others, keepdims=False)
         centred = data - spread(mean)
         variance = _mean(centred * centred, others, keepdims=False)
-        standard = centred * spread(te.rsqrt(variance + attrs["epsilon"]))
-        result = _rescaled(standard, (gamma, beta), [axis], attrs["center"], attrs["scale"])
+        standard = centred * spread(te.rsqrt(variance + epsilon))
+        result = _rescaled(standard, (gamma, beta), [axis], **use)
         pairs = zip(moving, (mean, variance))
         return result, *(old * (1 - momentum) + new * momentum for old, new in pairs)
     # Two small tensors, which fold into constants or into the weights of a convolution.
-    factor = te.rsqrt(moving[1] + attrs["epsilon"])
-    factor = factor * gamma if attrs["scale"] else factor
-    shift = beta - moving[0] * factor if attrs["center"] else -moving[0] * factor
+    factor = te.rsqrt(moving[1] + epsilon)
+    factor = factor * gamma if use["scale"] else factor
+    shift = beta - moving[0] * factor if use["center"] else -moving[0] * factor
     return data * spread(factor) + spread(shift), *moving
 
 
@@ -195,12 +211,14 @@ def layer_norm(
 
 
 @layer_norm.reference
-def _(data: np.ndarray, *affine: Any, axes: Ints, epsilon: float, **use: bool) -> np.ndarray:
+def _(data: np.ndarray, *affine: np.ndarray, axes: Ints, epsilon: float, **use: bool) -> np.ndarray:
     return _array_rescaled(_array_standardised(data, axes, epsilon), affine, axes, **use)
 
 
 @layer_norm.lowering
-def _(_: TensorType, data: te.Tensor, *affine: Any, axes: Ints, epsilon: float, **use: bool) -> Any:
+def _(
+    _: TensorType, data: te.Tensor, *affine: te.Tensor, axes: Ints, epsilon: float, **use: bool
+) -> te.Tensor:
     return _rescaled(_standardised(data, axes, epsilon), affine, axes, **use)
 
 
@@ -222,7 +240,9 @@ def _(data: np.ndarray, weight: np.ndarray, *, axes: Ints, epsilon: float) -> np
 
 
 @rms_norm.lowering
-def _(_: TensorType, data: te.Tensor, weight: te.Tensor, *, axes: Ints, epsilon: float) -> Any:
+def _(
+    _: TensorType, data: te.Tensor, weight: te.Tensor, *, axes: Ints, epsilon: float
+) -> te.Tensor:
     return data * te.rsqrt(_mean(data * data, axes) + epsilon) * _along(weight, axes, data.shape)
 
 
@@ -260,14 +280,27 @@ def instance_norm(
 
 
 @instance_norm.reference
-def _(data: Any, *affine: Any, channel_axis: int, axes: Ints, epsilon: float, **use: bool) -> Any:
+def _(
+    data: np.ndarray,
+    *affine: np.ndarray,
+    channel_axis: int,
+    axes: Ints,
+    epsilon: float,
+    **use: bool,
+) -> np.ndarray:
     standard = _array_standardised(data, axes, epsilon)
     return _array_rescaled(standard, affine, [channel_axis], **use)
 
 
 @instance_norm.lowering
 def _(
-    _: Any, data: Any, *affine: Any, channel_axis: int, axes: Ints, epsilon: float, **use: bool
+    _: TensorType,
+    data: te.Tensor,
+    *affine: te.Tensor,
+    channel_axis: int,
+    axes: Ints,
+    epsilon: float,
+    **use: bool,
 ) -> te.Tensor:
     return _rescaled(_standardised(data, axes, epsilon), affine, [channel_axis], **use)
 
@@ -302,27 +335,43 @@ def group_norm(
 
 
 @group_norm.reference
-def _(data: np.ndarray, *affine: Any, channel_axis: int, **attrs: Any) -> np.ndarray:
-    groups = np.split(data, attrs["num_groups"], channel_axis)
-    axes, use = (channel_axis, *attrs["axes"]), (attrs["center"], attrs["scale"])
-    parts = [_array_standardised(group, axes, attrs["epsilon"]) for group in groups]
-    return _array_rescaled(np.concatenate(parts, channel_axis), affine, axes[:1], *use)
+def _(
+    data: np.ndarray,
+    *affine: np.ndarray,
+    num_groups: int,
+    channel_axis: int,
+    axes: Ints,
+    epsilon: float,
+    **use: bool,
+) -> np.ndarray:
+    groups = np.split(data, num_groups, channel_axis)
+    parts = [_array_standardised(group, (channel_axis, *axes), epsilon) for group in groups]
+    return _array_rescaled(np.concatenate(parts, channel_axis), affine, [channel_axis], **use)
 
 
 @group_norm.lowering
-def _(_: TensorType, data: te.Tensor, *affine: Any, channel_axis: int, **attrs: Any) -> te.Tensor:
-    at, shape, groups = channel_axis % data.ndim, data.shape, attrs["num_groups"]
+def _(
+    _: TensorType,
+    data: te.Tensor,
+    *affine: te.Tensor,
+    num_groups: int,
+    channel_axis: int,
+    axes: Ints,
+    epsilon: float,
+    **use: bool,
+) -> te.Tensor:
+    at, shape, groups = channel_axis % data.ndim, data.shape, num_groups
     size = arith.simplify(shape[at] // groups)
     grouped = te.compute(
         (*shape[:at], groups, size, *shape[at + 1 :]),
         lambda *i: data[*i[:at], i[at] * size + i[at + 1], *i[at + 2 :]],
         "groups",
     )
-    axes = [at + 1] + [axis + (axis > at) for axis in axes_of(attrs["axes"], data.ndim)]
-    standard = _standardised(grouped, axes, attrs["epsilon"])
+    within = [at + 1] + [axis + (axis > at) for axis in axes_of(axes, data.ndim)]
+    standard = _standardised(grouped, within, epsilon)
     joined = te.compute(
         shape,
         lambda *i: standard[*i[:at], *te.unflatten_index(i[at], (groups, size)), *i[at + 1 :]],
         "group_norm",
     )
-    return _rescaled(joined, affine, [at], attrs["center"], attrs["scale"])
+    return _rescaled(joined, affine, [at], **use)

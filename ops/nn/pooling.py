@@ -5,21 +5,34 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import TypedDict, Unpack
 
 from tvmscript import arith, te
 from tvmscript.ir import prim, scalars
-from tvmscript.ir.core import Expr
+from tvmscript.ir.core import Expr, Scalar
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.late import np
+from tvmscript.ir.relax import Call
+from tvmscript.ir.tir import IterVar
 from tvmscript.ir.types import Dim, Dims, TensorType
 from tvmscript.ops.declaration import Operator, operator
 from tvmscript.ops.layouts import Layout, layout_of, spatial_axes
 from tvmscript.ops.nn import windows
-from tvmscript.ops.parameters import Ints
+from tvmscript.ops.parameters import Ints, as_int
 from tvmscript.ops.samples import Case, case, f16, f32, f64, i8, u8
 from tvmscript.ops.sums import array_sum
 from tvmscript.runtime import numerics
+from tvmscript.te.reductions import Reducer
+
+
+class Window(TypedDict):
+    """The attributes that lay out a pooling operator's windows."""
+
+    pool_size: Ints
+    strides: Ints
+    dilation: Ints
+    padding: Ints
+    ceil_mode: bool
 
 
 def pool_layouts(rank: int, layout: str, out_layout: str | None) -> tuple[Layout, Layout]:
@@ -28,18 +41,25 @@ def pool_layouts(rank: int, layout: str, out_layout: str | None) -> tuple[Layout
 
 
 def _implement(
-    declared: Operator, rank: int, reference: Callable[..., Any], lower: Callable[..., Any]
+    declared: Operator,
+    rank: int,
+    reference: Callable[..., np.ndarray],
+    lower: Callable[..., te.Tensor],
 ) -> Operator:
     """`reference` and `lower` see the standard layout."""
     declared.canonical(partial(windows.complete, rank=rank, layout="layout"))
 
     @declared.reference
-    def _(data: np.ndarray, *, layout: str, out_layout: str, **attrs: Any) -> np.ndarray:
+    def _(
+        data: np.ndarray, *, layout: str, out_layout: str, **attrs: Ints | bool | None
+    ) -> np.ndarray:
         given, wanted = pool_layouts(rank, layout, out_layout)
         return wanted.pack_array(reference(given.unpack_array(data), **attrs))
 
     @declared.lowering
-    def _(_: TensorType, data: te.Tensor, *, layout: str, out_layout: str, **attrs: Any) -> Any:
+    def _(
+        _: TensorType, data: te.Tensor, *, layout: str, out_layout: str, **attrs: Ints | bool | None
+    ) -> te.Tensor:
         given, wanted = pool_layouts(rank, layout, out_layout)
         return wanted.pack(lower(given.unpack(data), **attrs))
 
@@ -47,16 +67,17 @@ def _implement(
 
 
 def pooled_view(
-    data: np.ndarray, border: Any, overhang: Any, *, ceil_mode: bool, padding: Ints, **window: Any
+    data: np.ndarray, border: float, overhang: float, **window: Unpack[Window]
 ) -> np.ndarray:
     """The windows of `data`, with the axes (batch, channel, taps..., windows...).
 
     The padding holds `border`, and what `ceil_mode` lets a window reach past it, `overhang`.
     """
     sizes, strides, dilation = window["pool_size"], window["strides"], window["dilation"]
+    padding = window["padding"]
     widths = list(zip(padding, padding[len(sizes) :]))
     grown = windows.padded_array(data, widths, constant_values=border)
-    if not ceil_mode:
+    if not window["ceil_mode"]:
         return windows.window_view(grown, sizes, strides, dilation)
     grown = windows.padded_array(grown, [(0, s - 1) for s in strides], constant_values=overhang)
     view = windows.window_view(grown, sizes, strides, dilation)
@@ -66,14 +87,16 @@ def pooled_view(
     return view[(slice(None),) * data.ndim + tuple(kept)]
 
 
-def array_counts(data: np.ndarray, count_include_pad: bool, **window: Any) -> np.ndarray:
-    """By what the sum of each window is divided."""
+def array_counts(data: np.ndarray, count_include_pad: bool, **window: Unpack[Window]) -> np.ndarray:
+    """The divisor of each window's sum."""
     inside = np.ones((1, 1, *data.shape[2:]), np.int64)
     view = pooled_view(inside, count_include_pad, 0, **window)
     return np.maximum(view.sum(tuple(range(2, data.ndim))), 1)
 
 
-def _greatest_of_arrays(data: np.ndarray, count_include_pad: bool, **window: Any) -> np.ndarray:
+def _max_of_arrays(
+    data: np.ndarray, count_include_pad: bool, **window: Unpack[Window]
+) -> np.ndarray:
     dtype = numerics.dtype_of(data)
     least = data.dtype.type(-math.inf if dtype.is_float else dtype.limits[0])
     view = pooled_view(data, least, least, **window)
@@ -85,7 +108,9 @@ def _array_total(data: np.ndarray, axes: range) -> np.ndarray:
     return array_sum(data, axes) if data.dtype.kind == "f" else data.sum(tuple(axes))
 
 
-def _mean_of_arrays(data: np.ndarray, count_include_pad: bool, **window: Any) -> np.ndarray:
+def _mean_of_arrays(
+    data: np.ndarray, count_include_pad: bool, **window: Unpack[Window]
+) -> np.ndarray:
     totals = _array_total(pooled_view(data, 0, 0, **window), range(2, data.ndim))
     counts = array_counts(data, count_include_pad, **window)
     return numerics.divide(totals, counts.astype(totals.dtype))
@@ -104,33 +129,37 @@ class Pool:
         """How far past the padding the last window may reach."""
         if not self.ceil_mode or type(extent) is not int:
             return self.ceil_mode * (move.stride - 1)
-        return max((count - 1) * move.stride + move.span - extent - move.before - move.after, 0)
+        end = (count - 1) * move.stride + move.span
+        return max(as_int(end - extent - move.before - move.after), 0)
 
-    def padded(self, data: te.Tensor, value: Any) -> te.Tensor:
+    def padded(self, data: te.Tensor, value: Scalar) -> te.Tensor:
         reaches = map(self._overhang, self.moves, self.extents, self.counts)
         moves = [move._replace(after=move.after + more) for move, more in zip(self.moves, reaches)]
         return windows.padded(data, moves, value)
 
-    def over_windows(self, formula: Callable[..., Expr], name: str) -> te.Tensor:
+    def over_windows(
+        self, formula: Callable[[Dims, Dims, list[IterVar]], Expr], name: str
+    ) -> te.Tensor:
         """`formula(window, position, taps)`, with the indices of a tap in the padded data."""
         taps = [te.reduce_axis(move.size, f"k{axis}") for axis, move in enumerate(self.moves)]
 
-        def element(n: Any, c: Any, *place: Any) -> Expr:
+        def element(n: Expr, c: Expr, *place: Expr) -> Expr:
             at = [move.position(i, tap.var) for move, i, tap in zip(self.moves, place, taps)]
             return formula((n, c, *place), (n, c, *at), taps)
 
         return te.compute(self.dims, element, name)
 
-    def reduce(self, reducer: Callable[..., Expr], source: te.Tensor) -> te.Tensor:
+    def reduce(self, reducer: Reducer, source: te.Tensor) -> te.Tensor:
         return self.over_windows(lambda _, at, taps: reducer(source[at], taps), "pool")
 
-    def divisor(self, place: Sequence[Any], count_include_pad: bool) -> Any:
+    def divisor(self, place: Sequence[Expr], count_include_pad: bool) -> Dim:
         """How many taps of the window at `place` count towards its mean."""
-        total: Any = 1
+        total: Dim = 1
         for move, extent, count, index in zip(self.moves, self.extents, self.counts, place):
             low = 0 if count_include_pad else move.before
             high = move.before + extent + (move.after if count_include_pad else 0)
-            first, stop = 0, move.size
+            first: Dim = 0
+            stop = move.size
             if low > 0:
                 ahead = scalars.ceil_divide(low - index * move.stride, move.dilation)
                 first = te.maximum(ahead, 0)
@@ -147,20 +176,20 @@ def _summable(data: te.Tensor) -> te.Tensor:
     return data if data.dtype.is_float else data.astype(wide)
 
 
-def _averaged(totals: te.Tensor, divisor: Callable[[Sequence[Any]], Any]) -> te.Tensor:
-    def element(*indices: Any) -> Expr:
+def _averaged(totals: te.Tensor, divisor: Callable[[Sequence[Expr]], Dim]) -> te.Tensor:
+    def element(*indices: Expr) -> Expr:
         count = te.cast(divisor(indices[2:]), totals.dtype)
         return scalars.binary(prim.Div, totals[indices], count)
 
     return te.compute(totals.shape, element, "mean")
 
 
-def _greatest(data: te.Tensor, count_include_pad: bool, **window: Any) -> te.Tensor:
+def _max(data: te.Tensor, count_include_pad: bool, **window: Unpack[Window]) -> te.Tensor:
     pool = Pool(data.shape, **window)
     return pool.reduce(te.max, pool.padded(data, te.lowest(data.dtype)))
 
 
-def _mean(data: te.Tensor, count_include_pad: bool, **window: Any) -> te.Tensor:
+def _mean(data: te.Tensor, count_include_pad: bool, **window: Unpack[Window]) -> te.Tensor:
     pool = Pool(data.shape, **window)
     totals = pool.reduce(te.sum, pool.padded(_summable(data), 0))
     return _averaged(totals, partial(pool.divisor, count_include_pad=count_include_pad))
@@ -190,24 +219,24 @@ def _pooling(kind: str, rank: int, samples: list[Case], counts_padding: bool = F
 
     @declared.constructor  # TVM takes `padding` before `dilation`, and prints it after.
     def _(
-        data: Any,
-        pool_size: Any = (1,) * rank,
-        strides: Any = (1,) * rank,
-        padding: Any = (0,) * rank,
-        dilation: Any = (1,) * rank,
+        data: Expr,
+        pool_size: int | Sequence[int] = (1,) * rank,
+        strides: int | Sequence[int] = (1,) * rank,
+        padding: int | Sequence[int] = (0,) * rank,
+        dilation: int | Sequence[int] = (1,) * rank,
         ceil_mode: bool = False,
         count_include_pad: bool = counts_padding,
         layout: str = standard,
         out_layout: str | None = None,
-    ) -> Expr:
+    ) -> Call:
         window = (pool_size, strides, dilation, padding, ceil_mode, count_include_pad)
         return declared.call(data, *window, layout, out_layout)
 
     return _implement(declared, rank, reference, lower)
 
 
-_KINDS: dict[str, tuple[str, Callable[..., Any], Callable[..., Any]]] = {
-    "max": ("The greatest element of each window, or NaN.", _greatest_of_arrays, _greatest),
+_KINDS: dict[str, tuple[str, Callable[..., np.ndarray], Callable[..., te.Tensor]]] = {
+    "max": ("The greatest element of each window, or NaN.", _max_of_arrays, _max),
     "avg": ("The mean of each window; of integers, rounded towards zero.", _mean_of_arrays, _mean),
 }
 
@@ -228,18 +257,18 @@ avg_pool2d = _pooling(
 avg_pool3d = _pooling("avg", 3, [case(f64(1, 1, 3, 2, 4), 2, padding=(1, 0, 1))], True)
 
 
-def _adaptive_mean_of_arrays(data: Any, output_size: Ints | None) -> np.ndarray:
+def _adaptive_mean_of_arrays(data: np.ndarray, output_size: Ints | None) -> np.ndarray:
     sizes, extents = output_size or data.shape[2:], data.shape[2:]
     means = np.empty((*data.shape[:2], *sizes), data.dtype)
     for place in np.ndindex(*sizes):
         cell = [slice(i * n // m, -(-(i + 1) * n // m)) for i, n, m in zip(place, extents, sizes)]
-        part = data[..., *cell]
+        part = data[(slice(None), slice(None), *cell)]
         total = _array_total(part, range(2, data.ndim))
         means[..., *place] = numerics.divide(total, total.dtype.type(math.prod(part.shape[2:])))
     return means
 
 
-def _cell(index: Any, extent: Dim, count: int) -> tuple[Any, Any, Dim]:
+def _cell(index: Expr, extent: Dim, count: int) -> tuple[Expr, Dim, Dim]:
     """The start and the length of one of `count` cells of an axis, and the longest length."""
     if count == 0 or arith.equal(extent % count, 0):
         length = arith.simplify(extent // max(count, 1))
@@ -253,7 +282,7 @@ def _adaptive_mean(data: te.Tensor, output_size: Ints | None) -> te.Tensor:
         return data
     source, axes = _summable(data), (data.shape[2:], output_size)
 
-    def total(n: Any, c: Any, *place: Any) -> Expr:
+    def total(n: Expr, c: Expr, *place: Expr) -> Expr:
         starts, lengths, longest = zip(*map(_cell, place, *axes))
         taps = [te.reduce_axis(most, f"k{axis}") for axis, most in enumerate(longest)]
         tests = [tap.var < n for tap, n, most in zip(taps, lengths, longest) if n is not most]

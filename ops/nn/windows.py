@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tvmscript import arith, te
+from tvmscript.ir.core import Expr, Scalar
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
+from tvmscript.ir.tir import IterVar
 from tvmscript.ir.types import Dim, Dims
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.rules import require_positive
@@ -45,7 +47,7 @@ class Slide(NamedTuple):
         """The distance from the first tap to just past the last."""
         return (self.size - 1) * self.dilation + 1
 
-    def position(self, window: Any, tap: Any) -> Any:
+    def position(self, window: Expr, tap: Expr) -> Expr:
         """Where a tap of a window lies in the padded axis."""
         return window * self.stride + tap * self.dilation
 
@@ -72,7 +74,9 @@ def slides(sizes: Dims, strides: Ints, dilation: Ints, padding: Ints) -> list[Sl
     return list(map(Slide, sizes, strides, dilation, padding, padding[len(sizes) :]))
 
 
-def covering(moves: Sequence[Slide], place: Sequence[Any], counts: Dims) -> tuple[Any, Any, Any]:
+def covering(
+    moves: Sequence[Slide], place: Sequence[Expr], counts: Dims
+) -> tuple[list[IterVar], list[Expr], Expr]:
     """The windows that cover the element at `place`, of the `counts` that there are.
 
     Returns reduction axes over the taps, the window that would have each tap there, and the
@@ -87,7 +91,7 @@ def covering(moves: Sequence[Slide], place: Sequence[Any], counts: Dims) -> tupl
     return taps, found, te.all(*tests)
 
 
-def padded(data: te.Tensor, moves: Sequence[Slide], value: Any = 0) -> te.Tensor:
+def padded(data: te.Tensor, moves: Sequence[Slide], value: Scalar = 0) -> te.Tensor:
     """`data` with its last axes padded."""
     plain = [0] * (data.ndim - len(moves))
     return te.pad(data, plain + [m.before for m in moves], plain + [m.after for m in moves], value)

@@ -1,11 +1,11 @@
-"""Calls of what Relax cannot see into: TIR functions, packed functions and closures.
+"""Calls of functions that are opaque to Relax: TIR functions, packed functions and closures.
 
 Each states its result's type, which the call holds in `ty_args`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from tvmscript.arith.subtyping import fits, instantiate, match_symbols, stated_result
@@ -15,27 +15,30 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import NO_ATTRS, frozen
 from tvmscript.ir.relax import Call, ExternFunc, Tuple, TupleGetItem, as_expr
 from tvmscript.ir.scalars import describe
-from tvmscript.ir.types import FuncType, TensorType
-from tvmscript.ops.declaration import Operator, composite, operator
-from tvmscript.ops.parameters import Ints, Shape
+from tvmscript.ir.types import Dim, FuncType, TensorType
+from tvmscript.ops.declaration import Operator, Spelling, composite, operator
+from tvmscript.ops.parameters import Ints, Operand, Shape
+from tvmscript.ops.rules import type_of
 
 Types: TypeAlias = Sequence[Type]
-Spelling: TypeAlias = tuple[Sequence[Any], dict[str, Any]]
+WrittenTypes: TypeAlias = Type | Sequence[Type]
+_Callee: TypeAlias = Expr | str  # A string names a packed function.
 
 
-def as_types(written: Any, argument: str = "ty_args") -> tuple[Type, ...]:
+def as_types(written: object, argument: str = "ty_args") -> tuple[Type, ...]:
     """No type, one or several, as a tuple. `R.Tensor` stands for `R.Tensor()`."""
     if written is None:
         return ()
     given = written if isinstance(written, list | tuple) else (written,)
-    types: tuple[Any, ...] = tuple(getattr(each, "bare", each) for each in given)
-    for ty in types:
-        if not isinstance(ty, Type):
+    types = []
+    for each in given:
+        if not isinstance(ty := getattr(each, "bare", each), Type):
             raise IRError("not-a-type", f"expected a type, not {describe(ty)}", argument=argument)
-    return types
+        types.append(ty)
+    return tuple(types)
 
 
-def as_arguments(args: Any) -> Tuple:
+def as_arguments(args: Operand) -> Tuple:
     """Arguments as a tuple written out, which is how a call holds them."""
     given = as_expr(args)
     if isinstance(given, Tuple):
@@ -45,7 +48,7 @@ def as_arguments(args: Any) -> Tuple:
     return Tuple((given,))
 
 
-def as_outputs(out_ty: Any) -> tuple[Type]:
+def as_outputs(out_ty: WrittenTypes) -> tuple[Type]:
     types = as_types(out_ty, "out_ty")
     return (types[0] if len(types) == 1 else TupleType(types),)
 
@@ -55,15 +58,15 @@ def fields_of(ty: Type) -> tuple[Type, ...]:
     return ty.fields if isinstance(ty, TupleType) else (ty,)
 
 
-def _as_packed(func: Any) -> Any:
+def _as_packed(func: _Callee) -> Expr:
     return ExternFunc(func) if isinstance(func, str) else func
 
 
-def _packed_name(func: Expr) -> Any:
+def _packed_name(func: Expr) -> _Callee:
     return func.global_symbol if isinstance(func, ExternFunc) else func
 
 
-def _spelled_outputs(call: Call) -> dict[str, Any]:
+def _spelled_outputs(call: Call) -> dict[str, WrittenTypes]:
     (ty,) = call.ty_args
     return {"out_ty": ty if len(fields_of(ty)) == 1 else list(fields_of(ty))}
 
@@ -97,7 +100,7 @@ def _may_pass(found: Type, wanted: Type) -> bool:
     return fits(found, wanted) is not False
 
 
-def check_kernel(gvar: Expr, inputs: Types, outputs: Types, tir_vars: Expr | None = None) -> None:
+def check_kernel(gvar: Expr, inputs: Types, outputs: Types, tir_vars: Shape | None = None) -> None:
     """The inputs, then the outputs that are allocated, must fit the kernel's parameters."""
     if not isinstance(gvar, GlobalVar):
         hint = "call a packed function with R.call_dps_packed"
@@ -163,7 +166,9 @@ def call_tir(gvar: Expr, args: Expr, tir_vars: Shape | None = None, *, ty_args: 
 
 
 @call_tir.constructor
-def _(gvar: Expr, args: Any, out_ty: Any, tir_vars: Any = None) -> Call:
+def _(
+    gvar: Expr, args: Operand, out_ty: WrittenTypes, tir_vars: Dim | Sequence[Dim] | None = None
+) -> Call:
     return call_tir.call(gvar, as_arguments(args), tir_vars, ty_args=as_outputs(out_ty))
 
 
@@ -183,7 +188,13 @@ def call_tir_inplace(
 
 
 @call_tir_inplace.constructor
-def _(gvar: Expr, args: Any, inplace_indices: Any, out_ty: Any, tir_vars: Any = None) -> Call:
+def _(
+    gvar: Expr,
+    args: Operand,
+    inplace_indices: int | Sequence[int],
+    out_ty: WrittenTypes,
+    tir_vars: Dim | Sequence[Dim] | None = None,
+) -> Call:
     return call_tir_inplace.call(
         gvar, as_arguments(args), tir_vars, inplace_indices, ty_args=as_outputs(out_ty)
     )
@@ -206,11 +217,11 @@ def call_tir_with_grad(
 @call_tir_with_grad.constructor
 def _(
     gvar: Expr,
-    args: Any,
-    out_ty: Any,
+    args: Operand,
+    out_ty: WrittenTypes,
     te_grad_name: str,
-    te_grad_kwargs: Any = None,
-    tir_vars: Any = None,
+    te_grad_kwargs: Mapping[str, object] | None = None,
+    tir_vars: Dim | Sequence[Dim] | None = None,
 ) -> Call:
     gradient = te_grad_name, te_grad_kwargs or {}
     return call_tir_with_grad.call(
@@ -226,7 +237,7 @@ def call_dps_packed(func: Expr, args: Expr, *, ty_args: Types) -> Type:
 
 
 @call_dps_packed.constructor
-def _(func: Any, args: Any, out_ty: Any) -> Call:
+def _(func: _Callee, args: Operand, out_ty: WrittenTypes) -> Call:
     return call_dps_packed.call(_as_packed(func), as_arguments(args), ty_args=as_outputs(out_ty))
 
 
@@ -244,7 +255,12 @@ def call_py_func(py_func_name: Expr, args: Expr, *, ty_args: Types) -> Type:
 
 
 @call_py_func.constructor
-def _(py_func_name: Any, *args: Any, out_ty: Any = None, ty_args: Any = None) -> Call:
+def _(
+    py_func_name: Expr | str,
+    *args: Operand,
+    out_ty: WrittenTypes | None = None,
+    ty_args: WrittenTypes | None = None,
+) -> Call:
     if out_ty is None and ty_args is not None:  # What TVM prints, though it cannot read it.
         args, out_ty = as_arguments(*args).fields, ty_args
     elif out_ty is None:
@@ -259,9 +275,11 @@ def _(call: Call) -> Spelling:
 
 
 @composite("call_packed")
-def call_packed(func: Any, /, *args: Any, ty_args: Any = None, **kwargs: Any) -> Call:
+def call_packed(
+    func: _Callee, /, *args: Operand, ty_args: WrittenTypes | None = None, **kwargs: object
+) -> Call:
     """Call a packed function, which may have effects. Other keywords become attributes."""
-    if kwargs.get("attrs_type_key") == "ir.DictAttrs":  # It goes without saying.
+    if kwargs.get("attrs_type_key") == "ir.DictAttrs":  # That is the default.
         del kwargs["attrs_type_key"]
     attrs = frozen(kwargs)
     callee = as_expr(_as_packed(func))
@@ -278,7 +296,7 @@ def call_pure_packed(func: Expr, *args: Expr, ty_args: Types) -> Type:
 
 
 @call_pure_packed.constructor
-def _(func: Any, *args: Any, ty_args: Any = None) -> Call:
+def _(func: _Callee, *args: Operand, ty_args: WrittenTypes | None = None) -> Call:
     return call_pure_packed.call(_as_packed(func), *args, ty_args=as_types(ty_args))
 
 
@@ -287,12 +305,17 @@ def call_inplace_packed(func: Expr, *args: Expr, inplace_indices: Ints, ty_args:
     """As `call_pure_packed`, but result i is the argument `inplace_indices[i]`, overwritten."""
     result = call_pure_packed.rule(func, ty_args=ty_args)
     outputs = (result,) if len(inplace_indices) == 1 else fields_of(result)
-    _check_in_place(inplace_indices, [arg.ty for arg in args], outputs)
+    _check_in_place(inplace_indices, list(map(type_of, args)), outputs)
     return result
 
 
 @call_inplace_packed.constructor
-def _(func: Any, *args: Any, inplace_indices: Any, ty_args: Any = None) -> Call:
+def _(
+    func: _Callee,
+    *args: Operand,
+    inplace_indices: int | Sequence[int],
+    ty_args: WrittenTypes | None = None,
+) -> Call:
     return call_inplace_packed.call(
         _as_packed(func), *args, inplace_indices=inplace_indices, ty_args=as_types(ty_args)
     )
@@ -308,7 +331,7 @@ def call_builtin_with_ctx(func: Expr, args: Expr, *, ty_args: Types) -> Type:
 
 
 @call_builtin_with_ctx.constructor
-def _(func: Any, args: Any, ty_args: Any = None) -> Call:
+def _(func: _Callee, args: Operand, ty_args: WrittenTypes | None = None) -> Call:
     types = as_types(ty_args)
     return call_builtin_with_ctx.call(_as_packed(func), as_arguments(args), ty_args=types)
 
@@ -328,7 +351,7 @@ def make_closure(func: Expr, args: Expr) -> Type:
 
 
 @make_closure.constructor
-def _(func: Expr, args: Any) -> Call:
+def _(func: Expr, args: Operand) -> Call:
     return make_closure.call(func, as_arguments(args))
 
 
@@ -340,7 +363,7 @@ def _invocation(name: str, doc: str, pure: bool) -> Operator:
     declared = operator(name, pure=pure, places_result=True)(rule)
 
     @declared.constructor
-    def _(closure: Expr, args: Any, ty_args: Any = None) -> Call:
+    def _(closure: Expr, args: Operand, ty_args: WrittenTypes | None = None) -> Call:
         return declared.call(closure, as_arguments(args), ty_args=as_types(ty_args))
 
     return declared

@@ -1,4 +1,4 @@
-"""Saying on which device a tensor should be."""
+"""Moving a tensor to a device, or hinting at one."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ from tvmscript.ir.global_infos import as_vdevice
 from tvmscript.ir.relax import Call
 from tvmscript.ir.targets import KINDS
 from tvmscript.ir.types import TensorType, VDevice
-from tvmscript.ops.declaration import composite, operator
+from tvmscript.ops.declaration import Spelling, composite, operator
 from tvmscript.ops.samples import case, f32
-from tvmscript.ops.system.calls import Spelling
 
 _DEVICE_TYPES = {name: kind.device_type for name, kind in KINDS.items()} | {"cpu": 1, "vpi": 9}
 
@@ -70,7 +69,9 @@ def _(attrs: dict[str, Any]) -> None:
 
 
 @operator("hint_on_device", samples=[case(f32("n"), "cpu")], places_result=True)
-def hint_on_device(data: TensorType, *, device_type: int, index: int, memory_scope: str) -> Any:
+def hint_on_device(
+    data: TensorType, *, device_type: int, index: int, memory_scope: str
+) -> TensorType:
     """`data`, with a note that it should be on a device."""
     return data
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tvmscript import arith
@@ -13,12 +14,12 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.global_infos import as_mesh
 from tvmscript.ir.relax import Call, Constant, const
 from tvmscript.ir.scalars import describe
-from tvmscript.ir.types import TensorType, dim_expr
+from tvmscript.ir.types import Dim, TensorType, dim_expr
 from tvmscript.ops.declaration import composite, operator
-from tvmscript.ops.parameters import Shape
-from tvmscript.ops.rules import axis_of, require_choice, tensor_of
+from tvmscript.ops.parameters import Operand, Shape
+from tvmscript.ops.rules import axis_of, require_choice, tensor_of, type_of
 from tvmscript.ops.system import calls
-from tvmscript.ops.system.calls import Types
+from tvmscript.ops.system.calls import Types, WrittenTypes
 
 
 @operator("ccl.allreduce")
@@ -72,7 +73,7 @@ def _distributed(value: Expr, argument: str) -> DTensorType:
 @operator("dist.annotate_sharding", places_result=True)
 def annotate_sharding(value: Expr, *, device_mesh: Any, placement: Any) -> Type:
     """`value`, with a note of how it should be distributed."""
-    return value.ty
+    return type_of(value)
 
 
 @operator("dist.redistribute", places_result=True)
@@ -111,7 +112,9 @@ def call_tir_local_view(
 
 
 @call_tir_local_view.constructor
-def _(gvar: Expr, args: Any, out_ty: Any, tir_vars: Any = None) -> Call:
+def _(
+    gvar: Expr, args: Operand, out_ty: WrittenTypes, tir_vars: Dim | Sequence[Dim] | None = None
+) -> Call:
     return calls.call_tir(gvar, args, out_ty, tir_vars).replace(op=call_tir_local_view.op)
 
 
@@ -119,7 +122,9 @@ calls.spells_kernel_call(call_tir_local_view)
 
 
 @composite("dist.call_tir")
-def call_tir(func: Expr, args: Any, out_ty: Any, tir_vars: Any = None) -> Call:
+def call_tir(
+    func: Expr, args: Operand, out_ty: WrittenTypes, tir_vars: Dim | Sequence[Dim] | None = None
+) -> Call:
     """`R.call_tir`, as it is written when its outputs are distributed."""
     return calls.call_tir(func, args, out_ty, tir_vars)
 

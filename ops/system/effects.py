@@ -1,8 +1,6 @@
-"""Operators that are called for what they do, and the value that stands for nothing."""
+"""Operators with side effects, and the null value."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from tvmscript.ir.core import ANY, UNIT, Expr, PrimType, StringImm, Type
 from tvmscript.ir.dtype import BOOL
@@ -10,8 +8,8 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import Call, Tuple
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.types import TensorType
-from tvmscript.ops.declaration import operator
-from tvmscript.ops.system.calls import Spelling
+from tvmscript.ops.declaration import Spelling, operator
+from tvmscript.ops.parameters import Operand
 
 
 def _require_format(format: Expr) -> None:
@@ -28,7 +26,7 @@ def print(format: Expr, *values: Expr) -> Type:
 
 
 @print.constructor
-def _(*values: Any, format: Any = "") -> Call:
+def _(*values: Operand, format: Expr | str = "") -> Call:
     return print.call(format, *values)
 
 
@@ -53,7 +51,12 @@ def assert_op(condition: Expr, format: Expr, *format_args: Expr) -> Type:
 
 
 @assert_op.constructor
-def _(condition: Any, format_args: Any = None, *more: Any, format: Any = None) -> Call:
+def _(
+    condition: Expr | bool,
+    format_args: Operand | None = None,
+    *more: Operand,
+    format: Operand | None = None,
+) -> Call:
     if format is None:
         *rest, format = more or ("",)
         more = tuple(rest)

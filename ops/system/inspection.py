@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from tvmscript.ir.core import Expr, PrimType
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.late import np
 from tvmscript.ir.prim import IntImm, is_prim
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.types import TensorType
@@ -17,7 +17,7 @@ from tvmscript.ops.rules import axis_of
 from tvmscript.runtime import numerics
 
 
-def _field(name: str, what: str, dtype: str, reference: Callable[[Any], int]) -> None:
+def _field(name: str, what: str, dtype: str, reference: Callable[[np.ndarray], int]) -> None:
     def rule(tensor: Expr) -> PrimType:
         return PrimType(dtype)
 
@@ -27,7 +27,7 @@ def _field(name: str, what: str, dtype: str, reference: Callable[[Any], int]) ->
     declared.sees_bits = True
 
 
-def _axis_field(name: str, what: str, of_dims: Callable[[Any], int]) -> None:
+def _axis_field(name: str, what: str, of_dims: Callable[[tuple[int, ...]], int]) -> None:
     """`of_dims` has the dimensions from the axis on."""
 
     def rule(tensor: TensorType, axis: Expr) -> PrimType:

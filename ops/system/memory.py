@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import SupportsInt
 
 from tvmscript import arith, runtime
 from tvmscript.ir.core import ANY, UNIT, AnyType, Expr, PrimType, Type
@@ -13,17 +14,17 @@ from tvmscript.ir.late import np
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Call, DataTypeImm
 from tvmscript.ir.scalars import describe
-from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType, as_dim
+from tvmscript.ir.types import Dim, ShapeExpr, ShapeType, TensorType, as_dim
 from tvmscript.ops.declaration import Operator, operator
-from tvmscript.ops.parameters import Shape
-from tvmscript.ops.rules import tensor_of
+from tvmscript.ops.parameters import Operand, Shape
+from tvmscript.ops.rules import tensor_of, type_of
 from tvmscript.ops.samples import case, f32
 from tvmscript.ops.system.calls import as_arguments
 from tvmscript.ops.system.effects import null_value
 from tvmscript.runtime import numerics
 
 
-def _as_dtype(dtype: Any) -> Any:
+def _as_dtype(dtype: Expr | str) -> Expr | DataType:
     if is_prim(dtype):
         raise IRError("bad-dtype", f"expected a dtype, not the scalar {dtype!r}", argument="dtype")
     return dtype if isinstance(dtype, Expr) else DataType(dtype)
@@ -45,7 +46,12 @@ def alloc_tensor(
 
 
 @alloc_tensor.constructor
-def _(shape: Any, dtype: Any, runtime_device_index: Any, storage_scope: Any = "global") -> Call:
+def _(
+    shape: Dim | Sequence[Dim],
+    dtype: Expr | str,
+    runtime_device_index: Dim,
+    storage_scope: Expr | str = "global",
+) -> Call:
     return alloc_tensor.call(shape, _as_dtype(dtype), runtime_device_index, storage_scope)
 
 
@@ -58,7 +64,7 @@ def stop_lift_params(x: TensorType) -> TensorType:
 @operator("memory.ensure_zero_offset", samples=[case(f32("n"))], places_result=True)
 def ensure_zero_offset(data: Expr) -> Type:
     """`data`, copied if it is a view that does not start where its memory does."""
-    return data.ty
+    return type_of(data)
 
 
 for _declared in (stop_lift_params, ensure_zero_offset):
@@ -73,7 +79,12 @@ def alloc_storage(size: Expr, virtual_device_index: Expr, storage_scope: Expr, d
 
 
 @alloc_storage.constructor
-def _(size: Any, virtual_device_index: Any, storage_scope: Any, dtype: Any) -> Call:
+def _(
+    size: Dim | Sequence[Dim],
+    virtual_device_index: Dim,
+    storage_scope: Expr | str,
+    dtype: Expr | str,
+) -> Call:
     return alloc_storage.call(size, virtual_device_index, storage_scope, _as_dtype(dtype))
 
 
@@ -86,7 +97,12 @@ def vm_alloc_storage(
 
 
 @vm_alloc_storage.constructor
-def _(shape: Any, runtime_device_index: Any, dtype: Any, storage_scope: Any = "global") -> Call:
+def _(
+    shape: Dim | Sequence[Dim],
+    runtime_device_index: Dim,
+    dtype: Expr | str,
+    storage_scope: Expr | str = "global",
+) -> Call:
     return vm_alloc_storage.call(shape, runtime_device_index, _as_dtype(dtype), storage_scope)
 
 
@@ -109,7 +125,13 @@ def vm_place_tensor(
 
 def _constructs_placed_tensor(declared: Operator) -> None:
     @declared.constructor
-    def _(storage: Expr, offset: Any, shape: Any, dtype: Any, runtime_device_ind: Any = 0) -> Call:
+    def _(
+        storage: Expr,
+        offset: Dim,
+        shape: Dim | Sequence[Dim],
+        dtype: Expr | str,
+        runtime_device_ind: Dim = 0,
+    ) -> Call:
         return declared.call(storage, offset, shape, _as_dtype(dtype), runtime_device_ind)
 
 
@@ -146,7 +168,7 @@ def call_tir_dyn(func: Expr, args: Expr) -> Type:
 
 
 @call_tir_dyn.constructor
-def _(func: Any, args: Any) -> Call:
+def _(func: Expr, args: Operand) -> Call:
     return call_tir_dyn.call(func, as_arguments(args))
 
 
@@ -170,11 +192,11 @@ def _viewed_dtype(data: TensorType, dtype: Expr) -> tuple[DataType | None, bool]
 def view(data: TensorType, shape: Expr, dtype: Expr, relative_byte_offset: Expr) -> TensorType:
     """The bytes of `data` from an offset on, as a tensor of another shape or dtype."""
     keeps_shape, offset = shape.ty == UNIT, relative_byte_offset
-    if not keeps_shape and not isinstance(shape.ty, ShapeType):
+    seen = data if keeps_shape else shape.ty if isinstance(shape.ty, ShapeType) else None
+    if seen is None:
         raise _wrong("shape", "a shape", shape)
     if offset.ty != UNIT and offset.ty != PrimType(INT64):
         raise _wrong("relative_byte_offset", "an int64", offset)
-    seen = data if keeps_shape else shape.ty
     element, keeps_dtype = _viewed_dtype(data, dtype)
     start = 0 if offset.ty == UNIT else as_dim(offset)
     if element is not None and data.dtype is not None:
@@ -195,7 +217,12 @@ view.sees_values = view.sees_bits = True
 
 
 @view.constructor
-def _(data: Expr, shape: Any = None, dtype: Any = None, relative_byte_offset: Any = None) -> Call:
+def _(
+    data: Expr,
+    shape: Expr | Sequence[Dim] | None = None,
+    dtype: Expr | str | None = None,
+    relative_byte_offset: Dim | None = None,
+) -> Call:
     return view.call(
         data,
         ShapeExpr(shape) if isinstance(shape, list | tuple) else () if shape is None else shape,
@@ -204,7 +231,9 @@ def _(data: Expr, shape: Any = None, dtype: Any = None, relative_byte_offset: An
     )
 
 
-def bytes_as(memory: np.ndarray, offset: Any, shape: Any, dtype: DataType) -> np.ndarray:
+def bytes_as(
+    memory: np.ndarray, offset: SupportsInt, shape: Iterable[SupportsInt], dtype: DataType
+) -> np.ndarray:
     """A tensor that shares the bytes of `memory` from `offset` on."""
     dims, start = tuple(map(int, shape)), int(offset)
     end = start + math.prod(dims) * dtype.itemsize
@@ -214,7 +243,9 @@ def bytes_as(memory: np.ndarray, offset: Any, shape: Any, dtype: DataType) -> np
 
 
 @view.reference
-def _(data: np.ndarray, shape: Any, dtype: Any, offset: Any) -> np.ndarray:
+def _(
+    data: np.ndarray, shape: tuple[int, ...], dtype: str | None, offset: np.integer | tuple[()]
+) -> np.ndarray:
     dims = shape if isinstance(shape, runtime.ShapeTuple) else data.shape
     element = DataType(dtype) if dtype else numerics.dtype_of(data)
     return bytes_as(data, 0 if isinstance(offset, tuple) else offset, dims, element)

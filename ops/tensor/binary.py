@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from tvmscript import arith, te
 from tvmscript.ir import prim, scalars
@@ -15,6 +14,7 @@ from tvmscript.ir.late import np
 from tvmscript.ir.relax import Call
 from tvmscript.ir.types import TensorType
 from tvmscript.ops.declaration import Operator, composite, operator
+from tvmscript.ops.parameters import Operand
 from tvmscript.ops.rules import broadcast, common_dtype, stated_dims, tensor_of
 from tvmscript.ops.samples import Case, boolean, case, f16, f32, i8, i32, i64, u8
 from tvmscript.ops.sugar import typed
@@ -29,7 +29,7 @@ _TRUTHS = [case(boolean("n", 1), boolean(4)), *_INTEGERS]
 _SHIFTS = [case(i32("n"), i32("n", low=0, high=31)), case(i8(3), i8(3, values=[1, 8, -1]))]
 
 
-def _seen(operand: Expr, argument: str) -> TensorType:
+def _as_tensor_type(operand: Expr, argument: str) -> TensorType:
     ty = operand.ty
     if isinstance(ty, TensorType):
         return ty
@@ -39,7 +39,7 @@ def _seen(operand: Expr, argument: str) -> TensorType:
     return TensorType((), ty.dtype)
 
 
-def _matching(value: Any, other: Any, result: DataType | None) -> Any:
+def _matching(value: Operand, other: Operand, result: DataType | None) -> Operand:
     """A Python number takes the other operand's dtype if it is of that kind.
 
     An int stays int64 where dtypes may differ, because that is how an int64 prints.
@@ -55,8 +55,8 @@ def _binary(
     name: str,
     doc: str,
     samples: list[Case],
-    reference: Callable[..., Any] | str,
-    element: Any,
+    reference: Callable[[np.ndarray, np.ndarray], np.ndarray] | str,
+    element: Callable[[Expr, Expr], Expr],
     dtype: DataType | None = None,
 ) -> Operator:
     """`reference` is a function of arrays or the name of NumPy's; `element` is a function of
@@ -64,7 +64,7 @@ def _binary(
     result takes operands of two dtypes. Of two scalars the result is a scalar."""
 
     def rule(x1: Expr, x2: Expr) -> Type:
-        a, b = _seen(x1, "x1"), _seen(x2, "x2")
+        a, b = _as_tensor_type(x1, "x1"), _as_tensor_type(x2, "x2")
         result = dtype or (a.dtype if a.dtype is b.dtype else common_dtype(a, b))
         if result and type(x1.ty) is type(x2.ty) is PrimType:
             return PrimType(result)
@@ -72,10 +72,10 @@ def _binary(
             a, b = (tensor_of(stated_dims(t.shape) or t.shape, t.dtype, t.ndim) for t in (a, b))
         return broadcast(a, b, result)
 
-    def construct(x1: Any, x2: Any) -> Call:
+    def construct(x1: Operand, x2: Operand) -> Call:
         return declared.call(_matching(x1, x2, dtype), _matching(x2, x1, dtype))
 
-    def evaluate(x1: Any, x2: Any) -> Any:
+    def evaluate(x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
         if x1.dtype != x2.dtype:
             common = scalars.promoted(numerics.dtype_of(x1), numerics.dtype_of(x2))
             x1, x2 = numerics.cast(x1, common), numerics.cast(x2, common)
@@ -142,7 +142,7 @@ log_add_exp = _binary(
 )
 
 
-def _comparison(name: str, kind: Any) -> Operator:
+def _comparison(name: str, kind: type[prim.BinaryOp]) -> Operator:
     samples = [*_NUMBERS, case(f32(4), i32(4))]
     return _binary(name, f"Whether `x1 {kind.symbol} x2`.", samples, name, kind, BOOL)
 
@@ -155,7 +155,7 @@ greater = _comparison("greater", prim.GT)
 greater_equal = _comparison("greater_equal", prim.GE)
 
 
-def _logical(name: str, what: str, kind: Any) -> Operator:
+def _logical(name: str, what: str, kind: type[prim.BinaryOp]) -> Operator:
     def element(a: Expr, b: Expr) -> Expr:
         return scalars.binary(kind, te.cast(a, BOOL), te.cast(b, BOOL))
 
@@ -232,4 +232,4 @@ def _(_: TensorType, condition: te.Tensor, x1: te.Tensor, x2: te.Tensor) -> te.T
 @composite("masked_fill")
 def masked_fill(x: Expr, mask: Expr, value: Expr) -> Call:
     """`x` with the scalar `value` wherever `mask` holds."""
-    return where(mask, full_like(x, value, typed(value).ty.dtype), x)
+    return where(mask, full_like(x, value, value.dtype), x)

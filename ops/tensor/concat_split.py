@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any
 
 from tvmscript import arith, te
 from tvmscript.ir.core import Expr, TupleType, Type
@@ -102,7 +101,7 @@ def _concatenated(parts: Sequence[te.Tensor], axis: int) -> te.Tensor:
     lengths = (part.shape[axis] for part in parts)
     starts = [0, *accumulate(lengths, lambda start, length: arith.simplify(start + length))]
 
-    def among(first: int, stop: int, indices: Sequence[Any]) -> Expr:
+    def among(first: int, stop: int, indices: Sequence[Expr]) -> Expr:
         """Halving keeps the expression shallow however many parts there are."""
         if stop - first == 1:
             return parts[first][replaced(indices, axis, indices[axis] - starts[first])]
@@ -173,16 +172,21 @@ def split(x: TensorType, *, indices_or_sections: IntsOrInt, axis: int = 0) -> Ty
 
 
 @split.reference
-def _(x: np.ndarray, *, indices_or_sections: Ints | int, axis: int) -> Any:
-    cuts: Any = indices_or_sections
+def _(
+    x: np.ndarray, *, indices_or_sections: Ints | int, axis: int
+) -> np.ndarray | tuple[np.ndarray, ...]:
+    cuts = indices_or_sections
     if isinstance(cuts, int):
-        cuts = np.arange(1, cuts) * -(-x.shape[axis] // cuts)
+        length = -(-x.shape[axis] // cuts)
+        cuts = tuple(part * length for part in range(1, cuts))
     parts = np.split(x, [max(cut, 0) for cut in cuts], axis)
     return tuple(parts) if len(parts) > 1 else x
 
 
 @split.lowering
-def _(_: Type, x: te.Tensor, *, indices_or_sections: Ints | int, axis: int) -> Any:
+def _(
+    _: Type, x: te.Tensor, *, indices_or_sections: Ints | int, axis: int
+) -> te.Tensor | tuple[te.Tensor, ...]:
     def part(start: Dim, length: Dim) -> te.Tensor:
         shape = replaced(x.shape, axis, length)
         return te.compute(shape, lambda *i: x[replaced(i, axis, i[axis] + start)], "split")
@@ -249,7 +253,7 @@ def _(_: TensorType, data: te.Tensor, *, repeats: Ints) -> te.Tensor:
     shape = _tiled_dims(data.shape, repeats)
     new = len(shape) - data.ndim
 
-    def element(*indices: Any) -> Expr:
+    def element(*indices: Expr) -> Expr:
         own = zip(indices[new:], data.shape, shape[new:])
         return data[[i if arith.equal(dim, full) else i % dim for i, dim, full in own]]
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 from tvmscript import arith, te
 from tvmscript.ir import prim
-from tvmscript.ir.core import Expr
+from tvmscript.ir.core import Expr, Scalar
 from tvmscript.ir.dtype import FLOAT32, FLOAT64, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
@@ -17,6 +17,7 @@ from tvmscript.ops.declaration import Operator, operator
 from tvmscript.ops.parameters import Shape
 from tvmscript.ops.rules import (
     axis_of,
+    known_dtype,
     like,
     replaced,
     require_integer,
@@ -31,7 +32,7 @@ from tvmscript.ops.samples import boolean, case, f16, f32, i32, i64, u8
 _MAIN = as_expr(0)  # The main diagonal.
 
 
-def _filled(shape: Dims, value: Any, dtype: Any) -> te.Tensor:
+def _filled(shape: Dims, value: Scalar, dtype: DataType) -> te.Tensor:
     return te.compute(shape, lambda *_: te.cast(value, dtype), "full")
 
 
@@ -80,9 +81,11 @@ full.reference(lambda shape, fill_value, *, dtype: np.full(shape, fill_value))
 
 
 @full.lowering
-def _(result: TensorType, shape: Dims, fill_value: te.Tensor, *, dtype: Any) -> te.Tensor:
+def _(
+    result: TensorType, shape: Dims, fill_value: te.Tensor, *, dtype: DataType | None
+) -> te.Tensor:
     require_sizes(shape)
-    return _filled(shape, fill_value[()], result.dtype)
+    return _filled(shape, fill_value[()], known_dtype(result))
 
 
 @operator("full_like", samples=[case(f32("n", 2), i32()), case(u8(3), f32(), "float16")])
@@ -98,7 +101,7 @@ full_like.reference(lambda x, fill_value, *, dtype: np.full(x.shape, fill_value)
 full_like.lowering(lambda result, x, fill, *, dtype: _filled(x.shape, fill[()], result.dtype))
 
 
-def _diagonal(shape: Dims, k: Expr, dtype: Any) -> te.Tensor:
+def _diagonal(shape: Dims, k: Expr, dtype: DataType) -> te.Tensor:
     return te.compute(shape, lambda i, j: te.cast(j - i == k, dtype), "eye")
 
 
@@ -110,7 +113,7 @@ def eye(n: Expr, m: Expr, k: Expr, *, dtype: DataType) -> TensorType:
 
 
 @eye.constructor
-def _(n: Any, m: Any = None, k: Any = 0, dtype: Any = FLOAT32) -> Call:
+def _(n: Dim, m: Dim | None = None, k: Dim = 0, dtype: str = FLOAT32) -> Call:
     return eye.call(n, n if m is None else m, k, dtype)
 
 
@@ -136,7 +139,7 @@ eye_like.reference(lambda x, k, *, dtype: np.eye(len(x), x.shape[1], int(k), boo
 eye_like.lowering(lambda result, x, k, *, dtype: _diagonal(x.shape, k, result.dtype))
 
 
-def _triangle(name: str, side: str, is_kept: Any) -> Operator:
+def _triangle(name: str, side: str, is_kept: Callable[[Expr, Expr], Expr]) -> Operator:
     def rule(x: TensorType, k: Expr = _MAIN) -> TensorType:
         require_scalar(k, "k")
         if x.ndim in (0, 1):
@@ -163,22 +166,23 @@ triu = _triangle("triu", "below", lambda diagonal, k: diagonal >= k)
 
 def _count_of_range(start: Expr, end: Expr, step: Expr) -> Dim:
     """The length of a range. As in TVM it is not clamped at 0 unless it is a constant."""
-    operands: Any = (start, end, step)
+    operands = (start, end, step)
+    constants = [each.value for each in operands if isinstance(each, prim.IntImm | prim.FloatImm)]
     if isinstance(step, prim.IntImm | prim.FloatImm) and step.value == 0:
         raise IRError("bad-attribute", "step cannot be 0", argument="step")
     if all(isinstance(each, prim.IntImm) for each in operands):
-        return max(-((start - end) // step).value, 0)
-    if all(isinstance(each, prim.IntImm | prim.FloatImm) for each in operands):
-        first, last, stride = (each.value for each in operands)
+        return te.maximum(-as_dim((start - end) // step), 0)
+    if len(constants) == len(operands):
+        first, last, stride = constants
         if not abs((last - first) / stride) < 1 << 63:
             raise IRError("bad-attribute", f"the range from {first} to {last} has no length")
         return max(math.ceil((last - first) / stride), 0)
     if any(each.dtype.is_float for each in operands):
         return te.cast(te.ceil(te.cast(end - start, FLOAT64) / te.cast(step, FLOAT64)), INT64)
-    first, last, stride = map(as_dim, operands)
-    if type(stride) is int and stride < 0:
-        first, last, stride = last, first, -stride
-    return as_dim(arith.DimensionWriter().simplify((last - first + stride - 1) // stride))
+    low, high, gap = map(as_dim, operands)
+    if type(gap) is int and gap < 0:
+        low, high, gap = high, low, -gap
+    return as_dim(arith.DimensionWriter().simplify((high - low + gap - 1) // gap))
 
 
 @operator(
@@ -196,15 +200,15 @@ def arange(start: Expr, end: Expr, step: Expr, *, dtype: DataType) -> TensorType
 
 
 @arange.constructor
-def _(start: Any, end: Any = None, step: Any = 1, dtype: Any = None) -> Call:
+def _(start: Scalar, end: Scalar | None = None, step: Scalar = 1, dtype: str | None = None) -> Call:
     operands = list(map(as_expr, (0, start, step) if end is None else (start, end, step)))
     has_floats = any(prim.is_prim(each) and each.dtype.is_float for each in operands)
     return arange.call(*operands, dtype or (FLOAT32 if has_floats else INT64))
 
 
 @arange.reference
-def _(start: Any, end: Any, step: Any, *, dtype: DataType) -> np.ndarray:
-    first, last, stride = start.item(), end.item(), step.item()
+def _(*bounds: np.integer | np.floating, dtype: DataType) -> np.ndarray:
+    first, last, stride = (each.item() for each in bounds)
     if all(isinstance(each, int) for each in (first, last, stride)):
         return np.arange(first, last, stride)
     return first + np.arange(math.ceil((last - first) / stride)) * float(stride)
@@ -290,15 +294,17 @@ def one_hot(
 
 
 @one_hot.reference
-def _(indices: np.ndarray, on: Any, off: Any, *, depth: int, axis: int) -> np.ndarray:
+def _(indices: np.ndarray, on: np.generic, off: np.generic, *, depth: int, axis: int) -> np.ndarray:
     return np.moveaxis(np.where(indices[..., None] == np.arange(depth), on, off), -1, axis)
 
 
 @one_hot.lowering
-def _(_: TensorType, indices: te.Tensor, on: Expr, off: Expr, *, depth: int, axis: int) -> Any:
+def _(
+    _: TensorType, indices: te.Tensor, on: Expr, off: Expr, *, depth: int, axis: int
+) -> te.Tensor:
     along = axis % (indices.ndim + 1)
 
-    def element(*i: Any) -> Expr:
+    def element(*i: Expr) -> Expr:
         return te.select(te.cast(indices[replaced(i, along)], INT64) == i[along], on, off)
 
     return te.compute((*indices.shape[:along], depth, *indices.shape[along:]), element, "one_hot")

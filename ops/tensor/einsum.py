@@ -9,14 +9,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tvmscript import arith, te
+from tvmscript.ir.core import Expr
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.types import MAX_RANK, Dim, Dims, TensorType
 from tvmscript.ops.declaration import operator
-from tvmscript.ops.parameters import Tensors
+from tvmscript.ops.parameters import Tensors, as_int
 from tvmscript.ops.rules import tensor_of
 from tvmscript.ops.samples import case, f16, f32, i32
 from tvmscript.ops.sums import summable
+from tvmscript.te.tensor import Index
 
 _TERM = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
 _EQUATION = rf"({_TERM}(?:,{_TERM})*)(?:->({_TERM}))?"
@@ -76,7 +78,7 @@ def _joined(label: Label, a: Dim, b: Dim) -> Dim:
     return symbolic if isinstance(label, str) else constant
 
 
-def _sizes(equation: _Equation, shapes: Sequence[Any]) -> dict[Label, Dim]:
+def _sizes(equation: _Equation, shapes: Sequence[Dims]) -> dict[Label, Dim]:
     axes = [pair for labels, dims in zip(equation.inputs, shapes) for pair in zip(labels, dims)]
     sizes: dict[Label, Dim] = {}
     for label, dim in axes:
@@ -105,11 +107,12 @@ def einsum(operands: Tensors, *, subscripts: str) -> TensorType:
     if len(dtypes) > 1:
         message = f"the operands must have one dtype, not {' and '.join(map(str, dtypes))}"
         raise IRError("dtype-mismatch", message, "convert them with R.astype", "operands")
-    ranks, shapes = [each.ndim for each in operands], [each.dims for each in operands]
+    ranks = [each.ndim for each in operands]
+    shapes = [each.dims for each in operands if each.dims is not None]
     if -1 in ranks:
         return tensor_of(None, operands[0].dtype)
     equation = _equation(subscripts, ranks)
-    if None in shapes:
+    if len(shapes) < len(operands):
         return tensor_of(None, operands[0].dtype, len(equation.output))
     sizes = _sizes(equation, shapes)
     return tensor_of([sizes[label] for label in equation.output], operands[0].dtype)
@@ -118,7 +121,8 @@ def einsum(operands: Tensors, *, subscripts: str) -> TensorType:
 @einsum.reference
 def _(operands: Sequence[np.ndarray], *, subscripts: str) -> np.ndarray:
     equation = _equation(subscripts, [operand.ndim for operand in operands])
-    sizes = _sizes(equation, [operand.shape for operand in operands])
+    dims = _sizes(equation, [operand.shape for operand in operands])
+    sizes = {label: as_int(dim) for label, dim in dims.items()}
     number = list(sizes).index
     terms = math.prod(size for label, size in sizes.items() if label not in equation.output)
     arguments: list[Any] = []
@@ -140,8 +144,9 @@ def _contracted(
         if label not in kept
     }
 
-    def element(*indices: Any) -> Any:
-        at, values = dict(zip(kept, indices)) | summed, []
+    def element(*indices: Expr) -> Expr:
+        at: dict[Label, Index] = {**dict(zip(kept, indices)), **summed}
+        values = []
         for tensor, labels in factors:
             full: Dims = tuple(sizes[label] for label in labels)
             values.append(tensor[te.broadcast_indices(tensor.shape, full, [at[x] for x in labels])])
@@ -152,7 +157,7 @@ def _contracted(
 
 @einsum.lowering
 def _(_: TensorType, operands: Sequence[te.Tensor], *, subscripts: str) -> te.Tensor:
-    """Two at a time, since the cost of all at once is the product of every size."""
+    """Contracts two operands at a time. One loop nest would cost the product of all sizes."""
     equation = _equation(subscripts, [operand.ndim for operand in operands])
     sizes = _sizes(equation, [operand.shape for operand in operands])
     current, *waiting = zip(operands, equation.inputs)

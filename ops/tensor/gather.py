@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
-from typing import Any
 
 from tvmscript import arith, te
 from tvmscript.ir.core import Expr
@@ -30,7 +29,7 @@ from tvmscript.runtime import numerics
 
 
 def require_indexable(extent: Dim, reads: Dims) -> None:
-    """An empty axis has no index to fall back on, so only an empty set of reads may use it."""
+    """A bad index is replaced by 0, which an empty axis lacks. So nothing may be read from one."""
     message = "every index is out of range for a size of 0"
     arith.require((extent > 0) | (arith.product(reads) == 0), message, code="index-out-of-range")
 
@@ -72,7 +71,7 @@ def take(
 
 
 @take.reference
-def _(x: np.ndarray, indices: Any, *, axis: int | None, mode: Any) -> np.ndarray:
+def _(x: np.ndarray, indices: np.ndarray, *, axis: int | None, mode: str) -> np.ndarray:
     extent = x.shape[axis or 0]
     if mode == "fast":
         return np.take(x, numerics.checked_index(indices, extent), axis)
@@ -87,7 +86,9 @@ def _(x: np.ndarray, indices: Any, *, axis: int | None, mode: Any) -> np.ndarray
 
 
 @take.lowering
-def _(_: TensorType, x: te.Tensor, indices: Any, *, axis: int | None, mode: str) -> te.Tensor:
+def _(
+    _: TensorType, x: te.Tensor, indices: te.Tensor | Expr, *, axis: int | None, mode: str
+) -> te.Tensor:
     chosen = indices if isinstance(indices, te.Tensor) else te.compute((), lambda: indices)
     along = (axis or 0) % x.ndim
     extent, after = x.shape[along], along + chosen.ndim
@@ -106,7 +107,7 @@ def _(_: TensorType, x: te.Tensor, indices: Any, *, axis: int | None, mode: str)
     # A stage of their own keeps the checks out of the loop that copies a slice.
     found = te.elementwise(position, chosen, name="position")
 
-    def element(*i: Any) -> Expr:
+    def element(*i: Expr) -> Expr:
         at = found[i[along:after]]
         value = x[(*i[:along], at, *i[after:])]
         return te.if_then_else(mode != "nan" or at >= 0, value, te.cast(math.nan, x.dtype))
@@ -115,14 +116,14 @@ def _(_: TensorType, x: te.Tensor, indices: Any, *, axis: int | None, mode: str)
 
 
 def require_within(indices: Dims, data: Dims, axis: int) -> None:
-    """For indices that stand for one coordinate of an element, whose others are their own."""
+    """On every axis but `axis`, `indices` must be no larger than `data`."""
     for at, (own, extent) in enumerate(zip(indices, data)):
         if at != axis % len(data):
             message = f"on axis {at}, indices has a size of {{}} but data only {{}}"
             arith.require(own <= extent, message, own, extent)
 
 
-def element_places(indices: np.ndarray, shape: tuple[int, ...], axis: int) -> tuple[Any, ...]:
+def element_index(indices: np.ndarray, shape: tuple[int, ...], axis: int) -> tuple[np.ndarray, ...]:
     """The NumPy index that `R.gather_elements` reads and `R.scatter_elements` writes."""
     own = np.indices(indices.shape, sparse=True)
     return replaced(own, axis, numerics.checked_index(indices, shape[axis]))
@@ -146,7 +147,7 @@ def gather_elements(data: TensorType, indices: TensorType, *, axis: int = 0) -> 
 
 
 gather_elements.reference(
-    lambda data, indices, *, axis: data[element_places(indices, data.shape, axis)]
+    lambda data, indices, *, axis: data[element_index(indices, data.shape, axis)]
 )
 
 
@@ -179,7 +180,9 @@ def coordinates(indices: te.Tensor, extents: Dims) -> list[te.Tensor]:
     return [positions(column(at), extents[at]) for at in range(count)]
 
 
-def checked_indices(indices: Any, extents: Sequence[int]) -> tuple[np.ndarray, ...]:
+def checked_indices(
+    indices: Iterable[np.ndarray], extents: Sequence[int]
+) -> tuple[np.ndarray, ...]:
     return tuple(map(numerics.checked_index, indices, extents))
 
 
@@ -224,7 +227,7 @@ def _(_: TensorType, data: te.Tensor, indices: te.Tensor, *, batch_dims: int) ->
         require_equal(*pair, "the batch dimensions of data and indices")
     named, rank = coordinates(indices, data.shape[batch_dims:]), indices.ndim - 1
 
-    def element(*i: Any) -> Expr:
+    def element(*i: Expr) -> Expr:
         return data[(*i[:batch_dims], *(each[i[:rank]] for each in named), *i[rank:])]
 
     shape = indices.shape[:-1] + data.shape[batch_dims + len(named) :]
@@ -263,7 +266,7 @@ def _(_: TensorType, data: te.Tensor, indices: Sequence[te.Tensor]) -> te.Tensor
     named = broadcast_positions(indices, data.shape)
     rank = named[0].ndim
 
-    def element(*i: Any) -> Expr:
+    def element(*i: Expr) -> Expr:
         return data[(*(each[i[:rank]] for each in named), *i[rank:])]
 
     return te.compute(named[0].shape + data.shape[len(named) :], element, "index_tensor")

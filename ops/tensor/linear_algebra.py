@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tvmscript import arith, te
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import FLOAT32, DataType
@@ -11,13 +9,19 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.types import TensorType
 from tvmscript.ops.declaration import PUBLIC, composite, operator
-from tvmscript.ops.rules import broadcast_dims, common_dtype, require_known_rank, tensor_of
+from tvmscript.ops.rules import (
+    ArrayOrTensor,
+    broadcast_dims,
+    common_dtype,
+    require_known_rank,
+    tensor_of,
+)
 from tvmscript.ops.samples import case, f16, f32, f64, i8, i32
 from tvmscript.ops.sums import array_matmul
 from tvmscript.runtime import numerics
 
 
-def accumulator(out_dtype: DataType | None, operand: Any) -> DataType:
+def accumulator(out_dtype: DataType | None, operand: ArrayOrTensor) -> DataType:
     """The dtype in which products of `operand`, an array or a tensor, are taken and summed."""
     dtype = out_dtype or DataType(operand.dtype)
     return FLOAT32 if numerics.is_narrow_float(dtype) else dtype
@@ -61,10 +65,10 @@ def _(_: TensorType, x1: te.Tensor, x2: te.Tensor, *, out_dtype: DataType | None
     dtype = accumulator(out_dtype, x1)
     a, b = x1.astype(dtype), x2.astype(dtype)
     batch = te.broadcast_shape(a.shape[:-2], b.shape[:-2])
-    rows, columns = a.shape[-2:-1], b.shape[1:][-1:]  # A vector lacks its one.
+    rows, columns = a.shape[-2:-1], b.shape[1:][-1:]  # Empty for an operand that is a vector.
     k = te.reduce_axis(a.shape[-1])
 
-    def element(*indices: Any) -> Expr:
+    def element(*indices: Expr) -> Expr:
         lead, rest = indices[: len(batch)], indices[len(batch) :]
         left = [*te.broadcast_indices(a.shape[:-2], batch, lead), *rest[: len(rows)], k]
         right = [*te.broadcast_indices(b.shape[:-2], batch, lead), k, *rest[len(rows) :]]
@@ -74,7 +78,9 @@ def _(_: TensorType, x1: te.Tensor, x2: te.Tensor, *, out_dtype: DataType | None
 
 
 @composite("linear")
-def linear(data: Any, weight: Any, bias: Any = None, out_dtype: Any = None) -> Expr:
+def linear(
+    data: Expr, weight: Expr, bias: Expr | None = None, out_dtype: str | None = None
+) -> Expr:
     """`data` times the transpose of `weight`, plus `bias`."""
     product = matmul(data, PUBLIC["permute_dims"](weight), out_dtype)
     return product if bias is None else PUBLIC["add"](product, bias)

@@ -1,8 +1,6 @@
-"""Between floats and the small numbers that stand for them: `float = (small - zero) * scale`."""
+"""Affine quantization: `real = (quantized - zero_point) * scale`."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from tvmscript import arith, te
 from tvmscript.ir.core import Expr
@@ -10,7 +8,7 @@ from tvmscript.ir.dtype import FLOAT32, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.relax import Call
-from tvmscript.ir.types import TensorType
+from tvmscript.ir.types import Dims, TensorType
 from tvmscript.ops.declaration import operator
 from tvmscript.ops.rules import axis_of, like
 from tvmscript.ops.samples import case, f16, f32, i8, i32, u8
@@ -28,7 +26,7 @@ def _require_dtype(dtype: DataType | None, choices: tuple[str, ...], argument: s
         raise IRError("dtype-mismatch", message, f"use one of {', '.join(choices)}", argument)
 
 
-def _is_single(dims: Any) -> bool:
+def _is_single(dims: Dims) -> bool:
     return all(type(dim) is int and dim == 1 for dim in dims)
 
 
@@ -52,14 +50,14 @@ def _require_vector(rank: int) -> None:
         raise IRError("rank-mismatch", message)
 
 
-def _spread_array(parameter: np.ndarray, axis: int, ndim: int) -> np.ndarray:
+def _array_per_channel(parameter: np.ndarray, axis: int, ndim: int) -> np.ndarray:
     if parameter.size == 1:
         return parameter.reshape(())
     _require_vector(parameter.ndim)
     return parameter.reshape([-1 if each == axis % ndim else 1 for each in range(ndim)])
 
 
-def _spread(parameter: te.Tensor, axis: int, data: te.Tensor) -> te.Tensor:
+def _per_channel(parameter: te.Tensor, axis: int, data: te.Tensor) -> te.Tensor:
     if _is_single(parameter.shape) or not data.shape:
         return te.compute((), lambda: parameter[[0] * parameter.ndim], "single")
     _require_vector(parameter.ndim)
@@ -87,13 +85,13 @@ def quantize(
 
 
 @quantize.constructor
-def _(data: Expr, scale: Expr, zero_point: Expr, axis: int = -1, out_dtype: Any = "int8") -> Call:
+def _(data: Expr, scale: Expr, zero_point: Expr, axis: int = -1, out_dtype: str = "int8") -> Call:
     return quantize.call(data, scale, zero_point, out_dtype, axis)
 
 
 @quantize.reference
 def _(data: np.ndarray, *parameters: np.ndarray, out_dtype: DataType, axis: int) -> np.ndarray:
-    scale, zero = (_spread_array(p, axis, data.ndim).astype(FLOAT32) for p in parameters)
+    scale, zero = (_array_per_channel(p, axis, data.ndim).astype(FLOAT32) for p in parameters)
     if out_dtype.is_float:
         limit = _GREATEST_FLOAT8[out_dtype]
         return np.clip(data / scale + zero, -limit, limit)
@@ -101,15 +99,17 @@ def _(data: np.ndarray, *parameters: np.ndarray, out_dtype: DataType, axis: int)
 
 
 @quantize.lowering
-def _(_: TensorType, data: te.Tensor, *parameters: Any, out_dtype: DataType, axis: int) -> Any:
+def _(
+    _: TensorType, data: te.Tensor, *parameters: te.Tensor, out_dtype: DataType, axis: int
+) -> te.Tensor:
     def element(x: Expr, scale: Expr, zero: Expr) -> Expr:
         if out_dtype.is_float:
             limit = _GREATEST_FLOAT8[out_dtype]
             return te.minimum(te.maximum(x / scale + zero, -limit), limit)
         return te.cast(te.round(x / scale) + zero, out_dtype)  # A cast saturates.
 
-    spread = (_spread(parameter, axis, data) for parameter in parameters)
-    return te.elementwise(element, data, *spread, name="quantize")
+    per_channel = (_per_channel(parameter, axis, data) for parameter in parameters)
+    return te.elementwise(element, data, *per_channel, name="quantize")
 
 
 @operator(
@@ -130,19 +130,21 @@ def dequantize(
 
 @dequantize.constructor
 def _(
-    data: Expr, scale: Expr, zero_point: Expr, axis: int = -1, out_dtype: Any = "float32"
+    data: Expr, scale: Expr, zero_point: Expr, axis: int = -1, out_dtype: str = "float32"
 ) -> Call:
     return dequantize.call(data, scale, zero_point, out_dtype, axis)
 
 
 @dequantize.reference
 def _(data: np.ndarray, *parameters: np.ndarray, out_dtype: DataType, axis: int) -> np.ndarray:
-    scale, zero = (_spread_array(parameter, axis, data.ndim) for parameter in parameters)
+    scale, zero = (_array_per_channel(parameter, axis, data.ndim) for parameter in parameters)
     return (data.astype(np.float64) - zero).astype(FLOAT32) * scale
 
 
 @dequantize.lowering
-def _(_: TensorType, data: te.Tensor, *parameters: Any, out_dtype: DataType, axis: int) -> Any:
+def _(
+    _: TensorType, data: te.Tensor, *parameters: te.Tensor, out_dtype: DataType, axis: int
+) -> te.Tensor:
     def element(x: Expr, scale: Expr, zero: Expr) -> Expr:
         # float32 holds the difference of two 16-bit integers exactly, but not that of wider ones.
         is_wide = (
@@ -151,5 +153,5 @@ def _(_: TensorType, data: te.Tensor, *parameters: Any, out_dtype: DataType, axi
         exact = INT64 if is_wide else FLOAT32
         return te.cast(te.cast(x, exact) - te.cast(zero, exact), FLOAT32) * scale
 
-    spread = (_spread(parameter, axis, data) for parameter in parameters)
-    return te.elementwise(element, data, *spread, name="dequantize")
+    per_channel = (_per_channel(parameter, axis, data) for parameter in parameters)
+    return te.elementwise(element, data, *per_channel, name="dequantize")

@@ -4,19 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TypedDict, Unpack
 
 from tvmscript import arith, te
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import FLOAT64, INT64, DataType
 from tvmscript.ir.late import np
-from tvmscript.ir.types import TensorType, dim_expr
+from tvmscript.ir.types import Dim, TensorType, dim_expr
 from tvmscript.ops.declaration import Operator, operator
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.rules import axes_of, replaced, tensor_of
 from tvmscript.ops.samples import Case, boolean, case, f16, f32, i8, i32, u8
 from tvmscript.ops.tensor.reshape import flattened
 from tvmscript.runtime import numerics
+from tvmscript.te.reductions import Reducer
+
+
+class _Along(TypedDict):
+    """A reduction's attributes, which NumPy takes by the same names."""
+
+    axis: Ints | None
+    keepdims: bool
 
 
 def reduced_axes(axis: Ints | None, ndim: int) -> Sequence[int]:
@@ -41,7 +49,7 @@ def _reduction(
     name: str,
     doc: str,
     samples: list[Case],
-    reference: Callable[..., Any],
+    reference: Callable[..., np.ndarray],
     lowering: Callable[[te.Tensor, Sequence[int], bool], te.Tensor],
 ) -> Operator:
     def rule(x: TensorType, *, axis: Ints | None = None, keepdims: bool = False) -> TensorType:
@@ -57,11 +65,11 @@ def _reduction(
     return declared
 
 
-def _total(x: np.ndarray, **along: Any) -> np.ndarray:
+def _array_sum(x: np.ndarray, **along: Unpack[_Along]) -> np.ndarray:
     return x.sum(dtype=np.float64 if x.dtype.kind == "f" else x.dtype, **along)
 
 
-def _greatest(x: np.ndarray, **along: Any) -> np.ndarray:
+def _array_max(x: np.ndarray, **along: Unpack[_Along]) -> np.ndarray:
     if x.dtype.kind != "f":
         return x.max(initial=numerics.dtype_of(x).limits[0], **along)
     peak = x.max(initial=-np.inf, **along)
@@ -69,19 +77,19 @@ def _greatest(x: np.ndarray, **along: Any) -> np.ndarray:
     return np.where((peak == 0) & has_positive_zero, 0, peak)
 
 
-def _least(x: np.ndarray, **along: Any) -> np.ndarray:
-    return -_greatest(-x, **along) if x.dtype.kind == "f" else ~_greatest(~x, **along)
+def _array_min(x: np.ndarray, **along: Unpack[_Along]) -> np.ndarray:
+    return -_array_max(-x, **along) if x.dtype.kind == "f" else ~_array_max(~x, **along)
 
 
-def _average(x: np.ndarray, *, axis: Ints | None, keepdims: bool) -> np.ndarray:
+def _array_mean(x: np.ndarray, *, axis: Ints | None, keepdims: bool) -> np.ndarray:
     """NumPy's `mean` warns of an empty axis."""
     count = x.size if axis is None else np.prod([x.shape[at] for at in axis])
     return x.sum(axis, np.float64, keepdims=keepdims) / count
 
 
-def _spread(x: np.ndarray, *, axis: Ints | None, keepdims: bool) -> np.ndarray:
-    deviations = x - _average(x, axis=axis, keepdims=True)
-    return _average(deviations**2, axis=axis, keepdims=keepdims)
+def _array_variance(x: np.ndarray, *, axis: Ints | None, keepdims: bool) -> np.ndarray:
+    deviations = x - _array_mean(x, axis=axis, keepdims=True)
+    return _array_mean(deviations**2, axis=axis, keepdims=keepdims)
 
 
 def _mean(x: te.Tensor, axes: Sequence[int], keepdims: bool) -> te.Tensor:
@@ -91,7 +99,7 @@ def _mean(x: te.Tensor, axes: Sequence[int], keepdims: bool) -> te.Tensor:
 
 
 def _variance(x: te.Tensor, axes: Sequence[int], keepdims: bool) -> te.Tensor:
-    """Two passes, since the mean of the squares less the square of the mean cancels badly."""
+    """Takes two passes, because E[x²] - E[x]² loses precision to cancellation."""
     deviations = x - _mean(x, axes, True)
     return _mean(deviations * deviations, axes, keepdims)
 
@@ -99,7 +107,7 @@ def _variance(x: te.Tensor, axes: Sequence[int], keepdims: bool) -> te.Tensor:
 _ANY_DTYPE = [case(i8("n", 3), 1), case(boolean(4)), case(f16(2, 0), 1)]
 _AVERAGES = [case(f16(2, "n"), 1), case(u8(4, 2))]
 
-sum = _reduction("sum", "The sum.", _ANY_DTYPE, _total, partial(te.reduce, te.sum))
+sum = _reduction("sum", "The sum.", _ANY_DTYPE, _array_sum, partial(te.reduce, te.sum))
 prod = _reduction(
     "prod",
     "The product.",
@@ -111,34 +119,34 @@ max = _reduction(
     "max",
     "The greatest element, or NaN; of none, the least value of the dtype.",
     _ANY_DTYPE,
-    _greatest,
+    _array_max,
     partial(te.reduce, te.max),
 )
 min = _reduction(
     "min",
     "The least element, or NaN; of none, the greatest value of the dtype.",
     _ANY_DTYPE,
-    _least,
+    _array_min,
     partial(te.reduce, te.min),
 )
-mean = _reduction("mean", "The mean; of integers, rounded to zero.", _AVERAGES, _average, _mean)
+mean = _reduction("mean", "The mean; of integers, rounded to zero.", _AVERAGES, _array_mean, _mean)
 variance = _reduction(
-    "variance", "The mean squared distance from the mean.", _AVERAGES, _spread, _variance
+    "variance", "The mean squared distance from the mean.", _AVERAGES, _array_variance, _variance
 )
 std = _reduction(
     "std",
     "The square root of the variance.",
     _AVERAGES,
-    lambda x, **along: np.sqrt(_spread(x, **along)),
+    lambda x, **along: np.sqrt(_array_variance(x, **along)),
     lambda *arguments: te.sqrt(_variance(*arguments)),
 )
 
 
-def require_elements(extent: Any, name: str) -> None:
+def require_elements(extent: Dim, name: str) -> None:
     arith.require(extent > 0, f"R.{name} needs at least one element", code="empty-reduction")
 
 
-def _position_of(name: str, what: str, reducer: Callable[..., Expr]) -> Operator:
+def _arg_reduction(name: str, what: str, reducer: Reducer) -> Operator:
     def rule(x: TensorType, *, axis: int | None = None, keepdims: bool = False) -> TensorType:
         return reduced(x, None if axis is None else (axis,), keepdims, INT64)
 
@@ -146,9 +154,10 @@ def _position_of(name: str, what: str, reducer: Callable[..., Expr]) -> Operator
         data, along = (flattened(x), 0) if axis is None else (x, axis)
         require_elements(data.shape[along], name)
         best, length = te.reduce(reducer, data, [along], keepdims=True), data.shape[along]
-        dtype = "int32" if type(length) is int and length < 1 << 31 else INT64  # Twice the lanes.
+        # A vector holds twice as many int32s.
+        dtype = "int32" if type(length) is int and length < 1 << 31 else INT64
 
-        def candidate(*i: Any) -> Expr:
+        def candidate(*i: Expr) -> Expr:
             is_best = data[i] == best[replaced(i, along, 0)]
             is_best = is_best | te.isnan(data[i]) if x.dtype.is_float else is_best
             return te.select(is_best, te.cast(i[along], dtype), te.cast(length - 1, dtype))
@@ -168,5 +177,5 @@ def _position_of(name: str, what: str, reducer: Callable[..., Expr]) -> Operator
     return declared
 
 
-argmax = _position_of("argmax", "greatest", te.max)
-argmin = _position_of("argmin", "least", te.min)
+argmax = _arg_reduction("argmax", "greatest", te.max)
+argmin = _arg_reduction("argmin", "least", te.min)

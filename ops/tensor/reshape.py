@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from tvmscript import arith, te
 from tvmscript.ir.core import Expr
@@ -52,7 +51,7 @@ def reshape(x: TensorType, shape: Shape) -> TensorType:
 
 
 @reshape.constructor
-def _(x: Any, shape: Any) -> Call:
+def _(x: Expr, shape: Dim | Sequence[Dim]) -> Call:
     call = reshape.call(x, shape)
     data, target = call.args
     written = target.ty.dims or () if isinstance(target, ShapeExpr) else ()
@@ -139,13 +138,13 @@ permute_dims.reference(lambda x, *, axes: np.transpose(x, axes))
 permute_dims.lowering(lambda _, x, *, axes: te.transpose(x, _order(axes, x.ndim)))
 
 
-def _with_ones(items: Sequence[Any], axes: Sequence[int], one: int) -> list[Any]:
+def _with_ones(items: Sequence[Dim], axes: Sequence[int], one: int) -> list[Dim]:
     """`items` with `one` put in so that it ends up at each of `axes`."""
     rest, new = iter(items), set(axes)
     return [one if axis in new else next(rest) for axis in range(len(items) + len(axes))]
 
 
-def _without(items: Sequence[Any], axes: Sequence[int]) -> list[Any]:
+def _without(items: Sequence[Dim], axes: Sequence[int]) -> list[Dim]:
     return [item for axis, item in enumerate(items) if axis not in axes]
 
 
@@ -215,7 +214,7 @@ def _(result: TensorType, x: te.Tensor, *, axis: Ints | None) -> te.Tensor:
     return te.compute(_without(x.shape, axes), lambda *i: x[_with_ones(i, axes, 0)], "squeeze")
 
 
-def require_stretches(small: Dims, large: Dims) -> None:
+def require_broadcasts(small: Dims, large: Dims) -> None:
     """`small` must broadcast to exactly `large`."""
     if len(small) > len(large):
         raise IRError("rank-mismatch", f"cannot broadcast the shape {small} to {large}")
@@ -232,7 +231,7 @@ def broadcast_to(x: TensorType, shape: Shape) -> TensorType:
         raise IRError("rank-mismatch", message, argument="shape")
     old, new = stated_dims(x.shape), stated_dims(shape)
     if old is not None and new is not None:
-        require_stretches(old, new)
+        require_broadcasts(old, new)
     return shaped_by(shape, x.dtype)
 
 
@@ -242,7 +241,7 @@ broadcast_to.reference(lambda x, shape: np.broadcast_to(x, shape))
 @broadcast_to.lowering
 def _(_: TensorType, x: te.Tensor, shape: Dims) -> te.Tensor:
     require_sizes(shape)
-    require_stretches(x.shape, shape)
+    require_broadcasts(x.shape, shape)
     return te.broadcast_to(x, shape)
 
 
@@ -263,7 +262,7 @@ def _summed_to(data: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _collapsed(data: te.Tensor, shape: Dims) -> te.Tensor:
-    require_stretches(shape, data.shape)
+    require_broadcasts(shape, data.shape)
     new = data.ndim - len(shape)
     # An axis is read at `index + k`, where one of the two is always 0.
     extents = [*data.shape[:new]] + [
@@ -274,7 +273,7 @@ def _collapsed(data: te.Tensor, shape: Dims) -> te.Tensor:
         at: te.reduce_axis(size, f"k{at}") for at, size in enumerate(extents) if not _is(size, 1)
     }
 
-    def element(*indices: Any) -> Expr:
+    def element(*indices: Expr) -> Expr:
         own = enumerate((0,) * new + indices)
         where = [over[at].var + index if at in over else index for at, index in own]
         return te.sum(data[where], list(over.values()))

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 from tvmscript import arith, te
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import FLOAT32, INT64, DataType
 from tvmscript.ir.late import np
-from tvmscript.ir.types import TensorType
+from tvmscript.ir.types import Dims, TensorType
 from tvmscript.ops.declaration import Operator, operator
 from tvmscript.ops.procedures import independent
 from tvmscript.ops.rules import (
@@ -23,16 +20,18 @@ from tvmscript.ops.rules import (
     tensor_of,
 )
 from tvmscript.ops.samples import boolean, case, f16, f32, i8, i64
-from tvmscript.ops.sums import summable, total_dtype
+from tvmscript.ops.sums import sum_dtype, summable
 from tvmscript.ops.tensor.gather import positions
 from tvmscript.ops.tensor.reshape import flattened
 from tvmscript.runtime import numerics
+from tvmscript.te.reductions import Reducer
 from tvmscript.tir.builder import Builder
 
 
-def _scanned(x: te.Tensor, axis: int, reducer: Callable[..., Any], exclusive: bool) -> te.Tensor:
-    dtype = total_dtype(x.dtype, x.shape[axis])
+def _scanned(x: te.Tensor, axis: int, reducer: Reducer, exclusive: bool) -> te.Tensor:
+    dtype = sum_dtype(x.dtype, x.shape[axis])
     reduction = reducer(te.const(0, dtype), te.reduce_axis(1))
+    assert isinstance(reduction, te.Reduce)
     outer, inner = x.shape[:axis], x.shape[axis + 1 :]
 
     @te.procedure([x], (x.shape, x.dtype))
@@ -49,7 +48,7 @@ def _scanned(x: te.Tensor, axis: int, reducer: Callable[..., Any], exclusive: bo
     return scan
 
 
-def _scan(name: str, what: str, reducer: Callable[..., Expr], identity: int) -> Operator:
+def _scan(name: str, what: str, reducer: Reducer, identity: int) -> Operator:
     def rule(
         data: TensorType,
         *,
@@ -63,7 +62,9 @@ def _scan(name: str, what: str, reducer: Callable[..., Expr], identity: int) -> 
         dims = None if data.dims is None else [arith.product(data.dims)]
         return tensor_of(dims, dtype or data.dtype, 1)
 
-    def reference(data: np.ndarray, *, axis: int | None, dtype: Any, exclusive: bool) -> Any:
+    def reference(
+        data: np.ndarray, *, axis: int | None, dtype: DataType | None, exclusive: bool
+    ) -> np.ndarray:
         values = numerics.widened(numerics.cast(data, dtype)) if dtype else data
         values = values.ravel() if axis is None else np.moveaxis(values, axis, 0)
         values = summable(values, len(values))
@@ -72,7 +73,7 @@ def _scan(name: str, what: str, reducer: Callable[..., Expr], identity: int) -> 
         return np.moveaxis(totals[:-1] if exclusive else totals[1:], 0, axis or 0)
 
     def lower(
-        _: TensorType, data: te.Tensor, *, axis: int | None, dtype: Any, exclusive: bool
+        _: TensorType, data: te.Tensor, *, axis: int | None, dtype: DataType | None, exclusive: bool
     ) -> te.Tensor:
         x = (flattened(data) if axis is None else data).astype(dtype or data.dtype)
         wide = x.astype(FLOAT32) if numerics.is_narrow_float(x.dtype) else x
@@ -131,7 +132,7 @@ def multinomial_from_uniform(
     return TensorType((uniform_sample.dims[0], 1), dtype)
 
 
-def _require_columns(samples: Any, rows: Any) -> None:
+def _require_columns(samples: Dims, rows: Dims) -> None:
     require_equal(samples[0], rows[0], "the lengths of uniform_sample and sample_indices")
     for width in (samples[1], rows[1]):
         arith.require(width == 1, "uniform_sample and sample_indices have 1 column, not {}", width)
@@ -145,7 +146,9 @@ def _(prob: np.ndarray, samples: np.ndarray, rows: np.ndarray, *, dtype: DataTyp
 
 
 @multinomial_from_uniform.lowering
-def _(_: Any, prob: te.Tensor, samples: te.Tensor, rows: te.Tensor, *, dtype: Any) -> te.Tensor:
+def _(
+    _: TensorType, prob: te.Tensor, samples: te.Tensor, rows: te.Tensor, *, dtype: DataType
+) -> te.Tensor:
     _require_columns(samples.shape, rows.shape)
     totals, chosen = _scanned(prob, 1, te.sum, False), positions(rows, prob.shape[0])
     k = te.reduce_axis(prob.shape[1])

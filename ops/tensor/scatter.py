@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from tvmscript import arith, te
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import Buffer
-from tvmscript.ir.dtype import BOOL, FLOAT64, INT64
+from tvmscript.ir.core import Expr
+from tvmscript.ir.dtype import BOOL, FLOAT64, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.types import Dims, TensorType
@@ -26,20 +26,20 @@ from tvmscript.ops.rules import (
     tensor_of,
 )
 from tvmscript.ops.samples import case, f16, f32, i32, i64
-from tvmscript.ops.sums import summable, total_dtype
+from tvmscript.ops.sums import sum_dtype, summable
 from tvmscript.ops.tensor.gather import (
     broadcast_positions,
     checked_indices,
     coordinate_count,
     coordinates,
-    element_places,
+    element_index,
     positions,
     require_within,
 )
-from tvmscript.ops.tensor.reshape import require_stretches
+from tvmscript.ops.tensor.reshape import require_broadcasts
 from tvmscript.tir.builder import Builder
 
-# How an update meets the element that is there: NumPy's function and the scalar operation.
+# How an update combines with the old element: NumPy's function and the scalar operation.
 _REDUCTIONS = {
     "update": (None, None),
     "add": ("add", prim.Add),
@@ -49,7 +49,9 @@ _REDUCTIONS = {
 }
 
 
-def _updated(data: np.ndarray, places: Any, updates: Any, reduction: str) -> np.ndarray:
+def _updated(
+    data: np.ndarray, places: tuple[np.ndarray, ...], updates: np.ndarray | int, reduction: str
+) -> np.ndarray:
     if reduction == "add":
         data = summable(data, np.broadcast(*places).size)
     result, function = data.copy(), _REDUCTIONS[reduction][0]
@@ -60,7 +62,7 @@ def _updated(data: np.ndarray, places: Any, updates: Any, reduction: str) -> np.
     return result
 
 
-def _combiner(reduction: str, dtype: Any) -> Callable[[Any, Any], Any]:
+def _combiner(reduction: str, dtype: DataType) -> Callable[[Expr, Expr], Expr]:
     kind = _REDUCTIONS[reduction][1]
     if kind and dtype is BOOL:
         kind = prim.Or if reduction in ("add", "max") else prim.And
@@ -75,12 +77,15 @@ def _scattered(
     replacing: range,
     rank: int,
 ) -> te.Tensor:
-    """Each update goes to its own index with the axes `replacing` swapped for `named` positions,
-    which the first `rank` of its axes select."""
+    """`data` with `updates` scattered into it.
+
+    An update's target is its own index, with the axes `replacing` replaced by coordinates from
+    `named`. Those tensors are read at the first `rank` indices of the update.
+    """
     combine, shape = _combiner(reduction, data.dtype), updates.shape
     terms = arith.product(shape[replacing.start : replacing.stop]) if reduction == "add" else 0
 
-    @te.procedure([data, updates, *named], (data.shape, total_dtype(data.dtype, terms)))
+    @te.procedure([data, updates, *named], (data.shape, sum_dtype(data.dtype, terms)))
     def scatter(b: Builder, old: Buffer, new: Buffer, *buffers: Buffer) -> None:
         *lookups, result = buffers
         with independent(b, data.shape[:1]) as row, b.grid(data.shape[1:]) as rest:
@@ -141,8 +146,10 @@ def scatter_elements(
 
 
 @scatter_elements.reference
-def _(data: np.ndarray, indices: Any, updates: Any, *, axis: int, reduction: str) -> np.ndarray:
-    places = element_places(indices, data.shape, axis)
+def _(
+    data: np.ndarray, indices: np.ndarray, updates: np.ndarray, *, axis: int, reduction: str
+) -> np.ndarray:
+    places = element_index(indices, data.shape, axis)
     if reduction != "mean":
         return _updated(data, places, updates, reduction.removesuffix("s"))
     totals = _updated(data.astype(np.float64), places, updates, "add")
@@ -151,7 +158,13 @@ def _(data: np.ndarray, indices: Any, updates: Any, *, axis: int, reduction: str
 
 @scatter_elements.lowering
 def _(
-    _: Any, data: te.Tensor, indices: te.Tensor, updates: te.Tensor, *, axis: int, reduction: str
+    _: TensorType,
+    data: te.Tensor,
+    indices: te.Tensor,
+    updates: te.Tensor,
+    *,
+    axis: int,
+    reduction: str,
 ) -> te.Tensor:
     _require_one_each(indices.shape, updates.shape)
     require_within(indices.shape, data.shape, axis)
@@ -207,7 +220,9 @@ def _(data: np.ndarray, indices: np.ndarray, updates: np.ndarray, *, reduction: 
 
 
 @scatter_nd.lowering
-def _(_: Any, data: te.Tensor, indices: te.Tensor, updates: te.Tensor, *, reduction: str) -> Any:
+def _(
+    _: TensorType, data: te.Tensor, indices: te.Tensor, updates: te.Tensor, *, reduction: str
+) -> te.Tensor:
     _require_slices(data.shape, indices.shape, updates.shape)
     named, rank = coordinates(indices, data.shape), indices.ndim - 1
     return _scattered(data, named, updates, reduction, range(rank), rank)
@@ -238,15 +253,24 @@ def index_put(
 
 
 @index_put.reference
-def _(data: np.ndarray, indices: Any, values: np.ndarray, *, accumulate: bool) -> np.ndarray:
+def _(
+    data: np.ndarray, indices: Sequence[np.ndarray], values: np.ndarray, *, accumulate: bool
+) -> np.ndarray:
     places = checked_indices(indices, data.shape)
     return _updated(data, places, values, "add" if accumulate else "update")
 
 
 @index_put.lowering
-def _(_: Any, data: te.Tensor, indices: Any, values: te.Tensor, *, accumulate: bool) -> te.Tensor:
+def _(
+    _: TensorType,
+    data: te.Tensor,
+    indices: Sequence[te.Tensor],
+    values: te.Tensor,
+    *,
+    accumulate: bool,
+) -> te.Tensor:
     named = broadcast_positions(indices, data.shape)
     shape, reduction = named[0].shape, "add" if accumulate else "update"
-    require_stretches(values.shape, shape)
+    require_broadcasts(values.shape, shape)
     updates = te.broadcast_to(values, shape)
     return _scattered(data, named, updates, reduction, range(len(shape)), len(shape))

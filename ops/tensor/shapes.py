@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from tvmscript import arith, te
 from tvmscript.ir.core import Expr
@@ -47,7 +46,7 @@ def shape_to_tensor(expr: Shape) -> TensorType:
 shape_to_tensor.reference(lambda expr: np.array(expr, np.int64))
 
 
-def chosen(values: Sequence[Dim], index: Expr) -> Expr:
+def select_by_index(values: Sequence[Dim], index: Expr) -> Expr:
     """`values[index]` for an index that only the running program knows."""
     value = dim_expr(values[-1] if values else 0)
     for at in reversed(range(len(values) - 1)):
@@ -57,7 +56,7 @@ def chosen(values: Sequence[Dim], index: Expr) -> Expr:
 
 @shape_to_tensor.lowering
 def _(_: TensorType, dims: Dims) -> te.Tensor:
-    return te.compute((len(dims),), partial(chosen, dims), "shape_to_tensor")
+    return te.compute((len(dims),), partial(select_by_index, dims), "shape_to_tensor")
 
 
 @operator("tensor_to_shape", samples=[case(i64(3, low=0, high=9))])
@@ -81,11 +80,11 @@ def _(expr: np.ndarray) -> tuple[int, ...]:
 
 @tensor_to_shape.lowering
 def _(_: ShapeType, expr: te.Tensor) -> Dims:
-    def dimension(axis: int) -> Any:
+    def dimension(axis: int) -> Expr:
         value = te.cast(expr[axis], INT64)
         return te.checked(value >= 0, value, _NEGATIVE)
 
-    if type(expr.shape[0]) is not int:
+    if type(length := expr.shape[0]) is not int:
         raise IRError("unknown-rank", "the length of a vector that becomes a shape must be fixed")
-    values = (te.compute((), partial(dimension, axis), "dim") for axis in range(expr.shape[0]))
+    values = (te.compute((), partial(dimension, axis), "dim") for axis in range(length))
     return tuple(te.extent_from(value, "dim") for value in values)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tvmscript import arith, te
 from tvmscript.arith.dimensions import DimensionWriter, is_size
@@ -33,7 +33,7 @@ from tvmscript.ops.samples import case, f16, f32, i32, i64
 _ENDLESS = 1 << 62
 
 
-class _Run(NamedTuple):
+class _Slice(NamedTuple):
     """The `length` indices `first`, `first + step`, ..."""
 
     first: Dim
@@ -41,13 +41,13 @@ class _Run(NamedTuple):
     length: Dim
 
 
-def _run(extent: Dim, begin: Dim, end: Dim, step: Dim, is_inside: bool = False) -> _Run:
+def _run(extent: Dim, begin: Dim, end: Dim, step: Dim, is_inside: bool = False) -> _Slice:
     """What Python's `[begin:end:step]` selects. `is_inside` promises ends in range."""
     message = "the stride of a slice cannot be 0"
     arith.require(step != 0, message, code="bad-attribute", sizes=False)
     if type(extent) is type(begin) is type(end) is type(step) is int and not is_inside:
         chosen = range(extent)[begin:end:step]
-        return _Run(chosen.start, step if len(chosen) > 1 else 1, len(chosen))
+        return _Slice(chosen.start, step if len(chosen) > 1 else 1, len(chosen))
     writer, sizes = DimensionWriter(), variables(dim_expr(extent))
     for var in variables(tuple(map(dim_expr, (extent, begin, end, step)))):
         if any(var is size for size in sizes) or is_size.get()(var):
@@ -68,11 +68,11 @@ def _run(extent: Dim, begin: Dim, end: Dim, step: Dim, is_inside: bool = False) 
             length = te.maximum(length, 0)
         return first, length
 
-    if backwards is None:
-        first, length = (te.if_then_else(step < 0, *two) for two in zip(towards(-1), towards(1)))
-    else:
+    if backwards is not None:
         first, length = towards(-1 if backwards else 1)
-    return _Run(as_dim(writer.simplify(first)), step, as_dim(writer.simplify(length)))
+    else:
+        first, length = (te.if_then_else(step < 0, *two) for two in zip(towards(-1), towards(1)))
+    return _Slice(as_dim(writer.simplify(first)), step, as_dim(writer.simplify(length)))
 
 
 def _position(
@@ -105,8 +105,8 @@ def _require_inside(first: Dim, stop: Dim, stride: Dim, low: Dim, high: Dim, gap
         arith.require(holds, message, first, stop, sizes=False)
 
 
-def _sliced(x: te.Tensor, runs: dict[int, _Run]) -> te.Tensor:
-    def element(*indices: Any) -> Expr:
+def _sliced(x: te.Tensor, runs: dict[int, _Slice]) -> te.Tensor:
+    def element(*indices: Expr) -> Expr:
         at = enumerate(indices)
         return x[[i * runs[a].step + runs[a].first if a in runs else i for a, i in at]]
 
@@ -127,11 +127,13 @@ def _written_ints(operand: Expr, argument: str) -> list[Dim] | None:
     return list(map(as_dim, operand.fields)) if isinstance(operand, Tuple) else None
 
 
-def _runs(dims: Dims, is_inside: bool, axes: Any, *bounds: Iterable[Any] | None) -> dict[int, _Run]:
+def _runs(
+    dims: Dims, is_inside: bool, axes: Sequence[Dim], *bounds: Iterable[Dim] | None
+) -> dict[int, _Slice]:
     """The run on each axis, from the operands `begin`, `end` and `strides`."""
     columns = [[1] * len(axes) if each is None else list(map(as_dim, each)) for each in bounds]
-    named = list(map(as_dim, axes))
-    if any(type(axis) is not int for axis in named):
+    named = [axis for axis in map(as_dim, axes) if type(axis) is int]
+    if len(named) < len(axes):
         raise IRError("argument-type", "axes must be constants", argument="axes")
     rows = zip(axes_of(named, len(dims), "axes"), *columns)
     return {axis: _run(dims[axis], begin, end, step, is_inside) for axis, begin, end, step in rows}
@@ -165,14 +167,16 @@ def strided_slice(
     dims = stated_dims(x.shape)
     if dims is None and lists["axes"] == []:
         return x
-    if dims is None or None in lists.values():
+    if dims is None or lists["axes"] is None or None in lists.values():
         return tensor_of(None, x.dtype, x.ndim)
-    runs = _runs(dims, assume_inbound, *map(lists.get, given))
+    runs = _runs(dims, assume_inbound, lists["axes"], *map(lists.get, ("begin", "end", "strides")))
     return TensorType([runs[a].length if a in runs else d for a, d in enumerate(dims)], x.dtype)
 
 
 @strided_slice.reference
-def _(x: np.ndarray, axes: Any, *bounds: Any, assume_inbound: bool) -> np.ndarray:
+def _(
+    x: np.ndarray, axes: Sequence[int], *bounds: Sequence[int], assume_inbound: bool
+) -> np.ndarray:
     slices = [slice(None)] * x.ndim
     for axis, *ends in zip(axes, *filter(None, bounds)):
         slices[axis] = slice(*ends)
@@ -217,7 +221,7 @@ dynamic_strided_slice.reference(lambda x, *bounds: x[tuple(map(slice, *bounds))]
 
 @dynamic_strided_slice.lowering
 def _(_: TensorType, x: te.Tensor, begin: te.Tensor, end: te.Tensor, steps: te.Tensor) -> te.Tensor:
-    def run(axis: int) -> _Run:
+    def run(axis: int) -> _Slice:
         extent = x.shape[axis]
         # A stride beyond the extent selects one element whatever it is, and could overflow.
         step = te.maximum(te.minimum(steps[axis], extent + 1), -1 - extent)
@@ -232,12 +236,12 @@ def _(_: TensorType, x: te.Tensor, begin: te.Tensor, end: te.Tensor, steps: te.T
         )
         length = te.checked(step != 0, length, "the stride of a slice cannot be 0")
         count = te.extent_from(te.compute((), lambda: length, "length"), "length")
-        return _Run(te.compute((), lambda: first, "first")[()], step, count)
+        return _Slice(te.compute((), lambda: first, "first")[()], step, count)
 
     return _sliced(x, {axis: run(axis) for axis in range(x.ndim)})
 
 
-def _replaced_run(data: Dims, src: Dims, axis: int, start: Expr, end: Expr, step: Expr) -> _Run:
+def _replaced_run(data: Dims, src: Dims, axis: int, start: Expr, end: Expr, step: Expr) -> _Slice:
     stride = as_dim(step)
     message = "step must be positive, not {}"
     arith.require(stride > 0, message, stride, code="bad-attribute", sizes=False)
@@ -278,7 +282,7 @@ def _(x: np.ndarray, src: np.ndarray, start: int, end: int, step: int, *, axis: 
 def _(_: TensorType, x: te.Tensor, src: te.Tensor, *bounds: Expr, axis: int) -> te.Tensor:
     first, step, length = _replaced_run(x.shape, src.shape, axis, *bounds)
 
-    def element(*indices: Any) -> Expr:
+    def element(*indices: Expr) -> Expr:
         offset = indices[axis] - first
         is_new = te.all(offset >= 0, offset % step == 0, offset // step < length)
         return te.if_then_else(is_new, src[replaced(indices, axis, offset // step)], x[indices])
@@ -339,7 +343,7 @@ def _(
 ) -> te.Tensor:
     require_equal(lengths.shape[0], data.shape[batch_axis], _BATCHES)
 
-    def element(*i: Any) -> Expr:
+    def element(*i: Expr) -> Expr:
         length = te.minimum(te.cast(lengths[i[batch_axis]], INT64), data.shape[seq_axis])
         source = te.select(i[seq_axis] < length, length - 1 - i[seq_axis], i[seq_axis])
         return data[replaced(i, seq_axis, source)]

@@ -7,7 +7,6 @@ and the two zeros equal. Equal keys stay in the order of their positions.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from tvmscript import arith, te
 from tvmscript.ir import prim, scalars
@@ -70,14 +69,14 @@ class Sorter:
     def __init__(self, builder: Builder, length: Dim, dtype: DataType) -> None:
         self._builder, self._length = builder, length
         is_small = type(length) is int and length < 1 << 31
-        # A pass of the radix sort moves everything from one side to the other.
+        # Double buffers: each pass of the radix sort reads one side and writes the other.
         self._keys = builder.allocate("keys", (2, length), key_dtype(dtype), "global")
         self._order = builder.allocate("order", (2, length), INT32 if is_small else INT64, "global")
         self._side = builder.variable("side", 0, INT64)
         with builder.loop(length) as i:
             builder.store(self._order[0, i], i)
 
-    def __getitem__(self, rank: Any) -> Expr:
+    def __getitem__(self, rank: Dim) -> Expr:
         return te.cast(self._order[self._side, rank], INT64)
 
     def sort_by(self, key_at: KeyAt) -> None:
@@ -119,7 +118,7 @@ class Sorter:
         dtype, radix = keys.dtype, 1 << _DIGIT_BITS
         places = dtype.bits // _DIGIT_BITS
 
-        def digit(key: Expr, place: Any) -> Expr:
+        def digit(key: Expr, place: Dim) -> Expr:
             shifted = key >> te.cast(place * _DIGIT_BITS, dtype)
             return te.cast(shifted & te.const(radix - 1, dtype), INT64)
 
@@ -151,7 +150,12 @@ class Sorter:
 
 
 def select_least(
-    b: Builder, length: Dim, count: int, dtype: DataType, key_at: KeyAt, place: Callable[..., Expr]
+    b: Builder,
+    length: Dim,
+    count: int,
+    dtype: DataType,
+    key_at: KeyAt,
+    place: Callable[[Expr], Expr],
 ) -> None:
     """Store in `place(rank)` the positions of the `count` least keys, in order, using a heap."""
     unsigned = key_dtype(dtype)
@@ -160,10 +164,10 @@ def select_least(
     order = b.allocate("order", (count + 2,), INT64, "global")
     least = te.const(0, unsigned), te.const(-1, INT64)
 
-    def entry(at: Any) -> tuple[Expr, Expr]:
+    def entry(at: Dim) -> tuple[Expr, Expr]:
         return keys[at], order[at]
 
-    def put(at: Any, key: Expr, position: Any) -> None:
+    def put(at: Dim, key: Expr, position: Dim) -> None:
         b.store(keys[at], key)
         b.store(order[at], position)
 
@@ -182,20 +186,20 @@ def select_least(
     with b.loop(count + 1) as i:
         put(i, te.highest(unsigned), length)
     put(count + 1, *least)
-    ceiling = _above_the_least(b, length, count, unsigned, key_at)
-    bar = b.variable("bar", ceiling)
+    ceiling = _initial_threshold(b, length, count, unsigned, key_at)
+    threshold = b.variable("bar", ceiling)
 
     def offer(i: Expr) -> None:
         key = b.bind("key", key_at(i))
-        with b.when((key < bar) | (i < count)):
+        with b.when((key < threshold) | (i < count)):
             replace_root(key, i)
-            b.store(bar, te.minimum(keys[1], ceiling))
+            b.store(threshold, te.minimum(keys[1], ceiling))
 
-    # Few keys pass the bar once the heap is full, so vectors look for a block that has one.
+    # Once the heap is full few keys are below the threshold, so a vector loop tests each block.
     with b.loop(length // _BLOCK, "block") as block:
         passing = b.variable("passing", block * _BLOCK < count, INT32)
         with b.loop(_BLOCK) as i:
-            increment(b, passing, key_at(block * _BLOCK + i) < bar)
+            increment(b, passing, key_at(block * _BLOCK + i) < threshold)
         with b.when(passing > 0), b.loop(_BLOCK) as i:
             offer(block * _BLOCK + i)
     with b.loop(length, start=length // _BLOCK * _BLOCK) as i:
@@ -205,10 +209,10 @@ def select_least(
         replace_root(*least)
 
 
-def _above_the_least(b: Builder, length: Dim, count: int, dtype: DataType, key_at: KeyAt) -> Expr:
-    """A key that few others are below, but the `count` least are, or else the highest of all.
+def _initial_threshold(b: Builder, length: Dim, count: int, dtype: DataType, key_at: KeyAt) -> Expr:
+    """A tight upper bound on the `count` least keys, or else the highest key of `dtype`.
 
-    The least keys of `count` lanes are `count` different keys, so nothing greater is needed.
+    Each vector lane finds its minimum. The `count`-th least of those minima is such a bound.
     """
     highest = te.highest(dtype)
     if count > _BLOCK:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 from tvmscript import arith, te
 from tvmscript.ir.buffer import Buffer
@@ -15,7 +15,15 @@ from tvmscript.ir.types import Dim, TensorType
 from tvmscript.ops.declaration import operator
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.procedures import increment, independent
-from tvmscript.ops.rules import axis_of, like, replaced, require_choice, require_rank, tensor_of
+from tvmscript.ops.rules import (
+    axis_of,
+    known_dtype,
+    like,
+    replaced,
+    require_choice,
+    require_rank,
+    tensor_of,
+)
 from tvmscript.ops.samples import boolean, case, f16, f32, f64, i8, i32, i64, u8
 from tvmscript.ops.tensor.reductions import argmax, reduced, reduced_axes, require_elements
 from tvmscript.ops.tensor.sort_algorithms import Ranking, Sorter, key_of, select_least
@@ -25,6 +33,7 @@ from tvmscript.tir.builder import Builder
 # A heap beats a whole sort when it keeps at most this share of the elements.
 _HEAP_SHARE = 1 / 32
 _PIECE = 256
+_T = TypeVar("_T")
 _WITH_NAN = f32(6, values=[0.0, float("nan"), -0.0, -float("inf"), 2, -1])
 
 
@@ -34,7 +43,9 @@ def _argsort(x: np.ndarray, axis: int, descending: bool) -> np.ndarray:
     return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
 
 
-def _order(x: te.Tensor, axis: int, descending: bool, count: Dim = None) -> te.Tensor:
+def sorted_indices(
+    x: te.Tensor, axis: int, descending: bool, count: Dim | None = None
+) -> te.Tensor:
     """The positions of the first `count` elements in order along `axis`; by default, of all."""
     along, length = axis % x.ndim, x.shape[axis]
     count = length if count is None else count
@@ -50,7 +61,7 @@ def _order(x: te.Tensor, axis: int, descending: bool, count: Dim = None) -> te.T
             def key_at(position: Expr) -> Expr:
                 return key_of(data[at(position)], descending)
 
-            if is_few:
+            if is_few and isinstance(count, int):
                 select_least(b, length, count, x.dtype, key_at, lambda rank: result[at(rank)])
                 return
             sorter = Sorter(b, length, x.dtype)
@@ -94,12 +105,14 @@ def _(_: TensorType, x: te.Tensor, *, axis: int, descending: bool) -> te.Tensor:
     rows = arith.product(replaced(x.shape, along))
     has_many_rows = type(rows) is not int or rows >= LANES // 2
     if type(length) is int and length <= LONGEST and has_many_rows and x.dtype.bits >= 32:
-        return _sorted_by_network(x, along, descending, ranking)
-    return _along(x, _order(keys, axis, descending), axis)
+        return _sorted_by_network(x, along, length, descending, ranking)
+    return _along(x, sorted_indices(keys, axis, descending), axis)
 
 
-def _sorted_by_network(x: te.Tensor, along: int, descending: bool, ranking: Any) -> te.Tensor:
-    others, length = replaced(x.shape, along), x.shape[along]
+def _sorted_by_network(
+    x: te.Tensor, along: int, length: int, descending: bool, ranking: Ranking | None
+) -> te.Tensor:
+    others = replaced(x.shape, along)
     rows = arith.product(others)
 
     @te.procedure([x], (x.shape, x.dtype))
@@ -109,8 +122,10 @@ def _sorted_by_network(x: te.Tensor, along: int, descending: bool, ranking: Any)
                 "keys", (length + 1, LANES), ranking.dtype if ranking else x.dtype, "global"
             )
 
-            def each_element(move: Callable[[Any, Any], None]) -> None:
-                """A piece of each row at a time, so that its keys stay in the first cache."""
+            def each_element(
+                move: Callable[[tuple[Expr, ...], Callable[[Expr], Expr]], None],
+            ) -> None:
+                """A piece of each row at a time, so that its keys stay in the L1 cache."""
                 with (
                     b.loop(ceil_divide(length, _PIECE), "piece") as piece,
                     b.loop(LANES, "lane") as lane,
@@ -129,7 +144,7 @@ def _sorted_by_network(x: te.Tensor, along: int, descending: bool, ranking: Any)
             )
             sort_lanes(b, keys, length)
 
-            def put(at: Any, key: Any) -> None:
+            def put(at: tuple[Expr, ...], key: Callable[[Expr], Expr]) -> None:
                 found = key(length - 1 - at[along] if descending else at[along])
                 b.store(result[at], ranking.value(found) if ranking else found)
 
@@ -154,16 +169,20 @@ argsort.reference(lambda data, *, axis, descending, dtype: _argsort(data, axis, 
 
 
 @argsort.lowering
-def _(result: TensorType, data: te.Tensor, *, axis: int, descending: bool, dtype: Any) -> te.Tensor:
-    return _order(data, axis, descending).astype(result.dtype)
+def _(
+    result: TensorType, data: te.Tensor, *, axis: int, descending: bool, dtype: DataType | None
+) -> te.Tensor:
+    return sorted_indices(data, axis, descending).astype(known_dtype(result))
 
 
 def _kept(k: int, length: Dim) -> Dim:
     return length if k <= 0 or (type(length) is int and k >= length) else k
 
 
-def _returned(ret_type: str, values: Any, indices: Any) -> Any:
-    return {"both": (values, indices), "values": values, "indices": indices}[ret_type]
+def _returned(ret_type: str, values: _T, indices: _T) -> _T | tuple[_T, _T]:
+    if ret_type == "both":
+        return values, indices
+    return values if ret_type == "values" else indices
 
 
 @operator(
@@ -191,22 +210,33 @@ def topk(
     along, dims = axis_of(axis, data.ndim), data.dims
     values = tensor_of(dims and replaced(dims, along, _kept(k, dims[along])), data.dtype, data.ndim)
     result = _returned(ret_type, values, like(values, dtype or data.dtype))
-    return TupleType(result) if ret_type == "both" else result
+    return TupleType(result) if isinstance(result, tuple) else result
 
 
 @topk.reference
-def _(data: np.ndarray, *, k: int, axis: int, ret_type: str, largest: bool, dtype: Any) -> Any:
+def _(
+    data: np.ndarray, *, k: int, axis: int, ret_type: str, largest: bool, dtype: DataType | None
+) -> np.ndarray | tuple[np.ndarray, ...]:
     ranks = np.arange(data.shape[axis])[: k if k > 0 else None]
     order = np.take(_argsort(data, axis, largest), ranks, axis)
     return _returned(ret_type, np.take_along_axis(data, order, axis), order)
 
 
 @topk.lowering
-def _(_: Type, x: te.Tensor, *, k: int, axis: int, ret_type: str, largest: bool, dtype: Any) -> Any:
+def _(
+    _: Type,
+    x: te.Tensor,
+    *,
+    k: int,
+    axis: int,
+    ret_type: str,
+    largest: bool,
+    dtype: DataType | None,
+) -> te.Tensor | tuple[te.Tensor, ...]:
     length = x.shape[axis]
     count = _kept(k, length)
     arith.require(count <= length, "cannot take the top {} of {} elements", count, length)
-    order = _order(x, axis, largest, count)
+    order = sorted_indices(x, axis, largest, count)
     return _returned(ret_type, _along(x, order, axis), order.astype(dtype or x.dtype))
 
 
@@ -227,7 +257,7 @@ def median(x: TensorType, *, axis: Ints | None = None, keepdims: bool = False) -
 
 
 @median.reference
-def _(x: np.ndarray, *, axis: Ints | None, keepdims: bool) -> Any:
+def _(x: np.ndarray, *, axis: Ints | None, keepdims: bool) -> np.ndarray | tuple[np.ndarray, ...]:
     axes = tuple(range(x.ndim)) if axis is None else axis
     rows = np.moveaxis(x, axes, range(-len(axes), 0))
     kept = rows.shape[: x.ndim - len(axes)]
@@ -249,16 +279,18 @@ def _as_rows(x: te.Tensor, axes: Sequence[int]) -> te.Tensor:
 
 
 @median.lowering
-def _(result: Type, x: te.Tensor, *, axis: Ints | None, keepdims: bool) -> Any:
+def _(
+    result: Type, x: te.Tensor, *, axis: Ints | None, keepdims: bool
+) -> te.Tensor | tuple[te.Tensor, ...]:
     axes = reduced_axes(axis, x.ndim)
     rows = _as_rows(x, axes)
     kept, length = rows.shape[:-1], rows.shape[-1]
     require_elements(length, "median")
-    order = _order(rows, -1, False)
+    order = sorted_indices(rows, -1, False)
     assert argmax.lower is not None
     peak = argmax.lower(result, rows, axis=-1, keepdims=False)
 
-    def position(*i: Any) -> Expr:
+    def position(*i: Expr) -> Expr:
         middle = order[(*i, (length - 1) // 2)]
         is_nan = te.isnan(rows[(*i, peak[i])]) if x.dtype.is_float else False
         return te.select(is_nan, peak[i], middle)
@@ -295,13 +327,15 @@ def _(x: np.ndarray, boundaries: np.ndarray, *, out_int32: bool, right: bool) ->
 
 
 @bucketize.lowering
-def _(result: TensorType, x: te.Tensor, boundaries: te.Tensor, *, right: bool, **_: Any) -> Any:
+def _(
+    result: TensorType, x: te.Tensor, boundaries: te.Tensor, *, out_int32: bool, right: bool
+) -> te.Tensor:
     dtype = x.dtype
     if boundaries.dtype is not dtype:
         dtype = FLOAT64 if dtype.is_float or boundaries.dtype.is_float else INT64
     keys = te.elementwise(lambda value: key_of(te.cast(value, dtype)), boundaries)
 
-    @te.procedure([x, keys], (x.shape, result.dtype))
+    @te.procedure([x, keys], (x.shape, known_dtype(result)))
     def search(b: Builder, data: Buffer, limits: Buffer, counts: Buffer) -> None:
         with independent(b, x.shape) as at:
             key = b.bind("key", key_of(te.cast(data[at], dtype)))

@@ -1,12 +1,11 @@
 """Sorting many rows at once, a row to a lane, with a bitonic network written as TIR.
 
-The comparisons do not depend on the data, so nothing branches and every step is a vector's.
+The comparisons do not depend on the data, so nothing branches and every step is vectorised.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from tvmscript import te
 from tvmscript.ir.buffer import Buffer
@@ -14,6 +13,7 @@ from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.scalars import ceil_divide
 from tvmscript.ir.tir import ForKind
+from tvmscript.ir.types import Dim
 from tvmscript.tir.builder import Builder
 
 LANES = 16
@@ -40,7 +40,7 @@ def sort_lanes(b: Builder, keys: Buffer, length: int) -> None:
     """Sort each column of the first `length` rows of `keys`. Row `length` stands for all later
     ones, and holds the greatest key."""
 
-    def apply(comparators: Comparators, places: list[Any]) -> None:
+    def apply(comparators: Comparators, places: list[Expr]) -> None:
         rows = [b.bind("place", te.minimum(place, length)) for place in places]
         with b.loop(LANES, "lane", ForKind.VECTORIZED) as lane:
             values: list[Expr] = [b.bind("key", keys[row, lane]) for row in rows]
@@ -53,7 +53,7 @@ def sort_lanes(b: Builder, keys: Buffer, length: int) -> None:
             for row, value in zip(rows, values):
                 b.store(keys[row, lane], value)
 
-    def each_group(comparators: Comparators, gap: Any, offset: Callable[[int, Any], Any]) -> None:
+    def each_group(comparators: Comparators, gap: Dim, offset: Callable[[int, Expr], Expr]) -> None:
         span = b.bind("span", te.cast(gap, INT64) * _GROUP)
         with b.loop(ceil_divide(length, span), "run") as run, b.loop(gap) as i:
             apply(comparators, [run * span + at * gap + offset(at, i) for at in range(_GROUP)])

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import SupportsFloat, TypeAlias
 
 from tvmscript import te
 from tvmscript.ir import prim, scalars
-from tvmscript.ir.core import Expr
+from tvmscript.ir.core import Condition, Expr, Scalar
 from tvmscript.ir.dtype import BOOL, FLOAT32, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
@@ -18,15 +18,15 @@ from tvmscript.ops.rules import like, require_float
 from tvmscript.ops.samples import Case, boolean, case, f16, f32, f64, i8, i32, u8
 from tvmscript.runtime import numerics
 
-Formula = Callable[..., Any]
+_Reference: TypeAlias = "Callable[[np.ndarray], np.ndarray]"
 
 
 def _unary(
     name: str,
     doc: str,
     samples: list[Case],
-    reference: Formula | str,
-    element: Formula,
+    reference: _Reference | str,
+    element: Callable[[Expr], Scalar],
     result: Callable[[TensorType], TensorType] = lambda x: x,
 ) -> Operator:
     """`reference` is a function of arrays or the name of NumPy's; `element` is one of scalars."""
@@ -46,7 +46,7 @@ def _of_floats(x: TensorType) -> TensorType:
     return x
 
 
-def _math(name: str, what: str, reference: Any = None, **domain: float) -> Operator:
+def _math(name: str, what: str, reference: _Reference | None = None, **domain: float) -> Operator:
     """A function of floats that TIR has as an intrinsic of the same name."""
     samples = [case(f32(2, "n", **domain)), case(f16(5, **domain)), case(f64(**domain))]
     element = partial(te.math_call, name)
@@ -78,7 +78,7 @@ _NUMBERS = [case(f32(2, "n")), case(i32(7)), case(u8(3)), case(f16(0, 2))]
 
 
 def _rounding(name: str, how: str) -> Operator:
-    def reference(x: Any) -> Any:
+    def reference(x: np.ndarray) -> np.ndarray:
         return getattr(np, name)(x) if x.dtype.kind == "f" else x
 
     def element(x: Expr) -> Expr:
@@ -104,7 +104,7 @@ def _sign(x: Expr) -> Expr:
     return te.select(te.isnan(x), x, sign) if x.dtype.is_float else sign
 
 
-def _negated(x: Any) -> Any:
+def _negated(x: np.ndarray) -> np.ndarray:
     return x if x.dtype == bool else -x
 
 
@@ -143,7 +143,7 @@ bitwise_not = _unary(
 
 
 def _check(name: str, what: str, of_integers: bool) -> Operator:
-    def element(x: Expr) -> Any:
+    def element(x: Expr) -> Condition:
         return te.math_call(name, x) if x.dtype.is_float else of_integers
 
     samples = [case(f32(4, values=[1, float("nan"), float("inf"), -float("inf")])), case(i32("n"))]
@@ -167,12 +167,14 @@ def clip(x: TensorType, min: Expr, max: Expr) -> TensorType:
 
 
 @clip.reference
-def _(x: np.ndarray, low: Any, high: Any) -> np.ndarray:
+def _(x: np.ndarray, low: np.integer | np.floating, high: np.integer | np.floating) -> np.ndarray:
     dtype = numerics.dtype_of(x)
+    bounds: Sequence[SupportsFloat] = low, high
     if not dtype.is_float:  # A bound beyond the dtype's range limits nothing.
         least, greatest = dtype.limits
-        low, high = (min(max(bound.item(), least), greatest) for bound in (low, high))
-    return numerics.minimum(numerics.maximum(x, x.dtype.type(low)), x.dtype.type(high))
+        bounds = [min(max(bound.item(), least), greatest) for bound in (low, high)]
+    lower, upper = map(x.dtype.type, bounds)
+    return numerics.minimum(numerics.maximum(x, lower), upper)
 
 
 @clip.lowering

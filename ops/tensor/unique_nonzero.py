@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import compress
-from typing import Any
+from typing import TypeVar
 
 from tvmscript import arith, te
 from tvmscript.ir.buffer import Buffer
@@ -21,10 +21,11 @@ from tvmscript.ops.procedures import increment
 from tvmscript.ops.rules import axis_of, replaced, require_scalar, tensor_of
 from tvmscript.ops.samples import boolean, case, f32, i32, i64
 from tvmscript.ops.tensor.reshape import flattened
-from tvmscript.ops.tensor.shapes import chosen
+from tvmscript.ops.tensor.shapes import select_by_index
 from tvmscript.ops.tensor.sort_algorithms import Sorter, key_of
 from tvmscript.tir.builder import Builder
 
+_T = TypeVar("_T")
 _TRUE, _FALSE = as_expr(True), as_expr(False)
 
 
@@ -35,7 +36,7 @@ def _constant(operand: Expr, argument: str) -> int:
     return operand.value
 
 
-def _asked_for(results: Sequence[Any], *flags: Any) -> Any:
+def _asked_for(results: Sequence[_T], *flags: int | Expr) -> _T | tuple[_T, ...]:
     return tuple(compress(results, (True, *flags))) if any(flags) else results[0]
 
 
@@ -71,11 +72,13 @@ def unique(
         tensor_of(dims, INT64, 1),
     )
     result = _asked_for((values, indices, indices, indices), *wanted)
-    return TupleType(result) if any(wanted) else result
+    return TupleType(result) if isinstance(result, tuple) else result
 
 
 @unique.reference
-def _(x: np.ndarray, sorted: Any, index: Any, inverse: Any, counts: Any, axis: Any = None) -> Any:
+def _(
+    x: np.ndarray, sorted: bool, index: bool, inverse: bool, counts: bool, axis: int | None = None
+) -> np.ndarray | tuple[np.ndarray, ...]:
     # Along an axis NumPy tells NaNs apart, so it gets the rank of each element instead.
     ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
     _, first, groups, sizes = np.unique(ranks, True, True, True, axis)
@@ -109,7 +112,7 @@ def _groups(x: te.Tensor, axis: int, is_sorted: Expr) -> tuple[te.Tensor, ...]:
                 b.store(is_new, is_new | (key(position, column) != key(leader, column)))
             b.store(leader, te.select(is_new, position, leader))
             b.store(groups[position], leader)
-        # In either order a group's leader comes first, and swaps its own position for a number.
+        # In either order a group's first slice is visited first, and gives the group its number.
         count = b.variable("count", 0, INT64)
         with b.loop(length, "rank") as rank:
             position = b.bind("position", te.if_then_else(is_sorted, sorter[rank], rank))
@@ -128,8 +131,14 @@ def _groups(x: te.Tensor, axis: int, is_sorted: Expr) -> tuple[te.Tensor, ...]:
 
 @unique.lowering
 def _(
-    _: Type, x: te.Tensor, sorted: Expr, index: Any, inverse: Any, counts: Any, axis: Any = None
-) -> Any:
+    _: Type,
+    x: te.Tensor,
+    sorted: Expr,
+    index: IntImm,
+    inverse: IntImm,
+    counts: IntImm,
+    axis: IntImm | None = None,
+) -> te.Tensor | tuple[te.Tensor, ...]:
     data, along = (flattened(x), 0) if axis is None else (x, axis.value % x.ndim)
     total, groups, firsts, sizes = _groups(data, along, te.cast(sorted, BOOL))
     count = te.extent_from(total) if x.ndim else 1
@@ -171,6 +180,6 @@ def _(_: TensorType, x: te.Tensor) -> te.Tensor:
     total, found = find
     return te.compute(
         (len(shape), te.extent_from(total)),
-        lambda axis, i: chosen(te.unflatten_index(found[i], shape), axis),
+        lambda axis, i: select_by_index(te.unflatten_index(found[i], shape), axis),
         "nonzero",
     )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tvmscript import arith, te
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, TupleType
@@ -54,7 +52,9 @@ def get_valid_counts(
 
 
 @get_valid_counts.reference
-def _(data: np.ndarray, *, score_threshold: float, id_index: int, score_index: int) -> Any:
+def _(
+    data: np.ndarray, *, score_threshold: float, id_index: int, score_index: int
+) -> tuple[np.ndarray, ...]:
     valid = data[..., score_index] > score_threshold
     if id_index >= 0:
         valid &= data[..., id_index] >= 0
@@ -77,7 +77,7 @@ def rows_at(data: te.Tensor, positions: te.Tensor) -> te.Tensor:
 @get_valid_counts.lowering
 def _(
     _: TupleType, data: te.Tensor, *, score_threshold: float, id_index: int, score_index: int
-) -> Any:
+) -> tuple[te.Tensor, ...]:
     batches, boxes, _columns = data.shape
     threshold = te.const(score_threshold, data.dtype if data.dtype.is_float else "float64")
 
@@ -153,7 +153,7 @@ def _(
     variances: Floats,
     keep_background: bool,
     apply_softmax: bool,
-) -> Any:
+) -> tuple[np.ndarray, ...]:
     moves = offsets.reshape(len(scores), scores.shape[2], 4) * np.array(variances, offsets.dtype)
     size = anchors[..., 2:] - anchors[..., :2]
     centre = (anchors[..., :2] + anchors[..., 2:]) / 2 + moves[..., :2] * size
@@ -180,7 +180,7 @@ def _(
     variances: Floats,
     keep_background: bool,
     apply_softmax: bool,
-) -> Any:
+) -> tuple[te.Tensor, ...]:
     real = scores.dtype
 
     def edge(batch: Expr, box: Expr, side: Expr) -> Expr:

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from tvmscript import arith, te
@@ -19,8 +20,9 @@ from tvmscript.ops.layouts import Layout, layout_of
 from tvmscript.ops.parameters import Shape
 from tvmscript.ops.rules import require_choice, require_rank, tensor_of
 from tvmscript.ops.samples import case, f32
+from tvmscript.ops.tensor.shapes import select_by_index
 from tvmscript.ops.vision import interpolation
-from tvmscript.ops.vision.interpolation import FARTHEST, OFFSETS
+from tvmscript.ops.vision.interpolation import MAX_COORDINATE, OFFSETS
 from tvmscript.ops.vision.resize import per_axis
 from tvmscript.runtime import numerics
 
@@ -53,7 +55,7 @@ def affine_grid(data: TensorType, size: Shape, *, align_corners: bool = True) ->
 
 
 @affine_grid.constructor
-def _(data: Expr, size: Any, align_corners: bool = True) -> Call:
+def _(data: Expr, size: Dim | Sequence[Dim], align_corners: bool = True) -> Call:
     is_list = isinstance(size, list | tuple)
     return affine_grid.call(data, size if is_list else per_axis(size, 2), align_corners)
 
@@ -67,7 +69,7 @@ def _(data: np.ndarray, size: tuple[int, ...], *, align_corners: bool) -> np.nda
 
 @affine_grid.lowering
 def _(_: TensorType, data: te.Tensor, size: Dims, *, align_corners: bool) -> te.Tensor:
-    real = interpolation.mixing_dtype(data.dtype)
+    real = interpolation.interpolation_dtype(data.dtype)
 
     def element(batch: Expr, row: Expr, *point: Expr) -> Expr:
         total = te.cast(data[batch, row, len(size)], real)
@@ -85,7 +87,7 @@ def _layout(text: str) -> Layout:
 
 
 def _kind(method: str, padding_mode: str, image: Dims, grid: Dims) -> str:
-    """What TVM's type rule lets pass, but no program can run with, is refused here."""
+    """The kind of interpolation. Refuses calls that TVM's type rule accepts but cannot run."""
     require_choice(method, _KINDS, "method")
     require_choice(padding_mode, ("zeros", "border", "reflection"), "padding_mode")
     message = "the grid must have {} batches of {} coordinates, not {} of {}"
@@ -144,7 +146,7 @@ def _(
         ends = (extent, extent) if padding_mode == "zeros" else (0, extent - 1)
         pixels = np.array(own + mirrored if padding_mode == "reflection" else [*own, *ends[::-1]])
         at = (coordinate + 1) * (extent - align_corners) / 2 - (not align_corners) / 2
-        at, taps = np.clip(at, -FARTHEST, FARTHEST), []
+        at, taps = np.clip(at, -MAX_COORDINATE, MAX_COORDINATE), []
         first = np.rint(at) if kind == "nearest" else np.floor(at)
         for offset in OFFSETS[kind]:
             i = numerics.cast(first, INT64) + offset
@@ -187,7 +189,7 @@ def _(
     image = _layout(layout).unpack(data)
     kind = _kind(method, padding_mode, image.shape, grid.shape)
     rank, offsets = image.ndim - 2, OFFSETS[kind]
-    points = grid.astype(interpolation.mixing_dtype(grid.dtype))
+    points = grid.astype(interpolation.interpolation_dtype(grid.dtype))
 
     def tables(axis: int) -> tuple[te.Tensor, te.Tensor | None]:
         """The pixels and weights along one axis, which all channels share."""
@@ -196,7 +198,7 @@ def _(
         def position(batch: Expr, *point: Expr) -> Expr:
             twice = (points[(batch, rank - 1 - axis, *point)] + 1) * (extent - int(align_corners))
             at = twice / 2 if align_corners else (twice - 1) / 2
-            return te.minimum(te.maximum(at, -FARTHEST), FARTHEST)
+            return te.minimum(te.maximum(at, -MAX_COORDINATE), MAX_COORDINATE)
 
         def pixel(tap: Expr, *i: Expr) -> Expr:
             first = te.cast((te.round if kind == "nearest" else te.floor)(position(*i)), INT64)
@@ -204,7 +206,7 @@ def _(
 
         def weight(tap: Expr, *i: Expr) -> Expr:
             part = position(*i) - te.floor(position(*i))
-            return interpolation.pick(interpolation.weights(kind, part, _CUBIC_SLOPE), tap)
+            return select_by_index(interpolation.weights(kind, part, _CUBIC_SLOPE), tap)
 
         shape = (len(offsets), grid.shape[0], *grid.shape[2:])
         weights = None if kind == "nearest" else te.compute(shape, weight, "weight")
@@ -219,7 +221,7 @@ def _(
                 is_inside = padding_mode != "zeros" or te.all(*(i >= 0 for i in chosen))
                 return te.select(is_inside, value, te.cast(0, image.dtype))
             pixels, weights = axes[len(chosen)]
-            entries = [(tap, batch, *point) for tap in range(len(offsets))]
+            entries: list[Dims] = [(tap, batch, *point) for tap in range(len(offsets))]
             taps = [mixed(*chosen, pixels[entry]) for entry in entries]
             if weights is not None:
                 taps = [value * weights[entry] for value, entry in zip(taps, entries)]

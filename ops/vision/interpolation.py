@@ -1,8 +1,6 @@
-"""The weights of the pixels around a point, which lies `part` of the way from one to the next."""
+"""The weights of the pixels around a point, for nearest, linear and cubic interpolation."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from tvmscript import te
 from tvmscript.ir.core import Expr
@@ -11,8 +9,8 @@ from tvmscript.ir.late import np
 
 # The pixels that take part, counted from the last one before the point.
 OFFSETS = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
-# Positions are brought within this many pixels, so that they fit an integer.
-FARTHEST = float(1 << 40)
+# Positions are clamped to this many pixels, so that they fit an integer.
+MAX_COORDINATE = float(1 << 40)
 
 
 def weight_array(kind: str, distance: np.ndarray, alpha: float) -> np.ndarray:
@@ -25,24 +23,16 @@ def weight_array(kind: str, distance: np.ndarray, alpha: float) -> np.ndarray:
     )
 
 
-def weights(kind: str, part: Expr, alpha: float) -> list[Expr]:
-    """The weight of each of `OFFSETS[kind]`, for a linear or a cubic `kind`."""
-    rest, slope = 1 - part, te.const(alpha, part.dtype)
+def weights(kind: str, fraction: Expr, alpha: float) -> list[Expr]:
+    """The linear or cubic weight of each of `OFFSETS[kind]`, at `fraction` past pixel 0."""
+    rest, slope = 1 - fraction, te.const(alpha, fraction.dtype)
     if kind == "linear":
-        return [rest, part]
-    before, after = slope * part * rest * rest, slope * part * part * rest
-    ease = part * part * (3 - 2 * part)
+        return [rest, fraction]
+    before, after = slope * fraction * rest * rest, slope * fraction * fraction * rest
+    ease = fraction * fraction * (3 - 2 * fraction)
     return [before, 1 - ease - after, ease - before, after]
 
 
-def pick(choices: list[Any], index: Expr) -> Expr:
-    """`choices[index]`."""
-    chosen = choices[-1]
-    for position in reversed(range(len(choices) - 1)):
-        chosen = te.select(index == position, choices[position], chosen)
-    return chosen
-
-
-def mixing_dtype(dtype: DataType) -> DataType:
-    """The floats in which pixels of `dtype` are mixed."""
+def interpolation_dtype(dtype: DataType) -> DataType:
+    """The float dtype in which pixels of `dtype` are interpolated."""
     return dtype if dtype.is_float else DataType("float64")

@@ -7,24 +7,24 @@ from typing import Any
 
 from tvmscript import arith, te
 from tvmscript.ir.buffer import Buffer
-from tvmscript.ir.core import Expr, TupleType, Type
+from tvmscript.ir.core import Condition, Expr, TupleType, Type
 from tvmscript.ir.dtype import FLOAT32, INT32, INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.node import Attrs
-from tvmscript.ir.types import TensorType
+from tvmscript.ir.types import Dim, Dims, TensorType
 from tvmscript.ops.declaration import operator
 from tvmscript.ops.procedures import independent
 from tvmscript.ops.rules import require_choice, require_rank, tensor_of
 from tvmscript.ops.samples import case, f32, i32, i64
-from tvmscript.ops.tensor.sorting import argsort
+from tvmscript.ops.tensor.sorting import sorted_indices
 from tvmscript.ops.vision.detection import require_column, require_columns, rows_at
-from tvmscript.ops.vision.interpolation import mixing_dtype
+from tvmscript.ops.vision.interpolation import interpolation_dtype
 from tvmscript.runtime import numerics
 from tvmscript.tir.builder import Builder
 
 
-def _overlaps(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+def _array_iou(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """Intersection over union. A box is two opposite corners, in any order."""
     (low, high), (lows, highs) = (
         (np.minimum(each[..., :2], each[..., 2:]), np.maximum(each[..., :2], each[..., 2:]))
@@ -35,9 +35,9 @@ def _overlaps(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     return np.divide(common, union, out=np.zeros(len(boxes), (union / 1).dtype), where=union > 0)
 
 
-def _overlap(first: Sequence[Expr], second: Sequence[Expr]) -> Expr:
+def _iou(first: Sequence[Expr], second: Sequence[Expr]) -> Expr:
     """Intersection over union, of boxes whose lower corner comes first."""
-    common: Any = 1
+    common: Dim = 1
     for axis in (0, 1):
         end = te.minimum(first[axis + 2], second[axis + 2])
         common *= te.maximum(end - te.maximum(first[axis], second[axis]), 0)
@@ -46,7 +46,7 @@ def _overlap(first: Sequence[Expr], second: Sequence[Expr]) -> Expr:
 
 
 def _real(data: te.Tensor) -> te.Tensor:
-    return data.astype(mixing_dtype(data.dtype))
+    return data.astype(interpolation_dtype(data.dtype))
 
 
 def _ordered_corners(data: te.Tensor, start: int) -> te.Tensor:
@@ -57,18 +57,18 @@ def _ordered_corners(data: te.Tensor, start: int) -> te.Tensor:
     return _real(te.compute((*data.shape[:2], 4), corner, "corners"))
 
 
-def _select(
+def _greedy_nms(
     corners: te.Tensor,
     scores: te.Tensor,
     eligible: te.Tensor,
     limit: te.Tensor,
     extra: te.Tensor,
-    survival: Callable[[Buffer, tuple[Expr, Expr, Expr], Expr, Expr], tuple[Any, Expr]],
-) -> tuple[te.Tensor, te.Tensor, te.Tensor]:
-    """For each (batch, class) of `scores`: the boxes taken, then -1; all last scores; how many.
+    survival: Callable[[Buffer, tuple[Expr, Expr, Expr], Expr, Expr], tuple[Expr, Expr]],
+) -> tuple[te.Tensor, ...]:
+    """For each (batch, class): the boxes kept, padded with -1; the final scores; the number kept.
 
-    Each round takes the best of the remaining boxes, the first of equals, so the time is that of
-    the boxes times those taken, and nothing needs sorting. A negative `limit` is none.
+    Each round keeps the best remaining box, the first in a tie. That takes O(boxes * kept) time
+    and needs no sort. A negative `limit` means no limit.
     `survival(extra, (batch, taken, box), overlap, score)` says whether a box stays, and its score.
     """
     batches, classes, boxes = shape = scores.shape
@@ -106,7 +106,7 @@ def _select(
                     box = b.bind("box", waiting[place])
                     with b.when(box != winner):
                         other = [corners[batch, box, side] for side in range(4)]
-                        overlap = b.bind("overlap", _overlap(own, other))
+                        overlap = b.bind("overlap", _iou(own, other))
                         score = scores[batch, kind, box]
                         stays, lowered = survival(extra, (batch, winner, box), overlap, score)
                         with b.when(stays):
@@ -117,7 +117,7 @@ def _select(
     return suppress
 
 
-def _require_per_box(name: str, operand: TensorType, dims: Any, rank: int) -> None:
+def _require_per_box(name: str, operand: TensorType, dims: Dims | None, rank: int) -> None:
     require_rank(operand, rank, name)
     if operand.dtype not in (None, INT32):
         message = f"{name} must hold int32, not {operand.dtype}"
@@ -176,13 +176,15 @@ def non_max_suppression(
 
 
 @non_max_suppression.reference
-def _(data: np.ndarray, valid_count: np.ndarray, indices: np.ndarray, **given: Any) -> Any:
+def _(
+    data: np.ndarray, valid_count: np.ndarray, indices: np.ndarray, **given: Any
+) -> np.ndarray | tuple[np.ndarray, ...]:
     attrs = Attrs(given)
     is_soft, column = attrs.soft_nms_sigma > 0, attrs.score_index
     floor = attrs.score_threshold if is_soft else 0
     rows, kept = np.full_like(data, -1), np.full_like(indices, -1)
     counts = np.zeros((len(data), 1), np.int32)
-    for batch, boxes in enumerate(data.astype(mixing_dtype(numerics.dtype_of(data)))):
+    for batch, boxes in enumerate(data.astype(interpolation_dtype(numerics.dtype_of(data)))):
         scores, corners = boxes[:, column], boxes[:, attrs.coord_start :][:, :4]
         ranked = np.argsort(-scores[: max(valid_count[batch], 0)], kind="stable")
         alive = np.sort(ranked[: attrs.top_k] if attrs.top_k > 0 else ranked)
@@ -190,7 +192,7 @@ def _(data: np.ndarray, valid_count: np.ndarray, indices: np.ndarray, **given: A
         while alive.size and not 0 < attrs.max_output_size == len(taken):
             taken.append(best := alive[scores[alive].argmax()])
             alive = alive[alive != best]
-            overlap, competes = _overlaps(corners[best], corners[alive]), np.ones(alive.size, bool)
+            overlap, competes = _array_iou(corners[best], corners[alive]), np.ones(alive.size, bool)
             if attrs.id_index >= 0 and not attrs.force_suppress:
                 competes = boxes[alive, attrs.id_index] == boxes[best, attrs.id_index]
             if is_soft:
@@ -214,9 +216,7 @@ def _ranks(scores: te.Tensor, valid_count: te.Tensor) -> te.Tensor:
         return te.select(takes_part, score, te.lowest(score.dtype))
 
     keys = te.compute(scores.shape[::2], key, "key")
-    order_of: Any = argsort.lower
-    order = order_of(TensorType(None, INT64), keys, axis=1, descending=True, dtype=INT64)
-    return order_of(TensorType(None, INT64), order, axis=1, descending=False, dtype=INT64)
+    return sorted_indices(sorted_indices(keys, 1, descending=True), 1, descending=False)
 
 
 def _at_ranks(taken: te.Tensor, ranks: te.Tensor) -> te.Tensor:
@@ -231,7 +231,9 @@ def _at_ranks(taken: te.Tensor, ranks: te.Tensor) -> te.Tensor:
 
 
 @non_max_suppression.lowering
-def _(_: Type, data: te.Tensor, valid_count: te.Tensor, indices: te.Tensor, **given: Any) -> Any:
+def _(
+    _: Type, data: te.Tensor, valid_count: te.Tensor, indices: te.Tensor, **given: Any
+) -> te.Tensor | tuple[te.Tensor, ...]:
     attrs = Attrs(given)
     batches, boxes, _columns = data.shape
     is_soft = attrs.soft_nms_sigma > 0
@@ -243,9 +245,11 @@ def _(_: Type, data: te.Tensor, valid_count: te.Tensor, indices: te.Tensor, **gi
         is_top = attrs.top_k <= 0 or ranks[batch, box] < attrs.top_k
         return te.all(box < valid_count[batch], scores[batch, 0, box] > floor, is_top)
 
-    def survival(rows: Buffer, pair: tuple[Expr, ...], overlap: Expr, score: Expr) -> Any:
+    def survival(
+        rows: Buffer, pair: tuple[Expr, ...], overlap: Expr, score: Expr
+    ) -> tuple[Expr, Expr]:
         batch, winner, box = pair
-        is_spared: Any = False
+        is_spared: Condition = False
         if attrs.id_index >= 0 and not attrs.force_suppress:
             is_spared = rows[batch, winner, attrs.id_index] != rows[batch, box, attrs.id_index]
         stays = ~(overlap >= te.const(attrs.iou_threshold, overlap.dtype))
@@ -255,7 +259,7 @@ def _(_: Type, data: te.Tensor, valid_count: te.Tensor, indices: te.Tensor, **gi
         lowered = te.select(is_spared, score, score * te.exp(rate * (overlap * overlap)))
         return te.any(is_spared, stays & (lowered > floor)), lowered
 
-    order, last_scores, counts = _select(
+    order, last_scores, counts = _greedy_nms(
         _ordered_corners(data, attrs.coord_start),
         scores,
         te.compute(scores.shape, is_eligible, "eligible"),
@@ -308,26 +312,25 @@ def all_class_non_max_suppression(
     require_rank(boxes, 3, "boxes")
     require_rank(scores, 3, "scores")
     require_choice(output_format, ("onnx", "tensorflow"), "output_format")
-    batches = slots = None
+    rows = per_batch = None
     if boxes.dims is not None and scores.dims is not None:
         (batches, count, sides), (own_batches, classes, own_count) = boxes.dims, scores.dims
         arith.require(sides == 4, "a box has 4 numbers, not {}", sides)
         for wanted, found, what in ((batches, own_batches, "batches"), (count, own_count, "boxes")):
             message = "there are {} {}, but scores for {}"
             arith.require(wanted == found, message, wanted, what, found)
-        slots = classes * count
-    is_known = slots is not None
+        rows, per_batch = (batches * classes * count, 3), (batches, classes * count)
     if output_format == "onnx":
-        rows = tensor_of((batches * classes * count, 3) if is_known else None, INT64, 2)
-        return TupleType((rows, tensor_of((1,), INT64)))
-    results = ((batches, slots, 2), INT64), ((batches, slots), FLOAT32), ((batches,), INT64)
-    return TupleType(
-        tuple(tensor_of(dims if is_known else None, dtype, len(dims)) for dims, dtype in results)
-    )
+        return TupleType((tensor_of(rows, INT64, 2), tensor_of((1,), INT64)))
+    pairs = tensor_of(per_batch and (*per_batch, 2), INT64, 3)
+    counts = tensor_of(per_batch and per_batch[:1], INT64, 1)
+    return TupleType((pairs, tensor_of(per_batch, FLOAT32, 2), counts))
 
 
 @all_class_non_max_suppression.reference
-def _(boxes: np.ndarray, scores: np.ndarray, *settings: np.ndarray, output_format: str) -> Any:
+def _(
+    boxes: np.ndarray, scores: np.ndarray, *settings: np.ndarray, output_format: str
+) -> tuple[np.ndarray, ...]:
     limit, iou_threshold, score_threshold = (setting.reshape(()) for setting in settings)
     found = []
     for batch, kind in np.ndindex(scores.shape[:2]):
@@ -335,7 +338,7 @@ def _(boxes: np.ndarray, scores: np.ndarray, *settings: np.ndarray, output_forma
         alive, count = alive[scores[batch, kind, alive] > score_threshold], 0
         while alive.size and count != limit:
             found.append((batch, kind, alive[0]))
-            overlap = _overlaps(boxes[batch, alive[0]], boxes[batch, alive[1:]])
+            overlap = _array_iou(boxes[batch, alive[0]], boxes[batch, alive[1:]])
             alive, count = alive[1:][~(overlap > iou_threshold)], count + 1
     rows = np.array(found, np.int64).reshape(-1, 3)
     if output_format == "onnx":
@@ -354,9 +357,11 @@ def _single(setting: te.Tensor) -> te.Tensor:
     return te.compute((), lambda: setting[[0] * setting.ndim], "setting")
 
 
-def _packed(taken: te.Tensor, lists: Any) -> tuple[te.Tensor, te.Tensor]:
-    """The rows (batch, class, box) of the boxes taken, then 0, and their number: in one list, or
-    in one for each batch."""
+def _packed(taken: te.Tensor, lists: Dim) -> tuple[te.Tensor, ...]:
+    """The rows (batch, class, box) of the boxes kept, padded with 0, and their number.
+
+    `lists` is 1 for a single list, or else the number of batches, which get a list each.
+    """
     slots = arith.product(taken.shape if arith.equal(lists, 1) else taken.shape[1:])
 
     @te.procedure([taken], ((lists, slots, 3), INT64), ((lists,), INT64))
@@ -376,9 +381,9 @@ def _packed(taken: te.Tensor, lists: Any) -> tuple[te.Tensor, te.Tensor]:
 @all_class_non_max_suppression.lowering
 def _(
     _: TupleType, boxes: te.Tensor, scores: te.Tensor, *settings: te.Tensor, output_format: str
-) -> Any:
+) -> tuple[te.Tensor, ...]:
     limit, iou_threshold, score_threshold = map(_single, settings)
-    taken, _scores, _counts = _select(
+    taken, _scores, _counts = _greedy_nms(
         _ordered_corners(boxes, 0),
         scores,
         te.elementwise(lambda score, least: score > least, scores, score_threshold),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tvmscript import arith, te
@@ -15,19 +15,20 @@ from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Call
 from tvmscript.ir.scalars import rounded
 from tvmscript.ir.types import Dim, Dims, ShapeExpr, TensorType, as_dim
-from tvmscript.ops.declaration import Operator, operator
+from tvmscript.ops.declaration import Operator, Spelling, operator
 from tvmscript.ops.layouts import layout_of, spatial_axes
 from tvmscript.ops.parameters import Floats, Shape
 from tvmscript.ops.rules import require_choice
 from tvmscript.ops.samples import Case, case, f16, f32, u8
+from tvmscript.ops.tensor.shapes import select_by_index
 from tvmscript.ops.vision import interpolation
-from tvmscript.ops.vision.interpolation import FARTHEST, OFFSETS
+from tvmscript.ops.vision.interpolation import MAX_COORDINATE, OFFSETS
 from tvmscript.runtime import numerics
 
 _KINDS = {"nearest_neighbor": "nearest", "linear": "linear", "cubic": "cubic"}
 _CROP = "tf_crop_and_resize"
 # Where pixel i of n lies among the m old ones. A fraction of integers, so that ties are exact.
-_FRACTIONS: dict[str, Callable[[Any, Any, Any], tuple[Any, Any]]] = {
+_FRACTIONS: dict[str, Callable[[Expr, Dim, Dim], tuple[Expr, Dim]]] = {
     "half_pixel": lambda i, n, m: ((2 * i + 1) * m - n, 2 * n),
     "pytorch_half_pixel": lambda i, n, m: (((2 * i + 1) * m - n) * te.minimum(n - 1, 1), 2 * n),
     "tf_half_pixel_for_nn": lambda i, n, m: ((2 * i + 1) * m, 2 * n),
@@ -44,7 +45,7 @@ _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
 
 
 def _checked(attrs: Attrs, rank: int) -> tuple[str, str, str]:
-    """The kind of interpolation, of coordinates and of rounding. Like TVM, we ask only to run."""
+    """The interpolation, coordinate and rounding modes. As in TVM, no type rule checks them."""
     mode = attrs.coordinate_transformation_mode
     rounding = attrs.rounding_method or ("round" if mode == "align_corners" else "floor")
     require_choice(attrs.method, _KINDS, "method")
@@ -84,7 +85,7 @@ def _evaluate(data: np.ndarray, size: tuple[int, ...], **given: Any) -> np.ndarr
     for axis, (old, new) in enumerate(zip(image.shape[2:], size)):
         at = _positions(mode, new, old, attrs.roi[axis::rank])
         np.moveaxis(beside, axis, -1)[..., (at < 0) | (at > old - 1)] = True
-        at, image = np.clip(at, -FARTHEST, FARTHEST), np.moveaxis(image, axis + 2, -1)
+        at, image = np.clip(at, -MAX_COORDINATE, MAX_COORDINATE), np.moveaxis(image, axis + 2, -1)
         if kind == "nearest":
             tie = {"round_prefer_floor": np.floor, "round_prefer_ceil": np.ceil}.get(rounding)
             at = np.where(at % 1 == 0.5, tie(at), at.round()) if tie else getattr(np, rounding)(at)
@@ -115,7 +116,7 @@ def _source_positions(mode: str, new: Dim, old: Dim, roi: Floats) -> te.Tensor:
         along = te.select(new > 1, te.cast(pixel, FLOAT64) / te.maximum(new - 1, 1), 0.5)
         # Rounding to float32 keeps a point that should be on the last pixel from missing it.
         at = te.cast((start + along * (end - start)) * (old - 1), FLOAT32)
-        return te.cast(te.minimum(te.maximum(at, -FARTHEST), FARTHEST), FLOAT64)
+        return te.cast(te.minimum(te.maximum(at, -MAX_COORDINATE), MAX_COORDINATE), FLOAT64)
 
     return te.compute((new,), position, "position")
 
@@ -128,7 +129,7 @@ def _resize_axis(image: te.Tensor, axis: int, at: te.Tensor, attrs: Attrs) -> te
         (len(offsets), *at.shape),
     )
 
-    def unclamped(tap: Any, pixel: Expr) -> Expr:
+    def unclamped(tap: Dim, pixel: Expr) -> Expr:
         return te.cast(to_pixel(at[pixel]), INT64) + (tap + offsets[0])
 
     def weight(tap: Expr, pixel: Expr) -> Expr:
@@ -136,8 +137,8 @@ def _resize_axis(image: te.Tensor, axis: int, at: te.Tensor, attrs: Attrs) -> te
         if kind == "cubic" and attrs.cubic_exclude:
             taps = [unclamped(other, pixel) for other in range(len(each))]
             each = [te.select((i >= 0) & (i < old), w, 0) for i, w in zip(taps, each)]
-            return te.cast(interpolation.pick(each, tap) / sum(each[1:], each[0]), image.dtype)
-        return te.cast(interpolation.pick(each, tap), image.dtype)
+            return te.cast(select_by_index(each, tap) / sum(each[1:], each[0]), image.dtype)
+        return te.cast(select_by_index(each, tap), image.dtype)
 
     pixels = te.compute(
         table, lambda *i: te.maximum(te.minimum(unclamped(*i), old - 1), 0), "pixel"
@@ -145,7 +146,9 @@ def _resize_axis(image: te.Tensor, axis: int, at: te.Tensor, attrs: Attrs) -> te
     weights = None if kind == "nearest" else te.compute(table, weight, "weight")
 
     def element(*i: Expr) -> Expr:
-        taps = [image[(*i[:axis], pixels[tap, i[axis]], *i[axis + 1 :])] for tap in range(table[0])]
+        taps = [
+            image[(*i[:axis], pixels[tap, i[axis]], *i[axis + 1 :])] for tap in range(len(offsets))
+        ]
         if weights is not None:
             taps = [value * weights[tap, i[axis]] for tap, value in enumerate(taps)]
         return sum(taps[1:], taps[0])
@@ -164,7 +167,7 @@ def _lower(ty: TensorType, data: te.Tensor, size: Dims, **given: Any) -> te.Tens
         _source_positions(mode, size[a], extents[a], attrs.roi[a::rank]) for a in range(rank)
     ]
     if kind != "nearest":
-        image = image.astype(interpolation.mixing_dtype(image.dtype))
+        image = image.astype(interpolation.interpolation_dtype(image.dtype))
     # The last axis needs gathering, so it goes first, while an enlarged image is still small.
     for axis in reversed(range(rank)):
         image = _resize_axis(image, axis + 2, positions[axis], attrs)
@@ -216,7 +219,7 @@ def _resize(rank: int, default_rounding: str, samples: list[Case]) -> Operator:
     declared.lowering(_lower)
 
     @declared.constructor
-    def _(data: Expr, size: Any, *args: Any, **kwargs: Any) -> Call:
+    def _(data: Expr, size: Dim | Sequence[Dim], *args: object, **kwargs: object) -> Call:
         return declared.call(data, per_axis(size, rank), *args, **kwargs)
 
     @declared.canonical
@@ -225,16 +228,16 @@ def _resize(rank: int, default_rounding: str, samples: list[Case]) -> Operator:
         attrs["roi"] = roi * 2 * rank if len(roi) == 1 else roi
 
     @declared.spelling
-    def _(call: Call) -> Any:
+    def _(call: Call) -> Spelling:
         return call.args, {**call.attrs, "roi": [te.const(x, FLOAT32) for x in call.attrs.roi]}
 
     return declared
 
 
-def per_axis(size: Any, rank: int) -> Any:
+def per_axis(size: Dim | Sequence[Dim], rank: int) -> Expr | Sequence[Dim]:
     """A size of one number stands for that many pixels along each axis."""
-    if isinstance(size, list | tuple):
-        return size * rank if len(size) == 1 else size
+    if isinstance(size, Sequence):
+        return [*size] * rank if len(size) == 1 else size
     return size if isinstance(size, Expr) and not is_prim(size) else (size,) * rank
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tvmscript import arith, te
 from tvmscript.ir.buffer import Buffer
-from tvmscript.ir.core import Expr
+from tvmscript.ir.core import Expr, Scalar
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
@@ -19,14 +19,14 @@ from tvmscript.ops.declaration import operator
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.rules import require_choice, require_rank, tensor_of
 from tvmscript.ops.samples import case, f32
-from tvmscript.ops.vision.interpolation import mixing_dtype
+from tvmscript.ops.vision.interpolation import interpolation_dtype
 from tvmscript.runtime import numerics
 from tvmscript.tir.builder import Builder
 
-# A bin has one sample to a pixel. The limit keeps a wild region from running for hours.
-_MOST_SAMPLES = 4096
-# Corners are brought within this many pixels, where float32 still counts every one.
-_FARTHEST = float(1 << 24)
+# By default a bin has one sample for each pixel. The limit bounds the time for a huge region.
+_MAX_SAMPLES = 4096
+# Corners are clamped to this many pixels, up to which float32 holds every integer.
+_MAX_COORDINATE = float(1 << 24)
 _REGIONS = f32(3, 5, values=[[0, 0.5, 1, 4, 3.2], [1, -3, -2, 9, 20], [1, 2, 2, 2, 2]])
 
 
@@ -65,7 +65,7 @@ class _Bin(NamedTuple):
     pixel: Callable[[Expr, Expr, Expr], Expr]  # Of y, x and the channel.
     result: Callable[[Expr], Expr]
 
-    def update(self, formula: Callable[[Expr, Expr], Any]) -> None:
+    def update(self, formula: Callable[[Expr, Expr], Scalar]) -> None:
         """Set the result for each channel to `formula(result, channel)`."""
         with self.builder.loop(self.channels, "channel") as channel:
             self.builder.store(self.result(channel), formula(self.result(channel), channel))
@@ -79,7 +79,7 @@ def _pool_regions(
     count, (images, height, width, channels) = rois.shape[0], source.shape
     has_pixels = te.all(images > 0, height > 0, width > 0)
     arith.require(te.any(count == 0, has_pixels), "there are regions, but no image to pool")
-    real = mixing_dtype(data.dtype)
+    real = interpolation_dtype(data.dtype)
 
     @te.procedure([source.astype(real), rois.astype(real)], ((count, *size, channels), real))
     def pooled(b: Builder, pixels: Buffer, boxes: Buffer, bins: Buffer) -> None:
@@ -147,12 +147,14 @@ def _(
     data = data.transpose(0, 3, 1, 2) if layout == "NHWC" else data
     real = data.dtype.type if data.dtype.kind == "f" else np.float64
 
-    def interpolated(image: np.ndarray, start: Any, end: Any, bins: int) -> Any:
+    def interpolated(
+        image: np.ndarray, start: np.floating, end: np.floating, bins: int
+    ) -> tuple[np.ndarray, int]:
         """The last axis as (bin, sample), with all samples that miss the image as one, of 0."""
         start, end = (edge * real(spatial_scale) for edge in (start, end))
         step = (end - start if aligned else np.maximum(end - start, 1)) / real(bins)
         count = sample_ratio if sample_ratio > 0 else np.nan_to_num(np.ceil(step))
-        is_empty, count = count < 1, int(np.clip(count, 1, max(sample_ratio, _MOST_SAMPLES)))
+        is_empty, count = count < 1, int(np.clip(count, 1, max(sample_ratio, _MAX_SAMPLES)))
         first, offset = np.arange(bins, dtype=real)[:, None], np.arange(count, dtype=real)
         at = start + first * step + (offset + 0.5) * step / real(count)
         last = image.shape[-1] - 1
@@ -199,7 +201,7 @@ def _(
             step = b.bind(
                 "step", (end - start if aligned else te.maximum(end - start, 1)) / max(bins, 1)
             )
-            adaptive = te.minimum(te.maximum(te.cast(te.ceil(step), INT64), 0), _MOST_SAMPLES)
+            adaptive = te.minimum(te.maximum(te.cast(te.ceil(step), INT64), 0), _MAX_SAMPLES)
             counts.append(
                 b.bind("count", te.cast(sample_ratio, INT64) if sample_ratio > 0 else adaptive)
             )
@@ -272,7 +274,9 @@ def _(
     result = np.zeros((len(rois), data.shape[1], *pooled_size), data.dtype)
     for pooled, region in zip(result, rois.astype(real) if result.size else ()):
         image = _image_of(region, data)
-        corners = np.clip(np.nan_to_num(region[1:] * real(spatial_scale)), -_FARTHEST, _FARTHEST)
+        corners = np.clip(
+            np.nan_to_num(region[1:] * real(spatial_scale)), -_MAX_COORDINATE, _MAX_COORDINATE
+        )
         x1, y1, x2, y2 = map(int, corners + np.copysign(real(0.5), corners))
         rows, columns = slices(y1, y2, pooled_size[0]), slices(x1, x2, pooled_size[1])
         for (y, row), (x, column) in itertools.product(enumerate(rows), enumerate(columns)):
@@ -293,7 +297,7 @@ def _(
 ) -> te.Tensor:
     def nearest_pixel(edge: Expr) -> Expr:
         at = edge * te.const(spatial_scale, edge.dtype)
-        at = te.minimum(te.maximum(at, -_FARTHEST), _FARTHEST)
+        at = te.minimum(te.maximum(at, -_MAX_COORDINATE), _MAX_COORDINATE)
         return te.cast(at + te.select(at < 0, -0.5, 0.5), INT64)
 
     def fill(cell: _Bin) -> None:

@@ -55,7 +55,7 @@ def acosh(x: Expr) -> Expr:
     """The inverse hyperbolic cosine of each element."""
 def add(x1: _Any, x2: _Any) -> Expr:
     """The sum."""
-def arange(start: _Any, end: _Any = None, step: _Any = 1, dtype: _Any = None) -> Expr:
+def arange(start: _Any, end: _Any = None, step: _Any = 1, dtype: _b.str | None = None) -> Expr:
     """The numbers from `start` up to `end` in steps of `step`; from 0 if only one is given.
 
     The dtype is by default int64, or float32 if any of the three is a float.
@@ -76,7 +76,7 @@ def asin(x: Expr) -> Expr:
     """The inverse sine of each element."""
 def asinh(x: Expr) -> Expr:
     """The inverse hyperbolic sine of each element."""
-def assert_op(condition: _Any, format_args: _Any = None, *more: _Any, format: _Any = None) -> Expr:
+def assert_op(condition: Expr | _b.bool, format_args: _Any = None, *more: _Any, format: _Any = None) -> Expr:
     """Raise AssertionError, with a message as `R.print` writes it, unless `condition` holds."""
 def astype(x: Expr, dtype: _b.str) -> Expr:
     """Each element converted to `dtype`."""
@@ -100,7 +100,7 @@ def bucketize(input_tensor: Expr, boundaries: Expr, out_int32: _b.bool = False, 
     """For each element, how many of the sorted `boundaries` are less; with `right`, or equal."""
 class builtin:
     @staticmethod
-    def alloc_tensor(shape: _Any, dtype: _Any, runtime_device_index: _Any, storage_scope: _Any = "global") -> Expr:
+    def alloc_tensor(shape: _Any, dtype: Expr | _b.str, runtime_device_index: _Any, storage_scope: Expr | _b.str = "global") -> Expr:
         """A tensor whose elements are not set yet."""
     @staticmethod
     def stop_lift_params(x: Expr) -> Expr:
@@ -109,17 +109,17 @@ def call_builtin_with_ctx(func: _Any, args: _Any, ty_args: _Any = None) -> Expr:
     """Call a packed function that takes the running machine before `args`."""
 def call_dps_packed(func: _Any, args: _Any, out_ty: _Any) -> Expr:
     """Allocate outputs of the types `out_ty`, and pass them to a packed function after `args`."""
-def call_inplace_packed(func: _Any, *args: _Any, inplace_indices: _Any, ty_args: _Any = None) -> Expr:
+def call_inplace_packed(func: _Any, *args: _Any, inplace_indices: _b.int | Sequence[_b.int], ty_args: _Any = None) -> Expr:
     """As `call_pure_packed`, but result i is the argument `inplace_indices[i]`, overwritten."""
 def call_packed(func: _Any, /, *args: _Any, ty_args: _Any = None, **kwargs: _Any) -> Expr:
     """Call a packed function, which may have effects. Other keywords become attributes."""
 def call_pure_packed(func: _Any, *args: _Any, ty_args: _Any = None) -> Expr:
     """Call a packed function, promising that it has no effects."""
-def call_py_func(py_func_name: _Any, *args: _Any, out_ty: _Any = None, ty_args: _Any = None) -> Expr:
+def call_py_func(py_func_name: Expr | _b.str, *args: _Any, out_ty: _Any = None, ty_args: _Any = None) -> Expr:
     """Call the Python function that is registered under a name; it returns `out_ty`."""
 def call_tir(gvar: Expr, args: _Any, out_ty: _Any, tir_vars: _Any = None) -> Expr:
     """Allocate outputs of the types `out_ty`, and have a TIR function fill them from `args`."""
-def call_tir_inplace(gvar: Expr, args: _Any, inplace_indices: _Any, out_ty: _Any, tir_vars: _Any = None) -> Expr:
+def call_tir_inplace(gvar: Expr, args: _Any, inplace_indices: _b.int | Sequence[_b.int], out_ty: _Any, tir_vars: _Any = None) -> Expr:
     """As `call_tir`, but output i overwrites the argument `inplace_indices[i]` unless that is -1.
 
     Nothing may read such an argument afterwards.
@@ -174,7 +174,7 @@ def cumsum(data: Expr, axis: _b.int | None = None, dtype: _b.str | None = None, 
     """
 def dataflow() -> _Any:
     """`with R.dataflow():` holds bindings without effects; only its outputs are seen after it."""
-def dequantize(data: Expr, scale: Expr, zero_point: Expr, axis: _b.int = -1, out_dtype: _Any = "float32") -> Expr:
+def dequantize(data: Expr, scale: Expr, zero_point: Expr, axis: _b.int = -1, out_dtype: _b.str = "float32") -> Expr:
     """`(data - zero_point) * scale`, where those two are single numbers or vectors along `axis`."""
 def device(device_type: _Any = None, index: _b.int | None = None, *, dev_type: _Any = None, dev_id: _b.int = 0) -> _Any:
     """A device by its number or name, as in "cuda:1". `dev_type` and `dev_id` are old spellings."""
@@ -242,7 +242,7 @@ def expand_dims(x: Expr, axis: _b.int | Sequence[_b.int]) -> Expr:
     """`x` with a dimension of 1 at each `axis` of the result."""
 def ext_dev(dev_id: _b.int = 0) -> _Any:
     """`R.device("ext_dev", dev_id)`."""
-def eye(n: _Any, m: _Any = None, k: _Any = 0, dtype: _Any = "float32") -> Expr:
+def eye(n: _Any, m: _Any = None, k: _Any = 0, dtype: _b.str = "float32") -> Expr:
     """An `n` by `m` matrix, square by default, of ones on its `k`-th diagonal and else zeros."""
 def eye_like(x: Expr, k: _Any = ..., dtype: _b.str | None = None) -> Expr:
     """`R.eye` with the shape of the matrix `x` and, by default, its dtype."""
@@ -273,13 +273,13 @@ def gather_nd(data: Expr, indices: Expr, batch_dims: _b.int = 0) -> Expr:
     """
 class grad:
     @staticmethod
-    def avg_pool2d_backward(output_grad: _Any, data: _Any, pool_size: _Any = (1, 1), strides: _Any = (1, 1), padding: _Any = (0, 0, 0, 0), dilation: _Any = (1, 1), ceil_mode: _b.bool = False, count_include_pad: _b.bool = False, layout: _b.str = "NCHW", out_layout: _b.str | None = None) -> Expr:
+    def avg_pool2d_backward(output_grad: Expr, data: Expr, pool_size: _b.int | Sequence[_b.int] = (1, 1), strides: _b.int | Sequence[_b.int] = (1, 1), padding: _b.int | Sequence[_b.int] = (0, 0, 0, 0), dilation: _b.int | Sequence[_b.int] = (1, 1), ceil_mode: _b.bool = False, count_include_pad: _b.bool = False, layout: _b.str = "NCHW", out_layout: _b.str | None = None) -> Expr:
         """The gradient of `nn.avg_pool2d` for its `data`."""
     @staticmethod
     def end_checkpoint(input: _Any) -> Expr:
         """`input` itself, marked as an output of a part to compute again."""
     @staticmethod
-    def max_pool2d_backward(output_grad: _Any, data: _Any, pool_size: _Any = (1, 1), strides: _Any = (1, 1), padding: _Any = (0, 0, 0, 0), dilation: _Any = (1, 1), ceil_mode: _b.bool = False, count_include_pad: _b.bool = False, layout: _b.str = "NCHW", out_layout: _b.str | None = None) -> Expr:
+    def max_pool2d_backward(output_grad: Expr, data: Expr, pool_size: _b.int | Sequence[_b.int] = (1, 1), strides: _b.int | Sequence[_b.int] = (1, 1), padding: _b.int | Sequence[_b.int] = (0, 0, 0, 0), dilation: _b.int | Sequence[_b.int] = (1, 1), ceil_mode: _b.bool = False, count_include_pad: _b.bool = False, layout: _b.str = "NCHW", out_layout: _b.str | None = None) -> Expr:
         """The gradient of `nn.max_pool2d` for its `data`."""
     @staticmethod
     def nll_loss_backward(output_grad: Expr, predictions: Expr, targets: Expr, weights: Expr | None = None, reduction: _b.str = "mean", ignore_index: _b.int = -100) -> Expr:
@@ -291,7 +291,7 @@ class grad:
     def start_checkpoint(input: _Any) -> Expr:
         """`input` itself, marked as an input of a part to compute again."""
     @staticmethod
-    def take_backward(output_grad: _Any, x: _Any, indices: _Any, axis: _b.int | None = None, mode: _b.str = "") -> Expr:
+    def take_backward(output_grad: Expr, x: Expr, indices: Expr, axis: _b.int | None = None, mode: _b.str = "") -> Expr:
         """The gradient of `take` for its `x`."""
 def greater(x1: _Any, x2: _Any) -> Expr:
     """Whether `x1 > x2`."""
@@ -381,7 +381,7 @@ def less(x1: _Any, x2: _Any) -> Expr:
     """Whether `x1 < x2`."""
 def less_equal(x1: _Any, x2: _Any) -> Expr:
     """Whether `x1 <= x2`."""
-def linear(data: _Any, weight: _Any, bias: _Any = None, out_dtype: _Any = None) -> Expr:
+def linear(data: Expr, weight: Expr, bias: Expr | None = None, out_dtype: _b.str | None = None) -> Expr:
     """`data` times the transpose of `weight`, plus `bias`."""
 def log(x: Expr) -> Expr:
     """The natural logarithm of each element."""
@@ -424,10 +424,10 @@ def median(x: Expr, axis: _b.int | Sequence[_b.int] | None = None, keepdims: _b.
     """
 class memory:
     @staticmethod
-    def alloc_storage(size: _Any, virtual_device_index: _Any, storage_scope: _Any, dtype: _Any) -> Expr:
+    def alloc_storage(size: _Any, virtual_device_index: _Any, storage_scope: Expr | _b.str, dtype: Expr | _b.str) -> Expr:
         """Memory of `size` bytes, for tensors to be placed in."""
     @staticmethod
-    def alloc_tensor(storage: Expr, offset: _Any, shape: _Any, dtype: _Any, runtime_device_ind: _Any = 0) -> Expr:
+    def alloc_tensor(storage: Expr, offset: _Any, shape: _Any, dtype: Expr | _b.str, runtime_device_ind: _Any = 0) -> Expr:
         """A tensor `offset` bytes into `storage`."""
     @staticmethod
     def ensure_zero_offset(data: _Any) -> Expr:
@@ -439,7 +439,7 @@ class memory:
     def kill_tensor(tensor: _Any) -> Expr:
         """Say that `tensor` is not used again."""
     @staticmethod
-    def view(data: Expr, shape: _Any = None, dtype: _Any = None, relative_byte_offset: _Any = None) -> Expr:
+    def view(data: Expr, shape: _Any = None, dtype: Expr | _b.str | None = None, relative_byte_offset: _Any = None) -> Expr:
         """The bytes of `data` from an offset on, as a tensor of another shape or dtype."""
 def meshgrid(tensors: Expr | Sequence[Expr], indexing: _b.str = "ij") -> Expr:
     """Each vector broadcast along the axes of the others. "xy" swaps the first two axes."""
@@ -475,7 +475,7 @@ class nn:
     def adaptive_avg_pool3d(data: Expr, output_size: _b.int | Sequence[_b.int] | None = None, layout: _b.str = "NCDHW", out_layout: _b.str | None = None) -> Expr:
         """The means of `output_size` cells that cover each spatial axis, overlapping if need be."""
     @staticmethod
-    def attention(query: _Any, key: _Any, value: _Any, bias: _Any = None, scale: _Any = None, causal_mask: _b.str | None = None, window_size: _b.int | None = None) -> Expr:
+    def attention(query: Expr, key: Expr, value: Expr, bias: Expr | None = None, scale: Expr | _b.float | None = None, causal_mask: _b.str | None = None, window_size: _b.int | None = None) -> Expr:
         """`softmax(query @ key.T * scale) @ value` for each head; consecutive heads may share keys.
 
         `scale` defaults to one over the root of the number of features. With a `causal_mask` a query
@@ -483,26 +483,26 @@ class nn:
         ("BottomRight"), and of those the last `window_size`. One that sees none gives zeros.
         """
     @staticmethod
-    def attention_bias(query: _Any, key: _Any, value: _Any, bias: _Any = None, scale: _Any = None, causal_mask: _b.str | None = None, window_size: _b.int | None = None) -> Expr:
+    def attention_bias(query: Expr, key: Expr, value: Expr, bias: Expr | None = None, scale: Expr | _b.float | None = None, causal_mask: _b.str | None = None, window_size: _b.int | None = None) -> Expr:
         """`attention` with `bias`, of the axes (batch, head, query, key), added to the scores.
 
         A query whose bias is minus infinity for every key gives zeros.
         """
     @staticmethod
-    def attention_var_len(queries: _Any, keys: _Any, values: _Any, seqstart_q: _Any, max_seqlen_q: _Any, seqstart_k: _Any = None, max_seqlen_k: _Any = None, scale: _Any = None, causal_mask: _b.str | None = None, window_size: _b.int | None = None) -> Expr:
+    def attention_var_len(queries: Expr, keys: Expr, values: Expr, seqstart_q: Expr, max_seqlen_q: Expr, seqstart_k: Expr | None = None, max_seqlen_k: Expr | None = None, scale: Expr | _b.float | None = None, causal_mask: _b.str | None = None, window_size: _b.int | None = None) -> Expr:
         """`attention` within each of several sequences that are laid end to end.
 
         `seqstart_q` and `seqstart_k` hold where each starts, and lastly the total length. The
         greatest lengths are hints, which change no value.
         """
     @staticmethod
-    def avg_pool1d(data: _Any, pool_size: _Any = (1,), strides: _Any = (1,), padding: _Any = (0,), dilation: _Any = (1,), ceil_mode: _b.bool = False, count_include_pad: _b.bool = True, layout: _b.str = "NCW", out_layout: _b.str | None = None) -> Expr:
+    def avg_pool1d(data: Expr, pool_size: _b.int | Sequence[_b.int] = (1,), strides: _b.int | Sequence[_b.int] = (1,), padding: _b.int | Sequence[_b.int] = (0,), dilation: _b.int | Sequence[_b.int] = (1,), ceil_mode: _b.bool = False, count_include_pad: _b.bool = True, layout: _b.str = "NCW", out_layout: _b.str | None = None) -> Expr:
         """The mean of each window; of integers, rounded towards zero."""
     @staticmethod
-    def avg_pool2d(data: _Any, pool_size: _Any = (1, 1), strides: _Any = (1, 1), padding: _Any = (0, 0), dilation: _Any = (1, 1), ceil_mode: _b.bool = False, count_include_pad: _b.bool = False, layout: _b.str = "NCHW", out_layout: _b.str | None = None) -> Expr:
+    def avg_pool2d(data: Expr, pool_size: _b.int | Sequence[_b.int] = (1, 1), strides: _b.int | Sequence[_b.int] = (1, 1), padding: _b.int | Sequence[_b.int] = (0, 0), dilation: _b.int | Sequence[_b.int] = (1, 1), ceil_mode: _b.bool = False, count_include_pad: _b.bool = False, layout: _b.str = "NCHW", out_layout: _b.str | None = None) -> Expr:
         """The mean of each window; of integers, rounded towards zero."""
     @staticmethod
-    def avg_pool3d(data: _Any, pool_size: _Any = (1, 1, 1), strides: _Any = (1, 1, 1), padding: _Any = (0, 0, 0), dilation: _Any = (1, 1, 1), ceil_mode: _b.bool = False, count_include_pad: _b.bool = True, layout: _b.str = "NCDHW", out_layout: _b.str | None = None) -> Expr:
+    def avg_pool3d(data: Expr, pool_size: _b.int | Sequence[_b.int] = (1, 1, 1), strides: _b.int | Sequence[_b.int] = (1, 1, 1), padding: _b.int | Sequence[_b.int] = (0, 0, 0), dilation: _b.int | Sequence[_b.int] = (1, 1, 1), ceil_mode: _b.bool = False, count_include_pad: _b.bool = True, layout: _b.str = "NCDHW", out_layout: _b.str | None = None) -> Expr:
         """The mean of each window; of integers, rounded towards zero."""
     @staticmethod
     def batch_flatten(data: Expr) -> Expr:
@@ -581,13 +581,13 @@ class nn:
     def log_softmax(data: Expr, axis: _b.int = -1) -> Expr:
         """The logarithm of `softmax`, without its underflow."""
     @staticmethod
-    def max_pool1d(data: _Any, pool_size: _Any = (1,), strides: _Any = (1,), padding: _Any = (0,), dilation: _Any = (1,), ceil_mode: _b.bool = False, count_include_pad: _b.bool = False, layout: _b.str = "NCW", out_layout: _b.str | None = None) -> Expr:
+    def max_pool1d(data: Expr, pool_size: _b.int | Sequence[_b.int] = (1,), strides: _b.int | Sequence[_b.int] = (1,), padding: _b.int | Sequence[_b.int] = (0,), dilation: _b.int | Sequence[_b.int] = (1,), ceil_mode: _b.bool = False, count_include_pad: _b.bool = False, layout: _b.str = "NCW", out_layout: _b.str | None = None) -> Expr:
         """The greatest element of each window, or NaN."""
     @staticmethod
-    def max_pool2d(data: _Any, pool_size: _Any = (1, 1), strides: _Any = (1, 1), padding: _Any = (0, 0), dilation: _Any = (1, 1), ceil_mode: _b.bool = False, count_include_pad: _b.bool = False, layout: _b.str = "NCHW", out_layout: _b.str | None = None) -> Expr:
+    def max_pool2d(data: Expr, pool_size: _b.int | Sequence[_b.int] = (1, 1), strides: _b.int | Sequence[_b.int] = (1, 1), padding: _b.int | Sequence[_b.int] = (0, 0), dilation: _b.int | Sequence[_b.int] = (1, 1), ceil_mode: _b.bool = False, count_include_pad: _b.bool = False, layout: _b.str = "NCHW", out_layout: _b.str | None = None) -> Expr:
         """The greatest element of each window, or NaN."""
     @staticmethod
-    def max_pool3d(data: _Any, pool_size: _Any = (1, 1, 1), strides: _Any = (1, 1, 1), padding: _Any = (0, 0, 0), dilation: _Any = (1, 1, 1), ceil_mode: _b.bool = False, count_include_pad: _b.bool = False, layout: _b.str = "NCDHW", out_layout: _b.str | None = None) -> Expr:
+    def max_pool3d(data: Expr, pool_size: _b.int | Sequence[_b.int] = (1, 1, 1), strides: _b.int | Sequence[_b.int] = (1, 1, 1), padding: _b.int | Sequence[_b.int] = (0, 0, 0), dilation: _b.int | Sequence[_b.int] = (1, 1, 1), ceil_mode: _b.bool = False, count_include_pad: _b.bool = False, layout: _b.str = "NCDHW", out_layout: _b.str | None = None) -> Expr:
         """The greatest element of each window, or NaN."""
     @staticmethod
     def nll_loss(predictions: Expr, targets: Expr, weights: Expr | None = None, reduction: _b.str = "mean", ignore_index: _b.int = -100) -> Expr:
@@ -597,7 +597,7 @@ class nn:
         to `ignore_index` has no weight.
         """
     @staticmethod
-    def pad(data: _Any, pad_width: _Any, pad_mode: _b.str = "constant", pad_value: _b.float = 0.0) -> Expr:
+    def pad(data: Expr, pad_width: _b.int | Sequence[_b.int], pad_mode: _b.str = "constant", pad_value: _b.float = 0.0) -> Expr:
         """`data` in a border. `pad_width` has the widths before and after each axis in turn.
 
         `pad_mode` is "constant", "reflect", "replicate" or "circular". A negative width cuts.
@@ -612,7 +612,7 @@ class nn:
     def relu(data: Expr) -> Expr:
         """The greater of each element and zero; NaN stays."""
     @staticmethod
-    def relu6(data: _Any) -> Expr:
+    def relu6(data: Expr) -> Expr:
         """Each element clipped to the range from 0 to 6."""
     @staticmethod
     def rms_norm(data: Expr, weight: Expr, axes: _b.int | Sequence[_b.int] = (-1,), epsilon: _b.float = 1e-05) -> Expr:
@@ -656,21 +656,21 @@ def power(x1: _Any, x2: _Any) -> Expr:
     """`x1` to the power `x2`."""
 def prim_value(value: _Any) -> Expr:
     """A scalar as a value: an int is int64, a float float64."""
-def print(*values: _Any, format: _Any = "") -> Expr:
+def print(*values: _Any, format: Expr | _b.str = "") -> Expr:
     """Print `values` in the places of the `{}` in `format`; one after another if it is empty."""
 def prod(x: Expr, axis: _b.int | Sequence[_b.int] | None = None, keepdims: _b.bool = False) -> Expr:
     """The product.
 
     It is taken along `axis`, or of all elements.
     """
-def quantize(data: Expr, scale: Expr, zero_point: Expr, axis: _b.int = -1, out_dtype: _Any = "int8") -> Expr:
+def quantize(data: Expr, scale: Expr, zero_point: Expr, axis: _b.int = -1, out_dtype: _b.str = "int8") -> Expr:
     """`data / scale`, rounded, plus `zero_point`, limited to the range of `out_dtype`.
 
     `scale` and `zero_point` are single numbers, or vectors along `axis`.
     """
 def repeat(data: Expr, repeats: _b.int, axis: _b.int | None = None) -> Expr:
     """Each element `repeats` times in a row along `axis`; with None, of the flattened tensor."""
-def reshape(x: _Any, shape: _Any) -> Expr:
+def reshape(x: Expr, shape: _Any) -> Expr:
     """The elements in row-major order, under `shape`.
 
     In a shape that is written out, -1 stands for what is left and 0 for the dimension of `x`.
@@ -836,13 +836,13 @@ class vision:
         """The greatest of the whole pixels in each bin of each region; 0 where there are none."""
 class vm:
     @staticmethod
-    def alloc_storage(shape: _Any, runtime_device_index: _Any, dtype: _Any, storage_scope: _Any = "global") -> Expr:
+    def alloc_storage(shape: _Any, runtime_device_index: _Any, dtype: Expr | _b.str, storage_scope: Expr | _b.str = "global") -> Expr:
         """Memory for a tensor of `shape` and `dtype`, for tensors to be placed in."""
     @staticmethod
-    def alloc_tensor(storage: Expr, offset: _Any, shape: _Any, dtype: _Any, runtime_device_ind: _Any = 0) -> Expr:
+    def alloc_tensor(storage: Expr, offset: _Any, shape: _Any, dtype: Expr | _b.str, runtime_device_ind: _Any = 0) -> Expr:
         """A tensor `offset` bytes into `storage`; `shape` may be any value that holds a shape."""
     @staticmethod
-    def call_tir_dyn(func: _Any, args: _Any) -> Expr:
+    def call_tir_dyn(func: Expr, args: _Any) -> Expr:
         """Call a TIR function. The last of `args` is a shape, which is passed as its dimensions."""
     @staticmethod
     def kill_object(obj: _Any) -> Expr:
