@@ -51,7 +51,7 @@ def program_of(module, target):
     return CudaProgram(lowering.module, list(module.definitions), lowering.kernels, "")
 
 
-def check(tier, module, calls, target="cuda", tolerance=None):
+def check(tier, module, calls, target="cuda", ulps=None):
     """Make each call, a function's name and its arguments, and compare with the target "numpy".
 
     What a PrimFunc writes to its arguments counts as its result.
@@ -63,8 +63,8 @@ def check(tier, module, calls, target="cuda", tolerance=None):
             given = [each.copy() if isinstance(each, np.ndarray) else each for each in arrays]
             wanted, tensors = as_arrays(reference[name](*given)), on_gpu(tuple(arrays))
             try:
-                assert_same(as_arrays(built[name](*tensors)), wanted, tolerance)
-                assert_same(as_arrays(tensors), tuple(given), tolerance)
+                assert_same(as_arrays(built[name](*tensors)), wanted, ulps)
+                assert_same(as_arrays(tensors), tuple(given), ulps)
             except Exception as error:
                 error.add_note(f"in {name}, with {[np.shape(each) for each in arrays]}")
                 raise

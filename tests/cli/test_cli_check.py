@@ -22,13 +22,10 @@ READING = [
 
 
 @pytest.mark.parametrize("path", MISTAKES, ids=lambda path: path.stem)
-def test_message(path, request):
+def test_message(path, golden):
     source, expected = path.read_text("utf-8").split(DIVIDER)
     found = command("check", saved("model.py", source), status=1)
-    if request.config.getoption("--update-golden"):
-        path.write_text(source + DIVIDER + found, "utf-8")
-    else:
-        assert found == expected
+    golden(f"mistakes/{path.name}", source + DIVIDER + found)
     with pytest.raises(ScriptError):
         from_source(source)
 

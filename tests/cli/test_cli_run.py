@@ -11,7 +11,7 @@ from commands import EXAMPLES, X, command, function, saved
 
 import tvmscript
 from tvmscript import tools
-from tvmscript.tools.stages import STAGES
+from tvmscript.tools.stages import TVM_STAGES
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 A, B = np.arange(6, dtype="float32").reshape(2, 3), np.full((2, 3), 0.5, "float32")
@@ -128,7 +128,7 @@ def test_a_compiled_library_holds_its_weights(arrays):
     assert not Path("g.so").exists()
 
 
-@pytest.mark.parametrize("stage", [*STAGES[:-1], "FoldConstant"])
+@pytest.mark.parametrize("stage", ["parsed", "linked", "scheduled", *TVM_STAGES, "FoldConstant"])
 def test_each_stage_round_trips_and_computes_the_same(stage):
     body = [
         "with R.dataflow():",
@@ -143,7 +143,7 @@ def test_each_stage_round_trips_and_computes_the_same(stage):
     expected = weights / weights.sum(-1, keepdims=True)
     np.testing.assert_allclose(np.load("y.npy"), expected, atol=1e-6)
     has_kernels = "T.prim_func" in Path("lowered.py").read_text()
-    assert has_kernels == (stage not in ("parsed", "simplified", "FoldConstant"))
+    assert has_kernels == (stage not in ("parsed", "linked", "simplified", "FoldConstant"))
 
 
 def test_the_last_stage_is_c():

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeAlias
 
 from tvmscript.analysis.calls import reachable
 from tvmscript.analysis.liveness import remove_all_unused
 from tvmscript.analysis.overwrites import Overwrites
 from tvmscript.arith.known_values import without_known_values
 from tvmscript.backend.cpu.toolchain import toolchain
-from tvmscript.backend.destinations import Destination, destination
+from tvmscript.backend.destinations import TargetLike, destination
 from tvmscript.backend.profiling import KernelTime, measure
 from tvmscript.ir import relax
 from tvmscript.ir.core import BaseFunc, Op
@@ -24,9 +24,11 @@ from tvmscript.transform.linking import called_by_name, linked
 from tvmscript.transform.true_shapes import with_true_shapes
 
 if TYPE_CHECKING:
+    from tvmscript.backend.graph.graph import Graph
     from tvmscript.backend.launches import Scheduler
     from tvmscript.backend.lowering import Lowering
 
+Pipeline: TypeAlias = str | Callable[[IRModule], IRModule] | None
 _NEEDS_SEVERAL_MACHINES = ("relax.ccl.", "relax.dist.")
 
 
@@ -39,7 +41,7 @@ def public_names(module: IRModule) -> dict[str, str]:
     return public or {name: name for name in defined}
 
 
-def _as_module(mod: Any) -> IRModule:
+def _as_module(mod: object) -> IRModule:
     if not isinstance(mod, IRModule | BaseFunc):
         raise IRError(
             "not-a-module", f"expected a module or a function, not a {type(mod).__name__}"
@@ -53,7 +55,10 @@ def _as_module(mod: Any) -> IRModule:
     return with_true_shapes(without_known_values(linked(module)))
 
 
-def _scheduler(where: Destination) -> Scheduler:
+def scheduler_for(target: TargetLike) -> Scheduler:
+    where = destination(target)
+    if where.kind == "numpy":
+        raise IRError("unknown-target", 'the target "numpy" runs the module as it is parsed')
     if where.kind == "cuda":
         from tvmscript.backend.cuda import hardware
         from tvmscript.backend.cuda import schedule as on_gpu
@@ -86,18 +91,28 @@ def _needed(module: IRModule, public: Iterable[str]) -> IRModule:
     return module
 
 
-def lowered(mod: Any, target: Any = "c", is_timed: bool = False) -> Lowering:
-    """The `Lowering` of a module for a native target: Relax that only calls kernels."""
-    from tvmscript.backend.lowering import Lowering
+def prepared(mod: IRModule | BaseFunc) -> IRModule:
+    """What is compiled of a module: no closures, no dead code, and no calls by name within it."""
     from tvmscript.transform import LambdaLift
 
     module = _as_module(mod)
+    return _needed(LambdaLift()(module), public_names(module).values())
+
+
+def lowered(
+    mod: IRModule | BaseFunc,
+    target: TargetLike = "c",
+    is_timed: bool = False,
+    observe: Callable[[str, Graph], object] = lambda *_: None,
+) -> Lowering:
+    """The `Lowering` of a module for a native target: Relax that only calls kernels."""
+    from tvmscript.backend.lowering import Lowering
+
     with collector_paused():
-        module = _needed(LambdaLift()(module), public_names(module).values())
-        return Lowering(module, _scheduler(destination(target)), is_timed)
+        return Lowering(prepared(mod), scheduler_for(target), is_timed, observe)
 
 
-def _after(pipeline: Any, mod: Any) -> Any:
+def _after(pipeline: Pipeline, mod: IRModule | BaseFunc) -> IRModule | BaseFunc:
     """A pipeline of ours is only checked by name: the program is as fast without it."""
     if isinstance(pipeline, str) and pipeline != "default":
         from tvmscript.transform.pipelines import get_pipeline
@@ -110,10 +125,10 @@ def _after(pipeline: Any, mod: Any) -> Any:
 
 def compile(
     mod: IRModule | BaseFunc,
-    target: Any = None,
+    target: TargetLike = None,
     *,
-    relax_pipeline: Any = "default",
-    tir_pipeline: Any = "default",
+    relax_pipeline: Pipeline = "default",
+    tir_pipeline: Pipeline = "default",
 ) -> Executable:
     """Make a module or a function ready to run, for `relax.VirtualMachine` or to call directly.
 
@@ -136,7 +151,7 @@ def compile(
     return built
 
 
-def _native(module: IRModule, lowering: Lowering, target: Any) -> Executable:
+def _native(module: IRModule, lowering: Lowering, target: TargetLike) -> Executable:
     from tvmscript.backend.c.program import Program
     from tvmscript.backend.cpu.library import ExtDevModule, NativeModule
 
@@ -153,9 +168,9 @@ def _native(module: IRModule, lowering: Lowering, target: Any) -> Executable:
 
 def profile(
     mod: IRModule | BaseFunc,
-    args: Sequence[Any],
+    args: Sequence[object],
     function: str | None = None,
-    target: Any = "c",
+    target: TargetLike = "c",
     repeat: int = 5,
 ) -> list[KernelTime]:
     """Compile a module, call `function` `repeat` times, and give each kernel's best time."""

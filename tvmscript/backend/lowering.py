@@ -29,14 +29,13 @@ from tvmscript.runtime.formatting import READ_EXTENT, REQUIRE, REQUIRE_INDEX
 from tvmscript.te.tensor import UnstatedDim
 
 _CALL_TIR = Op("relax.call_tir")
-FIRST_GRAPH = "graph"  # What `observe` is told of a graph before any pass.
 
 
 class Lowering:
     """`module` has no operator left that computes a tensor. `kernels` names what was made.
 
     If it `is_timed`, it calls `CLOCK` before and after each kernel, and `sites` describes those.
-    `observe` gets each graph after each pass, with the name of that.
+    `observe` gets each graph as it starts, under the name "graph", and then after each pass.
     """
 
     def __init__(
@@ -79,7 +78,7 @@ class Lowering:
 
     def prepared(self, graph: Graph) -> Graph:
         """`graph` after the target's pipeline."""
-        self.observe(FIRST_GRAPH, graph)
+        self.observe("graph", graph)
         for step in self.scheduler.pipeline:
             self.observe(step.__name__, graph := step(graph))
         return graph

@@ -17,7 +17,6 @@ from tvmscript.cli.interrupts import interruptible
 from tvmscript.cli.texts import prove_round_trip
 from tvmscript.ir.errors import Span
 from tvmscript.runtime.files import is_stream
-from tvmscript.tools.stages import STAGES
 
 if TYPE_CHECKING:
     from tvmscript.backend.profiling import KernelTime
@@ -230,7 +229,8 @@ def compile_(file: str, output: str, **options: Any) -> None:
 @_building
 @click.option(
     "-s", "--stage", default="scheduled", show_default=True, metavar="NAME",
-    help=f"{', '.join(STAGES)}, or the name of a pass.",
+    help="parsed, linked, graph, a pass over graphs, scheduled or source; all shows each in turn. "
+    "TVM's stages are simplified, legalized, annotated, grouped and fused.",
 )  # fmt: skip
 @click.option("-o", "--output", metavar="FILE", help="[default: standard output]")
 def lower(file: str, stage: str, output: str | None, **options: Any) -> None:
@@ -240,7 +240,7 @@ def lower(file: str, stage: str, output: str | None, **options: Any) -> None:
     with progress(f"lowering to {stage}"):
         lowered = tools.lower(module, stage, target)
     if isinstance(lowered, str):
-        console.emit(lowered, output, "c")
+        console.emit(lowered, output, "c" if stage in ("source", "c", "cuda") else "python")
     else:
         is_read = output is None and sys.stdout.isatty()
         console.emit(f"{lowered.script(show_meta=not is_read)}\n", output)

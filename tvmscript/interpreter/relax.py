@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tvmscript.analysis.calls import final_binding
+from tvmscript.analysis.liveness import last_uses
 from tvmscript.analysis.overwrites import Overwrites, makes_views
 from tvmscript.arith.subtyping import fits
 from tvmscript.interpreter import operators
@@ -23,8 +24,8 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import PrimExpr
 from tvmscript.ir.tir import PrimFunc
-from tvmscript.ir.traversal import variables, walk
-from tvmscript.ir.types import ShapeExpr
+from tvmscript.ir.traversal import walk
+from tvmscript.ir.types import ShapeExpr, TensorType
 from tvmscript.ops import DECLARED
 from tvmscript.runtime.loans import Parameter, Use
 from tvmscript.runtime.tensors import ShapeTuple
@@ -111,14 +112,12 @@ class Interpreter:
     def last_uses(self, body: relax.SeqExpr) -> list[list[Var]]:
         """For each binding of `body`, the tensors of `body` that nothing after it reads."""
         if id(body) not in self._last_uses:
-            bindings = list(body.bindings())
-            alive = {binding.var for binding in bindings if hasattr(binding.var.ty, "vdevice")}
-            alive -= set(variables(body.body))
-            dying = []
-            for binding in reversed(bindings):
-                dying.append([var for var in variables(binding.value) if var in alive])
-                alive.difference_update(dying[-1])
-            self._last_uses[id(body)] = dying[::-1]
+            bindings, last = list(body.bindings()), last_uses(body)
+            dying: list[list[Var]] = [[] for _ in range(len(bindings) + 1)]
+            for binding in bindings:
+                if isinstance(binding.var.ty, TensorType) and binding.var in last:
+                    dying[last[binding.var]].append(binding.var)
+            self._last_uses[id(body)] = dying
         return self._last_uses[id(body)]
 
 

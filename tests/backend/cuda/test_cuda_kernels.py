@@ -51,5 +51,5 @@ def test_kernels_agree_with_the_reference(tier, group):
 def test_tf32_is_used_on_request(tier):
     cases = {name: CASES[name] for name in ("matmul", "long_attention")}
     calls = [(name, arrays) for name, case in cases.items() for arrays in case.arguments()]
-    built = check(tier, module_of(cases), calls, "cuda -tf32", tolerance=3e-3)
+    built = check(tier, module_of(cases), calls, "cuda -tf32", ulps=1 << 14)
     assert "precision::tf32" in built.inspect_source()

@@ -186,14 +186,14 @@ def test_repeated_calls_see_new_arguments_and_keep_old_results(built):
     with ThreadPoolExecutor(3) as pool:
         for each in (map, pool.map):
             results = tuple(each(lambda array: built["main"](on_gpu(array)), arrays))
-            assert_same(as_arrays(results), tuple(map(expected, arrays)), 1e-3)
+            assert_same(as_arrays(results), tuple(map(expected, arrays)))
 
 
 def test_an_exported_library_has_its_weights(built, tmp_path):
     built["main"](x := on_gpu(floats(9, 40)))
     built.export_library(tmp_path / "model.so")
     found = from_dlpack(tvm_ffi.load_module(str(tmp_path / "model.so"))["main"](x.handle()))
-    assert_same(found.numpy(), expected(floats(9, 40)), 1e-3)
+    assert_same(found.numpy(), expected(floats(9, 40)))
 
 
 @needs_emulator
@@ -206,7 +206,7 @@ def test_a_steady_call_is_one_graph_launch_on_the_callers_stream(emulator):
         result = main(x)
     assert [emulator.count(name) - old for name, old in zip(names, before)] == [1, 1, 0, 0, 0]
     assert emulator.count("stream") == 1234
-    assert_same(result.numpy(), expected(floats(9, 40)), 1e-3)
+    assert_same(result.numpy(), expected(floats(9, 40)))
 
 
 @needs_emulator
@@ -219,7 +219,7 @@ def test_each_module_and_device_has_its_own_weights_until_it_is_dropped(emulator
         for at, scale in enumerate((1, 0.5)):
             result = functions[at](on_gpu(floats(9, 40), index))
             assert result.device == tvmscript.cuda(index)
-            assert_same(result.numpy(), expected(floats(9, 40), WEIGHT * scale), 1e-3)
+            assert_same(result.numpy(), expected(floats(9, 40), WEIGHT * scale))
     del result, functions
     gc.collect()
     assert emulator.count("allocations") <= before
@@ -252,7 +252,7 @@ def test_a_failure_of_the_driver_is_raised_and_survived(emulator):
         emulator.plant_failure(name)
         with pytest.raises(RuntimeError, match=f"{name[:9]}.* failed: a planted failure"):
             _ = [main(x) for _ in range(4)]
-        assert_same(main(x).numpy(), expected(floats(9, 40)), 1e-3)
+        assert_same(main(x).numpy(), expected(floats(9, 40)))
 
 
 @needs_nvcc

@@ -56,7 +56,7 @@ def transpose_outputs(graph: Graph) -> Graph:
     for step in graph.steps:
         if isinstance(step, Stage) and step.tensor in graph.pinned and _wants_other_order(step):
             own = te.placeholder(step.shape, step.tensor.dtype, step.tensor.name)
-            copy = stage_of(te.compute(own.shape, own.__call__, "transpose"), graph.sizes)
+            copy = stage_of(te.transpose(own, range(own.ndim)), graph.sizes)
             steps += replace(step, tensor=own), replace(copy, tensor=step.tensor)
         else:
             steps.append(step)

@@ -1,0 +1,105 @@
+"""Each kind of work gets the kernels that are meant for it. Right values would not show a slow
+path, so this is what fails when a schedule or a fusion rule stops applying."""
+
+import platform
+
+import numpy as np
+import pytest
+from kernel_cases import CASES, Case, attention, transposed, weight
+
+from tvmscript.backend import lowered
+from tvmscript.backend.instructions import best_multiply
+from tvmscript.backend.launches import SCHEDULE
+from tvmscript.ir.dtype import DataType
+from tvmscript.script import relax as R
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it names an x86 processor")
+
+
+def schedules(case, target):
+    """Those of each kernel that the program calls, in order."""
+    module = lowered(case.function(), target).module
+    calls = [each.value for each in module["main"].body.bindings()]
+    kernels = [module[call.args[0]] for call in calls if "call_tir" in str(getattr(call, "op", ""))]
+    return " | ".join(", ".join(kernel.attrs[SCHEDULE]) for kernel in kernels)
+
+
+def conv(x, filters, size=3, **options):
+    channels = x.shape[1] // options.get("groups", 1)
+    return R.nn.conv2d(x, weight(filters, channels, size, size), padding=size // 2, **options)
+
+
+def linear(x, columns):
+    return R.linear(x, weight(columns, x.shape[-1]), weight(columns))
+
+
+ON_A_CPU = {
+    "a chain of elementwise operators": Case(lambda x: R.exp(x) * x + x, (50, 70)),
+    "a large one": Case(lambda x: R.exp(x) * x + x, (500, 700)),
+    "constants": Case(lambda x: x * R.exp(weight(70) + weight(70)), (50, 70)),
+    "a concatenation": Case(lambda x: R.concat([x, R.exp(x)], 1), (50, 70)),
+    "a transpose": Case(transposed, (3, 45, 70)),
+    "a transpose of any size": Case(transposed, (3, "n", "m")),
+    "sums of rows": Case(lambda x: R.sum(x, 1), (9, 1000)),
+    "sums of columns": Case(lambda x: R.tanh(R.sum(x, 0)), (90, 100)),
+    "one long sum": Case(R.sum, (1 << 22,)),
+    "a reshaped sum": Case(lambda x: R.reshape(R.sum(x, 0), (10, 10)), (90, 100)),
+    "softmax": Case(R.nn.softmax, (20, 100)),
+    "softmax of long rows": Case(R.nn.softmax, (2, 3000)),
+    "layer norm": CASES["layer_norm"],
+    "pooling": Case(lambda x: R.nn.max_pool2d(R.exp(x), 3, 2, 1), (1, 4, 20, 20)),
+    "a running sum": Case(lambda x: R.cumsum(x, 1), (5, 7)),
+    "a product with its epilogue": Case(lambda x: R.nn.gelu(linear(x, 64)), (12, 64)),
+    "a product of activations": Case(R.matmul, (12, 64), (64, 64)),
+    "a wide product": Case(lambda x: linear(x, 1024), (128, 512)),
+    "a deep product": Case(lambda x: linear(x, 64), (37, 5003)),
+    "a product of any depth": Case(R.matmul, (12, "n"), ("n", 64)),
+    "attention": Case(attention, (3, 50, 20), (3, 60, 20), (3, 60, 17)),
+    "the attention operator": CASES["causal_attention"],
+    "strided convolutions": Case(
+        lambda x: R.mean(conv(conv(x, 32, strides=2), 32, strides=2), [2, 3]),
+        (1, 3, 40, 40),
+    ),
+    "a depthwise convolution": Case(
+        lambda x: R.mean(conv(conv(x, 32, 1), 32, groups=32), [2, 3]),
+        (1, 8, 14, 14),
+    ),
+    "a convolution to few channels": Case(lambda x: conv(x, 3, 7), (1, 8, 64, 64)),
+    "winograd": Case(lambda x: conv(x, 64), (1, 64, 28, 28)),
+    "winograd on a small image": Case(lambda x: conv(x, 64), (1, 64, 14, 14)),
+    "winograd on a wide layer": Case(lambda x: conv(x, 272), (1, 272, 14, 14)),
+}
+
+
+@on_x86
+def test_on_a_cpu(golden):
+    lines = (f"{name}: {schedules(case, 'c -mcpu=x86-64-v4')}\n" for name, case in ON_A_CPU.items())
+    golden("backend/schedules.cpu.txt", "".join(lines))
+
+
+def test_on_a_gpu(golden):
+    cases = {name: case for name, case in CASES.items() if case.kernels}
+    lines = (f"{name}: {schedules(case, 'cuda -arch=sm_80')}\n" for name, case in cases.items())
+    golden("backend/schedules.cuda.txt", "".join(lines))
+
+
+@pytest.mark.parametrize(
+    ("features", "operands", "name"),
+    [
+        ({"cpu", "AVX", "AVX512F"}, ("float32", "float32"), "vfmadd231ps"),
+        ({"cpu", "AVX"}, ("float16", "float32"), "vmulps"),
+        ({"cuda", "sm_70"}, ("float16", "float16"), "wmma.f16"),
+        ({"cuda", "sm_70"}, ("bfloat16", "bfloat16"), "fma.f32"),
+        ({"cuda", "sm_70", "sm_80"}, ("float16", "bfloat16"), "fma.f32"),
+        ({"cuda", "sm_70", "sm_80", "tf32"}, ("float16", "float32"), "wmma.tf32"),
+    ],
+)
+def test_the_instruction_suits_the_operands_and_the_hardware(features, operands, name):
+    assert best_multiply(features, tuple(map(DataType, operands)), DataType("float32")).name == name
+
+
+def test_narrow_weights_reach_a_gpu_as_they_are_stored():
+    module = lowered(CASES["brain_floats"].function(), "cuda -arch=sm_80").module
+    (call,) = (b.value for b in module["main"].body.bindings() if "call_tir" in str(b.value))
+    assert {arg.ty.dtype for arg in call.args[1].fields} - {"int64"} == {"bfloat16"}
+    assert np.prod(call.args[1].fields[1].ty.dims) == 40 * 72
