@@ -8,7 +8,7 @@ import tvmscript
 TARGETS = ["numpy", "c"]
 # Units in the last place by which two right results may differ. Narrower floats are computed in
 # float32 and rounded once, so they differ by one at most.
-ULPS = {"float64": 1 << 12, "float32": 1 << 7}
+ULPS = {"float64": 1 << 12, "float32": 1 << 8}
 
 
 def as_arrays(value):

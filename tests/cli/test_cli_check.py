@@ -23,7 +23,7 @@ READING = [
 
 @pytest.mark.parametrize("path", MISTAKES, ids=lambda path: path.stem)
 def test_message(path, golden):
-    source, expected = path.read_text("utf-8").split(DIVIDER)
+    source, _ = path.read_text("utf-8").split(DIVIDER)
     found = command("check", saved("model.py", source), status=1)
     golden(f"mistakes/{path.name}", source + DIVIDER + found)
     with pytest.raises(ScriptError):
