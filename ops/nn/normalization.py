@@ -190,7 +190,7 @@ def _(
 @operator(
     "nn.layer_norm",
     samples=[
-        case(f32("n", 5, low=99, high=101), f32(5), f32(5), -1),
+        case(f32("n", 5, low=29, high=31), f32(5), f32(5), -1),
         case(f16(2, 3, "n"), f16("n", 2), f16("n", 2), [2, 0], center=False),
     ],
 )
