@@ -9,7 +9,7 @@ from tvmscript import arith, te
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, Var
-from tvmscript.ir.dtype import FLOAT32, INT64
+from tvmscript.ir.dtype import FLOAT32, INT32, INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.node import Node
@@ -40,9 +40,28 @@ _ON_ARRAYS = {
 
 def index_map_of(function: Callable[..., Any]) -> IndexMap:
     """The map that a Python function of int64 indices computes."""
-    mapping = lambdas.index_map(function)
-    results = (scalars.cast(each, INT64) for each in mapping.final_indices)
-    return IndexMap(mapping.initial_indices, tuple(results))
+    return _widened(lambdas.index_map(function))
+
+
+def _widened(mapping: IndexMap) -> IndexMap:
+    """`mapping` on int64, as the dimensions that it maps are, and as TVM's dump of it would be."""
+    if all(each.dtype is INT64 for each in (*mapping.initial_indices, *mapping.final_indices)):
+        return mapping
+    indices = {var: Var(var.name, INT64) for var in mapping.initial_indices}
+
+    def wide(part: Any, of: Callable[[Node], Expr]) -> Expr:
+        if type(part) in _ON_ARRAYS:
+            return type(part)(of(part.a), of(part.b))
+        if isinstance(part, Var) and part in indices:
+            return indices[part]
+        if isinstance(part, prim.Cast) and part.dtype in (INT32, INT64):
+            return of(part.value)
+        own = {old: scalars.cast(new, old.dtype) for old, new in indices.items()}
+        return scalars.cast(substitute(part, own), INT64)
+
+    results = tuple(fold(each, wide, _is_arithmetic) for each in mapping.final_indices)
+    inverse = mapping.inverse_index_map
+    return IndexMap(tuple(indices.values()), results, inverse and _widened(inverse))
 
 
 def _is_arithmetic(part: Node) -> bool:
@@ -128,7 +147,7 @@ def _(
         "input_axis_separators": input_axis_separators,
     }
     notes = {name: as_ints(axes) for name, axes in separators.items() if axes}
-    return layout_transform.call(x, index_map, pad_value, **notes)
+    return layout_transform.call(x, _widened(index_map), pad_value, **notes)
 
 
 def _constant_padding(pad_value: Any) -> Any:

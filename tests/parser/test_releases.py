@@ -51,8 +51,10 @@ PACKED = 'return R.call_dps_packed("f", x, {}=R.Tensor((1,), "int8"))'
         (function('return R.ones_like(x, dtype="void")'), 19, 25),
         (function("n = T.int64(is_size_var=True)", "return x"), 19, 25),
         ('m = TypeVar("m")\n' + function("return x", params="x: R.Shape([m])"), 27, 27),
+        ("from tvmscript.script import tir as T\n" + PLAIN, 27, 27),
+        ("# TVMScript for TVM 0.25\nimport tvmscript as tvm\n" + PLAIN, 25, 25),
         # None of these is evidence.
-        ("from tvmscript.script import tir as T\n" + PLAIN, 19, 27),
+        ("# from tvmscript.script import tir as T\n" + PLAIN, 19, 27),
         ('"""\nfrom tvm.script import tir as T\n"""\n' + PLAIN, 19, 27),
         ('K = TypeVar("K")\ndef other():\n    g(out_ty=T.block())\n' + PLAIN, 19, 27),
         (
@@ -192,15 +194,15 @@ def test_decorators_date_their_definition():
     @T.prim_func
     def old(A: T.Buffer((4,), "int32")):
         with T.block("b"):
-            t = A[0]
-            A[1] = t
+            B = T.alloc_buffer(1, "int32")
+            A[1] = B[0]
 
     @T.prim_func(dialect="0.24")
     def undated(A: T.Buffer((4,), "int32")):
         t = A[0]
         A[1] = t
 
-    assert "T.let" in old.script() and "T.let" in undated.script()
+    assert "T.sblock_alloc_buffer" in old.script() and "T.let" in undated.script()
 
 
 SCALARS = """

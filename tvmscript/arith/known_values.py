@@ -8,17 +8,22 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from tvmscript.arith.subtyping import defined_symbols, erase
+from tvmscript.ir import scalars
 from tvmscript.ir.core import Expr, PrimType, TupleType, TwoNames, Type, Var
+from tvmscript.ir.dtype import INT64
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import Node
-from tvmscript.ir.prim import PrimExpr, is_prim
+from tvmscript.ir.prim import NE, PrimExpr, is_prim
 from tvmscript.ir.relax import (
     Binding,
     BindingBlock,
     Call,
+    DataflowBlock,
+    DataflowVar,
     Function,
     If,
     MatchCast,
@@ -28,7 +33,7 @@ from tvmscript.ir.relax import (
     VarBinding,
 )
 from tvmscript.ir.traversal import children, rewrite, substitute, variables, walk
-from tvmscript.ir.types import FuncType, ShapeExpr
+from tvmscript.ir.types import FuncType, ShapeExpr, ShapeType
 
 _STRUCTURE = (IRModule, Function, SeqExpr, BindingBlock, Binding, If)
 
@@ -114,10 +119,10 @@ def definers(function: Function, outer: Iterable[Var] = ()) -> dict[Var, Var]:
     return found
 
 
-def merged(function: Function, scalars: dict[Var, Var]) -> Function:
+def merged(function: Function, definers: dict[Var, Var]) -> Function:
     """`function` in which each symbolic variable is one with the scalar that defines it."""
     values: dict[Var, Var] = {}
-    for symbol, var in scalars.items():
+    for symbol, var in definers.items():
         name = TwoNames.of(var.name, symbol.name)
         values[symbol] = values[var] = var.replace(name=name, ty=symbol.ty)
     made = set(values.values())
@@ -139,8 +144,46 @@ def _may_hold_values(part: Node) -> bool:
     return isinstance(part, (*_STRUCTURE, Var, TupleType, FuncType))
 
 
-def without_known_values(root: Any) -> Any:
-    """A module or a function whose scalar types state only their dtypes."""
+def _value_checks(var: Var, ty: Type, kind: type[Var]) -> Iterator[Binding]:
+    """Bindings that fail unless `var` has the values that `ty` states. A match has no effect, so
+    unlike an assertion it may stand in any function."""
+    if type(ty) is PrimType and ty.value is not None:
+        differs = ShapeExpr([scalars.cast(scalars.binary(NE, var, ty.value), INT64)])
+        never = ShapeType([0])
+        yield MatchCast(kind(f"{var.name}_differs_from_its_type", never), differs, never)
+    for at, field in enumerate(ty.fields if type(ty) is TupleType else ()):
+        # A plain variable in a tuple may be defined there, and is then no condition.
+        values = [part.value for part in walk(field, _may_hold_values) if states_value(part)]
+        if values and not any(isinstance(value, Var) for value in values):
+            item = kind(f"{var.name}_{at}", plain(field))
+            yield VarBinding(item, TupleGetItem(var, at))
+            yield from _value_checks(item, field, kind)
+
+
+def _checked(stated: dict[Var, Type], part: Any) -> Any:
+    """A function or a block that checks the values which its parameters or matches state."""
+    if isinstance(part, BindingBlock):
+        kind = DataflowVar if type(part) is DataflowBlock else Var
+        bindings: list[Binding] = []
+        for binding in part.bindings:
+            bindings.append(binding)
+            if type(binding) is MatchCast:
+                bindings += _value_checks(binding.var, stated[binding.var], kind)
+        return part.replace(bindings=bindings) if len(bindings) > len(part.bindings) else part
+    if type(part) is not Function:
+        return part
+    checks = [check for var in part.params for check in _value_checks(var, stated[var], Var)]
+    if not checks:
+        return part
+    blocks = list(part.body.blocks)
+    if blocks and type(blocks[0]) is BindingBlock:
+        checks += blocks.pop(0).bindings
+    return part.replace(body=part.body.replace(blocks=(BindingBlock(tuple(checks)), *blocks)))
+
+
+def without_known_values(root: Any, checks: bool = True) -> Any:
+    """A module or a function whose scalar types state only their dtypes. With `checks`, a value
+    that a parameter or a match was to have is checked when the program runs."""
     if not any(map(states_value, walk(root, _may_hold_values))):
         return root
 
@@ -148,4 +191,9 @@ def without_known_values(root: Any) -> Any:
         return merged(part, definers(part)) if type(part) is Function else part
 
     root = rewrite(root, merge, lambda part: type(part) is IRModule)
-    return rewrite(root, lambda part: plain(part) if states_value(part) else part)
+    stripped = rewrite(root, lambda part: plain(part) if states_value(part) else part)
+    if not checks:
+        return stripped
+    pairs = zip(in_order(stripped), in_order(root), strict=True)
+    stated = {new: getattr(binding, "ty", old.ty) for (new, _), (old, binding) in pairs}
+    return rewrite(stripped, partial(_checked, stated), lambda part: isinstance(part, _STRUCTURE))

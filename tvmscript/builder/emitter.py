@@ -149,18 +149,20 @@ class Emitter:
         ret_ty: Type | None,
         is_pure: bool,
         attrs: Any,
-        is_excused: Callable[[], bool] = lambda: False,
+        excuses: Callable[[IRError], bool] = lambda _: False,
     ) -> Function:
         """Finish a function. A stated `ret_ty` is narrowed to the body's type where that is more
-        exact, and refused if the body cannot have it, unless it `is_excused`."""
+        exact, and refused if the body cannot have it, unless the caller `excuses` that error."""
         in_signature = variables([param.ty for param in params if not param.ty.opens_scope])
         own = {var for var in in_signature if type(var.ty) is PrimType}
         body = self.end_body(result, own.__contains__)
         if ret_ty is not None:
             ret_ty = erase(ret_ty, lambda v: v in own or v in params or v in self.scopes.visible)
-            if self.checks and fits(body.body.ty, ret_ty) is False and not is_excused():
+            if self.checks and fits(body.body.ty, ret_ty) is False:
                 message = f"the function must return {ret_ty!r}, but returns {body.body.ty!r}"
-                raise IRError("return-type", message, _difference(body.body.ty, ret_ty))
+                error = IRError("return-type", message, _difference(body.body.ty, ret_ty))
+                if not excuses(error):
+                    raise error
         if ret_ty is None or (fits(body.ty, ret_ty) is True and body.ty != ret_ty):
             ret_ty = body.ty
         return Function(params, body, ret_ty, is_pure, attrs)

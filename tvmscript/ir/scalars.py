@@ -11,7 +11,7 @@ from functools import cache, partial, reduce
 from typing import Any
 
 from tvmscript.ir import prim
-from tvmscript.ir.core import Expr, PrimType, StringImm, prim_type
+from tvmscript.ir.core import Expr, PointerType, PrimType, StringImm, prim_type
 from tvmscript.ir.dtype import BOOL, FLOAT32, FLOAT64, INT32, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import Broadcast, Cast, FloatImm, IntImm, int_imm, intrinsic
@@ -97,6 +97,8 @@ def converted(value: Any, ty: Any) -> Expr:
     expr = literal(value)
     if type(ty) is PrimType and type(expr.ty) is PrimType:
         return cast(expr, ty.dtype)
+    if type(expr) is StringImm and type(ty) is PointerType:  # Up to TVM 0.25 a string is a handle.
+        return intrinsic("reinterpret", ty, expr)
     if expr.ty != ty:
         raise IRError("dtype-mismatch", f"expected a value of type {ty!r}, not {describe(expr)}")
     return expr

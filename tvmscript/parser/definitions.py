@@ -148,12 +148,24 @@ class ModuleParser(Evaluator):
                     self.module[parser.name] = _built(parser, self.module[parser.name])
             # As in TVM, a call sees the inferred type of an earlier function, and the stated one
             # of a later function.
-            for parser in self._parsers:
-                if parser.language != "TIR":
-                    self.module[parser.name] = _built(parser, self.module[parser.name])
+            unread = {
+                (id(self.module), parser.name): partial(self._build, parser)
+                for parser in self._parsers
+                if parser.language != "TIR"
+            }
+            self.reading.unread |= unread
+            for key, build in unread.items():
+                if key in self.reading.unread:  # One that another returns has been read by now.
+                    build()
         finally:
             OPEN_MODULE.reset(token)
+            for parser in self._parsers:
+                self.reading.unread.pop((id(self.module), parser.name), None)
         return self.module
+
+    def _build(self, parser: FunctionParser) -> None:
+        del self.reading.unread[id(self.module), parser.name]
+        self.module[parser.name] = _built(parser, self.module[parser.name])
 
     def _take(self, statement: Syntax) -> None:
         try:

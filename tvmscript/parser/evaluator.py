@@ -56,12 +56,15 @@ class Reading:
         self.reader, self.trusted, self.checks = reader, trusted, checks
         self.phrases: dict[str, tuple[Any, tuple[tuple[str, Any], ...]]] = {}
         self.age = Age(LATEST, LATEST)
-        # Where the text would compute something else if it were from another release.
+        # Warnings: where the text would compute something else if it were from another release,
+        # and where a dump says what is false.
         self.doubts: dict[Span, Diagnostic] = {}
+        # What reads the body of a module's function, by the module's `id`, until that has begun.
+        self.unread: dict[tuple[int, str], Callable[[], None]] = {}
         self.recovery: Any = None  # With a `Recovery`, reading goes on after an error.
 
     def date(self, statements: list[Syntax], dialect: str | None) -> None:
-        self.age = age_of(self.reader, statements, dialect, self.trusted or self.is_dump)
+        self.age = age_of(self.reader, statements, dialect, self.is_dump, self.trusted)
 
     @contextmanager
     def written_for(self, dialect: str | None) -> Iterator[None]:
@@ -75,6 +78,8 @@ class Reading:
 
     def is_before(self, release: int, span: Span, difference: str) -> bool:
         """Whether to read `span` as before `release`. If the text does not tell, that is noted."""
+        if self.age.is_ours:
+            return False
         if self.age.earliest < release <= self.age.latest:
             self.doubts[span] = doubt(self.age, release, span, difference)
         return self.age.latest < release

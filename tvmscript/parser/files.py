@@ -12,11 +12,13 @@ from tvmscript.grammar import syntax
 from tvmscript.grammar.reader import Reader, new_source
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span, did_you_mean
+from tvmscript.metadata.releases import LATEST
 from tvmscript.parser import limits, sandbox
 from tvmscript.parser.definitions import MACRO, Decorator, decorator_of
 from tvmscript.parser.evaluator import Evaluator, Reading, parsing
 from tvmscript.parser.functions import activated
 from tvmscript.parser.namespaces import Namespace
+from tvmscript.parser.releases.dating import Age
 from tvmscript.parser.scope import Deferred, Scope
 
 _FIRST_NAME = re.compile(r"(@?)\s*(\w*)")
@@ -28,7 +30,8 @@ _OTHER_PYTHON = {
 
 class Dating(NamedTuple):
     """A text is from a release between these two, and is read as the `latest` reads it. Each of
-    `doubts` is a warning about a place where an earlier one would compute something else."""
+    `doubts` is a warning about a place where an earlier one would compute something else, or
+    where a dump, which loads all the same, states a false type."""
 
     earliest: str
     latest: str
@@ -75,7 +78,8 @@ class File:
         for definition in self.definitions.values():
             definition.get()
         doubts = sorted(self.reading.doubts.values(), key=lambda doubt: doubt.span.start)
-        return Dating(f"0.{self.reading.age.earliest}", f"0.{self.reading.age.latest}", doubts)
+        age = Age(LATEST) if self.reading.age.is_ours else self.reading.age
+        return Dating(f"0.{age.earliest}", f"0.{age.latest}", doubts)
 
     def _at_start(self, code: str, message: str, hint: str) -> ScriptError:
         return ScriptError(

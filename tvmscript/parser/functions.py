@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
@@ -15,6 +15,7 @@ from tvmscript.grammar.reader import Reader, new_source
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir.core import BaseFunc, Type, Var, attribute_map
 from tvmscript.ir.dtype import INT64
+from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError, ScriptError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import is_prim
@@ -76,6 +77,21 @@ def as_type(written: Any) -> Type:
     if is_declaration(written):
         return written.ty
     raise IRError("not-a-type", f"expected a type, not {describe(written)}")
+
+
+def merged_attributes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """Both, with two dicts under one key merged in turn. No value replaces another."""
+    merged = dict(old)
+    for key, value in new.items():
+        earlier = merged.setdefault(key, value)
+        if earlier is value:
+            continue
+        if isinstance(earlier, dict) and isinstance(value, dict):
+            merged[key] = attribute_map({"": merged_attributes(earlier, value)})[""]
+        elif not structural_equal(earlier, value):
+            message = f"the attribute {key!r} is already {earlier!r:.60}"
+            raise IRError("bad-attribute", message, "give each attribute once")
+    return merged
 
 
 def is_declaration(value: Any) -> bool:
@@ -191,7 +207,7 @@ class FunctionParser(Evaluator):
             raise IRError("bad-attribute", "attributes are a dict with strings for keys")
         if "global_symbol" in attrs and self.options.get("private"):
             raise IRError("bad-attribute", "a private function has no global_symbol")
-        self.attrs.update(attribute_map(attrs))
+        self.attrs = merged_attributes(self.attrs, attribute_map(attrs))
 
     def attributes(self) -> dict[str, Any]:
         return {"global_symbol": self.name, **self.attrs} if self.is_public else self.attrs

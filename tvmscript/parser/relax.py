@@ -11,13 +11,13 @@ from tvmscript.builder.emitter import NEEDS_A_BINDING, Emitter
 from tvmscript.builder.names import NameSupply
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
-from tvmscript.ir.core import ANY, UNIT, Expr, PrimType, Type, Var
-from tvmscript.ir.errors import IRError
+from tvmscript.ir.core import ANY, UNIT, Expr, GlobalVar, PrimType, Type, Var
+from tvmscript.ir.errors import Diagnostic, IRError
 from tvmscript.ir.node import settle
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import DataflowVar, Function, SeqExpr, Tuple, VarBinding, const
 from tvmscript.ir.scalars import constant, describe
-from tvmscript.ir.traversal import nodes_in, substitute, variables
+from tvmscript.ir.traversal import nodes_in, substitute, variables, walk
 from tvmscript.ir.types import ShapeType, TensorType
 from tvmscript.parser.definitions import MACRO, decorator_of, open_module
 from tvmscript.parser.evaluator import Routine
@@ -47,6 +47,7 @@ class RelaxParser(FunctionParser):
         self.params: list[Var] = []
         self.returns: Type | None = None
         self._reads_shape = False
+        self._outermost = self.name  # The function of the module that this is, or is inside.
         self.numbers = Numbers()
         self.unnamed: set[Var] = set()  # Bound by `R.match_cast`, for an assignment to name.
         self.output_position: int | None = None  # Of `R.output`, among the open block's bindings.
@@ -114,23 +115,42 @@ class RelaxParser(FunctionParser):
                     self.returns,
                     self.is_pure,
                     self.attributes(),
-                    lambda: self.reading.is_dump,
+                    self._excuses,
                 )
         except IRError as error:
             raise self.located(error, statement) from error
 
+    def _excuses(self, error: IRError) -> bool:
+        """TVM prints result types that it never checked, so in a dump a false one is a warning."""
+        if self.reading.is_dump:
+            span = self.span(self.node.returns)
+            warning = Diagnostic(error.code, error.message, span, error.hint, severity="warning")
+            self.reading.doubts[span] = warning
+        return self.reading.is_dump
+
     def _returned(self, value: Any) -> Any:
+        # The result has the type of a function that is in it, so that type must be the final one.
         own = self.module.definitions.get(self.name)
-        if own is not None and any(
-            getattr(part, "ty", None) is own.ty for part in nodes_in([value])
-        ):
-            raise IRError(
-                "return-type", "a function that returns itself would have an endless type"
-            )
+        for part in walk(nodes_in([value]), lambda part: type(part) is Tuple):
+            if own is not None and getattr(part, "ty", None) is own.ty:
+                _raise_endless_type()
+            if type(part) is GlobalVar:
+                self._complete(part.name_hint)
         is_typed = isinstance(self.returns, PrimType | TensorType)
         return (
             _number(value, self.returns) if is_typed and isinstance(value, int | float) else value
         )
+
+    def _complete(self, name: str) -> None:
+        read = self.reading.unread.get((id(self.module), name))
+        if read is None:
+            return
+        own = id(self.module), self._outermost
+        self.reading.unread[own] = _raise_endless_type
+        try:
+            read()
+        finally:
+            del self.reading.unread[own]
 
     def add_attributes(self, attrs: Any) -> None:
         super().add_attributes(attrs)
@@ -299,6 +319,7 @@ class RelaxParser(FunctionParser):
         if not isinstance(parser, RelaxParser):
             raise IRError("bad-decorator", "only a Relax function can be nested in one")
         parser.emitter, parser.numbers, parser.is_public = self.emitter, self.numbers, False
+        parser._outermost = self._outermost
         visible, shadowed = self.emitter.scopes.visible, {p.name for p in node.parameters or ()}
         parser.symbols = {
             name: var
@@ -330,6 +351,10 @@ class RelaxParser(FunctionParser):
         syntax.FunctionDef: _local_function,
         syntax.Return: _early_return,
     }
+
+
+def _raise_endless_type() -> None:
+    raise IRError("return-type", "a function that returns itself would have an endless type")
 
 
 def _number(value: float, stated: Type | None) -> Expr:

@@ -304,6 +304,8 @@ class TirParser(FunctionParser):
         is_let = type(stated) is LetAnnotation
         ty = stated.ty if is_let else self.type_of(annotation, stated)
         value = None if written is None else self.evaluate(written)
+        if isinstance(value, str) and type(ty) is PrimType and ty.dtype == "void":
+            ty, is_let = None, True  # As TVM 0.26 prints the type of a string.
         name = getattr(target, "name", "")
         if isinstance(value, Var) and (value.name is UNNAMED or not value.name):
             return self._bind(target, value)

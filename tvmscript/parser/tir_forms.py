@@ -15,7 +15,7 @@ from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.tir import IterVar
 from tvmscript.ir.traversal import variables
 from tvmscript.parser import sandbox
-from tvmscript.parser.functions import as_type
+from tvmscript.parser.functions import as_type, merged_attributes
 from tvmscript.parser.namespaces import in_tir
 from tvmscript.parser.tir import TirParser, assertion, condition
 from tvmscript.parser.tir_types import UNNAMED, buffer_type, declared_buffer
@@ -117,13 +117,14 @@ def writes(*buffer_slices: Any) -> None:
 @in_tir("sblock_attr")
 def sblock_attr(attrs: dict[str, Any]) -> None:
     """Annotate the block."""
-    _block("T.sblock_attr").annotations.update(attribute_map(attrs))
+    annotations = _block("T.sblock_attr").annotations
+    annotations.update(merged_attributes(annotations, attribute_map(attrs)))
 
 
 def _axis(kind: int, dom: Any, binding: Any = None, dtype: Any = None) -> Var:
     """An axis of the block. `dom` is its extent, or its start and its stop."""
     if isinstance(dom, list | tuple):
-        dom = between(*dom)
+        dom = between(*(dom if dtype is None else [scalars.cast(end, dtype) for end in dom]))
     elif not isinstance(dom, Range):
         dom = whole_range(integer(dom) if dtype is None else scalars.cast(dom, dtype))
     block = _block("T.axis")
@@ -151,6 +152,8 @@ def remap(kinds: str, bindings: Any, dtype: Any = None) -> Any:
         domain = builder.domains.get(var) if type(var) is Var else None
         if domain is None:
             raise IRError("bad-axis", f"{var!r} is not a loop's variable", "use T.axis.spatial")
+        if dtype is not None:
+            domain = Range(scalars.cast(domain.min, dtype), scalars.cast(domain.extent, dtype))
         axes.append(block.axis(UNNAMED, domain, var, _AXIS_LETTERS[letter]))
     return axes[0] if len(axes) == 1 else axes
 

@@ -147,7 +147,13 @@ def buffer_type(
     notes = buffer_type.removeprefix("default"), tuple(map(index, axis_separators or ()))
     ty = BufferType(dims, dtype, steps, None, *options, *notes)
     if byte_offset is not None:
-        elem_offset = byte_offset * 8 // (ty.dtype.bits * ty.dtype.lanes)
+        bits = ty.dtype.bits * ty.dtype.lanes
+        if elem_offset is not None:
+            raise IRError("argument-count", "give elem_offset or byte_offset, not both")
+        if getattr(integer(byte_offset * 8 % bits), "value", 0):
+            message = f"an offset of {byte_offset} bytes is inside an element of {ty.dtype}"
+            raise IRError("bad-shape", message, argument="byte_offset")
+        elem_offset = byte_offset * 8 // bits
     if elem_offset is None:
         fresh = _Implicit("elem_offset", dims[0].ty if dims else INT32)
         return ty.replace(elem_offset=fresh) if offset_factor else ty

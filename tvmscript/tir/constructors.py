@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferType
 from tvmscript.ir.constructors import Range, constructor_of
 from tvmscript.ir.core import Expr, StringImm, Var
+from tvmscript.tir.functions import GREATEST
 
 
 def decl_buffer(
@@ -38,7 +40,12 @@ def decl_buffer(
 
 
 def const(value: Any, dtype: Any = None, span: Any = None) -> Expr:
-    """A number: int32 if it fits, and float32, unless `dtype` is given."""
+    """A number of `dtype`. By default one of NumPy's keeps its own, and one of Python's is int32
+    or float32 where it fits, and else of 64 bits."""
+    if dtype is None and hasattr(value, "item"):
+        value, dtype = value.item(), str(value.dtype)
+    elif dtype is None and isinstance(value, float) and GREATEST["float32"] < abs(value) < math.inf:
+        dtype = "float64"
     return scalars.literal(value) if dtype is None else scalars.constant(value, dtype)
 
 

@@ -17,15 +17,21 @@ _OVERRIDE = 'say so with dialect="0.{0}", or with --from 0.{0} on the command li
 
 
 class Age(NamedTuple):
-    """The releases that a text may be from. It is read as the `latest` of them reads it."""
+    """The releases that a text may be from. It is read as the `latest` of them reads it.
+
+    One that `is_ours` was written for tvmscript. Old spellings in it are still translated, but
+    whatever changed its meaning has the newest.
+    """
 
     earliest: int = OLDEST
     latest: int = LATEST
+    is_named: bool = False  # The user said so; it is not concluded from spellings.
+    is_ours: bool = False
 
     @staticmethod
     def named(dialect: str) -> Age:
         release = release_named(dialect, READ)
-        return Age(release, release)
+        return Age(release, release, is_named=True)
 
 
 class _Clue(NamedTuple):
@@ -72,6 +78,7 @@ _CLUES = [
 ]
 # It is TVM's own package that dates a text: ours has both `tir` and `tirx`.
 _IMPORT = r"\.script(?:\.parser)? import [\w, (]*?\b(tirx?)\b"
+_OUR_IMPORT = re.compile(r"(?:from|import(?: [\w., ]+,)?)[ \t]+tvmscript\b")
 _VERSION = r"""tvm_version\\?":\s*\\?"([\w.+]+)"""
 _DECORATORS = ("ir_module", "function", "prim_func", "macro", "inline")
 _ENDS = 500  # The version is this close to one end of the metadata, which may be huge.
@@ -84,6 +91,16 @@ class _Search:
         self.reader, self.text, self.statements = reader, reader.source.text, statements
         self.vocabulary = reader.vocabulary()
         self.definitions = [node for node in statements if self._is_marked(node)]
+        self.has_version = False  # In its metadata.
+
+    def imports_us(self) -> bool:
+        """An import may be inside other Python, such as a `try`."""
+        others = [n for n in self.statements if type(n) is not syntax.Assign]
+        return "tvmscript" in self.vocabulary and any(
+            self.reader.place_of(found.start()) == CODE
+            for node in others
+            for found in _OUR_IMPORT.finditer(self.text, node.start, node.end)
+        )
 
     def _is_marked(self, node: Syntax) -> bool:
         if type(node) not in (syntax.FunctionDef, syntax.ClassDef):
@@ -114,7 +131,7 @@ class _Search:
             is_whole = not (before[-1:].isalnum() or before.endswith(("_", ".")))
         return is_whole and self.reader.place_of(at) == clue.place
 
-    def evidence(self) -> Iterator[_Evidence]:
+    def evidence(self, is_ours: bool) -> Iterator[_Evidence]:
         yield from self._outside_definitions()
         for clue in _CLUES:
             if found := next(self._find(clue, self.definitions), None):
@@ -123,7 +140,7 @@ class _Search:
         functions = [node for node in members if type(node) is syntax.FunctionDef]
         marks = [(node, self.text[node.start : node.body[0].start]) for node in functions]
         kernels = [(node, mark) for node, mark in marks if "prim_func" in mark]
-        bare = [node for node, mark in kernels if "s_tir" not in mark]
+        bare = [node for node, mark in kernels if "s_tir" not in mark and not is_ours]
         if found := next(self._find(_Clue("T.sblock", r"\(", _ONLY_24), bare), None):
             yield _Evidence(_ONLY_24, self._span(found), lingers=True)
         relax = [node for node, mark in marks if "prim_func" not in mark]
@@ -161,6 +178,7 @@ class _Search:
                 self.text, node.start, min(node.start + _ENDS, node.end)
             )
             if found and (release := minor_of(found[1])):
+                self.has_version = True
                 # A build from between two releases may have the spellings of either.
                 bounds = (release - ("dev" in found[1]), release)
                 yield _Evidence(
@@ -184,21 +202,29 @@ def _period(age: Age) -> str:
     return f"TVM 0.{age.earliest} or later"
 
 
-def age_of(reader: Reader, statements: list[Syntax], dialect: str | None, is_lenient: bool) -> Age:
-    """`dialect` settles it. If `is_lenient`, what may be left over yields to other evidence."""
+def age_of(
+    reader: Reader, statements: list[Syntax], dialect: str | None, is_dump: bool, is_ours: bool
+) -> Age:
+    """`dialect` settles it. In a dump, what may be left over yields to other evidence."""
     if dialect is not None:
         return Age.named(dialect)
+    search, is_named = _Search(reader, statements), bool(release_in_header(reader.source.text))
+    is_ours = not is_named and (is_ours or search.imports_us())
+    evidence = list(search.evidence(is_ours))
+    is_ours &= not search.has_version  # TVM printed it, whatever was added since.
     newest = oldest = _Evidence(Age(), Span(reader.source, 0, 0))
-    for found in _Search(reader, statements).evidence():
+    for found in evidence:
         if found.age.earliest > oldest.age.latest or found.age.latest < newest.age.earliest:
-            if found.lingers and is_lenient:
+            if found.lingers and (is_dump or is_ours):
                 continue
+            if is_ours:
+                return Age(is_ours=True)
             raise _contradiction(
                 found, oldest if found.age.earliest > oldest.age.latest else newest
             )
         newest = max(newest, found, key=lambda each: each.age.earliest)
         oldest = min(oldest, found, key=lambda each: each.age.latest)
-    return Age(newest.age.earliest, oldest.age.latest)
+    return Age(newest.age.earliest, oldest.age.latest, is_named, is_ours)
 
 
 def doubt(age: Age, release: int, span: Span, difference: str) -> Diagnostic:
@@ -206,6 +232,19 @@ def doubt(age: Age, release: int, span: Span, difference: str) -> Diagnostic:
     message = f"{difference}; nothing dates this text, so it is read as 0.{age.latest} reads it"
     hint = f"if it is from 0.{release - 1} or earlier, {_OVERRIDE.format(release - 1)}"
     return Diagnostic("undated", message, span, hint, severity="warning")
+
+
+def discarded(age: Age, name: str, span: Span) -> Diagnostic:
+    """The error for an assignment that has no effect where the text counts on one."""
+    message = (
+        f"this would make a new {name} and leave the outer one as it is,"
+        f" since the text is spelled as for {_period(age)}"
+    )
+    hint = (
+        'to change it, import from tvmscript.script or give dialect="0.27";'
+        f" if it is from 0.{age.latest}, {_OVERRIDE.format(age.latest)}"
+    )
+    return Diagnostic("discarded-assignment", message, span, hint)
 
 
 def _contradiction(*pair: _Evidence) -> ScriptError:

@@ -29,7 +29,7 @@ _KEYWORDS = {
     "annotate_struct_info": "annotate_ty",
 }
 _NAMED_VALUE = re.compile(r"""Prim\(value=["'](\w+)["']""")
-TIES = "TVM rounds a tie away from zero before 0.24, and tvmscript always to even"
+TIES = "a tie is rounded away from zero before 0.24, and to even since"
 in_relax("emit_with_sinfo")(call_by_name)
 
 
@@ -188,8 +188,16 @@ def _earlier_default(name: str, default: Any, matters: Callable[[Any], bool]) ->
 
 
 def _round(parser: DatedRelaxParser, operator: Any, *args: Any, **keywords: Any) -> Expr:
-    parser.is_before(24, TIES)
-    return operator(*args, **keywords)
+    nearest = operator(*args, **keywords)
+    if not parser.is_before(24, TIES):
+        return nearest
+    x = parser.emitter.operand(nearest.args[0])
+    if (dtype := getattr(x.ty, "dtype", None)) is not None and not dtype.is_float:
+        return operator(x)
+    # Adding 0.5 and truncating would be wrong just below a tie, and for large odd numbers.
+    fraction = R.subtract(x, R.trunc(x))
+    is_tie = R.equal(R.abs(R.add(fraction, fraction)), R.ones_like(x))
+    return R.where(is_tie, R.add(x, fraction), operator(x))
 
 
 def _unique(parser: DatedRelaxParser, unique: Any, x: Any, *args: Any, **keywords: Any) -> Expr:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 from typing import Any
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
+from tvmscript.grammar.tokens import CODE
 from tvmscript.ir import dtype, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, PointerType, PrimType, StringImm, TwoNames, Var
+from tvmscript.ir.errors import ScriptError
 from tvmscript.ir.node import settle
 from tvmscript.ir.prim import IntImm, intrinsic_name
 from tvmscript.ir.traversal import variables
@@ -17,12 +20,15 @@ from tvmscript.parser import tir_forms as forms
 from tvmscript.parser.definitions import function_decorator
 from tvmscript.parser.functions import is_declaration
 from tvmscript.parser.namespaces import T, in_tir
+from tvmscript.parser.releases.dating import discarded
 from tvmscript.parser.releases.relax import TIES
+from tvmscript.parser.scope import Deferred
 from tvmscript.parser.tir import TirParser
-from tvmscript.parser.tir_types import LetAnnotation, ScalarType
+from tvmscript.parser.tir_types import UNNAMED, LetAnnotation, ScalarType
 from tvmscript.tir.intrinsics import INTRINSICS
 
 _BUFFER, _ROUND = T.Buffer, T.round
+_OLD_IMPORT = "# from tvm.script import tir as"
 
 for _old, _new in (("e4m3_float8", "float8_e4m3fn"), ("e5m2_float8", "float8_e5m2")):
     dtype.SYNONYMS[_old] = _new
@@ -74,6 +80,11 @@ class DatedTirParser(TirParser):
         super().__init__(*args)
         self.release = self.reading.age.latest
         self.addressed: set[Buffer] = set()  # What `T.allocate` made.
+        self._can_assign = self.release > 24 or self.reading.age.is_ours
+        self._statement_end = 0
+        self._loops: list[Syntax] = []  # The open ones.
+        # The variables that later releases would let change, with the loops open around each.
+        self._assigned: dict[Var, int] = {}
         if self.release <= 24:
             self.options.setdefault("s_tir", True)
 
@@ -85,8 +96,8 @@ class DatedTirParser(TirParser):
             return args[0]
         elif callee is forms.attr and len(args) == 3 and _is_null_scope(*args[1:]):
             args[2] = 0
-        elif callee is _ROUND:
-            self.reading.is_before(24, self.span(self.node), TIES)
+        elif callee is _ROUND and self.reading.is_before(24, self.span(self.node), TIES):
+            callee = _round_away
         elif self.release <= 25:
             callee = self._earlier(callee, args, keywords)
         return super().call(callee, args, keywords)
@@ -137,7 +148,7 @@ class DatedTirParser(TirParser):
     def _place(self, target: Syntax) -> Any:
         if type(target) is not syntax.Name:
             return super()._place(target)
-        place = super()._place(target) if self.release > 24 else None
+        place = super()._place(target) if self._can_assign else None
         if place is not None and not self._is_from_this_body(target.name):
             difference = f"this makes a new {target.name}, and leaves the outer one, before 0.25"
             self.reading.is_before(25, self.span(target), difference)
@@ -147,9 +158,51 @@ class DatedTirParser(TirParser):
         return any(name == each.name for each in self._shadowed[self._body_start :])
 
     def new_variable(self, target: Syntax, value: Expr) -> None:
-        if self.release > 24:
+        if self._can_assign:
             return super().new_variable(target, value)
-        self._introduce(target, self.builder.bind(getattr(target, "name", ""), value))
+        name = getattr(target, "name", "")
+        outer, is_memory = self.scope.get(name), super()._place(target) is not None
+        is_outer = type(outer) is Var and outer in self._assigned
+        is_outer = is_outer and not self._is_from_this_body(name)
+        var = self.builder.bind(name, value)
+        self._introduce(target, var)
+        if type(value.ty) is PrimType:
+            self._assigned[var] = len(self._loops)
+        if self.reading.age.is_named:
+            return None
+        if is_memory or (is_outer and self._is_read_again(target, self._assigned[outer])):
+            self._discarded(target)
+        elif is_outer:  # It does no harm unless the name is used after this body.
+            later = Deferred(lambda: self._discarded(target) or outer)
+            self._shadowed[-1] = self._shadowed[-1]._replace(meaning=later)
+
+    def _is_read_again(self, target: Syntax, outer_loops: int) -> bool:
+        """Whether a later iteration would read the value that `target` is given."""
+        if len(self._loops) <= outer_loops:
+            return False
+        reader, start = self.reading.reader, self._loops[outer_loops].start
+        mentions = re.compile(rf"(?<![\w.]){target.name}\b(?!\s*=[^=])")
+        found = mentions.finditer(reader.source.text, start, self._statement_end)
+        return any(reader.place_of(each.start()) == CODE for each in found)
+
+    def _discarded(self, target: Syntax) -> None:
+        span, age = self.span(target), self.reading.age
+        error = discarded(age, target.name, span)
+        # The printers' line `# from tvm.script import tir` is as good as naming the release.
+        if not (self.reading.is_dump and _OLD_IMPORT in self.reading.reader.source.text):
+            raise ScriptError([error])
+        self.reading.doubts[span] = error._replace(severity="warning")
+
+    def _assign(self, statement: Syntax) -> None:
+        self._statement_end = statement.end
+        super()._assign(statement)
+
+    def _loop(self, statement: Syntax) -> None:
+        self._loops.append(statement)
+        try:
+            TirParser.statement_rules[type(statement)](self, statement)
+        finally:
+            self._loops.pop()
 
     def _annotated(self, statement: Syntax) -> None:
         start, end, target, annotation, written = statement
@@ -157,8 +210,11 @@ class DatedTirParser(TirParser):
             return self._annotated_assign(statement)
         stated, value = self.evaluate(annotation), self.evaluate(written)
         ty = stated.ty if type(stated) is LetAnnotation else self.type_of(annotation, stated)
-        if type(ty) is PrimType and self.release <= 24:
-            stated = LetAnnotation(ty)
+        is_nameless = isinstance(value, Var) and (value.name is UNNAMED or not value.name)
+        is_let = type(stated) is LetAnnotation
+        if type(ty) is PrimType and not (self._can_assign or is_let or is_nameless):
+            self._statement_end = end
+            return self.new_variable(target, scalars.converted(value, ty))
         found = getattr(value, "ty", None)
         if type(ty) is type(found) is PointerType and ty != found and not is_declaration(value):
             value = INTRINSICS["reinterpret"](ty, value)  # Every address was a mere handle.
@@ -167,15 +223,29 @@ class DatedTirParser(TirParser):
 
     def _augmented(self, statement: Syntax) -> None:
         start, end, target, operator, value = statement
-        if self.release > 24 or type(target) is not syntax.Name:
+        if self._can_assign or type(target) is not syntax.Name:
             return self._augmented_assign(statement)
         total = syntax.Binary(start, end, target, operator, value)
         self._assign(syntax.Assign(start, end, target, total))
 
     statement_rules = TirParser.statement_rules | {
+        syntax.Assign: _assign,
+        syntax.For: _loop,
+        syntax.While: _loop,
         syntax.AnnotatedAssign: _annotated,
         syntax.AugmentedAssign: _augmented,
     }
+
+
+def _round_away(x: Any, dtype: Any = None) -> Expr:
+    """`T.round` as it was up to 0.23, which takes a tie away from zero."""
+    x = scalars.scalar(x)
+    if not x.dtype.is_float:
+        return x
+    nearest = _ROUND(x)
+    fraction = x - INTRINSICS["trunc"](x)
+    is_tie = INTRINSICS["fabs"](fraction) == scalars.constant(0.5, x.dtype)
+    return scalars.select(is_tie, x + fraction, nearest)
 
 
 def _is_null_scope(key: Any, value: Any) -> bool:
