@@ -18,7 +18,12 @@ from tvmscript.printer import relax_functions, scalars, tir_functions
 from tvmscript.printer.core import LINE_RULES, Printer
 from tvmscript.printer.preamble import preamble
 from tvmscript.printer.releases.calls import WRITE_OLDER
-from tvmscript.printer.releases.dialects import Dialect, Untranslated, dialect_named
+from tvmscript.printer.releases.dialects import (
+    UNNAMED_RELEASE,
+    Dialect,
+    Untranslated,
+    dialect_named,
+)
 from tvmscript.printer.releases.translation import translated
 
 _OF_TIR = (Stmt, PrimExpr, BufferRegion, Range, IterVar, CommReducer)
@@ -33,7 +38,7 @@ def script(
     indent_spaces: int = 4,
     show_all_ty: bool = True,
     print_line_numbers: bool = False,
-    dialect: str = "0.27",
+    dialect: str | None = None,
     standalone: bool | str = False,
     line_width: int | None = None,
 ) -> str:
@@ -43,14 +48,18 @@ def script(
     where its type is the inferred one. Text with line numbers is for reading only. Lines of
     code longer than `line_width` are broken, where they can be.
 
-    `dialect` is the release of TVM that is to read the text: "0.25", "0.26" or "0.27". With
-    `standalone` the text has its constants and real imports, so that Python can import it: of
+    `dialect` is the release of TVM that is to read the text: "0.25", "0.26" or "0.27". What
+    it would not read as the same program is refused. With no `dialect` the text is that of 0.27,
+    and says in a comment if it has something that only tvmscript reads.
+
+    With `standalone` the text has its constants and real imports, so that Python can import it: of
     "tvm", of "tvmscript", or with True of TVM where that is installed and else of tvmscript.
     """
     if indent_spaces < 1:
         raise IRError("argument-type", f"indent_spaces must be positive, not {indent_spaces}")
     options = {"title": name, "indent": " " * indent_spaces, "annotates_all": show_all_ty}
-    p, (code,) = printed([node], dialect_named(dialect), [options])
+    target = UNNAMED_RELEASE if dialect is None else dialect_named(dialect)
+    p, (code,) = printed([node], target, [options])
     if line_width is not None:
         from tvmscript.printer.wrapping import wrapped
 
@@ -70,7 +79,8 @@ def printed(
     translates: bool = False,
 ) -> tuple[Printer, list[str]]:
     """The code of each node, with the printer's `options` for it, all for one text."""
-    p, codes = Printer(dialect), []
+    # Translating serves nobody but the release, so the release must read the outcome.
+    p, codes = Printer(dialect._replace(is_strict=True) if translates else dialect), []
     try:
         for node, its_options in zip(nodes, options):
             if translates or dialect.keeps_scalars_apart:

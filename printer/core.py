@@ -58,12 +58,14 @@ class Printer:
         # The integers that print without their dtype: int32 in TIR, int64 in Relax.
         self.plain_integers: DataType = INT32
         self.in_signature = self.in_dataflow = False
+        self.in_pattern = False  # A type that values are matched with, and that nothing implies.
         self.earlier_parameters: set[Var] = set()  # Of the signature being written.
         # The names declared as `TypeVar` above the definition.
         self.type_variables: dict[str, None] = {}
         # Where the dialect keeps scalars apart from dimensions, the variables that are scalars.
         self.scalars: set[Var] = set()
         self.typed_names: set[str] = set()  # Those, with the local ones and those still to come.
+        self.refusal: IRError | None = None  # What a strict dialect would have raised.
         self.closed_texts: dict[int, str] = {}
         # Names a variable that is used before anything has defined it.
         self.undefined: Callable[[Var], str] = self.define
@@ -112,6 +114,13 @@ class Printer:
         parts = [self.text(arg) for arg in args]
         parts += [f"{name}={self.text(value)}" for name, value in keywords.items()]
         return f"{callee}({', '.join(parts)})"
+
+    def unreadable(self, construct: str, instead: str) -> None:
+        """The text is about to get something that we read, but the dialect's release does not."""
+        if self.dialect.is_strict:
+            raise self.dialect.refusal(construct, instead)
+        if self.refusal is None and self.dialect is not AS_IT_IS:
+            self.refusal = self.dialect.refusal(construct, instead)
 
     def define(self, var: Var) -> str:
         return self.names.define(var, var.name)

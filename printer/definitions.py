@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import keyword
-import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tvmscript.ir.core import ANY, BaseFunc, PrimType, StringImm, Var
@@ -30,6 +29,7 @@ _OUR_OPTIONS = {
     "s_tir": "blocks in a PrimFunc without the attribute s_tir",
     "add_root": "blocks outside a root block",
 }
+_WITHOUT_RELEASE = "without a dialect it is written, for tvmscript alone"
 _NOT_FOR_FUNCTIONS = frozenset((*keyword.kwlist, "__debug__", "I", "R", "T", "metadata", "Module"))
 
 
@@ -52,7 +52,7 @@ def declare_type_variables(p: Printer, symbols: Iterable[Var]) -> None:
 
 def define_declared(p: Printer, var: Var) -> str:
     """Name a size that a body declares. TVM refuses one with the name of a `TypeVar`."""
-    return p.names.define(var, f"{var.name}_1" if var.name in p.typed_names else var.name)
+    return p.names.define(var, var.name, p.typed_names)
 
 
 def declaration(p: Printer, var: Var) -> str:
@@ -89,9 +89,9 @@ def public_name(
 
 def decorator(p: Printer, name: str, *options: Mapping[str, Any]) -> str:
     merged = {key: value for group in options for key, value in group.items()}
-    for key, construct in () if p.dialect.has_our_options else _OUR_OPTIONS.items():
+    for key, construct in _OUR_OPTIONS.items():
         if merged.get(key, True) is not True:
-            raise p.dialect.refusal(construct.format(merged[key]), 'write it with dialect="0.27"')
+            p.unreadable(construct.format(merged[key]), _WITHOUT_RELEASE)
     return f"@{p.call(name, (), merged) if merged else name}"
 
 
@@ -112,8 +112,6 @@ def _exact(p: Printer, value: Any) -> Any:
         return Verbatim(p.call("R.str", [value.value]))
     if isinstance(value, Tuple):
         return Verbatim(p.call("R.tuple", _exact(p, value.fields)))
-    if isinstance(value, float) and not math.isfinite(value):
-        return Verbatim(f'float("{value}")')
     return value
 
 
@@ -124,15 +122,23 @@ def _printing_order(item: tuple[str, BaseFunc]) -> tuple[int, str]:
     return (3 if name == "main" else 1 if isinstance(function, PrimFunc) else 2), name
 
 
+def _names_of_sizes(params: Sequence[Var]) -> list[str]:
+    """What the `TypeVar`s of a signature will be called. Two sizes may have one hint."""
+    sizes = variables([param.ty for param in params if not (param.ty or ANY).is_closed])
+    if not sizes:
+        return []
+    names, own = Names(), set(params)
+    return [names.define(v, v.name) for v in sizes if v.ty == INT64 and v not in own]
+
+
 @writes(IRModule)
 def _module(p: Printer, module: IRModule) -> None:
     functions = sorted(module.definitions.items(), key=_printing_order)
     titles = Names(_NOT_FOR_FUNCTIONS)
     p.module = module
     if p.dialect.has_type_variables:
-        params = {param for _, function in functions for param in getattr(function, "params", ())}
-        sizes = variables([param.ty for param in params if not (param.ty or ANY).is_closed])
-        p.typed_names.update(v.name for v in sizes if v.ty == INT64 and v not in params)
+        for _, function in functions:
+            p.typed_names.update(_names_of_sizes(getattr(function, "params", ())))
     # Names that need no change come first, so that none loses its spelling to a changed one.
     for name in sorted(module.definitions, key=lambda name: (not name.isidentifier(), name)):
         p.function_names[name] = titles.define(name, name)
@@ -147,6 +153,8 @@ def _module(p: Printer, module: IRModule) -> None:
         for position, (name, function) in enumerate(functions):
             if isinstance(function, ExternFunc):
                 title = p.function_names[name]
+                if title != name:
+                    p.unreadable(_OUR_OPTIONS["name"].format(name), _WITHOUT_RELEASE)
                 added = p.call("I.def_function", (name, function))
                 p.line(f"{title} = {p.text(function) if title == name else added}")
                 continue

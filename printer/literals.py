@@ -16,9 +16,9 @@ def string(text: str) -> str:
 
 
 def number(value: float) -> str:
-    """A float with all the digits of a double. Infinities and NaN are strings."""
+    """A float with all the digits of a double. Python has no literal for an infinity or NaN."""
     if not math.isfinite(value):
-        return f'"{value}"'
+        return f'float("{value}")'
     return f"{value:.1f}" if value.is_integer() else f"{value:.17g}"
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import keyword
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -46,11 +46,11 @@ class Names:
         self._suffixes: dict[str, int] = {}
         self._defined: list[tuple[Any, str, str, int]] = []
 
-    def define(self, var: Any, hint: str) -> str:
+    def define(self, var: Any, hint: str, avoided: Container[str] = ()) -> str:
         """Name `var` until the current `scope` ends: `x`, or else `x_1`, `x_2`, ..."""
         name = stem = identifier(hint)
         earlier = suffix = self._suffixes.get(stem, 0)
-        while name in self._taken:
+        while name in self._taken or name in avoided:
             suffix += 1
             name = f"{stem}_{suffix}"
         self._suffixes[stem] = suffix

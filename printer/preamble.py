@@ -45,11 +45,15 @@ def preamble(
     pieces = p.metadata.statement(weights) if p.metadata and (show_meta or standalone) else []
     if weights and standalone == "tvm":
         raise IRError("not-in-release", "TVM cannot read a weights file", "keep the weights inline")
+    if p.refusal and standalone == "tvm":
+        raise p.refusal
     declarations = type_variable_lines(p.type_variables)
     if others:
         pieces.insert(0, f"{others}\n\n")
     if standalone:
-        pieces.insert(0, IMPORTS["tvmscript" if weights else standalone])
+        pieces.insert(0, IMPORTS["tvmscript" if weights or p.refusal else standalone])
+    if p.refusal:
+        pieces.insert(0, f"# Only tvmscript reads this text: {p.refusal.message}.\n")
     if standalone or weights or p.dialect.release != LATEST:
         pieces.insert(0, f"{HEADER}0.{p.dialect.release}\n")
     comments = [] if standalone else header_comments(code, bool(declarations))

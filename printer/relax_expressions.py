@@ -19,11 +19,13 @@ from tvmscript.printer import literals
 from tvmscript.printer.core import Parenthesized, Printer, Verbatim, prints
 from tvmscript.printer.definitions import attribute_map
 from tvmscript.printer.names import identifier
+from tvmscript.printer.releases import limits
 from tvmscript.printer.releases.calls import respelled, with_integer_flags
 from tvmscript.printer.scalars import typed_integer
 from tvmscript.printer.types import dimensions, inner_type
 
 _INLINE_DTYPES = ("bool", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+_INPLACE_PACKED = Op.get("relax.call_inplace_packed")  # TVM asks for its `ty_args`, even if none.
 
 prints(Op)(lambda p, op: f"R.{op.name.removeprefix('relax.')}")
 prints(DataTypeImm)(lambda p, dtype: f'R.dtype("{dtype.value}")')
@@ -105,9 +107,13 @@ def _call(p: Printer, call: Call) -> str:
     args: Any = call.args
     keywords: Any = call.attrs
     declared = DECLARED.get(call.op) if type(call.op) is Op else None
+    if declared is None:
+        limits.check_function_call(p, call.op.ty)
+    elif declared.name in limits.OTHERWISE_TYPED:
+        limits.check_operator_call(p, declared.name, call)
     if declared and declared.spell:
         args, keywords = declared.spell(call)
-    if call.ty_args and "out_ty" not in keywords:
+    if (call.ty_args or call.op is _INPLACE_PACKED) and "out_ty" not in keywords:
         keywords = {**keywords, "ty_args": Parenthesized(map(inner_type, call.ty_args))}
     if keywords or p.dialect.missing_operators:
         keywords = respelled(p, declared, keywords)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tvmscript.arith.subtyping import defined_symbols
-from tvmscript.ir.core import ANY, Expr, GlobalVar, Op, PrimType, TupleType, Var
+from tvmscript.ir.core import ANY, STRING, Expr, GlobalVar, Op, PrimType, TupleType, Type, Var
 from tvmscript.ir.dtype import BOOL, INT64
 from tvmscript.ir.prim import IntImm
 from tvmscript.ir.relax import (
@@ -33,6 +33,7 @@ from tvmscript.printer.definitions import (
     type_variable_lines,
 )
 from tvmscript.printer.relax_expressions import is_wrapped, operand
+from tvmscript.printer.releases import limits
 from tvmscript.printer.scalars import typed_integer
 
 _CLASS = "cls"
@@ -43,6 +44,7 @@ def _function(p: Printer, function: Function, name: str | None = None, local: st
     """`name` is the function's name in its module; `local` is that of a nested function."""
     title, options, attrs = public_name(p, function, name, local)
     module_name = p.module_alias
+    limits.check_signature(p, function)
     with p.names.scope(), p.setting(plain_integers=INT64, module_alias=_CLASS, in_dataflow=False):
         params = set(function.params)
         symbols = [
@@ -73,22 +75,20 @@ def _function(p: Printer, function: Function, name: str | None = None, local: st
 
 def _signature(p: Printer, function: Function, captured: set[Var]) -> str:
     names, params = [p.define(var) for var in function.params], []
-    if not p.dialect.has_our_options:
-        _require_defined_first(p, function.params)
-    with p.setting(in_signature=True, earlier_parameters=captured):
+    with p.setting(in_signature=True, in_pattern=True, earlier_parameters=captured):
         for name, var in zip(names, function.params):
             params.append(f"{name}: {p.text(var.ty or ANY)}")
             p.earlier_parameters.add(var)
-        return f"({', '.join(params)}) -> {p.text(function.ret_ty)}"
+        p.in_pattern, result = False, function.ret_ty
+        if limits.has_inner_string(result) and result == function.body.ty:
+            result = _without_strings(result)  # Reading narrows it again, to the body's type.
+        return f"({', '.join(params)}) -> {p.text(result)}"
 
 
-def _require_defined_first(p: Printer, params: tuple[Var, ...]) -> None:
-    mentioned: set[Var] = set()
-    for var in params:
-        if var in mentioned:
-            construct = f"the parameter {var.name} as a dimension of an earlier one"
-            raise p.dialect.refusal(construct, "put it first, or write it for 0.25")
-        mentioned.update(variables(var.ty))
+def _without_strings(ty: Type) -> Type:
+    if type(ty) is TupleType:
+        return TupleType(map(_without_strings, ty.fields))
+    return ANY if ty == STRING else ty
 
 
 def _signature_symbols(function: Function) -> list[Var]:
@@ -148,7 +148,8 @@ def _dataflow(p: Printer, block: DataflowBlock) -> None:
 
 @writes(MatchCast)
 def _match(p: Printer, binding: MatchCast) -> None:
-    value = f"R.match_cast({operand(p, binding.value)}, {p.text(binding.ty)})"
+    with p.setting(in_pattern=True):
+        value = f"R.match_cast({operand(p, binding.value)}, {p.text(binding.ty)})"
     p.line(f"{_target(p, binding.var)} = {value}")
 
 
@@ -166,7 +167,7 @@ def _binding(p: Printer, binding: VarBinding) -> None:
         _local_function(p, var, value)
     elif type(var.ty) is TupleType and _is_anonymous(p, var, value):
         p.line(p.text(value))
-    elif type(value) is Call and _needs_no_annotation(p, value, var):
+    elif _goes_unannotated(p, var, value):
         text = p.text(value)
         p.line(f"{p.define(var)} = {text}")
     else:
@@ -192,11 +193,14 @@ def _is_anonymous(p: Printer, var: Var, value: Expr) -> bool:
     return not var.ty.fields and var.ty == value.ty and not is_output
 
 
-def _needs_no_annotation(p: Printer, call: Call, var: Var) -> bool:
-    """An operator such as `call_tir` states its type itself."""
-    if type(call.op) is not Op or call.op not in DECLARED:
+def _goes_unannotated(p: Printer, var: Var, value: Expr) -> bool:
+    """An operator such as `call_tir` states its type itself. TVM infers the type of a tuple with
+    a string, but cannot read it."""
+    if type(var.ty) is TupleType and p.dialect.has_string_type and limits.has_inner_string(var.ty):
+        return var.ty == value.ty
+    if type(value) is not Call or type(value.op) is not Op or value.op not in DECLARED:
         return False
-    return not (p.annotates_all and DECLARED[call.op].is_annotated) and var.ty == call.ty
+    return not (p.annotates_all and DECLARED[value.op].is_annotated) and var.ty == value.ty
 
 
 def _local_function(p: Printer, var: Var, function: Function) -> None:

@@ -106,7 +106,16 @@ def _integer(p: Printer, literal: IntImm) -> str:
 
 @prints(FloatImm)
 def _float(p: Printer, literal: FloatImm) -> str:
-    if GREATEST["float32"] < abs(literal.value) < math.inf:  # TVM's `T.float64` refuses it.
+    value, dtype = literal.value, literal.dtype
+    if not math.isfinite(value):
+        return f'T.{dtype}("{value}")'
+    if abs(value) > GREATEST.get(dtype, math.inf):
+        p.unreadable(
+            f"a literal of {dtype} as large as {value:g}", "write the value that it becomes"
+        )
+    elif value < 0 and dtype.endswith("fnuz"):  # TVM takes these types for unsigned.
+        p.unreadable(f"a negative literal of {dtype}", "cast a value that is computed")
+    if abs(value) > GREATEST["float32"]:  # TVM's `T.float64` refuses it.
         return f'T.FloatImm("{literal.dtype}", {literal.value!r})'
     return f"T.{literal.dtype}({literals.number(literal.value)})"
 

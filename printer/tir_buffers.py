@@ -12,7 +12,7 @@ from tvmscript.ir.traversal import variables
 from tvmscript.printer import literals
 from tvmscript.printer.core import Printer, prints
 from tvmscript.printer.names import identifier
-from tvmscript.printer.releases.calls import WRITE_OLDER
+from tvmscript.printer.releases.calls import WRITE_OLDER, has_handle_stride
 from tvmscript.printer.scalars import exact
 
 
@@ -37,6 +37,8 @@ def buffer_arguments(p: Printer, ty: BufferType, **given: Any) -> str:
             if not p.dialect.has_dropped_fields:
                 raise p.dialect.refusal(f"a buffer with {name}={p.text(value)}", WRITE_OLDER)
             texts[name] = p.text(value)
+    if ty.strides and not p.dialect.has_dropped_fields and has_handle_stride(ty):
+        raise p.dialect.refusal("a handle as a stride", WRITE_OLDER)
     texts["layout"] = None if ty.layout == "default" else p.text(ty.layout)
     texts |= given
     parts = [text for text in (texts.pop("shape"), texts.pop("dtype")) if text]

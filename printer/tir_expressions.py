@@ -7,8 +7,8 @@ from typing import Any
 
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, Range
-from tvmscript.ir.core import UNIT, Expr, GlobalVar, Op, PointerType, Var
-from tvmscript.ir.dtype import INT64
+from tvmscript.ir.core import OPAQUE_POINTER, UNIT, Expr, GlobalVar, Op, PointerType, Var
+from tvmscript.ir.dtype import INT32, INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import IntImm, PrimCall
 from tvmscript.printer import literals
@@ -131,6 +131,8 @@ def _index_map(p: Printer, mapping: tir.IndexMap) -> str:
             f"inverse_index_map={_lambda(p, inverse.initial_indices, inverse.final_indices)}"
         )
     if mapping.initial_indices and (dtype := mapping.initial_indices[0].dtype) is not INT64:
+        # TVM prints the map without its dtype, so the next reading has int64.
+        p.unreadable(f"an index map of {dtype}, which it does not keep", "use int64 indices")
         parts.append(f'index_dtype="{dtype}"')
     return f"T.index_map({', '.join(parts)})"
 
@@ -140,6 +142,8 @@ def _index_map(p: Printer, mapping: tir.IndexMap) -> str:
 
 def _result_type(p: Printer, ty: Any) -> str:
     if not (isinstance(ty, PointerType) and p.dialect.has_pointer_values):
+        if isinstance(ty, PointerType) and ty != OPAQUE_POINTER:
+            p.unreadable("a call that gives a pointer with a type", "write it for a later release")
         return f'"{ty.dtype}"'
     text = p.text(ty)
     return f"{text}.ty" if text.endswith(")") else f"{text}().ty"
@@ -168,7 +172,7 @@ def _intrinsic(p: Printer, call: PrimCall) -> str | None:
     name = prim.intrinsic_name(call) or ""
     if name == "buffer_data" and type(call.args[0]) is Buffer and call.args[0].data.ty == call.ty:
         return f"{p.text(call.args[0])}.data"
-    if name not in INTRINSICS:
+    if name not in INTRINSICS or (name == "pow" and not call.dtype.is_float):  # TVM refuses that.
         return None
     row, args, keywords = INTRINSICS[name], list(call.args), dict(call.attrs)
     if "dtype" in row.parameters:
@@ -186,6 +190,10 @@ def _intrinsic(p: Printer, call: PrimCall) -> str | None:
     if name == "if_then_else" and not all(type(arg) is IntImm for arg in args[1:]):
         return p.call("T.if_then_else", args)  # One value lends the other its dtype.
     parts = [exact(p, arg) if isinstance(arg, Expr) else _result_type(p, arg) for arg in args]
+    if name == "dp4a":  # TVM prints a dtype here, but reads none.
+        if call.dtype is not INT32:
+            return None
+        del parts[0]
     for key in row.attributes:
         text = (
             _result_type(p, call.ty)

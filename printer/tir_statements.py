@@ -9,7 +9,7 @@ from typing import Any
 
 from tvmscript.ir import prim, tir
 from tvmscript.ir.buffer import Buffer, BufferType, Range
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import STRING, Expr, Var
 from tvmscript.ir.dtype import INT32
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.prim import IntImm
@@ -165,6 +165,8 @@ class Statements:
         p, value = self.p, self.p.text(unconverted(self.p.dialect, bind.value))
         if bind.var in p.names.of:
             p.line(f"T.Bind({value}, var={p.text(bind.var)})")
+        elif bind.var.ty == STRING and not p.dialect.has_string_type:
+            p.line(f"{p.define(bind.var)}: T.let = {value}")
         else:
             p.line(f"{p.define(bind.var)}: T.let[{p.text(bind.var.ty)}] = {value}")
 

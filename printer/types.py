@@ -55,11 +55,26 @@ def _tensor(p: Printer, ty: TensorType) -> str:
 def _shape(p: Printer, ty: ShapeType) -> str:
     if ty.dims is None:
         return f"R.Shape(ndim={ty.ndim})"
+    if not ty.dims and p.in_pattern:  # TVM would read `R.Shape([])` as a shape of any length.
+        return "R.Shape([], ndim=0)"
     return f"R.Shape([{', '.join(dimensions(p, ty.dims))}])"
+
+
+class _InnerString:
+    """The string type as an argument, which TVM prints but does not read."""
+
+
+@prints(_InnerString)
+def _inner_string(p: Printer, _: _InnerString) -> str:
+    if p.dialect.has_string_type:
+        p.unreadable("the string type inside another type", "write R.Any for it")
+    return p.dialect.string_type
 
 
 def inner_type(ty: Type) -> Any:
     """A type as an argument. TVM prints `T.int64` there too, but reads it as a new variable."""
+    if type(ty) is StringType:
+        return _InnerString()
     return Verbatim(f'R.Prim("{ty.dtype}")') if type(ty) is PrimType and ty.value is None else ty
 
 

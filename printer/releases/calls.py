@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tvmscript.ir.core import Expr, Op, PointerType
+from tvmscript.ir.buffer import BufferType
+from tvmscript.ir.core import Expr, Op, PointerType, StringImm
 from tvmscript.ir.prim import IntImm, PrimCall, intrinsic_name
 from tvmscript.ir.targets import KINDS
 from tvmscript.ops import Operator
@@ -49,6 +50,14 @@ def respelled(p: Printer, declared: Operator | None, keywords: Mapping[str, Any]
     return _renamed(dialect, given)
 
 
+def has_handle_stride(ty: BufferType) -> bool:
+    return any(
+        type(stride.ty) is PointerType
+        for stride in (*ty.strides, ty.elem_offset)
+        if stride is not None
+    )
+
+
 def with_integer_flags(args: Sequence[Any]) -> list[Any]:
     return [IntImm("int64", arg.value) if type(arg) is IntImm else arg for arg in args]
 
@@ -72,7 +81,9 @@ def unconverted(dialect: Dialect, value: Any) -> Any:
     """What is bound to a variable, without a change of pointer type that goes without saying."""
     if dialect.has_pointer_values or intrinsic_name(value) != "reinterpret":
         return value
-    return value.args[0] if type(value.ty) is type(value.args[0].ty) is PointerType else value
+    (source,) = value.args
+    is_address = type(source.ty) is PointerType or type(source) is StringImm
+    return source if is_address and type(value.ty) is PointerType else value
 
 
 def predicated(p: Printer, call: PrimCall) -> str | None:

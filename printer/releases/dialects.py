@@ -14,6 +14,9 @@ class Dialect(NamedTuple):
     """The defaults are those of the latest release."""
 
     release: int = LATEST
+    # The user has named the release, so what only tvmscript would read is refused. Otherwise it is
+    # written, under a comment that says so.
+    is_strict: bool = True
     any_type: str = "R.Any"
     string_type: str = "I.StringType()"
     keywords: Mapping[str, str] = {}  # Of Relax's calls.
@@ -26,15 +29,14 @@ class Dialect(NamedTuple):
     keeps_handles: bool = False  # So is one that was read that way.
     # A scalar of Relax is no dimension: it is `R.prim_value(...)`, of the type `R.Prim`.
     keeps_scalars_apart: bool = False
-    # Size variables, `R.Prim(value=...)`, `tir_vars`, buffer types and axis separators.
+    # Size variables, `R.Prim(value=...)`, `tir_vars`, buffer types, axis separators and handles
+    # as strides.
     has_dropped_fields: bool = False
     masks_by_predicate: bool = False
     states_call_type_first: bool = False
     # Without them an address has the dtype "handle", and takes any pointer's type unconverted.
     has_pointer_values: bool = True
     zero_attributes: Mapping[str, str] = {}  # What `T.attr` has for 0 under these keys.
-    # Options of our decorators, for IR that TVM can hold but has no spelling for.
-    has_our_options: bool = True
     missing_operators: tuple[str, ...] = ()
     with_integer_flags: tuple[str, ...] = ()  # Operators whose bool operands are int64.
     missing_target_options: Mapping[str, tuple[str, ...]] = {}
@@ -42,6 +44,10 @@ class Dialect(NamedTuple):
     missing_attributes: Mapping[str, Mapping[str, Any]] = {}
     # By operator, attributes that it always writes, with the value that we do not store.
     extra_attributes: Mapping[str, Mapping[str, Any]] = {}
+
+    @property
+    def has_string_type(self) -> bool:
+        return self.string_type != self.any_type
 
     def refusal(self, construct: str, instead: str) -> IRError:
         message = f"TVM 0.{self.release} cannot express {construct}"
@@ -67,7 +73,6 @@ _0_26 = _0_27._replace(
     has_type_variables=False,
     matched_sizes=("int64",),  # It prints them as strings, which it reads as int32.
     masks_by_predicate=True,
-    has_our_options=False,
     missing_target_options={"webgpu": ("max_shared_memory_per_block",)},
     missing_operators=("tirx.call_ffi_kernel", "tirx.tensormap_encode_tiled"),
     missing_attributes={"relax.vision.multibox_transform_loc": {"apply_softmax": True}},
@@ -97,8 +102,10 @@ _0_25 = _0_26._replace(
 )
 _DIALECTS = {dialect.release: dialect for dialect in (_0_25, _0_26, _0_27)}
 # For showing IR to people: the latest spellings, with nothing translated or refused.
-AS_IT_IS = _0_27._replace(has_dropped_fields=True)
+AS_IT_IS = _0_27._replace(has_dropped_fields=True, is_strict=False)
+# For text that nobody has asked a release to read.
+UNNAMED_RELEASE = _0_27._replace(is_strict=False)
 
 
 def dialect_named(name: Any) -> Dialect:
-    return _DIALECTS[release_named(name, WRITTEN)]
+    return name if type(name) is Dialect else _DIALECTS[release_named(name, WRITTEN)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 from tvmscript.arith.known_values import (
@@ -13,6 +12,7 @@ from tvmscript.arith.known_values import (
     uses,
     without_known_values,
 )
+from tvmscript.arith.subtyping import erase
 from tvmscript.ir.buffer import BufferType
 from tvmscript.ir.core import GlobalVar, Op, PrimType, TupleType, Type, Var
 from tvmscript.ir.module import IRModule
@@ -32,11 +32,12 @@ from tvmscript.ir.relax import (
     as_expr,
 )
 from tvmscript.ir.tir import PrimFunc
-from tvmscript.ir.traversal import rewrite, substitute, variables, walk
+from tvmscript.ir.traversal import rewrite, substitute, walk
 from tvmscript.ir.types import FuncType, ShapeExpr
 from tvmscript.ops import calls
-from tvmscript.printer.releases.calls import SEPARATORS, WRITE_OLDER
-from tvmscript.printer.releases.dialects import Dialect
+from tvmscript.printer.releases.calls import SEPARATORS, WRITE_OLDER, has_handle_stride
+from tvmscript.printer.releases.dialects import Dialect, dialect_named
+from tvmscript.printer.releases.limits import forgotten_sizes
 
 _KERNEL_CALLS = ("relax.call_tir", "relax.dist.call_tir")  # How their names start.
 
@@ -44,19 +45,21 @@ _KERNEL_CALLS = ("relax.call_tir", "relax.dist.call_tir")  # How their names sta
 def translated(root: Any, dialect: Dialect) -> Any:
     """What `dialect` writes for `root`."""
     if dialect.keeps_scalars_apart:
-        return rewrite(root, partial(_split, dialect), lambda p: type(p) is IRModule)
-    root = _with_scalars_as_arguments(without_known_values(root), dialect)
+        return rewrite(root, _split, lambda p: type(p) is IRModule)
+    root = _with_scalars_as_arguments(without_known_values(root, dialect.is_strict), dialect)
+    root = _with_vaguer_results(root)
     return rewrite(root, lambda v: v.replace(is_size=False) if getattr(v, "is_size", 0) else v)
 
 
-def faithful_dialect(root: Any) -> str:
-    """The latest dialect in which `root` needs no translation."""
-    return "0.25" if any(map(_was_dropped, walk(root))) else "0.27"
+def faithful_dialect(root: Any) -> Dialect:
+    """The latest dialect in which `root` needs no translation, for tvmscript to read."""
+    release = "0.25" if any(map(_was_dropped, walk(root))) else "0.27"
+    return dialect_named(release)._replace(is_strict=False)
 
 
 def _was_dropped(part: Any) -> bool:
     if type(part) is BufferType:
-        return bool(part.buffer_type or part.axis_separators)
+        return bool(part.buffer_type or part.axis_separators) or has_handle_stride(part)
     if type(part) is Call:
         has_separators = not part.attrs.keys().isdisjoint(SEPARATORS)
         return has_separators or (_is_kernel_call(part) and len(part.args) == 3)
@@ -68,6 +71,22 @@ def _was_dropped(part: Any) -> bool:
 
 def _is_compound(ty: Any) -> bool:
     return type(ty) in (TupleType, FuncType)
+
+
+def _with_vaguer_results(root: Any) -> Any:
+    """Result types without the shapes that TVM would forget, where no caller relies on them."""
+    used = {part.name_hint for part in walk(root) if type(part) is GlobalVar}
+
+    def vaguer(function: Any) -> Any:
+        sizes = forgotten_sizes(function) if type(function) is Function else set()
+        if not sizes:
+            return function
+        return function.replace(ret_ty=erase(function.ret_ty, lambda var: var not in sizes))
+
+    if type(root) is not IRModule:
+        return vaguer(root)
+    functions = {name: f if name in used else vaguer(f) for name, f in root.definitions.items()}
+    return root.replace(definitions=functions)
 
 
 # From 0.26 on, a kernel's scalars are among its inputs, and no longer follow its outputs.
@@ -123,16 +142,11 @@ def _with_scalars_as_arguments(root: Any, dialect: Dialect) -> Any:
 # Up to 0.25 a scalar of Relax is no dimension, but its type may say that it equals one.
 
 
-def _split(dialect: Dialect, function: Any) -> Any:
+def _split(function: Any) -> Any:
     """`function` with a symbolic variable beside each scalar that it computes with, and with the
     value in each scalar type that TVM would infer."""
     if type(function) is not Function:
         return function
-    defined = {*function.params, *variables([param.ty for param in function.params])}
-    for var in variables(function.ret_ty):
-        if var not in defined:
-            construct = f"a size, {var.name}, that only the type of a result mentions"
-            raise dialect.refusal(construct, "write it for a later release")
     scalars = scalars_of(function)
     inside = uses(function)[0] if scalars else {}
     symbols = {var: _symbol(var) for var in scalars if inside.get(var)}

@@ -15,7 +15,7 @@ n = TypeVar("n")
 @I.ir_module
 class Module:
     @R.function(private=True)
-    def scale(k: T.int64, x: R.Tensor((k + 1, n))) -> R.Tensor((k + 1, n)):
+    def scale(k: T.int64, x: R.Tensor((k + 1, n)), s: R.Shape([k])) -> R.Tensor((k + 1, n)):
         return x
 
     @R.function(pure=False)
@@ -25,7 +25,7 @@ class Module:
         cls = Module
         with R.dataflow():
             lv: R.Tensor((3, n), dtype="int8") = R.abs(x)
-            gv: R.Tensor((3, n)) = cls.scale(T.int64(2), lv)
+            gv: R.Tensor((3, n)) = cls.scale(T.int64(2), lv, R.shape([2]))
             R.output(gv)
         z: R.Tensor((m,)) = R.match_cast(y, R.Tensor((m,)))
         if m < 4:

@@ -1,0 +1,163 @@
+"""Relax that a release can spell, but then refuses, or reads as something else."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from tvmscript.arith.subtyping import defined_symbols
+from tvmscript.ir.core import ANY, Expr, PrimType, StringType, TupleType, Type, Var
+from tvmscript.ir.prim import FloatImm, IntImm
+from tvmscript.ir.relax import Call, Function, MatchCast
+from tvmscript.ir.traversal import variables, walk
+from tvmscript.ir.types import FuncType, TensorType
+
+if TYPE_CHECKING:
+    from tvmscript.printer.core import Printer
+
+_WRITE_0_25 = 'write it with dialect="0.25"'
+
+
+def check_signature(p: Printer, function: Function) -> None:
+    params, dialect = function.params, p.dialect
+    mentioned: set[Var] = set()
+    for var in params:
+        if var in mentioned:
+            construct = f"the parameter {var.name} as a dimension of an earlier one"
+            p.unreadable(construct, f"put it first, or {_WRITE_0_25}")
+        if not (var.ty or ANY).is_closed:
+            mentioned.update(variables(var.ty))
+    if dialect.has_string_type and any(type(var.ty) is StringType for var in params):
+        p.unreadable("a parameter of the string type", "give it the type R.Any")
+    if not (dialect.has_type_variables or function.ret_ty.is_closed):
+        for var in variables(function.ret_ty):
+            if var not in mentioned and var not in set(params) and var not in p.names.of:
+                construct = f"a size, {var.name}, that only the type of a result mentions"
+                p.unreadable(construct, "write it for a later release")
+    if not dialect.keeps_scalars_apart and (sizes := forgotten_sizes(function)):
+        name = min(var.name for var in sizes)
+        construct = f"a result's shape that uses the parameter {name} and a match of it"
+        p.unreadable(construct, f"pass the size as an R.Shape, or {_WRITE_0_25}")
+
+
+def forgotten_sizes(function: Function) -> set[Var]:
+    """The scalar parameters that TVM drops from the result's type, since it takes a match that
+    mentions one for its definition."""
+    if function.ret_ty.is_closed:
+        return set()
+    own = {var for var in function.params if type(var.ty) is PrimType}
+    own.intersection_update(variables(function.ret_ty))
+    if not own:
+        return own
+    matches = [part for part in walk(function.body) if type(part) is MatchCast]
+    defined = {var for param in function.params for var in defined_symbols(param.ty)}
+    matched = {var for match in matches for var in defined_symbols(match.ty)}
+    return (own & matched) - defined
+
+
+def check_function_call(p: Printer, callee: Type) -> None:
+    """TVM finds the sizes of a result from the shapes of the arguments, and not from scalars."""
+    if type(callee) is not FuncType or callee.params is None or callee.ret.is_closed:
+        return
+    if p.dialect.keeps_scalars_apart or PrimType not in map(type, callee.params):
+        return
+    defined = {var for param in callee.params for var in defined_symbols(param)}
+    for var in variables(callee.ret):
+        if var not in defined and var not in p.names.of:
+            construct = f"a call of a function whose result's shape uses its parameter {var.name}"
+            p.unreadable(construct, f"pass the size as an R.Shape, or {_WRITE_0_25}")
+
+
+def has_inner_string(ty: Type) -> bool:
+    return type(ty) is TupleType and any(
+        type(field) is StringType or has_inner_string(field) for field in ty.fields
+    )
+
+
+# Calls for which TVM infers a type that the result does not have. It refuses a text with the true
+# type, and would compile one without it wrongly.
+
+
+def _number(expr: Expr) -> float | None:
+    return expr.value if isinstance(expr, IntImm | FloatImm) else None
+
+
+def _arange(call: Call) -> str | None:
+    start, stop, step = map(_number, call.args)
+    if step is None:
+        return None
+    is_whole = all(arg.dtype.is_integer for arg in call.args)
+    if start is None or stop is None:
+        return "with a negative step" if is_whole and step < 0 else None
+    count = (stop - start + step - 1) // step if is_whole else math.ceil((stop - start) / step)
+    if call.ty.dims == (count,):
+        return None
+    return "that is empty" if count < 0 else "with a negative step"
+
+
+def _strided_slice(call: Call) -> str | None:
+    dims, parts = call.args[0].ty.dims, [getattr(arg, "fields", ()) for arg in call.args[1:]]
+    if dims is None or call.ty.dims is None:
+        return None
+    steps = [_number(step) for step in parts[3]] if len(parts) > 3 else [1] * len(parts[0])
+    for axis, start, stop, step in zip(*(map(_number, part) for part in parts[:3]), steps):
+        if axis is None or step is None:
+            continue
+        extent, length = dims[int(axis)], call.ty.dims[int(axis)]
+        if start is None or stop is None:
+            if call.attrs["assume_inbound"] and step < 0:
+                return "with assume_inbound and a negative step"
+        elif call.attrs["assume_inbound"]:
+            if type(length) is not int or (stop - start + step - 1) // step != length:
+                return "with assume_inbound that counts from the end or goes backwards"
+        elif type(length) is int and length == 0:
+            if type(extent) is int:
+                start, stop, _ = slice(int(start), int(stop), int(step)).indices(extent)
+            if (stop - start) / step <= -1:
+                return "that ends before it starts"
+    return None
+
+
+def _meshgrid(call: Call) -> str | None:
+    if call.attrs["indexing"] != "xy" or len(call.ty.fields) < 2:
+        return None
+    dims = call.ty.fields[0].dims
+    is_square = dims is None or TensorType(dims[:1], None) == TensorType(dims[1:2], None)
+    return None if is_square else 'with indexing="xy"'
+
+
+def _scan(call: Call) -> str | None:
+    ty = call.args[0].ty
+    is_flattened = call.attrs["axis"] is None and ty.dims is None and ty.ndim not in (1, -1)
+    return "without an axis, of an unknown shape" if is_flattened else None
+
+
+def _einsum(call: Call) -> str | None:
+    ranks = {ty.ndim for ty in call.args[0].ty.fields}
+    is_other = call.ty.dims is None and -1 not in ranks and max(ranks) != call.ty.ndim
+    return "of operands of which only the rank is known" if is_other else None
+
+
+def _median(call: Call) -> str | None:
+    ty, axes = call.args[0].ty, call.attrs["axis"] or ()
+    if ty.dims is None and ty.ndim == len(axes) == 1 and not call.attrs["keepdims"]:
+        return "of a vector of unknown length along its axis"
+    return "along several axes of an unknown rank" if ty.ndim == -1 and len(axes) > 1 else None
+
+
+OTHERWISE_TYPED: dict[str, Callable[[Call], str | None]] = {
+    "arange": _arange,
+    "strided_slice": _strided_slice,
+    "meshgrid": _meshgrid,
+    "cumsum": _scan,
+    "cumprod": _scan,
+    "einsum": _einsum,
+    "median": _median,
+}
+
+
+def check_operator_call(p: Printer, name: str, call: Call) -> None:
+    if call.ty is not None and (which := OTHERWISE_TYPED[name](call)):
+        hint = "TVM infers another shape for it; say the same with other operators"
+        p.unreadable(f"an R.{name} {which}", hint)
