@@ -52,7 +52,7 @@ def declare_type_variables(p: Printer, symbols: Iterable[Var]) -> None:
 
 def define_declared(p: Printer, var: Var) -> str:
     """Name a size that a body declares. TVM refuses one with the name of a `TypeVar`."""
-    return p.names.define(var, var.name, p.typed_names)
+    return p.names.define(var, p.names.hint_outside(p.typed_names, var.name))
 
 
 def declaration(p: Printer, var: Var) -> str:

@@ -6,6 +6,7 @@ import keyword
 import unicodedata
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
+from itertools import chain, count
 from typing import Any
 
 # What a printed text needs for itself.
@@ -46,11 +47,11 @@ class Names:
         self._suffixes: dict[str, int] = {}
         self._defined: list[tuple[Any, str, str, int]] = []
 
-    def define(self, var: Any, hint: str, avoided: Container[str] = ()) -> str:
+    def define(self, var: Any, hint: str) -> str:
         """Name `var` until the current `scope` ends: `x`, or else `x_1`, `x_2`, ..."""
         name = stem = identifier(hint)
         earlier = suffix = self._suffixes.get(stem, 0)
-        while name in self._taken or name in avoided:
+        while name in self._taken:
             suffix += 1
             name = f"{stem}_{suffix}"
         self._suffixes[stem] = suffix
@@ -58,6 +59,15 @@ class Names:
         self._defined.append((var, name, stem, earlier))
         self.of[var] = name
         return name
+
+    def hint_outside(self, avoided: Container[str], hint: str) -> str:
+        """`hint`, or another if defining it would give one of the `avoided` names."""
+        stem = identifier(hint)
+        numbered = (f"{stem}_{suffix}" for suffix in count(self._suffixes.get(stem, 0) + 1))
+        free = (name for name in chain([stem], numbered) if name not in self._taken)
+        if next(free) not in avoided:
+            return hint
+        return next(name for name in free if name not in avoided)
 
     def alias(self, var: Any, text: str) -> None:
         """Write `var` as `text`, which takes no name, until the current `scope` ends."""

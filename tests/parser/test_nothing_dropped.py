@@ -86,7 +86,8 @@ class TestAnAssignmentThatOldReleasesIgnore:
 
 def test_an_old_dump_loads_with_a_warning():
     text = OLD_DUMP + kernel(*ASSIGNING["plain"], block="T.block")
-    assert result_of(from_source(text)) == 0
+    with pytest.warns(UserWarning, match="discarded-assignment"):
+        assert result_of(from_source(text)) == 0
     (doubt,) = date_source(text).doubts
     assert (doubt.code, doubt.line, doubt.severity) == ("discarded-assignment", 7, "warning")
 
@@ -118,7 +119,10 @@ def test_a_decorated_function_is_ours():
 
 def test_a_false_result_type_in_a_dump_is_reported():
     text = function("return x", params="x: R.Tensor((3,))", returns=" -> R.Tensor((7, 7))")
-    (doubt,) = date_source(f"# from tvm.script import relax as R\n{text}").doubts
+    text = f"# from tvm.script import relax as R\n{text}"
+    with pytest.warns(UserWarning, match="must return"):
+        from_source(text)
+    (doubt,) = date_source(text).doubts
     assert (doubt.code, doubt.line) == ("return-type", 3) and "(7, 7)" in doubt.message
 
 

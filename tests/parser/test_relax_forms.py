@@ -199,6 +199,7 @@ def test_python_functions_are_refused_by_name():
         from_source(MODULE.replace("R.function(private=True)", "I.pyfunc"))
 
 
+@pytest.mark.filterwarnings("ignore:.*return-type")
 @pytest.mark.parametrize("result", ['R.Tensor((3,), "int8")', 'R.Tensor((-1,), "int8")'])
 def test_only_a_dump_may_state_what_tvm_never_checked(result):
     text = f'@R.function\ndef f(x: R.Tensor((2,), "int8")) -> {result}:\n    return x'

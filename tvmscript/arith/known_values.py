@@ -153,8 +153,8 @@ def _value_checks(var: Var, ty: Type, kind: type[Var]) -> Iterator[Binding]:
         yield MatchCast(kind(f"{var.name}_differs_from_its_type", never), differs, never)
     for at, field in enumerate(ty.fields if type(ty) is TupleType else ()):
         # A plain variable in a tuple may be defined there, and is then no condition.
-        values = [part.value for part in walk(field, _may_hold_values) if states_value(part)]
-        if values and not any(isinstance(value, Var) for value in values):
+        parts: list[Any] = list(filter(states_value, walk(field, _may_hold_values)))
+        if parts and not any(isinstance(part.value, Var) for part in parts):
             item = kind(f"{var.name}_{at}", plain(field))
             yield VarBinding(item, TupleGetItem(var, at))
             yield from _value_checks(item, field, kind)

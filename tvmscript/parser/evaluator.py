@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import re
 import typing
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -83,6 +84,12 @@ class Reading:
         if self.age.earliest < release <= self.age.latest:
             self.doubts[span] = doubt(self.age, release, span, difference)
         return self.age.latest < release
+
+    def warn_of_faults(self, stacklevel: int) -> None:
+        """Tell Python's caller of what would be an error anywhere but in a dump."""
+        for found in self.doubts.values():
+            if found.code != "undated":
+                warnings.warn(str(ScriptError([found])), stacklevel=stacklevel + 1)
 
     @cached_property
     def is_dump(self) -> bool:

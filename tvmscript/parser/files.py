@@ -243,7 +243,10 @@ def from_source(
     `dialect`, from "0.19" to "0.27", names the release of TVM that it was written for.
     """
     with parsing():
-        return opened(text, filename, dialect, extra_vars, check_well_formed).read(name)
+        file = opened(text, filename, dialect, extra_vars, check_well_formed)
+        definition = file.read(name)
+    file.reading.warn_of_faults(stacklevel=2)
+    return definition
 
 
 def opened(

@@ -129,4 +129,6 @@ def read(definition: Any, decorator: Decorator) -> Any:
         reading.date(
             [node], decorator.options.get("dialect") or (f"0.{release}" if release else None)
         )
-        return decorator.read(Evaluator(reading, scope), node, decorator)
+        made = decorator.read(Evaluator(reading, scope), node, decorator)
+    reading.warn_of_faults(stacklevel=3)
+    return made

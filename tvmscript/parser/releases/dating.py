@@ -181,9 +181,8 @@ class _Search:
                 self.has_version = True
                 # A build from between two releases may have the spellings of either.
                 bounds = (release - ("dev" in found[1]), release)
-                yield _Evidence(
-                    Age(*(min(max(n, OLDEST), LATEST) for n in bounds)), self._span(found)
-                )
+                earliest, latest = (min(max(n, OLDEST), LATEST) for n in bounds)
+                yield _Evidence(Age(earliest, latest), self._span(found))
 
 
 def release_in_header(text: str) -> int | None:

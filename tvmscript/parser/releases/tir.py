@@ -161,7 +161,8 @@ class DatedTirParser(TirParser):
         if self._can_assign:
             return super().new_variable(target, value)
         name = getattr(target, "name", "")
-        outer, is_memory = self.scope.get(name), super()._place(target) is not None
+        outer: Any = self.scope.get(name)
+        is_memory = super()._place(target) is not None
         is_outer = type(outer) is Var and outer in self._assigned
         is_outer = is_outer and not self._is_from_this_body(name)
         var = self.builder.bind(name, value)
@@ -171,9 +172,9 @@ class DatedTirParser(TirParser):
         if self.reading.age.is_named:
             return None
         if is_memory or (is_outer and self._is_read_again(target, self._assigned[outer])):
-            self._discarded(target)
+            self._discarded(target, outer)
         elif is_outer:  # It does no harm unless the name is used after this body.
-            later = Deferred(lambda: self._discarded(target) or outer)
+            later = Deferred(partial(self._discarded, target, outer))
             self._shadowed[-1] = self._shadowed[-1]._replace(meaning=later)
 
     def _is_read_again(self, target: Syntax, outer_loops: int) -> bool:
@@ -185,13 +186,15 @@ class DatedTirParser(TirParser):
         found = mentions.finditer(reader.source.text, start, self._statement_end)
         return any(reader.place_of(each.start()) == CODE for each in found)
 
-    def _discarded(self, target: Syntax) -> None:
+    def _discarded(self, target: Syntax, outer: Any) -> Any:
+        """Refuse the assignment to `target`. In an old dump, warn and go on with `outer`."""
         span, age = self.span(target), self.reading.age
         error = discarded(age, target.name, span)
         # The printers' line `# from tvm.script import tir` is as good as naming the release.
         if not (self.reading.is_dump and _OLD_IMPORT in self.reading.reader.source.text):
             raise ScriptError([error])
         self.reading.doubts[span] = error._replace(severity="warning")
+        return outer
 
     def _assign(self, statement: Syntax) -> None:
         self._statement_end = statement.end
