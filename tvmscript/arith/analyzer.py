@@ -1,8 +1,10 @@
 """Simplification and proofs for integer expressions.
 
 An expression is normalised to a polynomial whose unknowns, the atoms, are variables and whatever
-is not arithmetic: floor division, remainders, min, max, loads and calls. Overflow is not modelled,
-so this is for shapes and indices, not for a program's data.
+is not arithmetic: floor division, remainders, min, max, loads and calls.
+
+Sums and products are the same whether or not they wrap. Division, comparison and widening are not,
+so an operand of those that may have overflowed becomes an atom too, of which nothing is known.
 """
 
 from __future__ import annotations
@@ -12,6 +14,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+from tvmscript.arith import intervals
+from tvmscript.arith.intervals import ANY_SIZE, Interval
 from tvmscript.arith.polynomial import Monomial, Polynomial, without
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr, PrimType, Var
@@ -29,6 +33,7 @@ _ARITHMETIC = {
     prim.Add, prim.Sub, prim.Mul, prim.FloorDiv, prim.FloorMod, prim.Div, prim.Mod, prim.Min,
     prim.Max,
 }  # fmt: skip
+_MODULAR = (prim.Add, prim.Sub, prim.Mul)
 _ZERO = Polynomial()
 # A comparison of `a` with `b` says that `sign * (a - b) + slack >= 0` for each of its pairs.
 _MARGINS = {
@@ -40,11 +45,14 @@ _OPPOSITES |= {opposite: kind for kind, opposite in _OPPOSITES.items()}
 
 
 class _Atom(NamedTuple):
-    kind: Any  # The class of an operation on `operands`, or None for the opaque `expr`.
+    # The class of an operation on `operands`, the dtype that one operand wraps in, or None for the
+    # opaque `expr`.
+    kind: Any
     operands: tuple[Polynomial, ...]
     expr: Any
     lower: list[Polynomial]
     upper: list[Polynomial]
+    interval: Interval
 
 
 def _is_integer(value: Any) -> bool:
@@ -52,24 +60,19 @@ def _is_integer(value: Any) -> bool:
     return type(ty) is PrimType and ty.dtype.kind == "int" and ty.dtype.lanes == 1
 
 
-def _is_arithmetic(expr: Node) -> bool:
-    if type(expr) is prim.Cast:  # Widening changes no value.
-        return (
-            _is_integer(expr)
-            and _is_integer(expr.value)
-            and expr.value.dtype.bits <= expr.dtype.bits
-        )
-    return type(expr) in _ARITHMETIC and _is_integer(expr)
-
-
 class Analyzer:
     """Answers questions about integer expressions, given the ranges of their variables.
 
     With `sizes`, a variable that has no range is taken to be a dimension, so not negative.
+
+    By default the expressions are shapes or our own indices: only what exceeds 64 bits overflows,
+    and an unknown is no larger than a size. With `wraps` they are any program's: each operation
+    wraps in its own dtype, and an unknown may have any value of that.
     """
 
-    def __init__(self, sizes: bool = False) -> None:
-        self._sizes = sizes
+    def __init__(self, sizes: bool = False, wraps: bool = False) -> None:
+        self._sizes, self._wraps = sizes, wraps
+        self._narrow_sizes: tuple[tuple[Polynomial, int], ...] = ()  # With the bits that they fit.
         self._atoms: list[_Atom] = []
         self._numbers: dict[Any, int] = {}
         self._known: dict[int, tuple[Expr, Polynomial]] = {}
@@ -79,15 +82,42 @@ class Analyzer:
     def bind(self, var: Var, start: Any, extent: Any = None) -> None:
         """Take `var` to lie in the `extent` integers from `start`; without one, from `start` on."""
         first = self.polynomial(start)
-        last = [] if extent is None else [first.plus(self.polynomial(extent)).plus(-1)]
+        count = None if extent is None else self.polynomial(extent)
+        last = [] if count is None else [first.plus(count).plus(-1)]
         self._known.pop(id(var), None)
         if last and last[0] == first:
             self._known[id(var)] = var, first
         else:
+            if count is None:
+                reach = self._any_value(var).as_size()
+            else:
+                reach = self._interval(count).as_size().plus(Interval(-1, -1))
+            reach = reach._replace(low=0, high=max(reach.high, 0))
             self._numbers[id(var)] = len(self._atoms)
             if last:
                 self._ranged.add(len(self._atoms))
-            self._atoms.append(_Atom(None, (), var, [first], last))
+            interval = self._interval(first).plus(reach)
+            self._atoms.append(_Atom(None, (), var, [first], last, interval))
+
+    def bind_size(self, size: Expr) -> Expr:
+        """Take `size` to be a dimension, whose overflow is an error that someone else reports.
+        Gives its value as an int64."""
+        for part in walk(size, self._is_arithmetic):
+            if not self._is_arithmetic(part):
+                self._limit_to_sizes(self._modular(part))
+        value = self._modular(size)
+        self._limit_to_sizes(value)
+        if size.dtype.bits < 64 and value.constant is None and _is_integer(size):
+            self._narrow_sizes += ((value, size.dtype.bits),)
+        # What was worked out without this knowledge is true, but may be needlessly vague.
+        self._known = {key: pair for key, pair in self._known.items() if isinstance(pair[0], Var)}
+        return self.expression(value)
+
+    def _limit_to_sizes(self, value: Polynomial) -> None:
+        for number in {number for monomial in value for number in monomial}:
+            atom = self._atoms[number]
+            if atom.interval.magnitude > 1 << 32:  # A narrow size keeps its true limits.
+                self._atoms[number] = atom._replace(interval=atom.interval.as_size())
 
     def assuming(self, condition: Any, holds: bool = True) -> Self:
         """A copy that also knows `condition` to be true, or false if `holds` is."""
@@ -134,6 +164,11 @@ class Analyzer:
 
     def polynomial(self, expr: Any) -> Polynomial:
         """The normal form of an integer expression. Do not change it."""
+        value = self._modular(expr)
+        return value if isinstance(expr, int) else self._wrapped(value, expr.dtype)
+
+    def _modular(self, expr: Any) -> Polynomial:
+        """What `expr` comes to before it wraps."""
         if isinstance(expr, int):
             return Polynomial.of(expr)
         # Every proof comes through here, and `fold` would take longer than the arithmetic.
@@ -141,20 +176,86 @@ class Analyzer:
         while pending:
             part = pending.pop()
             if part is None:  # The operands of the operation below are done.
-                operation, right = pending.pop(), done.pop()
-                done[-1] = self._operate(type(operation), done[-1], right)
+                operation = pending.pop()
+                if type(operation) is prim.Cast:
+                    if operation.value.dtype.bits < operation.dtype.bits:
+                        done[-1] = self._wrapped(done[-1], operation.value.dtype)
+                else:
+                    right, left = done.pop(), done[-1]
+                    if type(operation) not in _MODULAR:
+                        left, right = (self._wrapped(x, operation.dtype) for x in (left, right))
+                    done[-1] = self._operate(type(operation), left, right)
                 self._known[id(operation)] = operation, done[-1]
             elif type(part) is prim.IntImm:
                 done.append(Polynomial.of(part.value))
             elif id(part) in self._known:
                 done.append(self._known[id(part)][1])
-            elif not _is_arithmetic(part):
+            elif not self._is_arithmetic(part):
                 done.append(self._opaque(part))
+            elif type(part) is prim.Cast:
+                pending += part, None, part.value
             else:
-                pending += (
-                    (part.value,) if type(part) is prim.Cast else (part, None, part.b, part.a)
-                )
+                pending += part, None, part.b, part.a
         return done[0]
+
+    def _is_arithmetic(self, expr: Node) -> bool:
+        if type(expr) is prim.Cast:
+            is_signed = _is_integer(expr) and _is_integer(expr.value)
+            return is_signed and (self._wraps or expr.value.dtype.bits <= expr.dtype.bits)
+        return type(expr) in _ARITHMETIC and _is_integer(expr)
+
+    def _is_pure_arithmetic(self, expr: Node) -> bool:
+        """Whether `expr` is arithmetic on variables and constants all the way down."""
+        return self._is_arithmetic(expr) and all(
+            isinstance(part, Var | prim.IntImm) or self._is_arithmetic(part)
+            for part in walk(expr, self._is_arithmetic)
+        )
+
+    def _wrapped(self, value: Polynomial, dtype: DataType) -> Polynomial:
+        """`value` once it has been brought into the range of `dtype`."""
+        if dtype.kind != "int":
+            return value
+        width = dtype if self._wraps else INT64
+        if value.constant is not None:
+            return Polynomial.of(scalars.wrapped(value.constant, width))
+        if self._fits(value, width):
+            return value
+
+        def make() -> _Atom:
+            upper = [value] if self._nonnegative(value) else []
+            return _Atom(width, (value,), None, [], upper, Interval(*width.limits))
+
+        return self._numbered((width, value.key), make)
+
+    def fits(self, expr: Expr) -> bool:
+        """Whether the sums and products with which `expr` ends are sure to stay in its dtype."""
+        return self._fits(self._modular(expr), expr.dtype)
+
+    def _fits(self, value: Polynomial, dtype: DataType) -> bool:
+        (least, greatest), found = dtype.limits, self._interval(value)
+        is_sure = dtype.bits == 64 or not found.is_presumed
+        if not ((is_sure and found.low >= least) or self._nonnegative(value.plus(-least))):
+            return False
+        sizes = (size for size, bits in self._narrow_sizes if bits <= dtype.bits)
+        return (is_sure and found.high <= greatest) or any(
+            self._nonnegative(end.plus(value, -1)) for end in (*sizes, Polynomial.of(greatest))
+        )
+
+    def _interval(self, value: Polynomial) -> Interval:
+        total = Interval(0, 0)
+        for monomial, coefficient in value.items():
+            factors = [self._atoms[number].interval for number in monomial]
+            term = intervals.product(coefficient, factors)
+            for at in range(1, len(monomial)):  # The square of an index counts no elements.
+                is_index = monomial[at] == monomial[at - 1] and monomial[at] in self._ranged
+                term = term.times(factors[at]) if is_index and factors[at].is_presumed else term
+            total = total.plus(term)
+        return total
+
+    def _any_value(self, expr: Expr) -> Interval:
+        """Of an unknown."""
+        is_free = self._wraps or type(expr) is prim.LShift
+        return Interval(*expr.dtype.limits) if is_free and expr.dtype.is_integer else ANY_SIZE
 
     def _operate(self, kind: Any, a: Polynomial, b: Polynomial) -> Polynomial:
         if kind is prim.Add or kind is prim.Sub:
@@ -242,18 +343,25 @@ class Analyzer:
     def _opaque(self, expr: Expr) -> Polynomial:
         if isinstance(expr, Var):
             lower = [_ZERO] if self._sizes or expr.dtype.kind == "uint" else []
-            return self._numbered(id(expr), lambda: _Atom(None, (), expr, lower, []))
+            return self._numbered(
+                id(expr), lambda: _Atom(None, (), expr, lower, [], self._any_value(expr))
+            )
         key = (structural_hash(expr), 0)
         while key in self._numbers:
             if structural_equal(self._atoms[self._numbers[key]].expr, expr):
                 break
             key = (key[0], key[1] + 1)
-        return self._numbered(key, lambda: _Atom(None, (), expr, [], []))
+        return self._numbered(key, lambda: _Atom(None, (), expr, [], [], self._any_value(expr)))
 
     def _atom(self, kind: Any, a: Polynomial, b: Polynomial) -> Polynomial:
         symmetric = kind is prim.Min or kind is prim.Max
         key = (kind, frozenset((a.key, b.key)) if symmetric else (a.key, b.key))
-        return self._numbered(key, lambda: _Atom(kind, (a, b), None, *self._bounds(kind, a, b)))
+
+        def make() -> _Atom:
+            interval = _interval_of(kind, self._interval(a), self._interval(b))
+            return _Atom(kind, (a, b), None, *self._bounds(kind, a, b), interval)
+
+        return self._numbered(key, make)
 
     def _bounds(
         self, kind: Any, a: Polynomial, b: Polynomial
@@ -367,6 +475,8 @@ class Analyzer:
         atom = self._atoms[number]
         if atom.kind is None:
             return scalars.cast(atom.expr, dtype)
+        if isinstance(atom.kind, DataType):
+            return scalars.cast(scalars.cast(self.expression(atom.operands[0]), atom.kind), dtype)
         return atom.kind(*(self.expression(operand, dtype) for operand in atom.operands))
 
     def simplify(self, expr: Any) -> Any:
@@ -377,12 +487,15 @@ class Analyzer:
         def rule(current: Any) -> Any:
             if isinstance(current, prim.Comparison) and (holds := self.decide(current)) is not None:
                 return scalars.literal(holds)
-            if _is_arithmetic(current) or (isinstance(current, Var) and id(current) in self._known):
-                return self.expression(self.polynomial(current), current.dtype)
+            is_known = isinstance(current, Var) and id(current) in self._known
+            if is_known or self._is_arithmetic(current):
+                if not self._wraps:
+                    return self.expression(self._modular(current), current.dtype)
+                return scalars.cast(self.expression(self.polynomial(current)), current.dtype)
             return refolded(current)
 
         def enter(current: Node) -> bool:
-            return not isinstance(current, Var) and not _is_pure_arithmetic(current)
+            return not isinstance(current, Var) and not self._is_pure_arithmetic(current)
 
         return rewrite(expr, rule, enter)
 
@@ -422,7 +535,7 @@ class Analyzer:
     def linear(self, expr: Any, var: Var) -> tuple[Expr, Expr] | None:
         """`base` and `stride`, both free of `var`, such that `expr == base + var * stride`."""
         unknown = self.polynomial(var)
-        value = self.polynomial(expr)
+        value = self._modular(expr)
         if unknown.constant is not None:
             return self.expression(value), scalars.constant(0, INT64)
         stride, base = value.split(next(iter(unknown)), 1)
@@ -430,12 +543,14 @@ class Analyzer:
         return None if any(found is var for found in variables(parts)) else parts
 
 
-def _is_pure_arithmetic(expr: Node) -> bool:
-    """Whether `expr` is arithmetic on variables and constants all the way down."""
-    return _is_arithmetic(expr) and all(
-        isinstance(part, Var | prim.IntImm) or _is_arithmetic(part)
-        for part in walk(expr, _is_arithmetic)
-    )
+def _interval_of(kind: type, a: Interval, b: Interval) -> Interval:
+    if kind is prim.Mul:
+        return intervals.product(1, (a, b))
+    if kind is prim.Min or kind is prim.Max:
+        return a.lesser(b) if kind is prim.Min else a.greater(b)
+    if kind is prim.Div or kind is prim.FloorDiv:
+        return a.quotient(b)
+    return a.remainder(kind is prim.FloorMod, b)
 
 
 def _literal(value: int, dtype: DataType) -> Expr:

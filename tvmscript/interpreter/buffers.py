@@ -47,7 +47,9 @@ class View:
         shape: Sequence[int],
         strides: Sequence[int] = (),
         offset: Any = 0,
+        function: str = "",
     ) -> None:
+        self._place = f"{name}, in {function}" if function else name
         if min(shape, default=0) < 0:
             raise ValueError(f"{name} cannot have a dimension of {min(shape)}")
         self.name, self.data, self.dtype, self.shape = name, data, dtype, tuple(shape)
@@ -59,15 +61,14 @@ class View:
 
     def _positions(self, indices: Sequence[np.ndarray], active: Any) -> np.ndarray:
         position = np.asarray(self.offset, np.int64)
-        try:
-            for index, extent, stride in zip(indices, self.shape, self.strides):
-                position = position + in_range(index.astype(np.int64), extent, active) * stride
-            if (lanes := self.dtype.lanes) > 1:
-                spread = np.atleast_1d(position)[..., None] * lanes + np.arange(lanes)
-                position = spread.reshape(*spread.shape[:-2], -1)
-            return in_range(np.asarray(position + self._skipped), len(self._elements), active)
-        except IndexError as error:
-            raise IndexError(f"{error}, in {self.name}") from None
+        for axis, (index, extent, stride) in enumerate(zip(indices, self.shape, self.strides)):
+            place = f"axis {axis} of {self._place}"
+            position = position + in_range(index.astype(np.int64), extent, active, place) * stride
+        if (lanes := self.dtype.lanes) > 1:
+            spread = np.atleast_1d(position)[..., None] * lanes + np.arange(lanes)
+            position = spread.reshape(*spread.shape[:-2], -1)
+        position, place = np.asarray(position + self._skipped), f"the memory of {self._place}"
+        return in_range(position, len(self._elements), active, place)
 
     def load(self, indices: Sequence[np.ndarray], active: Any) -> np.ndarray:
         positions = self._positions(indices, active)
@@ -87,6 +88,12 @@ class View:
     def address(self, indices: Sequence[np.ndarray]) -> Pointer:
         position = sum(int(index) * stride for index, stride in zip(indices, self.strides))
         return self.data.plus((self.offset + position) * self.dtype.itemsize)
+
+    def packed(self) -> View:
+        """Itself if its elements are in row-major order, or else a copy in which they are."""
+        if (elements := self.array()).flags.c_contiguous:
+            return self
+        return View(self.name, Pointer.to(elements.copy()), self.dtype, self.shape)
 
     def array(self) -> np.ndarray:
         """The elements themselves."""

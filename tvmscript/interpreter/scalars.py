@@ -15,6 +15,7 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.traversal import post_order
 from tvmscript.runtime import numerics
 from tvmscript.te.arrays import CHECKED, IN_RANGE
+from tvmscript.tir.failures import is_guard
 
 _BINARY: dict[type, Callable[[Any, Any], Any]] = {
     prim.Add: np.add, prim.Sub: np.subtract, prim.Mul: np.multiply,
@@ -47,9 +48,16 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+# Of integers, the others are computed in float64 and then converted.
+_ON_INTEGERS = (
+    "ceil", "clz", "fabs", "floor", "fma", "isfinite", "isinf", "isnan", "likely", "nearbyint",
+    "popcount", "pow", "round", "trunc", "tvm_thread_invariant",
+)  # fmt: skip
+
+
 def _is_eager(expr: Any) -> bool:
     """Whether all operands of `expr` are evaluated before it."""
-    if isinstance(expr, Var | prim.Let | prim.Logical):
+    if isinstance(expr, Var | prim.Let | prim.Logical) or is_guard(expr):
         return False
     return prim.intrinsic_name(expr) not in ("if_then_else", "address_of")
 
@@ -63,16 +71,35 @@ class ScalarEvaluator:
 
     def __init__(self, values: Mapping[Var, Any]) -> None:
         self.values: Any = values
-        self._orders: dict[int, list[Expr]] = {}  # Each ends in its root, which keeps the id.
+        # Each ends in its root, which keeps the id. With each part, whether it is a guard.
+        self._orders: dict[int, list[tuple[Expr, bool]]] = {}
 
     def evaluate(self, root: Expr, active: Any = True) -> Any:
-        results: dict[int, Any] = {}
+        return self._evaluate(root, active, {})
+
+    def _evaluate(self, root: Expr, active: Any, results: dict[int, Any]) -> Any:
+        """`results` has the parts that are already known at the active points, and gets more."""
         if id(root) not in self._orders:
-            parts = post_order(root, _is_eager)
-            self._orders[id(root)] = [part for part in parts if isinstance(part, Expr)]
-        for expr in self._orders[id(root)]:
-            results[id(expr)] = self._compute(expr, lambda part: results[id(part)], active)
+            parts = (part for part in post_order(root, _is_eager) if isinstance(part, Expr))
+            self._orders[id(root)] = [(part, is_guard(part)) for part in parts]
+        for expr, guards in self._orders[id(root)]:
+            if id(expr) in results:
+                continue
+            if guards:
+                results[id(expr)] = self._select(expr, active, results)
+            else:
+                results[id(expr)] = self._compute(expr, lambda part: results[id(part)], active)
         return results[id(root)]
+
+    def _select(self, select: Any, active: Any, results: dict[int, Any]) -> np.ndarray:
+        test = self._evaluate(select.condition, active, results)
+        sides = [
+            self._evaluate(side, active if chosen.all() else active & chosen, dict(results))
+            if np.any(active & chosen)
+            else np.zeros((), select.dtype.element.numpy())
+            for side, chosen in ((select.true_value, test), (select.false_value, ~test))
+        ]
+        return np.where(test, sides[0], sides[1])
 
     def _compute(self, expr: Any, of: Callable[[Expr], Any], active: Any) -> Any:
         if isinstance(expr, Var):
@@ -131,6 +158,8 @@ class ScalarEvaluator:
             return np.where(test, then, self.evaluate(call.args[2], active & ~test))
         args = [] if name == "address_of" else [of(arg) for arg in call.args]
         if name in FUNCTIONS:
+            if name not in _ON_INTEGERS and not call.args[0].dtype.is_float:
+                args = [arg.astype(np.float64) for arg in args]
             return numerics.cast(FUNCTIONS[name](*map(numerics.widened, args)), call.dtype.element)
         if name == "reinterpret" and _same_size(call.dtype, call.args[0].dtype):
             bits = (
@@ -141,7 +170,7 @@ class ScalarEvaluator:
             value = bits.view(call.dtype.element.numpy())
             return value.reshape(()) if value.shape == (1,) != args[0].shape else value
         if name == "call_extern" and args[0] == IN_RANGE:
-            return in_range(args[1], args[2], active)
+            return in_range(args[1], args[2], active, *args[3:])
         if name == "call_extern" and args[0] == CHECKED:
             if np.any(active & ~args[1]):
                 raise ValueError(args[3])
@@ -157,7 +186,7 @@ def _arithmetic(array: np.ndarray) -> np.ndarray:
     return array.astype(np.int8) if array.dtype == bool else numerics.widened(array)
 
 
-def in_range(index: np.ndarray, extent: Any, active: Any) -> np.ndarray:
+def in_range(index: np.ndarray, extent: Any, active: Any, place: str = "") -> np.ndarray:
     """`index`, which must lie in [0, extent) where it is active; elsewhere it is made 0."""
     outside = (index < 0) | (index >= extent)
     if not outside.any():
@@ -165,5 +194,6 @@ def in_range(index: np.ndarray, extent: Any, active: Any) -> np.ndarray:
     wrong = outside & active
     if wrong.any():
         value, size = (np.broadcast_to(each, wrong.shape)[wrong][0] for each in (index, extent))
-        raise IndexError(f"index {value} is out of range for a size of {size}")
+        where = f" in {place}" if place else ""
+        raise IndexError(f"index {value} is out of range for a size of {size}{where}")
     return np.where(outside, 0, index)

@@ -38,6 +38,7 @@ class _Return(Exception):
     pass
 
 
+_PACKED_CALLS = ("call_packed", "call_cpacked")
 _JUMPS = {"break_loop": _Break, "continue_loop": _Continue}
 
 
@@ -66,13 +67,18 @@ def _size_of(buffer: Buffer) -> int | None:
 
 
 class StatementRunner(CallEvaluator):
-    """Runs a body without blocks. `at_once` is what `independent_loops` gives, or less."""
+    """Runs the body, without blocks, of the function `name`. `at_once` is what `independent_loops`
+    gives, or less."""
 
     def __init__(
-        self, values: dict[Var, Any], find: Callable[[str], Any], at_once: dict[tir.For, int]
+        self,
+        name: str,
+        values: dict[Var, Any],
+        find: Callable[[str], Any],
+        at_once: dict[tir.For, int],
     ) -> None:
         super().__init__(values, find)
-        self._at_once = at_once
+        self._name, self._at_once = name, at_once
         self._grid: tuple[int, ...] = ()  # The iterations that are running, the innermost first.
 
     def result(self, body: tir.Stmt) -> Any:
@@ -174,7 +180,18 @@ class StatementRunner(CallEvaluator):
             raise TypeError(f"{buffer.name} needs the address of memory")
         shape, strides = ([*map(self._integer, part)] for part in (buffer.shape, buffer.strides))
         offset = self._integer(buffer.elem_offset)
-        return View(buffer.name, data, buffer.dtype, shape, strides, offset)
+        return View(buffer.name, data, buffer.dtype, shape, strides, offset, self._name)
+
+    def other(self, expr: Any, of: Callable[[Expr], Any], active: Any) -> Any:
+        if prim.intrinsic_name(expr) not in _PACKED_CALLS or self._find(of(expr.args[0])):
+            return super().other(expr, of, active)
+        # A packed function gets tensors in row-major order, and may write to them.
+        copies = {id(arg): of(arg).packed() for arg in expr.args if isinstance(of(arg), View)}
+        result = super().other(expr, lambda arg: copies.get(id(arg)) or of(arg), active)
+        for arg in expr.args:
+            if copies.get(id(arg), of(arg)) is not of(arg) and of(arg).array().flags.writeable:
+                of(arg).array()[...] = copies[id(arg)].array()
+        return result
 
     def _integer(self, expr: Expr) -> int:
         return int(self.evaluate(expr))

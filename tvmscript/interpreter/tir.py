@@ -57,9 +57,11 @@ def run_prim_func(module: IRModule, name: str, *args: Any) -> Any:
         for a, b in itertools.combinations(arrays, 2)
     )
     with np.errstate(all="ignore"):
-        if not overlaps and _run_as_tensors(kernel, values):
+        if not overlaps and _run_as_tensors(kernel, name, values):
             return None
-        runner = StatementRunner(values, partial(_find, module), {} if overlaps else kernel.at_once)
+        runner = StatementRunner(
+            name, values, partial(_find, module), {} if overlaps else kernel.at_once
+        )
         copies = {param: _addressable(param, array) for param, array in arrays.items()}
         _bind_buffers(runner, params, copies, name)
         result = runner.result(kernel.body)
@@ -126,7 +128,7 @@ def _bind_buffers(
                 raise ValueError(f"parameter {param.name} of {name} {message}")
 
 
-def _run_as_tensors(kernel: _Kernel, values: dict[Var, Any]) -> bool:
+def _run_as_tensors(kernel: _Kernel, name: str, values: dict[Var, Any]) -> bool:
     """Compute the outputs a tensor at a time, if the kernel is a tensor expression."""
     params = kernel.func.params
     kinds = (np.ndarray if isinstance(param, Buffer) else np.generic for param in params)
@@ -137,7 +139,7 @@ def _run_as_tensors(kernel: _Kernel, values: dict[Var, Any]) -> bool:
         else None if param.dtype.is_float else values[param].item()
         for param in params
     )  # fmt: skip
-    raised = _raised(kernel, tuple(sizes))
+    raised = _raised(kernel, name, tuple(sizes))
     if raised is None:
         return False
     inputs, outputs = raised
@@ -153,7 +155,7 @@ def _run_as_tensors(kernel: _Kernel, values: dict[Var, Any]) -> bool:
 
 @lru_cache(maxsize=1 << 10)
 def _raised(
-    kernel: _Kernel, sizes: tuple[Any, ...]
+    kernel: _Kernel, name: str, sizes: tuple[Any, ...]
 ) -> tuple[dict[Var, Tensor], dict[Var, Tensor]] | None:
     """The inputs and the outputs, given each buffer's shape and each integer's value."""
     args: dict[Var, Any] = {}
@@ -166,7 +168,7 @@ def _raised(
             args[param] = placeholder(size, param.dtype, param.name)
     try:
         with collect_requirements() as undecided:
-            outputs = tensors_of(kernel.func, list(args.values()))
+            outputs = tensors_of(kernel.func, list(args.values()), name)
     except IRError:  # An assertion fails: running the statements reports it.
         return None
     if outputs is None or undecided:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tvmscript import arith
+from tvmscript.arith.requirements import Requirement
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, PrimType, StringImm, Var
@@ -17,7 +18,8 @@ from tvmscript.ir.traversal import outside_variables, substitute, variables, wal
 from tvmscript.ir.types import Dim, as_dim, dim_expr
 from tvmscript.te import reductions
 from tvmscript.te.arrays import pad
-from tvmscript.te.formulas import FormulaReader, Unsure
+from tvmscript.te.formulas import Unsure
+from tvmscript.te.reading import FormulaReader
 from tvmscript.te.tensor import ComputeOp, ProducerLoad, Tensor, loads, new_axis
 from tvmscript.tir.unblock import perfect_nest
 
@@ -27,20 +29,21 @@ _REDUCERS = {
 }  # fmt: skip
 
 
-def tensors_of(func: PrimFunc, args: Sequence[Any]) -> list[Tensor] | None:
+def tensors_of(func: PrimFunc, args: Sequence[Any], name: str = "") -> list[Tensor] | None:
     """The outputs of `func` as tensor expressions, or None if it is not plainly such a thing.
 
     For each parameter `args` has a `Tensor` (an input), a scalar, or a shape and a dtype (an
-    output). No load in the result is out of range, given what has gone to `arith.require`.
+    output). No load in the result is out of range, given what has gone to `arith.require`. An
+    index error calls the function `name`, or else by its global symbol.
     """
     try:
-        function = _Function(func, args)
+        function = _Function(func, args, name or func.attrs.get("global_symbol", ""))
         function.read(func.body)
         outputs = [function.tensor(buffer) for buffer in function.outputs]
     except (Unsure, IRError):  # What fails for these arguments does so when it runs.
         return None
-    for condition, message, values in function.requirements:
-        arith.require(condition, message, *values, sizes=False)
+    for condition, message, values, code in function.requirements:
+        arith.require(condition, message, *values, code=code, sizes=False)
     return outputs
 
 
@@ -113,13 +116,14 @@ def _is_element_of(store: BufferStore, expr: Any) -> bool:
 class _Function:
     """What is known so far of one PrimFunc: its symbols' values and its finished buffers."""
 
-    def __init__(self, func: PrimFunc, args: Sequence[Any]) -> None:
+    def __init__(self, func: PrimFunc, args: Sequence[Any], name: str) -> None:
         _expect(len(args) == len(func.params))
+        self.name = name
         self.symbols: dict[Var, Expr] = {}
         self.tensors: dict[Buffer, Tensor] = {}
         self.writable: dict[Buffer, list[Dim]] = {}
-        self.requirements: list[tuple[Any, str, tuple[Any, ...]]] = []
-        self.analyzer = arith.Analyzer()
+        self.requirements: list[Requirement] = []
+        self.analyzer = arith.Analyzer(wraps=True)
         shapes: dict[Buffer, list[Dim]] = {}
         for param, arg in zip(func.params, args):
             if isinstance(param, Buffer):
@@ -154,26 +158,41 @@ class _Function:
             for axis, (declared, dim) in enumerate(zip(buffer.shape, shape))
         ]
         for _, _, declared, dim in dims:
+            self.analyzer.bind_size(dim)
             self._assume(dim >= 0)
             if isinstance(declared, Var) and declared not in self.symbols:
                 self._bind(declared, dim)
         for buffer, axis, declared, dim in dims:
-            wanted, message = self._size(declared), "dimension {} of {} must be {}, not {}"
+            wanted, message = (
+                self._dimension(declared, buffer),
+                "dimension {} of {} must be {}, not {}",
+            )
             self._require(wanted == dim, message, str(axis), buffer.name, wanted, dim)
 
     def _assume(self, condition: Expr) -> None:
         if not isinstance(condition, prim.IntImm) and not loads(condition):
             self.analyzer = self.analyzer.assuming(condition)
 
-    def _require(self, condition: Expr, message: str, *values: Any) -> None:
+    def _require(
+        self, condition: Expr, message: str, *values: Any, code: str = "shape-mismatch"
+    ) -> None:
         if not self.analyzer.can_prove(condition):
             shown = (as_dim(v) if isinstance(v, prim.IntImm) else v for v in values)
-            self.requirements.append((condition, message, tuple(shown)))
+            self.requirements.append(Requirement(condition, message, tuple(shown), code))
             self._assume(condition)
 
     def _size(self, expr: Expr) -> Dim:
         """An integer that depends on the parameters' shapes and scalars alone."""
         return as_dim(FormulaReader(self.symbols, {}, self.analyzer).index(expr))
+
+    def _dimension(self, declared: Expr, buffer: Buffer) -> Dim:
+        """As `_size`, but overflow is an error: a dimension that wrapped would pass for another."""
+        if declared.dtype.kind != "int" or declared.dtype is INT64:
+            return self._size(declared)
+        formula = FormulaReader(self.symbols, {}, self.analyzer).formula(declared)
+        size, message = self.analyzer.bind_size(formula), "a size of {} does not fit in {}"
+        self._require(size <= declared.dtype.limits[1], message, buffer.name, declared.dtype)
+        return as_dim(size)
 
     def tensor(self, buffer: Buffer) -> Tensor:
         _expect(buffer in self.tensors)
@@ -194,7 +213,7 @@ class _Function:
 
     def _allocate(self, buffer: Buffer) -> None:
         _expect(not buffer.strides)
-        self.writable[buffer] = shape = [self._size(dim) for dim in buffer.shape]
+        self.writable[buffer] = shape = [self._dimension(dim, buffer) for dim in buffer.shape]
         for dim in map(dim_expr, shape):
             self._require(dim >= 0, "{} cannot have a dimension of {}", buffer.name, dim)
 
@@ -293,11 +312,12 @@ class _Function:
     def _formula(self, expr: Expr, values: dict[Var, Expr], axes: list[Any]) -> Expr:
         if any(_is_number(axis.dom.extent, 0) for axis in axes):
             return scalars.cast(0, expr.dtype)
-        reader = FormulaReader(self.symbols | values, self.tensors, self._inside(axes))
+        reader = FormulaReader(self.symbols | values, self.tensors, self._inside(axes), self.name)
         formula = reader.formula(expr)
         is_idle = scalars.any_of(*(axis.dom.extent <= 0 for axis in axes))
-        for tensor, dim in reader.maybe_empty:
-            self._require((dim > 0) | is_idle, "{} is indexed, but it is empty", tensor.name)
+        for place, dim in reader.maybe_empty:
+            message = "an index is out of range for a size of 0 in {}"
+            self._require((dim > 0) | is_idle, message, place, code="index-out-of-range")
         return formula
 
     def _compute(self, buffer: Buffer, name: str, axes: list[Any], body: Any) -> Tensor:

@@ -42,6 +42,12 @@ def _is_memory(var: Var) -> bool:
     return isinstance(var.ty, BufferType | PointerType)
 
 
+def _is_static(nest: tir.Stmt) -> bool:
+    """Whether the only scalar variables in `nest` are those of its loops."""
+    own = {part.loop_var for part in walk(nest, is_statement) if isinstance(part, tir.For)}
+    return all(var in own or _is_memory(var) for var in variables(nest))
+
+
 def memory_owners(body: tir.Stmt) -> dict[Var, Var | None]:
     """For each view and pointer that `body` declares, the variable whose memory it is in."""
     owners: dict[Var, Var | None] = {}
@@ -75,7 +81,9 @@ class Dependences:
         self._varying: set[Var] = set()
         self._values: dict[Var, Expr] = {}
         self._escaped: Var | None = None
-        self._visit(nest, Analyzer())
+        # With symbolic sizes next to nothing can be proved to fit in int32, though an index that
+        # wrapped would be out of range long before it met another.
+        self._visit(nest, Analyzer(wraps=_is_static(nest)))
         self._owners = owners
 
     def obstacle(self, var: Var) -> Var | None:

@@ -53,6 +53,7 @@ _TESTS = {
     "isinf": "(__builtin_fabs{1}({0}) == __builtin_inff())",
     "isfinite": "(__builtin_fabs{1}({0}) < __builtin_inff())",
 }
+_ROUNDINGS = ("ceil", "floor", "nearbyint", "round", "trunc")
 FUNCTIONS = LIBM | {*_TESTS, "round", "rsqrt", "sigmoid", "exp10", "fma", "popcount", "clz"}
 
 
@@ -134,6 +135,11 @@ def natural_division(kind: Any, a: str, b: str, dtype: DataType) -> str:
     return f"(({own})(({unsigned}){a} {symbol} ({unsigned}){b}))"
 
 
+def is_only_for_floats(name: str) -> bool:
+    """Of integers, such a function is computed in float64 and then converted."""
+    return name not in _TESTS and name not in (*_ROUNDINGS, "pow", "popcount", "clz", "fabs", "fma")
+
+
 def function(name: str, args: list[str], dtype: DataType) -> str:
     """One of `FUNCTIONS`, whose first argument, a name or a literal, has `dtype`."""
     if not dtype.is_float:
@@ -171,8 +177,6 @@ def _of_integers(name: str, args: list[str], dtype: DataType) -> str:
         "clz": f"({x} ? __builtin_clzll({bits}) - {64 - dtype.bits} : {dtype.bits})",
         "fabs": f"({x} < 0 ? -{x} : {x})",
         "fma": f"({' * '.join(args[:2])} + {args[-1]})",
-        **dict.fromkeys(("ceil", "floor", "nearbyint", "round", "trunc"), x),
+        **dict.fromkeys(_ROUNDINGS, x),
     }
-    if name not in formulas:
-        raise IRError("unsupported", f"T.{name} does not apply to {dtype}")
     return _settled(f"(({own}){formulas[name]})", dtype)

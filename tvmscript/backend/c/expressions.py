@@ -7,6 +7,7 @@ import re
 from collections import ChainMap, Counter
 from collections.abc import Callable, Container, Iterator, MutableMapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,17 +18,18 @@ from tvmscript.backend.c.source import Code, Unit
 from tvmscript.ir import prim
 from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Expr, StringImm, Var
-from tvmscript.ir.dtype import INT64, DataType
+from tvmscript.ir.dtype import FLOAT64, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import children, outside_variables, post_order, walk
 from tvmscript.runtime import numerics
 from tvmscript.te.arrays import CHECKED, IN_RANGE
+from tvmscript.tir.failures import is_guard
+from tvmscript.tir.lanes import lane_of
 
 _SIMPLE = re.compile(r"[\w.]+|\(-[\w.+-]+\)")
 _LONGEST = 160  # A longer expression gets a variable, which also bounds C's nesting.
 _NATIVE_ON_VECTORS = (prim.Add, prim.Sub, prim.Mul)
-_NOT_MODULAR = (*arithmetic.DIVISIONS, prim.Min, prim.Max)
 # Calls that decide for themselves how and whether their arguments are evaluated.
 _SPECIAL_FORMS = ("if_then_else", "buffer_data", "address_of", "call_packed", "call_cpacked")
 
@@ -52,7 +54,7 @@ class Expressions:
     def __init__(self, unit: Unit, code: Code, escape: str) -> None:
         self.unit, self.code, self.escape = unit, code, escape
         self.names: dict[Var, str] = {}
-        self.facts = Analyzer()
+        self.facts = Analyzer(wraps=True)
         self.exits = 0  # How many statements so far may leave early.
         self._known: MutableMapping[int, str] | None = None
         self._uses: Counter[int] = Counter()
@@ -91,8 +93,12 @@ class Expressions:
                 id(c) for p in parents if outside_variables(p) for c in children(p)
             )
         known = self._known
+
+        def enter(part: Node) -> bool:
+            return id(part) not in known and _is_eager(part) and not self.is_guard(part)
+
         try:
-            for expr in post_order(root, lambda part: id(part) not in known and _is_eager(part)):
+            for expr in post_order(root, enter):
                 if isinstance(expr, prim.PrimExpr | Var | StringImm) and id(expr) not in known:
                     text = self._translate(expr, lambda part: known[id(part)])
                     is_reused = self._uses[id(expr)] > 1 or len(text) > _LONGEST
@@ -102,6 +108,10 @@ class Expressions:
             return known[id(root)]
         finally:
             self._known = None if is_outermost else known
+
+    def is_guard(self, expr: Node) -> bool:
+        """Whether `expr` is a `T.Select` whose sides must wait for its condition."""
+        return is_guard(expr)
 
     def size(self, root: Expr) -> str:
         """As `value`, but overflow is an error: a size that wrapped would pass for another."""
@@ -124,6 +134,8 @@ class Expressions:
             return source.string(expr.value)
         if isinstance(expr, prim.Logical) and not _is_eager(expr):
             return self._short_circuit(expr)
+        if self.is_guard(expr):
+            return self._guarded(expr.condition, expr.true_value, expr.false_value, may_hurry=True)
         if isinstance(expr, prim.BinaryOp):
             return self._binary(expr, of(expr.a), of(expr.b))
         if isinstance(expr, prim.Let):
@@ -222,19 +234,9 @@ class Expressions:
         return self.lanewise(expr.dtype, formula, (expr.a, expr.b), lambda part: texts[id(part)])
 
     def holds(self, condition: Expr) -> bool:
-        """Whether the loops' ranges prove `condition`. A proof knows nothing of overflow, so it
-        does not count for data, nor where a narrow integer may wrap before it is divided."""
-        if condition.dtype.lanes > 1 or reads_memory(condition):
-            return False
-        for part in walk(condition, outside_variables):
-            if isinstance(part, _NOT_MODULAR) and part.dtype.bits < 64:
-                for operand in (part.a, part.b):
-                    if isinstance(operand, prim.BinaryOp):
-                        low, high = self.facts.constant_bounds(operand)
-                        least, greatest = part.dtype.limits
-                        if low is None or high is None or low < least or high > greatest:
-                            return False
-        return self.facts.can_prove(condition)
+        """Whether the loops' ranges prove `condition`, even where its arithmetic wraps."""
+        is_plain = condition.dtype.lanes == 1 and not reads_memory(condition)
+        return is_plain and self.facts.can_prove(condition)
 
     @contextmanager
     def writing_to(self, code: Code) -> Iterator[None]:
@@ -246,11 +248,44 @@ class Expressions:
         self, test: str, dtype: DataType, then: Callable[[], str], otherwise: Callable[[], str]
     ) -> str:
         """One of two values, of which only the chosen one's statements run."""
-        outer, known, branches = self.code, self._known, []
-        for branch in (then, otherwise):
-            self.code, self._known = Code(outer.depth + 1), ChainMap({}, known or {})
-            branches.append((branch(), self.code))
+        return self._chosen(test, dtype, [self._aside(then), self._aside(otherwise)])
+
+    def _aside(self, write: Callable[[], str]) -> tuple[str, Code]:
+        """A value, and the statements that it needs, which are not yet in the code."""
+        outer, known = self.code, self._known
+        self.code, self._known = Code(outer.depth + 1), ChainMap({}, known or {})
+        written = write(), self.code
         self.code, self._known = outer, known
+        return written
+
+    def _guarded(
+        self, condition: Expr, then: Expr, otherwise: Expr, may_hurry: bool = False
+    ) -> str:
+        """Only the chosen side can fail. If neither has a check and the choice `may_hurry`, both
+        are computed, since a loop without branches can be vectorised."""
+        test, dtype = self.value(condition), then.dtype
+        exits = self.exits
+        branches = [self._aside(partial(self.value, side)) for side in (then, otherwise)]
+        is_by_lanes = condition.dtype.lanes > 1
+        if exits == self.exits and (may_hurry or is_by_lanes):
+            for _, code in branches:
+                self.code.lines += code.lines
+            parts = (condition, then, otherwise)
+            texts = dict(zip(map(id, parts), (test, *(text for text, _ in branches))))
+            return self.lanewise(dtype, "({} ? {} : {})".format, parts, lambda p: texts[id(p)])
+        if not is_by_lanes:
+            return self._chosen(test, dtype, branches)
+        test, lanes = self.simple(test, condition.dtype), []
+        for lane in range(dtype.lanes):
+            sides = lane_of(then, lane), lane_of(otherwise, lane)
+            chosen = self.choice(
+                f"{test}[{lane}]", dtype.element, *(partial(self.value, side) for side in sides)
+            )
+            lanes.append(chosen)
+        return self._vector(dtype, lanes)
+
+    def _chosen(self, test: str, dtype: DataType, branches: list[tuple[str, Code]]) -> str:
+        outer = self.code
         if not any(code.lines for _, code in branches):
             return f"({test} ? {branches[0][0]} : {branches[1][0]})"
         result = self.unit.name("t")
@@ -283,15 +318,9 @@ class Expressions:
     def _call(self, call: prim.PrimCall, of: Callable[[Node], str]) -> str:
         name, args = prim.intrinsic_name(call), call.args
         if name == "if_then_else":
-            test = self.value(args[0])
-            return self.choice(
-                test, call.dtype, lambda: self.value(args[1]), lambda: self.value(args[2])
-            )
+            return self._guarded(*args)
         if name in arithmetic.FUNCTIONS:
-            dtype = args[0].dtype.element
-            return self.lanewise(
-                call.dtype, lambda *xs: arithmetic.function(name, list(xs), dtype), args, of
-            )
+            return self.lanewise(call.dtype, partial(self._function, name, args), args, of)
         if name in ("likely", "tvm_thread_invariant"):
             return of(args[0])
         if name in ("vectorlow", "vectorhigh", "vectorcombine"):
@@ -301,11 +330,21 @@ class Expressions:
             return self._reinterpret(of(args[0]), args[0].dtype, call.dtype)
         symbol = getattr(args[0], "value", None) if name == "call_extern" else None
         if symbol == IN_RANGE:
-            return self.in_range(of(args[1]), of(args[2]), "")
+            return self.in_range(
+                of(args[1]), of(args[2]), "".join(f" in {a.value}" for a in args[3:])
+            )  # type: ignore[attr-defined]
         if symbol == CHECKED:
             self.fail("ValueError", args[3].value, when=f"!{of(args[1])}")  # type: ignore[attr-defined]
             return of(args[2])
         return self.other(call)
+
+    def _function(self, name: str, args: tuple[Expr, ...], *texts: str) -> str:
+        dtype = args[0].dtype.element
+        if dtype.is_float or not arithmetic.is_only_for_floats(name):
+            return arithmetic.function(name, list(texts), dtype)
+        reals = [self.simple(f"(double){text}", FLOAT64) for text in texts]
+        result = self.simple(arithmetic.function(name, reals, FLOAT64), FLOAT64)
+        return arithmetic.cast(result, FLOAT64, dtype)
 
     def in_range(self, index: str, extent: str, place: str) -> str:
         index, extent = self.simple(index, INT64), self.simple(extent, INT64)

@@ -14,6 +14,7 @@ from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, GlobalVar, PrimType, StringImm, Var
 from tvmscript.ir.dtype import HANDLE, INT64, DataType
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import Node
 from tvmscript.ir.tir import ForKind, PrimFunc
 from tvmscript.ir.traversal import outside_variables, substitute, variables, walk
 
@@ -34,6 +35,7 @@ class Kernel(NamedTuple):
     """How to call a compiled PrimFunc: with `fault`, its parameters, then `implicit`, and last the
     address for its result if it has one."""
 
+    name: str  # In the module.
     symbol: str
     function: PrimFunc
     sizes: tuple[Var, ...]  # The variables in the parameters' types.
@@ -44,7 +46,8 @@ class Kernel(NamedTuple):
         params = function.params
         sizes = tuple(v for v in variables([param.ty for param in params]) if v not in params)
         pointers = (p for p in params if not isinstance(p, Buffer) and p.dtype is HANDLE)
-        return Kernel(unit.name(name), function, sizes, {p: Var("room", INT64) for p in pointers})
+        rooms = {pointer: Var("room", INT64) for pointer in pointers}
+        return Kernel(name, unit.name(name), function, sizes, rooms)
 
     @property
     def implicit(self) -> tuple[Var, ...]:
@@ -97,6 +100,8 @@ class KernelWriter(Memory):
             for extent in buffer.shape:
                 if isinstance(extent, Var):
                     self.facts.bind(extent, 0)
+        for buffer in (param for param in function.params if isinstance(param, Buffer)):
+            self._note_sizes(buffer)
         self._capacities.update(self.kernel.rooms)
         parameters = self._parameters(list(self.names))
         if self.kernel.result:
@@ -104,6 +109,24 @@ class KernelWriter(Memory):
         signature = f"static __attribute__((noinline)) int {self.kernel.symbol}({parameters})"
         self.unit.declarations[f"{signature};"] = None
         self._define(signature, lambda: self.statement(function.body))
+
+    def _note_sizes(self, buffer: Buffer) -> None:
+        """Call it once the dimensions of `buffer` have been checked for overflow."""
+        for extent in buffer.shape:
+            if not (isinstance(extent, prim.IntImm) or reads_memory(extent)):
+                self.facts.bind_size(extent)
+
+    def is_guard(self, expr: Node) -> bool:
+        """Our own kernels guard only with `T.if_then_else`."""
+        return not self.is_trusted and super().is_guard(expr)
+
+    def fail(self, kind: str, message: str, *values: str, when: str) -> None:
+        super().fail(kind, self.located(kind, message), *values, when=when)
+
+    def located(self, kind: str, message: str) -> str:
+        """In our own kernels, a check that was raised from a PrimFunc already names that."""
+        is_named = kind == "IndexError" and not self.is_trusted
+        return f"{message}, in {self.kernel.name}" if is_named else message
 
     def declare_parameter(self, var: Var) -> None:
         is_buffer = isinstance(var, Buffer)
@@ -136,6 +159,8 @@ class KernelWriter(Memory):
                     self.facts.bind(stmt.var, stmt.value, 1)
             elif isinstance(stmt, tir.AllocBuffer):
                 self.allocate(stmt.buffer)
+                if self.code.depth == 1:  # All that follows depends on its success.
+                    self._note_sizes(stmt.buffer)
             elif isinstance(stmt, tir.DeclBuffer):
                 self.view(stmt.buffer, stmt.data)
             elif isinstance(stmt, tir.Evaluate):
@@ -297,6 +322,8 @@ class KernelWriter(Memory):
         if name == "tvm_access_ptr":
             distance = f"(int64_t){self.value(args[2])} * {args[0].dtype.itemsize}"
             return f"(void *)((char *){self.value(args[1])} + {distance})"
+        if name == "tvm_stack_make_shape":
+            return self._integers(args)
         if name == "type_annotation":
             return "0"
         if name in ("break_loop", "continue_loop"):
@@ -361,19 +388,26 @@ class KernelWriter(Memory):
             else f"{result}.v_int64"
         )
 
+    def _integers(self, values: tuple[Expr, ...]) -> str:
+        return source.array("int64_t", [self.value(value) for value in values])
+
     def _packed_argument(self, arg: Any) -> str:
         if isinstance(arg, StringImm):
             return f"(Value){{.type_index = kTVMFFIRawStr, .v_c_str = {source.string(arg.value)}}}"
         if isinstance(arg, Buffer):
-            data, dims, dtype, offset = arg, arg.shape, arg.dtype, arg.elem_offset
+            data, dtype, offset = arg, arg.dtype, arg.elem_offset
+            rank, shape = str(len(arg.shape)), self._integers(arg.shape)
+            strides = self._integers(arg.strides) if arg.strides else "0"
         elif prim.intrinsic_name(arg) == "tvm_stack_make_array":
-            data, shape, _, _, element, offset = arg.args
-            dims, dtype = shape.args, element.dtype
+            data, dims, steps, ndim, element, offset = arg.args
+            rank, dtype = self.value(ndim), element.dtype
+            shape, strides = (f"(int64_t *){self.value(each)}" for each in (dims, steps))
         else:
             return boxed(self.value(arg), arg.dtype)
-        listed = source.array("int64_t", [self.value(dim) for dim in dims])
-        start = f"(char *){self.value(data)} + {self.value(offset)} * {dtype.itemsize}"
-        tensor = f"{start}, {{HOME, 0}}, {len(dims)}, {source.dl_dtype(dtype)}, {listed}, 0, 0"
+        start = f"(char *){self.value(data)} + (int64_t){self.value(offset)} * {dtype.itemsize}"
+        # Beside a GPU, a function that makes such calls runs on copies in the host's memory.
+        device = "{HOME == kDLCUDA ? kDLCPU : HOME, 0}"
+        tensor = f"{start}, {device}, {rank}, {source.dl_dtype(dtype)}, {shape}, {strides}, 0"
         return f"(Value){{.type_index = kTVMFFIDLTensorPtr, .v_ptr = &(DLTensor){{{tensor}}}}}"
 
 

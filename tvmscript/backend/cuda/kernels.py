@@ -80,10 +80,12 @@ class DeviceWriter(KernelWriter):
         return len(self.unit.kernels) - 1
 
     def fail(self, kind: str, message: str, *values: str, when: str) -> None:
+        message = self.located(kind, message)
         site = self.unit.sites.setdefault((kind, message), len(self.unit.sites) + 1)
         fault = f"{{{site}, {{{', '.join(f'(int64_t)({value})' for value in values)}}}}}"
         self.code.line(f"if (UNLIKELY({when})) {{ record(fault, {fault}); return; }}")
         self._may_fault = True
+        self.exits += 1
 
     # Statements
 
