@@ -133,3 +133,26 @@ def test_an_assumption_stays_in_its_copy():
     known = analyzer()
     assert known.assuming(I >= 3).can_prove(I > 2)
     assert known.decide(I > 2) is None
+
+
+@pytest.mark.parametrize(("dtype", "wraps"), [("int8", True), ("int32", True), ("int64", False)])
+def test_nothing_is_proved_of_what_may_overflow(dtype, wraps):
+    i = Var("i", dtype)
+    scale = scalars.cast(1 << i.dtype.bits - 4, dtype)
+    for extent, fits in ((8, True), (9, False)):
+        analyzer = arith.Analyzer(wraps=wraps)
+        analyzer.bind(i, 0, extent)
+        assert analyzer.fits(i * scale) == fits
+        assert analyzer.can_prove(i * scale >= 0) == fits
+        assert analyzer.can_prove(i * scale // scale == i) == fits
+        assert analyzer.can_prove(i * scale - i * scale + i == i)
+
+
+def test_an_index_below_a_size_fits_where_the_size_does():
+    n, i = Var("n", "int32"), Var("i", "int32")
+    analyzer = arith.Analyzer(wraps=True)
+    analyzer.bind(n, 0)
+    analyzer.bind(i, 0, n)
+    assert analyzer.fits(i + 1) and not analyzer.fits(i * 4 + 3)
+    analyzer.bind_size(n * 4)
+    assert analyzer.fits(i * 4 + 3) and not analyzer.fits(i * 5)

@@ -128,7 +128,7 @@ class FormulaReader:
             return not all(map(self._is_safe, fallible_parts(part.true_value, part.false_value)))
         if isinstance(part, prim.Logical):
             return not all(map(self._is_safe, fallible_parts(part.b)))
-        return prim.intrinsic_name(part) == "if_then_else"
+        return isinstance(part, prim.PrimCall) and prim.intrinsic_name(part) == "if_then_else"
 
     def _is_safe(self, part: Node) -> bool:
         """Whether `part` is a load that is in range whichever branch is taken."""

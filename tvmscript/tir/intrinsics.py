@@ -179,10 +179,10 @@ def _array(data: Any, shape: Any, strides: Any, ndim: Any, dtype: Any, offset: A
 
 def _packed(*args: Any) -> list[Any]:
     """A packed function takes a buffer as a tensor that is made on the stack."""
-    return [_as_tensor(arg) if isinstance(arg, Buffer) else arg for arg in args]
+    return [as_tensor(arg) if isinstance(arg, Buffer) else arg for arg in args]
 
 
-def _as_tensor(buffer: Buffer) -> Expr:
+def as_tensor(buffer: Buffer) -> Expr:
     shape = INTRINSICS["tvm_stack_make_shape"]
     strides = shape(*buffer.strides) if buffer.strides else 0
     parts = (shape(*buffer.shape), strides, len(buffer.shape), buffer.dtype, buffer.elem_offset)

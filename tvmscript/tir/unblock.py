@@ -8,10 +8,12 @@ from typing import Any
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion
 from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.dtype import INT64
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.tir import IterVar, PrimFunc, SBlockRealize, Stmt
 from tvmscript.ir.traversal import outside_variables, refolded, rewrite, variables, walk
 from tvmscript.ir.types import as_dim, dim_expr
+from tvmscript.tir.intrinsics import INTRINSICS, as_tensor
 
 
 def without_blocks(func: PrimFunc) -> PrimFunc:
@@ -146,10 +148,15 @@ def _through_source(body: Stmt, view: Buffer, sources: Mapping[Buffer, BufferReg
             indices = (0,) * skipped + part.indices
             return part.replace(buffer=source, indices=[r.min + i for r, i in zip(region, indices)])
         if prim.intrinsic_name(part) == "buffer_data" and part.args[0] is view:
-            return source.data
+            return data
         return part
 
-    body = rewritten_inside(body, values, rule)
+    data = source.data
+    if not isinstance(view.elem_offset, Var):  # Then its address makes up for the difference.
+        distance = (scalars.cast(offset, INT64) - view.elem_offset) * view.dtype.itemsize
+        if not (isinstance(distance, prim.IntImm) and distance.value == 0):
+            data = INTRINSICS["ptr_byte_offset"](data, distance, view.dtype)
+    body = rewritten_inside(_passed_whole(body, view), values, rule)
     if view not in set(variables(body)):
         return body
     # It is passed on whole, so it has to exist.
@@ -158,6 +165,17 @@ def _through_source(body: Stmt, view: Buffer, sources: Mapping[Buffer, BufferReg
     return tir.sequence(
         (tir.DeclBuffer(alias, source.data), rewritten_inside(body, {view: alias}, rule))
     )
+
+
+def _passed_whole(body: Stmt, view: Buffer) -> Stmt:
+    """A tensor made of `view` has the layout that was declared, which may not be the region's."""
+    tensor = as_tensor(view)
+
+    def rule(part: Any) -> Any:
+        is_tensor = prim.intrinsic_name(part) == "tvm_stack_make_array"
+        return view if is_tensor and structural_equal(part, tensor) else part
+
+    return rewrite(body, rule, outside_variables)
 
 
 def _layout(buffer: Buffer, sources: Mapping[Buffer, BufferRegion]) -> tuple[list[Expr], Expr]:

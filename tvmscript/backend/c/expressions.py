@@ -17,7 +17,7 @@ from tvmscript.backend.c import arithmetic, source
 from tvmscript.backend.c.source import Code, Unit
 from tvmscript.ir import prim
 from tvmscript.ir.buffer import BufferLoad
-from tvmscript.ir.core import Expr, StringImm, Var
+from tvmscript.ir.core import Expr, GlobalVar, StringImm, Var
 from tvmscript.ir.dtype import FLOAT64, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node
@@ -45,6 +45,8 @@ def _is_eager(expr: Any) -> bool:
         return expr.dtype.lanes > 1
     if isinstance(expr, Var | prim.Let | BufferLoad):
         return False
+    if isinstance(expr, prim.PrimCall) and isinstance(expr.op, GlobalVar):  # It may take tensors.
+        return False
     return isinstance(expr, prim.PrimExpr) and prim.intrinsic_name(expr) not in _SPECIAL_FORMS
 
 
@@ -57,6 +59,7 @@ class Expressions:
         self.facts = Analyzer(wraps=True)
         self.exits = 0  # How many statements so far may leave early.
         self._known: MutableMapping[int, str] | None = None
+        self._roots: list[Expr] = []  # Alive, so that no other node takes an id in `_known`.
         self._uses: Counter[int] = Counter()
         self._is_exact = False
 
@@ -87,12 +90,13 @@ class Expressions:
         """The C for `root`. A part that it shares is computed once."""
         is_outermost = self._known is None
         if self._known is None:
-            self._known = {}
+            self._known, self._roots = {}, []
             parents = walk(root, outside_variables)
             self._uses = Counter(
                 id(c) for p in parents if outside_variables(p) for c in children(p)
             )
         known = self._known
+        self._roots.append(root)
 
         def enter(part: Node) -> bool:
             return id(part) not in known and _is_eager(part) and not self.is_guard(part)
@@ -318,7 +322,7 @@ class Expressions:
     def _call(self, call: prim.PrimCall, of: Callable[[Node], str]) -> str:
         name, args = prim.intrinsic_name(call), call.args
         if name == "if_then_else":
-            return self._guarded(*args)
+            return self._guarded(args[0], args[1], args[2])
         if name in arithmetic.FUNCTIONS:
             return self.lanewise(call.dtype, partial(self._function, name, args), args, of)
         if name in ("likely", "tvm_thread_invariant"):
@@ -330,9 +334,8 @@ class Expressions:
             return self._reinterpret(of(args[0]), args[0].dtype, call.dtype)
         symbol = getattr(args[0], "value", None) if name == "call_extern" else None
         if symbol == IN_RANGE:
-            return self.in_range(
-                of(args[1]), of(args[2]), "".join(f" in {a.value}" for a in args[3:])
-            )  # type: ignore[attr-defined]
+            place = "".join(f" in {a.value}" for a in args[3:] if isinstance(a, StringImm))
+            return self.in_range(of(args[1]), of(args[2]), place)
         if symbol == CHECKED:
             self.fail("ValueError", args[3].value, when=f"!{of(args[1])}")  # type: ignore[attr-defined]
             return of(args[2])

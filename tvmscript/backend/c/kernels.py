@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tvmscript.backend.c import source
+from tvmscript.backend.c.arguments import Arguments, first_element
 from tvmscript.backend.c.expressions import reads_memory
-from tvmscript.backend.c.memory import Memory, pointer_type
+from tvmscript.backend.c.memory import pointer_type
 from tvmscript.backend.c.source import Code, Unit
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad
@@ -17,6 +18,7 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node
 from tvmscript.ir.tir import ForKind, PrimFunc
 from tvmscript.ir.traversal import outside_variables, substitute, variables, walk
+from tvmscript.tir.unblock import strides_of
 
 PREFETCH = "tvmscript_prefetch"  # An external call by name only: a hint to load an address.
 WORTHWHILE = "tvmscript.worthwhile"  # On a parallel loop: the condition for using threads.
@@ -79,7 +81,7 @@ def written_buffers(function: PrimFunc) -> set[Var]:
     return found
 
 
-class KernelWriter(Memory):
+class KernelWriter(Arguments):
     """Writes one kernel, whose body has no blocks. `find` gives the module's other kernels."""
 
     machine = "a CPU"
@@ -242,7 +244,7 @@ class KernelWriter(Memory):
         seen: set[str] = set()
         while pending:
             for part in walk(pending.pop(), outside_variables):
-                if isinstance(part, prim.PrimCall) and prim.intrinsic_name(part) in _PACKED_CALLS:
+                if _is_packed_call(part):
                     return True
                 if isinstance(part, GlobalVar) and part.name_hint not in seen:
                     seen.add(part.name_hint)
@@ -267,6 +269,7 @@ class KernelWriter(Memory):
     def captured(self, stmt: tir.Stmt) -> list[Var]:
         """The variables from outside `stmt` that its code needs."""
         parts = list(walk(stmt))
+        parts += walk([self._descriptions.get(part) for part in parts if isinstance(part, Var)])
         used = {part for part in parts if isinstance(part, Var)}
         used -= {var for part in parts for var in bound_by(part)}
         shared = [var for var in self.types if var in used]
@@ -312,7 +315,7 @@ class KernelWriter(Memory):
         args: Any = getattr(expr, "args", ())
         name = prim.intrinsic_name(expr) or ""
         if isinstance(getattr(expr, "op", None), GlobalVar):
-            return self._call_kernel(expr)
+            return self._call_kernel(self.find(expr.op.name_hint), args)
         if name == "buffer_data":
             return self.value(args[0])
         if name == "address_of" and isinstance(args[0], BufferLoad):
@@ -322,8 +325,6 @@ class KernelWriter(Memory):
         if name == "tvm_access_ptr":
             distance = f"(int64_t){self.value(args[2])} * {args[0].dtype.itemsize}"
             return f"(void *)((char *){self.value(args[1])} + {distance})"
-        if name == "tvm_stack_make_shape":
-            return self._integers(args)
         if name == "type_annotation":
             return "0"
         if name in ("break_loop", "continue_loop"):
@@ -353,31 +354,76 @@ class KernelWriter(Memory):
         # It may have effects, so it runs here, in its order among the others.
         return call if dtype.kind == "void" else self.named(call, result)
 
-    def _call_kernel(self, call: prim.PrimCall) -> str:
-        callee = self.find(call.op.name_hint)  # type: ignore[attr-defined]
+    def _call_kernel(self, callee: Kernel, given: tuple[Expr, ...]) -> str:
         params = callee.function.params
-        if len(params) != len(call.args) or callee.sizes:
-            message = f"a call of {call.op.name_hint} must give all its parameters and sizes"  # type: ignore[attr-defined]
+        if len(params) != len(given):
+            message = f"{callee.name} takes {len(params)} arguments, not {len(given)}"
             raise IRError("argument-count", message)
-        for param, arg in zip(params, call.args):
+        values: dict[Var, Expr] = dict(zip(params, given))
+        tensors = {
+            param: tensor for param in params if (tensor := self.tensor(values[param])) is not None
+        }
+        copies = []
+        for param, tensor in tensors.items():
+            if tensor.strides and not (isinstance(param, Buffer) and param.strides):
+                tensors[param] = self.packed_copy(tensor)
+                copies.append((param, tensor))
+            values[param] = first_element(tensors[param])
+        self._match_layouts(callee, tensors, values)
+        for param in params:
             if isinstance(param, Buffer):
-                self.view(
-                    Buffer(param.name, substitute(param.ty, dict(zip(params, call.args)))), arg
-                )
-        args = ["fault", *(self.value(arg) for arg in call.args)]
-        args += [
-            self.room_at(arg) for param, arg in zip(params, call.args) if param in callee.rooms
-        ]
+                self.view(Buffer(param.name, substitute(param.ty, values)), values[param])
+        args = ["fault", *(self.value(values[var]) for var in (*params, *callee.sizes))]
+        args += [self.room_at(values[param]) for param in callee.rooms]
         result = self.unit.name("t") if callee.result else "0"
         if callee.result:
             self.code.line(f"{self.unit.value_type(callee.result)} {result} = 0;")
             args.append(f"&{result}")
-        if any(isinstance(part, GlobalVar) for part in walk(callee.function.body)):
+        if any(isinstance(p, GlobalVar) or _is_packed_call(p) for p in walk(callee.function.body)):
             self.fail("RecursionError", "the program recurses too deeply", when="stack_is_low()")
         self.attempt(f"{callee.symbol}({', '.join(args)})")
+        for param, tensor in copies:
+            if param in callee.rooms or param in written_buffers(callee.function):
+                self.copy(tensor, tensors[param])
         return result
 
+    def _match_layouts(
+        self, callee: Kernel, tensors: dict[Var, Buffer], values: dict[Var, Expr]
+    ) -> None:
+        """Give the variables in the callee's types their `values`, and check the rest."""
+        pairs: list[tuple[Expr, Expr, str]] = []
+        for param, tensor in tensors.items():
+            if isinstance(param, Buffer) and len(param.shape) == len(tensor.shape):
+                what = f"parameter {param.name} of {callee.name}"
+                parts = {
+                    "dimension": zip(param.shape, tensor.shape),
+                    "stride": zip(param.strides, strides_of(tensor)),
+                }
+                for part, sizes in parts.items():
+                    pairs += ((*pair, f"{part} {at} of {what}") for at, pair in enumerate(sizes))
+                pairs.append((param.elem_offset, scalars.literal(0), f"the offset of {what}"))
+        for wanted, found, _ in pairs:
+            if isinstance(wanted, Var):
+                values.setdefault(wanted, scalars.cast(found, wanted.dtype))
+        if not all(size in values for size in callee.sizes):
+            message = f"a call of {callee.name} must give all its parameters and sizes"
+            raise IRError("argument-count", message, "pass buffers, not their addresses")
+        for wanted, found, what in pairs:
+            if not self.holds((size := substitute(wanted, values)) == found):
+                texts = self.value(size), self.value(found)
+                self.fail(
+                    "ValueError", f"{what} must be {{}}, not {{}}", *texts, when=" != ".join(texts)
+                )
+
+    def _own_function(self, name: str) -> Kernel | None:
+        try:
+            return self.find(name)
+        except (KeyError, IRError):
+            return None
+
     def _call_packed(self, name: str, args: tuple[Expr, ...], dtype: DataType) -> str:
+        if callee := self._own_function(name):
+            return self._call_kernel(callee, args)
         values, result = [self._packed_argument(arg) for arg in args], self.unit.name("result")
         self.code.line(f"Value {result} __attribute__((cleanup(release))) = {{0}};")
         given = f"{source.array('Value', values)}, {len(values)}"
@@ -388,27 +434,15 @@ class KernelWriter(Memory):
             else f"{result}.v_int64"
         )
 
-    def _integers(self, values: tuple[Expr, ...]) -> str:
-        return source.array("int64_t", [self.value(value) for value in values])
-
-    def _packed_argument(self, arg: Any) -> str:
+    def _packed_argument(self, arg: Expr) -> str:
         if isinstance(arg, StringImm):
             return f"(Value){{.type_index = kTVMFFIRawStr, .v_c_str = {source.string(arg.value)}}}"
-        if isinstance(arg, Buffer):
-            data, dtype, offset = arg, arg.dtype, arg.elem_offset
-            rank, shape = str(len(arg.shape)), self._integers(arg.shape)
-            strides = self._integers(arg.strides) if arg.strides else "0"
-        elif prim.intrinsic_name(arg) == "tvm_stack_make_array":
-            data, dims, steps, ndim, element, offset = arg.args
-            rank, dtype = self.value(ndim), element.dtype
-            shape, strides = (f"(int64_t *){self.value(each)}" for each in (dims, steps))
-        else:
-            return boxed(self.value(arg), arg.dtype)
-        start = f"(char *){self.value(data)} + (int64_t){self.value(offset)} * {dtype.itemsize}"
-        # Beside a GPU, a function that makes such calls runs on copies in the host's memory.
-        device = "{HOME == kDLCUDA ? kDLCPU : HOME, 0}"
-        tensor = f"{start}, {device}, {rank}, {source.dl_dtype(dtype)}, {shape}, {strides}, 0"
-        return f"(Value){{.type_index = kTVMFFIDLTensorPtr, .v_ptr = &(DLTensor){{{tensor}}}}}"
+        tensor = self.tensor(arg)
+        return boxed(self.value(arg), arg.dtype) if tensor is None else self.boxed_tensor(tensor)
+
+
+def _is_packed_call(part: Node) -> bool:
+    return isinstance(part, prim.PrimCall) and (prim.intrinsic_name(part) or "") in _PACKED_CALLS
 
 
 def bound_by(part: Any) -> tuple[Var, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from tvmscript.arith import Analyzer
 from tvmscript.backend.c import arithmetic, source
 from tvmscript.backend.c.expressions import reads_memory
 from tvmscript.backend.c.kernels import KernelWriter
@@ -17,7 +18,7 @@ from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.tir import ForKind
-from tvmscript.ir.traversal import walk
+from tvmscript.ir.traversal import outside_variables, walk
 from tvmscript.ir.types import as_dim
 
 _MOST_THREADS = 1024
@@ -61,6 +62,10 @@ class DeviceWriter(KernelWriter):
         self.facts, self._capacities = launcher.facts, dict(launcher._capacities)
         self.nest, self.symbol = nest, unit.name(launcher.kernel.symbol)
         self._may_fault = False
+        # Raising leaves the arithmetic that may wrap inside casts.
+        casts = (part for part in walk(nest) if isinstance(part, prim.Cast))
+        narrowed = [c.value for c in casts if c.dtype.is_integer and c.value.dtype is INT64]
+        self._narrowed, self._indices = set(map(id, walk(narrowed, outside_variables))), Analyzer()
 
     def write_kernel(self, parameters: list[Var]) -> int:
         """Returns the kernel's number."""
@@ -137,12 +142,18 @@ class DeviceWriter(KernelWriter):
         if kind in arithmetic.DIVISIONS and dtype is INT64 and self._is_small_division(expr):
             return f"((int64_t){arithmetic.natural_division(kind, a, b, DataType('int32'))})"
         wraps = kind in (prim.Add, prim.Sub, prim.Mul) and dtype.kind == "int" and dtype.bits >= 32
-        if not wraps or (dtype is INT64 and self.is_trusted and not reads_memory(expr)):
+        if not wraps or (dtype is INT64 and self._is_own_index(expr)):
             return super()._binary(expr, a, b)
         # Integers wrap, which nvcc cannot be told of the signed ones.
         own, texts = source.storage_type(dtype.element), {id(expr.a): a, id(expr.b): b}
         form = f"(({own})((u{own}){{}} {expr.symbol} (u{own}){{}}))"
         return self.lanewise(dtype, form.format, (expr.a, expr.b), lambda part: texts[id(part)])
+
+    def _is_own_index(self, expr: prim.BinaryOp) -> bool:
+        """Such arithmetic stays signed, which lets nvcc reason about addresses."""
+        if not self.is_trusted or id(expr) in self._narrowed or reads_memory(expr):
+            return False
+        return self._indices.fits(expr)
 
     def _is_small_division(self, expr: prim.BinaryOp) -> bool:
         """A GPU divides 32-bit integers several times as fast."""

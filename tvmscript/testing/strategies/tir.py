@@ -227,9 +227,9 @@ def prim_funcs(
     if first is None:
         sizes = [Var("n", index_dtype)] * draw(st.booleans())
         known = (*sizes, *(scalars.cast(dim, index_dtype) for dim in draw(shapes(max_rank=2))))
-        dtype = pick(draw, [*KERNEL_DTYPES, *_NARROW_DTYPES])
+        dtype = DataType(pick(draw, [*KERNEL_DTYPES, *_NARROW_DTYPES]))
     else:
-        known, dtype = first.shape.values, first.dtype
+        known, dtype = first.shape.values, DataType(first.dtype)
 
     def shape() -> Sequence[Any]:
         choices = [*known, *(scalars.cast(dim, index_dtype) for dim in (2, 5))]
