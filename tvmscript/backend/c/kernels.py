@@ -365,7 +365,7 @@ class KernelWriter(Arguments):
         }
         copies = []
         for param, tensor in tensors.items():
-            if tensor.strides and not (isinstance(param, Buffer) and param.strides):
+            if not self._is_addressable(param, tensor):
                 tensors[param] = self.packed_copy(tensor)
                 copies.append((param, tensor))
             values[param] = first_element(tensors[param])
@@ -386,6 +386,13 @@ class KernelWriter(Arguments):
             if param in callee.rooms or param in written_buffers(callee.function):
                 self.copy(tensor, tensors[param])
         return result
+
+    def _is_addressable(self, param: Var, tensor: Buffer) -> bool:
+        """Whether `param` can stand for `tensor` as that lies, or else needs a copy."""
+        if not (isinstance(param, Buffer) and param.strides):
+            return not tensor.strides
+        is_fixed = not all(isinstance(stride, Var) for stride in param.strides)
+        return is_fixed or all(self.holds(stride >= 0) for stride in tensor.strides)
 
     def _match_layouts(
         self, callee: Kernel, tensors: dict[Var, Buffer], values: dict[Var, Expr]
