@@ -155,3 +155,10 @@ def test_roundtrip_fails_if_the_printer_does(monkeypatch):
     assert "round-trips" in command("roundtrip", EXAMPLES / "encoder.py")
     monkeypatch.setattr(tvmscript.Object, "script", lambda *_, **__: SUBTRACT.replace("- ", "+ "))
     assert "does not round-trip" in command("roundtrip", "-", stdin=SUBTRACT, status=1)
+
+
+@pytest.mark.parametrize("name", ["file", "allow_pickle"])
+def test_an_npz_file_holds_arrays_of_any_name(name, tmp_path):
+    tools.write_arrays({name: np.arange(3)}, tmp_path / "out.npz")
+    with np.load(tmp_path / "out.npz") as found:
+        assert found[name].tolist() == [0, 1, 2]

@@ -16,7 +16,7 @@ from tvmscript import relax, tools
 from tvmscript.ir import structural_equal
 from tvmscript.printer.alignment import aligned
 from tvmscript.script import from_source
-from tvmscript.tools.layout import laid_out
+from tvmscript.tools.graph_layout import laid_out
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 seeded = settings(max_examples=60, derandomize=True, deadline=None)

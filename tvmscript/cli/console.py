@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
@@ -15,6 +15,8 @@ from tvmscript import tools
 from tvmscript.ir.errors import IRError, ScriptError, harmless
 from tvmscript.runtime import files as filesystem
 
+if TYPE_CHECKING:
+    from tvmscript.tools.functions import Definition
 FINE, FINDINGS, UNUSABLE, INTERRUPTED = 0, 1, 2, 130
 STANDARD_STREAM = "-"
 _STDOUT_IS_TAKEN = "tvmscript.stdout_is_taken"
@@ -47,11 +49,19 @@ _SCRATCH = re.compile(filesystem.SCRATCH_PREFIX)
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan", None: "green"}
 
 
-def say(text: str = "", to_stderr: bool = False, **style: Any) -> None:
+def say(
+    text: str = "",
+    to_stderr: bool = False,
+    *,
+    fg: str | None = None,
+    bold: bool | None = None,
+    dim: bool | None = None,
+) -> None:
     """Write a line. Whatever a user's file put into it cannot control the terminal."""
     text = harmless(text)
-    to_stderr = to_stderr or _is_stdout_taken()
-    click.echo(click.style(text, **style) if style else text, err=to_stderr, color=_colour())
+    if fg or bold or dim:
+        text = click.style(text, fg, bold=bold, dim=dim)
+    click.echo(text, err=to_stderr or _is_stdout_taken(), color=_colour())
 
 
 def say_diagnostic(text: str, to_stderr: bool = True) -> None:
@@ -60,21 +70,23 @@ def say_diagnostic(text: str, to_stderr: bool = True) -> None:
 
 
 def _is_stdout_taken() -> bool:
-    """Whether `-o` leads to standard output, where a message would spoil the product."""
+    """Whether `-o` leads to standard output, so that messages must go to standard error."""
     context = click.get_current_context(silent=True)
     return context is not None and _STDOUT_IS_TAKEN in context.meta
 
 
-def say_json(record: Any) -> None:
+def say_json(record: Mapping[str, object]) -> None:
     import json
 
     click.echo(json.dumps(_plain(record)))
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict) or hasattr(value, "_asdict"):
-        fields = value if isinstance(value, dict) else value._asdict()
-        return {key: _plain(item) for key, item in fields.items()}
+def _plain(value: object) -> object:
+    """`value` with its named tuples as dicts. `json` would write them as lists."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
     return list(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
@@ -86,7 +98,7 @@ def _colour() -> bool | None:
 def emit(
     text: str, output: str | None = None, language: str = "python", encoding: str = "utf-8"
 ) -> None:
-    """Write a product to the file `output`, or to standard output: highlighted for a terminal,
+    """Write a result to the file `output`, or to standard output: highlighted for a terminal,
     and byte for byte for a pipe."""
     if output not in (None, STANDARD_STREAM):
         tools.write_text(output, text, encoding)
@@ -122,27 +134,26 @@ def open_document(file: str, dialect: str | None = None) -> tools.Document:
     return tools.Document.read(file, dialect)
 
 
-def read_definition(file: str, name: str | None, dialect: str | None) -> Any:
-    """The definition called `name`, or else the last."""
+@contextmanager
+def _reading(file: str, dialect: str | None) -> Iterator[tools.Document]:
+    """Open `file`, and afterwards show the warnings about what was read from it."""
     with progress(f"reading {file}"):
         document = open_document(file, dialect)
-        definition = document.definition(name)
-    _warn(document)
-    return definition
-
-
-def read_definitions(file: str, name: str | None, dialect: str | None) -> dict[str, Any]:
-    """The definitions called `name`, or else all."""
-    with progress(f"reading {file}"):
-        document = open_document(file, dialect)
-        definitions = document.definitions(name)
-    _warn(document)
-    return definitions
-
-
-def _warn(document: tools.Document) -> None:
+        yield document
     for doubt in document.doubts:
         say_diagnostic(str(doubt))
+
+
+def read_definition(file: str, name: str | None, dialect: str | None) -> Definition:
+    """The definition called `name`, or else the last."""
+    with _reading(file, dialect) as document:
+        return document.definition(name)
+
+
+def read_definitions(file: str, name: str | None, dialect: str | None) -> dict[str, Definition]:
+    """The definitions called `name`, or else all."""
+    with _reading(file, dialect) as document:
+        return document.definitions(name)
 
 
 def claim_output(output: str | None, inputs: Iterable[str], hint: str | None = None) -> None:
@@ -151,7 +162,7 @@ def claim_output(output: str | None, inputs: Iterable[str], hint: str | None = N
         return
     sources: list[str | int] = list(inputs)
     if STANDARD_STREAM in sources:
-        with suppress(OSError):  # It may be no file.
+        with suppress(OSError):  # A replaced stdin may have no descriptor.
             sources.append(sys.stdin.fileno())
     filesystem.check_output(output, sources, hint)
     if filesystem.descriptor_of(output) == 1:
@@ -197,7 +208,7 @@ def report(error: Exception, place: str = "") -> int:
 class Commands(click.Group):
     """Turns whatever a command raises into a message."""
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:

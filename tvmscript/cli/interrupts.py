@@ -16,30 +16,30 @@ _GRACE = 1.0  # Seconds for Python to stop a compiler and to remove its scratch 
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """End the process if Ctrl-C does not end the block. It must write none of the user's files.
+    """Kill the process if Ctrl-C does not stop the block, which must not write users' files.
 
     Python raises KeyboardInterrupt only between its own instructions, and a kernel may never
-    return to them. It does report each signal to a socket at once, where a thread can hear it.
+    return to them. It does write each signal to its wakeup socket at once, which a thread watches.
     """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    heard, told = socket.socketpair()
-    is_left = threading.Event()
+    receiver, sender = socket.socketpair()
+    has_ended = threading.Event()
 
     def watch() -> None:
-        with heard:
-            while number := heard.recv(1):
-                if number[0] == signal.SIGINT and not is_left.wait(_GRACE):
+        with receiver:
+            while number := receiver.recv(1):
+                if number[0] == signal.SIGINT and not has_ended.wait(_GRACE):
                     os.write(2, b"\ninterrupted\n")
                     os._exit(INTERRUPTED)
 
-    with told:
-        told.setblocking(False)
+    with sender:
+        sender.setblocking(False)
         threading.Thread(target=watch, daemon=True).start()
-        earlier = signal.set_wakeup_fd(told.fileno())
+        earlier = signal.set_wakeup_fd(sender.fileno())
         try:
             yield
         finally:
-            is_left.set()
+            has_ended.set()
             signal.set_wakeup_fd(earlier)

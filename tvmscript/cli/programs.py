@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import click
 
@@ -14,13 +14,44 @@ from tvmscript import runtime, tools
 from tvmscript.cli import console
 from tvmscript.cli.console import FINDINGS, counted, progress, say, say_diagnostic
 from tvmscript.cli.interrupts import interruptible
-from tvmscript.cli.texts import prove_round_trip
+from tvmscript.cli.text_commands import prove_round_trip
 from tvmscript.ir.errors import Span
 from tvmscript.runtime.files import is_stream
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from tvmscript.backend.profiling import KernelTime
+    from tvmscript.tools.functions import Definition
     from tvmscript.tools.running import Step
+
+
+class _ProgramOptions(TypedDict):
+    """The options that all of these commands take."""
+
+    name: str | None
+    dialect: str | None
+    function: str | None
+    weights: tuple[str, ...]
+    sizes: dict[str, int]
+
+
+class _BuildOptions(_ProgramOptions):
+    target: str
+    mcpu: str | None
+    arch: str | None
+
+
+class _RunOptions(_ProgramOptions):
+    random_inputs: bool
+    seed: int
+    target: str | None
+    threads: int | None
+    repeat: int | None
+    output: str | None
+    roundtrip: bool
+    profile: bool
+    trace: bool
 
 
 _weights_option = click.option(
@@ -38,8 +69,8 @@ def _claim(output: str | None, file: str, arrays: Iterable[str]) -> None:
     console.claim_output(output, [file, *(_named_path(item)[1] for item in arrays)])
 
 
-def _give(entry: tools.Entry, inputs: Iterable[str], weights: Iterable[str]) -> None:
-    by_position: list[Any] = []
+def _load_arguments(entry: tools.Entry, inputs: Iterable[str], weights: Iterable[str]) -> None:
+    by_position: list[np.ndarray] = []
     for item, is_weight in [*((path, True) for path in weights), *((x, False) for x in inputs)]:
         name, path = _named_path(item)
         with progress(f"reading {path}"):
@@ -74,7 +105,7 @@ def _give(entry: tools.Entry, inputs: Iterable[str], weights: Iterable[str]) -> 
 @click.option("--roundtrip", is_flag=True, help="First print, parse back and compare.")
 @click.option("--profile", is_flag=True, help="Time each kernel, and show its source lines.")
 @click.option("--trace", is_flag=True, help="Show every binding's value, and the first NaN.")
-def run(file: str, inputs: tuple[str, ...], **options: Any) -> None:
+def run(file: str, inputs: tuple[str, ...], **options: Unpack[_RunOptions]) -> None:
     """Compile a function, call it and summarise its results.
 
     ARRAYS is a .npy, .npz or .safetensors file. An array goes to the parameter of its name; one
@@ -89,7 +120,7 @@ def run(file: str, inputs: tuple[str, ...], **options: Any) -> None:
     entry = tools.Entry(definition, options["function"])
     if options["roundtrip"] and not prove_round_trip(file, entry.name, definition):
         sys.exit(FINDINGS)
-    _give(entry, inputs, options["weights"])
+    _load_arguments(entry, inputs, options["weights"])
     entry.set_sizes(options["sizes"])
     if options["random_inputs"]:
         with progress("drawing inputs"):
@@ -106,14 +137,14 @@ def run(file: str, inputs: tuple[str, ...], **options: Any) -> None:
         sys.exit(FINDINGS)
 
 
-def _report(results: dict[str, Any], output: str | None) -> None:
+def _report(results: Mapping[str, object], output: str | None) -> None:
     for name, value in results.items():
         say(f"{name}: {tools.summary(value)}")
     if output:
         tools.write_arrays(results, output)
 
 
-def _time(entry: tools.Entry, options: dict[str, Any]) -> None:
+def _time(entry: tools.Entry, options: _RunOptions) -> None:
     with progress(f"compiling and running {entry.name}"), interruptible():
         done = tools.run(entry, options["target"], options["repeat"] or 1)
     _report(done.results, options["output"])
@@ -200,12 +231,12 @@ def _building(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _specialized(file: str, options: dict[str, Any]) -> tuple[Any, str]:
+def _specialized(file: str, options: Mapping[str, Any]) -> tuple[Definition, str]:
     """The module with the given weights and sizes in it, and the target."""
     module = console.read_definition(file, options["name"], options["dialect"])
     if options["weights"] or options["function"]:
         entry = tools.Entry(module, options["function"])
-        _give(entry, (), options["weights"])
+        _load_arguments(entry, (), options["weights"])
         module = entry.alone() if options["function"] else entry.bound()
     if options["sizes"]:
         module = tools.with_sizes(module, options["sizes"])
@@ -215,7 +246,7 @@ def _specialized(file: str, options: dict[str, Any]) -> tuple[Any, str]:
 @click.command("compile")
 @_building
 @click.option("-o", "--output", required=True, metavar="FILE", help="Such as model.so.")
-def compile_(file: str, output: str, **options: Any) -> None:
+def compile_(file: str, output: str, **options: Unpack[_BuildOptions]) -> None:
     """Build a shared library, weights included, that runs with tvm-ffi alone."""
     _claim(output, file, options["weights"])
     module, target = _specialized(file, options)

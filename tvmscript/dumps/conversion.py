@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from tvmscript.dumps.computations import computation_in, name_lost, outer_names
-from tvmscript.dumps.logs import Log
+from tvmscript.dumps.dump_file import DumpFile
+from tvmscript.dumps.encoding import decoded, encoding_of
+from tvmscript.dumps.parse_time_code import (
+    LostCode,
+    first_parse_time_code,
+    inlined_constant,
+    outer_names,
+)
+from tvmscript.dumps.source_style import (
+    ReusedNames,
+    WrittenConstants,
+    line_end,
+    with_source_comments,
+)
 from tvmscript.dumps.storage import open_dump, weights_writer, write_dump
-from tvmscript.dumps.surroundings import Surroundings, surroundings
-from tvmscript.dumps.text import decoded, encoding_of
-from tvmscript.dumps.wording import ReusedNames, WrittenConstants, line_end, with_notes
+from tvmscript.dumps.surrounding_code import Surroundings, surroundings
 from tvmscript.grammar.reader import new_source
 from tvmscript.ir.equality import first_mismatch
 from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span
+from tvmscript.ir.node import Node
 from tvmscript.metadata.releases import HEADER
 from tvmscript.metadata.weights import WeightsWriter
 from tvmscript.metadata.writing import MetadataWriter
@@ -30,7 +42,7 @@ from tvmscript.runtime.files import PathLike, check_output, is_stream
 
 
 class Conversion(NamedTuple):
-    """The new text, the age of the old one, and warnings: its doubts, and what was not kept."""
+    """The new text, the old one's release, and warnings about ambiguous or dropped code."""
 
     text: str
     dating: Dating
@@ -64,26 +76,27 @@ def convert(
         if isinstance(source, str | os.PathLike):
             file = open_dump(source, dialect)
         else:
-            file = Log.of(new_source(decoded(source.read(), "<stdin>"), "<stdin>"), {}, dialect)
+            piped = new_source(decoded(source.read(), "<stdin>"), "<stdin>")
+            file = DumpFile.of(piped, {}, dialect)
         file.read()
         dating, around = file.dating(), surroundings(file)
     if in_place:
         outer = outer_names(file)
-        computed = [computation_in(file, node, outer) for node in file.written.values()]
+        computed = [first_parse_time_code(file, node, outer) for node in file.written.values()]
         _refuse_losses(file, computed, around.losses)
     if weights is None:
         weights = destination is not None and "load_weights" in file.reading.reader.vocabulary()
     writer = weights_writer(destination) if weights else None
     text, encoding = _converted(file, target, around, in_place, standalone, writer), "utf-8"
     if in_place and destination is not None:
-        text, encoding = _as_saved(destination, text)
+        text, encoding = _in_encoding_of(destination, text)
 
     def compare() -> None:
         names = {"__file__": Location(destination)}
         with parsing():
-            _compare(file, new := Log.of(new_source(text, "<converted>"), names), target)
+            _compare(file, new := DumpFile.of(new_source(text, "<converted>"), names), target)
         if in_place:
-            _refuse_losses(file, [name_lost(file, new, name) for name in file.written], [])
+            _refuse_losses(file, [inlined_constant(file, new, name) for name in file.written], [])
 
     if destination is None:
         compare()
@@ -100,8 +113,10 @@ def _converted(
     standalone: bool | str,
     writer: WeightsWriter | None,
 ) -> str:
-    p, codes = _in_own_words(file, target) if in_place else _printed(file, target)
-    codes = [with_notes(file, *pair, in_place) for pair in zip(file.written.values(), codes)]
+    p, codes = _printed_in_source_style(file, target) if in_place else _printed(file, target)
+    codes = [
+        with_source_comments(file, *pair, in_place) for pair in zip(file.written.values(), codes)
+    ]
     above = preamble(
         p, "\n".join(codes), True, standalone or around.package, writer, around.gaps[0]
     )
@@ -111,8 +126,8 @@ def _converted(
     return "".join([shebang, *header, docstring, *above, "\n\n\n".join(below), "\n"])
 
 
-def _refuse_losses(file: File, computed: list[Any], others: list[Diagnostic]) -> None:
-    """`computed` has places, each with what printing would replace there by its value."""
+def _refuse_losses(file: File, computed: list[LostCode | None], others: list[Diagnostic]) -> None:
+    """Raise if converting in place would lose any of the user's code."""
     source, hint = file.reading.reader.source, "convert to another file, which leaves this as it is"
     losses = [
         Diagnostic("not-kept", f"converting would lose {what}", Span(source, node.start, node.end))
@@ -122,7 +137,7 @@ def _refuse_losses(file: File, computed: list[Any], others: list[Diagnostic]) ->
         raise ScriptError([loss._replace(severity="error", hint=hint) for loss in others + losses])
 
 
-def _as_saved(path: PathLike, text: str) -> tuple[str, str]:
+def _in_encoding_of(path: PathLike, text: str) -> tuple[str, str]:
     """`text` with the byte order mark and the line ends of the file at `path`, and its encoding."""
     with open(path, "rb") as start:
         encoding = encoding_of(start.read(4))
@@ -131,19 +146,19 @@ def _as_saved(path: PathLike, text: str) -> tuple[str, str]:
     return "\ufeff" * first.startswith("\ufeff") + text.replace("\n", line_end(first)), encoding
 
 
-def _in_own_words(file: File, target: Dialect) -> tuple[Printer, list[str]]:
-    metadata, options = MetadataWriter(target.release), []
+def _printed_in_source_style(file: File, target: Dialect) -> tuple[Printer, list[str]]:
+    metadata, options = MetadataWriter(target.release), list[dict[str, object]]()
     with parsing():
         for name, node in file.written.items():
             options.append({"metadata": WrittenConstants(file, node, metadata)})
             if not file.reading.is_dump and _may_reuse_names(file.read(name), target):
-                options[-1]["names"] = ReusedNames()  # type: ignore[assignment]
+                options[-1]["names"] = ReusedNames()
     p, codes = _printed(file, target, options)
     p.metadata = metadata
     return p, codes
 
 
-def _may_reuse_names(node: Any, target: Dialect) -> bool:
+def _may_reuse_names(node: Node, target: Dialect) -> bool:
     try:
         p, (code,) = printed([node], target, [{"names": ReusedNames()}])
         again = opened("".join([*preamble(p, code, True), code]), "<converted>").read()
@@ -152,7 +167,7 @@ def _may_reuse_names(node: Any, target: Dialect) -> bool:
     return first_mismatch(node, again) is None
 
 
-def _is_same_file(source: Any, destination: PathLike | None) -> bool:
+def _is_same_file(source: PathLike | BinaryIO, destination: PathLike | None) -> bool:
     if destination is None or not isinstance(source, str | os.PathLike):
         return False
     is_file = os.path.exists(destination) and not is_stream(destination)
@@ -167,27 +182,27 @@ def _inputs(source: PathLike | BinaryIO) -> list[PathLike | int]:
     return []
 
 
-def _at(file: File, name: str, error: IRError) -> ScriptError:
+def _located(file: File, name: str, error: IRError) -> ScriptError:
     node = file.written[name]
     span = Span(file.reading.reader.source, node.start, node.end)
     return ScriptError([Diagnostic(error.code, error.message, span, error.hint)])
 
 
 def _printed(
-    file: File, target: Dialect, extras: list[Any] | None = None
+    file: File, target: Dialect, extras: Sequence[Mapping[str, object]] = ()
 ) -> tuple[Printer, list[str]]:
     nodes = {name: file.read(name) for name in file.written}
     options = [{"title": n.name} for n in file.written.values()]  # Other Python may use these.
-    for own, extra in zip(options, extras or ()):
+    for own, extra in zip(options, extras):
         own.update(extra)
     try:
         return printed(list(nodes.values()), target, options)
     except IRError as error:
-        culprit = next((name for name in nodes if _is_refused(nodes[name], target)), None)
-        raise _at(file, culprit or next(iter(nodes)), error) from None
+        culprit = next((name for name in nodes if _is_unprintable(nodes[name], target)), None)
+        raise _located(file, culprit or next(iter(nodes)), error) from None
 
 
-def _is_refused(node: Any, target: Dialect) -> bool:
+def _is_unprintable(node: Node, target: Dialect) -> bool:
     try:
         printed([node], target, [{}])
     except IRError:
@@ -205,4 +220,4 @@ def _compare(before: File, after: File, target: Dialect) -> None:
             problem = error.diagnostics[0].message
         if problem:
             message = f"{name} does not read back from TVM 0.{target.release}'s dialect: {problem}"
-            raise _at(before, name, IRError("not-converted", message, "nothing was written"))
+            raise _located(before, name, IRError("not-converted", message, "nothing was written"))

@@ -7,10 +7,9 @@ import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
-from tvmscript.dumps.logs import Log
-from tvmscript.dumps.text import decoded
+from tvmscript.dumps.dump_file import DumpFile
+from tvmscript.dumps.encoding import decoded
 from tvmscript.grammar.reader import new_source
 from tvmscript.ir.core import BaseFunc
 from tvmscript.ir.errors import Diagnostic, IRError
@@ -29,7 +28,7 @@ from tvmscript.runtime.files import PathLike
 
 
 class UndatedWarning(UserWarning):
-    """Releases of TVM compute different things at `diagnostics`, and nothing dates the text."""
+    """The text names no release of TVM, and releases differ in what `diagnostics` compute."""
 
     def __init__(self, diagnostics: list[Diagnostic]) -> None:
         super().__init__(diagnostics)
@@ -43,13 +42,14 @@ def open_dump(
     path: PathLike,
     dialect: str | None = None,
     verify: bool = False,
-    extra_vars: Mapping[str, Any] | None = None,
+    extra_vars: Mapping[str, object] | None = None,
     checks: bool = True,
-) -> Log:
+) -> DumpFile:
     """The file at `path`, ready for its definitions to be read."""
     name = os.fspath(path)
     names = {**(extra_vars or {}), "__file__": Location(os.path.abspath(path), verify)}
-    return Log.of(new_source(decoded(Path(path).read_bytes(), name), name), names, dialect, checks)
+    source = new_source(decoded(Path(path).read_bytes(), name), name)
+    return DumpFile.of(source, names, dialect, checks)
 
 
 def load(
@@ -58,9 +58,9 @@ def load(
     name: str | None = None,
     dialect: str | None = None,
     verify: bool = False,
-    extra_vars: Mapping[str, Any] | None = None,
+    extra_vars: Mapping[str, object] | None = None,
     check_well_formed: bool = True,
-) -> Any:
+) -> IRModule | BaseFunc:
     """The module or function in the file at `path`, as `from_source` would read its text.
 
     Each tensor of a large weights file is read and checked when it is first used, or now with
@@ -98,7 +98,7 @@ def save(
 
 
 def weights_writer(path: PathLike | None) -> WeightsWriter | None:
-    """What collects the weights of the dump at `path`, if there can be a file beside that."""
+    """A writer for the weights of the dump at `path`, or None if it is not going to a file."""
     if path is None or files.is_stream(path):
         return None
     files.check_output(path)
@@ -119,6 +119,10 @@ def write_dump(
         with files.replacing(path, is_text=True) as scratch, scratch.open("wb") as file:
             file.writelines(piece.encode(encoding) for piece in pieces)
 
+    if files.is_stream(path):
+        return write_text()
+    target = Path(os.path.realpath(path))
+
     def write_both() -> None:
         files.remove_scratch_of(target)
         if weights:
@@ -126,7 +130,4 @@ def write_dump(
         else:
             write_text()
 
-    if files.is_stream(path):
-        write_text()
-    else:
-        files.exclusively(target := Path(os.path.realpath(path)), write_both)
+    files.exclusively(target, write_both)

@@ -7,12 +7,14 @@ import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from io import BytesIO
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 # Scalars of these types convert without NumPy, which keeps it out of parsing and printing.
 _FORMATS = {
     "bool": "?", "int8": "b", "uint8": "B", "int16": "h", "uint16": "H", "int32": "i",
@@ -37,7 +39,7 @@ class StoredBytes(ABC):
         """All the bytes. If they are not the right ones, an error follows the last block."""
 
     def read(self) -> bytes:
-        buffer = BytesIO()  # It hands over its bytes without a copy, which `join` would make.
+        buffer = BytesIO()  # Unlike `join`, it needs no second copy of the bytes.
         buffer.writelines(self.blocks())
         return buffer.getvalue()
 
@@ -93,13 +95,13 @@ class TensorData:
         """A read-only view of the elements."""
         return np.frombuffer(self.raw, self.dtype.numpy()).reshape(self.shape)
 
-    def item(self) -> Any:
+    def item(self) -> int | float:
         """The only element, as a Python number."""
         if self.dtype in _FORMATS:
             return struct.unpack("<" + _FORMATS[self.dtype], self.raw)[0]
         return self.numpy().item()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __eq__(self, other: object) -> bool:
@@ -115,13 +117,13 @@ class TensorData:
             for at in range(0, len(mine), block)
         )
         if is_equal and was_stored and type(mine) is bytes:
-            other.content = mine  # Comparing two dumps then holds what they share only once.
+            other.content = mine  # Two compared dumps then share their equal weights in memory.
         return is_equal
 
     def __hash__(self) -> int:
         return hash((self.shape, bytes(self.raw[:64])))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[TensorData], tuple[tuple[int, ...], DataType, bytes]]:
         return TensorData, (self.shape, self.dtype, bytes(self.raw))
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from tvmscript.ir.data import StoredBytes, TensorData
 from tvmscript.metadata import weights_format as layout
@@ -19,7 +19,7 @@ from tvmscript.metadata.weights_reading import detach_readers
 from tvmscript.runtime import files
 
 _REFERENCE = re.compile(r'''"file": ("[^/\n]*?\.safetensors"), "id": "(\w+)"''')
-_OPENING = 1 << 20  # How much is read of a neighbour, which may be no text at all.
+_SCANNED_BYTES = 1 << 20  # A neighbouring file may be a large binary, so only its start is read.
 
 
 def _references(dump: Path, most: int = -1) -> dict[str, str]:
@@ -52,23 +52,23 @@ class WeightsWriter:
         return next(path for path in others if not os.path.lexists(path) or self._owns(path))
 
     def _owns(self, path: Path) -> bool:
-        """Whether the text that we replace reads `path`, and no other that we can tell of."""
+        """Whether `path` is used by the dump being replaced, and by no neighbouring dump."""
         about, used = layout.about(path), _references(self.dump)
         identity, writer = str(about.get("id")), about.get("dump")
-        # The second holds if a save was killed before its weights had their name.
+        # The id does not match if an earlier save was killed before it renamed its weights.
         if not (identity in used or (path.name in used.values() and writer == self.dump.name)):
             return False
         for entry in os.listdir(path.parent):
             if entry == writer or os.path.splitext(entry)[0] in (self.dump.stem, path.stem):
                 other = path.with_name(entry)
-                name = _references(other, _OPENING).get(identity)
+                name = _references(other, _SCANNED_BYTES).get(identity)
                 is_reader = name and layout.locate(other, name, identity) == path
                 if is_reader and not other.samefile(self.dump):
                     return False
         return True
 
-    def take(self, data: TensorData) -> dict[str, Any] | None:
-        """What the text is to say of `data`, unless that is small enough to stay there.
+    def take(self, data: TensorData) -> dict[str, object] | None:
+        """Add `data` and return the text's reference to it, or None if it stays inline.
 
         A tensor is named by the digest of its bytes, so equal ones are stored once.
         """
@@ -88,7 +88,7 @@ class WeightsWriter:
     def _identity(self) -> str:
         return layout.digest(repr([(n, t.dtype, t.shape) for n, t in self._in_order()]).encode())
 
-    def description(self) -> dict[str, Any]:
+    def description(self) -> dict[str, object]:
         return {
             "format": FORMAT,
             "file": self.path.name,
@@ -98,7 +98,7 @@ class WeightsWriter:
 
     def write(self, file: BinaryIO) -> None:
         about = {"format": f"tvmscript {FORMAT}", "id": self._identity(), "dump": self.dump.name}
-        header: dict[str, Any] = {"__metadata__": about}
+        header: dict[str, object] = {"__metadata__": about}
         offset = 0
         for name, data in self._in_order():
             place = {"data_offsets": [offset, offset := offset + len(data.content)]}
@@ -113,8 +113,8 @@ class WeightsWriter:
     def save_with(self, write_text: Callable[[], None]) -> None:
         """Write the weights, and call `write_text` to replace the text in one step.
 
-        That step decides. The new weights wait under a name where the new text finds them, and the
-        old ones stay until it is done, so the dump loads wherever the process is stopped.
+        That step is the commit point. Until then the old weights stay, and the new ones have a
+        pending name that the new text also finds, so the dump loads wherever the process stops.
         """
         try:
             files.remove_scratch_of(self.path)
@@ -125,17 +125,17 @@ class WeightsWriter:
                     self.write(file)
                 scratch.replace(layout.pending(self.path, self._identity()))
             write_text()
-            self._settle()
-        except BaseException:
-            self._settle()
+            self._finish()
+        except BaseException:  # Not `finally`: an interrupted `_finish` must be run again.
+            self._finish()
             raise
 
-    def _settle(self) -> None:
-        """Give the waiting weights their name if the text uses them, and otherwise remove them."""
+    def _finish(self) -> None:
+        """Rename the pending weights if the text uses them, and otherwise remove them."""
         used, waiting = _references(self.dump), layout.pending(self.path, self._identity())
         if self._identity() in used and waiting.exists():
-            # Where the text has other names, they need the new weights too. Where only the weights
-            # have, those belong to a copy of the old text.
+            # If both files are hard-linked alike, the other links need the new weights too. If only
+            # the weights are, the other link belongs to a copy of the old text and must not change.
             is_linked = (
                 self.path.exists() and self.path.stat().st_nlink == self.dump.stat().st_nlink
             )

@@ -6,40 +6,40 @@ from tvmscript.aliases import late_attributes
 
 if TYPE_CHECKING:
     from tvmscript.dumps import convert
-    from tvmscript.tools.arrays import array_format, read_arrays, write_arrays
+    from tvmscript.tools.array_files import array_format, read_arrays, write_arrays
     from tvmscript.tools.checking import check
-    from tvmscript.tools.differences import diff, paired
     from tvmscript.tools.documents import Document, write_text
-    from tvmscript.tools.drawing import svg
-    from tvmscript.tools.entries import Entry, abridged
+    from tvmscript.tools.entry_point import Entry, abridged
     from tvmscript.tools.formatting import format_document
     from tvmscript.tools.functions import with_sizes
+    from tvmscript.tools.graph_svg import svg
     from tvmscript.tools.graphs import dot, graph
-    from tvmscript.tools.reduction import CommandTest, reduce
+    from tvmscript.tools.module_info import info
+    from tvmscript.tools.reducer import CommandTest, reduce
     from tvmscript.tools.round_trips import roundtrip
     from tvmscript.tools.running import RunError, compile_library, profile, run, trace
     from tvmscript.tools.stages import lower
-    from tvmscript.tools.summaries import info
-    from tvmscript.tools.values import summary
+    from tvmscript.tools.structural_diff import diff, paired
+    from tvmscript.tools.value_statistics import summary
 
 __getattr__ = late_attributes(
     __name__,
     {
         "dumps": "convert",
-        "tools.arrays": "array_format read_arrays write_arrays",
+        "tools.array_files": "array_format read_arrays write_arrays",
         "tools.checking": "check",
-        "tools.differences": "diff paired",
+        "tools.structural_diff": "diff paired",
         "tools.documents": "Document write_text",
-        "tools.drawing": "svg",
-        "tools.entries": "Entry abridged",
+        "tools.graph_svg": "svg",
+        "tools.entry_point": "Entry abridged",
         "tools.formatting": "format_document",
         "tools.functions": "with_sizes",
         "tools.graphs": "dot graph",
-        "tools.reduction": "CommandTest reduce",
+        "tools.reducer": "CommandTest reduce",
         "tools.round_trips": "roundtrip",
         "tools.running": "RunError compile_library profile run trace",
         "tools.stages": "lower",
-        "tools.summaries": "info",
-        "tools.values": "summary",
+        "tools.module_info": "info",
+        "tools.value_statistics": "summary",
     },
 )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from tvmscript.dumps.logs import Log
+from tvmscript.dumps.dump_file import DumpFile
 from tvmscript.grammar import syntax
 from tvmscript.grammar.repair import RepairingReader
 from tvmscript.grammar.syntax import Syntax
@@ -30,14 +30,14 @@ def check(document: Document, name: str | None = None) -> list[Diagnostic]:
     recovery = reading.recovery = Recovery(reader)
     found: list[Diagnostic] = []
     with collector_paused(), suppress(GiveUp), recovery.reporting():
-        file = _SurvivingFile(reading, document, recovery)
+        file = _RecoveringFile(reading, document, recovery)
         chosen = file.keys(name)
         read = [*(file.written[key] for key in chosen), *file.superseded]
         found += [d for d in reader.mistakes for n in read if n.start <= d.span.start <= n.end]
         if name is None:
-            found += _out_of_reach(file, "warning" if chosen else "error")
+            found += _nested_definitions(file, "warning" if chosen else "error")
         if not (chosen or found or recovery.diagnostics):
-            file.read(name)  # It says why there is none.
+            file.read(name)  # Raises the error that explains why there is no definition.
         for key in chosen:
             with recovery.reporting():
                 file.definitions[key].get()
@@ -45,8 +45,8 @@ def check(document: Document, name: str | None = None) -> list[Diagnostic]:
     return sorted(dict.fromkeys(found), key=lambda each: each.span.start)
 
 
-class _SurvivingFile(Log):
-    """Goes on past a statement that fails. It checks every weight, though none is used."""
+class _RecoveringFile(DumpFile):
+    """Records a failing top-level statement and continues. All weights are verified at once."""
 
     def __init__(self, reading: Reading, document: Document, recovery: Recovery) -> None:
         self._recovery = recovery
@@ -68,7 +68,7 @@ def _raise(error: ScriptError) -> None:
     raise error
 
 
-def _out_of_reach(file: _SurvivingFile, severity: str) -> Iterator[Diagnostic]:
+def _nested_definitions(file: _RecoveringFile, severity: str) -> Iterator[Diagnostic]:
     """Definitions inside Python's own functions, classes and branches."""
     reader = file.reading.reader
     ours = {id(node) for node in (*file.written.values(), *file.superseded, *file.failed)}

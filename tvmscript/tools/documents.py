@@ -5,20 +5,20 @@ from __future__ import annotations
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from tvmscript.dumps.logs import Log
-from tvmscript.dumps.text import decoded, encoding_of
+from tvmscript.dumps.dump_file import DumpFile
+from tvmscript.dumps.encoding import decoded, encoding_of
 from tvmscript.grammar.reader import new_source
 from tvmscript.ir.errors import Diagnostic
 from tvmscript.parser.evaluator import parsing
 from tvmscript.parser.sandbox import Location
 from tvmscript.runtime.files import PathLike, replacing
+from tvmscript.tools.functions import Definition
 
 
 class Document:
     """The text is read, never executed. `name` is for messages, `dialect` names its release, and
-    `path` is where it lies: without one, no weights file is opened."""
+    `path` is its location: without one, no weights file is opened."""
 
     def __init__(
         self,
@@ -48,23 +48,23 @@ class Document:
         return Document(text, self.name, self.dialect, self.path, self.encoding)
 
     @cached_property
-    def file(self) -> Log:
+    def file(self) -> DumpFile:
         with parsing():
-            return Log.of(self.source, {"__file__": Location(self.path)}, self.dialect)
+            return DumpFile.of(self.source, {"__file__": Location(self.path)}, self.dialect)
 
     @property
     def doubts(self) -> list[Diagnostic]:
         """The `undated` warnings of the definitions that have been read."""
         return self.file.doubts
 
-    def definition(self, name: str | None = None) -> Any:
+    def definition(self, name: str | None = None) -> Definition:
         """The module or function called `name`, or else the last one."""
         with parsing():
             return self.file.read(name)
 
-    def definitions(self, name: str | None = None) -> dict[str, Any]:
-        """The modules and functions called `name`, or else all. See `Log` for their keys."""
-        self.definition(name)
+    def definitions(self, name: str | None = None) -> dict[str, Definition]:
+        """The modules and functions called `name`, or else all. See `DumpFile` for their keys."""
+        self.definition(name)  # Raises if there is none.
         return {key: self.definition(key) for key in self.file.keys(name)}
 
 

@@ -6,8 +6,14 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tvmscript.dumps import computations
-from tvmscript.dumps.wording import LINE_WIDTH, ReusedNames, WrittenConstants, line_end, lines_of
+from tvmscript.dumps import parse_time_code
+from tvmscript.dumps.source_style import (
+    LINE_WIDTH,
+    ReusedNames,
+    WrittenConstants,
+    line_end,
+    lines_of,
+)
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir import structural_equal
@@ -44,7 +50,7 @@ def format_document(document: Document, line_width: int = LINE_WIDTH) -> Formatt
     """Canonical text in the file's own release, which has been read back and found equal."""
     document.definitions()
     with parsing():
-        if doubts := document.file.dating().doubts:  # Canonical text would settle them in silence.
+        if doubts := document.file.dating().doubts:  # Printing would silently pick one reading.
             return Formatted(document.text, doubts)
         formatter = _Formatter(document, line_width)
         return Formatted(formatter.text(), sorted(formatter.notes, key=lambda n: n.span.start))
@@ -54,16 +60,16 @@ class _Formatter:
     def __init__(self, document: Document, width: int) -> None:
         self.document, self.file, self.width = document, document.file, width
         self.release = self.file.reading.age.latest
-        self.outer = computations.outer_names(self.file)
+        self.outer = parse_time_code.outer_names(self.file)
         self.notes: list[Diagnostic] = []
 
-    def _leave(self, name: str, reason: str, node: Syntax | None = None) -> None:
+    def _skip(self, name: str, reason: str, node: Syntax | None = None) -> None:
         node = node or self.file.written[name]
         span, message = Span(self.document.source, node.start, node.end), f"{name} stays: {reason}"
         self.notes.append(Diagnostic("not-formatted", message, span, severity="note"))
 
     def text(self) -> str:
-        """Every round reads the whole text back, and takes the next attempt at what has failed."""
+        """Apply the edits and parse the result. A definition that differs gets its next attempt."""
         attempts = {name: self._attempts(name) for name in self.file.written}
         edits = {name: next(each, None) for name, each in attempts.items()}
         while chosen := {name: edit for name, edit in edits.items() if edit}:
@@ -73,9 +79,9 @@ class _Formatter:
                     edits[name] = next(attempts[name], None)
                 continue
             for name in chosen:
-                if found := computations.name_lost(self.file, new.file, name):
+                if found := parse_time_code.inlined_constant(self.file, new.file, name):
                     edits[name] = None
-                    self._leave(name, f"printing would lose {found[1]}", found[0])
+                    self._skip(name, f"printing would lose {found.what}", found.node)
             if all(edits[name] for name in chosen):
                 return new.text
         return self.document.text
@@ -91,9 +97,9 @@ class _Formatter:
         node = self.file.written[name]
         if self.release not in WRITTEN:
             reason = f"it is for TVM 0.{self.release} or earlier; `tvmscript convert` updates it"
-            return self._leave(name, reason)
-        if found := computations.computation_in(self.file, node, self.outer):
-            return self._leave(name, f"printing would lose {found[1]}", found[0])
+            return self._skip(name, reason)
+        if found := parse_time_code.first_parse_time_code(self.file, node, self.outer):
+            return self._skip(name, f"printing would lose {found.what}", found.node)
         reason = "its canonical text would not read back as equal"
         for dialect in self._dialects():
             for names in (ReusedNames(), Names()):
@@ -106,7 +112,7 @@ class _Formatter:
                     continue
                 if all(self.outer.get(size) == "TypeVar" for size in p.type_variables):
                     yield self._edit(node, code)
-        self._leave(name, reason)
+        self._skip(name, reason)
 
     def _dialects(self) -> list[Dialect]:
         """Sizes are `TypeVar`s if the file has declared them so, and otherwise strings."""
@@ -145,7 +151,8 @@ class _Formatter:
             return []
         imported = {alias.name or alias.path for each in imports for alias in each.aliases}
         line = text.count("\n", 0, node.end - 1) + 1
-        margin = re.match(r"\s*", text[text.rfind("\n", 0, node.start) + 1 : node.start])[0]  # type: ignore[index]
+        before = text[text.rfind("\n", 0, node.start) + 1 : node.start]
+        margin = before.removesuffix(before.lstrip())
         return [
             _Edit(line, line, f"{margin}from {package}.script import {module} as {name}\n")
             for name, module in _NAMESPACES.items()

@@ -1,22 +1,25 @@
-"""What the tools all ask about a definition's functions."""
+"""Queries on a module's functions and calls, which several tools share."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypeAlias
 
-from tvmscript.ir.core import Expr, GlobalVar, Op, Var
+from tvmscript.ir.core import BaseFunc, Expr, GlobalVar, Op, Var
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.relax import Binding, Call, ExternFunc, Function, Tuple
+from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import walk
 
+Definition: TypeAlias = IRModule | BaseFunc  # What one decorator in a file defines.
 
-def as_module(definition: Any) -> IRModule:
+
+def as_module(definition: Definition) -> IRModule:
     return definition if isinstance(definition, IRModule) else IRModule.from_expr(definition)
 
 
-def with_sizes(definition: Any, sizes: Mapping[str, int]) -> IRModule:
+def with_sizes(definition: Definition, sizes: Mapping[str, int]) -> IRModule:
     """The module with values for symbolic dimensions, by name."""
     from tvmscript.transform import BindSymbolicVars
 
@@ -40,7 +43,7 @@ def entry_name(module: IRModule, name: str | None = None) -> str:
     raise IRError("ambiguous-name", "choose a function with --function", listing)
 
 
-def bindings_of(function: Any) -> list[Binding]:
+def bindings_of(function: Function) -> list[Binding]:
     """In order, with those in branches and local functions."""
     parts = walk(function.body, lambda part: not isinstance(part, Var | Call))
     return [part for part in parts if isinstance(part, Binding)]
@@ -51,11 +54,10 @@ def calls_in(function: Function) -> list[Call]:
 
 
 def callee_of(call: Call) -> tuple[Expr, Sequence[Expr]]:
-    """What does a call's work, and on what. For `R.call_tir` and its like, not the operator."""
+    """The callee and its arguments, looking through `R.call_tir` and similar operators."""
     callee, args = call.op, call.args
     if isinstance(callee, Op) and args and isinstance(args[0], GlobalVar | ExternFunc):
-        is_packed = len(args) > 1 and isinstance(args[1], Tuple)
-        return args[0], args[1].fields if is_packed else args[1:]  # type: ignore[attr-defined]
+        return args[0], args[1].fields if len(args) > 1 and isinstance(args[1], Tuple) else args[1:]
     return callee, args
 
 
@@ -65,6 +67,6 @@ def name_of(callee: Expr) -> str:
     return getattr(callee, "name_hint", None) or getattr(callee, "global_symbol", "function")
 
 
-def weights_of(function: Any) -> tuple[Var, ...]:
+def weights_of(function: Function | PrimFunc) -> tuple[Var, ...]:
     """The parameters after the first `num_input`."""
     return function.params[int(function.attrs.get("num_input", len(function.params))) :]

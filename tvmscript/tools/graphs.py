@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tvmscript.ir import relax
-from tvmscript.ir.core import Var
+from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.errors import IRError, harmless
 from tvmscript.ir.traversal import outside_variables, walk
 from tvmscript.printer.relax_expressions import scalar_text
-from tvmscript.tools.functions import as_module, callee_of, entry_name, name_of, weights_of
-from tvmscript.tools.shapes import brief
+from tvmscript.tools.functions import (
+    Definition,
+    as_module,
+    callee_of,
+    entry_name,
+    name_of,
+    weights_of,
+)
+from tvmscript.tools.type_format import short_type
 
 # A kind of box, by how its operator's name starts.
 _KINDS = {
@@ -30,7 +37,7 @@ _MOST_DETAILS = 6
 
 
 class Value(NamedTuple):
-    """What one box hands to others: its result, or a field of it."""
+    """The source of an edge: a box's result, or a field of it."""
 
     source: int
     label: str
@@ -46,7 +53,7 @@ class Box(NamedTuple):
     variable: str = ""
 
 
-def graph(definition: Any, function: str | None = None) -> list[Box]:
+def graph(definition: Definition, function: str | None = None) -> list[Box]:
     """The boxes of a function, each after those that it reads. Give them to `dot` or `svg`."""
     module = as_module(definition)
     name = entry_name(module, function)
@@ -58,7 +65,7 @@ def graph(definition: Any, function: str | None = None) -> list[Box]:
 class _Builder:
     def __init__(self, function: relax.Function) -> None:
         self.boxes: list[Box] = []
-        self._values: dict[Var, Value] = {}
+        self._values: dict[Expr, Value] = {}
         self._weights = set(weights_of(function))
         for param in function.params:
             if param not in self._weights:
@@ -74,38 +81,40 @@ class _Builder:
         elif isinstance(value, Var) and value in self._values:
             self._values[var] = self._values[value]
         elif isinstance(value, relax.TupleGetItem) and value.tuple_value in self._values:
-            label = _label(f"{value.index}: {brief(var.ty)}")
-            self._values[var] = self._values[value.tuple_value]._replace(label=label)  # type: ignore[index]
+            label = _label(f"{value.index}: {short_type(var.ty)}")
+            self._values[var] = self._values[value.tuple_value]._replace(label=label)
         elif isinstance(value, relax.Call):
             name = name_of(callee_of(value)[0])
             kind = next((k for k, starts in _KINDS.items() if name.startswith(starts)), "other")
-            self._add(name, kind, (value.op, value.args), var)
+            self._add(name, kind, (value.op, *value.args), var)
         else:
             self._add(type(value).__name__.lower(), "movement", value, var)
 
-    def _add(self, title: str, kind: str, operands: Any, var: Var | None = None) -> None:
+    def _add(
+        self, title: str, kind: str, operands: Expr | tuple[Expr, ...], var: Var | None = None
+    ) -> None:
         inputs, details = [], []
         for part in walk(operands, outside_variables):
             if isinstance(part, relax.Constant):
                 is_number = scalar_text(part.value) is not None
                 details.append(
-                    f"{part.value.item():g}" if is_number else f"constant: {brief(part.ty)}"
+                    f"{part.value.item():g}" if is_number else f"constant: {short_type(part.ty)}"
                 )
             elif isinstance(part, Var) and part in self._weights:
-                details.append(f"{_label(part.name, 24)}: {brief(part.ty)}")
+                details.append(f"{_label(part.name, 24)}: {short_type(part.ty)}")
             elif isinstance(part, Var) and part in self._values:
                 inputs.append(self._values[part])
         if len(details) > _MOST_DETAILS:
             details[_MOST_DETAILS - 1 :] = [f"and {len(details) - _MOST_DETAILS + 1} more"]
         if var is not None:
-            self._values[var] = Value(len(self.boxes), _label(brief(var.ty)))
+            self._values[var] = Value(len(self.boxes), _label(short_type(var.ty)))
         shown = [_label(detail, 60) for detail in details]
         name = _label(var.name) if var is not None else ""
         self.boxes.append(Box(_label(title), kind, shown, list(dict.fromkeys(inputs)), name))
 
 
 def _label(text: str, longest: int = _LONGEST_LABEL) -> str:
-    """Short, on one line, and with no character that XML forbids. Names differ at their ends."""
+    """Short, on one line, and with no character that XML forbids. The end is what is kept."""
     text = "".join(char if char.isprintable() else "\ufffd" for char in harmless(text))
     return text if len(text) <= longest else f"\u2026{text[1 - longest :]}"
 

@@ -1,22 +1,24 @@
-"""Running an `Entry`: plainly, with a clock on each kernel, or a binding at a time."""
+"""Running an `Entry`: as it is, with each kernel timed, or traced a binding at a time."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tvmscript import backend
+from tvmscript.backend.destinations import TargetLike
 from tvmscript.backend.driver import destination
 from tvmscript.backend.profiling import KernelTime
 from tvmscript.interpreter.relax import Interpreter
 from tvmscript.ir.relax import Binding
 from tvmscript.runtime.machine import Timing
-from tvmscript.tools.entries import Entry
-from tvmscript.tools.values import flattened, statistics, summary
+from tvmscript.tools.entry_point import Argument, Entry
+from tvmscript.tools.functions import Definition
+from tvmscript.tools.value_statistics import flattened, statistics, summary
 from tvmscript.transform.true_shapes import with_true_shapes
 
 
@@ -25,7 +27,7 @@ class RunError(RuntimeError):
 
 
 class Run(NamedTuple):
-    results: dict[str, Any]
+    results: dict[str, object]
     target: str
     compile_seconds: float
     timing: Timing
@@ -41,19 +43,19 @@ class Step(NamedTuple):
     has_infinity: bool
 
 
-def _called(function: Callable[..., Any], *args: Any) -> Any:
+def _called(function: Callable[..., object], *args: Argument) -> object:
     try:
         return function(*args)
     except (ArithmeticError, AssertionError, LookupError, RecursionError, RuntimeError) as error:
         raise RunError(f"{type(error).__name__}: {error}") from error
 
 
-def _results(entry: Entry, result: Any, args: list[Any]) -> dict[str, Any]:
+def _results(entry: Entry, result: object, args: Sequence[Argument]) -> dict[str, object]:
     outputs = {param.name: arg for param, arg in zip(entry.params, args) if param in entry.outputs}
     return dict(flattened("result", result)) | outputs
 
 
-def run(entry: Entry, target: Any = None, repeat: int = 1) -> Run:
+def run(entry: Entry, target: TargetLike = None, repeat: int = 1) -> Run:
     """Compile with the weights bound, and call `repeat` times. The results are the first call's."""
     args = entry.arguments(bound=True)
     start = perf_counter()
@@ -70,18 +72,18 @@ def run(entry: Entry, target: Any = None, repeat: int = 1) -> Run:
     return Run(results or {}, destination(target).kind, compile_seconds, Timing(tuple(seconds)))
 
 
-def profile(entry: Entry, target: Any = "c", repeat: int = 5) -> list[KernelTime]:
+def profile(entry: Entry, target: TargetLike = "c", repeat: int = 5) -> list[KernelTime]:
     """Each kernel's best time in `repeat` calls, in the order in which they run."""
     args = entry.arguments(bound=True)
     return backend.profile(entry.alone(), args, entry.name, target or "c", repeat)
 
 
-def trace(entry: Entry, on_step: Callable[[Step], object]) -> dict[str, Any]:
+def trace(entry: Entry, on_step: Callable[[Step], object]) -> dict[str, object]:
     """Run on the numpy target, with nothing fused or folded, and report every binding."""
 
-    def observe(binding: Binding, value: Any) -> None:
+    def observe(binding: Binding, value: object) -> None:
         for name, leaf in flattened(binding.var.name, value):
-            found = statistics(leaf) if isinstance(leaf, np.ndarray | np.generic) else None  # type: ignore[arg-type]
+            found = statistics(leaf) if isinstance(leaf, np.ndarray | np.generic) else None
             flaws = (found.nans > 0, found.infinities > 0) if found else (False, False)
             on_step(Step(binding, name, summary(leaf), *flaws))
 
@@ -90,7 +92,9 @@ def trace(entry: Entry, on_step: Callable[[Step], object]) -> dict[str, Any]:
     return _results(entry, _called(function, *args), args)
 
 
-def compile_library(mod: Any, path: str | os.PathLike[str], target: Any = "c") -> tuple[str, ...]:
+def compile_library(
+    mod: Definition, path: str | os.PathLike[str], target: TargetLike = "c"
+) -> tuple[str, ...]:
     """Write a shared library that needs only tvm-ffi to run. Gives the names that it exports."""
     built = backend.compile(mod, target)
     built.export_library(path)

@@ -14,6 +14,7 @@ from tvmscript.ir.module import IRModule
 from tvmscript.ir.relax import Function, Tuple, as_expr, const
 from tvmscript.ir.traversal import substitute
 from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
+from tvmscript.ops.rules import type_of
 from tvmscript.transform.bind_symbols import find_variable, substituted
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.rewriter import Rewriter
@@ -30,15 +31,16 @@ def _as_value(value: Any, ty: Type | None) -> Expr:
     if isinstance(value, list | tuple):
         if isinstance(ty, ShapeType):
             return ShapeExpr(value)
-        is_described = isinstance(ty, TupleType) and len(ty.fields) == len(value)
-        return Tuple(map(_as_value, value, ty.fields if is_described else [None] * len(value)))  # type: ignore[union-attr]
+        if isinstance(ty, TupleType) and len(ty.fields) == len(value):
+            return Tuple(map(_as_value, value, ty.fields))
+        return Tuple([_as_value(field, None) for field in value])
     if hasattr(value, "numpy") or hasattr(value, "__array__"):
         return const(value)
     return const(np.from_dlpack(value)) if hasattr(value, "__dlpack__") else as_expr(value)
 
 
 def bind_params(
-    function: Function, binding_map: Mapping[str | Var, Any], mod: IRModule | None = None
+    function: Function, binding_map: Mapping[str | Var, object], mod: IRModule | None = None
 ) -> Function:
     """`function` with values in place of some parameters, given by name or as variables.
 
@@ -62,10 +64,10 @@ def bind_params(
 
     values = dict(given)
     for param, value in given.items():
-        match_symbols(param.ty, value.ty, values)
+        match_symbols(type_of(param), type_of(value), values)
     for param, value in given.items():
-        wanted = substitute(param.ty, values, True)
-        if fits(value.ty, wanted) is False:
+        wanted = substitute(type_of(param), values, True)
+        if fits(type_of(value), wanted) is False:
             message = f"the parameter {param.name} must be {wanted!r}, but is given {value.ty!r}"
             raise IRError("argument-type", message)
 
@@ -76,7 +78,7 @@ def bind_params(
     return bound.with_attr("num_input", sum(param not in values for param in inputs))
 
 
-def BindParams(func_name: str, params: Mapping[str | Var, Any]) -> Pass:
+def BindParams(func_name: str, params: Mapping[str | Var, object]) -> Pass:
     """Replace parameters of `func_name` by constants: arrays, tensors or `relax.const`s."""
 
     def transform(mod: IRModule) -> IRModule:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from tvmscript.arith.subtyping import defined_symbols
 from tvmscript.ir import scalars
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Expr, Scalar, Var
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Function
 from tvmscript.ir.types import as_dim
+from tvmscript.ops.rules import type_of
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.rewriter import Rewriter
 
@@ -35,7 +35,7 @@ def find_variable(key: str | Var, candidates: list[Var], kind: str) -> Var:
 def substituted(function: Function, values: Mapping[Var, Expr], mod: IRModule | None) -> Function:
     """`function` with `values` for some of its parameters and symbolic variables."""
     rewriter = Rewriter()
-    if mod is not None:  # It is only read, and a copy for each function would add up.
+    if mod is not None:  # Shared, not cloned: it is only read, and this runs for each function.
         rewriter.module = rewriter.emitter.module = mod
     for var, value in values.items():
         rewriter.replace(var, value)
@@ -43,12 +43,12 @@ def substituted(function: Function, values: Mapping[Var, Expr], mod: IRModule | 
 
 
 def _symbols(function: Function) -> list[Var]:
-    dims = (var for param in function.params for var in defined_symbols(param.ty))
+    dims = (var for param in function.params for var in defined_symbols(type_of(param)))
     return list(dict.fromkeys((*filter(is_prim, function.params), *dims)))
 
 
 def bind_symbolic_vars(
-    function: Function, binding_map: Mapping[str | Var, Any], mod: IRModule | None = None
+    function: Function, binding_map: Mapping[str | Var, Scalar], mod: IRModule | None = None
 ) -> Function:
     """`function` with values for symbolic variables of its signature, given by name or as such."""
     symbols, values = _symbols(function), dict[Var, Expr]()
@@ -60,7 +60,7 @@ def bind_symbolic_vars(
     return substituted(function, values, mod)
 
 
-def BindSymbolicVars(binding_map: Mapping[str | Var, Any], func_name: str | None = None) -> Pass:
+def BindSymbolicVars(binding_map: Mapping[str | Var, Scalar], func_name: str | None = None) -> Pass:
     """Replace symbolic variables by values, in one function or in all that have them."""
 
     def transform(mod: IRModule) -> IRModule:
@@ -77,7 +77,7 @@ def BindSymbolicVars(binding_map: Mapping[str | Var, Any], func_name: str | None
 
 
 class _Binder(Rewriter):
-    def __init__(self, module: IRModule, binding_map: Mapping[str | Var, Any]) -> None:
+    def __init__(self, module: IRModule, binding_map: Mapping[str | Var, Scalar]) -> None:
         super().__init__(module)
         self.binding_map = binding_map
         self.used: set[str | Var] = set()

@@ -21,6 +21,7 @@ from tvmscript.ir.relax import (
     VarBinding,
 )
 from tvmscript.ir.traversal import variables
+from tvmscript.ops.rules import type_of
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.rewriter import Rewriter
 
@@ -36,11 +37,11 @@ class _AliasRemover(Rewriter):
     def rebind(self, binding: Binding, value: Expr) -> None:
         var = binding.var
         if type(binding) is MatchCast:
-            self._name_known_dimensions(binding.ty, value.ty)
-            if not fits(value.ty, self.updated(binding.ty)):
+            self._name_known_dimensions(binding.ty, type_of(value))
+            if not fits(type_of(value), self.updated(binding.ty)):
                 return super().rebind(binding, value)
         known = self._seen_through(value)
-        if isinstance(known, Var) and fits(known.ty, self.updated(var.ty)):
+        if isinstance(known, Var) and fits(type_of(known), self.updated(type_of(var))):
             if type(known) is DataflowVar and type(var) is Var:
                 self.output_names.setdefault(known, var.name)
             return self.replace(var, known)
@@ -93,7 +94,7 @@ class _OutputChooser(Rewriter):
         if self.function_name:
             self._note_uses(self.module[self.function_name], None)
 
-    def _note_uses(self, expr: Expr | Type, place: BindingBlock | None) -> None:
+    def _note_uses(self, expr: Expr | Type | None, place: BindingBlock | None) -> None:
         if isinstance(expr, Function):
             self._note_uses(expr.body, None)
         elif isinstance(expr, If):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tvmscript.ir.core import Expr, Op, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import Call, Tuple, const
-from tvmscript.ir.types import ShapeExpr, ShapeType
+from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
 from tvmscript.ops import PUBLIC
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.rewriter import Rewriter, rewrite_calls
@@ -14,7 +14,7 @@ from tvmscript.transform.rewriter import Rewriter, rewrite_calls
 def _batch_norm(call: Call, _: Rewriter) -> Expr:
     data, gamma, beta, mean, variance = call.args
     ty, attrs = data.ty, call.attrs
-    if ty.ndim == -1 or ty.dtype is None:
+    if not isinstance(ty, TensorType) or ty.ndim == -1 or ty.dtype is None:
         message = f"R.nn.batch_norm is decomposed only for a known rank and dtype, not {ty!r}"
         raise IRError("unknown-shape", message)
     others = [axis for axis in range(ty.ndim) if axis != attrs.axis % ty.ndim]

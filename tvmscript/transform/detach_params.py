@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from tvmscript.ir.data import TensorData
 from tvmscript.ir.module import IRModule
 
 
-def detach_params(mod: IRModule) -> tuple[IRModule, dict[str, list[Any]]]:
+def detach_params(mod: IRModule) -> tuple[IRModule, dict[str, list[TensorData]]]:
     """`mod` without its functions' attribute "params", and those tensors by function name."""
     detached, params = mod.clone(), {}
     for name, function in mod.definitions.items():

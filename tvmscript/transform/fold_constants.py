@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, TypeGuard
 
 from tvmscript.ir import prim
-from tvmscript.ir.core import Expr, Op, PrimType, TupleType, Type, Var
+from tvmscript.ir.core import BaseFunc, Expr, Op, PrimType, TupleType, Type, Var
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.relax import Binding, Call, Constant, Function, Tuple, TupleGetItem, VarBinding
 from tvmscript.ir.scalars import constant
@@ -15,7 +15,7 @@ from tvmscript.ir.traversal import outside_variables, variables, walk
 from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
 from tvmscript.ops import DECLARED
 from tvmscript.ops.lowering import has_lowering
-from tvmscript.transform.fuse_ops import is_kernel_call
+from tvmscript.transform.fuse_ops import is_kernel_call, kernel_of
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.rewriter import Rewriter
 
@@ -43,19 +43,19 @@ def _elements(ty: Type) -> float:
         return sum(map(_elements, ty.fields))
     if isinstance(ty, TensorType):
         is_known = ty.is_closed and ty.dims is not None and ty.dtype and ty.vdevice is None
-        return math.prod(ty.dims or ()) if is_known else math.inf
+        return math.prod(dim for dim in ty.dims or () if type(dim) is int) if is_known else math.inf
     return 0 if isinstance(ty, ShapeType | PrimType) else math.inf
 
 
-def _as_constant(value: Any, ty: Any) -> Expr:
+def _as_constant(value: Any, ty: Type) -> Expr:
     if isinstance(ty, TupleType):
         return Tuple(map(_as_constant, value, ty.fields))
     if isinstance(ty, TensorType):
         return Constant(TensorData.of_array(value, copy=True))
-    return ShapeExpr(value) if isinstance(ty, ShapeType) else constant(value.item(), ty.dtype)
+    return constant(value.item(), ty.dtype) if isinstance(ty, PrimType) else ShapeExpr(value)
 
 
-def _computes(value: Any) -> bool:
+def _is_pure_call(value: Expr) -> TypeGuard[Call]:
     """Whether `value` is a call that only reads its operands."""
     if not (isinstance(value, Call) and isinstance(value.op, Op)):
         return False
@@ -75,7 +75,7 @@ class _Folder(Rewriter):
             value = binding.value
             is_fresh = has_lowering(value) or is_kernel_call(value)
             is_exposed = binding.var in self._mutable and not is_fresh
-            if is_exposed or (isinstance(value, Call) and not _computes(value)):
+            if is_exposed or (isinstance(value, Call) and not _is_pure_call(value)):
                 self._mutable.update(variables(value))
         return super().function(function)
 
@@ -89,23 +89,27 @@ class _Folder(Rewriter):
         else:
             super().rebind(binding, folded)
 
-    def _folded(self, value: Any) -> Expr | None:
+    def _folded(self, value: Expr) -> Expr | None:
         if isinstance(value, TupleGetItem) and isinstance(value.tuple_value, Tuple):
             value = value.tuple_value.fields[value.index]
         if isinstance(value, Constant | Tuple | ShapeExpr):
             return value if _is_constant(value) else None
-        if not _computes(value):
+        if not _is_pure_call(value):
             return None
-        if isinstance(value.ty, ShapeType) and value.op.name == "relax.shape_of":
+        if isinstance(value.ty, ShapeType) and value.op is Op("relax.shape_of"):
             known = value.args[0].ty
-            return known.shape if known.is_closed and getattr(known, "dims", None) else None
+            return (
+                known.shape
+                if isinstance(known, TensorType) and known.is_closed and known.dims
+                else None
+            )
         args = tuple(map(self.resolved, value.args))
         if not all(map(_is_constant, args)) or variables((value.attrs, value.ty_args)):
             return None
         given = sum(_elements(part.ty) for part in walk(args) if isinstance(part, Constant))
         if _elements(value.ty) > max(_SMALL, 2 * given) or given == math.inf:
             return None
-        if is_kernel_call(value) and not _is_self_contained(self.module[args[0]]):  # type: ignore[index]
+        if is_kernel_call(value) and not _is_self_contained(kernel_of(self.module, args[0])):
             return None
         return self._evaluated(value.replace(args=args))
 
@@ -115,11 +119,11 @@ class _Folder(Rewriter):
         frame = Frame(Interpreter(self.module), {})
         try:
             return _as_constant(frame.checked(frame.evaluate(call), call.ty, "a result"), call.ty)
-        except _RUN_TIME_ERRORS:  # The program is to fail if, and when, it gets here.
+        except _RUN_TIME_ERRORS:  # Left unfolded, so that it fails at run time, if it is reached.
             return None
 
 
-def _is_self_contained(func: Any) -> bool:
+def _is_self_contained(func: BaseFunc | None) -> bool:
     """Whether running `func` surely ends, and calls no other code."""
     from tvmscript.interpreter.calls import is_elementwise
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tvmscript.arith.subtyping import defined_symbols
 from tvmscript.builder.emitter import Emitter
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import BaseFunc, Expr, GlobalVar, Var
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import (
@@ -38,12 +38,17 @@ _HEAVIEST_AFTER: dict[int, int] = {
 }
 
 
-def is_kernel_call(value: Any) -> bool:
+def is_kernel_call(value: Expr) -> bool:
     return isinstance(value, Call) and value.op is call_tir.op and len(value.args) == 2
 
 
+def kernel_of(module: IRModule, callee: Expr) -> BaseFunc | None:
+    """The function that the first operand of a `call_tir` names."""
+    return module[callee] if isinstance(callee, GlobalVar) else None
+
+
 class _Group:
-    """Bindings, the last first, of which only the last is used by any other."""
+    """Bindings to fuse, in reverse order. Only the last binding's value is used outside them."""
 
     def __init__(self) -> None:
         self.members: list[Binding] = []
@@ -55,16 +60,17 @@ class _Grouper(FunctionAdder):
         return function if function.attrs.get("Primitive") else super().function(function)
 
     def block(self, block: BindingBlock) -> None:
-        # A member runs later than it did, so it must not pass something that overwrites its input.
+        # Fusion delays a binding, which must not move past an in-place write to its input.
         overwrites = any("inplace_indices" in getattr(b.value, "attrs", ()) for b in block.bindings)
         if isinstance(block, DataflowBlock) and not overwrites:
             block = DataflowBlock(self._regrouped(block.bindings))
         super().block(block)
 
     def _kind(self, binding: Binding) -> int:
-        value: Any = binding.value
-        if type(binding) is VarBinding and is_kernel_call(value):
-            return int(self.module[value.args[0]].attrs.get("op_pattern", Kind.kOpaque))
+        value = binding.value
+        if type(binding) is VarBinding and isinstance(value, Call) and is_kernel_call(value):
+            kernel = kernel_of(self.module, value.args[0])
+            return int(kernel.attrs.get("op_pattern", Kind.kOpaque)) if kernel else Kind.kOpaque
         is_item = type(binding) is VarBinding and isinstance(value, TupleGetItem)
         return Kind.kElemWise if is_item else Kind.kOpaque
 
@@ -124,13 +130,13 @@ class _Grouper(FunctionAdder):
         symbols = list(
             dict.fromkeys(v for v in mentioned if v not in own and v not in set(tensors))
         )
-        fresh: dict[Any, Expr] = {symbol: Var(symbol.name, symbol.ty) for symbol in symbols}
-        renamed = dict(fresh)
+        renamed = {symbol: Var(symbol.name, symbol.ty) for symbol in symbols}
+        fresh: dict[Expr, Var] = dict(renamed.items())
         for at, each in enumerate(tensors):
             name = each.name if isinstance(each, Var) else f"param_{at}"
             fresh[each] = Var(name, substitute(each.ty, renamed))
         args = [*tensors, *(symbol for symbol in symbols if symbol not in bound)]
-        params: Any = [fresh[arg] for arg in args]
+        params = [fresh[arg] for arg in args]
 
         emitter = Emitter(self.module, checks=False)
         emitter.begin_body(params, allows_effects=False)

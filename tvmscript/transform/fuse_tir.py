@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tvmscript.analysis.calls import reachable
 from tvmscript.arith.requirements import collect_requirements
 from tvmscript.arith.subtyping import match_symbols
@@ -16,6 +14,7 @@ from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import substitute
 from tvmscript.ir.types import TensorType
 from tvmscript.ops.lowering import tensors_in
+from tvmscript.ops.rules import type_of
 from tvmscript.ops.system.calls import fields_of
 from tvmscript.transform.legalize import is_spelled_out
 from tvmscript.transform.passes import Pass, named_pass
@@ -60,15 +59,18 @@ class _Fuser(Rewriter):
             return None
         return kernel.call(add, name, results, group.ret_ty, checks)
 
-    def value(self, value: Any) -> Expr:
-        callee = value.op if isinstance(value, Call) else None
-        if not isinstance(callee, GlobalVar) or callee.name_hint not in self._fused:
+    def value(self, value: Expr) -> Expr:
+        if not (
+            isinstance(value, Call)
+            and isinstance(value.op, GlobalVar)
+            and value.op.name_hint in self._fused
+        ):
             return super().value(value)
-        group, call = self._fused[callee.name_hint]
+        group, call = self._fused[value.op.name_hint]
         given: dict[Var, Expr] = {}
         args = [self.updated(arg) for arg in value.args]
         for param, arg in zip(group.params, args):
-            match_symbols(param.ty, arg.ty, given)
+            match_symbols(type_of(param), type_of(arg), given)
         given |= zip(group.params, args)
         parts = substitute((call.args, call.ty_args), given, fold_constants=True)
         return self.emitter.normalize(Call(call.op, parts[0], call.attrs, parts[1]))

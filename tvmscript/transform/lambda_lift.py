@@ -13,6 +13,7 @@ from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Binding, Call, Function
 from tvmscript.ir.traversal import substitute, walk
 from tvmscript.ir.types import FuncType
+from tvmscript.ops.rules import type_of
 from tvmscript.ops.system.calls import invoke_closure, invoke_pure_closure, make_closure
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.rewriter import Rewriter
@@ -25,7 +26,8 @@ class _ClosureCaller(Rewriter):
         if type(value) is Call and type(value.op) is not Op:
             callee = self.updated(value.op)
             if not isinstance(callee.ty, FuncType):
-                invoke = invoke_pure_closure if value.op.ty.purity else invoke_closure
+                is_pure = isinstance(value.op.ty, FuncType) and value.op.ty.purity
+                invoke = invoke_pure_closure if is_pure else invoke_closure
                 args = [self.updated(arg) for arg in value.args]
                 return self.emitter.normalize(invoke(callee, args, self.updated(value.ty)))
         return super().value(value)
@@ -78,7 +80,9 @@ class _Lifter(_ClosureCaller):
         free = set(free_vars(function)) - {var}  # With the enclosing functions, if they recurse.
         used = (part for part in walk(function) if isinstance(part, Var))
         outer = [each for each in used if each in visible or each in free]
-        dims = {dim for each in (*function.params, *outer) for dim in defined_symbols(each.ty)}
+        dims = {
+            dim for each in (*function.params, *outer) for dim in defined_symbols(type_of(each))
+        }
         captured = [each for each in outer if each not in dims]
         stem = f"{self.function_name}_{var.name}"
         names = chain([stem], (f"{stem}_{number}" for number in count()))

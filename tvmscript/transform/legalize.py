@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
-from typing import Any
 
 from tvmscript.arith.requirements import collect_requirements
 from tvmscript.builder.block_builder import BlockBuilder
@@ -18,6 +17,7 @@ from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import ShapeType, TensorType
 from tvmscript.ops.inference import signature
 from tvmscript.ops.lowering import has_lowering, tensors_in
+from tvmscript.ops.rules import type_of
 from tvmscript.ops.system.calls import fields_of
 from tvmscript.te.tensor import Extent, producers_first
 from tvmscript.tir.intrinsics import INTRINSICS
@@ -55,7 +55,9 @@ class _Legalizer(FunctionAdder):
     ) -> None:
         super().__init__(module)
         self._custom, self._skipped, self._warns = custom, skipped, warns
-        self._alike: dict[Any, tuple[Call, Call]] = {}  # A call and its `call_tir`, by signature.
+        self._alike: dict[
+            Hashable, tuple[Call, Call]
+        ] = {}  # A call and its `call_tir`, by signature.
 
     def rewrite(self, value: Expr, var: Var) -> Expr:
         if not (isinstance(value, Call) and isinstance(value.op, Op)):
@@ -88,7 +90,7 @@ class _Legalizer(FunctionAdder):
         outputs = fields_of(call.ty)
         if not (outputs and all(isinstance(ty, TensorType) for ty in outputs)):
             return None
-        if not all(is_spelled_out(each.ty) for each in (call, *call.args)):
+        if not all(is_spelled_out(type_of(each)) for each in (call, *call.args)):
             return None
         kernel = KernelDraft()
         with collect_requirements() as checks:

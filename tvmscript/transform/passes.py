@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import update_wrapper
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from tvmscript.builder.emitter import Emitter
+from tvmscript.ir.core import BaseFunc
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import Node
 from tvmscript.ir.relax import DataflowBlock, Function
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import collector_paused, rewrite
+
+N = TypeVar("N", bound=Node)
 
 
 class PassInfo(NamedTuple):
@@ -39,8 +43,8 @@ class PassContext:
         opt_level: int = 2,
         required_pass: Iterable[str] | None = None,
         disabled_pass: Iterable[str] | None = None,
-        instruments: Iterable[Any] | None = None,
-        config: Mapping[str, Any] | None = None,
+        instruments: Iterable[object] | None = None,
+        config: Mapping[str, object] | None = None,
     ) -> None:
         self.opt_level = opt_level
         self.required_pass = list(required_pass or ())
@@ -67,7 +71,7 @@ class PassContext:
             return False
         return info.name in self.required_pass or info.opt_level <= self.opt_level
 
-    def notify(self, event: str, *arguments: Any) -> list[Any]:
+    def notify(self, event: str, *arguments: IRModule | PassInfo) -> list[object]:
         """The answers of the instruments that have a method for `event`."""
         listeners = (each for each in self.instruments if hasattr(each, event))
         return [getattr(each, event)(*arguments) for each in listeners]
@@ -81,7 +85,9 @@ def pass_instrument(cls: type) -> type:
 class Pass:
     """A named function from module to module."""
 
-    def __init__(self, transform: Callable[..., Any], info: PassInfo) -> None:
+    method: str  # What the method is called in a pass that is written as a class.
+
+    def __init__(self, transform: Callable[..., object], info: PassInfo) -> None:
         self._transform, self.info = transform, info
 
     def __call__(self, mod: IRModule) -> IRModule:
@@ -101,7 +107,7 @@ class Pass:
     def _run(self, mod: IRModule, context: PassContext) -> IRModule:
         return self._apply(IRModule, mod, context)
 
-    def _apply(self, expected: type, *arguments: Any) -> Any:
+    def _apply(self, expected: type[N], *arguments: Node | PassContext) -> N:
         result = self._transform(*arguments)
         if not isinstance(result, expected):
             wanted, found = expected.__name__, type(result).__name__
@@ -122,17 +128,14 @@ class FunctionPass(Pass):
     """Calls `transform(function, mod, context)` for each Relax function."""
 
     method = "transform_function"
-    subject: type = Function
+    subject: type[BaseFunc] = Function
 
     def _run(self, mod: IRModule, context: PassContext) -> IRModule:
-        updates = {}
-        for var, function in mod.items():
-            if isinstance(function, self.subject):
-                updates[var] = self._updated(function, mod, context)
-        mod.update(updates)
+        chosen = [(var, each) for var, each in mod.items() if isinstance(each, self.subject)]
+        mod.update({var: self._updated(function, mod, context) for var, function in chosen})
         return mod
 
-    def _updated(self, function: Any, mod: IRModule, context: PassContext) -> Any:
+    def _updated(self, function: BaseFunc, mod: IRModule, context: PassContext) -> BaseFunc:
         return self._apply(self.subject, function, mod, context)
 
 
@@ -147,13 +150,17 @@ class DataflowBlockPass(FunctionPass):
 
     method = "transform_dataflowblock"
 
-    def _updated(self, function: Any, mod: IRModule, context: PassContext) -> Any:
-        def rule(part: Any) -> Any:
+    def _updated(self, function: BaseFunc, mod: IRModule, context: PassContext) -> BaseFunc:
+        def rule(part: Node) -> Node:
             is_block = isinstance(part, DataflowBlock)
             return self._apply(DataflowBlock, part, mod, context) if is_block else part
 
         updated = rewrite(function, rule)
-        return function if updated is function else Emitter(mod).normalize(updated)
+        if updated is function:
+            return function
+        normalized = Emitter(mod).normalize(updated)
+        assert isinstance(normalized, Function)
+        return normalized
 
 
 class Sequential(Pass):
@@ -181,14 +188,14 @@ class Sequential(Pass):
         return mod
 
 
-def _pass_class(kind: Any, written: type, info: PassInfo) -> type:
+def _pass_class(kind: type[Pass], written: type, info: PassInfo) -> type[Pass]:
     """A class that is constructed as `written` is, and whose instances are passes."""
 
-    def construct(self: Any, *args: Any, **kwargs: Any) -> None:
-        self._written = written(*args, **kwargs)
-        kind.__init__(self, getattr(self._written, kind.method), info)
+    def construct(self: Pass, *args: object, **kwargs: object) -> None:
+        instance = vars(self)["_written"] = written(*args, **kwargs)
+        kind.__init__(self, getattr(instance, kind.method), info)
 
-    def forward(self: Any, name: str) -> Any:
+    def forward(self: Pass, name: str) -> object:
         return getattr(object.__getattribute__(self, "_written"), name)
 
     made = type(written.__name__, (kind,), {"__init__": construct, "__getattr__": forward})
@@ -206,10 +213,11 @@ def _decorator_for(kind: type[Pass]) -> Callable[..., Any]:
     ) -> Any:
         """Make a pass of a function, or a class of passes of a class. Options are optional."""
 
-        def decorate(written: Any) -> Any:
+        def decorate(written: Callable[..., object]) -> Pass | type[Pass]:
             info = PassInfo(opt_level, name or written.__name__, (*(required or ()),), traceable)
-            is_class = isinstance(written, type)
-            return _pass_class(kind, written, info) if is_class else kind(written, info)
+            if isinstance(written, type):
+                return _pass_class(kind, written, info)
+            return kind(written, info)
 
         return decorate if pass_func is None else decorate(pass_func)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from tvmscript.ir.errors import IRError
 from tvmscript.transform.fold_constants import FoldConstant
@@ -12,7 +12,7 @@ from tvmscript.transform.legalize import LegalizeOps
 from tvmscript.transform.passes import Pass, Sequential
 from tvmscript.transform.patterns import AnnotateTIROpPattern
 
-_PIPELINES: dict[str, list[Any]] = {
+_PIPELINES: dict[str, list[Callable[[], Pass]]] = {
     # Folding comes first, where it need not make a kernel to run it.
     "zero": [FoldConstant, LegalizeOps, AnnotateTIROpPattern, FuseOps, FuseTIR],
     "default": [LegalizeOps],
@@ -20,7 +20,7 @@ _PIPELINES: dict[str, list[Any]] = {
 }
 
 
-def get_pipeline(name: str = "zero", **_: Any) -> Pass:
+def get_pipeline(name: str = "zero", **_: object) -> Pass:
     """The pipeline "zero" makes fused kernels of the operators, and "default" a kernel of each.
 
     `compile` needs neither.

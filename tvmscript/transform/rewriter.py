@@ -11,6 +11,7 @@ from tvmscript.arith.subtyping import fits
 from tvmscript.builder.emitter import Emitter
 from tvmscript.ir.core import Expr, GlobalVar, PrimType, Type, Var
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import Node
 from tvmscript.ir.relax import (
     Binding,
     BindingBlock,
@@ -25,6 +26,7 @@ from tvmscript.ir.relax import (
 )
 from tvmscript.ir.traversal import rewrite, substitute
 from tvmscript.ir.types import ShapeExpr, ShapeType
+from tvmscript.ops.rules import type_of
 
 
 class Rewriter:
@@ -71,17 +73,17 @@ class Rewriter:
         is_match = type(binding) is MatchCast
         if rewritten is not value:
             value = (self.emitter.operand if is_match else self.emitter.normalize)(rewritten)
-        changes: dict[str, Any] = {"value": value}
-        before, after = binding.value.ty, value.ty
+        changes: dict[str, Node] = {"value": value}
+        before, after = type_of(binding.value), type_of(value)
         if type(binding) is MatchCast:
             before = binding.ty
             after = changes["ty"] = self.updated(binding.ty)
         ty = self.updated(binding.var.ty)
-        if after != before and _gives_way(ty, after, binding.var.ty, before):
+        if after != before and _gives_way(ty, after, type_of(binding.var), before):
             ty = after
-        changes["var"] = self.variable(binding.var, ty)
-        if type(value) is Function and changes["var"] is not binding.var:  # It may call itself.
-            renamed = substitute(value, {binding.var: changes["var"]})
+        var = changes["var"] = self.variable(binding.var, ty)
+        if type(value) is Function and var is not binding.var:  # It may call itself.
+            renamed = substitute(value, {binding.var: var})
             changes["value"] = value if renamed is value else self.emitter.normalize(renamed)
         is_same = all(getattr(binding, name) is part for name, part in changes.items())
         self.emitter.add_binding(binding if is_same else binding.replace(**changes))
@@ -96,7 +98,7 @@ class Rewriter:
 
     # What a pass calls
 
-    def emit(self, expr: Any, name: str = "") -> Var:
+    def emit(self, expr: Expr, name: str = "") -> Var:
         """Bind `expr` before the binding at hand."""
         return self.emitter.bind(self.emitter.normalize(expr), name)
 
@@ -145,7 +147,7 @@ class Rewriter:
         self.emitter.begin_body(params, allows_effects)
         result = self.emitter.operand(self.sequence(function.body))
         ret_ty = self.updated(function.ret_ty)
-        if _gives_way(ret_ty, result.ty, function.ret_ty, function.body.body.ty):
+        if _gives_way(ret_ty, type_of(result), function.ret_ty, type_of(function.body.body)):
             ret_ty = None
         attrs = self.updated(function.attrs)
         return self.emitter.end_function(params, result, ret_ty, function.is_pure, attrs)
@@ -191,8 +193,8 @@ class Rewriter:
 
 
 def _gives_way(stated: Type, found: Type, was_stated: Type, was_found: Type) -> bool:
-    """Whether a stated type yields to the one now found. It stays only as a run-time check that
-    it already was."""
+    """Whether the newly inferred type replaces the annotated one. The annotation stays only if
+    it needed a run-time check before the rewrite, and still does."""
     return (
         was_stated is was_found
         or fits(found, stated) is not None
@@ -200,11 +202,11 @@ def _gives_way(stated: Type, found: Type, was_stated: Type, was_found: Type) -> 
     )
 
 
-def _is_open_type(part: Any) -> bool:
+def _is_open_type(part: Node) -> bool:
     return not (part.is_closed or isinstance(part, Var))
 
 
-def _simplified(part: Any) -> Any:
+def _simplified(part: Node) -> Node:
     if isinstance(part, ShapeExpr):
         return ShapeExpr(map(simplify, part.ty.dims or ()))
     if isinstance(part, ShapeType) and part.dims is not None:

@@ -6,7 +6,7 @@ but the tensor has only the rows that are.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeGuard
 
 from tvmscript.builder.emitter import Emitter
 from tvmscript.ir.core import ANY, Expr, GlobalVar, TupleType, Var
@@ -16,7 +16,7 @@ from tvmscript.ir.traversal import outside_variables, post_order, substitute, wa
 from tvmscript.ops.vision.nms import all_class_non_max_suppression
 
 
-def _overstates_rows(value: Any) -> bool:
+def _overstates_rows(value: Expr) -> TypeGuard[Call]:
     return (
         type(value) is Call
         and value.op is all_class_non_max_suppression.op

@@ -1,15 +1,16 @@
-"""The ways to make a module smaller. A cut may leave it ill formed; the reducer checks."""
+"""The reducer's ways to shrink a module. A result may be ill formed; the reducer rejects those."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from tvmscript.builder.emitter import Emitter
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import BufferLoad
-from tvmscript.ir.core import UNIT, Expr, Var
+from tvmscript.ir.core import UNIT, BaseFunc, Expr, HasAttrs, Var
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import Node
 from tvmscript.ir.relax import (
     Binding,
     BindingBlock,
@@ -25,16 +26,20 @@ from tvmscript.ir.traversal import children, rewrite, substitute, variables, wal
 from tvmscript.tir.blocks import with_root
 
 _NEEDED_ATTRIBUTES = ("global_symbol", "s_tir")
+Place = TypeVar("Place")
+F = TypeVar("F", bound=BaseFunc)
+N = TypeVar("N", bound=Node)
+Owner = TypeVar("Owner", bound=HasAttrs)
 
 
-class Cut(NamedTuple):
-    """`apply` makes the cut at some of the `places` that a module has for it."""
+class ReducerPass(NamedTuple, Generic[Place]):
+    """`places` lists where the pass applies in a module, and `apply` runs it at some of them."""
 
-    places: Callable[[IRModule], list[Any]]
-    apply: Callable[[IRModule, Sequence[Any]], IRModule]
+    places: Callable[[IRModule], list[Place]]
+    apply: Callable[[IRModule, Sequence[Place]], IRModule]
 
 
-def _mapped(module: IRModule, change: Callable[[Any], Any], kind: Any = Function) -> IRModule:
+def _map_functions(module: IRModule, change: Callable[[F], Expr], kind: type[F]) -> IRModule:
     functions = module.definitions.items()
     return module.replace(
         definitions={name: change(f) if isinstance(f, kind) else f for name, f in functions}
@@ -53,12 +58,12 @@ def _bindings(module: IRModule) -> list[Var]:
 
 
 def _as_plain(given: Sequence[Var]) -> dict[Var, Var]:
-    """For each that is local to a dataflow block, one that is not."""
+    """A plain variable for each dataflow variable among `given`."""
     return {var: Var(var.name, var.ty) for var in given if isinstance(var, DataflowVar)}
 
 
 def _without_bindings(module: IRModule, dropped: Sequence[Var]) -> IRModule:
-    """What the other bindings still use becomes a parameter, and what nothing uses the result."""
+    """Dropped variables that are still used become parameters. Unused ones become the result."""
     gone = set(dropped)
 
     def change(function: Function) -> Function:
@@ -77,7 +82,7 @@ def _without_bindings(module: IRModule, dropped: Sequence[Var]) -> IRModule:
         params, body = substitute(([*function.params, *inputs], body), plain)
         return Function(params, body, None, function.is_pure, function.attrs)
 
-    return _mapped(module, change)
+    return _map_functions(module, change, Function)
 
 
 def _local_functions(module: IRModule) -> list[Function]:
@@ -85,8 +90,8 @@ def _local_functions(module: IRModule) -> list[Function]:
     return [value for value in values if type(value) is Function]
 
 
-def _alone(module: IRModule, chosen: Sequence[Function]) -> IRModule:
-    """A local function in the place of the one around it, taking what it captured."""
+def _hoist_local_function(module: IRModule, chosen: Sequence[Function]) -> IRModule:
+    """Replace a function by one that is nested in it, whose captures become parameters."""
     local = chosen[0]
 
     def change(function: Function) -> Function:
@@ -97,7 +102,7 @@ def _alone(module: IRModule, chosen: Sequence[Function]) -> IRModule:
         params = dict.fromkeys([*function.params, *captured, *local.params])
         return Function(params, local.body, None, local.is_pure, function.attrs)
 
-    return _mapped(module, change)
+    return _map_functions(module, change, Function)
 
 
 def _unused_parameters(module: IRModule) -> list[Var]:
@@ -109,14 +114,14 @@ def _unused_parameters(module: IRModule) -> list[Var]:
 def _without_parameters(module: IRModule, dropped: Sequence[Var]) -> IRModule:
     gone = set(dropped)
 
-    def change(function: Any) -> Any:
+    def change(function: Function | tir.PrimFunc) -> BaseFunc:
         return function.replace(params=tuple(p for p in function.params if p not in gone))
 
-    return _mapped(module, change, Function | tir.PrimFunc)
+    return _map_functions(_map_functions(module, change, Function), change, tir.PrimFunc)
 
 
 def _constants(module: IRModule) -> list[Constant]:
-    """Those that need a metadata block."""
+    """The constants that are printed in the metadata, which is all but scalars."""
     return [part for part in walk(module) if type(part) is Constant and part.value.shape]
 
 
@@ -127,17 +132,17 @@ def _constants_as_parameters(module: IRModule, constants: Sequence[Constant]) ->
         body = _replaced(function.body, params)
         return function.replace(params=(*function.params, *params.values()), body=body)
 
-    return _mapped(module, change)
+    return _map_functions(module, change, Function)
 
 
 def _attributes(module: IRModule) -> list[tuple[str | None, str]]:
-    owners: dict[Any, Any] = {None: module} | module.definitions
-    pairs = [(name, key) for name, owner in owners.items() for key in owner.attrs]
+    owners = [(None, module), *module.definitions.items()]
+    pairs = [(name, key) for name, owner in owners for key in owner.attrs]
     return [(name, key) for name, key in pairs if key not in _NEEDED_ATTRIBUTES]
 
 
 def _without_attributes(module: IRModule, dropped: Sequence[tuple[str | None, str]]) -> IRModule:
-    def change(name: str | None, owner: Any) -> Any:
+    def change(name: str | None, owner: Owner) -> Owner:
         return owner.replace(
             attrs={k: v for k, v in owner.attrs.items() if (name, k) not in dropped}
         )
@@ -151,11 +156,11 @@ def _impure(module: IRModule) -> list[Function]:
 
 
 def _as_pure(module: IRModule, chosen: Sequence[Function]) -> IRModule:
-    return _mapped(module, lambda f: f.replace(is_pure=True) if f in chosen else f)
+    return _map_functions(module, lambda f: f.replace(is_pure=True) if f in chosen else f, Function)
 
 
-def _replaced(root: Any, replacements: dict[int, Any]) -> Any:
-    def rule(current: Any) -> Any:
+def _replaced(root: N, replacements: Mapping[int, Node]) -> N:
+    def rule(current: Node) -> Node:
         if type(current) is tir.SeqStmt and id(current) not in replacements:
             return tir.sequence(current.seq)
         return replacements.get(id(current), current)
@@ -163,27 +168,27 @@ def _replaced(root: Any, replacements: dict[int, Any]) -> Any:
     return rewrite(root, rule, lambda current: id(current) not in replacements)
 
 
-def _replacing(simpler: Callable[[Any], Any]) -> Cut:
+def _replacing(simpler: Callable[[Node], Node | None]) -> ReducerPass[tuple[Node, Node]]:
     """Put `simpler(part)` in the place of a part, where that is not None."""
 
-    def places(module: IRModule) -> list[tuple[Any, Any]]:
+    def places(module: IRModule) -> list[tuple[Node, Node]]:
         bodies = [getattr(function, "body", ()) for function in module.definitions.values()]
         parts = walk(bodies, lambda part: not isinstance(part, Var))
         return [(part, found) for part in parts if (found := simpler(part)) is not None]
 
-    def apply(module: IRModule, chosen: Sequence[tuple[Any, Any]]) -> IRModule:
+    def apply(module: IRModule, chosen: Sequence[tuple[Node, Node]]) -> IRModule:
         changed = _replaced(module, {id(part): found for part, found in chosen})
-        return _mapped(changed, lambda f: f.with_body(with_root(f.body)), tir.PrimFunc)
+        return _map_functions(changed, lambda f: f.with_body(with_root(f.body)), tir.PrimFunc)
 
-    return Cut(places, apply)
+    return ReducerPass(places, apply)
 
 
-def _nothing(part: Any) -> Any:
+def _no_op(part: Node) -> Node | None:
     return tir.sequence(()) if isinstance(part, tir.Stmt) and type(part) is not tir.SBlock else None
 
 
-def _inside(part: Any) -> Any:
-    """One pass through what `part` governs."""
+def _body(part: Node) -> Node | None:
+    """The body or first branch of a control structure. For a loop, its first iteration."""
     match part:
         case If():
             return part.true_branch
@@ -203,17 +208,17 @@ def _inside(part: Any) -> Any:
     return None
 
 
-def _other_branch(part: Any) -> Any:
+def _other_branch(part: Node) -> Node | None:
     return getattr(part, "false_branch" if type(part) is If else "else_case", None)
 
 
-def _operand(position: int) -> Callable[[Any], Any]:
+def _operand(position: int) -> Callable[[Node], Node | None]:
     """An operand of the same type, for a scalar or for the value of a binding."""
 
-    def simpler(part: Any) -> Any:
-        value = part.value if isinstance(part, Binding) else part
+    def simpler(part: Node) -> Node | None:
         if not isinstance(part, Binding | prim.PrimExpr) or type(part) is BufferLoad:
             return None
+        value = part.value if isinstance(part, Binding) else part
         alike = [each for each in children(value) if isinstance(each, Expr) and each.ty == value.ty]
         if position >= len(alike):
             return None
@@ -222,30 +227,31 @@ def _operand(position: int) -> Callable[[Any], Any]:
     return simpler
 
 
-def _zero(part: Any) -> Any:
-    is_number = isinstance(part, prim.PrimExpr) and prim.is_prim(part) and part.dtype != "void"
-    return scalars.constant(0, part.dtype) if is_number and not part.is_closed else None
+def _zero(part: Node) -> Node | None:
+    if isinstance(part, prim.PrimExpr) and prim.is_prim(part) and part.dtype != "void":
+        return None if part.is_closed else scalars.constant(0, part.dtype)
+    return None
 
 
 def normalized(module: IRModule) -> IRModule:
     """`module` with its types inferred again, and lone branches merged into their functions."""
 
-    def change(function: Function) -> Function:
+    def change(function: Function) -> Expr:
         blocks = (part for part in walk(function) if type(part) is BindingBlock)
         bare = _as_plain([binding.var for block in blocks for binding in block.bindings])
-        return Emitter(module).normalize(substitute(function, bare))  # type: ignore[return-value]
+        return Emitter(module).normalize(substitute(function, bare))
 
-    return _mapped(module, change)
+    return _map_functions(module, change, Function)
 
 
 # The coarsest come first, since they leave the others less to do.
-CUTS = (
-    Cut(lambda module: list(module.definitions), _without_functions),
-    Cut(_bindings, _without_bindings),
-    Cut(_local_functions, _alone),
-    Cut(_constants, _constants_as_parameters),
-    Cut(_unused_parameters, _without_parameters),
-    Cut(_attributes, _without_attributes),
-    Cut(_impure, _as_pure),
-    *map(_replacing, (_nothing, _inside, _other_branch, _zero, _operand(0), _operand(1))),
+PASSES: tuple[ReducerPass[Any], ...] = (
+    ReducerPass(lambda module: list(module.definitions), _without_functions),
+    ReducerPass(_bindings, _without_bindings),
+    ReducerPass(_local_functions, _hoist_local_function),
+    ReducerPass(_constants, _constants_as_parameters),
+    ReducerPass(_unused_parameters, _without_parameters),
+    ReducerPass(_attributes, _without_attributes),
+    ReducerPass(_impure, _as_pure),
+    *map(_replacing, (_no_op, _body, _other_branch, _zero, _operand(0), _operand(1))),
 )

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zlib import crc32
 
 from tvmscript.ir import structural_equal, structural_hash
+from tvmscript.ir.core import BaseFunc
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.errors import Span
 from tvmscript.ir.late import np
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.traversal import collector_paused
 from tvmscript.printer.alignment import aligned, gaps
-from tvmscript.tools.functions import as_module
-from tvmscript.tools.listings import Line, Listing
+from tvmscript.tools.diff_listing import Line, Listing
+from tvmscript.tools.functions import Definition, as_module
 
-_NEARBY = 8  # A use is told by how far back its variable was bound, up to this many lines.
+_NEARBY = 8  # Within this many lines, a use is identified by its distance from the binding.
 _CHUNK = 1 << 20
 
 
@@ -37,7 +38,7 @@ class Change(NamedTuple):
     new_span: Span | None = None
 
 
-def diff(old: Any, new: Any) -> list[Change]:
+def diff(old: Definition, new: Definition) -> list[Change]:
     """The changes that lead from one module or function to another."""
     if not isinstance(old, IRModule) and not isinstance(new, IRModule):
         name = new.attrs.get("global_symbol", "main")
@@ -58,10 +59,13 @@ def diff(old: Any, new: Any) -> list[Change]:
     return changes
 
 
-def paired(old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[tuple[str, str]]:
+def paired(
+    old: Mapping[str, Definition], new: Mapping[str, Definition]
+) -> Iterator[tuple[str, str]]:
     """The keys of the definitions of two files that are to be compared. "" is for no partner.
 
-    They go by name. Those that share one are aligned, so a dump more in a log is one change.
+    Definitions pair up by name. Those that share a name are aligned by their structural hashes,
+    so one extra dump in a log of passes shows as one change.
     """
     groups: dict[str, tuple[list[str], list[str]]] = {}
     is_renamed = all(len({key.partition("#")[0] for key in side}) == 1 for side in (old, new))
@@ -78,7 +82,7 @@ def paired(old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[tup
             yield from zip_longest(before[a:a_end], after[b:b_end], fillvalue="")
 
 
-def _renamed(function: Any, name: str) -> Any:
+def _renamed(function: BaseFunc, name: str) -> BaseFunc:
     is_public = "global_symbol" in function.attrs
     return function.with_attr("global_symbol", name) if is_public else function
 
@@ -106,17 +110,17 @@ class _Side:
         fresh = (hole for hole in line.holes if self.first[hole] is line)
         return list(dict.fromkeys(hole for hole in fresh if self.holes[hole].data is None))
 
-    def parameter_keys(self) -> list[list[Any]]:
+    def parameter_keys(self) -> list[Sequence[Hashable]]:
         names = [self.holes[line.holes[0]].text for line in self.params]
         templates = list(map(self.listing.template, self.params))
         return [list(zip(names, templates)), names, templates]
 
-    def body_keys(self, known: dict[int, int]) -> list[list[Any]]:
-        """Layers repeat, so a line is first looked for with what it reads."""
+    def body_keys(self, known: dict[int, int]) -> list[Sequence[Hashable]]:
+        """Layers repeat, so lines are matched first by their text and their operands' origins."""
         templates = list(map(self.listing.template, self.body))
         position = {id(line): at for at, line in enumerate(self.body)}
 
-        def origin(hole: int, at: int) -> Any:
+        def origin(hole: int, at: int) -> Hashable:
             if (data := self.holes[hole].data) is not None:
                 return crc32(data.raw[:4096])
             bound_at = position.get(id(self.first[hole]))
@@ -147,7 +151,7 @@ class _Comparison:
         same = {hole: hole for hole in self.partner.values()}
         self._compare(old.body, new.body, old.body_keys(self.partner), new.body_keys(same))
 
-    def _compare(self, old: list[Line], new: list[Line], *keys: list[list[Any]]) -> None:
+    def _compare(self, old: list[Line], new: list[Line], *keys: list[Sequence[Hashable]]) -> None:
         pairs = aligned(*keys)
         after, gone, come = None, list[Line](), list[Line]()
         notes: list[str] = []
@@ -169,7 +173,7 @@ class _Comparison:
             after = new[b.stop] if at < len(pairs) else None
 
     def _replace(self, gone: list[Line], come: list[Line], notes: list[str]) -> None:
-        """What was bound last takes the place of what is bound last now, unless a use says no."""
+        """Pair the variables that the removed and the added lines bind, starting from the last."""
         before = [hole for line in gone for hole in self.old.introduced(line)]
         now = [hole for line in come for hole in self.new.introduced(line)]
         self.partner.update(zip(reversed(before), reversed(now)))
@@ -177,7 +181,7 @@ class _Comparison:
         self.added.update(dict.fromkeys(now, notes))
 
     def _differs(self, before: Line, now: Line, notes: list[str]) -> bool:
-        """Whether two aligned lines are a change of their own, and not just the wake of one."""
+        """Whether two aligned lines differ by more than using the result of an earlier change."""
         if self.old.listing.template(before) != self.new.listing.template(now):
             return True
         differs, rewired = False, {}
@@ -238,7 +242,7 @@ def _distance(old: TensorData, new: TensorData) -> str:
     return f"{counts}, by at most {largest:.6g} (at {index}: {values})"
 
 
-def _chunks(old: TensorData, new: TensorData) -> Iterator[tuple[int, Any, Any]]:
+def _chunks(old: TensorData, new: TensorData) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     a, b = old.numpy().reshape(-1), new.numpy().reshape(-1)
     for start in range(0, a.size, _CHUNK):
         yield start, a[start : start + _CHUNK], b[start : start + _CHUNK]

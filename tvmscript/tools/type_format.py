@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tvmscript.ir.buffer import BufferType
-from tvmscript.ir.core import PrimType, TupleType
+from tvmscript.ir.core import PrimType, TupleType, Type
 from tvmscript.ir.types import FuncType, ShapeType, TensorType, as_dim
 
 
-def brief(ty: Any) -> str:
+def short_type(ty: Type | None) -> str:
     if isinstance(ty, BufferType):
         return f"{ty.dtype}[{', '.join(repr(as_dim(dim)) for dim in ty.shape)}]"
     if isinstance(ty, TensorType | ShapeType):
@@ -17,7 +15,7 @@ def brief(ty: Any) -> str:
         kind = "shape" if isinstance(ty, ShapeType) else ty.dtype or "tensor"
         return f"{kind}[{', '.join(unknown if ty.dims is None else map(repr, ty.dims))}]"
     if isinstance(ty, TupleType):
-        return f"({', '.join(map(brief, ty.fields))})"
+        return f"({', '.join(map(short_type, ty.fields))})"
     if isinstance(ty, PrimType):
         return str(ty.dtype)
     return "function" if isinstance(ty, FuncType) else repr(ty)

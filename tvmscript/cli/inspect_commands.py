@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from bisect import bisect_left
 from functools import cache
-from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -15,11 +15,12 @@ from tvmscript import tools
 from tvmscript.cli import console
 from tvmscript.cli.console import FINDINGS, FINE, counted, progress, say
 from tvmscript.ir import IRModule
+from tvmscript.ir.errors import Span
 from tvmscript.runtime.files import is_stream
 
 if TYPE_CHECKING:
-    from tvmscript.tools.differences import Change
-    from tvmscript.tools.summaries import Count, FunctionInfo
+    from tvmscript.tools.module_info import Count, FunctionInfo
+    from tvmscript.tools.structural_diff import Change
 
 
 @click.command()
@@ -147,10 +148,10 @@ def _show_change(definition: str, change: Change) -> None:
 
 @cache
 def _line_ends(text: str) -> list[int]:
-    return list(accumulate((len(line) + 1 for line in text.split("\n")), initial=-1))[1:]
+    return [found.start() for found in re.finditer("\n", text)]
 
 
-def _line_number(span: Any) -> int:
+def _line_number(span: Span) -> int:
     """`span.line` reads the whole text each time, and there may be as many changes as lines."""
     return bisect_left(_line_ends(span.source.text), span.start) + 1
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from html import escape
 
+from tvmscript.tools.graph_layout import LINE_HEIGHT, Item, laid_out
 from tvmscript.tools.graphs import COLOURS, Box
-from tvmscript.tools.layout import LINE_HEIGHT, Item, laid_out
 
 _MARGIN, _ARROW = 16, 6
 _INK, _FAINT = "#1f2328", "#59636e"

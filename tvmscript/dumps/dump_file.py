@@ -1,32 +1,33 @@
-"""A text in which several definitions have one name, as in a log of the passes over a module."""
+"""A parsed file whose definitions may share a name, as they do in a log of passes."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 from tvmscript.grammar.reader import Reader
 from tvmscript.grammar.syntax import Syntax
+from tvmscript.ir.core import BaseFunc
 from tvmscript.ir.errors import Diagnostic, Source
+from tvmscript.ir.module import IRModule
 from tvmscript.parser.evaluator import Reading
 from tvmscript.parser.files import File
 from tvmscript.parser.scope import Deferred, Scope
 
 
-class Log(File):
-    """A file that loses no definition to a later one. Those that share the name `Module` have the
-    keys `Module#1`, `Module#2` and so on; the name alone still reads the last, as in Python."""
+class DumpFile(File):
+    """A file that keeps shadowed definitions. Those that share the name `Module` have the keys
+    `Module#1`, `Module#2` and so on; the name alone still reads the last, as in Python."""
 
     def __init__(
         self, reading: Reading, extra_vars: Mapping[str, object], dialect: str | None = None
     ) -> None:
-        self._taken: list[tuple[Syntax, Deferred]] = []
+        self._found: list[tuple[Syntax, Deferred]] = []
         self._scopes: list[Scope] = []
         super().__init__(reading, extra_vars, dialect)
-        totals, seen = Counter(node.name for node, _ in self._taken), Counter[str]()
+        totals, seen = Counter(node.name for node, _ in self._found), Counter[str]()
         self.definitions, self.written = {}, {}
-        for node, value in self._taken:
+        for node, value in self._found:
             seen[node.name] += 1
             key = f"{node.name}#{seen[node.name]}" if totals[node.name] > 1 else node.name
             self.definitions[key], self.written[key] = value, node
@@ -40,29 +41,29 @@ class Log(File):
         extra_vars: Mapping[str, object],
         dialect: str | None = None,
         checks: bool = True,
-    ) -> Log:
+    ) -> DumpFile:
         return cls(Reading(Reader(source), checks=checks), extra_vars, dialect)
 
     def _take(self, statement: Syntax) -> None:
         super()._take(statement)
         if self.written.get(name := getattr(statement, "name", "")) is statement:
-            self._taken.append((statement, self.definitions[name]))
+            self._found.append((statement, self.definitions[name]))
 
     def _fork(self) -> None:
         self._scopes.append(self._names)
         super()._fork()
 
     def close(self) -> None:
-        """Forget the names. They and their values form cycles, which would keep a dropped module's
+        """Clear the scopes. They and their values form cycles, which would keep a dropped module's
         weights in memory, and their file open, until the collector next ran."""
         for scope in (*self._scopes, self._names):
             scope.clear()
 
     def keys(self, name: str | None = None) -> list[str]:
-        """Those of the definitions that `name` stands for, or of them all."""
+        """The keys of the definitions called `name`, or of all definitions."""
         return [key for key, node in self.written.items() if name in (None, key, node.name)]
 
-    def read(self, name: str | None = None) -> Any:
+    def read(self, name: str | None = None) -> IRModule | BaseFunc:
         if name is not None and name not in self.definitions:
             name = next(reversed(self.keys(name)), name)
         return super().read(name)

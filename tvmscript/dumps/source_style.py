@@ -1,18 +1,21 @@
-"""Having the printer keep a user's own words: reused names, written constants and comments."""
+"""Keeping the source's style when printing it again: reused names, literals and comments."""
 
 from __future__ import annotations
 
 import re
 import sys
 import textwrap
+from collections.abc import Hashable
 from contextlib import suppress
-from typing import Any
 
-from tvmscript.dumps.computations import parts_of, text_of
+from tvmscript.dumps.parse_time_code import parts_of, text_of
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.grammar.tokens import end_of_definition
+from tvmscript.ir.core import Var
+from tvmscript.ir.data import TensorData
 from tvmscript.ir.errors import IRError, ScriptError
+from tvmscript.ir.relax import Constant
 from tvmscript.metadata.writing import MetadataWriter
 from tvmscript.parser.evaluator import Evaluator
 from tvmscript.parser.files import File
@@ -22,7 +25,7 @@ from tvmscript.printer.names import Names
 
 LINE_WIDTH = 100
 _FORMS = (syntax.Subscript, syntax.Call, syntax.Phrase)
-_NOTE = re.compile(r"""#|^\s*["']""", re.MULTILINE)
+_COMMENT_OR_DOCSTRING = re.compile(r"""#|^\s*["']""", re.MULTILINE)
 _LITERAL = re.compile(r"(?:\w+\.)+const\([^#]*$")
 _REFERENCE = re.compile(r"metadata\[[^]#]*\]\s*\[[^]#]*\]$")
 
@@ -30,22 +33,22 @@ _REFERENCE = re.compile(r"metadata\[[^]#]*\]\s*\[[^]#]*\]$")
 class ReusedNames(Names):
     """Lets a name be bound again, as in `x = f(x)`. Reading the text back shows if that is safe."""
 
-    def define(self, var: Any, hint: str) -> str:
+    def define(self, var: Var, hint: str) -> str:
         name = super().define(var, hint)
         self._taken.discard(name)
         return name
 
 
 class WrittenConstants:
-    """Stands for the printer's metadata. A constant keeps the words that `definition` has for it,
-    but one from the old metadata goes to `new_metadata`, if there is to be such."""
+    """Replaces the printer's `MetadataWriter`, so that constants are spelled as in `definition`.
+    If `new_metadata` is given, the constants that came from the old metadata are moved there."""
 
     def __init__(
         self, file: File, definition: Syntax, new_metadata: MetadataWriter | None = None
     ) -> None:
         here, self._new_metadata = Evaluator(file.reading, Scope(file._names)), new_metadata
-        self._texts: dict[Any, str] = {}
-        self._alive = []  # So that each `id` stays its own.
+        self._texts: dict[Hashable, str] = {}
+        self._alive = []  # Keeps the values alive, so that their ids are not reused.
         for node in parts_of(file, definition):
             text = text_of(file, node) if type(node) in _FORMS else ""
             if _LITERAL.match(text) or (new_metadata is None and _REFERENCE.match(text)):
@@ -54,7 +57,7 @@ class WrittenConstants:
                     for key in _keys(value):
                         self._texts.setdefault(key, _on_one_line(text))
 
-    def reference(self, value: Any) -> str:
+    def reference(self, value: Constant | TensorData) -> str:
         for key in _keys(value):
             if key in self._texts:
                 return self._texts[key]
@@ -63,8 +66,8 @@ class WrittenConstants:
         return self._new_metadata.reference(value)
 
 
-def _keys(constant: Any) -> tuple[Any, ...]:
-    """The metadata gives the same object again. A literal gives only the same elements."""
+def _keys(constant: object) -> tuple[Hashable, ...]:
+    """A constant from the metadata is found by identity, and a literal by its elements."""
     return id(constant), getattr(constant, "value", constant)
 
 
@@ -81,17 +84,17 @@ def lines_of(file: File, definition: Syntax) -> tuple[int, str]:
     return start, text[start : end_of_definition(text, start)]
 
 
-def with_notes(file: File, definition: Syntax, code: str, keeps_layout: bool) -> str:
+def with_source_comments(file: File, definition: Syntax, code: str, keeps_layout: bool) -> str:
     """`code` with the comments and docstrings of `definition`. With `keeps_layout` it has its blank
     lines too, and is wrapped if that was."""
     old = textwrap.dedent(lines_of(file, definition)[1])
-    if not (keeps_layout or _NOTE.search(old)):
+    if not (keeps_layout or _COMMENT_OR_DOCSTRING.search(old)):
         return code
     is_wrapped = keeps_layout and max(map(len, old.split("\n"))) <= LINE_WIDTH
     return with_comments(old, code, LINE_WIDTH if is_wrapped else sys.maxsize)[0]
 
 
 def line_end(text: str) -> str:
-    """That of the first line."""
+    """The line ending that the first line of `text` uses."""
     found = re.search(r"\r\n?|\n", text)
     return found[0] if found else "\n"

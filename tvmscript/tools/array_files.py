@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import safetensors.numpy
@@ -34,7 +33,7 @@ def array_format(path: str | os.PathLike[str]) -> str:
 
 
 def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
-    """The arrays of a file, by name. That of a .npy file is named after the file."""
+    """The arrays of a file, by name. The one array of a .npy file takes the file's name."""
     try:
         if array_format(path) == ".safetensors":
             stored = sorted(safetensors.deserialize(Path(path).read_bytes()))
@@ -57,12 +56,12 @@ def _array(name: str, dtype: str, shape: list[int], data: bytearray) -> np.ndarr
     return np.frombuffer(data, DataType(_DTYPES[dtype]).numpy()).reshape(shape)
 
 
-def write_arrays(arrays: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
+def write_arrays(values: Mapping[str, object], path: str | os.PathLike[str]) -> None:
     """Write the whole file or nothing. A .npy file holds one array."""
     suffix, hint = array_format(path), "write a .safetensors file"
-    if suffix == ".npy" and len(arrays) != 1:
-        raise IRError("unknown-format", f"a .npy file cannot hold {len(arrays)} arrays", hint)
-    arrays = {name: np.asarray(value, order="C") for name, value in arrays.items()}
+    if suffix == ".npy" and len(values) != 1:
+        raise IRError("unknown-format", f"a .npy file cannot hold {len(values)} arrays", hint)
+    arrays = {name: np.asarray(value, order="C") for name, value in values.items()}
     for name, array in arrays.items():
         if array.dtype.kind in "OU":
             raise IRError("unknown-format", f"{name} is not numbers, so cannot be saved")
@@ -73,8 +72,12 @@ def write_arrays(arrays: Mapping[str, Any], path: str | os.PathLike[str]) -> Non
             raise IRError("unknown-format", f"a {suffix} file cannot hold {array.dtype}", hint)
     with replacing(path) as scratch, scratch.open("wb") as file:
         if suffix == ".npy":
-            np.save(file, *arrays.values())
+            np.save(file, next(iter(arrays.values())))
         elif suffix == ".npz":
-            np.savez(file, **arrays)  # type: ignore[arg-type]
+            # `np.savez` would take an array called "file" or "allow_pickle" for its own option.
+            with ZipFile(file, "w") as archive:
+                for name, array in arrays.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array)
         else:
             file.write(safetensors.numpy.save(arrays))

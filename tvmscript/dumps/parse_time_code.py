@@ -1,10 +1,13 @@
-"""What a definition computes while it is read. Printing it would replace that by its results."""
+"""Finding code that the parser evaluates, such as macros and named constants.
+
+The IR holds only its results, so printing a definition again would lose that code.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
@@ -17,6 +20,13 @@ _FORMS = {
     syntax.Starred: "a starred value",
     syntax.DoubleStarred: "a starred value",
 }
+
+
+class LostCode(NamedTuple):
+    """Source that printing would replace by its value, and its description for a message."""
+
+    node: Syntax
+    what: str
 
 
 def parts_of(file: File, root: Syntax) -> Iterator[Syntax]:
@@ -64,8 +74,8 @@ def outer_names(file: File) -> dict[str, str]:
     return found
 
 
-def computation_in(file: File, definition: Syntax, outer: dict[str, str]) -> tuple[Any, str] | None:
-    """The first place that is worked out as it is read, and what it is."""
+def first_parse_time_code(file: File, definition: Syntax, outer: dict[str, str]) -> LostCode | None:
+    """The first part of `definition` that is evaluated while parsing."""
     given = {"TypeVar", "load_json", "load_weights"}
     constants = {name for name, callee in outer.items() if callee not in given} - {definition.name}
     in_relax = False
@@ -75,43 +85,43 @@ def computation_in(file: File, definition: Syntax, outer: dict[str, str]) -> tup
             marks = "".join(text_of(file, mark) for mark in node.decorators or ())
             in_relax = "prim_func" not in marks
             if re.search(r"\b(macro|inline)\b", marks):
-                return node, f"the macro {node.name}"
+                return LostCode(node, f"the macro {node.name}")
             constants -= {parameter.name for parameter in node.parameters or ()} - _in_types(
                 file, node
             )
         elif kind in (syntax.Name, syntax.Dotted):
             if (name := node.name if kind is syntax.Name else node.path[0]) in constants | {"math"}:
-                return node, f"{name}, which is defined outside it"
+                return LostCode(node, f"{name}, which is defined outside it")
         elif kind is syntax.Keyword and node.name in _OPTIONS:
-            return node, f"the option {node.name}"
-        elif kind is syntax.Binary and _is_written_out(node.left) and _is_written_out(node.right):
-            return node, "arithmetic on constants"
-        elif kind is syntax.For and (in_relax or _is_written_out(node.iterable)):
-            return node, "a loop that is unrolled as it is read"
+            return LostCode(node, f"the option {node.name}")
+        elif kind is syntax.Binary and _is_literal(node.left) and _is_literal(node.right):
+            return LostCode(node, "arithmetic on constants")
+        elif kind is syntax.For and (in_relax or _is_literal(node.iterable)):
+            return LostCode(node, "a loop that is unrolled as it is read")
         elif kind is syntax.Assert and in_relax:
-            return node, "an assertion that is checked as it is read"
-        elif kind in (syntax.If, syntax.Conditional) and _is_written_out(node.test):
-            return node, "a branch that is chosen as it is read"
+            return LostCode(node, "an assertion that is checked as it is read")
+        elif kind in (syntax.If, syntax.Conditional) and _is_literal(node.test):
+            return LostCode(node, "a branch that is chosen as it is read")
         elif kind in _FORMS:
-            return node, _FORMS[kind]
+            return LostCode(node, _FORMS[kind])
     return None
 
 
 def _in_types(file: File, function: Syntax) -> set[str]:
-    """A signature does not see its own parameters, but what has their names outside."""
+    """The names in a signature's annotations. They refer to the outer scope, not to parameters."""
     types = [each.annotation for each in function.parameters or ()]
     return {part.name for part in parts_of(file, types) if type(part) is syntax.Name}
 
 
-def _is_written_out(node: Syntax) -> bool:
+def _is_literal(node: Syntax) -> bool:
     if type(node) in (syntax.Compare, syntax.Binary):
-        return _is_written_out(node.right) and type(node.left) is syntax.Literal
+        return _is_literal(node.right) and type(node.left) is syntax.Literal
     node = node.operand if type(node) is syntax.Unary else node
     return type(node) in (syntax.Literal, syntax.Text, syntax.List, syntax.Tuple)
 
 
-def name_lost(old: File, new: File, name: str) -> tuple[Any, str] | None:
-    """A name of the old definition that stood for a value, which the new one has written out."""
+def inlined_constant(old: File, new: File, name: str) -> LostCode | None:
+    """A named constant of the old definition that the new one has replaced by its value."""
     kept = _bound(new, new.written[name])
     for lost, node in _bound(old, old.written[name]).items():
         if lost not in kept and lost != "_" and type(node) is syntax.Assign:
@@ -119,5 +129,5 @@ def name_lost(old: File, new: File, name: str) -> tuple[Any, str] | None:
             if not all(
                 text == old.written[name].name or _DECLARATION.match(text) for text in values
             ):
-                return node, f"the constant {lost}"
+                return LostCode(node, f"the constant {lost}")
     return None

@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tvmscript.ir import relax
-from tvmscript.ir.core import UNIT
+from tvmscript.ir.core import UNIT, Type
+from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import collector_paused, outside_variables, walk
-from tvmscript.ir.types import Dim
-from tvmscript.tools.costs import Costs, total
+from tvmscript.ir.types import Dim, TensorType
+from tvmscript.tools.flops import FlopCounter, total
 from tvmscript.tools.functions import (
+    Definition,
     as_module,
     callee_of,
     calls_in,
@@ -20,7 +22,7 @@ from tvmscript.tools.functions import (
     weights_of,
     with_sizes,
 )
-from tvmscript.tools.shapes import brief
+from tvmscript.tools.type_format import short_type
 
 Count = int | str | None  # A number, a formula in symbolic sizes, or unknown.
 
@@ -51,25 +53,25 @@ class FunctionInfo(NamedTuple):
     flops: Count
 
 
-def info(definition: Any, sizes: Mapping[str, int] | None = None) -> list[FunctionInfo]:
+def info(definition: Definition, sizes: Mapping[str, int] | None = None) -> list[FunctionInfo]:
     """One entry for each function. `sizes` has values for symbolic dimensions."""
     module = with_sizes(definition, sizes) if sizes else as_module(definition)
-    costs = Costs(module)
+    flops = FlopCounter(module)
     with collector_paused():
         return [
-            _describe(name, function, costs)
+            _describe(name, function, flops)
             for name, function in module.definitions.items()
             if not isinstance(function, relax.ExternFunc)
         ]
 
 
-def _describe(name: str, function: Any, costs: Costs) -> FunctionInfo:
+def _describe(name: str, function: relax.Function | PrimFunc, flops: FlopCounter) -> FunctionInfo:
     is_relax = isinstance(function, relax.Function)
-    weights = {var for var in weights_of(function) if _is_static(var.ty)}
+    weights = {var for var in weights_of(function) if _static_size(var.ty)}
     parts = walk(function.body, outside_variables) if is_relax else ()
     by_operator = defaultdict(list)
-    for call in calls_in(function) if is_relax else ():
-        by_operator[name_of(callee_of(call)[0])].append(costs.of_call(call))
+    for call in calls_in(function) if isinstance(function, relax.Function) else ():
+        by_operator[name_of(callee_of(call)[0])].append(flops.of_call(call))
     operators = [
         OperatorInfo(op, len(each), _plain(total(each))) for op, each in by_operator.items()
     ]
@@ -77,12 +79,12 @@ def _describe(name: str, function: Any, costs: Costs) -> FunctionInfo:
         name,
         "Relax" if is_relax else "TIR",
         "global_symbol" in function.attrs,
-        {var.name: brief(var.ty) for var in function.params if var not in weights},
-        None if function.ty.ret == UNIT else brief(function.ty.ret),
+        {var.name: short_type(var.ty) for var in function.params if var not in weights},
+        None if function.ty.ret == UNIT else short_type(function.ty.ret),
         _storage([var.ty for var in weights]),
         _storage([part.ty for part in parts if isinstance(part, relax.Constant)]),
         sorted(operators, key=lambda each: (-each.calls, each.name)),
-        _plain(costs.of_function(name)),
+        _plain(flops.of_function(name)),
     )
 
 
@@ -90,10 +92,13 @@ def _plain(count: Dim | None) -> Count:
     return count if count is None or type(count) is int else repr(count)
 
 
-def _is_static(ty: Any) -> bool:
-    return ty.is_closed and getattr(ty, "dims", None) is not None and bool(getattr(ty, "dtype", ""))
+def _static_size(ty: Type | None) -> tuple[int, int] | None:
+    """The number of a tensor's elements and the bytes of each, if its type fixes both."""
+    if isinstance(ty, TensorType) and ty.is_closed and ty.dims is not None and ty.dtype:
+        return math.prod(dim for dim in ty.dims if type(dim) is int), ty.dtype.itemsize
+    return None
 
 
-def _storage(types: list[Any]) -> Storage:
-    sizes = [(math.prod(ty.dims), ty.dtype.itemsize) for ty in types if _is_static(ty)]
+def _storage(types: list[Type | None]) -> Storage:
+    sizes = [size for size in map(_static_size, types) if size]
     return Storage(len(sizes), sum(n for n, _ in sizes), sum(n * width for n, width in sizes))

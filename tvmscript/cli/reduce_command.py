@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from tvmscript import tools
 from tvmscript.cli import console
 from tvmscript.cli.console import counted, progress, say
+
+if TYPE_CHECKING:
+    from tvmscript.tools.functions import Definition
 
 
 @click.command()
@@ -29,9 +32,9 @@ def reduce(
     match: str,
     timeout: float,
     to: str,
-    output: str,
+    output: str | None,
 ) -> None:
-    """Cut a failing module down to a few well-formed lines.
+    """ReducerPass a failing module down to a few well-formed lines.
 
     COMMAND gets each candidate's path in place of {}, or else as its last argument. A candidate is
     kept if COMMAND ends with the same status as it does for FILE, be that a failure or success.
@@ -42,7 +45,7 @@ def reduce(
     with progress(f"testing {file}"):
         test = tools.CommandTest(command, original, match, timeout, dialect=to)
 
-    def is_interesting(candidate: Any) -> bool:
+    def is_interesting(candidate: Definition) -> bool:
         with progress(f"test {test.runs + 1}: {_lines(candidate)}"):
             return test(candidate)
 
@@ -51,6 +54,6 @@ def reduce(
     say(f"from {_lines(original)} to {_lines(reduced)}, in {counted(test.runs, 'test')}", True)
 
 
-def _lines(definition: Any) -> str:
+def _lines(definition: Definition) -> str:
     lines = map(str.strip, definition.script().splitlines())
     return counted(sum(bool(line) and not line.startswith("#") for line in lines), "line")

@@ -10,29 +10,32 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tvmscript.ir.core import Var
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import Node
 from tvmscript.ir.relax import Binding, Constant
 from tvmscript.printer import code_of
 from tvmscript.printer.core import Printer
 from tvmscript.printer.names import Names
 from tvmscript.printer.relax_expressions import scalar_text
 from tvmscript.printer.wrapping import bracketed_items
-from tvmscript.tools.shapes import brief
+from tvmscript.tools.type_format import short_type
 
-# A name, since a dimension in a signature is printed inside a string. No user's text holds it.
+# Marks a hole in the printed text. It is an identifier, since dimensions in a signature are printed
+# inside strings, and it is random, so that no user's text contains it.
 _MARK = f"m{os.urandom(6).hex()}"
 _HOLE = re.compile(rf"{_MARK}(\d+)_")
 _BLOCK_NAME = re.compile(r'(?<=T\.sblock\()"(?:[^"\\]|\\.)*"')
-_SAYS_NOTHING = re.compile(r"\s*(?:$|#|\w+ = TypeVar\(|cls = Module$)")
+_IGNORED_LINE = re.compile(r"\s*(?:$|#|\w+ = TypeVar\(|cls = Module$)")
 
 
 class Hole(NamedTuple):
-    """A variable, or with `data` a constant. Each is one object wherever it occurs."""
+    """A placeholder in a line for a variable or, with `data`, for a constant."""
 
     text: str
     data: TensorData | None = None
-    binding: Any = None
+    binding: Binding | None = None
 
 
 class Line(NamedTuple):
@@ -46,7 +49,7 @@ class _Marks(Names):
         self.holes = holes
         self.binding: Binding | None = None
 
-    def define(self, var: Any, hint: str) -> str:
+    def define(self, var: Var, hint: str) -> str:
         self.holes.append(Hole(super().define(var, hint), None, self.binding))
         self.of[var] = f"{_MARK}{len(self.holes) - 1}_"
         return self.of[var]
@@ -64,7 +67,7 @@ class Listing(Printer):
         code_of(self, module)
         self.functions[""] = [], _lines(self.lines[2:])
 
-    def write(self, node: Any, **options: Any) -> None:
+    def write(self, node: Node, **options: Any) -> None:
         start = len(self.lines)
         self._marks.binding = node if isinstance(node, Binding) else None
         super().write(node, **options)
@@ -75,15 +78,17 @@ class Listing(Printer):
             self.functions[options["name"]] = _lines(params, "        "), _lines(heading + body)
             del self.lines[start:]
 
-    def text(self, node: Any) -> str:
-        data = node.value if type(node) is Constant else node
-        if type(data) is not TensorData or (data is not node and scalar_text(data)):
+    def text(self, node: object) -> str:
+        if type(node) is Constant and not scalar_text(node.value):
+            data, shown = node.value, short_type(node.ty)
+        elif type(node) is TensorData:
+            data, shown = node, f"{node.dtype}{list(node.shape)}"
+        else:
             return super().text(node)
-        shown = brief(node.ty) if data is not node else f"{data.dtype}{list(data.shape)}"
         self.holes.append(Hole(f"<constant {shown}>", data))
         return f"{_MARK}{len(self.holes) - 1}_"
 
-    def template(self, line: Line) -> tuple[Any, ...]:
+    def template(self, line: Line) -> tuple[str, ...]:
         """What two lines share if they differ only in names and in the elements of constants."""
         constants = [self.holes[at].text for at in line.holes if self.holes[at].data is not None]
         return (_BLOCK_NAME.sub("", line.pieces[0]), *line.pieces[1:], *constants)
@@ -94,5 +99,5 @@ class Listing(Printer):
 
 
 def _lines(texts: list[str], indent: str = "") -> list[Line]:
-    split = (_HOLE.split(indent + text) for text in texts if not _SAYS_NOTHING.match(text))
+    split = (_HOLE.split(indent + text) for text in texts if not _IGNORED_LINE.match(text))
     return [Line(tuple(parts[::2]), tuple(map(int, parts[1::2]))) for parts in split]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any
 
 import click
 
@@ -76,7 +75,7 @@ def check(files: tuple[str, ...], name: str | None, dialect: str | None, as_json
     console.for_each(files, report)
 
 
-def _place(span: Span) -> dict[str, Any]:
+def _place(span: Span) -> dict[str, object]:
     stop = span.start + len(span.source.text[span.start : span.end].rstrip())
     end = Span(span.source, stop, stop)
     return {
@@ -85,7 +84,7 @@ def _place(span: Span) -> dict[str, Any]:
     }  # fmt: skip
 
 
-def _as_record(diagnostic: Diagnostic) -> dict[str, Any]:
+def _as_record(diagnostic: Diagnostic) -> dict[str, object]:
     record = _place(diagnostic.span)
     record |= {key: getattr(diagnostic, key) for key in ("severity", "code", "message", "hint")}
     return record | {"notes": [_place(at) | {"message": note} for note, at in diagnostic.notes]}
@@ -131,7 +130,15 @@ def fmt(files: tuple[str, ...], dialect: str | None, only_checks: bool, line_wid
     "--weights/--inline", default=None,
     help="Keep large constants in a .safetensors file, or in the text.  [default: as they are]",
 )  # fmt: skip
-def convert(files: tuple[str, ...], output: str | None, in_place: bool, **options: Any) -> None:
+def convert(
+    files: tuple[str, ...],
+    to: str,
+    dialect: str | None,
+    output: str | None,
+    in_place: bool,
+    standalone: bool,
+    weights: bool | None,
+) -> None:
     """Rewrite files for another release of TVM. Each is read back and compared first."""
     destinations = dict(zip(files, files if in_place else _destinations(files, output)))
     if in_place and (output or STANDARD_STREAM in files or any(map(is_stream, files))):
@@ -143,14 +150,16 @@ def convert(files: tuple[str, ...], output: str | None, in_place: bool, **option
         destination = destinations[file]
         with progress(f"converting {file}"):
             source = sys.stdin.buffer if file == STANDARD_STREAM else file
-            done = tools.convert(source, destination, **options)
+            done = tools.convert(
+                source, destination, to=to, dialect=dialect, weights=weights, standalone=standalone
+            )
         for warning in done.warnings:
             console.say_diagnostic(str(warning))
         if destination is None:
             console.emit(done.text)
         else:
             age = " to ".join(dict.fromkeys(done.dating[:2]))
-            say(f"{console.title(file)} ({age}) -> {destination} ({options['to']})")
+            say(f"{console.title(file)} ({age}) -> {destination} ({to})")
 
     console.for_each(files, rewrite)
 

@@ -4,30 +4,32 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tvmscript.ir.buffer import BufferType
-from tvmscript.ir.core import PrimType, TupleType, Var
+from tvmscript.ir.core import PrimType, TupleType, Type, Var
 from tvmscript.ir.dtype import BOOL, FLOAT32, DataType
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.relax import Function
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import substitute, variables
-from tvmscript.ir.types import ShapeType, TensorType, as_dim
+from tvmscript.ir.types import Dim, ShapeType, TensorType, as_dim
 from tvmscript.printer.names import identifier
 from tvmscript.runtime.tensors import ShapeTuple
 from tvmscript.tir.dependence import written_buffers
 from tvmscript.tir.unblock import without_blocks
-from tvmscript.tools.demands import Demand, Demands
-from tvmscript.tools.functions import as_module, entry_name, weights_of
+from tvmscript.tools.functions import Definition, as_module, entry_name, weights_of
+from tvmscript.tools.input_constraints import Constraint, InputConstraints
 from tvmscript.transform.bind_params import BindParams
 
 DEFAULT_SIZE = 16
 _UNNAMED = re.compile(r"arr_\d+")  # What `numpy.savez` calls its positional arrays.
+Argument: TypeAlias = np.ndarray | float | ShapeTuple | tuple["Argument", ...]
 
 
 class Entry:
@@ -36,12 +38,12 @@ class Entry:
     It is the one called `function`, or else `main`, or else the only public one.
     """
 
-    def __init__(self, definition: Any, function: str | None = None) -> None:
+    def __init__(self, definition: Definition, function: str | None = None) -> None:
         self.module = as_module(definition)
         self.name = entry_name(self.module, function)
         self.function = self.module[self.name]
         self.params: tuple[Var, ...] = self.function.params
-        self.values: dict[Var, Any] = {}
+        self.values: dict[Var, Argument] = {}
         self.sizes: dict[Var, int] = {}
         # The parameters that become constants before compiling.
         self.weights: set[Var] = set()
@@ -61,7 +63,7 @@ class Entry:
         """A checkpoint's `layer.0.weight` is the parameter `layer_0_weight`."""
         return next((param for param in self.params if param.name == identifier(name)), None)
 
-    def give(self, name: str | None, value: Any, is_weight: bool = False) -> None:
+    def give(self, name: str | None, value: ArrayLike, is_weight: bool = False) -> None:
         """A value for the parameter called `name`, or else for the first that has none."""
         param = next(iter(self.missing), None) if name is None else self.parameter(name)
         if param is None:
@@ -71,11 +73,11 @@ class Entry:
             raise IRError("unknown-name", f"{self.name} {problem}", hint)
         if param in self.values:
             raise IRError("duplicate-name", f"the parameter {param.name} is given two values")
-        self.values[param] = self._taken(param, np.asarray(value))
+        self.values[param] = self._as_argument(param, np.asarray(value))
         if is_weight:
             self.weights.add(param)
 
-    def give_all(self, arrays: Mapping[str, Any], are_weights: bool = False) -> list[str]:
+    def give_all(self, arrays: Mapping[str, ArrayLike], are_weights: bool = False) -> list[str]:
         """Values by name; `arr_0`, `arr_1`, ... go by position. Gives the names that are unused."""
         unused = []
         for name, array in arrays.items():
@@ -86,24 +88,22 @@ class Entry:
             else:
                 unused.append(name)
         if unused and len(unused) == len(arrays):
-            self.give(unused[0], arrays[unused[0]])  # It says why.
+            self.give(unused[0], arrays[unused[0]])  # Raises the error for an unknown name.
         return unused
 
-    def _taken(self, param: Var, array: np.ndarray) -> Any:
-        """`array` as a value of `param`, whose symbolic dimensions it settles."""
-        ty, value = param.ty, array
+    def _as_argument(self, param: Var, array: np.ndarray) -> Argument:
+        """`array` as a value of `param`. Records the sizes that it gives to symbolic dimensions."""
+        ty = param.ty
         if isinstance(ty, PrimType) and array.size == 1:
             if ty.dtype.is_integer and array.dtype.kind in "iu":
                 self.sizes[param] = array.item()
             return array.item()
-        if isinstance(ty, ShapeType) and array.ndim == 1 and array.dtype.kind in "iu":
-            value = found = ShapeTuple(array.tolist())  # type: ignore[assignment]
-        else:
-            found = ShapeTuple(array.shape)
+        is_shape = isinstance(ty, ShapeType) and array.ndim == 1 and array.dtype.kind in "iu"
+        found = ShapeTuple(array.tolist() if is_shape else array.shape)
         for dim, size in zip(_dims(ty) or (), found):
             if isinstance(dim, Var):
                 self.sizes.setdefault(dim, size)
-        return value
+        return found if is_shape else array
 
     def set_sizes(self, sizes: Mapping[str, int]) -> None:
         """Values for symbolic dimensions, by name."""
@@ -129,43 +129,48 @@ class Entry:
         range, masks 0 or 1, variances positive, and weights scaled by their fan-in."""
         for var in self._symbols():
             self.sizes.setdefault(var, DEFAULT_SIZE)
-        demands = Demands(self.module, self.function, self.sizes)
+        constraints = InputConstraints(self.module, self.function, self.sizes)
         drawn = [param for param in self.missing if param not in self.outputs]
         for position, param in enumerate(self.params):
             if param in drawn:
                 # Each has its own stream, so giving one a value leaves the others as they were.
                 random = np.random.default_rng([seed, position])
-                self.values[param] = self._random(param, param.ty, demands[param], random)
+                self.values[param] = self._random(param, param.ty, constraints[param], random)
         return drawn
 
-    def _random(self, param: Var, ty: Any, demand: Demand, random: np.random.Generator) -> Any:
+    def _random(
+        self, param: Var, ty: Type | None, constraint: Constraint, random: np.random.Generator
+    ) -> Argument:
         if isinstance(ty, TupleType):
-            return tuple(self._random(param, field, demand, random) for field in ty.fields)
+            return tuple(self._random(param, field, constraint, random) for field in ty.fields)
         if isinstance(ty, PrimType):
-            return self.sizes.get(param, _elements((), ty.dtype, demand, random).item())
+            return self.sizes.get(param, _elements((), ty.dtype, constraint, random).item())
         shape = self._shape(param, ty)
         if isinstance(ty, ShapeType):
             return ShapeTuple(shape)
-        return _elements(shape, (ty.dtype or FLOAT32).element, demand, random)
+        return _elements(shape, (_dtype(ty) or FLOAT32).element, constraint, random)
 
-    def _shape(self, param: Var, ty: Any) -> list[int]:
+    def _shape(self, param: Var, ty: Type | None) -> list[int]:
         dims = _dims(ty)
-        if dims is None and getattr(ty, "ndim", -1) != -1:
-            return [DEFAULT_SIZE] * ty.ndim
-        shape = [as_dim(substitute(dim, self.sizes, True)) for dim in dims or ()]
-        if dims is None or not all(type(size) is int and size >= 0 for size in shape):
+        if dims is None and (rank := getattr(ty, "ndim", -1)) != -1:
+            return [DEFAULT_SIZE] * rank
+        sizes = (as_dim(substitute(dim, self.sizes, True)) for dim in dims or ())
+        shape = [size for size in sizes if type(size) is int and size >= 0]
+        if dims is None or len(shape) < len(dims):
             message = f"the type of {param.name} does not say what shape it has"
             raise IRError("unknown-shape", message, f"give it as {param.name}=FILE.npy")
-        lanes = ty.dtype.lanes if getattr(ty, "dtype", None) else 1
+        lanes = (_dtype(ty) or FLOAT32).lanes
         return shape + [lanes] * (lanes > 1)
 
     def bound(self) -> IRModule:
         """The module, with constants for the weights that have values."""
-        known = {param: self.values[param] for param in self.weights & self.values.keys()}
-        return BindParams(self.name, known)(self.module) if known else self.module  # type: ignore[arg-type]
+        known: dict[str | Var, Argument] = {
+            param: self.values[param] for param in self.weights & self.values.keys()
+        }
+        return BindParams(self.name, known)(self.module) if known else self.module
 
     def alone(self) -> IRModule:
-        """`bound`, with no other function public: what this one does not call need not compile."""
+        """`bound`, with only this function public, so that unreachable ones are not compiled."""
         module = self.bound().clone()
         for name, function in module.definitions.items():
             if name == self.name:
@@ -174,7 +179,7 @@ class Entry:
                 module[name] = function.without_attr("global_symbol")
         return module
 
-    def arguments(self, bound: bool) -> list[Any]:
+    def arguments(self, bound: bool) -> list[Argument]:
         """What to call the function with. Outputs are fresh, and zero unless they were given."""
         if needed := [param.name for param in self.missing if param not in self.outputs]:
             message = f"{self.name} needs a value for {abridged(needed)}"
@@ -183,7 +188,7 @@ class Entry:
         values = dict(self.values)
         for param in self.outputs:
             if param in values:
-                values[param] = values[param].copy()
+                values[param] = np.array(values[param], order="C")
             else:
                 values[param] = np.zeros(self._shape(param, param.ty), param.dtype.element.numpy())
         return [values[param] for param in self.params if not (bound and param in self.weights)]
@@ -194,29 +199,39 @@ def abridged(names: list[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + more
 
 
-def _leaves(ty: Any) -> Iterator[Any]:
+def _leaves(ty: Type | None) -> Iterator[Type | None]:
     for field in getattr(ty, "fields", ()):
         yield from _leaves(field)
     yield ty
 
 
-def _dims(ty: Any) -> Any:
+def _dtype(ty: Type | None) -> DataType | None:
+    return getattr(ty, "dtype", None)
+
+
+def _dims(ty: Type | None) -> Sequence[Dim] | None:
     if isinstance(ty, BufferType):
         return ty.shape
     return ty.dims if isinstance(ty, TensorType | ShapeType) else None
 
 
-def _elements(shape: Any, dtype: DataType, demand: Demand, random: np.random.Generator) -> Any:
+def _elements(
+    shape: Sequence[int], dtype: DataType, constraint: Constraint, random: np.random.Generator
+) -> np.ndarray:
+    values: np.ndarray
     if not dtype.is_float:
-        # Without a demand they start at 1, so that they may be divisors.
-        low, high = (1, 10) if demand.below == math.inf else (0, max(int(demand.below), 1))
+        # Without a constraint they start at 1, so that they may be divisors.
+        low, high = (1, 10) if constraint.below == math.inf else (0, max(int(constraint.below), 1))
         values = random.integers(low * (dtype is not BOOL), min(high, dtype.limits[1] + 1), shape)
-        if demand.is_offsets and np.size(values) > 1:
+        if constraint.is_offsets and np.size(values) > 1:
             values = np.sort(values)
             values.flat[[0, -1]] = 0, high - 1
-    elif demand.least > -math.inf:
-        values = random.random(shape, np.float32) * (demand.greatest - demand.least) + demand.least
+    elif constraint.least > -math.inf:
+        values = (
+            random.random(shape, np.float32) * (constraint.greatest - constraint.least)
+            + constraint.least
+        )
     else:
         values = random.standard_normal(shape, np.float32)
-        values *= max(demand.fan_in, 1) ** -0.5
+        values *= max(constraint.fan_in, 1) ** -0.5
     return np.asarray(values, dtype.numpy())

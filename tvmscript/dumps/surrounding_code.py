@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
@@ -14,13 +14,13 @@ from tvmscript.parser.files import File
 from tvmscript.printer import OMITTED
 from tvmscript.printer.preamble import IMPORTS
 
-# What a printer writes, and will write again.
+# Comments that the printer generates. They are dropped here, since it writes them again.
 _PRINTED = rf"""# (?:from (?:tvm|typing)\b[\w.]* import .*|with T\.s?block\("root"\):)|{HEADER}.*"""
 _COMMENTS = re.compile(rf"(?m)^(?:{_PRINTED}|{re.escape(OMITTED)})$\n?")
 _NAMESPACE = r"(?:ir as I|relax as R|tirx? as T)"
 _IMPORTS = re.compile(rf"(?m)^from (tvm|tvmscript)\.script import (?:{_NAMESPACE}(?:, *)?)+ *$\n?")
 
-_OPENING = re.compile(rf"(#!.*\n)?((?:(?:#.*)?\n)*(?:{TABLES['patterns']['STRING']})\n)?")
+_OPENING = re.compile(rf"\A(#!.*\n)?((?:(?:#.*)?\n)*(?:{TABLES['patterns']['STRING']})\n)?")
 
 
 class Surroundings(NamedTuple):
@@ -58,9 +58,9 @@ def surroundings(file: File) -> Surroundings:
     if package:  # Our own imports have this one, which must come first.
         gaps[0] = gaps[0].replace("from __future__ import annotations\n", "")
     tidied = [_COMMENTS.sub("", _IMPORTS.sub("", gap)).strip("\n") for gap in gaps]
-    opening: Any = _OPENING.match(f"{tidied[0]}\n")
-    tidied[0] = tidied[0][opening.end() :].lstrip("\n")
-    return Surroundings(tidied, package, losses, opening.groups(""))
+    shebang, docstring = _OPENING.findall(f"{tidied[0]}\n")[0]
+    tidied[0] = tidied[0][len(shebang + docstring) :].lstrip("\n")
+    return Surroundings(tidied, package, losses, (shebang, docstring))
 
 
 def _end(text: str, node: Syntax) -> int:
