@@ -26,7 +26,7 @@ from tvmscript import ir, relax, tir
 from tvmscript.interpreter import stack
 from tvmscript.interpreter.values import imported
 from tvmscript.ir.traversal import walk
-from tvmscript.tools.entries import Entry
+from tvmscript.tools import Entry
 from tvmscript.transform import DeadCodeElimination
 
 GPU_ONLY = "thread_allreduce|storage_sync|warp|mma|matrix|fragment|ptx|cuda|llvm"

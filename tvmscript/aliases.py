@@ -25,6 +25,8 @@ _PATHS_BY_TARGET = {
     "analysis.mutator": "relax.expr_functor",
     "analysis.statements": "tir.analysis tir.stmt_functor",
     "arith": "sym",
+    "importers.onnx": "relax.frontend.onnx relax.frontend.onnx.onnx_frontend",
+    "importers.torch": "relax.frontend.torch",
     "ir": "ir.attrs ir.base ir.expr ir.function ir.global_info ir.op ir.type",
     "ir.errors": "error",
     "ir.targets": "target",
@@ -45,8 +47,8 @@ _PATHS_BY_TARGET = {
 _ALIASES = _by_path(_PATHS_BY_TARGET)
 
 _PATHS_BY_OMISSION = {
-    "the importers of other frameworks' models": (
-        "relax.frontend.onnx relax.frontend.torch relax.frontend.stablehlo relax.frontend.tflite"
+    "the importers of other models than ONNX's and PyTorch's": (
+        "relax.frontend.stablehlo relax.frontend.tflite"
     ),
     "the nn.Module front end": "relax.frontend.nn",
     "pattern rewriting": "relax.dpl relax.binding_rewrite relax.DataflowBlockRewrite",

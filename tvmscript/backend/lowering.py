@@ -3,11 +3,12 @@ are called in its place."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager, nullcontext
 
 from tvmscript import te
 from tvmscript.analysis.liveness import last_uses
+from tvmscript.arith.subtyping import defined_symbols
 from tvmscript.backend.graph.constants import constant_data
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.launches import Launch, Scheduler
@@ -50,27 +51,36 @@ class Lowering:
         self.sites: list[Site] = []
         self.kernels: set[str] = set()
         self._names = NameSupply()
+        self._named: dict[Var, relax.Constant] = {}
         self._alike: dict[int, list[str]] = {}
         for name in source.definitions:
             self._names.reserve(name)
         for name, function in source.definitions.items():
             if isinstance(function, relax.Function):
-                lowered = function.replace(body=self._sequence(function.body))
+                symbols = {v for param in function.params for v in defined_symbols(param.ty)}
+                lowered = function.replace(body=self._sequence(function.body, symbols))
                 self.module[name] = _with_plain_variables(lowered)
 
-    def _sequence(self, body: relax.SeqExpr) -> relax.SeqExpr:
-        last_use, code, region = last_uses(body), _Bindings(self), Region(self.module)
+    def _sequence(self, body: relax.SeqExpr, outer: Set[Var]) -> relax.SeqExpr:
+        """`outer` are the symbolic dimensions that have values before `body`."""
+        last_use, code, symbols = last_uses(body), _Bindings(self), set(outer)
+        region = Region(self.module, symbols, self._named)
         for at, binding in enumerate([*body.bindings(), None]):
+            if isinstance(binding, relax.VarBinding) and isinstance(binding.value, relax.Constant):
+                self._named[binding.var] = binding.value
             if binding is not None and region.take(binding):
                 continue
             needed = [var for var in region.bound if last_use.get(var, -1) >= at]
             _RegionWriter(code, region).write(needed)
-            region = Region(self.module)
+            region = Region(self.module, symbols, self._named)
             if binding is not None:
                 value = binding.value
                 if isinstance(value, relax.If):
-                    then, otherwise = map(self._sequence, (value.true_branch, value.false_branch))
+                    branches = value.true_branch, value.false_branch
+                    then, otherwise = (self._sequence(each, symbols) for each in branches)
                     binding = binding.replace(value=relax.If(value.cond, then, otherwise, value.ty))
+                if isinstance(binding, relax.MatchCast):
+                    symbols.update(defined_symbols(binding.ty))
                 with code.timed([binding]) if isinstance(value, relax.Call) else nullcontext():
                     code.emitted.append(binding)
         blocks = (relax.BindingBlock(tuple(code.emitted)),) if code.emitted else ()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Set
 from operator import itemgetter
 
 from tvmscript import arith, te
@@ -15,6 +15,7 @@ from tvmscript.ir.dtype import INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import is_prim
+from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
 from tvmscript.ops.inference import callee_name
 from tvmscript.ops.lowering import Lowered, has_lowering, tensors_in
@@ -25,11 +26,14 @@ class Region(Translator):
     """Its `preamble` takes tuples apart and names unknown dimensions, before any kernel runs.
 
     The kernels may rely on `requirements`. `extents` are the dimensions that depend on data.
+    `symbols` have their values already, and the `named` variables hold constants.
     """
 
-    def __init__(self, module: IRModule) -> None:
+    def __init__(
+        self, module: IRModule, symbols: Set[Var], named: Mapping[Var, relax.Constant]
+    ) -> None:
         super().__init__()
-        self.module = module
+        self.module, self.symbols, self.named = module, symbols, named
         self.preamble: list[relax.Binding] = []
         self.sizes: dict[Var, None] = {}
         self.requirements: list[Requirement] = []
@@ -50,10 +54,11 @@ class Region(Translator):
 
     def take(self, binding: relax.Binding) -> bool:
         """Add `binding` to the region, if it can be."""
-        if isinstance(binding, relax.MatchCast):
-            return False
+        is_match = isinstance(binding, relax.MatchCast)
         with collect_requirements() as requirements, collect_extents() as extents:
-            if (result := self._result(binding.value)) is None:
+            if (
+                result := self._matched(binding) if is_match else self._result(binding.value)
+            ) is None:
                 return False
             _require_annotation(result, binding.var.ty, binding.var.name)
         self.values[binding.var] = result
@@ -68,6 +73,25 @@ class Region(Translator):
             return self.operator(value) if has_lowering(value) else self.raised(value, self.module)
         is_plain = isinstance(value, relax.Constant | ShapeExpr) or self._only_regroups(value)
         return self.operand(value) if is_plain else None
+
+    def _matched(self, binding: relax.Binding) -> Lowered | None:
+        """A match_cast that only checks the shape of one of our tensors is a view of that."""
+        value, ty = binding.value, binding.var.ty
+        tensor = self.values.get(value) if isinstance(value, Var) else None
+        if not (isinstance(tensor, te.Tensor) and isinstance(ty, TensorType)):
+            return None
+        if tensor in self.inputs or ty is not getattr(binding, "ty", None) or ty.dims is None:
+            return None
+        is_alike = (ty.dtype, ty.ndim, ty.vdevice) == (tensor.dtype, tensor.ndim, None)
+        if not (is_alike and self.symbols >= set(variables(ty.dims))):
+            return None
+        verdicts = set(map(arith.equal, ty.dims, tensor.shape))
+        if False in verdicts:
+            return None  # It fails when it runs, if it does run.
+        if None not in verdicts:
+            return tensor
+        _require_annotation(tensor, ty, binding.var.name)
+        return te.compute(ty.dims, lambda *index: tensor[index], tensor.name)
 
     def _only_regroups(self, value: Expr) -> bool:
         """Whether `value` is an alias, a tuple or a field of what the region has."""
@@ -106,6 +130,8 @@ class Region(Translator):
     def input(self, expr: Expr) -> Lowered:
         if not isinstance(expr, Var):
             return super().input(expr)
+        if expr in self.named:
+            return self.constant(self.named[expr])
         stated = self._with_dimensions(expr)
         dims = getattr(stated.ty, "dims", None) or ()
         self.sizes.update({dim: None for dim in dims if isinstance(dim, Var)})

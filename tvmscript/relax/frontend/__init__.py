@@ -1,4 +1,4 @@
-"""What is left of TVM's front ends: we import no models, but modules that TVM imported load."""
+"""TVM's front ends: `onnx` and `torch` import models."""
 
 from tvmscript.aliases import late_attributes
 from tvmscript.transform.detach_params import detach_params

@@ -1,0 +1,348 @@
+"""Going through a graph's nodes, and through the functions and graphs that they stand for."""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from graphlib import CycleError, TopologicalSorter
+
+import numpy as np
+import onnx
+
+from tvmscript.importers.arrays import Array, constant
+from tvmscript.importers.builder import current, identifier
+from tvmscript.importers.onnx.files import ModelFile
+from tvmscript.importers.onnx.table import CONVERTERS, Converter, Node, Value
+from tvmscript.ir.core import Var
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import settle
+
+_DEEPEST_CALL = 64
+_MOST_LISTED = 3  # Nodes that are named for each operator that is not supported.
+
+Function = tuple[str, str, str]  # A domain, a name and an overload.
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {_domain(each.domain): each.version for each in owner.opset_import}
+
+
+@cache
+def _schema(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(name, opset, domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+def _graphs_in(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [g for a in node.attribute for g in ([a.g] if a.HasField("g") else a.graphs)]
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """With the names that its graphs read, their own among them."""
+    yield from filter(None, node.input)
+    for graph in _graphs_in(node):
+        yield from (name for inner in graph.node for name in _reads(inner))
+        yield from (output.name for output in graph.output)
+
+
+def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+    """The nodes behind `outputs`, in the file's order if each comes after those that it reads."""
+    producers = {name: at for at, node in enumerate(nodes) for name in node.output if name}
+    sources: dict[int, list[int]] = {}
+    pending = [producers[name] for name in outputs if name in producers]
+    while pending:
+        if (at := pending.pop()) not in sources:
+            sources[at] = [producers[name] for name in _reads(nodes[at]) if name in producers]
+            pending += sources[at]
+    if all(source < at for at, own in sources.items() for source in own):
+        return [nodes[at] for at in sorted(sources)]
+    try:
+        return [nodes[at] for at in TopologicalSorter(sources).static_order()]
+    except CycleError as error:
+        message = f"{describe(nodes[error.args[1][0]])} depends on its own result"
+        raise IRError("bad-model", message) from None
+
+
+def label(node: onnx.NodeProto) -> str:
+    return repr(node.name or next(iter(node.output), ""))
+
+
+def describe(node: onnx.NodeProto) -> str:
+    return f"the {node.op_type} node {label(node)}"
+
+
+def variable_name(name: str, node: onnx.NodeProto | None = None) -> str:
+    """The model's own name for a value; or its node's, where the value has only a number."""
+    own = identifier(re.sub(r"_output_0$", "", name))
+    if own[:1].isalpha():
+        return own
+    return identifier(node.name if node and node.name[:1].isalpha() else "") or (
+        f"{node.op_type.lower() if node else 'value'}_{own}"
+    )
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Where nodes are read: the values by name, and for a function's body its attributes."""
+
+    file: ModelFile
+    opsets: Mapping[str, int]
+    functions: Mapping[Function, onnx.FunctionProto]
+    values: MutableMapping[str, Value] = field(default_factory=dict)
+    given: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
+    prefix: str = ""  # For the variables of a function's body: the name of its call's result.
+    depth: int = 0
+
+    # What is not supported
+
+    def require_supported(self, graph: onnx.GraphProto) -> None:
+        """Refuse a model with all that it needs and we lack, not just the first."""
+        missing, seen = defaultdict[str, list[str]](list), set[Function]()
+        pending = [(needed_nodes(graph.node, (o.name for o in graph.output)), self.opsets)]
+        while pending:
+            nodes, opsets = pending.pop()
+            for node in nodes:
+                pending += ((list(inner.node), opsets) for inner in _graphs_in(node))
+                domain = _domain(node.domain)
+                schema = _schema(domain, node.op_type, opsets.get(domain, 0))
+                if (key := (domain, node.op_type, node.overload)) in self.functions:
+                    if key not in seen:
+                        seen.add(key)
+                        own = {**opsets, **opsets_of(self.functions[key])}
+                        pending.append((list(self.functions[key].node), own))
+                elif key[:2] not in CONVERTERS and not (schema and _has_body(schema)):
+                    missing[f"{domain}.{node.op_type}".lstrip(".")].append(label(node))
+        if missing:
+            lines = [f"  {name}: {_listed(labels)}" for name, labels in sorted(missing.items())]
+            head = f"the model uses {len(missing)} operator{'s' * (len(missing) > 1)}"
+            raise IRError("unsupported", "\n".join([f"{head} that cannot be imported:", *lines]))
+
+    # Graphs and functions
+
+    def bind_initializers(self, graph: onnx.GraphProto, is_main: bool = False) -> None:
+        read = self.file.initializer if is_main else self.file.array
+        for tensor in graph.initializer:
+            self.values[tensor.name] = _weight(tensor.name, read(tensor))
+        for sparse in graph.sparse_initializer:
+            self.values[sparse.values.name] = _weight(sparse.values.name, self._dense(sparse))
+
+    def _dense(self, sparse: onnx.SparseTensorProto) -> np.ndarray:
+        values, places = self.file.array(sparse.values), self.file.array(sparse.indices)
+        dense = np.zeros(sparse.dims, values.dtype)
+        (dense.reshape(-1) if places.ndim == 1 else dense)[(*np.atleast_2d(places.T),)] = values
+        return dense
+
+    def run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Value]:
+        for node in needed_nodes(nodes, outputs):
+            try:
+                self._node(node)
+            except IRError as error:
+                if not self.prefix:
+                    error.message = f"{describe(node)}: {error.message}"
+                raise
+            except Exception as error:
+                error.add_note(f"while importing {describe(node)}")
+                raise
+        return [self._value(name) for name in outputs]
+
+    def _value(self, name: str) -> Value:
+        if name and name not in self.values:
+            raise IRError("bad-model", f"nothing gives {name!r} a value")
+        return self.values.get(name)
+
+    def _call(
+        self, function: onnx.FunctionProto, node: Node, given: Mapping[str, onnx.AttributeProto]
+    ) -> tuple[Value, ...]:
+        if self.depth == _DEEPEST_CALL:
+            raise IRError("limit", f"functions call each other more than {_DEEPEST_CALL} deep")
+        inputs = [*node.inputs, *[None] * len(function.input)]
+        inner = Scope(
+            self.file,
+            {**self.opsets, **opsets_of(function)},
+            self.functions,
+            dict(zip(function.input, inputs)),
+            {**{each.name: each for each in function.attribute_proto}, **given},
+            current().hint,
+            self.depth + 1,
+        )
+        wanted = [name if node.wants(at) else "" for at, name in enumerate(function.output)]
+        return tuple(inner.run(function.node, wanted))
+
+    # One node
+
+    def _node(self, proto: onnx.NodeProto) -> None:
+        builder, domain = current(), _domain(proto.domain)
+        if domain not in self.opsets:
+            raise IRError("bad-model", f"the model names no opset for the domain {domain!r}")
+        schema = _schema(domain, proto.op_type, self.opsets[domain])
+        inputs, given = [self._value(name) for name in proto.input], self._given(proto, schema)
+        outer = builder.hint
+        builder.hint = self.prefix or variable_name(next(filter(None, proto.output), ""), proto)
+        function = self.functions.get((domain, proto.op_type, proto.overload))
+        converter = None if function else CONVERTERS.get((domain, proto.op_type))
+
+        def expanded() -> tuple[Value, ...]:
+            return self._call(function or _body(schema, node, given), node, given)
+
+        attributes = {name: self._attribute(each) for name, each in given.items() if converter}
+        node = Node(proto, self.opsets[domain], inputs, attributes, expanded)
+        if schema and not function:
+            _require_schema(schema, node, given)
+        fresh = len(builder.block_builder.emitter.bodies[-1].bindings)
+        results = _converted(converter, node) if converter else expanded()
+        for at, name in enumerate(proto.output):
+            if name and at >= len(results):
+                raise IRError("unsupported", f"its output number {at} cannot be computed")
+            if name:
+                self.values[name] = results[at]
+        if not self.prefix:
+            _name_variables(proto, results, fresh)
+        builder.hint = outer
+
+    def _given(
+        self, proto: onnx.NodeProto, schema: onnx.defs.OpSchema | None
+    ) -> dict[str, onnx.AttributeProto]:
+        """The node's attributes, with the defaults, and with its caller's where it refers to one."""
+        given = dict(_defaults(schema)) if schema else {}
+        for each in proto.attribute:
+            if found := self.given.get(each.ref_attr_name) if each.ref_attr_name else each:
+                given[each.name] = found
+        return given
+
+    def _attribute(self, proto: onnx.AttributeProto) -> object:
+        value = onnx.helper.get_attribute_value(proto)
+        return (
+            [self._plain(each) for each in value] if isinstance(value, list) else self._plain(value)
+        )
+
+    def _plain(self, value: object) -> object:
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        if isinstance(value, onnx.TensorProto):
+            return self.file.array(value)
+        if isinstance(value, onnx.SparseTensorProto):
+            return self._dense(value)
+        return _Subgraph(self, value) if isinstance(value, onnx.GraphProto) else value
+
+
+@dataclass(frozen=True)
+class _Subgraph:
+    outer: Scope
+    proto: onnx.GraphProto
+
+    def __call__(self, *inputs: Value) -> list[Value]:
+        graph, scope = self.proto, replace(self.outer, values=ChainMap({}, self.outer.values))
+        if len(inputs) != len(graph.input):
+            message = f"its graph takes {len(graph.input)} inputs, but gets {len(inputs)}"
+            raise IRError("bad-model", message)
+        scope.bind_initializers(graph)
+        scope.values.update(zip((each.name for each in graph.input), inputs))
+        return scope.run(graph.node, [each.name for each in graph.output])
+
+
+def _weight(name: str, array: np.ndarray) -> Array:
+    """A lone number reads better where it is used."""
+    return constant(array, name=variable_name(name) if array.size > 1 else "")
+
+
+def _listed(labels: list[str]) -> str:
+    rest = len(labels) - _MOST_LISTED
+    return ", ".join(labels[:_MOST_LISTED]) + f" and {rest} more" * (rest > 0)
+
+
+@cache
+def _defaults(schema: onnx.defs.OpSchema) -> dict[str, onnx.AttributeProto]:
+    defaults = {name: each.default_value for name, each in schema.attributes.items()}
+    return {name: each for name, each in defaults.items() if each.type}
+
+
+def _require_schema(
+    schema: onnx.defs.OpSchema, node: Node, given: Mapping[str, onnx.AttributeProto]
+) -> None:
+    if not schema.min_input <= len(node.inputs) <= schema.max_input:
+        raise IRError("bad-model", f"it cannot have {len(node.inputs)} inputs")
+    for formal, value in zip(schema.inputs, node.inputs):
+        may_be_empty = formal.option != formal.option.Single or "Optional" in schema.name
+        if value is None and not (may_be_empty or schema.name == "Identity"):
+            raise IRError("bad-model", f"it lacks its input {formal.name}")
+    for name, formal in schema.attributes.items():
+        if formal.required and name not in given:
+            raise IRError("bad-model", f"it lacks its attribute {name}")
+        if name in given and given[name].type != int(formal.type):
+            raise IRError("bad-model", f"its attribute {name} must be {formal.type.name.lower()}")
+
+
+def _has_body(schema: onnx.defs.OpSchema) -> bool:
+    return schema.has_function or schema.has_context_dependent_function
+
+
+def _body(
+    schema: onnx.defs.OpSchema | None, node: Node, given: Mapping[str, onnx.AttributeProto]
+) -> onnx.FunctionProto:
+    """The function that ONNX defines an operator by, for this node."""
+    if schema is None or not _has_body(schema):
+        raise IRError("unsupported", f"the operator {node.proto.op_type} cannot be imported")
+    if schema.has_context_dependent_function:
+        versions = schema.context_dependent_function_opset_versions
+        proto = onnx.helper.make_node(schema.name, node.proto.input, node.proto.output)
+        for name, each in given.items():
+            proto.attribute.add().CopyFrom(each)
+            proto.attribute[-1].name = name
+        types = [_type_proto(value).SerializeToString() for value in node.inputs]
+        make = schema.get_context_dependent_function_with_opset_version
+        version = max((each for each in versions if each <= node.opset), default=min(versions))
+        text = make(version, proto.SerializeToString(), types)
+    else:
+        versions = schema.function_opset_versions
+        version = max((each for each in versions if each <= node.opset), default=min(versions))
+        text = schema.get_function_with_opset_version(version)
+    if not text:
+        raise IRError("bad-model", "its attributes do not suit its inputs")
+    return onnx.FunctionProto.FromString(text)
+
+
+def _type_proto(value: Value) -> onnx.TypeProto:
+    if not isinstance(value, Array):
+        return onnx.TypeProto()
+    code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype.numpy())
+    dims = [dim if isinstance(dim, int) else None for dim in value.shape]
+    return onnx.helper.make_tensor_type_proto(code, dims)
+
+
+def _converted(converter: Converter, node: Node) -> tuple[Value, ...]:
+    inputs, keywords = list(node.inputs), dict(node.attributes)
+    while inputs and inputs[-1] is None and "Optional" not in node.proto.op_type:
+        inputs.pop()
+    if "node" in converter.signature.parameters:
+        keywords["node"] = node
+    try:
+        converter.signature.bind(*inputs, **keywords)
+    except TypeError as error:
+        raise IRError("unsupported", f"its inputs or attributes are not known: {error}") from None
+    results = converter.function(*inputs, **keywords)
+    return results if isinstance(results, tuple) else (results,)
+
+
+def _name_variables(proto: onnx.NodeProto, results: Sequence[Value], first: int) -> None:
+    """The node's variables have the name of its first output. Only the results keep the outputs'."""
+    builder = current()
+    own = [each.var for each in builder.block_builder.emitter.bodies[-1].bindings[first:]]
+    names = {
+        id(result.variable): variable_name(name, proto)
+        for name, result in zip(proto.output, results)
+        if name and isinstance(result, Array)
+    }
+    steps = (var for var in own if var.name == builder.hint and id(var) not in names)
+    for number, var in enumerate(list[Var](steps), start=1):
+        settle(var, name=f"{builder.hint}_{number}")
+    for var in own:
+        settle(var, name=names.get(id(var), var.name))
