@@ -12,8 +12,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from emulation import emulated
 from native import compiled, run_python
 from results import TARGETS
+from tiers import needs_emulator, on_gpu
 
 import tvmscript
 from tvmscript import relax, runtime
@@ -159,6 +161,18 @@ def main(x: R.Tensor((4,), "float32")):
     assert compiled(text, target)(x).numpy()[0] == 2
     del x
     assert alive() is None
+
+
+@needs_emulator
+def test_a_dropped_module_frees_the_gpus_memory(without_collector):
+    text = '@R.function\ndef main(x: R.Tensor((2,), "float32")): return x * R.const([2.0, 3.0])'
+    with emulated() as emulator:
+        x = on_gpu(np.ones(2, "float32"))
+        before = emulator.count("allocations")
+        result = compiled(text, "cuda")(x)
+        assert emulator.count("allocations") == before + 1 and result.numpy().tolist() == [2, 3]
+        del result
+        assert emulator.count("allocations") == before
 
 
 RECURSIVE = """

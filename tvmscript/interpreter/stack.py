@@ -75,6 +75,7 @@ def finished(value: Any) -> Any:
     while True:
         if type(value) is GeneratorType:
             if len(calls) >= MOST_NESTED_CALLS or descent.runs_away(len(calls)):
+                calls.clear()  # Or their tensors would live as long as the traceback.
                 raise RecursionError("the program recurses too deeply")
             calls.append(value)
             value = None

@@ -25,6 +25,7 @@ from tvmscript.runtime.tensors import ShapeTuple, Tensor, as_handle, from_dlpack
 
 _PLAIN = frozenset((type(None), bool, int, float, str))
 _TRIED_AS_THEY_ARE = _PLAIN | {np.ndarray}
+_WITHOUT_ARRAYS = frozenset((ShapeTuple, DataType, Device, tvm_ffi.Tensor, tvm_ffi.List))
 # The subclasses of `Tensor`, each with the test that recognises its native tensors.
 TENSOR_CLASSES: dict[type[Tensor], Callable[[tvm_ffi.Tensor], bool]] = {}
 
@@ -67,6 +68,8 @@ class PackedFunc:
                 handles.append(arg.handle())
             elif type(arg) in _TRIED_AS_THEY_ARE:
                 handles.append(arg)
+            elif type(arg) in _WITHOUT_ARRAYS:
+                handles.append(to_packed(arg))
             else:
                 return self._call_on_copies(args)
         return self.handle(*handles)

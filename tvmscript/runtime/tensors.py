@@ -134,7 +134,7 @@ class Tensor:
 
 def is_shareable(array: np.ndarray) -> bool:
     """Whether a tvm-ffi tensor, which anyone may write to, can describe the very elements."""
-    has_whole_strides = all(
+    has_whole_strides = array.flags.c_contiguous or all(
         step % array.itemsize == 0 for size, step in zip(array.shape, array.strides) if size > 1
     )
     return array.flags.writeable and array.dtype.isnative and has_whole_strides

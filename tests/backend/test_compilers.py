@@ -1,0 +1,62 @@
+"""What differs among C compilers. .ci/run runs this with each that we support, through `$CC`."""
+
+import platform
+import re
+import shutil
+
+import numpy as np
+import pytest
+from native import compiled, run
+from results import assert_targets_agree
+
+from tvmscript.backend.cpu.toolchain import toolchain
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])
+def test_a_transpose(dtype):
+    text = f'@R.function\ndef main(x: R.Tensor((70, 50), "{dtype}")): return R.permute_dims(x)'
+    x = np.arange(3500).astype(dtype).reshape(70, 50)
+    np.testing.assert_array_equal(compiled(text)(x).numpy(), x.T)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "float16", "float32", "float64"])
+def test_a_shuffle(dtype):
+    text = f"""
+@T.prim_func
+def main(A: T.Buffer((8,), "{dtype}"), B: T.Buffer((4,), "{dtype}")):
+    B[0:4] = T.Shuffle([A[0:4] + A[0:4], A[T.Ramp(4, 1, 4)]], [7, 1, 4, 3])
+"""
+    compiled(text)(np.arange(8).astype(dtype), out := np.zeros(4, dtype))
+    assert out.tolist() == [7, 2, 4, 6]
+
+
+def test_a_small_network():
+    text = """
+@R.function
+def main(x: R.Tensor((1, 32, 14, 14), "float32"), k: R.Tensor((32, 32, 3, 3), "float32"),
+         w: R.Tensor((196, 64), "float32")):
+    y = R.nn.relu(R.nn.conv2d(x, k, padding=[1, 1]))
+    z = R.matmul(R.reshape(y, (32, 196)), w)
+    heads = R.reshape(R.nn.gelu(z), (1, 32, 4, 16))
+    return z, R.nn.attention(heads, heads, heads), R.nn.softmax(z)
+"""
+    shapes = (1, 32, 14, 14), (32, 32, 3, 3), (196, 64)
+    assert_targets_agree(text, *(RANDOM.standard_normal(s, np.float32) / 4 for s in shapes))
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or not shutil.which("objdump"), reason="it reads x86 code"
+)
+def test_loops_over_lanes_are_vectorised(tmp_path):
+    """Kernels spell a vector's multiply-add as a loop, and are slow if it stays one."""
+    source = """
+typedef float vector __attribute__((vector_size(16)));
+void multiply(vector *a, vector *b) {
+  vector x = *a, y = *b, product;
+  for (int lane = 0; lane < 4; lane++) product[lane] = x[lane] * y[lane];
+  *a = product;
+}"""
+    toolchain().compile(source, code := tmp_path / "code.o")
+    assert re.findall(r"mul([ps])s", run("objdump", "-d", code)) == ["p"]
