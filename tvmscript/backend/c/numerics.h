@@ -10,9 +10,14 @@
 #if defined(__clang__) || __GNUC__ >= 12
 #define SHUFFLE __builtin_shufflevector
 #else
-/* The mask has integers as wide as the lanes. So has a comparison, but its own type takes no literal. */
-#define SHUFFLE(a, b, ...) \
-  __builtin_shuffle(a, b, (__typeof__(((a) < (b))[0]) __attribute__((vector_size(sizeof(a))))){__VA_ARGS__})
+/* Both vectors must have the very same type, and the mask integers as wide as their lanes. So has a
+   comparison, but its own type takes no literal. */
+#define SHUFFLE(a, b, ...) ({                                                                     \
+  __auto_type first = (a);                                                                        \
+  __typeof__(first) second = (b);                                                                 \
+  typedef __typeof__((first < second)[0]) Mask __attribute__((vector_size(sizeof first)));        \
+  __builtin_shuffle(first, second, (Mask){__VA_ARGS__});                                          \
+})
 #endif
 
 /* Code is compiled without contraction, so that a value does not depend on what it was fused with.
