@@ -81,6 +81,7 @@ def printed(
     """The code of each node, with the printer's `options` for it, all for one text."""
     # Translating serves nobody but the release, so the release must read the outcome.
     p, codes = Printer(dialect._replace(is_strict=True) if translates else dialect), []
+    p.is_translated = translates
     try:
         for node, its_options in zip(nodes, options):
             if translates or dialect.keeps_scalars_apart:

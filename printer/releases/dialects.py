@@ -17,6 +17,7 @@ class Dialect(NamedTuple):
     # The user has named the release, so what only tvmscript would read is refused. Otherwise it is
     # written, under a comment that says so.
     is_strict: bool = True
+    keeps_ir: bool = False  # Equal IR matters more than TVM's reading it, as in a saved dump.
     any_type: str = "R.Any"
     string_type: str = "I.StringType()"
     keywords: Mapping[str, str] = {}  # Of Relax's calls.
@@ -37,6 +38,8 @@ class Dialect(NamedTuple):
     # Without them an address has the dtype "handle", and takes any pointer's type unconverted.
     has_pointer_values: bool = True
     zero_attributes: Mapping[str, str] = {}  # What `T.attr` has for 0 under these keys.
+    captures_sizes: bool = True  # A local function may use sizes that its signature lacks.
+    mended_operators: tuple[str, ...] = ("image.grid_sample",)  # Once typed wrongly; see `limits`.
     missing_operators: tuple[str, ...] = ()
     with_integer_flags: tuple[str, ...] = ()  # Operators whose bool operands are int64.
     missing_target_options: Mapping[str, tuple[str, ...]] = {}
@@ -89,6 +92,8 @@ _0_25 = _0_26._replace(
     has_dropped_fields=True,
     states_call_type_first=True,
     has_pointer_values=False,
+    captures_sizes=False,
+    mended_operators=(),
     zero_attributes={"reduce_scope": 'T.reinterpret("handle", T.uint64(0))'},
     with_integer_flags=("relax.unique",),
     missing_operators=(*_0_26.missing_operators, "relax.reverse_sequence"),
@@ -102,7 +107,7 @@ _0_25 = _0_26._replace(
 )
 _DIALECTS = {dialect.release: dialect for dialect in (_0_25, _0_26, _0_27)}
 # For showing IR to people: the latest spellings, with nothing translated or refused.
-AS_IT_IS = _0_27._replace(has_dropped_fields=True, is_strict=False)
+AS_IT_IS = _0_27._replace(has_dropped_fields=True, is_strict=False, keeps_ir=True)
 # For text that nobody has asked a release to read.
 UNNAMED_RELEASE = _0_27._replace(is_strict=False)
 

@@ -7,16 +7,23 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tvmscript.arith.subtyping import defined_symbols
-from tvmscript.ir.core import ANY, Expr, PrimType, StringType, TupleType, Type, Var
+from tvmscript.ir.core import ANY, Expr, PrimType, StringType, TupleType, TwoNames, Type, Var
 from tvmscript.ir.prim import FloatImm, IntImm
 from tvmscript.ir.relax import Call, Function, MatchCast
 from tvmscript.ir.traversal import variables, walk
 from tvmscript.ir.types import FuncType, TensorType
+from tvmscript.printer.releases.dialects import Untranslated
 
 if TYPE_CHECKING:
     from tvmscript.printer.core import Printer
 
-_WRITE_0_25 = 'write it with dialect="0.25"'
+
+def _misplaced_scalar(p: Printer, var: Var, construct: str, instead: str) -> None:
+    """A scalar that was read from `R.Prim(value=...)` goes the way of all that only 0.25 has: it is
+    translated or refused, whether the release is named or not."""
+    if type(var.name) is TwoNames and not (p.dialect.keeps_ir or p.is_translated):
+        raise Untranslated
+    p.unreadable(construct, f'{instead}, or write it with dialect="0.25"')
 
 
 def check_signature(p: Printer, function: Function) -> None:
@@ -25,7 +32,7 @@ def check_signature(p: Printer, function: Function) -> None:
     for var in params:
         if var in mentioned:
             construct = f"the parameter {var.name} as a dimension of an earlier one"
-            p.unreadable(construct, f"put it first, or {_WRITE_0_25}")
+            _misplaced_scalar(p, var, construct, "put it first")
         if not (var.ty or ANY).is_closed:
             mentioned.update(variables(var.ty))
     if dialect.has_string_type and any(type(var.ty) is StringType for var in params):
@@ -35,10 +42,19 @@ def check_signature(p: Printer, function: Function) -> None:
             if var not in mentioned and var not in set(params) and var not in p.names.of:
                 construct = f"a size, {var.name}, that only the type of a result mentions"
                 p.unreadable(construct, "write it for a later release")
+    if not dialect.captures_sizes and (outer := _sizes_in_scope(p) - mentioned):
+        for var in walk(function.body, lambda part: not part.is_closed):
+            if type(var) is Var and var in outer:
+                construct = f"a local function that uses the outer size {var.name}"
+                p.unreadable(construct, "give it a parameter of that size")
     if not dialect.keeps_scalars_apart and (sizes := forgotten_sizes(function)):
-        name = min(var.name for var in sizes)
-        construct = f"a result's shape that uses the parameter {name} and a match of it"
-        p.unreadable(construct, f"pass the size as an R.Shape, or {_WRITE_0_25}")
+        var = min(sizes, key=lambda var: var.name)
+        construct = f"a result's shape that uses the parameter {var.name} and a match of it"
+        _misplaced_scalar(p, var, construct, "pass the size as an R.Shape")
+
+
+def _sizes_in_scope(p: Printer) -> set[Var]:
+    return {var for var in p.names.of if type(var) is Var and type(var.ty) is PrimType} - p.scalars
 
 
 def forgotten_sizes(function: Function) -> set[Var]:
@@ -66,7 +82,7 @@ def check_function_call(p: Printer, callee: Type) -> None:
     for var in variables(callee.ret):
         if var not in defined and var not in p.names.of:
             construct = f"a call of a function whose result's shape uses its parameter {var.name}"
-            p.unreadable(construct, f"pass the size as an R.Shape, or {_WRITE_0_25}")
+            _misplaced_scalar(p, var, construct, "pass the size as an R.Shape")
 
 
 def has_inner_string(ty: Type) -> bool:
@@ -146,6 +162,22 @@ def _median(call: Call) -> str | None:
     return "along several axes of an unknown rank" if ty.ndim == -1 and len(axes) > 1 else None
 
 
+def _slice_scatter(call: Call) -> str | None:
+    start, stop = map(_number, call.args[2:4])
+    extent = call.ty.dims and call.ty.dims[call.attrs["axis"]]
+    if any(bound is not None and bound < 0 for bound in (start, stop)):
+        return "that counts from the end"
+    is_beyond = type(extent) is int and stop is not None and stop > extent
+    return "that ends beyond its dimension" if is_beyond else None
+
+
+def _grid_sample(call: Call) -> str | None:
+    """0.25 takes the result's height and width from other axes of the grid."""
+    dims = call.args[1].ty.dims
+    is_same = dims is None or TensorType(dims[1:-1], None) == TensorType(dims[2:], None)
+    return None if is_same or call.ty.dims is None else "with its grid's coordinates in axis 1"
+
+
 OTHERWISE_TYPED: dict[str, Callable[[Call], str | None]] = {
     "arange": _arange,
     "strided_slice": _strided_slice,
@@ -154,10 +186,14 @@ OTHERWISE_TYPED: dict[str, Callable[[Call], str | None]] = {
     "cumprod": _scan,
     "einsum": _einsum,
     "median": _median,
+    "slice_scatter": _slice_scatter,
+    "image.grid_sample": _grid_sample,
 }
 
 
 def check_operator_call(p: Printer, name: str, call: Call) -> None:
-    if call.ty is not None and (which := OTHERWISE_TYPED[name](call)):
+    if name in p.dialect.mended_operators or call.ty is None:
+        return
+    if which := OTHERWISE_TYPED[name](call):
         hint = "TVM infers another shape for it; say the same with other operators"
         p.unreadable(f"an R.{name} {which}", hint)

@@ -54,7 +54,7 @@ def translated(root: Any, dialect: Dialect) -> Any:
 def faithful_dialect(root: Any) -> Dialect:
     """The latest dialect in which `root` needs no translation, for tvmscript to read."""
     release = "0.25" if any(map(_was_dropped, walk(root))) else "0.27"
-    return dialect_named(release)._replace(is_strict=False)
+    return dialect_named(release)._replace(is_strict=False, keeps_ir=True)
 
 
 def _was_dropped(part: Any) -> bool:

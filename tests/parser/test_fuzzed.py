@@ -64,6 +64,7 @@ REFUSED = [
 ]
 ACCEPTED = [
     relax("y = R.call_inplace_packed('f', x, inplace_indices=[0], ty_args=())"),
+    module(relax(result="later") + relax().replace("main", "later")),
     relax("y = R.const(2**63, 'float16')"),
     relax("R.func_attr({'type': R.Tensor()})"),
     relax().replace("main", "TypeVar").replace("(4,)", "('n',)"),

@@ -89,6 +89,8 @@ ONES = function('return R.ones((n,), "int8")', params="n: T.int64", name="ones",
 MATCHED = function("return R.match_cast(x, R.Tensor((n,)))", params="x: R.Tensor, n: T.int64",
                    returns=" -> R.Tensor((n,))")  # fmt: skip
 INNER = function("return y", params='y: R.Tensor(("k",))', name="inner").splitlines()
+CAPTURING = function("return R.sum(x)", params="", name="inner").splitlines()
+IMAGE = 'x: R.Tensor((1, 2, 3, 4), "float32")'
 BLOCK = "for i in range(4):", '    with T.sblock("b"):', "        A[0] = 1"
 MATRIX = 'x: R.Tensor("float32", ndim=2)'
 UNREADABLE = [
@@ -108,6 +110,9 @@ UNREADABLE = [
     (kernel("T.evaluate(T.float8_e4m3fnuz(-2))"), ALL, "a negative literal"),
     (function("return R.arange(7, -2, -3)"), ALL, "a negative step"),
     (function("return R.arange(7, 3)"), ALL, "that is empty"),
+    (function("return R.slice_scatter(x, x[:2], -2, 6, 1)"), ALL, "counts from the end"),
+    (function("return R.image.grid_sample(x, x)", params=IMAGE), ALL[:1], "coordinates"),
+    (function(*CAPTURING, "return inner()", params='x: R.Tensor(("n",))'), ALL[:1], "outer size"),
     (function("return x[4:1]"), ALL, "ends before it starts"),
     (function("return R.strided_slice(x, [0], [4], [1], [-3], True)"), ALL, "assume_inbound"),
     (function('return R.meshgrid((x, x[:2]), "xy")'), ALL, "indexing"),
@@ -148,10 +153,21 @@ def test_a_handle_is_a_stride_only_up_to_0_25():
         original.script()
 
 
-def test_a_translated_result_says_only_what_tvm_keeps():
+def test_an_old_scalar_is_refused_for_any_later_release(tmp_path):
+    params = 'x: R.Tensor(("n * 2",)), k: R.Prim(value="n")'
+    original = from_source(function("return x", params=params))
+    with pytest.raises(IRError, match="an earlier one"):
+        original.script()
+    tvmscript.save(original, tmp_path / "dump.py")
+    assert_structural_equal(tvmscript.load(tmp_path / "dump.py"), original)
+
+
+@pytest.mark.parametrize("dialect", [None, "0.27"])
+@pytest.mark.parametrize("options", ["", "is_size_var=True"])
+def test_a_translated_result_says_only_what_tvm_keeps(dialect, options):
     text = MATCHED.replace("n: T.int64", 'k: R.Prim(value="n")').replace("(n,)):", '("n",)):')
-    text = text.replace("    return", "    n = T.int64(is_size_var=True)\n    return")
-    assert "-> R.Tensor(ndim=1):" in from_source(text).script(dialect="0.27")
+    text = text.replace("    return", f"    n = T.int64({options})\n    return")
+    assert "-> R.Tensor(ndim=1):" in from_source(text).script(dialect=dialect)
 
 
 def test_sizes_with_one_name_keep_their_spellings():

@@ -84,9 +84,10 @@ class AnyType(Type):
 
 @node
 class StringType(Type):
-    """A string."""
+    """A string. To a kernel it is an address."""
 
     is_closed = True
+    dtype = HANDLE
 
 
 def written_size(parts: Iterable[Type]) -> int:

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from tvmscript.ir import prim, scalars
-from tvmscript.ir.core import Expr, PointerType, PrimType, StringImm
+from tvmscript.ir.core import Expr, PrimType
 from tvmscript.ir.dtype import BOOL, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import FloatImm, PrimCall
@@ -80,8 +80,6 @@ def reinterpret(dtype: Any, value: Any) -> Expr:
     ty, expr = result_type(dtype), scalars.literal(value)
     if ty is expr.ty and isinstance(ty, PrimType):
         return expr
-    if type(expr) is StringImm and type(ty) is PointerType:
-        return scalars.converted(expr, ty)
     sizes = {side.dtype.itemsize for side in (ty, expr.ty)}
     if len(sizes) > 1 and "float4_e2m1fn" not in (ty.dtype.element, expr.dtype.element):
         raise IRError("bad-cast", f"{expr.dtype} and {ty.dtype} differ in size")
