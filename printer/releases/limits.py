@@ -43,9 +43,9 @@ def check_signature(p: Printer, function: Function) -> None:
                 construct = f"a size, {var.name}, that only the type of a result mentions"
                 p.unreadable(construct, "write it for a later release")
     if not dialect.captures_sizes and (outer := _sizes_in_scope(p) - mentioned):
-        for var in walk(function.body, lambda part: not part.is_closed):
-            if type(var) is Var and var in outer:
-                construct = f"a local function that uses the outer size {var.name}"
+        for used in walk(function.body, lambda part: not part.is_closed):
+            if type(used) is Var and used in outer:
+                construct = f"a local function that uses the outer size {used.name}"
                 p.unreadable(construct, "give it a parameter of that size")
     if not dialect.keeps_scalars_apart and (sizes := forgotten_sizes(function)):
         var = min(sizes, key=lambda var: var.name)
