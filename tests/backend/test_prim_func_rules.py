@@ -10,8 +10,9 @@ from tiers import entered, needs_emulator, on_gpu
 
 import tvmscript
 from tvmscript import te
+from tvmscript.arith.requirements import collect_requirements
 from tvmscript.ir import prim
-from tvmscript.ir.traversal import walk
+from tvmscript.ir.traversal import substitute, walk
 from tvmscript.te.raising import tensors_of
 from tvmscript.te.tensor import ComputeOp, producers_first
 
@@ -216,3 +217,36 @@ def test_int32_indices_that_fit_cost_no_check_and_no_cast(size):
     assert not any(isinstance(part, prim.Cast | prim.PrimCall) for part in walk(last.body))
     checks = tvmscript.compile(func, "c").inspect_source().count("is out of range for a size")
     assert checks <= 1  # Of the guarded load.
+
+
+ROUNDED = """
+@T.prim_func
+def main(a: T.handle, b: T.handle):
+    n = T.int32()
+    A, B = T.match_buffer(a, (n,)), T.match_buffer(b, (n,))
+    padded = T.alloc_buffer(((n + 31) // 32 * 32,))
+    for i in range((n + 31) // 32 * 32):
+        padded[i] = T.if_then_else(i < n, A[i] * 2.0, 0.0)
+    for i in range(n):
+        B[i] = padded[i]
+"""
+
+
+def test_no_step_of_a_dimension_wraps():
+    func, n = tvmscript.script.from_source(ROUNDED), tvmscript.tir.Var("n", "int64")
+    with collect_requirements() as requirements:
+        (result,) = tensors_of(func, [te.placeholder((n,)), ((n,), "float32")])
+    assert not any(isinstance(part, prim.Cast | prim.PrimCall) for part in walk(result.op.body))
+    conditions = [
+        substitute(each.condition, {n: 2**31 - 1}, fold_constants=True)
+        for each in requirements
+        if "must fit in" in each.message and "padded" in each.values
+    ]
+    assert conditions and not all(condition.value for condition in conditions)
+
+
+@pytest.mark.parametrize("target", EVERYWHERE)
+def test_iterations_that_meet_by_wrapping_keep_their_order(target):
+    body = "for i in range(8):\n    B[i * 1073741824 // 1073741824 + 2] += 1"
+    with running(target, {"count": body}) as run:
+        assert run("count")[1].tolist() == [2, 2, 2, 2, 0, 0, 0, 0]

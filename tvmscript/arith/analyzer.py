@@ -23,7 +23,7 @@ from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.hashing import structural_hash
 from tvmscript.ir.node import Node
-from tvmscript.ir.traversal import refolded, rewrite, variables, walk
+from tvmscript.ir.traversal import post_order, refolded, rewrite, variables, walk
 
 # A product of sums is kept as it is once expanding it would give more terms than this.
 _MOST_TERMS = 256
@@ -99,19 +99,16 @@ class Analyzer:
             interval = self._interval(first).plus(reach)
             self._atoms.append(_Atom(None, (), var, [first], last, interval))
 
-    def bind_size(self, size: Expr) -> Expr:
-        """Take `size` to be a dimension, whose overflow is an error that someone else reports.
-        Gives its value as an int64."""
-        for part in walk(size, self._is_arithmetic):
-            if not self._is_arithmetic(part):
-                self._limit_to_sizes(self._modular(part))
-        value = self._modular(size)
-        self._limit_to_sizes(value)
-        if size.dtype.bits < 64 and value.constant is None and _is_integer(size):
-            self._narrow_sizes += ((value, size.dtype.bits),)
-        # What was worked out without this knowledge is true, but may be needlessly vague.
-        self._known = {key: pair for key, pair in self._known.items() if isinstance(pair[0], Var)}
-        return self.expression(value)
+    def bind_size(self, size: Expr) -> None:
+        """Take `size` to be a dimension, in which overflow is an error that the caller reports."""
+        for part in post_order(size, self._is_arithmetic):
+            if isinstance(part, Expr) and (value := self._modular(part)).constant is None:
+                if not self._is_arithmetic(part) or part is size:
+                    self._limit_to_sizes(value)
+                if type(part) in _MODULAR and _is_integer(part) and part.dtype.bits < 64:
+                    self._narrow_sizes += ((value, part.dtype.bits),)
+                # What was worked out before is true, but may be needlessly vague.
+                self._known = {k: v for k, v in self._known.items() if isinstance(v[0], Var)}
 
     def _limit_to_sizes(self, value: Polynomial) -> None:
         for number in {number for monomial in value for number in monomial}:
@@ -234,9 +231,11 @@ class Analyzer:
     def _fits(self, value: Polynomial, dtype: DataType) -> bool:
         (least, greatest), found = dtype.limits, self._interval(value)
         is_sure = dtype.bits == 64 or not found.is_presumed
+        sizes = [size for size, bits in self._narrow_sizes if bits <= dtype.bits]
+        if value in sizes:
+            return True
         if not ((is_sure and found.low >= least) or self._nonnegative(value.plus(-least))):
             return False
-        sizes = (size for size, bits in self._narrow_sizes if bits <= dtype.bits)
         return (is_sure and found.high <= greatest) or any(
             self._nonnegative(end.plus(value, -1)) for end in (*sizes, Polynomial.of(greatest))
         )

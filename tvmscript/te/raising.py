@@ -187,12 +187,22 @@ class _Function:
 
     def _dimension(self, declared: Expr, buffer: Buffer) -> Dim:
         """As `_size`, but overflow is an error: a dimension that wrapped would pass for another."""
-        if declared.dtype.kind != "int" or declared.dtype is INT64:
-            return self._size(declared)
-        formula = FormulaReader(self.symbols, {}, self.analyzer).formula(declared)
-        size, message = self.analyzer.bind_size(formula), "a size of {} does not fit in {}"
-        self._require(size <= declared.dtype.limits[1], message, buffer.name, declared.dtype)
-        return as_dim(size)
+        if declared.dtype.bits < 64:
+            self.analyzer.bind_size(
+                FormulaReader(self.symbols, {}, self.analyzer).formula(declared)
+            )
+        for step in walk(declared, outside_variables):
+            if isinstance(step, prim.Add | prim.Sub | prim.Mul) and step.dtype.bits < 64:
+                exact = scalars.binary(
+                    type(step), *(dim_expr(self._size(x)) for x in (step.a, step.b))
+                )
+                least, greatest = step.dtype.limits
+                fits, message = (
+                    (exact >= least) & (exact <= greatest),
+                    "a size of {} must fit in {}",
+                )
+                self._require(fits, message, buffer.name, step.dtype)
+        return self._size(declared)
 
     def tensor(self, buffer: Buffer) -> Tensor:
         _expect(buffer in self.tensors)

@@ -45,7 +45,7 @@ class FormulaReader:
     `tensors` what each buffer holds. `known` has the ranges of the variables in `values`, and
     models wrapping. An index error names `function`.
 
-    A failed bounds check goes on with index 0, which the dimensions in `maybe_empty` may lack.
+    The dimensions in `maybe_empty` are always indexed, so it is an error if they are zero.
     """
 
     def __init__(
@@ -185,9 +185,10 @@ class FormulaReader:
             if known.can_prove((index >= 0) & (index < extent)):
                 return index
         if not known.can_prove(extent > 0):
-            if self._depth or type(dim) is int:  # The load may never happen.
+            if type(dim) is int:
                 raise Unsure
-            self.maybe_empty.append((place, extent))
+            if not self._depth:  # Under a guard, the load may never happen.
+                self.maybe_empty.append((place, extent))
         if _is_call_of(IN_RANGE, index) and known.can_prove(index.args[2] <= extent):
             return index.replace(args=(*index.args[:3], StringImm(place)))
         return prim.intrinsic("call_extern", INT64, IN_RANGE, index, extent, place)
