@@ -19,6 +19,7 @@ from tvmscript.ir.core import BaseFunc, Op
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.traversal import collector_paused, walk
+from tvmscript.runtime import progress
 from tvmscript.runtime.machine import Executable
 from tvmscript.transform.linking import called_by_name, linked
 from tvmscript.transform.true_shapes import with_true_shapes
@@ -156,6 +157,7 @@ def _native(module: IRModule, lowering: Lowering, target: TargetLike) -> Executa
     from tvmscript.backend.cpu.library import ExtDevModule, NativeModule
 
     public, where = public_names(module), destination(target)
+    progress.note(f"building {len(lowering.kernels)} kernels")
     if where.kind == "cuda":
         from tvmscript.backend.cuda.library import CudaModule
 

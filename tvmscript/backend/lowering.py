@@ -26,6 +26,7 @@ from tvmscript.ir.traversal import rewrite, variables
 from tvmscript.ir.types import Dim, ShapeType, TensorType, dim_expr
 from tvmscript.ops.inference import callee_name
 from tvmscript.ops.lowering import Lowered, tensors_in
+from tvmscript.runtime import progress
 from tvmscript.runtime.formatting import READ_EXTENT, REQUIRE, REQUIRE_INDEX
 from tvmscript.te.tensor import UnstatedDim
 
@@ -102,6 +103,7 @@ class Lowering:
             alike.append(found := self._names.fresh(name))
             self.module[found] = function
             self.kernels.add(found)
+            progress.note(f"scheduling kernel {len(self.kernels)}")
         return self.module.get_global_var(found)
 
 

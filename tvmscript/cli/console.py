@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NoReturn
@@ -12,13 +14,17 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from tvmscript import tools
+from tvmscript.dumps import models
+from tvmscript.dumps.models import is_model, load_model, with_companions
 from tvmscript.ir.errors import IRError, ScriptError, harmless
 from tvmscript.runtime import files as filesystem
+from tvmscript.runtime import progress as jobs
 
 if TYPE_CHECKING:
     from tvmscript.tools.functions import Definition
 FINE, FINDINGS, UNUSABLE, INTERRUPTED = 0, 1, 2, 130
 STANDARD_STREAM = "-"
+_REDRAW = 0.25  # Seconds.
 _STDOUT_IS_TAKEN = "tvmscript.stdout_is_taken"
 
 
@@ -44,6 +50,7 @@ function_option = click.option(
     "-f", "--function", help="The function of the module.  [default: main, or the only one]"
 )
 
+_EXPECTED = (ValueError, TypeError, RuntimeError, OSError, MemoryError, ModuleNotFoundError)
 _LABEL = re.compile(r"(?m)(?:^|(?<=: ))(error|warning|note)(?:\[[\w-]+\])?(?=:)|(\^+)$|^  (hint):")
 _SCRATCH = re.compile(filesystem.SCRATCH_PREFIX)
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan", None: "green"}
@@ -112,16 +119,31 @@ def emit(
 
 @contextmanager
 def progress(activity: str) -> Iterator[None]:
-    """Show on a terminal what is being done, until it is done."""
+    """Show on a terminal what is being done, how far it has got and for how long."""
     if not sys.stderr.isatty():
         yield
         return
-    line = harmless(activity).replace("\n", " ")[: max(os.get_terminal_size(2).columns - 4, 20)]
-    click.secho(f"{line}...\r", err=True, nl=False, dim=True, color=_colour())
+    width, start = max(os.get_terminal_size(2).columns - 1, 20), time.monotonic()
+    colour, is_done = _colour(), threading.Event()
+    jobs.note("")
+
+    def draw(text: str) -> None:
+        line = harmless(text).replace("\n", " ")[:width].ljust(width)
+        click.secho(f"{line}\r", err=True, nl=False, dim=True, color=colour)
+
+    def redraw() -> None:
+        while not is_done.wait(_REDRAW):
+            doing = ": ".join(filter(None, (activity, jobs.detail)))
+            draw(f"{doing}... {time.monotonic() - start:.0f} s")
+
+    draw(f"{activity}...")
+    (drawing := threading.Thread(target=redraw, daemon=True)).start()
     try:
         yield
     finally:
-        click.echo(" " * (len(line) + 3) + "\r", err=True, nl=False)
+        is_done.set()
+        drawing.join()
+        draw("")
 
 
 def title(file: str) -> str:
@@ -129,6 +151,9 @@ def title(file: str) -> str:
 
 
 def open_document(file: str, dialect: str | None = None) -> tools.Document:
+    if is_model(file):
+        hint = f"`tvmscript convert {file} -o model.py` writes it as TVMScript"
+        raise IRError("encoding", f"{file} is a model, not a text", hint)
     if file == STANDARD_STREAM:
         return tools.Document.of_bytes(sys.stdin.buffer.read(), title(file), dialect)
     return tools.Document.read(file, dialect)
@@ -144,23 +169,40 @@ def _reading(file: str, dialect: str | None) -> Iterator[tools.Document]:
         say_diagnostic(str(doubt))
 
 
-def read_definition(file: str, name: str | None, dialect: str | None) -> Definition:
-    """The definition called `name`, or else the last."""
+def read_definition(
+    file: str, name: str | None, dialect: str | None, sizes: Mapping[str, int] = {}
+) -> Definition:
+    """The definition called `name`, or else the last, with `sizes` for symbolic dimensions."""
+    if is_model(file):
+        with progress(f"importing {file}"):
+            return load_model(file, name, sizes)
     with _reading(file, dialect) as document:
-        return document.definition(name)
+        definition = document.definition(name)
+    return tools.with_sizes(definition, sizes) if sizes else definition
 
 
-def read_definitions(file: str, name: str | None, dialect: str | None) -> dict[str, Definition]:
+def read_definitions(
+    file: str, name: str | None, dialect: str | None, sizes: Mapping[str, int] = {}
+) -> dict[str, Definition]:
     """The definitions called `name`, or else all."""
+    if is_model(file):
+        return {models.NAME: read_definition(file, name, dialect, sizes)}
     with _reading(file, dialect) as document:
-        return document.definitions(name)
+        found = document.definitions(name)
+    return {key: tools.with_sizes(each, sizes) for key, each in found.items()} if sizes else found
+
+
+def divided_sizes(file: str, sizes: dict[str, int]) -> tuple[dict[str, int], dict[str, int]]:
+    """The sizes to read `file` with, and those to use afterwards. A model's are fixed as it is
+    imported, which lets its shape arithmetic fold."""
+    return (sizes, {}) if is_model(file) else ({}, sizes)
 
 
 def claim_output(output: str | None, inputs: Iterable[str], hint: str | None = None) -> None:
     """Before any work is done, refuse an `output` that would replace what the command reads."""
     if output is None or output == STANDARD_STREAM:
         return
-    sources: list[str | int] = list(inputs)
+    sources: list[str | int] = [*(with_companions(list(inputs)) if os.path.isfile(output) else ())]
     if STANDARD_STREAM in sources:
         with suppress(OSError):  # A replaced stdin may have no descriptor.
             sources.append(sys.stdin.fileno())
@@ -196,7 +238,7 @@ def report(error: Exception, place: str = "") -> int:
         text = f"{place}error[{error.code}]: {error}"
     elif isinstance(error, OSError) and error.filename:
         text = f"{_SCRATCH.sub('', str(error.filename))}: error: {error.strerror}"
-    elif isinstance(error, ValueError | TypeError | RuntimeError | OSError | MemoryError):
+    elif isinstance(error, _EXPECTED):
         text = f"{place}error: {str(error) or 'out of memory'}"
     else:
         hint = "this is a fault in tvmscript; TVMSCRIPT_TRACEBACK=1 shows where"

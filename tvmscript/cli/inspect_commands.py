@@ -39,9 +39,10 @@ def info(
     """Show signatures, operator counts, weights and FLOPs."""
 
     def describe(file: str) -> None:
-        title, definitions = console.title(file), console.read_definitions(file, name, dialect)
+        title, (fixed, later) = console.title(file), console.divided_sizes(file, sizes)
+        definitions = console.read_definitions(file, name, dialect, fixed)
         with progress(f"counting {file}"):
-            found = {key: tools.info(each, sizes) for key, each in definitions.items()}
+            found = {key: tools.info(each, later) for key, each in definitions.items()}
         for key, functions in found.items():
             if as_json:
                 console.say_json({"file": title, "name": key, "functions": functions})
@@ -86,8 +87,15 @@ def _amount(count: Count, unit: str = "") -> str:
     "--from", "dialects", multiple=True, metavar="RELEASE",
     help="The files' release, if their text leaves a doubt. Give it twice for OLD and NEW.",
 )  # fmt: skip
+@console.size_option
 @click.option("--git", is_flag=True, help="Take the arguments that git gives a diff driver.")
-def diff(files: tuple[str, ...], name: str | None, dialects: tuple[str, ...], git: bool) -> None:
+def diff(
+    files: tuple[str, ...],
+    name: str | None,
+    dialects: tuple[str, ...],
+    sizes: dict[str, int],
+    git: bool,
+) -> None:
     """Compare structure and weights, ignoring names, layout and release. Exit 1 if they differ."""
     if len(dialects) > 2:
         raise click.UsageError("give --from once for both files, or once for each")
@@ -95,14 +103,14 @@ def diff(files: tuple[str, ...], name: str | None, dialects: tuple[str, ...], gi
     if not git:
         if len(files) != 2:
             raise click.UsageError("diff compares two files")
-        sys.exit(_compare(files, files, name, releases))
+        sys.exit(_compare(files, files, name, releases, sizes))
     # Git gives a path alone for a conflict, and two more arguments for a file that was renamed.
     if len(files) not in (1, 7, 9):
         raise click.UsageError("with --git, give PATH OLD HASH MODE NEW HASH MODE")
     try:
         if len(files) > 1:
             titles = f"a/{files[0]}", f"b/{files[7 if len(files) == 9 else 0]}"
-            _compare((files[1], files[4]), titles, name, releases)
+            _compare((files[1], files[4]), titles, name, releases, sizes)
     except (ValueError, OSError) as error:  # Any status but 0 would make git skip the other files.
         console.report(error)
 
@@ -112,9 +120,10 @@ def _compare(
     titles: tuple[str, ...],
     name: str | None,
     dialects: tuple[str | None, ...],
+    sizes: dict[str, int],
 ) -> int:
     old, new = (
-        {} if file == os.devnull else console.read_definitions(file, name, dialect)
+        {} if file == os.devnull else console.read_definitions(file, name, dialect, sizes)
         for file, dialect in zip(files, dialects)
     )
     status = FINE
@@ -161,9 +170,15 @@ def _line_number(span: Span) -> int:
 @console.name_option
 @console.dialect_option
 @console.function_option
+@console.size_option
 @click.option("-o", "--output", metavar="FILE", help="An .svg or .dot file.  [default: DOT, shown]")
 def graph(
-    file: str, name: str | None, dialect: str | None, function: str | None, output: str | None
+    file: str,
+    name: str | None,
+    dialect: str | None,
+    function: str | None,
+    sizes: dict[str, int],
+    output: str | None,
 ) -> None:
     """Draw a Relax function, with shapes on the edges. Graphviz is not needed."""
     console.claim_output(output, [file])
@@ -172,7 +187,7 @@ def graph(
         suffix = ".dot"
     if suffix not in (".svg", ".dot", ".gv"):
         raise click.BadParameter("the name must end in .svg or .dot", param_hint="--output")
-    definition = console.read_definition(file, name, dialect)
+    definition = console.read_definition(file, name, dialect, sizes)
     with progress("drawing"):
         text = (tools.svg if suffix == ".svg" else tools.dot)(tools.graph(definition, function))
     console.emit(text, output, "dot")

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import click
 
@@ -116,12 +116,13 @@ def run(file: str, inputs: tuple[str, ...], **options: Unpack[_RunOptions]) -> N
     _claim(options["output"], file, [*inputs, *options["weights"]])
     if options["output"]:
         tools.array_format(options["output"])
-    definition = console.read_definition(file, options["name"], options["dialect"])
+    fixed, later = console.divided_sizes(file, options["sizes"])
+    definition = console.read_definition(file, options["name"], options["dialect"], fixed)
     entry = tools.Entry(definition, options["function"])
     if options["roundtrip"] and not prove_round_trip(file, entry.name, definition):
         sys.exit(FINDINGS)
     _load_arguments(entry, inputs, options["weights"])
-    entry.set_sizes(options["sizes"])
+    entry.set_sizes(later)
     if options["random_inputs"]:
         with progress("drawing inputs"):
             drawn = entry.randomize(options["seed"])
@@ -231,15 +232,16 @@ def _building(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _specialized(file: str, options: Mapping[str, Any]) -> tuple[Definition, str]:
+def _specialized(file: str, options: _BuildOptions) -> tuple[Definition, str]:
     """The module with the given weights and sizes in it, and the target."""
-    module = console.read_definition(file, options["name"], options["dialect"])
+    fixed, later = console.divided_sizes(file, options["sizes"])
+    module = console.read_definition(file, options["name"], options["dialect"], fixed)
     if options["weights"] or options["function"]:
         entry = tools.Entry(module, options["function"])
         _load_arguments(entry, (), options["weights"])
         module = entry.alone() if options["function"] else entry.bound()
-    if options["sizes"]:
-        module = tools.with_sizes(module, options["sizes"])
+    if later:
+        module = tools.with_sizes(module, later)
     return module, _target(options["target"], options["mcpu"], options["arch"])
 
 
@@ -264,7 +266,7 @@ def compile_(file: str, output: str, **options: Unpack[_BuildOptions]) -> None:
     "TVM's stages are simplified, legalized, annotated, grouped and fused.",
 )  # fmt: skip
 @click.option("-o", "--output", metavar="FILE", help="[default: standard output]")
-def lower(file: str, stage: str, output: str | None, **options: Any) -> None:
+def lower(file: str, stage: str, output: str | None, **options: Unpack[_BuildOptions]) -> None:
     """Print a stage of lowering, from the parsed module down to the C."""
     _claim(output, file, options["weights"])
     module, target = _specialized(file, options)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+from pathlib import Path
 
 import click
 
 from tvmscript import tools
 from tvmscript.cli import console
 from tvmscript.cli.console import FINDINGS, FINE, STANDARD_STREAM, counted, progress, say
+from tvmscript.dumps.models import is_model
 from tvmscript.ir.errors import Diagnostic, ScriptError, Span
 from tvmscript.ir.node import Node
 from tvmscript.runtime.files import is_stream
@@ -53,9 +55,13 @@ def check(files: tuple[str, ...], name: str | None, dialect: str | None, as_json
     """Report every error, with its place, its cause and a hint."""
 
     def report(file: str) -> int:
+        found: list[Diagnostic] = []
         try:
-            with progress(f"checking {file}"):
-                found = tools.check(console.open_document(file, dialect), name)
+            if is_model(file):
+                console.read_definition(file, name, dialect)
+            else:
+                with progress(f"checking {file}"):
+                    found = tools.check(console.open_document(file, dialect), name)
         except ScriptError as error:  # It is not text.
             found = error.diagnostics
         for diagnostic in found:
@@ -121,8 +127,9 @@ def fmt(files: tuple[str, ...], dialect: str | None, only_checks: bool, line_wid
 
 @click.command()
 @console.files_argument
-@click.option("--to", required=True, metavar="RELEASE", help="0.25, 0.26 or 0.27.")
+@click.option("--to", metavar="RELEASE", help="0.25, 0.26 or 0.27. An ONNX model needs none.")
 @console.dialect_option
+@console.size_option
 @click.option("-o", "--output", metavar="OUT", help="A file, or a folder.  [default: shown]")
 @click.option("--in-place", is_flag=True, help="Replace each FILE.")
 @click.option("--standalone", is_flag=True, help="Write real imports, for TVM or tvmscript.")
@@ -132,14 +139,20 @@ def fmt(files: tuple[str, ...], dialect: str | None, only_checks: bool, line_wid
 )  # fmt: skip
 def convert(
     files: tuple[str, ...],
-    to: str,
+    to: str | None,
     dialect: str | None,
+    sizes: dict[str, int],
     output: str | None,
     in_place: bool,
     standalone: bool,
     weights: bool | None,
 ) -> None:
-    """Rewrite files for another release of TVM. Each is read back and compared first."""
+    """Rewrite files for another release of TVM, or ONNX models as TVMScript.
+
+    Each is read back and compared first.
+    """
+    if to is None and not all(map(is_model, files)):
+        raise click.MissingParameter(param_hint="'--to'", param_type="option")
     destinations = dict(zip(files, files if in_place else _destinations(files, output)))
     if in_place and (output or STANDARD_STREAM in files or any(map(is_stream, files))):
         raise click.UsageError("--in-place takes files, and no --output")
@@ -148,10 +161,19 @@ def convert(
 
     def rewrite(file: str) -> None:
         destination = destinations[file]
+        if destination is None and is_model(file) and to is None and sys.stdout.isatty():
+            module = console.read_definition(file, None, dialect, sizes)
+            return console.emit(f"{module.script()}\n")  # A reader has no use for the weights.
         with progress(f"converting {file}"):
             source = sys.stdin.buffer if file == STANDARD_STREAM else file
             done = tools.convert(
-                source, destination, to=to, dialect=dialect, weights=weights, standalone=standalone
+                source,
+                destination,
+                to=to,
+                dialect=dialect,
+                weights=weights,
+                standalone=standalone,
+                sizes=sizes,
             )
         for warning in done.warnings:
             console.say_diagnostic(str(warning))
@@ -159,14 +181,16 @@ def convert(
             console.emit(done.text)
         else:
             age = " to ".join(dict.fromkeys(done.dating[:2]))
-            say(f"{console.title(file)} ({age}) -> {destination} ({to})")
+            say(f"{console.title(file)} ({age}) -> {destination}{f' ({to})' if to else ''}")
 
     console.for_each(files, rewrite)
 
 
 def _destinations(files: tuple[str, ...], output: str | None) -> list[str | None]:
     if output is not None and os.path.isdir(output):
-        names = [os.path.basename(file) for file in files]
+        names = [
+            Path(f).with_suffix(".py").name if is_model(f) else os.path.basename(f) for f in files
+        ]
         if len(set(names)) < len(names) or STANDARD_STREAM in names:
             raise click.UsageError("to go into one folder, the files need names that differ")
         return [os.path.join(output, name) for name in names]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import BinaryIO, NamedTuple
 
 from tvmscript.dumps.dump_file import DumpFile
 from tvmscript.dumps.encoding import decoded, encoding_of
+from tvmscript.dumps.models import is_model, load_model, with_companions
 from tvmscript.dumps.parse_time_code import (
     LostCode,
     first_parse_time_code,
@@ -37,7 +38,7 @@ from tvmscript.printer import printed
 from tvmscript.printer.core import Printer
 from tvmscript.printer.preamble import preamble
 from tvmscript.printer.releases.dialects import Dialect, dialect_named
-from tvmscript.printer.releases.translation import translated
+from tvmscript.printer.releases.translation import faithful_dialect, translated
 from tvmscript.runtime.files import PathLike, check_output, is_stream
 
 
@@ -53,10 +54,11 @@ def convert(
     source: PathLike | BinaryIO,
     destination: PathLike | None = None,
     *,
-    to: str = "0.27",
+    to: str | None = None,
     dialect: str | None = None,
     weights: bool | None = None,
     standalone: bool | str = False,
+    sizes: Mapping[str, int] = {},
 ) -> Conversion:
     """Rewrite the file `source`, whose release is `dialect` if that is given, for the release `to`.
 
@@ -64,11 +66,17 @@ def convert(
     `weights` says whether large constants go to a file beside that; by default they do if they
     were in one. Comments and other Python in the file are kept. If the destination is `source`
     itself, so are its encoding, line ends and reused names, and a macro or a named constant is an
-    error.
+    error. The release is 0.27 by default.
+
+    An .onnx file is imported, with `sizes` for its free axes, and by default gets a weights file.
     """
     if weights and (destination is None or is_stream(destination)):
         raise IRError("argument-count", "a weights file needs a text file to lie beside")
-    target = dialect_named(to)
+    if isinstance(source, str | os.PathLike) and is_model(source):
+        return _converted_model(source, destination, to, weights, standalone, sizes)
+    if sizes:
+        raise IRError("argument-count", "sizes are fixed only in converting an ONNX model")
+    target = dialect_named(to or "0.27")
     in_place = _is_same_file(source, destination)
     if destination is not None and not in_place:
         check_output(destination, _inputs(source))
@@ -103,6 +111,37 @@ def convert(
     else:
         write_dump(destination, [text], writer, compare, encoding)
     return Conversion(text, dating, dating.doubts + around.losses)
+
+
+def _converted_model(
+    source: PathLike,
+    destination: PathLike | None,
+    to: str | None,
+    weights: bool | None,
+    standalone: bool | str,
+    sizes: Mapping[str, int],
+) -> Conversion:
+    if destination is not None:
+        check_output(destination, with_companions([os.fspath(source)]))
+    module = load_model(source, sizes=sizes)
+    target = dialect_named(to or faithful_dialect(module))
+    writer = None if weights is False else weights_writer(destination)
+    p, (code,) = printed([module], target, [{}])
+    text = "".join([*preamble(p, code, True, standalone, writer), code, "\n"])
+
+    def compare() -> None:
+        names = {"__file__": Location(destination)}
+        with parsing(), closing(DumpFile.of(new_source(text, "<converted>"), names)) as file:
+            problem = _difference(module, file.read(), target)
+        if problem:
+            message = f"the module does not read back: {problem}"
+            raise IRError("not-converted", message, "nothing was written")
+
+    if destination is None:
+        compare()
+    else:
+        write_dump(destination, [text], writer, compare)
+    return Conversion(text, Dating("ONNX", "ONNX", []), [])
 
 
 def _converted(
@@ -210,12 +249,17 @@ def _is_unprintable(node: Node, target: Dialect) -> bool:
     return False
 
 
+def _difference(old: Node, new: Node, target: Dialect) -> str | None:
+    found = first_mismatch(old, new) and first_mismatch(
+        *(translated(n, target) for n in (old, new))
+    )
+    return f"it differs at {found.path}: {found.reason}" if found else None
+
+
 def _compare(before: File, after: File, target: Dialect) -> None:
     for name, new_name in zip(before.written, after.written, strict=True):
         try:
-            pair = before.read(name), after.read(new_name)
-            found = first_mismatch(*pair) and first_mismatch(*(translated(n, target) for n in pair))
-            problem = found and f"it differs at {found.path}: {found.reason}"
+            problem = _difference(before.read(name), after.read(new_name), target)
         except ScriptError as error:
             problem = error.diagnostics[0].message
         if problem:

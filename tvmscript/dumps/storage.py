@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tvmscript.dumps.dump_file import DumpFile
 from tvmscript.dumps.encoding import decoded
+from tvmscript.dumps.models import is_model, load_model
 from tvmscript.grammar.reader import new_source
 from tvmscript.ir.core import BaseFunc
 from tvmscript.ir.errors import Diagnostic, IRError
@@ -61,12 +62,15 @@ def load(
     extra_vars: Mapping[str, object] | None = None,
     check_well_formed: bool = True,
 ) -> IRModule | BaseFunc:
-    """The module or function in the file at `path`, as `from_source` would read its text.
+    """The module or function in the file at `path`, as `from_source` would read its text; or the
+    model in an .onnx file, with its weights as constants.
 
     Each tensor of a large weights file is read and checked when it is first used, or now with
     `verify`. Where the result depends on the release and neither the text nor `dialect` tells
     which, there is an `UndatedWarning`.
     """
+    if is_model(path):
+        return load_model(path, name)
     with parsing():
         file = open_dump(path, dialect, verify, extra_vars, check_well_formed)
         with closing(file):

@@ -26,6 +26,8 @@ _HOMES = {
     "index_map": "tvmscript.tir.lambdas",
     "tensor_operator": "tvmscript.ops.sugar",
     "find_operator": "tvmscript.ops.registry",
+    "load_onnx": "tvmscript.importers.onnx",
+    "external_files": "tvmscript.importers.onnx",
     "script": "tvmscript.printer",
     "fragment": "tvmscript.printer",
     "show": "tvmscript.printer.highlight",

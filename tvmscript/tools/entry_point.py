@@ -60,8 +60,11 @@ class Entry:
         return [param for param in self.params if param not in self.values]
 
     def parameter(self, name: str) -> Var | None:
-        """A checkpoint's `layer.0.weight` is the parameter `layer_0_weight`."""
-        return next((param for param in self.params if param.name == identifier(name)), None)
+        """A checkpoint's `layer.0.weight` is the parameter `layer_0_weight`, and a model's input
+        `0` is `input_0`."""
+        plain = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
+        spellings = identifier(name), plain, plain if plain[:1].isalpha() else f"input_{plain}"
+        return next((p for each in spellings for p in self.params if p.name == each), None)
 
     def give(self, name: str | None, value: ArrayLike, is_weight: bool = False) -> None:
         """A value for the parameter called `name`, or else for the first that has none."""

@@ -15,6 +15,7 @@ from tvmscript.backend.driver import destination
 from tvmscript.backend.profiling import KernelTime
 from tvmscript.interpreter.relax import Interpreter
 from tvmscript.ir.relax import Binding
+from tvmscript.runtime import progress
 from tvmscript.runtime.machine import Timing
 from tvmscript.tools.entry_point import Argument, Entry
 from tvmscript.tools.functions import Definition
@@ -52,7 +53,11 @@ def _called(function: Callable[..., object], *args: Argument) -> object:
 
 def _results(entry: Entry, result: object, args: Sequence[Argument]) -> dict[str, object]:
     outputs = {param.name: arg for param, arg in zip(entry.params, args) if param in entry.outputs}
-    return dict(flattened("result", result)) | outputs
+    names, fields = entry.function.attrs.get("output_names", ()), [result]
+    if len(names) > 1 and isinstance(result, tuple):
+        fields = list(result)
+    pairs = zip(names, fields) if len(set(names)) == len(fields) else [("result", result)]
+    return dict(leaf for pair in pairs for leaf in flattened(*pair)) | outputs
 
 
 def run(entry: Entry, target: TargetLike = None, repeat: int = 1) -> Run:
@@ -62,6 +67,7 @@ def run(entry: Entry, target: TargetLike = None, repeat: int = 1) -> Run:
     function = backend.compile(entry.alone(), target)[entry.name]
     compile_seconds, seconds = perf_counter() - start, []
     results = None
+    progress.note("running")
     for _ in range(repeat):
         start = perf_counter()
         result = _called(function, *args)

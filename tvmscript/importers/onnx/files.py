@@ -59,29 +59,41 @@ def dtype_of(code: int) -> DataType:
     return DataType(dtype.name)
 
 
-def read_model(path: Path) -> ModelFile:
+def read_model(path: Path, has_weights: bool = True) -> ModelFile:
     """Protobuf would hold each weight three times over, and stops at 2 GB. So it gets all but the
     bytes of the large initializers, which are read straight into their arrays."""
     proto, weights = onnx.ModelProto(), {}
     with path.open("rb") as file:
         try:
             for end in _all_but(_GRAPH, proto, file, path.stat().st_size):
-                for tensor_end in _all_but(_INITIALIZER, proto.graph, file, end):
+                for stop in _all_but(_INITIALIZER, proto.graph, file, end):
                     tensor = proto.graph.initializer.add()
-                    raws = [
-                        file.read(n - file.tell())
-                        for n in _all_but(_RAW_DATA, tensor, file, tensor_end)
-                    ]
-                    if raws and (array := _plain_array(tensor, raws[-1])) is not None:
-                        weights[tensor.name] = array
-                    elif raws:
-                        tensor.raw_data = raws[-1]
+                    ends = _all_but(_RAW_DATA, tensor, file, stop)
+                    for raw in [file.read(end - file.tell()) for end in ends if has_weights]:
+                        if (array := _plain_array(tensor, raw)) is None:
+                            tensor.raw_data = raw
+                        else:
+                            weights[tensor.name] = array
         except DecodeError as error:
             raise IRError("bad-model", f"this is not a whole ONNX model: {error}") from None
     if not proto.HasField("graph") or not proto.opset_import:
         missing = "opset" if proto.HasField("graph") else "graph"
         raise IRError("bad-model", f"this is not a whole ONNX model: it has no {missing}")
     return ModelFile(proto, weights, path.parent)
+
+
+def external_files(path: str) -> set[Path]:
+    """The files in which a model keeps the data of its tensors."""
+    found, pending = set(), list[Message]([read_model(Path(path), has_weights=False).proto])
+    while pending:
+        if isinstance(message := pending.pop(), onnx.TensorProto):
+            places = (each.value for each in message.external_data if each.key == "location")
+            found.update(Path(path).parent / place for place in places)
+            continue
+        for field, value in message.ListFields():
+            if field.message_type:
+                pending += [value] if isinstance(value, Message) else value
+    return found
 
 
 def _plain_array(tensor: onnx.TensorProto, raw: bytes) -> np.ndarray | None:
@@ -107,6 +119,7 @@ def _all_but(wanted: int, message: Message, file: BinaryIO, end: int) -> Iterato
             raise DecodeError(f"the field at byte {start:,} lacks its last {stop - end:,} bytes")
         if (number, kind) == (wanted, _SIZED):
             yield stop
+            file.seek(stop)
         else:
             file.seek(start)
             message.MergeFromString(file.read(stop - start))

@@ -19,8 +19,10 @@ from tvmscript.importers.onnx.table import CONVERTERS, Converter, Node, Value
 from tvmscript.ir.core import Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import settle
+from tvmscript.runtime import progress
 
 _DEEPEST_CALL = 64
+_MANY_NODES = 100
 _MOST_LISTED = 3  # Nodes that are named for each operator that is not supported.
 
 Function = tuple[str, str, str]  # A domain, a name and an overload.
@@ -142,7 +144,10 @@ class Scope:
         return dense
 
     def run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Value]:
-        for node in needed_nodes(nodes, outputs):
+        needed = needed_nodes(nodes, outputs)
+        for number, node in enumerate(needed, start=1):
+            if len(needed) >= _MANY_NODES:
+                progress.note(f"node {number:,} of {len(needed):,}")
             try:
                 self._node(node)
             except IRError as error:

@@ -51,12 +51,17 @@ def from_onnx(
 
 
 def load_onnx(path: str | os.PathLike[str], sizes: Mapping[str, int] = {}) -> IRModule:
-    """The model in a file. `sizes` fixes free axes, by the names of their symbols."""
+    """The model in a file. `sizes` fixes free axes, by the names of their symbols. The attribute
+    "output_names" of `main` has the model's own."""
     try:
-        return _Importer(read_model(Path(path)), sizes=sizes).module({}, None, False)
+        importer = _Importer(read_model(Path(path)), sizes=sizes)
+        module = importer.module({}, None, False)
     except IRError as error:
         error.message = f"{os.fspath(path)}: {error.message}"
         raise
+    names = [each.name for each in importer.graph.output]
+    module["main"] = module["main"].with_attr("output_names", names)
+    return module
 
 
 class _Importer:
@@ -67,12 +72,7 @@ class _Importer:
         sanitizes: bool = True,
         sizes: Mapping[str, int] = {},
     ) -> None:
-        model, self.builder, self.sanitizes, self.sizes = (
-            file.proto,
-            ModelBuilder(),
-            sanitizes,
-            sizes,
-        )
+        model, self.builder, self.sanitizes = file.proto, ModelBuilder(), sanitizes
         opsets = opsets_of(model) | ({} if opset is None else {"": opset})
         if opsets.get("", 0) > (latest := onnx.defs.onnx_opset_version()):
             message = f"the model is of opset {opsets['']}, but the package onnx ends at {latest}"
@@ -80,6 +80,7 @@ class _Importer:
         functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.graph, self.scope = model.graph, Scope(file, opsets, functions)
         self.symbols: dict[str, Var] = {}
+        self.sizes = {identifier(name): size for name, size in sizes.items()}
 
     def module(
         self, shapes: Shapes, dtypes: str | Mapping[str, str] | None, keeps_params: bool
@@ -92,6 +93,10 @@ class _Importer:
             hint = did_you_mean(name, [each.name for each in inputs])
             raise IRError("unknown-name", f"the model has no input {name!r}", hint)
         params = [self._parameter(each, shapes.get(each.name), dtypes) for each in inputs]
+        free = [symbol.name for symbol in self.symbols.values()]
+        for name in sorted(self.sizes.keys() - free):
+            hint = did_you_mean(name, free) or f"it has {', '.join(free) or 'none'}"
+            raise IRError("unknown-name", f"the model has no free axis {name}", hint)
         weights = dict(scope.values) if keeps_params else {}
         scope.values.update({each.name: Array.of(var) for each, var in zip(inputs, params)})
         attrs: dict[str, object] = {"num_input": len(params)}
