@@ -58,7 +58,7 @@ class Lowering:
             self._names.reserve(name)
         for name, function in source.definitions.items():
             if isinstance(function, relax.Function):
-                symbols = {v for param in function.params for v in defined_symbols(param.ty)}
+                symbols = {v for ty in function.ty.params or () for v in defined_symbols(ty)}
                 lowered = function.replace(body=self._sequence(function.body, symbols))
                 self.module[name] = _with_plain_variables(lowered)
 

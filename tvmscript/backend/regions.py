@@ -54,11 +54,12 @@ class Region(Translator):
 
     def take(self, binding: relax.Binding) -> bool:
         """Add `binding` to the region, if it can be."""
-        is_match = isinstance(binding, relax.MatchCast)
         with collect_requirements() as requirements, collect_extents() as extents:
-            if (
-                result := self._matched(binding) if is_match else self._result(binding.value)
-            ) is None:
+            if isinstance(binding, relax.MatchCast):
+                result = self._matched(binding)
+            else:
+                result = self._result(binding.value)
+            if result is None:
                 return False
             _require_annotation(result, binding.var.ty, binding.var.name)
         self.values[binding.var] = result
@@ -74,13 +75,13 @@ class Region(Translator):
         is_plain = isinstance(value, relax.Constant | ShapeExpr) or self._only_regroups(value)
         return self.operand(value) if is_plain else None
 
-    def _matched(self, binding: relax.Binding) -> Lowered | None:
+    def _matched(self, binding: relax.MatchCast) -> Lowered | None:
         """A match_cast that only checks the shape of one of our tensors is a view of that."""
-        value, ty = binding.value, binding.var.ty
+        value, ty = binding.value, binding.ty
         tensor = self.values.get(value) if isinstance(value, Var) else None
         if not (isinstance(tensor, te.Tensor) and isinstance(ty, TensorType)):
             return None
-        if tensor in self.inputs or ty is not getattr(binding, "ty", None) or ty.dims is None:
+        if tensor in self.inputs or binding.var.ty != ty or ty.dims is None:
             return None
         is_alike = (ty.dtype, ty.ndim, ty.vdevice) == (tensor.dtype, tensor.ndim, None)
         if not (is_alike and self.symbols >= set(variables(ty.dims))):

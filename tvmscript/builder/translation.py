@@ -56,16 +56,15 @@ class Translator:
         if getattr(call.op, "name", None) != "relax.call_tir" or len(call.args) != 2:
             return None
         (callee, given), (ty,) = call.args, call.ty_args
-        function = module[callee] if isinstance(callee, GlobalVar) else None
-        if not (isinstance(function, PrimFunc) and isinstance(given.ty, TupleType)):
+        if not (isinstance(callee, GlobalVar) and isinstance(function := module[callee], PrimFunc)):
             return None
-        if not all(map(has_known_rank, given.ty.fields)):
+        if not isinstance(given.ty, TupleType) or not all(map(has_known_rank, given.ty.fields)):
             return None
         fields = ty.fields if isinstance(ty, TupleType) else (ty,)
         wanted = [(field.dims, field.dtype) for field in fields if isinstance(field, TensorType)]
         inputs = self.operand(given)
         assert isinstance(inputs, tuple)
-        outputs = tensors_of(function, [*inputs, *wanted])
+        outputs = tensors_of(function, [*inputs, *wanted], callee.name_hint)
         if not outputs:
             return None
         return tuple(outputs) if isinstance(ty, TupleType) else outputs[0]

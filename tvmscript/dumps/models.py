@@ -1,4 +1,4 @@
-"""Files of other frameworks, which are known by their suffix and imported in place of being parsed."""
+"""Files of other frameworks, which are known by their suffix, and imported and not parsed."""
 
 from __future__ import annotations
 

@@ -123,6 +123,9 @@ def write_dump(
         with files.replacing(path, is_text=True) as scratch, scratch.open("wb") as file:
             file.writelines(piece.encode(encoding) for piece in pieces)
 
+    if is_model(path):
+        message = f"{os.fspath(path)} would be taken for another framework's model"
+        raise IRError("unsupported", message, "TVMScript goes in a file such as model.py")
     if files.is_stream(path):
         return write_text()
     target = Path(os.path.realpath(path))

@@ -281,10 +281,10 @@ def _note_implied_equalities(old: Dims, new: Dims) -> None:
     """A reshape keeps the number of elements, which may show that two names are one size."""
     builder, (left, right) = current(), _uncancelled(old, new)
     fixed = [math.prod(dim for dim in side if isinstance(dim, int)) for side in (left, right)]
-    left, right = ([dim for dim in side if isinstance(dim, Expr)] for side in (left, right))
-    if fixed[0] != fixed[1] or not fixed[0] or len(left) != len(right):
+    before, after = ([dim for dim in side if isinstance(dim, Expr)] for side in (left, right))
+    if fixed[0] != fixed[1] or not fixed[0] or len(before) != len(after):
         return
-    pairs = list(zip(left, right))
+    pairs = list(zip(before, after))
     sides = (pairs, [pair[::-1] for pair in pairs])
     if len(pairs) == 1 or any(all(builder.is_broadcast_of(*p) for p in side) for side in sides):
         for pair in pairs:

@@ -129,7 +129,7 @@ def _value(arg: Expr, known: Mapping[Var, np.ndarray], as_expressions: bool = Fa
         array = known[arg] if isinstance(arg, Var) else arg.value.numpy()
         return expressions(array, arg.dtype) if as_expressions else array
     if isinstance(arg, ShapeExpr):
-        return ShapeTuple(arg.ty.dims or ())
+        return ShapeTuple(ScalarEvaluator({}).evaluate(dim).item() for dim in arg.values)
     return ScalarEvaluator({}).evaluate(arg)[()] if prim.is_prim(arg) else arg
 
 

@@ -1,4 +1,8 @@
-"""TIR's expressions as formulas of tensor expressions: pure, indexed in int64, and in range."""
+"""TIR's expressions as formulas of tensor expressions: pure, indexed in int64, and in range.
+
+Schedulers simplify int64 arithmetic on axes as if it could not overflow, and stop at a cast to any
+other dtype. So arithmetic that may wrap is put behind such a cast.
+"""
 
 from __future__ import annotations
 
@@ -8,22 +12,18 @@ from typing import Any
 from tvmscript.arith import Analyzer
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import Buffer, BufferLoad
-from tvmscript.ir.core import Expr, PrimType, StringImm, Var
+from tvmscript.ir.core import Expr, StringImm, Var
 from tvmscript.ir.dtype import INT64
-from tvmscript.ir.traversal import fold, outside_variables, refolded, rewrite, substitute, walk
+from tvmscript.ir.node import Node
+from tvmscript.ir.traversal import refolded, rewrite, substitute
 from tvmscript.ir.types import Dim, dim_expr
 from tvmscript.te.arrays import CHECKED, IN_RANGE
 from tvmscript.te.tensor import Tensor, loads
+from tvmscript.tir.failures import MATH_CALLS, fallible_parts
 
-_MATH = (
-    "acos acosh asin asinh atan atan2 atanh ceil clz copysign cos cosh erf exp exp10 exp2 fabs "
-    "floor fma fmod hypot isfinite isinf isnan ldexp log log10 log1p log2 nearbyint nextafter "
-    "popcount pow reinterpret round rsqrt sigmoid sin sinh sqrt tan tanh trunc"
-)
-_PURE_CALLS = frozenset(_MATH.split())
-_INDEX_ARITHMETIC = (
-    prim.Add, prim.Sub, prim.Mul, prim.FloorDiv, prim.FloorMod, prim.Div, prim.Mod, prim.Min,
-    prim.Max,
+# The operations whose result shows whether an operand has wrapped.
+_NOT_MODULAR = (
+    prim.Comparison, prim.FloorDiv, prim.FloorMod, prim.Div, prim.Mod, prim.Min, prim.Max,
 )  # fmt: skip
 # Branches are followed by recursion.
 _DEEPEST_CHOICE = 100
@@ -33,159 +33,165 @@ class Unsure(Exception):
     """The TIR at hand is not certainly a tensor expression."""
 
 
-def _is_eager(expr: Any) -> bool:
-    is_lazy = isinstance(expr, Var | prim.Let) or prim.intrinsic_name(expr) == "if_then_else"
-    return not is_lazy
-
-
 def _is_call_of(name: str, expr: Any) -> bool:
     is_extern = prim.intrinsic_name(expr) == "call_extern"
     return is_extern and isinstance(expr.args[0], StringImm) and expr.args[0].value == name
 
 
+def _is_index(expr: Expr) -> bool:
+    """Whether a part of a formula is a signed integer that depends on no tensor."""
+    return expr.dtype.kind == "int" and not loads(expr)
+
+
 class FormulaReader:
     """`values` has what each variable stands for, in int64 if it is a signed integer, and
-    `tensors` what each buffer holds. `known` has the ranges of the variables in `values`.
+    `tensors` what each buffer holds. `known` has the ranges of the variables in `values`, and
+    models wrapping. An index error names `function`.
 
-    A failed bounds check goes on with index 0, which the dimensions in `maybe_empty` may lack.
+    The dimensions in `maybe_empty` are always indexed, so it is an error if they are zero.
     """
 
     def __init__(
-        self, values: Mapping[Var, Expr], tensors: Mapping[Buffer, Tensor], known: Analyzer
+        self,
+        values: Mapping[Var, Expr],
+        tensors: Mapping[Buffer, Tensor],
+        known: Analyzer,
+        function: str = "",
     ) -> None:
         self._values, self._tensors, self._known = values, tensors, known
-        self._depth = 0
-        self.maybe_empty: list[tuple[Tensor, Expr]] = []
+        self._function, self._depth = function, 0
+        self.maybe_empty: list[tuple[str, Expr]] = []  # Each with the place that messages name.
 
     def formula(self, expr: Expr) -> Expr:
+        formula = self._read(expr)
+        return self._wide(formula) if formula.dtype is INT64 and _is_index(formula) else formula
+
+    def index(self, expr: Expr) -> Expr:
+        """`expr` as an int64."""
+        formula = self._read(expr)
+        return self._wide(formula) if _is_index(formula) else scalars.cast(formula, INT64)
+
+    def _read(self, expr: Expr) -> Expr:
+        is_eager: dict[int, bool] = {}
+        guards: set[int] = set()
+
+        def enter(part: Node) -> bool:
+            if id(part) not in is_eager:
+                if self._is_guard(part):
+                    guards.add(id(part))
+                is_lazy = id(part) in guards or isinstance(part, Var | prim.Let | BufferLoad)
+                is_eager[id(part)] = not is_lazy
+            return is_eager[id(part)]
+
         def rule(part: Any) -> Any:
-            if isinstance(part, BufferLoad):
-                return self._load(part)
-            if isinstance(part, Var):
-                return scalars.cast(self._value(part), part.dtype)
-            if isinstance(part, prim.Comparison) and self._compares_indices(part):
-                return scalars.binary(type(part), self._wide(part.a), self._wide(part.b))
-            if isinstance(part, prim.Cast) and part.dtype is INT64 and self._is_exact(part.value):
-                return self._wide(part.value)
-            if isinstance(part, prim.Let):
-                return self._branch(substitute(part.body, {part.var: part.value}), self._known)
-            if isinstance(part, prim.PrimCall):
-                return self._call(part)
             if isinstance(part, prim.PrimExpr) and part.dtype.element is not part.dtype:
                 raise Unsure
-            return refolded(part)
-
-        def enter(part: Any) -> bool:
-            if isinstance(part, prim.Comparison):
-                return not self._compares_indices(part)
-            if isinstance(part, prim.Cast) and part.dtype is INT64:
-                return not self._is_exact(part.value)
-            return _is_eager(part) and not isinstance(part, BufferLoad)
+            return self._guarded(part) if id(part) in guards else self._operation(part)
 
         return rewrite(expr, rule, enter)
 
-    def index(self, expr: Expr) -> Expr:
-        """`expr` as an int64. Arithmetic on axes and sizes is done in int64 throughout."""
-        if self._is_index(expr):
-            return self._wide(expr)
-        return scalars.cast(self.formula(expr), INT64)
-
-    def _value(self, var: Var) -> Expr:
-        if var not in self._values:
-            raise Unsure
-        return self._values[var]
-
-    def _is_index(self, expr: Expr) -> bool:
-        """Whether `expr` is signed arithmetic on the function's own variables and on constants."""
-        return all(
-            type(part.ty) is PrimType
-            and part.dtype.element.kind == "int"
-            and part.dtype.bits >= 32
-            and (
-                isinstance(part, (prim.IntImm, *_INDEX_ARITHMETIC))
-                or (isinstance(part, Var) and part in self._values)
-                or (isinstance(part, prim.Cast) and part.dtype is INT64)
-            )
-            for part in walk(expr, outside_variables)
-            if isinstance(part, Expr)
-        )
-
-    def _is_exact(self, expr: Expr) -> bool:
-        """Whether `expr` is an index, and not a hash or the like that is meant to overflow."""
-        if not self._is_index(expr):
-            return False
-        if expr.dtype is INT64 or isinstance(expr, Var | prim.IntImm):
-            return True
-        least, greatest = expr.dtype.limits
-        products = (part for part in walk(expr, outside_variables) if isinstance(part, prim.Mul))
-        for part in (expr, *products):
-            low, high = self._known.constant_bounds(self._wide(part))
-            if low is None or high is None:
-                if isinstance(part, prim.Mul):
-                    return False
-            elif low < least or high > greatest:
-                return False
-        return True
-
-    def _compares_indices(self, test: prim.Comparison) -> bool:
-        return self._is_exact(test.a) and self._is_exact(test.b)
+    def _operation(self, part: Any) -> Any:
+        if isinstance(part, BufferLoad):
+            return self._load(part)
+        if isinstance(part, Var):
+            if part not in self._values:
+                raise Unsure
+            return scalars.cast(self._values[part], part.dtype)
+        if isinstance(part, _NOT_MODULAR):
+            is_wide = isinstance(part, prim.Comparison) or part.dtype is INT64
+            if is_wide and _is_index(part.a) and _is_index(part.b):
+                return scalars.on_data(type(part), self._wide(part.a), self._wide(part.b))
+        if isinstance(part, prim.Cast) and part.dtype is INT64 and _is_index(part.value):
+            return self._wide(part.value)
+        if isinstance(part, prim.Let):
+            return self._branch(substitute(part.body, {part.var: part.value}), self._known)
+        if isinstance(part, prim.PrimCall):
+            return self._call(part)
+        return refolded(part)
 
     def _wide(self, index: Expr) -> Expr:
-        def combine(part: Any, of: Any) -> Any:
-            if isinstance(part, prim.BinaryOp):
-                return scalars.on_data(type(part), of(part.a), of(part.b))
-            if isinstance(part, prim.IntImm):
-                return dim_expr(part.value)
-            if isinstance(part, Var):
-                return self._values[part]
-            return of(part.value) if isinstance(part, prim.Cast) else None
-
-        return fold(index, combine)
+        """The same value in int64, by arithmetic that no scheduler can get wrong."""
+        if index.dtype is not INT64:
+            return self._known.simplify(scalars.cast(index, INT64))
+        if self._known.fits(index):
+            return index
+        return scalars.cast(scalars.cast(index, "uint64"), INT64)
 
     def _call(self, call: prim.PrimCall) -> Expr:
         name = prim.intrinsic_name(call)
-        if name == "if_then_else":
-            condition = self._branch(call.args[0], self._known)
-            # Arithmetic on data may overflow, which the analyzer does not model.
-            fact = None if loads(condition) else condition
-            then, otherwise = (
-                self._branch(branch, self._known.assuming(fact, holds))
-                for branch, holds in zip(call.args[1:], (True, False))
-            )
-            return scalars.if_then_else(condition, then, otherwise)
         if name == "likely":
             return call.args[0]
-        if name in _PURE_CALLS or _is_call_of(IN_RANGE, call) or _is_call_of(CHECKED, call):
+        if name in MATH_CALLS or _is_call_of(IN_RANGE, call) or _is_call_of(CHECKED, call):
             return call
         raise Unsure
+
+    def _is_guard(self, part: Node) -> bool:
+        """Whether `part` has an operand that must be evaluated only where it is chosen."""
+        if isinstance(part, prim.Select):
+            return not all(map(self._is_safe, fallible_parts(part.true_value, part.false_value)))
+        if isinstance(part, prim.Logical):
+            return not all(map(self._is_safe, fallible_parts(part.b)))
+        return isinstance(part, prim.PrimCall) and prim.intrinsic_name(part) == "if_then_else"
+
+    def _is_safe(self, part: Node) -> bool:
+        """Whether `part` is a load that is in range whichever branch is taken."""
+        if not isinstance(part, BufferLoad) or part.buffer not in self._tensors:
+            return False
+        if next(fallible_parts(*part.indices), None) is not None:
+            return False
+        pairs = zip(map(self.index, part.indices), self._tensors[part.buffer].shape)
+        return all(self._known.can_prove((index >= 0) & (index < dim)) for index, dim in pairs)
+
+    def _guarded(self, guard: Any) -> Expr:
+        if isinstance(guard, prim.Select):
+            test, *sides = guard.condition, guard.true_value, guard.false_value
+        elif isinstance(guard, prim.And):
+            test, *sides = guard.a, guard.b, scalars.FALSE
+        elif isinstance(guard, prim.Or):
+            test, *sides = guard.a, scalars.TRUE, guard.b
+        else:
+            test, *sides = guard.args
+        condition = self._branch(test, self._known)
+        if isinstance(condition, prim.IntImm):
+            return self._branch(sides[not condition.value], self._known)
+        fact = None if loads(condition) else condition
+        then, otherwise = (
+            self._branch(side, self._known.assuming(fact, holds))
+            for side, holds in zip(sides, (True, False))
+        )
+        return scalars.if_then_else(condition, then, otherwise)
 
     def _branch(self, expr: Expr, known: Analyzer) -> Expr:
         if self._depth == _DEEPEST_CHOICE:
             raise Unsure
         outer, self._known = self._known, known
         self._depth += 1
-        formula = self.formula(expr)
+        formula = self._read(expr)
         self._depth -= 1
         self._known = outer
         return formula
 
     def _load(self, load: BufferLoad) -> Expr:
-        if load.buffer not in self._tensors or load.dtype.lanes != 1:
+        if load.buffer not in self._tensors:
             raise Unsure
-        tensor = self._tensors[load.buffer]
-        pairs = zip(load.indices, tensor.shape)
-        return tensor[[self._in_range(self.index(index), dim, tensor) for index, dim in pairs]]
+        tensor, indices = self._tensors[load.buffer], []
+        for axis, (index, dim) in enumerate(zip(load.indices, tensor.shape)):
+            place = f"axis {axis} of {load.buffer.name}"
+            place += f", in {self._function}" if self._function else ""
+            indices.append(self._in_range(self.index(index), dim, place))
+        return tensor[indices]
 
-    def _in_range(self, index: Any, dim: Dim, tensor: Tensor) -> Expr:
+    def _in_range(self, index: Any, dim: Dim, place: str) -> Expr:
         known, extent = self._known, dim_expr(dim)
         if not loads(index):
             index = known.simplify(index)
             if known.can_prove((index >= 0) & (index < extent)):
                 return index
         if not known.can_prove(extent > 0):
-            if self._depth or type(dim) is int:  # The load may never happen.
+            if type(dim) is int:
                 raise Unsure
-            self.maybe_empty.append((tensor, extent))
+            if not self._depth:  # Under a guard, the load may never happen.
+                self.maybe_empty.append((place, extent))
         if _is_call_of(IN_RANGE, index) and known.can_prove(index.args[2] <= extent):
-            return index
-        return prim.intrinsic("call_extern", INT64, IN_RANGE, index, extent)
+            return index.replace(args=(*index.args[:3], StringImm(place)))
+        return prim.intrinsic("call_extern", INT64, IN_RANGE, index, extent, place)

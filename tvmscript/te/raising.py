@@ -18,8 +18,7 @@ from tvmscript.ir.traversal import outside_variables, substitute, variables, wal
 from tvmscript.ir.types import Dim, as_dim, dim_expr
 from tvmscript.te import reductions
 from tvmscript.te.arrays import pad
-from tvmscript.te.formulas import Unsure
-from tvmscript.te.reading import FormulaReader
+from tvmscript.te.formulas import FormulaReader, Unsure
 from tvmscript.te.tensor import ComputeOp, ProducerLoad, Tensor, loads, new_axis
 from tvmscript.tir.unblock import perfect_nest
 

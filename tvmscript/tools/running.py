@@ -20,6 +20,7 @@ from tvmscript.runtime.machine import Timing
 from tvmscript.tools.entry_point import Argument, Entry
 from tvmscript.tools.functions import Definition
 from tvmscript.tools.value_statistics import flattened, statistics, summary
+from tvmscript.transform.linking import linked
 from tvmscript.transform.true_shapes import with_true_shapes
 
 
@@ -94,7 +95,7 @@ def trace(entry: Entry, on_step: Callable[[Step], object]) -> dict[str, object]:
             on_step(Step(binding, name, summary(leaf), *flaws))
 
     args = entry.arguments(bound=False)
-    function = Interpreter(with_true_shapes(entry.module), observe).function(entry.name)
+    function = Interpreter(with_true_shapes(linked(entry.module)), observe).function(entry.name)
     return _results(entry, _called(function, *args), args)
 
 

@@ -84,7 +84,7 @@ def read_model(path: Path, has_weights: bool = True) -> ModelFile:
 
 def external_files(path: str) -> set[Path]:
     """The files in which a model keeps the data of its tensors."""
-    found, pending = set(), list[Message]([read_model(Path(path), has_weights=False).proto])
+    found, pending = set[Path](), list[Message]([read_model(Path(path), has_weights=False).proto])
     while pending:
         if isinstance(message := pending.pop(), onnx.TensorProto):
             places = (each.value for each in message.external_data if each.key == "location")

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
-from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 import onnx
@@ -15,6 +13,21 @@ import onnx
 from tvmscript.importers.arrays import Array, constant
 from tvmscript.importers.builder import current, identifier
 from tvmscript.importers.onnx.files import ModelFile
+from tvmscript.importers.onnx.nodes import (
+    describe,
+    domain_named,
+    graphs_in,
+    label,
+    needed_nodes,
+    opsets_of,
+)
+from tvmscript.importers.onnx.schemas import (
+    defaults,
+    function_body,
+    has_body,
+    require_schema,
+    schema_of,
+)
 from tvmscript.importers.onnx.table import CONVERTERS, Converter, Node, Value
 from tvmscript.ir.core import Var
 from tvmscript.ir.errors import IRError
@@ -26,60 +39,6 @@ _MANY_NODES = 100
 _MOST_LISTED = 3  # Nodes that are named for each operator that is not supported.
 
 Function = tuple[str, str, str]  # A domain, a name and an overload.
-
-
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
-
-
-def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
-    return {_domain(each.domain): each.version for each in owner.opset_import}
-
-
-@cache
-def _schema(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
-    try:
-        return onnx.defs.get_schema(name, opset, domain)
-    except onnx.defs.SchemaError:
-        return None
-
-
-def _graphs_in(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [g for a in node.attribute for g in ([a.g] if a.HasField("g") else a.graphs)]
-
-
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    """With the names that its graphs read, their own among them."""
-    yield from filter(None, node.input)
-    for graph in _graphs_in(node):
-        yield from (name for inner in graph.node for name in _reads(inner))
-        yield from (output.name for output in graph.output)
-
-
-def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
-    """The nodes behind `outputs`, in the file's order if each comes after those that it reads."""
-    producers = {name: at for at, node in enumerate(nodes) for name in node.output if name}
-    sources: dict[int, list[int]] = {}
-    pending = [producers[name] for name in outputs if name in producers]
-    while pending:
-        if (at := pending.pop()) not in sources:
-            sources[at] = [producers[name] for name in _reads(nodes[at]) if name in producers]
-            pending += sources[at]
-    if all(source < at for at, own in sources.items() for source in own):
-        return [nodes[at] for at in sorted(sources)]
-    try:
-        return [nodes[at] for at in TopologicalSorter(sources).static_order()]
-    except CycleError as error:
-        message = f"{describe(nodes[error.args[1][0]])} depends on its own result"
-        raise IRError("bad-model", message) from None
-
-
-def label(node: onnx.NodeProto) -> str:
-    return repr(node.name or next(iter(node.output), ""))
-
-
-def describe(node: onnx.NodeProto) -> str:
-    return f"the {node.op_type} node {label(node)}"
 
 
 def variable_name(name: str, node: onnx.NodeProto | None = None) -> str:
@@ -113,15 +72,15 @@ class Scope:
         while pending:
             nodes, opsets = pending.pop()
             for node in nodes:
-                pending += ((list(inner.node), opsets) for inner in _graphs_in(node))
-                domain = _domain(node.domain)
-                schema = _schema(domain, node.op_type, opsets.get(domain, 0))
+                pending += ((list(inner.node), opsets) for inner in graphs_in(node))
+                domain = domain_named(node.domain)
+                schema = schema_of(domain, node.op_type, opsets.get(domain, 0))
                 if (key := (domain, node.op_type, node.overload)) in self.functions:
                     if key not in seen:
                         seen.add(key)
                         own = {**opsets, **opsets_of(self.functions[key])}
                         pending.append((list(self.functions[key].node), own))
-                elif key[:2] not in CONVERTERS and not (schema and _has_body(schema)):
+                elif key[:2] not in CONVERTERS and not (schema and has_body(schema)):
                     missing[f"{domain}.{node.op_type}".lstrip(".")].append(label(node))
         if missing:
             lines = [f"  {name}: {_listed(labels)}" for name, labels in sorted(missing.items())]
@@ -185,10 +144,10 @@ class Scope:
     # One node
 
     def _node(self, proto: onnx.NodeProto) -> None:
-        builder, domain = current(), _domain(proto.domain)
+        builder, domain = current(), domain_named(proto.domain)
         if domain not in self.opsets:
             raise IRError("bad-model", f"the model names no opset for the domain {domain!r}")
-        schema = _schema(domain, proto.op_type, self.opsets[domain])
+        schema = schema_of(domain, proto.op_type, self.opsets[domain])
         inputs, given = [self._value(name) for name in proto.input], self._given(proto, schema)
         outer = builder.hint
         builder.hint = self.prefix or variable_name(next(filter(None, proto.output), ""), proto)
@@ -196,12 +155,12 @@ class Scope:
         converter = None if function else CONVERTERS.get((domain, proto.op_type))
 
         def expanded() -> tuple[Value, ...]:
-            return self._call(function or _body(schema, node, given), node, given)
+            return self._call(function or function_body(schema, node, given), node, given)
 
         attributes = {name: self._attribute(each) for name, each in given.items() if converter}
         node = Node(proto, self.opsets[domain], inputs, attributes, expanded)
         if schema and not function:
-            _require_schema(schema, node, given)
+            require_schema(schema, node, given)
         fresh = len(builder.block_builder.emitter.bodies[-1].bindings)
         results = _converted(converter, node) if converter else expanded()
         for at, name in enumerate(proto.output):
@@ -216,8 +175,8 @@ class Scope:
     def _given(
         self, proto: onnx.NodeProto, schema: onnx.defs.OpSchema | None
     ) -> dict[str, onnx.AttributeProto]:
-        """The node's attributes, with the defaults, and with its caller's where it refers to one."""
-        given = dict(_defaults(schema)) if schema else {}
+        """The node's attributes and the defaults; one may refer to an attribute of its caller."""
+        given = dict(defaults(schema)) if schema else {}
         for each in proto.attribute:
             if found := self.given.get(each.ref_attr_name) if each.ref_attr_name else each:
                 given[each.name] = found
@@ -264,65 +223,6 @@ def _listed(labels: list[str]) -> str:
     return ", ".join(labels[:_MOST_LISTED]) + f" and {rest} more" * (rest > 0)
 
 
-@cache
-def _defaults(schema: onnx.defs.OpSchema) -> dict[str, onnx.AttributeProto]:
-    defaults = {name: each.default_value for name, each in schema.attributes.items()}
-    return {name: each for name, each in defaults.items() if each.type}
-
-
-def _require_schema(
-    schema: onnx.defs.OpSchema, node: Node, given: Mapping[str, onnx.AttributeProto]
-) -> None:
-    if not schema.min_input <= len(node.inputs) <= schema.max_input:
-        raise IRError("bad-model", f"it cannot have {len(node.inputs)} inputs")
-    for formal, value in zip(schema.inputs, node.inputs):
-        may_be_empty = formal.option != formal.option.Single or "Optional" in schema.name
-        if value is None and not (may_be_empty or schema.name == "Identity"):
-            raise IRError("bad-model", f"it lacks its input {formal.name}")
-    for name, formal in schema.attributes.items():
-        if formal.required and name not in given:
-            raise IRError("bad-model", f"it lacks its attribute {name}")
-        if name in given and given[name].type != int(formal.type):
-            raise IRError("bad-model", f"its attribute {name} must be {formal.type.name.lower()}")
-
-
-def _has_body(schema: onnx.defs.OpSchema) -> bool:
-    return schema.has_function or schema.has_context_dependent_function
-
-
-def _body(
-    schema: onnx.defs.OpSchema | None, node: Node, given: Mapping[str, onnx.AttributeProto]
-) -> onnx.FunctionProto:
-    """The function that ONNX defines an operator by, for this node."""
-    if schema is None or not _has_body(schema):
-        raise IRError("unsupported", f"the operator {node.proto.op_type} cannot be imported")
-    if schema.has_context_dependent_function:
-        versions = schema.context_dependent_function_opset_versions
-        proto = onnx.helper.make_node(schema.name, node.proto.input, node.proto.output)
-        for name, each in given.items():
-            proto.attribute.add().CopyFrom(each)
-            proto.attribute[-1].name = name
-        types = [_type_proto(value).SerializeToString() for value in node.inputs]
-        make = schema.get_context_dependent_function_with_opset_version
-        version = max((each for each in versions if each <= node.opset), default=min(versions))
-        text = make(version, proto.SerializeToString(), types)
-    else:
-        versions = schema.function_opset_versions
-        version = max((each for each in versions if each <= node.opset), default=min(versions))
-        text = schema.get_function_with_opset_version(version)
-    if not text:
-        raise IRError("bad-model", "its attributes do not suit its inputs")
-    return onnx.FunctionProto.FromString(text)
-
-
-def _type_proto(value: Value) -> onnx.TypeProto:
-    if not isinstance(value, Array):
-        return onnx.TypeProto()
-    code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype.numpy())
-    dims = [dim if isinstance(dim, int) else None for dim in value.shape]
-    return onnx.helper.make_tensor_type_proto(code, dims)
-
-
 def _converted(converter: Converter, node: Node) -> tuple[Value, ...]:
     inputs, keywords = list(node.inputs), dict(node.attributes)
     while inputs and inputs[-1] is None and "Optional" not in node.proto.op_type:
@@ -338,7 +238,7 @@ def _converted(converter: Converter, node: Node) -> tuple[Value, ...]:
 
 
 def _name_variables(proto: onnx.NodeProto, results: Sequence[Value], first: int) -> None:
-    """The node's variables have the name of its first output. Only the results keep the outputs'."""
+    """The node's results get the names of its outputs, and the steps before them numbers."""
     builder = current()
     own = [each.var for each in builder.block_builder.emitter.bodies[-1].bindings[first:]]
     names = {

@@ -11,7 +11,8 @@ import onnx
 from tvmscript.importers.arrays import Array
 from tvmscript.importers.builder import ModelBuilder, identifier
 from tvmscript.importers.onnx.files import ModelFile, dtype_of, read_model
-from tvmscript.importers.onnx.graphs import Scope, opsets_of
+from tvmscript.importers.onnx.graphs import Scope
+from tvmscript.importers.onnx.nodes import opsets_of
 from tvmscript.importers.onnx.table import Value
 from tvmscript.ir import relax
 from tvmscript.ir.core import Expr, Var

@@ -23,11 +23,9 @@ _SAME = {
     "Xor": "logical_xor", "Not": "logical_not", "BitwiseAnd": "bitwise_and",
     "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor", "BitwiseNot": "bitwise_not",
     "IsNaN": "isnan", "Where": "where", "Relu": "nn.relu",
-    **{
-        name: name.lower()
-        for name in ["Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Exp", "Floor", "Log", "Round", "Sigmoid", "Sign", "Sin", "Sinh", "Sqrt", "Tan", "Tanh"]
-    },
 }  # fmt: skip
+_MATH = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Floor Log Round Sigmoid Sign Sin"
+_SAME |= {name: name.lower() for name in f"{_MATH} Sinh Sqrt Tan Tanh".split()}
 _SELU = 1.6732632423543772, 1.0507009873554805
 
 

@@ -6,7 +6,7 @@ from tvmscript.importers import shapes
 from tvmscript.importers.arrays import Array, R, scalar
 from tvmscript.importers.onnx.table import converts
 from tvmscript.importers.shapes import integer, iota
-from tvmscript.ir.dtype import INT64
+from tvmscript.ir.dtype import FLOAT64, INT64
 from tvmscript.ops.rules import axis_of
 
 
@@ -35,6 +35,11 @@ def _scatter_elements(
 
 @converts("ScatterND")
 def _scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
+    if reduction == "mean":
+        dtype = INT64 if x.dtype.is_integer else FLOAT64
+        total = R.scatter_nd(x.astype(dtype), indices, updates.astype(dtype), "add")
+        counts = R.scatter_nd(R.ones_like(x, dtype), indices, R.ones_like(updates, dtype), "add")
+        return (total // counts if dtype.is_integer else total / counts).astype(x.dtype)
     return R.scatter_nd(x, indices, updates, "update" if reduction == "none" else reduction)
 
 

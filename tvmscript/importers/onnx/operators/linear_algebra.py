@@ -24,7 +24,9 @@ def _gemm(
     transB: int,
 ) -> Array:
     require_rank(b.type, 2, "B")
-    product = (a.transpose(1, 0) if transA else a) @ (b.transpose(1, 0) if transB else b)
+    product = (a.moveaxis(-1, -2) if transA and a.ndim > 1 else a) @ (
+        b.transpose(1, 0) if transB else b
+    )
     product = product if alpha == 1 else product * alpha
     if c is None or beta == 0:
         return product
