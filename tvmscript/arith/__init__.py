@@ -9,6 +9,7 @@ from typing import Any
 from tvmscript.arith.analyzer import Analyzer
 from tvmscript.arith.dimensions import DimensionWriter
 from tvmscript.arith.requirements import require
+from tvmscript.ir.core import Condition
 from tvmscript.ir.types import Dim, as_dim
 
 __all__ = ["Analyzer", "decide", "equal", "product", "require", "simplify"]
@@ -19,7 +20,7 @@ def simplify(dim: Dim) -> Dim:
     return dim if type(dim) is int else as_dim(DimensionWriter(sizes=True).simplify(dim))
 
 
-def decide(condition: Any) -> bool | None:
+def decide(condition: Condition) -> bool | None:
     """Whether a condition on dimensions holds."""
     return condition if type(condition) is bool else Analyzer(sizes=True).decide(condition)
 
@@ -27,7 +28,7 @@ def decide(condition: Any) -> bool | None:
 def equal(a: Dim, b: Dim) -> bool | None:
     """Whether two dimensions are equal."""
     if a is b or type(a) is type(b) is int:
-        return a is b or a == b
+        return a is b or bool(a == b)
     analyzer = Analyzer(sizes=True)
     return analyzer.can_prove_equal(a, b) or analyzer.decide(a == b)
 

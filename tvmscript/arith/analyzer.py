@@ -11,14 +11,14 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Self, TypeGuard, TypeVar
 
 from tvmscript.arith import intervals
 from tvmscript.arith.intervals import ANY_SIZE, Interval
 from tvmscript.arith.polynomial import Monomial, Polynomial, without
 from tvmscript.ir import prim, scalars
-from tvmscript.ir.core import Expr, PrimType, Var
+from tvmscript.ir.core import Condition, Expr, PrimType, Var
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.hashing import structural_hash
@@ -44,18 +44,23 @@ _OPPOSITES = {prim.EQ: prim.NE, prim.LT: prim.GE, prim.LE: prim.GT}
 _OPPOSITES |= {opposite: kind for kind, opposite in _OPPOSITES.items()}
 
 
+T = TypeVar("T")
+
+
 class _Atom(NamedTuple):
+    """An unknown of a polynomial, with its symbolic bounds and its numeric range."""
+
     # The class of an operation on `operands`, the dtype that one operand wraps in, or None for the
     # opaque `expr`.
-    kind: Any
+    kind: type[prim.BinaryOp] | DataType | None
     operands: tuple[Polynomial, ...]
-    expr: Any
+    expr: Expr | None
     lower: list[Polynomial]
     upper: list[Polynomial]
     interval: Interval
 
 
-def _is_integer(value: Any) -> bool:
+def _is_integer(value: Node) -> bool:
     ty = getattr(value, "ty", None)
     return type(ty) is PrimType and ty.dtype.kind == "int" and ty.dtype.lanes == 1
 
@@ -74,12 +79,12 @@ class Analyzer:
         self._sizes, self._wraps = sizes, wraps
         self._narrow_sizes: tuple[tuple[Polynomial, int], ...] = ()  # With the bits that they fit.
         self._atoms: list[_Atom] = []
-        self._numbers: dict[Any, int] = {}
+        self._numbers: dict[int | tuple[object, ...], int] = {}
         self._known: dict[int, tuple[Expr, Polynomial]] = {}
         self._ranged: set[int] = set()  # The variables that were bound with an extent.
         self._steps_left = 0
 
-    def bind(self, var: Var, start: Any, extent: Any = None) -> None:
+    def bind(self, var: Var, start: int | Expr, extent: int | Expr | None = None) -> None:
         """Take `var` to lie in the `extent` integers from `start`; without one, from `start` on."""
         first = self.polynomial(start)
         count = None if extent is None else self.polynomial(extent)
@@ -116,7 +121,7 @@ class Analyzer:
             if atom.interval.magnitude > 1 << 32:  # A narrow size keeps its true limits.
                 self._atoms[number] = atom._replace(interval=atom.interval.as_size())
 
-    def assuming(self, condition: Any, holds: bool = True) -> Self:
+    def assuming(self, condition: Condition, holds: bool = True) -> Self:
         """A copy that also knows `condition` to be true, or false if `holds` is."""
         known = copy.copy(self)
         known._atoms, known._numbers = list(self._atoms), dict(self._numbers)
@@ -135,7 +140,7 @@ class Analyzer:
                     known._learn(margin)
         return known
 
-    def _margins(self, kind: Any, test: prim.Comparison) -> list[Polynomial]:
+    def _margins(self, kind: type[prim.Comparison], test: prim.Comparison) -> list[Polynomial]:
         """Values none of which is negative if `kind(test.a, test.b)` holds."""
         gap = self.polynomial(test.a).plus(self.polynomial(test.b), -1)
         if kind is prim.NE:
@@ -159,22 +164,24 @@ class Analyzer:
         else:
             self._atoms[newest] = atom._replace(upper=[bound, *atom.upper])
 
-    def polynomial(self, expr: Any) -> Polynomial:
+    def polynomial(self, expr: int | Expr) -> Polynomial:
         """The normal form of an integer expression. Do not change it."""
         value = self._modular(expr)
         return value if isinstance(expr, int) else self._wrapped(value, expr.dtype)
 
-    def _modular(self, expr: Any) -> Polynomial:
+    def _modular(self, expr: int | Expr) -> Polynomial:
         """What `expr` comes to before it wraps."""
         if isinstance(expr, int):
             return Polynomial.of(expr)
         # Every proof comes through here, and `fold` would take longer than the arithmetic.
-        pending, done = [expr], list[Polynomial]()
+        pending: list[Expr | None] = [expr]
+        operations: list[prim.BinaryOp | prim.Cast] = []
+        done: list[Polynomial] = []
         while pending:
             part = pending.pop()
-            if part is None:  # The operands of the operation below are done.
-                operation = pending.pop()
-                if type(operation) is prim.Cast:
+            if part is None:  # The operands of the latest operation are done.
+                operation = operations.pop()
+                if isinstance(operation, prim.Cast):
                     if operation.value.dtype.bits < operation.dtype.bits:
                         done[-1] = self._wrapped(done[-1], operation.value.dtype)
                 else:
@@ -187,15 +194,17 @@ class Analyzer:
                 done.append(Polynomial.of(part.value))
             elif id(part) in self._known:
                 done.append(self._known[id(part)][1])
-            elif not self._is_arithmetic(part):
-                done.append(self._opaque(part))
-            elif type(part) is prim.Cast:
-                pending += part, None, part.value
+            elif self._is_arithmetic(part):
+                operations.append(part)
+                if isinstance(part, prim.Cast):
+                    pending += None, part.value
+                else:
+                    pending += None, part.b, part.a
             else:
-                pending += part, None, part.b, part.a
+                done.append(self._opaque(part))
         return done[0]
 
-    def _is_arithmetic(self, expr: Node) -> bool:
+    def _is_arithmetic(self, expr: Node) -> TypeGuard[prim.BinaryOp | prim.Cast]:
         if type(expr) is prim.Cast:
             is_signed = _is_integer(expr) and _is_integer(expr.value)
             return is_signed and (self._wraps or expr.value.dtype.bits <= expr.dtype.bits)
@@ -256,7 +265,7 @@ class Analyzer:
         is_free = self._wraps or type(expr) is prim.LShift
         return Interval(*expr.dtype.limits) if is_free and expr.dtype.is_integer else ANY_SIZE
 
-    def _operate(self, kind: Any, a: Polynomial, b: Polynomial) -> Polynomial:
+    def _operate(self, kind: type[prim.BinaryOp], a: Polynomial, b: Polynomial) -> Polynomial:
         if kind is prim.Add or kind is prim.Sub:
             return self._rejoined(a.plus(b, 1 if kind is prim.Add else -1))
         if kind is prim.Mul:
@@ -332,7 +341,7 @@ class Analyzer:
                 return self._atoms[monomial[0]]
         return None
 
-    def _numbered(self, key: Any, make: Callable[[], _Atom]) -> Polynomial:
+    def _numbered(self, key: int | tuple[object, ...], make: Callable[[], _Atom]) -> Polynomial:
         if key not in self._numbers:
             atom = make()
             self._numbers[key] = len(self._atoms)
@@ -352,7 +361,7 @@ class Analyzer:
             key = (key[0], key[1] + 1)
         return self._numbered(key, lambda: _Atom(None, (), expr, [], [], self._any_value(expr)))
 
-    def _atom(self, kind: Any, a: Polynomial, b: Polynomial) -> Polynomial:
+    def _atom(self, kind: type[prim.BinaryOp], a: Polynomial, b: Polynomial) -> Polynomial:
         symmetric = kind is prim.Min or kind is prim.Max
         key = (kind, frozenset((a.key, b.key)) if symmetric else (a.key, b.key))
 
@@ -363,7 +372,7 @@ class Analyzer:
         return self._numbered(key, make)
 
     def _bounds(
-        self, kind: Any, a: Polynomial, b: Polynomial
+        self, kind: type[prim.BinaryOp], a: Polynomial, b: Polynomial
     ) -> tuple[list[Polynomial], list[Polynomial]]:
         """Lower and upper bounds of an operation, in terms of earlier atoms."""
         if kind is prim.Min or kind is prim.Max:
@@ -415,7 +424,7 @@ class Analyzer:
             value = replaced
         return value.constant
 
-    def _relaxations(self, value: Polynomial, number: int, towards: int) -> Any:
+    def _relaxations(self, value: Polynomial, number: int, towards: int) -> Iterator[Polynomial]:
         """Bounds of `value` (upper if `towards` is 1) with an atom replaced by one of its own."""
         factor, rest = value.split((number,), 1)
         atom = self._atoms[number]
@@ -461,7 +470,7 @@ class Analyzer:
             total = scalars.binary(prim.Add if is_added else prim.Sub, total, term)
         return total
 
-    def _rank(self, term: tuple[Monomial, int]) -> tuple[Any, ...]:
+    def _rank(self, term: tuple[Monomial, int]) -> tuple[int, ...]:
         monomial, coefficient = term
         atom = self._atoms[monomial[0]] if len(monomial) == 1 else None
         kind = atom and atom.kind
@@ -473,21 +482,23 @@ class Analyzer:
     def _written(self, number: int, dtype: DataType) -> Expr:
         atom = self._atoms[number]
         if atom.kind is None:
+            assert atom.expr is not None
             return scalars.cast(atom.expr, dtype)
         if isinstance(atom.kind, DataType):
             return scalars.cast(scalars.cast(self.expression(atom.operands[0]), atom.kind), dtype)
         return atom.kind(*(self.expression(operand, dtype) for operand in atom.operands))
 
-    def simplify(self, expr: Any) -> Any:
+    def simplify(self, expr: T) -> T:
         """`expr` with its integer arithmetic in normal form and the decidable conditions gone."""
         if not isinstance(expr, Node):
             return expr
 
-        def rule(current: Any) -> Any:
+        def rule(current: Node) -> Node:
             if isinstance(current, prim.Comparison) and (holds := self.decide(current)) is not None:
                 return scalars.literal(holds)
-            is_known = isinstance(current, Var) and id(current) in self._known
-            if is_known or self._is_arithmetic(current):
+            if (isinstance(current, Var) and id(current) in self._known) or self._is_arithmetic(
+                current
+            ):
                 if not self._wraps:
                     return self.expression(self._modular(current), current.dtype)
                 return scalars.cast(self.expression(self.polynomial(current)), current.dtype)
@@ -498,7 +509,7 @@ class Analyzer:
 
         return rewrite(expr, rule, enter)
 
-    def decide(self, condition: Any) -> bool | None:
+    def decide(self, condition: Condition) -> bool | None:
         """True or False if `condition` always or never holds, None if that is not known."""
         if isinstance(condition, int | prim.IntImm):
             return bool(condition)
@@ -520,18 +531,18 @@ class Analyzer:
         fails = any(self._nonnegative(Polynomial.of(-1).plus(each, -1)) for each in margins)
         return False if fails else None
 
-    def can_prove(self, condition: Any) -> bool:
+    def can_prove(self, condition: Condition) -> bool:
         return self.decide(condition) is True
 
-    def can_prove_equal(self, a: Any, b: Any) -> bool:
+    def can_prove_equal(self, a: int | Expr, b: int | Expr) -> bool:
         return self.polynomial(a) == self.polynomial(b)
 
-    def constant_bounds(self, expr: Any) -> tuple[int | None, int | None]:
+    def constant_bounds(self, expr: int | Expr) -> tuple[int | None, int | None]:
         """The least and the greatest value that `expr` can have, each if one is found."""
         value = self.polynomial(expr)
         return self._constant_bound(value, -1), self._constant_bound(value, 1)
 
-    def linear(self, expr: Any, var: Var) -> tuple[Expr, Expr] | None:
+    def linear(self, expr: int | Expr, var: Var) -> tuple[Expr, Expr] | None:
         """`base` and `stride`, both free of `var`, such that `expr == base + var * stride`."""
         unknown = self.polynomial(var)
         value = self._modular(expr)

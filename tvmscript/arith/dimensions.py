@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
 
 from tvmscript.arith.analyzer import Analyzer
 from tvmscript.arith.polynomial import Polynomial
@@ -27,7 +26,7 @@ class DimensionWriter(Analyzer):
     def _carries(self, divisor: int, remainder: bool) -> bool:
         return remainder and divisor > 0
 
-    def _operate(self, kind: Any, a: Polynomial, b: Polynomial) -> Polynomial:
+    def _operate(self, kind: type[prim.BinaryOp], a: Polynomial, b: Polynomial) -> Polynomial:
         is_symbolic = a.constant is None and b.constant is None
         if kind is prim.Mul and is_symbolic and len(a) * len(b) > 1:
             return self._atom(kind, a, b)
@@ -54,7 +53,9 @@ class DimensionWriter(Analyzer):
         is_nested = self._sole_atom(a.plus(-a.get((), 0))) is not None
         return super()._divide_in_steps(a, divisor, remainder) if remainder or is_nested else None
 
-    def _moved_inside(self, a: Polynomial, b: Polynomial, kind: Any) -> Polynomial | None:
+    def _moved_inside(
+        self, a: Polynomial, b: Polynomial, kind: type[prim.BinaryOp]
+    ) -> Polynomial | None:
         """A sum or a difference as one `min` or `max`, where a term then cancels."""
         inner = self._sole_atom(a if kind is prim.Add else b)
         if inner is None or inner.kind not in (prim.Min, prim.Max):

@@ -7,16 +7,15 @@ A scalar of Relax can be a dimension itself, which says the same more simply. So
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any
 
 from tvmscript.arith.subtyping import defined_symbols, erase
 from tvmscript.ir import scalars
-from tvmscript.ir.core import Expr, PrimType, TupleType, TwoNames, Type, Var
+from tvmscript.ir.core import ANY, Expr, PrimType, TupleType, TwoNames, Type, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.node import Node
+from tvmscript.ir.node import N, Node
 from tvmscript.ir.prim import NE, PrimExpr, is_prim
 from tvmscript.ir.relax import (
     Binding,
@@ -38,7 +37,7 @@ from tvmscript.ir.types import FuncType, ShapeExpr, ShapeType
 _STRUCTURE = (IRModule, Function, SeqExpr, BindingBlock, Binding, If)
 
 
-def states_value(part: Any) -> bool:
+def states_value(part: object) -> bool:
     return type(part) is PrimType and part.value is not None
 
 
@@ -67,7 +66,7 @@ class KnownValues(dict[Var, Type]):
             return TupleType(map(self.of, expr.fields))
         if type(expr) is TupleGetItem:
             return self.of(expr.tuple_value).fields[expr.index]  # type: ignore[attr-defined]
-        return expr.ty
+        return expr.ty or ANY
 
     def filled(self, ty: Type, value: Expr) -> Type:
         """`ty`, which is that of `value`, with what is known of that."""
@@ -81,7 +80,7 @@ class KnownValues(dict[Var, Type]):
         return _filled(ty, erase(self.of(function.body.body), stated.__contains__))
 
 
-def in_order(root: Any) -> Iterator[tuple[Var, Binding | None]]:
+def in_order(root: Node) -> Iterator[tuple[Var, Binding | None]]:
     """The parameters in `root`, and the variables that it binds, with their bindings."""
     for part in walk(root, lambda part: isinstance(part, _STRUCTURE)):
         if isinstance(part, Function):
@@ -90,7 +89,7 @@ def in_order(root: Any) -> Iterator[tuple[Var, Binding | None]]:
             yield part.var, part
 
 
-def scalars_of(root: Any) -> list[Var]:
+def scalars_of(root: Node) -> list[Var]:
     return [var for var, _ in in_order(root) if is_prim(var)]
 
 
@@ -130,10 +129,10 @@ def merged(function: Function, definers: dict[Var, Var]) -> Function:
     bound = {var for var, _ in in_order(function)}
     values |= {v: v for v in variables(function) if type(v.ty) is FuncType and v not in bound}
 
-    def unchecked(part: Any) -> Any:
+    def unchecked(part: Node) -> Node:
         if type(part) is not MatchCast or part.var not in made:
             return part
-        if plain(part.value.ty) == part.var.ty:
+        if plain(part.value.ty or ANY) == part.var.ty:
             return VarBinding(part.var, part.value, part.span)
         return part.replace(ty=part.var.ty)
 
@@ -144,7 +143,7 @@ def _may_hold_values(part: Node) -> bool:
     return isinstance(part, (*_STRUCTURE, Var, TupleType, FuncType))
 
 
-def _value_checks(var: Var, ty: Type, kind: type[Var]) -> Iterator[Binding]:
+def _value_checks(var: Var, ty: Type | None, kind: type[Var]) -> Iterator[Binding]:
     """Bindings that fail unless `var` has the values that `ty` states. A match has no effect, so
     unlike an assertion it may stand in any function."""
     if type(ty) is PrimType and ty.value is not None:
@@ -153,14 +152,18 @@ def _value_checks(var: Var, ty: Type, kind: type[Var]) -> Iterator[Binding]:
         yield MatchCast(kind(f"{var.name}_differs_from_its_type", never), differs, never)
     for at, field in enumerate(ty.fields if type(ty) is TupleType else ()):
         # A plain variable in a tuple may be defined there, and is then no condition.
-        parts: list[Any] = list(filter(states_value, walk(field, _may_hold_values)))
-        if parts and not any(isinstance(part.value, Var) for part in parts):
+        values = [
+            part.value
+            for part in walk(field, _may_hold_values)
+            if type(part) is PrimType and part.value is not None
+        ]
+        if values and not any(isinstance(value, Var) for value in values):
             item = kind(f"{var.name}_{at}", plain(field))
             yield VarBinding(item, TupleGetItem(var, at))
             yield from _value_checks(item, field, kind)
 
 
-def _checked(stated: dict[Var, Type], part: Any) -> Any:
+def _checked(stated: Mapping[Var, Type | None], part: Node) -> Node:
     """A function or a block that checks the values which its parameters or matches state."""
     if isinstance(part, BindingBlock):
         kind = DataflowVar if type(part) is DataflowBlock else Var
@@ -181,17 +184,17 @@ def _checked(stated: dict[Var, Type], part: Any) -> Any:
     return part.replace(body=part.body.replace(blocks=(BindingBlock(tuple(checks)), *blocks)))
 
 
-def without_known_values(root: Any, checks: bool = True) -> Any:
+def without_known_values(root: N, checks: bool = True) -> N:
     """A module or a function whose scalar types state only their dtypes. With `checks`, a value
     that a parameter or a match was to have is checked when the program runs."""
     if not any(map(states_value, walk(root, _may_hold_values))):
         return root
 
-    def merge(part: Any) -> Any:
+    def merge(part: Node) -> Node:
         return merged(part, definers(part)) if type(part) is Function else part
 
     root = rewrite(root, merge, lambda part: type(part) is IRModule)
-    stripped = rewrite(root, lambda part: plain(part) if states_value(part) else part)
+    stripped = rewrite(root, lambda part: plain(part) if type(part) is PrimType else part)
     if not checks:
         return stripped
     pairs = zip(in_order(stripped), in_order(root), strict=True)

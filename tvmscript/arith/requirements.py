@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tvmscript.arith.analyzer import Analyzer
-from tvmscript.ir.core import Expr
+from tvmscript.ir.core import Condition, Expr
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.types import Dim
 
 
 class Requirement(NamedTuple):
@@ -17,7 +18,7 @@ class Requirement(NamedTuple):
 
     condition: Expr
     message: str
-    values: tuple[Any, ...]
+    values: tuple[Dim | str, ...]
     code: str = "shape-mismatch"
 
 
@@ -25,7 +26,11 @@ _deferred: ContextVar[list[Requirement] | None] = ContextVar("deferred", default
 
 
 def require(
-    condition: Any, message: str, *values: Any, code: str = "shape-mismatch", sizes: bool = True
+    condition: Condition,
+    message: str,
+    *values: Dim | str,
+    code: str = "shape-mismatch",
+    sizes: bool = True,
 ) -> bool:
     """Raise if `condition` is false, and return whether it is known to be true.
 
@@ -35,7 +40,7 @@ def require(
     holds = condition if type(condition) is bool else Analyzer(sizes).decide(condition)
     if holds is False:
         raise IRError(code, message.format(*values))
-    if holds is None and (deferred := _deferred.get()) is not None:
+    if holds is None and isinstance(condition, Expr) and (deferred := _deferred.get()) is not None:
         deferred.append(Requirement(condition, message, values, code))
     return holds is True
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
 
 from tvmscript.arith import equal, simplify
 from tvmscript.ir.core import ANY, AnyType, Expr, PrimType, TupleType, Type, Var
 from tvmscript.ir.distributed import DTensorType
+from tvmscript.ir.dtype import DataType
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import Node
 from tvmscript.ir.prim import IntImm
 from tvmscript.ir.traversal import rewrite, substitute, variables
-from tvmscript.ir.types import FuncType, ShapeExpr, ShapeType, TensorType, as_dim, dim_expr
+from tvmscript.ir.types import Dim, FuncType, ShapeExpr, ShapeType, TensorType, as_dim, dim_expr
 
 
 def _all(answers: Iterable[bool | None]) -> bool | None:
@@ -20,11 +21,15 @@ def _all(answers: Iterable[bool | None]) -> bool | None:
     return False if False in found else None if None in found else True
 
 
-def _part_fits(wanted: Any, found: Any, unknown: Any = None) -> bool | None:
+def _part_fits(
+    wanted: int | DataType | None,
+    found: int | DataType | None,
+    unknown: int | DataType | None = None,
+) -> bool | None:
     return True if wanted == unknown else None if found == unknown else wanted == found
 
 
-def fits(found: Type, wanted: Type) -> bool | None:
+def fits(found: Type | None, wanted: Type) -> bool | None:
     """Whether a value of type `found` has the type `wanted`: always, never, or None for maybe."""
     if found is wanted or isinstance(wanted, AnyType):
         return True
@@ -32,29 +37,28 @@ def fits(found: Type, wanted: Type) -> bool | None:
         return None
     if type(found) is not type(wanted):
         return False
-    a: Any = found
-    b: Any = wanted
-    if isinstance(wanted, TupleType):
+    a, b = found, wanted
+    if isinstance(a, TupleType) and isinstance(b, TupleType):
         return len(a.fields) == len(b.fields) and _all(map(fits, a.fields, b.fields))
-    if isinstance(wanted, FuncType):
+    if isinstance(a, FuncType) and isinstance(b, FuncType):
         return _function_fits(a, b)
-    if isinstance(wanted, DTensorType):
+    if isinstance(a, DTensorType) and isinstance(b, DTensorType):
         is_placed_alike = structural_equal(
             (a.device_mesh, a.placement), (b.device_mesh, b.placement)
         )
         return is_placed_alike and fits(a.tensor_ty, b.tensor_ty)
-    if isinstance(wanted, PrimType):
+    if isinstance(a, PrimType) and isinstance(b, PrimType):
         if a.dtype is not b.dtype or b.value is None:
             return a.dtype is b.dtype
         if a.value is not None and a.dtype == "int64":
             return equal(as_dim(a.value), as_dim(b.value))
         return True if a == b else None
-    if not isinstance(wanted, TensorType | ShapeType):
+    if not (isinstance(a, (TensorType, ShapeType)) and isinstance(b, (TensorType, ShapeType))):
         return found == wanted
     answers = [_part_fits(b.ndim, a.ndim, -1)]
     if b.dims is not None:
         answers += [None] if a.dims is None else map(equal, a.dims, b.dims)
-    if isinstance(wanted, TensorType):
+    if isinstance(a, TensorType) and isinstance(b, TensorType):
         answers.append(_part_fits(b.dtype, a.dtype))
         if b.vdevice is not None:
             answers.append(None if a.vdevice is None else structural_equal(a.vdevice, b.vdevice))
@@ -121,22 +125,22 @@ def erase(ty: Type, is_defined: Callable[[Var], bool]) -> Type:
     return ty
 
 
-def defined_symbols(ty: Type) -> list[Var]:
+def defined_symbols(ty: Type | None) -> list[Var]:
     """The variables that matching a value against `ty` gives a value: its plain dimensions."""
-    if ty.is_closed:
+    if ty is None or ty.is_closed:
         return []
     if isinstance(ty, TupleType):
         return [var for field in ty.fields for var in defined_symbols(field)]
     return [dim for dim in _stated_numbers(ty) if isinstance(dim, Var)]
 
 
-def _stated_numbers(ty: Type) -> Sequence[Any]:
+def _stated_numbers(ty: Type | None) -> Sequence[Dim]:
     if isinstance(ty, PrimType) and ty.value is not None:
         return (ty.value,)
     return getattr(ty, "dims", None) or ()
 
 
-def match_symbols(pattern: Type, found: Type, values: dict[Var, Expr]) -> None:
+def match_symbols(pattern: Type | None, found: Type | None, values: dict[Var, Expr]) -> None:
     """Add to `values` what the plain dimensions of `pattern` are in `found`."""
     if isinstance(pattern, TupleType) and isinstance(found, TupleType):
         for field, other in zip(pattern.fields, found.fields):
@@ -151,13 +155,14 @@ def match_symbols(pattern: Type, found: Type, values: dict[Var, Expr]) -> None:
 def instantiate(ty: Type, values: Mapping[Var, Expr]) -> Type:
     """`ty` at the given values of its variables; shapes that need others are dropped."""
 
-    def tidy(part: Any) -> Any:
+    def tidy(part: Node) -> Node:
         return ShapeExpr(map(simplify, part.ty.dims or ())) if isinstance(part, ShapeExpr) else part
 
     if type(ty) is TensorType and ty.dims and not ty.is_closed:
         # A kernel's sizes mostly just get other names, which takes no walk.
-        dims = [values.get(dim) if type(dim) is Var else dim for dim in ty.dims]
-        if all(type(dim) in (int, Var, IntImm) for dim in dims):
+        given = [values.get(dim) if type(dim) is Var else dim for dim in ty.dims]
+        dims = [dim for dim in given if dim is not None and type(dim) in (int, Var, IntImm)]
+        if len(dims) == len(given):
             return TensorType(dims, ty.dtype, ty.vdevice)
     known = erase(ty, values.__contains__)
     changed = substitute(known, {k: v for k, v in values.items() if k is not v}, True)
@@ -165,7 +170,7 @@ def instantiate(ty: Type, values: Mapping[Var, Expr]) -> Type:
 
 
 def call_result(
-    callee: Type,
+    callee: Type | None,
     args: Sequence[Expr],
     ty_args: Sequence[Type] = (),
     name: str = "the function",

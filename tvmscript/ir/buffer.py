@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from tvmscript.ir import late, scalars
-from tvmscript.ir.core import Arithmetic, Expr, PointerType, PrimType, Type, Var, prim_type
-from tvmscript.ir.dtype import FLOAT32, INT64, DataType
+from tvmscript.ir.core import Arithmetic, Expr, PointerType, PrimType, Scalar, Type, Var, prim_type
+from tvmscript.ir.dtype import FLOAT32, INT64, DataType, DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node, derived, node
-from tvmscript.ir.prim import IntImm, Mul, PrimExpr, Ramp, int_imm, intrinsic
+from tvmscript.ir.prim import IntImm, Mul, PrimCall, PrimExpr, Ramp, int_imm, intrinsic
 
 
 @node
@@ -57,6 +58,9 @@ class BufferType(Type):
 class Buffer(Var):
     """A variable of a `BufferType`. Indexing it reads an element or names a region."""
 
+    if TYPE_CHECKING:
+        ty: BufferType
+
     def __getitem__(self, indices: Any) -> Any:
         return late.load(self, indices)
 
@@ -73,7 +77,7 @@ class Buffer(Var):
         return self.ty.zero_offset if self.ty.elem_offset is None else self.ty.elem_offset
 
     @property
-    def data(self) -> Expr:
+    def data(self) -> PrimCall:
         """The address of the buffer's memory."""
         return intrinsic("buffer_data", PointerType(PrimType(self.dtype), self.scope()), self)
 
@@ -88,9 +92,9 @@ class Buffer(Var):
     def offset_factor(self) -> int:
         return self.ty.offset_factor
 
-    def offset_of(self, indices: Any) -> list[Expr]:
+    def offset_of(self, indices: Sequence[Scalar]) -> list[Expr]:
         """How many elements from `data` the one at `indices` lies, in a list as TVM gives it."""
-        offset: Any = 0
+        offset: Scalar = 0
         if self.strides:
             offset = sum(index * stride for index, stride in zip(indices, self.strides))
         else:
@@ -98,11 +102,16 @@ class Buffer(Var):
                 offset = offset * size + index
         return [self.elem_offset + offset]
 
-    def ptr_to(self, indices: Any) -> Expr:
+    def ptr_to(self, indices: Scalar | Sequence[Scalar]) -> Expr:
         return intrinsic("address_of", self.data.ty, self[indices])
 
     def access_ptr(
-        self, access_mask: Any, ptr_type: Any = None, *, offset: Any = 0, extent: Any = None
+        self,
+        access_mask: str | int,
+        ptr_type: object = None,
+        *,
+        offset: Scalar = 0,
+        extent: Scalar | None = None,
     ) -> Expr:
         """The address of the element `offset`, marked for reading ("r"), writing ("w") or both.
 
@@ -117,9 +126,9 @@ class Buffer(Var):
         element = intrinsic("type_annotation", self.dtype)
         return intrinsic("tvm_access_ptr", self.data.ty, element, *parts)
 
-    def vload(self, begin: Any, dtype: Any = None) -> Expr:
+    def vload(self, begin: Scalar | Sequence[Scalar], dtype: DTypeLike | None = None) -> Expr:
         """The element at `begin`, or the vector of `dtype` that starts there."""
-        *outer, last = begin if isinstance(begin, list | tuple) else [begin]
+        *outer, last = begin if isinstance(begin, Sequence) else [begin]
         lanes = DataType(dtype or self.dtype).lanes // self.dtype.lanes
         return self[(*outer, Ramp(last, 1, lanes) if lanes > 1 else last)]
 
@@ -134,7 +143,7 @@ def element_type(buffer: Buffer, indices: tuple[Expr, ...]) -> PrimType:
     for index in indices:
         if type(index.ty) is not PrimType or index.ty.dtype.kind == "float":
             raise IRError("bad-index", f"an index is an integer, not {scalars.describe(index)}")
-    last = indices[-1].ty.dtype if indices else None
+    last = indices[-1].dtype if indices else None
     if last is None or last.element is last:
         return prim_type(ty.dtype)
     return prim_type(ty.dtype.with_lanes(ty.dtype.lanes * last.lanes, last.scalable))
@@ -152,11 +161,12 @@ class BufferLoad(PrimExpr):
         return self.buffer
 
 
-def _steps_in(extent: Any, step: Any) -> Expr:
+def _steps_in(extent: Expr, step: int | IntImm) -> Expr:
     if type(extent) is IntImm:
         return scalars.ceil_divide(extent, step)
-    is_multiple = type(extent) is Mul and getattr(extent.b, "value", 0) == int(step) > 1
-    return extent.a if is_multiple else extent // step
+    if type(extent) is Mul and getattr(extent.b, "value", 0) == int(step) > 1:
+        return extent.a
+    return extent // step
 
 
 @node
@@ -166,7 +176,7 @@ class BufferRegion(Node, Arithmetic):
     buffer: Buffer
     region: tuple[Range, ...]
 
-    def as_expr(self, step: Any = 1) -> BufferLoad:
+    def as_expr(self, step: int | IntImm = 1) -> BufferLoad:
         """Every `step`-th element of a region that is one element thick but for its last axis."""
         indices = [span.min for span in self.region]
         thick = [at for at, span in enumerate(self.region) if getattr(span.extent, "value", 0) != 1]

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tvmscript.ir import buffer, late, scalars
-from tvmscript.ir.core import Expr, Type, Var, attribute_map
+from tvmscript.ir.core import Expr, Scalar, Type, Var, attribute_map
+from tvmscript.ir.dtype import DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Attrs
 from tvmscript.ir.prim import is_prim
@@ -20,16 +21,16 @@ class _StandIn(type):
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, cls.kinds)
 
-    def __getattr__(cls, name: str) -> Any:
+    def __getattr__(cls, name: str) -> object:
         return getattr(cls.kinds[0], name)
 
 
-def constructor_of(*kinds: type) -> Callable[[Callable[..., Any]], Any]:
+def constructor_of(*kinds: type) -> Callable[[Callable[..., object]], Any]:
     """Turn a function into a class: calling it calls the function, and `isinstance` takes it for
     `kinds`."""
 
-    def decorate(construct: Callable[..., Any]) -> Any:
-        def new(_: type, *args: Any, span: Any = None, **keywords: Any) -> Any:
+    def decorate(construct: Callable[..., object]) -> type:
+        def new(_: type, *args: object, span: object = None, **keywords: object) -> object:
             return construct(*args, **keywords)
 
         members = {"kinds": kinds, "__new__": new, "__doc__": construct.__doc__}
@@ -39,9 +40,9 @@ def constructor_of(*kinds: type) -> Callable[[Callable[..., Any]], Any]:
 
 
 @constructor_of(buffer.Range)
-def Range(begin: Any, end: Any = None) -> buffer.Range:
+def Range(begin: Scalar, end: Scalar | None = None) -> buffer.Range:
     """The integers from `begin` up to `end`, or from 0 up to `begin`."""
-    begin, end = scalars.matched(*((0, begin) if end is None else (begin, end)))
+    begin, end = scalars.matched(0, begin) if end is None else scalars.matched(begin, end)
     return buffer.Range(begin, end - begin)
 
 
@@ -49,7 +50,7 @@ Range.from_min_extent = lambda min_value, extent, span=None: buffer.Range(min_va
 
 
 @constructor_of(Constant, DataTypeImm)
-def GenericConst(value: Any, ty: Type | None = None) -> Expr:
+def GenericConst(value: object, ty: Type | None = None) -> Expr:
     """A constant tensor or dtype."""
     return DataTypeImm(value) if isinstance(value, str) else Constant(const(value).value, ty)
 
@@ -68,7 +69,7 @@ class Span(NamedTuple):
     end_column: int
 
 
-def make_node(type_key: str, **fields: Any) -> Attrs:
+def make_node(type_key: str, **fields: object) -> Attrs:
     """Attributes, which are all of one class here, whichever of TVM's `type_key` names."""
     if not type_key.endswith("Attrs"):
         message = f"make_node makes only attributes, not {type_key}"
@@ -80,7 +81,7 @@ def is_prim_var(value: object) -> bool:
     return isinstance(value, Var) and is_prim(value)
 
 
-def prim_value(value: Any, dtype: Any = None) -> Expr:
+def prim_value(value: Scalar, dtype: DTypeLike | None = None) -> Expr:
     """A scalar as a Relax value: an int is int64 and a float float64, unless `dtype` is given."""
     scalar = as_expr(value)
     if not is_prim(scalar):
@@ -88,7 +89,7 @@ def prim_value(value: Any, dtype: Any = None) -> Expr:
     return scalar if dtype is None else scalars.cast(scalar, dtype)
 
 
-def extern(name: str, ty: Type | None = None, span: Any = None) -> ExternFunc:
+def extern(name: str, ty: Type | None = None, span: object = None) -> ExternFunc:
     """The packed function that is registered as `name`."""
     return ExternFunc(name, ty or PACKED_FUNC)
 

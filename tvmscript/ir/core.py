@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from tvmscript.ir import late
 from tvmscript.ir.data import TensorData
-from tvmscript.ir.dtype import HANDLE, DataType
+from tvmscript.ir.dtype import HANDLE, DataType, DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.node import Attrs, Node, derived, ignored, inferred, make, node
@@ -40,10 +40,10 @@ class PrimType(Type):
     scalar in Relax also states its `value`."""
 
     dtype: DataType
-    value: Any = None
+    value: Expr | None = None
     is_closed: bool = derived(lambda self: self.value is None or self.value.is_closed)
 
-    def __new__(cls, dtype: Any, value: Any = None) -> PrimType:
+    def __new__(cls, dtype: DTypeLike, value: Expr | None = None) -> PrimType:
         return prim_type(DataType(dtype)) if value is None else make(cls, DataType(dtype), value)
 
     def __eq__(self, other: object) -> bool:
@@ -114,7 +114,7 @@ class TupleType(Type):
     depth: int = derived(_tuple_depth)
     size: int = derived(lambda self: written_size(self.fields))
 
-    def __new__(cls, fields: Iterable[Type], span: Any = None) -> TupleType:
+    def __new__(cls, fields: Iterable[Type], span: object = None) -> TupleType:
         fields = tuple(fields)
         for field in fields:
             if not isinstance(field, Type):
@@ -126,7 +126,7 @@ ANY, STRING, UNIT = AnyType(), StringType(), TupleType(())
 OPAQUE_POINTER = PointerType(PrimType("void"))
 
 
-def scalar_type(dtype: Any) -> PrimType | PointerType:
+def scalar_type(dtype: DTypeLike) -> PrimType | PointerType:
     """The type of a TIR value, from a dtype or from that type itself."""
     if isinstance(dtype, PrimType | PointerType):
         return dtype
@@ -205,14 +205,14 @@ class Expr(Node, Arithmetic):
     def __getitem__(self, index: Any) -> Any:
         return late.tensor_operator("[]", self, index)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Expr]:
         """The fields of a tuple, so that `q, k, v = R.split(...)` works."""
         ty = late.typed(self).ty
         if not isinstance(ty, TupleType):
             raise IRError("not-a-tuple", f"cannot unpack a value of type {ty!r}")
         return map(self.__getitem__, range(len(ty.fields)))
 
-    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *args: object, **keywords: object) -> Expr:
         return late.tensor_operator("()", self, args, keywords)
 
     def __bool__(self) -> bool:
@@ -232,10 +232,11 @@ class Expr(Node, Arithmetic):
 
     @property
     def dtype(self) -> DataType:
-        return (self.ty or late.typed(self).ty).dtype
+        """A type that has no dtype raises AttributeError, so `hasattr` can ask."""
+        return (self.ty or late.typed(self).ty).dtype  # type: ignore[union-attr]
 
     @property
-    def shape(self) -> tuple[Any, ...]:
+    def shape(self) -> tuple[int | Expr, ...]:
         """A tensor's dimensions: ints where they are constant."""
         dims = getattr(self.ty or late.typed(self).ty, "dims", None)
         if dims is None:
@@ -253,7 +254,7 @@ class Expr(Node, Arithmetic):
         return len(self.shape) if rank < 0 else rank
 
     @property
-    def expr_ty(self) -> Any:
+    def expr_ty(self) -> Type | None:
         return self.ty
 
 
@@ -272,8 +273,8 @@ class Var(Expr):
     def __new__(
         cls,
         name: str = "",
-        ty: Any = None,
-        span: Any = None,
+        ty: Type | str | None = None,
+        span: object = None,
         *,
         name_hint: str = "",
         is_size: bool = False,
@@ -355,17 +356,24 @@ class StringImm(Expr):
     is_closed = True
 
 
-def attribute_map(attrs: Any) -> Attrs:
+def attribute_map(attrs: Mapping[str, object] | None) -> Attrs:
     """`attrs` as a function or a module holds them. What no text could say is refused."""
     if type(attrs) is Attrs:
         return attrs
     for key in attrs or ():
         if not isinstance(key, str):
             raise IRError("bad-attribute", f"an attribute's name is a string, not {key!r}")
-    return _attribute(dict(attrs or ()))
+    return _attribute_dict(dict(attrs or ()))
 
 
-def _attribute(value: Any) -> Any:
+def _attribute_dict(items: Mapping[str, object]) -> Attrs:
+    for key in items:
+        if not isinstance(key, str | Integral):
+            raise IRError("bad-attribute", f"a key is a string or an integer, not {key!r}")
+    return Attrs({_attribute(key): _attribute(item) for key, item in items.items()})  # type: ignore[misc]
+
+
+def _attribute(value: object) -> object:
     if type(value) in (bool, int, float, str) or isinstance(
         value, Node | DataType | TensorData | None
     ):
@@ -373,19 +381,20 @@ def _attribute(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(map(_attribute, value))
     if isinstance(value, dict):
-        for key in value:
-            if not isinstance(key, str | Integral):
-                raise IRError("bad-attribute", f"a key is a string or an integer, not {key!r}")
-        return Attrs({_attribute(key): _attribute(item) for key, item in value.items()})
+        return _attribute_dict(value)
     if isinstance(value, str):
         return str.__str__(value)
-    if isinstance(getattr(value, "bare", None), Type):  # `R.Tensor`, as `R.Tensor()` prints.
-        return value.bare
+    if isinstance(bare := getattr(value, "bare", None), Type):  # `R.Tensor` means `R.Tensor()`.
+        return bare
     if isinstance(value, Real):
         return int(value) if isinstance(value, Integral) else float(value)
     if hasattr(value, "dtype") and hasattr(value, "shape"):
         array = value.numpy() if hasattr(value, "numpy") else value
-        return array.item() if isinstance(array, np.generic) else TensorData.of_array(array)
+        return (
+            array.item()
+            if isinstance(array, np.generic)
+            else TensorData.of_array(np.asarray(array))
+        )
     raise IRError("bad-attribute", f"a {type(value).__name__} cannot be an attribute")
 
 
@@ -399,10 +408,10 @@ class HasAttrs(Node):
         @property
         def attrs(self) -> Attrs: ...
 
-    def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> Self:
+    def with_attr(self, key: str | Mapping[str, object], value: object = None) -> Self:
         return self.with_attrs({key: value} if isinstance(key, str) else key)
 
-    def with_attrs(self, attrs: Mapping[str, Any]) -> Self:
+    def with_attrs(self, attrs: Mapping[str, object]) -> Self:
         return self.replace(attrs=attribute_map({**self.attrs, **attrs}))
 
     def without_attr(self, key: str) -> Self:

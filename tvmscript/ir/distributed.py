@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 import re
-from typing import Any
+from collections.abc import Sequence
 
 from tvmscript.ir.buffer import Range
 from tvmscript.ir.core import Type
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node, derived, ignored, make, node
 from tvmscript.ir.prim import IntImm
-from tvmscript.ir.types import GlobalInfo, TensorType
+from tvmscript.ir.types import Dims, GlobalInfo, TensorType
 
 MAX_DEVICES = 1 << 20
 
 
-def _integers(values: Any, what: str) -> tuple[int, ...]:
+def _integers(values: object, what: str) -> tuple[int, ...]:
     if not isinstance(values, list | tuple | range) or not all(
         isinstance(value, int | IntImm) for value in values
     ):
@@ -33,7 +33,11 @@ class DeviceMesh(GlobalInfo):
     device_range: Range | None = ignored(default=None)
 
     def __new__(
-        cls, shape: Any, device_ids: Any, device_range: Range | None = None, span: Any = None
+        cls,
+        shape: Sequence[int | IntImm],
+        device_ids: Sequence[int | IntImm] | Range,
+        device_range: Range | None = None,
+        span: object = None,
     ) -> DeviceMesh:
         if isinstance(device_ids, Range):
             device_range = device_ids
@@ -78,7 +82,7 @@ class Placement(Node):
             if not match:
                 hint = 'write S[axis] or R for each axis of the mesh, as in "S[0], R"'
                 raise IRError("bad-placement", f"{text!r} is not a placement", hint)
-            specs.append(PlacementSpec(match[1] and int(match[1])))  # type: ignore[arg-type]
+            specs.append(PlacementSpec(int(match[1]) if match[1] else None))
         return Placement(tuple(specs))
 
     @property
@@ -89,7 +93,7 @@ class Placement(Node):
         return ", ".join("R" if axis is None else f"S[{axis}]" for axis in self.axes)
 
 
-def as_placement(value: Any) -> Placement:
+def as_placement(value: object) -> Placement:
     if not isinstance(value, str | Placement):
         raise IRError("bad-placement", f'expected a placement such as "S[0], R", not {value!r}')
     return Placement.from_text(value) if isinstance(value, str) else value
@@ -105,7 +109,11 @@ class DTensorType(Type):
     is_closed: bool = derived(lambda self: self.tensor_ty.is_closed)
 
     def __new__(
-        cls, tensor_ty: TensorType, device_mesh: DeviceMesh, placement: Any, span: Any = None
+        cls,
+        tensor_ty: TensorType,
+        device_mesh: DeviceMesh,
+        placement: Placement | str,
+        span: object = None,
     ) -> DTensorType:
         placement, rank = as_placement(placement), tensor_ty.ndim
         if len(placement.dim_specs) != len(device_mesh.shape):
@@ -118,5 +126,5 @@ class DTensorType(Type):
         return make(cls, tensor_ty, device_mesh, placement)
 
     @property
-    def dims(self) -> Any:
+    def dims(self) -> Dims | None:
         return self.tensor_ty.dims

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.late import np
@@ -37,6 +37,15 @@ _VECTOR = re.compile(r"(.+?)x(vscalex)?([1-9]\d{0,4})")
 _interned: dict[str, DataType] = {}
 
 
+class _HasDType(Protocol):
+    @property
+    def dtype(self) -> str: ...
+
+
+# A dtype's name, a `PrimType`, or one of NumPy's dtypes or scalar classes.
+DTypeLike: TypeAlias = "str | _HasDType | np.dtype[np.generic] | type"
+
+
 class DataType(str):
     """An element type such as "float32" or "int8x4": a string that knows its parts."""
 
@@ -47,16 +56,16 @@ class DataType(str):
     scalable: bool  # The lanes are a multiple of the hardware's `vscale`.
     element: DataType
 
-    def __new__(cls, spelling: Any) -> DataType:
+    def __new__(cls, spelling: object) -> DataType:
         if not isinstance(spelling, str):
             spelling = _name_of(spelling)
         return _interned.get(spelling) or _parse(str(spelling))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[DataType], tuple[str]]:
         return DataType, (str(self),)
 
     @property
-    def dtype(self) -> DataType:  # type: ignore[override]
+    def dtype(self) -> DataType:
         """Itself: TVM wraps a tensor's element type in a PrimType, which has this field."""
         return self
 
@@ -100,11 +109,11 @@ class DataType(str):
             raise IRError("no-storage", f"arrays of {self} are not supported") from None
 
 
-def _name_of(spelling: Any) -> str:
+def _name_of(spelling: object) -> str:
     if isinstance(inner := getattr(spelling, "dtype", None), str):
         return inner
     if type(spelling).__module__.startswith("numpy") or isinstance(spelling, type):
-        return np.dtype(spelling).name
+        return np.dtype(spelling).name  # type: ignore[call-overload]
     raise IRError("bad-dtype", f'expected a dtype such as "float32", not {spelling!r}')
 
 

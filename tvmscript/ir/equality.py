@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from tvmscript.ir import late
 from tvmscript.ir.core import Expr, Type, Var
@@ -13,10 +13,22 @@ from tvmscript.ir.prim import PrimExpr
 from tvmscript.ir.traversal import SEQUENCES, collector_paused
 
 
+class Key(NamedTuple):
+    """A step into a mapping."""
+
+    key: str | int
+
+
+# A step down from a node: into a field by its name, a sequence by an index, or a mapping.
+Step: TypeAlias = str | int | Key
+# The steps from the root as a linked list, the last one outermost.
+_Trail: TypeAlias = "tuple[_Trail, Step] | None"
+
+
 class Mismatch(NamedTuple):
     """The first difference: the fields, indices and keys that lead to it, and what is there."""
 
-    steps: tuple[Any, ...]
+    steps: tuple[Step, ...]
     reason: str
 
     @property
@@ -24,13 +36,7 @@ class Mismatch(NamedTuple):
         return "<root>" + "".join(map(_spelled, self.steps))
 
 
-class Key(NamedTuple):
-    """A step into a mapping. A plain string is a step into a field."""
-
-    key: Any
-
-
-def _spelled(step: Any) -> str:
+def _spelled(step: Step) -> str:
     if isinstance(step, Key):
         return f"[{step.key!r}]"
     return f"[{step}]" if isinstance(step, int) else f".{step}"
@@ -49,18 +55,18 @@ def role_of(field_role: Role, context: Role) -> Role:
 
 
 @cache
-def plan(kind: Any, context: Role) -> tuple[tuple[str, Role], ...]:
+def plan(kind: type[Node], context: Role) -> tuple[tuple[str, Role], ...]:
     """The compared fields of a class with their roles, last first, ready to be pushed."""
     context = Role.PLAIN if kind.opens_scope else context
     return tuple((f.name, role_of(f.role, context)) for f in reversed(kind.compared_fields))
 
 
-_END_OF_SCOPE: Any = object()
+_END_OF_SCOPE = object()
 _SHAREABLE = (Expr, Type)
 _SMALL = (Type, PrimExpr, Var)
 
 
-def first_mismatch(left: Any, right: Any, map_free_vars: bool = False) -> Mismatch | None:
+def first_mismatch(left: object, right: object, map_free_vars: bool = False) -> Mismatch | None:
     """Where `left` and `right` first differ, or None if they are structurally equal."""
     if left is right:
         return None
@@ -70,15 +76,15 @@ def first_mismatch(left: Any, right: Any, map_free_vars: bool = False) -> Mismat
         return _compare(left, right, map_free_vars)
 
 
-def _compare(left: Any, right: Any, map_free_vars: bool) -> Mismatch | None:
-    partner: dict[Any, Any] = {}
-    backwards: dict[Any, Any] = {}
+def _compare(left: object, right: object, map_free_vars: bool) -> Mismatch | None:
+    partner: dict[Var, Var] = {}
+    backwards: dict[Var | None, Var] = {}
     paired: list[Var] = []
-    compared: dict[int, Any] = {}  # An expression may be shared exponentially often.
-    stack: list[tuple[Any, Any, Role, Any]] = [(left, right, Role.PLAIN, None)]
+    compared: dict[int, object] = {}  # An expression may be shared exponentially often.
+    stack: list[tuple[Any, Any, Role, _Trail]] = [(left, right, Role.PLAIN, None)]
     push = stack.append
 
-    def mismatch(trail: Any, reason: str) -> Mismatch:
+    def mismatch(trail: _Trail, reason: str) -> Mismatch:
         steps = []
         while trail is not None:
             trail, step = trail
@@ -146,7 +152,7 @@ class _Length(int):
         return f"a length of {int(self)}"
 
 
-def _same_leaf(a: Any, b: Any) -> bool:
+def _same_leaf(a: object, b: object) -> bool:
     if isinstance(a, float):
         return isinstance(b, float) and float_bits(a) == float_bits(b)
     if isinstance(b, Node | float) or isinstance(a, bool) != isinstance(b, bool):
@@ -154,11 +160,11 @@ def _same_leaf(a: Any, b: Any) -> bool:
     return bool(a == b)
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     return f"a {type(value).__name__}" if isinstance(value, Node) else f"{value!r:.60}"
 
 
-def structural_equal(left: Any, right: Any, map_free_vars: bool = False) -> bool:
+def structural_equal(left: object, right: object, map_free_vars: bool = False) -> bool:
     """Whether two nodes are the same but for names. Floats and constants compare by their bits.
 
     A variable that neither side binds equals only itself, unless `map_free_vars` is set.
@@ -168,7 +174,7 @@ def structural_equal(left: Any, right: Any, map_free_vars: bool = False) -> bool
     return first_mismatch(left, right, map_free_vars) is None
 
 
-def assert_structural_equal(left: Any, right: Any, map_free_vars: bool = False) -> None:
+def assert_structural_equal(left: object, right: object, map_free_vars: bool = False) -> None:
     """Raise ValueError, with the first difference underlined on both sides, unless equal."""
     found = first_mismatch(left, right, map_free_vars)
     if found is not None:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from tvmscript.ir.core import Expr
 
 _EXCERPT_WIDTH = 160
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -112,7 +115,7 @@ class IRError(ValueError, TypeError, InternalError):
     A rule says what is wrong and may name the `argument` at fault; the parser adds the place.
     """
 
-    culprit: Any = None  # The call whose type rule refused it.
+    culprit: Expr | None = None  # The call whose type rule refused it.
 
     def __init__(
         self, code: str, message: str, hint: str | None = None, argument: str | None = None
@@ -135,7 +138,7 @@ class ScriptError(DiagnosticError, InternalError, ValueError, TypeError):
         return "\n\n".join(map(str, self.diagnostics))
 
 
-def did_you_mean(name: str, known: Iterable[Any], prefix: str = "") -> str | None:
+def did_you_mean(name: str, known: Iterable[str], prefix: str = "") -> str | None:
     """A hint that names the closest of `known`, if any is close."""
     from difflib import get_close_matches
 

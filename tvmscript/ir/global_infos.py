@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
 
 from tvmscript.ir.distributed import DeviceMesh
 from tvmscript.ir.equality import structural_equal
@@ -14,9 +13,9 @@ from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import node
 from tvmscript.ir.types import GlobalInfo, VDevice
 
-Infos = Mapping[str, Sequence[Any]]
+Infos = Mapping[str, Sequence[GlobalInfo]]
 
-# The module that is being read, to whose declarations references are.
+# The module being parsed. References are resolved against its declarations.
 OPEN_MODULE: ContextVar[IRModule | None] = ContextVar("open_module", default=None)
 
 
@@ -35,7 +34,7 @@ def _devices_of_kind(infos: Infos, kind: str) -> list[VDevice]:
     return [d for d in devices if kind == "vdevice" or (d.target and d.target.kind.name == kind)]
 
 
-def _undeclared(reference: Any, what: str, example: str) -> IRError:
+def _undeclared(reference: object, what: str, example: str) -> IRError:
     message = f"{reference!r} is no {what} that the module declares"
     return IRError("unknown-device", message, f"declare it with I.module_global_infos({example})")
 
@@ -45,7 +44,7 @@ def lookup_vdevice(kind: str, index: int = 0) -> VDevice:
     return as_vdevice(f"{kind}:{index}")
 
 
-def as_vdevice(reference: Any) -> VDevice:
+def as_vdevice(reference: object) -> VDevice:
     """A device, or one by "kind", "kind:index" or "kind:index:scope". The scope only informs."""
     if isinstance(reference, VDevice):
         return reference
@@ -56,7 +55,7 @@ def as_vdevice(reference: Any) -> VDevice:
     raise _undeclared(reference, "virtual device", '{"vdevice": [I.vdevice("llvm")]}')
 
 
-def as_mesh(reference: Any) -> DeviceMesh:
+def as_mesh(reference: object) -> DeviceMesh:
     if isinstance(reference, str) and (match := re.fullmatch(r"(.*)\[(\d{1,9})\]", reference)):
         reference = next(iter(_declared().get(match[1], ())[int(match[2]) :]), reference)
     if not isinstance(reference, DeviceMesh):
@@ -64,8 +63,8 @@ def as_mesh(reference: Any) -> DeviceMesh:
     return reference
 
 
-def _position(info: GlobalInfo, among: Sequence[Any]) -> int | None:
-    """Of equal ones, that which it is."""
+def _position(info: GlobalInfo, among: Sequence[GlobalInfo]) -> int | None:
+    """The index of `info` itself, or else of the first that equals it."""
     positions = [at for at, other in enumerate(among) if other is info]
     positions = positions or [at for at, other in enumerate(among) if structural_equal(info, other)]
     return positions[0] if positions else None

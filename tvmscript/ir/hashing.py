@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from tvmscript.ir.node import NO_ATTRS, Node, Role, tuple_getter
 from tvmscript.ir.traversal import collector_paused, nodes_in
 
 _NO_ENTRIES = -5
-_END: Any = object()  # On the stack, after the parts of a value whose hash is remembered.
+_END = object()  # On the stack, after the parts of a value whose hash is remembered.
 
 
 @lru_cache(maxsize=1 << 12)
@@ -23,7 +23,7 @@ def _text_hash(text: str) -> int:
     return crc32(text.encode(errors="surrogatepass"))
 
 
-def _leaf_hash(value: Any) -> int:
+def _leaf_hash(value: object) -> int:
     if isinstance(value, tuple):
         return hash(tuple([item if type(item) is int else _leaf_hash(item) for item in value]))
     if isinstance(value, str):
@@ -39,7 +39,9 @@ class _Layout(NamedTuple):
     tag: int
     is_variable: bool
     is_value: bool  # It may be shared, exponentially often, so its hash is remembered.
-    parts: Callable[[Any], tuple[Any, ...]]  # What to push: fields, last first, and their roles.
+    parts: Callable[
+        [Node], tuple[object, ...]
+    ]  # What to push: fields, last first, and their roles.
 
 
 class _Layouts(dict[type, _Layout | None]):
@@ -52,9 +54,10 @@ class _Layouts(dict[type, _Layout | None]):
         self[kind] = self._layout(kind) if issubclass(kind, Node) else None
         return self[kind]
 
-    def _layout(self, kind: Any) -> _Layout:
-        steps = plan(kind, self.role)
-        parts = fields = tuple_getter(tuple(name for name, _ in steps))
+    def _layout(self, kind: type[Node]) -> _Layout:
+        steps = plan(kind, self.role)  # type: ignore[arg-type]  # mypy sees `Node.__hash__`.
+        fields = tuple_getter(tuple(name for name, _ in steps))
+        parts: Callable[[Node], tuple[object, ...]] = fields
         roles = (self, *(_LAYOUTS[role] for _, role in steps))
         if any(role is not self for role in roles):
             # A role lies on top of its fields, and the node's own below them all, to be restored.
@@ -63,7 +66,7 @@ class _Layouts(dict[type, _Layout | None]):
                 order += [at] * (roles[at] is not roles[at + 1]) + [len(roles) + at]
             pick = itemgetter(*order, len(steps))
 
-            def parts(node: Node) -> tuple[Any, ...]:
+            def parts(node: Node) -> tuple[object, ...]:
                 return pick(roles + fields(node))
 
         is_value = issubclass(kind, Expr | Type) or kind.opens_scope
@@ -74,11 +77,11 @@ _LAYOUTS = {role: _Layouts(role) for role in Role}
 _PLAIN, _BINDS, _PATTERN = (_LAYOUTS[role] for role in (Role.PLAIN, Role.BINDS, Role.PATTERN))
 
 
-def _entries(mapping: dict[Any, Any]) -> tuple[Any, ...]:
+def _entries(mapping: Mapping[str, object]) -> tuple[tuple[str, object], ...]:
     return tuple([(key, mapping[key]) for key in sorted(mapping, key=str)])
 
 
-def _plain_hash(attrs: dict[Any, Any], known: dict[Any, int]) -> int | None:
+def _plain_hash(attrs: Mapping[str, object], known: dict[Hashable, int]) -> int | None:
     """The hash of attributes without nodes in them. A network has few that differ."""
     if not attrs:
         return _NO_ENTRIES
@@ -92,7 +95,7 @@ def _plain_hash(attrs: dict[Any, Any], known: dict[Any, int]) -> int | None:
     return found
 
 
-def structural_hash(root: Any, map_free_vars: bool = False) -> int:
+def structural_hash(root: object, map_free_vars: bool = False) -> int:
     """Equal for structurally equal nodes. A variable counts by when it was introduced."""
     if isinstance(root, Type):  # Small, and hashed often.
         return _hash(root, map_free_vars)
@@ -100,14 +103,14 @@ def structural_hash(root: Any, map_free_vars: bool = False) -> int:
         return _hash(root, map_free_vars)
 
 
-def _hash(root: Any, map_free_vars: bool) -> int:
+def _hash(root: object, map_free_vars: bool) -> int:
     # By `id`: the hashes of what has no variables in it, and the numbers of the variables in scope.
-    known: dict[Any, int] = {id(NO_ATTRS): _NO_ENTRIES, id(()): 0}
+    known: dict[Hashable, int] = {id(NO_ATTRS): _NO_ENTRIES, id(()): 0}
     introduced: list[int] = []
     shared: dict[int, int] = {}  # Hashes that hold while the variables keep their numbers.
-    unfinished: list[tuple[Any, int, int, int]] = []
+    unfinished: list[tuple[Node, int, int, int]] = []
     tokens: list[int] = []
-    stack, role, count = [root], _PLAIN, 0
+    stack, role, count = list[Any]([root]), _PLAIN, 0
     emit = tokens.append
     while stack:
         key = id(value := stack.pop())

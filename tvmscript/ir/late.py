@@ -4,6 +4,8 @@ The conveniences on nodes (`script()`, `a + b`) live in higher layers. NumPy is 
 parsing and printing do without it, and importing it would double the start-up time.
 """
 
+# ruff: noqa: F401
+
 from __future__ import annotations
 
 from importlib import import_module
@@ -36,18 +38,11 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(name)
-    value = globals()[name] = getattr(import_module(_HOMES[name]), name)
-    return value
-
-
 class _LateModule:
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def __getattr__(self, attribute: str) -> Any:
+    def __getattr__(self, attribute: str) -> object:
         value = getattr(import_module(self._name), attribute)
         setattr(self, attribute, value)
         return value
@@ -55,7 +50,30 @@ class _LateModule:
 
 if TYPE_CHECKING:
     import numpy as np
+
+    from tvmscript.analysis.types import is_base_of
+    from tvmscript.importers.onnx import external_files, load_onnx
+    from tvmscript.ir.equality import structural_equal
+    from tvmscript.ir.hashing import structural_hash
+    from tvmscript.ir.overloading import apply_operator
+    from tvmscript.ir.pickling import reduced
+    from tvmscript.ir.scalars import cast, literal
+    from tvmscript.ops.registry import find_operator
+    from tvmscript.ops.sugar import tensor_operator, typed
+    from tvmscript.printer import fragment, script
+    from tvmscript.printer.highlight import html, show
+    from tvmscript.printer.underline import underlined
+    from tvmscript.tir.access import load
+    from tvmscript.tir.intrinsics import operator_named
+    from tvmscript.tir.lambdas import index_map
+    from tvmscript.tir.specialization import specialize
+    from tvmscript.transform.bind_params import bind_params
+    from tvmscript.transform.bind_symbols import bind_symbolic_vars
 else:
     np = _LateModule("numpy")
 
-__all__ = ["np"]
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(name)
+        value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+        return value

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from tvmscript.ir.core import BaseFunc, GlobalVar, HasAttrs, attribute_map
 from tvmscript.ir.errors import IRError, did_you_mean
-from tvmscript.ir.node import Attrs, frozen, make, node, settle
+from tvmscript.ir.node import Attrs, Node, frozen, make, node, settle
+
+# Functions by their names or their `GlobalVar`s.
+Functions: TypeAlias = "IRModule | Mapping[str, BaseFunc] | Mapping[GlobalVar, BaseFunc]"
 
 
 class UnknownFunctionError(IRError, KeyError):
@@ -34,17 +37,17 @@ class IRModule(HasAttrs):
 
     def __new__(
         cls,
-        functions: Any = None,
-        attrs: Any = None,
-        global_infos: Any = None,
-        definitions: Any = None,
+        functions: Functions | None = None,
+        attrs: Mapping[str, object] | None = None,
+        global_infos: Mapping[str, Sequence[Node]] | None = None,
+        definitions: Functions | None = None,
     ) -> IRModule:
         module = make(cls, {}, attribute_map(attrs), frozen(dict(global_infos or ())))
         module.update(definitions or functions or {})
         return module
 
     @staticmethod
-    def from_expr(function: BaseFunc, functions: Any = None) -> IRModule:
+    def from_expr(function: BaseFunc, functions: Functions | None = None) -> IRModule:
         """A module with `function` under its public name, or as "main"."""
         module = IRModule(functions)
         module[function.attrs.get("global_symbol", "main")] = function
@@ -85,25 +88,25 @@ class IRModule(HasAttrs):
 
     keys = get_global_vars
 
-    def items(self) -> list[tuple[GlobalVar, Any]]:
+    def items(self) -> list[tuple[GlobalVar, BaseFunc]]:
         return [(var, self[var]) for var in self.get_global_vars()]
 
     functions_items = items
 
-    def values(self) -> list[Any]:
+    def values(self) -> list[BaseFunc]:
         return [function for _, function in self.items()]
 
     @property
-    def functions(self) -> dict[GlobalVar, Any]:
+    def functions(self) -> dict[GlobalVar, BaseFunc]:
         return dict(self.items())
 
-    def update(self, other: IRModule | Mapping[Any, BaseFunc]) -> None:
+    def update(self, other: Functions) -> None:
         for key, function in other.items():
             self[key] = function
 
     update_func = __setitem__
 
-    def update_global_info(self, name: str, infos: Any) -> None:
+    def update_global_info(self, name: str, infos: Sequence[Node]) -> None:
         settle(self, global_infos=frozen({**self.global_infos, name: infos}))
 
     def clone(self) -> IRModule:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self, Typ
 
 from tvmscript.ir import late
 from tvmscript.ir.dtype import DataType
+from tvmscript.ir.errors import Span
 
 
 class Role(Enum):
@@ -23,27 +24,27 @@ class Role(Enum):
     IGNORED = "ignored"
 
 
-_REQUIRED: Any = object()
+_REQUIRED = object()
 
 
 class Field(NamedTuple):
     role: Role
-    default: Any = _REQUIRED
+    default: object = _REQUIRED
     name: str = ""
     annotation: str = ""
 
 
-def binds(*, default: Any = _REQUIRED) -> Any:
+def binds(*, default: object = _REQUIRED) -> Any:
     """The field introduces its variables afresh, as a loop does."""
     return Field(Role.BINDS, default)
 
 
-def pattern(*, default: Any = _REQUIRED) -> Any:
+def pattern(*, default: object = _REQUIRED) -> Any:
     """The field introduces the variables in it that are not yet known, as a signature does."""
     return Field(Role.PATTERN, default)
 
 
-def inferred(*, default: Any = None) -> Any:
+def inferred(*, default: object = None) -> Any:
     """The builder fills the field in. It is traversed, but it is not compared."""
     return Field(Role.INFERRED, default)
 
@@ -53,7 +54,7 @@ def derived(compute: Callable[[Any], Any]) -> Any:
     return Field(Role.DERIVED, compute)
 
 
-def ignored(*, default: Any = _REQUIRED) -> Any:
+def ignored(*, default: object = _REQUIRED) -> Any:
     """The field is for people, as a name is: neither compared nor traversed."""
     return Field(Role.IGNORED, default)
 
@@ -72,13 +73,13 @@ class Attrs(dict[str, Any]):
     # TVM's typed getters. The values are Python's own already.
     get_int = get_int_tuple = get_str = __getattr__
 
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise TypeError("attributes are immutable; use with_attr")
 
     __setitem__ = __delitem__ = __ior__ = _refuse  # type: ignore[assignment]
     clear = pop = popitem = setdefault = update = _refuse  # type: ignore[assignment]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Attrs], tuple[dict[str, object]]]:
         return Attrs, (dict(self),)
 
 
@@ -102,30 +103,30 @@ class Node:
     node_fields: ClassVar[tuple[Field, ...]] = ()
     compared_fields: ClassVar[tuple[Field, ...]] = ()
     child_fields: ClassVar[tuple[str, ...]] = ()
-    child_values: ClassVar[Callable[[Any], tuple[Any, ...]]]
+    child_values: ClassVar[Callable[[Node], tuple[object, ...]]]
     # Variables introduced inside the node are forgotten after it.
     opens_scope: ClassVar[bool] = False
     # No variable occurs in the node, so one object means the same wherever it stands.
-    is_closed: Any = False
-    span: Any = None
+    is_closed: bool = False
+    span: Span | None = None
 
     if TYPE_CHECKING:
         # `node` makes the constructors. They convert their arguments, so the fields' types are
         # not theirs; a class with its own `__new__` is checked against that.
         def __init__(self, *fields: Any, **named: Any) -> None: ...
 
-    def __setattr__(self, name: str, value: Any) -> NoReturn:
+    def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} is immutable; use replace({name}=...)")
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: object) -> Self:
         """A copy with some fields changed."""
         return type(self)(**{**self._arguments(), **changes})
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, object]:
         given = (field.name for field in self.node_fields if field.role is not Role.DERIVED)
         return {name: getattr(self, name) for name in given}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[..., Node], tuple[object, ...]]:
         return late.reduced(self)
 
     def same_as(self, other: object) -> bool:
@@ -194,21 +195,21 @@ def node(declared: type[N]) -> type[N]:
     return cls
 
 
-def make(cls: type[N], *fields: Any) -> N:
+def make(cls: type[N], *fields: object) -> N:
     """Allocate a node from ready fields, which nothing checks or converts."""
     made: Any = object.__new__(cls)
     made._fill(*fields)
     return made
 
 
-def settle(fresh: Node, **fields: Any) -> None:
+def settle(fresh: Node, **fields: object) -> None:
     """Complete a node in place. Only for what leaves its meaning alone, such as an inferred type,
     or while the builder that made it is still its only holder."""
     for name, value in fields.items():
         object.__setattr__(fresh, name, value)
 
 
-def tuple_getter(names: tuple[str, ...]) -> Callable[[Any], tuple[Any, ...]]:
+def tuple_getter(names: tuple[str, ...]) -> Callable[[object], tuple[object, ...]]:
     if len(names) > 1:
         return attrgetter(*names)
     if not names:
@@ -220,7 +221,7 @@ def tuple_getter(names: tuple[str, ...]) -> Callable[[Any], tuple[Any, ...]]:
 def _compiled_on_first_call(cls: type[Node], method: str) -> Callable[..., None]:
     """Most programs use a third of the classes, so the others cost nothing at start-up."""
 
-    def first_call(*args: Any, **kwargs: Any) -> None:
+    def first_call(*args: object, **kwargs: object) -> None:
         initializer = _initializer(cls, converts=method == "__init__")
         setattr(cls, method, initializer)
         initializer(*args, **kwargs)

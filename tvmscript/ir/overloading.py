@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any
 
 from tvmscript.ir import late, prim, scalars
-from tvmscript.ir.core import Expr, PrimType
+from tvmscript.ir.core import Expr, PrimType, Scalar
 
 _ON_SCALARS: dict[str, Callable[..., Expr]] = {
     kind.symbol: partial(scalars.binary, kind)
@@ -21,7 +21,7 @@ _ON_SCALARS: dict[str, Callable[..., Expr]] = {
 def _on_bools(logical: Callable[..., Expr], bitwise: Callable[..., Expr]) -> Callable[..., Expr]:
     """Python cannot overload `and`, `or` and `not`, so &, | and ~ on conditions stand in."""
 
-    def apply(*operands: Any) -> Expr:
+    def apply(*operands: Scalar) -> Expr:
         exprs = [scalars.scalar(operand) for operand in operands]
         return (logical if all(e.dtype.kind == "bool" for e in exprs) else bitwise)(*exprs)
 
@@ -43,13 +43,13 @@ _IN_PYTHON = SCALAR_OPERATORS | {
 }
 
 
-def is_scalar_operand(value: Any) -> bool:
+def is_scalar_operand(value: object) -> bool:
     if isinstance(value, Expr):
         return type(value.ty) is PrimType
     return isinstance(value, (int, float, Real)) or hasattr(value, "as_expr")
 
 
-def apply_operator(symbol: str, *operands: Any) -> Any:
+def apply_operator(symbol: str, *operands: object) -> Any:
     """Apply an operator of which at least one operand is an expression."""
     values = operands[:1] if symbol == "astype" else operands
     if symbol in _IN_PYTHON and all(map(is_scalar_operand, values)):

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from tvmscript.ir.core import Var
 from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import outside_variables, post_order, replaced
 
-_Row = tuple[object, type[Node], dict[str, Any]]
+_Row = tuple[object, type[Node], dict[str, object]]
 
 
-def reduced(root: Node) -> tuple[Any, ...]:
+def reduced(root: Node) -> tuple[Callable[[list[_Row]], Node], tuple[list[_Row]]]:
     """What `__reduce__` returns: a row for each node, in which tokens stand for earlier ones.
 
     Variables stay objects, so that each is one variable in everything that is copied together.

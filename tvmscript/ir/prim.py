@@ -6,12 +6,23 @@ promote types and fold constants, which Python's operators use.
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from tvmscript.ir import late
-from tvmscript.ir.core import Expr, Op, PrimType, Var, prim_type, scalar_type
-from tvmscript.ir.dtype import BOOL, HANDLE, INT32, INT64, DataType
+from tvmscript.ir.core import (
+    Expr,
+    Op,
+    PointerType,
+    PrimType,
+    Scalar,
+    Type,
+    Var,
+    prim_type,
+    scalar_type,
+)
+from tvmscript.ir.dtype import BOOL, HANDLE, INT32, DataType, DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import NO_ATTRS, Attrs, binds, derived, make, node
 
@@ -35,7 +46,7 @@ class IntImm(PrimExpr):
     value: int
     is_closed = True
 
-    def __new__(cls, ty: Any, value: int, span: Any = None) -> IntImm:
+    def __new__(cls, ty: DTypeLike, value: int, span: object = None) -> IntImm:
         return int_imm(DataType(ty), value)
 
     def __index__(self) -> int:
@@ -68,7 +79,7 @@ class FloatImm(PrimExpr):
     value: float
     is_closed = True
 
-    def __new__(cls, ty: Any, value: float, span: Any = None) -> FloatImm:
+    def __new__(cls, ty: DTypeLike, value: float, span: object = None) -> FloatImm:
         ty = PrimType(ty)
         if not ty.dtype.is_float or ty.dtype.lanes != 1:
             raise IRError("bad-literal", f"a float cannot have the dtype {ty.dtype}")
@@ -81,7 +92,7 @@ class FloatImm(PrimExpr):
 _ON_BITS = frozenset(["&", "|", "^", "<<", ">>"])
 
 
-def _common_type(operation: Any) -> Any:
+def _common_type(operation: BinaryOp) -> PrimType:
     ty = operation.a.ty
     if ty is not operation.b.ty or type(ty) is not PrimType:
         raise IRError(
@@ -94,13 +105,13 @@ def _common_type(operation: Any) -> Any:
     return ty
 
 
-def _truth_type(operation: Any) -> PrimType:
+def _truth_type(operation: BinaryOp) -> PrimType:
     return prim_type(BOOL.like(_common_type(operation).dtype))
 
 
-def _logical_type(operation: Any) -> PrimType:
+def _logical_type(operation: BinaryOp | Not) -> PrimType:
     ty = _common_type(operation) if isinstance(operation, BinaryOp) else operation.a.ty
-    if getattr(ty, "dtype", INT64).kind != "bool":
+    if type(ty) is not PrimType or ty.dtype.kind != "bool":
         raise IRError("not-a-condition", f"{type(operation).__name__} needs bools, not {ty!r}")
     return ty
 
@@ -125,37 +136,133 @@ class Logical(BinaryOp):
     ty: PrimType = derived(_logical_type)
 
 
-def _binary(name: str, symbol: str, doc: str, base: type = BinaryOp, **members: Any) -> Any:
-    members |= {"__slots__": (), "__doc__": doc, "__module__": __name__, "symbol": symbol}
-    return type(name, (base,), members)
+class Add(BinaryOp):
+    __slots__ = ()
+    symbol = "+"
 
 
-def _same(test: BinaryOp) -> bool:
-    return late.structural_equal(test.a, test.b)
+class Sub(BinaryOp):
+    __slots__ = ()
+    symbol = "-"
 
 
-Add = _binary("Add", "+", "The sum.")
-Sub = _binary("Sub", "-", "The difference.")
-Mul = _binary("Mul", "*", "The product.")
-Div = _binary("Div", "/", "The quotient; of integers, rounded towards zero.")
-Mod = _binary("Mod", "", "The remainder of `Div`, with the sign of `a`.")
-FloorDiv = _binary("FloorDiv", "//", "The quotient rounded down.")
-FloorMod = _binary("FloorMod", "%", "The remainder of `FloorDiv`, with the sign of `b`.")
-Min = _binary("Min", "", "The lesser operand, or NaN if either is.")
-Max = _binary("Max", "", "The greater operand, or NaN if either is.")
-BitwiseAnd = _binary("BitwiseAnd", "&", "The bits set in both.")
-BitwiseOr = _binary("BitwiseOr", "|", "The bits set in either.")
-BitwiseXor = _binary("BitwiseXor", "^", "The bits set in one only.")
-LShift = _binary("LShift", "<<", "`a` shifted left by `b` bits.")
-RShift = _binary("RShift", ">>", "`a` shifted right by `b` bits, keeping its sign.")
-EQ = _binary("EQ", "==", "Equal.", Comparison, __bool__=_same)
-NE = _binary("NE", "!=", "Not equal.", Comparison, __bool__=lambda test: not _same(test))
-LT = _binary("LT", "<", "Less.", Comparison)
-LE = _binary("LE", "<=", "Less or equal.", Comparison)
-GT = _binary("GT", ">", "Greater.", Comparison)
-GE = _binary("GE", ">=", "Greater or equal.", Comparison)
-And = _binary("And", "and", "Both hold.", Logical)
-Or = _binary("Or", "or", "Either holds.", Logical)
+class Mul(BinaryOp):
+    __slots__ = ()
+    symbol = "*"
+
+
+class Div(BinaryOp):
+    """The quotient; of integers, rounded towards zero."""
+
+    __slots__ = ()
+    symbol = "/"
+
+
+class Mod(BinaryOp):
+    """The remainder of `Div`, with the sign of `a`."""
+
+    __slots__ = ()
+
+
+class FloorDiv(BinaryOp):
+    """The quotient rounded down."""
+
+    __slots__ = ()
+    symbol = "//"
+
+
+class FloorMod(BinaryOp):
+    """The remainder of `FloorDiv`, with the sign of `b`."""
+
+    __slots__ = ()
+    symbol = "%"
+
+
+class Min(BinaryOp):
+    """The lesser operand, or NaN if either is."""
+
+    __slots__ = ()
+
+
+class Max(BinaryOp):
+    """The greater operand, or NaN if either is."""
+
+    __slots__ = ()
+
+
+class BitwiseAnd(BinaryOp):
+    __slots__ = ()
+    symbol = "&"
+
+
+class BitwiseOr(BinaryOp):
+    __slots__ = ()
+    symbol = "|"
+
+
+class BitwiseXor(BinaryOp):
+    __slots__ = ()
+    symbol = "^"
+
+
+class LShift(BinaryOp):
+    """`a` shifted left by `b` bits."""
+
+    __slots__ = ()
+    symbol = "<<"
+
+
+class RShift(BinaryOp):
+    """`a` shifted right by `b` bits, keeping its sign."""
+
+    __slots__ = ()
+    symbol = ">>"
+
+
+class EQ(Comparison):
+    __slots__ = ()
+    symbol = "=="
+
+    def __bool__(self) -> bool:
+        return late.structural_equal(self.a, self.b)
+
+
+class NE(Comparison):
+    __slots__ = ()
+    symbol = "!="
+
+    def __bool__(self) -> bool:
+        return not late.structural_equal(self.a, self.b)
+
+
+class LT(Comparison):
+    __slots__ = ()
+    symbol = "<"
+
+
+class LE(Comparison):
+    __slots__ = ()
+    symbol = "<="
+
+
+class GT(Comparison):
+    __slots__ = ()
+    symbol = ">"
+
+
+class GE(Comparison):
+    __slots__ = ()
+    symbol = ">="
+
+
+class And(Logical):
+    __slots__ = ()
+    symbol = "and"
+
+
+class Or(Logical):
+    __slots__ = ()
+    symbol = "or"
 
 
 @node
@@ -165,7 +272,7 @@ class Not(PrimExpr):
 
 
 def _inverted_type(operation: BitwiseNot) -> PrimType:
-    if not is_prim(operation.a):
+    if type(operation.a.ty) is not PrimType:
         raise IRError("not-a-scalar", f"BitwiseNot needs a scalar, not {operation.a.ty!r}")
     return operation.a.ty
 
@@ -183,14 +290,14 @@ class Cast(PrimExpr):
     ty: PrimType
     value: Expr
 
-    def __new__(cls, ty: Any, value: Any, span: Any = None) -> Cast:
+    def __new__(cls, ty: DTypeLike, value: Scalar, span: object = None) -> Cast:
         ty, value = PrimType(ty), late.literal(value)
         if not is_prim(value) or ty.dtype.lanes != value.dtype.lanes or ty.dtype is HANDLE:
             raise IRError("bad-cast", f"cannot cast a value of type {value.ty!r} to {ty.dtype}")
         return make(cls, ty, value)
 
 
-def _selected_type(select: Select) -> PrimType:
+def _selected_type(select: Select) -> Type | None:
     if not is_prim(select.condition) or select.condition.dtype.kind != "bool":
         raise IRError("not-a-condition", f"a condition is a bool, not {select.condition.ty!r}")
     if select.true_value.ty != select.false_value.ty:
@@ -218,7 +325,7 @@ def vector_type(element: Expr, lanes: Expr) -> PrimType:
     return prim_type(element.dtype.with_lanes(counts[0], scalable=len(factors) == 2))
 
 
-def _lane_count(lanes: Any) -> Expr:
+def _lane_count(lanes: Scalar) -> Expr:
     """`lanes` in its one form: an int32, or `vscale()` times one."""
     lanes = late.literal(lanes)
     if isinstance(lanes, Mul) and isinstance(lanes.a, IntImm):
@@ -235,7 +342,7 @@ class Ramp(PrimExpr):
     lanes: Expr
     ty: PrimType = derived(lambda self: vector_type(self.base, self.lanes))
 
-    def __new__(cls, base: Any, stride: Any, lanes: Any, span: Any = None) -> Ramp:
+    def __new__(cls, base: Scalar, stride: Scalar, lanes: Scalar, span: object = None) -> Ramp:
         base = late.literal(base)
         return make(cls, base, late.cast(stride, base.dtype), _lane_count(lanes))
 
@@ -248,7 +355,7 @@ class Broadcast(PrimExpr):
     lanes: Expr
     ty: PrimType = derived(lambda self: vector_type(self.value, self.lanes))
 
-    def __new__(cls, value: Any, lanes: Any, span: Any = None) -> Broadcast:
+    def __new__(cls, value: Scalar, lanes: Scalar, span: object = None) -> Broadcast:
         return make(cls, late.literal(value), _lane_count(lanes))
 
 
@@ -275,18 +382,25 @@ class Let(PrimExpr):
 class PrimCall(PrimExpr):
     """A call, in TIR, of an intrinsic or of another PrimFunc."""
 
-    ty: Any
+    ty: PrimType | PointerType
     op: Expr
     args: tuple[Expr, ...]
     attrs: Attrs = NO_ATTRS
 
-    def __new__(cls, ty: Any, op: Any, args: Any, attrs: Any = None, span: Any = None) -> PrimCall:
+    def __new__(
+        cls,
+        ty: DTypeLike,
+        op: Expr | str,
+        args: Iterable[Scalar | str],
+        attrs: Mapping[str, object] | None = None,
+        span: object = None,
+    ) -> PrimCall:
         op = Op(op) if isinstance(op, str) else op
         operands = tuple(map(late.literal, args))
         return make(cls, scalar_type(ty), op, operands, Attrs(attrs) if attrs else NO_ATTRS)
 
 
-def intrinsic(name: str, dtype: Any, *args: Any) -> PrimCall:
+def intrinsic(name: str, dtype: DTypeLike, *args: Scalar | str) -> PrimCall:
     """A call of the TIR intrinsic `name`, such as "exp", whose result has `dtype`."""
     return PrimCall(dtype, Op(f"tirx.{name}"), args)
 

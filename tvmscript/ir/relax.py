@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from tvmscript.ir import late, scalars
 from tvmscript.ir.core import (
@@ -12,6 +12,7 @@ from tvmscript.ir.core import (
     BaseFunc,
     Expr,
     Op,
+    Scalar,
     StringImm,
     TupleType,
     Type,
@@ -19,7 +20,7 @@ from tvmscript.ir.core import (
     attribute_map,
 )
 from tvmscript.ir.data import TensorData
-from tvmscript.ir.dtype import BOOL, FLOAT32, FLOAT64, INT32, INT64, DataType
+from tvmscript.ir.dtype import BOOL, FLOAT32, FLOAT64, INT32, INT64, DataType, DTypeLike
 from tvmscript.ir.errors import IRError, Span
 from tvmscript.ir.late import np
 from tvmscript.ir.node import (
@@ -38,6 +39,9 @@ from tvmscript.ir.node import (
 from tvmscript.ir.prim import FloatImm, PrimCall, int_imm
 from tvmscript.ir.types import PACKED_FUNC, FuncType, TensorType
 
+# What `as_expr` turns into an operand: a string may be a dtype, and a sequence is a tuple.
+ExprLike: TypeAlias = "Expr | float | str | Sequence[ExprLike]"
+
 
 @node
 class DataflowVar(Var):
@@ -49,10 +53,10 @@ class Constant(Expr):
     """A tensor whose elements are known."""
 
     value: TensorData
-    ty: Any = None
+    ty: Type
     is_closed = True
 
-    def __new__(cls, value: TensorData, ty: Type | None = None, span: Any = None) -> Constant:
+    def __new__(cls, value: TensorData, ty: Type | None = None, span: object = None) -> Constant:
         return make(cls, value, TensorType(value.shape, value.dtype) if ty is None else ty)
 
     @property
@@ -70,16 +74,16 @@ class DataTypeImm(Expr):
 
 
 def _tuple_type(expr: Tuple) -> TupleType | None:
-    types = tuple([field.ty for field in expr.fields])
-    return None if any(ty is None for ty in types) else TupleType(types)
+    types = [ty for field in expr.fields if (ty := field.ty) is not None]
+    return TupleType(types) if len(types) == len(expr.fields) else None
 
 
 @node
 class Tuple(Expr):
     fields: tuple[Expr, ...]
-    ty: Any = derived(_tuple_type)
+    ty: TupleType | None = derived(_tuple_type)
 
-    def __new__(cls, fields: Any, span: Any = None) -> Tuple:
+    def __new__(cls, fields: Iterable[ExprLike], span: object = None) -> Tuple:
         return make(cls, tuple(map(as_expr, fields)))
 
     def __getitem__(self, index: Any) -> Any:
@@ -112,9 +116,9 @@ def _item_type(item: TupleGetItem) -> Type | None:
 class TupleGetItem(Expr):
     tuple_value: Expr
     index: int
-    ty: Any = derived(_item_type)
+    ty: Type | None = derived(_item_type)
 
-    def __new__(cls, tuple_value: Any, index: int, span: Any = None) -> TupleGetItem:
+    def __new__(cls, tuple_value: ExprLike, index: int, span: object = None) -> TupleGetItem:
         return make(cls, as_expr(tuple_value), operator.index(index))
 
 
@@ -126,23 +130,23 @@ class Call(Expr):
     args: tuple[Expr, ...]
     attrs: Attrs = NO_ATTRS
     ty_args: tuple[Type, ...] = ()
-    ty: Any = inferred()
+    ty: Type | None = inferred()
 
     def __new__(
         cls,
-        op: Any,
-        args: Any,
-        attrs: Any = None,
-        ty_args: Any = None,
-        span: Any = None,
+        op: Expr | str,
+        args: Iterable[ExprLike],
+        attrs: Mapping[str, object] | None = None,
+        ty_args: Iterable[Type] | None = None,
+        span: object = None,
         ret_ty: Any = None,
         *,
-        ty: Any = None,
+        ty: Type | None = None,
     ) -> Any:
         """`op` may be an operator's name. A call of one of TIR's is a `PrimCall` of `ret_ty`."""
         op = Op.get(op) if isinstance(op, str) else op
         if ret_ty is not None and not getattr(op, "name", "").startswith("relax."):
-            return PrimCall(ret_ty, op, args, attrs)
+            return PrimCall(ret_ty, op, map(late.literal, args), attrs)
         operands = tuple([arg if isinstance(arg, Node) else as_expr(arg) for arg in args])
         attrs = attrs if type(attrs) is Attrs else frozen(dict(attrs)) if attrs else NO_ATTRS
         return make(cls, op, operands, attrs, tuple(ty_args or ()), ty or ret_ty)
@@ -188,14 +192,14 @@ class SeqExpr(Expr):
 
     blocks: tuple[BindingBlock, ...]
     body: Expr
-    ty: Any = inferred()
+    ty: Type | None = inferred()
 
     def bindings(self) -> Iterator[Binding]:
         for block in self.blocks:
             yield from block.bindings
 
 
-def _as_sequence(body: Any) -> SeqExpr:
+def _as_sequence(body: ExprLike) -> SeqExpr:
     if isinstance(body, SeqExpr):
         return body
     result = as_expr(body)
@@ -207,10 +211,15 @@ class If(Expr):
     cond: Expr
     true_branch: SeqExpr
     false_branch: SeqExpr
-    ty: Any = inferred()
+    ty: Type | None = inferred()
 
     def __new__(
-        cls, cond: Any, true_branch: Any, false_branch: Any, ty: Any = None, span: Any = None
+        cls,
+        cond: ExprLike,
+        true_branch: ExprLike,
+        false_branch: ExprLike,
+        ty: Type | None = None,
+        span: object = None,
     ) -> If:
         return make(cls, as_expr(cond), _as_sequence(true_branch), _as_sequence(false_branch), ty)
 
@@ -233,23 +242,23 @@ class Function(BaseFunc):
 
     def __new__(
         cls,
-        params: Any,
-        body: Any,
+        params: Iterable[Var],
+        body: ExprLike,
         ret_ty: Type | None = None,
         is_pure: bool = True,
-        attrs: Any = None,
-        span: Any = None,
+        attrs: Mapping[str, object] | None = None,
+        span: object = None,
     ) -> Function:
         body = _as_sequence(body)
         if ret_ty is None:
             ret_ty = body.ty or body.body.ty or ANY
         return make(cls, tuple(params), body, ret_ty, bool(is_pure), attribute_map(attrs))
 
-    def bind_params(self, binding_map: Any) -> Function:
+    def bind_params(self, binding_map: Mapping[str | Var, object]) -> Function:
         """This function with values in place of some parameters, given by name or as variables."""
         return late.bind_params(self, binding_map)
 
-    def bind_symbolic_vars(self, binding_map: Any) -> Function:
+    def bind_symbolic_vars(self, binding_map: Mapping[str | Var, Scalar]) -> Function:
         """This function with values for some of the symbolic variables in its signature."""
         return late.bind_symbolic_vars(self, binding_map)
 
@@ -259,11 +268,11 @@ class ExternFunc(BaseFunc):
     """A packed function, found by name when the program runs."""
 
     global_symbol: str
-    ty: Any = PACKED_FUNC
+    ty: Type = PACKED_FUNC
     attrs: Attrs = NO_ATTRS
 
 
-def as_expr(value: Any) -> Expr:
+def as_expr(value: object) -> Expr:
     """`value` as a Relax operand: numbers are int64 and float64 scalars, sequences tuples."""
     if isinstance(value, Expr):
         return value
@@ -287,14 +296,14 @@ _LITERAL_DTYPES = {bool: BOOL, int: INT32, float: FLOAT32}
 _NAMED_FLOATS = ("inf", "-inf", "nan")
 
 
-def const(value: Any, dtype: Any = None) -> Constant:
+def const(value: object, dtype: DTypeLike | None = None) -> Constant:
     """A constant tensor from a number, nested lists, an array or a runtime tensor.
 
     Python's numbers default to int32 and float32; an array keeps its dtype.
     """
     if isinstance(value, str) and value in _NAMED_FLOATS:
         value = float(value)
-    if type(value) in _LITERAL_DTYPES:
+    if isinstance(value, (int, float)) and type(value) in _LITERAL_DTYPES:
         dtype = DataType(dtype) if dtype else _LITERAL_DTYPES[type(value)]
         return Constant(TensorData.of_scalar(value, dtype))
     if isinstance(value, Constant):
@@ -304,7 +313,7 @@ def const(value: Any, dtype: Any = None) -> Constant:
     return Constant(TensorData.of_array(_as_array(value, dtype), copy=True))
 
 
-def _as_array(value: Any, dtype: Any) -> np.ndarray:
+def _as_array(value: object, dtype: DTypeLike | None) -> np.ndarray:
     written = isinstance(value, list | tuple)
     try:
         array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)

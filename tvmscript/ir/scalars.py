@@ -11,8 +11,8 @@ from functools import cache, partial, reduce
 from typing import Any, overload
 
 from tvmscript.ir import prim
-from tvmscript.ir.core import Expr, PointerType, PrimType, Scalar, StringImm, prim_type
-from tvmscript.ir.dtype import BOOL, FLOAT32, FLOAT64, INT32, INT64, DataType
+from tvmscript.ir.core import Expr, PointerType, PrimType, Scalar, StringImm, Type, prim_type
+from tvmscript.ir.dtype import BOOL, FLOAT32, FLOAT64, INT32, INT64, DataType, DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import Broadcast, Cast, FloatImm, IntImm, int_imm, intrinsic
 
@@ -20,7 +20,7 @@ TRUE, FALSE = int_imm(BOOL, 1), int_imm(BOOL, 0)
 _INT64 = prim_type(INT64)
 
 
-def literal(value: Any) -> Expr:
+def literal(value: object) -> Expr:
     """`value` as an expression: an int is int32 where it fits, a float is float32."""
     if isinstance(value, Expr):
         return value
@@ -39,14 +39,14 @@ def literal(value: Any) -> Expr:
     raise IRError("not-an-expression", f"expected a scalar, not {describe(value)}")
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
     """What a message calls a value that is not what was expected."""
     if isinstance(value, Expr):
         return f"a value of type {value.ty!r}" if value.ty is not None else "an untyped expression"
     return repr(value) if value is None or len(repr(value)) <= 40 else f"a {type(value).__name__}"
 
 
-def constant(value: float, dtype: Any) -> Expr:
+def constant(value: float, dtype: DTypeLike) -> Expr:
     """The number `value` as a literal of `dtype`."""
     dtype = DataType(dtype)
     if dtype.element is not dtype:
@@ -65,7 +65,7 @@ def wrapped(value: int, dtype: DataType) -> int:
     return (value - least) % (greatest - least + 1) + least
 
 
-def scalar(value: Any) -> Expr:
+def scalar(value: object) -> Expr:
     """`value` as an expression of a scalar type, or an error."""
     expr = literal(value)
     if type(expr.ty) is not PrimType:
@@ -73,10 +73,10 @@ def scalar(value: Any) -> Expr:
     return expr
 
 
-def cast(value: Any, dtype: Any) -> Expr:
+def cast(value: Scalar, dtype: DTypeLike) -> Expr:
     """`value` converted to `dtype`."""
     expr, dtype = scalar(value), DataType(dtype)
-    if expr.ty.dtype is dtype:
+    if expr.ty.dtype is dtype:  # type: ignore[union-attr]  # Quicker than `expr.dtype`.
         return expr
     if dtype.element is not dtype and expr.dtype.element is expr.dtype:
         return Broadcast(cast(expr, dtype.element), _lanes(dtype))
@@ -92,7 +92,7 @@ def cast(value: Any, dtype: Any) -> Expr:
     return Cast(prim_type(dtype), expr)
 
 
-def converted(value: Any, ty: Any) -> Expr:
+def converted(value: Scalar | str, ty: Type | None) -> Expr:
     """`value` for a variable of the type `ty`: a number is cast, anything else must have it."""
     expr = literal(value)
     if type(ty) is PrimType and type(expr.ty) is PrimType:
@@ -116,7 +116,7 @@ def promoted(a: DataType, b: DataType) -> DataType:
     return winner.like(a if a.element is not a else b)
 
 
-def matched(a: Any, b: Any) -> tuple[Expr, Expr]:
+def matched(a: Scalar, b: Scalar) -> tuple[Expr, Expr]:
     """Both operands as expressions of one dtype."""
     a = scalar(a)
     if type(b) is int and a.ty is _INT64 and abs(b) < 1 << 63:  # As in most dimensions.
@@ -124,7 +124,7 @@ def matched(a: Any, b: Any) -> tuple[Expr, Expr]:
     b = scalar(b)
     if a.ty is b.ty:
         return a, b
-    dtype = promoted(a.ty.dtype, b.ty.dtype)
+    dtype = promoted(a.dtype, b.dtype)
     return cast(a, dtype), cast(b, dtype)
 
 
@@ -132,7 +132,7 @@ def truncated_quotient(a: int, b: int) -> int:
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
-_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+_COMPARISONS: dict[type, Callable[[float, float], bool]] = {
     prim.EQ: operator.eq,
     prim.NE: operator.ne,
     prim.LT: operator.lt,
@@ -140,7 +140,11 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     prim.GT: operator.gt,
     prim.GE: operator.ge,
 }
-_ARITHMETIC = {prim.Add: operator.add, prim.Sub: operator.sub, prim.Mul: operator.mul}
+_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
+    prim.Add: operator.add,
+    prim.Sub: operator.sub,
+    prim.Mul: operator.mul,
+}
 _ON_INTEGERS: dict[type, Callable[[int, int], int]] = {
     **_ARITHMETIC,
     prim.Div: truncated_quotient,
@@ -168,7 +172,7 @@ _NEUTRAL = {prim.Add: 0, prim.Sub: 0, prim.Mul: 1, prim.Div: 1, prim.FloorDiv: 1
 _NEUTRAL |= {prim.LShift: 0, prim.RShift: 0}
 
 
-def binary(kind: Any, a: Any, b: Any) -> Expr:
+def binary(kind: type[prim.BinaryOp], a: Scalar, b: Scalar) -> Expr:
     """`kind(a, b)` on promoted operands, folded where that changes no value."""
     if not (isinstance(a, Expr) and isinstance(b, Expr) and a.ty is b.ty):
         a, b = matched(a, b)
@@ -181,7 +185,7 @@ def binary(kind: Any, a: Any, b: Any) -> Expr:
     return kind(a, b) if folded is None else folded
 
 
-def on_data(kind: Any, a: Any, b: Any) -> Expr:
+def on_data(kind: type[prim.BinaryOp], a: Scalar, b: Scalar) -> Expr:
     """As `binary`, where a literal was not written by anyone: a divisor of zero fails only if it
     is reached, and any shift has a result."""
     try:
@@ -192,7 +196,7 @@ def on_data(kind: Any, a: Any, b: Any) -> Expr:
         return kind(*matched(a, b))
 
 
-def _fold_integers(kind: Any, a: Expr, b: Expr) -> Expr | None:
+def _fold_integers(kind: type[prim.BinaryOp], a: Expr, b: Expr) -> Expr | None:
     left = a.value if isinstance(a, IntImm) else None
     right = b.value if isinstance(b, IntImm) else None
     if kind is prim.And or kind is prim.Or:
@@ -217,7 +221,7 @@ def _fold_integers(kind: Any, a: Expr, b: Expr) -> Expr | None:
     return None
 
 
-def _fold_floats(kind: Any, a: Expr, b: Expr) -> Expr | None:
+def _fold_floats(kind: type[prim.BinaryOp], a: Expr, b: Expr) -> Expr | None:
     """Unlike TVM we keep `x * 0.0` and `x + 0.0`: NaN and -0.0 tell them from 0.0 and `x`."""
     if isinstance(a, FloatImm) and isinstance(b, FloatImm) and a.dtype in (FLOAT32, FLOAT64):
         left, right = rounded(a.value, a.dtype), rounded(b.value, a.dtype)
@@ -242,7 +246,7 @@ def rounded(value: float, dtype: DataType) -> float:
         return math.copysign(math.inf, value)
 
 
-def divide(a: Any, b: Any) -> Expr:
+def divide(a: Scalar, b: Scalar) -> Expr:
     """Python's `/`, which is only for floats: of integers it does not say how to round."""
     a, b = matched(a, b)
     if not a.dtype.is_float:
@@ -250,26 +254,26 @@ def divide(a: Any, b: Any) -> Expr:
     return binary(prim.Div, a, b)
 
 
-def negate(value: Any) -> Expr:
+def negate(value: Scalar) -> Expr:
     expr = scalar(value)
     return binary(prim.Mul, expr, cast(-1, expr.dtype))
 
 
-def logical_not(value: Any) -> Expr:
+def logical_not(value: Scalar) -> Expr:
     expr = scalar(value)
     return literal(not expr.value) if isinstance(expr, IntImm) else prim.Not(expr)
 
 
-def power(a: Any, b: Any) -> Expr:
+def power(a: Scalar, b: Scalar) -> Expr:
     a, b = matched(a, b)
     return intrinsic("pow", a.dtype, a, b)
 
 
-def all_of(*conditions: Any) -> Expr:
+def all_of(*conditions: Scalar) -> Expr:
     return reduce(partial(binary, prim.And), conditions, literal(True))
 
 
-def any_of(*conditions: Any) -> Expr:
+def any_of(*conditions: Scalar) -> Expr:
     return reduce(partial(binary, prim.Or), conditions, literal(False))
 
 
@@ -305,7 +309,9 @@ def ceil_divide(a: int | Expr, b: int | Expr) -> int | Expr:
     return (a + b - 1) // b
 
 
-def _choice(make: Callable[[Expr, Expr, Expr], Expr], condition: Any, a: Any, b: Any) -> Expr:
+def _choice(
+    make: Callable[[Expr, Expr, Expr], Expr], condition: Scalar, a: Scalar, b: Scalar
+) -> Expr:
     test = scalar(condition)
     a, b = matched(a, b)
     if test.dtype.kind != "bool":
@@ -313,11 +319,11 @@ def _choice(make: Callable[[Expr, Expr, Expr], Expr], condition: Any, a: Any, b:
     return (a if test.value else b) if isinstance(test, IntImm) else make(test, a, b)
 
 
-def select(condition: Any, a: Any, b: Any) -> Expr:
+def select(condition: Scalar, a: Scalar, b: Scalar) -> Expr:
     """`a` if `condition` holds, else `b`. Both may be evaluated."""
     return _choice(prim.Select, condition, a, b)
 
 
-def if_then_else(condition: Any, a: Any, b: Any) -> Expr:
+def if_then_else(condition: Scalar, a: Scalar, b: Scalar) -> Expr:
     """`a` if `condition` holds, else `b`. Only that one is evaluated, so it may guard a load."""
     return _choice(lambda *args: intrinsic("if_then_else", args[1].dtype, *args), condition, a, b)

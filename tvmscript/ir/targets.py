@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 from tvmscript.ir.core import attribute_map
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.node import Attrs, Node, make, node
+
+# A target, its name or tag, or a dict of its "kind" and options.
+TargetLike: TypeAlias = "Target | str | Mapping[str, object]"
 
 
 class TargetKind(NamedTuple):
@@ -18,12 +22,12 @@ class TargetKind(NamedTuple):
     defaults: Attrs = Attrs()
 
 
-def _gpu(name: str, device_type: int, warp: int, threads: int = 256, **more: Any) -> TargetKind:
+def _gpu(name: str, device_type: int, warp: int, threads: int = 256, **more: object) -> TargetKind:
     defaults = Attrs(thread_warp_size=warp, max_num_threads=threads, **more)
     return TargetKind(name, device_type, ("cuda" if name == "nvptx" else name, "gpu"), defaults)
 
 
-def _block(kilobytes: int, threads: int = 256) -> dict[str, Any]:
+def _block(kilobytes: int, threads: int = 256) -> dict[str, int]:
     return {"max_shared_memory_per_block": kilobytes << 10, "max_threads_per_block": threads}
 
 
@@ -67,7 +71,7 @@ _L2_MEGABYTES = {"nvidia-a100": 40, "nvidia-h100": 50, "geforce-rtx-4090": 72}
 _LIST_OPTIONS = ("keys", "libs", "mattr", "cl-opt", "llvm-options")
 
 
-def _tagged(tag: str) -> dict[str, Any]:
+def _tagged(tag: str) -> dict[str, object]:
     card = tag.removeprefix("nvidia/")
     for arch, cards in _CARDS.items():
         if card in cards.split():
@@ -85,7 +89,7 @@ def _tagged(tag: str) -> dict[str, Any]:
     raise IRError("unknown-target", f"the target tag {tag!r} is not known", hint)
 
 
-def _read(text: str) -> dict[str, Any]:
+def _read(text: str) -> dict[str, object]:
     """A kind, a tag, JSON, or the command line of TVM 0.23 and before: "c -march=rv32imc"."""
     if text.lstrip().startswith("{"):
         import json
@@ -95,7 +99,7 @@ def _read(text: str) -> dict[str, Any]:
         except (ValueError, RecursionError) as error:
             raise IRError("bad-target", f"the target is not valid JSON: {error}") from None
     name, *words = text.split() or [""]
-    config: dict[str, Any] = _tagged(name) if "/" in name else {"kind": name}
+    config: dict[str, object] = _tagged(name) if "/" in name else {"kind": name}
     for word in words:
         key, has_value, value = word.lstrip("-").partition("=")
         if not word.startswith("-"):
@@ -143,7 +147,9 @@ class Target(Node):
     config: Attrs
     is_closed = True
 
-    def __new__(cls, config: Any, host: Any = None, span: Any = None) -> Target:
+    def __new__(
+        cls, config: TargetLike, host: TargetLike | None = None, span: object = None
+    ) -> Target:
         given = config.config if isinstance(config, Target) else config
         given = _read(given) if isinstance(given, str) else given
         if not isinstance(given, dict) or not isinstance(given.get("keys", ()), list | tuple):
@@ -167,5 +173,5 @@ class Target(Node):
         own = ("kind", "keys", "tag", "host")
         return Attrs({key: value for key, value in self.config.items() if key not in own})
 
-    def with_host(self, host: Any) -> Target:
+    def with_host(self, host: TargetLike | None) -> Target:
         return Target(self, host)

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import Any, ClassVar
 
 from tvmscript.ir import late
 from tvmscript.ir.buffer import Buffer, BufferRegion, BufferType, Range
-from tvmscript.ir.core import ANY, UNIT, Arithmetic, BaseFunc, Expr, PrimType, StringImm, Type, Var
+from tvmscript.ir.core import (
+    ANY,
+    UNIT,
+    Arithmetic,
+    BaseFunc,
+    Expr,
+    PrimType,
+    Scalar,
+    StringImm,
+    Type,
+    Var,
+)
 from tvmscript.ir.node import (
     NO_ATTRS,
     Attrs,
@@ -62,7 +73,7 @@ def is_nothing(stmt: Stmt) -> bool:
 def sequence(parts: Iterable[Stmt]) -> Stmt:
     """One statement that does all of `parts`, with no sequence or `Evaluate(0)` in a sequence."""
     flat = tuple([stmt for part in parts for stmt in statements(part) if not is_nothing(stmt)])
-    return flat[0] if len(flat) == 1 else SeqStmt(flat) if flat else Evaluate(0)  # type: ignore[arg-type]
+    return flat[0] if len(flat) == 1 else SeqStmt(flat) if flat else Evaluate(0)
 
 
 @node
@@ -146,20 +157,20 @@ class For(Stmt):
     def __new__(
         cls,
         loop_var: Var,
-        min: Any,
-        extent: Any,
+        min: Scalar,
+        extent: Scalar,
         kind: ForKind,
         body: Stmt,
         thread_binding: IterVar | str | None = None,
-        annotations: Any = None,
-        step: Any = None,
-        span: Any = None,
+        annotations: Mapping[str, object] | None = None,
+        step: Scalar | None = None,
+        span: object = None,
     ) -> For:
         """The bounds take the variable's dtype. Of `thread_binding` only the tag matters."""
-        dtype = loop_var.ty.dtype
+        dtype = loop_var.dtype
         if thread_binding is not None:
             tag = getattr(thread_binding, "thread_tag", thread_binding)
-            thread_binding = IterVar(None, Var("iter", dtype), IterVar.ThreadIndex, tag)  # type: ignore[arg-type]
+            thread_binding = IterVar(None, Var("iter", dtype), IterVar.ThreadIndex, tag)
         if step is not None:
             step = cast(step, dtype)
             step = None if type(step) is IntImm and step.value == 1 else step
@@ -279,7 +290,7 @@ class IndexMap(Node):
         return late.index_map(*args, **keywords)
 
 
-def _as_relax_type(ty: Type) -> Type:
+def _as_relax_type(ty: Type | None) -> Type:
     if isinstance(ty, BufferType):
         return TensorType(ty.shape, ty.dtype)
     return ty if isinstance(ty, PrimType) else ANY
@@ -326,9 +337,9 @@ class PrimFunc(BaseFunc):
     attrs: Attrs = NO_ATTRS
     ty: FuncType = derived(_prim_func_type)
 
-    def with_body(self, new_body: Stmt, span: Any = None) -> PrimFunc:
+    def with_body(self, new_body: Stmt, span: object = None) -> PrimFunc:
         return self.replace(body=new_body)
 
-    def specialize(self, param_map: Any) -> PrimFunc:
+    def specialize(self, param_map: Mapping[Var, Scalar]) -> PrimFunc:
         """This function for given scalars and buffer sizes. See `tvmscript.tir.specialization`."""
         return late.specialize(self, param_map)

@@ -16,7 +16,7 @@ R = TypeVar("R")
 SEQUENCES = (tuple, list)  # `tuple | list` would be built anew at every test.
 
 
-def nodes_in(values: Iterable[Any], found: list[Node] | None = None) -> list[Node]:
+def nodes_in(values: Iterable[object], found: list[Node] | None = None) -> list[Node]:
     """The nodes among `values` and inside their tuples and dicts, in order."""
     found = [] if found is None else found
     for value in values:
@@ -89,7 +89,7 @@ def variables(root: object) -> list[Var]:
 
 def fold(
     root: Node,
-    combine: Callable[[Any, Callable[[Node], R]], R],
+    combine: Callable[[Node, Callable[[Node], R]], R],
     enter: Callable[[Node], bool] | None = outside_variables,
 ) -> R:
     """Compute bottom-up: `combine(node, result_of)` may ask for the results of its children."""
@@ -110,7 +110,7 @@ def rewrite(
 
     A variable whose type changes becomes one new variable, wherever it occurs.
     """
-    changed: dict[int, Any] = {}
+    changed: dict[int, Node] = {}
     for current in post_order(root, enter):
         updated = current
         if changed and (enter is None or enter(current)):
@@ -121,7 +121,7 @@ def rewrite(
     return replaced(root, changed)
 
 
-def replaced(value: Any, changed: dict[int, Any]) -> Any:
+def replaced(value: Any, changed: Mapping[int, object]) -> Any:
     if isinstance(value, SEQUENCES):
         items = [replaced(item, changed) for item in value]
         return value if all(a is b for a, b in zip(items, value)) else type(value)(items)
@@ -132,7 +132,7 @@ def replaced(value: Any, changed: dict[int, Any]) -> Any:
     return changed.get(id(value), value)
 
 
-def with_children(parent: Node, changed: dict[int, Any]) -> Node:
+def with_children(parent: Node, changed: Mapping[int, Node]) -> Node:
     old = type(parent).child_values(parent)
     new = replaced(old, changed)
     if new is old:
@@ -147,13 +147,13 @@ def substitute(root: R, values: Mapping[Var, Scalar], fold_constants: bool = Fal
     if not values:
         return root
 
-    def rule(current: Any) -> Any:
+    def rule(current: Node) -> Node:
         if isinstance(current, Var) and current in values:
             value = values[current]
             return value if isinstance(value, Expr) else scalars.cast(value, current.dtype)
         return refolded(current) if fold_constants else current
 
-    def enter(current: Any) -> bool:
+    def enter(current: Node) -> bool:
         return _is_open(current) and not (isinstance(current, Var) and current in values)
 
     return rewrite(root, rule, enter)
@@ -170,8 +170,10 @@ def refolded(current: Node) -> Node:
         return scalars.logical_not(current.a)
     elif isinstance(current, prim.Select) and isinstance(current.condition, prim.IntImm):
         return current.true_value if current.condition.value else current.false_value
-    elif prim.intrinsic_name(current) == "if_then_else" and type(current.args[0]) is prim.IntImm:
-        return scalars.if_then_else(*current.args)
+    elif isinstance(current, prim.PrimCall) and prim.intrinsic_name(current) == "if_then_else":
+        return (
+            scalars.if_then_else(*current.args) if type(current.args[0]) is prim.IntImm else current
+        )
     return current
 
 

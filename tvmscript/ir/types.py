@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
 from tvmscript.ir import scalars
-from tvmscript.ir.core import ANY, Expr, Type, Var, prim_type, written_size
-from tvmscript.ir.dtype import INT64, VOID, DataType
+from tvmscript.ir.core import ANY, Expr, Scalar, Type, Var, prim_type, written_size
+from tvmscript.ir.dtype import INT64, VOID, DataType, DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node, derived, make, node, pattern
 from tvmscript.ir.prim import BinaryOp, IntImm, int_imm, is_prim
-from tvmscript.ir.targets import Target
+from tvmscript.ir.targets import Target, TargetLike
 
 # A dimension as rules compute with it: an int where it is constant, else an int64 expression.
 Dim: TypeAlias = int | Expr
@@ -23,7 +23,7 @@ MAX_DIMENSION_SIZE = 1 << 12
 _SIZE = prim_type(INT64)
 
 
-def as_dim(value: Any) -> Dim:
+def as_dim(value: object) -> Dim:
     """`value` as an int if it is constant, else as an int64 expression."""
     if type(value) is int:
         return value
@@ -65,7 +65,7 @@ def _all_constant(dims: Iterable[Dim] | None) -> bool:
     return dims is None or {int}.issuperset(map(type, dims))
 
 
-def _checked_rank(ndim: Any, known: int) -> int:
+def _checked_rank(ndim: int, known: int) -> int:
     if not isinstance(ndim, int) or not -1 <= max(ndim, known) <= MAX_RANK or ndim < -1:
         raise IRError("bad-rank", f"a rank is from 0 to {MAX_RANK}, or -1 if it is not known")
     if known != -1 and ndim not in (-1, known):
@@ -82,7 +82,9 @@ class ShapeType(Type):
     dims: Dims | None = derived(lambda self: _dims_of(self.values))
     is_closed: bool = derived(lambda self: _all_constant(self.dims))
 
-    def __new__(cls, values: Any = None, ndim: int = -1, span: Any = None) -> ShapeType:
+    def __new__(
+        cls, values: Iterable[Scalar] | None = None, ndim: int = -1, span: object = None
+    ) -> ShapeType:
         if values is None:
             return make(cls, None, _checked_rank(ndim, -1))
         values = tuple([dim_expr(as_dim(value)) for value in values])
@@ -97,7 +99,7 @@ class ShapeExpr(Expr):
     ty: ShapeType = derived(lambda self: make(ShapeType, self.values, len(self.values)))
     is_closed: bool = derived(lambda self: self.ty.is_closed)
 
-    def __new__(cls, values: Iterable[Any], span: Any = None) -> ShapeExpr:
+    def __new__(cls, values: Iterable[Scalar], span: object = None) -> ShapeExpr:
         return make(cls, tuple([dim_expr(as_dim(value)) for value in values]))
 
     def __getitem__(self, index: Any) -> Any:
@@ -106,7 +108,7 @@ class ShapeExpr(Expr):
     def __len__(self) -> int:
         return len(self.values)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Expr]:
         return iter(self.values)
 
 
@@ -121,12 +123,16 @@ class GlobalInfo(Node):
 class VDevice(GlobalInfo):
     """A virtual device: the `vdevice_id`-th of a target, and a kind of memory on it."""
 
-    target: Any = None
+    target: Target | None = None
     vdevice_id: int = 0
     memory_scope: str = "global"
 
     def __new__(
-        cls, target: Any = None, vdevice_id: int = 0, memory_scope: str = "global", span: Any = None
+        cls,
+        target: TargetLike | None = None,
+        vdevice_id: int = 0,
+        memory_scope: str = "global",
+        span: object = None,
     ) -> VDevice:
         if not isinstance(vdevice_id, int) or not isinstance(memory_scope, str):
             message = f"expected an id and a memory scope, not {vdevice_id!r} and {memory_scope!r}"
@@ -145,7 +151,7 @@ class TensorType(Type):
     `shape` is a `ShapeExpr` or a variable that holds a shape; `dims` has the former as `Dim`s.
     """
 
-    shape: Any = None
+    shape: ShapeExpr | Var | None = None
     dtype: DataType | None = None
     vdevice: VDevice | None = None
     ndim: int = -1
@@ -154,11 +160,11 @@ class TensorType(Type):
 
     def __new__(
         cls,
-        shape: Any = None,
-        dtype: Any = "float32",
+        shape: Sequence[Scalar] | Expr | None = None,
+        dtype: DTypeLike | None = "float32",
         vdevice: VDevice | None = None,
         ndim: int = -1,
-        span: Any = None,
+        span: object = None,
     ) -> TensorType:
         dtype = None if dtype in (None, "", VOID) else DataType(dtype)
         if isinstance(shape, ShapeExpr):
@@ -206,7 +212,7 @@ class FuncType(Type):
         ret: Type = ANY,
         purity: bool = True,
         derive_func: str | None = None,
-        span: Any = None,
+        span: object = None,
     ) -> FuncType:
         return make(cls, None if params is None else tuple(params), ret, purity, derive_func)
 
