@@ -80,6 +80,7 @@ class Emitter:
         self.bodies: list[Body] = []
         self.span: Span | None = None  # Given to the bindings that are emitted.
         self._values: dict[Var, Expr] = {}
+        self._successors: dict[Var, Var] = {}  # See `replace_variables`.
         # Networks repeat their layers, so most calls have the types of one that was seen before.
         self._alike: dict[tuple[Any, ...], Call] = {}
         self._agreeing: dict[
@@ -250,6 +251,39 @@ class Emitter:
                 self.check_annotation(var.ty, binding.value.ty)
         self.add_binding(binding)
 
+    def replace_variables(self, changes: Mapping[Var, Var]) -> dict[Var, Var]:
+        """Bind other variables in place of some of the latest block's, and rebuild the bindings
+        that follow. From now on an old variable, as an operand, stands for its successor.
+
+        The result has `changes`, and the variables whose types mentioned one of those.
+        """
+        body = self._body()
+        bindings = body.bindings or (body.blocks[-1][1] if body.blocks else [])
+        first, missing = len(bindings), set(changes)
+        while missing and first:
+            first -= 1
+            missing.discard(bindings[first].var)
+        replaced: dict[Var, Var] = {}
+        for at, binding in enumerate(bindings[first:], first):
+            old = binding.var
+            if old in changes and not replaced and type(binding.value) is not Function:
+                replaced[old] = changes[old]  # Nothing else in the first binding can change.
+                binding = binding.replace(var=changes[old])
+            else:
+                new = substitute(changes.get(old, old), replaced)
+                if new is not old:
+                    replaced[old] = new
+                binding = substitute(binding, replaced)
+            bindings[at] = binding
+            if old in self.scopes.visible:
+                self.scopes.define(binding.var)
+            if type(binding) is VarBinding:
+                self._values[binding.var] = binding.value
+        self.scopes.hide(replaced)
+        self.scopes.sizes.update(new for old, new in replaced.items() if old in self.scopes.sizes)
+        self._successors |= replaced
+        return replaced
+
     def lookup_binding(self, var: Var) -> Expr | None:
         """The value that `var` was bound to, or None for a parameter."""
         return self._values.get(var)
@@ -347,6 +381,8 @@ class Emitter:
     def _leaf(self, expr: Expr) -> Expr:
         if isinstance(expr, Var):
             if expr not in self.scopes.visible:
+                if expr in self._successors:
+                    return self._leaf(self._successors[expr])
                 if expr.ty is None:
                     raise IRError("untyped-variable", f"the variable {expr.name} has no type")
                 if self.checks and self.bodies:
@@ -356,8 +392,10 @@ class Emitter:
                 return self.module.get_global_var(expr.name_hint)
         elif type(expr) is ShapeExpr:
             if not expr.is_closed:
+                expr = substitute(expr, self._successors)
                 self._check_variables(expr)
         elif isinstance(expr, PrimExpr) and not expr.is_closed:
+            expr = substitute(expr, self._successors)
             self._check_variables(expr)
         elif type(expr) is SeqExpr:
             return self.operand(self.replay(expr))
