@@ -24,7 +24,7 @@ from tvmscript.printer.releases.dialects import (
     Untranslated,
     dialect_named,
 )
-from tvmscript.printer.releases.translation import translated
+from tvmscript.printer.releases.translation import has_value_checks, translated
 
 _OF_TIR = (Stmt, PrimExpr, BufferRegion, Range, IterVar, CommReducer)
 OMITTED = "# Metadata omitted. Use show_meta=True in script() method to show it."
@@ -50,7 +50,7 @@ def script(
 
     `dialect` is the release of TVM that is to read the text: "0.25", "0.26" or "0.27". What
     it would not read as the same program is refused. With no `dialect` the text is that of 0.27,
-    and says in a comment if it has something that only tvmscript reads.
+    and says in a comment if it has something that only tvmscript reads, or omits a check.
 
     With `standalone` the text has its constants and real imports, so that Python can import it: of
     "tvm", of "tvmscript", or with True of TVM where that is installed and else of tvmscript.
@@ -79,11 +79,12 @@ def printed(
     translates: bool = False,
 ) -> tuple[Printer, list[str]]:
     """The code of each node, with the printer's `options` for it, all for one text."""
-    # Translating serves nobody but the release, so the release must read the outcome.
-    p, codes = Printer(dialect._replace(is_strict=True) if translates else dialect), []
+    p, codes = Printer(dialect), []
     p.is_translated = translates
     try:
         for node, its_options in zip(nodes, options):
+            if translates and not dialect.is_strict and has_value_checks(node):
+                p.omits_value_checks = True
             if translates or dialect.keeps_scalars_apart:
                 node = translated(node, dialect)
                 p.scalars.update(scalars_of(node))

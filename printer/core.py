@@ -65,7 +65,7 @@ class Printer:
         # Where the dialect keeps scalars apart from dimensions, the variables that are scalars.
         self.scalars: set[Var] = set()
         self.typed_names: set[str] = set()  # Those, with the local ones and those still to come.
-        self.is_translated = False
+        self.is_translated = self.omits_value_checks = False
         self.refusal: IRError | None = None  # What a strict dialect would have raised.
         self.closed_texts: dict[int, str] = {}
         # Names a variable that is used before anything has defined it.

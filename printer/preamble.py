@@ -26,7 +26,8 @@ _EITHER = [
     "except ImportError:",
     *(f"    {line}" for line in _WITH["tvmscript"]),
 ]
-_LINES: dict[Any, list[str]] = {True: _EITHER, **_WITH}
+_OMITTED_CHECKS = "# Checks of scalars' stated values omitted. Name a dialect to keep them.\n"
+_LINES: dict[bool | str, list[str]] = {True: _EITHER, **_WITH}
 IMPORTS = {package: "\n".join([_FUTURE, *lines, "\n"]) for package, lines in _LINES.items()}
 
 
@@ -52,6 +53,8 @@ def preamble(
         pieces.insert(0, f"{others}\n\n")
     if standalone:
         pieces.insert(0, IMPORTS["tvmscript" if weights or p.refusal else standalone])
+    if p.omits_value_checks:
+        pieces.insert(0, _OMITTED_CHECKS)
     if p.refusal:
         pieces.insert(0, f"# Only tvmscript reads this text: {p.refusal.message}.\n")
     if standalone or weights or p.dialect.release != LATEST:

@@ -38,7 +38,7 @@ def buffer_arguments(p: Printer, ty: BufferType, **given: Any) -> str:
                 raise p.dialect.refusal(f"a buffer with {name}={p.text(value)}", WRITE_OLDER)
             texts[name] = p.text(value)
     if ty.strides and not p.dialect.has_dropped_fields and has_handle_stride(ty):
-        raise p.dialect.refusal("a handle as a stride", WRITE_OLDER)
+        p.unreadable("a handle as a stride", WRITE_OLDER)
     texts["layout"] = None if ty.layout == "default" else p.text(ty.layout)
     texts |= given
     parts = [text for text in (texts.pop("shape"), texts.pop("dtype")) if text]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from tvmscript.ir.node import Node
+from tvmscript.ir.equality import structural_equal
 from typing import Any
 
 from tvmscript.arith.known_values import (
@@ -51,7 +53,12 @@ def translated(root: Any, dialect: Dialect) -> Any:
     return rewrite(root, lambda v: v.replace(is_size=False) if getattr(v, "is_size", 0) else v)
 
 
-def faithful_dialect(root: Any) -> Dialect:
+def has_value_checks(root: Node) -> bool:
+    """Whether an `R.Prim(value=...)` in `root` is a condition to check when the program runs."""
+    return not structural_equal(without_known_values(root), without_known_values(root, False))
+
+
+def faithful_dialect(root: Node) -> Dialect:
     """The latest dialect in which `root` needs no translation, for tvmscript to read."""
     release = "0.25" if any(map(_was_dropped, walk(root))) else "0.27"
     return dialect_named(release)._replace(is_strict=False, keeps_ir=True)

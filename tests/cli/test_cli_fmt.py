@@ -226,3 +226,16 @@ def test_every_command_reads_a_weights_file():
     assert "float32[100]" in command("run", "small.py", "-r", "-t", "numpy")
     Path("small.safetensors").unlink()
     assert "bad-weights" in command("check", "small.py", status=1)
+
+
+@pytest.mark.parametrize(("options", "result"), [('name="a/b"', "x"), ("", "R.arange(7,-2,-3)")])
+def test_what_tvm_cannot_read_is_formatted_too(options, result):
+    text = (
+        f"@I.ir_module\nclass M:\n  @R.function({options})\n"
+        f"  def f(x:R.Tensor( (2,),'int8' )):\n    return {result}\n"
+    )
+    Path("odd.py").write_text(text)
+    command("fmt", "odd.py")
+    new = Path("odd.py").read_text()
+    assert 'x: R.Tensor((2,), dtype="int8")' in new
+    assert_structural_equal(from_source(new), from_source(text))

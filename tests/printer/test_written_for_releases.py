@@ -150,16 +150,29 @@ def test_a_handle_is_a_stride_only_up_to_0_25():
     original = from_source(kernel('with T.sblock("b"):', *(f"    {line}" for line in lines)))
     assert_structural_equal(from_source(original.script(dialect="0.25")), original)
     with pytest.raises(IRError, match="a handle as a stride"):
-        original.script()
+        original.script(dialect="0.27")
+    assert original.script().startswith("# Only tvmscript reads this text")
+    assert_structural_equal(from_source(original.script()), original)
 
 
 def test_an_old_scalar_is_refused_for_any_later_release(tmp_path):
     params = 'x: R.Tensor(("n * 2",)), k: R.Prim(value="n")'
     original = from_source(function("return x", params=params))
     with pytest.raises(IRError, match="an earlier one"):
-        original.script()
+        original.script(dialect="0.27")
+    assert original.script().startswith("# Only tvmscript reads this text")
+    assert_structural_equal(from_source(original.script()), original)
     tvmscript.save(original, tmp_path / "dump.py")
     assert_structural_equal(tvmscript.load(tmp_path / "dump.py"), original)
+
+
+def test_the_check_of_a_stated_value_is_never_dropped_in_silence():
+    checked = from_source(function("return x", params='x: R.Tensor(("n",)), k: R.Prim(value="n")'))
+    assert checked.script().startswith("# Checks of scalars' stated values omitted")
+    assert "R.match_cast" in checked.script(dialect="0.27")
+    assert "omitted" not in checked.script(dialect="0.27")
+    defining = from_source(function("return k", params='k: R.Prim(value="n")'))
+    assert "omitted" not in defining.script()
 
 
 @pytest.mark.parametrize("dialect", [None, "0.27"])

@@ -116,7 +116,8 @@ class _Formatter:
 
     def _dialects(self) -> list[Dialect]:
         """Sizes are `TypeVar`s if the file has declared them so, and otherwise strings."""
-        dialect = dialect_named(f"0.{self.release}")
+        # Formatting must not change the program, even one that TVM cannot read.
+        dialect = dialect_named(f"0.{self.release}")._replace(is_strict=False, keeps_ir=True)
         with_strings = dialect._replace(has_type_variables=False, matched_sizes=("int64",))
         return [dialect, with_strings] if dialect.has_type_variables else [dialect]
 
