@@ -11,10 +11,11 @@ from tvmscript.importers.builder import current
 from tvmscript.importers.functions import widened
 from tvmscript.importers.pooling import avg_pool
 from tvmscript.importers.shapes import full
+from tvmscript.importers.windows import shaped
 from tvmscript.ir.dtype import FLOAT32, FLOAT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dim
-from tvmscript.ops.rules import axis_of, require_float, require_positive, require_rank
+from tvmscript.ops.rules import axis_of, require_float, require_positive
 
 
 def _promoted(x: Array, *parameters: Array | None) -> Array:
@@ -28,10 +29,7 @@ def _parameter(given: Array | None, default: float, x: Array, axes: Sequence[int
     """A parameter with the dimensions `axes` of `x`, and its dtype."""
     if given is None:
         return full([x.shape[axis] for axis in axes], default, x.dtype)
-    require_rank(given.type, len(axes), "a parameter")
-    for axis, dim in zip(axes, given.shape):
-        current().note_equal(x.shape[axis], dim)
-    return given.with_shape([x.shape[axis] for axis in axes]).astype(x.dtype)
+    return shaped(given, [x.shape[axis] for axis in axes], "a parameter").astype(x.dtype)
 
 
 def _affine(

@@ -16,7 +16,7 @@ from tvmscript.ir import scalars
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dim
 from tvmscript.ops.nn.windows import Slide
-from tvmscript.ops.rules import require_positive
+from tvmscript.ops.rules import require_dims, require_positive
 
 T = TypeVar("T", int, Dim)
 
@@ -29,6 +29,14 @@ def spatial_rank(x: Array, most: int | None = 3) -> int:
     if most is not None and x.ndim - 2 > most:
         raise IRError("unsupported", f"at most {most} spatial axes are supported, not {x.ndim - 2}")
     return x.ndim - 2
+
+
+def shaped(x: Array, dims: Sequence[Dim], name: str) -> Array:
+    """An operand that must have the shape `dims`, whatever its own are called."""
+    require_dims(x.shape, tuple(dims), name)
+    for pair in zip(dims, x.shape):
+        current().note_equal(*pair)
+    return x.with_shape(dims)
 
 
 def per_axis(values: Sequence[T], rank: int, name: str, default: int = 1) -> list[T]:
@@ -85,9 +93,9 @@ def window_count(
     return Slide(size, stride, dilation, 0, 0).windows(extent + before + after)
 
 
-def tap_positions(count: Dim, size: Dim, stride: int, dilation: int, before: Dim) -> Array:
+def tap_positions(count: Dim, size: Dim, stride: Dim, dilation: int, before: Dim) -> Array:
     """Where each tap of each of `count` windows lies along an axis: a row for each window."""
-    return iota(count)[:, None] * stride + (iota(size) * dilation - scalar(before))
+    return iota(count)[:, None] * scalar(stride) + (iota(size) * dilation - scalar(before))
 
 
 def along_axis(values: Array, axis: int, ndim: int) -> Array:

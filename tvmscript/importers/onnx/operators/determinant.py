@@ -1,0 +1,6 @@
+"""Det."""
+
+from tvmscript.importers.determinant import determinant
+from tvmscript.importers.onnx.table import converts
+
+converts("Det")(determinant)
