@@ -306,7 +306,13 @@ def sliced(x: Array, slices: Mapping[int, slice]) -> Array:
         return x
     axes, starts, stops, steps = map(list, zip(*rows))
     is_dense = all(is_equal(step, 1) for step in steps)
-    result = R.strided_slice(x, axes, starts, stops, None if is_dense else steps)
+    # Saying that the bounds hold keeps a minimum out of a symbolic dimension.
+    is_inbound = any(isinstance(x.shape[axis], Expr) for axis in axes) and all(
+        current().facts.can_prove((start >= 0) & (start <= stop) & (stop <= x.shape[axis]))
+        and current().facts.can_prove(step > 0)
+        for axis, start, stop, step in rows
+    )
+    result = R.strided_slice(x, axes, starts, stops, None if is_dense else steps, is_inbound)
     return result.with_shape(tuple(map(current().size, result.shape)))
 
 
