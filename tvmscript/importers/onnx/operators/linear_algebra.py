@@ -13,7 +13,7 @@ def _matmul(a: Array, b: Array) -> Array:
 
 
 @converts("Gemm")
-def _gemm(
+def gemm(
     a: Array,
     b: Array,
     c: Array | None = None,

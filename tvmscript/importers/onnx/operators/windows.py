@@ -151,7 +151,7 @@ def _max_pool(
 
 
 @converts("AveragePool")
-def _average_pool(
+def average_pool(
     x: Array, *, count_include_pad: int = 0, **attributes: Unpack[_PoolAttributes]
 ) -> Array:
     return pooling.avg_pool(x, *_pool_window(x, **attributes), bool(count_include_pad))
