@@ -20,6 +20,7 @@ from tvmscript.ir.core import Expr, TupleType, Type, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import settle
 from tvmscript.ir.traversal import outside_variables, substitute, variables, walk
 from tvmscript.ir.types import Dim, Dims, ShapeExpr, ShapeType, TensorType, as_dim
 from tvmscript.ops.lowering import has_lowering, tensors_in
@@ -104,6 +105,21 @@ class ModelBuilder:
         if all(getattr(each.ty, "dims", ()) is not None for each in fields):
             return fields
         return [self.with_dims(*pair) for pair in zip(fields, self._true_shapes(value, fields))]
+
+    @property
+    def count(self) -> int:
+        """The bindings so far in the innermost body."""
+        return len(self.block_builder.emitter.bodies[-1].bindings)
+
+    def name_variables(self, first: int, names: Mapping[int, str]) -> None:
+        """Of the bindings from `first` on, the results get `names`, which are by their variables'
+        ids, and the steps before them numbers."""
+        own = [each.var for each in self.block_builder.emitter.bodies[-1].bindings[first:]]
+        steps = [var for var in own if var.name == self.hint and id(var) not in names]
+        for number, var in enumerate(steps, start=1):
+            settle(var, name=f"{self.hint}_{number}")
+        for var in own:
+            settle(var, name=names.get(id(var), var.name))
 
     def _true_shapes(self, value: Expr, fields: list[Var]) -> list[Sequence[Dim | None]]:
         """A type rule gives up on a shape at the least doubt, but a lowering always has one."""

@@ -178,6 +178,24 @@ def split(x: Array, sizes: Sequence[Dim], axis: int) -> list[Array]:
     return [part.with_shape(shape) for part, shape in zip(parts, shapes)]
 
 
+def tiled(x: Array, counts: Sequence[Dim]) -> Array:
+    """`x` repeated along each axis."""
+    if (fixed := static(counts)) is not None and all(fixed):
+        return R.tile(x, fixed) if set(fixed) - {1} else x
+    spread = x.reshape(*(each for dim in x.shape for each in (1, dim)))
+    copies = spread.broadcast_to([each for pair in zip(counts, x.shape) for each in pair])
+    return copies.reshape(*(count * dim for count, dim in zip(counts, x.shape)))
+
+
+def top_k(x: Array, count: Dim, axis: int, largest: bool) -> tuple[Array, ...]:
+    """The elements in order, and their positions."""
+    if isinstance(count, int) and count > 0:
+        return tuple(R.topk.each(x, count, axis, "both", largest, INT64))
+    order = slice_axis(R.argsort(x, axis, largest, INT64), axis, 0, count)
+    order = order.with_shape((*x.shape[:axis], count, *x.shape[axis + 1 :]))
+    return R.gather_elements(x, order, axis), order
+
+
 def full(dims: Sequence[Dim], value: Array | float, dtype: DataType | None = None) -> Array:
     """A tensor of one `value`: an array of one element, or a number of `dtype`."""
     element = value.reshape() if isinstance(value, Array) else constant(value, dtype)

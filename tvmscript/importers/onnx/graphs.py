@@ -29,14 +29,12 @@ from tvmscript.importers.onnx.schemas import (
     schema_of,
 )
 from tvmscript.importers.onnx.table import CONVERTERS, Converter, Node, Value
-from tvmscript.ir.core import Var
+from tvmscript.importers.unsupported import unsupported_operators
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.node import settle
 from tvmscript.runtime import progress
 
 _DEEPEST_CALL = 64
 _MANY_NODES = 100
-_MOST_LISTED = 3  # Nodes that are named for each operator that is not supported.
 
 Function = tuple[str, str, str]  # A domain, a name and an overload.
 
@@ -83,9 +81,7 @@ class Scope:
                 elif key[:2] not in CONVERTERS and not (schema and has_body(schema)):
                     missing[f"{domain}.{node.op_type}".lstrip(".")].append(label(node))
         if missing:
-            lines = [f"  {name}: {_listed(labels)}" for name, labels in sorted(missing.items())]
-            head = f"the model uses {len(missing)} operator{'s' * (len(missing) > 1)}"
-            raise IRError("unsupported", "\n".join([f"{head} that cannot be imported:", *lines]))
+            raise unsupported_operators(missing)
 
     # Graphs and functions
 
@@ -161,7 +157,7 @@ class Scope:
         node = Node(proto, self.opsets[domain], inputs, attributes, expanded)
         if schema and not function:
             require_schema(schema, node, given)
-        fresh = len(builder.block_builder.emitter.bodies[-1].bindings)
+        fresh = builder.count
         results = _converted(converter, node) if converter else expanded()
         for at, name in enumerate(proto.output):
             if name and at >= len(results):
@@ -218,11 +214,6 @@ def _weight(name: str, array: np.ndarray) -> Array:
     return constant(array, name=variable_name(name) if array.size > 1 else "")
 
 
-def _listed(labels: list[str]) -> str:
-    rest = len(labels) - _MOST_LISTED
-    return ", ".join(labels[:_MOST_LISTED]) + f" and {rest} more" * (rest > 0)
-
-
 def _converted(converter: Converter, node: Node) -> tuple[Value, ...]:
     inputs, keywords = list(node.inputs), dict(node.attributes)
     while inputs and inputs[-1] is None and "Optional" not in node.proto.op_type:
@@ -239,15 +230,9 @@ def _converted(converter: Converter, node: Node) -> tuple[Value, ...]:
 
 def _name_variables(proto: onnx.NodeProto, results: Sequence[Value], first: int) -> None:
     """The node's results get the names of its outputs, and the steps before them numbers."""
-    builder = current()
-    own = [each.var for each in builder.block_builder.emitter.bodies[-1].bindings[first:]]
     names = {
         id(result.variable): variable_name(name, proto)
         for name, result in zip(proto.output, results)
         if name and isinstance(result, Array)
     }
-    steps = (var for var in own if var.name == builder.hint and id(var) not in names)
-    for number, var in enumerate(list[Var](steps), start=1):
-        settle(var, name=f"{builder.hint}_{number}")
-    for var in own:
-        settle(var, name=names.get(id(var), var.name))
+    current().name_variables(first, names)

@@ -9,8 +9,8 @@ from tvmscript.importers import functions, shapes
 from tvmscript.importers.arrays import Array, R, scalar
 from tvmscript.importers.functions import widened
 from tvmscript.importers.onnx.table import Node, converts
-from tvmscript.importers.shapes import Integers, integer, integers, slice_axis
-from tvmscript.ir.dtype import FLOAT64, INT64
+from tvmscript.importers.shapes import Integers, integer, integers
+from tvmscript.ir.dtype import FLOAT64
 from tvmscript.ir.types import Dim
 from tvmscript.ops.rules import axis_of
 
@@ -109,12 +109,7 @@ converts("Hardmax")(partial(_over_axis, _one_at_peak))
 def _top_k(
     x: Array, k: Array | Dim, *, axis: int, largest: int = 1, sorted: int = 1
 ) -> tuple[Array, ...]:
-    axis, count = axis_of(axis, x.ndim), integer(k, is_size=True)
-    if isinstance(count, int) and count > 0:
-        return tuple(R.topk.each(x, count, axis, "both", bool(largest), INT64))
-    order = slice_axis(R.argsort(x, axis, bool(largest), INT64), axis, 0, count)
-    order = order.with_shape((*x.shape[:axis], count, *x.shape[axis + 1 :]))
-    return R.gather_elements(x, order, axis), order
+    return shapes.top_k(x, integer(k, is_size=True), axis_of(axis, x.ndim), bool(largest))
 
 
 @converts("Unique")

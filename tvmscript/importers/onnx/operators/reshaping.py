@@ -11,7 +11,6 @@ from tvmscript.importers import shapes
 from tvmscript.importers.arrays import (
     ENDLESS,
     Array,
-    R,
     broadcast_shape,
     constant,
     is_equal,
@@ -21,7 +20,7 @@ from tvmscript.importers.arrays import (
 )
 from tvmscript.importers.builder import current
 from tvmscript.importers.onnx.table import Node, Value, converts
-from tvmscript.importers.shapes import Integers, by_axis, choose, integers, static
+from tvmscript.importers.shapes import Integers, by_axis, choose, integers
 from tvmscript.ir import scalars
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dim
@@ -105,11 +104,7 @@ def _tile(x: Array, repeats: Array) -> Array:
     counts = integers(repeats, are_sizes=True)
     if len(counts) != x.ndim:
         raise IRError("rank-mismatch", f"repeats must have {x.ndim} elements, not {len(counts)}")
-    if (fixed := static(counts)) is not None and all(fixed):
-        return R.tile(x, fixed) if set(fixed) - {1} else x
-    spread = x.reshape(*(each for dim in x.shape for each in (1, dim)))
-    copies = spread.broadcast_to([each for pair in zip(counts, x.shape) for each in pair])
-    return copies.reshape(*(count * dim for count, dim in zip(counts, x.shape)))
+    return shapes.tiled(x, counts)
 
 
 @converts("Concat")
