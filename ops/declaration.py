@@ -200,7 +200,7 @@ class Operator:
         if self.tidy:
             self.tidy(attrs)
         stored = Attrs(attrs, **given) if attrs or given else NO_ATTRS
-        return Call(self.op, tuple(operands), stored, ty_args)
+        return Call(self.op, tuple(operands), stored, ty_args)  # type: ignore[arg-type]
 
     def with_defaults(self, attrs: Mapping[str, object]) -> Attrs:
         given = dict(attrs)

@@ -48,7 +48,8 @@ def lower_call(call: Call, operands: Sequence[Lowered]) -> Lowered:
 
     What must be checked when the program runs goes to `arith.collect_requirements`.
     """
-    declared = DECLARED[call.op]  # type: ignore[index]
+    assert isinstance(call.op, Op)
+    declared = DECLARED[call.op]
     assert declared.lower is not None
     ty = declared.infer(call.replace(args=tuple(map(_stand_in, operands, call.args))))
     return _converted(declared.lower(ty, *map(_argument, operands), **call.attrs), ty)

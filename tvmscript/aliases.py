@@ -88,17 +88,17 @@ class _Omitted(ModuleType):
             raise AttributeError(name)
         return _Omitted(f"{self.__name__}.{name}", self.__doc__)
 
-    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+    def __call__(self, *_: object, **__: object) -> NoReturn:
         raise NotImplementedError(_omission(self.__name__, str(self.__doc__)))
 
 
-def _load(target: str) -> Any:
+def _load(target: str) -> ModuleType:
     module, _, attribute = target.partition(":")
     found = import_module(_ROOT + module)
     return getattr(found, attribute) if attribute else found
 
 
-def _aliased(path: str) -> Any:
+def _aliased(path: str) -> ModuleType | None:
     """The module that `path` is another name for, or None."""
     if path in _ALIASES:
         return _load(_ALIASES[path])
@@ -118,7 +118,7 @@ class _Finder:
     """The import hook. It comes first, or a package's files would load again under its alias."""
 
     @classmethod
-    def find_spec(cls, name: str, *_: Any) -> ModuleSpec | None:
+    def find_spec(cls, name: str, *_: object) -> ModuleSpec | None:
         path = name.removeprefix(_ROOT)
         if path in _LEFT_OUT and path != name:
             raise ImportError(_omission(path, _LEFT_OUT[path]), name=name)
@@ -130,7 +130,8 @@ class _Finder:
         return None
 
     @staticmethod
-    def exec_module(placeholder: Any) -> None:
+    def exec_module(placeholder: ModuleType) -> None:
+        assert placeholder.__spec__ is not None
         target = sys.modules[placeholder.__name__] = placeholder.__spec__.loader_state
         if not hasattr(target, "__file__"):
             target.__path__ = ()  # Python looks for modules only inside what has a path.
@@ -153,7 +154,7 @@ def late_attributes(
         for name in names.split()
     }
 
-    def fetch(name: str) -> Any:
+    def fetch(name: str) -> object:
         module, full_name = sys.modules[package], f"{package}.{name}"
         path = full_name.removeprefix(_ROOT)
         if path in _LEFT_OUT:

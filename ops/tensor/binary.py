@@ -47,8 +47,9 @@ def _matching(value: Operand, other: Operand, result: DataType | None) -> Operan
     if type(value) is not float and (type(value) is not int or result):
         return value
     dtype = getattr(typed(other).ty, "dtype", None) if isinstance(other, Expr) else None
-    fits = dtype and (dtype.is_float or (dtype.is_integer and type(value) is int))
-    return scalars.constant(value, dtype) if fits else value
+    if dtype and (dtype.is_float or (dtype.is_integer and type(value) is int)):
+        return scalars.constant(value, dtype)
+    return value
 
 
 def _binary(

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tvmscript import arith, te
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import Buffer
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Expr, Scalar, Var
 from tvmscript.ir.dtype import FLOAT32, INT32, INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
@@ -28,7 +28,7 @@ from tvmscript.runtime import numerics
 from tvmscript.tir import lambdas
 from tvmscript.tir.builder import Builder
 
-_ON_ARRAYS = {
+_ON_ARRAYS: dict[type[Node], str] = {
     prim.Add: "add",
     prim.Sub: "subtract",
     prim.Mul: "multiply",
@@ -38,7 +38,7 @@ _ON_ARRAYS = {
 }
 
 
-def index_map_of(function: Callable[..., Any]) -> IndexMap:
+def index_map_of(function: Callable[..., Scalar | Sequence[Scalar]]) -> IndexMap:
     """The map that a Python function of int64 indices computes."""
     return _widened(lambdas.index_map(function))
 
@@ -49,15 +49,15 @@ def _widened(mapping: IndexMap) -> IndexMap:
         return mapping
     indices = {var: Var(var.name, INT64) for var in mapping.initial_indices}
 
-    def wide(part: Any, of: Callable[[Node], Expr]) -> Expr:
-        if type(part) in _ON_ARRAYS:
+    def wide(part: Node, of: Callable[[Node], Expr]) -> Expr:
+        if isinstance(part, prim.BinaryOp) and type(part) in _ON_ARRAYS:
             return type(part)(of(part.a), of(part.b))
         if isinstance(part, Var) and part in indices:
             return indices[part]
         if isinstance(part, prim.Cast) and part.dtype in (INT32, INT64):
             return of(part.value)
         own = {old: scalars.cast(new, old.dtype) for old, new in indices.items()}
-        return scalars.cast(substitute(part, own), INT64)
+        return scalars.cast(scalars.scalar(substitute(part, own)), INT64)
 
     results = tuple(fold(each, wide, _is_arithmetic) for each in mapping.final_indices)
     inverse = mapping.inverse_index_map
@@ -72,12 +72,12 @@ def _mapped_dims(index_map: IndexMap, dims: Dims) -> list[Dim]:
     """The shape that holds every image. A split index is padded to whole blocks."""
     extents = dict(zip(index_map.initial_indices, dims))
 
-    def extent(part: Any, of: Callable[[Node], Dim]) -> Dim:
+    def extent(part: Node, of: Callable[[Node], Dim]) -> Dim:
         if isinstance(part, Var | prim.IntImm):
             return extents[part] if isinstance(part, Var) and part in extents else as_dim(part) + 1
         if isinstance(part, prim.Cast):
             return of(part.value)
-        if type(part) not in _ON_ARRAYS or isinstance(part, prim.Sub):
+        if not isinstance(part, prim.BinaryOp) or type(part) not in _ON_ARRAYS.keys() - {prim.Sub}:
             raise IRError("unsupported", f"cannot find the range of {part!r}", argument="index_map")
         a, b = of(part.a), of(part.b)
         if isinstance(part, prim.FloorMod):
@@ -125,11 +125,11 @@ def layout_transform(x: TensorType, *, index_map: Any, pad_value: Any, **attrs: 
 
 @layout_transform.constructor
 def _(
-    x: Any,
-    index_map: Any,
-    pad_value: Any = None,
-    axis_separators: Any = None,
-    input_axis_separators: Any = None,
+    x: Expr,
+    index_map: IndexMap | Callable[..., Scalar | Sequence[Scalar]],
+    pad_value: Expr | float | None = None,
+    axis_separators: Sequence[int] | None = None,
+    input_axis_separators: Sequence[int] | None = None,
 ) -> Call:
     if callable(index_map) and not isinstance(index_map, Expr):
         index_map = index_map_of(index_map)
@@ -150,35 +150,43 @@ def _(
     return layout_transform.call(x, _widened(index_map), pad_value, **notes)
 
 
-def _constant_padding(pad_value: Any) -> Any:
+def _constant_padding(pad_value: Expr | None) -> float:
     if not isinstance(pad_value, prim.IntImm | prim.FloatImm | None):
         raise IRError("unsupported", "pad_value must be a constant", argument="pad_value")
     return 0 if pad_value is None else pad_value.value
 
 
 @layout_transform.reference
-def _(x: np.ndarray, *, index_map: IndexMap, pad_value: Any, **_: Any) -> np.ndarray:
+def _(x: np.ndarray, *, index_map: IndexMap, pad_value: Expr | None, **_: object) -> np.ndarray:
     own = dict(zip(index_map.initial_indices, np.indices(x.shape)))
 
-    def value(part: Any, of: Callable[[Node], Any]) -> Any:
-        if isinstance(part, Var) and part not in own:
-            raise IRError("unsupported", f"the numpy target needs a constant for {part.name}")
+    def value(part: Node, of: Callable[[Node], np.ndarray | int]) -> np.ndarray | int:
+        if isinstance(part, Var) and part in own:
+            return np.asarray(own[part])
         if isinstance(part, prim.BinaryOp):
             return getattr(np, _ON_ARRAYS[type(part)])(of(part.a), of(part.b))
         if isinstance(part, prim.Cast):
             return of(part.value)
-        return own[part] if isinstance(part, Var) else part.value
+        if isinstance(part, prim.IntImm):
+            return part.value
+        name = part.name if isinstance(part, Var) else repr(part)
+        raise IRError("unsupported", f"the numpy target needs a constant for {name}")
 
     places = [fold(index, value, _is_arithmetic) for index in index_map.final_indices]
-    result = np.full(_mapped_dims(index_map, x.shape), _constant_padding(pad_value), x.dtype)
+    shape = [dim for dim in _mapped_dims(index_map, x.shape) if isinstance(dim, int)]
+    result = np.full(shape, _constant_padding(pad_value), x.dtype)
     result[tuple(map(numerics.checked_index, places, result.shape))] = x
     return result
 
 
 @layout_transform.lowering
-def _(_: TensorType, x: te.Tensor, *, index_map: IndexMap, pad_value: Any, **__: Any) -> te.Tensor:
+def _(
+    _: TensorType, x: te.Tensor, *, index_map: IndexMap, pad_value: Expr | None, **__: object
+) -> te.Tensor:
     axes = {var: axis for axis, var in enumerate(index_map.initial_indices)}
-    order = [axes.get(index, -1) for index in index_map.final_indices]  # type: ignore[call-overload]
+    order = [
+        axes.get(each, -1) if isinstance(each, Var) else -1 for each in index_map.final_indices
+    ]
     if sorted(order) == list(range(x.ndim)):
         return te.transpose(x, order)
     shape = tuple(_mapped_dims(index_map, x.shape))

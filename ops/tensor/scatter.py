@@ -63,7 +63,7 @@ def _updated(
 
 
 def _combiner(reduction: str, dtype: DataType) -> Callable[[Expr, Expr], Expr]:
-    kind = _REDUCTIONS[reduction][1]
+    kind: type[prim.BinaryOp] | None = _REDUCTIONS[reduction][1]
     if kind and dtype is BOOL:
         kind = prim.Or if reduction in ("add", "max") else prim.And
     return partial(scalars.binary, kind) if kind else lambda _, update: update

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 from tvmscript.ir.core import GlobalVar, Type, Var
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import Node
 from tvmscript.ir.relax import Binding, SeqExpr
 from tvmscript.ir.traversal import walk
 
 
-def all_global_vars(expr: Any) -> list[GlobalVar]:
+def all_global_vars(expr: Node) -> list[GlobalVar]:
     """The functions of the module that `expr` mentions."""
     parts = walk(expr, lambda part: not isinstance(part, Var | Type))
     return list(dict.fromkeys(part for part in parts if type(part) is GlobalVar))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tvmscript.ir.core import Expr, Type, Var
 from tvmscript.ir.node import Node
-from tvmscript.ir.relax import Call, Function, If, MatchCast, SeqExpr
+from tvmscript.ir.relax import Binding, BindingBlock, Call, Function, If, MatchCast, SeqExpr
 from tvmscript.ir.traversal import variables, walk
 from tvmscript.ops.inference import is_pure
 
@@ -48,9 +48,8 @@ def last_uses(body: SeqExpr) -> dict[Var, int]:
     """For each variable that `body` reads, the number of the last binding that does. The result
     counts as one more binding."""
     last: dict[Var, int] = {}
-    for at, used in enumerate(
-        [*((each.value, each.var.ty) for each in body.bindings()), body.body]
-    ):
+    uses = [(binding.value, binding.var.ty) for binding in body.bindings()]
+    for at, used in enumerate([*uses, body.body]):
         last.update(dict.fromkeys(variables(used), at))
     return last
 
@@ -61,7 +60,7 @@ def remove_all_unused(func: E) -> E:
     return _pruned(func, set())
 
 
-def _pruned(expr: Any, live: set[Var]) -> Any:
+def _pruned(expr: E, live: set[Var]) -> E:
     """`expr` without its dead bindings. The variables that it uses are added to `live`."""
     if isinstance(expr, Function):
         live.update(variables([expr.ret_ty, *(param.ty for param in expr.params)]))
@@ -73,14 +72,16 @@ def _pruned(expr: Any, live: set[Var]) -> Any:
         is_same = then is expr.true_branch and otherwise is expr.false_branch
         return expr if is_same else expr.replace(true_branch=then, false_branch=otherwise)
     if isinstance(expr, SeqExpr):
-        return _pruned_sequence(expr, live)
+        blocks = _live_blocks(expr, live)
+        return expr if blocks is None else expr.replace(blocks=blocks)
     live.update(variables(expr))
     return expr
 
 
-def _pruned_sequence(sequence: SeqExpr, live: set[Var]) -> SeqExpr:
+def _live_blocks(sequence: SeqExpr, live: set[Var]) -> list[BindingBlock] | None:
+    """The blocks without their dead bindings, or None if there are none to drop."""
     live.update(variables(sequence.body))
-    blocks: list[Any] = []
+    blocks: list[tuple[type[BindingBlock], list[Binding]]] = []
     is_same = True
     for block in reversed(sequence.blocks):
         kept = []
@@ -98,6 +99,4 @@ def _pruned_sequence(sequence: SeqExpr, live: set[Var]) -> SeqExpr:
             blocks[-1][1].extend(kept)
         elif kept:
             blocks.append((type(block), kept))
-    if is_same:
-        return sequence
-    return sequence.replace(blocks=[kind(kept[::-1]) for kind, kept in reversed(blocks)])
+    return None if is_same else [kind(kept[::-1]) for kind, kept in reversed(blocks)]

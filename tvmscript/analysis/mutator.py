@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
 
 from tvmscript.analysis.visitor import (
     ExprFunctor,
@@ -18,6 +17,7 @@ from tvmscript.builder.block_builder import BlockBuilder
 from tvmscript.builder.emitter import NEEDS_A_BINDING
 from tvmscript.ir.core import Expr, TupleType, Type, Var
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import Node
 from tvmscript.ir.prim import PrimExpr
 from tvmscript.ir.relax import (
     Binding,
@@ -39,7 +39,7 @@ mutator = visitor
 __all__ = ["ExprFunctor", "PyExprMutator", "PyExprVisitor", "mutator", "visitor"]
 
 
-def _are_same(new: Sequence[Any], old: Sequence[Any]) -> bool:
+def _are_same(new: Sequence[Node], old: Sequence[Node]) -> bool:
     return len(new) == len(old) and all(a is b for a, b in zip(new, old))
 
 
@@ -71,14 +71,14 @@ class PyExprMutator(ExprFunctor):
         """The value that `var` was bound to, or None for a parameter."""
         return self.builder_.lookup_binding(var)
 
-    def with_type(self, var: Var, ty: Type) -> Var:
+    def with_type(self, var: Var, ty: Type | None) -> Var:
         """`var` if it has the type `ty`, or else a new variable that does."""
         return var if var.ty == ty else var.replace(ty=ty)
 
-    def visit_expr(self, expr: Expr) -> Any:
+    def visit_expr(self, expr: Expr) -> Expr:
         return self._normalized(super().visit_expr(expr), expr)
 
-    def visit_expr_post_order(self, expr: Expr) -> Any:
+    def visit_expr_post_order(self, expr: Expr) -> Expr:
         """`expr` with its parts visited, whatever the method for `expr` itself has become."""
         default = getattr(PyExprMutator, method_name(expr), PyExprMutator._visit_operands)
         return self._normalized(default(self, expr), expr)
@@ -89,7 +89,7 @@ class PyExprMutator(ExprFunctor):
             return result
         return self.builder_.normalize(result)
 
-    def visit_with_new_scope(self, expr: Expr, params: Iterable[Var] | None = None) -> Any:
+    def visit_with_new_scope(self, expr: Expr, params: Iterable[Var] | None = None) -> Expr:
         """Visit the body of a function or a branch; what is emitted meanwhile stays inside it."""
         self.builder_.begin_scope(params)
         self.builder_._begin_binding_block()
@@ -102,7 +102,7 @@ class PyExprMutator(ExprFunctor):
 
     # Expressions
 
-    def _keep(self, op: Any) -> Any:
+    def _keep(self, op: Expr) -> Expr:
         return op
 
     visit_generic_const_ = visit_string_imm_ = visit_op_ = _keep
@@ -113,7 +113,7 @@ class PyExprMutator(ExprFunctor):
 
     visit_dataflow_var_ = visit_var_
 
-    def _visit_operands(self, op: Any) -> Any:
+    def _visit_operands(self, op: Expr) -> Expr:
         if not isinstance(op, PrimExpr | ShapeExpr | Tuple | TupleGetItem):
             return op
 
@@ -134,9 +134,10 @@ class PyExprMutator(ExprFunctor):
         return Call(callee, args, op.attrs, ty_args)
 
     def visit_if_(self, op: If) -> Expr:
-        branches = (op.true_branch, op.false_branch)
-        parts = (self.visit_expr(op.cond), *map(self.visit_with_new_scope, branches))
-        return op if _are_same(parts, (op.cond, *branches)) else If(*parts)
+        cond = self.visit_expr(op.cond)
+        then, otherwise = map(self.visit_with_new_scope, (op.true_branch, op.false_branch))
+        is_same = cond is op.cond and then is op.true_branch and otherwise is op.false_branch
+        return op if is_same else If(cond, then, otherwise)
 
     def visit_function_(self, op: Function) -> Expr:
         params = [self._redefined(param, self.visit_var_def(param)) for param in op.params]
@@ -155,15 +156,15 @@ class PyExprMutator(ExprFunctor):
         is_same = body is op.body and not last.bindings and _are_same(blocks, op.blocks)
         return op if is_same else SeqExpr((*blocks, last), body)
 
-    def _visit_type(self, ty: Any) -> Any:
-        old = ty.fields if isinstance(ty, TupleType) else expressions_in(ty)
-        visit: Any = self._visit_type if isinstance(ty, TupleType) else self.visit_expr
-        new = [visit(part) for part in old]
+    def _visit_type(self, ty: Type) -> Type:
+        if isinstance(ty, TupleType):
+            fields = [self._visit_type(field) for field in ty.fields]
+            return ty if _are_same(fields, ty.fields) else TupleType(fields)
+        old = expressions_in(ty)
+        new = [self.visit_expr(part) for part in old]
         if _are_same(new, old):
             return ty
-        if isinstance(ty, TensorType):
-            return ty.replace(shape=new[0], ndim=-1)
-        return ShapeType(new) if isinstance(ty, ShapeType) else TupleType(new)
+        return ty.replace(shape=new[0], ndim=-1) if isinstance(ty, TensorType) else ShapeType(new)
 
     # Blocks and bindings
 
@@ -197,7 +198,7 @@ class PyExprMutator(ExprFunctor):
         self.builder_.emit_normalized(binding)
 
     def visit_var_def_(self, var: Var) -> Var:
-        ty = self._visit_type(var.ty)
+        ty = var.ty and self._visit_type(var.ty)
         return var if ty is var.ty else var.replace(ty=ty)
 
     visit_dataflow_var_def_ = visit_var_def_

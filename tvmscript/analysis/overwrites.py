@@ -29,10 +29,10 @@ def makes_views(module: IRModule, name: str) -> bool:
 
 
 class Overwrites:
-    """It errs towards "may". `written` gives the buffers that a PrimFunc writes to, and
-    those called `harmless` are known to write only to their fresh outputs.
+    """A conservative analysis of in-place writes. `written` gives the buffers that a PrimFunc
+    writes to; the functions named in `harmless` are known to write only to their fresh outputs.
 
-    `variables` has those of Relax functions whose tensors may change after they are bound, and
+    `variables` has the Relax variables whose tensors may change after they are bound, and
     `parameters` the positions of such parameters in each function.
     """
 
@@ -60,9 +60,8 @@ class Overwrites:
                     or (not isinstance(param, Buffer) and param.dtype == "handle")
                 }
         known = -1
-        while known < len(
-            self.variables
-        ):  # Callees come first, so only recursion needs more rounds.
+        # Callees come first, so only recursion needs more rounds.
+        while known < len(self.variables):
             known = len(self.variables)
             for name, function in functions.items():
                 self._visit(function.body, is_overwritten=False)
@@ -76,7 +75,7 @@ class Overwrites:
         return bool(self.variables) and not self.variables.isdisjoint(variables(function))
 
     def operands(self, call: Call) -> Sequence[Expr]:
-        """Those that the call itself may change."""
+        """The operands that the call itself may change."""
         if not isinstance(call.op, Op):
             return self._passed(call.op, call.args, otherwise=call.args)
         name = call.op.name.removeprefix("relax.")

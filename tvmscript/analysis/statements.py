@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 from tvmscript.ir import traversal
-from tvmscript.ir.core import Expr, Op, Type, Var
+from tvmscript.ir.core import Expr, Op, Scalar, Type, Var
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.node import Node
+from tvmscript.ir.node import N, Node
 from tvmscript.ir.tir import PrimFunc, Stmt
 from tvmscript.tir.verify import is_well_formed, verify
 
@@ -21,19 +20,19 @@ def _holds_code(part: Node) -> bool:
     return not isinstance(part, Var | Type)
 
 
-def post_order_visit(stmt: Any, fvisit: Callable[[Any], object]) -> None:
+def post_order_visit(stmt: Node, fvisit: Callable[[Node], object]) -> None:
     """Call `fvisit` once on each statement and expression, after those inside it."""
     for part in filter(_is_code, traversal.post_order(stmt, _holds_code)):
         fvisit(part)
 
 
-def pre_order_visit(stmt: Any, fvisit: Callable[[Any], bool]) -> None:
+def pre_order_visit(stmt: Node, fvisit: Callable[[Node], bool]) -> None:
     """Call `fvisit` once on each statement and expression; it says whether to look inside."""
     for _ in traversal.walk(stmt, lambda p: (not _is_code(p) or fvisit(p)) and _holds_code(p)):
         pass
 
 
-def substitute(node: Any, vmap: Mapping[Var, Any]) -> Any:
+def substitute(node: N, vmap: Mapping[Var, Scalar]) -> N:
     """`node` with each variable of `vmap` replaced by its value."""
     return traversal.substitute(node, vmap)
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from enum import IntEnum
-from typing import Any
 
 from tvmscript.arith import subtyping
 from tvmscript.ir.core import Expr, TupleType, Type, Var
 from tvmscript.ir.hashing import structural_hash
+from tvmscript.ir.node import Node
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Call, as_expr
 from tvmscript.ir.traversal import rewrite, substitute, variables
-from tvmscript.ir.types import FuncType, ShapeType, TensorType
+from tvmscript.ir.types import Dim, FuncType, ShapeType, TensorType
 
 
 class BaseCheckResult(IntEnum):
@@ -27,7 +27,7 @@ class BaseCheckResult(IntEnum):
 def get_static_type(ty: Type) -> Type:
     """`ty` without its dimensions."""
 
-    def rule(part: Any) -> Any:
+    def rule(part: Node) -> Node:
         if isinstance(part, TensorType):
             return part.replace(shape=None)
         return ShapeType(ndim=part.ndim) if isinstance(part, ShapeType) else part
@@ -56,7 +56,7 @@ def type_lca(lhs: Type, rhs: Type) -> Type:
 
 def erase_to_well_defined(
     ty: Type,
-    shape_var_map: Mapping[Var, Any] | None = None,
+    shape_var_map: Mapping[Var, Dim] | None = None,
     var_map: Mapping[Var, Expr] | None = None,
 ) -> Type:
     """`ty` at the given values of its variables, without the shapes that mention others."""
@@ -81,7 +81,7 @@ def definable_tir_vars_in_type(ty: Type) -> list[Var]:
     return list(dict.fromkeys(subtyping.defined_symbols(ty)))
 
 
-def _dimensions(ty: Type) -> list[Any]:
+def _dimensions(ty: Type) -> list[Dim]:
     if isinstance(ty, TupleType):
         return [dim for field in ty.fields for dim in _dimensions(field)]
     return list(getattr(ty, "dims", None) or ())
@@ -89,5 +89,5 @@ def _dimensions(ty: Type) -> list[Any]:
 
 def collect_non_negative_expressions(ty: Type) -> list[Expr]:
     """The symbolic dimensions of `ty`, each once."""
-    symbolic = (dim for dim in _dimensions(ty) if type(dim) is not int)
+    symbolic = (dim for dim in _dimensions(ty) if isinstance(dim, Expr))
     return list({(structural_hash(dim), *variables(dim)): dim for dim in symbolic}.values())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from tvmscript.analysis.liveness import has_effects
 from tvmscript.arith.subtyping import defined_symbols
@@ -14,7 +13,7 @@ from tvmscript.ir.relax import Binding, BindingBlock, Function, MatchCast, VarBi
 from tvmscript.ir.traversal import nodes_in, outside_variables, variables, walk
 
 
-def _occurrences(root: Any, in_annotations: bool = False) -> Iterator[tuple[Var, bool]]:
+def _occurrences(root: Node, in_annotations: bool = False) -> Iterator[tuple[Var, bool]]:
     """Each variable as it is met, and whether it is being defined there."""
     met: set[Var] = set()
     seen: set[int] = set()
@@ -35,7 +34,7 @@ def _occurrences(root: Any, in_annotations: bool = False) -> Iterator[tuple[Var,
             stack += reversed(nodes_in((annotations, parts)))
 
 
-def _definitions(current: Any, met: set[Var]) -> tuple[list[Var], list[Any]]:
+def _definitions(current: Node, met: set[Var]) -> tuple[list[Var], list[object]]:
     """The variables that `current` defines, and its other parts."""
     if isinstance(current, Function):
         own, patterns = current.params, [param.ty for param in current.params]
@@ -45,7 +44,7 @@ def _definitions(current: Any, met: set[Var]) -> tuple[list[Var], list[Any]]:
         own, patterns = (), []
     defined = []
     for var, ty in zip(own, patterns):
-        defined += [var, *(dim for dim in (defined_symbols(ty) if ty else ()) if dim not in met)]
+        defined += [var, *(dim for dim in defined_symbols(ty) if dim not in met)]
     fields = (field.name for field in current.compared_fields)
     return defined, [getattr(current, f) for f in fields if not own or f not in ("params", "var")]
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tvmscript.analysis.calls import all_global_vars
 from tvmscript.arith.subtyping import fits
 from tvmscript.builder.emitter import NEEDS_A_BINDING, Emitter
-from tvmscript.ir.core import Expr, Op, Type, Var
+from tvmscript.ir.core import BaseFunc, Expr, Op, Type, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.relax import (
@@ -54,7 +52,7 @@ def check_well_formed(obj: IRModule | Expr, check_ty: bool = True) -> bool:
         return False
 
 
-def _check_names(mod: IRModule, name: str, function: Any) -> None:
+def _check_names(mod: IRModule, name: str, function: BaseFunc) -> None:
     symbol = function.attrs.get("global_symbol", name)
     if symbol != name and isinstance(function, Function):
         raise IRError("wrong-symbol", f"its global_symbol is {symbol!r}, which is not its name")
@@ -71,7 +69,7 @@ class _Verifier:
         self.defined: set[Var] = set()
         self.local: list[Var] = []  # The dataflow variables of the open block.
 
-    def definition(self, function: Any) -> None:
+    def definition(self, function: Expr) -> None:
         if isinstance(function, PrimFunc):
             verify_prim_func(function)
         elif isinstance(function, Function):
@@ -79,13 +77,15 @@ class _Verifier:
         elif not function.opens_scope:
             raise IRError("not-a-function", f"expected a function or a module, not {function!r}")
 
-    def define(self, var: Var) -> None:
+    def define(self, var: Var) -> Type:
+        """Record the definition of `var`, and return its type."""
         if var in self.defined:
             hint = "give each function its own, as relax.utils.copy_with_new_vars does"
             raise IRError("defined-twice", f"the variable {var.name} is defined twice", hint)
         if var.ty is None:
             raise IRError("untyped-variable", f"the variable {var.name} has no type")
         self.defined.add(var)
+        return var.ty
 
     def function(self, function: Function) -> None:
         is_forced = bool(function.attrs.get("relax.force_pure"))
@@ -115,7 +115,7 @@ class _Verifier:
 
     def binding(self, binding: Binding, in_dataflow: bool) -> None:
         var, value = binding.var, binding.value
-        self.define(var)
+        ty = self.define(var)
         if type(var) is DataflowVar and not in_dataflow:
             raise IRError("no-dataflow", f"the dataflow variable {var.name} is in no such block")
         if type(value) is Function:
@@ -123,9 +123,9 @@ class _Verifier:
         if value.ty is None:
             raise IRError("untyped-value", f"the value of {var.name} has no type", "use Normalize")
         self.value(value)
-        self.expect(binding.ty if type(binding) is MatchCast else value.ty, var.ty, var.name)
+        self.expect(binding.ty if type(binding) is MatchCast else value.ty, ty, var.name)
         self.emitter.add_binding(binding)
-        self.emitter.check_type(var.ty)
+        self.emitter.check_type(ty)
         if type(var) is DataflowVar:
             self.local.append(var)
 
@@ -141,7 +141,7 @@ class _Verifier:
             self.operands(*value.args, *([] if type(value.op) is Op else [value.op]))
             for ty in value.ty_args:
                 self.emitter.check_type(ty)
-            if self.check_ty:
+            if self.check_ty and value.ty is not None:
                 self.expect(self.emitter.normalize(value).ty, value.ty, "a call")
         else:
             self.operands(value.tuple_value if type(value) is TupleGetItem else value)
@@ -153,9 +153,9 @@ class _Verifier:
                 raise IRError("not-normalized", message, "bind it to a variable, or use Normalize")
         for var in variables(operands):
             if var not in self.emitter.scopes.visible:
-                raise self.emitter.scopes.refusal(var)
+                raise self.emitter.scopes.error_for(var)
 
-    def expect(self, found: Type, stated: Type, subject: str) -> None:
+    def expect(self, found: Type | None, stated: Type, subject: str) -> None:
         if self.check_ty and fits(found, stated) is False:
             message = f"{subject} is said to be {stated!r}, but is {found!r}"
             raise IRError("annotation-mismatch", message)

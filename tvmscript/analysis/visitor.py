@@ -8,7 +8,8 @@ from functools import cache
 from typing import Any, TypeVar
 
 from tvmscript.ir.core import Expr, TupleType, Type, Var
-from tvmscript.ir.errors import IRError
+from tvmscript.ir.errors import IRError, Span
+from tvmscript.ir.node import Node
 from tvmscript.ir.prim import PrimExpr
 from tvmscript.ir.relax import (
     Binding,
@@ -59,7 +60,7 @@ class ExprFunctor:
         default = self._visit_scalar if isinstance(expr, PrimExpr) else self.visit_expr_fallback_
         return getattr(self, method_name(expr), default)(expr)
 
-    def _visit_scalar(self, op: Any) -> Any:
+    def _visit_scalar(self, op: Expr) -> Any:
         return self.visit_expr_fallback_(op)
 
     def visit_binding(self, binding: Binding) -> Any:
@@ -71,11 +72,11 @@ class ExprFunctor:
     def visit_var_def(self, var: Var) -> Any:
         return getattr(self, f"{method_name(var)}def_")(var)
 
-    def visit_expr_fallback_(self, op: Any) -> Any:
+    def visit_expr_fallback_(self, op: Expr) -> Any:
         """Visits what has no method of its own."""
         raise NotImplementedError(f"{type(self).__name__} has no {method_name(op)}")
 
-    def visit_span(self, span: Any) -> Any:
+    def visit_span(self, span: Span | None) -> Span | None:
         return span
 
 
@@ -88,9 +89,9 @@ def expressions_in(ty: Type | None) -> list[Expr]:
     return list(ty.values or ()) if isinstance(ty, ShapeType) else []
 
 
-def _parts(current: Any) -> list[Any]:
+def _parts(current: Node) -> list[Node]:
     """What is visited inside an expression, a block or a binding."""
-    parts: list[Any]
+    parts: list[Node]
     match current:
         case Function():
             return [current.body]
@@ -113,7 +114,7 @@ def _parts(current: Any) -> list[Any]:
 
 def post_order_visit(expr: Expr, fvisit: Callable[[Expr], object]) -> None:
     """Call `fvisit` on each expression after those inside it, and on each use of a variable."""
-    stack: list[tuple[Any, Iterator[Any]]] = [(expr, iter(_parts(expr)))]
+    stack: list[tuple[Node, Iterator[Node]]] = [(expr, iter(_parts(expr)))]
     while stack:
         part = next(stack[-1][1], None)
         if part is not None:
@@ -126,13 +127,13 @@ class PyExprVisitor(ExprFunctor):
     """Visits everything, the shapes in types included. Override the methods that matter, and call
     the inherited one to go on inside the node."""
 
-    def _visit_parts(self, op: Any) -> None:
+    def _visit_parts(self, op: Node) -> None:
         for part in _parts(op):
             if isinstance(part, Expr):
                 self.visit_expr(part)
             elif isinstance(part, Binding):
                 self.visit_binding(part)
-            else:
+            elif isinstance(part, BindingBlock):
                 self.visit_binding_block(part)
 
     visit_var_ = visit_dataflow_var_ = visit_global_var_ = visit_extern_func_ = _visit_parts

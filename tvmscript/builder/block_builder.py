@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tvmscript.builder.emitter import Body, Emitter
 from tvmscript.builder.names import NameSupply
@@ -15,19 +15,26 @@ from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.hashing import structural_hash
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.relax import Binding, BindingBlock, DataflowBlock, Function, SeqExpr
+from tvmscript.ir.node import Attrs
+from tvmscript.ir.relax import Binding, BindingBlock, DataflowBlock, ExprLike, Function, SeqExpr
+
+if TYPE_CHECKING:
+    from tvmscript.te.tensor import Tensor
 
 _current: ContextVar[BlockBuilder | None] = ContextVar("current_builder", default=None)
 
 
+Parameters: TypeAlias = Var | Sequence[Var]
+
+
 class _OpenFunction:
-    def __init__(self, name: str, params: Any, attrs: dict[str, Any], is_pure: bool) -> None:
+    def __init__(self, name: str, params: Parameters | None, attrs: Attrs, is_pure: bool) -> None:
         self.name, self.params, self.attrs, self.is_pure = name, params, attrs, is_pure
         self.is_finished = False
 
 
-def _as_parameters(params: Any) -> tuple[Var, ...]:
-    return tuple(params) if isinstance(params, list | tuple) else (params,)
+def _as_parameters(params: Parameters) -> tuple[Var, ...]:
+    return tuple(params) if isinstance(params, Sequence) else (params,)
 
 
 class BlockBuilder:
@@ -68,8 +75,8 @@ class BlockBuilder:
     def function(
         self,
         name: str,
-        params: Var | Iterable[Var] | None = None,
-        attrs: Mapping[str, Any] | None = None,
+        params: Parameters | None = None,
+        attrs: Mapping[str, object] | None = None,
         pure: bool = True,
         private: bool = False,
     ) -> Iterator[None]:
@@ -137,17 +144,19 @@ class BlockBuilder:
         bindings = tuple(binding for _, block in body.blocks for binding in block)
         return DataflowBlock(bindings) if body.in_dataflow else BindingBlock(bindings)
 
-    def emit(self, expr: Any, name_hint: str = "") -> Var:
+    def emit(self, expr: ExprLike, name_hint: str = "") -> Var:
         """Bind `expr` to a new variable, after the calls nested in it."""
         return self.emitter.bind(self.emitter.normalize(expr), name_hint)
 
-    def emit_output(self, output: Any, name_hint: str = "") -> Var:
+    def emit_output(self, output: ExprLike, name_hint: str = "") -> Var:
         """As `emit`, for a variable that outlives the dataflow block."""
         if not self.current_block_is_dataflow():
             raise IRError("no-dataflow", "emit_output needs an open dataflow block", "use emit")
         return self.emitter.bind(self.emitter.normalize(output), name_hint, is_output=True)
 
-    def call_te(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Expr:
+    def call_te(
+        self, func: Callable[..., Tensor | Sequence[Tensor]], *args: object, **kwargs: Any
+    ) -> Expr:
         """A `call_tir` of a new PrimFunc, which computes what `func` gives for these arguments.
 
         `func` gets each tensor as a `te.Tensor`. The keywords `primfunc_name_hint` and
@@ -158,12 +167,14 @@ class BlockBuilder:
         typed = [self.emitter.operand(arg) if isinstance(arg, Expr) else arg for arg in args]
         return call_te(self.add_func, func, typed, kwargs)
 
-    def emit_te(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Var:
+    def emit_te(
+        self, func: Callable[..., Tensor | Sequence[Tensor]], *args: object, **kwargs: Any
+    ) -> Var:
         """Bind the result of `call_te`."""
         name_hint = kwargs.pop("name_hint", "")
         return self.emit(self.call_te(func, *args, **kwargs), name_hint)
 
-    def match_cast(self, value: Any, ty: Type, name_hint: str = "") -> Var:
+    def match_cast(self, value: ExprLike, ty: Type, name_hint: str = "") -> Var:
         """Bind `value` once it is found to have the type `ty`, which may name new dimensions."""
         return self.emitter.bind_match(value, ty, name_hint)
 
@@ -171,16 +182,17 @@ class BlockBuilder:
         """Append a ready binding."""
         self.emitter.add_foreign_binding(binding)
 
-    def emit_func_output(self, output: Any, params: Var | Iterable[Var] | None = None) -> GlobalVar:
+    def emit_func_output(self, output: ExprLike, params: Parameters | None = None) -> GlobalVar:
         """Finish the function with `output` as its result, and add it to the module."""
         if not self._functions or self._functions[-1].is_finished:
             raise IRError("misplaced-return", "emit_func_output ends a function, once")
         building = self._functions[-1]
-        if (params is None) == (building.params is None):
+        stated = building.params if params is None else params
+        if stated is None or (params is not None and building.params is not None):
             raise IRError("bad-parameter", "give the parameters to function or to emit_func_output")
         if self.current_block_is_dataflow():
             raise IRError("misplaced-return", "a function cannot end inside a dataflow block")
-        given = _as_parameters(building.params if params is None else params)
+        given = _as_parameters(stated)
         function = self.emitter.end_function(given, output, None, building.is_pure, building.attrs)
         if params is not None:  # Only now can the body be checked against the parameters.
             Emitter(self.emitter.module).normalize(function)
@@ -189,7 +201,7 @@ class BlockBuilder:
         self.emitter.module[building.name] = function
         return self.emitter.module.get_global_var(building.name)
 
-    def normalize(self, expr: Any) -> Expr:
+    def normalize(self, expr: ExprLike) -> Expr:
         """`expr` with its type inferred. Calls nested in it are emitted."""
         if type(expr) is SeqExpr:
             self.emitter.begin_body()

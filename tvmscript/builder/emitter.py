@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 from tvmscript import arith
 from tvmscript.arith.dimensions import is_size
 from tvmscript.arith.subtyping import defined_symbols, erase, fits, join
 from tvmscript.builder.names import NameSupply
 from tvmscript.builder.scopes import Scopes
-from tvmscript.ir.core import AnyType, Expr, GlobalVar, Op, PrimType, TupleType, Type, Var
+from tvmscript.ir.core import ANY, AnyType, Expr, GlobalVar, Op, PrimType, TupleType, Type, Var
 from tvmscript.ir.errors import IRError, Span
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.node import make, settle
+from tvmscript.ir.node import Node, make, settle
 from tvmscript.ir.prim import PrimExpr
 from tvmscript.ir.relax import (
     Binding,
@@ -32,7 +31,7 @@ from tvmscript.ir.relax import (
     as_expr,
 )
 from tvmscript.ir.traversal import nodes_in, substitute, variables
-from tvmscript.ir.types import ShapeExpr, TensorType
+from tvmscript.ir.types import Dims, ShapeExpr, TensorType
 from tvmscript.ops import inference
 
 MAX_NESTING = 90  # Python, which must be able to read our text, indents at most 100 times.
@@ -82,10 +81,9 @@ class Emitter:
         self._values: dict[Var, Expr] = {}
         self._successors: dict[Var, Var] = {}  # See `replace_variables`.
         # Networks repeat their layers, so most calls have the types of one that was seen before.
-        self._alike: dict[tuple[Any, ...], Call] = {}
-        self._agreeing: dict[
-            int, tuple[Type, Type]
-        ] = {}  # An inferred type and an equal annotation.
+        self._alike: dict[Hashable, Call] = {}
+        # An inferred type and an equal annotation, by the former's `id`.
+        self._agreeing: dict[int, tuple[Type | None, Type]] = {}
 
     # Bodies and blocks
 
@@ -108,7 +106,7 @@ class Emitter:
             if isinstance(getattr(param.ty, "shape", None), Var):  # It must come earlier.
                 self.check_type(param.ty)
             self.scopes.define(param)
-        open_types = [param.ty for param in params if not param.ty.is_closed]
+        open_types = [ty for param in params if (ty := param.ty) and not ty.is_closed]
         self.scopes.define_missing(var for ty in open_types for var in defined_symbols(ty))
         for ty in open_types:
             self.check_type(ty)
@@ -117,7 +115,7 @@ class Emitter:
         """Whether a branch's type may mention `var`. As in TVM, not if a binding computes it."""
         return type(var.ty) is PrimType and var in self.scopes.visible and var not in self._values
 
-    def end_body(self, result: Any, is_defined: Callable[[Var], bool] | None = None) -> SeqExpr:
+    def end_body(self, result: object, is_defined: Callable[[Var], bool] | None = None) -> SeqExpr:
         """Finish a body. Its type forgets the variables that are not defined outside it."""
         self.end_dataflow()
         value = self.operand(result)
@@ -126,7 +124,7 @@ class Emitter:
         self.scopes.close()
         self._alike.clear()  # What was inferred may rest on the body's dimensions.
         blocks = tuple([kind(tuple(bindings)) for kind, bindings in body.blocks])
-        return SeqExpr(blocks, value, erase(value.ty, is_defined or self.is_symbol))
+        return SeqExpr(blocks, value, erase(value.ty or ANY, is_defined or self.is_symbol))
 
     def begin_dataflow(self) -> None:
         body = self.bodies[-1]
@@ -146,15 +144,17 @@ class Emitter:
     def end_function(
         self,
         params: Sequence[Var],
-        result: Any,
+        result: object,
         ret_ty: Type | None,
         is_pure: bool,
-        attrs: Any,
+        attrs: Mapping[str, object] | None,
         excuses: Callable[[IRError], bool] = lambda _: False,
     ) -> Function:
         """Finish a function. A stated `ret_ty` is narrowed to the body's type where that is more
         exact, and refused if the body cannot have it, unless the caller `excuses` that error."""
-        in_signature = variables([param.ty for param in params if not param.ty.opens_scope])
+        in_signature = variables(
+            [ty for param in params if (ty := param.ty) and not ty.opens_scope]
+        )
         own = {var for var in in_signature if type(var.ty) is PrimType}
         body = self.end_body(result, own.__contains__)
         if ret_ty is not None:
@@ -172,7 +172,7 @@ class Emitter:
         if not _may_be_condition(condition.ty):
             message = f"a condition is a scalar or a tensor of one element, not {condition.ty!r}"
             raise IRError("not-a-condition", message)
-        return If(condition, then, otherwise, join(then.ty, otherwise.ty))
+        return If(condition, then, otherwise, join(then.ty or ANY, otherwise.ty or ANY))
 
     # Bindings
 
@@ -188,8 +188,8 @@ class Emitter:
         self.add_binding(VarBinding(var, value, self.span))
         return var
 
-    def check_annotation(self, stated: Type, found: Type) -> None:
-        """Refuse to call a value of type `found` a `stated` if it never is one."""
+    def check_annotation(self, stated: Type, found: Type | None) -> None:
+        """Raise if a value of the type `found` can never have the annotation `stated`."""
         if self._agreeing.get(id(found), _NO_PAIR)[1] is stated:
             return
         if stated == found:
@@ -200,7 +200,7 @@ class Emitter:
             message = f"the annotation is {stated!r}, but the value is {found!r}"
             raise IRError("annotation-mismatch", message, _difference(found, stated))
 
-    def bind_match(self, value: Any, ty: Type, name: str = "") -> Var:
+    def bind_match(self, value: object, ty: Type, name: str = "") -> Var:
         """Bind `value` once it is found to have the type `ty`, which may name new dimensions."""
         operand = self.operand(value)
         if not isinstance(ty, Type):
@@ -211,7 +211,7 @@ class Emitter:
         self.add_binding(MatchCast(var, operand, ty, self.span))
         return var
 
-    def new_variable(self, name: str, ty: Type, is_output: bool = False) -> Var:
+    def new_variable(self, name: str, ty: Type | None, is_output: bool = False) -> Var:
         """As in TVM, every variable uses up a number, even one that has a name."""
         if not isinstance(name, str):
             raise IRError("bad-name", f"a variable's name is a string, not {name!r}")
@@ -233,7 +233,7 @@ class Emitter:
             self._values[binding.var] = binding.value
 
     def add_foreign_binding(self, binding: Binding) -> None:
-        """Append a binding that was made elsewhere, once it passes the checks that ours do."""
+        """Check and append a binding that this emitter did not make."""
         var = binding.var
         if self.checks:
             if var in self.scopes.visible:
@@ -315,25 +315,25 @@ class Emitter:
         else:
             self._check_variables(getattr(ty, "dims", None) or ty)
 
-    def check_attributes(self, attrs: Mapping[str, Any]) -> None:
+    def check_attributes(self, attrs: Mapping[str, object]) -> None:
         for part in nodes_in(attrs.values()):
             if not part.opens_scope:
                 self._check_variables(part)
 
-    def _check_variables(self, part: Any) -> None:
+    def _check_variables(self, part: Node | Dims) -> None:
         if self.checks and self.bodies:
             for var in variables(part):
                 if var not in self.scopes.visible:
-                    raise self.scopes.refusal(var)
+                    raise self.scopes.error_for(var)
 
     # Normal form
 
-    def operand(self, value: Any) -> Expr:
+    def operand(self, value: object) -> Expr:
         """`value` normalised, and bound to a variable unless it may stand as an operand."""
         expr = self.normalize(value)
         return self._as_operand(self.bind(expr)) if isinstance(expr, NEEDS_A_BINDING) else expr
 
-    def normalize(self, value: Any) -> Expr:
+    def normalize(self, value: object) -> Expr:
         """`value` with its type, and with the calls inside it bound first, from left to right."""
         done = self.bodies[-1].operands if self.bodies else {}
         if id(value) in done:
@@ -374,7 +374,7 @@ class Emitter:
 
     @staticmethod
     def _as_operand(expr: Expr) -> Expr:
-        """A variable that holds nothing is written as that, so its binding needs no name."""
+        """A variable of the empty tuple type becomes `()`, so its binding needs no name."""
         ty = expr.ty
         return _EMPTY if type(ty) is TupleType and not ty.fields and isinstance(expr, Var) else expr
 
@@ -386,7 +386,7 @@ class Emitter:
                 if expr.ty is None:
                     raise IRError("untyped-variable", f"the variable {expr.name} has no type")
                 if self.checks and self.bodies:
-                    raise self.scopes.refusal(expr)
+                    raise self.scopes.error_for(expr)
         elif type(expr) is GlobalVar:
             if expr.name_hint in self.module or expr.ty is None:
                 return self.module.get_global_var(expr.name_hint)
@@ -401,7 +401,7 @@ class Emitter:
             return self.operand(self.replay(expr))
         return expr
 
-    def _rebuilt(self, expr: Any, parts: list[Expr]) -> Expr:
+    def _rebuilt(self, expr: Expr, parts: list[Expr]) -> Expr:
         if type(expr) is Call:
             op = expr.op if type(expr.op) is Op else parts.pop(0)
             return self._typed_call(expr, op, tuple(parts))
@@ -409,16 +409,16 @@ class Emitter:
             return Tuple(parts)
         if type(expr) is TupleGetItem:
             return TupleGetItem(parts[0], expr.index)
-        if type(expr) not in (If, Function):
+        if type(expr) is not If and type(expr) is not Function:
             return self._as_operand(self._leaf(expr))
         depth = len(self.bodies)
         try:
-            if type(expr) is Function:
+            if isinstance(expr, Function):
                 return self._function(expr)
             branches = map(self._branch, (expr.true_branch, expr.false_branch))
             return self.conditional(parts[0], *branches)
         finally:
-            while len(self.bodies) > depth:  # After a refusal, building goes on where it stood.
+            while len(self.bodies) > depth:  # After an error, the caller can go on building.
                 self.bodies.pop()
                 self.scopes.close()
 
@@ -486,9 +486,9 @@ class Emitter:
         return substitute(sequence.body, typed)
 
 
-def _difference(found: Any, wanted: Any) -> str | None:
+def _difference(found: Type | None, wanted: Type | None) -> str | None:
     """The first thing that two tensor types disagree on."""
-    if not (type(found) is type(wanted) is TensorType):
+    if type(found) is not TensorType or type(wanted) is not TensorType:
         return None
     if found.ndim != wanted.ndim and -1 not in (found.ndim, wanted.ndim):
         return f"the rank is {found.ndim}, not {wanted.ndim}"
@@ -502,13 +502,16 @@ def _difference(found: Any, wanted: Any) -> str | None:
 
 def _operand_shapes(call: Call, message: str) -> str | None:
     """The shapes that `message` does not show."""
-    tensors = [arg for arg in call.args if isinstance(arg, Var) and type(arg.ty) is TensorType]
-    shapes = {var.name: repr(var.ty.dims) for var in tensors if var.ty.dims is not None}
+    shapes = {
+        arg.name: repr(arg.ty.dims)
+        for arg in call.args
+        if isinstance(arg, Var) and type(arg.ty) is TensorType and arg.ty.dims is not None
+    }
     parts = [f"{name} has the shape {dims}" for name, dims in shapes.items() if dims not in message]
     return ", and ".join(parts) or None
 
 
-def _may_be_condition(ty: Type) -> bool:
+def _may_be_condition(ty: Type | None) -> bool:
     if isinstance(ty, TensorType):
         return all(dim == 1 for dim in ty.dims or () if type(dim) is int)
     return isinstance(ty, PrimType | AnyType)

@@ -24,7 +24,7 @@ AddFunction = Callable[[PrimFunc, str], GlobalVar]
 
 
 class KernelDraft(Translator):
-    """A PrimFunc in the making: the translator's inputs are its own, and `call` finishes it."""
+    """Builds one PrimFunc, whose parameters are the translator's inputs. `call` finishes it."""
 
     def call(
         self,
@@ -33,11 +33,11 @@ class KernelDraft(Translator):
         results: Sequence[Tensor],
         ty: Type,
         checks: Iterable[Requirement] = (),
-        attrs: Mapping[str, Any] = {},
+        attrs: Mapping[str, object] = {},
     ) -> Call:
         """A `call_tir` of type `ty` that computes `results`, of a function that goes to `add`."""
         outputs: list[Tensor] = []
-        for tensor in results:  # Each output is memory of its own.
+        for tensor in results:  # An output may not alias an input or another output.
             is_taken = isinstance(tensor.op, PlaceholderOp) or tensor in outputs
             outputs.append(compute(tensor.shape, tensor.__call__, "copy") if is_taken else tensor)
         inputs = dict(self.inputs)
@@ -80,7 +80,12 @@ def _with_dimensions(value: Lowered) -> object:
     return value.ty.dims if isinstance(value, ShapeExpr) else value
 
 
-def call_te(add: AddFunction, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Call:
+def call_te(
+    add: AddFunction,
+    func: Callable[..., Tensor | Sequence[Tensor]],
+    args: Sequence[object],
+    kwargs: dict[str, Any],
+) -> Call:
     """See `BlockBuilder.call_te`."""
     hint = kwargs.pop("primfunc_name_hint", None) or getattr(func, "__name__", "compute")
     attrs, stated = kwargs.pop("primfunc_attrs", None) or {}, kwargs.pop("ty_args", None)
@@ -90,7 +95,7 @@ def call_te(add: AddFunction, func: Callable[..., Any], args: Any, kwargs: dict[
         result = func(
             *map(kernel.translated, given), **{k: kernel.translated(v) for k, v in kwargs.items()}
         )
-    results = list(result) if isinstance(result, tuple | list) else [result]
+    results = list(result) if isinstance(result, Sequence) else [result]
     if not results or not all(isinstance(each, Tensor) for each in results):
         raise IRError("argument-type", f"{hint} must return te.Tensors, not {result!r}")
     types = stated or [kernel.type_of(tensor) for tensor in results]

@@ -1,4 +1,4 @@
-"""Which variables are visible where a builder stands."""
+"""Which variables are in scope at the point where a builder emits."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Scopes:
     def hide(self, variables: Iterable[Var]) -> None:
         self.visible.difference_update(variables)
 
-    def refusal(self, var: Var) -> IRError:
+    def error_for(self, var: Var) -> IRError:
         """Why `var`, which is not visible, cannot be used."""
         if isinstance(var, DataflowVar) and var in self._ever_defined:
             message = f"{var.name} is not visible outside its dataflow block"

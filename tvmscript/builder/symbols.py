@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tvmscript.builder.names import NameSupply
 from tvmscript.ir.core import GlobalVar
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import outside_variables, rewrite
 
 
@@ -30,9 +29,10 @@ def named_by_symbols(module: IRModule) -> IRModule:
         if name in owners and owners[name] != name and name not in renamed:
             renamed[name] = supply.fresh(name)
 
-    def rule(part: Any) -> Any:
-        is_renamed = type(part) is GlobalVar and part.name_hint in renamed
-        return GlobalVar(renamed[part.name_hint], part.ty) if is_renamed else part
+    def rule(part: Node) -> Node:
+        if type(part) is GlobalVar and part.name_hint in renamed:
+            return GlobalVar(renamed[part.name_hint], part.ty)
+        return part
 
     functions = rewrite(module.definitions, rule, outside_variables)
     return module.replace(definitions={renamed.get(n, n): f for n, f in functions.items()})

@@ -182,9 +182,8 @@ def constant(value: ArrayLike, dtype: str | None = None, name: str = "") -> Arra
     tensor = relax.Constant(TensorData.of_array(array, copy=False))
     if not name:
         return Array.of(tensor)
-    return Array(
-        tensor.ty, lambda: current().block_builder.emit(tensor, name), tensor.value.numpy()
-    )
+    ty = TensorType(tensor.value.shape, tensor.value.dtype)
+    return Array(ty, lambda: current().block_builder.emit(tensor, name), tensor.value.numpy())
 
 
 def vector(dims: Sequence[Dim]) -> Array:

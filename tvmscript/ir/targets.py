@@ -147,9 +147,7 @@ class Target(Node):
     config: Attrs
     is_closed = True
 
-    def __new__(
-        cls, config: TargetLike, host: TargetLike | None = None, span: object = None
-    ) -> Target:
+    def __new__(cls, config: object, host: TargetLike | None = None, span: object = None) -> Target:
         given = config.config if isinstance(config, Target) else config
         given = _read(given) if isinstance(given, str) else given
         if not isinstance(given, dict) or not isinstance(given.get("keys", ()), list | tuple):

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr, GlobalVar, Scalar, Var
-from tvmscript.ir.node import Node
+from tvmscript.ir.node import N, Node
 
 R = TypeVar("R")
 SEQUENCES = (tuple, list)  # `tuple | list` would be built anew at every test.
@@ -132,7 +132,7 @@ def replaced(value: Any, changed: Mapping[int, object]) -> Any:
     return changed.get(id(value), value)
 
 
-def with_children(parent: Node, changed: Mapping[int, Node]) -> Node:
+def with_children(parent: N, changed: Mapping[int, Node]) -> N:
     old = type(parent).child_values(parent)
     new = replaced(old, changed)
     if new is old:

@@ -48,9 +48,9 @@ class FlopCounter:
     def of_call(self, call: relax.Call) -> Dim | None:
         callee, args = callee_of(call)
         if isinstance(callee, GlobalVar):
-            return self._of_callee(callee, [*map(type_of, args), *fields_of(call.ty)])
+            return self._of_callee(callee, [*map(type_of, args), *fields_of(type_of(call))])
         if not has_lowering(call):
-            gives_tensors = any(isinstance(ty, TensorType) for ty in fields_of(call.ty))
+            gives_tensors = any(isinstance(ty, TensorType) for ty in fields_of(type_of(call)))
             return None if gives_tensors else 0
         key = signature(call) or id(call)
         if key not in self._operators:

@@ -32,7 +32,7 @@ def _batch_norm(call: Call, _: Rewriter) -> Expr:
 
 
 def _tensor_to_shape(call: Call, rewriter: Rewriter) -> Expr | None:
-    if call.ty.ndim == -1:
+    if not isinstance(call.ty, ShapeType) or call.ty.ndim == -1:
         return None
     shape = PUBLIC["call_pure_packed"]("vm.builtin.tensor_to_shape", *call.args, ty_args=call.ty)
     dims = [Var("x", "int64") for _ in range(call.ty.ndim)]

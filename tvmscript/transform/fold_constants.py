@@ -15,6 +15,7 @@ from tvmscript.ir.traversal import outside_variables, variables, walk
 from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
 from tvmscript.ops import DECLARED
 from tvmscript.ops.lowering import has_lowering
+from tvmscript.ops.rules import type_of
 from tvmscript.transform.fuse_ops import is_kernel_call, kernel_of
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.rewriter import Rewriter
@@ -37,7 +38,7 @@ def _is_constant(operand: Expr) -> bool:
     return not isinstance(operand, Call | Function) and not variables(operand)
 
 
-def _elements(ty: Type) -> float:
+def _elements(ty: Type | None) -> float:
     """How many elements a value has. Infinite if no constant can stand for it."""
     if isinstance(ty, TupleType):
         return sum(map(_elements, ty.fields))
@@ -116,9 +117,9 @@ class _Folder(Rewriter):
     def _evaluated(self, call: Call) -> Expr | None:
         from tvmscript.interpreter.relax import Frame, Interpreter
 
-        frame = Frame(Interpreter(self.module), {})
+        frame, ty = Frame(Interpreter(self.module), {}), type_of(call)
         try:
-            return _as_constant(frame.checked(frame.evaluate(call), call.ty, "a result"), call.ty)
+            return _as_constant(frame.checked(frame.evaluate(call), ty, "a result"), ty)
         except _RUN_TIME_ERRORS:  # Left unfolded, so that it fails at run time, if it is reached.
             return None
 

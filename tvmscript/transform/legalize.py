@@ -87,7 +87,7 @@ class _Legalizer(FunctionAdder):
         return Call(lowered.op, (kernel, given), lowered.attrs, lowered.ty_args)
 
     def _lowered(self, call: Call, name: str) -> Call | None:
-        outputs = fields_of(call.ty)
+        outputs = fields_of(type_of(call))
         if not (outputs and all(isinstance(ty, TensorType) for ty in outputs)):
             return None
         if not all(is_spelled_out(type_of(each)) for each in (call, *call.args)):
@@ -100,7 +100,7 @@ class _Legalizer(FunctionAdder):
             return None
         # TVM links a function called "exp" to itself in place of the C library's.
         name = f"tir_{name}" if name in INTRINSICS or name == "abs" else name
-        lowered = kernel.call(self.builder.add_func, name, results, call.ty, checks)
+        lowered = kernel.call(self.builder.add_func, name, results, type_of(call), checks)
         operands, key = _operands(call), signature(call)
         if key and len(set(map(id, operands))) == len(operands):
             self._alike[key] = call, lowered

@@ -32,7 +32,7 @@ def _retyped(function: Function, module: IRModule, changed: set[str]) -> Functio
         if type(binding) is not VarBinding:
             continue
         var, value = binding.var, binding.value
-        if _overstates_rows(value):
+        if _overstates_rows(value) and isinstance(value.ty, TupleType):
             rows, count = value.ty.fields
             fresh[var] = var.replace(ty=TupleType((rows.replace(shape=None), count)))
         elif (fresh or changed) and any(

@@ -162,9 +162,10 @@ def _fitting(kernel: tir.Stmt, local_bytes: int) -> tir.Stmt:
     room = {True: SHARED_BYTES, False: local_bytes}
     for buffer in allocations(kernel):
         sizes = [as_dim(extent) for extent in (*buffer.shape, *buffer.strides, buffer.elem_offset)]
-        if not all(type(size) is int for size in sizes):
+        fixed = [size for size in sizes if type(size) is int]
+        if len(fixed) < len(sizes):
             raise Unplaceable(f"the size of its buffer {buffer.name} is not fixed")
-        room[is_shared(buffer)] -= math.prod(sizes[: len(buffer.shape)]) * buffer.dtype.itemsize
+        room[is_shared(buffer)] -= math.prod(fixed[: len(buffer.shape)]) * buffer.dtype.itemsize
         if min(room.values()) < 0:
             limits = f"{SHARED_BYTES} bytes for a block and {local_bytes} for a thread"
             raise Unplaceable(f"its buffer {buffer.name} does not fit in {limits}")

@@ -91,7 +91,10 @@ def _layer_normalization(
     if node.outputs == 1:
         return result
     found = normalization.statistics(data, range(axis_of(axis, x.ndim), x.ndim), epsilon)
-    dtypes = {onnx.TensorProto.BFLOAT16: "bfloat16", onnx.TensorProto.DOUBLE: "float64"}
+    dtypes: dict[int, str] = {
+        onnx.TensorProto.BFLOAT16: "bfloat16",
+        onnx.TensorProto.DOUBLE: "float64",
+    }
     return result, *(each.astype(dtypes.get(stash_type, "float32")) for each in found)
 
 
