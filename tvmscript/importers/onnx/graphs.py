@@ -6,12 +6,14 @@ import re
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import onnx
 
 from tvmscript.importers.arrays import Array, constant
 from tvmscript.importers.builder import current, identifier
+from tvmscript.importers.control_flow import Undecided, fork
 from tvmscript.importers.onnx.files import ModelFile
 from tvmscript.importers.onnx.nodes import (
     describe,
@@ -98,13 +100,19 @@ class Scope:
         (dense.reshape(-1) if places.ndim == 1 else dense)[(*np.atleast_2d(places.T),)] = values
         return dense
 
-    def run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Value]:
-        needed = needed_nodes(nodes, outputs)
+    def run(
+        self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], is_main: bool = False
+    ) -> list[Value]:
+        needed, hint = needed_nodes(nodes, outputs), current().hint
         for number, node in enumerate(needed, start=1):
             if len(needed) >= _MANY_NODES:
                 progress.note(f"node {number:,} of {len(needed):,}")
             try:
                 self._node(node)
+            except Undecided as undecided:
+                current().hint = hint
+                rest = partial(self._run_apart, needed[number - 1 :], outputs, is_main)
+                return fork(undecided, rest, is_main)
             except IRError as error:
                 if not self.prefix:
                     error.message = f"{describe(node)}: {error.message}"
@@ -113,6 +121,11 @@ class Scope:
                 error.add_note(f"while importing {describe(node)}")
                 raise
         return [self._value(name) for name in outputs]
+
+    def _run_apart(
+        self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], is_main: bool
+    ) -> list[Value]:
+        return replace(self, values=ChainMap({}, self.values)).run(nodes, outputs, is_main)
 
     def _value(self, name: str) -> Value:
         if name and name not in self.values:

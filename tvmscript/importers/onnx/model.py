@@ -10,10 +10,10 @@ import onnx
 
 from tvmscript.importers.arrays import Array
 from tvmscript.importers.builder import ModelBuilder, identifier
+from tvmscript.importers.control_flow import expression
 from tvmscript.importers.onnx.files import ModelFile, dtype_of, read_model
 from tvmscript.importers.onnx.graphs import Scope
 from tvmscript.importers.onnx.nodes import opsets_of
-from tvmscript.importers.onnx.table import Value
 from tvmscript.ir import relax
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.data import TensorData
@@ -116,11 +116,11 @@ class _Importer:
         ):
             if not graph.output:
                 raise IRError("bad-model", "the model has no output")
-            results = scope.run(graph.node, [each.name for each in graph.output])
+            results = scope.run(graph.node, [each.name for each in graph.output], is_main=True)
             outputs = []
             for output, result in zip(graph.output, results):
                 self.builder.hint = identifier(output.name) or "output"
-                outputs.append(_expression(result))
+                outputs.append(expression(result))
             return self.builder.finish(outputs[0] if len(outputs) == 1 else relax.Tuple(outputs))
 
     def _name(self, name: str) -> str:
@@ -133,8 +133,14 @@ class _Importer:
         shape: Sequence[Dim | str | None] | None,
         dtypes: str | Mapping[str, str] | None,
     ) -> Var:
-        name, tensor = self._name(given.name), given.type.tensor_type
-        if (kind := given.type.WhichOneof("value")) not in ("tensor_type", None):
+        # An optional input must be given.
+        ty = (
+            given.type.optional_type.elem_type
+            if given.type.HasField("optional_type")
+            else given.type
+        )
+        name, tensor = self._name(given.name), ty.tensor_type
+        if (kind := ty.WhichOneof("value")) not in ("tensor_type", None):
             message = (
                 f"the input {given.name!r} is not a tensor, but a {kind.removesuffix('_type')}"
             )
@@ -160,8 +166,3 @@ class _Importer:
         if name not in self.symbols:
             self.symbols[name] = self.builder.symbol(name)
         return self.sizes.get(self.symbols[name].name, self.symbols[name])
-
-
-def _expression(value: Value) -> Expr:
-    """A sequence is a tuple, and an empty optional the empty one."""
-    return value.expr if isinstance(value, Array) else relax.Tuple(x.expr for x in value or ())

@@ -15,10 +15,8 @@ from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 import onnx
 
-from tvmscript.importers.arrays import Array
+from tvmscript.importers.forms import Value as Value
 
-# A tensor, a sequence of them, or an optional that is empty.
-Value: TypeAlias = "Array | list[Array] | None"
 Results: TypeAlias = "Value | tuple[Value, ...]"
 MICROSOFT = "com.microsoft"
 

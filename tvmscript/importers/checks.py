@@ -1,0 +1,33 @@
+"""What an importer relies on, and only the running program can check."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tvmscript.importers.arrays import Array
+from tvmscript.importers.builder import current
+from tvmscript.ir import scalars
+from tvmscript.ir.core import Condition
+from tvmscript.ir.dtype import INT64
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.types import Dim, ShapeExpr, ShapeType
+
+
+def check(condition: Condition, name: str, message: str = "") -> None:
+    """Refuse the model with `message` if `condition` is false, or else have the program check it.
+    An assertion would make the function impure, so this is a match, whose error shows `name`."""
+    builder = current()
+    if (holds := builder.facts.decide(condition)) is False:
+        raise IRError("shape-mismatch", message or f"it is false that {name.replace('_', ' ')}")
+    if holds is None:
+        truth = ShapeExpr([scalars.cast(condition, INT64)])
+        builder.block_builder.match_cast(truth, ShapeType([1]), name)
+
+
+def checked_shape(x: Array, dims: Sequence[Dim]) -> Array:
+    """`x`, which must have the shape `dims`. From here on their sizes go by the same names."""
+    if x.ndim != len(dims):
+        raise IRError("rank-mismatch", f"expected the shape {tuple(dims)}, not {x.shape}")
+    for pair in zip(dims, x.shape):
+        current().note_equal(*pair)
+    return x.with_shape(current().current_dims(tuple(dims)))

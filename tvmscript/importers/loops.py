@@ -1,0 +1,370 @@
+"""Loops, as functions that end by calling themselves.
+
+A carried value may change its shape, so the body is traced until the forms of those stay the same.
+A sequence that is carried grows in place, in the run time's growing caches.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import TypeAlias
+
+from tvmscript.arith.subtyping import defined_symbols
+from tvmscript.builder.emitter import Emitter
+from tvmscript.importers import forms, random, sequences
+from tvmscript.importers.arrays import Array, R, constant, scalar
+from tvmscript.importers.builder import current
+from tvmscript.importers.control_flow import (
+    Body,
+    as_test,
+    conditional,
+    decided,
+    emitter,
+    packed,
+    unpacked,
+)
+from tvmscript.importers.forms import Form, RunForm, TensorForm, Value
+from tvmscript.importers.sequences import Segments, Stacked
+from tvmscript.importers.shapes import integer
+from tvmscript.ir import relax, scalars
+from tvmscript.ir.core import ANY, Expr, GlobalVar, TupleType, Type, Var
+from tvmscript.ir.dtype import BOOL, INT64
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.prim import is_prim
+from tvmscript.ir.traversal import walk
+from tvmscript.ir.types import Dim, ShapeExpr, ShapeType, TensorType
+from tvmscript.ops.system.calls import call_packed
+from tvmscript.transform.copying import copy_with_new_vars
+
+# From the round's number and the carried values: whether to go on, and the next of those.
+Round: TypeAlias = Callable[[Dim, list[Value]], tuple["Array | None", Sequence[Value]]]
+
+_MOST_UNROLLED = 4
+_ENDLESS = 1 << 40  # Exporters give a `while` the largest integer as its trip count.
+
+
+def trip_count(limit: Array) -> Dim | None:
+    """None if it is so large that it will not be reached."""
+    if limit.known is None or not limit.may_fold:
+        return integer(R.clip(limit.astype(INT64), 0, _ENDLESS), is_size=True)
+    trips = current().size(scalars.maximum(integer(limit), 0))
+    return None if isinstance(trips, int) and trips >= _ENDLESS else trips
+
+
+def loop(
+    body: Round,
+    carried: Sequence[Value],
+    trips: Dim | None = None,
+    condition: Array | None = None,
+    collected: int = 0,
+) -> list[Value]:
+    """The carried values after at most `trips` rounds, each of which starts only if `condition`
+    holds: at first the one given, and then the one from `body`. None always holds.
+
+    After the carried values, `body` gives `collected` more tensors. Those of all rounds are
+    stacked, and follow the carried values in the result. It may raise `Undecided`.
+    """
+
+    def collecting(number: Dim, state: list[Value]) -> tuple[Array | None, list[Value]]:
+        with random.in_round(number):
+            goes_on, values = body(number, state[: len(carried)])
+        if len(values) != len(state):
+            raise IRError("bad-model", f"its body gives {len(values)} values, not {len(state)}")
+        grown: list[Value] = []
+        for earlier, new in zip(state[len(carried) :], values[len(carried) :]):
+            if not (isinstance(earlier, list) and isinstance(new, Array)):
+                raise IRError("bad-model", "only tensors can be collected from each round")
+            grown.append([*earlier, new])
+        return _unless_true(goes_on), [*values[: len(carried)], *grown]
+
+    state: list[Value] = [*carried, *([] for _ in range(collected))]
+    state = _Loop(collecting, trips, len(carried)).from_round(0, _unless_true(condition), state)
+    stacked = (sequences.stack(each, 0) for each in state[len(carried) :] if isinstance(each, list))
+    return [*state[: len(carried)], *stacked]
+
+
+def _unless_true(condition: Array | None) -> Array | None:
+    return None if condition is None or decided(as_test(condition)) else condition
+
+
+def _flag(condition: Array | None) -> Array:
+    return constant(True) if condition is None else condition.astype(BOOL).reshape()
+
+
+@dataclass
+class _Trace:
+    """One round of a loop, for carried values of some forms."""
+
+    number: Var
+    params: list[Var]  # The condition if there is one, then the carried tensors and caches.
+    body: Body
+    before: list[Value]
+    after: Sequence[Value]
+    goes_on: Array | None
+
+
+@dataclass
+class _Loop:
+    round: Round
+    trips: Dim | None
+    read: int  # So many of the values are for the body to read. The others it only adds to.
+
+    def from_round(self, first: int, condition: Array | None, state: list[Value]) -> list[Value]:
+        def one_by_itself() -> list[Value]:
+            goes_on, after = self.round(first, state)
+            return self.from_round(first + 1, goes_on, list(after))
+
+        if isinstance(self.trips, int) and 0 < self.trips <= _MOST_UNROLLED:
+            if first == self.trips:
+                return state
+            if condition is None:
+                return one_by_itself()
+        try:
+            return self._as_function(first, condition, state)
+        except forms.Mismatch:
+            if first >= _MOST_UNROLLED:
+                message = "a value that the loop carries keeps changing its rank or its dtype"
+                raise IRError("unknown-rank", message) from None
+        # A loop often starts from a scalar or an empty optional, which the first round replaces.
+        is_early = constant(True) if self.trips is None else scalar(first) < scalar(self.trips)
+        goes_on = constant(True) if condition is None else condition
+        return conditional(
+            is_early, lambda: conditional(goes_on, one_by_itself, lambda: state), lambda: state
+        )
+
+    def _as_function(self, first: int, condition: Array | None, state: list[Value]) -> list[Value]:
+        visible, is_counted = set(emitter().scopes.visible), condition is None
+        common = [forms.form_of(value, visible) for value in state]
+        module, functions = emitter().module, set(emitter().module.definitions)
+        while True:
+            trace = self._traced(common, is_counted)
+            with trace.body.opened():
+                found = [forms.form_of(value, visible) for value in trace.after]
+                wider = list(map(forms.joined, common, found))
+            if _outline(wider) == _outline(common) and not (
+                is_counted and trace.goes_on is not None
+            ):
+                break
+            for name in module.definitions.keys() - functions:  # Those of the loops in the body.
+                del module[name]
+            common, is_counted = wider, is_counted and trace.goes_on is None
+        if is_counted and self.trips is None:
+            raise IRError("bad-model", "the loop never ends")
+        start = [] if is_counted else [_flag(condition)]
+        results = unpacked(self._call(trace, common, first, start, state), common)
+        if is_counted and self.trips is not None:
+            rounds = self.trips - first if first == 0 else scalars.maximum(self.trips - first, 0)
+            for at, initial in enumerate(state):
+                results[at] = _counted(results[at], initial, _added(trace, at), rounds, visible)
+        return results
+
+    def _traced(self, common: list[Form], is_counted: bool) -> _Trace:
+        builder = current()
+        number = builder.symbol("round")
+        if self.trips is not None and not builder.facts.can_prove(self.trips == 0):
+            builder.facts.bind(number, 0, self.trips)
+        params = [] if is_counted else [Var("goes_on", TensorType((), BOOL))]
+        carried = [[_parameter(form, each) for each in forms.tensor_forms(form)] for form in common]
+        params += [var for own in carried for var in own]
+        body = Body([Var("number", ShapeType([number])), *params], allows_effects=True)
+        with body.opened():
+            before: list[Value] = []
+            for at, (form, own) in enumerate(zip(common, carried)):
+                if isinstance(form, RunForm) and at >= self.read:
+                    before.append([])
+                else:
+                    before.append(forms.rebuilt(form, _contents(own, form)))
+            goes_on, after = self.round(number, list(before))
+        return _Trace(number, params, body, before, after, goes_on)
+
+    def _call(
+        self, trace: _Trace, common: list[Form], first: int, start: list[Array], state: list[Value]
+    ) -> Expr:
+        """Add the loop's function to the module, and give the call that runs it."""
+        builder, params = current(), iter(trace.params[len(start) :])
+        carried = [[next(params) for _ in forms.tensor_forms(form)] for form in common]
+        with trace.body.opened():
+            following = [ShapeExpr([trace.number + 1]), *(_flag(trace.goes_on).expr for _ in start)]
+            for at, (form, own) in enumerate(zip(common, carried)):
+                if isinstance(form, RunForm) and (added := _added(trace, at)) is not None:
+                    rows = forms.flattened(added, form)
+                    following += (_cache("append", c, x.expr) for c, x in zip(own, rows))
+                else:
+                    following += _arguments(trace.after[at], form)
+        head, end = Body(trace.body.params), Body(trace.body.params, allows_effects=True)
+        with end.opened():
+            results = [x.expr for pair in zip(carried, common) for x in _contents(*pair)]
+        with head.opened():
+            test = _test(trace, self.trips, bool(start))
+        types = [_type(each) for form in common for each in forms.tensor_forms(form)]
+        is_pure = not any(isinstance(form, RunForm) for form in common)
+        function = _Recursion(
+            _free_name(f"{builder.hint}_{'loop' if is_pure else 'round'}"),
+            trace.body.params,
+            types[0] if len(types) == 1 else TupleType(tuple(types)),
+            is_pure,
+        )
+        function.define(head, test, trace.body, following, end, packed(results))
+
+        def started() -> Expr:
+            given = [each for pair in zip(state, common) for each in _arguments(*pair)]
+            return function.call([ShapeExpr([first]), *(x.expr for x in start), *given])
+
+        if is_pure:
+            return started()
+        # Nothing else sees the caches, so a function that makes them and runs the loop is pure.
+        with (whole := Body(allows_effects=True)).opened():
+            result = emitter().bind(started(), "result")
+        return _lifted(_free_name(f"{builder.hint}_loop"), whole, result, function.result)
+
+
+def _test(trace: _Trace, trips: Dim | None, has_condition: bool) -> Expr:
+    """Whether a round starts. The analyser takes it that it does, so it is not asked."""
+    if trips is None:
+        return trace.params[0]
+    if not has_condition:
+        return trace.number < trips
+    return (trace.number < trips) & (integer(Array.of(trace.params[0]), is_size=True) > 0)
+
+
+def _outline(common: list[Form]) -> list[tuple[type, list[list[bool]]]]:
+    """Forms only get wider, so this tells whether they have."""
+    parts = ([*form] if isinstance(form, RunForm) else forms.tensor_forms(form) for form in common)
+    return [
+        (type(form), [[dim is None for dim in each.pattern] for each in own])
+        for form, own in zip(common, parts)
+    ]
+
+
+def _added(trace: _Trace, at: int) -> Segments | None:
+    """What a round puts at the end of a sequence, if that is all that it does to it."""
+    before, after = trace.before[at], trace.after[at]
+    if not (isinstance(before, list) and isinstance(after, list)) or len(after) < len(before):
+        return None
+    return after[len(before) :] if all(a is b for a, b in zip(before, after)) else None
+
+
+def _counted(
+    result: Value, initial: Value, added: Segments | None, rounds: Dim, visible: set[Var]
+) -> Value:
+    """A sequence with its length stated, if each round adds as many tensors."""
+    if added is None or not (isinstance(result, list) and isinstance(initial, list)):
+        return result
+    if len(result) != 1 or not all(isinstance(each, Array) for each in added):
+        return result
+    run, length = result[0], sequences.length(initial) + rounds * len(added)
+    if not isinstance(run, Array):
+        held = run.data if isinstance(run, Stacked) else run.shapes
+        current().note_equal(length, held.shape[0])
+    return result
+
+
+def _type(form: TensorForm) -> TensorType:
+    dims = [dim for dim in form.pattern if dim is not None]
+    is_known = len(dims) == len(form.pattern)
+    return TensorType(dims if is_known else None, form.dtype, ndim=len(form.pattern))
+
+
+# Caches
+
+
+def _cache(verb: str, *args: Expr | int, ty: Type = ANY) -> Var:
+    call = call_packed(f"vm.builtin.attention_kv_cache_{verb}", *args, ty_args=ty)
+    return current().block_builder.emit(call, "rows" if verb == "view" else "cache")
+
+
+def _parameter(form: Form, tensor: TensorForm) -> Var:
+    if isinstance(form, RunForm):
+        return Var("cache", ANY)
+    return Var("carried", TensorType(forms.named_dims(tensor), tensor.dtype))
+
+
+def _arguments(value: Value, form: Form) -> list[Expr]:
+    tensors = forms.flattened(value, form)
+    if not isinstance(form, RunForm):
+        return [x.expr for x in tensors]
+    return [_cache("create", x.expr, ShapeExpr(x.shape), -1) for x in tensors]
+
+
+def _contents(params: list[Var], form: Form) -> Iterator[Array]:
+    for var, own in zip(params, forms.tensor_forms(form)):
+        if isinstance(form, RunForm):
+            var = current().with_dims(_cache("view", var, ty=_type(own)), own.pattern)
+        yield Array.of(var)
+
+
+# Functions of the module
+
+
+def _free_name(stem: str) -> str:
+    names = (f"{stem}_{number}" if number else stem for number in count())
+    return next(name for name in names if name not in emitter().module)
+
+
+def _sequence(bindings: Sequence[relax.Binding], result: Expr) -> relax.SeqExpr:
+    return relax.SeqExpr([relax.BindingBlock(bindings)] if bindings else [], result, result.ty)
+
+
+def _captured(function: relax.Function) -> tuple[list[relax.Binding], list[Var], list[Expr]]:
+    """What a function takes from around it: the bindings of weights, which it repeats so that the
+    compiler still sees constants, and the parameters and arguments for the rest."""
+    visible = emitter().scopes.visible
+    outer = [part for part in walk(function) if isinstance(part, Var) and part in visible]
+    weights, params = list[relax.Binding](), []
+    for var in dict.fromkeys(outer):
+        if isinstance(value := emitter().lookup_binding(var), relax.Constant):
+            weights.append(relax.VarBinding(var, value))
+        elif not is_prim(var):
+            params.append(var)
+    defined = {var for param in (*function.params, *params) for var in defined_symbols(param.ty)}
+    sizes = [var for var in dict.fromkeys(outer) if is_prim(var) and var not in defined]
+    if not sizes:
+        return weights, params, [*params]
+    return weights, [*params, Var("sizes", ShapeType(sizes))], [*params, ShapeExpr(sizes)]
+
+
+def _add(name: str, function: relax.Function) -> GlobalVar:
+    """With variables of its own, and the types that it has where nothing else is visible."""
+    module = emitter().module
+    module[name] = copy_with_new_vars(function)  # For its calls of itself.
+    module[name] = Emitter(module).normalize(module[name])
+    return module.get_global_var(name)
+
+
+def _lifted(name: str, body: Body, result: Var, ty: Type) -> Expr:
+    attrs = {"relax.force_pure": True}
+    function = relax.Function([], _sequence(body.bindings, result), ty, True, attrs)
+    weights, params, args = _captured(function)
+    function = function.replace(params=params, body=_sequence([*weights, *body.bindings], result))
+    return emitter().normalize(relax.Call(_add(name, function), args))
+
+
+@dataclass
+class _Recursion:
+    """A function that either runs a round and calls itself, or ends."""
+
+    name: str
+    params: Sequence[Var]
+    result: Type
+    is_pure: bool
+    captured: Sequence[Expr] = ()
+
+    def call(self, args: Sequence[Expr]) -> Expr:
+        callee = emitter().module.get_global_var(self.name)
+        return emitter().normalize(relax.Call(callee, [*args, *self.captured]))
+
+    def define(
+        self, head: Body, test: Expr, body: Body, following: list[Expr], end: Body, result: Expr
+    ) -> None:
+        def function(weights: list[relax.Binding], params: list[Var]) -> relax.Function:
+            again, either = Var("result", self.result), Var("result", self.result)
+            call = relax.Call(GlobalVar(self.name), [*following, *params])
+            then = _sequence([*weights, *body.bindings, relax.VarBinding(again, call)], again)
+            branch = relax.If(test, then, _sequence(end.bindings, result), self.result)
+            whole = _sequence([*head.bindings, relax.VarBinding(either, branch)], either)
+            return relax.Function([*self.params, *params], whole, self.result, self.is_pure)
+
+        weights, params, self.captured = _captured(function([], []))
+        _add(self.name, function(weights, params))
