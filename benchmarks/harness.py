@@ -14,13 +14,13 @@ PEERS = Path(os.environ.get("TVMSCRIPT_PEERS", Path.home() / ".cache" / "tvmscri
 SETTLING_SECONDS = 0.15
 
 
-def arguments(description):
+def arguments(description, peer="0.27", packages="apache-tvm 0.27, onnx and onnxruntime"):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "--peer",
         type=Path,
-        default=PEERS / "0.27" / "bin" / "python",
-        help="a Python that has apache-tvm 0.27, onnx and onnxruntime",
+        default=PEERS / peer / "bin" / "python",
+        help=f"a Python that has {packages}",
     )
     return parser
 

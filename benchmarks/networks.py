@@ -1,7 +1,8 @@
-"""Whole networks on the target "c" beside ONNX Runtime: float32, weights bound, equal threads.
+"""Whole networks on the target "c" beside ONNX Runtime and OpenVINO, with equal threads.
 
-A network is three files in the folder: NAME.tvmscript.txt, NAME.onnx with the same parameters, and
-NAME.params.json, which says how to fill them.
+A network is NAME.onnx, which is imported, with its inputs in NAME.inputs.npz. Or it is a dump,
+NAME.tvmscript.txt, with a NAME.onnx of the same parameters for the peers, and NAME.params.json,
+which says how to fill them.
 """
 
 import json
@@ -10,12 +11,15 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import harness
 import numpy as np
 
 STATE = {}
+NARROW = ("_int8", "_fp16")  # The names of networks that are not in float32 end so.
 
 
 def load_arguments(stem):
@@ -33,38 +37,91 @@ def load_arguments(stem):
     return inputs, weights
 
 
-def prepare_ours(stem):
+def is_dump(stem):
+    return Path(f"{stem}.tvmscript.txt").exists()
+
+
+def load_inputs(stem):
+    if is_dump(stem):
+        return load_arguments(stem)[0]
+    return list(np.load(f"{stem}.inputs.npz").values())
+
+
+def load_module(stem):
     import tvmscript
 
+    if not is_dump(stem):
+        return tvmscript.load(f"{stem}.onnx")
     inputs, weights = load_arguments(stem)
     module = tvmscript.script.from_source(Path(f"{stem}.tvmscript.txt").read_text())
     bound = dict(zip(module["main"].params[len(inputs) :], weights))
-    start = time.perf_counter()
-    module = tvmscript.relax.transform.BindParams("main", bound)(module)
-    main = tvmscript.compile(module, "c")["main"]
-    seconds = time.perf_counter() - start
-    STATE["run"] = lambda: main(*inputs).view()
-    kernels = tvmscript.backend.profile(module, inputs, repeat=1)
-    return seconds, sum(kernel.operations for kernel in kernels)
+    return tvmscript.relax.transform.BindParams("main", bound)(module)
 
 
-def prepare_peer(stem, threads):
+@contextmanager
+def model_with_weights(stem):
+    """The path of an ONNX file. Given bytes, a peer would keep them."""
     import onnx
-    import onnxruntime
 
+    if not is_dump(stem):
+        yield f"{stem}.onnx"
+        return
     inputs, weights = load_arguments(stem)
     model = onnx.load(f"{stem}.onnx")
     for param, array in zip(model.graph.input[len(inputs) :], weights):
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, param.name))
     del model.graph.input[len(inputs) :]
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    options.intra_op_num_threads = threads
-    with tempfile.NamedTemporaryFile() as file:  # Given bytes, a session would keep them.
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
         onnx.save(model, file.name)
-        session = onnxruntime.InferenceSession(file.name, options)
-    feed = {param.name: array for param, array in zip(model.graph.input, inputs)}
+        yield file.name
+
+
+def prepare_ours(stem):
+    """Gives the seconds to load and to compile, and the operations on floats of one call."""
+    import tvmscript
+
+    inputs, start = load_inputs(stem), time.perf_counter()
+    module = load_module(stem)
+    loaded = time.perf_counter()
+    main = tvmscript.compile(module, "c")["main"]
+    seconds = loaded - start, time.perf_counter() - loaded
+
+    def run():
+        results = main(*inputs)
+        return (results[0] if isinstance(results, tuple) else results).view()
+
+    STATE["run"] = run
+    kernels = tvmscript.backend.profile(module, inputs, repeat=1)
+    return *seconds, sum(kernel.operations for kernel in kernels)
+
+
+def prepare_onnxruntime(stem, threads):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    with model_with_weights(stem) as path:
+        session = onnxruntime.InferenceSession(path, options)
+    feed = {param.name: array for param, array in zip(session.get_inputs(), load_inputs(stem))}
     STATE["run"] = lambda: session.run(None, feed)[0]
+
+
+def prepare_openvino(stem, threads):
+    """Whether it can run the network. Left alone, it would compute float32 in bfloat16."""
+    import openvino
+
+    options = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    if not stem.endswith(NARROW):
+        options["INFERENCE_PRECISION_HINT"] = "f32"
+    inputs = load_inputs(stem)
+    try:
+        with model_with_weights(stem) as path:
+            request = openvino.Core().compile_model(path, "CPU", options).create_infer_request()
+        STATE["run"] = lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
+        STATE["run"]()
+    except RuntimeError:
+        return False
+    return True
 
 
 def peak_gflops():
@@ -97,7 +154,8 @@ def sample():
 harness.serve_if_asked(
     {
         "ours": prepare_ours,
-        "peer": prepare_peer,
+        "onnxruntime": prepare_onnxruntime,
+        "openvino": prepare_openvino,
         "peak": peak_gflops,
         "sample": sample,
         "time": lambda: harness.median_seconds(STATE["run"], 0.4),
@@ -110,35 +168,43 @@ def compare(stem, peer, threads, cache):
     settings = {"OMP_NUM_THREADS": threads, "TVMSCRIPT_CACHE": cache}
     with (
         harness.Side(sys.executable, __file__, **settings) as us,
-        harness.Side(peer, __file__) as it,
+        harness.Side(peer, __file__) as onnxruntime,
+        harness.Side(peer, __file__) as openvino,
     ):
-        compiling, operations = us("ours", stem)
-        it("peer", stem, threads)
-        np.testing.assert_allclose(us("sample"), it("sample"), atol=1e-3)
-        ours, theirs = harness.in_turns([lambda: us("time"), lambda: it("time")], rounds=5)
-        memory = f"{us('memory'):.0f} / {it('memory'):.0f}"
+        loading, compiling, operations = us("ours", stem)
+        onnxruntime("onnxruntime", stem, threads)
+        sides = [us, onnxruntime, *[openvino] * openvino("openvino", stem, threads)]
+        found, wanted = np.array(us("sample")), np.array(onnxruntime("sample"))
+        error = np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
+        assert error < (0.05 if stem.endswith(NARROW) else 1e-3), f"{stem} is off by {error}"
+        ours, *theirs = harness.in_turns([partial(side, "time") for side in sides], rounds=3)
+        memory = f"{us('memory'):.0f} / {onnxruntime('memory'):.0f}"
         share = operations / ours / 1e9 / us("peak")
-    cells = f"{ours * 1e3:.2f}", f"{theirs * 1e3:.2f}", f"{theirs / ours:.2f}", f"{share:.0%}"
-    harness.row(Path(stem).name, threads, *cells, f"{compiling:.1f}", memory)
-    return theirs / ours
+    ratios = [*(f"{each / ours:.2f}" for each in theirs), "fails"][:2]
+    cells = f"{ours * 1e3:.2f}", *ratios, f"{share:.0%}", f"{loading:.2f}", f"{compiling:.1f}"
+    harness.row(Path(stem).name, threads, *cells, memory)
+    return theirs[0] / ours, min(theirs) / ours
 
 
 def main():
-    parser = harness.arguments(__doc__)
+    parser = harness.arguments(__doc__, "engines", "onnx, onnxruntime and openvino")
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, len(os.sched_getaffinity(0))])
     options = parser.parse_args()
     names = options.names or sorted(path.stem for path in options.folder.glob("*.onnx"))
     harness.heading(
-        "Network", "Threads", "tvmscript (ms)", "ONNX Runtime (ms)", "Speed-up", "Share of peak",
-        "Compile (s)", "Memory (MB), ours / its",
+        "Network", "Threads", "Time (ms)", "Beside ONNX Runtime", "Beside OpenVINO",
+        "Share of peak", "Load (s)", "Compile (s)", "Memory (MB), ours / ONNX Runtime's",
     )  # fmt: skip
+    means = []
     for threads in options.threads:
         with tempfile.TemporaryDirectory() as cache:
             ratios = [compare(str(options.folder / n), options.peer, threads, cache) for n in names]
-        mean = f"{statistics.geometric_mean(ratios):.2f}"
-        harness.row("**geometric mean**", threads, "", "", f"**{mean}**", "", "", "")
+        means.append((threads, *map(statistics.geometric_mean, zip(*ratios))))
+    for threads, first, faster in means:
+        print(f"\nThreads: {threads}. Geometric mean beside ONNX Runtime: {first:.2f}", end="; ")
+        print(f"beside the faster peer: {faster:.2f}")
 
 
 if __name__ == "__main__":
