@@ -15,20 +15,31 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 NEEDS = {"cuda.md": [needs_nvcc, needs_cxx], "extending.md": [needs_cxx]}
 
 
-def code_of(page):
+def code_of(page, downloads=False):
     """Without the examples that need TensorFlow, unless that is installed."""
     blocks = re.findall(r"(?ms)^```python\n(.*?)^```$", page.read_text(encoding="utf-8"))
+    blocks = [block for block in blocks if ("huggingface_hub" in block) == downloads]
     return "\n".join(b for b in blocks if "import tensorflow" not in b or find_spec("tensorflow"))
+
+
+def output_of(code, folder):
+    script = folder / "page.py"  # Decorators read their source from a file.
+    script.write_text(code, encoding="utf-8")
+    done = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 @pytest.mark.parametrize(
     "page", [pytest.param(p, id=p.name, marks=NEEDS.get(p.name, ())) for p in PAGES if code_of(p)]
 )
 def test_the_examples_of_a_page_run_in_order(page, tmp_path):
-    script = tmp_path / "page.py"  # Decorators read their source from a file.
-    script.write_text(code_of(page), encoding="utf-8")
-    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    output_of(code_of(page), tmp_path)
+
+
+@pytest.mark.download
+def test_the_readme_brings_in_a_model(tmp_path):
+    assert "R.matmul" in output_of(code_of(ROOT / "README.md", downloads=True), tmp_path)
 
 
 def anchors_of(page):
