@@ -2,11 +2,14 @@
 path, so this is what fails when a schedule or a fusion rule stops applying."""
 
 import platform
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 from kernel_cases import CASES, Case, attention, transposed, weight
 
+import tvmscript
 from tvmscript.backend import lowered
 from tvmscript.backend.instructions import best_multiply
 from tvmscript.backend.launches import SCHEDULE
@@ -81,6 +84,15 @@ def test_on_a_gpu(golden):
     cases = {name: case for name, case in CASES.items() if case.kernels}
     lines = (f"{name}: {schedules(case, 'cuda -arch=sm_80')}\n" for name, case in cases.items())
     golden("backend/schedules.cuda.txt", "".join(lines))
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_every_schedule_has_a_case(target):
+    files = Path(tvmscript.backend.__file__).with_name(target).glob("*.py")
+    calls = re.findall(r"\.note\((.*)\)", "".join(file.read_text("utf-8") for file in files))
+    names = set(re.findall(r'"([\w ]+)"', " ".join(calls)))
+    pinned = (Path(__file__).parents[1] / f"golden/backend/schedules.{target}.txt").read_text()
+    assert names and names <= set(re.findall(r"[:,|] ([\w ]*\w)", pinned))
 
 
 @pytest.mark.parametrize(
