@@ -75,7 +75,7 @@ def script(
 def printed(
     nodes: Sequence[Node],
     dialect: Dialect,
-    options: Sequence[Mapping[str, Any]],
+    options: Sequence[Mapping[str, object]],
     translates: bool = False,
 ) -> tuple[Printer, list[str]]:
     """The code of each node, with the printer's `options` for it, all for one text."""
@@ -125,7 +125,7 @@ def code_of(p: Printer, node: Node) -> str:
     return "\n".join(p.lines)
 
 
-def fragment(node: Any) -> str:
+def fragment(node: Node) -> str:
     """`repr` of a node: its script, or its fields if it has no spelling."""
     try:
         p = Printer()

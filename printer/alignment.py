@@ -5,9 +5,12 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from typing import TypeAlias
 
 Pairs = list[tuple[int, int]]
 Keys = Sequence[Hashable]
+# A linked list of runs of matches: the earlier runs, where this one starts, and its length.
+_Path: TypeAlias = "tuple[_Path, int, int, int] | None"
 _EFFORT = 4_000_000  # About how many steps an exact search may take.
 
 
@@ -47,7 +50,7 @@ def _unique_anchors(a: Keys, b: Keys) -> Pairs:
     in_a, in_b = Counter(a), Counter(b)
     places = {key: j for j, key in enumerate(b) if in_a[key] == in_b[key] == 1}
     ends: list[int] = []
-    runs: list[tuple | None] = [None]  # For each length, a linked list of pairs.
+    runs: list[_Path] = [None]  # The best path of each length.
     for i, key in enumerate(a):
         if key in places:
             length = bisect_left(ends, places[key])
@@ -62,10 +65,10 @@ def _fewest_edits(a: Keys, b: Keys) -> Pairs:
         return []
     patience = max(_EFFORT // (len(a) + len(b)), 16)
     # By diagonal: how far along `a` a path has come, and its runs of matches.
-    front: dict[int, tuple[int, tuple | None]] = {0: (0, None)}
+    front: dict[int, tuple[int, _Path]] = {0: (0, None)}
     while True:
         for _ in range(patience):
-            further: dict[int, tuple[int, tuple | None]] = {}
+            further: dict[int, tuple[int, _Path]] = {}
             for diagonal, (start, path) in front.items():
                 i, j = start, start - diagonal
                 while i < len(a) and j < len(b) and a[i] == b[j]:
@@ -83,7 +86,7 @@ def _fewest_edits(a: Keys, b: Keys) -> Pairs:
         front = {best: front[best]}
 
 
-def _unlinked(path: tuple | None) -> Pairs:
+def _unlinked(path: _Path) -> Pairs:
     pairs = []
     while path is not None:
         path, i, j, length = path

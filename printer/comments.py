@@ -16,14 +16,14 @@ from tvmscript.printer.wrapping import bracketed_items, wrapped
 _STRING = TABLES["patterns"]["STRING"]
 _PIECE = re.compile(rf"{_STRING}|#[^\n]*+|\\\n|[^\"'#\\\n,()\[\]{{}}]++|[\s\S]")
 _ONLY_A_STRING = re.compile(rf"[a-zA-Z]{{0,2}}(?:{_STRING})")
-_SUBJECT = re.compile(r"for .*? in |[\w.]+(?:\s*,\s*\w+)*(?: \w+(?:\.[\w.]+)?)?|@|")
+_SUBJECT = re.compile(r"for .*? in |[\w.]+(?:\s*,\s*\w+)*(?: \w+(?:\.[\w.]+)?)?|@")
 # Printers write these, and will again if they still apply.
 _PRINTED = re.compile(r"""# (?:with T\.s?block\("root"\):|from (?:tvm|typing)\b[\w.]* import .*)""")
 _DECLARATION = re.compile(r"\w+ = (?:\w+|T\.\w+\(\))")
 _INDENT = "    "
 
 
-class _Remark(NamedTuple):
+class _Comment(NamedTuple):
     """A comment inside a statement. In a signature it belongs to a `parameter`, by position."""
 
     text: str
@@ -36,7 +36,7 @@ class _Line:
     margin: str = ""
     code: str = ""
     above: list[str] = field(default_factory=list)  # Comments and strings; "" is a blank line.
-    remarks: list[_Remark] = field(default_factory=list)
+    comments: list[_Comment] = field(default_factory=list)
     docstring: str = ""
     end: int = 0
 
@@ -51,7 +51,7 @@ def _logical_lines(text: str) -> list[_Line]:
         piece = found[0]
         if piece[0] == "#":
             position = max(commas - (not in_item and not on_own_line), 0) if depth else None
-            line.remarks.append(_Remark(piece.rstrip(), position, on_own_line and not in_item))
+            line.comments.append(_Comment(piece.rstrip(), position, on_own_line and not in_item))
         elif piece != "\n" or depth:
             pieces.append(" " if piece in ("\n", "\\\n") else piece)
             depth += (piece in "([{") - (piece in ")]}")
@@ -62,7 +62,7 @@ def _logical_lines(text: str) -> list[_Line]:
         else:
             code, pieces, commas = "".join(pieces), [], 0
             line.margin, line.code = code[: len(code) - len(code.lstrip())], code.strip()
-            remarks = [remark.text for remark in line.remarks]
+            comments = [comment.text for comment in line.comments]
             if line.code and not _ONLY_A_STRING.fullmatch(line.code):
                 line.end = found.start()
                 lines.append(line)
@@ -70,10 +70,13 @@ def _logical_lines(text: str) -> list[_Line]:
                 continue
             follows_header = lines and lines[-1].code.startswith(("def ", "class "))
             if line.code and follows_header and not lines[-1].docstring:
-                lines[-1].docstring, lines[-1].end = "  ".join([line.code, *remarks]), found.start()
+                lines[-1].docstring, lines[-1].end = (
+                    "  ".join([line.code, *comments]),
+                    found.start(),
+                )
             else:
-                line.above.append("  ".join(filter(None, [line.code, *remarks])))
-            line.remarks = []
+                line.above.append("  ".join(filter(None, [line.code, *comments])))
+            line.comments = []
     return lines
 
 
@@ -93,7 +96,7 @@ def _members(lines: list[_Line]) -> dict[str, list[_Line]]:
 
 
 def _keys(lines: list[_Line]) -> list[list[str]]:
-    subjects = [_SUBJECT.match(line.code)[0] for line in lines]  # type: ignore[index]
+    subjects = [found[0] if (found := _SUBJECT.match(line.code)) else "" for line in lines]
     return [
         [re.sub(r"[\s,()]", "", line.code) for line in lines],  # All that wrapping may add.
         [subject.replace(" ", "") for subject in subjects],
@@ -111,21 +114,24 @@ def _carry(old: list[_Line], new: list[_Line]) -> None:
     for at, key in enumerate(old_keys[1]):
         if at not in partner and key in free:
             partner[at] = free.pop(key)
-    taken, waiting = set(partner.values()), list[str]()
+    taken, pending = set(partner.values()), list[str]()
     for at, line in enumerate(old):
-        waiting += [note for note in line.above if not _PRINTED.fullmatch(note)]
+        pending += [note for note in line.above if not _PRINTED.fullmatch(note)]
         if at not in partner:
-            waiting += [*(remark.text for remark in line.remarks), *filter(None, [line.docstring])]
+            pending += [
+                *(comment.text for comment in line.comments),
+                *filter(None, [line.docstring]),
+            ]
             continue
         first = partner[at]
-        new[first].remarks, new[first].docstring = line.remarks, line.docstring
+        new[first].comments, new[first].docstring = line.comments, line.docstring
         # Nested calls have become bindings before this one.
         while first and first - 1 not in taken and _is_step(new[first - 1], new[first]):
             first -= 1
         own = new[first].above
-        own += waiting[1:] if "" in own and waiting[:1] == [""] else waiting
-        waiting = []
-    new[-1].above += filter(None, waiting)
+        own += pending[1:] if "" in own and pending[:1] == [""] else pending
+        pending = []
+    new[-1].above += filter(None, pending)
 
 
 def _is_step(line: _Line, following: _Line) -> bool:
@@ -133,28 +139,28 @@ def _is_step(line: _Line, following: _Line) -> bool:
 
 
 def _written(line: _Line, width: int) -> list[str]:
-    remarks, text = line.remarks, line.margin + line.code
-    placed = [each for each in remarks if each.parameter is not None]
+    comments, text = line.comments, line.margin + line.code
+    placed = [each for each in comments if each.parameter is not None]
     if line.code.startswith("def ") and placed and bracketed_items(text)[1]:
-        remarks = [each for each in remarks if each.parameter is None]
+        comments = [each for each in comments if each.parameter is None]
         head, params, tail = bracketed_items(text)
         lines = [head]
         for at, param in enumerate(params):
             own = [r for r in placed if min(r.parameter or 0, len(params) - 1) == at]
-            lines += _remarked(wrapped(f"{line.margin}{_INDENT}{param},", width), own)
-        lines += _remarked(wrapped(line.margin + tail, width), remarks)
+            lines += _commented(wrapped(f"{line.margin}{_INDENT}{param},", width), own)
+        lines += _commented(wrapped(line.margin + tail, width), comments)
     else:
-        lines = _remarked(wrapped(text, width), remarks)
+        lines = _commented(wrapped(text, width), comments)
     above = [note and line.margin + note for note in line.above]
     return [*above, *lines, *[line.margin + _INDENT + line.docstring] * bool(line.docstring)]
 
 
-def _remarked(lines: list[str], remarks: list[_Remark]) -> list[str]:
+def _commented(lines: list[str], comments: list[_Comment]) -> list[str]:
     """The last comment stays at the end, and the others go above."""
     margin = lines[0][: len(lines[0]) - len(lines[0].lstrip())]
-    if remarks and not remarks[-1].stands_above:
-        lines, remarks = [*lines[:-1], f"{lines[-1]}  {remarks[-1].text}"], remarks[:-1]
-    return [*(margin + remark.text for remark in remarks), *lines]
+    if comments and not comments[-1].stands_above:
+        lines, comments = [*lines[:-1], f"{lines[-1]}  {comments[-1].text}"], comments[:-1]
+    return [*(margin + comment.text for comment in comments), *lines]
 
 
 def with_comments(source: str, code: str, width: int) -> tuple[str, int]:

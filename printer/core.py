@@ -1,4 +1,4 @@
-"""The printer's state, and the tables from which it learns to print each class of node."""
+"""The printer's state, and the tables of rules that print each class of node."""
 
 from __future__ import annotations
 
@@ -19,13 +19,14 @@ from tvmscript.printer.names import Names
 from tvmscript.printer.releases.dialects import AS_IT_IS, Dialect
 
 F = TypeVar("F", bound=Callable[..., Any])
+R = TypeVar("R")
 
 # Nodes that print as a part of a line, and nodes that print as whole lines.
 TEXT_RULES: dict[type, Callable[[Printer, Any], str]] = {}
 LINE_RULES: dict[type, Callable[..., None]] = {}
 
 
-def _registrar(table: dict[type, Any]) -> Callable[..., Callable[[F], F]]:
+def _registrar(table: dict[type, Callable[..., R]]) -> Callable[..., Callable[[F], F]]:
     def register(*kinds: type) -> Callable[[F], F]:
         def add(rule: F) -> F:
             table.update(dict.fromkeys(kinds, rule))
@@ -41,7 +42,7 @@ writes = _registrar(LINE_RULES)
 
 
 class Printer:
-    """One text in the making."""
+    """The state of one text while it is being printed."""
 
     def __init__(self, dialect: Dialect = AS_IT_IS) -> None:
         self.dialect = dialect
@@ -58,31 +59,32 @@ class Printer:
         # The integers that print without their dtype: int32 in TIR, int64 in Relax.
         self.plain_integers: DataType = INT32
         self.in_signature = self.in_dataflow = False
-        self.in_pattern = False  # A type that values are matched with, and that nothing implies.
-        self.earlier_parameters: set[Var] = set()  # Of the signature being written.
+        self.in_pattern = False  # Whether the type being written is one that values must match.
+        self.earlier_parameters: set[Var] = set()  # In the signature being written.
         # The names declared as `TypeVar` above the definition.
         self.type_variables: dict[str, None] = {}
+        # The names of all `TypeVar`s in the text, including local and later ones.
+        self.type_variable_names: set[str] = set()
         # Where the dialect keeps scalars apart from dimensions, the variables that are scalars.
         self.scalars: set[Var] = set()
-        self.typed_names: set[str] = set()  # Those, with the local ones and those still to come.
         self.is_translated = self.omits_value_checks = False
         self.refusal: IRError | None = None  # What a strict dialect would have raised.
-        self.closed_texts: dict[int, str] = {}
+        self.closed_texts: dict[int, str] = {}  # A cache of static tensor types, by their ids.
         # Names a variable that is used before anything has defined it.
         self.undefined: Callable[[Var], str] = self.define
 
-    def text(self, node: Any) -> str:
+    def text(self, node: object) -> str:
         """`node` as a part of a line."""
         rule = TEXT_RULES.get(type(node))
         return rule(self, node) if rule else self._unlisted(node)
 
-    def _unlisted(self, node: Any) -> str:
+    def _unlisted(self, node: object) -> str:
         for kind in type(node).__mro__:
             if kind in TEXT_RULES:
                 return TEXT_RULES[kind](self, node)
         raise IRError("unprintable", f"a {type(node).__name__} has no spelling in TVMScript")
 
-    def write(self, node: Node, **options: Any) -> None:
+    def write(self, node: Node, **options: object) -> None:
         """Add the lines of `node`."""
         LINE_RULES[type(node)](self, node, **options)
 
@@ -101,23 +103,23 @@ class Printer:
         self.indentation = outer
 
     @contextmanager
-    def setting(self, **state: Any) -> Iterator[None]:
-        """Some attributes changed for a while."""
+    def setting(self, **state: object) -> Iterator[None]:
+        """Set some of the printer's attributes for the length of a `with` block."""
         before = {name: getattr(self, name) for name in state}
         vars(self).update(state)
         yield
         vars(self).update(before)
 
-    def joined(self, items: Iterable[Any]) -> str:
+    def joined(self, items: Iterable[object]) -> str:
         return ", ".join([self.text(item) for item in items])
 
-    def call(self, callee: str, args: Iterable[Any], keywords: Mapping[str, Any] = {}) -> str:
+    def call(self, callee: str, args: Iterable[object], keywords: Mapping[str, object] = {}) -> str:
         parts = [self.text(arg) for arg in args]
         parts += [f"{name}={self.text(value)}" for name, value in keywords.items()]
         return f"{callee}({', '.join(parts)})"
 
     def unreadable(self, construct: str, instead: str) -> None:
-        """The text is about to get something that we read, but the dialect's release does not."""
+        """Report a construct that we read but the release does not. A strict dialect refuses."""
         if self.dialect.is_strict:
             raise self.dialect.refusal(construct, instead)
         if self.refusal is None and self.dialect is not AS_IT_IS:
@@ -131,7 +133,7 @@ class Verbatim(str):
     """Text that is already printed."""
 
 
-class Parenthesized(tuple[Any, ...]):
+class Parenthesized(tuple[object, ...]):
     """Values that print as a tuple. Other sequences print as lists."""
 
 
@@ -145,7 +147,7 @@ prints(TensorData)(lambda p, data: p.metadata.reference(data))
 
 
 @prints(dict)
-def _mapping(p: Printer, mapping: dict[Any, Any]) -> str:
+def _mapping(p: Printer, mapping: dict[str | int, object]) -> str:
     keys = sorted(mapping) if all(isinstance(key, str) for key in mapping) else mapping
     return f"{{{', '.join(f'{p.text(key)}: {p.text(mapping[key])}' for key in keys)}}}"
 

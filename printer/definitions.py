@@ -1,11 +1,10 @@
-"""Modules, and what the functions of Relax and of TIR print alike."""
+"""Modules, and the parts that Relax functions and PrimFuncs have in common."""
 
 from __future__ import annotations
 
 import keyword
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from tvmscript.ir.core import ANY, BaseFunc, PrimType, StringImm, Var
 from tvmscript.ir.dtype import INT32, INT64
@@ -52,11 +51,11 @@ def declare_type_variables(p: Printer, symbols: Iterable[Var]) -> None:
 
 def define_declared(p: Printer, var: Var) -> str:
     """Name a size that a body declares. TVM refuses one with the name of a `TypeVar`."""
-    return p.names.define(var, p.names.hint_outside(p.typed_names, var.name))
+    return p.names.define(var, p.names.hint_outside(p.type_variable_names, var.name))
 
 
 def declaration(p: Printer, var: Var) -> str:
-    """What a variable that nothing else defines is assigned."""
+    """The right-hand side that declares a free variable, such as `T.int64()`."""
     if not isinstance(var.ty, PrimType):
         text = p.text(var.ty)
         return text if text.endswith(")") else f"{text}()"
@@ -70,13 +69,13 @@ def type_variable_lines(names: Iterable[str]) -> list[str]:
 
 def public_name(
     p: Printer, function: BaseFunc, name: str | None, local: str = ""
-) -> tuple[str, dict[str, Any], dict[str, Any]]:
+) -> tuple[str, dict[str, object], dict[str, object]]:
     """A function's name after `def`, its decorator's options and the attributes left to print."""
     attrs = dict(function.attrs)
     symbol = attrs.get("global_symbol")
     if local:
         return local, {}, attrs
-    options: dict[str, Any] = {"private": True} if symbol is None else {}
+    options: dict[str, object] = {"private": True} if symbol is None else {}
     if name is None:
         titles = Names(_NOT_FOR_FUNCTIONS | {"TypeVar"})
         name = title = titles.define(function, str(p.title or symbol or "main"))
@@ -87,7 +86,7 @@ def public_name(
     return title, options, attrs
 
 
-def decorator(p: Printer, name: str, *options: Mapping[str, Any]) -> str:
+def decorator(p: Printer, name: str, *options: Mapping[str, object]) -> str:
     merged = {key: value for group in options for key, value in group.items()}
     for key, construct in _OUR_OPTIONS.items():
         if merged.get(key, True) is not True:
@@ -95,13 +94,13 @@ def decorator(p: Printer, name: str, *options: Mapping[str, Any]) -> str:
     return f"@{p.call(name, (), merged) if merged else name}"
 
 
-def attribute_map(p: Printer, attrs: Any) -> str:
-    """Attributes, or one, written so that every literal reads back as what it is."""
+def attribute_map(p: Printer, attrs: object) -> str:
+    """A map of attributes or a single value, written so that each literal keeps its type."""
     with p.setting(plain_integers=INT32):
         return p.text(_exact(p, attrs))
 
 
-def _exact(p: Printer, value: Any) -> Any:
+def _exact(p: Printer, value: object) -> object:
     if isinstance(value, dict):
         return {key: _exact(p, item) for key, item in value.items()}
     if isinstance(value, tuple | list):
@@ -111,7 +110,7 @@ def _exact(p: Printer, value: Any) -> Any:
     if isinstance(value, StringImm):
         return Verbatim(p.call("R.str", [value.value]))
     if isinstance(value, Tuple):
-        return Verbatim(p.call("R.tuple", _exact(p, value.fields)))
+        return Verbatim(p.call("R.tuple", [_exact(p, field) for field in value.fields]))
     return value
 
 
@@ -138,7 +137,7 @@ def _module(p: Printer, module: IRModule) -> None:
     p.module = module
     if p.dialect.has_type_variables:
         for _, function in functions:
-            p.typed_names.update(_names_of_sizes(getattr(function, "params", ())))
+            p.type_variable_names.update(_names_of_sizes(getattr(function, "params", ())))
     # Names that need no change come first, so that none loses its spelling to a changed one.
     for name in sorted(module.definitions, key=lambda name: (not name.isidentifier(), name)):
         p.function_names[name] = titles.define(name, name)

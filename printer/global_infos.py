@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable, Mapping
 
+from tvmscript.ir.core import Expr
 from tvmscript.ir.distributed import DeviceMesh, DTensorType, Placement
 from tvmscript.ir.global_infos import DummyGlobalInfo, reference_to
 from tvmscript.ir.targets import Target
@@ -24,10 +25,10 @@ def _written_out(p: Printer, info: GlobalInfo) -> str:
         config = info.target and options_of(p.dialect, info.target.config)
         return p.call("I.vdevice", (config, info.vdevice_id, info.memory_scope))
     if isinstance(info, DeviceMesh):
-        ids: Any = info.device_ids
-        if info.device_range is not None and ids:
-            ids = Verbatim(f"I.Range({ids[0]}, {ids[-1] + 1})")
-        return p.call("R.device_mesh", (Parenthesized(info.shape), ids))
+        ids = info.device_ids
+        is_range = info.device_range is not None and ids
+        devices = Verbatim(f"I.Range({ids[0]}, {ids[-1] + 1})") if is_range else ids
+        return p.call("R.device_mesh", (Parenthesized(info.shape), devices))
     return "I.dummy_global_info()"
 
 
@@ -37,7 +38,7 @@ def _reference(p: Printer, info: GlobalInfo) -> str:
     return _written_out(p, info) if reference is None else p.text(reference)
 
 
-def declarations(p: Printer, infos: Any) -> str:
+def declarations(p: Printer, infos: Mapping[str, Iterable[GlobalInfo]]) -> str:
     """The line of a module that declares `infos`."""
     written = {name: [Verbatim(_written_out(p, i)) for i in each] for name, each in infos.items()}
     return p.call("I.module_global_infos", [written])
@@ -46,7 +47,7 @@ def declarations(p: Printer, infos: Any) -> str:
 @prints(DTensorType)
 def _distributed_tensor(p: Printer, ty: DTensorType) -> str:
     whole = ty.tensor_ty
-    shape = whole.shape
+    shape: Expr | Verbatim | None = whole.shape
     if whole.dims is not None:
         shape = Verbatim(literals.parenthesized(dimensions(p, whole.dims)))
     parts = {

@@ -34,7 +34,9 @@ def html(node: Node) -> str:
     return highlight(script(node, line_width=100), PythonLexer(), formatter)
 
 
-def show(node: Node, style: str | None = None, black_format: Any = None, **options: Any) -> None:
+def show(
+    node: Node, style: str | None = None, black_format: bool | None = None, **options: Any
+) -> None:
     """`style` is "light", "dark" or the name of a Pygments style. TVM's `black_format` is taken,
     but the text is always the canonical one."""
     show_text(script(node, **options), style=style)

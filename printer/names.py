@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import keyword
 import unicodedata
-from collections.abc import Container, Iterator
+from collections.abc import Container, Hashable, Iterator
 from contextlib import contextmanager
 from itertools import chain, count
-from typing import Any
 
-# What a printed text needs for itself.
+# Names that the printed text itself uses, so that no variable may take them.
 _RESERVED = frozenset(
     (
         *keyword.kwlist,
@@ -42,12 +41,12 @@ class Names:
     """The name of each variable in scope."""
 
     def __init__(self, reserved: frozenset[str] = _RESERVED) -> None:
-        self.of: dict[Any, str] = {}
+        self.of: dict[Hashable, str] = {}
         self._taken = set(reserved)
         self._suffixes: dict[str, int] = {}
-        self._defined: list[tuple[Any, str, str, int]] = []
+        self._defined: list[tuple[Hashable, str, str, int]] = []
 
-    def define(self, var: Any, hint: str) -> str:
+    def define(self, var: Hashable, hint: str) -> str:
         """Name `var` until the current `scope` ends: `x`, or else `x_1`, `x_2`, ..."""
         name = stem = identifier(hint)
         earlier = suffix = self._suffixes.get(stem, 0)
@@ -69,7 +68,7 @@ class Names:
             return hint
         return next(name for name in free if name not in avoided)
 
-    def alias(self, var: Any, text: str) -> None:
+    def alias(self, var: Hashable, text: str) -> None:
         """Write `var` as `text`, which takes no name, until the current `scope` ends."""
         self._defined.append((var, text, text, 0))
         self.of[var] = text

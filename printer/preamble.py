@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tvmscript.ir.errors import IRError
 from tvmscript.metadata.releases import HEADER, LATEST
@@ -39,7 +39,7 @@ def preamble(
     weights: WeightsWriter | None = None,
     others: str = "",
 ) -> list[str]:
-    """The text that goes before `code`, in pieces. `others` is more of it, the user's own."""
+    """The text that goes before `code`, in pieces. `others` is the user's own code to keep."""
     if standalone and standalone not in IMPORTS:
         message = f'standalone is True, "tvm" or "tvmscript", not {standalone!r}'
         raise IRError("argument-type", message, argument="standalone")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import keyword
 import math
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from tvmscript.ir.core import Expr, GlobalVar, Op, StringImm, Var
 from tvmscript.ir.data import TensorData
@@ -40,14 +40,14 @@ def _field(p: Printer, item: TupleGetItem) -> str:
     return f"{p.text(whole)}[{item.index}]"
 
 
-def is_wrapped(p: Printer, value: Any) -> bool:
-    """Whether `value` is of the stuff of dimensions, in a dialect where that is no operand."""
+def is_wrapped(p: Printer, value: object) -> bool:
+    """Whether `value` is a symbolic scalar that the dialect must wrap in `R.prim_value`."""
     if not (p.dialect.keeps_scalars_apart and isinstance(value, PrimExpr | Var)):
         return False
     return is_prim(value) and not (isinstance(value, Var) and value in p.scalars)
 
 
-def operand(p: Printer, value: Any) -> str:
+def operand(p: Printer, value: object) -> str:
     """`value` where Relax reads Python's literals: an int as int64, a string as itself."""
     if p.dialect.keeps_scalars_apart and is_wrapped(p, value):
         return f"R.prim_value({p.text(value)})"
@@ -104,12 +104,12 @@ def _extern(p: Printer, function: ExternFunc) -> str:
 
 @prints(Call)
 def _call(p: Printer, call: Call) -> str:
-    args: Any = call.args
-    keywords: Any = call.attrs
+    args: Sequence[object] = call.args
+    keywords: Mapping[str, object] = call.attrs
     declared = DECLARED.get(call.op) if type(call.op) is Op else None
     if declared is None:
         limits.check_function_call(p, call.op.ty)
-    elif declared.name in limits.OTHERWISE_TYPED:
+    elif declared.name in limits.MISTYPED_BY_TVM:
         limits.check_operator_call(p, declared.name, call)
     if declared and declared.spell:
         args, keywords = declared.spell(call)
@@ -119,7 +119,7 @@ def _call(p: Printer, call: Call) -> str:
         keywords = respelled(p, declared, keywords)
     if declared and declared.op.name in p.dialect.with_integer_flags:
         args = with_integer_flags(args)
-    callee: Any = call.op
+    callee: Expr | Verbatim = call.op
     if callee is call_tir.op and DTensorType in map(type, fields_of(call.ty_args[0])):
         callee = Verbatim("R.dist.call_tir")
     if type(callee) is ExternFunc and callee.ty == PACKED_FUNC:
@@ -137,8 +137,8 @@ def _call(p: Printer, call: Call) -> str:
     return f"{p.text(callee)}({', '.join(parts)})"
 
 
-def _free_keyword(p: Printer, name: str, value: Any) -> str:
-    """An attribute that no operator declares, so may have any name and value."""
+def _free_keyword(p: Printer, name: str, value: object) -> str:
+    """An attribute that no operator declares. It may have any name and any value."""
     if isinstance(value, Parenthesized):
         return f"{name}={p.text(value)}"
     if identifier(name) == name and not keyword.iskeyword(name) and name != "__debug__":
@@ -146,7 +146,7 @@ def _free_keyword(p: Printer, name: str, value: Any) -> str:
     return f"**{attribute_map(p, {name: value})}"
 
 
-def attribute(p: Printer, value: Any) -> str:
+def attribute(p: Printer, value: object) -> str:
     """The value of a keyword. Unlike an operand, it would not read a plain integer as a node."""
     if type(value) is tuple and all(type(item) is int for item in value):
         return str(list(value))

@@ -37,6 +37,7 @@ from tvmscript.printer.releases import limits
 from tvmscript.printer.scalars import typed_integer
 
 _CLASS = "cls"
+_COMPOUND = (FuncType, TupleType)
 
 
 @writes(Function)
@@ -57,9 +58,8 @@ def _function(p: Printer, function: Function, name: str | None = None, local: st
         p.line(decorator(p, "R.function", {"pure": False} if not function.is_pure else {}, options))
         with p.indented(f"def {title}{signature}:"):
             for var in sorted(symbols, key=p.text):
-                if not p.dialect.has_type_variables or (
-                    var.is_size and p.dialect.has_dropped_fields
-                ):
+                is_size = var.is_size and p.dialect.has_dropped_fields
+                if is_size or not p.dialect.has_type_variables:
                     p.line(f"{p.text(var)} = {declaration(p, var)}")
             if attrs:
                 p.line(f"R.func_attr({attribute_map(p, attrs)})")
@@ -92,9 +92,8 @@ def _without_strings(ty: Type) -> Type:
 
 
 def _signature_symbols(function: Function) -> list[Var]:
-    types = [
-        ty for ty in (*(var.ty for var in function.params), function.ret_ty) if not ty.is_closed
-    ]
+    stated = (*(var.ty for var in function.params), function.ret_ty)
+    types = [ty for ty in stated if ty is not None and not ty.is_closed]
     return [var for var in variables(types) if isinstance(var.ty, PrimType)]
 
 
@@ -108,14 +107,14 @@ def _body_symbols(body: SeqExpr) -> list[Var]:
             found += defined_symbols(binding.ty)
         elif type(value) is If:
             found += _body_symbols(value.true_branch) + _body_symbols(value.false_branch)
-        if type(ty) in (FuncType, TupleType) and not ty.is_closed and type(value) is not Function:
+        if isinstance(ty, _COMPOUND) and not ty.is_closed and type(value) is not Function:
             found += [var for var in variables(ty) if isinstance(var.ty, PrimType)]
     bound = {binding.var for binding in body.bindings()} if found else ()
     return [var for var in found if var not in bound]
 
 
 def _mentions_module(function: Function, lines: list[str]) -> bool:
-    """A look at the text rules out most functions far sooner than a walk would."""
+    """Whether `function` uses a global. Searching its text first spares most functions a walk."""
     if not any(f"{_CLASS}." in line for line in lines):
         return False
     return any(type(part) is GlobalVar for part in walk(function.body, lambda n: not n.is_closed))
@@ -165,7 +164,7 @@ def _binding(p: Printer, binding: VarBinding) -> None:
         _conditional(p, value, var)
     elif type(value) is Function:
         _local_function(p, var, value)
-    elif type(var.ty) is TupleType and _is_anonymous(p, var, value):
+    elif type(var.ty) is TupleType and not var.ty.fields and _is_anonymous(p, var, value):
         p.line(p.text(value))
     elif _goes_unannotated(p, var, value):
         text = p.text(value)
@@ -188,9 +187,9 @@ def _assigned(p: Printer, value: Expr, var: Var) -> str:
 
 
 def _is_anonymous(p: Printer, var: Var, value: Expr) -> bool:
-    """What has no result stands alone, unless a dataflow block must name it an output."""
+    """Whether a value without a result can be a bare statement. An output needs its name."""
     is_output = p.in_dataflow and type(var) is not DataflowVar
-    return not var.ty.fields and var.ty == value.ty and not is_output
+    return var.ty == value.ty and not is_output
 
 
 def _goes_unannotated(p: Printer, var: Var, value: Expr) -> bool:
@@ -209,7 +208,7 @@ def _local_function(p: Printer, var: Var, function: Function) -> None:
     with p.setting(type_variables=dict(outer)):
         p.write(function, local=name)
         declarations = type_variable_lines(n for n in p.type_variables if n not in outer)
-        p.typed_names.update(p.type_variables.keys() - outer.keys())
+        p.type_variable_names.update(p.type_variables.keys() - outer.keys())
     comments = header_comments("\n".join(p.lines[start:]), bool(declarations))
     p.lines[start:start] = [p.indentation + line for line in (*comments, "", *declarations)]
     p.line("")

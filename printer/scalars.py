@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr, PointerType
@@ -23,7 +22,7 @@ _FUNCTIONS = {prim.Min: "T.min", prim.Max: "T.max", prim.Mod: "T.truncmod"}
 _LITERALS = (IntImm, FloatImm)
 
 
-def _survives_sugar(operation: BinaryOp) -> bool:
+def _reads_back(operation: BinaryOp) -> bool:
     """Whether reading the usual spelling gives this very node, with TVM's folding or with ours."""
     a, b = operation.a, operation.b
     if type(operation) is prim.Div and not a.dtype.is_float:
@@ -32,7 +31,7 @@ def _survives_sugar(operation: BinaryOp) -> bool:
         return True
     if isinstance(a, _LITERALS) and isinstance(b, _LITERALS):
         return False
-    known: Any = a if isinstance(a, _LITERALS) else b
+    known = a if isinstance(a, _LITERALS) else b
     if type(known) is FloatImm and known.value == 0:
         folds_left = type(operation) in (prim.Add, prim.Mul, prim.Div)
         return not (folds_left or (known is b and type(operation) is prim.Sub))
@@ -43,9 +42,9 @@ def _survives_sugar(operation: BinaryOp) -> bool:
     return isinstance(again, BinaryOp) and again.a is a and again.b is b
 
 
-def _infix(expr: Any) -> int:
+def _infix(expr: Expr) -> int:
     """The precedence of `expr` if it prints with an operator between its operands, else 0."""
-    if isinstance(expr, BinaryOp) and expr.symbol and _survives_sugar(expr):
+    if isinstance(expr, BinaryOp) and expr.symbol and _reads_back(expr):
         return _PRECEDENCE[expr.symbol]
     return 0
 
@@ -56,14 +55,14 @@ def precedence(expr: Expr) -> int:
     return _UNARY if type(expr) is prim.BitwiseNot else _infix(expr) or ATOM
 
 
-def operand(p: Printer, expr: Expr, least: int) -> str:
+def _operand(p: Printer, expr: Expr, least: int) -> str:
     """`expr`, in parentheses unless it binds at least as tightly as `least`."""
     is_tight = precedence(expr) >= least or type(expr) in p.dialect.functions
     return p.text(expr) if is_tight else f"({p.text(expr)})"
 
 
 def exact(p: Printer, expr: Expr) -> str:
-    """`expr` where no neighbour lends its dtype to a plain integer, which would read as int32."""
+    """`expr`, with the dtype of an integer literal stated, since a plain one reads as int32."""
     if type(expr) is IntImm and expr.dtype is not INT32:
         return typed_integer(expr)
     return p.text(expr)
@@ -76,16 +75,17 @@ def _binary(p: Printer, operation: BinaryOp) -> str:
     level = _infix(operation)
     if not level:
         kind = type(operation)
-        if kind in _FUNCTIONS and _survives_sugar(operation):
+        if kind in _FUNCTIONS and _reads_back(operation):
             return f"{_FUNCTIONS[kind]}({p.text(operation.a)}, {p.text(operation.b)})"
         return f"T.{kind.__name__}({exact(p, operation.a)}, {exact(p, operation.b)})"
-    # A long sum leans to the left, so a loop goes down that side.
-    chain = [operation]
-    while level != _COMPARISON and _infix(chain[-1].a) == level:
-        chain.append(chain[-1].a)  # type: ignore[arg-type]
-    parts = [operand(p, chain[-1].a, level + (level == _COMPARISON))]
+    # A long sum nests to the left. A loop follows that side, since recursion could overflow.
+    chain, first = [operation], operation.a
+    while level != _COMPARISON and isinstance(first, BinaryOp) and _infix(first) == level:
+        chain.append(first)
+        first = first.a
+    parts = [_operand(p, first, level + (level == _COMPARISON))]
     for link in reversed(chain):
-        parts += (link.symbol, operand(p, link.b, level + 1))
+        parts += (link.symbol, _operand(p, link.b, level + 1))
     return " ".join(parts)
 
 
@@ -124,7 +124,7 @@ def _float(p: Printer, literal: FloatImm) -> str:
 def _not(p: Printer, negation: prim.Not) -> str:
     if isinstance(negation.a, IntImm):
         return f"T.Not({p.text(negation.a)})"
-    return f"not {operand(p, negation.a, _NOT)}"
+    return f"not {_operand(p, negation.a, _NOT)}"
 
 
 @prints(prim.BitwiseNot)
@@ -133,7 +133,7 @@ def _inverted(p: Printer, inversion: prim.BitwiseNot) -> str:
         return f"{function}({exact(p, inversion.a)})"
     if isinstance(inversion.a, IntImm):
         return f"T.BitwiseNot({exact(p, inversion.a)})"
-    return f"~{operand(p, inversion.a, _UNARY)}"
+    return f"~{_operand(p, inversion.a, _UNARY)}"
 
 
 @prints(prim.Cast)
@@ -149,11 +149,11 @@ def _select(p: Printer, select: prim.Select) -> str:
 
 @prints(PointerType)
 def _pointer_type(p: Printer, ty: PointerType) -> str:
-    element: Any = ty.element_type
+    dtype = ty.element_type.dtype
     if ty.is_spelled_out and not p.dialect.has_pointer_values:
         return 'T.handle("void", "global")'
-    if element.dtype is not VOID:
-        return p.call("T.handle", (element.dtype, ty.storage_scope))
+    if dtype is not VOID:
+        return p.call("T.handle", (dtype, ty.storage_scope))
     return (
         p.call("T.handle", (), {"storage_scope": ty.storage_scope})
         if ty.storage_scope

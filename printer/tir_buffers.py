@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 from tvmscript.ir.buffer import Buffer, BufferType
 from tvmscript.ir.core import Expr, Var
-from tvmscript.ir.dtype import FLOAT32, INT32
+from tvmscript.ir.dtype import FLOAT32, INT32, DataType
 from tvmscript.ir.traversal import variables
 from tvmscript.printer import literals
 from tvmscript.printer.core import Printer, prints
@@ -15,11 +15,12 @@ from tvmscript.printer.names import identifier
 from tvmscript.printer.releases.calls import WRITE_OLDER, has_handle_stride
 from tvmscript.printer.scalars import exact
 
+Arguments: TypeAlias = dict[str, str | None]  # The text of each argument; None leaves one out.
 
-def buffer_arguments(p: Printer, ty: BufferType, **given: Any) -> str:
-    """The arguments of `T.Buffer` and its kin. `given` has the texts that the caller has chosen,
-    and None for an argument to leave out."""
-    texts: dict[str, Any] = {"shape": "", "dtype": None if ty.dtype is FLOAT32 else f'"{ty.dtype}"'}
+
+def buffer_arguments(p: Printer, ty: BufferType, **given: str | None) -> str:
+    """The arguments of `T.Buffer`, `T.alloc_buffer` and the like. `given` overrides some."""
+    texts: Arguments = {"shape": "", "dtype": None if ty.dtype is FLOAT32 else f'"{ty.dtype}"'}
     texts |= {"data": None, "strides": None, "elem_offset": None}
     if "shape" not in given:
         texts["shape"] = literals.parenthesized([exact(p, size) for size in ty.shape])
@@ -30,8 +31,8 @@ def buffer_arguments(p: Printer, ty: BufferType, **given: Any) -> str:
             p, ty.zero_offset if ty.elem_offset is None else ty.elem_offset
         )
     texts["scope"] = None if ty.storage_scope == "global" else literals.string(ty.storage_scope)
-    texts["align"] = None if ty.data_alignment == 64 else ty.data_alignment
-    texts["offset_factor"] = None if ty.offset_factor == 1 else ty.offset_factor
+    texts["align"] = None if ty.data_alignment == 64 else str(ty.data_alignment)
+    texts["offset_factor"] = None if ty.offset_factor == 1 else str(ty.offset_factor)
     for name in ("buffer_type", "axis_separators"):
         if value := getattr(ty, name):
             if not p.dialect.has_dropped_fields:
@@ -56,6 +57,7 @@ def implicit_variables(p: Printer, buffer: Buffer) -> dict[Var, str]:
     ty = buffer.ty
     if not ty.strides and ty.elem_offset is None:
         return {}
+    fields: list[tuple[str, Expr | None, DataType]]
     fields = [(f"strides[{at}]", stride, INT32) for at, stride in enumerate(ty.strides)]
     fields.append(("elem_offset", ty.elem_offset, ty.shape[0].dtype if ty.shape else INT32))
     uses = [var for part in (*ty.shape, *ty.strides, ty.elem_offset) for var in variables(part)]
@@ -69,9 +71,9 @@ def implicit_variables(p: Printer, buffer: Buffer) -> dict[Var, str]:
 
 def implicit_arguments(
     p: Printer, ty: BufferType, implicit: dict[Var, str], spell: Callable[[Expr], str]
-) -> dict[str, Any]:
-    """What `buffer_arguments` is to be given for those. `spell` writes the other strides."""
-    given: dict[str, Any] = {}
+) -> Arguments:
+    """The overrides that leave the `implicit` variables out. `spell` writes other strides."""
+    given: Arguments = {}
     if ty.strides:
         strides = [
             p.text(identifier(s.name)) if type(s) is Var and s in implicit else spell(s)
@@ -79,7 +81,7 @@ def implicit_arguments(
         ]
         given["strides"] = literals.parenthesized(strides)
     if "elem_offset" in implicit.values():
-        given |= {"elem_offset": None, "offset_factor": ty.offset_factor}
+        given |= {"elem_offset": None, "offset_factor": str(ty.offset_factor)}
     return given
 
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, Range
-from tvmscript.ir.core import OPAQUE_POINTER, UNIT, Expr, GlobalVar, Op, PointerType, Var
+from tvmscript.ir.core import OPAQUE_POINTER, UNIT, Expr, GlobalVar, Op, PointerType, PrimType, Var
 from tvmscript.ir.dtype import INT32, INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import IntImm, PrimCall
@@ -19,10 +18,10 @@ from tvmscript.printer.scalars import exact
 from tvmscript.tir import functions
 from tvmscript.tir.intrinsics import INTRINSICS, RESULT_PARAMETERS
 
-SOURCE = ".source"  # The name of a mutable scalar reads it; this is its buffer.
+SOURCE = ".source"  # A mutable scalar's name reads its value; with this suffix it is its buffer.
 
 
-def is_constant(expr: Any, value: int) -> bool:
+def is_constant(expr: Expr | None, value: int) -> bool:
     return type(expr) is IntImm and expr.value == value
 
 
@@ -140,7 +139,7 @@ def _index_map(p: Printer, mapping: tir.IndexMap) -> str:
 # Calls
 
 
-def _result_type(p: Printer, ty: Any) -> str:
+def _result_type(p: Printer, ty: PrimType | PointerType) -> str:
     if not (isinstance(ty, PointerType) and p.dialect.has_pointer_values):
         if isinstance(ty, PointerType) and ty != OPAQUE_POINTER:
             p.unreadable("a call that gives a pointer with a type", "write it for a later release")
@@ -174,7 +173,8 @@ def _intrinsic(p: Printer, call: PrimCall) -> str | None:
         return f"{p.text(call.args[0])}.data"
     if name not in INTRINSICS or (name == "pow" and not call.dtype.is_float):  # TVM refuses that.
         return None
-    row, args, keywords = INTRINSICS[name], list(call.args), dict(call.attrs)
+    row, keywords = INTRINSICS[name], dict(call.attrs)
+    args: list[Expr | PrimType | PointerType] = list(call.args)
     if "dtype" in row.parameters:
         args.insert(list(row.parameters).index("dtype"), call.ty)
     elif "ret_ty" in row.attributes:
@@ -188,7 +188,7 @@ def _intrinsic(p: Printer, call: PrimCall) -> str | None:
     if [*map(id, again.args)] != [*map(id, call.args)]:
         return None
     if name == "if_then_else" and not all(type(arg) is IntImm for arg in args[1:]):
-        return p.call("T.if_then_else", args)  # One value lends the other its dtype.
+        return p.call("T.if_then_else", args)  # A plain integer takes the other value's dtype.
     parts = [exact(p, arg) if isinstance(arg, Expr) else _result_type(p, arg) for arg in args]
     if name == "dp4a":  # TVM prints a dtype here, but reads none.
         if call.dtype is not INT32:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tvmscript.ir import tir
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import UNIT, Expr, TwoNames, Var
@@ -20,6 +18,7 @@ from tvmscript.printer.definitions import (
     public_name,
 )
 from tvmscript.printer.tir_buffers import (
+    Arguments,
     buffer_arguments,
     implicit_arguments,
     implicit_variables,
@@ -91,7 +90,7 @@ class _Signature:
         self.declared_in_body: list[list[Var]] = []  # For each buffer.
         self._seen: set[Var] = set()
         self._type_variables: set[Var] = set()
-        types = [param.ty for param in params if not _is_static(param)]
+        types = [param.ty for param in params if isinstance(param, Buffer) and _is_symbolic(param)]
         sizes = [var for var in variables(types) if var not in self.params]
         if p.dialect.has_type_variables:
             self._type_variables.update(var for var in sizes if var.dtype is INT64)
@@ -105,10 +104,12 @@ class _Signature:
 
     def _parameter(self, param: Var) -> str:
         p = self.p
+        if not isinstance(param, Buffer):
+            self._seen.add(param)
+            return f"{p.text(param)}: {p.text(param.ty)}"
         was_handle = p.dialect.keeps_handles and type(param.name) is TwoNames
-        if not (was_handle or (self._is_matching and not _is_static(param))):
+        if not (was_handle or (self._is_matching and _is_symbolic(param))):
             return f"{p.text(param)}: {self._annotation(param)}"
-        assert isinstance(param, Buffer)
         handle = p.names.define(object(), getattr(param.name, "other", f"{param.name}_handle"))
         implicit = implicit_variables(p, param)
         if sizes := [v for v in variables(param.ty) if v not in p.names.of and v not in implicit]:
@@ -122,13 +123,11 @@ class _Signature:
         name_implicit(p, param, implicit)
         return f"{handle}: T.handle"
 
-    def _annotation(self, param: Var) -> str:
+    def _annotation(self, param: Buffer) -> str:
         p, ty = self.p, param.ty
         self._seen.add(param)
-        if not isinstance(param, Buffer):
-            return p.text(ty)
-        given: dict[str, Any] = {"dtype": f'"{ty.dtype}"'}
-        if not _is_static(param):
+        given: Arguments = {"dtype": f'"{ty.dtype}"'}
+        if _is_symbolic(param):
             implicit = implicit_variables(p, param)
             self.declared_in_body.append([])
             given["shape"] = literals.parenthesized([self._size(size) for size in ty.shape])
@@ -155,8 +154,7 @@ class _Signature:
         return text if is_ready else literals.string(text)
 
 
-def _is_static(param: Var) -> bool:
-    ty = param.ty
-    if not isinstance(param, Buffer):
-        return True
-    return not ty.strides and ty.elem_offset is None and all(size.is_closed for size in ty.shape)
+def _is_symbolic(buffer: Buffer) -> bool:
+    """Whether the type of `buffer` may mention variables."""
+    ty = buffer.ty
+    return bool(ty.strides) or ty.elem_offset is not None or not all(n.is_closed for n in ty.shape)

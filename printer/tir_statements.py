@@ -5,21 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from itertools import repeat
 from keyword import iskeyword
-from typing import Any
 
 from tvmscript.ir import prim, tir
 from tvmscript.ir.buffer import Buffer, BufferType, Range
 from tvmscript.ir.core import STRING, Expr, Var
 from tvmscript.ir.dtype import INT32
 from tvmscript.ir.equality import structural_equal
+from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import IntImm
 from tvmscript.ir.tir import ForKind, IterVar
 from tvmscript.ir.traversal import variables, walk
 from tvmscript.printer.core import Printer, writes
 from tvmscript.printer.definitions import attribute_map, declaration
 from tvmscript.printer.names import identifier
-from tvmscript.printer.releases.calls import unconverted
+from tvmscript.printer.releases.calls import without_pointer_cast
 from tvmscript.printer.tir_buffers import (
+    Arguments,
     buffer_arguments,
     implicit_arguments,
     implicit_variables,
@@ -56,7 +57,7 @@ class Statements:
         self.p = p
         self.has_blocks = False
         self._loops: dict[Var, tir.For] = {}
-        # Bodies are numbered as they begin. These are the open ones, and those of each declaration.
+        # Bodies are numbered as they begin. `_declared` has those open at each declaration.
         self._open_bodies: list[int] = []
         self._body_count = 0
         self._declared: dict[Var, tuple[int, ...]] = {}
@@ -68,12 +69,8 @@ class Statements:
         with p.setting(plain_integers=INT32, undefined=self._declare):
             while not self._is_final:
                 del p.lines[start:]
-                self._is_final, self._body_count, self._open_bodies, self._declared = (
-                    True,
-                    0,
-                    [],
-                    {},
-                )
+                self._is_final, self._body_count = True, 0
+                self._open_bodies, self._declared = [], {}
                 with p.names.scope():
                     self._begin_body()
                     lines()
@@ -151,7 +148,7 @@ class Statements:
             indices = indices[:-1]
         p.line(f"{element(p, store.buffer, indices, lanes)} = {p.text(store.value)}")
 
-    def _slice(self, ramp: Any) -> str:
+    def _slice(self, ramp: prim.Ramp) -> str:
         stride = ramp.stride
         if type(stride) is not IntImm or stride.value < 1 or not stride.dtype.is_integer:
             return ""
@@ -162,7 +159,7 @@ class Statements:
         return ":".join(map(self.p.text, bounds))
 
     def _bind(self, bind: tir.Bind) -> None:
-        p, value = self.p, self.p.text(unconverted(self.p.dialect, bind.value))
+        p, value = self.p, self.p.text(without_pointer_cast(self.p.dialect, bind.value))
         if bind.var in p.names.of:
             p.line(f"T.Bind({value}, var={p.text(bind.var)})")
         elif bind.var.ty == STRING and not p.dialect.has_string_type:
@@ -184,17 +181,18 @@ class Statements:
         if type(store) is tir.BufferStore and store.buffer is buffer:
             is_whole = is_constant(store.indices[0], 0) and store.indices[0].dtype is INT32
             if is_whole and not any(part is buffer for part in walk(store.value)):
-                value = f" = {p.text(following.pop().value)}"  # type: ignore[attr-defined]
+                following.pop()
+                value = f" = {p.text(store.value)}"
         p.line(f"{p.define(buffer)}: T.{buffer.dtype}{value}")
         p.names.of[buffer] += SOURCE
 
-    def _define_buffer(self, buffer: Buffer, form: str, **given: Any) -> None:
+    def _define_buffer(self, buffer: Buffer, form: str, **given: str | None) -> None:
         arguments = buffer_arguments(self.p, buffer.ty, **given)
         self.p.line(f"{self.p.define(buffer)} = {form}({arguments})")
 
     def _allocate(self, stmt: tir.AllocBuffer) -> None:
         scope = stmt.buffer.scope()
-        given: dict[str, Any] = {"scope": None} if scope in _ALLOCATORS else {}
+        given: Arguments = {"scope": None} if scope in _ALLOCATORS else {}
         if stmt.annotations:
             given["annotations"] = attribute_map(self.p, stmt.annotations)
         self._define_buffer(stmt.buffer, _ALLOCATORS.get(scope, "T.alloc_buffer"), **given)
@@ -257,23 +255,23 @@ class Statements:
             f"with {form}{'' if thread is None else f' as {self.p.define(thread)}'}", body, mark
         )
 
-    def _attribute_form(self, stmt: Any) -> tuple[str, Var | None, tir.Stmt]:
+    def _attribute_form(self, stmt: tir.AttrStmt) -> tuple[str, Var | None, tir.Stmt]:
         """The call, the variable that it defines and the statement that it covers."""
         p, subject = self.p, stmt.node
         if _is_launch(stmt):
             var, tag, extent = subject.var, p.text(subject.thread_tag), p.text(stmt.value)
-            if var in p.names.of and var in self._hoisted.get(
-                self._declared.get(var, (0,))[-1], ()
-            ):
+            hoisted = self._hoisted.get(self._declared.get(var, (0,))[-1], ())
+            if var in p.names.of and var in hoisted:
                 return f"T.launch_thread({p.text(var)}, {extent})", None, stmt.body
             dtype = "" if var.dtype is INT32 else f', "{var.dtype}"'
             self._note(var, f"T.env_thread({tag}{dtype})")
             return f"T.launch_thread({tag}, {extent})", var, stmt.body
         facts: dict[str, str] = {}
-        while type(stmt) is tir.AttrStmt and _is_about_nothing(stmt) and stmt.attr_key not in facts:
-            facts[stmt.attr_key], stmt = f"{p.text(stmt.attr_key)}: {p.text(stmt.value)}", stmt.body
+        rest: tir.Stmt = stmt
+        while type(rest) is tir.AttrStmt and _has_no_node(rest) and rest.attr_key not in facts:
+            facts[rest.attr_key], rest = f"{p.text(rest.attr_key)}: {p.text(rest.value)}", rest.body
         if facts:
-            return f"T.attr({{{', '.join(facts.values())}}})", None, stmt
+            return f"T.attr({{{', '.join(facts.values())}}})", None, rest
         if _is_hint(stmt):
             parts = [attribute_map(p, subject["message"])] if "message" in subject else []
             parts += [f"{k}={attribute_map(p, v)}" for k, v in subject.items() if k != "message"]
@@ -316,9 +314,9 @@ class Statements:
             self._nested("with T.init()", block.init)
         self.body(block.body)
 
-    def _axes(self, axes: Sequence[IterVar], values: Sequence[Any] | None) -> None:
+    def _axes(self, axes: Sequence[IterVar], values: Sequence[Expr] | None) -> None:
         """Two or more axes in a row that only repeat their loops are written as one `remap`."""
-        run: list[tuple[IterVar, Any]] = []
+        run: list[tuple[IterVar, Expr | None]] = []
         for axis, value in zip(axes, values or repeat(None)):
             if self._repeats_loop(axis, value):
                 run.append((axis, value))
@@ -327,14 +325,14 @@ class Statements:
                 self._axis(axis, value)
         self._remap(run)
 
-    def _repeats_loop(self, axis: Any, value: Any) -> bool:
-        loop = self._loops.get(value) if type(value) is Var else None
-        if loop is None or axis.iter_type not in _LETTERS or axis.var.ty is not value.ty:
+    def _repeats_loop(self, axis: IterVar, value: Expr | None) -> bool:
+        loop, dom = self._loops.get(value) if type(value) is Var else None, axis.dom
+        if loop is None or dom is None or axis.iter_type not in _LETTERS:
             return False
-        start, extent = axis.dom.min, axis.dom.extent
-        return structural_equal(loop.min, start) and structural_equal(loop.extent, extent)
+        is_same = structural_equal(loop.min, dom.min) and structural_equal(loop.extent, dom.extent)
+        return is_same and axis.var.ty is loop.loop_var.ty
 
-    def _remap(self, run: list[tuple[IterVar, Any]]) -> None:
+    def _remap(self, run: list[tuple[IterVar, Expr | None]]) -> None:
         p = self.p
         if len(run) == 1:
             self._axis(*run[0])
@@ -345,8 +343,10 @@ class Statements:
             p.line(f'{names} = T.axis.remap("{letters}", [{loops}])')
         run.clear()
 
-    def _axis(self, axis: Any, value: Expr | None) -> None:
+    def _axis(self, axis: IterVar, value: Expr | None) -> None:
         p, dom = self.p, axis.dom
+        if dom is None:
+            raise IRError("unprintable", f"the block's axis {axis.var.name} has no range")
         parts = [p.text(dom.extent)]
         if not is_constant(dom.min, 0) or dom.min.ty is not dom.extent.ty:
             parts = [f"({p.text(dom.min)}, {p.text(stop_of(dom))})"]
@@ -375,7 +375,7 @@ _RULES: dict[type, Callable[..., None]] = {
 
 @writes(tir.SeqStmt, *_RULES)
 def _statement(
-    p: Printer, stmt: tir.Stmt, statements: Statements | None = None, **options: Any
+    p: Printer, stmt: tir.Stmt, statements: Statements | None = None, **options: object
 ) -> None:
     """Without `statements`, the statement is being printed by itself."""
     if statements is not None:
@@ -384,15 +384,14 @@ def _statement(
     alone.write(lambda: alone.body(stmt))
 
 
-def _grid(loop: Any) -> list[tir.For]:
+def _grid(loop: tir.Stmt) -> list[tir.For]:
     """The plain loops from `loop` inwards whose extents do not depend on one another."""
     nest: list[tir.For] = []
     while type(loop) is tir.For and loop.kind is ForKind.SERIAL and is_constant(loop.min, 0):
         if loop.annotations or loop.step is not None:
             break
-        if not loop.extent.is_closed and {each.loop_var for each in nest} & {
-            *variables(loop.extent)
-        }:
+        used = () if loop.extent.is_closed else variables(loop.extent)
+        if used and not {each.loop_var for each in nest}.isdisjoint(used):
             break
         nest.append(loop)
         loop = loop.body
@@ -411,23 +410,23 @@ def _unrolling(loop: tir.For) -> str | None:
 
 def _is_scalar(stmt: tir.AllocBuffer) -> bool:
     ty = stmt.buffer.ty
-    plain = BufferType((1,), ty.dtype, storage_scope="local", layout="scalar")  # type: ignore[arg-type]
+    plain = BufferType((1,), ty.dtype, storage_scope="local", layout="scalar")
     return ty.layout == "scalar" and not stmt.annotations and ty == plain
 
 
-def _reshaped_source(stmt: Any) -> Buffer | None:
+def _reshaped_source(stmt: tir.DeclBuffer) -> Buffer | None:
     """The buffer from which a view differs in its shape, and in nothing else."""
-    if prim.intrinsic_name(stmt.data) != "buffer_data":
+    if not isinstance(stmt.data, prim.PrimCall) or prim.intrinsic_name(stmt.data) != "buffer_data":
         return None
     source, ty = stmt.data.args[0], stmt.buffer.ty
-    if len(source.strides) not in (0, len(ty.shape)) or not ty.shape:
+    if not (isinstance(source, Buffer) and ty.shape and len(source.strides) in (0, len(ty.shape))):
         return None
     if structural_equal(source.shape, ty.shape):
         return None
     return source if reshaped(source, ty.shape) == ty else None
 
 
-def _is_about_nothing(stmt: tir.AttrStmt) -> bool:
+def _has_no_node(stmt: tir.AttrStmt) -> bool:
     return type(stmt.node) is int and stmt.node == 0
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tvmscript.ir.core import AnyType, Expr, PrimType, StringType, TupleType, Type, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.traversal import variables
@@ -17,11 +15,11 @@ prints(StringType)(lambda p, _: p.dialect.string_type)
 
 
 def dimensions(p: Printer, dims: Dims) -> list[str]:
-    return [str(dim) if type(dim) is int else _symbolic(p, dim) for dim in dims]
+    return [str(dim) if isinstance(dim, int) else _symbolic(p, dim) for dim in dims]
 
 
 def _symbolic(p: Printer, dim: Expr) -> str:
-    """Python evaluates a signature, where it could not compute with a `TypeVar`; hence strings."""
+    """In a signature, a formula is quoted: Python would evaluate it, and fail on a `TypeVar`."""
     outer, p.plain_integers = p.plain_integers, INT64
     text = p.text(dim)
     p.plain_integers = outer
@@ -71,7 +69,7 @@ def _inner_string(p: Printer, _: _InnerString) -> str:
     return p.dialect.string_type
 
 
-def inner_type(ty: Type) -> Any:
+def inner_type(ty: Type) -> Type | Verbatim | _InnerString:
     """A type as an argument. TVM prints `T.int64` there too, but reads it as a new variable."""
     if type(ty) is StringType:
         return _InnerString()
@@ -100,7 +98,7 @@ def _function(p: Printer, ty: FuncType) -> str:
         return p.call("R.Callable", (params, inner_type(ty.ret), ty.purity))
     if ty == PACKED_FUNC:
         return "R.Callable"
-    keywords: dict[str, Any] = {} if isinstance(ty.ret, AnyType) else {"ret": inner_type(ty.ret)}
+    keywords: dict[str, object] = {} if isinstance(ty.ret, AnyType) else {"ret": inner_type(ty.ret)}
     if ty.derive_func:
         keywords["derive_func"] = ty.derive_func
     return p.call("R.Callable", (), keywords | {"purity": Verbatim(ty.purity)})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 from tvmscript.ir.core import Expr
 from tvmscript.ir.equality import Key
@@ -18,10 +18,11 @@ from tvmscript.printer.core import LINE_RULES, Printer
 # Printed text never holds these, because strings escape them.
 _OPEN, _CLOSE = "\x02", "\x03"
 _CONTEXT_LINES = 3
+_Step: TypeAlias = str | int | Key  # Into a field, a tuple or a map.
 
 
-def _nodes_along(root: Any, steps: Sequence[Any]) -> list[Node]:
-    path = [root]
+def _nodes_along(root: object, steps: Sequence[_Step]) -> list[Node]:
+    path: list[Any] = [root]  # Nodes, and the tuples and maps between them.
     for step in steps:
         try:
             if isinstance(step, str):
@@ -41,11 +42,11 @@ class _MarkingPrinter(Printer):
         self._path, self._depth = path, 0
         self.first_line: int | None = None
 
-    def _next_on_path(self, node: Any) -> int | None:
+    def _next_on_path(self, node: object) -> int | None:
         later = range(self._depth, len(self._path))
         return next((at + 1 for at in later if self._path[at] is node), None)
 
-    def text(self, node: Any) -> str:
+    def text(self, node: object) -> str:
         is_quoted = self.in_signature and isinstance(node, Expr)  # Its marks would be escaped.
         depth = self._next_on_path(node) if self._is_at_end_of_lines() and not is_quoted else None
         if depth is None:
@@ -60,7 +61,7 @@ class _MarkingPrinter(Printer):
         later = {type(part) for part in self._path[self._depth :]} - {SeqExpr, If}
         return later.isdisjoint(LINE_RULES)
 
-    def write(self, node: Node, **options: Any) -> None:
+    def write(self, node: Node, **options: object) -> None:
         depth = self._next_on_path(node)
         if depth is not None:
             self.first_line = len(self.lines)
@@ -72,7 +73,7 @@ def _unmarked(text: str) -> str:
     return text.replace(_OPEN, "").replace(_CLOSE, "")
 
 
-def _place(lines: list[str], first: int, steps: Sequence[Any]) -> tuple[int, int, int]:
+def _place(lines: list[str], first: int, steps: Sequence[_Step]) -> tuple[int, int, int]:
     """The line and the columns to underline. The innermost statement starts on line `first`."""
     marked = [at for at, line in enumerate(lines) if _OPEN in line]
     is_result = "blocks" not in steps and ("body", "body") in pairwise(steps)
@@ -90,7 +91,7 @@ def _place(lines: list[str], first: int, steps: Sequence[Any]) -> tuple[int, int
     return at, len(line) - len(line.lstrip()), len(line)
 
 
-def underlined(root: Any, steps: Sequence[Any]) -> str:
+def underlined(root: object, steps: Sequence[_Step]) -> str:
     """A few lines of `root`'s text, with the part at the end of `steps` underlined."""
     path = _nodes_along(root, steps)
     if not path:

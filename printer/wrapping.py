@@ -67,8 +67,10 @@ def wrapped(line: str, width: int, indent: str = "    ", is_enclosed: bool = Fal
         terms = (margin + line[a:b].strip() for a, b in pairwise((0, *cuts, len(line))))
         return [part for term in terms for part in wrapped(term, width, indent, True)]
     starts = [at + len(token) for token, at in outermost if token == " = "]
-    if operators and (starts or (header := _HEADER.match(line))):
-        start, stop = starts[0] if starts else header.end(), len(line.removesuffix(":"))  # type: ignore[union-attr]
+    if header := _HEADER.match(line):
+        starts.append(header.end())
+    if operators and starts:
+        start, stop = starts[0], len(line.removesuffix(":"))
         head, middle, tail = f"{line[:start]}(", [line[start:stop]], f"){line[stop:]}"
     elif groups := [marks for marks in _brackets(line) if marks[-1] - marks[0] > 1]:
         head, middle, tail = _at_bracket(line, groups, width, width - len(margin + indent))

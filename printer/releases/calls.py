@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypeAlias
 
 from tvmscript.ir.buffer import BufferType
 from tvmscript.ir.core import Expr, Op, PointerType, StringImm
+from tvmscript.ir.node import Attrs
 from tvmscript.ir.prim import IntImm, PrimCall, intrinsic_name
 from tvmscript.ir.targets import KINDS
 from tvmscript.ops import Operator
 from tvmscript.printer.core import Printer, Verbatim
 from tvmscript.printer.releases.dialects import Dialect, Untranslated
 
+_Keywords: TypeAlias = Mapping[str, object]
 SEPARATORS = ("axis_separators", "input_axis_separators")
 WRITE_OLDER = 'write it with dialect="0.25"'
 _WRITE_NEWER = "write it for a later release"
@@ -24,7 +26,7 @@ def require_operator(dialect: Dialect, op: Op) -> None:
         raise dialect.refusal(name, _WRITE_NEWER)
 
 
-def respelled(p: Printer, declared: Operator | None, keywords: Mapping[str, Any]) -> Any:
+def respelled(p: Printer, declared: Operator | None, keywords: _Keywords) -> _Keywords:
     """The keywords of a call in Relax, as the dialect has them."""
     dialect = p.dialect
     if declared is not None and not dialect.has_dropped_fields:
@@ -58,17 +60,17 @@ def has_handle_stride(ty: BufferType) -> bool:
     )
 
 
-def with_integer_flags(args: Sequence[Any]) -> list[Any]:
+def with_integer_flags(args: Sequence[object]) -> list[object]:
     return [IntImm("int64", arg.value) if type(arg) is IntImm else arg for arg in args]
 
 
-def _renamed(dialect: Dialect, keywords: Mapping[str, Any]) -> Mapping[str, Any]:
+def _renamed(dialect: Dialect, keywords: _Keywords) -> _Keywords:
     if not dialect.keywords:
         return keywords
     return {dialect.keywords.get(name, name): value for name, value in keywords.items()}
 
 
-def options_of(dialect: Dialect, config: Mapping[str, Any]) -> dict[str, Any]:
+def options_of(dialect: Dialect, config: Attrs) -> dict[str, object]:
     """A target's options, without those that came later and have their defaults."""
     options, kind = dict(config), config["kind"]
     for name in dialect.missing_target_options.get(kind, ()):
@@ -77,9 +79,11 @@ def options_of(dialect: Dialect, config: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-def unconverted(dialect: Dialect, value: Any) -> Any:
-    """What is bound to a variable, without a change of pointer type that goes without saying."""
-    if dialect.has_pointer_values or intrinsic_name(value) != "reinterpret":
+def without_pointer_cast(dialect: Dialect, value: Expr) -> Expr:
+    """The value of a binding, without a pointer cast that the dialect makes implicitly."""
+    if dialect.has_pointer_values or not isinstance(value, PrimCall):
+        return value
+    if intrinsic_name(value) != "reinterpret":
         return value
     (source,) = value.args
     is_address = type(source.ty) is PointerType or type(source) is StringImm

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tvmscript.ir import prim
 from tvmscript.ir.errors import IRError
@@ -20,14 +20,14 @@ class Dialect(NamedTuple):
     keeps_ir: bool = False  # Equal IR matters more than TVM's reading it, as in a saved dump.
     any_type: str = "R.Any"
     string_type: str = "I.StringType()"
-    keywords: Mapping[str, str] = {}  # Of Relax's calls.
+    keywords: Mapping[str, str] = {}  # Other names for the keywords of Relax's calls.
     unset_dtype: str | None = None
-    functions: Mapping[type, str] = {}  # For scalar operators.
+    functions: Mapping[type, str] = {}  # Scalar operators that are written as functions.
     # Without `TypeVar`, a size is a string in the signature, and is declared in the body.
     has_type_variables: bool = True
     # A buffer parameter with sizes of these dtypes is a handle that the body matches.
     matched_sizes: tuple[str, ...] = ()
-    keeps_handles: bool = False  # So is one that was read that way.
+    keeps_handles: bool = False  # A buffer that was read as a handle is written as one.
     # A scalar of Relax is no dimension: it is `R.prim_value(...)`, of the type `R.Prim`.
     keeps_scalars_apart: bool = False
     # Size variables, `R.Prim(value=...)`, `tir_vars`, buffer types, axis separators and handles
@@ -35,18 +35,19 @@ class Dialect(NamedTuple):
     has_dropped_fields: bool = False
     masks_by_predicate: bool = False
     states_call_type_first: bool = False
-    # Without them an address has the dtype "handle", and takes any pointer's type unconverted.
+    # Without them an address has the dtype "handle", and converts implicitly to any pointer.
     has_pointer_values: bool = True
     zero_attributes: Mapping[str, str] = {}  # What `T.attr` has for 0 under these keys.
     captures_sizes: bool = True  # A local function may use sizes that its signature lacks.
-    mended_operators: tuple[str, ...] = ("image.grid_sample",)  # Once typed wrongly; see `limits`.
+    # Operators of `limits.MISTYPED_BY_TVM` whose types this release infers correctly.
+    fixed_operators: tuple[str, ...] = ("image.grid_sample",)
     missing_operators: tuple[str, ...] = ()
     with_integer_flags: tuple[str, ...] = ()  # Operators whose bool operands are int64.
     missing_target_options: Mapping[str, tuple[str, ...]] = {}
-    # By operator, attributes that came later, with the value that does what it did then.
-    missing_attributes: Mapping[str, Mapping[str, Any]] = {}
-    # By operator, attributes that it always writes, with the value that we do not store.
-    extra_attributes: Mapping[str, Mapping[str, Any]] = {}
+    # By operator, attributes that the release lacks, each with the value that it implies.
+    missing_attributes: Mapping[str, Mapping[str, object]] = {}
+    # By operator, attributes that the release always writes, each with its default.
+    extra_attributes: Mapping[str, Mapping[str, object]] = {}
 
     @property
     def has_string_type(self) -> bool:
@@ -58,7 +59,7 @@ class Dialect(NamedTuple):
 
 
 class Untranslated(Exception):
-    """The IR has something that the dialect says in another way, so is to be translated first."""
+    """Raised while printing when the IR must first go through `translation.translated`."""
 
 
 _0_27 = Dialect()
@@ -93,7 +94,7 @@ _0_25 = _0_26._replace(
     states_call_type_first=True,
     has_pointer_values=False,
     captures_sizes=False,
-    mended_operators=(),
+    fixed_operators=(),
     zero_attributes={"reduce_scope": 'T.reinterpret("handle", T.uint64(0))'},
     with_integer_flags=("relax.unique",),
     missing_operators=(*_0_26.missing_operators, "relax.reverse_sequence"),
@@ -112,5 +113,5 @@ AS_IT_IS = _0_27._replace(has_dropped_fields=True, is_strict=False, keeps_ir=Tru
 UNNAMED_RELEASE = _0_27._replace(is_strict=False)
 
 
-def dialect_named(name: Any) -> Dialect:
-    return name if type(name) is Dialect else _DIALECTS[release_named(name, WRITTEN)]
+def dialect_named(name: str | Dialect) -> Dialect:
+    return name if isinstance(name, Dialect) else _DIALECTS[release_named(name, WRITTEN)]

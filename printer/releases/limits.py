@@ -11,7 +11,7 @@ from tvmscript.ir.core import ANY, Expr, PrimType, StringType, TupleType, TwoNam
 from tvmscript.ir.prim import FloatImm, IntImm
 from tvmscript.ir.relax import Call, Function, MatchCast
 from tvmscript.ir.traversal import variables, walk
-from tvmscript.ir.types import FuncType, TensorType
+from tvmscript.ir.types import Dims, FuncType, TensorType
 from tvmscript.printer.releases.dialects import Untranslated
 
 if TYPE_CHECKING:
@@ -19,8 +19,7 @@ if TYPE_CHECKING:
 
 
 def _misplaced_scalar(p: Printer, var: Var, construct: str, instead: str) -> None:
-    """A scalar that was read from `R.Prim(value=...)` goes the way of all that only 0.25 has: it is
-    translated or refused, whether the release is named or not."""
+    """If `var` was read from 0.25's `R.Prim(value=...)`, translation may remove the problem."""
     if type(var.name) is TwoNames and not (p.dialect.keeps_ir or p.is_translated):
         raise Untranslated
     p.unreadable(construct, f'{instead}, or write it with dialect="0.25"')
@@ -72,7 +71,7 @@ def forgotten_sizes(function: Function) -> set[Var]:
     return (own & matched) - defined
 
 
-def check_function_call(p: Printer, callee: Type) -> None:
+def check_function_call(p: Printer, callee: Type | None) -> None:
     """TVM finds the sizes of a result from the shapes of the arguments, and not from scalars."""
     if type(callee) is not FuncType or callee.params is None or callee.ret.is_closed:
         return
@@ -99,6 +98,18 @@ def _number(expr: Expr) -> float | None:
     return expr.value if isinstance(expr, IntImm | FloatImm) else None
 
 
+def _dims(expr: Expr) -> Dims | None:
+    return expr.ty.dims if isinstance(expr.ty, TensorType) else None
+
+
+def _rank(ty: Type | None) -> int:
+    return ty.ndim if isinstance(ty, TensorType) else -1
+
+
+def _field_types(expr: Expr) -> tuple[Type, ...]:
+    return expr.ty.fields if isinstance(expr.ty, TupleType) else ()
+
+
 def _arange(call: Call) -> str | None:
     start, stop, step = map(_number, call.args)
     if step is None:
@@ -107,20 +118,21 @@ def _arange(call: Call) -> str | None:
     if start is None or stop is None:
         return "with a negative step" if is_whole and step < 0 else None
     count = (stop - start + step - 1) // step if is_whole else math.ceil((stop - start) / step)
-    if call.ty.dims == (count,):
+    if _dims(call) == (count,):
         return None
     return "that is empty" if count < 0 else "with a negative step"
 
 
 def _strided_slice(call: Call) -> str | None:
-    dims, parts = call.args[0].ty.dims, [getattr(arg, "fields", ()) for arg in call.args[1:]]
-    if dims is None or call.ty.dims is None:
+    dims, result = _dims(call.args[0]), _dims(call)
+    parts = [getattr(arg, "fields", ()) for arg in call.args[1:]]
+    if dims is None or result is None:
         return None
     steps = [_number(step) for step in parts[3]] if len(parts) > 3 else [1] * len(parts[0])
     for axis, start, stop, step in zip(*(map(_number, part) for part in parts[:3]), steps):
         if axis is None or step is None:
             continue
-        extent, length = dims[int(axis)], call.ty.dims[int(axis)]
+        extent, length = dims[int(axis)], result[int(axis)]
         if start is None or stop is None:
             if call.attrs["assume_inbound"] and step < 0:
                 return "with assume_inbound and a negative step"
@@ -136,35 +148,36 @@ def _strided_slice(call: Call) -> str | None:
 
 
 def _meshgrid(call: Call) -> str | None:
-    if call.attrs["indexing"] != "xy" or len(call.ty.fields) < 2:
+    grids = _field_types(call)
+    if call.attrs["indexing"] != "xy" or len(grids) < 2 or not isinstance(grids[0], TensorType):
         return None
-    dims = call.ty.fields[0].dims
+    dims = grids[0].dims
     is_square = dims is None or TensorType(dims[:1], None) == TensorType(dims[1:2], None)
     return None if is_square else 'with indexing="xy"'
 
 
 def _scan(call: Call) -> str | None:
-    ty = call.args[0].ty
-    is_flattened = call.attrs["axis"] is None and ty.dims is None and ty.ndim not in (1, -1)
+    dims, rank = _dims(call.args[0]), _rank(call.args[0].ty)
+    is_flattened = call.attrs["axis"] is None and dims is None and rank not in (1, -1)
     return "without an axis, of an unknown shape" if is_flattened else None
 
 
 def _einsum(call: Call) -> str | None:
-    ranks = {ty.ndim for ty in call.args[0].ty.fields}
-    is_other = call.ty.dims is None and -1 not in ranks and max(ranks) != call.ty.ndim
+    ranks = set(map(_rank, _field_types(call.args[0]))) or {-1}
+    is_other = _dims(call) is None and -1 not in ranks and max(ranks) != _rank(call.ty)
     return "of operands of which only the rank is known" if is_other else None
 
 
 def _median(call: Call) -> str | None:
-    ty, axes = call.args[0].ty, call.attrs["axis"] or ()
-    if ty.dims is None and ty.ndim == len(axes) == 1 and not call.attrs["keepdims"]:
+    rank, axes = _rank(call.args[0].ty), call.attrs["axis"] or ()
+    if _dims(call.args[0]) is None and rank == len(axes) == 1 and not call.attrs["keepdims"]:
         return "of a vector of unknown length along its axis"
-    return "along several axes of an unknown rank" if ty.ndim == -1 and len(axes) > 1 else None
+    return "along several axes of an unknown rank" if rank == -1 and len(axes) > 1 else None
 
 
 def _slice_scatter(call: Call) -> str | None:
     start, stop = map(_number, call.args[2:4])
-    extent = call.ty.dims and call.ty.dims[call.attrs["axis"]]
+    extent = (dims := _dims(call)) and dims[call.attrs["axis"]]
     if any(bound is not None and bound < 0 for bound in (start, stop)):
         return "that counts from the end"
     is_beyond = type(extent) is int and stop is not None and stop > extent
@@ -173,12 +186,12 @@ def _slice_scatter(call: Call) -> str | None:
 
 def _grid_sample(call: Call) -> str | None:
     """0.25 takes the result's height and width from other axes of the grid."""
-    dims = call.args[1].ty.dims
+    dims = _dims(call.args[1])
     is_same = dims is None or TensorType(dims[1:-1], None) == TensorType(dims[2:], None)
-    return None if is_same or call.ty.dims is None else "with its grid's coordinates in axis 1"
+    return None if is_same or _dims(call) is None else "with its grid's coordinates in axis 1"
 
 
-OTHERWISE_TYPED: dict[str, Callable[[Call], str | None]] = {
+MISTYPED_BY_TVM: dict[str, Callable[[Call], str | None]] = {
     "arange": _arange,
     "strided_slice": _strided_slice,
     "meshgrid": _meshgrid,
@@ -192,8 +205,8 @@ OTHERWISE_TYPED: dict[str, Callable[[Call], str | None]] = {
 
 
 def check_operator_call(p: Printer, name: str, call: Call) -> None:
-    if name in p.dialect.mended_operators or call.ty is None:
+    if name in p.dialect.fixed_operators or call.ty is None:
         return
-    if which := OTHERWISE_TYPED[name](call):
+    if which := MISTYPED_BY_TVM[name](call):
         hint = "TVM infers another shape for it; say the same with other operators"
         p.unreadable(f"an R.{name} {which}", hint)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from tvmscript.ir.node import Node
-from tvmscript.ir.equality import structural_equal
-from typing import Any
+from typing import TypeGuard, TypeVar
 
 from tvmscript.arith.known_values import (
     KnownValues,
@@ -16,8 +14,10 @@ from tvmscript.arith.known_values import (
 )
 from tvmscript.arith.subtyping import erase
 from tvmscript.ir.buffer import BufferType
-from tvmscript.ir.core import GlobalVar, Op, PrimType, TupleType, Type, Var
+from tvmscript.ir.core import Expr, GlobalVar, Op, PrimType, TupleType, Type, Var
+from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import Node
 from tvmscript.ir.prim import PrimCall, PrimExpr
 from tvmscript.ir.relax import (
     Binding,
@@ -35,22 +35,28 @@ from tvmscript.ir.relax import (
 )
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import rewrite, substitute, walk
-from tvmscript.ir.types import FuncType, ShapeExpr
+from tvmscript.ir.types import FuncType, ShapeExpr, ShapeType
 from tvmscript.ops.system import calls
 from tvmscript.printer.releases.calls import SEPARATORS, WRITE_OLDER, has_handle_stride
 from tvmscript.printer.releases.dialects import Dialect, dialect_named
 from tvmscript.printer.releases.limits import forgotten_sizes
 
+N = TypeVar("N", bound=Node)
+F = TypeVar("F", bound=Node)
 _KERNEL_CALLS = ("relax.call_tir", "relax.dist.call_tir")  # How their names start.
 
 
-def translated(root: Any, dialect: Dialect) -> Any:
+def translated(root: N, dialect: Dialect) -> N:
     """What `dialect` writes for `root`."""
     if dialect.keeps_scalars_apart:
         return rewrite(root, _split, lambda p: type(p) is IRModule)
     root = _with_scalars_as_arguments(without_known_values(root, dialect.is_strict), dialect)
-    root = _with_vaguer_results(root)
-    return rewrite(root, lambda v: v.replace(is_size=False) if getattr(v, "is_size", 0) else v)
+    root = _with_erased_results(root)
+    return rewrite(root, _without_size_flag)
+
+
+def _without_size_flag(part: Node) -> Node:
+    return part.replace(is_size=False) if isinstance(part, Var) and part.is_size else part
 
 
 def has_value_checks(root: Node) -> bool:
@@ -64,7 +70,7 @@ def faithful_dialect(root: Node) -> Dialect:
     return dialect_named(release)._replace(is_strict=False, keeps_ir=True)
 
 
-def _was_dropped(part: Any) -> bool:
+def _was_dropped(part: Node) -> bool:
     if type(part) is BufferType:
         return bool(part.buffer_type or part.axis_separators) or has_handle_stride(part)
     if type(part) is Call:
@@ -76,62 +82,63 @@ def _was_dropped(part: Any) -> bool:
     return getattr(part, "is_size", False) or any(map(states_value, walk(types, _is_compound)))
 
 
-def _is_compound(ty: Any) -> bool:
+def _is_compound(ty: Node) -> bool:
     return type(ty) in (TupleType, FuncType)
 
 
-def _with_vaguer_results(root: Any) -> Any:
+def _with_erased_results(root: N) -> N:
     """Result types without the shapes that TVM would forget, where no caller relies on them."""
     used = {part.name_hint for part in walk(root) if type(part) is GlobalVar}
 
-    def vaguer(function: Any) -> Any:
-        sizes = forgotten_sizes(function) if type(function) is Function else set()
-        if not sizes:
+    def erased(function: F) -> F:
+        if not isinstance(function, Function) or not (sizes := forgotten_sizes(function)):
             return function
         return function.replace(ret_ty=erase(function.ret_ty, lambda var: var not in sizes))
 
-    if type(root) is not IRModule:
-        return vaguer(root)
-    functions = {name: f if name in used else vaguer(f) for name, f in root.definitions.items()}
+    if not isinstance(root, IRModule):
+        return erased(root)
+    functions = {name: f if name in used else erased(f) for name, f in root.definitions.items()}
     return root.replace(definitions=functions)
 
 
 # From 0.26 on, a kernel's scalars are among its inputs, and no longer follow its outputs.
 
 
-def _is_kernel_call(part: Any) -> bool:
+def _is_kernel_call(part: Node) -> TypeGuard[Call]:
     return type(part) is Call and type(part.op) is Op and part.op.name.startswith(_KERNEL_CALLS)
 
 
-def _scalars(call: Call, dialect: Dialect) -> list[Any]:
+def _scalars(call: Call, dialect: Dialect) -> list[Expr]:
     if len(call.args) == 2:
         return []
-    if (dims := call.args[2].ty.dims) is None:
+    shape = call.args[2].ty
+    if not isinstance(shape, ShapeType) or shape.dims is None:
         raise dialect.refusal("tir_vars whose values are not known", WRITE_OLDER)
-    return [as_expr(dim) for dim in dims]
+    return [as_expr(dim) for dim in shape.dims]
 
 
-def _with_scalars_as_arguments(root: Any, dialect: Dialect) -> Any:
-    found: list[Any] = [part for part in walk(root) if type(part) in (Call, PrimCall)]
+def _with_scalars_as_arguments(root: N, dialect: Dialect) -> N:
+    found = [part for part in walk(root) if isinstance(part, Call | PrimCall)]
     # For each kernel, how its callers split its parameters: the inputs, and the scalars.
     splits: dict[str, set[tuple[int, int]]] = {}
     for call in filter(_is_kernel_call, found):
-        count = len(_scalars(call, dialect))
-        split = (len(call.args[1].ty.fields), count) if count else (0, 0)
-        splits.setdefault(call.args[0].name_hint, set()).add(split)
-    for call in found:  # Any other use relies on the order as it is.
-        for callee in (call.op, *(() if _is_kernel_call(call) else call.args)):
+        callee, count = call.args[0], len(_scalars(call, dialect))
+        split = (len(calls.as_arguments(call.args[1])), count) if count else (0, 0)
+        if type(callee) is GlobalVar:
+            splits.setdefault(callee.name_hint, set()).add(split)
+    for use in found:  # Any other use relies on the order as it is.
+        for callee in (use.op, *(() if _is_kernel_call(use) else use.args)):
             if type(callee) is GlobalVar:
                 splits.setdefault(callee.name_hint, set()).add((0, 0))
 
-    def moved(part: Any) -> Any:
+    def moved(part: Node) -> Node:
         if not (_is_kernel_call(part) and len(part.args) == 3):
             return part
         arguments = Tuple((*calls.as_arguments(part.args[1]), *_scalars(part, dialect)))
         return part.replace(args=(part.args[0], arguments))
 
     root = rewrite(root, moved)
-    if type(root) is not IRModule:
+    if not isinstance(root, IRModule):
         return root
     root = root.clone()
     for name, ways in splits.items():
@@ -146,10 +153,10 @@ def _with_scalars_as_arguments(root: Any, dialect: Dialect) -> Any:
     return root
 
 
-# Up to 0.25 a scalar of Relax is no dimension, but its type may say that it equals one.
+# Up to 0.25 a Relax scalar cannot be a dimension, but its type may say that it equals one.
 
 
-def _split(function: Any) -> Any:
+def _split(function: Node) -> Node:
     """`function` with a symbolic variable beside each scalar that it computes with, and with the
     value in each scalar type that TVM would infer."""
     if type(function) is not Function:
@@ -158,7 +165,7 @@ def _split(function: Any) -> Any:
     inside = uses(function)[0] if scalars else {}
     symbols = {var: _symbol(var) for var in scalars if inside.get(var)}
 
-    def symbolic(part: Any) -> Any:
+    def symbolic(part: Node) -> Node:
         return substitute(part, symbols) if isinstance(part, Type | ShapeExpr | PrimExpr) else part
 
     if symbols:
@@ -174,7 +181,7 @@ def _split(function: Any) -> Any:
             known[retyped[var]] = ty
     matched = {retyped[var] for var in symbols}
 
-    def filled(part: Any) -> Any:
+    def filled(part: Node) -> Node:
         if isinstance(part, Var):
             return retyped.get(part, part)
         if type(part) is Function and (ty := known.result(part, part.ret_ty)) != part.ret_ty:

@@ -1,11 +1,11 @@
-"""The layouts of the JSON graph, behind one way to follow its edges. Every step is checked."""
+"""One interface to the layouts that the JSON graph has had. Every access is checked."""
 
 from __future__ import annotations
 
 import json
 import re
 from base64 import b64decode
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tvmscript.ir.errors import IRError
 from tvmscript.metadata.releases import LATEST, minor_of
@@ -36,7 +36,7 @@ def damaged(reason: str) -> IRError:
     return IRError("bad-metadata", reason)
 
 
-def expect(value: Any, kind: type[V], what: str) -> V:
+def expect(value: object, kind: type[V], what: str) -> V:
     if type(value) is not kind:
         raise damaged(f"{what} must be {_NAMES.get(kind, kind.__name__)}, not {value!r:.40}")
     return value
@@ -48,27 +48,27 @@ class Graph:
     root_key, kind_key, fields_key, about_key = "root_index", "type", "data", "metadata"
     last_release = LATEST
 
-    def __init__(self, document: dict[str, Any]) -> None:
+    def __init__(self, document: dict[str, object]) -> None:
         self.document = document
         self._nodes = expect(document.get("nodes"), list, "the list of nodes")
-        self.root = document[self.root_key]
+        self.root = expect(document[self.root_key], int, "a node's index")
         about = expect(document.get(self.about_key, {}), dict, self.about_key)
         self.release = minor_of(about.get("tvm_version")) or self.last_release
 
-    def _node(self, index: Any) -> dict[str, Any]:
+    def _node(self, index: int) -> dict[str, object]:
         if not 0 <= expect(index, int, "a node's index") < len(self._nodes):
             raise damaged(f"there are {len(self._nodes)} nodes, so no node {index}")
         return expect(self._nodes[index], dict, f"node {index}")
 
-    def kind(self, index: Any) -> str:
+    def kind(self, index: int) -> str:
         return kind_named(expect(self._node(index).get(self.kind_key), str, f"node {index}'s type"))
 
-    def require(self, index: Any, *kinds: str) -> int:
+    def require(self, index: int, *kinds: str) -> int:
         if (kind := self.kind(index)) not in kinds:
             raise damaged(f"node {index} is of the kind {kind:.40}, where a {kinds[0]} belongs")
         return index
 
-    def field(self, index: int, name: str) -> Any:
+    def field(self, index: int, name: str) -> object:
         fields = expect(self._node(index).get(self.fields_key), dict, f"the body of node {index}")
         key = name if name in fields else _OLD_FIELDS.get(name)
         if key not in fields:
@@ -92,10 +92,11 @@ class Graph:
     def string(self, index: int, name: str) -> str:
         return self.payload(self.child(index, name, "String"), str)
 
-    def items(self, index: int) -> list[Any]:
+    def items(self, index: int) -> list[int]:
+        """The indices in an array. Each is checked when it is followed."""
         return self.payload(self.require(index, "Array"), list)
 
-    def entries(self, index: int) -> list[tuple[str, Any]]:
+    def entries(self, index: int) -> list[tuple[str, int]]:
         flat = self.payload(self.require(index, "Map"), list)
         if len(flat) % 2:
             raise damaged(f"the map in node {index} has a key without a value")
@@ -112,7 +113,7 @@ class Graph:
         value = self.number(self.require(index, "IntImm"), "value")
         return value if self.release < 27 else self.payload(self.require(value, "int"), int)
 
-    def dtype(self, index: int) -> Any:
+    def dtype(self, index: int) -> str | None:
         """The dtype of a tensor type: inline up to 0.25, and then a node."""
         if isinstance(inline := self.field(index, "dtype"), str):
             return inline
@@ -147,7 +148,7 @@ class StringGraph(Graph):
     def string(self, index: int, name: str) -> str:
         return expect(self.field(index, name), str, f"the {name} of node {index}")
 
-    def entries(self, index: int) -> list[tuple[str, Any]]:
+    def entries(self, index: int) -> list[tuple[str, int]]:
         keys = expect(self._node(self.require(index, "Map")).get("keys", []), list, "a map's keys")
         values = self.payload(index, list)
         if len(keys) != len(values):
@@ -166,7 +167,7 @@ class StringGraph(Graph):
         return self.number(self.require(index, "IntImm"), "value")
 
 
-def graph_of(text: Any) -> Graph:
+def graph_of(text: str) -> Graph:
     document = expect(json.loads(expect(text, str, "the argument")), dict, "the whole")
     for layout in (Graph, StringGraph):
         if layout.root_key in document:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, TypeAlias
 
 from tvmscript.ir.buffer import Range
 from tvmscript.ir.core import StringImm, Type
@@ -15,6 +15,8 @@ from tvmscript.ir.types import TensorType, VDevice
 from tvmscript.metadata.blobs import decode_tensor
 from tvmscript.metadata.graphs import damaged, graph_of, kind_named
 
+PathLike: TypeAlias = str | os.PathLike[str]
+Entry: TypeAlias = Constant | StringImm | TensorData | str
 _PLAIN = {"String": str, "int": int, "bool": bool, "float": float}
 _REPLICA = 1
 
@@ -26,7 +28,7 @@ class Metadata:
     byte of that file is checked.
     """
 
-    def __init__(self, text: str, dump: Any = None, verify: bool = False) -> None:
+    def __init__(self, text: str, dump: PathLike | None = None, verify: bool = False) -> None:
         try:
             self._lists = _Objects(text, dump, verify).lists()
         except (ValueError, OverflowError, RecursionError) as error:
@@ -35,14 +37,14 @@ class Metadata:
             message = f"the metadata is damaged: {getattr(error, 'message', error)}"
             raise IRError("bad-metadata", message) from None
 
-    def __getitem__(self, key: Any) -> Entries:
+    def __getitem__(self, key: str) -> Entries:
         if not isinstance(key, str) or key not in self._lists:
             hint = f"it has {', '.join(map(repr, self._lists)) or 'nothing':.200}"
             raise IRError("bad-metadata", f"the metadata has nothing under {key!r}", hint)
         return Entries(key, self._lists[key])
 
 
-def load_weights(dump: str | os.PathLike[str], text: str) -> Metadata:
+def load_weights(dump: PathLike, text: str) -> Metadata:
     """The metadata of the file `dump`, whose large tensors are in a weights file beside it."""
     return Metadata(text, dump)
 
@@ -50,10 +52,10 @@ def load_weights(dump: str | os.PathLike[str], text: str) -> Metadata:
 class Entries:
     """`metadata[key]`."""
 
-    def __init__(self, key: str, objects: list[Any]) -> None:
+    def __init__(self, key: str, objects: list[Entry | IRError]) -> None:
         self._key, self._objects = key, objects
 
-    def __getitem__(self, position: Any) -> Any:
+    def __getitem__(self, position: int) -> Entry:
         count = len(self._objects)
         if type(position) is not int or not 0 <= position < count:
             message = f"the metadata has {count} objects under {self._key!r}, so no {position!r}"
@@ -66,9 +68,9 @@ class Entries:
 
 
 class _Objects:
-    """Builds what the nodes stand for, each once."""
+    """Builds the object for each node, once. The type of an object follows its node's kind."""
 
-    def __init__(self, text: str, dump: Any, verify: bool) -> None:
+    def __init__(self, text: str, dump: PathLike | None, verify: bool) -> None:
         self.graph = graph_of(text)
         self._built: dict[int | str, Any] = {}
         self._open: set[int] = set()
@@ -78,20 +80,20 @@ class _Objects:
 
             self._weights = WeightsFile(dump, self.graph.document["weights"], verify)
 
-    def lists(self) -> dict[str, list[Any]]:
+    def lists(self) -> dict[str, list[Entry | IRError]]:
         entries = self.graph.entries(self.graph.root)
         if len(dict(entries)) != len(entries):
             raise damaged("a key occurs twice")
         return {key: [self._entry(key, i) for i in self.graph.items(at)] for key, at in entries}
 
-    def _entry(self, key: str, index: Any) -> Any:
+    def _entry(self, key: str, index: int) -> Entry | IRError:
         """An object that we cannot build is an error only if the text uses it."""
         kind = kind_named(key)
         if kind in ("GenericConst", "StringImm", "String", "Tensor"):
             return self.value(self.graph.require(index, kind, *["Weight"] * (kind == "Tensor")))
         return IRError("bad-metadata", f"cannot read a {key:.40} from the metadata")
 
-    def value(self, index: Any) -> Any:
+    def value(self, index: int) -> Any:
         kind = self.graph.kind(index)
         if index not in self._built:
             if index in self._open:
@@ -166,7 +168,7 @@ class _Objects:
             config, graph.number(index, "vdevice_id"), graph.string(index, "memory_scope")
         )
 
-    def _target(self, index: int) -> dict[str, Any]:
+    def _target(self, index: int) -> dict[str, object]:
         graph = self.graph
         host = graph.optional(index, "host", "Target")
         return self._part(index, "attrs", "Map") | {

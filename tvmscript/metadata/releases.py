@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 from tvmscript.ir.errors import IRError
 
@@ -13,13 +12,13 @@ WRITTEN = range(25, LATEST + 1)
 HEADER = "# TVMScript for TVM "  # With a release after it, the first line of a dump.
 
 
-def minor_of(version: Any) -> int | None:
+def minor_of(version: object) -> int | None:
     """25 for "0.25", "0.25.0.post1" or "0.25.dev0"."""
     found = re.match(r"0\.(\d{1,3})(?!\d)", version) if isinstance(version, str) else None
     return int(found[1]) if found else None
 
 
-def release_named(dialect: Any, known: range) -> int:
+def release_named(dialect: str, known: range) -> int:
     """The release that a user calls `dialect`, which must be one of `known`."""
     release = minor_of(dialect)
     if release is None or release not in known:

@@ -52,7 +52,7 @@ def samples(tensors: Sequence[Content]) -> str:
     return seen.hexdigest()[:DIGITS]
 
 
-def stored_as(dtype: DataType, shape: Sequence[int]) -> dict[str, Any]:
+def stored_as(dtype: DataType, shape: Sequence[int]) -> dict[str, object]:
     if dtype in DTYPES:
         return {"dtype": DTYPES[dtype], "shape": list(shape)}
     return {"dtype": "U8", "shape": [*shape, dtype.itemsize]}
@@ -80,8 +80,8 @@ def header_of(file: BinaryIO) -> dict[str, Any]:
     return header
 
 
-def about(path: Path) -> dict[str, Any]:
-    """What a weights file says of itself, if it is one."""
+def about(path: Path) -> dict[str, object]:
+    """The `__metadata__` of the weights file at `path`; empty if it is not such a file."""
     with suppress(OSError, ValueError, RecursionError), open_plain(path) as file:
         return header_of(file)["__metadata__"]
     return {}
@@ -91,7 +91,7 @@ def locate(dump: Path, name: str, identity: str) -> Path:
     """The weights of the text at `dump`, which were called `name` when it was saved.
 
     A text that was copied or renamed with its weights still has that name in it, so the file is
-    known by its id. If none has it, this is the one to complain of.
+    known by its id. If no file has that id, the result is the named one, for error messages.
     """
     named = dump.with_name(name)
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from tvmscript.ir.data import StoredBytes, TensorData
 from tvmscript.ir.dtype import DataType
@@ -94,7 +94,9 @@ class _Weight(StoredBytes):
 class WeightsFile:
     """The weights that the text at `dump` describes. With `verify`, each is read at once."""
 
-    def __init__(self, dump: Any, description: Any, verify: bool = False) -> None:
+    def __init__(
+        self, dump: str | os.PathLike[str] | None, description: object, verify: bool = False
+    ) -> None:
         about = expect(description, dict, "the description of the weights")
         if about.get("format") != FORMAT:
             message = f"the weights are in format {about.get('format')!r:.20}, not {FORMAT}"
@@ -136,7 +138,7 @@ class WeightsFile:
             raise ValueError("it is cut short, or has grown")
         return stop
 
-    def tensor(self, reference: dict[str, Any]) -> TensorData:
+    def tensor(self, reference: dict[str, object]) -> TensorData:
         name = expect(reference.get("name"), str, "a weight's name")
         dtype = DataType(expect(reference.get("dtype"), str, "a weight's dtype"))
         shape = [expect(n, int, "a size") for n in expect(reference.get("shape"), list, "a shape")]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tvmscript.ir.core import Type
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import Constant
@@ -16,7 +17,7 @@ from tvmscript.metadata.releases import LATEST
 if TYPE_CHECKING:
     from tvmscript.metadata.weights import WeightsWriter
 
-# What the latest release calls a node or a field: the last release with another name, and that.
+# By the latest name of a node or a field: the last release that had another name, and that name.
 _EARLIER_NAMES = {
     "ir.GenericConst": (26, "relax.expr.Constant"),
     "relax.TensorType": (25, "relax.TensorStructInfo"),
@@ -59,8 +60,8 @@ class MetadataWriter:
         graph, root = _Graph(self._release, weights), []
         for key, entries in self._lists.items():
             root.append(graph.add("ffi.String", key))
-            root.append(graph.add("ffi.Array", [graph.object(entry) for entry in entries]))
-        about: dict[str, Any] = {
+            root.append(graph.add("ffi.Array", [graph.entry(entry) for entry in entries]))
+        about: dict[str, object] = {
             "metadata": {"tvm_version": f"0.{self._release}.0"},
             "root_index": graph.add("ffi.Map", root),
         }
@@ -71,7 +72,7 @@ class MetadataWriter:
         return [opening, *graph.pieces, '\n]}""")\n']
 
 
-def _escaped(value: Any) -> str:
+def _escaped(value: object) -> str:
     """JSON for the inside of a Python string."""
     return json.dumps(value).replace("\\", "\\\\")
 
@@ -82,7 +83,7 @@ class _Graph:
         self.pieces = ['{"type": "None"}']
         self._indices: dict[str | int, int] = {self.pieces[0]: _NULL}
 
-    def add(self, kind: str, data: Any) -> int:
+    def add(self, kind: str, data: object) -> int:
         line = _escaped({"type": _name_in(self.release, kind), "data": data})
         return self._indices.get(line) or self._append(line, [line])
 
@@ -90,15 +91,15 @@ class _Graph:
         self.pieces += (",\n", *pieces)
         return self._indices.setdefault(key, len(self._indices))
 
-    def _node(self, kind: str, **fields: Any) -> int:
+    def _node(self, kind: str, **fields: object) -> int:
         named = {_name_in(self.release, name): value for name, value in fields.items()}
         return self.add(kind, {"span": _NULL, **named})
 
-    def object(self, value: Constant | TensorData) -> int:
+    def entry(self, value: Constant | TensorData) -> int:
         if isinstance(value, TensorData):
             return self._indices.get(id(value)) or self._tensor(value)
         ty, field = self._tensor_type(value.ty), "value" if self.release > 26 else "data"
-        return self._node("ir.GenericConst", ty=ty, **{field: self.object(value.value)})
+        return self._node("ir.GenericConst", ty=ty, **{field: self.entry(value.value)})
 
     def _tensor(self, data: TensorData) -> int:
         if self._weights is not None and (reference := self._weights.take(data)):
@@ -109,7 +110,7 @@ class _Graph:
             id(data), ['{"type": "ffi.Tensor", "data": "', *encode_tensor(data), '"}']
         )
 
-    def _dtype(self, dtype: str | None) -> Any:
+    def _dtype(self, dtype: str | None) -> str | int:
         if self.release < 26:
             return dtype or ""
         return _NULL if dtype is None else self._node("ir.PrimType", dtype=dtype)
@@ -120,18 +121,18 @@ class _Graph:
             "ir.IntImm", **typed, value=self.plain(size) if self.release > 26 else size
         )
 
-    def _tensor_type(self, ty: Any) -> int:
+    def _tensor_type(self, ty: Type) -> int:
         if not (isinstance(ty, TensorType) and ty.is_closed):
             raise IRError("unprintable", f"a constant of the type {ty!r} has no spelling")
         shape = _NULL
         if ty.dims is not None:
-            values = self.add("ffi.Array", [self._dimension(size) for size in ty.dims])
+            values = self.add("ffi.Array", [self._dimension(n) for n in ty.dims if type(n) is int])
             shape_type = self._node("relax.ShapeType", values=values, ndim=ty.ndim)
             shape = self._node("relax.expr.ShapeExpr", ty=shape_type, values=values)
         parts = {"shape": shape, "dtype": self._dtype(ty.dtype), "vdevice": self.plain(ty.vdevice)}
         return self._node("relax.TensorType", **parts, ndim=ty.ndim)
 
-    def plain(self, value: Any) -> int:
+    def plain(self, value: object) -> int:
         """A device, or a value of the kinds that its target is made of."""
         match value:
             case None:

@@ -8,12 +8,9 @@ from tvmscript.ir.scalars import any_of as any
 from tvmscript.ir.scalars import cast, if_then_else, maximum, minimum, power, select
 from tvmscript.te.arrays import (
     MathFunction,
-    broadcast_indices,
-    broadcast_shape,
     broadcast_to,
     checked,
     checked_index,
-    elementwise,
     extent_from,
     flat_index,
     math_call,
@@ -23,6 +20,7 @@ from tvmscript.te.arrays import (
     transpose,
     unflatten_index,
 )
+from tvmscript.te.broadcasting import broadcast_indices, broadcast_shape
 from tvmscript.te.reductions import comm_reducer, highest, lowest, max, min, prod, reduce_axis, sum
 from tvmscript.te.tensor import (
     ComputeOp,
@@ -31,6 +29,7 @@ from tvmscript.te.tensor import (
     Tensor,
     compute,
     const,
+    elementwise,
     extern,
     placeholder,
     procedure,

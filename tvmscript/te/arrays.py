@@ -5,73 +5,22 @@ Composing costs nothing: a backend inlines every stage that is not worth storing
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from itertools import zip_longest
-from typing import TypeVar, overload
+from collections.abc import Sequence
+from typing import overload
 
 from tvmscript import arith
 from tvmscript.ir import scalars
 from tvmscript.ir.core import Condition, Expr, Scalar, StringImm, Var, prim_type
-from tvmscript.ir.dtype import INT64, DataType
+from tvmscript.ir.dtype import INT64
 from tvmscript.ir.prim import intrinsic
 from tvmscript.ir.types import Dim, Dims
 from tvmscript.te import reductions
-from tvmscript.te.tensor import Extent, Index, Tensor, compute
+from tvmscript.te.broadcasting import broadcast_indices
+from tvmscript.te.tensor import Extent, Index, Tensor, compute, elementwise
 
 # Calls that every backend provides. They are spelled as external ones so that TVM can read them.
 IN_RANGE = "tvmscript_in_range"  # (index, extent): the index, or an IndexError
 CHECKED = "tvmscript_checked"  # (condition, value, message): the value, or a ValueError
-
-
-_I = TypeVar("_I", bound=Index)
-
-
-def _is_one(dim: Dim) -> bool:
-    return type(dim) is int and dim == 1
-
-
-def broadcast_dim(a: Dim, b: Dim) -> Dim:
-    """The dimension that two broadcast to, even if only the running program can tell."""
-    if _is_one(a) or _is_one(b) or arith.equal(a, b):
-        return b if _is_one(a) else a
-    message = "cannot broadcast the dimensions {} and {}"
-    arith.require((a == b) | (a == 1) | (b == 1), message, a, b)
-    return a if type(a) is int else b if type(b) is int else scalars.select(a == 1, b, a)
-
-
-def broadcast_shape(*shapes: Dims) -> Dims:
-    result: Dims = ()
-    for shape in shapes:
-        pairs = zip_longest(reversed(result), reversed(shape), fillvalue=1)
-        result = tuple(broadcast_dim(a, b) for a, b in pairs)[::-1]
-    return result
-
-
-def broadcast_indices(own: Dims, shape: Dims, indices: Sequence[_I]) -> list[_I | Dim]:
-    """Where a tensor of shape `own`, stretched to `shape`, keeps the element at `indices`."""
-    skipped = len(shape) - len(own)
-    return [
-        0 if _is_one(dim)
-        else index if type(dim) is int or arith.equal(dim, full)
-        else scalars.select(dim == 1, 0, index)
-        for dim, full, index in zip(own, shape[skipped:], indices[skipped:])
-    ]  # fmt: skip
-
-
-def elementwise(
-    formula: Callable[..., Scalar], *operands: Tensor | Scalar | DataType, name: str = "compute"
-) -> Tensor:
-    """`formula` of the elements of the tensors among `operands`; the others pass as they are."""
-    shape = broadcast_shape(*(each.shape for each in operands if isinstance(each, Tensor)))
-
-    def element(*indices: Var) -> Scalar:
-        return formula(*(
-            each[broadcast_indices(each.shape, shape, indices)] if isinstance(each, Tensor)
-            else each
-            for each in operands
-        ))  # fmt: skip
-
-    return compute(shape, element, name)
 
 
 def broadcast_to(data: Tensor, shape: Dims) -> Tensor:

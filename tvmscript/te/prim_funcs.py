@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 from tvmscript.arith.requirements import Requirement
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad, BufferType, Range
 from tvmscript.ir.core import Expr, StringImm, Var
-from tvmscript.ir.dtype import INT32, INT64, DataType
+from tvmscript.ir.dtype import INT32, INT64, DataType, DTypeLike
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.node import Attrs
+from tvmscript.ir.node import Attrs, Node
 from tvmscript.ir.tir import IterVar, PrimFunc, Stmt
 from tvmscript.ir.traversal import outside_variables, refolded, rewrite, substitute, variables, walk
-from tvmscript.ir.types import dim_expr
+from tvmscript.ir.types import Dim, dim_expr
 from tvmscript.te.tensor import (
     ComputeOp,
     Operation,
@@ -31,11 +30,16 @@ from tvmscript.tir.blocks import Block
 from tvmscript.tir.intrinsics import INTRINSICS
 
 # TIR spells these calls in other ways for some dtypes.
-_SPELLED: dict[str, Any] = {"isinf": functions.isinf, "isfinite": functions.isfinite}
+_SPELLED: dict[str, Callable[..., Expr]] = {
+    "isinf": functions.isinf,
+    "isfinite": functions.isfinite,
+}
 _SPELLED |= {n: INTRINSICS[n] for n in ("ceil", "fabs", "floor", "isnan", "round", "trunc")}
 
 
-def create_prim_func(ops: Sequence[Tensor | Var], index_dtype_override: Any = None) -> PrimFunc:
+def create_prim_func(
+    ops: Sequence[Tensor | Var], index_dtype_override: DTypeLike | None = None
+) -> PrimFunc:
     """The PrimFunc whose parameters are `ops`: placeholders, scalars and the tensors to compute.
 
     As in TVM, indices are int32 unless a size is an int64 variable or does not fit.
@@ -44,7 +48,7 @@ def create_prim_func(ops: Sequence[Tensor | Var], index_dtype_override: Any = No
     return LoopNests(tensors, index_dtype_override).function(ops, "main")
 
 
-def free_symbols(root: Any) -> list[Var]:
+def free_symbols(root: object) -> list[Var]:
     """The scalar variables that `root` uses, in types too, but does not define."""
     found, defined = [], set()
     for part in walk(root):
@@ -64,7 +68,7 @@ def _index_dtype(ops: Iterable[Operation]) -> DataType:
     return INT64 if is_wide or max(sizes, default=0) > INT32.limits[1] else INT32
 
 
-def _narrow(expr: Any) -> Expr | None:
+def _narrow(expr: Expr) -> Expr | None:
     """The int32 form of arithmetic on int32 values and constants, which is held as int64."""
     if expr.dtype is not INT64:
         return None
@@ -81,7 +85,7 @@ def _narrow(expr: Any) -> Expr | None:
 class LoopNests:
     """The statements that compute `tensors`. A schedule may change `nests` before `function`."""
 
-    def __init__(self, tensors: Iterable[Tensor], index_dtype: Any = None) -> None:
+    def __init__(self, tensors: Iterable[Tensor], index_dtype: DTypeLike | None = None) -> None:
         ops = producers_first(tensors)
         self._dtype = DataType(index_dtype) if index_dtype else _index_dtype(ops)
         self._buffers: dict[Tensor, Buffer] = {}
@@ -119,9 +123,9 @@ class LoopNests:
         message = StringImm(check.message.format(*check.values))
         return tir.AssertStmt(check.condition, StringImm("ValueError"), (message,))
 
-    def _index(self, expr: Any) -> Expr:
+    def _index(self, dim: Dim) -> Expr:
         """An index or a size in the function's dtype. A lone variable stays as it is."""
-        expr = dim_expr(expr)
+        expr = dim_expr(dim)
         if isinstance(expr, prim.Cast) and isinstance(expr.value, Var):
             return expr.value
         narrow = _narrow(expr) if self._dtype is INT32 else None
@@ -168,7 +172,7 @@ class LoopNests:
         return nest
 
     def _written(self, formula: Expr, values: dict[Var, Expr]) -> Expr:
-        def rule(part: Any) -> Any:
+        def rule(part: Node) -> Node:
             if isinstance(part, Var):
                 return values.get(part, part)
             if isinstance(part, ProducerLoad):
@@ -185,14 +189,18 @@ class LoopNests:
 
     def _procedure(self, op: ProcedureOp) -> Stmt:
         own = (*op.input_buffers, *op.output_buffers)
-        buffers: Any = dict(zip(own, map(self._buffer, (*op.input_tensors, *op.outputs))))
+        buffers: dict[Var, Expr] = dict(
+            zip(own, map(self._buffer, (*op.input_tensors, *op.outputs)))
+        )
         body = rewrite(substitute(op.body, buffers), _portable, outside_variables)
         return self._block(op.name).completed(body)
 
 
-def _portable(part: Any) -> Any:
+def _portable(part: Node) -> Node:
     """`part` in a form of the same value that TVM can read, and that reads back as it prints."""
-    if spelling := _SPELLED.get(prim.intrinsic_name(part) or ""):
+    if isinstance(part, prim.PrimCall) and (
+        spelling := _SPELLED.get(prim.intrinsic_name(part) or "")
+    ):
         return spelling(*part.args)
     if isinstance(part, prim.IntImm) and part.value > INT64.limits[1]:
         return prim.BitwiseNot(prim.int_imm(part.dtype, part.dtype.limits[1] - part.value))

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 from tvmscript import arith
 from tvmscript.arith.requirements import Requirement
 from tvmscript.ir import prim, scalars, tir
-from tvmscript.ir.buffer import Buffer, BufferLoad
-from tvmscript.ir.core import Expr, PrimType, StringImm, Var
-from tvmscript.ir.dtype import BOOL, INT64
+from tvmscript.ir.buffer import Buffer, BufferLoad, Range
+from tvmscript.ir.core import Condition, Expr, PrimType, Scalar, StringImm, Var
+from tvmscript.ir.dtype import BOOL, INT64, DataType
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.tir import BufferStore, IterVar, PrimFunc, SBlockRealize, Stmt
@@ -19,16 +19,17 @@ from tvmscript.ir.types import Dim, as_dim, dim_expr
 from tvmscript.te import reductions
 from tvmscript.te.arrays import pad
 from tvmscript.te.formulas import FormulaReader, Unsure
-from tvmscript.te.tensor import ComputeOp, ProducerLoad, Tensor, loads, new_axis
+from tvmscript.te.tensor import ComputeOp, Output, ProducerLoad, Reduce, Tensor, loads, new_axis
 from tvmscript.tir.unblock import perfect_nest
 
-_REDUCERS = {
+Argument: TypeAlias = Tensor | Scalar | Output
+_REDUCERS: dict[type[prim.BinaryOp], reductions.Reducer] = {
     prim.Add: reductions.sum, prim.Mul: reductions.prod, prim.Max: reductions.max,
     prim.Min: reductions.min, prim.Or: reductions.sum, prim.And: reductions.prod,
 }  # fmt: skip
 
 
-def tensors_of(func: PrimFunc, args: Sequence[Any], name: str = "") -> list[Tensor] | None:
+def tensors_of(func: PrimFunc, args: Sequence[Argument], name: str = "") -> list[Tensor] | None:
     """The outputs of `func` as tensor expressions, or None if it is not plainly such a thing.
 
     For each parameter `args` has a `Tensor` (an input), a scalar, or a shape and a dtype (an
@@ -46,7 +47,7 @@ def tensors_of(func: PrimFunc, args: Sequence[Any], name: str = "") -> list[Tens
     return outputs
 
 
-def _expect(condition: Any) -> None:
+def _expect(condition: object) -> None:
     if not condition:
         raise Unsure
 
@@ -71,21 +72,19 @@ def _nest_of(stmt: Stmt) -> _Nest:
         return _Nest("", loops, [], {}, _stores(inner, {}))
     block = inner.block
     _expect(_is_number(inner.predicate, 1) and not (block.alloc_buffers or block.match_buffers))
-    axes: list[tuple[IterVar, Any]] = list(zip(block.iter_vars, inner.iter_values))
+    axes = list(zip(block.iter_vars, inner.iter_values))
     values = {axis.var: scalars.cast(value, axis.var.dtype) for axis, value in axes}
     reducing = [(axis, value) for axis, value in axes if axis.iter_type == IterVar.CommReduce]
     for axis, value in reducing:
         # The init runs first and once only if the axis starts where its loop does.
-        start = loops[value].min if value in loops else value
-        _expect(
-            isinstance(start, prim.IntImm) and axis.dom and _is_number(axis.dom.min, start.value)
-        )
-    reduced = list(dict.fromkeys(value for _, value in reducing if value in loops))
+        start = loops[value].min if isinstance(value, Var) and value in loops else value
+        _expect(isinstance(start, prim.IntImm) and _is_number(_domain(axis).min, start.value))
+    reduced = list(dict.fromkeys(v for _, v in reducing if isinstance(v, Var) and v in loops))
     inits = {} if block.init is None else _stores(block.init, values)
     return _Nest(block.name_hint, loops, reduced, inits, _stores(block.body, values))
 
 
-def _is_number(expr: Any, value: int) -> bool:
+def _is_number(expr: Expr, value: int) -> bool:
     return isinstance(expr, prim.IntImm) and expr.value == value
 
 
@@ -103,19 +102,31 @@ def _stores(body: Stmt, axes: dict[Var, Expr]) -> dict[Buffer, BufferStore]:
     return stores
 
 
-def _buffers(root: Any) -> set[Var]:
+def _buffers(root: Expr) -> set[Var]:
     return {var for var in variables(root) if isinstance(var, Buffer)}
 
 
-def _is_element_of(store: BufferStore, expr: Any) -> bool:
-    is_load = isinstance(expr, BufferLoad) and expr.buffer is store.buffer
-    return is_load and structural_equal(expr.indices, store.indices)
+def _is_element_of(store: BufferStore, expr: Expr) -> bool:
+    if not isinstance(expr, BufferLoad) or expr.buffer is not store.buffer:
+        return False
+    return structural_equal(expr.indices, store.indices)
+
+
+def _fits(value: Expr, dtype: DataType) -> Expr:
+    least, greatest = dtype.limits
+    return (value >= least) & (value <= greatest)
+
+
+def _domain(axis: IterVar) -> Range:
+    if axis.dom is None:
+        raise Unsure
+    return axis.dom
 
 
 class _Function:
     """What is known so far of one PrimFunc: its symbols' values and its finished buffers."""
 
-    def __init__(self, func: PrimFunc, args: Sequence[Any], name: str) -> None:
+    def __init__(self, func: PrimFunc, args: Sequence[Argument], name: str) -> None:
         _expect(len(args) == len(func.params))
         self.name = name
         self.symbols: dict[Var, Expr] = {}
@@ -126,7 +137,8 @@ class _Function:
         shapes: dict[Buffer, list[Dim]] = {}
         for param, arg in zip(func.params, args):
             if isinstance(param, Buffer):
-                _expect(isinstance(arg, Tensor | tuple))
+                if not isinstance(arg, Tensor | tuple):
+                    raise Unsure
                 shape, dtype = (arg.shape, arg.dtype) if isinstance(arg, Tensor) else arg
                 _expect(len(shape) == len(param.shape) and dtype == param.dtype)
                 _expect(not param.strides and _is_number(param.elem_offset, 0))
@@ -145,9 +157,8 @@ class _Function:
         dtype = symbol.dtype
         _expect(dtype.is_float == value.dtype.is_float)
         if dtype.is_integer and dtype is not value.dtype and dtype.bits < 64:
-            wide, (least, greatest) = scalars.cast(value, INT64), dtype.limits
-            fits = (wide >= least) & (wide <= greatest)
-            self._require(fits, "{} must fit in {}, which {} does not", symbol.name, dtype, wide)
+            wide, message = scalars.cast(value, INT64), "{} must fit in {}, which {} does not"
+            self._require(_fits(wide, dtype), message, symbol.name, dtype, wide)
         self.symbols[symbol] = scalars.cast(value, INT64 if dtype.kind == "int" else dtype)
 
     def _match(self, shapes: dict[Buffer, list[Dim]]) -> None:
@@ -162,45 +173,39 @@ class _Function:
             if isinstance(declared, Var) and declared not in self.symbols:
                 self._bind(declared, dim)
         for buffer, axis, declared, dim in dims:
-            wanted, message = (
-                self._dimension(declared, buffer),
-                "dimension {} of {} must be {}, not {}",
-            )
+            wanted = self._dimension(declared, buffer)
+            message = "dimension {} of {} must be {}, not {}"
             self._require(wanted == dim, message, str(axis), buffer.name, wanted, dim)
 
-    def _assume(self, condition: Expr) -> None:
+    def _assume(self, condition: Condition) -> None:
         if not isinstance(condition, prim.IntImm) and not loads(condition):
             self.analyzer = self.analyzer.assuming(condition)
 
     def _require(
-        self, condition: Expr, message: str, *values: Any, code: str = "shape-mismatch"
+        self, condition: Condition, message: str, *values: Dim | str, code: str = "shape-mismatch"
     ) -> None:
         if not self.analyzer.can_prove(condition):
             shown = (as_dim(v) if isinstance(v, prim.IntImm) else v for v in values)
             self.requirements.append(Requirement(condition, message, tuple(shown), code))
             self._assume(condition)
 
+    def _reader(self) -> FormulaReader:
+        """A reader of expressions that use no buffer."""
+        return FormulaReader(self.symbols, {}, self.analyzer)
+
     def _size(self, expr: Expr) -> Dim:
         """An integer that depends on the parameters' shapes and scalars alone."""
-        return as_dim(FormulaReader(self.symbols, {}, self.analyzer).index(expr))
+        return as_dim(self._reader().index(expr))
 
     def _dimension(self, declared: Expr, buffer: Buffer) -> Dim:
         """As `_size`, but overflow is an error: a dimension that wrapped would pass for another."""
         if declared.dtype.bits < 64:
-            self.analyzer.bind_size(
-                FormulaReader(self.symbols, {}, self.analyzer).formula(declared)
-            )
+            self.analyzer.bind_size(self._reader().formula(declared))
         for step in walk(declared, outside_variables):
             if isinstance(step, prim.Add | prim.Sub | prim.Mul) and step.dtype.bits < 64:
-                exact = scalars.binary(
-                    type(step), *(dim_expr(self._size(x)) for x in (step.a, step.b))
-                )
-                least, greatest = step.dtype.limits
-                fits, message = (
-                    (exact >= least) & (exact <= greatest),
-                    "a size of {} must fit in {}",
-                )
-                self._require(fits, message, buffer.name, step.dtype)
+                a, b = dim_expr(self._size(step.a)), dim_expr(self._size(step.b))
+                fits = _fits(scalars.binary(type(step), a, b), step.dtype)
+                self._require(fits, "a size of {} must fit in {}", buffer.name, step.dtype)
         return self._size(declared)
 
     def tensor(self, buffer: Buffer) -> Tensor:
@@ -227,10 +232,9 @@ class _Function:
             self._require(dim >= 0, "{} cannot have a dimension of {}", buffer.name, dim)
 
     def _assert(self, check: tir.AssertStmt) -> None:
-        parts: Any = check.message_parts
-        _expect(check.error_kind.value == "ValueError" and all(type(p) is StringImm for p in parts))
-        condition = FormulaReader(self.symbols, {}, self.analyzer).formula(check.condition)
-        self._require(condition, "{}", "".join(part.value for part in parts))
+        parts = [part.value for part in check.message_parts if isinstance(part, StringImm)]
+        _expect(check.error_kind.value == "ValueError" and len(parts) == len(check.message_parts))
+        self._require(self._reader().formula(check.condition), "{}", "".join(parts))
 
     def _loops(self, nest: _Nest) -> None:
         _expect(nest.inits.keys() <= nest.stores.keys() and (nest.reduced or not nest.inits))
@@ -251,25 +255,28 @@ class _Function:
         if not nest.reduced:
             return self._compute(buffer, name, axes, self._formula(store.value, values, axes))
 
-        update: Any = store.value
-        _expect(type(update) in _REDUCERS)
+        update = store.value
+        if not isinstance(update, prim.BinaryOp) or type(update) not in _REDUCERS:
+            raise Unsure
         _expect(update.dtype is not BOOL or type(update) not in (prim.Add, prim.Mul))
-        total, term = update.a, update.b
-        if not _is_element_of(store, total):
-            total, term = term, total
-        _expect(_is_element_of(store, total) and buffer not in _buffers(term))
+        accumulator, term = update.a, update.b
+        if not _is_element_of(store, accumulator):
+            accumulator, term = term, accumulator
+        _expect(_is_element_of(store, accumulator) and buffer not in _buffers(term))
         init = nest.inits.get(buffer)
         _expect(init is None or structural_equal(init.indices, store.indices))
-        start = self._formula(total if init is None else init.value, values, axes)
+        start = self._formula(accumulator if init is None else init.value, values, axes)
 
         over = []
         for var in nest.reduced:
             first, extent = self._size(nest.loops[var].min), self._size(nest.loops[var].extent)
             over.append(new_axis(var.name, extent, IterVar.CommReduce, first))
             values[var] = over[-1].var
-        reduction: Any = _REDUCERS[type(update)](self._formula(term, values, axes + over), over)
+        reduction = _REDUCERS[type(update)](self._formula(term, values, axes + over), over)
+        if not isinstance(reduction, Reduce):
+            raise Unsure
         if isinstance(start, prim.IntImm | prim.FloatImm) and type(update) in (prim.Max, prim.Min):
-            # Taking the greater of it once more changes nothing, which is all an identity is for.
+            # Max and min are idempotent, so the initial value can serve as the identity.
             combiner = reduction.combiner.replace(identity_element=(start,))
             reduction = reduction.replace(combiner=combiner)
         reduced = ComputeOp(name, tuple(axes), reduction).outputs[0]
@@ -290,18 +297,16 @@ class _Function:
         values: dict[Var, Expr] = {}
         buffer = store.buffer
         for index, declared, dim in zip(store.indices, buffer.shape, self.writable[buffer]):
-            var: Any = (
-                index.value if isinstance(index, prim.Cast) and index.dtype is INT64 else index
-            )
-            loop = spatial.pop(var, None)
-            axes.append(new_axis(var.name if loop else "i", dim))
+            bare = index.value if isinstance(index, prim.Cast) and index.dtype is INT64 else index
+            loop = spatial.pop(bare, None) if isinstance(bare, Var) else None
+            axes.append(new_axis(loop.loop_var.name if loop else "i", dim))
             if loop is None:
                 _expect(_is_number(index, 0) and self._are_equal(dim, 1))
             else:
                 sizes = dim, self._size(declared)  # Equal, but perhaps not provably.
                 _expect(any(self._are_equal(self._size(loop.extent), size) for size in sizes))
                 _expect(_is_number(loop.min, 0))
-                values[var] = axes[-1].var
+                values[loop.loop_var] = axes[-1].var
         for var, loop in spatial.items():
             _expect(_is_number(loop.extent, 1))
             values[var] = dim_expr(self._size(loop.min))
@@ -311,28 +316,30 @@ class _Function:
     def _are_equal(self, a: Dim, b: Dim) -> bool:
         return self.analyzer.can_prove(a == b)
 
-    def _inside(self, axes: Iterable[Any]) -> arith.Analyzer:
+    def _inside(self, axes: list[IterVar]) -> arith.Analyzer:
         """What is known wherever a formula over `axes` is evaluated."""
-        known = self.analyzer.assuming(scalars.all_of(*(axis.dom.extent > 0 for axis in axes)))
+        known = self.analyzer.assuming(scalars.all_of(*(_domain(axis).extent > 0 for axis in axes)))
         for axis in axes:
-            known.bind(axis.var, axis.dom.min, axis.dom.extent)
+            known.bind(axis.var, _domain(axis).min, _domain(axis).extent)
         return known
 
-    def _formula(self, expr: Expr, values: dict[Var, Expr], axes: list[Any]) -> Expr:
-        if any(_is_number(axis.dom.extent, 0) for axis in axes):
+    def _formula(self, expr: Expr, values: dict[Var, Expr], axes: list[IterVar]) -> Expr:
+        if any(_is_number(_domain(axis).extent, 0) for axis in axes):
             return scalars.cast(0, expr.dtype)
         reader = FormulaReader(self.symbols | values, self.tensors, self._inside(axes), self.name)
         formula = reader.formula(expr)
-        is_idle = scalars.any_of(*(axis.dom.extent <= 0 for axis in axes))
+        is_empty = scalars.any_of(*(_domain(axis).extent <= 0 for axis in axes))
         for place, dim in reader.maybe_empty:
             message = "an index is out of range for a size of 0 in {}"
-            self._require((dim > 0) | is_idle, message, place, code="index-out-of-range")
+            self._require((dim > 0) | is_empty, message, place, code="index-out-of-range")
         return formula
 
-    def _compute(self, buffer: Buffer, name: str, axes: list[Any], body: Any) -> Tensor:
+    def _compute(self, buffer: Buffer, name: str, axes: list[IterVar], body: Expr) -> Tensor:
         stage = ComputeOp(name, tuple(axes), body).outputs[0]
-        is_choice = prim.intrinsic_name(body) == "if_then_else"
-        condition, inner, fill = body.args if is_choice else (scalars.TRUE, body, dim_expr(0))
+        if isinstance(body, prim.PrimCall) and prim.intrinsic_name(body) == "if_then_else":
+            condition, inner, fill = body.args
+        else:
+            condition, inner, fill = scalars.TRUE, body, dim_expr(0)
         if not (isinstance(inner, ProducerLoad) and isinstance(fill, prim.IntImm | prim.FloatImm)):
             return stage
         padded = self._as_pad(stage, axes, condition, inner, fill)
@@ -341,7 +348,7 @@ class _Function:
         return stage if padded is None or is_shared else padded
 
     def _as_pad(
-        self, stage: Tensor, axes: list[Any], condition: Expr, inner: ProducerLoad, fill: Any
+        self, stage: Tensor, axes: list[IterVar], condition: Expr, inner: ProducerLoad, fill: Expr
     ) -> Tensor | None:
         """`stage` as a border around the tensor that it reads where `condition` holds, if it is."""
         source, known = inner.tensor, self._inside(axes)

@@ -1,4 +1,4 @@
-"""Tensor expressions: tensors defined by a formula for each element."""
+"""Tensors, and the operations that compute them."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from tvmscript.ir.prim import Add, FloatImm, IntImm, PrimExpr
 from tvmscript.ir.tir import CommReducer, Evaluate, IterVar, Stmt
 from tvmscript.ir.traversal import outside_variables, post_order, substitute
 from tvmscript.ir.types import Dim, Dims, as_dim, dim_expr
+from tvmscript.te.broadcasting import broadcast_indices, broadcast_shape
 from tvmscript.tir.access import new_buffer
 from tvmscript.tir.builder import Builder
 
@@ -30,12 +31,10 @@ _Operator: TypeAlias = Callable[["Tensor", "Tensor | Scalar"], "Tensor"]
 
 
 def _apply(symbol: str, *operands: Tensor | Scalar | DataType) -> Tensor:
-    from tvmscript.te.arrays import elementwise
-
     return elementwise(lambda *values: late.apply_operator(symbol, *values), *operands)
 
 
-def _elementwise(symbol: str) -> tuple[_Operator, _Operator]:
+def _operator_methods(symbol: str) -> tuple[_Operator, _Operator]:
     """The methods for Python's operator `symbol`: the forward and the reflected one."""
     return lambda a, b: _apply(symbol, a, b), lambda a, b: _apply(symbol, b, a)
 
@@ -62,7 +61,7 @@ class Tensor:
     def __getitem__(self, key: Index | Sequence[Index]) -> Expr:
         indices = key if isinstance(key, tuple | list) else (key,)
         if 0 < len(indices) < self.ndim:
-            return _Rows(self, tuple(indices))  # type: ignore[return-value]
+            return _PartialIndex(self, tuple(indices))  # type: ignore[return-value]
         if len(indices) != self.ndim:
             raise self.index_count_error(len(indices))
         if isinstance(self.op, ComputeOp) and isinstance(self.op.body, IntImm | FloatImm):
@@ -79,10 +78,10 @@ class Tensor:
     def astype(self, dtype: str) -> Tensor:
         return self if self.dtype == dtype else _apply("astype", self, DataType(dtype))
 
-    __add__, __radd__ = _elementwise("+")
-    __sub__, __rsub__ = _elementwise("-")
-    __mul__, __rmul__ = _elementwise("*")
-    __truediv__, __rtruediv__ = _elementwise("/")
+    __add__, __radd__ = _operator_methods("+")
+    __sub__, __rsub__ = _operator_methods("-")
+    __mul__, __rmul__ = _operator_methods("*")
+    __truediv__, __rtruediv__ = _operator_methods("/")
 
     def __neg__(self) -> Tensor:
         return _apply("negate", self)
@@ -91,7 +90,7 @@ class Tensor:
         return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype!r})"
 
 
-class _Rows(Arithmetic):
+class _PartialIndex(Arithmetic):
     """`A[i]`, on the way to `A[i][j]`."""
 
     __iter__ = None
@@ -131,15 +130,13 @@ class Reduce(PrimExpr):
     @property
     def is_sum(self) -> bool:
         reducer, formula = self.combiner, self.combiner.result[0]
-        is_plain = isinstance(formula, Add) and {formula.a, formula.b} == {
-            *reducer.lhs,
-            *reducer.rhs,
-        }
+        sides = {*reducer.lhs, *reducer.rhs}
+        is_plain = isinstance(formula, Add) and {formula.a, formula.b} == sides
         return is_plain and getattr(self.identity, "value", None) == 0
 
-    def combine(self, total: Expr, value: Expr) -> Expr:
+    def combine(self, accumulator: Expr, value: Expr) -> Expr:
         reducer = self.combiner
-        return substitute(reducer.result[0], {reducer.lhs[0]: total, reducer.rhs[0]: value})
+        return substitute(reducer.result[0], {reducer.lhs[0]: accumulator, reducer.rhs[0]: value})
 
 
 @node
@@ -325,6 +322,22 @@ def _computed(
         hint = "compute the reduction as a tensor of its own"
         raise IRError("nested-reduction", "a reduction must be the whole body of a compute", hint)
     return ComputeOp(name, axis, body, Attrs(attrs or ())).outputs[0]
+
+
+def elementwise(
+    formula: Callable[..., Scalar], *operands: Tensor | Scalar | DataType, name: str = "compute"
+) -> Tensor:
+    """`formula` of the elements of the tensors among `operands`; the others pass as they are."""
+    shape = broadcast_shape(*(each.shape for each in operands if isinstance(each, Tensor)))
+
+    def element(*indices: Var) -> Scalar:
+        return formula(*(
+            each[broadcast_indices(each.shape, shape, indices)] if isinstance(each, Tensor)
+            else each
+            for each in operands
+        ))  # fmt: skip
+
+    return compute(shape, element, name)
 
 
 _Writer: TypeAlias = Callable[..., None]  # It takes a `Builder` and a `Buffer` for each tensor.

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, BufferType, Range
-from tvmscript.ir.core import Expr
-from tvmscript.ir.dtype import BOOL, INT32
+from tvmscript.ir.core import Expr, Scalar
+from tvmscript.ir.dtype import BOOL, INT32, DTypeLike
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import IntImm, int_imm
 
 
-def new_buffer(name: str, shape: Iterable[Any], dtype: Any, scope: str = "global") -> Buffer:
+def new_buffer(
+    name: str, shape: Iterable[Scalar], dtype: DTypeLike, scope: str = "global"
+) -> Buffer:
     """A packed, row-major buffer."""
     return Buffer(name, BufferType(tuple(shape), dtype, storage_scope=scope))
 
 
-def reshaped(buffer: Buffer, shape: Iterable[Any]) -> BufferType:
+def reshaped(buffer: Buffer, shape: Iterable[Scalar]) -> BufferType:
     """The type of a view of `buffer` with another shape, in which one size may be -1."""
-    sizes: list[Any] = [integer(size) for size in shape]
+    sizes = [integer(size) for size in shape]
     if buffer.strides and len(buffer.strides) != len(sizes):
         message = f"{buffer.name} has strides, so a view of it has the same rank"
         raise IRError("bad-shape", message, "use T.decl_buffer, and state the strides")
@@ -32,9 +33,11 @@ def reshaped(buffer: Buffer, shape: Iterable[Any]) -> BufferType:
     return buffer.ty.replace(shape=sizes).at_offset(buffer.elem_offset)
 
 
-def load(buffer: Buffer, indices: Any) -> Any:
-    """`buffer[indices]`: an element, a region if there are slices, a vector if one has a step."""
-    indices = tuple(indices) if isinstance(indices, tuple | list) else (indices,)
+def load(
+    buffer: Buffer, key: Scalar | slice | Sequence[Scalar | slice]
+) -> BufferLoad | BufferRegion:
+    """`buffer[key]`: an element, a region if there are slices, a vector if one has a step."""
+    indices = tuple(key) if isinstance(key, tuple | list) else (key,)
     if slice not in map(type, indices):
         return BufferLoad(buffer, indices)
     region = BufferRegion(buffer, tuple(map(_range_of, indices, _sizes(buffer, len(indices)))))
@@ -53,14 +56,14 @@ def _sizes(buffer: Buffer, count: int) -> tuple[Expr, ...]:
     return buffer.shape
 
 
-def _range_of(index: Any, size: Expr) -> Range:
-    if type(index) is not slice:
+def _range_of(index: Scalar | slice, size: Expr) -> Range:
+    if not isinstance(index, slice):
         return point(integer(index))
     stop = size if index.stop is None else index.stop
     return whole_range(integer(stop)) if index.start is None else between(index.start, stop)
 
 
-def integer(value: Any) -> Expr:
+def integer(value: object) -> Expr:
     """`value` as one integer, such as a bound of a loop or of a region."""
     expr = scalars.scalar(value)
     if not expr.ty.dtype.is_integer or expr.ty.dtype.lanes != 1:
@@ -81,7 +84,7 @@ def whole_range(size: Expr) -> Range:
     return Range(int_imm(size.ty.dtype, 0), size)
 
 
-def between(start: Any, stop: Any) -> Range:
+def between(start: Scalar, stop: Scalar) -> Range:
     """From `start` up to `stop`. Written as `start + extent`, the extent is kept as it is."""
     start, stop = integer(start), integer(stop)
     first, stop = scalars.matched(start, stop)
@@ -95,7 +98,7 @@ def between(start: Any, stop: Any) -> Range:
     return Range(start, extent)
 
 
-def as_region(subject: Any) -> BufferRegion:
+def as_region(subject: object) -> BufferRegion:
     """The region that a buffer, an element or a region stands for."""
     if type(subject) is BufferLoad:
         return BufferRegion(subject.buffer, tuple(map(point, subject.indices)))

@@ -1,9 +1,8 @@
-"""Blocks in the making, and the root block that holds a function's others."""
+"""Building a block from its header, and the root block that holds a function's other blocks."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 from tvmscript.ir import scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferRegion, Range
@@ -25,9 +24,9 @@ class Block:
         self.init: tir.Stmt | None = None
         self.buffers: list[Buffer] = []
         self.matches: list[tir.MatchBufferRegion] = []
-        self.annotations: dict[str, Any] = {}
+        self.annotations: dict[str, object] = {}
 
-    def state(self, part: str, value: Any) -> None:
+    def state(self, part: str, value: Expr | tuple[BufferRegion, ...] | tir.Stmt) -> None:
         """Set the predicate, the reads, the writes or the init, each of which comes once."""
         if getattr(self, part) is not None:
             raise IRError("stated-twice", f"the block {self.name!r} already has its {part}")
@@ -53,7 +52,7 @@ class Block:
             self.init,
             tuple(self.buffers),
             tuple(self.matches),
-            self.annotations,  # type: ignore[arg-type]
+            self.annotations,
         )
         predicate = scalars.TRUE if self.predicate is None else self.predicate
         return tir.SBlockRealize(tuple(self.values), predicate, block)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 from tvmscript.ir import scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, BufferType, Range
-from tvmscript.ir.core import Expr, Var
-from tvmscript.ir.dtype import INT64
+from tvmscript.ir.core import Condition, Expr, Scalar, Var
+from tvmscript.ir.dtype import INT64, DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.tir import ForKind, Stmt
 from tvmscript.tir.access import new_buffer, whole_range
@@ -29,7 +28,7 @@ class Builder:
 
     def __init__(self) -> None:
         self._bodies: list[list[Stmt]] = [[]]
-        # For each body, what makes a statement of it. None for those that `end` returns.
+        # For each open body, the function that wraps it in a statement; None if `end` returns it.
         self._closers: list[Callable[[Stmt], Stmt | None] | None] = [None]
         self._blocks: list[Block] = []
         self._root = Block("root")
@@ -77,8 +76,8 @@ class Builder:
     def close_to(self, depth: int) -> None:
         """End what was opened since the builder had this `depth`."""
         while len(self._bodies) > depth:
-            close: Any = self._closers.pop()
-            if (stmt := close(tir.sequence(self._bodies.pop()))) is not None:
+            close, body = self._closers.pop(), tir.sequence(self._bodies.pop())
+            if (stmt := close(body) if close else body) is not None:
                 self._bodies[-1].append(stmt)
 
     def checkpoint(self) -> Callable[[], None]:
@@ -94,12 +93,12 @@ class Builder:
         while self._closers[-1] is not None:
             self.close_to(self.depth - 1)
 
-    def open_loop(self, var: Var, domain: Range, kind: ForKind, *options: Any) -> None:
+    def open_loop(self, var: Var, domain: Range, kind: ForKind, *options: object) -> None:
         """`options` are the fields of `For` that follow its body."""
         self.domains[var] = domain
         self.open(lambda body: tir.For(var, domain.min, domain.extent, kind, body, *options))
 
-    def open_thread(self, var: Var, tag: str, extent: Any) -> None:
+    def open_thread(self, var: Var, tag: str, extent: Scalar) -> None:
         """Run what follows on `extent` threads along `tag`, such as "threadIdx.x"."""
         count = scalars.cast(extent, var.dtype)
         axis = tir.IterVar(whole_range(count), var, tir.IterVar.ThreadIndex, tag)
@@ -135,7 +134,7 @@ class Builder:
 
     @contextmanager
     def loop(
-        self, stop: Any, name: str = "i", kind: ForKind = ForKind.SERIAL, start: Any = 0
+        self, stop: Scalar, name: str = "i", kind: ForKind = ForKind.SERIAL, start: Scalar = 0
     ) -> Iterator[Var]:
         var, first = Var(name, INT64), scalars.cast(start, INT64)
         self.begin()
@@ -144,7 +143,7 @@ class Builder:
         self.emit(tir.For(var, first, scalars.cast(stop, INT64) - first, kind, body))
 
     @contextmanager
-    def grid(self, extents: Iterable[Any], name: str = "i") -> Iterator[tuple[Var, ...]]:
+    def grid(self, extents: Iterable[Scalar], name: str = "i") -> Iterator[tuple[Var, ...]]:
         """Nested serial loops."""
         with ExitStack() as loops:
             yield tuple(
@@ -153,14 +152,14 @@ class Builder:
             )
 
     @contextmanager
-    def repeat_while(self, condition: Any) -> Iterator[None]:
+    def repeat_while(self, condition: Condition) -> Iterator[None]:
         self.begin()
         yield
         body = self.end()
         self.emit(tir.While(condition, body))
 
     @contextmanager
-    def when(self, condition: Any) -> Iterator[None]:
+    def when(self, condition: Condition) -> Iterator[None]:
         self.begin()
         yield
         body = self.end()
@@ -177,34 +176,35 @@ class Builder:
         body = self.end()
         self._bodies[-1][-1] = branch.replace(else_case=body)
 
-    def bind(self, name: str, value: Any) -> Var:
+    def bind(self, name: str, value: Scalar) -> Var:
         """Compute `value` here, once."""
         expr = scalars.literal(value)
         var = Var(name, expr.ty)
         self.emit(tir.Bind(var, expr))
         return var
 
-    def allocate(self, name: str, shape: Iterable[Any], dtype: Any, scope: str = "local") -> Buffer:
+    def allocate(
+        self, name: str, shape: Iterable[Scalar], dtype: DTypeLike, scope: str = "local"
+    ) -> Buffer:
         """Uninitialised memory that lasts to the end of the current body."""
         buffer = new_buffer(name, [scalars.cast(extent, INT64) for extent in shape], dtype, scope)
         self.emit(tir.AllocBuffer(buffer))
         return buffer
 
-    def variable(self, name: str, value: Any, dtype: Any = None) -> Expr:
+    def variable(self, name: str, value: Scalar | None, dtype: DTypeLike | None = None) -> Expr:
         """A mutable scalar: use the result to read it, and pass it to `store` to change it.
 
         With a `dtype`, `value` may be None.
         """
-        ty = BufferType(
-            (1,), dtype or scalars.literal(value).dtype, (), None, "local", layout="scalar"
-        )  # type: ignore[arg-type]
-        element = Buffer(name, ty)[0]
-        self.emit(tir.AllocBuffer(element.buffer))
+        dtype = dtype or scalars.literal(value).dtype
+        buffer = Buffer(name, BufferType((1,), dtype, storage_scope="local", layout="scalar"))
+        element = BufferLoad(buffer, (0,))
+        self.emit(tir.AllocBuffer(buffer))
         if value is not None:
             self.store(element, value)
         return element
 
-    def store(self, target: Any, value: Any) -> None:
+    def store(self, target: Expr | BufferRegion, value: Scalar) -> None:
         """Set the element `target`, such as `buffer[i, j]`, converting `value` to its dtype."""
         if isinstance(target, BufferRegion):
             target = target.as_expr()

@@ -1,28 +1,29 @@
-"""TVM's ways of making TIR in plain Python, where they are not the ways of our own classes."""
+"""TVM's constructors for TIR, where their signatures differ from those of our node classes."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
-from tvmscript.ir import prim, scalars, tir
+from tvmscript.ir import buffer, prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferType
 from tvmscript.ir.constructors import Range, constructor_of
-from tvmscript.ir.core import Expr, StringImm, Var
+from tvmscript.ir.core import Condition, Expr, Scalar, StringImm, Var
+from tvmscript.ir.dtype import DTypeLike
 from tvmscript.tir.functions import GREATEST
 
 
 def decl_buffer(
-    shape: Any,
-    dtype: Any = None,
+    shape: Scalar | Sequence[Scalar],
+    dtype: DTypeLike | None = None,
     name: str = "buffer",
-    data: Any = None,
-    strides: Any = None,
-    elem_offset: Any = None,
+    data: Expr | None = None,
+    strides: Sequence[Scalar] | None = None,
+    elem_offset: Scalar | None = None,
     scope: str = "",
     data_alignment: int = -1,
     offset_factor: int = 0,
-    span: Any = None,
+    span: object = None,
     layout: str | None = "default",
 ) -> Buffer:
     """A buffer variable. With an `offset_factor` and no `elem_offset`, its offset is symbolic.
@@ -39,22 +40,22 @@ def decl_buffer(
     return Buffer(name, ty.replace(offset_factor=offset_factor or 1))
 
 
-def const(value: Any, dtype: Any = None, span: Any = None) -> Expr:
+def const(value: float, dtype: DTypeLike | None = None, span: object = None) -> Expr:
     """A number of `dtype`. By default one of NumPy's keeps its own, and one of Python's is int32
     or float32 where it fits, and else of 64 bits."""
-    if dtype is None and hasattr(value, "item"):
+    if dtype is None and hasattr(value, "item") and hasattr(value, "dtype"):
         value, dtype = value.item(), str(value.dtype)
     elif dtype is None and isinstance(value, float) and GREATEST["float32"] < abs(value) < math.inf:
         dtype = "float64"
     return scalars.literal(value) if dtype is None else scalars.constant(value, dtype)
 
 
-def div(a: Any, b: Any, span: Any = None) -> Expr:
+def div(a: Scalar, b: Scalar, span: object = None) -> Expr:
     """The quotient; of integers, rounded towards zero."""
     return scalars.binary(prim.Div, a, b)
 
 
-def stmt_seq(*args: Any) -> tir.Stmt:
+def stmt_seq(*args: tir.Stmt | Scalar) -> tir.Stmt:
     """Statements in order. An expression is evaluated."""
     return tir.sequence(part if isinstance(part, tir.Stmt) else tir.Evaluate(part) for part in args)
 
@@ -70,16 +71,23 @@ def is_buffer_var(value: object) -> bool:
 
 
 @constructor_of(tir.AssertStmt)
-def AssertStmt(kind: Any, condition: Any, message_parts: Any = None) -> tir.AssertStmt:
+def AssertStmt(
+    kind: str | StringImm, condition: Condition, message_parts: Sequence[str | Expr] | None = None
+) -> tir.AssertStmt:
     """Unless `condition` holds, raise an error of the class that `kind` names."""
     error_kind = StringImm(kind) if isinstance(kind, str) else kind
     return tir.AssertStmt(condition, error_kind, message_parts or ())
 
 
 @constructor_of(tir.IterVar)
-def IterVar(dom: Any, var: Any, iter_type: int, thread_tag: str = "") -> tir.IterVar:
+def IterVar(
+    dom: buffer.Range | Sequence[Scalar] | None,
+    var: Var | str | None,
+    iter_type: int,
+    thread_tag: str = "",
+) -> tir.IterVar:
     """An axis. `dom` may be a start and a stop, and `var` a name."""
-    dom = Range(*dom) if isinstance(dom, list | tuple) else dom
+    span = Range(*dom) if isinstance(dom, Sequence) else dom
     if not isinstance(var, Var):
-        var = Var(var or "iter", "int32" if dom is None else dom.extent.ty)
-    return tir.IterVar(dom, var, iter_type, thread_tag)
+        var = Var(var or "iter", "int32" if span is None else span.extent.ty)
+    return tir.IterVar(span, var, iter_type, thread_tag)

@@ -1,4 +1,4 @@
-"""Whether the iterations of a loop can meet in memory.
+"""Dependence analysis: whether two iterations of a loop may touch the same element.
 
 They cannot if, for each buffer that is written, one formula recovers the loop's variable from the
 indices of any access: then equal indices mean the same iteration.
@@ -7,8 +7,8 @@ indices of any access: then equal indices mean the same iteration.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator, Mapping
+from typing import NamedTuple
 
 from tvmscript.arith import Analyzer
 from tvmscript.arith.polynomial import Polynomial
@@ -17,6 +17,7 @@ from tvmscript.ir.buffer import Buffer, BufferLoad, BufferType
 from tvmscript.ir.core import Expr, PointerType, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.hashing import structural_hash
+from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import children, outside_variables, substitute, variables, walk
 from tvmscript.tir.unblock import is_statement, reads_memory
 
@@ -33,7 +34,7 @@ def has_jumps(body: tir.Stmt) -> bool:
     """Whether `body` has a break, a continue or a return."""
     return any(
         isinstance(part, tir.Return)
-        or (isinstance(part, tir.Evaluate) and prim.intrinsic_name(part.value) in _JUMPS)
+        or (isinstance(part, tir.Evaluate) and prim.intrinsic_key(part.value) in _JUMPS)
         for part in walk(body, is_statement)
     )
 
@@ -81,13 +82,13 @@ class Dependences:
         self._varying: set[Var] = set()
         self._values: dict[Var, Expr] = {}
         self._escaped: Var | None = None
-        # With symbolic sizes next to nothing can be proved to fit in int32, though an index that
-        # wrapped would be out of range long before it met another.
+        # With symbolic sizes almost nothing can be proved to fit in int32, so overflow is ignored:
+        # an index that wrapped would be out of range long before it equalled another.
         self._visit(nest, Analyzer(wraps=_is_static(nest)))
         self._owners = owners
 
     def obstacle(self, var: Var) -> Var | None:
-        """A buffer in which runs of the nest's body with different values of `var` may meet."""
+        """A buffer that may carry a dependence between different values of `var`."""
         if self._escaped is not None:
             return self._escaped
         for buffer in self._written:
@@ -96,27 +97,27 @@ class Dependences:
                 theirs = self._owners.get(other, other)
                 if other is not buffer and (owner is None or theirs is None or theirs is owner):
                     return buffer
-            if buffer not in self._private and self._may_meet(self._accesses[buffer], var):
+            if buffer not in self._private and self._may_conflict(self._accesses[buffer], var):
                 return buffer
         return None
 
-    def _may_meet(self, accesses: list[_Access], var: Var) -> bool:
-        formulas = [set(self._recoveries(each, var)) for each in accesses]
+    def _may_conflict(self, accesses: list[_Access], var: Var) -> bool:
+        formulas = [set(self._inverses(each, var)) for each in accesses]
         return not set.intersection(*formulas) and any(
-            own.isdisjoint(theirs) and not self._are_apart(store, other)
+            own.isdisjoint(theirs) and not self._are_disjoint(store, other)
             for store, own in zip(accesses, formulas)
             if store.is_store
             for other, theirs in zip(accesses, formulas)
         )
 
-    def _are_apart(self, first: _Access, second: _Access) -> bool:
+    def _are_disjoint(self, first: _Access, second: _Access) -> bool:
         """Whether an index that the nest does not change differs, as in `A[t + 1, i] = A[t, j]`."""
         return any(
-            self._is_fixed(a) and self._is_fixed(b) and Analyzer().decide(a == b) is False
+            self._is_invariant(a) and self._is_invariant(b) and Analyzer().decide(a == b) is False
             for a, b in zip(first.indices, second.indices)
         )
 
-    def _visit(self, stmt: Any, known: Analyzer) -> None:
+    def _visit(self, stmt: tir.Stmt, known: Analyzer) -> None:
         if isinstance(stmt, tir.BufferStore):
             self._written[stmt.buffer] = None
             self._record(stmt, known)
@@ -132,7 +133,7 @@ class Dependences:
             elif not isinstance(part, Var):
                 self._expression(part, known)
 
-    def _known_in(self, body: tir.Stmt, parent: Any, known: Analyzer) -> Analyzer:
+    def _known_in(self, body: tir.Stmt, parent: tir.Stmt, known: Analyzer) -> Analyzer:
         if isinstance(parent, tir.For) and not reads_memory((parent.min, parent.extent)):
             start, extent = substitute((parent.min, parent.extent), self._values)
             known = known.assuming(extent > 0)
@@ -143,14 +144,14 @@ class Dependences:
             known = known.assuming(None if is_either else condition, body is parent.then_case)
         return known
 
-    def _expression(self, root: Any, known: Analyzer) -> None:
+    def _expression(self, root: Node, known: Analyzer) -> None:
         for part in walk(root, outside_variables):
             if isinstance(part, BufferLoad):
                 self._record(part, known)
             elif isinstance(part, prim.Let):
                 self._varying.add(part.var)
             elif isinstance(part, prim.PrimCall):
-                is_address = prim.intrinsic_name(part) == "address_of"
+                is_address = prim.intrinsic_key(part) == "address_of"
                 for arg in part.args:
                     subject = arg.buffer if is_address and isinstance(arg, BufferLoad) else arg
                     if isinstance(subject, Var) and _is_memory(subject):
@@ -168,21 +169,21 @@ class Dependences:
         found = _Access(tuple(indices), known, isinstance(access, tir.BufferStore))
         self._accesses.setdefault(access.buffer, []).append(found)
 
-    def _is_fixed(self, expr: Expr) -> bool:
+    def _is_invariant(self, expr: Expr) -> bool:
         return self._varying.isdisjoint(variables(expr)) and not reads_memory(expr)
 
-    def _recoveries(self, access: _Access, var: Var) -> Iterator[Any]:
+    def _inverses(self, access: _Access, var: Var) -> Iterator[Hashable]:
         """The ways to compute `var` from the indices, each as a hashable record of its steps."""
         known, goal = access.known, access.known.polynomial(var)
         if var not in self._varying or goal.constant is not None:
             yield "one iteration"
-        pending: list[tuple[Polynomial, Any]] = [
+        pending: list[tuple[Polynomial, Hashable]] = [
             (known.polynomial(index), axis)
             for axis, index in enumerate(access.indices)
             if index.dtype.is_integer and index.dtype.lanes == 1
         ]
-        found: dict[Any, Any] = {}
-        remainders: list[tuple[Any, Any]] = []
+        found: dict[Hashable, Hashable] = {}
+        remainders: list[tuple[prim.FloorMod, Hashable]] = []
         for value, steps in pending:
             if value == goal:
                 yield steps
@@ -190,21 +191,21 @@ class Dependences:
                 found[value.key] = steps
                 pending += self._digits(value, steps, known)
                 expr = known.expression(value)
-                if isinstance(expr, prim.FloorMod) and self._is_fixed(expr.b):
+                if isinstance(expr, prim.FloorMod) and self._is_invariant(expr.b):
                     remainders.append((expr, steps))
                 for low, how in remainders:
                     high = found.get(known.polynomial(low.a // low.b).key)
                     if high is not None and known.polynomial(low.a).key not in found:
-                        pending.append((known.polynomial(low.a), ("join", high, _name(low.b), how)))
+                        pending.append((known.polynomial(low.a), ("join", high, _key(low.b), how)))
 
     def _digits(
-        self, value: Polynomial, steps: Any, known: Analyzer
-    ) -> Iterator[tuple[Polynomial, Any]]:
+        self, value: Polynomial, steps: Hashable, known: Analyzer
+    ) -> Iterator[tuple[Polynomial, Hashable]]:
         """Simpler values that follow from `value`: `i` and `j` from `i * 8 + j` if `j < 8`."""
         offset, scales = Polynomial(), []
         for monomial, coefficient in value.items():
             factors = [known.expression(Polynomial({(number,): 1})) for number in monomial]
-            fixed = [factor for factor in factors if self._is_fixed(factor)]
+            fixed = [factor for factor in factors if self._is_invariant(factor)]
             if len(fixed) == len(factors):
                 offset[monomial] = coefficient
             else:
@@ -214,16 +215,16 @@ class Dependences:
             if known.decide(scale == 0) is False and known.decide(scale == 1) is not True:
                 high, low = known.polynomial(expr // scale), known.polynomial(expr % scale)
                 if _unknowns(high) | _unknowns(low) <= _unknowns(value):
-                    yield high, ("//", steps, _name(scale))
-                    yield low, ("%", steps, _name(scale))
+                    yield high, ("//", steps, _key(scale))
+                    yield low, ("%", steps, _key(scale))
         if offset and scales:
-            yield value.plus(offset, -1), ("-", steps, _name(known.expression(offset)))
+            yield value.plus(offset, -1), ("-", steps, _key(known.expression(offset)))
 
 
 def _unknowns(value: Polynomial) -> set[int]:
     return {number for monomial in value for number in monomial}
 
 
-def _name(expr: Expr) -> Any:
+def _key(expr: Expr) -> Hashable:
     """Equal for expressions that are written alike, with the same variables."""
     return structural_hash(expr), *map(id, variables(expr))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import sys
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from tvmscript.ir import prim, scalars
-from tvmscript.ir.core import Expr, PrimType
-from tvmscript.ir.dtype import BOOL, DataType
+from tvmscript.ir.core import Expr, PrimType, Scalar, Type, Var
+from tvmscript.ir.dtype import BOOL, DataType, DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import FloatImm, PrimCall
-from tvmscript.tir.intrinsics import INTRINSICS, operator_named, result_type
+from tvmscript.tir.intrinsics import INTRINSICS, TypeLike, operator_named, result_type
 
 GREATEST = {
     "float64": sys.float_info.max,
@@ -39,24 +39,24 @@ def _limits(dtype: DataType) -> tuple[float, float]:
     return 1 / greatest if dtype.element == "float8_e8m0fnu" else -greatest, greatest  # No sign.
 
 
-def min_value(dtype: Any) -> Expr:
+def min_value(dtype: DTypeLike) -> Expr:
     """The least finite value of `dtype`."""
     return scalars.constant(_limits(DataType(dtype))[0], dtype)
 
 
-def max_value(dtype: Any) -> Expr:
+def max_value(dtype: DTypeLike) -> Expr:
     """The greatest finite value of `dtype`."""
     return scalars.constant(_limits(DataType(dtype))[1], dtype)
 
 
-def infinity(dtype: Any) -> Expr:
+def infinity(dtype: DTypeLike) -> Expr:
     """Positive infinity, of a float dtype."""
     if not DataType(dtype).is_float:
         raise IRError("bad-literal", f"{dtype} has no infinity")
     return scalars.constant(math.inf, dtype)
 
 
-def isinf(x: Any) -> Expr:
+def isinf(x: Scalar) -> Expr:
     """Whether `x` is infinite."""
     x = scalars.scalar(x)
     if isinstance(x, FloatImm) or not x.dtype.is_float:
@@ -65,34 +65,40 @@ def isinf(x: Any) -> Expr:
     return scalars.all_of(is_huge, scalars.logical_not(INTRINSICS["isnan"](x)))
 
 
-def isfinite(x: Any) -> Expr:
+def isfinite(x: Scalar) -> Expr:
     """Whether `x` is neither infinite nor NaN."""
     return scalars.all_of(*map(scalars.logical_not, (isinf(x), INTRINSICS["isnan"](x))))
 
 
-def ceildiv(lhs: Any, rhs: Any) -> Expr:
+def ceildiv(lhs: Scalar, rhs: Scalar) -> Expr:
     """The quotient rounded up."""
     return scalars.ceil_divide(*scalars.matched(lhs, rhs))
 
 
-def reinterpret(dtype: Any, value: Any) -> Expr:
+def reinterpret(dtype: TypeLike, value: Scalar | str) -> Expr:
     """The bits of `value` as another type of the same size."""
     ty, expr = result_type(dtype), scalars.literal(value)
     if ty is expr.ty and isinstance(ty, PrimType):
         return expr
-    sizes = {side.dtype.itemsize for side in (ty, expr.ty)}
+    sizes = {ty.dtype.itemsize, expr.dtype.itemsize}
     if len(sizes) > 1 and "float4_e2m1fn" not in (ty.dtype.element, expr.dtype.element):
         raise IRError("bad-cast", f"{expr.dtype} and {ty.dtype} differ in size")
     return INTRINSICS["reinterpret"](ty, expr)
 
 
-def dp4a(*args: Any, **keywords: Any) -> Expr:
+def dp4a(*args: Scalar | TypeLike, **keywords: Scalar | TypeLike) -> Expr:
     """The dot product of two vectors of four bytes, plus `acc`. TVM prints a dtype in front."""
     has_dtype = bool(args) and isinstance(args[0], str | PrimType)
     return INTRINSICS["dp4a"](*(args if has_dtype else ("int32", *args)), **keywords)
 
 
-def call(op: Any, args: Any, attrs: Any = None, ty_args: Any = None, ret_ty: Any = "void") -> Expr:
+def call(
+    op: str | Expr,
+    args: Sequence[Scalar | str],
+    attrs: Mapping[str, object] | None = None,
+    ty_args: Sequence[Type] | None = None,
+    ret_ty: TypeLike = "void",
+) -> Expr:
     """A call of any intrinsic or PrimFunc, taken as it is written."""
     if ty_args:
         raise IRError("unsupported", "a call in TIR has no type arguments", argument="ty_args")
@@ -100,12 +106,14 @@ def call(op: Any, args: Any, attrs: Any = None, ty_args: Any = None, ret_ty: Any
     return PrimCall(result_type(ret_ty), callee, args, attrs)
 
 
-def call_intrin(dtype: Any, func_name: str, *args: Any, attrs: Any = None) -> Expr:
+def call_intrin(
+    dtype: TypeLike, func_name: str, *args: Scalar | str, attrs: Mapping[str, object] | None = None
+) -> Expr:
     """A call of the intrinsic `func_name`, which gives `dtype`."""
     return call(func_name, args, attrs, ret_ty=dtype)
 
 
-def let(expr: Any, where: dict[Any, Any]) -> Expr:
+def let(expr: Expr, where: dict[Var, Scalar]) -> Expr:
     """`expr`, in which each variable of `where` stands for its value."""
     for var, value in reversed(where.items()):
         expr = prim.Let(var, scalars.converted(value, var.ty), expr)

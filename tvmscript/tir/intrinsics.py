@@ -6,20 +6,37 @@ A call is a `PrimCall` of `Op("tirx.<name>")`, where the name is the one in `T`.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import Buffer, BufferLoad
-from tvmscript.ir.core import OPAQUE_POINTER, Expr, Op, PointerType, PrimType, scalar_type
-from tvmscript.ir.dtype import BOOL, FLOAT32, DataType
+from tvmscript.ir.core import (
+    OPAQUE_POINTER,
+    Condition,
+    Expr,
+    Op,
+    PointerType,
+    PrimType,
+    Scalar,
+    Type,
+    scalar_type,
+)
+from tvmscript.ir.dtype import BOOL, FLOAT32, DataType, DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import frozen
 from tvmscript.ir.prim import FloatImm, IntImm, PrimCall
 
-_REQUIRED: Any = object()
+if TYPE_CHECKING:
+    from inspect import Signature
+
+TypeLike: TypeAlias = "str | Type | Expr"  # A dtype, a type, or a value of that type.
+_Operand: TypeAlias = "Scalar | str"
+_Prepared: TypeAlias = "Sequence[_Operand] | Expr"  # The operands, or what replaces the call.
+_Result: TypeAlias = "TypeLike | Callable[..., TypeLike | None] | None"
+_REQUIRED = object()
 _DEFAULTS = {"False": False, "True": True, '"int32"': "int32"}
-# A parameter of one of these names is no operand: it states the type of the result.
+# A parameter with one of these names is not an operand: it states the type of the result.
 RESULT_PARAMETERS = ("dtype", "ret_ty")
 
 
@@ -31,14 +48,18 @@ class Intrinsic:
     """
 
     def __init__(
-        self, name: str, signature: str, result: Any, prepare: Callable[..., Any] | None = None
+        self,
+        name: str,
+        signature: str,
+        result: _Result,
+        prepare: Callable[..., _Prepared] | None = None,
     ) -> None:
         self.name, self.signature, self.result, self.prepare = name, signature, result, prepare
         self.op = Op(f"tirx.{name}")
         gives = f", which gives {result}" if isinstance(result, str) else ""
         self.__doc__ = f"A call of TIR's intrinsic `{name}`{gives}."
-        self.parameters: dict[str, Any] = {}
-        self.attributes: dict[str, Any] = {}
+        self.parameters: dict[str, object] = {}
+        self.attributes: dict[str, object] = {}
         self.is_variadic = False
         for parameter in signature.split():
             word, _, default = parameter.partition("=")
@@ -53,22 +74,22 @@ class Intrinsic:
         return f"T.{self.name}({', '.join(self.signature.split())})"
 
     @property
-    def __signature__(self) -> Any:
+    def __signature__(self) -> Signature:
         from inspect import Parameter, Signature
 
-        kind: Any = Parameter.POSITIONAL_OR_KEYWORD
         listed = []
         for word in (each.partition("=")[0] for each in self.signature.split()):
             if word[0] == "*":
                 listed.append(Parameter(word[1:], Parameter.VAR_POSITIONAL))
-                kind = Parameter.KEYWORD_ONLY
             else:
+                is_operand = word in self.parameters
+                kind = Parameter.POSITIONAL_OR_KEYWORD if is_operand else Parameter.KEYWORD_ONLY
                 default = (self.parameters | self.attributes)[word]
                 default = Parameter.empty if default is _REQUIRED else default
                 listed.append(Parameter(word, kind, default=default))
         return Signature(listed, return_annotation="Expr")
 
-    def __call__(self, *args: Any, **keywords: Any) -> Expr:
+    def __call__(self, *args: object, **keywords: object) -> Expr:
         values, attrs, stated = self._bind(list(args), keywords)
         prepared = self.prepare(*values) if self.prepare else values
         if isinstance(prepared, Expr):
@@ -78,7 +99,9 @@ class Intrinsic:
         ty = result_type(stated if result is None else result)
         return PrimCall(ty, self.op, operands, attrs and frozen(attrs))
 
-    def _bind(self, args: list[Any], keywords: dict[str, Any]) -> tuple[list[Any], Any, Any]:
+    def _bind(
+        self, args: list[object], keywords: dict[str, object]
+    ) -> tuple[list[object], dict[str, object], Any]:
         """The operands, the attributes and the stated type."""
         named = {}
         for name, default in self.parameters.items():
@@ -86,7 +109,7 @@ class Intrinsic:
                 keywords.pop(name) if name in keywords else args.pop(0) if args else default
             )
         attrs = {name: keywords.pop(name, default) for name, default in self.attributes.items()}
-        keywords.pop("dtype", None)  # Once every call needed one; TVM still ignores it.
+        keywords.pop("dtype", None)  # Old releases required it, and TVM still accepts it.
         missing = any(value is _REQUIRED for value in (*named.values(), *attrs.values()))
         if missing or keywords or (args and not self.is_variadic):
             raise IRError("argument-count", f"the arguments do not fit {self!r}")
@@ -94,14 +117,14 @@ class Intrinsic:
         return [*named.values(), *args], attrs, stated
 
 
-def result_type(written: Any) -> PrimType | PointerType:
+def result_type(written: TypeLike) -> PrimType | PointerType:
     """A type from a dtype, from itself, or from something that has it. "" is void."""
     if isinstance(written, str):
         return scalar_type(written or "void")
     return scalar_type(written.ty if isinstance(written, Expr) else written)
 
 
-def _pointer(dtype: Any, scope: str = "global") -> PointerType:
+def _pointer(dtype: DTypeLike, scope: str = "global") -> PointerType:
     return PointerType(PrimType(dtype), scope)
 
 
@@ -109,7 +132,7 @@ def _scope_of(pointer: Expr) -> str:
     return getattr(pointer.ty, "storage_scope", "") or "global"
 
 
-def _like(position: int) -> Callable[..., Any]:
+def _like(position: int) -> Callable[..., Type | None]:
     return lambda *operands: operands[position].ty
 
 
@@ -120,12 +143,12 @@ def _truth(value: Expr) -> DataType:
 # Conversions of operands
 
 
-def _number(value: Any) -> list[Expr]:
+def _number(value: Scalar) -> list[Expr]:
     return [scalars.scalar(value)]
 
 
-def _rounding(to_integer: Callable[[float], int]) -> Callable[[Any], Any]:
-    def prepare(value: Any) -> Any:
+def _rounding(to_integer: Callable[[float], int]) -> Callable[[Scalar], _Prepared]:
+    def prepare(value: Scalar) -> _Prepared:
         x = scalars.scalar(value)
         if isinstance(x, FloatImm) and math.isfinite(x.value):
             return FloatImm(x.ty, math.copysign(to_integer(x.value), x.value))
@@ -134,7 +157,7 @@ def _rounding(to_integer: Callable[[float], int]) -> Callable[[Any], Any]:
     return prepare
 
 
-def _absolute(value: Any) -> Any:
+def _absolute(value: Scalar) -> _Prepared:
     x = scalars.scalar(value)
     if isinstance(x, IntImm | FloatImm):
         return scalars.constant(abs(x.value), x.dtype)
@@ -143,7 +166,7 @@ def _absolute(value: Any) -> Any:
     return [x] if x.dtype.is_float else x
 
 
-def _is_nan(value: Any) -> Any:
+def _is_nan(value: Scalar) -> _Prepared:
     x = scalars.scalar(value)
     if isinstance(x, FloatImm):
         return scalars.literal(math.isnan(x.value))
@@ -152,13 +175,13 @@ def _is_nan(value: Any) -> Any:
     return [scalars.cast(x, FLOAT32.like(x.dtype)) if x.dtype.element == "float16" else x]
 
 
-def _choice(condition: Any, a: Any, b: Any) -> Any:
+def _if_then_else(condition: Condition, a: Scalar, b: Scalar) -> _Prepared:
     if isinstance(getattr(a, "ty", None), PointerType):
         return [condition, a, b]
     return scalars.if_then_else(condition, a, b)
 
 
-def _element(subject: Any) -> list[Any]:
+def _element(subject: Expr) -> _Prepared:
     return [subject[(0,) * len(subject.shape)] if isinstance(subject, Buffer) else subject]
 
 
@@ -168,16 +191,18 @@ def _address_type(subject: Expr) -> PointerType:
     return PointerType(subject.ty, "global")
 
 
-def _annotation(written: Any) -> Any:
+def _annotation(written: TypeLike) -> Expr:
     return written if isinstance(written, Expr) else INTRINSICS["type_annotation"](written)
 
 
-def _array(data: Any, shape: Any, strides: Any, ndim: Any, dtype: Any, offset: Any) -> list[Any]:
+def _array(
+    data: Expr, shape: Expr, strides: Scalar, ndim: Scalar, dtype: str | Expr, offset: Scalar
+) -> _Prepared:
     zero = scalars.constant(0, dtype) if isinstance(dtype, str) else dtype
     return [data, shape, strides, ndim, zero, offset]
 
 
-def _packed(*args: Any) -> list[Any]:
+def _packed(*args: _Operand) -> _Prepared:
     """A packed function takes a buffer as a tensor that is made on the stack."""
     return [as_tensor(arg) if isinstance(arg, Buffer) else arg for arg in args]
 
@@ -189,11 +214,13 @@ def as_tensor(buffer: Buffer) -> Expr:
     return INTRINSICS["tvm_stack_make_array"](buffer.data, *parts)
 
 
-def _printed(data: Any, dtype: Any, is_string: Any, is_scalar: Any, *dims: Any) -> list[Any]:
+def _printed(
+    data: Expr, dtype: _Operand, is_string: Condition, is_scalar: Condition, *dims: Scalar
+) -> _Prepared:
     return [data, dtype, is_string, is_scalar, scalars.cast(dims[0], "uint32"), *dims[1:]]
 
 
-def _stack_type(kind: Any, _: Expr) -> PointerType:
+def _stack_type(kind: Expr, _: Expr) -> PointerType:
     elements = {"shape": "int64", "arg_tcode": "int32"}.get(getattr(kind, "value", ""))
     return _pointer(elements) if elements else OPAQUE_POINTER
 
@@ -220,7 +247,7 @@ _ROWS: list[tuple[Any, ...]] = [
     ("q_multiply_shift_per_axis", "x y ls rs q is_lshift_required is_rshift_required", "int32"),
     ("dp4a", "dtype vec1 vec2 acc=0", None),
     # Conditions and control
-    ("if_then_else", "cond t f", _like(1), _choice),
+    ("if_then_else", "cond t f", _like(1), _if_then_else),
     ("likely tvm_thread_invariant", "cond", _like(0)),
     ("assume", "cond", "bool"),
     ("ignore_loop_partition", "predicate", "bool"),

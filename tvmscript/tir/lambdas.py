@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 from tvmscript.ir import scalars
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Expr, Scalar, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.tir import CommReducer, IndexMap
 
+_Formula: TypeAlias = Callable[..., Scalar | Sequence[Scalar]]
 
-def _parameter_names(function: Any, count: int | None) -> list[str]:
+
+def _parameter_names(function: object, count: int | None) -> list[str]:
     """The positional parameters of `function`, with `*args` standing for enough to make `count`."""
     import inspect
 
@@ -28,14 +30,14 @@ def _parameter_names(function: Any, count: int | None) -> list[str]:
     return names
 
 
-def _results(values: Any) -> tuple[Expr, ...]:
+def _results(values: Scalar | Sequence[Scalar]) -> tuple[Expr, ...]:
     return tuple(map(scalars.scalar, values if isinstance(values, list | tuple) else [values]))
 
 
 def index_map(
-    mapping: Callable[..., Any],
+    mapping: _Formula,
     ndim: int | None = None,
-    inverse_index_map: Any = None,
+    inverse_index_map: IndexMap | _Formula | None = None,
     *,
     index_dtype: str = "int64",
 ) -> IndexMap:
@@ -47,8 +49,8 @@ def index_map(
     return IndexMap(indices, results, inverse_index_map)
 
 
-def comm_reducer(combiner: Callable[..., Any], identity: Sequence[Any]) -> CommReducer:
-    """`combiner` takes the values of one side and then of the other; `identity` changes none."""
+def comm_reducer(combiner: _Formula, identity: Sequence[Scalar]) -> CommReducer:
+    """`combiner` takes the values of one side and then of the other; `identity` is neutral."""
     neutral = _results(identity)
     count = len(neutral)
     names = _parameter_names(combiner, 2 * count)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Expr, Var, prim_type
 from tvmscript.ir.node import Node
-from tvmscript.ir.traversal import fold
+from tvmscript.ir.traversal import children, fold
 from tvmscript.tir.failures import MATH_CALLS
 
 
@@ -28,8 +27,8 @@ def _is_lanewise(part: Node) -> bool:
 def lane_of(vector: Expr, lane: int) -> Expr:
     """Where it can, the result reads and divides nothing for the other lanes."""
 
-    def combine(part: Any, of: Callable[[Node], Any]) -> Any:
-        if not prim.is_prim(part) or part.dtype.lanes == 1:
+    def combine(part: Node, of: Callable[[Node], Node]) -> Node:
+        if not (isinstance(part, Expr) and prim.is_prim(part)) or part.dtype.lanes == 1:
             return part
         if isinstance(part, prim.Ramp):
             return part.base + part.stride * scalars.cast(lane, part.stride.dtype)
@@ -42,7 +41,7 @@ def lane_of(vector: Expr, lane: int) -> Expr:
         if isinstance(part, prim.PrimCall):
             return part.replace(ty=prim_type(part.dtype.element), args=tuple(map(of, part.args)))
         if isinstance(part, prim.Cast):
-            return scalars.cast(of(part.value), part.dtype.element)
-        return type(part)(*map(of, type(part).child_values(part)))
+            return scalars.cast(scalars.scalar(of(part.value)), part.dtype.element)
+        return type(part)(*map(of, children(part)))
 
-    return fold(vector, combine, _is_lanewise)
+    return scalars.literal(fold(vector, combine, _is_lanewise))

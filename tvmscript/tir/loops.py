@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any
 
 from tvmscript.arith import Analyzer
 from tvmscript.ir import scalars, tir
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import Node
 from tvmscript.ir.tir import For, ForKind, IterVar, SBlockRealize, Stmt
 from tvmscript.ir.traversal import refolded, rewrite, variables, walk
-from tvmscript.ir.types import as_dim
+from tvmscript.ir.types import Dim, as_dim
 from tvmscript.tir.dependence import Dependences, has_jumps, memory_owners
 from tvmscript.tir.unblock import (
     is_statement,
@@ -51,9 +51,11 @@ class LoopEditor:
     def _replace(self, old: Stmt, new: Stmt) -> None:
         self.body = rewrite(self.body, lambda part: new if part is old else part, is_statement)
 
-    def split(self, var: Var, factors: Sequence[Any], names: Sequence[str] = ()) -> list[Var]:
+    def split(
+        self, var: Var, factors: Sequence[Dim | None], names: Sequence[str] = ()
+    ) -> list[Var]:
         """Nested loops with the extents `factors`, of which one may be None: what is left."""
-        loop = _plain(self.loop(var), "split")
+        loop = _require_plain(self.loop(var), "split")
         given = [as_dim(factor) for factor in factors if factor is not None]
         if not factors or len(factors) - len(given) > 1:
             raise _refusal("split needs factors, of which at most one is None")
@@ -68,8 +70,8 @@ class LoopEditor:
             raise _refusal(f"the factors {list(factors)} do not cover the loop {var.name}")
         names = names or [f"{var.name}_{position}" for position in range(len(factors))]
         parts = [Var(name, var.ty) for name in names]
-        position: Any = sum(part * math.prod(extents[at + 1 :]) for at, part in enumerate(parts))
-        body = _rebound(loop.body, {var: loop.min + position})
+        position = sum(part * math.prod(extents[at + 1 :]) for at, part in enumerate(parts))
+        body = _substituted(loop.body, {var: loop.min + position})
         if not known.can_prove_equal(total, loop.extent):
             body = _guarded(body, position < loop.extent)
         for part, extent in reversed(list(zip(parts, extents))):
@@ -79,22 +81,22 @@ class LoopEditor:
 
     def fuse(self, order: Sequence[Var]) -> Var:
         """One loop for several, each of which is the whole body of the one before."""
-        loops = [_plain(self.loop(var), "fused") for var in order]
+        loops = [_require_plain(self.loop(var), "fused") for var in order]
         if not loops or any(outer.body is not inner for outer, inner in pairwise(loops)):
             raise _refusal("only loops that directly hold one another can be fused")
         _require_rectangle(loops)
         dtype = max((var.dtype for var in order), key=lambda each: each.bits)
         fused = Var("_".join(var.name for var in order) + "_fused", dtype)
         known, values = Analyzer(sizes=True), {}
-        # A loop runs no times if its extent is negative, which a product would not tell.
+        # A loop with a negative extent is empty, but two such extents have a positive product.
         extents = [known.simplify(scalars.maximum(loop.extent, 0)) for loop in loops]
-        left: Any = fused
+        left: Expr = fused
         for loop, extent in reversed(list(zip(loops, extents))):
             size = scalars.literal(1) if getattr(extent, "value", None) == 0 else extent
             own, left = (left if loop is loops[0] else left % size), left // size
             values[loop.loop_var] = scalars.cast(loop.min + own, loop.loop_var.dtype)
         total = math.prod(scalars.cast(extent, dtype) for extent in extents)
-        body = _rebound(loops[-1].body, values)
+        body = _substituted(loops[-1].body, values)
         self._replace(loops[0], For(fused, 0, total, ForKind.SERIAL, body))
         return fused
 
@@ -137,27 +139,28 @@ class LoopEditor:
             raise _refusal(f"the loop {loop.loop_var.name} has a break, a continue or a return")
         return Dependences(unblocked(loop), memory_owners(self.body))
 
-    def _require_independent(self, loop: For, wish: str) -> None:
+    def _require_independent(self, loop: For, action: str) -> None:
         var = loop.loop_var
         if var in _axis_variables(loop, IterVar.CommReduce):
-            raise _refusal(f"the loop {var.name} cannot be {wish}: it runs over a reduction")
+            raise _refusal(f"the loop {var.name} cannot be {action}: it runs over a reduction")
         buffer = self._dependences(loop).obstacle(var)
         if buffer is not None:
             reason = f"its iterations may touch the same element of {buffer.name}"
-            raise _refusal(f"the loop {var.name} cannot be {wish}: {reason}")
+            raise _refusal(f"the loop {var.name} cannot be {action}: {reason}")
 
     def _require_same_order(self, before: list[For], after: list[For]) -> None:
-        """Runs of the body that meet in memory differ only in the loops that are not independent,
-        so those must keep their order, unless they do nothing but reduce."""
+        """The loops that carry a dependence must keep their order, unless they only reduce."""
         dependences = self._dependences(before[0])
-        tied = [loop for loop in before if dependences.obstacle(loop.loop_var) is not None]
-        if tied == [loop for loop in after if loop in tied]:
+        carrying = [loop for loop in before if dependences.obstacle(loop.loop_var) is not None]
+        if carrying == [loop for loop in after if loop in carrying]:
             return
         inner = perfect_nest(before[0])[1]
         reducing = _axis_variables(inner, IterVar.CommReduce)
         reducing -= _axis_variables(inner, IterVar.DataPar)
-        if not isinstance(inner, SBlockRealize) or any(t.loop_var not in reducing for t in tied):
-            names = ", ".join(loop.loop_var.name for loop in tied)
+        if not isinstance(inner, SBlockRealize) or any(
+            t.loop_var not in reducing for t in carrying
+        ):
+            names = ", ".join(loop.loop_var.name for loop in carrying)
             raise _refusal(f"the loops {names} cannot change places: their order may matter")
 
 
@@ -173,12 +176,12 @@ def _axis_variables(body: Stmt, kind: int) -> set[Var]:
     }
 
 
-def _plain(loop: For, wish: str) -> For:
+def _require_plain(loop: For, action: str) -> For:
     name = loop.loop_var.name
     if loop.kind is not ForKind.SERIAL or loop.annotations or loop.step is not None:
-        raise _refusal(f"the loop {name} cannot be {wish}: it has a kind, a step or annotations")
+        raise _refusal(f"the loop {name} cannot be {action}: it has a kind, a step or annotations")
     if has_jumps(loop) or reads_memory((loop.min, loop.extent)):
-        raise _refusal(f"the loop {name} cannot be {wish}: its length depends on data")
+        raise _refusal(f"the loop {name} cannot be {action}: its length depends on data")
     return loop
 
 
@@ -190,11 +193,11 @@ def _require_rectangle(loops: Sequence[For]) -> None:
             raise _refusal(f"the range of the loop {loop.loop_var.name} varies within the nest")
 
 
-def _rebound(body: Stmt, values: Mapping[Var, Expr]) -> Stmt:
+def _substituted(body: Stmt, values: Mapping[Var, Expr]) -> Stmt:
     """`body` in terms of new loops, with the blocks' axes written as plain sums."""
     known = Analyzer()
 
-    def rule(part: Any) -> Any:
+    def rule(part: Node) -> Node:
         if isinstance(part, SBlockRealize):
             return part.replace(iter_values=[known.simplify(each) for each in part.iter_values])
         return refolded(part)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import TypeAlias, TypeVar
 
 from tvmscript.arith import Analyzer
 from tvmscript.ir import prim, scalars, tir
@@ -16,20 +16,25 @@ from tvmscript.tir.access import point, whole_range
 
 # The least and the greatest value of an index, which are one object if it has only one value.
 # None stands for any value.
-Interval: TypeAlias = tuple[Any, Any] | None
+Interval: TypeAlias = tuple[Expr, Expr] | None
 Regions: TypeAlias = tuple[BufferRegion, ...]
 
-_MIRRORED = {prim.LT: prim.GT, prim.LE: prim.GE, prim.GT: prim.LT, prim.GE: prim.LE}
-_MIRRORED[prim.EQ] = prim.EQ
-_NEGATED = {prim.LT: prim.GE, prim.LE: prim.GT, prim.GT: prim.LE, prim.GE: prim.LT}
-_NEGATED[prim.NE] = prim.EQ
+_Kind: TypeAlias = type[prim.BinaryOp]
+N = TypeVar("N", bound=Node)
+
+_MIRRORED: dict[_Kind, _Kind] = {
+    prim.LT: prim.GT, prim.LE: prim.GE, prim.GT: prim.LT, prim.GE: prim.LE, prim.EQ: prim.EQ,
+}  # fmt: skip
+_NEGATED: dict[_Kind, _Kind] = {
+    prim.LT: prim.GE, prim.LE: prim.GT, prim.GT: prim.LE, prim.GE: prim.LT, prim.NE: prim.EQ,
+}  # fmt: skip
 
 
 def accessed_regions(block: tir.SBlock) -> tuple[Regions, Regions]:
     """The reads and the writes of `block`: for each buffer from outside, in order of first use,
     the smallest box over all accesses. With an `init`, what is written is not counted as read."""
     finder = _Accesses(block)
-    finder.expressions([axis.dom for axis in block.iter_vars])
+    finder.expressions([axis.dom for axis in block.iter_vars if axis.dom is not None])
     for part in (block.init, block.body):
         if part is not None:
             finder.statement(part)
@@ -62,31 +67,30 @@ class _Accesses:
         low, high = interval
         if low is high:
             return point(low)
-        simplify = Analyzer().simplify  # A used one would write min(a, b) as it first saw it.
+        simplify = Analyzer().simplify  # A fresh one, so that min(a, b) keeps its operands' order.
         return Range(simplify(low), simplify(high + 1 - low))
 
     # Finding the accesses
 
-    def statement(self, stmt: Any) -> None:
-        kind = type(stmt)
-        if kind is tir.BufferStore:
+    def statement(self, stmt: tir.Stmt) -> None:
+        if type(stmt) is tir.BufferStore:
             self._record(self.writes, stmt.buffer, map(self._interval, stmt.indices))
             self.expressions([stmt.value, *stmt.indices])
-        elif kind is tir.For:
+        elif type(stmt) is tir.For:
             self.expressions([stmt.min, stmt.extent])
             self._inner[stmt.loop_var] = self._span(Range(stmt.min, stmt.extent))
             self.statement(stmt.body)
-        elif kind is tir.IfThenElse:
+        elif type(stmt) is tir.IfThenElse:
             self._branches(stmt.condition, self.statement, stmt.then_case, stmt.else_case)
-        elif kind is tir.SBlockRealize:
+        elif type(stmt) is tir.SBlockRealize:
             self._block(stmt)
-        elif kind is tir.Bind:
+        elif type(stmt) is tir.Bind:
             self.expressions([stmt.value])
             self._values[stmt.var] = substitute(stmt.value, self._values)
-        elif kind is tir.AllocBuffer or kind is tir.DeclBuffer:
-            self.expressions([stmt.data] if kind is tir.DeclBuffer else [])
+        elif type(stmt) is tir.AllocBuffer or type(stmt) is tir.DeclBuffer:
+            self.expressions([stmt.data] if type(stmt) is tir.DeclBuffer else [])
             self._inner[stmt.buffer] = None
-        elif kind is tir.AttrStmt:
+        elif type(stmt) is tir.AttrStmt:
             if isinstance(stmt.node, tir.IterVar) and stmt.node.dom is not None:
                 self._inner[stmt.node.var] = self._span(stmt.node.dom)
             self.statement(stmt.body)
@@ -106,7 +110,7 @@ class _Accesses:
             for region in stated:
                 self._record(boxes, region.buffer, map(self._span, region.region))
 
-    def expressions(self, roots: list[Any]) -> None:
+    def expressions(self, roots: list[Node]) -> None:
         pending, seen = roots[::-1], set()
         while pending:
             expr = pending.pop()
@@ -119,14 +123,14 @@ class _Accesses:
             elif type(expr) is Buffer:  # Its address escapes, so anything may happen to it.
                 for boxes in (self.reads, self.writes):
                     self._record(boxes, expr, [None] * len(expr.shape))
-            elif prim.intrinsic_name(expr) == "if_then_else":
+            elif type(expr) is prim.PrimCall and prim.intrinsic_name(expr) == "if_then_else":
                 self._branches(expr.args[0], lambda e: self.expressions([e]), *expr.args[1:])
             elif not isinstance(expr, Var):
                 if type(expr) is prim.Let:
                     self._inner[expr.var] = None
                 pending += reversed(children(expr))
 
-    def _branches(self, condition: Expr, visit: Callable[[Any], None], *branches: Any) -> None:
+    def _branches(self, condition: Expr, visit: Callable[[N], None], *branches: N | None) -> None:
         self.expressions([condition])
         for holds, branch in zip((True, False), branches):
             if branch is not None:
@@ -135,21 +139,21 @@ class _Accesses:
                 visit(branch)
                 self._inner = outer
 
-    def _assume(self, condition: Any, holds: bool) -> None:
+    def _assume(self, condition: Expr, holds: bool) -> None:
         """Narrow the loop variables that a condition compares with something from outside."""
-        kind = type(condition)
-        if kind is (prim.And if holds else prim.Or):
+        if isinstance(condition, prim.Logical) and isinstance(condition, prim.And) == holds:
             for part in (condition.a, condition.b):
                 self._assume(part, holds)
-        elif prim.intrinsic_name(condition) == "likely":
+        elif isinstance(condition, prim.PrimCall) and prim.intrinsic_name(condition) == "likely":
             self._assume(condition.args[0], holds)
-        elif (kind := kind if holds else _NEGATED.get(kind)) in _MIRRORED:  # type: ignore[assignment]
+        elif isinstance(condition, prim.Comparison) and condition.a.dtype.kind == "int":
+            kind = type(condition) if holds else _NEGATED.get(type(condition))
             inner = [var for var in variables(condition) if var in self._inner]
-            if len(inner) == 1 and self._inner[inner[0]] and condition.a.dtype.kind == "int":
-                self._narrow(inner[0], kind, condition.a - condition.b)
+            if kind in _MIRRORED and len(inner) == 1 and (ends := self._inner[inner[0]]):
+                self._narrow(inner[0], ends, kind, condition.a - condition.b)
 
-    def _narrow(self, var: Var, kind: type, gap: Expr) -> None:
-        """Given that `gap` compares with zero as `kind` says."""
+    def _narrow(self, var: Var, ends: tuple[Expr, Expr], kind: _Kind, gap: Expr) -> None:
+        """Tighten the `ends` of `var`, given that the comparison `kind(gap, 0)` holds."""
         base, stride = self._analyzer.linear(gap, var) or (None, None)
         if base is None or not isinstance(stride, prim.IntImm) or abs(stride.value) != 1:
             return
@@ -157,7 +161,7 @@ class _Accesses:
         bound = self._analyzer.simplify(base * -stride.value)
         if not isinstance(bound, prim.IntImm):
             return
-        low, high = self._inner[var]  # type: ignore[misc]
+        low, high = ends
         if kind not in (prim.LT, prim.LE):
             low = scalars.maximum(low, bound.value + (kind is prim.GT))
         if kind not in (prim.GT, prim.GE):
@@ -165,7 +169,7 @@ class _Accesses:
         self._inner[var] = self._between(low, high)
 
     def _record(
-        self, boxes: dict[Buffer, list[Interval]], buffer: Buffer, box: Iterable[Any]
+        self, boxes: dict[Buffer, list[Interval]], buffer: Buffer, box: Iterable[Interval]
     ) -> None:
         box = list(box)
         while buffer in self._matches:
@@ -201,7 +205,7 @@ class _Accesses:
             self._extreme(prim.Min, a[0], b[0]), self._extreme(prim.Max, a[1], b[1])
         )
 
-    def _extreme(self, kind: Any, a: Expr, b: Expr) -> Expr:
+    def _extreme(self, kind: _Kind, a: Expr, b: Expr) -> Expr:
         for kept, other in ((a, b), (b, a)):
             low, high = (kept, other) if kind is prim.Min else (other, kept)
             if low is high or self._analyzer.can_prove(low <= high):
@@ -212,36 +216,39 @@ class _Accesses:
         index = index.astype("int32") if index.ty == "bool" else index
         return fold(substitute(index, self._values), self._bounds)
 
-    def _bounds(self, expr: Any, of: Callable[[Node], Interval]) -> Interval:
-        kind = type(expr)
+    def _bounds(self, expr: Node, of: Callable[[Node], Interval]) -> Interval:
+        if not isinstance(expr, Expr):  # A type, such as that of a literal.
+            return None
         if isinstance(expr, Var):
             return self._inner.get(expr, (expr, expr))
-        if kind is prim.PrimCall:  # As in TVM, though some calls have only one value.
+        if type(expr) is prim.PrimCall:  # As in TVM, though some calls have only one value.
             return None
-        parts: list[Any] = [of(part) for part in children(expr)]
-        if kind is prim.Broadcast:
+        operands = [part for part in children(expr) if isinstance(part, Expr)]
+        parts = [of(part) for part in operands]
+        if type(expr) is prim.Broadcast:
             return parts[0]
-        if kind is prim.Ramp:
+        if type(expr) is prim.Ramp:
             last = self._interval(expr.base + expr.stride * (expr.lanes - 1))
             return self._hull(parts[0], last)
-        if all(ends and ends[0] is ends[1] is part for ends, part in zip(parts, children(expr))):
+        if all(ends and ends[0] is ends[1] is part for ends, part in zip(parts, operands)):
             return expr, expr
-        if kind is prim.FloorMod and isinstance(expr.b, prim.IntImm) and expr.b.value > 0:
+        if type(expr) is prim.FloorMod and isinstance(expr.b, prim.IntImm) and expr.b.value > 0:
             return self._remainder(parts[0], expr.b)
-        if kind is prim.Select:
+        if type(expr) is prim.Select:
             return self._hull(of(expr.true_value), of(expr.false_value))
-        if None in parts:
+        known = [ends for ends in parts if ends is not None]
+        if len(known) < len(parts):
             return None
-        if kind is prim.Cast and expr.dtype.kind == expr.value.dtype.kind == "int":
-            return self._between(*(scalars.cast(end, expr.dtype) for end in parts[-1]))
-        return self._arithmetic(kind, *parts) if isinstance(expr, prim.BinaryOp) else None
+        if type(expr) is prim.Cast and expr.dtype.kind == expr.value.dtype.kind == "int":
+            return self._between(*(scalars.cast(end, expr.dtype) for end in known[0]))
+        return self._arithmetic(type(expr), *known) if isinstance(expr, prim.BinaryOp) else None
 
-    def _remainder(self, ends: Interval, divisor: Any) -> Interval:
+    def _remainder(self, ends: Interval, divisor: Expr) -> Interval:
         if ends and self._analyzer.can_prove_equal(ends[0] // divisor, ends[1] // divisor):
             return self._between(ends[0] % divisor, ends[1] % divisor)
         return self._between(scalars.constant(0, divisor.dtype), divisor - 1)
 
-    def _arithmetic(self, kind: Any, a: Any, b: Any) -> Interval:
+    def _arithmetic(self, kind: _Kind, a: tuple[Expr, Expr], b: tuple[Expr, Expr]) -> Interval:
         if kind is prim.Mul and a[0] is a[1]:
             a, b = b, a
         if kind is prim.Sub:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, NoReturn, TypeVar
 
 from tvmscript.ir.core import Var
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.tir import For, ForKind, PrimFunc, SBlock, Stmt
 from tvmscript.ir.traversal import children
+from tvmscript.ir.types import Dim
 from tvmscript.tir.loops import LoopEditor, ScheduleError
 
+R = TypeVar("R")
 _STEPS = "split, fuse, reorder, bind, parallel, vectorize and unroll"
 
 
@@ -39,7 +41,7 @@ class _UnknownStepError(ScheduleError, AttributeError):
 class Schedule:
     """Transforms the loops of a copy of a module or a PrimFunc. The result is `mod`."""
 
-    def __init__(self, mod: IRModule | PrimFunc, **_tuning_options: Any) -> None:
+    def __init__(self, mod: IRModule | PrimFunc, **_tuning_options: object) -> None:
         if not isinstance(mod, IRModule | PrimFunc):
             raise IRError("not-a-module", f"expected a module or a PrimFunc, not {mod!r}")
         self._module = mod.clone() if isinstance(mod, IRModule) else IRModule({"main": mod})
@@ -50,8 +52,8 @@ class Schedule:
     def mod(self) -> IRModule:
         return self._module.clone()
 
-    def show(self, **options: Any) -> None:
-        self._module.show(**options)
+    def show(self, style: str | None = None, **options: object) -> None:
+        self._module.show(style, **options)
 
     def work_on(self, func_name: str) -> None:
         """Choose the function that `get_sblock` looks in."""
@@ -76,12 +78,12 @@ class Schedule:
             return self._find(subject)[0]
         return LoopEditor(self._function(subject.func_name).body).loop(subject.var)
 
-    def split(self, loop: LoopRV, factors: Sequence[Any], **_: Any) -> list[LoopRV]:
+    def split(self, loop: LoopRV, factors: Sequence[Dim | None], **_: object) -> list[LoopRV]:
         """Nested loops with the extents `factors`, of which one may be None: what is left."""
         parts = self._edit([loop], lambda editor, _: editor.split(loop.var, factors))
         return [LoopRV(loop.func_name, var) for var in parts]
 
-    def fuse(self, *loops: LoopRV, **_: Any) -> LoopRV:
+    def fuse(self, *loops: LoopRV, **_: object) -> LoopRV:
         fused = self._edit(loops, LoopEditor.fuse)
         return LoopRV(loops[0].func_name, fused)
 
@@ -100,13 +102,13 @@ class Schedule:
     def bind(self, loop: LoopRV, thread_axis: str) -> None:
         self._set_kind(loop, ForKind.THREAD_BINDING, thread_axis)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> NoReturn:
         raise _UnknownStepError("unsupported", f"a Schedule has no {name}", f"it has {_STEPS}")
 
     def _set_kind(self, loop: LoopRV, kind: ForKind, thread: str | None = None) -> None:
         self._edit([loop], lambda editor, _: editor.set_kind(loop.var, kind, thread))
 
-    def _edit(self, loops: Sequence[LoopRV], step: Callable[[LoopEditor, list[Var]], Any]) -> Any:
+    def _edit(self, loops: Sequence[LoopRV], step: Callable[[LoopEditor, list[Var]], R]) -> R:
         names = {getattr(loop, "func_name", None) for loop in loops}
         if len(names) != 1 or not all(isinstance(loop, LoopRV) for loop in loops):
             raise ScheduleError("illegal-schedule", f"expected loops of one function, not {loops}")
@@ -117,10 +119,10 @@ class Schedule:
         return result
 
     def _function(self, name: str) -> PrimFunc:
-        if not isinstance(self._module.definitions.get(name), PrimFunc):
+        if not isinstance(func := self._module.definitions.get(name), PrimFunc):
             message = f"the module has no PrimFunc {name!r}"
             raise ScheduleError("unknown-function", message, "choose one with work_on")
-        return self._module[name]
+        return func
 
     def _find(self, block: SBlockRV) -> tuple[SBlock, tuple[Var, ...]]:
         """The block, and the variables of the loops around it."""

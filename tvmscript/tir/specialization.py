@@ -1,22 +1,24 @@
-"""Fixing some of what a PrimFunc leaves open."""
+"""Specialising a PrimFunc for given scalars and buffer sizes."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from tvmscript.arith import decide
 from tvmscript.ir import scalars
 from tvmscript.ir.buffer import Buffer
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Expr, Scalar, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import substitute
 
 
-def _paired_sizes(param: Buffer, given: Any) -> list[tuple[Expr, Expr]]:
-    is_alike = isinstance(given, Buffer) and len(given.shape) == len(param.shape)
-    if not is_alike or given.dtype != param.dtype:
+def _paired_sizes(param: Buffer, given: Scalar) -> list[tuple[Expr, Expr]]:
+    if (
+        not isinstance(given, Buffer)
+        or len(given.shape) != len(param.shape)
+        or given.dtype != param.dtype
+    ):
         raise IRError("argument-type", f"{param.name} is {param.ty!r}, not {given!r}")
     if len(given.strides) != len(param.strides) or given.scope() != param.scope():
         raise IRError("argument-type", f"{param.name} is {param.ty!r}, not {given.ty!r}")
@@ -24,11 +26,11 @@ def _paired_sizes(param: Buffer, given: Any) -> list[tuple[Expr, Expr]]:
     return [*pairs, (param.elem_offset, given.elem_offset)]
 
 
-def _aliases(param_map: Mapping[Var, Any], params: set[Var]) -> dict[Var, Expr]:
-    """The buffer parameters that are to be other parameters, each with one that stays."""
-    aliases: dict[Var, Expr] = {}
+def _aliases(param_map: Mapping[Var, Scalar], params: set[Var]) -> dict[Var, Var]:
+    """The buffer parameters that alias other parameters, each with the one that is kept."""
+    aliases: dict[Var, Var] = {}
     for param, given in param_map.items():
-        if isinstance(param, Buffer) and given in params:
+        if isinstance(param, Buffer) and isinstance(given, Buffer) and given in params:
             kept = aliases.get(given, given)
             if kept is not param:
                 aliases = {old: kept if new is param else new for old, new in aliases.items()}
@@ -36,11 +38,10 @@ def _aliases(param_map: Mapping[Var, Any], params: set[Var]) -> dict[Var, Expr]:
     return aliases
 
 
-def specialize(func: PrimFunc, param_map: Mapping[Var, Any]) -> PrimFunc:
-    """`func` with numbers for some scalar parameters, which go, and with the sizes of the given
-    buffers for some buffer parameters, which stay. A buffer that is given another parameter
-    becomes that one, and goes too."""
-    pairs: list[tuple[Expr, Any]] = []
+def specialize(func: PrimFunc, param_map: Mapping[Var, Scalar]) -> PrimFunc:
+    """`func` with values for some parameters. A scalar is replaced by its number. A buffer stays,
+    and takes the sizes of the given one; if that is another parameter, it replaces the buffer."""
+    pairs: list[tuple[Expr, Scalar]] = []
     known = set(func.params)
     for param, given in param_map.items():
         if param not in known:

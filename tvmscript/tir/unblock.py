@@ -1,15 +1,15 @@
-"""Blocks turned into the plain statements that they stand for."""
+"""Lowering blocks to the plain statements that they stand for."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.equality import structural_equal
+from tvmscript.ir.node import Node
 from tvmscript.ir.tir import IterVar, PrimFunc, SBlockRealize, Stmt
 from tvmscript.ir.traversal import outside_variables, refolded, rewrite, variables, walk
 from tvmscript.ir.types import as_dim, dim_expr
@@ -27,9 +27,9 @@ def unblocked(body: Stmt) -> Stmt:
     matches = (part for part in walk(body, is_statement) if isinstance(part, tir.MatchBufferRegion))
     sources = {match.buffer: match.source for match in matches}
 
-    def rule(stmt: Any) -> Any:
+    def rule(stmt: Node) -> Node:
         if isinstance(stmt, SBlockRealize):
-            return _opened(stmt, sources)
+            return _lowered(stmt, sources)
         if isinstance(stmt, tir.SeqStmt) and any(type(part) is tir.SeqStmt for part in stmt.seq):
             return tir.sequence(stmt.seq)
         return stmt
@@ -37,7 +37,7 @@ def unblocked(body: Stmt) -> Stmt:
     return rewrite(body, rule, is_statement)
 
 
-def is_statement(part: Any) -> bool:
+def is_statement(part: Node) -> bool:
     """An `enter` that stays out of expressions."""
     return isinstance(part, Stmt)
 
@@ -51,22 +51,25 @@ def perfect_nest(stmt: Stmt) -> tuple[list[tir.For], Stmt]:
     return loops, stmt
 
 
-def reads_memory(root: Any) -> bool:
+def reads_memory(root: object) -> bool:
     """Whether the value of an expression can depend on when it is evaluated."""
     parts = walk(root, outside_variables)
     return any(isinstance(part, BufferLoad | prim.PrimCall) for part in parts)
 
 
-def _init_hoisted(stmt: Any) -> Any:
+def _init_hoisted(stmt: Node) -> Node:
     """Where the innermost loops are just those of a reduction, its init goes before them. That
     saves a test at each step, and gives a reduction over nothing its value."""
-    loops, realize = perfect_nest(stmt)
-    if not loops or not isinstance(realize, SBlockRealize):
+    if not isinstance(stmt, tir.For):
         return stmt
-    block, starts = realize.block, {loop.loop_var: loop.min for loop in loops}
+    loops, realize = perfect_nest(stmt)
+    if not isinstance(realize, SBlockRealize):
+        return stmt
+    block = realize.block
+    starts: dict[Expr, Expr] = {loop.loop_var: loop.min for loop in loops}
     if block.init is None or block.alloc_buffers or block.match_buffers:
         return stmt
-    axes: list[tuple[IterVar, Any]] = list(zip(block.iter_vars, realize.iter_values))
+    axes = list(zip(block.iter_vars, realize.iter_values))
     reduced = [(axis, value) for axis, value in axes if axis.iter_type == IterVar.CommReduce]
     others = [value for axis, value in axes if axis.iter_type != IterVar.CommReduce]
     if len(reduced) != len(loops) or {value for _, value in reduced} != set(starts):
@@ -88,7 +91,7 @@ def _start(axis: IterVar) -> Expr:
     return scalars.cast(0 if axis.dom is None else axis.dom.min, axis.var.dtype)
 
 
-def _opened(realize: SBlockRealize, sources: Mapping[Buffer, BufferRegion]) -> Stmt:
+def _lowered(realize: SBlockRealize, sources: Mapping[Buffer, BufferRegion]) -> Stmt:
     block = realize.block
     body = block.body
     if block.init is not None:
@@ -96,7 +99,7 @@ def _opened(realize: SBlockRealize, sources: Mapping[Buffer, BufferRegion]) -> S
         is_first = scalars.all_of(*(axis.var == _start(axis) for axis in reduced))
         body = tir.sequence((_when(is_first, block.init), body))
     for match in reversed(block.match_buffers):
-        body = _through_source(body, match.buffer, sources)
+        body = _lower_match(body, match.buffer, sources)
     body = tir.sequence((*map(tir.AllocBuffer, block.alloc_buffers), body))
 
     values, binds = {}, []
@@ -116,7 +119,7 @@ def _when(condition: Expr, body: Stmt) -> Stmt:
     return body if is_true else tir.IfThenElse(condition, body)
 
 
-def rewritten_inside(body: Stmt, values: Mapping[Any, Expr], rule: Callable[[Any], Any]) -> Stmt:
+def rewritten_inside(body: Stmt, values: Mapping[Var, Expr], rule: Callable[[Node], Node]) -> Stmt:
     """`body` with `values` put in and `rule` applied. Buffers from outside it stay themselves."""
     own: set[Var] = set()
     for part in walk(body, is_statement):
@@ -130,7 +133,7 @@ def rewritten_inside(body: Stmt, values: Mapping[Any, Expr], rule: Callable[[Any
     )
 
 
-def _through_source(body: Stmt, view: Buffer, sources: Mapping[Buffer, BufferRegion]) -> Stmt:
+def _lower_match(body: Stmt, view: Buffer, sources: Mapping[Buffer, BufferRegion]) -> Stmt:
     """`body` with its uses of the matched buffer `view` made uses of the buffer that it is in."""
     source, region = sources[view].buffer, sources[view].region
     skipped = len(region) - len(view.shape)
@@ -143,23 +146,23 @@ def _through_source(body: Stmt, view: Buffer, sources: Mapping[Buffer, BufferReg
         if isinstance(symbol, Var)
     }
 
-    def rule(part: Any) -> Any:
+    def rule(part: Node) -> Node:
         if isinstance(part, BufferLoad | tir.BufferStore) and part.buffer is view:
             indices = (0,) * skipped + part.indices
             return part.replace(buffer=source, indices=[r.min + i for r, i in zip(region, indices)])
-        if prim.intrinsic_name(part) == "buffer_data" and part.args[0] is view:
-            return data
+        if isinstance(part, prim.PrimCall) and prim.intrinsic_name(part) == "buffer_data":
+            return data if part.args[0] is view else part
         return part
 
-    data = source.data
-    if not isinstance(view.elem_offset, Var):  # Then its address makes up for the difference.
+    data: Expr = source.data
+    if not isinstance(view.elem_offset, Var):  # The offset is fixed, so the address moves.
         distance = (scalars.cast(offset, INT64) - view.elem_offset) * view.dtype.itemsize
         if not (isinstance(distance, prim.IntImm) and distance.value == 0):
             data = INTRINSICS["ptr_byte_offset"](data, distance, view.dtype)
-    body = rewritten_inside(_passed_whole(body, view), values, rule)
+    body = rewritten_inside(_with_view_as_argument(body, view), values, rule)
     if view not in set(variables(body)):
         return body
-    # It is passed on whole, so it has to exist.
+    # The view is passed to a call as a whole, so it must be declared.
     shape = actual[: len(view.shape)]
     alias = Buffer(view.name, view.ty.replace(shape=shape, strides=strides, elem_offset=offset))
     return tir.sequence(
@@ -167,11 +170,12 @@ def _through_source(body: Stmt, view: Buffer, sources: Mapping[Buffer, BufferReg
     )
 
 
-def _passed_whole(body: Stmt, view: Buffer) -> Stmt:
-    """A tensor made of `view` has the layout that was declared, which may not be the region's."""
+def _with_view_as_argument(body: Stmt, view: Buffer) -> Stmt:
+    """`body` with `view` in place of each tensor that is built from its declared layout, since
+    the region's layout may differ."""
     tensor = as_tensor(view)
 
-    def rule(part: Any) -> Any:
+    def rule(part: Node) -> Node:
         is_tensor = prim.intrinsic_name(part) == "tvm_stack_make_array"
         return view if is_tensor and structural_equal(part, tensor) else part
 

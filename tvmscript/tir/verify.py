@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TypeAlias
 
 from tvmscript.ir import prim, tir
 from tvmscript.ir.core import Var
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import children, nodes_in, variables
 
 _USE, _DEFINE, _MATCH, _OPEN, _CLOSE = range(5)
-_Step = tuple[int, Any]
+_Step: TypeAlias = tuple[int, object]
 
 
 def verify(function: tir.PrimFunc) -> None:
@@ -29,14 +30,14 @@ def verify(function: tir.PrimFunc) -> None:
             checked.clear()
         elif action == _MATCH:
             visible.update(dict.fromkeys(variables(subject)))
-        elif action == _DEFINE:
+        elif action == _DEFINE and isinstance(subject, Var):
             if subject in visible:
                 raise _refusal("defined-twice", subject, "is defined twice")
             visible[subject] = None
         elif isinstance(subject, Var):
             if subject not in visible:
                 raise _refusal("undefined-variable", subject, "is used where it is not defined")
-        elif not subject.is_closed and id(subject) not in checked:
+        elif isinstance(subject, Node) and not subject.is_closed and id(subject) not in checked:
             checked.add(id(subject))
             pending += reversed(_steps(subject))
 
@@ -56,7 +57,7 @@ def _refusal(code: str, var: Var, problem: str) -> IRError:
     return error
 
 
-def _uses(*values: Any) -> list[_Step]:
+def _uses(*values: object) -> list[_Step]:
     return [(_USE, part) for part in nodes_in(values)]
 
 
@@ -68,7 +69,7 @@ def _scoped(steps: list[_Step]) -> list[_Step]:
     return [(_OPEN, None), *steps, (_CLOSE, None)]
 
 
-def _steps(node: Any) -> list[_Step]:
+def _steps(node: Node) -> list[_Step]:
     """What `node` uses and defines, in the order in which that happens."""
     match node:
         case tir.PrimFunc():
@@ -86,8 +87,8 @@ def _steps(node: Any) -> list[_Step]:
         case prim.Let():
             return _uses(node.value) + _scoped(_definitions(node.var) + _uses(node.body))
         case tir.AttrStmt():
-            is_axis = isinstance(node.node, tir.IterVar)
-            subject = [(_MATCH, node.node.var)] if is_axis else _uses(node.node)
+            axis = node.node if isinstance(node.node, tir.IterVar) else None
+            subject: list[_Step] = [(_MATCH, axis.var)] if axis else _uses(node.node)
             return _uses(node.value) + _scoped(subject + _uses(node.body))
         case tir.SBlock():
             axes = [axis.var for axis in node.iter_vars]
@@ -98,7 +99,7 @@ def _steps(node: Any) -> list[_Step]:
         case tir.IfThenElse() | tir.While():
             return [step for part in children(node) for step in _scoped(_uses(part))]
         case tir.CommReducer():
-            sides = [(_MATCH, (node.lhs, node.rhs))]
+            sides: list[_Step] = [(_MATCH, (node.lhs, node.rhs))]
             return _uses(node.identity_element) + _scoped(sides + _uses(node.result))
         case tir.IndexMap() | tir.Reduce():
             own = getattr(node, "axis", None) or [v for v in children(node) if isinstance(v, Var)]
