@@ -70,10 +70,8 @@ def _logical_lines(text: str) -> list[_Line]:
                 continue
             follows_header = lines and lines[-1].code.startswith(("def ", "class "))
             if line.code and follows_header and not lines[-1].docstring:
-                lines[-1].docstring, lines[-1].end = (
-                    "  ".join([line.code, *comments]),
-                    found.start(),
-                )
+                lines[-1].docstring = "  ".join([line.code, *comments])
+                lines[-1].end = found.start()
             else:
                 line.above.append("  ".join(filter(None, [line.code, *comments])))
             line.comments = []
@@ -118,10 +116,8 @@ def _carry(old: list[_Line], new: list[_Line]) -> None:
     for at, line in enumerate(old):
         pending += [note for note in line.above if not _PRINTED.fullmatch(note)]
         if at not in partner:
-            pending += [
-                *(comment.text for comment in line.comments),
-                *filter(None, [line.docstring]),
-            ]
+            pending += [comment.text for comment in line.comments]
+            pending += filter(None, [line.docstring])
             continue
         first = partner[at]
         new[first].comments, new[first].docstring = line.comments, line.docstring

@@ -15,6 +15,7 @@ from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import Node
 from tvmscript.metadata.writing import MetadataWriter
 from tvmscript.printer import literals
+from tvmscript.printer.literals import Parenthesized, Verbatim
 from tvmscript.printer.names import Names
 from tvmscript.printer.releases.dialects import AS_IT_IS, Dialect
 
@@ -127,14 +128,6 @@ class Printer:
 
     def define(self, var: Var) -> str:
         return self.names.define(var, var.name)
-
-
-class Verbatim(str):
-    """Text that is already printed."""
-
-
-class Parenthesized(tuple[object, ...]):
-    """Values that print as a tuple. Other sequences print as lists."""
 
 
 prints(Verbatim)(lambda _, text: text)

@@ -13,8 +13,9 @@ from tvmscript.ir.prim import IntImm
 from tvmscript.ir.relax import ExternFunc, Tuple
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import variables
-from tvmscript.printer.core import Printer, Verbatim, writes
+from tvmscript.printer.core import Printer, writes
 from tvmscript.printer.global_infos import declarations
+from tvmscript.printer.literals import Verbatim
 from tvmscript.printer.names import Names
 
 _IMPORTS = {

@@ -11,7 +11,8 @@ from tvmscript.ir.targets import Target
 from tvmscript.ir.types import GlobalInfo, VDevice
 from tvmscript.ops.system.devices import DeviceName
 from tvmscript.printer import literals
-from tvmscript.printer.core import Parenthesized, Printer, Verbatim, prints
+from tvmscript.printer.core import Printer, prints
+from tvmscript.printer.literals import Parenthesized, Verbatim
 from tvmscript.printer.releases.calls import options_of
 from tvmscript.printer.types import dimensions
 
@@ -59,7 +60,7 @@ def _distributed_tensor(p: Printer, ty: DTensorType) -> str:
     positional = []
     while parts and next(iter(parts.values())) is not None:
         positional.append(parts.pop(next(iter(parts))))
-    keywords = {name: part for name, part in parts.items() if part is not None}
+    keywords: dict[str, object] = {name: part for name, part in parts.items() if part is not None}
     if shape is None and whole.ndim != -1:
         keywords["ndim"] = whole.ndim
     return p.call("R.DTensor", positional, keywords)

@@ -7,6 +7,14 @@ import math
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t", "\r": "\\r"}
 
 
+class Verbatim(str):
+    """Text that is already printed."""
+
+
+class Parenthesized(tuple[object, ...]):
+    """Values that print as a tuple. Other sequences print as lists."""
+
+
 def string(text: str) -> str:
     """A literal for any text. What a terminal would not show as itself is escaped."""
     if text.isprintable() and '"' not in text and "\\" not in text:

@@ -27,8 +27,8 @@ _EITHER = [
     *(f"    {line}" for line in _WITH["tvmscript"]),
 ]
 _OMITTED_CHECKS = "# Checks of scalars' stated values omitted. Name a dialect to keep them.\n"
-_LINES: dict[bool | str, list[str]] = {True: _EITHER, **_WITH}
-IMPORTS = {package: "\n".join([_FUTURE, *lines, "\n"]) for package, lines in _LINES.items()}
+_LINES: list[tuple[bool | str, list[str]]] = [(True, _EITHER), *_WITH.items()]
+IMPORTS = {package: "\n".join([_FUTURE, *lines, "\n"]) for package, lines in _LINES}
 
 
 def preamble(

@@ -16,8 +16,9 @@ from tvmscript.ir.types import PACKED_FUNC, ShapeExpr, TensorType
 from tvmscript.ops import DECLARED
 from tvmscript.ops.system.calls import call_tir, fields_of
 from tvmscript.printer import literals
-from tvmscript.printer.core import Parenthesized, Printer, Verbatim, prints
+from tvmscript.printer.core import Printer, prints
 from tvmscript.printer.definitions import attribute_map
+from tvmscript.printer.literals import Parenthesized, Verbatim
 from tvmscript.printer.names import identifier
 from tvmscript.printer.releases import limits
 from tvmscript.printer.releases.calls import respelled, with_integer_flags
@@ -123,7 +124,7 @@ def _call(p: Printer, call: Call) -> str:
     if callee is call_tir.op and DTensorType in map(type, fields_of(call.ty_args[0])):
         callee = Verbatim("R.dist.call_tir")
     if type(callee) is ExternFunc and callee.ty == PACKED_FUNC:
-        callee, args = Verbatim("R.call_packed"), (callee.global_symbol, *args)
+        args, callee = (callee.global_symbol, *args), Verbatim("R.call_packed")
         if call.attrs:
             keywords = {"attrs_type_key": "ir.DictAttrs", **keywords}
     parts = [operand(p, arg) for arg in args]

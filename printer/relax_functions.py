@@ -52,7 +52,8 @@ def _function(p: Printer, function: Function, name: str | None = None, local: st
             v for v in _signature_symbols(function) if v not in params and v not in p.names.of
         ]
         # Without `TypeVar`, a string would be a new variable and not that of an outer function.
-        captured = set() if p.dialect.has_type_variables else {*p.names.of} - p.scalars
+        outer = () if p.dialect.has_type_variables else p.names.of
+        captured = {var for var in outer if isinstance(var, Var)} - p.scalars
         declare_type_variables(p, symbols)
         signature = _signature(p, function, captured)
         p.line(decorator(p, "R.function", {"pure": False} if not function.is_pure else {}, options))

@@ -6,7 +6,7 @@ import math
 
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr, PointerType
-from tvmscript.ir.dtype import BOOL, INT32, VOID
+from tvmscript.ir.dtype import BOOL, INT32, VOID, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import BinaryOp, FloatImm, IntImm
 from tvmscript.printer import literals
@@ -149,7 +149,7 @@ def _select(p: Printer, select: prim.Select) -> str:
 
 @prints(PointerType)
 def _pointer_type(p: Printer, ty: PointerType) -> str:
-    dtype = ty.element_type.dtype
+    dtype = DataType(ty.element_type)
     if ty.is_spelled_out and not p.dialect.has_pointer_values:
         return 'T.handle("void", "global")'
     if dtype is not VOID:

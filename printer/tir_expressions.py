@@ -11,8 +11,9 @@ from tvmscript.ir.dtype import INT32, INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import IntImm, PrimCall
 from tvmscript.printer import literals
-from tvmscript.printer.core import Printer, Verbatim, prints
+from tvmscript.printer.core import Printer, prints
 from tvmscript.printer.definitions import attribute_map
+from tvmscript.printer.literals import Verbatim
 from tvmscript.printer.releases.calls import predicated, require_operator
 from tvmscript.printer.scalars import exact
 from tvmscript.tir import functions

@@ -7,7 +7,8 @@ from tvmscript.ir.dtype import INT64
 from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import PACKED_FUNC, Dims, FuncType, ShapeType, TensorType
 from tvmscript.printer import literals
-from tvmscript.printer.core import Parenthesized, Printer, Verbatim, prints
+from tvmscript.printer.core import Printer, prints
+from tvmscript.printer.literals import Parenthesized, Verbatim
 from tvmscript.printer.releases.dialects import Untranslated
 
 prints(AnyType)(lambda p, _: p.dialect.any_type)

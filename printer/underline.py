@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 from tvmscript.ir.core import Expr
-from tvmscript.ir.equality import Key
+from tvmscript.ir.equality import Key, Step
 from tvmscript.ir.errors import IRError, underline
 from tvmscript.ir.node import Node
 from tvmscript.ir.relax import If, SeqExpr
@@ -18,10 +18,9 @@ from tvmscript.printer.core import LINE_RULES, Printer
 # Printed text never holds these, because strings escape them.
 _OPEN, _CLOSE = "\x02", "\x03"
 _CONTEXT_LINES = 3
-_Step: TypeAlias = str | int | Key  # Into a field, a tuple or a map.
 
 
-def _nodes_along(root: object, steps: Sequence[_Step]) -> list[Node]:
+def _nodes_along(root: object, steps: Sequence[Step]) -> list[Node]:
     path: list[Any] = [root]  # Nodes, and the tuples and maps between them.
     for step in steps:
         try:
@@ -73,14 +72,18 @@ def _unmarked(text: str) -> str:
     return text.replace(_OPEN, "").replace(_CLOSE, "")
 
 
-def _place(lines: list[str], first: int, steps: Sequence[_Step]) -> tuple[int, int, int]:
+def _place(lines: list[str], first: int, steps: Sequence[Step]) -> tuple[int, int, int]:
     """The line and the columns to underline. The innermost statement starts on line `first`."""
     marked = [at for at, line in enumerate(lines) if _OPEN in line]
     is_result = "blocks" not in steps and ("body", "body") in pairwise(steps)
     at = (marked[-1 if is_result else 0]) if marked else first
     # An attribute is no node, so it is found by its name.
     for field, step in pairwise(steps):
-        if field in ("attrs", "annotations") and isinstance(step, Key):
+        if (
+            field in ("attrs", "annotations")
+            and isinstance(step, Key)
+            and isinstance(step.key, str)
+        ):
             name = rf"(?:\b{re.escape(step.key)}=|{re.escape(literals.string(step.key))}: )"
             for below, line in enumerate(lines[at:], at):
                 if found := re.search(name + r"(?:\[[^]]*\]|[^,)}]*)", _unmarked(line)):
@@ -91,7 +94,7 @@ def _place(lines: list[str], first: int, steps: Sequence[_Step]) -> tuple[int, i
     return at, len(line) - len(line.lstrip()), len(line)
 
 
-def underlined(root: object, steps: Sequence[_Step]) -> str:
+def underlined(root: object, steps: Sequence[Step]) -> str:
     """A few lines of `root`'s text, with the part at the end of `steps` underlined."""
     path = _nodes_along(root, steps)
     if not path:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from tvmscript.ir.buffer import BufferType
 from tvmscript.ir.core import Expr, Op, PointerType, StringImm
@@ -11,8 +11,11 @@ from tvmscript.ir.node import Attrs
 from tvmscript.ir.prim import IntImm, PrimCall, intrinsic_name
 from tvmscript.ir.targets import KINDS
 from tvmscript.ops import Operator
-from tvmscript.printer.core import Printer, Verbatim
+from tvmscript.printer.literals import Verbatim
 from tvmscript.printer.releases.dialects import Dialect, Untranslated
+
+if TYPE_CHECKING:
+    from tvmscript.printer.core import Printer
 
 _Keywords: TypeAlias = Mapping[str, object]
 SEPARATORS = ("axis_separators", "input_axis_separators")

@@ -14,7 +14,7 @@ from tvmscript.arith.known_values import (
 )
 from tvmscript.arith.subtyping import erase
 from tvmscript.ir.buffer import BufferType
-from tvmscript.ir.core import Expr, GlobalVar, Op, PrimType, TupleType, Type, Var
+from tvmscript.ir.core import ANY, Expr, GlobalVar, Op, PrimType, TupleType, Type, Var
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import Node
@@ -140,17 +140,16 @@ def _with_scalars_as_arguments(root: N, dialect: Dialect) -> N:
     root = rewrite(root, moved)
     if not isinstance(root, IRModule):
         return root
-    root = root.clone()
+    functions = dict(root.definitions)
     for name, ways in splits.items():
         if len(ways) > 1:
             raise dialect.refusal(f"tir_vars for {name}, which is called in two ways", WRITE_OLDER)
         ((inputs, count),) = ways
         if count and type(kernel := root.definitions.get(name)) is PrimFunc:
             params = kernel.params
-            root[name] = kernel.replace(
-                params=params[:inputs] + params[-count:] + params[inputs:-count]
-            )
-    return root
+            reordered = params[:inputs] + params[-count:] + params[inputs:-count]
+            functions[name] = kernel.replace(params=reordered)
+    return root.replace(definitions=functions)
 
 
 # Up to 0.25 a Relax scalar cannot be a dimension, but its type may say that it equals one.
@@ -172,11 +171,11 @@ def _split(function: Node) -> Node:
         function = rewrite(function, symbolic)
     known, retyped = KnownValues(), {}
     for var, binding in in_order(function):
-        ty = PrimType(var.dtype, symbols[var]) if var in symbols else var.ty
+        ty = PrimType(var.dtype, symbols[var]) if var in symbols else var.ty or ANY
         if var not in symbols and type(binding) is VarBinding:
             ty = known.filled(ty, binding.value)
         known[var] = ty
-        if ty != var.ty:
+        if var.ty is not None and ty != var.ty:
             retyped[var] = var.replace(ty=ty)
             known[retyped[var]] = ty
     matched = {retyped[var] for var in symbols}

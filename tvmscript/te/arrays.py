@@ -103,7 +103,11 @@ def math_call(name: str, *operands: Tensor | Scalar) -> Tensor | Expr:
     """An intrinsic such as "exp", of scalars or of each element of tensors."""
     if any(isinstance(operand, Tensor) for operand in operands):
         return elementwise(lambda *values: math_call(name, *values), *operands, name=name)
-    values = scalars.matched(*operands) if len(operands) == 2 else (scalars.scalar(*operands),)
+    values = (
+        scalars.matched(*map(scalars.scalar, operands))
+        if len(operands) == 2
+        else (scalars.scalar(*operands),)
+    )
     is_test = name in ("isnan", "isinf", "isfinite")
     return intrinsic(name, "bool" if is_test else values[0].dtype, *values)
 

@@ -9,7 +9,7 @@ from tvmscript import arith
 from tvmscript.arith.requirements import Requirement
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad, Range
-from tvmscript.ir.core import Condition, Expr, PrimType, Scalar, StringImm, Var
+from tvmscript.ir.core import Expr, PrimType, Scalar, StringImm, Var
 from tvmscript.ir.dtype import BOOL, INT64, DataType
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
@@ -175,14 +175,16 @@ class _Function:
         for buffer, axis, declared, dim in dims:
             wanted = self._dimension(declared, buffer)
             message = "dimension {} of {} must be {}, not {}"
-            self._require(wanted == dim, message, str(axis), buffer.name, wanted, dim)
+            self._require(
+                scalars.literal(wanted == dim), message, str(axis), buffer.name, wanted, dim
+            )
 
-    def _assume(self, condition: Condition) -> None:
+    def _assume(self, condition: Expr) -> None:
         if not isinstance(condition, prim.IntImm) and not loads(condition):
             self.analyzer = self.analyzer.assuming(condition)
 
     def _require(
-        self, condition: Condition, message: str, *values: Dim | str, code: str = "shape-mismatch"
+        self, condition: Expr, message: str, *values: Dim | str, code: str = "shape-mismatch"
     ) -> None:
         if not self.analyzer.can_prove(condition):
             shown = (as_dim(v) if isinstance(v, prim.IntImm) else v for v in values)

@@ -51,13 +51,13 @@ def comm_reducer(
     def reduce(
         source: Scalar, axis: Scalar | Sequence[Scalar], where: Condition | None = None
     ) -> Expr:
-        if not isinstance(axis, IterVar | tuple | list):  # As in TVM, `max(a, b)` combines two.
+        if not isinstance(axis, IterVar | Sequence):  # As in TVM, `max(a, b)` combines two.
             return combine(*scalars.matched(source, axis))
         if isinstance(source, tuple | list):
             hint = "reduce each value by itself, or write a PrimFunc"
             raise IRError("unsupported", "a reduction combines one value, not several", hint)
         value = scalars.scalar(source)
-        axes = tuple(axis) if isinstance(axis, tuple | list) else (axis,)
+        axes = tuple(axis) if isinstance(axis, Sequence) else (axis,)
         if not all(isinstance(each, IterVar) for each in axes):  # As in `te.max(x, 0)`.
             return functools.reduce(combine, map(scalars.scalar, axes), value)
         neutral = scalars.cast(identity(value.dtype), value.dtype)

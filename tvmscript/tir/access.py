@@ -29,7 +29,7 @@ def reshaped(buffer: Buffer, shape: Iterable[Scalar]) -> BufferType:
         raise IRError("bad-shape", message, "use T.decl_buffer, and state the strides")
     for at, size in enumerate(sizes):
         if type(size) is IntImm and size.value == -1:
-            sizes[at] = math.prod(buffer.shape) // math.prod(sizes[:at] + sizes[at + 1 :])
+            sizes[at] = integer(math.prod(buffer.shape) // math.prod(sizes[:at] + sizes[at + 1 :]))
     return buffer.ty.replace(shape=sizes).at_offset(buffer.elem_offset)
 
 
@@ -66,7 +66,7 @@ def _range_of(index: Scalar | slice, size: Expr) -> Range:
 def integer(value: object) -> Expr:
     """`value` as one integer, such as a bound of a loop or of a region."""
     expr = scalars.scalar(value)
-    if not expr.ty.dtype.is_integer or expr.ty.dtype.lanes != 1:
+    if not (dtype := expr.dtype).is_integer or dtype.lanes != 1:
         raise IRError("bad-index", f"expected an integer, not {scalars.describe(expr)}")
     return expr
 
@@ -75,13 +75,13 @@ def point(index: Expr) -> Range:
     """The range that holds only `index`, or the lanes of a ramp."""
     if type(index) is prim.Ramp:
         return Range(index.base, (index.lanes - 1) * index.stride + 1)
-    if index.ty.dtype is BOOL:
-        index = scalars.cast(index, INT32)
-    return Range(index, int_imm(index.ty.dtype, 1))
+    if (dtype := index.dtype) is BOOL:
+        index, dtype = scalars.cast(index, INT32), INT32
+    return Range(index, int_imm(dtype, 1))
 
 
 def whole_range(size: Expr) -> Range:
-    return Range(int_imm(size.ty.dtype, 0), size)
+    return Range(int_imm(size.dtype, 0), size)
 
 
 def between(start: Scalar, stop: Scalar) -> Range:

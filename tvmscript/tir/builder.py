@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from tvmscript.ir import scalars, tir
@@ -93,9 +93,17 @@ class Builder:
         while self._closers[-1] is not None:
             self.close_to(self.depth - 1)
 
-    def open_loop(self, var: Var, domain: Range, kind: ForKind, *options: object) -> None:
-        """`options` are the fields of `For` that follow its body."""
-        self.domains[var] = domain
+    def open_loop(
+        self,
+        var: Var,
+        domain: Range,
+        kind: ForKind,
+        thread: str | None = None,
+        annotations: Mapping[str, object] | None = None,
+        step: Scalar | None = None,
+    ) -> None:
+        """Repeat what follows for each value of `var` in `domain`."""
+        self.domains[var], options = domain, (thread, annotations, step)
         self.open(lambda body: tir.For(var, domain.min, domain.extent, kind, body, *options))
 
     def open_thread(self, var: Var, tag: str, extent: Scalar) -> None:

@@ -43,8 +43,8 @@ def decl_buffer(
 def const(value: float, dtype: DTypeLike | None = None, span: object = None) -> Expr:
     """A number of `dtype`. By default one of NumPy's keeps its own, and one of Python's is int32
     or float32 where it fits, and else of 64 bits."""
-    if dtype is None and hasattr(value, "item") and hasattr(value, "dtype"):
-        value, dtype = value.item(), str(value.dtype)
+    if dtype is None and hasattr(value, "item"):
+        dtype, value = str(getattr(value, "dtype", "")), value.item()
     elif dtype is None and isinstance(value, float) and GREATEST["float32"] < abs(value) < math.inf:
         dtype = "float64"
     return scalars.literal(value) if dtype is None else scalars.constant(value, dtype)

@@ -34,7 +34,7 @@ def has_jumps(body: tir.Stmt) -> bool:
     """Whether `body` has a break, a continue or a return."""
     return any(
         isinstance(part, tir.Return)
-        or (isinstance(part, tir.Evaluate) and prim.intrinsic_key(part.value) in _JUMPS)
+        or (isinstance(part, tir.Evaluate) and prim.intrinsic_name(part.value) in _JUMPS)
         for part in walk(body, is_statement)
     )
 
@@ -140,8 +140,8 @@ class Dependences:
             known.bind(parent.loop_var, start, extent)
         elif isinstance(parent, tir.IfThenElse) and not reads_memory(parent.condition):
             condition = substitute(parent.condition, self._values)
-            is_either = parent.then_case is parent.else_case
-            known = known.assuming(None if is_either else condition, body is parent.then_case)
+            if parent.then_case is not parent.else_case:
+                known = known.assuming(condition, body is parent.then_case)
         return known
 
     def _expression(self, root: Node, known: Analyzer) -> None:
@@ -151,7 +151,7 @@ class Dependences:
             elif isinstance(part, prim.Let):
                 self._varying.add(part.var)
             elif isinstance(part, prim.PrimCall):
-                is_address = prim.intrinsic_key(part) == "address_of"
+                is_address = prim.intrinsic_name(part) == "address_of"
                 for arg in part.args:
                     subject = arg.buffer if is_address and isinstance(arg, BufferLoad) else arg
                     if isinstance(subject, Var) and _is_memory(subject):

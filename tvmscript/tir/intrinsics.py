@@ -121,7 +121,8 @@ def result_type(written: TypeLike) -> PrimType | PointerType:
     """A type from a dtype, from itself, or from something that has it. "" is void."""
     if isinstance(written, str):
         return scalar_type(written or "void")
-    return scalar_type(written.ty if isinstance(written, Expr) else written)
+    ty = written.ty if isinstance(written, Expr) else written
+    return ty if isinstance(ty, PrimType | PointerType) else scalar_type(DataType(ty))
 
 
 def _pointer(dtype: DTypeLike, scope: str = "global") -> PointerType:

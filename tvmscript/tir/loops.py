@@ -157,9 +157,8 @@ class LoopEditor:
         inner = perfect_nest(before[0])[1]
         reducing = _axis_variables(inner, IterVar.CommReduce)
         reducing -= _axis_variables(inner, IterVar.DataPar)
-        if not isinstance(inner, SBlockRealize) or any(
-            t.loop_var not in reducing for t in carrying
-        ):
+        only_reduce = reducing.issuperset(loop.loop_var for loop in carrying)
+        if not (isinstance(inner, SBlockRealize) and only_reduce):
             names = ", ".join(loop.loop_var.name for loop in carrying)
             raise _refusal(f"the loops {names} cannot change places: their order may matter")
 
