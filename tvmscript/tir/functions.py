@@ -113,8 +113,8 @@ def call_intrin(
     return call(func_name, args, attrs, ret_ty=dtype)
 
 
-def let(expr: Expr, where: dict[Var, Scalar]) -> Expr:
+def let(expr: Scalar, where: dict[Var, Scalar]) -> Expr:
     """`expr`, in which each variable of `where` stands for its value."""
     for var, value in reversed(where.items()):
         expr = prim.Let(var, scalars.converted(value, var.ty), expr)
-    return expr
+    return scalars.literal(expr)
