@@ -21,7 +21,7 @@ from tvmscript.importers.checks import check
 from tvmscript.importers.forms import Form, TensorForm, Value
 from tvmscript.importers.shapes import integer
 from tvmscript.ir import prim, relax, scalars
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Expr, Op, Var
 from tvmscript.ir.dtype import BOOL, INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.traversal import substitute, variables
@@ -111,8 +111,19 @@ def _question(test: Expr) -> tuple[Hashable, bool]:
     if isinstance(test, prim.Comparison) and test.a.dtype is INT64:
         kind = {prim.NE: prim.EQ, prim.GE: prim.LT, prim.GT: prim.LE}.get(type(test), type(test))
         return (kind, current().facts.polynomial(test.a - test.b).key), kind is type(test)
-    # A test of another kind is only found again as the same object, which the scope keeps alive.
-    return ("test", id(test), Returned(test)), True
+    return ("test", repr(test), *variables(test)) if prim.is_prim(test) else _origin(test), True
+
+
+def _origin(tensor: Expr, depth: int = 8) -> Hashable:
+    """Equal for tensors that are computed alike, as a condition is again after a fork."""
+    if isinstance(tensor, relax.Constant):
+        return tensor.value
+    if isinstance(tensor, relax.Tuple):
+        return tuple(_origin(field, depth) for field in tensor.fields)
+    value = emitter().lookup_binding(tensor) if isinstance(tensor, Var) else None
+    if not (depth and isinstance(value, relax.Call) and isinstance(value.op, Op)):
+        return tensor if isinstance(tensor, Var) else (repr(tensor), *variables(tensor))
+    return value.op.name, repr(value.attrs), *(_origin(arg, depth - 1) for arg in value.args)
 
 
 def decided(test: Expr) -> bool | None:

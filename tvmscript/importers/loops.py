@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from typing import TypeAlias
 
 from tvmscript.arith.subtyping import defined_symbols
@@ -33,7 +33,7 @@ from tvmscript.ir.core import ANY, Expr, GlobalVar, TupleType, Type, Var
 from tvmscript.ir.dtype import BOOL, INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import is_prim
-from tvmscript.ir.traversal import walk
+from tvmscript.ir.traversal import variables, walk
 from tvmscript.ir.types import Dim, ShapeExpr, ShapeType, TensorType
 from tvmscript.ops.system.calls import call_packed
 from tvmscript.transform.copying import copy_with_new_vars
@@ -80,7 +80,7 @@ def loop(
         return _unless_true(goes_on), [*values[: len(carried)], *grown]
 
     state: list[Value] = [*carried, *([] for _ in range(collected))]
-    state = _Loop(collecting, trips, len(carried)).from_round(0, _unless_true(condition), state)
+    state = _Loop(collecting, trips).from_round(0, _unless_true(condition), state)
     stacked = (sequences.stack(each, 0) for each in state[len(carried) :] if isinstance(each, list))
     return [*state[: len(carried)], *stacked]
 
@@ -100,6 +100,7 @@ class _Trace:
     number: Var
     params: list[Var]  # The condition if there is one, then the carried tensors and caches.
     body: Body
+    views: int  # So many of its first bindings view the caches and name their sizes, in pairs.
     before: list[Value]
     after: Sequence[Value]
     goes_on: Array | None
@@ -109,7 +110,6 @@ class _Trace:
 class _Loop:
     round: Round
     trips: Dim | None
-    read: int  # So many of the values are for the body to read. The others it only adds to.
 
     def from_round(self, first: int, condition: Array | None, state: list[Value]) -> list[Value]:
         def one_by_itself() -> list[Value]:
@@ -170,14 +170,10 @@ class _Loop:
         params += [var for own in carried for var in own]
         body = Body([Var("number", ShapeType([number])), *params], allows_effects=True)
         with body.opened():
-            before: list[Value] = []
-            for at, (form, own) in enumerate(zip(common, carried)):
-                if isinstance(form, RunForm) and at >= self.read:
-                    before.append([])
-                else:
-                    before.append(forms.rebuilt(form, _contents(own, form)))
+            before = [forms.rebuilt(f, _contents(own, f)) for f, own in zip(common, carried)]
+            views = len(emitter().bodies[-1].bindings)
             goes_on, after = self.round(number, list(before))
-        return _Trace(number, params, body, before, after, goes_on)
+        return _Trace(number, params, body, views, before, after, goes_on)
 
     def _call(
         self, trace: _Trace, common: list[Form], first: int, start: list[Array], state: list[Value]
@@ -193,6 +189,7 @@ class _Loop:
                     following += (_cache("append", c, x.expr) for c, x in zip(own, rows))
                 else:
                     following += _arguments(trace.after[at], form)
+        _drop_unused_views(trace, following)
         head, end = Body(trace.body.params), Body(trace.body.params, allows_effects=True)
         with end.opened():
             results = [x.expr for pair in zip(carried, common) for x in _contents(*pair)]
@@ -218,6 +215,16 @@ class _Loop:
         with (whole := Body(allows_effects=True)).opened():
             result = emitter().bind(started(), "result")
         return _lifted(_free_name(f"{builder.hint}_loop"), whole, result, function.result)
+
+
+def _drop_unused_views(trace: _Trace, following: list[Expr]) -> None:
+    """Most rounds only add to a sequence. Nothing else would remove a call with effects."""
+    views, rest = trace.body.bindings[: trace.views], trace.body.bindings[trace.views :]
+    used = {part for part in walk([rest, following]) if isinstance(part, Var)}
+    used -= emitter().scopes.visible
+    pairs = zip(views[::2], views[1::2])
+    needed = (p for p in pairs if {p[1].var, *variables(p[1].var.ty)} & used)
+    trace.body.bindings = [*chain.from_iterable(needed), *rest]
 
 
 def _test(trace: _Trace, trips: Dim | None, has_condition: bool) -> Expr:

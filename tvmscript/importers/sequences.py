@@ -16,7 +16,7 @@ from tvmscript.importers.arrays import Array, R, is_equal, scalar, vector
 from tvmscript.importers.builder import current
 from tvmscript.importers.checks import check, checked_shape
 from tvmscript.importers.shapes import choose, integer, integers, iota, slice_axis
-from tvmscript.ir import scalars
+from tvmscript.ir import relax, scalars
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dim
@@ -263,12 +263,23 @@ def chunks(x: Array, size: Dim, axis: int) -> Segments:
     return found
 
 
+def _only_value(x: Array) -> int | None:
+    """The constant that `x` was filled with, if it was."""
+    call = current().block_builder.lookup_binding(x.variable) if x.variable is not None else None
+    if isinstance(call, relax.Call) and getattr(call.op, "name", "") == "relax.full":
+        return int(fill.value.item()) if isinstance(fill := call.args[1], relax.Constant) else None
+    return None
+
+
 def split(x: Array, lengths: Array, axis: int) -> Segments:
     """`x` in parts of the `lengths`, a vector that may itself have any length."""
     axis, count = axis_of(axis, x.ndim), lengths.shape[0]
     if isinstance(count, int) and count:
         return [*shapes.split(x, integers(lengths, are_sizes=True), axis)]
     lengths, total = lengths.astype(INT64), x.shape[axis]
+    if size := _only_value(lengths):  # So PyTorch spells `repeat_interleave`.
+        check(count * size == total, "parts_make_the_whole")
+        return chunks(x.with_shape(replaced(x.shape, axis, count * size)), size, axis)
     for sizes in (lengths, R.abs(lengths)):
         check(integer(R.sum(sizes, [0]), is_size=True) == total, "parts_make_the_whole")
     outer, inner = arith.product(x.shape[:axis]), arith.product(x.shape[axis + 1 :])

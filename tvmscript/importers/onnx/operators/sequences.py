@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tvmscript.importers import sequences
-from tvmscript.importers.arrays import Array, constant, scalar
+from tvmscript.importers.arrays import Array, constant, is_equal, scalar
 from tvmscript.importers.checks import check
 from tvmscript.importers.loops import loop
 from tvmscript.importers.onnx.table import Subgraph, Value, converts
@@ -62,7 +62,10 @@ def _split(x: Array, split: Array | None = None, *, axis: int, keepdims: int) ->
     if split is None:
         return sequences.chunks(x, 1, axis) if keepdims else sequences.unbind(x, axis)
     if split.ndim == 0:
-        return sequences.chunks(x, integer(split, is_size=True), axis)
+        size = integer(split, is_size=True)
+        # ONNX says to ignore `keepdims` here, but this is how PyTorch spells `unbind`.
+        is_unbind = not keepdims and is_equal(size, 1)
+        return sequences.unbind(x, axis) if is_unbind else sequences.chunks(x, size, axis)
     require_rank(split.type, 1, "split")
     return sequences.split(x, split, axis)
 
