@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tvmscript import arith, runtime, testing, transform
     from tvmscript import tir as tirx
     from tvmscript.backend import compile
-    from tvmscript.backend.legacy import build, lower
+    from tvmscript.backend.build import build, lower
     from tvmscript.dumps import convert, load, save
     from tvmscript.ir import errors as error
     from tvmscript.ir import targets as target
@@ -24,7 +24,7 @@ __getattr__ = late_attributes(
     __name__,
     {
         "backend": "compile",
-        "backend.legacy": "build lower",
+        "backend.build": "build lower",
         "dumps": "convert load save",
         "runtime": "cpu cuda device ext_dev get_global_func register_global_func register_func",
     },

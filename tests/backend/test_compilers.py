@@ -26,7 +26,7 @@ def test_a_shuffle(dtype):
     text = f"""
 @T.prim_func
 def main(A: T.Buffer((8,), "{dtype}"), B: T.Buffer((4,), "{dtype}")):
-    B[0:4] = T.Shuffle([A[0:4] + A[0:4], A[T.Ramp(4, 1, 4)]], [7, 1, 4, 3])
+    B[0:4] = T.Shuffle([A[0:4] + A[0:4], A[4:8]], [7, 1, 4, 3])
 """
     compiled(text)(np.arange(8).astype(dtype), out := np.zeros(4, dtype))
     assert out.tolist() == [7, 2, 4, 6]

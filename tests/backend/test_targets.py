@@ -12,7 +12,7 @@ from tvmscript.target import Target
 import tvmscript
 from tvmscript import runtime
 from tvmscript.backend.cpu.toolchain import toolchain
-from tvmscript.backend.destinations import destination
+from tvmscript.backend.targets import resolve_target
 from tvmscript.ir.errors import IRError
 
 TEXT = '@R.function\ndef main(x: R.Tensor((64, 64), "float32")): return R.matmul(x, x)'
@@ -128,7 +128,7 @@ def test_the_processor(options, present, absent, tmp_path):
 
 @on_x86
 def test_the_level_and_the_width():
-    assert "__OPTIMIZE__" not in toolchain(destination("llvm -opt-level=0").tuning).macros
+    assert "__OPTIMIZE__" not in toolchain(resolve_target("llvm -opt-level=0").tuning).macros
     source = tvmscript.compile(FUNCTION, "llvm -mcpu=haswell -vector-width=128").inspect_source()
     assert "float_x4" in source and "float_x8" not in source
 
@@ -149,10 +149,10 @@ print(len(os.listdir("/proc/self/task")) - before)
 
 def test_the_options_of_a_gpu():
     for target in spellings("cuda", {"mcpu": "sm_86", "tf32": 1, "max_num_threads": 1024}):
-        assert destination(target).options == {"arch": "sm_86", "tf32": True}
+        assert resolve_target(target).options == {"arch": "sm_86", "tf32": True}
     for target in ("nvidia/nvidia-a100", Target("nvidia/nvidia-a100", host="llvm")):
-        assert destination(target).options == {"arch": "sm_80", "tf32": False}
-    assert destination(Target("cuda")).options["arch"] is None
+        assert resolve_target(target).options == {"arch": "sm_80", "tf32": False}
+    assert resolve_target(Target("cuda")).options["arch"] is None
 
 
 @needs_nvcc

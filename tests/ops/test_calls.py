@@ -6,7 +6,7 @@ from results import compiled
 
 from tvmscript import ScriptError, relax
 from tvmscript.ir import FuncType, GlobalVar, IRError, TensorType, Var, structural_equal
-from tvmscript.runtime.packed import register_global_func
+from tvmscript.runtime.registry import register_global_func
 from tvmscript.script import from_source
 from tvmscript.script import relax as R
 

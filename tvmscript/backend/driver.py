@@ -12,15 +12,15 @@ from tvmscript.analysis.liveness import remove_all_unused
 from tvmscript.analysis.overwrites import Overwrites
 from tvmscript.arith.known_values import without_known_values
 from tvmscript.backend.cpu.toolchain import toolchain
-from tvmscript.backend.destinations import TargetLike, destination
 from tvmscript.backend.profiling import KernelTime, measure
+from tvmscript.backend.targets import TargetLike, resolve_target
 from tvmscript.ir import relax
 from tvmscript.ir.core import BaseFunc, Op
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.traversal import collector_paused, walk
 from tvmscript.runtime import progress
-from tvmscript.runtime.machine import Executable
+from tvmscript.runtime.executable import Executable
 from tvmscript.transform.linking import called_by_name, linked
 from tvmscript.transform.true_shapes import with_true_shapes
 
@@ -57,7 +57,7 @@ def _as_module(mod: object) -> IRModule:
 
 
 def scheduler_for(target: TargetLike) -> Scheduler:
-    where = destination(target)
+    where = resolve_target(target)
     if where.kind == "numpy":
         raise IRError("unknown-target", 'the target "numpy" runs the module as it is parsed')
     if where.kind == "cuda":
@@ -80,9 +80,9 @@ def scheduler_for(target: TargetLike) -> Scheduler:
 def _needed(module: IRModule, public: Iterable[str]) -> IRModule:
     """`module` without its dead code. A call that overwrites its operand is alive even if it counts
     as pure and nothing uses its result, so a function that may make one stays whole."""
-    from tvmscript.backend.c.kernels import written_buffers
+    from tvmscript.backend.c.kernels import maybe_written
 
-    overwrites, module = Overwrites(module, written_buffers), module.clone()
+    overwrites, module = Overwrites(module, maybe_written), module.clone()
     for name, function in list(module.definitions.items()):
         if isinstance(function, relax.Function) and not overwrites.happen_in(function):
             module[name] = remove_all_unused(function)
@@ -140,7 +140,7 @@ def compile(
     A pipeline that is a pass, or a function of a module, is applied first.
     """
     module = _as_module(_after(tir_pipeline, _after(relax_pipeline, mod)))
-    if destination(target).kind == "numpy":
+    if resolve_target(target).kind == "numpy":
         from tvmscript.interpreter import InterpretedModule
 
         return InterpretedModule(module, public_names(module))
@@ -156,7 +156,7 @@ def _native(module: IRModule, lowering: Lowering, target: TargetLike) -> Executa
     from tvmscript.backend.c.program import Program
     from tvmscript.backend.cpu.library import ExtDevModule, NativeModule
 
-    public, where = public_names(module), destination(target)
+    public, where = public_names(module), resolve_target(target)
     progress.note(f"building {len(lowering.kernels)} kernels")
     if where.kind == "cuda":
         from tvmscript.backend.cuda.library import CudaModule
@@ -177,7 +177,7 @@ def profile(
 ) -> list[KernelTime]:
     """Compile a module, call `function` `repeat` times, and give each kernel's best time."""
     module = _as_module(mod)
-    if destination(target).kind == "numpy":
+    if resolve_target(target).kind == "numpy":
         raise IRError("unknown-target", 'the target "numpy" has no kernels to time')
     lowering = lowered(module, target, is_timed=True)
     built = _native(module, lowering, target)

@@ -33,14 +33,14 @@ from tvmscript.ir.types import Dim, as_dim, dim_expr
 from tvmscript.te.tensor import ProducerLoad
 from tvmscript.tir.access import new_buffer
 from tvmscript.tir.builder import Builder
+from tvmscript.tir.failures import is_eager
 
 Store: TypeAlias = tuple[Expr, Scalar]  # An element, and its new value.
 
 
 def is_unconditional(part: Node) -> bool:
-    """Whether all that is inside `part` is evaluated whenever it is."""
-    is_lazy = isinstance(part, Var | prim.Logical | prim.Let)
-    return not is_lazy and prim.intrinsic_name(part) != "if_then_else"
+    """`is_eager` in our own kernels, where a `T.Select` guards nothing."""
+    return is_eager(part, speculates=lambda choice: isinstance(choice, prim.Select))
 
 
 def accumulated(stage: Reduction, accumulator: Expr, term: Expr) -> Expr:

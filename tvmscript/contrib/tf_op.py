@@ -9,7 +9,8 @@ from typing import Any
 
 from tvmscript.runtime import cpp
 from tvmscript.runtime.module import Module, load_module
-from tvmscript.runtime.packed import PackedFunc, register_global_func
+from tvmscript.runtime.packed import PackedFunc
+from tvmscript.runtime.registry import register_global_func
 
 try:
     import tensorflow as tf

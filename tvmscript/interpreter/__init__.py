@@ -8,7 +8,7 @@ from typing import Any
 from tvmscript.interpreter import builtins, memory
 from tvmscript.interpreter.relax import Interpreter
 from tvmscript.ir.module import IRModule
-from tvmscript.runtime.machine import Executable
+from tvmscript.runtime.executable import Executable
 
 
 class InterpretedModule(Executable):

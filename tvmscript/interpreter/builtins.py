@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tvmscript.interpreter.relax import BUILTINS, Frame
-from tvmscript.interpreter.stack import Closure, finished, started
+from tvmscript.interpreter.stack import Closure, run_to_end, start_call
 from tvmscript.interpreter.values import writable, zeros
 from tvmscript.ir.core import TupleType
 from tvmscript.ir.relax import Call, ExternFunc
@@ -36,34 +36,34 @@ def _fill_outputs(frame: Frame, call: Call, args: list[Any]) -> Any:
         for field, place in zip(wanted, places)
     ]
     fresh = [output for output, place in zip(outputs, places) if place < 0]
-    finished(started(function, [*inputs, *fresh, *(sizes[0] if sizes else ())]))
+    run_to_end(start_call(function, [*inputs, *fresh, *(sizes[0] if sizes else ())]))
     return tuple(outputs) if isinstance(ty, TupleType) else outputs[0]
 
 
 @builtin("call_pure_packed", "call_inplace_packed")
 def _call_packed(frame: Frame, call: Call, args: list[Any]) -> Any:
-    return started(args[0], args[1:])
+    return start_call(args[0], args[1:])
 
 
 @builtin("call_builtin_with_ctx")
 def _call_with_context(frame: Frame, call: Call, args: list[Any]) -> Any:
-    return started(args[0], (None, *args[1]))  # There is no machine to pass.
+    return start_call(args[0], (None, *args[1]))  # There is no machine to pass.
 
 
 @builtin("call_py_func")
 def _call_by_name(frame: Frame, call: Call, args: list[Any]) -> Any:
-    return started(frame.evaluate(ExternFunc(args[0])), args[1])
+    return start_call(frame.evaluate(ExternFunc(args[0])), args[1])
 
 
 @builtin("invoke_closure", "invoke_pure_closure")
 def _invoke_closure(frame: Frame, call: Call, args: list[Any]) -> Any:
-    return started(*args)
+    return start_call(*args)
 
 
 @builtin("make_closure")
 def _make_closure(frame: Frame, call: Call, args: list[Any]) -> Closure:
     function, captured = args
-    return Closure(lambda given: started(function, (*given, *captured)))
+    return Closure(lambda given: start_call(function, (*given, *captured)))
 
 
 @builtin("null_value")

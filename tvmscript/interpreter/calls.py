@@ -109,7 +109,7 @@ class CallEvaluator(ScalarEvaluator):
         if name in _EXTERN_CALLS or (name in _PACKED_CALLS and self._find(args[0])):
             return _as_result(self._callee(args[0])(*map(_passed, args[1:])), call)
         if name in _PACKED_CALLS:
-            from tvmscript.runtime.packed import get_global_func
+            from tvmscript.runtime.registry import get_global_func
 
             function: Any = get_global_func(args[0])
             # A buffer goes as it is, with its strides, so that the callee writes to its elements.

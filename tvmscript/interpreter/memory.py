@@ -8,7 +8,7 @@ import numpy as np
 
 from tvmscript.interpreter.builtins import builtin
 from tvmscript.interpreter.relax import Frame
-from tvmscript.interpreter.stack import finished, started
+from tvmscript.interpreter.stack import run_to_end, start_call
 from tvmscript.interpreter.values import Matcher, zeros
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.relax import Call
@@ -54,5 +54,5 @@ def _place_tensor(frame: Frame, call: Call, args: list[Any]) -> np.ndarray:
 def _call_with_sizes(frame: Frame, call: Call, args: list[Any]) -> tuple[()]:
     function, (*tensors, sizes) = args
     function = frame.interpreter.function(function) if isinstance(function, str) else function
-    finished(started(function, (*tensors, *sizes)))
+    run_to_end(start_call(function, (*tensors, *sizes)))
     return ()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tvmscript.interpreter.values import require_room, type_of
+from tvmscript.interpreter.values import require_allocatable, type_of
 from tvmscript.ir import scalars
 from tvmscript.ir.core import Expr, PrimType, TupleType, Type, Var
 from tvmscript.ir.errors import IRError
@@ -28,7 +28,7 @@ def apply(declared: Operator, call: Call, args: list[Any]) -> Any:
     ty = call.ty if all(map(_is_exact, call.args)) else _actual_type(declared, call, args)
     for field in fields_of(ty):
         if isinstance(field, TensorType) and field.is_closed and field.dims and field.dtype:
-            require_room(field.dims, field.dtype)
+            require_allocatable(field.dims, field.dtype)
     operands = args if declared.sees_bits else map(_widened, args)
     with np.errstate(all="ignore"):
         result = _converted(declared.evaluate(*operands, **call.attrs), ty)

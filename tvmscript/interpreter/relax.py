@@ -15,7 +15,7 @@ from tvmscript.analysis.overwrites import Overwrites, makes_views
 from tvmscript.arith.subtyping import fits
 from tvmscript.interpreter import operators
 from tvmscript.interpreter.scalars import ScalarEvaluator
-from tvmscript.interpreter.stack import Closure, Steps, finished, packing, started
+from tvmscript.interpreter.stack import Closure, Steps, packed_copies, run_to_end, start_call
 from tvmscript.interpreter.values import Matcher, size_of, writable
 from tvmscript.ir import relax
 from tvmscript.ir.buffer import Buffer
@@ -27,7 +27,7 @@ from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import walk
 from tvmscript.ir.types import ShapeExpr, TensorType
 from tvmscript.ops import DECLARED
-from tvmscript.runtime.loans import Parameter, Use
+from tvmscript.runtime.copies import Parameter, Use
 from tvmscript.runtime.tensors import ShapeTuple
 from tvmscript.tir.dependence import written_buffers
 
@@ -78,16 +78,16 @@ class Interpreter:
         """A buffer without strides takes packed elements."""
         from tvmscript.interpreter.tir import run_prim_func
 
-        loans = packing()
+        copies = packed_copies()
         for at, (param, known) in enumerate(
             zip(self.module[name].params[: len(args)], self._parameters(name))
         ):
             if known.use == "writes":
                 args[at] = writable(args[at])
             if isinstance(param, Buffer) and not param.strides:
-                args[at] = loans.lend(args[at], known)
+                args[at] = copies.copy_in(args[at], known)
         result = run_prim_func(self.module, name, *args)
-        loans.settle()
+        copies.copy_out()
         return result
 
     def run(
@@ -122,7 +122,7 @@ class Interpreter:
 
 
 def _packed(name: str) -> Any:
-    from tvmscript.runtime.packed import get_global_func
+    from tvmscript.runtime.registry import get_global_func
 
     return get_global_func(name)
 
@@ -172,7 +172,7 @@ class Frame:
         if isinstance(expr, Var):
             return self.values[expr]
         if isinstance(expr, relax.Call):
-            return finished(self._call(expr))
+            return run_to_end(self._call(expr))
         if isinstance(expr, relax.Constant):
             return expr.value.numpy()
         if isinstance(expr, PrimExpr):
@@ -187,7 +187,7 @@ class Frame:
         if isinstance(expr, relax.If):
             return self.evaluate(self._branch(expr))
         if isinstance(expr, relax.SeqExpr):
-            return finished(self.sequence(expr))
+            return run_to_end(self.sequence(expr))
         if isinstance(expr, GlobalVar):
             return self.interpreter.function(expr.name_hint)
         if isinstance(expr, relax.ExternFunc):
@@ -245,7 +245,7 @@ class Frame:
     def _call(self, call: relax.Call) -> Any:
         args = [self.evaluate(arg) for arg in call.args]
         if not isinstance(call.op, Op):
-            return started(self.evaluate(call.op), args)
+            return start_call(self.evaluate(call.op), args)
         declared = DECLARED[call.op]
         if declared.name in BUILTINS:
             return BUILTINS[declared.name](self, call, args)

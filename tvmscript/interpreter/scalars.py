@@ -15,7 +15,7 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.traversal import post_order
 from tvmscript.runtime import numerics
 from tvmscript.te.arrays import CHECKED, IN_RANGE
-from tvmscript.tir.failures import is_guard
+from tvmscript.tir.failures import DIVISIONS, is_eager
 
 _BINARY: dict[type, Callable[[Any, Any], Any]] = {
     prim.Add: np.add, prim.Sub: np.subtract, prim.Mul: np.multiply,
@@ -27,7 +27,6 @@ _BINARY: dict[type, Callable[[Any, Any], Any]] = {
     prim.EQ: operator.eq, prim.NE: operator.ne, prim.LT: operator.lt, prim.LE: operator.le,
     prim.GT: operator.gt, prim.GE: operator.ge,
 }  # fmt: skip
-_DIVISIONS = (prim.Div, prim.Mod, prim.FloorDiv, prim.FloorMod)
 _NUMPY_HAS = (
     "acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh exp exp2 fabs floor fmod hypot "
     "isfinite isinf isnan log log10 log1p log2 nextafter round sin sinh sqrt tan tanh trunc"
@@ -56,10 +55,7 @@ _ON_INTEGERS = (
 
 
 def _is_eager(expr: Any) -> bool:
-    """Whether all operands of `expr` are evaluated before it."""
-    if isinstance(expr, Var | prim.Let | prim.Logical) or is_guard(expr):
-        return False
-    return prim.intrinsic_name(expr) not in ("if_then_else", "address_of")
+    return is_eager(expr) and prim.intrinsic_name(expr) != "address_of"  # That loads nothing.
 
 
 class ScalarEvaluator:
@@ -81,7 +77,9 @@ class ScalarEvaluator:
         """`results` has the parts that are already known at the active points, and gets more."""
         if id(root) not in self._orders:
             parts = (part for part in post_order(root, _is_eager) if isinstance(part, Expr))
-            self._orders[id(root)] = [(part, is_guard(part)) for part in parts]
+            self._orders[id(root)] = [
+                (part, isinstance(part, prim.Select) and not is_eager(part)) for part in parts
+            ]
         for expr, guards in self._orders[id(root)]:
             if id(expr) in results:
                 continue
@@ -112,7 +110,7 @@ class ScalarEvaluator:
             return self._logical(expr, active)
         if isinstance(expr, prim.BinaryOp):
             a, b = _arithmetic(of(expr.a)), _arithmetic(of(expr.b))
-            if isinstance(expr, _DIVISIONS) and active is not True and not expr.dtype.is_float:
+            if isinstance(expr, DIVISIONS) and active is not True and not expr.dtype.is_float:
                 b = np.where(active, b, b.dtype.type(1))
             return numerics.cast(_BINARY[type(expr)](a, b), expr.dtype.element)
         if isinstance(expr, prim.Not | prim.BitwiseNot):

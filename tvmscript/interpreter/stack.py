@@ -10,8 +10,8 @@ import numpy as np
 
 from tvmscript.interpreter.values import exported, imported
 from tvmscript.ir.relax import Constant
-from tvmscript.runtime.loans import Loans, Parameter
-from tvmscript.runtime.resources import Descent
+from tvmscript.runtime.copies import ArgumentCopies, Parameter
+from tvmscript.runtime.resources import RecursionGuard
 
 MOST_NESTED_CALLS = 100_000  # Deeper recursion is taken to be endless, as in compiled code.
 # Work in progress. It yields other such work, or a finished value, and is sent the result.
@@ -31,10 +31,10 @@ class Closure:
         self.start, self._parameters = start, parameters
 
     def __call__(self, *args: Any) -> Any:
-        loans = Loans(_needs_copy)
-        given = loans.arguments(map(_as_given, args), self._parameters())
-        result = finished(self.start([imported(arg) for arg in given]))
-        loans.settle()
+        copies = ArgumentCopies(_needs_copy)
+        given = copies.arguments(map(_as_given, args), self._parameters())
+        result = run_to_end(self.start([imported(arg) for arg in given]))
+        copies.copy_out()
         return exported(result)
 
 
@@ -51,30 +51,30 @@ def _needs_copy(array: np.ndarray, param: Parameter) -> bool:
     return not (array.flags.writeable or param.use == "reads")
 
 
-def packing() -> Loans:
+def packed_copies() -> ArgumentCopies:
     """Of packed copies. Constants have nothing to write back."""
-    return Loans(lambda array, _: array.flags.writeable and not array.flags.carray, "C")
+    return ArgumentCopies(lambda array, _: array.flags.writeable and not array.flags.carray, "C")
 
 
-def started(function: Any, args: Any) -> Any:
+def start_call(function: Any, args: Any) -> Any:
     """The result of calling a function value with the interpreter's values, or the steps to it."""
     if isinstance(function, Closure):
         return function.start(list(args))
     if not callable(function):
         raise TypeError(f"what is called must be a function, not a {type(function).__name__}")
-    loans = packing()  # Other code gets packed tensors, as it does from compiled code.
-    result = function(*map(exported, loans.arguments(args)))
-    loans.settle()
+    copies = packed_copies()  # Other code gets packed tensors, as it does from compiled code.
+    result = function(*map(exported, copies.arguments(args)))
+    copies.copy_out()
     return imported(result)
 
 
-def finished(value: Any) -> Any:
+def run_to_end(value: Any) -> Any:
     """`value`, or if it is steps, what they lead to."""
     calls: list[Steps] = []
-    descent = Descent()
+    guard = RecursionGuard()
     while True:
         if type(value) is GeneratorType:
-            if len(calls) >= MOST_NESTED_CALLS or descent.runs_away(len(calls)):
+            if len(calls) >= MOST_NESTED_CALLS or guard.is_runaway(len(calls)):
                 calls.clear()  # Or their tensors would live as long as the traceback.
                 raise RecursionError("the program recurses too deeply")
             calls.append(value)

@@ -27,7 +27,7 @@ from tvmscript.tir.dependence import written_buffers
 from tvmscript.tir.unblock import without_blocks
 
 
-class _Kernel:
+class _Prepared:
     """What can be worked out about a PrimFunc once for all its calls."""
 
     def __init__(self, func: PrimFunc) -> None:
@@ -39,12 +39,12 @@ class _Kernel:
         return independent_loops(self.body)
 
 
-_kernel = lru_cache(maxsize=1 << 10)(_Kernel)
+_prepared = lru_cache(maxsize=1 << 10)(_Prepared)
 
 
 def run_prim_func(module: IRModule, name: str, *args: Any) -> Any:
     """Call the PrimFunc `name` with the interpreter's values, and give what it returns."""
-    kernel = _kernel(module[name])
+    kernel = _prepared(module[name])
     params = kernel.func.params
     if len(args) != len(params):
         wanted = ", ".join(param.name for param in params)
@@ -78,7 +78,7 @@ def _find(module: IRModule, symbol: str) -> Any:
     return None
 
 
-def _checked_arguments(kernel: _Kernel, name: str, args: Any) -> dict[Var, Any]:
+def _checked_arguments(kernel: _Prepared, name: str, args: Any) -> dict[Var, Any]:
     """The values of the parameters, and of the symbols in their shapes."""
     values: dict[Var, Any] = {}
     matcher = Matcher(values)
@@ -128,7 +128,7 @@ def _bind_buffers(
                 raise ValueError(f"parameter {param.name} of {name} {message}")
 
 
-def _run_as_tensors(kernel: _Kernel, name: str, values: dict[Var, Any]) -> bool:
+def _run_as_tensors(kernel: _Prepared, name: str, values: dict[Var, Any]) -> bool:
     """Compute the outputs a tensor at a time, if the kernel is a tensor expression."""
     params = kernel.func.params
     kinds = (np.ndarray if isinstance(param, Buffer) else np.generic for param in params)
@@ -155,7 +155,7 @@ def _run_as_tensors(kernel: _Kernel, name: str, values: dict[Var, Any]) -> bool:
 
 @lru_cache(maxsize=1 << 10)
 def _raised(
-    kernel: _Kernel, name: str, sizes: tuple[Any, ...]
+    kernel: _Prepared, name: str, sizes: tuple[Any, ...]
 ) -> tuple[dict[Var, Tensor], dict[Var, Tensor]] | None:
     """The inputs and the outputs, given each buffer's shape and each integer's value."""
     args: dict[Var, Any] = {}

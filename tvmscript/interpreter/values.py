@@ -94,14 +94,14 @@ def size_of(dim: Expr, environment: dict[Var, Any]) -> int:
         return int(_Sizes(environment).evaluate(dim))
 
 
-def require_room(shape: Sequence[int], dtype: DataType) -> None:
+def require_allocatable(shape: Sequence[int], dtype: DataType) -> None:
     """NumPy calls the very largest arrays a ValueError, and the others a MemoryError."""
     if math.prod(shape) * dtype.itemsize >> 56 > 0:
         raise MemoryError("a tensor is too large to allocate")
 
 
 def zeros(shape: Sequence[int], dtype: DataType) -> np.ndarray:
-    require_room(shape, dtype)
+    require_allocatable(shape, dtype)
     return np.zeros(shape, dtype.numpy())
 
 

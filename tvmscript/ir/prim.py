@@ -367,6 +367,11 @@ class Shuffle(PrimExpr):
     indices: tuple[Expr, ...]
     ty: PrimType = derived(lambda s: prim_type(s.vectors[0].dtype.with_lanes(len(s.indices))))
 
+    def __new__(
+        cls, vectors: Iterable[Scalar], indices: Iterable[Scalar], span: object = None
+    ) -> Shuffle:
+        return make(cls, tuple(map(late.literal, vectors)), tuple(map(late.literal, indices)))
+
 
 @node
 class Let(PrimExpr):

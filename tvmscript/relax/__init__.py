@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from tvmscript import analysis, transform
     from tvmscript.analysis import mutator as expr_functor
     from tvmscript.analysis.mutator import ExprFunctor, PyExprMutator, PyExprVisitor
-    from tvmscript.backend.legacy import build_relax as build
+    from tvmscript.backend.build import build_relax as build
     from tvmscript.ops.system.calls import (
         call_dps_packed,
         call_pure_packed,
@@ -64,7 +64,7 @@ __getattr__ = late_attributes(
     __name__,
     {
         "analysis.mutator": "ExprFunctor PyExprMutator PyExprVisitor",
-        "backend.legacy": "build=build_relax",
+        "backend.build": "build=build_relax",
         "ops.system.calls": (
             "call_dps_packed call_pure_packed call_tir call_tir_inplace call_tir_with_grad"
         ),

@@ -11,15 +11,15 @@ from tvmscript.runtime.threads import num_threads, set_num_threads
 
 if TYPE_CHECKING:
     from tvmscript.runtime import cpp
+    from tvmscript.runtime.executable import Executable, VirtualMachine
     from tvmscript.runtime.extensions import (
         Object,
         extract_ext_funcs,
         register_object,
         register_tensor_class,
     )
-    from tvmscript.runtime.machine import Executable, VirtualMachine
     from tvmscript.runtime.module import Module, load_module
-    from tvmscript.runtime.packed import (
+    from tvmscript.runtime.registry import (
         PackedFunc,
         convert,
         get_global_func,
@@ -33,9 +33,9 @@ __getattr__ = late_attributes(
     __name__,
     {
         "runtime.extensions": "Object extract_ext_funcs register_object register_tensor_class",
-        "runtime.machine": "Executable VirtualMachine",
+        "runtime.executable": "Executable VirtualMachine",
         "runtime.module": "Module load_module",
-        "runtime.packed": (
+        "runtime.registry": (
             "PackedFunc convert get_global_func list_global_func_names register_global_func "
             "register_func=register_global_func remove_global_func"
         ),

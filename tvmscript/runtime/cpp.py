@@ -13,16 +13,15 @@ import shlex
 import shutil
 import subprocess
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import tvm_ffi.cpp
 
-from tvmscript.runtime.files import cache_directory, replacing
+from tvmscript.runtime.files import PathLike, cache_directory, replacing
 from tvmscript.runtime.module import Module, load_module
 
-_Path = str | os.PathLike[str]
 _SAFE_FOR_NINJA = re.compile(r"[\w./+@,=:-]+")
 _ARCHITECTURES_WITHOUT_GPU = "8.0 9.0"
 
@@ -32,7 +31,7 @@ def include_directory() -> str:
     return str(Path(__file__).parents[1] / "include")
 
 
-def build(name: str, *, sources: Sequence[_Path] | _Path = (), **options: Any) -> str:
+def build(name: str, *, sources: Sequence[PathLike] | PathLike = (), **options: Any) -> str:
     """Build files (.c, .cc, .cpp, .cu, .o) and give the result's path.
 
     That is a library, or an object file if `output` ends in ".o".
@@ -91,8 +90,8 @@ def quoted(flag: str) -> str:
     return shlex.quote(flag).replace("$", "$$")
 
 
-def _listed(value: Any) -> list[Any]:
-    return [value] if isinstance(value, str | os.PathLike) else list(value or ())
+def _listed(value: PathLike | Iterable[PathLike] | None) -> list[str]:
+    return [*map(os.fspath, [value] if isinstance(value, str | os.PathLike) else value or ())]
 
 
 def _prepared(options: dict[str, Any], has_cuda: bool) -> dict[str, Any]:

@@ -6,7 +6,6 @@ import ctypes
 import weakref
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from functools import cache
-from typing import Any
 
 LIBRARY = "libcuda.so.1"
 _OUT_OF_MEMORY, _NO_DEVICE = 2, 100
@@ -30,7 +29,7 @@ class Driver:
             self.call("cuDeviceGetCount", byref(count))
         self.device_count = count.value
 
-    def call(self, name: str, *args: Any) -> None:
+    def call(self, name: str, *args: object) -> None:
         self._check(getattr(self._library, name)(*args), name)
 
     def _check(self, status: int, name: str) -> None:
@@ -61,7 +60,7 @@ class Gpu:
             self._driver.call("cuDeviceGetAttribute", byref(number), attribute, self._device)
         return major.value, minor.value
 
-    def call(self, name: str, *args: Any) -> None:
+    def call(self, name: str, *args: object) -> None:
         self._driver.call("cuCtxPushCurrent_v2", self._context)
         try:
             self._driver.call(name, *args)

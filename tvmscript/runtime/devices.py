@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tvmscript.ir.errors import IRError, did_you_mean
+
+if TYPE_CHECKING:
+    from tvmscript.ir.targets import Target
 
 DEVICE_TYPES = {"cpu": 1, "cuda": 2, "ext_dev": 12}
 EXT_DEV_ALLOCATOR = "tvmscript.ext_dev.empty"  # An extension registers it: see docs/extending.md.
@@ -26,9 +29,9 @@ class Device(NamedTuple):
     @property
     def exist(self) -> bool:
         if self.type == "ext_dev":
-            from tvmscript.runtime.packed import get_global_func
+            import tvm_ffi
 
-            return get_global_func(EXT_DEV_ALLOCATOR, allow_missing=True) is not None
+            return tvm_ffi.get_global_func(EXT_DEV_ALLOCATOR, allow_missing=True) is not None
         if self.type == "cuda":
             from tvmscript.runtime.cuda_driver import device_count
 
@@ -46,7 +49,7 @@ class Device(NamedTuple):
         return f"{self.type}:{self.index}"
 
 
-def device(kind: Any, index: int | None = None) -> Device:
+def device(kind: Device | Target | str | int, index: int | None = None) -> Device:
     """A device by name ("cpu", "cuda:1", or a target's) or by DLPack's number."""
     if isinstance(kind, Device):
         return kind

@@ -34,6 +34,16 @@ def take_sent() -> BaseException:
     return error
 
 
+def call_native(function: tvm_ffi.Function, *args: object) -> object:
+    """Call `function`. If it fails with an exception that was sent, raise that very exception."""
+    try:
+        return function(*args)
+    except BaseException as error:
+        if not stands_for_sent(error):
+            raise
+    raise take_sent()  # Out here, so that tvm-ffi's stand-in is not its context.
+
+
 def is_native(error: BaseException) -> bool:
     """Whether it came out of a packed function, and not from preparing the call."""
     return hasattr(error, _CARRIER)

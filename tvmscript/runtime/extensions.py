@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import tvm_ffi
 
-from tvmscript.runtime.packed import TENSOR_CLASSES, PackedFunc, convert
-from tvmscript.runtime.tensors import Tensor
+from tvmscript.runtime.packed import PackedFunc
+from tvmscript.runtime.registry import convert
+from tvmscript.runtime.tensors import TENSOR_CLASSES, Tensor
 
 T = TypeVar("T", bound=type[Tensor])
 
@@ -31,7 +32,7 @@ def register_tensor_class(recognises: PackedFunc) -> Callable[[T], T]:
     return register
 
 
-def extract_ext_funcs(declare: Any) -> dict[str, PackedFunc]:
+def extract_ext_funcs(declare: ctypes._CFuncPtr) -> dict[str, PackedFunc]:
     """The functions that a C entry point declares, without entering the global registry.
 
     `declare` is from ctypes. It is `int declare(TVMFFIObjectHandle add)`, calls the packed
@@ -47,5 +48,5 @@ def extract_ext_funcs(declare: Any) -> dict[str, PackedFunc]:
 def _raise_pending_error() -> None:
     """tvm-ffi collects an error only from a packed function, so we call one that just fails."""
     fail = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: -1)
-    address: Any = ctypes.cast(fail, ctypes.c_void_p).value
+    address = ctypes.cast(fail, ctypes.c_void_p).value or 0
     tvm_ffi.Function.__from_extern_c__(address, keep_alive_object=fail)()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from tvmscript.runtime.tensors import ShapeTuple, Tensor
 
@@ -16,7 +16,7 @@ REQUIREMENTS = {REQUIRE: ValueError, REQUIRE_INDEX: IndexError}
 READ_EXTENT = "tvmscript.read_extent"
 
 
-def _rendered(value: Any) -> str:
+def _rendered(value: object) -> str:
     if isinstance(value, ShapeTuple):
         return str(list(value))
     if isinstance(value, tuple):
@@ -24,7 +24,7 @@ def _rendered(value: Any) -> str:
     return str(value.numpy() if isinstance(value, Tensor) else value)
 
 
-def formatted(template: str, *values: Any) -> str:
+def formatted(template: str, *values: object) -> str:
     """`values` in the places of the `{}` in `template`, and any that are left over after it.
 
     This is not `str.format`, which would let a script reach the attributes of Python's objects.
@@ -35,15 +35,15 @@ def formatted(template: str, *values: Any) -> str:
     return " ".join(filter(None, [filled, *texts[len(pieces) :]]))
 
 
-def show(template: str, *values: Any) -> None:
+def show(template: str, *values: object) -> None:
     print(formatted(template, *values))
 
 
-def fail_assertion(template: str, *values: Any) -> None:
+def fail_assertion(template: str, *values: object) -> None:
     raise AssertionError(formatted(template, *values) or "assertion failed")
 
 
-def require(error: type[Exception], condition: bool, template: str, *values: Any) -> None:
+def require(error: type[Exception], condition: bool, template: str, *values: object) -> None:
     if not condition:
         raise error(formatted(template, *values))
 
@@ -52,5 +52,9 @@ def read_extent(count: Tensor) -> ShapeTuple:
     return ShapeTuple([int(count.numpy())])
 
 
-HANDLERS: dict[str, Any] = {PRINT: show, FAIL_ASSERTION: fail_assertion, READ_EXTENT: read_extent}
+HANDLERS: dict[str, Callable[..., object]] = {
+    PRINT: show,
+    FAIL_ASSERTION: fail_assertion,
+    READ_EXTENT: read_extent,
+}
 HANDLERS |= {name: partial(require, error) for name, error in REQUIREMENTS.items()}

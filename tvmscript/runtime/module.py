@@ -18,9 +18,9 @@ import tvm_ffi
 
 from tvmscript.ir.relax import Constant
 from tvmscript.runtime import threads
-from tvmscript.runtime.loans import Parameter, Use
-from tvmscript.runtime.machine import Executable
-from tvmscript.runtime.packed import PackedFunc
+from tvmscript.runtime.copies import Parameter, Use
+from tvmscript.runtime.executable import Executable, Function
+from tvmscript.runtime.packed import PackedFunc, from_packed, to_packed
 
 # An exported library describes itself as JSON: see "The format" in docs/deploying.md.
 MANIFEST = "__tvmscript_manifest"
@@ -36,7 +36,7 @@ _exported: WeakKeyDictionary[Executable, Module] = WeakKeyDictionary()
 
 
 class Description(TypedDict):
-    """Of a function, in a manifest. The numbers are positions of parameters."""
+    """A function, as a manifest describes it. The numbers are positions of parameters."""
 
     kind: str
     parameters: list[str]
@@ -61,16 +61,16 @@ class CompiledFunc(PackedFunc):
         super().__init__(handle, parameters)
         self._hold = hold
 
-    def given(self, args: tuple[Any, ...]) -> Iterable[Any]:
-        return map(_elements, args)
+    def normalized(self, args: tuple[object, ...]) -> Iterable[object]:
+        return map(_normalized, args)
 
 
-def _elements(value: Any) -> Any:
+def _normalized(value: object) -> object:
     """To a compiled function, a constant of the IR is the tensor that it holds."""
-    if type(value) in (tuple, list):
-        return [_elements(item) for item in value]
+    if type(value) is tuple or type(value) is list:
+        return [_normalized(item) for item in value]
     if isinstance(value, np.ndarray) and value.dtype.kind in "OSUMm":
-        return object()  # It is no tensor, and the function knows which parameter to name.
+        return object()  # It is no tensor. The function refuses this, and names the parameter.
     return value.value if isinstance(value, Constant) else value
 
 
@@ -90,7 +90,7 @@ class Module(Executable):
                     f"the library has format {self.manifest['format']}, and this release of "
                     f"tvmscript reads up to format {FORMAT}: upgrade tvmscript"
                 )
-        # A library stays loaded, but its scratch memory goes with the last of these.
+        # A library is never unloaded, but it frees its cached memory when no handle is left.
         self._hold = handle[HOLD]() if handle.implements_function(HOLD) else None
         super().__init__(sorted(self.manifest.get("functions", ())))
 
@@ -100,7 +100,7 @@ class Module(Executable):
             return PackedFunc(handle)
         return CompiledFunc(handle, name, self.manifest["functions"][name], self._hold)
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> Function:
         if name not in self._functions:
             if self.implements_function(name):
                 self._functions[name] = self.load(name)
@@ -110,7 +110,7 @@ class Module(Executable):
 
     get_function = __getitem__
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Function:
         if name.startswith("_"):
             raise AttributeError(name)
         try:
@@ -126,7 +126,7 @@ class Module(Executable):
         """Look for functions in `other` too."""
         self.handle.import_module(as_module(other).handle)
 
-    def export_library(self, path: str | os.PathLike[str], **_: Any) -> None:
+    def export_library(self, path: str | os.PathLike[str], **_: object) -> None:
         raise ValueError("a loaded module is a library already: copy its file")
 
     def same_as(self, other: object) -> bool:
@@ -178,9 +178,9 @@ def _require_whole(file: BinaryIO) -> None:
 
 
 def _spelling_for(path: str, status: os.stat_result) -> str:
-    """The loader answers a path that it knows with the library that was there the first time.
+    """A spelling of `path`, such as "/lib/././a.so", that is unique to the file now there.
 
-    So each file that has stood at `path` is loaded by its own spelling, such as "/lib/././a.so".
+    The loader caches libraries by their paths, and would give back one that has been replaced.
     """
     with _loading:
         files = _files_seen.setdefault(path, [])
@@ -199,3 +199,7 @@ def as_module(executable: Executable) -> Module:
             executable.export_library(path := Path(folder, "module.so"))
             _exported[executable] = load_module(path)
     return _exported[executable]
+
+
+to_packed.register(Executable, lambda executable: as_module(executable).handle)
+from_packed.register(tvm_ffi.Module, Module)

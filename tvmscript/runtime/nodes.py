@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 from tvmscript.ir import late, scalars
 from tvmscript.ir.errors import IRError, did_you_mean
@@ -26,7 +25,7 @@ def _node_class(kind: str) -> type[Node]:
     return classes[kind]
 
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Callable[..., object]] = {
     "tvmscript.ir.make": lambda kind, *fields: _node_class(kind)(*fields),
     "tvmscript.ir.field": getattr,
     "tvmscript.ir.kind": lambda value: type(value).__name__,

@@ -8,18 +8,23 @@ from __future__ import annotations
 
 import math
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 from tvmscript.ir.dtype import FLOAT32, DataType
 from tvmscript.ir.late import np
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
-def dtype_of(array: Any) -> DataType:
+Numbers = TypeVar("Numbers", "np.ndarray", "np.generic")
+
+
+def dtype_of(array: np.ndarray | np.generic) -> DataType:
     return _named(array.dtype)
 
 
 @cache
-def _named(dtype: Any) -> DataType:
+def _named(dtype: np.dtype) -> DataType:
     """NumPy spells a name out anew each time, which takes longer than a small operation."""
     return DataType(dtype.name)
 
@@ -29,11 +34,11 @@ def is_narrow_float(dtype: DataType) -> bool:
     return dtype.is_float and dtype.bits < 32
 
 
-def widened(array: np.ndarray) -> np.ndarray:
+def widened(array: Numbers) -> Numbers:
     return array.astype(FLOAT32) if is_narrow_float(dtype_of(array)) else array
 
 
-def cast(value: Any, dtype: DataType) -> np.ndarray:
+def cast(value: ArrayLike, dtype: DataType) -> np.ndarray:
     """Floats become integers by rounding towards zero and saturating, NaN becomes 0; integers
     wrap; anything but zero is true; narrow floats are reached by way of float32."""
     array = np.asarray(value)
@@ -51,19 +56,19 @@ def cast(value: Any, dtype: DataType) -> np.ndarray:
     return array.astype(dtype.numpy(), copy=False)
 
 
-def maximum(a: Any, b: Any) -> np.ndarray:
+def maximum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """NaN if either is; +0.0 is greater than -0.0."""
     result = np.maximum(a, b)
     return np.where((a == 0) & (b == 0), a + b, result) if result.dtype.kind == "f" else result
 
 
-def minimum(a: Any, b: Any) -> np.ndarray:
+def minimum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """NaN if either is; -0.0 is less than +0.0."""
     result = np.minimum(a, b)
     return np.where((a == 0) & (b == 0), -(-a - b), result) if result.dtype.kind == "f" else result
 
 
-def _is_integer_division(a: Any, b: Any) -> bool:
+def _is_integer_division(a: np.ndarray, b: np.ndarray) -> bool:
     if np.result_type(a, b).kind == "f":
         return False
     if np.broadcast(a, b).size and not np.all(b):
@@ -71,58 +76,58 @@ def _is_integer_division(a: Any, b: Any) -> bool:
     return True
 
 
-def floor_divide(a: Any, b: Any) -> np.ndarray:
+def floor_divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.floor_divide(a, b) if _is_integer_division(a, b) else np.floor(a / b)
 
 
-def floor_mod(a: Any, b: Any) -> np.ndarray:
+def floor_mod(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The remainder with the sign of `b`."""
     _is_integer_division(a, b)
     return np.mod(a, b)
 
 
-def mod(a: Any, b: Any) -> np.ndarray:
+def mod(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The remainder with the sign of `a`."""
     _is_integer_division(a, b)
     return np.fmod(a, b)
 
 
-def divide(a: Any, b: Any) -> np.ndarray:
+def divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Of integers, the quotient rounded towards zero."""
     return np.floor_divide(a - np.fmod(a, b), b) if _is_integer_division(a, b) else a / b
 
 
-def power(a: Any, b: Any) -> np.ndarray:
+def power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Of integers, exact and wrapping; a negative power is 0 unless the base is 1 or -1."""
     if np.result_type(a, b).kind != "i":
         return np.power(a, b)
     return np.power(a, np.where(b < 0, b & 1, b)) * ((b >= 0) | (a == 1) | (a == -1))
 
 
-def _shift_count(a: Any, b: Any) -> tuple[np.ndarray, np.ndarray]:
+def _shift_count(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     fits = (b >= 0) & (b < 8 * np.asarray(a).itemsize)
     return fits, b * fits
 
 
-def left_shift(a: Any, b: Any) -> np.ndarray:
+def left_shift(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """A count that is negative or not less than the width shifts every bit out."""
     fits, count = _shift_count(a, b)
     return np.left_shift(a, count) * fits
 
 
-def right_shift(a: Any, b: Any) -> np.ndarray:
+def right_shift(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """A count that is negative or not less than the width leaves only the sign."""
     fits, count = _shift_count(a, b)
     return np.where(fits, np.right_shift(a, count), -(a < 0).astype(a.dtype))
 
 
-def erf(value: Any) -> np.ndarray:
+def erf(value: ArrayLike) -> np.ndarray:
     array = np.asarray(value)
     flat = np.fromiter(map(math.erf, array.ravel().tolist()), np.float64, array.size)
     return flat.reshape(array.shape).astype(array.dtype)
 
 
-def checked_index(index: Any, extent: int) -> np.ndarray:
+def checked_index(index: ArrayLike, extent: int) -> np.ndarray:
     """Indices in [-extent, extent) as non-negative ones; any other is an IndexError."""
     index = np.asarray(index)
     outside = (index < -extent) | (index >= extent)

@@ -23,7 +23,7 @@ def _read(path: Path) -> str:
 
 
 def _numbers(path: Path) -> list[int]:
-    """Those that a file starts with. No limit is written "max" or -1, so it has none."""
+    """The numbers that a file starts with. "max" and -1 mean no limit, and give none."""
     return [int(word) for word in re.split(r"[^\d\s]", _read(path))[0].split()]
 
 
@@ -50,7 +50,7 @@ def _cgroups(controller: str) -> Iterator[Path]:
 
 
 def usable_cores() -> int:
-    """Those that we may run on, or as many as a cgroup's quota keeps busy."""
+    """The cores that we may run on, but no more than a cgroup's quota can keep busy."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     for folder in _cgroups("cpu"):
         files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
@@ -61,7 +61,7 @@ def usable_cores() -> int:
 
 
 def _held_bytes() -> int:
-    """Our resident memory, but for what belongs to files."""
+    """Our resident memory, without the pages that are mapped from files."""
     _, resident, shared, *_ = _numbers(ROOT / "proc/self/statm") or [0] * 3
     return (resident - shared) * os.sysconf("SC_PAGE_SIZE") if resident else 0
 
@@ -75,23 +75,23 @@ def _free_bytes() -> float:
     return free
 
 
-class Descent:
-    """Tells recursion that is running away with memory: since it got deep, the process has grown
-    by a quarter of what was free. The system is asked only now and then."""
+class RecursionGuard:
+    """Detects recursion that would use up the memory: since the calls got deep, the process has
+    grown by a quarter of what was free. Reading that is slow, so it is done at intervals."""
 
-    SHALLOW, SECONDS_BETWEEN_LOOKS = 4, 0.005
+    SHALLOW, SECONDS_BETWEEN_CHECKS = 4, 0.005
 
     def __init__(self) -> None:
-        self._deepest, self._next_look = self.SHALLOW, 0.0
+        self._deepest, self._next_check = self.SHALLOW, 0.0
         self._most_bytes: float | None = None
 
-    def runs_away(self, depth: int) -> bool:
+    def is_runaway(self, depth: int) -> bool:
         if depth <= self._deepest:
             return False
         self._deepest, now = depth, time.monotonic()
-        if now < self._next_look:
+        if now < self._next_check:
             return False
-        is_first, self._next_look = not self._next_look, now + self.SECONDS_BETWEEN_LOOKS
+        is_first, self._next_check = not self._next_check, now + self.SECONDS_BETWEEN_CHECKS
         if is_first:
             return False
         if self._most_bytes is None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import math
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +14,13 @@ from tvmscript.ir.dtype import DataType
 from tvmscript.runtime import cuda_driver, devices, numerics
 from tvmscript.runtime.devices import CPU, Device
 
+if TYPE_CHECKING:
+    import tvm_ffi
+    from numpy.typing import ArrayLike, DTypeLike
+
+Shape: TypeAlias = int | Sequence[int]
+# The subclasses of `Tensor`, each with the test that recognises its native tensors.
+TENSOR_CLASSES: dict[type[Tensor], Callable[[tvm_ffi.Tensor], bool]] = {}
 # Where a tvm-ffi tensor keeps its dtype: after the object's header, `data`, `device` and `ndim`.
 _DTYPE_OFFSET = 24 + 8 + 8 + 4
 _DEVICE_OFFSET = 24 + 8
@@ -33,12 +41,12 @@ class Tensor:
 
     __slots__ = ("_array", "_handle")
 
-    def __init__(self, array: np.ndarray | None, handle: Any = None) -> None:
+    def __init__(self, array: np.ndarray | None, handle: tvm_ffi.Tensor | None = None) -> None:
         self._array, self._handle = array, handle
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple((self._handle if self._array is None else self._array).shape)
+        return tuple((self.handle() if self._array is None else self._array).shape)
 
     @property
     def ndim(self) -> int:
@@ -46,7 +54,7 @@ class Tensor:
 
     @property
     def dtype(self) -> DataType:
-        return DataType(str(self._handle.dtype) if self._array is None else self._array.dtype.name)
+        return DataType(str(self.handle().dtype) if self._array is None else self._array.dtype.name)
 
     @property
     def device(self) -> Device:
@@ -68,24 +76,24 @@ class Tensor:
                 raise ValueError(
                     f"the tensor is on {self.device}: copy it to the CPU with .numpy()"
                 )
-            self._array = _as_array(self._handle, self.dtype)
+            self._array = _as_array(self.handle(), self.dtype)
         return self._array
 
     def numpy(self) -> np.ndarray:
         """A copy of the elements."""
         if not self._is_on_gpu:
             return self.view().copy()
-        staging = _Staging(self._handle, self.dtype)
+        staging = _Staging(self.handle(), self.dtype)
         staging.download()
         return np.asarray(staging.elements, order="C")
 
-    def copyfrom(self, source: Any) -> Tensor:
+    def copyfrom(self, source: ArrayLike) -> Tensor:
         """Overwrite the elements with those of an array of the same shape."""
         array = np.asarray(source)
         if array.shape != self.shape:
             raise ValueError(f"cannot copy the shape {array.shape} into the shape {self.shape}")
         if self._is_on_gpu:
-            _Staging(self._handle, self.dtype).upload(numerics.cast(array, self.dtype))
+            _Staging(self.handle(), self.dtype).upload(numerics.cast(array, self.dtype))
         else:
             self.view()[...] = numerics.cast(array, self.dtype)
         return self
@@ -100,7 +108,7 @@ class Tensor:
             return self is other
         return self._handle.same_as(other._handle)
 
-    def handle(self) -> Any:
+    def handle(self) -> tvm_ffi.Tensor:
         """The elements themselves, as a tvm-ffi tensor; a BufferError if they cannot be shared."""
         if self._handle is None:
             self._handle = _shared(self.view())
@@ -108,12 +116,12 @@ class Tensor:
 
     __tvm_ffi_object__ = handle
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if self._is_on_gpu and copy is not False:
             return np.asarray(self.numpy(), dtype)
         return np.array(self.view(), dtype, copy=copy)
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(self, **options: Any) -> object:
         if (array := self.held_array) is None or is_shareable(array):
             return self.handle().__dlpack__(**options)
         if options.get("copy"):
@@ -123,7 +131,7 @@ class Tensor:
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device.__dlpack_device__()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[..., Tensor], tuple[np.ndarray, Device]]:
         return tensor, (np.asarray(self), self.device)
 
     def __repr__(self) -> str:
@@ -140,12 +148,12 @@ def is_shareable(array: np.ndarray) -> bool:
     return array.flags.writeable and array.dtype.isnative and has_whole_strides
 
 
-def as_handle(array: np.ndarray) -> Any:
+def as_handle(array: np.ndarray) -> tvm_ffi.Tensor:
     """A tvm-ffi tensor of `array`'s elements; of a copy, if they cannot be shared."""
     return _shared(array if is_shareable(array) else array.astype(array.dtype.newbyteorder("=")))
 
 
-def _shared(array: np.ndarray) -> Any:
+def _shared(array: np.ndarray) -> tvm_ffi.Tensor:
     import tvm_ffi
 
     try:
@@ -160,7 +168,7 @@ def _shared(array: np.ndarray) -> Any:
     return handle
 
 
-def _as_array(handle: Any, dtype: DataType) -> np.ndarray:
+def _as_array(handle: tvm_ffi.Tensor, dtype: DataType) -> np.ndarray:
     # A tensor that compiled code made on its stack is no object, and exporting it would crash.
     # NumPy does not know that it can address the memory of ext_dev.
     is_exportable = handle.__chandle__() and handle.__dlpack_device__()[0] != _EXT_DEV
@@ -180,9 +188,9 @@ def _as_array(handle: Any, dtype: DataType) -> np.ndarray:
 
 
 class _Staging:
-    """The host's memory for all the bytes that a GPU's tensor spans, and its `elements` in that."""
+    """A buffer on the host for all the bytes that a GPU's tensor spans. `elements` views it."""
 
-    def __init__(self, handle: Any, dtype: DataType) -> None:
+    def __init__(self, handle: tvm_ffi.Tensor, dtype: DataType) -> None:
         shape, strides = tuple(handle.shape), [step * dtype.itemsize for step in handle.strides]
         reaches = [(extent - 1) * step for extent, step in zip(shape, strides)]
         below = -sum(min(reach, 0) for reach in reaches) if all(shape) else 0
@@ -198,7 +206,7 @@ class _Staging:
         if self._bytes.size:
             self._gpu.download(self._bytes.ctypes.data, self._start, self._bytes.size)
 
-    def upload(self, array: Any) -> None:
+    def upload(self, array: np.ndarray) -> None:
         if not self.elements.flags.c_contiguous:
             self.download()  # What lies between the elements must stay.
         self.elements[...] = array
@@ -206,27 +214,42 @@ class _Staging:
             self._gpu.upload(self._start, self._bytes.ctypes.data, self._bytes.size)
 
 
-def described_as_on(array: np.ndarray, device: Device) -> Any:
+def described_as_on(array: np.ndarray, device: Device) -> tvm_ffi.Tensor:
     """A tvm-ffi tensor of a GPU's memory, which NumPy describes and keeps alive but never reads."""
     handle, place = as_handle(array), (ctypes.c_int32 * 2)(*device.__dlpack_device__())
     ctypes.memmove(handle.__chandle__() + _DEVICE_OFFSET, place, ctypes.sizeof(place))
     return handle
 
 
-def _on_gpu(shape: tuple[int, ...], dtype: DataType, device: Device) -> Any:
+def _on_gpu(shape: tuple[int, ...], dtype: DataType, device: Device) -> tvm_ffi.Tensor:
     size = math.prod(shape) * dtype.itemsize
     memory = np.asarray(cuda_driver.Allocation(cuda_driver.gpu(device.index), size))
     return described_as_on(memory.view(dtype.numpy()).reshape(shape), device)
 
 
-def empty(shape: Any, dtype: Any = "float32", device: Device | None = None) -> Tensor:
+def _on_ext_dev(shape: tuple[int, ...], dtype: DataType, device: Device) -> Tensor:
+    import tvm_ffi
+
+    from tvmscript.runtime.exceptions import call_native
+
+    allocate = tvm_ffi.get_global_func(devices.EXT_DEV_ALLOCATOR)
+    place = tvm_ffi.device(*device.__dlpack_device__())
+    made = call_native(allocate, tvm_ffi.Shape(shape), tvm_ffi.dtype(str(dtype)), place)
+    return from_handle(from_dlpack(made).handle())
+
+
+def from_handle(handle: tvm_ffi.Tensor) -> Tensor:
+    """`handle` as a `Tensor`, or as the registered subclass that recognises it."""
+    # A tensor on compiled code's stack is no object, and so of no class.
+    classes = (cls for cls, has in TENSOR_CLASSES.items() if handle.__chandle__() and has(handle))
+    return next(classes, Tensor)(None, handle)
+
+
+def empty(shape: Shape, dtype: DTypeLike = "float32", device: Device | None = None) -> Tensor:
     """A tensor whose elements are not set."""
     if device is not None and device.type == "ext_dev" and device.exist:
-        from tvmscript.runtime.packed import get_global_func
-
-        allocate: Any = get_global_func(devices.EXT_DEV_ALLOCATOR)
         # NumPy checks the shape, without memory for it.
-        return allocate(ShapeTuple(np.broadcast_to(0, shape).shape), DataType(dtype), device)
+        return _on_ext_dev(np.broadcast_to(0, shape).shape, DataType(dtype), device)
     if device is not None and device.type == "cuda":
         return Tensor(None, _on_gpu(np.broadcast_to(0, shape).shape, DataType(dtype), device))
     if device is not None and device.type != "cpu":
@@ -234,13 +257,13 @@ def empty(shape: Any, dtype: Any = "float32", device: Device | None = None) -> T
     return Tensor(np.empty(shape, DataType(dtype).numpy()))
 
 
-def tensor(data: Any, device: Device | None = None) -> Tensor:
+def tensor(data: ArrayLike, device: Device | None = None) -> Tensor:
     """A copy of an array, nested lists or another tensor."""
     array = np.asarray(from_dlpack(data) if _is_foreign(data) else data)
     return empty(array.shape, array.dtype.name, device).copyfrom(array)
 
 
-def from_dlpack(source: Any) -> Tensor:
+def from_dlpack(source: object) -> Tensor:
     """A tensor that shares the elements of another library's."""
     if isinstance(source, Tensor):
         return source
@@ -253,5 +276,5 @@ def from_dlpack(source: Any) -> Tensor:
     )
 
 
-def _is_foreign(data: Any) -> bool:
+def _is_foreign(data: object) -> bool:
     return hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray | Tensor)

@@ -19,7 +19,7 @@ from tvmscript.ir.traversal import refolded, rewrite, substitute
 from tvmscript.ir.types import Dim, dim_expr
 from tvmscript.te.arrays import CHECKED, IN_RANGE
 from tvmscript.te.tensor import Tensor, loads
-from tvmscript.tir.failures import MATH_CALLS, fallible_parts
+from tvmscript.tir.failures import MATH_CALLS, Choice, fallible_parts, guarded_parts, is_eager
 
 # The operations whose result shows whether an operand has wrapped.
 _NOT_MODULAR = (
@@ -72,16 +72,16 @@ class FormulaReader:
         return self._wide(formula) if _is_index(formula) else scalars.cast(formula, INT64)
 
     def _read(self, expr: Expr) -> Expr:
-        is_eager: dict[int, bool] = {}
+        eager: dict[int, bool] = {}
         guards: set[int] = set()
 
         def enter(part: Node) -> bool:
-            if id(part) not in is_eager:
-                if self._is_guard(part):
+            if id(part) not in eager:
+                # A load's indices are read in `_load`, which makes them int64.
+                eager[id(part)] = is_eager(part, self._speculates) and type(part) is not BufferLoad
+                if not eager[id(part)] and isinstance(part, Choice | prim.PrimCall):
                     guards.add(id(part))
-                is_lazy = id(part) in guards or isinstance(part, Var | prim.Let | BufferLoad)
-                is_eager[id(part)] = not is_lazy
-            return is_eager[id(part)]
+            return eager[id(part)]
 
         def rule(part: Any) -> Any:
             if isinstance(part, prim.PrimExpr) and part.dtype.element is not part.dtype:
@@ -125,13 +125,8 @@ class FormulaReader:
             return call
         raise Unsure
 
-    def _is_guard(self, part: Node) -> bool:
-        """Whether `part` has an operand that must be evaluated only where it is chosen."""
-        if isinstance(part, prim.Select):
-            return not all(map(self._is_safe, fallible_parts(part.true_value, part.false_value)))
-        if isinstance(part, prim.Logical):
-            return not all(map(self._is_safe, fallible_parts(part.b)))
-        return isinstance(part, prim.PrimCall) and prim.intrinsic_name(part) == "if_then_else"
+    def _speculates(self, choice: Choice) -> bool:
+        return all(map(self._is_safe, guarded_parts(choice)))
 
     def _is_safe(self, part: Node) -> bool:
         """Whether `part` is a load that is in range whichever branch is taken."""

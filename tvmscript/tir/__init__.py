@@ -92,7 +92,7 @@ if TYPE_CHECKING:
 __getattr__ = late_attributes(
     __name__,
     {
-        "backend.legacy": "build=build_tir",
+        "backend.build": "build=build_tir",
         "tir.loops": "ScheduleError",
         "tir.schedule": "Schedule",
         "te": "comm_reducer max min sum",

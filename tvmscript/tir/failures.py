@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 from tvmscript.ir import prim
 from tvmscript.ir.buffer import BufferLoad
-from tvmscript.ir.core import Expr
+from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import outside_variables, walk
 
-_DIVISIONS = (prim.Div, prim.Mod, prim.FloorDiv, prim.FloorMod)
+# The operations that need some of their operands only if their first has a certain value.
+Choice: TypeAlias = prim.Select | prim.Logical
+DIVISIONS = (prim.Div, prim.Mod, prim.FloorDiv, prim.FloorMod)
 _MATH = (
     "acos acosh asin asinh atan atan2 atanh ceil clz copysign cos cosh erf exp exp10 exp2 fabs "
     "floor fma fmod hypot isfinite isinf isnan ldexp log log10 log1p log2 nearbyint nextafter "
@@ -20,8 +23,9 @@ MATH_CALLS = frozenset(_MATH.split())
 _HARMLESS_CALLS = MATH_CALLS | {"if_then_else", "likely"}
 
 
-def _can_fail(part: Node) -> bool:
-    if isinstance(part, _DIVISIONS):
+def can_fail(part: Node) -> bool:
+    """Whether `part` itself may fail once its operands have been evaluated."""
+    if isinstance(part, DIVISIONS):
         return not (part.dtype.is_float or (isinstance(part.b, prim.IntImm) and part.b.value))
     if isinstance(part, prim.PrimCall):
         return prim.intrinsic_name(part) not in _HARMLESS_CALLS
@@ -30,11 +34,28 @@ def _can_fail(part: Node) -> bool:
 
 def fallible_parts(*roots: Expr) -> Iterator[Node]:
     """The loads, the divisions whose divisor may be zero, and the calls of unknown code."""
-    return filter(_can_fail, walk(roots, outside_variables))
+    return filter(can_fail, walk(roots, outside_variables))
 
 
-def is_guard(expr: Node) -> bool:
-    """Whether `expr` is a `T.Select` with a side that could fail where it is not chosen."""
-    if not isinstance(expr, prim.Select):
-        return False
-    return next(fallible_parts(expr.true_value, expr.false_value), None) is not None
+def guarded_parts(choice: Choice) -> Iterator[Node]:
+    """The fallible parts of the operands that `choice` does not always need."""
+    if isinstance(choice, prim.Select):
+        return fallible_parts(choice.true_value, choice.false_value)
+    return fallible_parts(choice.b)
+
+
+def is_safe_select(choice: Choice) -> bool:
+    """Whether `choice` is a `T.Select` of which neither side can fail."""
+    return isinstance(choice, prim.Select) and next(guarded_parts(choice), None) is None
+
+
+def is_eager(expr: Node, speculates: Callable[[Choice], bool] = is_safe_select) -> bool:
+    """Whether all operands of `expr` are evaluated before it, whatever their values.
+
+    `T.if_then_else` evaluates only one branch, the body of a `T.Let` needs its variable first, and
+    a variable has no operands. For `T.Select`, `and` and `or`, `speculates` says whether the caller
+    also evaluates the operands that turn out not to be needed.
+    """
+    if isinstance(expr, (prim.Select, prim.Logical)):
+        return speculates(expr)
+    return not isinstance(expr, (Var, prim.Let)) and prim.intrinsic_name(expr) != "if_then_else"

@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tvmscript import backend
-from tvmscript.backend.destinations import TargetLike
-from tvmscript.backend.driver import destination
 from tvmscript.backend.profiling import KernelTime
+from tvmscript.backend.targets import TargetLike, resolve_target
 from tvmscript.interpreter.relax import Interpreter
 from tvmscript.ir.relax import Binding
 from tvmscript.runtime import progress
-from tvmscript.runtime.machine import Timing
+from tvmscript.runtime.executable import Timing
 from tvmscript.tools.entry_point import Argument, Entry
 from tvmscript.tools.functions import Definition
 from tvmscript.tools.value_statistics import flattened, statistics, summary
@@ -76,7 +75,7 @@ def run(entry: Entry, target: TargetLike = None, repeat: int = 1) -> Run:
         if results is None:
             results = _results(entry, result, args)
         args = entry.arguments(bound=True)
-    return Run(results or {}, destination(target).kind, compile_seconds, Timing(tuple(seconds)))
+    return Run(results or {}, resolve_target(target).kind, compile_seconds, Timing(tuple(seconds)))
 
 
 def profile(entry: Entry, target: TargetLike = "c", repeat: int = 5) -> list[KernelTime]:

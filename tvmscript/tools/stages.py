@@ -11,8 +11,8 @@ from tvmscript.ir.module import IRModule
 from tvmscript.tools.functions import as_module
 
 if TYPE_CHECKING:
-    from tvmscript.backend.destinations import TargetLike
     from tvmscript.backend.graph.graph import Graph
+    from tvmscript.backend.targets import TargetLike
 
 # The stages of TVM's pipeline, each with the passes that lead to it from the one before.
 TVM_STAGES = {

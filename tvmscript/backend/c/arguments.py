@@ -6,9 +6,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from tvmscript.backend.c import source
-from tvmscript.backend.c.expressions import reads_memory
-from tvmscript.backend.c.memory import Memory, pointer_type
-from tvmscript.backend.c.source import Code, Unit
+from tvmscript.backend.c.buffers import BufferWriter, pointer_type
+from tvmscript.backend.c.source import Code, TranslationUnit
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import Buffer, BufferLoad, BufferType
 from tvmscript.ir.core import Expr, Var
@@ -16,6 +15,7 @@ from tvmscript.ir.dtype import INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.tir.access import new_buffer
 from tvmscript.tir.intrinsics import INTRINSICS
+from tvmscript.tir.unblock import reads_memory
 
 _SHAPE, _ARRAY = "tvm_stack_make_shape", "tvm_stack_make_array"
 
@@ -26,21 +26,21 @@ def first_element(tensor: Buffer) -> Expr:
     return INTRINSICS["handle_add_byte_offset"](tensor.data, distance)
 
 
-class Arguments(Memory):
-    def __init__(self, unit: Unit, code: Code, escape: str, is_trusted: bool) -> None:
+class ArgumentWriter(BufferWriter):
+    def __init__(self, unit: TranslationUnit, code: Code, escape: str, is_trusted: bool) -> None:
         super().__init__(unit, code, escape, is_trusted)
         self._descriptions: dict[Var, Expr] = {}
 
     def bind(self, var: Var, value: Expr) -> None:
         """A shape or a tensor on the stack is made where it is used."""
         if prim.intrinsic_name(value) == _SHAPE:
-            self._descriptions[var] = value.replace(args=tuple(map(self._fixed, value.args)))  # type: ignore[attr-defined]
+            self._descriptions[var] = value.replace(args=tuple(map(self._snapshot, value.args)))  # type: ignore[attr-defined]
         elif prim.intrinsic_name(value) == _ARRAY:
             self._descriptions[var] = self._array(value)
         else:
             super().bind(var, value)
 
-    def _fixed(self, size: Expr) -> Expr:
+    def _snapshot(self, size: Expr) -> Expr:
         """The value that `size` has now."""
         if not reads_memory(size):
             return size
@@ -57,14 +57,14 @@ class Arguments(Memory):
     def _array(self, call: Any) -> Buffer:
         data, shape, strides, _, element, offset = call.args
         ty = BufferType(self._integers(shape), element.dtype, strides=self._integers(strides))
-        tensor = Buffer("tensor", ty.at_offset(self._fixed(offset)))
+        tensor = Buffer("tensor", ty.at_offset(self._snapshot(offset)))
         self.view(tensor, data)
         return tensor
 
     def _integers(self, listed: Any) -> tuple[Expr, ...]:
         listed = self._descriptions.get(listed, listed) if isinstance(listed, Var) else listed
         if prim.intrinsic_name(listed) == _SHAPE:
-            return tuple(map(self._fixed, listed.args))
+            return tuple(map(self._snapshot, listed.args))
         if isinstance(listed, prim.IntImm) or prim.intrinsic_name(listed) == "reinterpret":
             return ()  # A null pointer.
         raise IRError("unsupported", f"a tensor's shape and strides must come from T.{_SHAPE}")
@@ -89,7 +89,7 @@ class Arguments(Memory):
             for sizes in (tensor.shape, tensor.strides)
         )
         # Beside a GPU, a function that makes such calls runs on copies in the host's memory.
-        device = "{HOME == kDLCUDA ? kDLCPU : HOME, 0}"
+        device = "{DEVICE_TYPE == kDLCUDA ? kDLCPU : DEVICE_TYPE, 0}"
         start, dtype = self.value(first_element(tensor)), source.dl_dtype(tensor.dtype)
         members = f"{start}, {device}, {len(tensor.shape)}, {dtype}, {shape}, {strides}, 0"
         return f"(Value){{.type_index = kTVMFFIDLTensorPtr, .v_ptr = &(DLTensor){{{members}}}}}"

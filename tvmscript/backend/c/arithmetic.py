@@ -61,7 +61,7 @@ def _real(dtype: DataType) -> str:
     return "double" if dtype is FLOAT64 else "float"
 
 
-def _settled(text: str, dtype: DataType) -> str:
+def _narrowed(text: str, dtype: DataType) -> str:
     """The result of C's arithmetic, which is done in int or float at least, brought to `dtype`."""
     if is_narrow_float(dtype):
         return source.loaded(source.stored(text, dtype), dtype)
@@ -75,7 +75,7 @@ def cast(text: str, found: DataType, wanted: DataType) -> str:
     if wanted.kind == "bool":
         return f"({text} != 0)"
     if wanted.is_float:
-        return _settled(f"(({_real(wanted)}){text})", wanted)
+        return _narrowed(f"(({_real(wanted)}){text})", wanted)
     converted = f"({source.storage_type(wanted)}){text}"
     if not found.is_float:
         return f"({converted})"
@@ -97,7 +97,7 @@ def binary(kind: Any, a: str, b: str, dtype: DataType) -> str:
             return f"{kind.__name__.lower()}_{_real(dtype)}({a}, {b})"
         return f"({a} {'<' if kind is prim.Min else '>'} {b} ? {a} : {b})"
     if kind in DIVISIONS:
-        return _settled(_division(kind, a, b, dtype), dtype)
+        return _narrowed(_division(kind, a, b, dtype), dtype)
     if kind in (prim.LShift, prim.RShift):
         own = source.storage_type(dtype)
         if kind is prim.LShift:
@@ -105,7 +105,7 @@ def binary(kind: Any, a: str, b: str, dtype: DataType) -> str:
         else:
             shifted, rest = f"{a} >> {b}", f"({own})-({a} < 0)"
         return f"((uint64_t){b} < {dtype.bits} ? {shifted} : {rest})"
-    return _settled(f"({a} {kind.symbol} {b})", dtype)
+    return _narrowed(f"({a} {kind.symbol} {b})", dtype)
 
 
 def bounded(kind: Any, value: str, bound: str) -> str:
@@ -163,7 +163,7 @@ def function(name: str, args: list[str], dtype: DataType) -> str:
         text = f"__builtin_{own}{suffix}({', '.join(args)})"
     else:
         raise IRError("unsupported", f"T.{name} does not apply to {dtype}")
-    return _settled(text, dtype)
+    return _narrowed(text, dtype)
 
 
 def _of_integers(name: str, args: list[str], dtype: DataType) -> str:
@@ -179,4 +179,4 @@ def _of_integers(name: str, args: list[str], dtype: DataType) -> str:
         "fma": f"({' * '.join(args[:2])} + {args[-1]})",
         **dict.fromkeys(_ROUNDINGS, x),
     }
-    return _settled(f"(({own}){formulas[name]})", dtype)
+    return _narrowed(f"(({own}){formulas[name]})", dtype)

@@ -5,19 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from tvmscript.backend.c import arithmetic, source
-from tvmscript.backend.c.expressions import Expressions
+from tvmscript.backend.c.expressions import ExpressionWriter
 from tvmscript.backend.c.kernels import boxed
-from tvmscript.backend.c.source import Code, Unit
+from tvmscript.backend.c.source import Code, TranslationUnit
 from tvmscript.backend.c.values import (
     Boxed,
-    Pack,
     Scalar,
     Shape,
     Slot,
     Temporary,
     Tensor,
+    TupleValue,
     Value,
-    owners_of,
+    storage_of,
 )
 from tvmscript.ir import prim
 from tvmscript.ir.core import PrimType, StringType, TupleType, Type, Var
@@ -25,33 +25,33 @@ from tvmscript.ir.dtype import FLOAT64, INT64, DataType
 from tvmscript.ir.types import FuncType, ShapeType, TensorType, dim_expr
 
 
-class Boxing(Expressions):
+class BoxWriter(ExpressionWriter):
     """In a function that has the array `held`, the label `done` and the weights' tensor `self`."""
 
-    def __init__(self, unit: Unit) -> None:
+    def __init__(self, unit: TranslationUnit) -> None:
         super().__init__(unit, Code(1), "goto done;")
         self.slot_count = 0
         self.scratch_slots: list[Slot] = []  # Those that no temporary takes care of.
         self._formulas: list[tuple[Any, str, str]] = []
         # What the function's outermost block has computed or checked, which all later code can use.
-        self._outermost, self._settled = self.code, dict[Any, str]()
+        self._outermost, self._hoisted = self.code, dict[Any, str]()
 
     def _binary(self, expr: prim.BinaryOp, a: str, b: str) -> str:
         """The same few sizes come up in every binding."""
         key = type(expr), a, b, expr.dtype, self._is_exact
-        if self.code is self._outermost and key in self._settled:
-            return self._settled[key]
-        return self._settle(key, self.simple(super()._binary(expr, a, b), expr.dtype))
+        if self.code is self._outermost and key in self._hoisted:
+            return self._hoisted[key]
+        return self._remember(key, self.simple(super()._binary(expr, a, b), expr.dtype))
 
-    def _settle(self, key: Any, text: str) -> str:
+    def _remember(self, key: Any, text: str) -> str:
         if self.code is self._outermost and self.code.depth == 1:
-            self._settled[key] = text
+            self._hoisted[key] = text
         return text
 
     def is_repeated(self, check: str) -> bool:
         """Whether a check that is about to be written has been made already."""
-        was_made = self.code is self._outermost and check in self._settled
-        self._settle(check, check)
+        was_made = self.code is self._outermost and check in self._hoisted
+        self._remember(check, check)
         return was_made
 
     def new_slot(self, is_scratch: bool = True) -> Slot:
@@ -90,7 +90,7 @@ class Boxing(Expressions):
                 '"ffi.Shape"',
                 self.boxed_array([Scalar(d, INT64) for d in value.dims]),
             )
-        if isinstance(value, Pack):
+        if isinstance(value, TupleValue):
             return self.produce("make_tuple", self.boxed_array(value.fields, borrowed))
         origin = value.origin
         if isinstance(origin, Temporary):
@@ -124,13 +124,13 @@ class Boxing(Expressions):
                 )
             self.match_dims(value.dims, ty.dims, what)
         elif isinstance(ty, TupleType):
-            if not (isinstance(value, Pack) and len(value.fields) == len(ty.fields)):
-                address, owners = self.checked(value, "check_tuple", len(ty.fields), what=what)
-                value = Pack(
-                    [Boxed(f"field_of({address}, {at})", owners) for at in range(len(ty.fields))]
+            if not (isinstance(value, TupleValue) and len(value.fields) == len(ty.fields)):
+                address, storage = self.checked(value, "check_tuple", len(ty.fields), what=what)
+                value = TupleValue(
+                    [Boxed(f"field_of({address}, {at})", storage) for at in range(len(ty.fields))]
                 )
             pairs = enumerate(zip(value.fields, ty.fields))
-            return Pack([self.match(*pair, f"field {at} of {what}") for at, pair in pairs])
+            return TupleValue([self.match(*pair, f"field {at} of {what}") for at, pair in pairs])
         elif isinstance(ty, PrimType):
             return (
                 value
@@ -201,7 +201,7 @@ class Boxing(Expressions):
         form = f"is_aligned({box.address}) ? {box.address} : {form}" if any_strides else form
         address = self.named(form, "const Value *")
         self.attempt(f"!{address}")
-        return Boxed(address, (*owners_of(box), spare))
+        return Boxed(address, (*storage_of(box), spare))
 
     def _unpacked(self, box: Boxed, dims: list[str], dtype: DataType) -> Tensor:
         return Tensor(self.named(f"data_of({box.address})", "void *", "data"), dims, dtype, box)

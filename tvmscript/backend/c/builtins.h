@@ -36,51 +36,51 @@ INLINE int64_t elements_after(const DLTensor *tensor, int64_t axis) {
   return bytes_of(1, (int)(tensor->ndim - axis - 1), tensor->shape + axis + 1);
 }
 
-/* Growing a cache frees its old room, which no other thread may be reading then. */
+/* Growing a cache frees its old buffer, which no other thread may be reading then. */
 static pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER;
 INLINE void unlock_caches(int *unused) { pthread_mutex_unlock(&cache_lock); }
 #define LOCK_CACHES int locked __attribute__((cleanup(unlock_caches))) = pthread_mutex_lock(&cache_lock)
 
-INLINE Value *room_of(const Value *cache) { return (Value *)field_of(cache, 0); }
+INLINE Value *buffer_of(const Value *cache) { return (Value *)field_of(cache, 0); }
 INLINE Value *filled_of(const Value *cache) { return (Value *)field_of(cache, 1); }
 
 SUPPORT int check_cache(const Value *cache) {
-  if (cache->type_index == kTVMFFIList && length_of(cache) == 2 && room_of(cache)->type_index == kTVMFFITensor) {
-    const DLTensor *room = tensor_of(room_of(cache));
-    int is_sound = room->ndim && room->device.device_type == HOME && is_packed(room_of(cache));
-    if (is_sound && filled_of(cache)->type_index == kTVMFFIInt && (uint64_t)filled_of(cache)->v_int64 <= (uint64_t)room->shape[0]) return 0;
+  if (cache->type_index == kTVMFFIList && length_of(cache) == 2 && buffer_of(cache)->type_index == kTVMFFITensor) {
+    const DLTensor *buffer = tensor_of(buffer_of(cache));
+    int is_sound = buffer->ndim && buffer->device.device_type == DEVICE_TYPE && is_packed(buffer_of(cache));
+    if (is_sound && filled_of(cache)->type_index == kTVMFFIInt && (uint64_t)filled_of(cache)->v_int64 <= (uint64_t)buffer->shape[0]) return 0;
   }
   return refuse_value(cache, "the cache", "be one that vm.builtin.attention_kv_cache_create made");
 }
 
-/* The room of a cache with `count` rows: new, or with an `owner` a view of that. */
+/* The buffer of a cache with `count` rows: new, or with an `owner` a view of that. */
 SUPPORT int make_rows(Value *out, const Value *cache, int64_t count, const Value *owner) {
-  const DLTensor *room = tensor_of(room_of(cache));
-  int64_t dims[room->ndim];
-  memcpy(dims, room->shape, sizeof dims);
+  const DLTensor *buffer = tensor_of(buffer_of(cache));
+  int64_t dims[buffer->ndim];
+  memcpy(dims, buffer->shape, sizeof dims);
   dims[0] = count;
-  return make_tensor(out, room->dtype, room->ndim, dims, owner ? data_of(owner) : 0, owner ? owner->v_obj : 0);
+  return make_tensor(out, buffer->dtype, buffer->ndim, dims, owner ? data_of(owner) : 0, owner ? owner->v_obj : 0);
 }
 
 SUPPORT int cache_append(Value *out, const Value *cache, const Value *value) {
   LOCK_CACHES;
   if (check_cache(cache)) return -1;
-  const DLTensor *room = tensor_of(room_of(cache));
-  if (check_tensor(value, &room->dtype, "have the cache's dtype", room->ndim, "the rows")) return -1;
+  const DLTensor *buffer = tensor_of(buffer_of(cache));
+  if (check_tensor(value, &buffer->dtype, "have the cache's dtype", buffer->ndim, "the rows")) return -1;
   const DLTensor *rows = tensor_of(value);
-  if (memcmp(rows->shape + 1, room->shape + 1, sizeof(int64_t) * (size_t)(room->ndim - 1))) {
+  if (memcmp(rows->shape + 1, buffer->shape + 1, sizeof(int64_t) * (size_t)(buffer->ndim - 1))) {
     return refuse("ValueError", "the rows", "have the cache's shape but for the first axis", "another");
   }
   int64_t filled = filled_of(cache)->v_int64, end = filled + rows->shape[0];
-  int64_t row = elements_after(room, 0) * itemsize_of(room->dtype);
+  int64_t row = elements_after(buffer, 0) * itemsize_of(buffer->dtype);
   Value old __attribute__((cleanup(release))) = {0}; /* The rows may be a view of it. */
-  if (end < 0 || end > room->shape[0]) {
+  if (end < 0 || end > buffer->shape[0]) {
     Value grown = {0};
-    if (make_rows(&grown, cache, larger(end, 2 * room->shape[0]), 0)) return -1;
-    copy_elements(data_of(&grown), room_of(cache));
-    old = *room_of(cache), *room_of(cache) = grown;
+    if (make_rows(&grown, cache, larger(end, 2 * buffer->shape[0]), 0)) return -1;
+    copy_elements(data_of(&grown), buffer_of(cache));
+    old = *buffer_of(cache), *buffer_of(cache) = grown;
   }
-  copy_elements((char *)data_of(room_of(cache)) + filled * row, value);
+  copy_elements((char *)data_of(buffer_of(cache)) + filled * row, value);
   filled_of(cache)->v_int64 = end;
   return retain(out, cache);
 }
@@ -99,7 +99,7 @@ SUPPORT int cache_create(Value *out, const Value *rows, const Value *reserved, c
 
 SUPPORT int cache_view(Value *out, const Value *cache) {
   LOCK_CACHES;
-  return check_cache(cache) || make_rows(out, cache, filled_of(cache)->v_int64, room_of(cache));
+  return check_cache(cache) || make_rows(out, cache, filled_of(cache)->v_int64, buffer_of(cache));
 }
 
 SUPPORT int cache_view_as(Value *out, const Value *cache, const Value *shape) {

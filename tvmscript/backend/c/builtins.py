@@ -8,7 +8,7 @@ from typing import Any
 
 from tvmscript.backend.c import source
 from tvmscript.backend.c.host import BUILTINS, HostWriter
-from tvmscript.backend.c.values import UNIT, Pack, Scalar, Shape, Tensor, Value
+from tvmscript.backend.c.values import UNIT, Scalar, Shape, Tensor, TupleValue, Value
 from tvmscript.ir.core import Expr, GlobalVar, PrimType, StringImm, TupleType
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.errors import IRError
@@ -55,7 +55,7 @@ def _fill_outputs(w: HostWriter, call: Call) -> Value:
     sizes: Any = w.operand(call.args[2]) if call.args[2:] else Shape([])
     sizes = [Scalar(size, INT64) for size in sizes.dims]
     w.invoke(callee, [*inputs, *fresh, *sizes], borrowed=True)
-    return Pack(outputs) if isinstance(ty, TupleType) else outputs[0]
+    return TupleValue(outputs) if isinstance(ty, TupleType) else outputs[0]
 
 
 def clear(w: HostWriter, tensor: Tensor) -> None:
@@ -141,13 +141,13 @@ def _assert(w: HostWriter, call: Call) -> Value:
 def _address(w: HostWriter, operand: Any) -> str:
     """Of an operand in a box. The empty tuple, which leaves an operand out, becomes None."""
     value = w.operand(operand)
-    is_left_out = isinstance(value, Pack) and not value.fields
+    is_left_out = isinstance(value, TupleValue) and not value.fields
     return (w.literal("(Value){0}") if is_left_out else w.box(value)).address
 
 
 def _zeros(w: HostWriter, size: Any, dtype: Any) -> Value:
     shape = w.operand(size)
-    shape = Pack([shape]) if isinstance(shape, Scalar) else shape
+    shape = TupleValue([shape]) if isinstance(shape, Scalar) else shape
     return w.produce("make_zeros", w.box(shape).address, _address(w, dtype))
 
 

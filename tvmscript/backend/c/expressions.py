@@ -14,7 +14,7 @@ import numpy as np
 
 from tvmscript.arith import Analyzer
 from tvmscript.backend.c import arithmetic, source
-from tvmscript.backend.c.source import Code, Unit
+from tvmscript.backend.c.source import Code, TranslationUnit
 from tvmscript.ir import prim
 from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Expr, GlobalVar, StringImm, Var
@@ -24,36 +24,29 @@ from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import children, outside_variables, post_order, walk
 from tvmscript.runtime import numerics
 from tvmscript.te.arrays import CHECKED, IN_RANGE
-from tvmscript.tir.failures import is_guard
+from tvmscript.tir.calls import PACKED_CALLS, string_operand
+from tvmscript.tir.failures import Choice, can_fail, is_eager, is_safe_select
 from tvmscript.tir.lanes import lane_of
+from tvmscript.tir.unblock import reads_memory
 
 _SIMPLE = re.compile(r"[\w.]+|\(-[\w.+-]+\)")
 _LONGEST = 160  # A longer expression gets a variable, which also bounds C's nesting.
 _NATIVE_ON_VECTORS = (prim.Add, prim.Sub, prim.Mul)
-# Calls that decide for themselves how and whether their arguments are evaluated.
-_SPECIAL_FORMS = ("if_then_else", "buffer_data", "address_of", "call_packed", "call_cpacked")
+# Calls that translate their own operands.
+_SPECIAL_FORMS = ("buffer_data", "address_of", *PACKED_CALLS)
 
 
-def reads_memory(expr: Any) -> bool:
-    parts = walk(expr, outside_variables)
-    return any(isinstance(part, BufferLoad | prim.PrimCall) for part in parts)
+def _takes_values(expr: Node) -> bool:
+    """Whether `expr` is computed from its operands' values. Loads and some calls take buffers."""
+    if isinstance(expr, prim.PrimCall):
+        return not (isinstance(expr.op, GlobalVar) or prim.intrinsic_name(expr) in _SPECIAL_FORMS)
+    return isinstance(expr, prim.PrimExpr) and not isinstance(expr, BufferLoad)
 
 
-def _is_eager(expr: Any) -> bool:
-    """Whether the operands of `expr` are evaluated before it, whatever their values."""
-    if isinstance(expr, prim.Logical):
-        return expr.dtype.lanes > 1
-    if isinstance(expr, Var | prim.Let | BufferLoad):
-        return False
-    if isinstance(expr, prim.PrimCall) and isinstance(expr.op, GlobalVar):  # It may take tensors.
-        return False
-    return isinstance(expr, prim.PrimExpr) and prim.intrinsic_name(expr) not in _SPECIAL_FORMS
-
-
-class Expressions:
+class ExpressionWriter:
     """Writes into `code`. A failed check records a fault and then runs the statement `escape`."""
 
-    def __init__(self, unit: Unit, code: Code, escape: str) -> None:
+    def __init__(self, unit: TranslationUnit, code: Code, escape: str) -> None:
         self.unit, self.code, self.escape = unit, code, escape
         self.names: dict[Var, str] = {}
         self.facts = Analyzer(wraps=True)
@@ -99,7 +92,7 @@ class Expressions:
         self._roots.append(root)
 
         def enter(part: Node) -> bool:
-            return id(part) not in known and _is_eager(part) and not self.is_guard(part)
+            return id(part) not in known and _takes_values(part) and is_eager(part, self.speculates)
 
         try:
             for expr in post_order(root, enter):
@@ -113,9 +106,11 @@ class Expressions:
         finally:
             self._known = None if is_outermost else known
 
-    def is_guard(self, expr: Node) -> bool:
-        """Whether `expr` is a `T.Select` whose sides must wait for its condition."""
-        return is_guard(expr)
+    def speculates(self, choice: Choice) -> bool:
+        """On vectors, `and` and `or` cannot skip their right side."""
+        return (
+            choice.dtype.lanes > 1 if isinstance(choice, prim.Logical) else is_safe_select(choice)
+        )
 
     def size(self, root: Expr) -> str:
         """As `value`, but overflow is an error: a size that wrapped would pass for another."""
@@ -136,10 +131,12 @@ class Expressions:
                 return source.number(float(numerics.cast(expr.value, expr.dtype)), expr.dtype)
         if isinstance(expr, StringImm):
             return source.string(expr.value)
-        if isinstance(expr, prim.Logical) and not _is_eager(expr):
+        if isinstance(expr, prim.Logical) and not self.speculates(expr):
             return self._short_circuit(expr)
-        if self.is_guard(expr):
-            return self._guarded(expr.condition, expr.true_value, expr.false_value, may_hurry=True)
+        if isinstance(expr, prim.Select) and not self.speculates(expr):
+            return self._guarded(
+                expr.condition, expr.true_value, expr.false_value, may_speculate=True
+            )
         if isinstance(expr, prim.BinaryOp):
             return self._binary(expr, of(expr.a), of(expr.b))
         if isinstance(expr, prim.Let):
@@ -252,9 +249,9 @@ class Expressions:
         self, test: str, dtype: DataType, then: Callable[[], str], otherwise: Callable[[], str]
     ) -> str:
         """One of two values, of which only the chosen one's statements run."""
-        return self._chosen(test, dtype, [self._aside(then), self._aside(otherwise)])
+        return self._chosen(test, dtype, [self._detached(then), self._detached(otherwise)])
 
-    def _aside(self, write: Callable[[], str]) -> tuple[str, Code]:
+    def _detached(self, write: Callable[[], str]) -> tuple[str, Code]:
         """A value, and the statements that it needs, which are not yet in the code."""
         outer, known = self.code, self._known
         self.code, self._known = Code(outer.depth + 1), ChainMap({}, known or {})
@@ -263,15 +260,15 @@ class Expressions:
         return written
 
     def _guarded(
-        self, condition: Expr, then: Expr, otherwise: Expr, may_hurry: bool = False
+        self, condition: Expr, then: Expr, otherwise: Expr, may_speculate: bool = False
     ) -> str:
-        """Only the chosen side can fail. If neither has a check and the choice `may_hurry`, both
-        are computed, since a loop without branches can be vectorised."""
+        """Only the chosen side can fail. With `may_speculate`, both are computed if neither has a
+        check, since a loop without branches can be vectorised."""
         test, dtype = self.value(condition), then.dtype
         exits = self.exits
-        branches = [self._aside(partial(self.value, side)) for side in (then, otherwise)]
+        branches = [self._detached(partial(self.value, side)) for side in (then, otherwise)]
         is_by_lanes = condition.dtype.lanes > 1
-        if exits == self.exits and (may_hurry or is_by_lanes):
+        if exits == self.exits and (may_speculate or is_by_lanes):
             for _, code in branches:
                 self.code.lines += code.lines
             parts = (condition, then, otherwise)
@@ -308,9 +305,8 @@ class Expressions:
             first = first.a
         text = self.value(first)
         for operand in reversed(operands):
-            if _cannot_fail(
-                operand, self._known or {}
-            ):  # Without a branch, a loop around it can be vectorised.
+            # Without a branch, a loop around it can be vectorised.
+            if _cannot_fail(operand, self._known or {}):
                 text = arithmetic.binary(kind, text, self.value(operand), expr.dtype)
             elif kind is prim.And:
                 text = self.choice(text, expr.dtype, lambda: self.value(operand), lambda: "0")  # noqa: B023
@@ -337,7 +333,7 @@ class Expressions:
             place = "".join(f" in {a.value}" for a in args[3:] if isinstance(a, StringImm))
             return self.in_range(of(args[1]), of(args[2]), place)
         if symbol == CHECKED:
-            self.fail("ValueError", args[3].value, when=f"!{of(args[1])}")  # type: ignore[attr-defined]
+            self.fail("ValueError", string_operand(call, 3), when=f"!{of(args[1])}")
             return of(args[2])
         return self.other(call)
 
@@ -382,14 +378,5 @@ class Expressions:
 
 def _cannot_fail(expr: Expr, computed: Container[int]) -> bool:
     """Whether evaluating `expr` needlessly is harmless, given the parts already `computed`."""
-    parts: Any = walk(expr, lambda part: id(part) not in computed and outside_variables(part))
-    return not any(
-        isinstance(part, BufferLoad)
-        or (
-            isinstance(part, prim.PrimCall)
-            and prim.intrinsic_name(part) not in arithmetic.FUNCTIONS
-        )
-        or (type(part) in arithmetic.DIVISIONS and not isinstance(part.b, prim.IntImm))
-        for part in parts
-        if id(part) not in computed
-    )
+    parts = walk(expr, lambda part: id(part) not in computed and outside_variables(part))
+    return not any(can_fail(part) for part in parts if id(part) not in computed)

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any
 from tvmscript.analysis.calls import final_binding
 from tvmscript.backend.c import source
 from tvmscript.backend.c.arena import share_memory
-from tvmscript.backend.c.boxing import Boxing
-from tvmscript.backend.c.kernels import Kernel, written_buffers
+from tvmscript.backend.c.boxing import BoxWriter
+from tvmscript.backend.c.kernels import KernelSignature, maybe_written
 from tvmscript.backend.c.source import Code
 from tvmscript.backend.c.values import (
     UNIT,
     Boxed,
-    Pack,
     Scalar,
     Shape,
     Slot,
     Temporary,
     Tensor,
+    TupleValue,
     Value,
-    owners_of,
+    storage_of,
 )
 from tvmscript.ir import relax, scalars
 from tvmscript.ir.buffer import Buffer
@@ -51,13 +51,13 @@ def _is_constant(value: Value) -> bool:
 def _boxes_in(values: Sequence[Value]) -> Iterator[Value]:
     """Of what came in a box. Constants and the outputs of kernels stand in for nothing."""
     for value in values:
-        if isinstance(value, Pack):
+        if isinstance(value, TupleValue):
             yield from _boxes_in(value.fields)
         elif isinstance(box := value.origin if isinstance(value, Tensor) else value, Boxed):
             yield box
 
 
-class _Lifetimes:
+class _Liveness:
     """The values of one sequence of bindings, each released after its last use."""
 
     def __init__(self, body: relax.SeqExpr) -> None:
@@ -75,7 +75,7 @@ class _Lifetimes:
         self.opening: tuple[Code, set[Var]] | None = None
 
 
-class HostWriter(Boxing):
+class HostWriter(BoxWriter):
     # The first lines of each function, and those that follow its work.
     opening: tuple[str, ...] = ("char *const weights = weights_of(self);",)
     ending: tuple[str, ...] = ("  status = 0;", "done:")
@@ -91,7 +91,7 @@ class HostWriter(Boxing):
         super().__init__(program.unit)
         self.program, self.name = program, name
         self.values: dict[Var, Value] = {}
-        self._sequences: list[_Lifetimes] = []
+        self._sequences: list[_Liveness] = []
         self._arenas: list[str] = []
         self._may_recurse = False
 
@@ -108,11 +108,11 @@ class HostWriter(Boxing):
         else:
             self._relax_function(function, args)
         code, inner = Code(), self.unit.name(symbol) if self._may_recurse else symbol
-        with code.block("AS_WRITTEN " * (self.exits > _LONG) + _SIGNATURE.format(inner)):
+        with code.block("UNOPTIMISED " * (self.exits > _LONG) + _SIGNATURE.format(inner)):
             code.lines += [f"  {line}" for line in self.opening]
             code.line(f"Value held[{self.slot_count + 1}] = {{0}};")
             code.line("Fault failure = {0}, *const fault = &failure;")
-            code.line("Loan *loans = 0;")
+            code.line("PackedCopy *copies = 0;")
             code.line("int status = -1;")
             for arena in self._arenas:
                 code.line(f"Arena *{arena} = 0;")
@@ -120,12 +120,12 @@ class HostWriter(Boxing):
             code.line("if (failure.kind) raise_fault(fault);")
             for arena in self._arenas:
                 code.line(f"if ({arena}) arena_return(&{arena});")
-            code.line("if (loans) end_loans(loans);")
+            code.line("if (copies) release_copies(copies);")
             code.line(f"release_all(held, {self.slot_count});")
             code.line("return status;")
         if self._may_recurse:
             with code.block(_SIGNATURE.format(symbol)):
-                code.line(f"return nest({inner}, self, args, count, result);")
+                code.line(f"return recursive_call({inner}, self, args, count, result);")
         self.unit.definitions.append(str(code))
 
     def _relax_function(self, function: relax.Function, args: list[Boxed]) -> None:
@@ -158,28 +158,28 @@ class HostWriter(Boxing):
     def _sequence(self, body: relax.SeqExpr, is_last: bool) -> Iterator[Value]:
         """Write `body` and give its result, which is valid inside the `with`. If it `is_last`, the
         function does nothing after it."""
-        lives, names = _Lifetimes(body), dict(self.names) if self._sequences else None
-        self._sequences.append(lives)
+        liveness, names = _Liveness(body), dict(self.names) if self._sequences else None
+        self._sequences.append(liveness)
         own: set[Slot | Temporary] = set()
-        for lives.now, binding in enumerate(body.bindings()):
-            slots, temporaries = len(self.scratch_slots), len(lives.temporaries)
+        for liveness.now, binding in enumerate(body.bindings()):
+            slots, temporaries = len(self.scratch_slots), len(liveness.temporaries)
             self._binding(binding, is_last and binding is final_binding(body))
-            fresh: list[Any] = [*self.scratch_slots[slots:], *lives.temporaries[temporaries:]]
+            fresh: list[Any] = [*self.scratch_slots[slots:], *liveness.temporaries[temporaries:]]
             own.update(fresh)
-            lives.needs.update(owners_of(self.values[binding.var]))
-            for var in lives.dying[lives.now]:
-                fresh += owners_of(self.values[var])
-                lives.needs.subtract(owners_of(self.values[var]))
+            liveness.needs.update(storage_of(self.values[binding.var]))
+            for var in liveness.dying[liveness.now]:
+                fresh += storage_of(self.values[var])
+                liveness.needs.subtract(storage_of(self.values[var]))
             for owner in fresh:
-                if owner in own and not lives.needs[owner]:
+                if owner in own and not liveness.needs[owner]:
                     own.remove(owner)
-                    self._release(owner, lives.now)
+                    self._release(owner, liveness.now)
         yield self.operand(body.body)
-        for temporary in lives.temporaries:
+        for temporary in liveness.temporaries:
             if temporary in own:
-                temporary.death = lives.now + 1
+                temporary.death = liveness.now + 1
         self._sequences.pop()
-        self._place(lives)
+        self._place(liveness)
         self.names = self.names if names is None else names
 
     def _release(self, owner: Slot | Temporary, now: int) -> None:
@@ -192,14 +192,14 @@ class HostWriter(Boxing):
         """An output for a kernel to fill."""
         if getattr(ty, "dims", None) is None or ty.dtype is None:
             raise IRError("unknown-shape", f"a tensor of type {ty!r} cannot be allocated")
-        lives = self._sequences[-1]
-        lives.opening = lives.opening or (self.code.reserve(), set(self.names))
+        liveness = self._sequences[-1]
+        liveness.opening = liveness.opening or (self.code.reserve(), set(self.names))
         sizes = [self._dimension(dim_expr(dim)) for dim in ty.dims]
         temporary = Temporary(
             self.unit.name("tensor"), ty.dims, sizes, ty.dtype, self.code.reserve()
         )
-        temporary.birth = lives.now
-        lives.temporaries.append(temporary)
+        temporary.birth = liveness.now
+        liveness.temporaries.append(temporary)
         return Tensor(temporary.name, sizes, ty.dtype, temporary)
 
     def _dimension(self, dim: Expr) -> str:
@@ -209,13 +209,13 @@ class HostWriter(Boxing):
             self.fail("ValueError", message, size, when=f"{size} < 0")
         return size
 
-    def _place(self, lives: _Lifetimes) -> None:
+    def _place(self, liveness: _Liveness) -> None:
         """Now that their uses are known, give each temporary a part of the arena or a box."""
-        if lives.opening is None:
+        if liveness.opening is None:
             return
-        opening, known = lives.opening
+        opening, known = liveness.opening
         planned = []
-        for temporary in lives.temporaries:
+        for temporary in liveness.temporaries:
             if temporary.slot is None and known.issuperset(variables(temporary.dims)):
                 planned.append(temporary)
                 continue
@@ -256,7 +256,7 @@ class HostWriter(Boxing):
         if isinstance(expr, relax.If):
             value: Value = self._conditional(expr, is_result)
         elif is_result and isinstance(expr, relax.Call) and self._is_own(expr.op):
-            value = self._start_again(expr)
+            value = self._tail_call(expr)
         else:
             value = self.operand(expr)
         if var in self.program.overwrites.variables:
@@ -269,22 +269,22 @@ class HostWriter(Boxing):
 
     def _writable(self, value: Value) -> Value:
         """Boxing copies a constant. Once, so that later readers see what is written to it."""
-        if isinstance(value, Pack):
-            return Pack([self._writable(field) for field in value.fields])
+        if isinstance(value, TupleValue):
+            return TupleValue([self._writable(field) for field in value.fields])
         return self.box(value) if _is_constant(value) else value
 
     def _is_own(self, callee: Expr) -> bool:
         return isinstance(callee, GlobalVar) and callee.name_hint == self.name
 
-    def _start_again(self, call: relax.Call) -> Value:
+    def _tail_call(self, call: relax.Call) -> Value:
         """A loop written as recursion must not keep every round's tensors."""
         self._may_recurse = True
         args = [self.operand(arg) for arg in call.args]
         # With copies to write back it must return here. The next round is given packed tensors.
         may_write = bool(self.program.overwrites.operands(call))
-        with self.code.block("if (!loans)" if may_write else ""):
+        with self.code.block("if (!copies)" if may_write else ""):
             self.attempt(f"make_tuple(result, {self._arguments(self.name, args)})")
-            self.code.line("status = AGAIN; goto done;")
+            self.code.line("status = TAIL_CALL; goto done;")
         return self.invoke(call.op, args) if may_write else self.literal("(Value){0}")
 
     def operand(self, expr: Expr) -> Value:
@@ -301,7 +301,7 @@ class HostWriter(Boxing):
         if isinstance(expr, ShapeExpr):
             return Shape([self._dimension(dim) for dim in expr.values])
         if isinstance(expr, relax.Tuple):
-            return Pack([self.operand(field) for field in expr.fields])
+            return TupleValue([self.operand(field) for field in expr.fields])
         if isinstance(expr, relax.TupleGetItem):
             pack: Any = self.operand(expr.tuple_value)
             return pack.fields[expr.index]
@@ -375,23 +375,23 @@ class HostWriter(Boxing):
             result, entry = self.new_slot(), self.program.entry(callee.name_hint)
             given = self._arguments(callee.name_hint, args)
             changed = self.program.overwrites.parameters[callee.name_hint]
-            with self._writing_to_any([arg for at, arg in enumerate(args) if at in changed]):
+            with self._copying_out([arg for at, arg in enumerate(args) if at in changed]):
                 self.attempt(f"{entry}(self, {given}, {result.address})")
             return Boxed(result.address, (result,))
         found = self.box(self.operand(callee))
         closure = [] if isinstance(function, relax.ExternFunc) else [found]
-        with self._writing_to_any([*closure, *args]):
+        with self._copying_out([*closure, *args]):
             return self.produce("call_value", found.address, self.boxed_array(args, borrowed))
 
     @contextmanager
-    def _writing_to_any(self, args: list[Value]) -> Iterator[None]:
-        """Around a call that may change `args`, which may be packed copies: see loans.h."""
+    def _copying_out(self, args: list[Value]) -> Iterator[None]:
+        """Around a call that may change `args`, which may be packed copies: see copies.h."""
         boxes = list(_boxes_in(args))
         if boxes:
-            self.attempt(f"loans && watch_loans(loans, {self.boxed_array(boxes)})")
+            self.attempt(f"copies && snapshot_copies(copies, {self.boxed_array(boxes)})")
         yield
         if boxes:
-            self.attempt(f"loans && settle_loans(loans, {self.boxed_array(boxes)})")
+            self.attempt(f"copies && copy_out(copies, {self.boxed_array(boxes)})")
 
     def _arguments(self, name: str, args: list[Value]) -> str:
         """For a Relax function of the module. Weights that it only reads need no copy."""
@@ -407,7 +407,7 @@ class HostWriter(Boxing):
             raise IRError(
                 "argument-count", f"{name} takes {len(params)} arguments, not {len(args)}"
             )
-        written = () if name in self.program.trusted else written_buffers(kernel.function)
+        written = () if name in self.program.trusted else maybe_written(kernel.function)
         # Boxing copies a constant, which must not be overwritten.
         args = [
             self.box(a) if p in written and _is_constant(a) else a for p, a in zip(params, args)
@@ -418,18 +418,18 @@ class HostWriter(Boxing):
                 zip(params, args), key=lambda pair: isinstance(pair[0], Buffer)
             ):
                 passed[param] = self._kernel_argument(
-                    param, arg, f"parameter {param.name} of {name}", kernel.rooms.get(param)
+                    param, arg, f"parameter {param.name} of {name}", kernel.capacities.get(param)
                 )
             self.finish_matching()
             if name not in self.program.trusted:
-                self.code.line("among_kernels = (Descent){0};")
+                self.code.line("kernel_recursion = (RecursionGuard){0};")
             changed = self.program.overwrites.parameters[name]
             outputs = [
                 passed[param] if isinstance(param, Buffer) else arg
                 for at, (param, arg) in enumerate(zip(params, args))
                 if at in changed
             ]
-            with self._writing_to_any(outputs):
+            with self._copying_out(outputs):
                 return self._run(kernel, passed)
 
     @contextmanager
@@ -439,10 +439,10 @@ class HostWriter(Boxing):
         yield
         self.names = outer
 
-    def _kernel_argument(self, param: Var, arg: Value, what: str, room: Var | None) -> Value:
-        if room is not None:
+    def _kernel_argument(self, param: Var, arg: Value, what: str, capacity: Var | None) -> Value:
+        if capacity is not None:
             box = self.checked(arg, "check_pointer", what=what)
-            self.names[room] = f"room_in({box.address})"
+            self.names[capacity] = f"capacity_in({box.address})"
             self.names[param] = self.simple(f"address_in({box.address})", HANDLE)
             return Scalar(self.names[param], HANDLE)
         if not isinstance(param, Buffer):
@@ -469,7 +469,7 @@ class HostWriter(Boxing):
             found = [" * ".join(["1L", *tensor.dims[at + 1 : rank]]) for at in range(rank)]
         return [self.simple(stride, INT64) for stride in found]
 
-    def _run(self, kernel: Kernel, passed: dict[Var, Any]) -> Value:
+    def _run(self, kernel: KernelSignature, passed: dict[Var, Any]) -> Value:
         texts = [passed[param][0] for param in kernel.function.params]
         texts += [self.value(var) for var in kernel.implicit]
         result: Value = UNIT

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tvmscript.backend.c import source
-from tvmscript.backend.c.arguments import Arguments, first_element
-from tvmscript.backend.c.expressions import reads_memory
-from tvmscript.backend.c.memory import pointer_type
-from tvmscript.backend.c.source import Code, Unit
+from tvmscript.backend.c.arguments import ArgumentWriter, first_element
+from tvmscript.backend.c.buffers import pointer_type
+from tvmscript.backend.c.source import Code, TranslationUnit
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, GlobalVar, PrimType, StringImm, Var
@@ -18,13 +17,14 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node
 from tvmscript.ir.tir import ForKind, PrimFunc
 from tvmscript.ir.traversal import outside_variables, substitute, variables, walk
-from tvmscript.tir.unblock import strides_of
+from tvmscript.tir.calls import PACKED_CALLS
+from tvmscript.tir.failures import Choice
+from tvmscript.tir.unblock import reads_memory, strides_of
 
 PREFETCH = "tvmscript_prefetch"  # An external call by name only: a hint to load an address.
 WORTHWHILE = "tvmscript.worthwhile"  # On a parallel loop: the condition for using threads.
 OUTLINED = "compute_scope"  # Around statements that cannot fail and get a function of their own.
 _NO_EFFECT = ("assume", "ignore_loop_partition")
-_PACKED_CALLS = ("call_packed", "call_cpacked")
 _MOST_UNROLLED = 64
 _BOXES = {
     "float": ("Float", "v_float64"),
@@ -33,7 +33,7 @@ _BOXES = {
 }
 
 
-class Kernel(NamedTuple):
+class KernelSignature(NamedTuple):
     """How to call a compiled PrimFunc: with `fault`, its parameters, then `implicit`, and last the
     address for its result if it has one."""
 
@@ -41,19 +41,19 @@ class Kernel(NamedTuple):
     symbol: str
     function: PrimFunc
     sizes: tuple[Var, ...]  # The variables in the parameters' types.
-    rooms: dict[Var, Var]  # For each bare pointer, the bytes of memory from there on.
+    capacities: dict[Var, Var]  # For each bare pointer, the bytes of memory from there on.
 
     @staticmethod
-    def declare(unit: Unit, name: str, function: PrimFunc) -> Kernel:
+    def declare(unit: TranslationUnit, name: str, function: PrimFunc) -> KernelSignature:
         params = function.params
         sizes = tuple(v for v in variables([param.ty for param in params]) if v not in params)
         pointers = (p for p in params if not isinstance(p, Buffer) and p.dtype is HANDLE)
-        rooms = {pointer: Var("room", INT64) for pointer in pointers}
-        return Kernel(name, unit.name(name), function, sizes, rooms)
+        capacities = {pointer: Var("capacity", INT64) for pointer in pointers}
+        return KernelSignature(name, unit.name(name), function, sizes, capacities)
 
     @property
     def implicit(self) -> tuple[Var, ...]:
-        return (*self.sizes, *self.rooms.values())
+        return (*self.sizes, *self.capacities.values())
 
     @property
     def result(self) -> DataType | None:
@@ -67,7 +67,7 @@ def boxed(text: str, dtype: DataType) -> str:
     return f"(Value){{.type_index = kTVMFFI{kind}, .{member} = {text}}}"
 
 
-def written_buffers(function: PrimFunc) -> set[Var]:
+def maybe_written(function: PrimFunc) -> set[Var]:
     """The buffers that a function stores to, or whose address it gives away."""
     found: set[Var] = set()
     for part in walk(function.body):
@@ -81,13 +81,17 @@ def written_buffers(function: PrimFunc) -> set[Var]:
     return found
 
 
-class KernelWriter(Arguments):
+class KernelWriter(ArgumentWriter):
     """Writes one kernel, whose body has no blocks. `find` gives the module's other kernels."""
 
     machine = "a CPU"
 
     def __init__(
-        self, unit: Unit, kernel: Kernel, is_trusted: bool, find: Callable[[str], Kernel]
+        self,
+        unit: TranslationUnit,
+        kernel: KernelSignature,
+        is_trusted: bool,
+        find: Callable[[str], KernelSignature],
     ) -> None:
         super().__init__(unit, Code(), "return -1;", is_trusted)
         self.kernel, self.find = kernel, find
@@ -104,7 +108,7 @@ class KernelWriter(Arguments):
                     self.facts.bind(extent, 0)
         for buffer in (param for param in function.params if isinstance(param, Buffer)):
             self._note_sizes(buffer)
-        self._capacities.update(self.kernel.rooms)
+        self._capacities.update(self.kernel.capacities)
         parameters = self._parameters(list(self.names))
         if self.kernel.result:
             parameters += f", {self.unit.value_type(self.kernel.result)} *result"
@@ -118,9 +122,9 @@ class KernelWriter(Arguments):
             if not (isinstance(extent, prim.IntImm) or reads_memory(extent)):
                 self.facts.bind_size(extent)
 
-    def is_guard(self, expr: Node) -> bool:
-        """Our own kernels guard only with `T.if_then_else`."""
-        return not self.is_trusted and super().is_guard(expr)
+    def speculates(self, choice: Choice) -> bool:
+        """In our own kernels, a `T.Select` guards nothing."""
+        return (self.is_trusted and isinstance(choice, prim.Select)) or super().speculates(choice)
 
     def fail(self, kind: str, message: str, *values: str, when: str) -> None:
         super().fail(kind, self.located(kind, message), *values, when=when)
@@ -333,7 +337,7 @@ class KernelWriter(Arguments):
             return "0"
         if name in ("call_extern", "call_pure_extern"):
             return self._call_external(args[0].value, args[1:], expr.dtype)
-        if name in _PACKED_CALLS:
+        if name in PACKED_CALLS:
             return self._call_packed(args[0].value, args[1:], expr.dtype)
         if name in ("isnullptr", "undef"):
             return f"({self.value(args[0])} == 0)" if args else "0"
@@ -354,7 +358,7 @@ class KernelWriter(Arguments):
         # It may have effects, so it runs here, in its order among the others.
         return call if dtype.kind == "void" else self.named(call, result)
 
-    def _call_kernel(self, callee: Kernel, given: tuple[Expr, ...]) -> str:
+    def _call_kernel(self, callee: KernelSignature, given: tuple[Expr, ...]) -> str:
         params = callee.function.params
         if len(params) != len(given):
             message = f"{callee.name} takes {len(params)} arguments, not {len(given)}"
@@ -374,7 +378,7 @@ class KernelWriter(Arguments):
             if isinstance(param, Buffer):
                 self.view(Buffer(param.name, substitute(param.ty, values)), values[param])
         args = ["fault", *(self.value(values[var]) for var in (*params, *callee.sizes))]
-        args += [self.room_at(values[param]) for param in callee.rooms]
+        args += [self.capacity_at(values[param]) for param in callee.capacities]
         result = self.unit.name("t") if callee.result else "0"
         if callee.result:
             self.code.line(f"{self.unit.value_type(callee.result)} {result} = 0;")
@@ -383,7 +387,7 @@ class KernelWriter(Arguments):
             self.fail("RecursionError", "the program recurses too deeply", when="stack_is_low()")
         self.attempt(f"{callee.symbol}({', '.join(args)})")
         for param, tensor in copies:
-            if param in callee.rooms or param in written_buffers(callee.function):
+            if param in callee.capacities or param in maybe_written(callee.function):
                 self.copy(tensor, tensors[param])
         return result
 
@@ -395,7 +399,7 @@ class KernelWriter(Arguments):
         return is_fixed or all(self.holds(stride >= 0) for stride in tensor.strides)
 
     def _match_layouts(
-        self, callee: Kernel, tensors: dict[Var, Buffer], values: dict[Var, Expr]
+        self, callee: KernelSignature, tensors: dict[Var, Buffer], values: dict[Var, Expr]
     ) -> None:
         """Give the variables in the callee's types their `values`, and check the rest."""
         pairs: list[tuple[Expr, Expr, str]] = []
@@ -422,7 +426,7 @@ class KernelWriter(Arguments):
                     "ValueError", f"{what} must be {{}}, not {{}}", *texts, when=" != ".join(texts)
                 )
 
-    def _own_function(self, name: str) -> Kernel | None:
+    def _own_function(self, name: str) -> KernelSignature | None:
         try:
             return self.find(name)
         except (KeyError, IRError):
@@ -449,7 +453,7 @@ class KernelWriter(Arguments):
 
 
 def _is_packed_call(part: Node) -> bool:
-    return isinstance(part, prim.PrimCall) and (prim.intrinsic_name(part) or "") in _PACKED_CALLS
+    return isinstance(part, prim.PrimCall) and (prim.intrinsic_name(part) or "") in PACKED_CALLS
 
 
 def bound_by(part: Any) -> tuple[Var, ...]:

@@ -10,8 +10,8 @@ from typing import Any
 from tvmscript.analysis.overwrites import Overwrites
 from tvmscript.backend.c import builtins  # noqa: F401  (It fills the host's table.)
 from tvmscript.backend.c.host import HostWriter
-from tvmscript.backend.c.kernels import Kernel, KernelWriter, written_buffers
-from tvmscript.backend.c.source import Unit, string
+from tvmscript.backend.c.kernels import KernelSignature, KernelWriter, maybe_written
+from tvmscript.backend.c.source import TranslationUnit, string
 from tvmscript.backend.c.weights import Weights
 from tvmscript.ir.core import GlobalVar, Var
 from tvmscript.ir.errors import IRError
@@ -27,7 +27,7 @@ HEADERS = [
     for name in ("numerics", "faults", "runtime", "resources", "threads", "recursion")
 ]
 # These work on whatever tensors the headers before them define: the host's or a GPU's.
-_TENSOR_HEADERS = [Path(__file__).with_name(f"{name}.h") for name in ("loans", "builtins")]
+_TENSOR_HEADERS = [Path(__file__).with_name(f"{name}.h") for name in ("copies", "builtins")]
 
 _LOADER = """
 __attribute__((visibility("hidden"))) const TVMFFISafeCallType entries[] = {{{entries}}};
@@ -39,12 +39,12 @@ static TVMFFISafeCallType find_own(const char *name) {{
 /* (number, weights): that entry as a function. */
 TVM_FFI_DLL_EXPORT int __tvm_ffi___tvmscript_entry(
     void *self, const Value *args, int32_t count, Value *result) {{
-  return make_user(result, entries[args[0].v_int64], args[1].v_obj);
+  return make_handle(result, entries[args[0].v_int64], args[1].v_obj);
 }}
 
 TVM_FFI_DLL_EXPORT int __tvm_ffi___tvmscript_hold(
     void *self, const Value *args, int32_t count, Value *result) {{
-  return make_user(result, __tvm_ffi___tvmscript_hold, 0);
+  return make_handle(result, __tvm_ffi___tvmscript_hold, 0);
 }}
 
 TVM_FFI_DLL_EXPORT int __tvm_ffi___tvmscript_set_threads(
@@ -66,12 +66,12 @@ class Program:
 
     def __init__(self, module: IRModule, entries: Sequence[str], trusted: Collection[str]) -> None:
         self.module, self.entries, self.trusted = module, tuple(entries), trusted
-        self.unit, self.weights = Unit(), Weights()
+        self.unit, self.weights = TranslationUnit(), Weights()
         self._symbols: dict[str, str] = {}
-        self._kernels: dict[str, Kernel] = {}
+        self._kernels: dict[str, KernelSignature] = {}
         self._only_read: dict[str, set[int]] = {}
         self._unwritten: list[Callable[[], None]] = []
-        self.overwrites = Overwrites(module, written_buffers, harmless=trusted)
+        self.overwrites = Overwrites(module, maybe_written, harmless=trusted)
         table = ", ".join([*map(self.entry, entries), "0"])
         self.own_functions = called_by_name(module, outside=trusted)
         own = "".join(
@@ -126,10 +126,10 @@ class Program:
             raise IRError("not-a-function", f"{name} is called as a PrimFunc, but is none")
         return function if name in self.trusted else without_blocks(function)
 
-    def kernel(self, name: str) -> Kernel:
+    def kernel(self, name: str) -> KernelSignature:
         if name not in self._kernels:
             kernel, is_trusted = (
-                Kernel.declare(self.unit, name, self.prim_func(name)),
+                KernelSignature.declare(self.unit, name, self.prim_func(name)),
                 name in self.trusted,
             )
             self._kernels[name] = kernel

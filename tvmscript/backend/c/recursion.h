@@ -2,7 +2,7 @@
 #include <time.h>
 
 /* What a function returns in place of calling itself last. Its result is then the arguments. */
-enum { AGAIN = 1 };
+enum { TAIL_CALL = 1 };
 enum { MOST_NESTED_CALLS = 100000 }; /* As in the interpreter. */
 
 /* Some of the stack is kept for the kernels and for Python. */
@@ -26,34 +26,34 @@ SUPPORT int stack_is_used_up(void) {
 }
 
 /* Recursion runs away with memory if, since it got deep, the process has grown by a quarter of what
-   was free. The system is asked only now and then. As `Descent` in runtime/resources.py. */
+   was free. The system is asked only now and then. As `RecursionGuard` in runtime/resources.py. */
 typedef struct {
-  int64_t deepest, levels, next_look, most_bytes;
-} Descent;
-enum { SHALLOW = 4, NANOSECONDS_BETWEEN_LOOKS = 5000000 };
+  int64_t deepest, levels, next_check, most_bytes;
+} RecursionGuard;
+enum { SHALLOW = 4, NANOSECONDS_BETWEEN_CHECKS = 5000000 };
 
-SUPPORT int runs_away(Descent *descent, int64_t depth) {
-  if (depth <= descent->deepest) return 0;
-  descent->deepest = depth;
-  if (++descent->levels <= SHALLOW) return 0;
+SUPPORT int is_runaway(RecursionGuard *guard, int64_t depth) {
+  if (depth <= guard->deepest) return 0;
+  guard->deepest = depth;
+  if (++guard->levels <= SHALLOW) return 0;
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC, &time);
-  int64_t now = (int64_t)time.tv_sec * 1000000000 + time.tv_nsec, due = descent->next_look;
+  int64_t now = (int64_t)time.tv_sec * 1000000000 + time.tv_nsec, due = guard->next_check;
   if (now < due) return 0;
-  descent->next_look = now + NANOSECONDS_BETWEEN_LOOKS;
+  guard->next_check = now + NANOSECONDS_BETWEEN_CHECKS;
   if (!due) return 0;
-  if (!descent->most_bytes) descent->most_bytes = held_bytes() + free_bytes() / 4;
-  return held_bytes() > descent->most_bytes;
+  if (!guard->most_bytes) guard->most_bytes = held_bytes() + free_bytes() / 4;
+  return held_bytes() > guard->most_bytes;
 }
 
-static __thread Descent among_kernels, among_functions;
+static __thread RecursionGuard kernel_recursion, function_recursion;
 
 /* For a PrimFunc that calls another. Large buffers are on the heap, but count as its stack. */
 SUPPORT int stack_is_low(void) {
-  return stack_is_used_up() || runs_away(&among_kernels, INT64_MAX - (intptr_t)__builtin_frame_address(0));
+  return stack_is_used_up() || is_runaway(&kernel_recursion, INT64_MAX - (intptr_t)__builtin_frame_address(0));
 }
 
-INLINE int is_too_deep(int depth) { return depth >= MOST_NESTED_CALLS || runs_away(&among_functions, depth); }
+INLINE int is_too_deep(int depth) { return depth >= MOST_NESTED_CALLS || is_runaway(&function_recursion, depth); }
 
 SUPPORT int refuse_depth(void) {
   TVMFFIErrorSetRaisedFromCStr("RecursionError", "the program recurses too deeply");
@@ -76,7 +76,7 @@ SUPPORT int run_call(const Call *call) {
   Value given = {0};
   nested_calls = call->depth + 1;
   int status = call->body(call->self, call->args, call->count, call->result);
-  while (status == AGAIN) {
+  while (status == TAIL_CALL) {
     release(&given);
     given = *call->result, *call->result = (Value){0};
     status = is_too_deep(nested_calls++) ? refuse_depth() : call->body(call->self, field_of(&given, 0), call->count, call->result);
@@ -93,9 +93,9 @@ SUPPORT void *run_call_on_thread(void *given) {
 }
 
 /* Run a function that calls others. When the stack runs low, a new thread lends it a large one. */
-SUPPORT int nest(TVMFFISafeCallType body, void *self, const Value *args, int32_t count, Value *result) {
+SUPPORT int recursive_call(TVMFFISafeCallType body, void *self, const Value *args, int32_t count, Value *result) {
   Call call = {body, self, args, count, result, nested_calls};
-  if (!call.depth) among_functions = (Descent){0};
+  if (!call.depth) function_recursion = (RecursionGuard){0};
   if (is_too_deep(call.depth)) return refuse_depth();
   if (!stack_is_used_up()) return run_call(&call);
   pthread_t thread;

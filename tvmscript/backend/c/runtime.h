@@ -14,9 +14,9 @@
 /* For a long function that only checks and calls. Optimising it would gain nothing, and take time
    that grows with the square of its length. */
 #ifdef __clang__
-#define AS_WRITTEN __attribute__((noinline, optnone))
+#define UNOPTIMISED __attribute__((noinline, optnone))
 #else
-#define AS_WRITTEN __attribute__((optimize("O0")))
+#define UNOPTIMISED __attribute__((optimize("O0")))
 #endif
 
 typedef TVMFFIAny Value;
@@ -25,7 +25,7 @@ typedef TVMFFIAny Value;
 #ifndef ON_EXT_DEV
 #define ON_EXT_DEV 0
 #endif
-#define HOME (ON_EXT_DEV ? kDLExtDev : kDLCPU)
+#define DEVICE_TYPE (ON_EXT_DEV ? kDLExtDev : kDLCPU)
 
 SUPPORT void raise_fault(const Fault *fault) {
   char text[1024];
@@ -112,11 +112,11 @@ static Arena *spare_arenas[SPARE_ARENAS];
 
 /* The functions that tvmscript has made of this library, and how many of them were dropped. Other
    hosts make none, and keep their spare memory. */
-static int64_t users_made, users_dropped;
+static int64_t handles_made, handles_dropped;
 
 INLINE int is_abandoned(void) {
-  int64_t dropped = __atomic_load_n(&users_dropped, __ATOMIC_SEQ_CST);
-  return dropped && dropped == __atomic_load_n(&users_made, __ATOMIC_SEQ_CST);
+  int64_t dropped = __atomic_load_n(&handles_dropped, __ATOMIC_SEQ_CST);
+  return dropped && dropped == __atomic_load_n(&handles_made, __ATOMIC_SEQ_CST);
 }
 
 SUPPORT void free_spare_arenas(void) {
@@ -170,7 +170,7 @@ INLINE int64_t bytes_in(const Value *value) {
 
 /* What a parameter of type handle gets. */
 INLINE void *address_in(const Value *value) { return is_tensor(value) ? data_of(value) : value->v_ptr; }
-INLINE int64_t room_in(const Value *value) { return is_tensor(value) ? bytes_in(value) : value->v_ptr ? INT64_MAX : 0; }
+INLINE int64_t capacity_in(const Value *value) { return is_tensor(value) ? bytes_in(value) : value->v_ptr ? INT64_MAX : 0; }
 
 /* In elements. */
 INLINE int64_t stride_of(const DLTensor *tensor, int axis) {
@@ -206,7 +206,7 @@ SUPPORT int make_tensor(Value *out, DLDataType dtype, int ndim, const int64_t *s
     dims[axis] = shape[axis], strides[axis] = stride;
   }
   if (owner) TVMFFIObjectIncRef(owner);
-  DLTensor tensor = {data ? data : (char *)managed + header, {HOME, 0}, ndim, dtype, dims, strides, 0};
+  DLTensor tensor = {data ? data : (char *)managed + header, {DEVICE_TYPE, 0}, ndim, dtype, dims, strides, 0};
   *managed = (DLManagedTensor){tensor, owner, delete_tensor};
   out->type_index = kTVMFFITensor;
   return TVMFFITensorFromDLPack(managed, 0, 0, &out->v_ptr);
@@ -277,7 +277,7 @@ SUPPORT int check_rank(int64_t found, int wanted, const char *what) {
 SUPPORT int check_tensor(const Value *value, const DLDataType *dtype, const char *wanted, int ndim, const char *what) {
   if (!is_tensor(value)) return refuse_value(value, what, "be a tensor");
   const DLTensor *tensor = tensor_of(value);
-  if (tensor->device.device_type != HOME) return refuse("ValueError", what, ON_EXT_DEV ? "be on ext_dev" : "be on the CPU", "on another device");
+  if (tensor->device.device_type != DEVICE_TYPE) return refuse("ValueError", what, ON_EXT_DEV ? "be on ext_dev" : "be on the CPU", "on another device");
   if (dtype && memcmp(dtype, &tensor->dtype, sizeof *dtype)) {
     Value name = {0};
     if (TVMFFIDataTypeToString(&tensor->dtype, &name)) return refuse("TypeError", what, wanted, "another");
@@ -486,14 +486,14 @@ INLINE char *weights_of(void *self) {
   return self ? data_of(&(Value){.type_index = kTVMFFITensor, .v_ptr = self}) : linked_weights;
 }
 
-static void drop_user(void *weights) {
+static void drop_handle(void *weights) {
   drop_object(weights);
-  __atomic_fetch_add(&users_dropped, 1, __ATOMIC_SEQ_CST);
+  __atomic_fetch_add(&handles_dropped, 1, __ATOMIC_SEQ_CST);
   free_spare_arenas();
 }
 
 /* A function that keeps the library's spare memory for as long as it lives. */
-SUPPORT int make_user(Value *out, TVMFFISafeCallType code, void *weights) {
-  __atomic_fetch_add(&users_made, 1, __ATOMIC_SEQ_CST);
-  return make_function(out, code, weights, drop_user);
+SUPPORT int make_handle(Value *out, TVMFFISafeCallType code, void *weights) {
+  __atomic_fetch_add(&handles_made, 1, __ATOMIC_SEQ_CST);
+  return make_function(out, code, weights, drop_handle);
 }

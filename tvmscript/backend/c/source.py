@@ -20,7 +20,7 @@ _SAFE_BYTES = frozenset(b" !#$%&'()*+,-./:;<=>[]^_`{|}~") | {
 _OWN_CODEC = ("bfloat16", "float8_e8m0fnu")
 
 
-class Unit:
+class TranslationUnit:
     """One C file in the making: the declarations that its functions ask for, then those."""
 
     def __init__(self) -> None:

@@ -6,21 +6,21 @@
 typedef int (*Iterations)(const void *context, int64_t first, int64_t stop);
 typedef int (*Pool)(Iterations iterations, const void *context, int64_t count, int team);
 
-enum { MOST_THREADS = 256, PIECES_A_THREAD = 16, SPINS_BEFORE_SLEEP = 1 << 14 };
-#define OWN_LINE __attribute__((aligned(128)))
+enum { MOST_THREADS = 256, CHUNKS_PER_THREAD = 16, SPINS_BEFORE_SLEEP = 1 << 14 };
+#define OWN_CACHE_LINE __attribute__((aligned(128)))
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_SEQ_CST)
 #define ADD(place, amount) __atomic_fetch_add(&(place), amount, __ATOMIC_SEQ_CST)
 
 static struct {
-  OWN_LINE uint64_t epoch; /* Odd while a loop is open to workers. */
+  OWN_CACHE_LINE uint64_t epoch; /* Odd while a loop is open to workers. */
   Iterations iterations;
   const void *context;
-  int64_t piece;
+  int64_t chunk;
   int team;
-  OWN_LINE int inside, failed;
-  OWN_LINE int is_taken, workers, sleepers;
+  OWN_CACHE_LINE int inside, failed;
+  OWN_CACHE_LINE int is_taken, workers, sleepers;
   struct {
-    OWN_LINE int64_t next;
+    OWN_CACHE_LINE int64_t next;
     int64_t stop;
   } runs[MOST_THREADS];
 } pool;
@@ -39,8 +39,8 @@ INLINE void spin(int turn) {
 static __attribute__((noinline)) void pool_work(int thread) {
   for (int turn = 0; turn < pool.team; turn++) {
     __typeof__(pool.runs[0]) *run = &pool.runs[(thread + turn) % pool.team];
-    for (int64_t first; LOAD(run->next) < run->stop && (first = ADD(run->next, pool.piece)) < run->stop;) {
-      int64_t stop = run->stop - first < pool.piece ? run->stop : first + pool.piece;
+    for (int64_t first; LOAD(run->next) < run->stop && (first = ADD(run->next, pool.chunk)) < run->stop;) {
+      int64_t stop = run->stop - first < pool.chunk ? run->stop : first + pool.chunk;
       if (pool.iterations(pool.context, first, stop)) ADD(pool.failed, 1);
     }
   }
@@ -92,7 +92,7 @@ static int pool_run(Iterations iterations, const void *context, int64_t count, i
     pthread_attr_destroy(&attributes);
   }
   pool.iterations = iterations, pool.context = context, pool.team = team, pool.failed = 0;
-  pool.piece = count / (team * PIECES_A_THREAD) + 1;
+  pool.chunk = count / (team * CHUNKS_PER_THREAD) + 1;
   for (int64_t thread = 0, next = 0; thread < team; thread++) {
     pool.runs[thread].next = next;
     pool.runs[thread].stop = next += count / team + (thread < count % team);

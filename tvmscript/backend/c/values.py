@@ -34,12 +34,12 @@ class Temporary:
         self.birth = self.death = 0
 
 
-Owners: TypeAlias = tuple[Slot | Temporary, ...]
+Storages: TypeAlias = tuple[Slot | Temporary, ...]
 
 
 class Boxed(NamedTuple):
     address: str  # Of a `Value`.
-    owners: Owners = ()
+    storage: Storages = ()
 
 
 class Scalar(NamedTuple):
@@ -60,19 +60,19 @@ class Shape(NamedTuple):
     dims: list[str]
 
 
-class Pack(NamedTuple):
+class TupleValue(NamedTuple):
     """A tuple."""
 
     fields: list[Any]
 
 
-Value: TypeAlias = Boxed | Scalar | Tensor | Shape | Pack
-UNIT = Pack([])
+Value: TypeAlias = Boxed | Scalar | Tensor | Shape | TupleValue
+UNIT = TupleValue([])
 
 
-def owners_of(value: Value) -> Owners:
+def storage_of(value: Value) -> Storages:
     """What must stay alive for as long as `value` is needed."""
-    if isinstance(value, Pack):
-        return tuple(owner for field in value.fields for owner in owners_of(field))
+    if isinstance(value, TupleValue):
+        return tuple(owner for field in value.fields for owner in storage_of(field))
     origin = value.origin if isinstance(value, Tensor) else value
-    return (origin,) if isinstance(origin, Temporary) else getattr(origin, "owners", ())
+    return (origin,) if isinstance(origin, Temporary) else getattr(origin, "storage", ())

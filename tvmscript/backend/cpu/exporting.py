@@ -24,7 +24,7 @@ _SYMBOL = re.compile(r"(?!__tvmscript_)\w+", re.ASCII)
 _PACKED_CALLS = ("call_packed", "call_cpacked")
 
 
-class Entry(NamedTuple):
+class ExportedFunction(NamedTuple):
     """A function that callers see. A PrimFunc writes to `outputs`; a Relax function returns."""
 
     number: int
@@ -55,7 +55,7 @@ def packed_names(module: IRModule) -> set[str]:
 
 
 def exports_source(
-    entries: Mapping[str, Entry],
+    entries: Mapping[str, ExportedFunction],
     called: Collection[str],
     features: Collection[str],
     device: str,

@@ -11,12 +11,12 @@ from typing import Any
 
 from tvmscript.backend.c.program import Program
 from tvmscript.backend.cpu import processor
-from tvmscript.backend.cpu.exporting import Entry, exports_source, packed_names
+from tvmscript.backend.cpu.exporting import ExportedFunction, exports_source, packed_names
 from tvmscript.backend.cpu.toolchain import Toolchain, toolchain
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.tir import PrimFunc
+from tvmscript.runtime.executable import Executable
 from tvmscript.runtime.files import replacing
-from tvmscript.runtime.machine import Executable
 
 _CXX_LIBRARY = ["-lc++"] if sys.platform == "darwin" else ["-Wl,--as-needed", "-lstdc++"]
 
@@ -94,12 +94,12 @@ class ExtDevModule(NativeModule):
     prelude = "#define ON_EXT_DEV 1\n"
 
 
-def _entry(program: Program, name: str) -> Entry:
+def _entry(program: Program, name: str) -> ExportedFunction:
     function: Any = program.module[name]
     is_relax = not isinstance(function, PrimFunc)
     written = program.overwrites.parameters[name]
     buffers = {at for at, param in enumerate(function.params) if isinstance(param, Buffer)}
-    return Entry(
+    return ExportedFunction(
         program.entries.index(name),
         tuple(param.name for param in function.params),
         is_relax,

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 from tvmscript.arith import Analyzer
 from tvmscript.backend.c import arithmetic, source
-from tvmscript.backend.c.expressions import reads_memory
 from tvmscript.backend.c.kernels import KernelWriter
-from tvmscript.backend.c.source import Unit
+from tvmscript.backend.c.source import TranslationUnit
 from tvmscript.backend.cuda import fragments
 from tvmscript.backend.cuda.bindings import as_binding, bindings_in, is_shared
 from tvmscript.ir import prim, scalars, tir
@@ -20,6 +19,7 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.traversal import outside_variables, walk
 from tvmscript.ir.types import as_dim
+from tvmscript.tir.unblock import reads_memory
 
 _MOST_THREADS = 1024
 _MOST_UNROLLED = 64
@@ -28,17 +28,20 @@ _SHUFFLES = {
 }
 
 
-class Entry(NamedTuple):
+class KernelEntry(NamedTuple):
     symbol: str
     may_fault: bool = False
 
 
-class DeviceUnit(Unit):
+class DeviceUnit(TranslationUnit):
     """The CUDA file. A fault is the number of its site here, and the host has its message."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.kernels = [Entry("clear_bytes"), Entry("copy_strided")]  # Those of device.h.
+        self.kernels = [
+            KernelEntry("clear_bytes"),
+            KernelEntry("copy_strided"),
+        ]  # Those of device.h.
         self.includes: dict[str, None] = {}
         self.sites: dict[tuple[str, str], int] = {}
 
@@ -81,7 +84,7 @@ class DeviceWriter(KernelWriter):
                 self.code.line("if (fault->site) return;")
             self.statement(self.nest)
         self.unit.definitions.append(str(self.code))
-        self.unit.kernels.append(Entry(self.symbol, self._may_fault))
+        self.unit.kernels.append(KernelEntry(self.symbol, self._may_fault))
         return len(self.unit.kernels) - 1
 
     def fail(self, kind: str, message: str, *values: str, when: str) -> None:

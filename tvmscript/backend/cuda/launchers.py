@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from tvmscript.backend.c import source
-from tvmscript.backend.c.kernels import Kernel, KernelWriter, written_buffers
-from tvmscript.backend.c.memory import pointer_type
-from tvmscript.backend.c.source import Unit
+from tvmscript.backend.c.buffers import pointer_type
+from tvmscript.backend.c.kernels import KernelSignature, KernelWriter, maybe_written
+from tvmscript.backend.c.source import TranslationUnit
 from tvmscript.backend.cuda.bindings import TAGS, as_binding, bindings_in
 from tvmscript.backend.cuda.kernels import DeviceUnit, DeviceWriter
 from tvmscript.ir import scalars, tir
@@ -22,10 +22,10 @@ class Launcher(KernelWriter):
 
     def __init__(
         self,
-        unit: Unit,
-        kernel: Kernel,
+        unit: TranslationUnit,
+        kernel: KernelSignature,
         is_trusted: bool,
-        find: Callable[[str], Kernel],
+        find: Callable[[str], KernelSignature],
         device: DeviceUnit,
     ) -> None:
         super().__init__(unit, kernel, is_trusted, find)
@@ -77,7 +77,7 @@ class Launcher(KernelWriter):
         return source.loaded(name, element.dtype)
 
 
-class Detour(KernelWriter):
+class HostFallback(KernelWriter):
     """Writes a function that calls the CPU's version of itself, on copies of its buffers."""
 
     def write_around(self, name: str) -> None:
@@ -104,7 +104,7 @@ class Detour(KernelWriter):
         args = ["fault", *(copies[v][0] if v in copies else self.names[v] for v in values)]
         args += ["result"] * bool(self.kernel.result)
         self.attempt(f"{self._inner.symbol}({', '.join(args)})")
-        written = written_buffers(function)
+        written = maybe_written(function)
         for param, (copy, size) in copies.items():
             if param in written:
                 self.attempt(f"exchange({self.names[param]}, {copy}, {size}, 1)")

@@ -12,8 +12,8 @@ from tvmscript.backend.cpu.library import NativeModule
 from tvmscript.backend.cuda.hardware import Hardware
 from tvmscript.backend.cuda.program import CudaProgram
 from tvmscript.backend.cuda.toolchain import nvcc
-from tvmscript.backend.destinations import Destination
 from tvmscript.backend.lowering import Lowering
+from tvmscript.backend.targets import ResolvedTarget
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.traversal import collector_paused
 
@@ -23,7 +23,9 @@ class CudaModule(NativeModule):
 
     device = "cuda"
 
-    def __init__(self, lowering: Lowering, public: Mapping[str, str], where: Destination) -> None:
+    def __init__(
+        self, lowering: Lowering, public: Mapping[str, str], where: ResolvedTarget
+    ) -> None:
         compiler, architecture = nvcc(), Hardware.with_options(where.options).architecture
         entries = list(dict.fromkeys(public.values()))
         with collector_paused():

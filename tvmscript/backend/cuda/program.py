@@ -8,12 +8,12 @@ from pathlib import Path
 
 from tvmscript.backend.c import arithmetic, source
 from tvmscript.backend.c.host import HostWriter
-from tvmscript.backend.c.kernels import Kernel
+from tvmscript.backend.c.kernels import KernelSignature
 from tvmscript.backend.c.program import HEADERS, Program
-from tvmscript.backend.c.values import Boxed, Tensor, Value, owners_of
+from tvmscript.backend.c.values import Boxed, Tensor, Value, storage_of
 from tvmscript.backend.cuda.bindings import Unplaceable, cooperates
 from tvmscript.backend.cuda.kernels import DeviceUnit
-from tvmscript.backend.cuda.launchers import Detour, Launcher
+from tvmscript.backend.cuda.launchers import HostFallback, Launcher
 from tvmscript.backend.cuda.placement import with_threads
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
@@ -70,7 +70,7 @@ class _HostWriter(HostWriter):
             f"aligned_form({value.origin.address}, {spare.address})", "const Value *"
         )
         self.attempt(f"!{address}")
-        return self._unpacked(Boxed(address, (*owners_of(value), spare)), value.dims, value.dtype)
+        return self._unpacked(Boxed(address, (*storage_of(value), spare)), value.dims, value.dtype)
 
 
 class CudaProgram(Program):
@@ -83,19 +83,19 @@ class CudaProgram(Program):
     ) -> None:
         self.device, self.architecture = DeviceUnit(), architecture
         self.on_host: dict[str, str] = {}
-        self._launchers: dict[str, Kernel] = {}
+        self._launchers: dict[str, KernelSignature] = {}
         super().__init__(module, entries, trusted)
         self.image_offset = self.weights.size
 
-    def kernel(self, name: str) -> Kernel:
+    def kernel(self, name: str) -> KernelSignature:
         if name not in self._launchers:
             self._launchers[name] = self._launcher(name)
         return self._launchers[name]
 
-    def _launcher(self, name: str) -> Kernel:
+    def _launcher(self, name: str) -> KernelSignature:
         function, is_trusted, on_cpu = self.prim_func(name), name in self.trusted, super().kernel
         try:
-            kernel = Kernel.declare(self.unit, name, with_threads(function, is_trusted))
+            kernel = KernelSignature.declare(self.unit, name, with_threads(function, is_trusted))
             self._unwritten.append(
                 Launcher(self.unit, kernel, is_trusted, on_cpu, self.device).write
             )
@@ -103,9 +103,9 @@ class CudaProgram(Program):
             if cooperates(function.body):
                 raise IRError("unsupported", f"{name} cannot run on a GPU: {reason}") from None
             self.on_host[name] = str(reason)
-            kernel = Kernel.declare(self.unit, name, function)
+            kernel = KernelSignature.declare(self.unit, name, function)
             self._unwritten.append(
-                partial(Detour(self.unit, kernel, True, on_cpu).write_around, name)
+                partial(HostFallback(self.unit, kernel, True, on_cpu).write_around, name)
             )
         return kernel
 

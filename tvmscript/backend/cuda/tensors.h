@@ -132,8 +132,8 @@ SUPPORT int device_gather(int (*make)(Value *, const Value *, int), Value *out, 
 }
 
 /* If the call moves to another thread, it cannot go on with this one's session. */
-SUPPORT int device_nest(TVMFFISafeCallType body, void *self, const Value *args, int32_t count, Value *result) {
-  return session && stack_is_used_up() && finish() ? -1 : nest(body, self, args, count, result);
+SUPPORT int device_recursive_call(TVMFFISafeCallType body, void *self, const Value *args, int32_t count, Value *result) {
+  return session && stack_is_used_up() && finish() ? -1 : recursive_call(body, self, args, count, result);
 }
 
 /* Replace the host's tensors in `value` with copies on the device. */
@@ -208,8 +208,8 @@ SUPPORT void finish_with(Block **block) {
   if (*block) finish(), return_block(block);
 }
 
-#undef HOME
-#define HOME kDLCUDA
+#undef DEVICE_TYPE
+#define DEVICE_TYPE kDLCUDA
 #define Arena Block
 #define arena_take device_arena_take
 #define arena_return return_block
@@ -229,4 +229,4 @@ SUPPORT void finish_with(Block **block) {
 #define check_pointer device_check_pointer
 #define make_tuple(...) device_gather(make_tuple, __VA_ARGS__)
 #define make_closure(...) device_gather(make_closure, __VA_ARGS__)
-#define nest device_nest
+#define recursive_call device_recursive_call

@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from tvmscript.backend.c import source
-from tvmscript.backend.c.expressions import Expressions
-from tvmscript.backend.c.source import Code, Unit
+from tvmscript.backend.c.expressions import ExpressionWriter
+from tvmscript.backend.c.source import Code, TranslationUnit
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, Var
@@ -43,10 +43,10 @@ def _wide(expr: Any) -> Expr:
     return scalars.cast(expr, INT64)
 
 
-class Memory(Expressions):
+class BufferWriter(ExpressionWriter):
     """Adds loads and stores. Unless the code `is_trusted`, an index is checked or proved."""
 
-    def __init__(self, unit: Unit, code: Code, escape: str, is_trusted: bool) -> None:
+    def __init__(self, unit: TranslationUnit, code: Code, escape: str, is_trusted: bool) -> None:
         super().__init__(unit, code, escape)
         self.is_trusted = is_trusted
         self.types: dict[Var, str] = {}  # The C type of each name in scope.
@@ -121,9 +121,9 @@ class Memory(Expressions):
             return self.fail(
                 "ValueError", f"{buffer.name} has no memory", when=f"!{self.names[buffer]}"
             )
-        room = self._capacities[buffer]
+        capacity = self._capacities[buffer]
         parts = (*buffer.shape, *buffer.strides, buffer.elem_offset)
-        fits = scalars.all_of(*(_wide(part) >= 0 for part in parts), self._span(buffer) <= room)
+        fits = scalars.all_of(*(_wide(part) >= 0 for part in parts), self._span(buffer) <= capacity)
         if not self.holds(fits):
             self.fail(
                 "IndexError",
@@ -136,7 +136,7 @@ class Memory(Expressions):
         if not self.is_trusted:
             self._inherit_capacity(var, value)
 
-    def room_at(self, pointer: Expr) -> str:
+    def capacity_at(self, pointer: Expr) -> str:
         """The bytes of memory from `pointer` on; any number if it came from code of others."""
         self.bind(var := Var("pointer", HANDLE), pointer)
         return self.value(self._capacities[var]) if var in self._capacities else "INT64_MAX"
@@ -149,12 +149,12 @@ class Memory(Expressions):
             root = root.buffer if name == "address_of" and isinstance(root, BufferLoad) else root
         if not isinstance(root, Var) or root not in self._capacities:
             return False
-        room = self._capacities[root]
+        capacity = self._capacities[root]
         if is_moved:
             distance = self.simple(f"(char *){self.names[var]} - (char *){self.names[root]}", INT64)
-            left = f"{distance} < 0 ? -1 : {self.value(room)} - {distance}"
-            self.declare(room := Var("room", INT64), "int64_t", left)
-        self._capacities[var] = room
+            left = f"{distance} < 0 ? -1 : {self.value(capacity)} - {distance}"
+            self.declare(capacity := Var("capacity", INT64), "int64_t", left)
+        self._capacities[var] = capacity
         return True
 
     def _index(self, buffer: Buffer, axis: int, index: Expr, reach: int = 0) -> str:

@@ -1,16 +1,22 @@
-"""Compiled modules, and the machine that TVM's programs call them through."""
+"""Compiled modules, and the `VirtualMachine` that TVM's programs call them through."""
 
 from __future__ import annotations
 
 import os
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from tvmscript.ir.errors import did_you_mean
 from tvmscript.runtime.devices import Device
+
+
+class Function(Protocol):
+    """A function of a compiled module. Only the program says what it takes and returns."""
+
+    def __call__(self, *args: object) -> Any: ...
 
 
 class Timing(NamedTuple):
@@ -48,9 +54,9 @@ class Executable:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = tuple(names)
-        self._functions: dict[str, Callable[..., Any]] = {}
+        self._functions: dict[str, Function] = {}
 
-    def load(self, name: str) -> Callable[..., Any]:
+    def load(self, name: str) -> Function:
         raise NotImplementedError
 
     def export_library(
@@ -63,7 +69,7 @@ class Executable:
         """Write a shared library, weights included, that runs wherever tvm-ffi is installed."""
         raise ValueError('only a module compiled for a native target such as "c" can be exported')
 
-    def __getitem__(self, name: str) -> Callable[..., Any]:
+    def __getitem__(self, name: str) -> Function:
         if name not in self._functions:
             if name not in self.names:
                 hint = did_you_mean(name, self.names) or f"it has {', '.join(self.names)}"
@@ -77,7 +83,7 @@ class Executable:
     def entry_name(self) -> str:
         return self.names[0] if len(self.names) == 1 else "main"
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         return self[self.entry_name](*args)
 
     def jit(self) -> Executable:
@@ -93,7 +99,7 @@ class Executable:
         number: int = 10,
         repeat: int = 1,
         min_repeat_ms: int = 0,
-        **_: Any,
+        **_: object,
     ) -> Callable[..., Timing]:
         """A function that times `number` calls, `repeat` times, after one to warm up.
 
@@ -101,7 +107,7 @@ class Executable:
         """
         function = self[func_name]
 
-        def once(args: tuple[Any, ...]) -> float:
+        def once(args: tuple[object, ...]) -> float:
             calls, start = 0, time.perf_counter()
             while not calls or (time.perf_counter() - start) * 1e3 < min_repeat_ms:
                 for _ in range(number):
@@ -110,7 +116,7 @@ class Executable:
                 calls += number
             return (time.perf_counter() - start) / calls
 
-        def measure(*args: Any) -> Timing:
+        def measure(*args: object) -> Timing:
             function(*args)
             return Timing(tuple(once(args) for _ in range(repeat)))
 
@@ -123,29 +129,38 @@ class VirtualMachine(Executable):
     Tensor arguments may be `Tensor`s, NumPy arrays or anything with DLPack.
     """
 
-    def __init__(self, executable: Executable, device: Any = None, memory_cfg: Any = None) -> None:
+    def __init__(
+        self,
+        executable: Executable,
+        device: Device | Sequence[Device] | None = None,
+        memory_cfg: str | Mapping[Device, str] | None = None,
+    ) -> None:
         if not isinstance(executable, Executable):
             kind = type(executable).__name__
             raise TypeError(f"a VirtualMachine runs what tvmscript.compile returns, not a {kind}")
         super().__init__(executable.names)
         self.executable = executable
-        self._arguments: dict[str, tuple[Any, ...]] = {}
-        self._outputs: dict[str, Any] = {}
+        self._arguments: dict[str, tuple[object, ...]] = {}
+        self._outputs: dict[str, object] = {}
 
-    def load(self, name: str) -> Callable[..., Any]:
+    def load(self, name: str) -> Function:
         return self.executable[name]
 
     def save_function(
-        self, func_name: str, saved_name: str, *args: Any, include_return: bool = True
+        self, func_name: str, saved_name: str, *args: object, include_return: bool = True
     ) -> None:
         """Add a function without parameters, which calls another with `args`."""
         call = partial(self[func_name], *args)
-        self._functions[saved_name] = call if include_return else lambda: (call(), None)[1]
 
-    def invoke_closure(self, closure: Callable[..., Any], *args: Any) -> Any:
+        def without_result(*more: object) -> None:
+            call(*more)
+
+        self._functions[saved_name] = call if include_return else without_result
+
+    def invoke_closure(self, closure: Function, *args: object) -> Any:
         return closure(*args)
 
-    def set_input(self, func_name: str, *args: Any) -> None:
+    def set_input(self, func_name: str, *args: object) -> None:
         self._arguments[func_name] = args
 
     def invoke_stateful(self, func_name: str) -> None:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tvmscript.backend import compile
-from tvmscript.backend.destinations import with_host
+from tvmscript.backend.targets import with_host
 from tvmscript.ir.core import BaseFunc
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
-from tvmscript.runtime.machine import Executable
+from tvmscript.runtime.executable import Executable
 from tvmscript.te.schedule import Schedule
 
 

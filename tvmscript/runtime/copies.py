@@ -1,4 +1,4 @@
-"""Copies that stand in for arrays during one call, and bringing back what is written to them."""
+"""Copy-in, copy-out: a callee gets copies of arrays that it cannot use, and changes go back."""
 
 from __future__ import annotations
 
@@ -15,23 +15,23 @@ Use: TypeAlias = Literal["reads", "writes", "unknown"]
 
 
 class Parameter(NamedTuple):
-    """What errors call it, and what its function is known to do with its tensors."""
+    """A parameter's name in errors, and what its function is known to do with its tensors."""
 
     what: str = "an argument"
     use: Use = "unknown"
-    is_viewed: bool = False  # As bytes, which must then be packed.
+    is_viewed: bool = False  # Views of its bytes are made, so its elements must be packed.
 
 
-class _Loan(NamedTuple):
+class _Copy(NamedTuple):
     array: np.ndarray
     what: str
     copy: np.ndarray
-    # Not the array is compared with, since the call may change that through another argument.
+    # The copy's bytes before the call. The array itself may change through another argument.
     before: bytes
 
 
-class Loans:
-    """`needs_copy` tells the arrays that a callee cannot take as they are."""
+class ArgumentCopies:
+    """The copies for one call. `needs_copy` picks the arrays that the callee cannot take."""
 
     def __init__(
         self,
@@ -39,17 +39,17 @@ class Loans:
         order: Literal["C", "K"] = "K",
     ) -> None:
         self._needs_copy, self._order = needs_copy, order
-        self._watched: dict[object, _Loan] = {}
+        self._watched: dict[object, _Copy] = {}
 
     def arguments(self, args: Iterable[object], params: Sequence[Parameter] = ()) -> list[object]:
-        return list(map(self.lend, args, chain(params, repeat(Parameter()))))
+        return list(map(self.copy_in, args, chain(params, repeat(Parameter()))))
 
-    def lend(self, value: object, param: Parameter) -> object:
+    def copy_in(self, value: object, param: Parameter) -> object:
         """`value`, with copies in place of the arrays in it that need one."""
         if isinstance(value, tuple | list) and type(value) in (tuple, list):
-            return type(value)(self.lend(item, param) for item in value)
+            return type(value)(self.copy_in(item, param) for item in value)
         if type(value) is dict:
-            return {key: self.lend(item, param) for key, item in value.items()}
+            return {key: self.copy_in(item, param) for key, item in value.items()}
         array = _array_in(value)
         if array is None or not self._needs_copy(array, param):
             return value
@@ -63,10 +63,10 @@ class Loans:
             array, array.dtype.newbyteorder("="), order="C" if param.is_viewed else self._order
         )
         if array.flags.writeable or param.use != "reads":
-            self._watched[key] = _Loan(array, param.what, copy, copy.tobytes("A"))
+            self._watched[key] = _Copy(array, param.what, copy, copy.tobytes("A"))
         return copy
 
-    def settle(self) -> None:
+    def copy_out(self) -> None:
         """After the call: write the copies that it has changed to their arrays."""
         for array, what, copy, before in self._watched.values():
             if copy.tobytes("A") == before:
@@ -87,5 +87,4 @@ def _array_in(value: object) -> np.ndarray | None:
         return value.held_array
     if isinstance(value, TensorData):
         return value.numpy()
-    is_tensor = isinstance(value, np.ndarray) and value.dtype.kind not in "OSUMm"
-    return value if is_tensor else None  # type: ignore[return-value]
+    return value if isinstance(value, np.ndarray) and value.dtype.kind not in "OSUMm" else None

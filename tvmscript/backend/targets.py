@@ -27,7 +27,7 @@ _TRUTHS: Mapping[object, bool] = {True: True, "true": True, False: False, "false
 _CPU_KEYS = ("cpu", "arm_cpu" if ARCHITECTURE == "aarch64" else "x86")
 
 
-class Destination(NamedTuple):
+class ResolvedTarget(NamedTuple):
     kind: str
     tuning: Tuning = THIS_MACHINE  # For "cuda", of the code that launches the kernels.
     cores: int | None = None  # The most threads that a parallel loop uses.
@@ -101,16 +101,16 @@ _GPU_FACTS = {
 _CPU_CHOICES = ("mcpu", "march", "mattr", "opt-level", "vector-width", "num-cores")
 
 
-def destination(target: TargetLike) -> Destination:
+def resolve_target(target: TargetLike) -> ResolvedTarget:
     """From a name with options such as "c -mcpu=haswell", a tag, JSON, a dict or a `Target`."""
     if target is None:
-        return Destination("c" if find_compiler() else "numpy")
+        return ResolvedTarget("c" if find_compiler() else "numpy")
     name, options = _read(target)
     kind = _KINDS[name]
     host = options.pop("host", None)
     if kind == "numpy":
         _check(name, options | _of_host(host), {}, (), ("cpu",))
-        return Destination(kind)
+        return ResolvedTarget(kind)
     if kind == "cuda":
         _check(name, options, _GPU_FACTS, ("arch", "mcpu", "tf32"), KINDS["cuda"].keys)
         return _on_cpu(kind, _of_host(host), "generic")._replace(options=_on_gpu(options))
@@ -216,7 +216,7 @@ def _either(options: Options, option: str, synonym: str) -> str | None:
     raise _refusal(option, value, "it is a name")
 
 
-def _on_cpu(kind: str, options: Options, default: str) -> Destination:
+def _on_cpu(kind: str, options: Options, default: str) -> ResolvedTarget:
     listed = options.get("mattr", ())
     features = tuple(map(str, listed if isinstance(listed, tuple) else str(listed).split(",")))
     if not all(re.fullmatch(r"[+-]\w[\w.-]*", feature, re.ASCII) for feature in features):
@@ -229,7 +229,9 @@ def _on_cpu(kind: str, options: Options, default: str) -> Destination:
         _number(options, "opt-level", range(4), "from 0 to 3"),
         _number(options, "vector-width", (128, 256, 512), "128, 256 or 512"),
     )
-    return Destination(kind, tuning, _number(options, "num-cores", range(1, 1 << 31), "at least 1"))
+    return ResolvedTarget(
+        kind, tuning, _number(options, "num-cores", range(1, 1 << 31), "at least 1")
+    )
 
 
 def _on_gpu(options: Options) -> Options:

@@ -2,11 +2,11 @@
    that may write, the copies that it can reach are watched, and are then brought into step with
    their originals. */
 
-typedef struct Loan {
-  struct Loan *next;
-  Value original, copy;
+typedef struct PackedCopy {
+  struct PackedCopy *next;
+  Value original, packed;
   char *before; /* The copy's bytes, while it is watched. */
-} Loan;
+} PackedCopy;
 
 static int has_same_elements(const Value *first, const Value *second) {
   const DLTensor *a = tensor_of(first), *b = tensor_of(second);
@@ -16,25 +16,25 @@ static int has_same_elements(const Value *first, const Value *second) {
 }
 
 /* `value`, or if that is a tensor that kernels cannot read, a copy in `spare`. */
-SUPPORT const Value *lend(Loan **loans, const Value *value, Value *spare) {
-  if (!is_tensor(value) || tensor_of(value)->device.device_type != HOME || is_packed(value)) return value;
-  Loan *loan = *loans;
-  while (loan && !has_same_elements(&loan->original, value)) loan = loan->next;
-  if (loan) {
-    copy_elements(data_of(&loan->copy), value); /* Other code may have changed it since. */
+SUPPORT const Value *copy_in(PackedCopy **copies, const Value *value, Value *spare) {
+  if (!is_tensor(value) || tensor_of(value)->device.device_type != DEVICE_TYPE || is_packed(value)) return value;
+  PackedCopy *copy = *copies;
+  while (copy && !has_same_elements(&copy->original, value)) copy = copy->next;
+  if (copy) {
+    copy_elements(data_of(&copy->packed), value); /* Other code may have changed it since. */
   } else {
-    if (!(loan = allocate(sizeof *loan))) return 0;
-    *loan = (Loan){*loans, *value};
-    if (copy_tensor(&loan->copy, value)) return free(loan), (const Value *)0;
+    if (!(copy = allocate(sizeof *copy))) return 0;
+    *copy = (PackedCopy){*copies, *value};
+    if (copy_tensor(&copy->packed, value)) return free(copy), (const Value *)0;
     if (value->type_index == kTVMFFITensor) TVMFFIObjectIncRef(value->v_obj);
-    *loans = loan;
+    *copies = copy;
   }
-  TVMFFIObjectIncRef(loan->copy.v_obj);
-  return *spare = loan->copy, spare;
+  TVMFFIObjectIncRef(copy->packed.v_obj);
+  return *spare = copy->packed, spare;
 }
 
-/* In a function that has the list `loans`. */
-#define packed_form(value, spare) lend(&loans, value, spare)
+/* In a function that has the list `copies`. */
+#define packed_form(value, spare) copy_in(&copies, value, spare)
 
 /* The lowest address of a tensor, or the one after its highest. */
 static uintptr_t edge_of(const Value *value, int is_upper) {
@@ -57,50 +57,50 @@ static int may_reach(const Value *values, int64_t count, const Value *tensor) {
   return 0;
 }
 
-static int read_copy(char **bytes, const Loan *loan) {
-  int64_t size = bytes_in(&loan->copy);
-  return !(*bytes = allocate(size)) || read_bytes(*bytes, data_of(&loan->copy), size);
+static int read_copy(char **bytes, const PackedCopy *copy) {
+  int64_t size = bytes_in(&copy->packed);
+  return !(*bytes = allocate(size)) || read_bytes(*bytes, data_of(&copy->packed), size);
 }
 
 /* Before a call that may write to `args`. */
-SUPPORT int watch_loans(Loan *loans, const Value *args, int count) {
-  for (Loan *loan = loans; loan; loan = loan->next) {
-    if (may_reach(args, count, &loan->copy) && read_copy(&loan->before, loan)) return -1;
+SUPPORT int snapshot_copies(PackedCopy *copies, const Value *args, int count) {
+  for (PackedCopy *copy = copies; copy; copy = copy->next) {
+    if (may_reach(args, count, &copy->packed) && read_copy(&copy->before, copy)) return -1;
   }
   return 0;
 }
 
-static void refresh_loans(Loan *loans, const Value *changed, int count) {
-  for (Loan *loan = loans; loan; loan = loan->next) {
-    int is_stale = &loan->original != changed && !loan->before && may_reach(changed, count, &loan->original);
-    if (is_stale) copy_elements(data_of(&loan->copy), &loan->original);
+static void refresh_copies(PackedCopy *copies, const Value *changed, int count) {
+  for (PackedCopy *copy = copies; copy; copy = copy->next) {
+    int is_stale = &copy->original != changed && !copy->before && may_reach(changed, count, &copy->original);
+    if (is_stale) copy_elements(data_of(&copy->packed), &copy->original);
   }
 }
 
 /* After it. A copy that has not changed is not written back: its original may have. */
-SUPPORT int settle_loans(Loan *loans, const Value *args, int count) {
-  for (Loan *loan = loans; loan; loan = loan->next) {
-    if (!loan->before) continue;
+SUPPORT int copy_out(PackedCopy *copies, const Value *args, int count) {
+  for (PackedCopy *copy = copies; copy; copy = copy->next) {
+    if (!copy->before) continue;
     char *now = 0;
-    int status = read_copy(&now, loan), has_changed = !status && memcmp(now, loan->before, (size_t)bytes_in(&loan->copy));
-    free(now), free(loan->before), loan->before = 0;
+    int status = read_copy(&now, copy), has_changed = !status && memcmp(now, copy->before, (size_t)bytes_in(&copy->packed));
+    free(now), free(copy->before), copy->before = 0;
     if (status) return -1;
     if (!has_changed) continue;
-    const DLTensor *original = tensor_of(&loan->original);
+    const DLTensor *original = tensor_of(&copy->original);
     for (int axis = 0; axis < original->ndim; axis++) {
       if (original->shape[axis] < 2 || stride_of(original, axis)) continue;
       TVMFFIErrorSetRaisedFromCStr("ValueError", "a tensor is written to, but its elements share their memory");
       return -1;
     }
-    write_back(&loan->original, &loan->copy);
-    refresh_loans(loans, &loan->original, 1);
+    write_back(&copy->original, &copy->packed);
+    refresh_copies(copies, &copy->original, 1);
   }
-  return refresh_loans(loans, args, count), 0;
+  return refresh_copies(copies, args, count), 0;
 }
 
-SUPPORT void end_loans(Loan *loans) {
-  for (Loan *loan; (loan = loans); free(loan)) {
-    loans = loan->next;
-    release(&loan->original), release(&loan->copy), free(loan->before);
+SUPPORT void release_copies(PackedCopy *copies) {
+  for (PackedCopy *copy; (copy = copies); free(copy)) {
+    copies = copy->next;
+    release(&copy->original), release(&copy->packed), free(copy->before);
   }
 }
