@@ -8,7 +8,9 @@ from contextlib import contextmanager, nullcontext
 
 from tvmscript import te
 from tvmscript.analysis.liveness import last_uses
+from tvmscript.analysis.overwrites import Overwrites
 from tvmscript.arith.subtyping import defined_symbols
+from tvmscript.backend.c.kernels import maybe_written
 from tvmscript.backend.graph.constants import constant_data
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.launches import Launch, Scheduler
@@ -53,6 +55,7 @@ class Lowering:
         self.kernels: set[str] = set()
         self._names = NameSupply()
         self._named: dict[Var, relax.Constant] = {}
+        self._overwritten = Overwrites(source, maybe_written).variables
         self._alike: dict[int, list[str]] = {}
         for name in source.definitions:
             self._names.reserve(name)
@@ -67,8 +70,10 @@ class Lowering:
         last_use, code, symbols = last_uses(body), _Bindings(self), set(outer)
         region = Region(self.module, symbols, self._named)
         for at, binding in enumerate([*body.bindings(), None]):
-            if isinstance(binding, relax.VarBinding) and isinstance(binding.value, relax.Constant):
-                self._named[binding.var] = binding.value
+            match binding:
+                case relax.VarBinding(var=var, value=relax.Constant() as constant):
+                    if var not in self._overwritten:
+                        self._named[var] = constant
             if binding is not None and region.take(binding):
                 continue
             needed = [var for var in region.bound if last_use.get(var, -1) >= at]
