@@ -87,7 +87,8 @@ def _traced(node: fx.Node) -> fx.GraphModule | None:
 
     def run(*inputs: object) -> object:
         args, kwargs = fx.map_arg((node.args, node.kwargs), dict(zip(sources, inputs)).__getitem__)
-        return [rule(*args, **kwargs)]
+        results = rule(*args, **kwargs)
+        return [list(results) if isinstance(results, tuple) else results]  # Not a named tuple.
 
     examples = [source.meta["val"] for source in sources]
     trace = partial(make_fx, tracing_mode="symbolic", _allow_non_fake_inputs=True)
