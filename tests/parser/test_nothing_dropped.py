@@ -159,8 +159,13 @@ def test_a_stated_value_is_checked(target, dialect):
     func = from_source(func.script(dialect=dialect)) if dialect else func
     main, x = tvmscript.compile(func, target)["main"], np.ones(3, "int32")
     assert main(x, 3, 2, 6, (0.5,)).numpy().tolist() == [1, 1, 1]
-    for wrong in [(4, 2, 6, (0.5,)), (3, -2, 6, (0.5,)), (3, 2, 7, (0.5,)), (3, 2, 6, (1.5,))]:
-        with pytest.raises(ValueError, match="differs_from_its_type"):
+    for wrong, message in {
+        (4, 2, 6, (0.5,)): "size must be 3, not 4",
+        (3, -2, 6, (0.5,)): "two must be 2, not -2",
+        (3, 2, 7, (0.5,)): "matched must be 6, not 7",
+        (3, 2, 6, (1.5,)): "pair_0 must be 0.5",
+    }.items():
+        with pytest.raises(ValueError, match=message):
             main(x, *wrong)
 
 

@@ -1,7 +1,7 @@
 """Scalar types that state their value, as `R.Prim(value="n")` does.
 
-A scalar of Relax can be a dimension itself, which says the same more simply. So a type keeps its
-`value` only where neither that nor the binding at hand tells it.
+A Relax scalar can itself be a dimension, which says the same more simply. So a type keeps its
+`value` only where that does not apply and the value does not follow from the scalar's binding.
 """
 
 from __future__ import annotations
@@ -10,13 +10,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
+from tvmscript.arith.requirements import Requirement
 from tvmscript.arith.subtyping import defined_symbols, erase
 from tvmscript.ir import scalars
 from tvmscript.ir.core import ANY, Expr, PrimType, TupleType, TwoNames, Type, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import N, Node
-from tvmscript.ir.prim import NE, PrimExpr, is_prim
+from tvmscript.ir.prim import EQ, NE, Cast, FloatImm, IntImm, PrimExpr, is_prim
 from tvmscript.ir.relax import (
     Binding,
     BindingBlock,
@@ -35,6 +36,7 @@ from tvmscript.ir.traversal import children, rewrite, substitute, variables, wal
 from tvmscript.ir.types import FuncType, ShapeExpr, ShapeType
 
 _STRUCTURE = (IRModule, Function, SeqExpr, BindingBlock, Binding, If)
+_ZERO = ShapeType([0])
 
 
 def states_value(part: object) -> bool:
@@ -48,14 +50,14 @@ def plain(ty: Type) -> Type:
     return PrimType(ty.dtype) if type(ty) is PrimType else ty
 
 
-def _filled(ty: Type, known: Type) -> Type:
+def _with_values(ty: Type, known: Type) -> Type:
     if type(ty) is TupleType and type(known) is TupleType and len(ty.fields) == len(known.fields):
-        return TupleType(map(_filled, ty.fields, known.fields))
+        return TupleType(map(_with_values, ty.fields, known.fields))
     return known if states_value(known) and ty == plain(known) else ty
 
 
 class KnownValues(dict[Var, Type]):
-    """The types of a function's parameters and bindings, with every value that can be told."""
+    """The types of a function's parameters and bindings, with every value that is known."""
 
     def of(self, expr: Expr) -> Type:
         if isinstance(expr, Var) and expr in self:
@@ -69,15 +71,15 @@ class KnownValues(dict[Var, Type]):
         return expr.ty or ANY
 
     def filled(self, ty: Type, value: Expr) -> Type:
-        """`ty`, which is that of `value`, with what is known of that."""
-        return _filled(ty, self.of(value)) if type(ty) in (PrimType, TupleType) else ty
+        """`ty`, the type of `value`, with the known values of its scalars filled in."""
+        return _with_values(ty, self.of(value)) if type(ty) in (PrimType, TupleType) else ty
 
     def result(self, function: Function, ty: Type) -> Type:
         """The same for a result, which can mention only the variables of the signature."""
         if type(ty) not in (PrimType, TupleType):
             return ty
         stated = set(variables([self.get(param, param.ty) for param in function.params]))
-        return _filled(ty, erase(self.of(function.body.body), stated.__contains__))
+        return _with_values(ty, erase(self.of(function.body.body), stated.__contains__))
 
 
 def in_order(root: Node) -> Iterator[tuple[Var, Binding | None]]:
@@ -119,7 +121,7 @@ def definers(function: Function, outer: Iterable[Var] = ()) -> dict[Var, Var]:
 
 
 def merged(function: Function, definers: dict[Var, Var]) -> Function:
-    """`function` in which each symbolic variable is one with the scalar that defines it."""
+    """`function` with each symbolic variable and the scalar that defines it made one variable."""
     values: dict[Var, Var] = {}
     for symbol, var in definers.items():
         name = TwoNames.of(var.name, symbol.name)
@@ -148,8 +150,7 @@ def _value_checks(var: Var, ty: Type | None, kind: type[Var]) -> Iterator[Bindin
     unlike an assertion it may stand in any function."""
     if type(ty) is PrimType and ty.value is not None:
         differs = ShapeExpr([scalars.cast(scalars.binary(NE, var, ty.value), INT64)])
-        never = ShapeType([0])
-        yield MatchCast(kind(f"{var.name}_differs_from_its_type", never), differs, never)
+        yield MatchCast(kind(f"{var.name}_mismatch", _ZERO), differs, _ZERO)
     for at, field in enumerate(ty.fields if type(ty) is TupleType else ()):
         # A plain variable in a tuple may be defined there, and is then no condition.
         values = [
@@ -161,6 +162,21 @@ def _value_checks(var: Var, ty: Type | None, kind: type[Var]) -> Iterator[Bindin
             item = kind(f"{var.name}_{at}", plain(field))
             yield VarBinding(item, TupleGetItem(var, at))
             yield from _value_checks(item, field, kind)
+
+
+def stated_requirement(binding: Binding) -> Requirement | None:
+    """The condition that `binding` checks, if `_value_checks` made it. What runs the binding can
+    then name the scalar and its value, where a failed match would speak of a shape."""
+    if type(binding) is not MatchCast or type(binding.value) is not ShapeExpr:
+        return None
+    match binding.value.values:
+        case (Cast(value=NE(a=Var() as var, b=wanted)),) if binding.ty == _ZERO:
+            if var.dtype.kind == "int":
+                values = (var.name, wanted, var)
+                return Requirement(EQ(var, wanted), "{} must be {}, not {}", values)
+            shown = repr(wanted.value if isinstance(wanted, FloatImm | IntImm) else wanted)
+            return Requirement(EQ(var, wanted), "{} must be {}", (var.name, shown))
+    return None
 
 
 def _checked(stated: Mapping[Var, Type | None], part: Node) -> Node:

@@ -12,6 +12,7 @@ import numpy as np
 from tvmscript.analysis.calls import final_binding
 from tvmscript.analysis.liveness import last_uses
 from tvmscript.analysis.overwrites import Overwrites, makes_views
+from tvmscript.arith.known_values import stated_requirement
 from tvmscript.arith.subtyping import fits
 from tvmscript.interpreter import operators
 from tvmscript.interpreter.scalars import ScalarEvaluator
@@ -226,6 +227,10 @@ class Frame:
                     self.values = {v: x for v, x in self.values.items() if not _is_bulky(x)}
                 value = yield value
             if isinstance(binding, relax.MatchCast):
+                stated = stated_requirement(binding)
+                if stated and not self.evaluate(stated.condition):
+                    shown = (self.evaluate(v) if isinstance(v, Expr) else v for v in stated.values)
+                    raise ValueError(stated.message.format(*shown))
                 value = self.checked(value, binding.ty, f"the value of {var.name}")
             # An annotation may claim more than is known, as may a call of unknown code.
             self.values[var] = self.checked(

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tvmscript.analysis.calls import final_binding
+from tvmscript.arith.known_values import stated_requirement
 from tvmscript.backend.c import source
 from tvmscript.backend.c.arena import share_memory
 from tvmscript.backend.c.boxing import BoxWriter
@@ -252,6 +253,12 @@ class HostWriter(BoxWriter):
     def _binding(self, binding: relax.Binding, is_result: bool) -> None:
         var, what = binding.var, f"the value of {binding.var.name}"
         expr: Any = binding.value
+        if stated := stated_requirement(binding):
+            message = stated.message.format(
+                *(v if isinstance(v, str) else "{}" for v in stated.values)
+            )
+            numbers = [self.value(each) for each in stated.values if isinstance(each, Expr)]
+            self.fail("ValueError", message, *numbers, when=f"!({self.value(stated.condition)})")
         is_result &= isinstance(binding, relax.VarBinding)
         if isinstance(expr, relax.If):
             value: Value = self._conditional(expr, is_result)
