@@ -156,3 +156,18 @@ def test_an_index_below_a_size_fits_where_the_size_does():
     assert analyzer.fits(i + 1) and not analyzer.fits(i * 4 + 3)
     analyzer.bind_size(n * 4)
     assert analyzer.fits(i * 4 + 3) and not analyzer.fits(i * 5)
+
+
+def test_an_extent_that_is_known_to_be_huge_is_not_presumed_small():
+    analyzer = arith.Analyzer()
+    analyzer.bind(N, 0, 4)
+    analyzer.bind(I, 0, N + 2**40)
+    assert not analyzer.fits(I * 2**30)
+
+
+def test_binding_a_variable_again_forgets_its_earlier_range():
+    analyzer, index = arith.Analyzer(), I + 1
+    analyzer.bind(I, 0, 4)
+    assert analyzer.can_prove(index < 5)
+    analyzer.bind(I, 0, 100)
+    assert not analyzer.can_prove(index < 5)

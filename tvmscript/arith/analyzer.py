@@ -23,7 +23,7 @@ from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.hashing import structural_hash
 from tvmscript.ir.node import Node
-from tvmscript.ir.traversal import post_order, refolded, rewrite, variables, walk
+from tvmscript.ir.traversal import post_order, refolded, rewrite, variables
 
 # A product of sums is kept as it is once expanding it would give more terms than this.
 _MOST_TERMS = 256
@@ -89,19 +89,21 @@ class Analyzer:
         first = self.polynomial(start)
         count = None if extent is None else self.polynomial(extent)
         last = [] if count is None else [first.plus(count).plus(-1)]
-        self._known.pop(id(var), None)
+        if id(var) in self._numbers or id(var) in self._known:
+            self._forget_operations()  # They were normalised for the variable's earlier range.
+            self._known.pop(id(var), None)
         if last and last[0] == first:
             self._known[id(var)] = var, first
         else:
             if count is None:
-                reach = self._any_value(var).as_size()
+                _, reach, is_presumed = self._any_value(var).as_size()
             else:
-                reach = self._interval(count).as_size().plus(Interval(-1, -1))
-            reach = reach._replace(low=0, high=max(reach.high, 0))
+                _, most, is_presumed = self._interval(count).as_size()
+                reach = max(most - 1, 0)
             self._numbers[id(var)] = len(self._atoms)
             if last:
                 self._ranged.add(len(self._atoms))
-            interval = self._interval(first).plus(reach)
+            interval = self._interval(first).plus(Interval(0, reach, is_presumed))
             self._atoms.append(_Atom(None, (), var, [first], last, interval))
 
     def bind_size(self, size: Expr) -> None:
@@ -112,8 +114,11 @@ class Analyzer:
                     self._limit_to_sizes(value)
                 if type(part) in _MODULAR and _is_integer(part) and part.dtype.bits < 64:
                     self._narrow_sizes += ((value, part.dtype.bits),)
-                # What was worked out before is true, but may be needlessly vague.
-                self._known = {k: v for k, v in self._known.items() if isinstance(v[0], Var)}
+                self._forget_operations()  # Their forms are true, but may now be needlessly vague.
+
+    def _forget_operations(self) -> None:
+        """Drop the cached normal forms, except those of variables that have a single value."""
+        self._known = {key: pair for key, pair in self._known.items() if isinstance(pair[0], Var)}
 
     def _limit_to_sizes(self, value: Polynomial) -> None:
         for number in {number for monomial in value for number in monomial}:
@@ -122,11 +127,11 @@ class Analyzer:
                 self._atoms[number] = atom._replace(interval=atom.interval.as_size())
 
     def assuming(self, condition: Condition, holds: bool = True) -> Self:
-        """A copy that also knows `condition` to be true, or false if `holds` is."""
+        """A copy that also knows `condition` to be true, or false if not `holds`."""
         known = copy.copy(self)
         known._atoms, known._numbers = list(self._atoms), dict(self._numbers)
         known._ranged = set(self._ranged)
-        known._known = {key: pair for key, pair in self._known.items() if isinstance(pair[0], Var)}
+        known._forget_operations()
         facts = [(condition, holds)]
         while facts:
             fact, is_true = facts.pop()
@@ -170,7 +175,7 @@ class Analyzer:
         return value if isinstance(expr, int) else self._wrapped(value, expr.dtype)
 
     def _modular(self, expr: int | Expr) -> Polynomial:
-        """What `expr` comes to before it wraps."""
+        """The value of `expr` before it wraps."""
         if isinstance(expr, int):
             return Polynomial.of(expr)
         # Every proof comes through here, and `fold` would take longer than the arithmetic.
@@ -212,20 +217,27 @@ class Analyzer:
 
     def _is_pure_arithmetic(self, expr: Node) -> bool:
         """Whether `expr` is arithmetic on variables and constants all the way down."""
-        return self._is_arithmetic(expr) and all(
-            isinstance(part, Var | prim.IntImm) or self._is_arithmetic(part)
-            for part in walk(expr, self._is_arithmetic)
-        )
+        if not self._is_arithmetic(expr):
+            return False
+        parts: list[Expr] = [expr]
+        seen: set[int] = set()
+        for part in parts:
+            if id(part) not in seen and not isinstance(part, (Var, prim.IntImm)):
+                if not self._is_arithmetic(part):
+                    return False
+                seen.add(id(part))
+                parts += (part.value,) if isinstance(part, prim.Cast) else (part.a, part.b)
+        return True
 
     def _wrapped(self, value: Polynomial, dtype: DataType) -> Polynomial:
         """`value` once it has been brought into the range of `dtype`."""
         if dtype.kind != "int":
             return value
         width = dtype if self._wraps else INT64
-        if value.constant is not None:
-            return Polynomial.of(scalars.wrapped(value.constant, width))
         if self._fits(value, width):
             return value
+        if value.constant is not None:
+            return Polynomial.of(scalars.wrapped(value.constant, width))
 
         def make() -> _Atom:
             upper = [value] if self._nonnegative(value) else []
@@ -234,12 +246,14 @@ class Analyzer:
         return self._numbered((width, value.key), make)
 
     def fits(self, expr: Expr) -> bool:
-        """Whether the sums and products with which `expr` ends are sure to stay in its dtype."""
+        """Whether the outermost sums and products of `expr` are sure to stay in its dtype."""
         return self._fits(self._modular(expr), expr.dtype)
 
     def _fits(self, value: Polynomial, dtype: DataType) -> bool:
         (least, greatest), found = dtype.limits, self._interval(value)
         is_sure = dtype.bits == 64 or not found.is_presumed
+        if is_sure and least <= found.low and found.high <= greatest:
+            return True
         sizes = [size for size, bits in self._narrow_sizes if bits <= dtype.bits]
         if value in sizes:
             return True
@@ -250,18 +264,31 @@ class Analyzer:
         )
 
     def _interval(self, value: Polynomial) -> Interval:
-        total = Interval(0, 0)
-        for monomial, coefficient in value.items():
-            factors = [self._atoms[number].interval for number in monomial]
-            term = intervals.product(coefficient, factors)
-            for at in range(1, len(monomial)):  # The square of an index counts no elements.
-                is_index = monomial[at] == monomial[at - 1] and monomial[at] in self._ranged
-                term = term.times(factors[at]) if is_index and factors[at].is_presumed else term
-            total = total.plus(term)
-        return total
+        # Every query ends here, so the sum is kept in plain integers.
+        low = high = 0
+        is_presumed = False
+        for monomial, scale in value.items():
+            if not monomial:
+                low, high = low + scale, high + scale
+                continue
+            term = (
+                self._atoms[monomial[0]].interval if len(monomial) == 1 else self._product(monomial)
+            )
+            low += scale * (term.low if scale > 0 else term.high)
+            high += scale * (term.high if scale > 0 else term.low)
+            is_presumed |= term.is_presumed
+        return Interval(low, high, is_presumed)
+
+    def _product(self, monomial: Monomial) -> Interval:
+        factors = [self._atoms[number].interval for number in monomial]
+        term = intervals.product(factors)
+        for at in range(1, len(monomial)):  # The square of an index is not a size.
+            is_index = monomial[at] == monomial[at - 1] and monomial[at] in self._ranged
+            term = term.times(factors[at]) if is_index and factors[at].is_presumed else term
+        return term
 
     def _any_value(self, expr: Expr) -> Interval:
-        """Of an unknown."""
+        """The range of an expression of which nothing is known."""
         is_free = self._wraps or type(expr) is prim.LShift
         return Interval(*expr.dtype.limits) if is_free and expr.dtype.is_integer else ANY_SIZE
 
@@ -459,14 +486,15 @@ class Analyzer:
         """A normal form written out in TVM's order: what is added, then what is subtracted, each
         by falling coefficient and with the constant last."""
         total = _literal(0, dtype)
-        for monomial, coefficient in sorted(value.items(), key=self._rank):
-            term = _literal(1, dtype)
-            for number in monomial:
+        terms = sorted(value.items(), key=self._rank) if len(value) > 1 else value.items()
+        for monomial, coefficient in terms:
+            term = self._written(monomial[0], dtype) if monomial else _literal(1, dtype)
+            for number in monomial[1:]:
                 term = scalars.binary(prim.Mul, term, self._written(number, dtype))
             # A negative term by itself is `n * -2`, but `0 - n`.
             is_added = coefficient > 0 or (len(value) == 1 and coefficient != -1)
-            scale = _literal(coefficient if is_added else -coefficient, dtype)
-            term = scalars.binary(prim.Mul, term, scale)
+            if (scale := coefficient if is_added else -coefficient) != 1:
+                term = scalars.binary(prim.Mul, term, _literal(scale, dtype))
             total = scalars.binary(prim.Add if is_added else prim.Sub, total, term)
         return total
 
@@ -555,9 +583,9 @@ class Analyzer:
 
 def _interval_of(kind: type, a: Interval, b: Interval) -> Interval:
     if kind is prim.Mul:
-        return intervals.product(1, (a, b))
+        return intervals.product((a, b))
     if kind is prim.Min or kind is prim.Max:
-        return a.lesser(b) if kind is prim.Min else a.greater(b)
+        return a.minimum(b) if kind is prim.Min else a.maximum(b)
     if kind is prim.Div or kind is prim.FloorDiv:
         return a.quotient(b)
     return a.remainder(kind is prim.FloorMod, b)

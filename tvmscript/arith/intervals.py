@@ -30,7 +30,7 @@ class Interval(NamedTuple):
         return Interval(min(ends), max(ends), self.is_presumed or other.is_presumed)
 
     def quotient(self, divisor: Interval) -> Interval:
-        """Rounded either way."""
+        """The range of a division, whether it rounds down or towards zero."""
         is_presumed = self.is_presumed or divisor.is_presumed
         if divisor.low < 0:
             return Interval(-self.magnitude, self.magnitude, is_presumed)
@@ -42,27 +42,27 @@ class Interval(NamedTuple):
         is_natural = divisor.low >= 0 if is_floored else self.low >= 0
         return Interval(0 if is_natural else -most, most, divisor.is_presumed)
 
-    def lesser(self, other: Interval) -> Interval:
+    def minimum(self, other: Interval) -> Interval:
         is_presumed = self.is_presumed or other.is_presumed
         return Interval(min(self.low, other.low), min(self.high, other.high), is_presumed)
 
-    def greater(self, other: Interval) -> Interval:
+    def maximum(self, other: Interval) -> Interval:
         is_presumed = self.is_presumed or other.is_presumed
         return Interval(max(self.low, other.low), max(self.high, other.high), is_presumed)
 
     def as_size(self) -> Interval:
-        """What is left of it for a value that counts elements or iterations."""
-        if self.magnitude <= PRESUMED_SIZE or self.low == self.high:
-            return self
-        return Interval(max(self.low, -PRESUMED_SIZE), min(self.high, PRESUMED_SIZE), True)
+        """The interval narrowed for a value that counts elements or iterations."""
+        low, high = max(self.low, -PRESUMED_SIZE), min(self.high, PRESUMED_SIZE)
+        # A value that is known to be larger contradicts the presumption.
+        return self if low > high or self.magnitude <= PRESUMED_SIZE else Interval(low, high, True)
 
 
 ANY_SIZE = Interval(-PRESUMED_SIZE, PRESUMED_SIZE, True)
 
 
-def product(coefficient: int, factors: Iterable[Interval]) -> Interval:
-    """Of the factors that are presumed, only the largest counts."""
-    result, sizes = Interval(coefficient, coefficient), []
+def product(factors: Iterable[Interval]) -> Interval:
+    """The range of a product. A product of sizes is a size, so only the largest of those counts."""
+    result, sizes = Interval(1, 1), []
     for factor in factors:
         if factor.is_presumed:
             sizes.append(factor)

@@ -29,8 +29,11 @@ class Polynomial(dict[Monomial, int]):
     def plus(self, other: Polynomial | int, scale: int = 1) -> Polynomial:
         """`self + scale * other`."""
         total = Polynomial(self)
-        for monomial, coefficient in ({(): other} if isinstance(other, int) else other).items():
-            total.add_term(monomial, scale * coefficient)
+        if isinstance(other, int):
+            total.add_term((), scale * other)
+        else:
+            for monomial, coefficient in other.items():
+                total.add_term(monomial, scale * coefficient)
         return total
 
     def add_term(self, monomial: Monomial, coefficient: int) -> None:
@@ -49,7 +52,7 @@ class Polynomial(dict[Monomial, int]):
         return product
 
     def split(self, factors: Monomial, coefficient: int) -> tuple[Polynomial, Polynomial]:
-        """`q` and `r` such that `self == q * term + r`; `r` has the terms that `term` misses."""
+        """The exact quotient by `coefficient * factors`, and the terms that it does not divide."""
         quotient, rest = Polynomial(), Polynomial()
         for monomial, value in self.items():
             remaining = without(monomial, factors)

@@ -177,7 +177,7 @@ class BufferRegion(Node, Arithmetic):
     region: tuple[Range, ...]
 
     def as_expr(self, step: int | IntImm = 1) -> BufferLoad:
-        """Every `step`-th element of a region that is one element thick but for its last axis."""
+        """Every `step`-th element, as a load. Only the last axis may have an extent above 1."""
         indices = [span.min for span in self.region]
         thick = [at for at, span in enumerate(self.region) if getattr(span.extent, "value", 0) != 1]
         if thick not in ([], [len(indices) - 1]):

@@ -1,4 +1,4 @@
-"""TVM's ways of making nodes, where they are not the ways of our own classes."""
+"""TVM's constructors, where their signatures differ from those of our node classes."""
 
 from __future__ import annotations
 

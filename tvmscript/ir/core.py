@@ -91,7 +91,7 @@ class StringType(Type):
 
 
 def written_size(parts: Iterable[Type]) -> int:
-    """How many types a tuple or a function of these has in all. Each level could double that."""
+    """The number of types in a tuple or function of `parts`, which nesting could keep doubling."""
     size = 1 + sum([getattr(part, "size", 1) for part in parts])
     if size > MAX_TYPE_SIZE:
         raise IRError("limit", f"a type holds at most {MAX_TYPE_SIZE:,} others")
@@ -258,7 +258,7 @@ class Expr(Node, Arithmetic):
         return self.ty
 
 
-# What comparing gives: Python's own answer where both sides are its numbers.
+# The result of a comparison, which is a bool if both sides are Python's numbers.
 Condition: TypeAlias = Expr | bool
 
 
@@ -294,8 +294,8 @@ class Var(Expr):
 
 
 class TwoNames(str):
-    """The name of a variable that its text wrote as two: a buffer and its handle, or a scalar and
-    the dimension that equals it."""
+    """The name of a variable that was two in the source: a buffer and its handle, or a scalar and
+    the dimension that equals it. `other` is the second name."""
 
     other: str
 
@@ -357,7 +357,7 @@ class StringImm(Expr):
 
 
 def attribute_map(attrs: Mapping[str, object] | None) -> Attrs:
-    """`attrs` as a function or a module holds them. What no text could say is refused."""
+    """`attrs` as a function or a module holds them. A value that cannot be printed is refused."""
     if type(attrs) is Attrs:
         return attrs
     for key in attrs or ():

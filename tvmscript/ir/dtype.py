@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
 from tvmscript.ir.errors import IRError, did_you_mean
@@ -82,7 +83,7 @@ class DataType(str):
         """Bytes an element takes in memory; types narrower than a byte take one."""
         return (self.bits + 7) // 8 * self.lanes
 
-    @property
+    @cached_property
     def limits(self) -> tuple[int, int]:
         """The least and the greatest value of an integer type or bool."""
         if self.kind == "int":

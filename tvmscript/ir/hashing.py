@@ -60,7 +60,8 @@ class _Layouts(dict[type, _Layout | None]):
         parts: Callable[[Node], tuple[object, ...]] = fields
         roles = (self, *(_LAYOUTS[role] for _, role in steps))
         if any(role is not self for role in roles):
-            # A role lies on top of its fields, and the node's own below them all, to be restored.
+            # Each change of role is pushed above its fields. The node's own role goes below them
+            # all, so that it is restored afterwards.
             order: list[int] = []
             for at in range(len(steps)):
                 order += [at] * (roles[at] is not roles[at + 1]) + [len(roles) + at]

@@ -106,7 +106,7 @@ class Node:
     child_values: ClassVar[Callable[[Node], tuple[object, ...]]]
     # Variables introduced inside the node are forgotten after it.
     opens_scope: ClassVar[bool] = False
-    # No variable occurs in the node, so one object means the same wherever it stands.
+    # No variable occurs in the node, so its meaning does not depend on the scope.
     is_closed: bool = False
     span: Span | None = None
 
@@ -177,7 +177,7 @@ def node(declared: type[N]) -> type[N]:
 
     cls.node_fields = tuple(fields.values())
     compared = (Role.PLAIN, Role.BINDS, Role.PATTERN)
-    # A variable is met where it is introduced before it is met where it is used.
+    # Fields that bind come first, so a walk meets a variable's definition before its uses.
     in_order = sorted(cls.node_fields, key=lambda field: field.role not in compared[1:])
     cls.compared_fields = tuple(field for field in in_order if field.role in compared)
     cls.child_fields = tuple(
@@ -209,7 +209,7 @@ def settle(fresh: Node, **fields: object) -> None:
         object.__setattr__(fresh, name, value)
 
 
-def tuple_getter(names: tuple[str, ...]) -> Callable[[object], tuple[object, ...]]:
+def tuple_getter(names: tuple[str, ...]) -> Callable[[object], tuple[Any, ...]]:
     if len(names) > 1:
         return attrgetter(*names)
     if not names:

@@ -40,7 +40,7 @@ def literal(value: object) -> Expr:
 
 
 def describe(value: object) -> str:
-    """What a message calls a value that is not what was expected."""
+    """A short description of an unexpected value, for an error message."""
     if isinstance(value, Expr):
         return f"a value of type {value.ty!r}" if value.ty is not None else "an untyped expression"
     return repr(value) if value is None or len(repr(value)) <= 40 else f"a {type(value).__name__}"
@@ -186,8 +186,8 @@ def binary(kind: type[prim.BinaryOp], a: Scalar, b: Scalar) -> Expr:
 
 
 def on_data(kind: type[prim.BinaryOp], a: Scalar, b: Scalar) -> Expr:
-    """As `binary`, where a literal was not written by anyone: a divisor of zero fails only if it
-    is reached, and any shift has a result."""
+    """As `binary`, for literals that come from folding and not from the user: a divisor of zero
+    fails only if it is reached, and any shift has a result."""
     try:
         return binary(kind, a, b)
     except IRError as error:

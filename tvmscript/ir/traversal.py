@@ -4,13 +4,13 @@ limited only by memory, and they visit a shared node once."""
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr, GlobalVar, Scalar, Var
-from tvmscript.ir.node import N, Node
+from tvmscript.ir.node import N, Node, tuple_getter
 
 R = TypeVar("R")
 SEQUENCES = (tuple, list)  # `tuple | list` would be built anew at every test.
@@ -29,11 +29,26 @@ def nodes_in(values: Iterable[object], found: list[Node] | None = None) -> list[
     return found
 
 
+class _ChildGetters(dict[type[Node], Callable[[Node], Sequence[Node]]]):
+    """For each class, what gives a node's children last first, ready to go on a stack."""
+
+    def __missing__(self, kind: type[Node]) -> Callable[[Node], Sequence[Node]]:
+        # A function's type belongs to that function, not to each reference to it.
+        names = () if kind is GlobalVar else kind.child_fields
+        annotations = {field.annotation for field in kind.node_fields if field.name in names}
+        if annotations <= {"Expr", "PrimType"}:  # Scalar arithmetic, which is most of any kernel.
+            self[kind] = tuple_getter(names[::-1])
+        else:
+            self[kind] = lambda parent: nodes_in(kind.child_values(parent))[::-1]
+        return self[kind]
+
+
+_REVERSED_CHILDREN = _ChildGetters()
+
+
 def children(parent: Node) -> list[Node]:
     """The nodes directly inside `parent`, those that introduce variables first."""
-    if type(parent) is GlobalVar:  # Its type belongs to another function.
-        return []
-    return nodes_in(type(parent).child_values(parent))
+    return list(_REVERSED_CHILDREN[type(parent)](parent)[::-1])
 
 
 def walk(root: object, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
@@ -45,7 +60,7 @@ def walk(root: object, enter: Callable[[Node], bool] | None = None) -> Iterator[
             seen.add(id(current))
             yield current
             if enter is None or enter(current):
-                stack += reversed(children(current))
+                stack += _REVERSED_CHILDREN[type(current)](current)
 
 
 def post_order(root: object, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
@@ -59,7 +74,8 @@ def post_order(root: object, enter: Callable[[Node], bool] | None = None) -> Ite
         elif id(current) not in seen:
             seen.add(id(current))
             if current.child_fields and (enter is None or enter(current)):
-                stack += (current, None, *reversed(children(current)))
+                stack += current, None
+                stack += _REVERSED_CHILDREN[type(current)](current)
             else:
                 yield current
 
@@ -67,10 +83,6 @@ def post_order(root: object, enter: Callable[[Node], bool] | None = None) -> Ite
 def outside_variables(current: Node) -> bool:
     """An `enter` that stays out of variables' types."""
     return not isinstance(current, Var)
-
-
-def _is_open(current: Node) -> bool:
-    return not current.is_closed
 
 
 def variables(root: object) -> list[Var]:
@@ -83,7 +95,7 @@ def variables(root: object) -> list[Var]:
             if isinstance(current, Var):
                 found.append(current)
             else:
-                stack += children(current)[::-1]
+                stack += _REVERSED_CHILDREN[type(current)](current)
     return found
 
 
@@ -118,7 +130,7 @@ def rewrite(
         updated = rule(updated)
         if updated is not current:
             changed[id(current)] = updated
-    return replaced(root, changed)
+    return replaced(root, changed) if changed else root
 
 
 def replaced(value: Any, changed: Mapping[int, object]) -> Any:
@@ -133,13 +145,12 @@ def replaced(value: Any, changed: Mapping[int, object]) -> Any:
 
 
 def with_children(parent: N, changed: Mapping[int, Node]) -> N:
+    if isinstance(parent, prim.BinaryOp):  # The commonest case.
+        a, b = changed.get(id(parent.a), parent.a), changed.get(id(parent.b), parent.b)
+        return parent if a is parent.a and b is parent.b else type(parent)(a, b)
     old = type(parent).child_values(parent)
     new = replaced(old, changed)
-    if new is old:
-        return parent
-    if isinstance(parent, prim.BinaryOp):  # The commonest case, without keywords.
-        return type(parent)(*new)
-    return parent.replace(**dict(zip(parent.child_fields, new)))
+    return parent if new is old else parent.replace(**dict(zip(parent.child_fields, new)))
 
 
 def substitute(root: R, values: Mapping[Var, Scalar], fold_constants: bool = False) -> R:
@@ -154,13 +165,13 @@ def substitute(root: R, values: Mapping[Var, Scalar], fold_constants: bool = Fal
         return refolded(current) if fold_constants else current
 
     def enter(current: Node) -> bool:
-        return _is_open(current) and not (isinstance(current, Var) and current in values)
+        return not (current.is_closed or (isinstance(current, Var) and current in values))
 
     return rewrite(root, rule, enter)
 
 
 def refolded(current: Node) -> Node:
-    """`current` with the folding that writing it anew would give."""
+    """`current` with its constant operands folded, as the constructors in `scalars` would."""
     if isinstance(current, prim.BinaryOp):
         if isinstance(current.a, prim.IntImm) or isinstance(current.b, prim.IntImm):
             return scalars.on_data(type(current), current.a, current.b)
