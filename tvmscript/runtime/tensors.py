@@ -172,7 +172,7 @@ def _as_array(handle: tvm_ffi.Tensor, dtype: DataType) -> np.ndarray:
     # A tensor that compiled code made on its stack is no object, and exporting it would crash.
     # NumPy does not know that it can address the memory of ext_dev.
     is_exportable = handle.__chandle__() and handle.__dlpack_device__()[0] != _EXT_DEV
-    if is_exportable and not numerics.is_narrow_float(dtype):
+    if is_exportable and dtype.bits >= 8 and not numerics.is_narrow_float(dtype):
         array = np.from_dlpack(handle)
         if array.flags.writeable:  # Before NumPy 2.2.5 it never is.
             return array

@@ -67,7 +67,7 @@ def _narrowed(text: str, dtype: DataType) -> str:
         return source.loaded(source.stored(text, dtype), dtype)
     if dtype.kind == "bool":
         return f"({text} != 0)"
-    return f"(({source.storage_type(dtype)}){text})" if dtype.bits < 32 else text
+    return source.wrapped(text, dtype) if dtype.bits < 32 else text
 
 
 def cast(text: str, found: DataType, wanted: DataType) -> str:
@@ -78,7 +78,7 @@ def cast(text: str, found: DataType, wanted: DataType) -> str:
         return _narrowed(f"(({_real(wanted)}){text})", wanted)
     converted = f"({source.storage_type(wanted)}){text}"
     if not found.is_float:
-        return f"({converted})"
+        return source.wrapped(text, wanted)
     real = FLOAT64 if found is FLOAT64 else FLOAT32
     least, greatest = wanted.limits
     low = f"{text} <= {source.number(least, real)} ? {source.number(least, wanted)}"
@@ -104,7 +104,8 @@ def binary(kind: Any, a: str, b: str, dtype: DataType) -> str:
             shifted, rest = f"({own})(({'u' + own.lstrip('u')}){a} << {b})", "0"
         else:
             shifted, rest = f"{a} >> {b}", f"({own})-({a} < 0)"
-        return f"((uint64_t){b} < {dtype.bits} ? {shifted} : {rest})"
+        result = f"((uint64_t){b} < {dtype.bits} ? {shifted} : {rest})"
+        return source.wrapped(result, dtype) if source.is_sub_byte(dtype) else result
     return _narrowed(f"({a} {kind.symbol} {b})", dtype)
 
 
@@ -168,7 +169,7 @@ def function(name: str, args: list[str], dtype: DataType) -> str:
 
 def _of_integers(name: str, args: list[str], dtype: DataType) -> str:
     own, x = source.storage_type(dtype), args[0]
-    bits = f"({'u' + own.lstrip('u')}){x}"
+    bits = f"({'u' + own.lstrip('u')}){source.stored(x, dtype)}"
     if name in _TESTS:
         return str(int(name == "isfinite"))
     formulas = {

@@ -34,9 +34,8 @@ def pointer_type(buffer: Buffer) -> str:
 
 def _is_native(dtype: DataType) -> bool:
     """Whether a vector lies in memory as it does in a register."""
-    return (
-        dtype.lanes & dtype.lanes - 1 == 0 and not is_narrow_float(dtype) and dtype.kind != "bool"
-    )
+    is_encoded = is_narrow_float(dtype) or source.is_sub_byte(dtype) or dtype.kind == "bool"
+    return dtype.lanes & dtype.lanes - 1 == 0 and not is_encoded
 
 
 def _wide(expr: Any) -> Expr:

@@ -172,7 +172,7 @@ class ExpressionWriter:
                 expr.dtype, lambda x: arithmetic.cast(x, found, dtype), (expr.value,), of
             )
         if isinstance(expr, prim.Not | prim.BitwiseNot):
-            form = "(!{})" if dtype.kind == "bool" else f"(({source.storage_type(dtype)})~{{}})"
+            form = "(!{})" if dtype.kind == "bool" else source.wrapped("~{}", dtype)
             return self.lanewise(expr.dtype, form.format, (expr.a,), of)
         if isinstance(expr, prim.Select):
             parts = (expr.condition, expr.true_value, expr.false_value)

@@ -351,7 +351,8 @@ class HostWriter(BoxWriter):
 
     def only_element(self, tensor: Tensor) -> str:
         """Of a tensor of integers or truth values."""
-        return f"*({source.storage_type(tensor.dtype)} *){tensor.data}"
+        element = f"*({source.storage_type(tensor.dtype)} *){tensor.data}"
+        return source.loaded(element, tensor.dtype) if source.is_sub_byte(tensor.dtype) else element
 
     def _conditional(self, branch: relax.If, is_last: bool = False) -> Boxed:
         test, result = self.truth(branch.cond), self.new_slot()

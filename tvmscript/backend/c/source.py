@@ -112,7 +112,7 @@ def storage_type(dtype: DataType) -> str:
         return "void *" if dtype.kind == "handle" else "void"
     if dtype.is_float and dtype.bits >= 32:
         return "float" if dtype.bits == 32 else "double"
-    if dtype.is_integer and dtype.bits not in (8, 16, 32, 64):
+    if dtype.is_integer and dtype.bits not in (2, 4, 8, 16, 32, 64):
         raise IRError("unsupported", f"values of {dtype} cannot be compiled")
     return f"{'' if dtype.kind == 'int' else 'u'}int{8 * dtype.element.itemsize}_t"
 
@@ -168,12 +168,29 @@ def _codec(direction: str, dtype: DataType, text: str) -> str:
     return f"{direction}({_format_of(dtype)}, {text})"
 
 
+def is_sub_byte(dtype: DataType) -> bool:
+    """Such an integer is stored in the low bits of a byte of its own, as NumPy has it."""
+    return dtype.is_integer and dtype.bits < 8
+
+
+def wrapped(text: str, dtype: DataType) -> str:
+    """An integer of C as one of `dtype`."""
+    own = storage_type(dtype)
+    if is_sub_byte(dtype):
+        return f"(({own})((uint8_t){text} << {8 - dtype.bits}) >> {8 - dtype.bits})"
+    return f"(({own}){text})"
+
+
 def loaded(text: str, dtype: DataType) -> str:
     """The value of a scalar as it is stored."""
+    if is_sub_byte(dtype):
+        return wrapped(text, dtype)
     if is_narrow_float(dtype):
         return _codec("decode", dtype, text)
     return f"({text} != 0)" if dtype.kind == "bool" else text
 
 
 def stored(text: str, dtype: DataType) -> str:
+    if is_sub_byte(dtype):
+        return f"({text} & {(1 << dtype.bits) - 1})"
     return _codec("encode", dtype, text) if is_narrow_float(dtype) else text
