@@ -37,6 +37,7 @@ from tvmscript.runtime import progress
 
 _DEEPEST_CALL = 64
 _MANY_NODES = 100
+_ATTRIBUTE_TYPES = {"int": int, "float": float, "str": str, "Sequence[int]": list}
 
 Function = tuple[str, str, str]  # A domain, a name and an overload.
 
@@ -234,9 +235,16 @@ def _converted(converter: Converter, node: Node) -> tuple[Value, ...]:
     if "node" in converter.signature.parameters:
         keywords["node"] = node
     try:
-        converter.signature.bind(*inputs, **keywords)
+        arguments = converter.signature.bind(*inputs, **keywords).arguments
     except TypeError as error:
         raise IRError("unsupported", f"its inputs or attributes are not known: {error}") from None
+    # The package onnx has no schemas for ONNX Runtime's operators, so the signature stands in.
+    for name, value in arguments.items():
+        wanted = converter.signature.parameters[name].annotation
+        if wanted == "Array" and value is None:
+            raise IRError("bad-model", f"it lacks its input {name}")
+        if not isinstance(value, _ATTRIBUTE_TYPES.get(wanted, object)):
+            raise IRError("bad-model", f"its attribute {name} cannot be {value!r:.40}")
     results = converter.function(*inputs, **keywords)
     return results if isinstance(results, tuple) else (results,)
 
