@@ -17,6 +17,7 @@ from tvmscript.importers.attention import (
     swap_heads,
 )
 from tvmscript.importers.builder import current
+from tvmscript.importers.checks import check
 from tvmscript.importers.onnx.operators.attention import after_past, as_heads, rotary_embedding
 from tvmscript.importers.onnx.operators.quantized import real_product
 from tvmscript.importers.onnx.table import MICROSOFT, converts
@@ -170,12 +171,12 @@ def _multi_head_attention(
             operands[at] += parts[at].reshape(num_heads, -1)
     query, key, value = operands
     present = after_past(key, value, past_key, past_value)
-    offset: Dim = 0
+    if unidirectional:  # Nothing says how other lengths would line up.
+        is_aligned = (query.shape[1] == 1) | (query.shape[1] == key.shape[1])
+        check(is_aligned, "a_causal_query_is_single_or_has_its_key")
     if past_key is not None:
-        offset, (key, value) = past_key.shape[2], map(swap_heads, present)
-    # A lone query is the latest, and sees every key.
-    offset = shapes.choose(query.shape[1] == 1, key.shape[1] - 1, offset) if unidirectional else 0
-    band = Band(offset, right=0) if unidirectional else EVERY_KEY
+        key, value = map(swap_heads, present)
+    band = Band(key.shape[1] - query.shape[1], right=0) if unidirectional else EVERY_KEY
     padding = _padding(key_padding_mask, query, key.shape[1], mask_filter_value)
     result = attention(query, key, value, padding, attention_bias, scale=scale or None, band=band)
     return merge_heads(result), *present
@@ -289,10 +290,10 @@ def _rotary_embedding(
     _refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
     require_rank(cos_cache.type, 2, "cos_cache")
     arith.require(x.ndim in (3, 4), "the input must have 3 or 4 dimensions, not {}", x.ndim)
-    (turned,) = shapes.constants([2 * cos_cache.shape[1]], "the width of cos_cache")
-    require_positive(turned, "the width of cos_cache")
     if x.ndim == 3 and not rotary_embedding_dim:  # The angles then span a whole head.
-        (num_heads,) = shapes.constants([x.shape[2] // turned], "the number of heads")
+        features, angles = shapes.constants([x.shape[2], cos_cache.shape[1]], "a head's size")
+        require_positive(angles, "the width of cos_cache")
+        num_heads = features // (2 * angles)
     if position_ids.ndim < 2:  # It is the first position.
         position_ids = (position_ids.reshape() + shapes.iota(x.shape[-2]))[None]
     return rotary_embedding(

@@ -73,8 +73,7 @@ def _gather_block_quantized(
 
     def gathered(x: Array, at: Array = rows) -> Array:
         """Only what is gathered is decoded."""
-        x = stored(x).astype("int8") if x.dtype.is_integer and x.dtype.bits < 8 else stored(x)
-        return x if is_equal(x.shape[along], 1) else R.take(x, at, along)
+        return stored(x) if is_equal(x.shape[along], 1) else R.take(x, at, along)
 
     def parameter(x: Array) -> Array:
         return gathered(x, rows // block_size if along == axis and block_size else rows)
