@@ -40,6 +40,10 @@ ON_A_CPU = {
     "a chain of elementwise operators": Case(lambda x: R.exp(x) * x + x, (50, 70)),
     "a large one": Case(lambda x: R.exp(x) * x + x, (500, 700)),
     "constants": Case(lambda x: x * R.exp(weight(70) + weight(70)), (50, 70)),
+    "what is broadcast": Case(lambda x, row: x * R.exp(row), (2, 70), (70,)),
+    "a widening with two readers": Case(
+        lambda x: (R.exp(wide := R.astype(x, "float32")), R.sum(wide, 0)), (50, 70), dtype="float16"
+    ),
     "a concatenation": Case(lambda x: R.concat([x, R.exp(x)], 1), (50, 70)),
     "a transpose": Case(transposed, (3, 45, 70)),
     "a transpose of any size": Case(transposed, (3, "n", "m")),

@@ -102,3 +102,10 @@ class Module:
     module = tvmscript.script.from_source(text)
     assert '"tiles"' in tools.lower(module).script()
     assert_targets_agree(module, *next(Case(None, (30, 5), (3, 5, 20), dtype="int8").arguments()))
+
+
+def test_a_narrowing_cancels_the_widening_before_it():
+    there_and_back = Case(
+        lambda x: R.astype(R.astype(x, "float32"), "float16"), (8,), dtype="float16"
+    )
+    assert "float32" not in tools.lower(there_and_back.function(), "inline")

@@ -109,7 +109,9 @@ def test_run_names_inputs_and_results_as_the_model_does(target):
 
 
 def test_run_makes_up_inputs_of_the_given_size():
-    assert "scores: float32[5, 128]" in command("run", saved(), "--random-inputs", "--size", "batch=5")
+    assert "scores: float32[5, 128]" in command(
+        "run", saved(), "--random-inputs", "--size", "batch=5"
+    )
 
 
 def test_a_size_must_name_a_free_axis():

@@ -15,6 +15,7 @@ from tvmscript.arith.requirements import collect_requirements
 from tvmscript.builder import BlockBuilder
 from tvmscript.builder.names import NameSupply
 from tvmscript.builder.translation import Translator
+from tvmscript.importers.idioms import with_whole_operators
 from tvmscript.ir import relax, scalars
 from tvmscript.ir.core import Expr, TupleType, Type, Var
 from tvmscript.ir.dtype import INT64
@@ -76,7 +77,7 @@ class ModelBuilder:
 
     def finish(self, result: Expr) -> IRModule:
         self.block_builder.emit_func_output(result)
-        module = self.block_builder.get()
+        module = with_whole_operators(self.block_builder.get())
         for name, function in list(module.definitions.items()):
             if isinstance(function, relax.Function):
                 module[name] = with_dataflow_blocks(remove_all_unused(function))
