@@ -222,7 +222,7 @@ class BlockBuilder:
         """Add a function under `func_name` or a numbered variant; an equal one is added once."""
         module = self.emitter.module
         if isinstance(func, Function):
-            func = Emitter(module).normalize(func)  # type: ignore[assignment]
+            func = Emitter(module).normalize_function(func)
         while self._not_hashed:
             given = self._not_hashed.pop()
             self._added.setdefault(structural_hash(module[given]), []).append(given)

@@ -414,7 +414,7 @@ class Emitter:
         depth = len(self.bodies)
         try:
             if isinstance(expr, Function):
-                return self._function(expr)
+                return self.normalize_function(expr)
             branches = map(self._branch, (expr.true_branch, expr.false_branch))
             return self.conditional(parts[0], *branches)
         finally:
@@ -454,7 +454,8 @@ class Emitter:
         self.begin_body()
         return self.end_body(self.replay(branch))
 
-    def _function(self, function: Function) -> Function:
+    def normalize_function(self, function: Function) -> Function:
+        """`function` checked, with its body in normal form and its types inferred."""
         allows_effects = not function.is_pure or bool(function.attrs.get("relax.force_pure"))
         self.begin_body(function.params, allows_effects)
         result = self.replay(function.body)

@@ -61,10 +61,17 @@ class Translator:
         if not isinstance(given.ty, TupleType) or not all(map(has_known_rank, given.ty.fields)):
             return None
         fields = ty.fields if isinstance(ty, TupleType) else (ty,)
-        wanted = [(field.dims, field.dtype) for field in fields if isinstance(field, TensorType)]
+        wanted = [
+            (field.dims, field.dtype)
+            for field in fields
+            if isinstance(field, TensorType) and field.dims is not None and field.dtype
+        ]
+        if len(wanted) < len(fields):
+            return None
         inputs = self.operand(given)
         assert isinstance(inputs, tuple)
-        outputs = tensors_of(function, [*inputs, *wanted], callee.name_hint)
+        args = [each for each in inputs if not isinstance(each, tuple)]  # A tuple has no rank.
+        outputs = tensors_of(function, [*args, *wanted], callee.name_hint)
         if not outputs:
             return None
         return tuple(outputs) if isinstance(ty, TupleType) else outputs[0]

@@ -251,7 +251,7 @@ def _is_unprintable(node: Node, target: Dialect) -> bool:
 
 def _difference(old: Node, new: Node, target: Dialect) -> str | None:
     found = first_mismatch(old, new) and first_mismatch(
-        *(translated(n, target) for n in (old, new))
+        translated(old, target), translated(new, target)
     )
     return f"it differs at {found.path}: {found.reason}" if found else None
 

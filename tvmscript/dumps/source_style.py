@@ -12,7 +12,6 @@ from tvmscript.dumps.parse_time_code import parts_of, text_of
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.grammar.tokens import end_of_definition
-from tvmscript.ir.core import Var
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.errors import IRError, ScriptError
 from tvmscript.ir.relax import Constant
@@ -33,7 +32,7 @@ _REFERENCE = re.compile(r"metadata\[[^]#]*\]\s*\[[^]#]*\]$")
 class ReusedNames(Names):
     """Lets a name be bound again, as in `x = f(x)`. Reading the text back shows if that is safe."""
 
-    def define(self, var: Var, hint: str) -> str:
+    def define(self, var: Hashable, hint: str) -> str:
         name = super().define(var, hint)
         self._taken.discard(name)
         return name

@@ -33,7 +33,8 @@ def space_to_depth(x: Array, block: int, channels_first: bool = True) -> Array:
     """The inverse of `depth_to_space`."""
     require_rank(x.type, 4)
     require_positive(block, "the block size")
-    batch, channels, height, width = *x.shape[:2], *(_divided(dim, block) for dim in x.shape[2:])
+    batch, channels = x.shape[:2]
+    height, width = (_divided(dim, block) for dim in x.shape[2:])
     depth = (1, 3, 5) if channels_first else (3, 5, 1)
     blocks = x.reshape(batch, channels, height, block, width, block).transpose(0, *depth, 2, 4)
     return blocks.reshape(batch, channels * block * block, height, width)

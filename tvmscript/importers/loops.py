@@ -336,7 +336,7 @@ def _add(name: str, function: relax.Function) -> GlobalVar:
     """With variables of its own, and the types that it has where nothing else is visible."""
     module = emitter().module
     module[name] = copy_with_new_vars(function)  # For its calls of itself.
-    module[name] = Emitter(module).normalize(module[name])
+    module[name] = Emitter(module).normalize_function(module[name])
     return module.get_global_var(name)
 
 

@@ -135,7 +135,7 @@ def requantize(sums: Array, multiplier: Array, zero_point: Array) -> Array:
 def bit_fields(packed: Array, bits: int, axis: int = -1) -> Array:
     """The numbers of `bits` in each byte, the lowest first, along a new axis of the result."""
     axis = axis_of(axis, packed.ndim + 1)
-    shifts = np.arange(0, 8, bits, np.uint8).reshape(-1, *[1] * (packed.ndim - axis))
+    shifts = np.arange(0, 8, bits, dtype=np.uint8).reshape(-1, *[1] * (packed.ndim - axis))
     return (R.expand_dims(stored(packed), [axis]) >> constant(shifts)) & ((1 << bits) - 1)
 
 

@@ -137,16 +137,22 @@ class Logical(BinaryOp):
 
 
 class Add(BinaryOp):
+    """The sum."""
+
     __slots__ = ()
     symbol = "+"
 
 
 class Sub(BinaryOp):
+    """The difference."""
+
     __slots__ = ()
     symbol = "-"
 
 
 class Mul(BinaryOp):
+    """The product."""
+
     __slots__ = ()
     symbol = "*"
 
@@ -191,16 +197,22 @@ class Max(BinaryOp):
 
 
 class BitwiseAnd(BinaryOp):
+    """The bits set in both."""
+
     __slots__ = ()
     symbol = "&"
 
 
 class BitwiseOr(BinaryOp):
+    """The bits set in either."""
+
     __slots__ = ()
     symbol = "|"
 
 
 class BitwiseXor(BinaryOp):
+    """The bits set in one only."""
+
     __slots__ = ()
     symbol = "^"
 
@@ -220,6 +232,8 @@ class RShift(BinaryOp):
 
 
 class EQ(Comparison):
+    """Equal."""
+
     __slots__ = ()
     symbol = "=="
 
@@ -228,6 +242,8 @@ class EQ(Comparison):
 
 
 class NE(Comparison):
+    """Not equal."""
+
     __slots__ = ()
     symbol = "!="
 
@@ -236,31 +252,43 @@ class NE(Comparison):
 
 
 class LT(Comparison):
+    """Less."""
+
     __slots__ = ()
     symbol = "<"
 
 
 class LE(Comparison):
+    """Less or equal."""
+
     __slots__ = ()
     symbol = "<="
 
 
 class GT(Comparison):
+    """Greater."""
+
     __slots__ = ()
     symbol = ">"
 
 
 class GE(Comparison):
+    """Greater or equal."""
+
     __slots__ = ()
     symbol = ">="
 
 
 class And(Logical):
+    """Both hold."""
+
     __slots__ = ()
     symbol = "and"
 
 
 class Or(Logical):
+    """Either holds."""
+
     __slots__ = ()
     symbol = "or"
 

@@ -7,10 +7,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from tvmscript.ir.core import Var
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import Node
@@ -49,7 +48,7 @@ class _Marks(Names):
         self.holes = holes
         self.binding: Binding | None = None
 
-    def define(self, var: Var, hint: str) -> str:
+    def define(self, var: Hashable, hint: str) -> str:
         self.holes.append(Hole(super().define(var, hint), None, self.binding))
         self.of[var] = f"{_MARK}{len(self.holes) - 1}_"
         return self.of[var]

@@ -79,7 +79,10 @@ def differentiable(
             ctx.save_for_backward(*(arg if torch.is_tensor(arg) else None for arg in args))
             ctx.set_materialize_grads(False)
             # Autograd would not let anyone write to a view that was made in here.
-            results = [each.detach() if torch.is_tensor(each) else each for each in compiled(*args)]
+            results = [
+                each.detach() if isinstance(each, torch.Tensor) else each
+                for each in compiled(*args)
+            ]
             plain = (each for each, tracked in zip(results, is_tracked) if not tracked)
             ctx.mark_non_differentiable(*filter(torch.is_tensor, plain))
             return tuple(results)

@@ -42,7 +42,8 @@ class Subgraph(Protocol):
 
 
 class Walk(Protocol):
-    values: dict[fx.Node, Value]
+    @property
+    def values(self) -> dict[fx.Node, Value]: ...
 
     def dim_of(self, size: int | torch.SymInt) -> Dim | None: ...
 

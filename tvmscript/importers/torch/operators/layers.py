@@ -145,15 +145,16 @@ def _max_unpool(rank: int, x: Array, indices: Array, *_: Value, call: Call) -> A
     return pooling.max_unpool(x, indices, known_shape(call), x.ndim - rank)
 
 
+_POOLS: dict[str, Callable[..., Value]] = {
+    "max_pool{0}d": _max_pool,
+    "max_pool{0}d_with_indices": _max_pool_with_indices,
+    "avg_pool{0}d": _average_pool,
+    "adaptive_avg_pool{0}d _adaptive_avg_pool{0}d": _adaptive_average_pool,
+    "adaptive_max_pool{0}d": _adaptive_max_pool,
+    "max_unpool{0}d": _max_unpool,
+}
 for _rank in (1, 2, 3):
-    for _names, _converter in {
-        "max_pool{0}d": _max_pool,
-        "max_pool{0}d_with_indices": _max_pool_with_indices,
-        "avg_pool{0}d": _average_pool,
-        "adaptive_avg_pool{0}d _adaptive_avg_pool{0}d": _adaptive_average_pool,
-        "adaptive_max_pool{0}d": _adaptive_max_pool,
-        "max_unpool{0}d": _max_unpool,
-    }.items():
+    for _names, _converter in _POOLS.items():
         converts(_names.format(_rank))(partial(_converter, _rank))
 
 
@@ -196,7 +197,8 @@ def _targets(
     for axis, scale in enumerate(scales, start=2):
         factor = None if scale is None else tensor(scale, FLOAT64)  # type: ignore[arg-type]
         if (size := sizes[axis - 2] if sizes else call.shape[axis]) is None:
-            size = integer((tensor(x.shape[axis], FLOAT64) * factor).astype(INT64), is_size=True)  # type: ignore[operator]
+            assert factor is not None
+            size = integer((tensor(x.shape[axis], FLOAT64) * factor).astype(INT64), is_size=True)
         targets[axis] = Target(size, factor)
     return targets
 

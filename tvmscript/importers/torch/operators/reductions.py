@@ -31,14 +31,15 @@ def _reduce(
     return reducer(x.astype(call.dtype), _axes(x, axes), keepdims)
 
 
-for _names, _reducer in {
+_REDUCERS: dict[str, Reducer] = {
     "sum": R.sum,
     "prod": R.prod,
     "mean": R.mean,
     "amax max.default": R.max,
     "amin min.default": R.min,
     "logsumexp": functions.logsumexp,
-}.items():
+}
+for _names, _reducer in _REDUCERS.items():
     converts(_names)(partial(_reduce, _reducer))
 
 
