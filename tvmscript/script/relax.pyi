@@ -370,7 +370,7 @@ def isinf(x: Expr) -> Expr:
     """Whether each element is infinite."""
 def isnan(x: Expr) -> Expr:
     """Whether each element is NaN."""
-def layout_transform(x: _Any, index_map: _Any, pad_value: _Any = None, axis_separators: _Any = None, input_axis_separators: _Any = None) -> Expr:
+def layout_transform(x: Expr, index_map: _Any, pad_value: Expr | _b.float | None = None, axis_separators: Sequence[_b.int] | None = None, input_axis_separators: Sequence[_b.int] | None = None) -> Expr:
     """Each element of `x` at the indices that `index_map` gives for its own.
 
     Places that no element reaches hold `pad_value`, or else 0.

@@ -41,7 +41,7 @@ class Buffer(_Any):
         """
 def BufferLoad(buffer: _Any, indices: _Any) -> _Any:
     """A scalar expression other than a variable. `is_prim` also takes in variables."""
-def Call(op: _Any, args: _Any, attrs: _Any = None, ty_args: _Any = None, ret_ty: _Any = "void") -> Expr:
+def Call(op: _b.str | Expr, args: _Any, attrs: _Any = None, ty_args: _Any = None, ret_ty: _Any = "void") -> Expr:
     """A call of any intrinsic or PrimFunc, taken as it is written."""
 def Cast(ty: _Any, value: _Any, span: _Any = None) -> _Any:
     """`value` converted to another dtype."""
@@ -76,7 +76,7 @@ def LShift(a: _Any, b: _Any) -> _Any:
     """`a` shifted left by `b` bits."""
 def LT(a: _Any, b: _Any) -> _Any:
     """Less."""
-def Let(expr: _Any, where: _b.dict[_Any, _Any]) -> Expr:
+def Let(expr: _Any, where: _Any) -> Expr:
     """`expr`, in which each variable of `where` stands for its value."""
 def LetStmt(value: _Any, type_annotation: _Any = None, *, var: _Any = None) -> _Any:
     """A variable that has `value` until the current body ends."""
@@ -107,7 +107,7 @@ def Return(value: _Any) -> _Any:
     """Something that a PrimFunc does."""
 def Select(condition: _Any, true_value: _Any, false_value: _Any) -> _Any:
     """One of two values. Both may be evaluated; `T.if_then_else` evaluates only one."""
-def Shuffle(vectors: _Any, indices: _Any) -> _Any:
+def Shuffle(vectors: _Any, indices: _Any, span: _Any = None) -> _Any:
     """The lanes numbered `indices` of `vectors` laid end to end."""
 def SizeVar(name: _Any, dtype: _Any) -> _Any: ...
 def StringImm(value: _Any) -> _Any:
@@ -260,8 +260,8 @@ def ceildiv(lhs: _Any, rhs: _Any) -> Expr:
     """The quotient rounded up."""
 def clz(x: _Any) -> Expr:
     """A call of TIR's intrinsic `clz`, which gives int32."""
-def comm_reducer(combiner: _Any, identity: Sequence[_Any]) -> _Any:
-    """`combiner` takes the values of one side and then of the other; `identity` changes none."""
+def comm_reducer(combiner: _Any, identity: _Any) -> _Any:
+    """`combiner` takes the values of one side and then of the other; `identity` is neutral."""
 def continue_loop() -> Expr:
     """A call of TIR's intrinsic `continue_loop`, which gives void."""
 def cooperative_tensor_fill(d: _Any, index: _Any, value: _Any, rows: _Any, cols: _Any) -> Expr:
