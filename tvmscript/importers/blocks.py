@@ -5,9 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tvmscript import arith
-from tvmscript.importers.arrays import Array, R, scalar
-from tvmscript.importers.shapes import iota
-from tvmscript.importers.windows import along_axis, per_axis, shaped, sides, window_count
+from tvmscript.importers.arrays import Array, R
+from tvmscript.importers.shapes import full
+from tvmscript.importers.windows import (
+    flat_positions,
+    per_axis,
+    shaped,
+    sides,
+    tap_positions,
+    window_count,
+)
 from tvmscript.ir.types import Dim
 from tvmscript.ops.rules import require_positive, require_rank
 
@@ -57,15 +64,10 @@ def col2im(
     counts = list(map(window_count, image, *window, before, after))
     columns = shaped(columns, (*columns.shape[:2], arith.product(counts)), "the data")
     lead = columns.shape[0], _divided(columns.shape[1], arith.product(block))
-    paired = [2 + axis + part for axis in range(rank) for part in (0, rank)]
-    result = columns.reshape(*lead, *block, *counts).transpose(0, 1, *paired)
-    result = result.reshape(*lead, *(size * count for size, count in zip(block, counts)))
-    axes = zip(image, *window, before, counts)
-    for axis, (extent, size, stride, gap, low, count) in enumerate(axes, start=2):
-        # For each tap and each element: where a window would start that has that tap there.
-        tap = iota(size)[:, None]
-        start = iota(extent) + scalar(low) - tap * gap
-        exists = R.equal(start % stride, 0) & (start >= 0) & (start < scalar(count * stride))
-        shares = R.take(result, tap * scalar(count) + start // stride, axis, "clip")
-        result = R.sum(R.where(along_axis(exists, axis + 1, shares.ndim), shares, 0), axis)
-    return result
+    places = flat_positions(map(tap_positions, counts, *window, before), image)
+    places = places.transpose(*range(1, 2 * rank, 2), *range(0, 2 * rank, 2))
+    area, planes, taps = arith.product(image), arith.product(lead), places.size
+    # What falls in the padding is added to one more row, which is then dropped.
+    zeros, shares = full((area + 1, planes), 0, columns.dtype), columns.reshape(planes, taps)
+    sums = R.scatter_nd(zeros, places.reshape(taps, 1), shares.transpose(1, 0), "add")
+    return sums[:-1].transpose(1, 0).reshape(*lead, *image)

@@ -10,7 +10,7 @@ from tvmscript.importers.arrays import Array, R, apply, scalar
 from tvmscript.importers.functions import widened
 from tvmscript.importers.padding import pad
 from tvmscript.importers.shapes import full, static
-from tvmscript.importers.windows import per_axis, sides, spatial_rank, tap_positions
+from tvmscript.importers.windows import flat_positions, per_axis, sides, spatial_rank, tap_positions
 from tvmscript.ir.types import Dim
 
 
@@ -80,18 +80,13 @@ def max_pool_with_indices(
     peaks, rank = max_pool(x, size, strides, padding, dilation, ceil_mode), x.ndim - 2
     settings = (per_axis(each, rank, "the window") for each in (size, strides, dilation))
     tables = map(tap_positions, peaks.shape[2:], *settings, sides(padding, rank)[0])
-    # These two have a pair of axes for each spatial one: the windows, and their taps.
-    places, area = scalar(0), arith.product(x.shape[2:])
-    is_inside = R.equal(places, 0)
-    for extent, table in zip(x.shape[2:], tables):
-        places = places[..., None, None] * scalar(extent) + table
-        is_inside = is_inside[..., None, None] & (table >= 0) & (table < scalar(extent))
+    places, area = flat_positions(tables, x.shape[2:]), arith.product(x.shape[2:])
     values = R.take(x.reshape(*x.shape[:2], area), places, 2, "clip")
     taps = list(range(3, values.ndim, 2))
     is_peak = R.equal(values, R.expand_dims(peaks, taps))
     if x.dtype.is_float:
         is_peak = is_peak | R.isnan(values)
-    return peaks, R.min(R.where(is_peak & is_inside, places, scalar(area)), taps)
+    return peaks, R.min(R.where(is_peak, places, scalar(area)), taps)
 
 
 def lp_pool(

@@ -6,10 +6,11 @@ default. Padding may also have two for each: those before the axes, then those a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from tvmscript.importers.arrays import Array, scalar
+from tvmscript import arith
+from tvmscript.importers.arrays import Array, R, is_equal, scalar
 from tvmscript.importers.builder import current
 from tvmscript.importers.shapes import iota
 from tvmscript.ir import scalars
@@ -95,7 +96,23 @@ def window_count(
 
 def tap_positions(count: Dim, size: Dim, stride: Dim, dilation: int, before: Dim) -> Array:
     """Where each tap of each of `count` windows lies along an axis: a row for each window."""
-    return iota(count)[:, None] * scalar(stride) + (iota(size) * dilation - scalar(before))
+    starts = iota(count) if is_equal(stride, 1) else iota(count) * scalar(stride)
+    taps = iota(size) if dilation == 1 else iota(size) * dilation
+    return starts[:, None] + (taps if is_equal(before, 0) else taps - scalar(before))
+
+
+def flat_positions(tables: Iterable[Array], extents: Sequence[Dim]) -> Array:
+    """From the `tap_positions` of each axis, those in the flattened axes, with a pair of axes for
+    each table. A tap in the padding is just past the last element."""
+    axes = [
+        (table, scalar(extent), (table >= 0) & (table < scalar(extent)))
+        for table, extent in zip(tables, extents)
+    ]
+    places, _, is_inside = axes[0]
+    for table, extent, is_own in axes[1:]:
+        places = places[..., None, None] * extent + table
+        is_inside = is_inside[..., None, None] & is_own
+    return R.where(is_inside, places, scalar(arith.product(extents)))
 
 
 def along_axis(values: Array, axis: int, ndim: int) -> Array:

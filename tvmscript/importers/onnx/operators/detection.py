@@ -7,15 +7,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tvmscript.importers.arrays import Array, R, constant
+from tvmscript.importers.arrays import Array, R, constant, scalar
 from tvmscript.importers.builder import current
 from tvmscript.importers.functions import widened
 from tvmscript.importers.onnx.table import converts
-from tvmscript.importers.shapes import concat
+from tvmscript.importers.shapes import as_scalar, concat, integer, iota
 from tvmscript.importers.windows import shaped
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.types import Dim
 from tvmscript.ops.rules import require_choice, require_positive, require_rank
+
+_MOST_SAMPLES = 4096  # Along each axis of a bin, as in `R.vision.roi_align`.
 
 
 @converts("RoiAlign")
@@ -39,9 +42,54 @@ def _roi_align(
     images = shaped(batch_indices, rois.shape[:1], "batch_indices")
     if aligned := coordinate_transformation_mode == "half_pixel":
         corners, spatial_scale = corners * spatial_scale - 0.5, 1.0
+    if mode == "max":
+        return _greatest_share(x, corners * spatial_scale, images, size, sampling_ratio, aligned)
     regions = concat([images.astype(corners.dtype)[:, None], corners], 1)
     settings = spatial_scale, sampling_ratio or -1, aligned
     return R.vision.roi_align(widened(x), regions, size, *settings, mode=mode).astype(x.dtype)
+
+
+def _greatest_share(
+    x: Array, corners: Array, images: Array, size: Sequence[int], ratio: int, aligned: bool
+) -> Array:
+    """ONNX's mode "max", as its own cases define it: the greatest of the weighted pixels that a
+    bin's samples are made of, where Relax takes the greatest of the samples."""
+    require_rank(x.type, 4)
+    (rows, down), (columns, across) = (
+        _shares(corners[:, 1 - at], corners[:, 3 - at], x.shape[2 + at], size[at], ratio, aligned)
+        for at in (0, 1)
+    )
+    height, width = map(scalar, x.shape[2:])
+    rows = (images.astype(INT64)[:, None, None] * height + rows)[..., None, None]
+    pixels = x.moveaxis(1, -1).reshape(x.shape[0] * x.shape[2] * x.shape[3], x.shape[1])
+    values = R.take(widened(pixels), rows * width + columns[:, None, None], 0)
+    weights = down[..., None, None] * across[:, None, None]
+    return R.max(values * weights[..., None], [2, 4]).moveaxis(-1, 1).astype(x.dtype)
+
+
+def _shares(
+    start: Array, end: Array, extent: Dim, bins: int, ratio: int, aligned: bool
+) -> tuple[Array, Array]:
+    """Along one axis, the two pixels of each sample and their weights, as (region, bin, pixel).
+    A region with fewer samples than another repeats its last."""
+    dtype, start, end = start.dtype, start[:, None, None], end[:, None, None]
+    step = (end - start if aligned else R.maximum(end - start, 1)) / bins
+    most: Dim = ratio
+    count = constant(ratio, dtype)
+    if ratio <= 0:
+        count = R.clip(R.ceil(step), 0.0, float(_MOST_SAMPLES))
+        most = integer(R.maximum(R.max(count), 1).astype(INT64), is_size=True)
+    samples = (R.minimum(iota(most).astype(dtype), count - 1) + 0.5) * step / R.maximum(count, 1)
+    at, last = (
+        start + iota(bins).astype(dtype)[:, None] * step + samples,
+        as_scalar(extent - 1, dtype),
+    )
+    is_inside = (at >= -1) & (at <= last + 1) & (count > 0)
+    near = R.where(is_inside, R.minimum(R.maximum(at, 0), last), 0)
+    low = R.floor(near)
+    pixels = concat([low, R.minimum(low + 1, last)], -1).astype(INT64)
+    weights = [R.where(is_inside, each, 0) for each in (1 - (near - low), near - low)]
+    return pixels, concat(weights, -1)
 
 
 @converts("MaxRoiPool")
