@@ -13,13 +13,13 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from tvmscript.importers.arrays import Array
 from tvmscript.importers.builder import ModelBuilder
+from tvmscript.importers.torch.assumptions import assumptions, bounds_attributes, check_all
 from tvmscript.importers.torch.base_fx_graph_translator import BaseFXGraphImporter, CustomConverter
 from tvmscript.importers.torch.decompositions import Decompositions, calls_in, key_of, mutates
 from tvmscript.importers.torch.graphs import Walk, weight
 from tvmscript.importers.torch.signatures import Inputs, expression
 from tvmscript.importers.torch.tensors import as_numpy, snapshot
 from tvmscript.ir import relax
-from tvmscript.ir.core import Var
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
@@ -71,17 +71,19 @@ class ExportedProgramImporter(BaseFXGraphImporter):
         custom_convert_map: Mapping[str, CustomConverter] | None = None,
     ) -> IRModule:
         custom = {key: partial(self._custom, f) for key, f in (custom_convert_map or {}).items()}
+        assumed = list(assumptions(exported_program))
         program, builder = _functional(exported_program, custom), ModelBuilder()
         walk = Walk(Decompositions(custom), custom)
         walk.decompositions.require_supported(program.graph_module)
         given, kept = _sort_inputs(program, walk, keep_params_as_input)
         inputs = Inputs(builder, walk, [*given, *kept])
-        attrs = _bounds(program, walk)
+        attrs = bounds_attributes(program, walk.symbols)
         if keep_params_as_input:
             values = [TensorData.of_array(as_numpy(each), copy=False) for each in kept.values()]
             attrs |= {"num_input": len(given), "params": values}
         with collector_paused(), builder.function(list(inputs.params.values()), attrs):
             inputs.bind()
+            check_all(assumed, walk.symbols)
             results = zip(program.graph_signature.output_specs, walk.run(program.graph_module))
             builder.hint = "output"
             fields = [expression(v) for spec, v in results if spec.kind is OutputKind.USER_OUTPUT]
@@ -117,15 +119,6 @@ def _sort_inputs(
                 shared[key, tensor.dtype] = weight(spec.target, snapshot(tensor))
             walk.values[node] = shared[key, tensor.dtype]
     return given, kept
-
-
-def _bounds(program: ExportedProgram, walk: Walk) -> dict[str, object]:
-    """The ranges of the free axes, in the attributes that TVM plans memory by."""
-    lower, upper = {}, {}
-    for symbol, bounds in program.range_constraints.items():
-        if isinstance(var := walk.symbols.get(symbol), Var) and bounds.upper.is_Integer:
-            lower[var.name], upper[var.name] = int(bounds.lower), int(bounds.upper)
-    return {"tir_var_lower_bound": lower, "tir_var_upper_bound": upper} if upper else {}
 
 
 def _has_effects(node: fx.Node) -> bool:

@@ -13,6 +13,7 @@ from typing import TypeAlias
 import torch
 import tvm_ffi
 from torch import fx
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from tvmscript.backend import driver
 from tvmscript.importers.arrays import Array
@@ -40,11 +41,15 @@ _MOST_INSTANCES = 64
 class _Build:
     """The graph compiled with some values of its weights, which are by their positions."""
 
-    function: Callable[..., Sequence[Tensor | float]]
+    function: Callable[..., Sequence[Tensor | float]] | None
     weights: dict[int, Watched]
     owners: dict[int, weakref.ref[torch.Tensor]]
     inputs: list[tuple[int, bool]]  # The position of each parameter, and whether it is a tensor.
     calls: int = 0
+
+    def release(self, _: object = None) -> None:
+        """Free its memory, which the callbacks of `owners` would else keep in a cycle."""
+        self.function, self.weights = None, {}
 
 
 class Program:
@@ -67,7 +72,9 @@ class Program:
         examples = [node.meta["val"] for node in graph.graph.output_node().args[0]]
         self._orders = [memory_order(e) if isinstance(e, torch.Tensor) else None for e in examples]
         self._inverses = [o and sorted(range(len(o)), key=o.__getitem__) for o in self._orders]
-        self.module({})  # What cannot be imported is refused now, while PyTorch can still run it.
+        # What cannot be imported is refused now, while PyTorch can still run it.
+        with unset_fake_temporarily():
+            self.module({})
 
     def module(self, weights: Mapping[int, Watched]) -> IRModule:
         builder, walk = ModelBuilder(), Walk(self._decompositions)
@@ -83,7 +90,7 @@ class Program:
 
     def _build_for(self, args: Sequence[Argument]) -> _Build:
         key = tuple(id(args[at]) for at in self._weights)
-        if (build := self._builds.get(key)) is not None:
+        if (build := self._builds.get(key)) is not None and build.function is not None:
             changed = [at for at, own in build.weights.items() if not own.matches(args[at])]
             if not changed:
                 return build
@@ -98,12 +105,14 @@ class Program:
         steady = [at for at in self._weights if self._short_lives[at] < _MOST_SHORT_LIVES]
         if is_crowded or steady != self._weights:
             self._weights = [] if is_crowded else steady
-            self._builds.clear()
+            for other in list(self._builds):
+                self._retire(other, [])
         build = self._builds[tuple(id(args[at]) for at in self._weights)] = self._built(args)
         return build
 
     def _retire(self, key: tuple[int, ...], causes: Sequence[int]) -> None:
-        if self._builds.pop(key).calls < _SHORT_LIFE:
+        (build := self._builds.pop(key)).release()
+        if build.calls < _SHORT_LIFE:
             self._short_lives.update(causes)
 
     def _built(self, args: Sequence[Argument]) -> _Build:
@@ -112,22 +121,24 @@ class Program:
         places = [at for at in range(len(args)) if at not in weights]
         kinds = [isinstance(param.ty, TensorType) for param in module["main"].params]
         function = driver.compile(module, self._target)["main"]
-        owners = {at: weakref.ref(args[at]) for at in weights}
-        return _Build(function, weights, owners, list(zip(places, kinds)))
+        build = _Build(function, weights, {}, list(zip(places, kinds)))
+        build.owners = {at: weakref.ref(args[at], build.release) for at in weights}
+        return build
 
     # Calling it
 
     def __call__(self, *args: Argument) -> list[Argument]:
         with self._lock:
             build = self._build_for(args)
-            build.calls += 1
+            build.calls, function = build.calls + 1, build.function
+        assert function is not None
         inputs = [
             self._packed(args[at]) if is_tensor else args[at] for at, is_tensor in build.inputs
         ]
         taken = {each.data_ptr() for each in inputs if isinstance(each, torch.Tensor)}
         shared = [from_dlpack(each) if isinstance(each, torch.Tensor) else each for each in inputs]
         with tvm_ffi.use_torch_stream() if self._device.type == "cuda" else nullcontext():
-            results = build.function(*shared)
+            results = function(*shared)
         return [_unpacked(*pair, taken) for pair in zip(results, self._inverses)]
 
     def _packed(self, value: Argument) -> torch.Tensor:

@@ -21,6 +21,14 @@ _OPERATIONS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "Min": scalars.minimum,
     **dict.fromkeys(["FloorDiv", "CleanDiv"], operator.floordiv),
     **dict.fromkeys(["Mod", "PythonMod"], operator.mod),
+    "Equality": operator.eq,
+    "Unequality": operator.ne,
+    "StrictLessThan": operator.lt,
+    "LessThan": operator.le,
+    "StrictGreaterThan": operator.gt,
+    "GreaterThan": operator.ge,
+    "And": operator.and_,
+    "Or": operator.or_,
 }
 
 

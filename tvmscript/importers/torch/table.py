@@ -77,7 +77,9 @@ class Call(NamedTuple):
         return dtype_of(torch.result_type(*(plain.get(type(each), each) for each in examples)))
 
     def wants(self, result: int) -> bool:
-        return any(user.args[1:] == (result,) or user.op == "output" for user in self.node.users)
+        fields = (user for user in self.node.users if user.users)
+        is_returned = any(user.op == "output" for user in self.node.users)
+        return is_returned or any(field.args[1:] == (result,) for field in fields)
 
     def decomposed(self) -> Value:
         """The results of PyTorch's decomposition, for a case that a converter leaves to that."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from functools import partial
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
 
 from tvmscript.importers import shapes
 from tvmscript.importers.arrays import Array, R
@@ -64,3 +66,16 @@ converts("triu")(lambda x, diagonal: R.triu(x, diagonal))
 @converts("one_hot")
 def _one_hot(x: Array, _: Dim, *, call: Call) -> Array:
     return R.equal(x[..., None], iota(known_shape(call)[-1]))
+
+
+def _window(weights: Sequence[float], length: Dim, is_periodic: bool = True) -> Array:
+    """A sum of cosines, with alternating signs."""
+    period = tensor(length - (not is_periodic), FLOAT64)
+    angles = iota(length).astype(FLOAT64) * (2 * math.pi) / R.maximum(period, 1)
+    terms = (R.cos(angles * at) * (weight * (-1) ** at) for at, weight in enumerate(weights))
+    return R.where(tensor(length, INT64) > 1, reduce(R.add, terms), 1)
+
+
+converts("hann_window")(partial(_window, (0.5, 0.5)))
+converts("hamming_window")(partial(_window, (0.54, 0.46)))
+converts("blackman_window")(partial(_window, (0.42, 0.5, 0.08)))

@@ -10,7 +10,7 @@ from tvmscript.importers import functions
 from tvmscript.importers.arrays import Array, R, apply, broadcastable, constant
 from tvmscript.importers.functions import widened
 from tvmscript.importers.torch.table import Call, Scalar, converts, tensor
-from tvmscript.ir.dtype import BOOL, FLOAT32, DataType
+from tvmscript.ir.dtype import BOOL, FLOAT32, FLOAT64, DataType
 from tvmscript.runtime.numerics import is_narrow_float
 
 _SAME = "acos acosh asin asinh atan atanh cos cosh erf exp log rsqrt sigmoid sin sinh sqrt tan tanh"
@@ -73,8 +73,8 @@ def _of_floats(function: Callable[[Array], Array], x: Array, *, call: Call) -> A
 for _names, _function in {
     "expm1": functions.expm1,
     "log1p": functions.log1p,
-    "log2": lambda x: R.log(x) / math.log(2),
-    "log10": lambda x: R.log(x) / math.log(10),
+    "log2": lambda x: R.log(x.astype(FLOAT64)) / math.log(2),  # Exact at the powers of two.
+    "log10": lambda x: R.log(x.astype(FLOAT64)) / math.log(10),
     "exp2": lambda x: R.power(2, x),
     "reciprocal": lambda x: 1 / x,
     "hardsigmoid": functions.hard_sigmoid,
@@ -169,6 +169,24 @@ def _sign(x: Array) -> Array:
 @converts("signbit")
 def _sign_bit(x: Array) -> Array:
     return (x < 0) | (1 / x < 0) if x.dtype.is_float else x.astype("int64") < 0
+
+
+@converts("copysign")
+def _copy_sign(x: Array, other: Scalar, *, call: Call) -> Array:
+    size = R.abs(x.astype(call.dtype))
+    return R.where(_sign_bit(tensor(other, call.dtype)), -size, size)
+
+
+@converts("round.decimals")
+def _round_to(x: Array, *, decimals: int) -> Array:
+    wide, unit = widened(x), 10.0 ** abs(decimals)
+    return R.round(wide * unit) / unit if decimals >= 0 else R.round(wide / unit) * unit
+
+
+@converts("angle")
+def _angle(x: Array, *, call: Call) -> Array:
+    real = x.astype(call.dtype)
+    return R.where(R.isnan(real), real, (real < 0).astype(call.dtype) * math.pi)
 
 
 @converts("bitwise_not")

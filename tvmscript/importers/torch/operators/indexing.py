@@ -9,6 +9,7 @@ from tvmscript.importers.arrays import Array, R, broadcast_shape, broadcastable,
 from tvmscript.importers.shapes import integer, iota
 from tvmscript.importers.torch.table import Call, Scalar, Value, converts, tensor
 from tvmscript.ir.dtype import BOOL, INT64
+from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dim
 from tvmscript.ops.rules import replaced
 
@@ -135,7 +136,10 @@ def _scatter(
 def _index_reduce(
     x: Array, axis: int, at: Array, source: Array, reduce: str, *, include_self: bool, call: Call
 ) -> Array:
-    places = at.reshape(*replaced([1] * x.ndim, axis % x.ndim, at.size)).broadcast_to(source.shape)
+    source = _at_least_1d(source)
+    places = at.reshape(*replaced([1] * source.ndim, axis % source.ndim, at.size)).broadcast_to(
+        source.shape
+    )
     return _scatter(x, axis, places, source, reduce, include_self=include_self, call=call)
 
 
@@ -173,3 +177,30 @@ def _bincount(x: Array, weights: Array | None, least: Dim, *, call: Call) -> Arr
     ones = shapes.full(x.shape, 1, call.dtype)
     updates = ones if weights is None else weights.astype(call.dtype)
     return R.scatter_elements(totals, x.astype(INT64), updates, 0, "add")
+
+
+@converts("_embedding_bag _embedding_bag_forward_only")
+def _embedding_bag(
+    table: Array,
+    indices: Array,
+    offsets: Array,
+    scales_grad: bool,
+    mode: int,
+    is_sparse: bool,
+    weights: Array | None,
+    has_last_offset: bool,
+    padding: int,
+    *,
+    call: Call,
+) -> Value:
+    if any(map(call.wants, (1, 2, 3))):
+        raise IRError("unsupported", "its results for the backward pass cannot be computed")
+    count, rows = offsets.size - has_last_offset, R.take(table, indices, 0)
+    rows = rows if weights is None else rows * weights[:, None]
+    # What belongs to no bag goes to one more, which is cut off.
+    bags = R.bucketize(iota(indices.size), offsets.astype(INT64), False, True) - 1
+    bags = R.where(R.equal(indices, padding), tensor(count, INT64), bags)
+    places, zeros = bags[:, None].broadcast_to(rows.shape), [count + 1, table.shape[1]]
+    how = ("sum", "mean", "amax")[mode]
+    totals = shapes.full(zeros, 0, table.dtype)
+    return [_scatter(totals, 0, places, rows, how, include_self=False, call=call)[:count]]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tvmscript.importers.arrays import Array, R
+from tvmscript.importers.determinant import determinant
+from tvmscript.importers.shapes import iota
 from tvmscript.importers.torch.operators.reductions import vector_norm
 from tvmscript.importers.torch.table import Call, Scalar, Value, converts, tensor
 
@@ -57,3 +59,14 @@ def _einsum(
 @converts("_cdist_forward")
 def _distances(a: Array, b: Array, order: float, _: int | None) -> Array:
     return vector_norm(a[..., None, :] - b[..., None, :, :], order, [-1], False)
+
+
+converts("linalg_det det")(determinant)
+
+
+@converts("_pdist_forward")
+def _pairwise_distances(x: Array, order: float) -> Array:
+    rows = iota(x.shape[0])
+    pairs = R.nonzero(rows[:, None] < rows)
+    first, second = pairs[0], pairs[1]
+    return vector_norm(R.take(x, first, 0) - R.take(x, second, 0), order, [-1], False)

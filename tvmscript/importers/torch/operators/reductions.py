@@ -11,8 +11,11 @@ from tvmscript import arith
 from tvmscript.importers import functions, shapes
 from tvmscript.importers.arrays import Array, R
 from tvmscript.importers.functions import widened
+from tvmscript.importers.shapes import iota, slice_axis
 from tvmscript.importers.torch.table import Call, Scalar, Value, converts, tensor
+from tvmscript.importers.windows import along_axis
 from tvmscript.ir.dtype import BOOL, INT64
+from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dim
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -211,3 +214,44 @@ def _search_sorted(
 def _unique(x: Array, *_: bool) -> Sequence[Array]:
     values, _first, inverse, counts = R.unique.each(x.reshape(x.size), True, True, True, True)
     return values, inverse.reshape(*x.shape), counts
+
+
+@converts("unique_dim")
+def _unique_slices(x: Array, axis: int, *_: bool) -> Sequence[Array]:
+    values, _first, inverse, counts = R.unique.each(x, True, True, True, True, axis % x.ndim)
+    return values, inverse, counts
+
+
+# Running reductions that Relax lacks
+
+
+def _running(combine: Callable[..., Sequence[Array]], axis: int, *parts: Array) -> list[Array]:
+    """Each round doubles the run that an element has been combined with, until that is all."""
+    length, done = parts[0].shape[axis], list(parts)
+    if not isinstance(length, int):
+        raise IRError("unsupported", "the length of its axis must be fixed")
+    for reach in (1 << step for step in range(max(length - 1, 0).bit_length())):
+        earlier = [slice_axis(each, axis, 0, -reach) for each in done]
+        later = combine(*earlier, *(slice_axis(each, axis, reach, None) for each in done))
+        done = [R.concat([slice_axis(a, axis, 0, reach), b], axis) for a, b in zip(done, later)]
+    return done
+
+
+def _running_peak(reaches: Callable[[Array, Array], Array], x: Array, axis: int) -> Sequence[Array]:
+    def combine(a: Array, at_a: Array, b: Array, at_b: Array) -> Sequence[Array]:
+        wins = reaches(b, a) | R.not_equal(b, b)
+        return R.where(wins, b, a), R.where(wins, at_b, at_a)
+
+    if not x.ndim:
+        return _sort(x)
+    places = along_axis(iota(x.shape[axis]), axis % x.ndim, x.ndim).broadcast_to(x.shape)
+    return _running(combine, axis % x.ndim, x, places)
+
+
+def _running_log_sum(x: Array, axis: int) -> Array:
+    return _running(lambda a, b: [R.log_add_exp(a, b)], axis, widened(x))[0]
+
+
+converts("cummax")(partial(_running_peak, R.greater_equal))
+converts("cummin")(partial(_running_peak, R.less_equal))
+converts("logcumsumexp")(partial(_along, _running_log_sum))
