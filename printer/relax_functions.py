@@ -37,7 +37,6 @@ from tvmscript.printer.releases import limits
 from tvmscript.printer.scalars import typed_integer
 
 _CLASS = "cls"
-_COMPOUND = (FuncType, TupleType)
 
 
 @writes(Function)
@@ -108,7 +107,8 @@ def _body_symbols(body: SeqExpr) -> list[Var]:
             found += defined_symbols(binding.ty)
         elif type(value) is If:
             found += _body_symbols(value.true_branch) + _body_symbols(value.false_branch)
-        if isinstance(ty, _COMPOUND) and not ty.is_closed and type(value) is not Function:
+        is_compound = type(ty) in (FuncType, TupleType) and type(value) is not Function
+        if is_compound and not (ty or ANY).is_closed:
             found += [var for var in variables(ty) if isinstance(var.ty, PrimType)]
     bound = {binding.var for binding in body.bindings()} if found else ()
     return [var for var in found if var not in bound]

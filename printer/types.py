@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tvmscript.ir.core import AnyType, Expr, PrimType, StringType, TupleType, Type, Var
+from tvmscript.ir.core import AnyType, PrimType, StringType, TupleType, Type, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.traversal import variables
-from tvmscript.ir.types import PACKED_FUNC, Dims, FuncType, ShapeType, TensorType
+from tvmscript.ir.types import PACKED_FUNC, Dim, Dims, FuncType, ShapeType, TensorType
 from tvmscript.printer import literals
 from tvmscript.printer.core import Printer, prints
 from tvmscript.printer.literals import Parenthesized, Verbatim
@@ -16,10 +16,10 @@ prints(StringType)(lambda p, _: p.dialect.string_type)
 
 
 def dimensions(p: Printer, dims: Dims) -> list[str]:
-    return [str(dim) if isinstance(dim, int) else _symbolic(p, dim) for dim in dims]
+    return [str(dim) if type(dim) is int else _symbolic(p, dim) for dim in dims]
 
 
-def _symbolic(p: Printer, dim: Expr) -> str:
+def _symbolic(p: Printer, dim: Dim) -> str:
     """In a signature, a formula is quoted: Python would evaluate it, and fail on a `TypeVar`."""
     outer, p.plain_integers = p.plain_integers, INT64
     text = p.text(dim)

@@ -34,8 +34,8 @@ def check_signature(p: Printer, function: Function) -> None:
             _misplaced_scalar(p, var, construct, "put it first")
         if not (var.ty or ANY).is_closed:
             mentioned.update(variables(var.ty))
-    if dialect.has_string_type and any(type(var.ty) is StringType for var in params):
-        p.unreadable("a parameter of the string type", "give it the type R.Any")
+        elif type(var.ty) is StringType and dialect.has_string_type:
+            p.unreadable("a parameter of the string type", "give it the type R.Any")
     if not (dialect.has_type_variables or function.ret_ty.is_closed):
         for var in variables(function.ret_ty):
             if var not in mentioned and var not in set(params) and var not in p.names.of:
