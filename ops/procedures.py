@@ -1,15 +1,37 @@
-"""Loops that the lowerings of sorts, scans and scatters share."""
+"""Loops that the lowerings of sorts, scans, scatters and recurrences share."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
 
 from tvmscript import arith, te
 from tvmscript.ir.core import Expr, Scalar, Var
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.types import Dims
 from tvmscript.tir.builder import Builder
+
+
+class Registers(NamedTuple):
+    """The vector registers that a procedure may count on. Compilers do badly with wider vectors."""
+
+    size: int = 0  # Bytes. A GPU has only scalars, and so has code for any target.
+    number: int = 16
+
+
+_registers = ContextVar("registers", default=Registers())  # noqa: B039
+registers = _registers.get
+
+
+@contextmanager
+def lowering_for(target: Registers) -> Iterator[None]:
+    token = _registers.set(target)
+    try:
+        yield
+    finally:
+        _registers.reset(token)
 
 
 @contextmanager

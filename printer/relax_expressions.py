@@ -110,6 +110,10 @@ def _call(p: Printer, call: Call) -> str:
     declared = DECLARED.get(call.op) if type(call.op) is Op else None
     if declared is None:
         limits.check_function_call(p, call.op.ty)
+    elif declared.name in limits.NOT_IN_TVM:
+        p.unreadable(
+            f"R.{declared.name}, an operator of tvmscript's own", "apply LegalizeOps first"
+        )
     elif declared.name in limits.MISTYPED_BY_TVM:
         limits.check_operator_call(p, declared.name, call)
     if declared and declared.spell:

@@ -9,4 +9,5 @@ from tvmscript.ops.nn import (
     loss,
     normalization,
     pooling,
+    recurrent,
 )

@@ -17,6 +17,8 @@ from tvmscript.printer.releases.dialects import Untranslated
 if TYPE_CHECKING:
     from tvmscript.printer.core import Printer
 
+NOT_IN_TVM = ("nn.gru", "nn.lstm", "nn.rnn")  # Operators that no release has.
+
 
 def _misplaced_scalar(p: Printer, var: Var, construct: str, instead: str) -> None:
     """If `var` was read from 0.25's `R.Prim(value=...)`, translation may remove the problem."""

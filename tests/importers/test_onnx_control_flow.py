@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from onnx_models import assert_imports, floats, model_of
 from results import TARGETS, compiled
+from tvmscript.relax.frontend.onnx import from_onnx
 
 from tvmscript.ir.errors import IRError
-from tvmscript.relax.frontend.onnx import from_onnx
 
 NUMBERS = {name: np.array(n) for n, name in enumerate(["zero", "one", "two", "three"])}
 NUMBERS |= {"last": np.array(-1), "first_axis": np.array([0]), "yes": np.array(True)}

@@ -14,6 +14,7 @@ from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Var
 from tvmscript.ir.traversal import walk
 from tvmscript.ir.types import Dim
+from tvmscript.ops.procedures import Registers
 from tvmscript.te.tensor import Operation
 
 SCHEDULE = "tvmscript.schedule"  # On a kernel: the names of the schedules that wrote it.
@@ -35,6 +36,7 @@ class Scheduler(NamedTuple):
 
     pipeline: Sequence[Callable[[Graph], Graph]]
     launches: Callable[[Graph], Iterator[Launch]]
+    registers: Registers = Registers()
 
 
 def launch_of(

@@ -28,6 +28,7 @@ from tvmscript.ir.traversal import rewrite, variables
 from tvmscript.ir.types import Dim, ShapeType, TensorType, dim_expr
 from tvmscript.ops.inference import callee_name
 from tvmscript.ops.lowering import Lowered, tensors_in
+from tvmscript.ops.procedures import lowering_for
 from tvmscript.runtime import progress
 from tvmscript.runtime.formatting import READ_EXTENT, REQUIRE, REQUIRE_INDEX
 from tvmscript.te.tensor import UnstatedDim
@@ -62,7 +63,8 @@ class Lowering:
         for name, function in source.definitions.items():
             if isinstance(function, relax.Function):
                 symbols = {v for ty in function.ty.params or () for v in defined_symbols(ty)}
-                lowered = function.replace(body=self._sequence(function.body, symbols))
+                with lowering_for(scheduler.registers):
+                    lowered = function.replace(body=self._sequence(function.body, symbols))
                 self.module[name] = _with_plain_variables(lowered)
 
     def _sequence(self, body: relax.SeqExpr, outer: Set[Var]) -> relax.SeqExpr:

@@ -569,6 +569,15 @@ class nn:
     def group_norm(data: Expr, gamma: Expr, beta: Expr, num_groups: _b.int, channel_axis: _b.int, axes: _b.int | Sequence[_b.int], epsilon: _b.float = 1e-05, center: _b.bool = True, scale: _b.bool = True) -> Expr:
         """As `instance_norm`, but the channels of each of `num_groups` are normalised together."""
     @staticmethod
+    def gru(data: Expr, weight: Expr, hidden: Expr, bias: Expr, lengths: Expr | None = None, direction: _b.str = "forward", gates: _b.str = "rzn", linear_before_reset: _b.bool = True, activations: _b.str = "sigmoid tanh", parameters: _b.float | Sequence[_b.float] = (), clip: _b.float | None = None) -> Expr:
+        """The steps of a gated recurrent unit: every hidden state, and the last. TVM lacks it.
+
+        As `rnn`, but `data` and `weight` have the units of three `gates`, in the order of those
+        letters. With `f` and `g` as the `activations`, `r` and `z` are `f(data + h @ weight.T)`, and
+        `h = (1 - z) * g(data + r * (h @ weight.T + bias)) + z * h`. Without `linear_before_reset`,
+        `g` gets `data + (r * h) @ weight.T + bias`. `bias` is (directions, units).
+        """
+    @staticmethod
     def instance_norm(data: Expr, gamma: Expr, beta: Expr, channel_axis: _b.int, axes: _b.int | Sequence[_b.int], epsilon: _b.float = 1e-05, center: _b.bool = True, scale: _b.bool = True) -> Expr:
         """`data` normalised along `axes`, with a `gamma` and a `beta` for each channel."""
     @staticmethod
@@ -580,6 +589,17 @@ class nn:
     @staticmethod
     def log_softmax(data: Expr, axis: _b.int = -1) -> Expr:
         """The logarithm of `softmax`, without its underflow."""
+    @staticmethod
+    def lstm(data: Expr, weight: Expr, hidden: Expr, cell: Expr, lengths: Expr | None = None, peepholes: Expr | None = None, direction: _b.str = "forward", gates: _b.str = "ifgo", input_forget: _b.bool = False, activations: _b.str = "sigmoid tanh tanh", parameters: _b.float | Sequence[_b.float] = (), clip: _b.float | None = None) -> Expr:
+        """The steps of a long short-term memory: every hidden state, the last, and the last `cell`.
+        TVM lacks it.
+
+        As `rnn`, but `data` and `weight` have the units of four `gates`, in the order of those letters.
+        Each gate is `data + h @ weight.T` through an activation: `g` the second, and the others the
+        first. Then `c = f * c + i * g`, and `h` is `o` times the third activation of `c`, which is not
+        clipped. With `input_forget`, `f` is `1 - i`. `peepholes` are (directions, 3 * units): for the
+        gates but `g`, in their order, the factors of the old `c` that they add; for `o`, of the new.
+        """
     @staticmethod
     def max_pool1d(data: Expr, pool_size: _b.int | Sequence[_b.int] = (1,), strides: _b.int | Sequence[_b.int] = (1,), padding: _b.int | Sequence[_b.int] = (0,), dilation: _b.int | Sequence[_b.int] = (1,), ceil_mode: _b.bool = False, count_include_pad: _b.bool = False, layout: _b.str = "NCW", out_layout: _b.str | None = None) -> Expr:
         """The greatest element of each window, or NaN."""
@@ -617,6 +637,18 @@ class nn:
     @staticmethod
     def rms_norm(data: Expr, weight: Expr, axes: _b.int | Sequence[_b.int] = (-1,), epsilon: _b.float = 1e-05) -> Expr:
         """`data` divided by its root mean square along `axes`, times `weight`."""
+    @staticmethod
+    def rnn(data: Expr, weight: Expr, hidden: Expr, lengths: Expr | None = None, direction: _b.str = "forward", activations: _b.str = "tanh", parameters: _b.float | Sequence[_b.float] = (), clip: _b.float | None = None) -> Expr:
+        """The steps `h = f(data[t] + h @ weight.T)`: every `h`, and the last. TVM lacks it.
+
+        `data` and the first result are (steps, batch, directions, units), `weight` is (directions,
+        units, units), and the states are (directions, batch, units). `direction` is "forward",
+        "reverse" or "bidirectional". Steps beyond a sequence's `lengths` are skipped, and give zeros.
+
+        `activations` names `f`: sigmoid, tanh, relu, softsign, softplus, leaky_relu, thresholded_relu,
+        elu, affine, scaled_tanh or hard_sigmoid. The last three take two `parameters`, and the three
+        before them one. The argument of `f` is limited to ±`clip`.
+        """
     @staticmethod
     def selu(data: Expr) -> Expr:
         """The scaled exponential linear unit."""

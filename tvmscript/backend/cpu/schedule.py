@@ -19,6 +19,7 @@ from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.groups import Attention, RowGroup
 from tvmscript.backend.graph.stages import Procedure
 from tvmscript.backend.launches import Launch, Scheduler, launch_of_procedure
+from tvmscript.ops.procedures import Registers
 
 PIPELINE = (
     constants.fold_constants,
@@ -34,7 +35,8 @@ PIPELINE = (
 
 
 def scheduler(hardware: Hardware) -> Scheduler:
-    return Scheduler(PIPELINE, partial(_launches, hardware))
+    registers = Registers(hardware.vector_bytes, hardware.vector_registers)
+    return Scheduler(PIPELINE, partial(_launches, hardware), registers)
 
 
 def _launches(hardware: Hardware, graph: Graph) -> Iterator[Launch]:
