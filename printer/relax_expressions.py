@@ -52,7 +52,7 @@ def operand(p: Printer, value: object) -> str:
     """`value` where Relax reads Python's literals: an int as int64, a string as itself."""
     if p.dialect.keeps_scalars_apart and is_wrapped(p, value):
         return f"R.prim_value({p.text(value)})"
-    if type(value) is IntImm and value.dtype is BOOL:
+    if type(value) is IntImm and value.ty.dtype is BOOL:
         return str(bool(value))
     return p.text(value)
 
@@ -153,7 +153,7 @@ def _free_keyword(p: Printer, name: str, value: object) -> str:
 
 def attribute(p: Printer, value: object) -> str:
     """The value of a keyword. Unlike an operand, it would not read a plain integer as a node."""
-    if type(value) is tuple and all(type(item) is int for item in value):
+    if type(value) is tuple and {int}.issuperset(map(type, value)):
         return str(list(value))
     is_operand = isinstance(value, Expr) and not is_wrapped(p, value)
     return operand(p, value) if is_operand else p.text(value)

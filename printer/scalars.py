@@ -63,7 +63,7 @@ def _operand(p: Printer, expr: Expr, least: int) -> str:
 
 def exact(p: Printer, expr: Expr) -> str:
     """`expr`, with the dtype of an integer literal stated, since a plain one reads as int32."""
-    if type(expr) is IntImm and expr.dtype is not INT32:
+    if type(expr) is IntImm and expr.ty.dtype is not INT32:
         return typed_integer(expr)
     return p.text(expr)
 
@@ -94,9 +94,10 @@ for _family in (BinaryOp, prim.Comparison, prim.Logical):
 
 
 def typed_integer(literal: IntImm) -> str:
-    if literal.value >= 1 << 63:  # TVM's `T.uint64` refuses it.
-        return f'T.IntImm("{literal.dtype}", {literal.value})'
-    return f"T.{literal.dtype}({bool(literal.value) if literal.dtype is BOOL else literal.value})"
+    dtype, value = literal.ty.dtype, literal.value
+    if value >= 1 << 63:  # TVM's `T.uint64` refuses it.
+        return f'T.IntImm("{dtype}", {value})'
+    return f"T.{dtype}({bool(value) if dtype is BOOL else value})"
 
 
 @prints(IntImm)

@@ -329,7 +329,9 @@ class Statements:
         loop, dom = self._loops.get(value) if type(value) is Var else None, axis.dom
         if loop is None or dom is None or axis.iter_type not in _LETTERS:
             return False
-        is_same = structural_equal(loop.min, dom.min) and structural_equal(loop.extent, dom.extent)
+        is_same = (loop.min is dom.min and loop.extent is dom.extent) or (
+            structural_equal(loop.min, dom.min) and structural_equal(loop.extent, dom.extent)
+        )
         return is_same and axis.var.ty is loop.loop_var.ty
 
     def _remap(self, run: list[tuple[IterVar, Expr | None]]) -> None:
