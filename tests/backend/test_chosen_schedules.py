@@ -62,6 +62,11 @@ ON_A_CPU = {
     "a deep product": Case(lambda x: linear(x, 64), (37, 5003)),
     "a product of any depth": Case(R.matmul, (12, "n"), ("n", 64)),
     "attention": Case(attention, (3, 50, 20), (3, 60, 20), (3, 60, 17)),
+    "attention whose heads share keys": Case(
+        lambda q, k, v: attention(q, R.repeat(k, 3, 0), R.repeat(v, 3, 0)),
+        (9, 64, 64),
+        *[(3, 64, 64)] * 2,
+    ),
     "the attention operator": CASES["causal_attention"],
     "strided convolutions": Case(
         lambda x: R.mean(conv(conv(x, 32, strides=2), 32, strides=2), [2, 3]),

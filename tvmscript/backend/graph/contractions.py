@@ -89,6 +89,10 @@ def _as_operand(factor: Expr) -> Operand | None:
 
 def is_window(stage: Stage, operand: Operand) -> bool:
     """Whether `stage` reads each element of `operand` at many places, as a sliding window does."""
+    spatial, reduced = {var for var, _ in stage.loops}, {var for var, _ in stage.over}
+    per_axis = [set(variables(index)) for index in operand.element.indices]
+    if not any(own & spatial and own & reduced for own in per_axis):
+        return False
     used = set(variables(operand.element))
     reads = estimate(extent for var, extent in stage.loops + stage.over if var in used)
     return reads > 2 * estimate(operand.tensor.shape)
