@@ -106,7 +106,7 @@ def test_sizes_leave_no_arithmetic():
     n = Dim("n", max=16)
     calls = [[floats(rows, 4), floats(2 * rows)] for rows in (3, 1, 16)]
     text = assert_imports(function, *calls, free=({0: n}, {0: 2 * n}), targets=TARGETS)
-    assert "(n * 2,)" in text and "shape_to_tensor" not in text and "T.min" not in text
+    assert '("2 * n",)' in text and "shape_to_tensor" not in text and "T.min" not in text
 
 
 def test_a_size_that_is_only_derived():

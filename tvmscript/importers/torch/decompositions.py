@@ -59,7 +59,7 @@ class Decompositions:
         return self._graphs[node]
 
     def is_supported(self, node: fx.Node, depth: int = 0) -> bool:
-        if key_of(node) in self.custom or converter_of(node.target):
+        if key_of(node) in self.custom or converter_of(node):
             return True
         graph = self.of(node) if depth < _DEEPEST else None
         return graph is not None and all(self.is_supported(n, depth + 1) for n in calls_in(graph))

@@ -11,13 +11,13 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from tvmscript.importers.arrays import Array
 from tvmscript.importers.builder import ModelBuilder
 from tvmscript.importers.torch.assumptions import assumptions, bounds_attributes, check_all
 from tvmscript.importers.torch.base_fx_graph_translator import BaseFXGraphImporter, CustomConverter
 from tvmscript.importers.torch.decompositions import Decompositions, calls_in, key_of, mutates
 from tvmscript.importers.torch.graphs import Walk, weight
 from tvmscript.importers.torch.signatures import Inputs, expression
+from tvmscript.importers.torch.table import Value
 from tvmscript.importers.torch.tensors import as_numpy, snapshot
 from tvmscript.ir import relax
 from tvmscript.ir.data import TensorData
@@ -75,7 +75,7 @@ class ExportedProgramImporter(BaseFXGraphImporter):
         program, builder = _functional(exported_program, custom), ModelBuilder()
         walk = Walk(Decompositions(custom), custom)
         walk.decompositions.require_supported(program.graph_module)
-        given, kept = _sort_inputs(program, walk, keep_params_as_input)
+        given, kept, fixed = _sorted_inputs(program, keep_params_as_input)
         inputs = Inputs(builder, walk, [*given, *kept])
         attrs = bounds_attributes(program, walk.symbols)
         if keep_params_as_input:
@@ -83,6 +83,7 @@ class ExportedProgramImporter(BaseFXGraphImporter):
             attrs |= {"num_input": len(given), "params": values}
         with collector_paused(), builder.function(list(inputs.params.values()), attrs):
             inputs.bind()
+            walk.values.update(_constants(fixed))
             check_all(assumed, walk.symbols)
             results = zip(program.graph_signature.output_specs, walk.run(program.graph_module))
             builder.hint = "output"
@@ -95,30 +96,35 @@ class ExportedProgramImporter(BaseFXGraphImporter):
             )
 
 
-def _sort_inputs(
-    program: ExportedProgram, walk: Walk, keeps_params: bool
-) -> tuple[list[fx.Node], dict[fx.Node, torch.Tensor]]:
-    """The user's inputs, and the weights that stay parameters. The others get their values."""
-    given, kept = [], {}
-    stored, shared = {**program.state_dict, **program.constants}, dict[Hashable, Array]()
+def _sorted_inputs(
+    program: ExportedProgram, keeps_params: bool
+) -> tuple[list[fx.Node], dict[fx.Node, torch.Tensor], dict[fx.Node, tuple[str, object]]]:
+    """The user's inputs; the weights that stay parameters; and the others' names and values."""
+    given, kept, fixed = [], {}, {}
+    stored = {**program.state_dict, **program.constants}
     nodes = program.graph.find_nodes(op="placeholder")
     for node, spec in zip(nodes, program.graph_signature.input_specs):
-        if spec.kind is InputKind.USER_INPUT:
-            if isinstance(example := node.meta.get("val"), _VARIABLE):
-                given.append(node)
-            else:
-                walk.values[node] = example  # Export has fixed it.
-        elif not isinstance(tensor := stored.get(spec.target), torch.Tensor):
-            walk.values[node] = None
+        example = node.meta.get("val")
+        if spec.kind is InputKind.USER_INPUT and isinstance(example, _VARIABLE):
+            given.append(node)
         elif keeps_params and spec.kind is InputKind.PARAMETER:
-            kept[node] = snapshot(tensor)
+            kept[node] = snapshot(stored[spec.target])
         elif node.users:
-            # Tied weights are one constant.
-            key = (tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
-            if (key, tensor.dtype) not in shared:
-                shared[key, tensor.dtype] = weight(spec.target, snapshot(tensor))
-            walk.values[node] = shared[key, tensor.dtype]
-    return given, kept
+            fixed[node] = spec.target, stored.get(spec.target, example)
+    return given, kept, fixed
+
+
+def _constants(fixed: Mapping[fx.Node, tuple[str, object]]) -> dict[fx.Node, Value]:
+    """Tied weights are one constant."""
+    found, shared = {}, dict[Hashable, Value]()
+    for node, (name, value) in fixed.items():
+        if isinstance(value, torch.Tensor):
+            place = value.untyped_storage(), value.storage_offset(), value.stride()
+            if (key := (*place, value.shape, value.dtype)) not in shared:
+                shared[key] = weight(name, snapshot(value))
+            value = shared[key]
+        found[node] = value
+    return found  # type: ignore[return-value]
 
 
 def _has_effects(node: fx.Node) -> bool:

@@ -11,6 +11,7 @@ from torch import fx
 
 from tvmscript.importers.arrays import Array, constant, is_equal
 from tvmscript.importers.builder import current, identifier
+from tvmscript.importers.fourier import Complex
 from tvmscript.importers.shapes import integer
 from tvmscript.importers.torch import operators  # noqa: F401
 from tvmscript.importers.torch.decompositions import Decompositions, key_of, needed_calls
@@ -22,8 +23,11 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dim
 
 
-def weight(name: str, copy: torch.Tensor) -> Array:
+def weight(name: str, copy: torch.Tensor) -> Array | Complex:
     """A lone number reads better where it is used."""
+    if copy.is_complex():
+        pairs = constant(as_numpy(torch.view_as_real(copy)), name=path_name(name))
+        return Complex(pairs[..., 0], pairs[..., 1])
     return constant(as_numpy(copy), name=path_name(name) if copy.numel() > 1 else "")
 
 
@@ -99,7 +103,7 @@ class Walk:
             return self.conformed(self.custom[key_of(node)](node, self), example)
         if isinstance(example, torch.SymInt) and (dim := self.dim_of(example)) is not None:
             return dim
-        if converter_of(node.target) is None:
+        if converter_of(node) is None:
             return self.conformed(self.decomposed(node), example)
         args, kwargs = fx.map_arg((node.args, node.kwargs), self.values.__getitem__)
         return self.conformed(converted(Call(node, self), args, kwargs), example)
@@ -116,6 +120,8 @@ class Walk:
     def conformed(self, value: Value, example: object) -> Value:
         """`value` with the dtype and the shape of `example`, whose new symbols it defines.
         A shape that PyTorch derived from what it assumed of the inputs is checked as we run."""
+        if isinstance(value, Complex):
+            return value.map(lambda part: self.conformed(part, example))  # type: ignore[arg-type, return-value]
         if isinstance(value, Sequence) and isinstance(example, Sequence):
             return [self.conformed(*pair) for pair in zip(value, example)]
         if isinstance(example, torch.SymInt | int) and not isinstance(example, bool):
@@ -132,7 +138,7 @@ class Walk:
             self._define(size, dim)
         pairs = zip(value.shape, self.shape_of(example))
         shape = [own if dim is None or is_equal(own, dim) else dim for own, dim in pairs]
-        return value.astype(dtype_of(example.dtype)).with_shape(shape)
+        return value.astype(dtype_of(example.dtype.to_real())).with_shape(shape)
 
     def _define(self, size: int | torch.SymInt, dim: Dim) -> None:
         if self.dim_of(size) is None:

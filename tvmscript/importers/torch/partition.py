@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 from tvmscript.importers.torch.decompositions import Decompositions, calls_in
 from tvmscript.importers.torch.programs import Argument, Program
-from tvmscript.importers.torch.table import name_of
+from tvmscript.importers.torch.table import name_of, tensors_of
 from tvmscript.importers.torch.tensors import dtype_of, is_view
 from tvmscript.importers.unsupported import unsupported_operators
 from tvmscript.ir.errors import IRError
@@ -42,7 +42,7 @@ def _inner_calls(node: fx.Node) -> list[fx.Node]:
     return [call for each in found if isinstance(each, fx.GraphModule) for call in calls_in(each)]
 
 
-def _tensors(*nodes: fx.Node) -> list[torch.Tensor]:
+def _results(*nodes: fx.Node) -> list[torch.Tensor]:
     values = tree_leaves([node.meta.get("val") for node in nodes])
     return [each for each in values if isinstance(each, torch.Tensor)]
 
@@ -64,7 +64,7 @@ class Partition:
         self.module, self.weights, self.target = module, weights, target
         self.decompositions, self.outer = Decompositions(), fx.Graph()
         self.copies: dict[fx.Node, fx.Node] = {}
-        devices = (tensor.device for tensor in _tensors(*module.graph.nodes))
+        devices = (tensor.device for tensor in _results(*module.graph.nodes))
         self.device = next((d for d in devices if d.type == "cuda"), torch.device("cpu"))
 
     def compiled(self) -> fx.GraphModule:
@@ -85,7 +85,7 @@ class Partition:
             numbers[node] = first + (first % 2 != is_ours)
             stages[numbers[node]].append(node)
         for number, nodes in sorted(stages.items()):
-            is_work = any(_tensors(node) and not is_view(node) for node in nodes)
+            is_work = any(_results(node) and not is_view(node) for node in nodes)
             if not (number % 2 and is_work and self._call_compiled(nodes)):
                 for node in nodes:
                     self.copies[node] = self.outer.node_copy(node, self.copies.__getitem__)
@@ -102,7 +102,7 @@ class Partition:
             elif (
                 node.meta.get("val") is None
                 or is_random(node)
-                or any(tensor.device != self.device for tensor in _tensors(node))
+                or any(tensor.device != self.device for tensor in _results(node))
             ):  # The first is a check.
                 left.add(node)
             elif not all(map(self._is_supported, [node, *_inner_calls(node)])):
@@ -113,7 +113,7 @@ class Partition:
         return left
 
     def _is_supported(self, node: fx.Node) -> bool:
-        are_plain = all(map(_is_plain, _tensors(node, *node.all_input_nodes)))
+        are_plain = all(map(_is_plain, tensors_of(node)))
         return are_plain and self.decompositions.is_supported(node)
 
     def _own_views(self, node: fx.Node, left: set[fx.Node]) -> None:

@@ -10,6 +10,7 @@ from torch import fx
 
 from tvmscript.importers.arrays import Array
 from tvmscript.importers.builder import ModelBuilder
+from tvmscript.importers.fourier import Complex
 from tvmscript.importers.torch.graphs import Walk
 from tvmscript.importers.torch.symbols import dim_of, formula_of, is_size
 from tvmscript.importers.torch.table import Value
@@ -17,6 +18,7 @@ from tvmscript.importers.torch.tensors import dtype_of
 from tvmscript.ir import relax, scalars
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT64
+from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dim, ShapeExpr, ShapeType, TensorType
 from tvmscript.ops import PUBLIC
 
@@ -89,6 +91,8 @@ def _given_name(size: torch.SymInt) -> str | None:
 def expression(value: Value) -> Expr:
     if isinstance(value, Array):
         return value.expr
+    if isinstance(value, Complex):
+        raise IRError("unsupported", "a result is complex", "return torch.view_as_real of it")
     if isinstance(value, str):
         return relax.StringImm(value)
     if isinstance(value, Sequence):

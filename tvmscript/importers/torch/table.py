@@ -18,6 +18,7 @@ from torch._ops import HigherOrderOperator, OpOverload
 from torch.utils._pytree import tree_leaves
 
 from tvmscript.importers.arrays import Array, constant, scalar
+from tvmscript.importers.fourier import Complex
 from tvmscript.importers.torch.tensors import dtype_of
 from tvmscript.ir import scalars
 from tvmscript.ir.core import Expr
@@ -27,7 +28,7 @@ from tvmscript.ir.types import Dim, Dims
 
 # Python's numbers. A symbolic integer is an `Expr`; a symbolic float or bool an array of rank 0.
 Scalar: TypeAlias = "float | Expr | Array"
-Value: TypeAlias = "Scalar | Subgraph | Sequence[Value] | None"
+Value: TypeAlias = "Scalar | Complex | Subgraph | Sequence[Value] | None"
 
 F = TypeVar("F", bound=Callable[..., Value])
 
@@ -63,7 +64,8 @@ class Call(NamedTuple):
 
     @property
     def dtype(self) -> DataType:
-        return dtype_of(self.example.dtype)
+        """Of the first result, or of its parts if it is complex."""
+        return dtype_of(self.example.dtype.to_real())
 
     @property
     def shape(self) -> Sequence[Dim | None]:
@@ -107,11 +109,22 @@ def name_of(target: object) -> str:
     return f"{space}.{getattr(target, '__name__', target)}"
 
 
+def tensors_of(node: fx.Node) -> list[torch.Tensor]:
+    """Its operands and its results, without their elements."""
+    values = tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+    return [each for each in values if isinstance(each, torch.Tensor)]
+
+
+def converter_of(node: fx.Node) -> Callable[..., Value] | None:
+    if not isinstance(node.target, OpOverload):
+        return CONVERTERS.get(name_of(node.target))
+    is_complex = any(each.is_complex() for each in tensors_of(node))
+    return _overload_converter(node.target, "complex." * is_complex)
+
+
 @cache
-def converter_of(target: object) -> Callable[..., Value] | None:
-    name = name_of(target).removeprefix("aten.")
-    if not isinstance(target, OpOverload):
-        return CONVERTERS.get(name)
+def _overload_converter(target: OpOverload, prefix: str) -> Callable[..., Value] | None:
+    name = prefix + name_of(target).removeprefix("aten.")
     found = CONVERTERS.get(name) or CONVERTERS.get(name.rpartition(".")[0])
     if found is None or target._schema.is_mutable:
         return None
@@ -127,11 +140,14 @@ def converter_of(target: object) -> Callable[..., Value] | None:
 _signature = cache(inspect.signature)
 
 
+def takes_call(converter: Callable[..., Value]) -> bool:
+    return "call" in _signature(converter).parameters
+
+
 def converted(call: Call, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
     target = call.node.target
-    converter = converter_of(target)
+    converter = converter_of(call.node)
     assert converter is not None
-    wanted = _signature(converter).parameters
     positional, keywords = list(args), dict[str, object](kwargs)
     if isinstance(target, OpOverload):
         for formal in target._schema.arguments[len(args) :]:
@@ -140,7 +156,7 @@ def converted(call: Call, args: Sequence[Value], kwargs: Mapping[str, Value]) ->
                 positional.append(value)  # type: ignore[arg-type]
             elif formal.name not in _IGNORED:
                 keywords[formal.name] = value
-    return converter(*positional, **keywords, **({"call": call} if "call" in wanted else {}))
+    return converter(*positional, **keywords, **({"call": call} if takes_call(converter) else {}))
 
 
 def tensor(value: Scalar, dtype: DataType) -> Array:

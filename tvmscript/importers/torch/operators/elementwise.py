@@ -75,6 +75,7 @@ for _names, _function in {
     "log1p": functions.log1p,
     "log2": lambda x: R.log(x.astype(FLOAT64)) / math.log(2),  # Exact at the powers of two.
     "log10": lambda x: R.log(x.astype(FLOAT64)) / math.log(10),
+    "erfc": lambda x: 1 - R.erf(x.astype(FLOAT64)),
     "exp2": lambda x: R.power(2, x),
     "reciprocal": lambda x: 1 / x,
     "hardsigmoid": functions.hard_sigmoid,

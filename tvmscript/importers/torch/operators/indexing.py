@@ -179,7 +179,7 @@ def _bincount(x: Array, weights: Array | None, least: Dim, *, call: Call) -> Arr
     return R.scatter_elements(totals, x.astype(INT64), updates, 0, "add")
 
 
-@converts("_embedding_bag _embedding_bag_forward_only")
+@converts("embedding_bag _embedding_bag _embedding_bag_forward_only")
 def _embedding_bag(
     table: Array,
     indices: Array,
@@ -189,7 +189,7 @@ def _embedding_bag(
     is_sparse: bool,
     weights: Array | None,
     has_last_offset: bool,
-    padding: int,
+    padding: int | None = None,
     *,
     call: Call,
 ) -> Value:
@@ -199,8 +199,15 @@ def _embedding_bag(
     rows = rows if weights is None else rows * weights[:, None]
     # What belongs to no bag goes to one more, which is cut off.
     bags = R.bucketize(iota(indices.size), offsets.astype(INT64), False, True) - 1
-    bags = R.where(R.equal(indices, padding), tensor(count, INT64), bags)
+    if padding is not None and padding >= 0:
+        bags = R.where(R.equal(indices, padding), tensor(count, INT64), bags)
     places, zeros = bags[:, None].broadcast_to(rows.shape), [count + 1, table.shape[1]]
     how = ("sum", "mean", "amax")[mode]
     totals = shapes.full(zeros, 0, table.dtype)
     return [_scatter(totals, 0, places, rows, how, include_self=False, call=call)[:count]]
+
+
+@converts("put")
+def _put(x: Array, places: Array, values: Array, accumulate: bool) -> Array:
+    data, places, values = (each.reshape(each.size) for each in (x, places, values))
+    return _index_put(data, [places], values, accumulate).reshape(*x.shape)

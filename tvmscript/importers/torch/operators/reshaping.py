@@ -10,6 +10,7 @@ from torch import fx
 from tvmscript.importers import shapes
 from tvmscript.importers.arrays import Array, R, is_equal, scalar
 from tvmscript.importers.builder import current
+from tvmscript.importers.quantization import reinterpreted
 from tvmscript.importers.shapes import choose, iota, slice_axis, static
 from tvmscript.importers.torch.table import Call, Value, converts, known_shape
 from tvmscript.importers.torch.tensors import is_dense, is_view, memory_order
@@ -33,6 +34,11 @@ def _same(x: Array, *_: Value) -> Array:
 )
 def _reshape(x: Array, *_: Value, call: Call) -> Array:
     return x.reshape(*known_shape(call))
+
+
+@converts("view.dtype view_copy.dtype")
+def _reinterpret(x: Array, _: Value, *, call: Call) -> Array:
+    return reinterpreted(x, call.dtype, known_shape(call))
 
 
 @converts("squeeze squeeze_copy")
