@@ -1,21 +1,26 @@
-"""TVM's other ways to compile, such as `build` with a schedule and its arguments."""
+"""TVM's `build`, `relax.build`, `tirx.build` and `lower`, on top of `compile`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
-from tvmscript.backend import compile
-from tvmscript.backend.targets import with_host
-from tvmscript.ir.core import BaseFunc
+from tvmscript.backend.driver import Pipeline, compile
+from tvmscript.backend.targets import TargetLike, with_host
+from tvmscript.ir.core import BaseFunc, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.targets import Target
 from tvmscript.runtime.executable import Executable
 from tvmscript.te.schedule import Schedule
+from tvmscript.te.tensor import Tensor
+
+Inputs: TypeAlias = Schedule | BaseFunc | IRModule
+Parameters: TypeAlias = Sequence[Tensor | Var]
 
 
 def lower(
-    inputs: Any, args: Sequence[Any] | None = None, name: str = "main", simple_mode: bool = False
+    inputs: Inputs, args: Parameters | None = None, name: str = "main", simple_mode: bool = False
 ) -> IRModule:
     """A module with the function `name`, from a schedule and its `args` or from a PrimFunc."""
     if isinstance(inputs, Schedule):
@@ -30,15 +35,15 @@ def lower(
 
 
 def build(
-    inputs: Any,
-    args: Any = None,
-    target: Any = None,
-    target_host: Any = None,
+    inputs: Inputs,
+    args: Parameters | TargetLike = None,
+    target: TargetLike = None,
+    target_host: TargetLike = None,
     name: str | None = None,
 ) -> Executable:
     """Compile what `lower` takes. Without a schedule, the second argument may be the target."""
-    if not isinstance(inputs, Schedule) and target is None:
-        args, target = None, args
+    if isinstance(args, str | Mapping | Target):
+        args, target = None, target or args
     own = inputs.attrs.get("global_symbol", "main") if isinstance(inputs, BaseFunc) else None
     module = lower(inputs, args, name or own or "default_function")
     return compile(module, with_host(target, target_host))
@@ -46,10 +51,10 @@ def build(
 
 def build_relax(
     mod: IRModule,
-    target: Any = None,
-    params: Any = None,
-    relax_pipeline: Any = "default",
-    tir_pipeline: Any = "default",
+    target: TargetLike = None,
+    params: Mapping[str, object] | None = None,
+    relax_pipeline: Pipeline = "default",
+    tir_pipeline: Pipeline = "default",
     exec_mode: str = "bytecode",
     *,
     system_lib: bool | None = None,
@@ -61,7 +66,7 @@ def build_relax(
 
 
 def build_tir(
-    mod: IRModule | BaseFunc, target: Any = None, pipeline: Any = "default"
+    mod: IRModule | BaseFunc, target: TargetLike = None, pipeline: Pipeline = "default"
 ) -> Executable:
     """`tirx.build`."""
     return compile(mod, target, tir_pipeline=pipeline)

@@ -40,22 +40,24 @@ def cached(
 ) -> list[Path]:
     """A file for each of `suffixes`. Unless they are there and whole, `make` writes them all."""
     key = _digest(part.encode(errors="backslashreplace") for part in recipe)
-    seal, *files = (_folder(key[0]) / f"{key}{suffix}" for suffix in (".sum", *suffixes))
+    checksum, *files = (_folder(key[0]) / f"{key}{suffix}" for suffix in (".sum", *suffixes))
     with suppress(OSError):
-        if seal.read_bytes() == _digest(map(Path.read_bytes, files)).encode():
-            for path in (seal, *files):
+        if checksum.read_bytes() == _digest(map(Path.read_bytes, files)).encode():
+            for path in (checksum, *files):
                 path.touch()
             return files
     with ExitStack() as stack:
-        new_seal, *new_files = (stack.enter_context(replacing(path)) for path in (seal, *files))
+        new_checksum, *new_files = (
+            stack.enter_context(replacing(path)) for path in (checksum, *files)
+        )
         make(*new_files)
-        new_seal.write_bytes(_digest(map(Path.read_bytes, new_files)).encode())
-    _trim(seal.parent)
+        new_checksum.write_bytes(_digest(map(Path.read_bytes, new_files)).encode())
+    _trim(checksum.parent)
     return files
 
 
 def _trim(folder: Path) -> None:
-    """Remove what was used longest ago, and with it the leavings of builds that were killed."""
+    """Remove the least recently used files, among them the scratch files of killed builds."""
     found = []
     for entry in os.scandir(folder):
         with suppress(OSError):

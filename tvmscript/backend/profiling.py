@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tvmscript.ir.errors import Span
 
@@ -34,7 +34,7 @@ class KernelTime(NamedTuple):
         return self.operations / self.seconds / 1e9
 
 
-def measure(run: Callable[[], Any], sites: Sequence[Site], repeat: int) -> list[KernelTime]:
+def measure(run: Callable[[], object], sites: Sequence[Site], repeat: int) -> list[KernelTime]:
     """In the order of their first calls. Reading the clock adds about a microsecond to each."""
     import tvm_ffi
 

@@ -28,14 +28,16 @@ _CPU_KEYS = ("cpu", "arm_cpu" if ARCHITECTURE == "aarch64" else "x86")
 
 
 class ResolvedTarget(NamedTuple):
+    """A target whose options have been checked. `kind` is "numpy", "c", "cuda" or "ext_dev"."""
+
     kind: str
     tuning: Tuning = THIS_MACHINE  # For "cuda", of the code that launches the kernels.
     cores: int | None = None  # The most threads that a parallel loop uses.
     options: Options = MappingProxyType({})  # For "cuda": "arch" and "tf32".
 
 
-class Fact(NamedTuple):
-    """An option that we cannot change, and accept where it is true of what we build."""
+class FixedOption(NamedTuple):
+    """An option that changes nothing. It is accepted only if it describes what we build anyway."""
 
     holds: Callable[[object], bool]
     otherwise: str
@@ -64,39 +66,39 @@ def _names_this_machine(triple: object) -> bool:
     return architecture_named(processor) == ARCHITECTURE and (is_ours or not rest)
 
 
-_LABEL = Fact(lambda value: isinstance(value, str), "it is a name")
-_ALIGNMENT = Fact(_one_of(1, 2, 4, 8, 16, 32, 64), "memory is aligned to 64 bytes")
-_COMMON_FACTS = {
+_LABEL = FixedOption(lambda value: isinstance(value, str), "it is a name")
+_ALIGNMENT = FixedOption(_one_of(1, 2, 4, 8, 16, 32, 64), "memory is aligned to 64 bytes")
+_COMMON_FIXED = {
     "tag": _LABEL,
     "model": _LABEL,
     "device": _LABEL,  # It is among the keys too, and is checked there.
-    "libs": Fact(_one_of((), ("",)), "kernels are generated, and call no library"),
+    "libs": FixedOption(_one_of((), ("",)), "kernels are generated, and call no library"),
 }
-_CPU_FACTS = {
-    "mtriple": Fact(
+_CPU_FIXED = {
+    "mtriple": FixedOption(
         _names_this_machine,
         f"code is built only for this machine's kind, {ARCHITECTURE} {platform.system()}",
     ),
-    "mfloat-abi": Fact(_one_of("hard"), "floats are passed in registers"),
-    "fast-math": Fact(_is(False), "there is no fast-math"),
+    "mfloat-abi": FixedOption(_one_of("hard"), "floats are passed in registers"),
+    "fast-math": FixedOption(_is(False), "there is no fast-math"),
     **{
-        f"fast-math-{liberty}": Fact(_is(False), "there is no fast-math")
+        f"fast-math-{liberty}": FixedOption(_is(False), "there is no fast-math")
         for liberty in ("nnan", "ninf", "nsz", "arcp")
     },
-    "fast-math-contract": Fact(_is(True), "a multiply-add may always be fused"),
-    "fast-math-reassoc": Fact(_is(True), "a sum may always be reordered"),
+    "fast-math-contract": FixedOption(_is(True), "a multiply-add may always be fused"),
+    "fast-math-reassoc": FixedOption(_is(True), "a sum may always be reordered"),
     "workspace-byte-alignment": _ALIGNMENT,
     "constants-byte-alignment": _ALIGNMENT,
-    "link-params": Fact(_is(True), "constants are always linked in"),
-    "system-lib": Fact(_is(False), "there is no system library; use export_library"),
+    "link-params": FixedOption(_is(True), "constants are always linked in"),
+    "system-lib": FixedOption(_is(False), "there is no system library; use export_library"),
 }
-_GPU_FACTS = {
-    "thread_warp_size": Fact(_one_of(32), "a warp has 32 threads"),
-    "max_num_threads": Fact(_at_least(1024), "a block may have 1024 threads"),
-    "max_threads_per_block": Fact(_at_least(1024), "a block may have 1024 threads"),
-    "max_shared_memory_per_block": Fact(_at_least(48 << 10), "a block may use 48 KiB"),
-    "registers_per_block": Fact(_at_least(1 << 16), "a block may use 65536 registers"),
-    "l2_cache_size_bytes": Fact(_at_least(0), "it is a size"),  # Kernels suit any.
+_GPU_FIXED = {
+    "thread_warp_size": FixedOption(_one_of(32), "a warp has 32 threads"),
+    "max_num_threads": FixedOption(_at_least(1024), "a block may have 1024 threads"),
+    "max_threads_per_block": FixedOption(_at_least(1024), "a block may have 1024 threads"),
+    "max_shared_memory_per_block": FixedOption(_at_least(48 << 10), "a block may use 48 KiB"),
+    "registers_per_block": FixedOption(_at_least(1 << 16), "a block may use 65536 registers"),
+    "l2_cache_size_bytes": FixedOption(_at_least(0), "it is a size"),  # Kernels suit any.
 }
 _CPU_CHOICES = ("mcpu", "march", "mattr", "opt-level", "vector-width", "num-cores")
 
@@ -112,9 +114,9 @@ def resolve_target(target: TargetLike) -> ResolvedTarget:
         _check(name, options | _of_host(host), {}, (), ("cpu",))
         return ResolvedTarget(kind)
     if kind == "cuda":
-        _check(name, options, _GPU_FACTS, ("arch", "mcpu", "tf32"), KINDS["cuda"].keys)
+        _check(name, options, _GPU_FIXED, ("arch", "mcpu", "tf32"), KINDS["cuda"].keys)
         return _on_cpu(kind, _of_host(host), "generic")._replace(options=_on_gpu(options))
-    _check(name, options, _CPU_FACTS, _CPU_CHOICES, (*_CPU_KEYS, name))
+    _check(name, options, _CPU_FIXED, _CPU_CHOICES, (*_CPU_KEYS, name))
     for option, value in _of_host(host).items():
         if options.setdefault(option, value) != value:
             raise _refusal(
@@ -170,7 +172,7 @@ def _of_host(host: object) -> dict[str, object]:
     name, options = _read(Target(host))
     if _KINDS[name] != "c":
         raise _refusal("host", name, 'a host is "c" or "llvm"')
-    _check(name, options, _CPU_FACTS, _CPU_CHOICES, _CPU_KEYS)
+    _check(name, options, _CPU_FIXED, _CPU_CHOICES, _CPU_KEYS)
     return {option: options[option] for option in _CPU_CHOICES if option in options}
 
 
@@ -182,21 +184,25 @@ def _refusal(option: str, value: object, reason: str) -> IRError:
 def _check(
     name: str,
     options: Options,
-    facts: Mapping[str, Fact],
+    fixed: Mapping[str, FixedOption],
     choices: Collection[str],
     keys: Collection[str],
 ) -> None:
     def are_ours(given: object) -> bool:
         return isinstance(given, tuple) and all(key in keys for key in given)
 
-    facts = {**_COMMON_FACTS, **facts, "keys": Fact(are_ours, f"its keys are {', '.join(keys)}")}
+    fixed = {
+        **_COMMON_FIXED,
+        **fixed,
+        "keys": FixedOption(are_ours, f"its keys are {', '.join(keys)}"),
+    }
     for option, value in options.items():
-        if option in facts:
-            if not facts[option].holds(value):
-                raise _refusal(option, value, facts[option].otherwise)
+        if option in fixed:
+            if not fixed[option].holds(value):
+                raise _refusal(option, value, fixed[option].otherwise)
         elif option not in choices:
             listed = f"it takes {', '.join(choices)}" if choices else None
-            hint = did_you_mean(option, [*choices, *facts]) or listed
+            hint = did_you_mean(option, [*choices, *fixed]) or listed
             raise IRError("bad-target", f"the target {name!r} has no option {option!r}", hint)
 
 
@@ -221,7 +227,7 @@ def _on_cpu(kind: str, options: Options, default: str) -> ResolvedTarget:
     features = tuple(map(str, listed if isinstance(listed, tuple) else str(listed).split(",")))
     if not all(re.fullmatch(r"[+-]\w[\w.-]*", feature, re.ASCII) for feature in features):
         raise _refusal("mattr", listed, "it lists features, as in +avx2,-fma")
-    # Whoever lists the features that may be used does not mean all the others of this machine.
+    # A list of features to add starts from a generic processor, not from all that this one has.
     default = "generic" if any(feature[0] == "+" for feature in features) else default
     tuning = Tuning(
         _either(options, "mcpu", "march") or default,

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TypeAlias
 
 from tvmscript.runtime import cpp
+from tvmscript.runtime.executable import Function
 from tvmscript.runtime.module import Module, load_module
-from tvmscript.runtime.packed import PackedFunc
 from tvmscript.runtime.registry import register_global_func
 
 try:
@@ -18,6 +20,8 @@ except ModuleNotFoundError as error:
     message = "tf_op needs TensorFlow: pip install 'tvmscript[tensorflow]'"
     raise ModuleNotFoundError(message, name=error.name) from error
 
+OutputDType: TypeAlias = "tf.DType | str | None"
+OutputShape: TypeAlias = "tf.Tensor | Sequence[int | tf.Tensor | None] | None"
 # A graph names a library by its contents, so that it finds one that has moved, and no other.
 _by_digest: dict[str, Module] = {}
 
@@ -30,7 +34,9 @@ class OpModule:
         self.digest = _digest_of(self.lib_path)
         self.module = _by_digest[self.digest] = load_module(self.lib_path)
 
-    def func(self, name: str, output_dtype: Any = None, output_shape: Any = None) -> TensorFunc:
+    def func(
+        self, name: str, output_dtype: OutputDType = None, output_shape: OutputShape = None
+    ) -> TensorFunc:
         """The op for a function with one output: its result if it is Relax, else its last argument.
 
         `output_shape` is a tensor, or a list of ints and scalar tensors; by default, the first
@@ -44,7 +50,9 @@ class OpModule:
 class TensorFunc:
     """Calling it with tensors runs the op, or adds it to the graph that is being built."""
 
-    def __init__(self, library: OpModule, name: str, output_dtype: Any, output_shape: Any) -> None:
+    def __init__(
+        self, library: OpModule, name: str, output_dtype: OutputDType, output_shape: OutputShape
+    ) -> None:
         library.module.get_function(name)  # A missing one is an error now, not when a graph runs.
         manifest = library.module.manifest
         self._is_for_cpu = manifest.get("device") == "cpu"
@@ -57,7 +65,7 @@ class TensorFunc:
             "returns_output": manifest.get("functions", {}).get(name, {}).get("kind") == "relax",
         }
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: tf.types.experimental.TensorLike) -> tf.Tensor:
         tensors = [tf.convert_to_tensor(arg) for arg in args]
         shape = self._shape(tensors)
         if not self._is_for_cpu:
@@ -67,7 +75,7 @@ class TensorFunc:
 
     apply = __call__
 
-    def _shape(self, tensors: list[Any]) -> Any:
+    def _shape(self, tensors: list[tf.Tensor]) -> tf.Tensor:
         shape = self._output_shape
         if shape is None:
             if not tensors:
@@ -87,7 +95,7 @@ def _digest_of(path: str) -> str:
 
 
 @register_global_func("tvmscript.tf_op.find", override=True)
-def _find(path: str, digest: str, name: str) -> PackedFunc:
+def _find(path: str, digest: str, name: str) -> Function:
     """What a kernel asks before its first run."""
     if digest not in _by_digest:
         if not os.path.isfile(path) or _digest_of(path) != digest:
@@ -99,7 +107,7 @@ def _find(path: str, digest: str, name: str) -> PackedFunc:
     return _by_digest[digest][name]
 
 
-def _compiled_op() -> Any:
+def _compiled_op() -> ModuleType:
     version = f"-DTENSORFLOW_RELEASE={tf.__version__}"  # It only tells the cached builds apart.
     # NDEBUG is how TensorFlow itself is built, and its headers differ without it.
     flags = [*tf.sysconfig.get_compile_flags(), "-DNDEBUG", "-O1", "-w", version]

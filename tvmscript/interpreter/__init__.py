@@ -8,7 +8,7 @@ from typing import Any
 from tvmscript.interpreter import builtins, memory
 from tvmscript.interpreter.relax import Interpreter
 from tvmscript.ir.module import IRModule
-from tvmscript.runtime.executable import Executable
+from tvmscript.runtime.executable import Executable, Function
 
 
 class InterpretedModule(Executable):
@@ -18,5 +18,5 @@ class InterpretedModule(Executable):
         self._public = public
         self._interpreter = Interpreter(module.clone())
 
-    def load(self, name: str) -> Callable[..., Any]:
+    def load(self, name: str) -> Function:
         return self._interpreter.function(self._public[name])

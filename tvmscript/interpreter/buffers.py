@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tvmscript.interpreter.scalars import in_range
+from tvmscript.interpreter.scalars import Mask, in_range
 from tvmscript.ir.dtype import DataType
 
 
@@ -36,8 +36,10 @@ def packed_strides(shape: Sequence[int]) -> list[int]:
 
 
 class View:
-    """A buffer as the program runs. `offset` is in elements; it is an array where each of the
-    iterations that run at once has a buffer of its own. A vector's lanes are the last axis."""
+    """A buffer as the program runs. Offsets are in elements. A vector's lanes are the last axis.
+
+    If iterations that run at once each allocate the buffer, `copies` has the offset of each one's.
+    """
 
     def __init__(
         self,
@@ -46,7 +48,7 @@ class View:
         dtype: DataType,
         shape: Sequence[int],
         strides: Sequence[int] = (),
-        offset: Any = 0,
+        offset: int = 0,
         function: str = "",
     ) -> None:
         self._place = f"{name}, in {function}" if function else name
@@ -54,13 +56,14 @@ class View:
             raise ValueError(f"{name} cannot have a dimension of {min(shape)}")
         self.name, self.data, self.dtype, self.shape = name, data, dtype, tuple(shape)
         self.strides, self.offset = tuple(strides or packed_strides(shape)), offset
+        self.copies: np.ndarray | int = 0
         size = dtype.element.itemsize
         self._skipped, start = divmod(data.offset, size)
         usable = max(len(data.memory) - start, 0) // size * size
         self._elements = data.memory[start : start + usable].view(dtype.element.numpy())
 
-    def _positions(self, indices: Sequence[np.ndarray], active: Any) -> np.ndarray:
-        position = np.asarray(self.offset, np.int64)
+    def _positions(self, indices: Sequence[np.ndarray], active: Mask) -> np.ndarray:
+        position = np.asarray(self.offset + self.copies, np.int64)
         for axis, (index, extent, stride) in enumerate(zip(indices, self.shape, self.strides)):
             place = f"axis {axis} of {self._place}"
             position = position + in_range(index.astype(np.int64), extent, active, place) * stride
@@ -70,13 +73,13 @@ class View:
         position, place = np.asarray(position + self._skipped), f"the memory of {self._place}"
         return in_range(position, len(self._elements), active, place)
 
-    def load(self, indices: Sequence[np.ndarray], active: Any) -> np.ndarray:
+    def load(self, indices: Sequence[np.ndarray], active: Mask) -> np.ndarray:
         positions = self._positions(indices, active)
         if not self._elements.size:  # No point is active, then.
             return np.zeros(positions.shape, self._elements.dtype)
         return np.asarray(self._elements[positions])
 
-    def store(self, indices: Sequence[np.ndarray], value: np.ndarray, active: Any) -> None:
+    def store(self, indices: Sequence[np.ndarray], value: np.ndarray, active: Mask) -> None:
         if not self._elements.flags.writeable:
             raise ValueError(f"{self.name} is written to, but its memory is read-only")
         positions, value, mask = np.broadcast_arrays(
@@ -88,12 +91,6 @@ class View:
     def address(self, indices: Sequence[np.ndarray]) -> Pointer:
         position = sum(int(index) * stride for index, stride in zip(indices, self.strides))
         return self.data.plus((self.offset + position) * self.dtype.itemsize)
-
-    def packed(self) -> View:
-        """Itself if its elements are in row-major order, or else a copy in which they are."""
-        if (elements := self.array()).flags.c_contiguous:
-            return self
-        return View(self.name, Pointer.to(elements.copy()), self.dtype, self.shape)
 
     def array(self) -> np.ndarray:
         """The elements themselves."""

@@ -14,45 +14,58 @@ from tvmscript.ir.dtype import DataType
 from tvmscript.ir.relax import Call
 from tvmscript.ir.types import ShapeType, TensorType
 from tvmscript.ops.system.memory import bytes_as
+from tvmscript.runtime.tensors import ShapeTuple
 
 _BYTE = DataType("uint8")
 
 
-def _storage(size: Any, dtype: DataType) -> np.ndarray:
-    """`size` is a shape or a number."""
+def _storage(size: ShapeTuple | np.integer, dtype: DataType) -> np.ndarray:
     return zeros(np.ravel(size).tolist(), dtype)
 
 
 @builtin("builtin.alloc_tensor")
-def _allocate_tensor(frame: Frame, call: Call, args: list[Any]) -> np.ndarray:
-    shape, dtype, *_ = args
+def _allocate_tensor(
+    frame: Frame, call: Call, shape: ShapeTuple, dtype: DataType, *_: object
+) -> np.ndarray:
     return zeros(shape, dtype)
 
 
 @builtin("memory.alloc_storage")
-def _allocate_bytes(frame: Frame, call: Call, args: list[Any]) -> np.ndarray:
-    return _storage(args[0], _BYTE)
+def _allocate_bytes(
+    frame: Frame, call: Call, size: ShapeTuple | np.integer, *_: object
+) -> np.ndarray:
+    return _storage(size, _BYTE)
 
 
 @builtin("vm.alloc_storage")
-def _allocate_elements(frame: Frame, call: Call, args: list[Any]) -> np.ndarray:
-    shape, _, dtype, _ = args
+def _allocate_elements(
+    frame: Frame, call: Call, shape: ShapeTuple, device: object, dtype: DataType, scope: object
+) -> np.ndarray:
     return _storage(shape, dtype)
 
 
 @builtin("memory.alloc_tensor", "vm.alloc_tensor")
-def _place_tensor(frame: Frame, call: Call, args: list[Any]) -> np.ndarray:
-    storage, offset, shape, dtype, _ = args
+def _place_tensor(
+    frame: Frame,
+    call: Call,
+    storage: object,
+    offset: int,
+    shape: object,
+    dtype: DataType,
+    device: object,
+) -> np.ndarray:
     matcher = Matcher(frame.values)
-    matcher.match(storage, TensorType(None, None), "the storage")
+    storage = matcher.match(storage, TensorType(None, None), "the storage")
     if offset % dtype.itemsize:
         raise ValueError(f"the offset must be a multiple of {dtype.itemsize}, not {offset}")
     return bytes_as(storage, offset, matcher.match(shape, ShapeType(), "the shape"), dtype)
 
 
 @builtin("vm.call_tir_dyn")
-def _call_with_sizes(frame: Frame, call: Call, args: list[Any]) -> tuple[()]:
-    function, (*tensors, sizes) = args
+def _call_with_sizes(
+    frame: Frame, call: Call, function: object, args: tuple[Any, ...]
+) -> tuple[()]:
+    *tensors, sizes = args
     function = frame.interpreter.function(function) if isinstance(function, str) else function
     run_to_end(start_call(function, (*tensors, *sizes)))
     return ()

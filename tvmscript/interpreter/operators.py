@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tvmscript.interpreter.values import require_allocatable, type_of
+from tvmscript.interpreter.values import require_allocatable, size_of, type_of
 from tvmscript.ir import scalars
 from tvmscript.ir.core import Expr, PrimType, TupleType, Type, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import Call, Tuple
-from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
+from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType, dim_expr
 from tvmscript.ops import Operator
 from tvmscript.ops.system.calls import fields_of
 from tvmscript.ops.system.memory import view
@@ -21,21 +22,23 @@ from tvmscript.runtime.tensors import ShapeTuple
 _ERRORS = {"dtype-mismatch": TypeError, "index-out-of-range": IndexError}
 
 
-def apply(declared: Operator, call: Call, args: list[Any]) -> Any:
+def apply(declared: Operator, call: Call, args: list[object]) -> object:
     """The result of `call` on the values `args`. Where its types left something open, the type
     rule is asked again, now that all is known."""
     assert declared.evaluate is not None
-    ty = call.ty if all(map(_is_exact, call.args)) else _actual_type(declared, call, args)
+    ty = call.ty
+    if ty is None or not all(map(_is_exact, call.args)):
+        ty = _actual_type(declared, call, args)
     for field in fields_of(ty):
         if isinstance(field, TensorType) and field.is_closed and field.dims and field.dtype:
-            require_allocatable(field.dims, field.dtype)
+            require_allocatable([size_of(dim_expr(dim), {}) for dim in field.dims], field.dtype)
     operands = args if declared.sees_bits else map(_widened, args)
     with np.errstate(all="ignore"):
         result = _converted(declared.evaluate(*operands, **call.attrs), ty)
     return result if declared is view else _detached(result, args)
 
 
-def _actual_type(declared: Operator, call: Call, args: list[Any]) -> Type:
+def _actual_type(declared: Operator, call: Call, args: list[object]) -> Type:
     try:
         return declared.infer(call.replace(args=tuple(map(_stand_in, args, call.args))))
     except IRError as error:  # The program is well formed: it is the values that do not fit.
@@ -43,22 +46,19 @@ def _actual_type(declared: Operator, call: Call, args: list[Any]) -> Type:
         raise kind(f"R.{declared.name}: {error.message}") from None
 
 
-def _detached(result: Any, operands: Any) -> Any:
-    """A copy of what NumPy gave as a view, unless that is of something that nobody can change."""
+def _detached(result: object, operands: Sequence[object]) -> object:
+    """`result`, but copied where it is a view of an operand that could be overwritten later."""
     if type(result) is tuple:
         return tuple(_detached(field, operands) for field in result)
-    if not isinstance(result, np.ndarray):
-        return result
-    for operand in operands:
-        if type(operand) is tuple:
-            result = _detached(result, operand)
-        elif _can_change(operand) and np.may_share_memory(result, operand):
-            return result.copy("K")
+    if isinstance(result, np.ndarray) and _may_change(result, operands):
+        return result.copy("K")
     return result
 
 
-def _can_change(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.flags.writeable
+def _may_change(result: np.ndarray, operand: object) -> bool:
+    if isinstance(operand, np.ndarray):
+        return operand.flags.writeable and np.may_share_memory(result, operand)
+    return isinstance(operand, tuple | list) and any(_may_change(result, each) for each in operand)
 
 
 def _is_exact(arg: Expr) -> bool:
@@ -70,7 +70,7 @@ def _is_exact(arg: Expr) -> bool:
     return arg.is_closed or (isinstance(arg, ShapeExpr) and all(v.is_closed for v in arg.values))
 
 
-def _stand_in(value: Any, written: Expr | None = None) -> Expr:
+def _stand_in(value: object, written: Expr | None = None) -> Expr:
     """An expression that says all that a type rule may ask about `value`."""
     if written is not None and written.is_closed:
         return written
@@ -83,13 +83,15 @@ def _stand_in(value: Any, written: Expr | None = None) -> Expr:
     return Var("operand", type_of(value))
 
 
-def _widened(value: Any) -> Any:
+def _widened(value: object) -> object:
     if type(value) is tuple:
         return tuple(map(_widened, value))
-    return numerics.widened(value) if isinstance(value, np.ndarray | np.generic) else value  # type: ignore[arg-type]
+    if isinstance(value, np.generic):
+        return numerics.widened(np.asarray(value))[()]
+    return numerics.widened(value) if isinstance(value, np.ndarray) else value
 
 
-def _converted(value: Any, ty: Type) -> Any:
+def _converted(value: Any, ty: Type) -> object:
     if isinstance(ty, TupleType):
         return tuple(map(_converted, value, ty.fields))
     if isinstance(ty, TensorType):

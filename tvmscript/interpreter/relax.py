@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cached_property, partial
 from types import GeneratorType
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from tvmscript.arith.subtyping import fits
 from tvmscript.interpreter import operators
 from tvmscript.interpreter.scalars import ScalarEvaluator
 from tvmscript.interpreter.stack import Closure, Steps, packed_copies, run_to_end, start_call
-from tvmscript.interpreter.values import Matcher, size_of, writable
+from tvmscript.interpreter.values import Environment, Matcher, size_of, writable
 from tvmscript.ir import relax
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, GlobalVar, Op, PrimType, StringImm, Type, Var
@@ -29,26 +28,26 @@ from tvmscript.ir.traversal import walk
 from tvmscript.ir.types import ShapeExpr, TensorType
 from tvmscript.ops import DECLARED
 from tvmscript.runtime.copies import Parameter, Use
+from tvmscript.runtime.executable import Function
 from tvmscript.runtime.tensors import ShapeTuple
 from tvmscript.tir.dependence import written_buffers
 
-Environment = dict[Var, Any]
-# What the operators do that have no reference because they call, allocate or have effects.
-# One that calls a function may give the steps to its result.
-BUILTINS: dict[str, Callable[[Frame, relax.Call, list[Any]], Any]] = {}
+# The operators that have no NumPy reference, because they call, allocate or have effects. Each
+# takes the frame, the call and its operands' values, and gives a result or the steps to one.
+BUILTINS: dict[str, Callable[..., object]] = {}
 
 
 class Interpreter:
     """The functions of one module. `observe` is shown each binding that runs, with its value."""
 
     def __init__(
-        self, module: IRModule, observe: Callable[[relax.Binding, Any], None] | None = None
+        self, module: IRModule, observe: Callable[[relax.Binding, object], None] | None = None
     ) -> None:
         self.module, self.observe = module, observe
         self._last_uses: dict[int, list[list[Var]]] = {}
         self._known_parameters: dict[str, list[Parameter]] = {}
 
-    def function(self, name: str) -> Any:
+    def function(self, name: str) -> Function:
         definition = self.module[name]
         if isinstance(definition, relax.ExternFunc):
             return _packed(definition.global_symbol)
@@ -75,7 +74,7 @@ class Interpreter:
                 known.append(Parameter(what, use if at in changed else "reads", is_viewed))
         return self._known_parameters[name]
 
-    def _run_prim_func(self, name: str, args: list[Any]) -> Any:
+    def _run_prim_func(self, name: str, args: list[object]) -> object:
         """A buffer without strides takes packed elements."""
         from tvmscript.interpreter.tir import run_prim_func
 
@@ -92,7 +91,7 @@ class Interpreter:
         return result
 
     def run(
-        self, function: relax.Function, name: str, captured: Environment, args: list[Any]
+        self, function: relax.Function, name: str, captured: Environment, args: list[object]
     ) -> Steps:
         if len(args) != len(function.params):
             wanted = ", ".join(param.name for param in function.params)
@@ -122,7 +121,7 @@ class Interpreter:
         return self._last_uses[id(body)]
 
 
-def _packed(name: str) -> Any:
+def _packed(name: str) -> Function:
     from tvmscript.runtime.registry import get_global_func
 
     return get_global_func(name)
@@ -131,16 +130,17 @@ def _packed(name: str) -> Any:
 def _local_function(
     interpreter: Interpreter, function: relax.Function, var: Var, captured: Environment
 ) -> Closure:
-    """It can call itself as `var`. To hold itself would be a cycle, and delay freeing the rest."""
+    """A closure that can call itself as `var`. It makes itself anew for that, since a reference
+    cycle would keep what it captured alive until the next garbage collection."""
 
-    def start(args: list[Any]) -> Steps:
+    def start(args: list[object]) -> Steps:
         itself = _local_function(interpreter, function, var, captured)
         return interpreter.run(function, var.name, captured | {var: itself}, args)
 
     return Closure(start)
 
 
-def _is_bulky(value: Any) -> bool:
+def _is_bulky(value: object) -> bool:
     return isinstance(value, np.ndarray) or type(value) is tuple
 
 
@@ -150,26 +150,26 @@ class Frame:
     def __init__(self, interpreter: Interpreter, values: Environment) -> None:
         self.interpreter, self.values = interpreter, values
 
-    def receive(self, params: tuple[Var, ...], args: list[Any], name: str) -> None:
+    def receive(self, params: tuple[Var, ...], args: list[object], name: str) -> None:
         matcher = Matcher(self.values)
         # A scalar may be a dimension of the other parameters, so the scalars come first.
         for param, arg in sorted(zip(params, args), key=lambda p: type(p[0].ty) is not PrimType):
             self.values[param] = matcher.match(
-                self._for(param, arg), param.ty, f"parameter {param.name} of {name}"
+                self._writable_if_needed(param, arg), param.ty, f"parameter {param.name} of {name}"
             )
         matcher.finish()
 
-    def _for(self, var: Var, value: Any) -> Any:
+    def _writable_if_needed(self, var: Var, value: object) -> object:
         """A variable that is overwritten has its own copy of a constant."""
         return writable(value) if var in self.interpreter.overwrites.variables else value
 
-    def checked(self, value: Any, ty: Type, what: str) -> Any:
+    def checked(self, value: object, ty: Type | None, what: str) -> object:
         matcher = Matcher(self.values)
         value = matcher.match(value, ty, what)
         matcher.finish()
         return value
 
-    def evaluate(self, expr: Expr) -> Any:
+    def evaluate(self, expr: Expr) -> object:
         if isinstance(expr, Var):
             return self.values[expr]
         if isinstance(expr, relax.Call):
@@ -184,7 +184,9 @@ class Frame:
         if isinstance(expr, relax.Tuple):
             return tuple(map(self.evaluate, expr.fields))
         if isinstance(expr, relax.TupleGetItem):
-            return self.evaluate(expr.tuple_value)[expr.index]
+            fields = self.evaluate(expr.tuple_value)
+            assert isinstance(fields, tuple)  # Its type was checked when it was bound.
+            return fields[expr.index]
         if isinstance(expr, relax.If):
             return self.evaluate(self._branch(expr))
         if isinstance(expr, relax.SeqExpr):
@@ -212,12 +214,12 @@ class Frame:
         return bool(value.item())
 
     def sequence(self, body: relax.SeqExpr, is_last: bool = False) -> Steps:
-        """If it `is_last`, the function does nothing after it."""
+        """Run `body`. With `is_last`, it is in tail position."""
         for binding, dying in zip(body.bindings(), self.interpreter.last_uses(body)):
             var, expr = binding.var, binding.value
             is_result = is_last and binding is final_binding(body)
             if isinstance(expr, relax.Function):
-                value = self._closure(expr, var)
+                value: object = self._closure(expr, var)
             elif isinstance(expr, relax.If):
                 value = yield from self.sequence(self._branch(expr), is_result)
             else:
@@ -234,7 +236,7 @@ class Frame:
                 value = self.checked(value, binding.ty, f"the value of {var.name}")
             # An annotation may claim more than is known, as may a call of unknown code.
             self.values[var] = self.checked(
-                self._for(var, value), var.ty, f"the value of {var.name}"
+                self._writable_if_needed(var, value), var.ty, f"the value of {var.name}"
             )
             if self.interpreter.observe and not isinstance(expr, relax.Function):
                 self.interpreter.observe(binding, self.values[var])
@@ -247,13 +249,13 @@ class Frame:
         captured = {part: self.values[part] for part in used}
         return _local_function(self.interpreter, function, var, captured)
 
-    def _call(self, call: relax.Call) -> Any:
+    def _call(self, call: relax.Call) -> object:
         args = [self.evaluate(arg) for arg in call.args]
         if not isinstance(call.op, Op):
             return start_call(self.evaluate(call.op), args)
         declared = DECLARED[call.op]
         if declared.name in BUILTINS:
-            return BUILTINS[declared.name](self, call, args)
+            return BUILTINS[declared.name](self, call, *args)
         if declared.evaluate is None:
             raise IRError("unsupported", f"R.{declared.name} cannot run on the numpy target")
         return operators.apply(declared, call, args)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,12 +12,18 @@ from tvmscript.ir import prim
 from tvmscript.ir.core import Expr, StringImm, Var
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import post_order
 from tvmscript.runtime import numerics
 from tvmscript.te.arrays import CHECKED, IN_RANGE
-from tvmscript.tir.failures import DIVISIONS, is_eager
+from tvmscript.tir.failures import DIVISIONS, chained_operands, is_eager
 
-_BINARY: dict[type, Callable[[Any, Any], Any]] = {
+# The points of a grid at which something is really evaluated, or True for all of them.
+Mask: TypeAlias = np.ndarray | bool
+# Gives the value of an operand that is a number and has been evaluated.
+Operands: TypeAlias = Callable[[Expr], np.ndarray]
+
+_BINARY: dict[type, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     prim.Add: np.add, prim.Sub: np.subtract, prim.Mul: np.multiply,
     prim.Div: numerics.divide, prim.Mod: numerics.mod,
     prim.FloorDiv: numerics.floor_divide, prim.FloorMod: numerics.floor_mod,
@@ -31,7 +37,7 @@ _NUMPY_HAS = (
     "acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh exp exp2 fabs floor fmod hypot "
     "isfinite isinf isnan log log10 log1p log2 nextafter round sin sinh sqrt tan tanh trunc"
 )
-FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     **{name: getattr(np, name) for name in _NUMPY_HAS.split()},
     "erf": numerics.erf,
     "pow": numerics.power,
@@ -54,7 +60,7 @@ _ON_INTEGERS = (
 )  # fmt: skip
 
 
-def _is_eager(expr: Any) -> bool:
+def _is_eager(expr: Node) -> bool:
     return is_eager(expr) and prim.intrinsic_name(expr) != "address_of"  # That loads nothing.
 
 
@@ -65,15 +71,21 @@ class ScalarEvaluator:
     Use it under `np.errstate(all="ignore")`.
     """
 
-    def __init__(self, values: Mapping[Var, Any]) -> None:
-        self.values: Any = values
-        # Each ends in its root, which keeps the id. With each part, whether it is a guard.
+    def __init__(self, values: dict[Var, Any]) -> None:
+        self.values = values
+        # The parts of each root in the order of evaluation. The root is last, which keeps its id
+        # in use. With each part, whether it is a `T.Select` that guards its sides.
         self._orders: dict[int, list[tuple[Expr, bool]]] = {}
 
-    def evaluate(self, root: Expr, active: Any = True) -> Any:
+    def evaluate(self, root: Expr, active: Mask = True) -> np.ndarray:
+        """The value of an expression that is a number."""
         return self._evaluate(root, active, {})
 
-    def _evaluate(self, root: Expr, active: Any, results: dict[int, Any]) -> Any:
+    def evaluate_any(self, root: Expr, active: Mask = True) -> object:
+        """The value of an expression that may also be a string, a pointer or a buffer."""
+        return self._evaluate(root, active, {})
+
+    def _evaluate(self, root: Expr, active: Mask, results: dict[int, Any]) -> Any:
         """`results` has the parts that are already known at the active points, and gets more."""
         if id(root) not in self._orders:
             parts = (part for part in post_order(root, _is_eager) if isinstance(part, Expr))
@@ -83,13 +95,16 @@ class ScalarEvaluator:
         for expr, guards in self._orders[id(root)]:
             if id(expr) in results:
                 continue
-            if guards:
+            if guards and isinstance(expr, prim.Select):
                 results[id(expr)] = self._select(expr, active, results)
+            elif isinstance(expr, prim.PrimCall):
+                args = [results[id(arg)] for arg in expr.args] if _is_eager(expr) else []
+                results[id(expr)] = self._call(expr, args, active)
             else:
                 results[id(expr)] = self._compute(expr, lambda part: results[id(part)], active)
         return results[id(root)]
 
-    def _select(self, select: Any, active: Any, results: dict[int, Any]) -> np.ndarray:
+    def _select(self, select: prim.Select, active: Mask, results: dict[int, object]) -> np.ndarray:
         test = self._evaluate(select.condition, active, results)
         sides = [
             self._evaluate(side, active if chosen.all() else active & chosen, dict(results))
@@ -99,7 +114,7 @@ class ScalarEvaluator:
         ]
         return np.where(test, sides[0], sides[1])
 
-    def _compute(self, expr: Any, of: Callable[[Expr], Any], active: Any) -> Any:
+    def _compute(self, expr: Expr, of: Operands, active: Mask) -> object:
         if isinstance(expr, Var):
             return self.values[expr]
         if isinstance(expr, prim.IntImm):
@@ -120,41 +135,39 @@ class ScalarEvaluator:
         if isinstance(expr, prim.Select):
             return np.where(of(expr.condition), of(expr.true_value), of(expr.false_value))
         if isinstance(expr, prim.Let):
-            self.values[expr.var] = self.evaluate(expr.value, active)
-            return self.evaluate(expr.body, active)
-        if isinstance(expr, prim.PrimCall):
-            return self._call(expr, of, active)
+            self.values[expr.var] = self.evaluate_any(expr.value, active)
+            return self.evaluate_any(expr.body, active)
         return expr.value if isinstance(expr, StringImm) else self.other(expr, of, active)
 
-    def other(self, expr: Any, of: Callable[[Expr], Any], active: Any) -> Any:
-        """What a subclass adds: loads, vectors and other calls."""
+    def other(self, expr: Expr, of: Operands, active: Mask) -> np.ndarray | None:
+        """What a subclass adds: loads and vectors. The callee of a call has no value."""
         if isinstance(expr, prim.PrimExpr):
             raise IRError("unsupported", f"the numpy target cannot evaluate {expr!r}")
+        return None
 
-    def _logical(self, expr: prim.Logical, active: Any) -> Any:
+    def other_call(self, call: prim.PrimCall, args: list[object]) -> object:
+        """What a subclass adds: the calls that are not arithmetic."""
+        raise IRError("unsupported", f"the numpy target cannot evaluate {call!r}")
+
+    def _logical(self, expr: prim.Logical, active: Mask) -> np.ndarray:
         """As in C, the right side is evaluated only where it decides."""
-        kind, operands = type(expr), []
-        first: Any = expr
-        while type(first) is kind:
-            operands.append(first.b)
-            first = first.a
+        kind, (first, *operands) = type(expr), chained_operands(expr)
         value = self.evaluate(first, active)
-        for operand in reversed(operands):
+        for operand in operands:
             undecided = active & (value if kind is prim.And else ~value)
             if np.any(undecided):
                 right = self.evaluate(operand, undecided)
                 value = value & right if kind is prim.And else value | right
         return np.asarray(value)
 
-    def _call(self, call: prim.PrimCall, of: Callable[[Expr], Any], active: Any) -> Any:
+    def _call(self, call: prim.PrimCall, args: list[Any], active: Mask) -> object:
         name = prim.intrinsic_name(call)
         if name == "if_then_else":
             test = self.evaluate(call.args[0], active)
             if test.all() or not test.any():
-                return self.evaluate(call.args[1 if test.all() else 2], active)
+                return self.evaluate_any(call.args[1 if test.all() else 2], active)
             then = self.evaluate(call.args[1], active & test)
             return np.where(test, then, self.evaluate(call.args[2], active & ~test))
-        args = [] if name == "address_of" else [of(arg) for arg in call.args]
         if name in FUNCTIONS:
             if name not in _ON_INTEGERS and not call.args[0].dtype.is_float:
                 args = [arg.astype(np.float64) for arg in args]
@@ -173,7 +186,7 @@ class ScalarEvaluator:
             if np.any(active & ~args[1]):
                 raise ValueError(args[3])
             return args[2]
-        return self.other(call, of, active)
+        return self.other_call(call, args)
 
 
 def _same_size(a: DataType, b: DataType) -> bool:
@@ -184,7 +197,9 @@ def _arithmetic(array: np.ndarray) -> np.ndarray:
     return array.astype(np.int8) if array.dtype == bool else numerics.widened(array)
 
 
-def in_range(index: np.ndarray, extent: Any, active: Any, place: str = "") -> np.ndarray:
+def in_range(
+    index: np.ndarray, extent: np.ndarray | int, active: Mask, place: str = ""
+) -> np.ndarray:
     """`index`, which must lie in [0, extent) where it is active; elsewhere it is made 0."""
     outside = (index < 0) | (index >= extent)
     if not outside.any():

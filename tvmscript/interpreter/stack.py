@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from types import GeneratorType
 from typing import Any, TypeAlias
 
@@ -14,8 +14,8 @@ from tvmscript.runtime.copies import ArgumentCopies, Parameter
 from tvmscript.runtime.resources import RecursionGuard
 
 MOST_NESTED_CALLS = 100_000  # Deeper recursion is taken to be endless, as in compiled code.
-# Work in progress. It yields other such work, or a finished value, and is sent the result.
-Steps: TypeAlias = Generator[Any, Any, Any]
+# A call in progress. To make another call it yields that one's steps, and is sent the result.
+Steps: TypeAlias = Generator[object, object, object]
 
 
 class Closure:
@@ -25,38 +25,38 @@ class Closure:
 
     def __init__(
         self,
-        start: Callable[[list[Any]], Any],
+        start: Callable[[list[object]], object],
         parameters: Callable[[], Sequence[Parameter]] = tuple,
     ) -> None:
         self.start, self._parameters = start, parameters
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         copies = ArgumentCopies(_needs_copy)
-        given = copies.arguments(map(_as_given, args), self._parameters())
+        given = copies.arguments(map(_normalized, args), self._parameters())
         result = run_to_end(self.start([imported(arg) for arg in given]))
         copies.copy_out()
         return exported(result)
 
 
-def _as_given(value: Any) -> Any:
-    if type(value) in (tuple, list):
-        return tuple(map(_as_given, value))
+def _normalized(value: object) -> object:
+    if type(value) is tuple or type(value) is list:
+        return tuple(map(_normalized, value))
     return value.value if isinstance(value, Constant) else value
 
 
 def _needs_copy(array: np.ndarray, param: Parameter) -> bool:
-    """Inside, what is read-only is taken for a constant, and is copied where it is overwritten."""
+    """The interpreter takes a read-only array for a constant, and would hide a write to it."""
     if not array.dtype.isnative or (param.is_viewed and not array.flags.c_contiguous):
         return True
     return not (array.flags.writeable or param.use == "reads")
 
 
 def packed_copies() -> ArgumentCopies:
-    """Of packed copies. Constants have nothing to write back."""
+    """For a callee that needs packed arrays. Constants, which are read-only, are left alone."""
     return ArgumentCopies(lambda array, _: array.flags.writeable and not array.flags.carray, "C")
 
 
-def start_call(function: Any, args: Any) -> Any:
+def start_call(function: object, args: Iterable[object]) -> object:
     """The result of calling a function value with the interpreter's values, or the steps to it."""
     if isinstance(function, Closure):
         return function.start(list(args))
@@ -68,8 +68,8 @@ def start_call(function: Any, args: Any) -> Any:
     return imported(result)
 
 
-def run_to_end(value: Any) -> Any:
-    """`value`, or if it is steps, what they lead to."""
+def run_to_end(value: object) -> object:
+    """The result of a call that `start_call` began."""
     calls: list[Steps] = []
     guard = RecursionGuard()
     while True:

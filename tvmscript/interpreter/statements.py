@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import builtins
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from tvmscript.interpreter.buffers import Pointer, View, packed_strides
-from tvmscript.interpreter.calls import CallEvaluator, is_elementwise
+from tvmscript.interpreter.calls import CallEvaluator, Finder, is_elementwise
+from tvmscript.interpreter.scalars import Mask
 from tvmscript.ir import prim, tir
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import outside_variables, walk
 from tvmscript.tir.dependence import Dependences, has_jumps, memory_owners
 from tvmscript.tir.unblock import is_statement
@@ -38,7 +38,6 @@ class _Return(Exception):
     pass
 
 
-_PACKED_CALLS = ("call_packed", "call_cpacked")
 _JUMPS = {"break_loop": _Break, "continue_loop": _Continue}
 
 
@@ -55,15 +54,15 @@ def independent_loops(body: tir.Stmt) -> dict[tir.For, int]:
     return found
 
 
-def _works_on_arrays(part: Any) -> bool:
+def _works_on_arrays(part: Node) -> bool:
     if isinstance(part, prim.PrimCall):
         return is_elementwise(part)
     return not isinstance(part, tir.DeclBuffer | tir.AssertStmt)
 
 
 def _size_of(buffer: Buffer) -> int | None:
-    is_plain = all(isinstance(dim, prim.IntImm) for dim in buffer.shape)
-    return math.prod(map(int, buffer.shape)) if is_plain and not buffer.strides else None  # type: ignore[arg-type]
+    dims = [dim.value for dim in buffer.shape if isinstance(dim, prim.IntImm)]
+    return math.prod(dims) if len(dims) == len(buffer.shape) and not buffer.strides else None
 
 
 class StatementRunner(CallEvaluator):
@@ -73,15 +72,15 @@ class StatementRunner(CallEvaluator):
     def __init__(
         self,
         name: str,
-        values: dict[Var, Any],
-        find: Callable[[str], Any],
+        values: dict[Var, object],
+        find: Finder,
         at_once: dict[tir.For, int],
     ) -> None:
         super().__init__(values, find)
         self._name, self._at_once = name, at_once
         self._grid: tuple[int, ...] = ()  # The iterations that are running, the innermost first.
 
-    def result(self, body: tir.Stmt) -> Any:
+    def result(self, body: tir.Stmt) -> object:
         """Run `body`, and give what it returns."""
         try:
             self._run(body, True)
@@ -90,45 +89,43 @@ class StatementRunner(CallEvaluator):
             return value[()] if isinstance(value, np.ndarray) else value
         return None
 
-    def _run(self, body: tir.Stmt, active: Any) -> None:
-        stmt: Any
+    def _run(self, body: tir.Stmt, active: Mask) -> None:
         for stmt in tir.statements(body):
-            kind = type(stmt)
-            if kind is tir.BufferStore:
+            if type(stmt) is tir.BufferStore:
                 value = self.evaluate(stmt.value, active)
                 indices = [self.evaluate(index, active) for index in stmt.indices]
                 self.values[stmt.buffer].store(indices, value, active)
-            elif kind is tir.For:
+            elif type(stmt) is tir.For:
                 self._loop(stmt, active)
-            elif kind is tir.While:
+            elif type(stmt) is tir.While:
                 self._while(stmt, active)
-            elif kind is tir.IfThenElse:
+            elif type(stmt) is tir.IfThenElse:
                 test = self.evaluate(stmt.condition, active) != 0
                 for branch, taken in ((stmt.then_case, test), (stmt.else_case, ~test)):
                     if branch is not None and (inside := _narrowed(active, taken)) is not None:
                         self._run(branch, inside)
-            elif kind is tir.Bind:
-                self.values[stmt.var] = self.evaluate(stmt.value, active)
-            elif kind is tir.AllocBuffer:
+            elif type(stmt) is tir.Bind:
+                self.values[stmt.var] = self.evaluate_any(stmt.value, active)
+            elif type(stmt) is tir.AllocBuffer:
                 self._allocate(stmt.buffer)
-            elif kind is tir.DeclBuffer:
-                self.values[stmt.buffer] = self.view(stmt.buffer, self.evaluate(stmt.data))
-            elif kind is tir.AttrStmt:
+            elif type(stmt) is tir.DeclBuffer:
+                self.values[stmt.buffer] = self.view(stmt.buffer, self.evaluate_any(stmt.data))
+            elif type(stmt) is tir.AttrStmt:
                 self._attribute(stmt, active)
-            elif kind is tir.AssertStmt:
+            elif type(stmt) is tir.AssertStmt:
                 self._assert(stmt)
-            elif kind is tir.Return:
-                raise _Return(self.evaluate(stmt.value))
-            elif kind is tir.SeqStmt:
+            elif type(stmt) is tir.Return:
+                raise _Return(self.evaluate_any(stmt.value))
+            elif type(stmt) is tir.SeqStmt:
                 self._run(stmt, active)
-            elif kind is not tir.Evaluate:
+            elif type(stmt) is not tir.Evaluate:
                 raise IRError("unsupported", f"the numpy target cannot run {stmt!r}")
             elif jump := _JUMPS.get(prim.intrinsic_name(stmt.value) or ""):
                 raise jump
             else:
-                self.evaluate(stmt.value, active)
+                self.evaluate_any(stmt.value, active)
 
-    def _loop(self, loop: tir.For, active: Any) -> None:
+    def _loop(self, loop: tir.For, active: Mask) -> None:
         start, extent = self.evaluate(loop.min, active), self.evaluate(loop.extent, active)
         step = np.array(1) if loop.step is None else self.evaluate(loop.step, active)
         if np.any(active & (step <= 0)):
@@ -149,12 +146,12 @@ class StatementRunner(CallEvaluator):
                 break
         self._grid = outer
 
-    def _while(self, loop: tir.While, active: Any) -> None:
-        while (active := _narrowed(active, self.evaluate(loop.condition, active) != 0)) is not None:
-            if not self._iteration(loop.body, active):
+    def _while(self, loop: tir.While, active: Mask) -> None:
+        while (still := _narrowed(active, self.evaluate(loop.condition, active) != 0)) is not None:
+            if not self._iteration(loop.body, active := still):
                 break
 
-    def _iteration(self, body: tir.Stmt, active: Any) -> bool:
+    def _iteration(self, body: tir.Stmt, active: Mask) -> bool:
         """Run the body of a loop once, and say whether the loop goes on."""
         try:
             self._run(body, active)
@@ -173,32 +170,21 @@ class StatementRunner(CallEvaluator):
         memory = np.zeros(copies * size * buffer.dtype.itemsize, np.uint8)
         view = self.values[buffer] = self.view(buffer, Pointer(memory))
         if self._grid:
-            view.offset += np.arange(copies).reshape(*self._grid, 1) * size
+            view.copies = np.arange(copies).reshape(*self._grid, 1) * size
 
-    def view(self, buffer: Buffer, data: Pointer) -> View:
+    def view(self, buffer: Buffer, data: object) -> View:
         if not isinstance(data, Pointer):
             raise TypeError(f"{buffer.name} needs the address of memory")
         shape, strides = ([*map(self._integer, part)] for part in (buffer.shape, buffer.strides))
         offset = self._integer(buffer.elem_offset)
         return View(buffer.name, data, buffer.dtype, shape, strides, offset, self._name)
 
-    def other(self, expr: Any, of: Callable[[Expr], Any], active: Any) -> Any:
-        if prim.intrinsic_name(expr) not in _PACKED_CALLS or self._find(of(expr.args[0])):
-            return super().other(expr, of, active)
-        # A packed function gets tensors in row-major order, and may write to them.
-        copies = {id(arg): of(arg).packed() for arg in expr.args if isinstance(of(arg), View)}
-        result = super().other(expr, lambda arg: copies.get(id(arg)) or of(arg), active)
-        for arg in expr.args:
-            if copies.get(id(arg), of(arg)) is not of(arg) and of(arg).array().flags.writeable:
-                of(arg).array()[...] = copies[id(arg)].array()
-        return result
-
     def _integer(self, expr: Expr) -> int:
         return int(self.evaluate(expr))
 
-    def _attribute(self, stmt: tir.AttrStmt, active: Any) -> None:
+    def _attribute(self, stmt: tir.AttrStmt, active: Mask) -> None:
         if stmt.attr_key in ("thread_extent", "virtual_thread"):
-            loop = tir.For(stmt.node.var, 0, stmt.value, tir.ForKind.SERIAL, stmt.body)  # type: ignore[arg-type]
+            loop = tir.For(stmt.node.var, 0, stmt.value, tir.ForKind.SERIAL, stmt.body)
             self._loop(loop, active)
         else:
             self._run(stmt.body, active)
@@ -206,12 +192,12 @@ class StatementRunner(CallEvaluator):
     def _assert(self, check: tir.AssertStmt) -> None:
         if not self.evaluate(check.condition):
             kind = getattr(builtins, check.error_kind.value, None)
-            is_error = isinstance(kind, type) and issubclass(kind, Exception)
-            message = "".join(str(self.evaluate(part)) for part in check.message_parts)
-            raise (kind if is_error else RuntimeError)(message)  # type: ignore[misc]
+            if not (isinstance(kind, type) and issubclass(kind, Exception)):
+                kind = RuntimeError
+            raise kind("".join(str(self.evaluate_any(part)) for part in check.message_parts))
 
 
-def _narrowed(active: Any, test: np.ndarray) -> Any:
+def _narrowed(active: Mask, test: np.ndarray) -> Mask | None:
     """The active points at which `test` holds, or None if there are none."""
     if test.all():
         return active

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tvmscript.interpreter.scalars import ScalarEvaluator, in_range
+from tvmscript.interpreter.scalars import Mask, Operands, ScalarEvaluator, in_range
 from tvmscript.ir import prim
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.tir import IterVar
@@ -23,7 +23,9 @@ _BLOCK = 1 << 20  # Points evaluated at once.
 class TensorEvaluator(ScalarEvaluator):
     """`arrays` has the elements of the tensors that formulas read, `sizes` the symbolic values."""
 
-    def __init__(self, arrays: Mapping[Tensor, np.ndarray], sizes: Mapping[Var, Any] = {}) -> None:
+    def __init__(
+        self, arrays: Mapping[Tensor, np.ndarray], sizes: Mapping[Var, object] = {}
+    ) -> None:
         super().__init__(dict(sizes))
         self.arrays = arrays
 
@@ -58,7 +60,7 @@ class TensorEvaluator(ScalarEvaluator):
         shape = [len(each) for each in grid]
         if 0 in shape:
             return self.evaluate(body.identity)
-        if _is_sum_of_products(body):
+        if _is_sum_of_products(body) and isinstance(body.source, prim.BinaryOp):
             return self._contract(body.source, shape, kept)
         terms = np.broadcast_to(self.evaluate(body.source), shape).reshape(*shape[:kept], -1)
         (lhs,), (rhs,), (formula,) = body.combiner.lhs, body.combiner.rhs, body.combiner.result
@@ -69,7 +71,7 @@ class TensorEvaluator(ScalarEvaluator):
         self.values[lhs], self.values[rhs] = self.evaluate(body.identity), terms[..., 0]
         return self.evaluate(formula)
 
-    def _contract(self, product: Any, shape: list[int], kept: int) -> np.ndarray:
+    def _contract(self, product: prim.BinaryOp, shape: list[int], kept: int) -> np.ndarray:
         factors = [self.evaluate(factor) for factor in (product.a, product.b)]
         factors = [f.reshape(f.shape or [1] * len(shape)) for f in factors]
         spanned = np.broadcast_shapes(*(factor.shape for factor in factors))
@@ -83,7 +85,7 @@ class TensorEvaluator(ScalarEvaluator):
         output = [at for at in range(kept) if shape[at] != 1]
         return np.einsum(*operands, output, optimize=True).reshape(shape[:kept])
 
-    def other(self, expr: Any, of: Callable[[Expr], Any], active: Any) -> Any:
+    def other(self, expr: Expr, of: Operands, active: Mask) -> np.ndarray | None:
         if not isinstance(expr, ProducerLoad):
             return super().other(expr, of, active)
         array = self.arrays[expr.tensor]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from tvmscript.arith.requirements import collect_requirements
 from tvmscript.interpreter.buffers import Pointer
 from tvmscript.interpreter.statements import StatementRunner, independent_loops
 from tvmscript.interpreter.tensors import TensorEvaluator
-from tvmscript.interpreter.values import Matcher
+from tvmscript.interpreter.values import Environment, Matcher
 from tvmscript.ir import scalars
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import PrimType, Var
@@ -42,7 +43,7 @@ class _Prepared:
 _prepared = lru_cache(maxsize=1 << 10)(_Prepared)
 
 
-def run_prim_func(module: IRModule, name: str, *args: Any) -> Any:
+def run_prim_func(module: IRModule, name: str, *args: object) -> object:
     """Call the PrimFunc `name` with the interpreter's values, and give what it returns."""
     kernel = _prepared(module[name])
     params = kernel.func.params
@@ -71,16 +72,16 @@ def run_prim_func(module: IRModule, name: str, *args: Any) -> Any:
     return result
 
 
-def _find(module: IRModule, symbol: str) -> Any:
+def _find(module: IRModule, symbol: str) -> Callable[..., object] | None:
     for name, function in module.definitions.items():
         if isinstance(function, PrimFunc) and symbol in (name, function.attrs.get("global_symbol")):
             return partial(run_prim_func, module, name)
     return None
 
 
-def _checked_arguments(kernel: _Prepared, name: str, args: Any) -> dict[Var, Any]:
+def _checked_arguments(kernel: _Prepared, name: str, args: Sequence[object]) -> Environment:
     """The values of the parameters, and of the symbols in their shapes."""
-    values: dict[Var, Any] = {}
+    values: Environment = {}
     matcher = Matcher(values)
     # Scalars come first, since shapes may mention them.
     for param, arg in sorted(zip(kernel.func.params, args), key=lambda p: isinstance(p[0], Buffer)):
@@ -88,9 +89,9 @@ def _checked_arguments(kernel: _Prepared, name: str, args: Any) -> dict[Var, Any
         if isinstance(param, Buffer) and not isinstance(arg, Pointer):
             lanes = [param.dtype.lanes] if param.dtype.lanes > 1 else []
             shape = [dim if isinstance(dim, Var) else as_dim(dim) for dim in (*param.shape, *lanes)]
-            matcher.match(arg, TensorType(None, param.dtype.element), what)
-            matcher.match_dims(arg.shape, len(shape), shape, what)
-            if param in kernel.written and not arg.flags.writeable:
+            array = matcher.match(arg, TensorType(None, param.dtype.element), what)
+            matcher.match_dims(array.shape, len(shape), shape, what)
+            if param in kernel.written and not array.flags.writeable:
                 raise ValueError(f"{what} is an output, so it cannot be read-only")
         values[param] = matcher.match(arg, param.ty, what) if type(param.ty) is PrimType else arg
     matcher.finish()

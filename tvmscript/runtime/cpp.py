@@ -91,7 +91,8 @@ def quoted(flag: str) -> str:
 
 
 def _listed(value: PathLike | Iterable[PathLike] | None) -> list[str]:
-    return [*map(os.fspath, [value] if isinstance(value, str | os.PathLike) else value or ())]
+    items = [value] if isinstance(value, str | os.PathLike) else value or ()
+    return [os.fspath(item) for item in items]
 
 
 def _prepared(options: dict[str, Any], has_cuda: bool) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from _ctypes import CFuncPtr
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -32,7 +33,7 @@ def register_tensor_class(recognises: PackedFunc) -> Callable[[T], T]:
     return register
 
 
-def extract_ext_funcs(declare: ctypes._CFuncPtr) -> dict[str, PackedFunc]:
+def extract_ext_funcs(declare: CFuncPtr) -> dict[str, PackedFunc]:
     """The functions that a C entry point declares, without entering the global registry.
 
     `declare` is from ctypes. It is `int declare(TVMFFIObjectHandle add)`, calls the packed

@@ -8,15 +8,13 @@ from __future__ import annotations
 
 import math
 from functools import cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from tvmscript.ir.dtype import FLOAT32, DataType
 from tvmscript.ir.late import np
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
-
-Numbers = TypeVar("Numbers", "np.ndarray", "np.generic")
 
 
 def dtype_of(array: np.ndarray | np.generic) -> DataType:
@@ -34,7 +32,7 @@ def is_narrow_float(dtype: DataType) -> bool:
     return dtype.is_float and dtype.bits < 32
 
 
-def widened(array: Numbers) -> Numbers:
+def widened(array: np.ndarray) -> np.ndarray:
     return array.astype(FLOAT32) if is_narrow_float(dtype_of(array)) else array
 
 

@@ -41,8 +41,11 @@ def register_global_func(
         return lambda decorated: register_global_func(name, decorated, override)
     if not callable(function):
         raise TypeError(f"what is registered as {name!r} must be a function, not {function!r}")
-    is_packed = isinstance(function, PackedFunc | tvm_ffi.Function)
-    handle = to_packed(function) if is_packed else as_callback(function)
+    handle: Callable[..., object] = (
+        function.handle if isinstance(function, PackedFunc) else function
+    )
+    if not isinstance(handle, tvm_ffi.Function):
+        handle = as_callback(handle)
     tvm_ffi.register_global_func(name, handle, override)
     return function
 

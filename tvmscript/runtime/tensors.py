@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from tvmscript.ir.dtype import DataType
+from tvmscript.ir.dtype import DataType, DTypeLike
 from tvmscript.runtime import cuda_driver, devices, numerics
 from tvmscript.runtime.devices import CPU, Device
 
 if TYPE_CHECKING:
     import tvm_ffi
-    from numpy.typing import ArrayLike, DTypeLike
+    from numpy.typing import ArrayLike
 
 Shape: TypeAlias = int | Sequence[int]
 # The subclasses of `Tensor`, each with the test that recognises its native tensors.
@@ -116,7 +116,7 @@ class Tensor:
 
     __tvm_ffi_object__ = handle
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         if self._is_on_gpu and copy is not False:
             return np.asarray(self.numpy(), dtype)
         return np.array(self.view(), dtype, copy=copy)

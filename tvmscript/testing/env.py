@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from tvmscript.backend.cpu.toolchain import find_compiler
-from tvmscript.ir.targets import Target
+from tvmscript.ir.targets import Target, TargetLike
 from tvmscript.runtime.devices import Device, cuda, device
 
 
@@ -22,7 +21,7 @@ def has_cuda() -> bool:
 has_gpu = has_cuda
 
 
-def device_enabled(target: Any) -> bool:
+def device_enabled(target: TargetLike) -> bool:
     """Whether programs for `target` run here."""
     kind = "numpy" if target == "numpy" else Target(target).kind.name
     checks = {"numpy": lambda: True, "c": has_llvm, "llvm": has_llvm, "cuda": has_cuda}

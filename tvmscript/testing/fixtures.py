@@ -6,10 +6,11 @@ import inspect
 import itertools
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn, TypeAlias
 
 import pytest
 
+Fixture: TypeAlias = Callable[..., object]  # pytest does not export the class of its fixtures.
 _group_numbers = itertools.count()
 
 
@@ -19,8 +20,8 @@ def main() -> NoReturn:
 
 
 def parameter(
-    *values: Any, ids: Sequence[str] | None = None, by_dict: Mapping[str, Any] | None = None
-) -> Any:
+    *values: object, ids: Sequence[str] | None = None, by_dict: Mapping[str, object] | None = None
+) -> Fixture:
     """`size = parameter(1, 2)` runs each test that takes `size` once for each value."""
     if by_dict is not None:
         if values or ids:
@@ -28,20 +29,20 @@ def parameter(
         values, ids = tuple(by_dict.values()), list(by_dict)
 
     @pytest.fixture(params=values, ids=ids)
-    def value(*_: Any, request: pytest.FixtureRequest) -> Any:  # In a class, it also gets `self`.
+    def value(*_: object, request: pytest.FixtureRequest) -> object:  # In a class it gets `self`.
         return request.param
 
     return value
 
 
-def parameters(*value_sets: Sequence[Any], ids: Sequence[str] | None = None) -> list[Any]:
+def parameters(*value_sets: Sequence[object], ids: Sequence[str] | None = None) -> list[Fixture]:
     """`a, b = parameters((1, 2), (3, 4))` makes parameters that vary together."""
     # pytest finds a fixture only by a name in the test's module or class.
     group = f"parameter_group_{next(_group_numbers)}"
     sys._getframe(1).f_locals[group] = parameter(*value_sets, ids=ids)
 
-    def column(index: int) -> Any:
-        def value(*_: Any, **rows: Sequence[Any]) -> Any:
+    def column(index: int) -> Fixture:
+        def value(*_: object, **rows: Sequence[object]) -> object:
             return rows[group][index]
 
         wanted = inspect.Parameter(group, inspect.Parameter.KEYWORD_ONLY)
@@ -52,10 +53,12 @@ def parameters(*value_sets: Sequence[Any], ids: Sequence[str] | None = None) -> 
     return [column(index) for index in range(len(value_sets[0]))]
 
 
-def fixture(func: Callable[..., Any] | None = None, *, cache_return_value: bool = False) -> Any:
+def fixture(
+    func: Callable[..., object] | None = None, *, cache_return_value: bool = False
+) -> Callable[..., object]:
     """`pytest.fixture`. TVM's `cache_return_value` only saves time, so it is ignored."""
     return pytest.fixture if func is None else pytest.fixture(func)
 
 
-def skip_if_32bit(reason: str) -> Any:
+def skip_if_32bit(reason: str) -> pytest.MarkDecorator:
     return pytest.mark.skipif(sys.maxsize < 1 << 32, reason=reason)

@@ -2,17 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from tvmscript.builder import BlockBuilder
-from tvmscript.ir.core import Var
+from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import BOOL, INT64, DataType
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.types import TensorType
+from tvmscript.ir.types import Dim, TensorType
 from tvmscript.ops import Operator
 from tvmscript.ops.samples import Case, SampleTensor
+
+
+def sample_tensors(value: object) -> Iterator[SampleTensor]:
+    """Those in a `Case`, or in any part of one, in the order of the call's arguments."""
+    if isinstance(value, SampleTensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from sample_tensors(part)
+
+
+def sample_call(
+    declared: Operator,
+    case: Case,
+    size: Callable[[str], Dim],
+    operand: Callable[[SampleTensor], Expr],
+) -> Expr:
+    """The call, with an `operand` for each sample tensor and a `size` for each symbolic one."""
+    names = {dim for sample in sample_tensors(case) for dim in sample.dims}
+
+    def filled(value: object) -> Any:
+        if isinstance(value, SampleTensor):
+            return operand(value)
+        if type(value) is list or type(value) is tuple:
+            return type(value)(map(filled, value))
+        return size(value) if isinstance(value, str) and value in names else value
+
+    return declared(*filled(case.args), **{key: filled(each) for key, each in case.kwargs.items()})
 
 
 def sample_module(declared: Operator, case: Case) -> tuple[IRModule, list[SampleTensor]]:
@@ -20,30 +50,20 @@ def sample_module(declared: Operator, case: Case) -> tuple[IRModule, list[Sample
 
     A string that names a symbolic size of a tensor stands for that size wherever it occurs.
     """
-    symbols: dict[str, Var] = {}
+    symbol = cache(lambda name: Var(name, INT64))
     params: list[Var] = []
     tensors: list[SampleTensor] = []
 
-    def with_parameters(value: Any) -> Any:
-        if not isinstance(value, SampleTensor):
-            return (
-                type(value)(map(with_parameters, value)) if type(value) in (list, tuple) else value
-            )
-        names = [dim for dim in value.dims if isinstance(dim, str)]
-        symbols.update({name: Var(name, INT64) for name in names if name not in symbols})
-        params.append(Var(f"x{len(params)}", TensorType(with_symbols(value.dims), value.dtype)))
-        tensors.append(value)
+    def parameter(sample: SampleTensor) -> Var:
+        dims = [symbol(dim) if isinstance(dim, str) else dim for dim in sample.dims]
+        params.append(Var(f"x{len(params)}", TensorType(dims, sample.dtype)))
+        tensors.append(sample)
         return params[-1]
 
-    def with_symbols(value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(with_symbols, value))
-        return symbols.get(value, value) if isinstance(value, str) else value
-
-    args, values = with_symbols(with_parameters((case.args, tuple(case.kwargs.values()))))
+    call = sample_call(declared, case, symbol, parameter)
     builder = BlockBuilder()
     with builder.function("main", params):
-        builder.emit_func_output(declared(*args, **dict(zip(case.kwargs, values))))
+        builder.emit_func_output(call)
     return builder.get(), tensors
 
 

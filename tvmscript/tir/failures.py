@@ -44,6 +44,15 @@ def guarded_parts(choice: Choice) -> Iterator[Node]:
     return fallible_parts(choice.b)
 
 
+def chained_operands(expr: prim.Logical) -> list[Expr]:
+    """The operands of `a and b and c`, or of such a chain of `or`, in the order of evaluation."""
+    operands, first = [expr.b], expr.a
+    while type(first) is type(expr) and isinstance(first, prim.Logical):
+        operands.append(first.b)
+        first = first.a
+    return [first, *reversed(operands)]
+
+
 def is_safe_select(choice: Choice) -> bool:
     """Whether `choice` is a `T.Select` of which neither side can fail."""
     return isinstance(choice, prim.Select) and next(guarded_parts(choice), None) is None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
-from typing import Any
 
 from tvmscript.backend.c import source
 from tvmscript.backend.c.buffers import BufferWriter, pointer_type
@@ -21,21 +20,23 @@ _SHAPE, _ARRAY = "tvm_stack_make_shape", "tvm_stack_make_array"
 
 
 def first_element(tensor: Buffer) -> Expr:
-    """The address of it, which is there even if `tensor` is empty."""
+    """The address of the first element, which is defined even if `tensor` is empty."""
     distance = scalars.cast(tensor.elem_offset, INT64) * tensor.dtype.itemsize
     return INTRINSICS["handle_add_byte_offset"](tensor.data, distance)
 
 
 class ArgumentWriter(BufferWriter):
+    """Adds the tensors that are passed in calls, and packed copies of them."""
+
     def __init__(self, unit: TranslationUnit, code: Code, escape: str, is_trusted: bool) -> None:
         super().__init__(unit, code, escape, is_trusted)
         self._descriptions: dict[Var, Expr] = {}
 
     def bind(self, var: Var, value: Expr) -> None:
         """A shape or a tensor on the stack is made where it is used."""
-        if prim.intrinsic_name(value) == _SHAPE:
-            self._descriptions[var] = value.replace(args=tuple(map(self._snapshot, value.args)))  # type: ignore[attr-defined]
-        elif prim.intrinsic_name(value) == _ARRAY:
+        if isinstance(value, prim.PrimCall) and prim.intrinsic_name(value) == _SHAPE:
+            self._descriptions[var] = value.replace(args=tuple(map(self._snapshot, value.args)))
+        elif isinstance(value, prim.PrimCall) and prim.intrinsic_name(value) == _ARRAY:
             self._descriptions[var] = self._array(value)
         else:
             super().bind(var, value)
@@ -50,27 +51,27 @@ class ArgumentWriter(BufferWriter):
     def tensor(self, arg: Expr) -> Buffer | None:
         """What `arg` is as a buffer, unless it is a number or a bare pointer."""
         described = self._descriptions.get(arg, arg) if isinstance(arg, Var) else arg
-        if prim.intrinsic_name(described) == _ARRAY:
+        if isinstance(described, prim.PrimCall) and prim.intrinsic_name(described) == _ARRAY:
             return self._array(described)
         return described if isinstance(described, Buffer) else None
 
-    def _array(self, call: Any) -> Buffer:
+    def _array(self, call: prim.PrimCall) -> Buffer:
         data, shape, strides, _, element, offset = call.args
         ty = BufferType(self._integers(shape), element.dtype, strides=self._integers(strides))
         tensor = Buffer("tensor", ty.at_offset(self._snapshot(offset)))
         self.view(tensor, data)
         return tensor
 
-    def _integers(self, listed: Any) -> tuple[Expr, ...]:
+    def _integers(self, listed: Expr) -> tuple[Expr, ...]:
         listed = self._descriptions.get(listed, listed) if isinstance(listed, Var) else listed
-        if prim.intrinsic_name(listed) == _SHAPE:
+        if isinstance(listed, prim.PrimCall) and prim.intrinsic_name(listed) == _SHAPE:
             return tuple(map(self._snapshot, listed.args))
         if isinstance(listed, prim.IntImm) or prim.intrinsic_name(listed) == "reinterpret":
             return ()  # A null pointer.
         raise IRError("unsupported", f"a tensor's shape and strides must come from T.{_SHAPE}")
 
     def view(self, buffer: Buffer, data: Expr) -> None:
-        """With negative strides, a view spans what its mirror image does."""
+        """A view with negative strides is checked as one of the same bytes with positive ones."""
         if self.is_trusted or all(self.holds(stride >= 0) for stride in buffer.strides):
             return super().view(buffer, data)
         strides = [scalars.cast(stride, INT64) for stride in buffer.strides]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tvmscript.backend.c import source
 from tvmscript.ir import prim
 from tvmscript.ir.dtype import FLOAT32, FLOAT64, DataType
@@ -11,42 +9,11 @@ from tvmscript.ir.errors import IRError
 from tvmscript.runtime.numerics import is_narrow_float
 
 DIVISIONS = {prim.Div: "div", prim.Mod: "mod", prim.FloorDiv: "floordiv", prim.FloorMod: "floormod"}
-LIBM = frozenset(
-    [
-        "acos",
-        "acosh",
-        "asin",
-        "asinh",
-        "atan",
-        "atan2",
-        "atanh",
-        "ceil",
-        "copysign",
-        "cos",
-        "cosh",
-        "erf",
-        "exp",
-        "exp2",
-        "fabs",
-        "floor",
-        "fmod",
-        "hypot",
-        "ldexp",
-        "log",
-        "log10",
-        "log1p",
-        "log2",
-        "nearbyint",
-        "nextafter",
-        "pow",
-        "sin",
-        "sinh",
-        "sqrt",
-        "tan",
-        "tanh",
-        "trunc",
-    ]
+_LIBM = (
+    "acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf exp exp2 fabs floor fmod "
+    "hypot ldexp log log10 log1p log2 nearbyint nextafter pow sin sinh sqrt tan tanh trunc"
 )
+LIBM = frozenset(_LIBM.split())
 _VECTORISED = ("cos", "sin", "erf", "exp", "log", "log1p", "tanh")  # In float32; see numerics.h.
 _TESTS = {
     "isnan": "({0} != {0})",
@@ -86,7 +53,7 @@ def cast(text: str, found: DataType, wanted: DataType) -> str:
     return f"({text} != {text} ? 0 : {low} : {high} : {converted})"
 
 
-def binary(kind: Any, a: str, b: str, dtype: DataType) -> str:
+def binary(kind: type[prim.BinaryOp], a: str, b: str, dtype: DataType) -> str:
     """`a` and `b` must be names or literals for min, max and shifts. A divisor is not zero."""
     if issubclass(kind, prim.Comparison):
         return f"({a} {kind.symbol} {b})"
@@ -109,13 +76,13 @@ def binary(kind: Any, a: str, b: str, dtype: DataType) -> str:
     return _narrowed(f"({a} {kind.symbol} {b})", dtype)
 
 
-def bounded(kind: Any, value: str, bound: str) -> str:
+def bounded(kind: type[prim.BinaryOp], value: str, bound: str) -> str:
     """Min or max of a float and a literal, in one comparison that NaN fails. Not for min with +0.0
     or max with -0.0, where a tie of zeros must go to `value`."""
     return f"({value} {'>=' if kind is prim.Min else '<='} {bound} ? {bound} : {value})"
 
 
-def _division(kind: Any, a: str, b: str, dtype: DataType) -> str:
+def _division(kind: type[prim.BinaryOp], a: str, b: str, dtype: DataType) -> str:
     if dtype.is_float:
         suffix = "f" * (dtype is not FLOAT64)
         return {
@@ -129,8 +96,8 @@ def _division(kind: Any, a: str, b: str, dtype: DataType) -> str:
     return f"(({source.storage_type(dtype)}){DIVISIONS[kind]}_signed({a}, {b}))"
 
 
-def natural_division(kind: Any, a: str, b: str, dtype: DataType) -> str:
-    """Of operands that are not negative, where unsigned division is right and quicker."""
+def natural_division(kind: type[prim.BinaryOp], a: str, b: str, dtype: DataType) -> str:
+    """For operands that are not negative, where unsigned division is right and quicker."""
     own, symbol = source.storage_type(dtype), "/" if kind in (prim.Div, prim.FloorDiv) else "%"
     unsigned = "u" + own.lstrip("u")
     return f"(({own})(({unsigned}){a} {symbol} ({unsigned}){b}))"

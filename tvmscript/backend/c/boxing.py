@@ -1,8 +1,8 @@
-"""Between boxed values and C's own: checking them against types, and boxing them again."""
+"""Checking boxed values against types, unpacking them into C variables, and boxing them again."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 from tvmscript.backend.c import arithmetic, source
 from tvmscript.backend.c.expressions import ExpressionWriter
@@ -22,7 +22,7 @@ from tvmscript.backend.c.values import (
 from tvmscript.ir import prim
 from tvmscript.ir.core import PrimType, StringType, TupleType, Type, Var
 from tvmscript.ir.dtype import FLOAT64, INT64, DataType
-from tvmscript.ir.types import FuncType, ShapeType, TensorType, dim_expr
+from tvmscript.ir.types import Dim, FuncType, ShapeType, TensorType, dim_expr
 
 
 class BoxWriter(ExpressionWriter):
@@ -31,19 +31,19 @@ class BoxWriter(ExpressionWriter):
     def __init__(self, unit: TranslationUnit) -> None:
         super().__init__(unit, Code(1), "goto done;")
         self.slot_count = 0
-        self.scratch_slots: list[Slot] = []  # Those that no temporary takes care of.
-        self._formulas: list[tuple[Any, str, str]] = []
+        self.scratch_slots: list[Slot] = []  # Those that do not belong to a `Temporary`.
+        self._formulas: list[tuple[Dim | str, str, str]] = []
         # What the function's outermost block has computed or checked, which all later code can use.
-        self._outermost, self._hoisted = self.code, dict[Any, str]()
+        self._outermost, self._hoisted = self.code, dict[object, str]()
 
     def _binary(self, expr: prim.BinaryOp, a: str, b: str) -> str:
-        """The same few sizes come up in every binding."""
+        """Each result is computed once, since the same few sizes come up in every binding."""
         key = type(expr), a, b, expr.dtype, self._is_exact
         if self.code is self._outermost and key in self._hoisted:
             return self._hoisted[key]
         return self._remember(key, self.simple(super()._binary(expr, a, b), expr.dtype))
 
-    def _remember(self, key: Any, text: str) -> str:
+    def _remember(self, key: object, text: str) -> str:
         if self.code is self._outermost and self.code.depth == 1:
             self._hoisted[key] = text
         return text
@@ -61,7 +61,7 @@ class BoxWriter(ExpressionWriter):
             self.scratch_slots.append(slot)
         return slot
 
-    def produce(self, function: str, *args: Any) -> Boxed:
+    def produce(self, function: str, *args: str | int) -> Boxed:
         """Call a function of runtime.h that puts a new reference in its first argument."""
         slot = self.new_slot()
         self.attempt(f"{function}({', '.join(map(str, (slot.address, *args)))})")
@@ -107,7 +107,7 @@ class BoxWriter(ExpressionWriter):
     def description(dims: list[str], dtype: DataType) -> tuple[str, int, str]:
         return source.dl_dtype(dtype), len(dims), source.array("int64_t", dims)
 
-    def match(self, value: Value, ty: Type, what: str) -> Value:
+    def match(self, value: Value, ty: Type | None, what: str) -> Value:
         """`value`, checked and unpacked as far as `ty` says. `finish_matching` must follow."""
         if isinstance(ty, TensorType):
             return self.match_tensor(value, ty, what)
@@ -132,18 +132,15 @@ class BoxWriter(ExpressionWriter):
             pairs = enumerate(zip(value.fields, ty.fields))
             return TupleValue([self.match(*pair, f"field {at} of {what}") for at, pair in pairs])
         elif isinstance(ty, PrimType):
-            return (
-                value
-                if getattr(value, "dtype", None) is ty.dtype and isinstance(value, Scalar)
-                else self._match_scalar(value, ty.dtype, what)
-            )
+            if not (isinstance(value, Scalar) and value.dtype is ty.dtype):
+                return self._match_scalar(value, ty.dtype, what)
         elif isinstance(ty, FuncType | StringType):
             return self.checked(
                 value, "check_function" if isinstance(ty, FuncType) else "check_string", what=what
             )
         return value
 
-    def checked(self, value: Value, check: str, *args: Any, what: str) -> Boxed:
+    def checked(self, value: Value, check: str, *args: str | int, what: str) -> Boxed:
         box = self.box(value)
         self.attempt(f"{check}({', '.join(map(str, (box.address, *args, source.string(what))))})")
         return box
@@ -164,12 +161,12 @@ class BoxWriter(ExpressionWriter):
     def match_tensor(
         self, value: Value, ty: TensorType, what: str, any_strides: bool = False
     ) -> Value:
-        is_settled = (
+        is_unpacked = (
             isinstance(value, Tensor)
             and ty.dtype in (None, value.dtype)
             and ty.ndim in (-1, len(value.dims))
         )
-        if not is_settled:
+        if not is_unpacked:
             dtype = f"&{source.dl_dtype(ty.dtype)}" if ty.dtype else "0"
             wanted = source.string(f"have the dtype {ty.dtype}")
             value = self.checked(value, "check_tensor", dtype, wanted, ty.ndim, what=what)
@@ -191,7 +188,7 @@ class BoxWriter(ExpressionWriter):
             ]
         )
 
-    def dims_of(self, ty: TensorType, rank: int, what: str) -> Any:
+    def dims_of(self, ty: TensorType, rank: int, what: str) -> Sequence[Dim | str] | None:
         """The dimensions that `ty` asks for, if it says."""
         return ty.dims
 
@@ -206,8 +203,14 @@ class BoxWriter(ExpressionWriter):
     def _unpacked(self, box: Boxed, dims: list[str], dtype: DataType) -> Tensor:
         return Tensor(self.named(f"data_of({box.address})", "void *", "data"), dims, dtype, box)
 
-    def match_dims(self, found: list[str], wanted: Any, what: str, part: str = "dimension") -> None:
-        """A variable that has no value yet takes one. Other dimensions wait for all of those."""
+    def match_dims(
+        self,
+        found: list[str],
+        wanted: Sequence[Dim | str] | None,
+        what: str,
+        part: str = "dimension",
+    ) -> None:
+        """A variable that has no value yet takes one. `finish_matching` checks the others."""
         for axis, (size, dim) in enumerate(zip(found, wanted or ())):
             if isinstance(dim, Var) and dim not in self.names:
                 self.names[dim] = (

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 from tvmscript.backend.c import source
 from tvmscript.backend.c.expressions import ExpressionWriter
 from tvmscript.backend.c.source import Code, TranslationUnit
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import Buffer, BufferLoad
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Expr, Scalar, Var
 from tvmscript.ir.dtype import HANDLE, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.traversal import variables
 from tvmscript.runtime.numerics import is_narrow_float
 
-# Bytes of one buffer on the stack, by whether the code is ours, which has only a few.
+# The most bytes of one buffer on the stack. Our own kernels have few buffers, so they get more.
 _MOST_ON_THE_STACK = {True: 1 << 18, False: 1 << 14}
 # The intrinsics that make a pointer from another, and which of their operands that is.
 POINTER_OPERANDS = {
@@ -38,7 +38,7 @@ def _is_native(dtype: DataType) -> bool:
     return dtype.lanes & dtype.lanes - 1 == 0 and not is_encoded
 
 
-def _wide(expr: Any) -> Expr:
+def _wide(expr: Scalar) -> Expr:
     return scalars.cast(expr, INT64)
 
 
@@ -74,7 +74,7 @@ class BufferWriter(ExpressionWriter):
     def _span(buffer: Buffer) -> Expr:
         """Bytes from a buffer's address to the end of its last element."""
         shape = [_wide(extent) for extent in buffer.shape]
-        count: Any = math.prod(shape, start=_wide(1))
+        count = math.prod(shape, start=_wide(1))
         if buffer.strides:
             last = sum((n - 1) * _wide(stride) for n, stride in zip(shape, buffer.strides))
             count = scalars.select(count == 0, 0, last + 1)
@@ -136,14 +136,17 @@ class BufferWriter(ExpressionWriter):
             self._inherit_capacity(var, value)
 
     def capacity_at(self, pointer: Expr) -> str:
-        """The bytes of memory from `pointer` on; any number if it came from code of others."""
+        """The bytes of memory from `pointer` on; unlimited if other code made the pointer."""
         self.bind(var := Var("pointer", HANDLE), pointer)
         return self.value(self._capacities[var]) if var in self._capacities else "INT64_MAX"
 
-    def _inherit_capacity(self, var: Var, pointer: Any) -> bool:
+    def _inherit_capacity(self, var: Var, pointer: Expr) -> bool:
         """Note how much memory there is at `var`, which is `pointer`, if that can be known."""
         root, is_moved = pointer, False
-        while (name := prim.intrinsic_name(root)) in POINTER_OPERANDS:
+        while (
+            isinstance(root, prim.PrimCall)
+            and (name := prim.intrinsic_name(root)) in POINTER_OPERANDS
+        ):
             root, is_moved = root.args[POINTER_OPERANDS[name]], is_moved or name != "buffer_data"
             root = root.buffer if name == "address_of" and isinstance(root, BufferLoad) else root
         if not isinstance(root, Var) or root not in self._capacities:
@@ -194,12 +197,12 @@ class BufferWriter(ExpressionWriter):
         )
         return f"({self.names[buffer]} + ({self._offset(buffer, indices)}){lanes})"
 
-    def _place(self, element: BufferLoad) -> tuple[str | None, Any]:
-        """C's lvalue for the whole element, or else None and a maker of one for `lane`."""
+    def _place(self, element: BufferLoad) -> str | Callable[[], str]:
+        """C's lvalue for the whole element, or else a function that gives one for each `lane`."""
         buffer, dtype = element.buffer, element.dtype
         name, last = self.names[buffer], element.indices[-1] if element.indices else None
         if buffer in self._registers:
-            return f"{name}[{self._offset(buffer, [self.value(i) for i in element.indices])}]", None
+            return f"{name}[{self._offset(buffer, [self.value(i) for i in element.indices])}]"
         leading = [self._index(buffer, *each) for each in enumerate(element.indices[:-1])]
         axis, width = len(leading), buffer.dtype.lanes
         if last is None or last.dtype.lanes == 1:
@@ -207,7 +210,7 @@ class BufferWriter(ExpressionWriter):
                 buffer, [*leading, self._index(buffer, axis, last)] if last is not None else []
             )
             if width == 1:
-                return f"{name}[{offset}]", None
+                return f"{name}[{offset}]"
         elif isinstance(last, prim.Ramp) and last.stride == 1 and not buffer.strides:
             first = self._index(buffer, axis, last.base, last.dtype.lanes - 1)
             offset = self._offset(buffer, [*leading, first])
@@ -219,27 +222,26 @@ class BufferWriter(ExpressionWriter):
                 place = self._offset(buffer, [*leading, index])
                 return f"{name}[({place}) * {width} + lane % {width}]"
 
-            return None, gathered
+            return gathered
         start = f"{name} + ({offset}){f' * {width}' * (width > 1)}"
         if _is_native(dtype):
-            return f"(*({self.unit.value_type(dtype)} *)({start}))", None
-        return None, lambda: f"({start})[lane]"
+            return f"(*({self.unit.value_type(dtype)} *)({start}))"
+        return lambda: f"({start})[lane]"
 
     def load(self, element: BufferLoad) -> str:
         if element.buffer not in self.names:
             raise IRError("undefined-variable", f"the buffer {element.buffer.name} has no memory")
-        whole, lane = self._place(element)
-        scalar = element.dtype.element
-        if whole:
-            return source.loaded(whole, scalar) if scalar is element.dtype else whole
-        return self.lanewise(element.dtype, lambda: source.loaded(lane(), scalar), (), str)
+        place, scalar = self._place(element), element.dtype.element
+        if isinstance(place, str):
+            return source.loaded(place, scalar) if scalar is element.dtype else place
+        return self.lanewise(element.dtype, lambda: source.loaded(place(), scalar), (), str)
 
     def store(self, element: BufferLoad, value: Expr) -> None:
         text, dtype = self.value(value), element.dtype
-        whole, lane = self._place(element)
-        if whole:
-            self.code.line(f"{whole} = {source.stored(text, dtype) if dtype.lanes == 1 else text};")
+        place = self._place(element)
+        if isinstance(place, str):
+            self.code.line(f"{place} = {source.stored(text, dtype) if dtype.lanes == 1 else text};")
             return
         text = self.simple(text, dtype)
         with self.code.block(f"for (int lane = 0; lane < {dtype.lanes}; lane++)"):
-            self.code.line(f"{lane()} = {source.stored(f'{text}[lane]', dtype.element)};")
+            self.code.line(f"{place()} = {source.stored(f'{text}[lane]', dtype.element)};")

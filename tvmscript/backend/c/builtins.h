@@ -53,7 +53,7 @@ SUPPORT int check_cache(const Value *cache) {
   return refuse_value(cache, "the cache", "be one that vm.builtin.attention_kv_cache_create made");
 }
 
-/* The buffer of a cache with `count` rows: new, or with an `owner` a view of that. */
+/* A tensor of `count` of the cache's rows: of new memory, or with an `owner` a view of that. */
 SUPPORT int make_rows(Value *out, const Value *cache, int64_t count, const Value *owner) {
   const DLTensor *buffer = tensor_of(buffer_of(cache));
   int64_t dims[buffer->ndim];

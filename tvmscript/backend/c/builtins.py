@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from tvmscript.backend.c import source
 from tvmscript.backend.c.host import BUILTINS, HostWriter
-from tvmscript.backend.c.values import UNIT, Scalar, Shape, Tensor, TupleValue, Value
+from tvmscript.backend.c.values import UNIT, Scalar, Shape, Tensor, TupleValue, Value, unboxed
 from tvmscript.ir.core import Expr, GlobalVar, PrimType, StringImm, TupleType
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.errors import IRError
@@ -29,9 +28,14 @@ def builtin(*names: str) -> Callable[[Builtin], Builtin]:
     return register
 
 
-def _fields(w: HostWriter, operand: Any) -> list[Value]:
-    pack: Any = w.operand(operand)
-    return list(pack.fields)
+def _text(operand: Expr) -> str:
+    if not isinstance(operand, StringImm):
+        raise IRError("unsupported", f"{operand!r:.80} must be a literal string to be compiled")
+    return operand.value
+
+
+def _fields(w: HostWriter, operand: Expr) -> list[Value]:
+    return list(unboxed(TupleValue, w.operand(operand)).fields)
 
 
 @builtin("call_tir", "call_tir_with_grad", "call_tir_inplace", "call_dps_packed")
@@ -52,8 +56,8 @@ def _fill_outputs(w: HostWriter, call: Call) -> Value:
         outputs.append(fresh[-1])
         if not is_trusted:  # It may leave elements unset, and they should not show earlier data.
             clear(w, fresh[-1])
-    sizes: Any = w.operand(call.args[2]) if call.args[2:] else Shape([])
-    sizes = [Scalar(size, INT64) for size in sizes.dims]
+    dims = unboxed(Shape, w.operand(call.args[2])).dims if call.args[2:] else []
+    sizes = [Scalar(size, INT64) for size in dims]
     w.invoke(callee, [*inputs, *fresh, *sizes], borrowed=True)
     return TupleValue(outputs) if isinstance(ty, TupleType) else outputs[0]
 
@@ -64,17 +68,16 @@ def clear(w: HostWriter, tensor: Tensor) -> None:
 
 @builtin("call_pure_packed", "call_inplace_packed")
 def _call_packed(w: HostWriter, call: Call) -> Value:
-    args: Any
     callee, *args = call.args
     name = getattr(callee, "global_symbol", "")
     if name in REQUIREMENTS:
         condition, message, *values = args
         kind, fails = REQUIREMENTS[name].__name__, f"!{w.size(condition)}"
         if not w.is_repeated(fails):
-            w.fail(kind, message.value, *map(w.value, values), when=fails)
+            w.fail(kind, _text(message), *map(w.value, values), when=fails)
         return UNIT
     if name == READ_EXTENT:
-        count: Any = w.match(w.operand(args[0]), TensorType((), INT64), "a count")
+        count = unboxed(Tensor, w.match(w.operand(args[0]), TensorType((), INT64), "a count"))
         return Shape([w.simple(w.only_element(count), INT64)])
     return w.invoke(callee, [w.operand(arg) for arg in args])
 
@@ -98,7 +101,7 @@ def _call_with_sizes(w: HostWriter, call: Call) -> Value:
 
 @builtin("call_py_func")
 def _call_by_name(w: HostWriter, call: Call) -> Value:
-    return w.invoke(ExternFunc(call.args[0].value), _fields(w, call.args[1]))  # type: ignore[attr-defined]
+    return w.invoke(ExternFunc(_text(call.args[0])), _fields(w, call.args[1]))
 
 
 @builtin("invoke_closure", "invoke_pure_closure")
@@ -117,9 +120,11 @@ def _null(w: HostWriter, call: Call) -> Value:
     return w.literal("(Value){0}")
 
 
-def _report(w: HostWriter, handler: str, kind: str, args: Any) -> None:
+def _report(w: HostWriter, handler: str, kind: str, args: tuple[Expr, ...]) -> None:
     values = w.boxed_array([w.operand(arg) for arg in args], borrowed=True)
-    w.attempt(f"report({source.string(handler)}, {kind}, {source.string(args[0].value)}, {values})")
+    w.attempt(
+        f"report({source.string(handler)}, {kind}, {source.string(_text(args[0]))}, {values})"
+    )
 
 
 @builtin("print")
@@ -138,14 +143,14 @@ def _assert(w: HostWriter, call: Call) -> Value:
 # Explicit memory. Storage is a tensor, and what is placed in it is a view.
 
 
-def _address(w: HostWriter, operand: Any) -> str:
-    """Of an operand in a box. The empty tuple, which leaves an operand out, becomes None."""
+def _address(w: HostWriter, operand: Expr) -> str:
+    """The address of `operand`, boxed. The empty tuple means "left out", and becomes None."""
     value = w.operand(operand)
     is_left_out = isinstance(value, TupleValue) and not value.fields
     return (w.literal("(Value){0}") if is_left_out else w.box(value)).address
 
 
-def _zeros(w: HostWriter, size: Any, dtype: Any) -> Value:
+def _zeros(w: HostWriter, size: Expr, dtype: Expr) -> Value:
     shape = w.operand(size)
     shape = TupleValue([shape]) if isinstance(shape, Scalar) else shape
     return w.produce("make_zeros", w.box(shape).address, _address(w, dtype))
@@ -157,9 +162,8 @@ builtin("memory.alloc_storage")(lambda w, call: _zeros(w, call.args[0], _BYTE))
 builtin("memory.kill_storage", "memory.kill_tensor", "vm.kill_object")(lambda w, call: UNIT)
 
 
-def _integer(w: HostWriter, operand: Any, what: str) -> str:
-    scalar: Any = w.match(w.operand(operand), PrimType(INT64), what)
-    return scalar.text
+def _integer(w: HostWriter, operand: Expr, what: str) -> str:
+    return unboxed(Scalar, w.match(w.operand(operand), PrimType(INT64), what)).text
 
 
 def _make_view(w: HostWriter, storage: Expr, shape: Expr, dtype: Expr, start: str) -> Value:
@@ -173,7 +177,7 @@ def _make_view(w: HostWriter, storage: Expr, shape: Expr, dtype: Expr, start: st
 @builtin("memory.alloc_tensor", "vm.alloc_tensor")
 def _place_tensor(w: HostWriter, call: Call) -> Value:
     storage, offset, shape, dtype, _ = call.args
-    start, step = _integer(w, offset, "the offset"), call.ty.dtype.itemsize
+    start, step = _integer(w, offset, "the offset"), call.dtype.itemsize
     message = f"the offset must be a multiple of {step}, not {{}}"
     w.fail("ValueError", message, start, when=f"{start} % {step}")
     return _make_view(w, storage, shape, dtype, start)
@@ -206,7 +210,7 @@ def _inspect(formula: str, w: HostWriter, call: Call) -> Value:
     if call.args[1:]:
         axis, rank = w.simple(w.value(call.args[1]), INT64), f"{tensor}->ndim"
         operands.append(w.in_range(f"{axis} < 0 ? {axis} + {rank} : {axis}", rank, ""))
-    return Scalar(w.simple(formula.format(*operands), call.ty.dtype), call.ty.dtype)
+    return Scalar(w.simple(formula.format(*operands), call.dtype), call.dtype)
 
 
 for _name, _formula in _FIELDS.items():

@@ -1,11 +1,11 @@
-/* Kernels take packed tensors, so a function works on a packed copy of any other. Around each call
-   that may write, the copies that it can reach are watched, and are then brought into step with
-   their originals. */
+/* Copy-in, copy-out. Kernels take packed tensors, so a function works on a packed copy of any other.
+   Before a call that may write, the bytes of the copies that it can reach are saved. After it, those
+   that have changed are written back to their originals. */
 
 typedef struct PackedCopy {
   struct PackedCopy *next;
   Value original, packed;
-  char *before; /* The copy's bytes, while it is watched. */
+  char *before; /* The copy's bytes, from before the call that is running. */
 } PackedCopy;
 
 static int has_same_elements(const Value *first, const Value *second) {
@@ -70,6 +70,7 @@ SUPPORT int snapshot_copies(PackedCopy *copies, const Value *args, int count) {
   return 0;
 }
 
+/* Copy in again each original that may share memory with the values `changed`. */
 static void refresh_copies(PackedCopy *copies, const Value *changed, int count) {
   for (PackedCopy *copy = copies; copy; copy = copy->next) {
     int is_stale = &copy->original != changed && !copy->before && may_reach(changed, count, &copy->original);
@@ -77,7 +78,7 @@ static void refresh_copies(PackedCopy *copies, const Value *changed, int count) 
   }
 }
 
-/* After it. A copy that has not changed is not written back: its original may have. */
+/* After that call. An unchanged copy is not written back, since its original may have changed. */
 SUPPORT int copy_out(PackedCopy *copies, const Value *args, int count) {
   for (PackedCopy *copy = copies; copy; copy = copy->next) {
     if (!copy->before) continue;

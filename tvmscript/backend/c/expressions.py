@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 import re
 from collections import ChainMap, Counter
-from collections.abc import Callable, Container, Iterator, MutableMapping
+from collections.abc import Callable, Container, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from tvmscript.backend.c import arithmetic, source
 from tvmscript.backend.c.source import Code, TranslationUnit
 from tvmscript.ir import prim
 from tvmscript.ir.buffer import BufferLoad
-from tvmscript.ir.core import Expr, GlobalVar, StringImm, Var
+from tvmscript.ir.core import Condition, Expr, GlobalVar, StringImm, Var
 from tvmscript.ir.dtype import FLOAT64, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node
@@ -25,7 +24,7 @@ from tvmscript.ir.traversal import children, outside_variables, post_order, walk
 from tvmscript.runtime import numerics
 from tvmscript.te.arrays import CHECKED, IN_RANGE
 from tvmscript.tir.calls import PACKED_CALLS, string_operand
-from tvmscript.tir.failures import Choice, can_fail, is_eager, is_safe_select
+from tvmscript.tir.failures import Choice, can_fail, chained_operands, is_eager, is_safe_select
 from tvmscript.tir.lanes import lane_of
 from tvmscript.tir.unblock import reads_memory
 
@@ -52,7 +51,7 @@ class ExpressionWriter:
         self.facts = Analyzer(wraps=True)
         self.exits = 0  # How many statements so far may leave early.
         self._known: MutableMapping[int, str] | None = None
-        self._roots: list[Expr] = []  # Alive, so that no other node takes an id in `_known`.
+        self._roots: list[Expr] = []  # Kept alive, so that no other node reuses an id in `_known`.
         self._uses: Counter[int] = Counter()
         self._is_exact = False
 
@@ -113,13 +112,13 @@ class ExpressionWriter:
         )
 
     def size(self, root: Expr) -> str:
-        """As `value`, but overflow is an error: a size that wrapped would pass for another."""
+        """As `value`, but overflow is an error, since a wrapped size could look valid."""
         outer, self._is_exact = self._is_exact, True
         text = self.value(root)
         self._is_exact = outer
         return text
 
-    def _translate(self, expr: Any, of: Callable[[Node], str]) -> str:
+    def _translate(self, expr: Expr, of: Callable[[Node], str]) -> str:
         if isinstance(expr, Var):
             if expr not in self.names:
                 raise IRError("undefined-variable", f"nothing gives {expr.name} a value")
@@ -150,14 +149,17 @@ class ExpressionWriter:
                 parts = (*map(of, expr.vectors), *map(of, expr.indices))
                 return f"SHUFFLE({', '.join(parts)})"
             lanes = self._lanes(expr.vectors, of)
-            return self._vector(expr.dtype, [lanes[int(at)] for at in expr.indices])  # type: ignore[call-overload]
+            chosen = [at.value for at in expr.indices if isinstance(at, prim.IntImm)]
+            if len(chosen) < len(expr.indices):
+                raise IRError("unsupported", "the indices of a T.Shuffle must be constants")
+            return self._vector(expr.dtype, [lanes[at] for at in chosen])
         if isinstance(expr, prim.Broadcast):
             return self._vector(
                 expr.dtype, [self.simple(of(expr.value), expr.value.dtype)] * expr.dtype.lanes
             )
         return self._unary(expr, of)
 
-    def _unary(self, expr: Any, of: Callable[[Node], str]) -> str:
+    def _unary(self, expr: Expr, of: Callable[[Node], str]) -> str:
         dtype = expr.dtype.element
         if isinstance(expr, prim.Ramp):
             return self.lanewise(
@@ -179,11 +181,11 @@ class ExpressionWriter:
             return self.lanewise(expr.dtype, "({} ? {} : {})".format, parts, of)
         return self.other(expr)
 
-    def other(self, expr: Any) -> str:
+    def other(self, expr: Expr) -> str:
         """What only kernels have: loads, and calls that are not arithmetic."""
         raise IRError("unsupported", f"{expr!r:.80} cannot be compiled here")
 
-    def _lanes(self, vectors: Any, of: Callable[[Node], str]) -> list[str]:
+    def _lanes(self, vectors: Sequence[Expr], of: Callable[[Node], str]) -> list[str]:
         named = [(self.simple(of(vector), vector.dtype), vector.dtype.lanes) for vector in vectors]
         return [name + f"[{j}]" * (count > 1) for name, count in named for j in range(count)]
 
@@ -191,7 +193,11 @@ class ExpressionWriter:
         return f"({self.unit.value_type(dtype)}){{{', '.join(lanes)}}}" if lanes[1:] else lanes[0]
 
     def lanewise(
-        self, dtype: DataType, formula: Callable[..., str], operands: Any, of: Callable[[Any], str]
+        self,
+        dtype: DataType,
+        formula: Callable[..., str],
+        operands: Sequence[Expr],
+        of: Callable[[Expr], str],
     ) -> str:
         """`formula` of scalars, or of each `lane` of vectors. Compilers turn such loops into single
         instructions."""
@@ -234,8 +240,10 @@ class ExpressionWriter:
 
         return self.lanewise(expr.dtype, formula, (expr.a, expr.b), lambda part: texts[id(part)])
 
-    def holds(self, condition: Expr) -> bool:
+    def holds(self, condition: Condition) -> bool:
         """Whether the loops' ranges prove `condition`, even where its arithmetic wraps."""
+        if isinstance(condition, bool):
+            return condition
         is_plain = condition.dtype.lanes == 1 and not reads_memory(condition)
         return is_plain and self.facts.can_prove(condition)
 
@@ -298,20 +306,16 @@ class ExpressionWriter:
         return result
 
     def _short_circuit(self, expr: prim.Logical) -> str:
-        kind, operands = type(expr), []
-        first: Any = expr
-        while type(first) is kind:
-            operands.append(first.b)
-            first = first.a
+        kind, (first, *operands) = type(expr), chained_operands(expr)
         text = self.value(first)
-        for operand in reversed(operands):
+        for operand in operands:
             # Without a branch, a loop around it can be vectorised.
             if _cannot_fail(operand, self._known or {}):
                 text = arithmetic.binary(kind, text, self.value(operand), expr.dtype)
             elif kind is prim.And:
-                text = self.choice(text, expr.dtype, lambda: self.value(operand), lambda: "0")  # noqa: B023
+                text = self.choice(text, expr.dtype, partial(self.value, operand), lambda: "0")
             else:
-                text = self.choice(text, expr.dtype, lambda: "1", lambda: self.value(operand))  # noqa: B023
+                text = self.choice(text, expr.dtype, lambda: "1", partial(self.value, operand))
             text = self.simple(text, expr.dtype) if len(text) > _LONGEST else text
         return text
 

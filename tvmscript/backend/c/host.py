@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tvmscript.analysis.calls import final_binding
+from tvmscript.analysis.liveness import last_uses
 from tvmscript.arith.known_values import stated_requirement
 from tvmscript.backend.c import source
 from tvmscript.backend.c.arena import share_memory
@@ -25,16 +26,17 @@ from tvmscript.backend.c.values import (
     TupleValue,
     Value,
     storage_of,
+    unboxed,
 )
 from tvmscript.ir import relax, scalars
 from tvmscript.ir.buffer import Buffer
-from tvmscript.ir.core import Expr, GlobalVar, Op, PrimType, StringImm, Var
+from tvmscript.ir.core import Expr, GlobalVar, Op, PrimType, StringImm, Type, Var
 from tvmscript.ir.dtype import BOOL, HANDLE, INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import PrimExpr
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import variables
-from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType, as_dim, dim_expr
+from tvmscript.ir.types import Dim, ShapeExpr, ShapeType, TensorType, as_dim, dim_expr
 
 if TYPE_CHECKING:
     from tvmscript.backend.c.program import Program
@@ -42,7 +44,7 @@ if TYPE_CHECKING:
 # How each operator that is not lowered to kernels is compiled, by its name.
 BUILTINS: dict[str, Callable[[HostWriter, relax.Call], Value]] = {}
 _SIGNATURE = "static int {}(void *self, const Value *args, int32_t count, Value *result)"
-_LONG = 400  # Checks and calls in a function.
+_LONG = 400  # A function with more checks and calls than this is not optimised.
 
 
 def _is_constant(value: Value) -> bool:
@@ -50,7 +52,7 @@ def _is_constant(value: Value) -> bool:
 
 
 def _boxes_in(values: Sequence[Value]) -> Iterator[Value]:
-    """Of what came in a box. Constants and the outputs of kernels stand in for nothing."""
+    """The boxes behind `values`. Only those can be packed copies of a caller's tensors."""
     for value in values:
         if isinstance(value, TupleValue):
             yield from _boxes_in(value.fields)
@@ -62,13 +64,10 @@ class _Liveness:
     """The values of one sequence of bindings, each released after its last use."""
 
     def __init__(self, body: relax.SeqExpr) -> None:
-        bindings = list(body.bindings())
-        last = {binding.var: at for at, binding in enumerate(bindings)}
-        for at, used in enumerate([*([b.value, b.var.ty] for b in bindings), body.body]):
-            last.update({var: at for var in variables(used) if var in last})
+        bindings, last = list(body.bindings()), last_uses(body)
         self.dying: list[list[Var]] = [[] for _ in range(len(bindings) + 1)]
-        for var, at in last.items():
-            self.dying[at].append(var)
+        for at, binding in enumerate(bindings):
+            self.dying[last.get(binding.var, at)].append(binding.var)
         self.needs: Counter[Slot | Temporary] = Counter()
         self.temporaries: list[Temporary] = []
         self.now = 0
@@ -77,6 +76,8 @@ class _Liveness:
 
 
 class HostWriter(BoxWriter):
+    """Writes the packed function for the Relax function or the PrimFunc `name`."""
+
     # The first lines of each function, and those that follow its work.
     opening: tuple[str, ...] = ("char *const weights = weights_of(self);",)
     ending: tuple[str, ...] = ("  status = 0;", "done:")
@@ -147,25 +148,28 @@ class HostWriter(BoxWriter):
         if isinstance(value, Scalar):
             self.names[var] = value.text
 
-    def dims_of(self, ty: TensorType, rank: int, what: str) -> Any:
+    def dims_of(self, ty: TensorType, rank: int, what: str) -> Sequence[Dim | str] | None:
         if not isinstance(ty.shape, Var):
             return ty.dims
-        shape: Any = self.match(self.values[ty.shape], ShapeType(ndim=rank), f"the shape of {what}")
-        return shape.dims
+        shape = self.match(self.values[ty.shape], ShapeType(ndim=rank), f"the shape of {what}")
+        return unboxed(Shape, shape).dims
 
     # Sequences and their memory
 
     @contextmanager
     def _sequence(self, body: relax.SeqExpr, is_last: bool) -> Iterator[Value]:
-        """Write `body` and give its result, which is valid inside the `with`. If it `is_last`, the
-        function does nothing after it."""
+        """Write `body` and give its result, which is valid inside the `with`. With `is_last`, it
+        is in tail position."""
         liveness, names = _Liveness(body), dict(self.names) if self._sequences else None
         self._sequences.append(liveness)
         own: set[Slot | Temporary] = set()
         for liveness.now, binding in enumerate(body.bindings()):
             slots, temporaries = len(self.scratch_slots), len(liveness.temporaries)
             self._binding(binding, is_last and binding is final_binding(body))
-            fresh: list[Any] = [*self.scratch_slots[slots:], *liveness.temporaries[temporaries:]]
+            fresh: list[Slot | Temporary] = [
+                *self.scratch_slots[slots:],
+                *liveness.temporaries[temporaries:],
+            ]
             own.update(fresh)
             liveness.needs.update(storage_of(self.values[binding.var]))
             for var in liveness.dying[liveness.now]:
@@ -189,9 +193,9 @@ class HostWriter(BoxWriter):
         else:
             owner.death, owner.release = now, self.code.reserve()
 
-    def allocate(self, ty: Any) -> Tensor:
+    def allocate(self, ty: Type) -> Tensor:
         """An output for a kernel to fill."""
-        if getattr(ty, "dims", None) is None or ty.dtype is None:
+        if not isinstance(ty, TensorType) or ty.dims is None or ty.dtype is None:
             raise IRError("unknown-shape", f"a tensor of type {ty!r} cannot be allocated")
         liveness = self._sequences[-1]
         liveness.opening = liveness.opening or (self.code.reserve(), set(self.names))
@@ -252,7 +256,7 @@ class HostWriter(BoxWriter):
 
     def _binding(self, binding: relax.Binding, is_result: bool) -> None:
         var, what = binding.var, f"the value of {binding.var.name}"
-        expr: Any = binding.value
+        expr = binding.value
         if stated := stated_requirement(binding):
             message = stated.message.format(
                 *(v if isinstance(v, str) else "{}" for v in stated.values)
@@ -275,7 +279,7 @@ class HostWriter(BoxWriter):
         self.finish_matching()
 
     def _writable(self, value: Value) -> Value:
-        """Boxing copies a constant. Once, so that later readers see what is written to it."""
+        """`value` with its constants copied, once, so that later readers see what is written."""
         if isinstance(value, TupleValue):
             return TupleValue([self._writable(field) for field in value.fields])
         return self.box(value) if _is_constant(value) else value
@@ -284,10 +288,10 @@ class HostWriter(BoxWriter):
         return isinstance(callee, GlobalVar) and callee.name_hint == self.name
 
     def _tail_call(self, call: relax.Call) -> Value:
-        """A loop written as recursion must not keep every round's tensors."""
+        """Return to `recursive_call`, which calls again, so each round's tensors are freed."""
         self._may_recurse = True
         args = [self.operand(arg) for arg in call.args]
-        # With copies to write back it must return here. The next round is given packed tensors.
+        # With copies to write back, it is an ordinary call. The next round gets packed tensors.
         may_write = bool(self.program.overwrites.operands(call))
         with self.code.block("if (!copies)" if may_write else ""):
             self.attempt(f"make_tuple(result, {self._arguments(self.name, args)})")
@@ -310,8 +314,7 @@ class HostWriter(BoxWriter):
         if isinstance(expr, relax.Tuple):
             return TupleValue([self.operand(field) for field in expr.fields])
         if isinstance(expr, relax.TupleGetItem):
-            pack: Any = self.operand(expr.tuple_value)
-            return pack.fields[expr.index]
+            return unboxed(TupleValue, self.operand(expr.tuple_value)).fields[expr.index]
         if isinstance(expr, relax.If):
             return self._conditional(expr)
         if isinstance(expr, StringImm):
@@ -350,7 +353,7 @@ class HostWriter(BoxWriter):
         return name
 
     def only_element(self, tensor: Tensor) -> str:
-        """Of a tensor of integers or truth values."""
+        """The value in a tensor of one integer or bool."""
         element = f"*({source.storage_type(tensor.dtype)} *){tensor.data}"
         return source.loaded(element, tensor.dtype) if source.is_sub_byte(tensor.dtype) else element
 
@@ -369,17 +372,17 @@ class HostWriter(BoxWriter):
             raise IRError("unsupported", f"R.{name} cannot be compiled")
         return BUILTINS[name](self, call)
 
-    def invoke(self, callee: Any, args: list[Value], borrowed: bool = False) -> Value:
+    def invoke(self, callee: Expr, args: list[Value], borrowed: bool = False) -> Value:
         """Call a function of any kind. One that may return or change a constant gets a copy, unless
         the arguments are only `borrowed`."""
         function = self.program.module[callee] if isinstance(callee, GlobalVar) else callee
-        if isinstance(function, PrimFunc):
+        if isinstance(callee, GlobalVar) and isinstance(function, PrimFunc):
             return self.call_kernel(callee.name_hint, args)
         if not isinstance(function, relax.ExternFunc):
             self._may_recurse = True
         elif native := self.native_functions.get((function.global_symbol, len(args))):
             return self.produce(native, *(self.box(arg, borrowed=True).address for arg in args))
-        if isinstance(function, relax.Function):
+        if isinstance(callee, GlobalVar) and isinstance(function, relax.Function):
             result, entry = self.new_slot(), self.program.entry(callee.name_hint)
             given = self._arguments(callee.name_hint, args)
             changed = self.program.overwrites.parameters[callee.name_hint]
@@ -421,7 +424,7 @@ class HostWriter(BoxWriter):
             self.box(a) if p in written and _is_constant(a) else a for p, a in zip(params, args)
         ]
         with self._callee_scope():
-            passed: dict[Var, Any] = {}
+            passed: dict[Var, Scalar | Tensor] = {}
             for param, arg in sorted(
                 zip(params, args), key=lambda pair: isinstance(pair[0], Buffer)
             ):
@@ -447,21 +450,25 @@ class HostWriter(BoxWriter):
         yield
         self.names = outer
 
-    def _kernel_argument(self, param: Var, arg: Value, what: str, capacity: Var | None) -> Value:
+    def _kernel_argument(
+        self, param: Var, arg: Value, what: str, capacity: Var | None
+    ) -> Scalar | Tensor:
         if capacity is not None:
             box = self.checked(arg, "check_pointer", what=what)
             self.names[capacity] = f"capacity_in({box.address})"
             self.names[param] = self.simple(f"address_in({box.address})", HANDLE)
             return Scalar(self.names[param], HANDLE)
         if not isinstance(param, Buffer):
-            scalar: Any = self.match(arg, param.ty, what)
+            scalar = unboxed(Scalar, self.match(arg, param.ty, what))
             self.names[param] = scalar.text
             return scalar
         # The lanes of vectors are one more axis of the tensor.
         lanes = [param.dtype.lanes] * (param.dtype.lanes > 1)
         dims = [*(dim if isinstance(dim, Var) else as_dim(dim) for dim in param.shape), *lanes]
         ty = TensorType(None, param.dtype.element, ndim=len(dims))
-        tensor: Any = self.match_tensor(arg, ty, what, bool(param.strides) and not lanes)
+        tensor = unboxed(
+            Tensor, self.match_tensor(arg, ty, what, bool(param.strides) and not lanes)
+        )
         self.match_dims(tensor.dims, dims, what)
         if param.strides:
             self.match_dims(self._strides(tensor, param), param.strides, what, "stride")
@@ -477,8 +484,9 @@ class HostWriter(BoxWriter):
             found = [" * ".join(["1L", *tensor.dims[at + 1 : rank]]) for at in range(rank)]
         return [self.simple(stride, INT64) for stride in found]
 
-    def _run(self, kernel: KernelSignature, passed: dict[Var, Any]) -> Value:
-        texts = [passed[param][0] for param in kernel.function.params]
+    def _run(self, kernel: KernelSignature, passed: dict[Var, Scalar | Tensor]) -> Value:
+        args = [passed[param] for param in kernel.function.params]
+        texts = [arg.data if isinstance(arg, Tensor) else arg.text for arg in args]
         texts += [self.value(var) for var in kernel.implicit]
         result: Value = UNIT
         if kernel.result:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tvmscript.backend.c import source
 from tvmscript.backend.c.arguments import ArgumentWriter, first_element
@@ -17,7 +17,7 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node
 from tvmscript.ir.tir import ForKind, PrimFunc
 from tvmscript.ir.traversal import outside_variables, substitute, variables, walk
-from tvmscript.tir.calls import PACKED_CALLS
+from tvmscript.tir.calls import EXTERN_CALLS, PACKED_CALLS, string_operand
 from tvmscript.tir.failures import Choice
 from tvmscript.tir.unblock import reads_memory, strides_of
 
@@ -135,11 +135,11 @@ class KernelWriter(ArgumentWriter):
         return f"{message}, in {self.kernel.name}" if is_named else message
 
     def declare_parameter(self, var: Var) -> None:
-        is_buffer = isinstance(var, Buffer)
-        self.declare(var, pointer_type(var) if is_buffer else self.unit.value_type(var.dtype))  # type: ignore[arg-type]
+        kind = pointer_type(var) if isinstance(var, Buffer) else self.unit.value_type(var.dtype)
+        self.declare(var, kind)
 
     def _parameters(self, names: list[Var], exclusive: bool = False) -> str:
-        """With `exclusive`, pointers promise not to overlap, which frees the compiler's hands."""
+        """With `exclusive`, pointers promise not to overlap, so the compiler can vectorise."""
         declared = ["Fault *fault"]
         for var in names:
             promise = "restrict " * (exclusive and self.types[var].endswith("*"))
@@ -165,7 +165,7 @@ class KernelWriter(ArgumentWriter):
                     self.facts.bind(stmt.var, stmt.value, 1)
             elif isinstance(stmt, tir.AllocBuffer):
                 self.allocate(stmt.buffer)
-                if self.code.depth == 1:  # All that follows depends on its success.
+                if self.code.depth == 1:  # No later statement runs if the allocation fails.
                     self._note_sizes(stmt.buffer)
             elif isinstance(stmt, tir.DeclBuffer):
                 self.view(stmt.buffer, stmt.data)
@@ -243,8 +243,8 @@ class KernelWriter(ArgumentWriter):
             self._iterate(loop, start, step, "0", extent)
 
     def _calls_packed(self, loop: tir.For) -> bool:
-        """Such a loop stays on one thread, since an exception cannot leave the one it is on."""
-        pending: list[Any] = [] if self.is_trusted else [loop]
+        """Such a loop runs on the calling thread, since tvm-ffi keeps errors thread-local."""
+        pending: list[tir.Stmt] = [] if self.is_trusted else [loop]
         seen: set[str] = set()
         while pending:
             for part in walk(pending.pop(), outside_variables):
@@ -313,13 +313,17 @@ class KernelWriter(ArgumentWriter):
         worthwhile = self.value(loop.annotations.get(WORTHWHILE, scalars.TRUE))
         self.attempt(f"in_parallel({part}_of, {context}, {extent}, {worthwhile})")
 
-    def other(self, expr: Any) -> str:
+    def other(self, expr: Expr) -> str:
         if isinstance(expr, BufferLoad):
             return self.load(expr)
-        args: Any = getattr(expr, "args", ())
-        name = prim.intrinsic_name(expr) or ""
-        if isinstance(getattr(expr, "op", None), GlobalVar):
-            return self._call_kernel(self.find(expr.op.name_hint), args)
+        if isinstance(expr, prim.PrimCall):
+            return self.other_call(expr)
+        raise IRError("unsupported", f"T.{type(expr).__name__} cannot run on {self.machine}")
+
+    def other_call(self, call: prim.PrimCall) -> str:
+        name, args = prim.intrinsic_name(call) or "", call.args
+        if isinstance(call.op, GlobalVar):
+            return self._call_kernel(self.find(call.op.name_hint), args)
         if name == "buffer_data":
             return self.value(args[0])
         if name == "address_of" and isinstance(args[0], BufferLoad):
@@ -335,15 +339,13 @@ class KernelWriter(ArgumentWriter):
             self.code.line(f"{name.removesuffix('_loop')};")
             self.exits += 1
             return "0"
-        if name in ("call_extern", "call_pure_extern"):
-            return self._call_external(args[0].value, args[1:], expr.dtype)
+        if name in EXTERN_CALLS:
+            return self._call_external(string_operand(call, 0), args[1:], call.dtype)
         if name in PACKED_CALLS:
-            return self._call_packed(args[0].value, args[1:], expr.dtype)
+            return self._call_packed(string_operand(call, 0), args[1:], call.dtype)
         if name in ("isnullptr", "undef"):
             return f"({self.value(args[0])} == 0)" if args else "0"
-        raise IRError(
-            "unsupported", f"T.{name or type(expr).__name__} cannot run on {self.machine}"
-        )
+        raise IRError("unsupported", f"T.{name} cannot run on {self.machine}")
 
     def _call_external(self, symbol: str, args: tuple[Expr, ...], dtype: DataType) -> str:
         texts = [self.value(arg) for arg in args]
@@ -392,7 +394,7 @@ class KernelWriter(ArgumentWriter):
         return result
 
     def _is_addressable(self, param: Var, tensor: Buffer) -> bool:
-        """Whether `param` can stand for `tensor` as that lies, or else needs a copy."""
+        """Whether `param` can describe the layout of `tensor`. If not, it gets a packed copy."""
         if not (isinstance(param, Buffer) and param.strides):
             return not tensor.strides
         is_fixed = not all(isinstance(stride, Var) for stride in param.strides)
@@ -453,10 +455,10 @@ class KernelWriter(ArgumentWriter):
 
 
 def _is_packed_call(part: Node) -> bool:
-    return isinstance(part, prim.PrimCall) and (prim.intrinsic_name(part) or "") in PACKED_CALLS
+    return prim.intrinsic_name(part) in PACKED_CALLS
 
 
-def bound_by(part: Any) -> tuple[Var, ...]:
+def bound_by(part: Node) -> tuple[Var, ...]:
     if isinstance(part, tir.For):
         return (part.loop_var,)
     if isinstance(part, tir.Bind | prim.Let | tir.IterVar):

@@ -10,8 +10,8 @@
 #if defined(__clang__) || __GNUC__ >= 12
 #define SHUFFLE __builtin_shufflevector
 #else
-/* Both vectors must have the very same type, and the mask integers as wide as their lanes. So has a
-   comparison, but its own type takes no literal. */
+/* Both vectors must have the very same type, and the mask needs integers as wide as their lanes. A
+   comparison's lanes are such integers, but its vector type cannot be used for a literal. */
 #define SHUFFLE(a, b, ...) ({                                                                     \
   __auto_type first = (a);                                                                        \
   __typeof__(first) second = (b);                                                                 \

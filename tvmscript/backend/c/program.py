@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from tvmscript.analysis.overwrites import Overwrites
 from tvmscript.backend.c import builtins  # noqa: F401  (It fills the host's table.)
@@ -16,6 +15,7 @@ from tvmscript.backend.c.weights import Weights
 from tvmscript.ir.core import GlobalVar, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import Node
 from tvmscript.ir.relax import Call
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import walk
@@ -109,7 +109,7 @@ class Program:
     def only_read(self, name: str) -> set[int]:
         """The positions of the parameters that a Relax function hands only to our own kernels."""
 
-        def may_keep(part: Any) -> bool:
+        def may_keep(part: Node) -> bool:
             callee = part.args[0] if type(part) is Call and part.args else None
             return not (type(callee) is GlobalVar and callee.name_hint in self.trusted)
 
@@ -120,7 +120,7 @@ class Program:
         return self._only_read[name]
 
     def prim_func(self, name: str) -> PrimFunc:
-        """Without blocks."""
+        """The PrimFunc `name`, without blocks."""
         function = self.module[name]
         if not isinstance(function, PrimFunc):
             raise IRError("not-a-function", f"{name} is called as a PrimFunc, but is none")

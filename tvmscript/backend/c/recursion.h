@@ -1,7 +1,7 @@
-/* Deep recursion goes on, and endless recursion ends in an exception. */
+/* Recursion. Deep recursion gets more stack, and endless recursion raises RecursionError. */
 #include <time.h>
 
-/* What a function returns in place of calling itself last. Its result is then the arguments. */
+/* A function returns this status for a tail call of itself, with the arguments as its result. */
 enum { TAIL_CALL = 1 };
 enum { MOST_NESTED_CALLS = 100000 }; /* As in the interpreter. */
 
@@ -25,8 +25,9 @@ SUPPORT int stack_is_used_up(void) {
   return (char *)__builtin_frame_address(0) <= lowest;
 }
 
-/* Recursion runs away with memory if, since it got deep, the process has grown by a quarter of what
-   was free. The system is asked only now and then. As `RecursionGuard` in runtime/resources.py. */
+/* Detects recursion that would use up the memory: since the calls got deep, the process has grown by
+   a quarter of what was free. Reading that is slow, so it is done at intervals.
+   As `RecursionGuard` in runtime/resources.py. */
 typedef struct {
   int64_t deepest, levels, next_check, most_bytes;
 } RecursionGuard;
@@ -92,7 +93,7 @@ SUPPORT void *run_call_on_thread(void *given) {
   return 0;
 }
 
-/* Run a function that calls others. When the stack runs low, a new thread lends it a large one. */
+/* Run a function that calls others. When the stack runs low, it runs on a new thread with a large one. */
 SUPPORT int recursive_call(TVMFFISafeCallType body, void *self, const Value *args, int32_t count, Value *result) {
   Call call = {body, self, args, count, result, nested_calls};
   if (!call.depth) function_recursion = (RecursionGuard){0};

@@ -77,7 +77,7 @@ static int64_t cgroup_limit(const char *controller, Limit limit_in) {
   return least;
 }
 
-/* No quota is written "max" or -1. */
+/* The cores that a cgroup's quota allows. "max" and -1 mean that it has none. */
 static int64_t cores_in(const char *folder) {
   long long time[4] = {0};
   if (read_numbers(folder, "cpu.max", time) < 2 && read_numbers(folder, "cpu.cfs_quota_us", time) > 0) {
@@ -86,7 +86,7 @@ static int64_t cores_in(const char *folder) {
   return time[0] > 0 && time[1] > 0 ? (time[0] - 1) / time[1] + 1 : INT64_MAX;
 }
 
-/* Those that we may run on, or as many as a cgroup's quota keeps busy. */
+/* The cores that we may run on, but no more than a cgroup's quota can keep busy. */
 SUPPORT int usable_cores(void) {
   int64_t cores = sysconf(_SC_NPROCESSORS_ONLN);
 #ifdef CPU_COUNT
@@ -96,7 +96,7 @@ SUPPORT int usable_cores(void) {
   return (int)smaller(cores, cgroup_limit("cpu", cores_in));
 }
 
-/* Our resident memory, but for what belongs to files. */
+/* Our resident memory, without the pages that are mapped from files. */
 SUPPORT int64_t held_bytes(void) {
   long long pages[3];
   return read_numbers("/proc/self", "statm", pages) == 3 ? (pages[1] - pages[2]) * sysconf(_SC_PAGESIZE) : 0;

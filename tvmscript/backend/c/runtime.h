@@ -96,13 +96,14 @@ SUPPORT void *allocate(int64_t bytes) {
 
 INLINE void clear(void *data, int64_t bytes) { memset(data, 0, (size_t)bytes); }
 
-/* An arena holds a call's intermediate tensors, or one large tensor. A few finished ones wait here,
-   because fresh pages cost more than most kernels. Whoever uses one takes it out, so calls on
+/* An arena holds a call's intermediate tensors, or one large tensor. A few are cached for reuse,
+   because fresh pages cost more than most kernels. A call takes one out of the cache, so calls on
    several threads never share one. */
 typedef struct {
   int64_t capacity;
-  /* Large blocks all start just after a page does. A load waits for a recent store that has the
-     same place in another page, which can halve a kernel's speed, so ours start half a page on. */
+  /* Against 4K aliasing: a load waits for a recent store at the same offset in another page, which
+     can halve a kernel's speed. Large blocks from malloc all start near a page's beginning, so our
+     data starts half a page further on. */
   char gap[2048];
   char data[] __attribute__((aligned(64)));
 } Arena;
@@ -110,8 +111,8 @@ typedef struct {
 enum { SPARE_ARENAS = 4, LARGE_TENSOR = 1 << 17 };
 static Arena *spare_arenas[SPARE_ARENAS];
 
-/* The functions that tvmscript has made of this library, and how many of them were dropped. Other
-   hosts make none, and keep their spare memory. */
+/* How many handles to this library Python has made and dropped. When none is left, the cached arenas
+   are freed. Other hosts make no handles, and keep them. */
 static int64_t handles_made, handles_dropped;
 
 INLINE int is_abandoned(void) {
@@ -131,7 +132,7 @@ SUPPORT void free_spare_arenas(void) {
 #endif
 }
 
-/* The arena goes first among the spare ones, and the one that has waited longest may be freed. */
+/* Put an arena first in the cache. If that is full, the oldest is freed. */
 SUPPORT void arena_return(Arena **taken) {
   for (int i = 0; i < SPARE_ARENAS && *taken; i++) *taken = __atomic_exchange_n(&spare_arenas[i], *taken, __ATOMIC_ACQ_REL);
   free(*taken);
@@ -168,7 +169,7 @@ INLINE int64_t bytes_in(const Value *value) {
   return bytes_of(itemsize_of(tensor_of(value)->dtype), tensor_of(value)->ndim, tensor_of(value)->shape);
 }
 
-/* What a parameter of type handle gets. */
+/* The address that a parameter of type handle gets, and the bytes that it may use from there. */
 INLINE void *address_in(const Value *value) { return is_tensor(value) ? data_of(value) : value->v_ptr; }
 INLINE int64_t capacity_in(const Value *value) { return is_tensor(value) ? bytes_in(value) : value->v_ptr ? INT64_MAX : 0; }
 
@@ -492,7 +493,7 @@ static void drop_handle(void *weights) {
   free_spare_arenas();
 }
 
-/* A function that keeps the library's spare memory for as long as it lives. */
+/* A function value that counts as a handle to the library, and so keeps its cached arenas. */
 SUPPORT int make_handle(Value *out, TVMFFISafeCallType code, void *weights) {
   __atomic_fetch_add(&handles_made, 1, __ATOMIC_SEQ_CST);
   return make_function(out, code, weights, drop_handle);

@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
@@ -21,7 +20,7 @@ _OWN_CODEC = ("bfloat16", "float8_e8m0fnu")
 
 
 class TranslationUnit:
-    """One C file in the making: the declarations that its functions ask for, then those."""
+    """A C file that is being written: its declarations, then its functions' definitions."""
 
     def __init__(self) -> None:
         self.declarations: dict[str, None] = {}
@@ -121,25 +120,16 @@ def dl_dtype(dtype: DataType) -> str:
     return f"(DLDataType){{{dtype.code}, {dtype.bits}, {dtype.lanes}}}"
 
 
-def number(value: Any, dtype: DataType) -> str:
+def number(value: float, dtype: DataType) -> str:
     """A literal of the value type of `dtype`. A float is already rounded to it."""
     if not dtype.is_float:
-        if dtype.bits < 64:
-            text = (
-                f"{value}u"
-                if dtype == "uint32"
-                else str(value)
-                if value > -(1 << 31)
-                else "INT32_MIN"
-            )
-        else:
-            text = (
-                f"{value}UL"
-                if dtype.kind == "uint"
-                else f"{value}L"
-                if value > -(1 << 63)
-                else "INT64_MIN"
-            )
+        is_long = dtype.bits == 64
+        if dtype.kind == "uint" and dtype.bits >= 32:
+            text = f"{value}{'UL' if is_long else 'u'}"
+        elif value > -(1 << 63 if is_long else 1 << 31):
+            text = f"{value}{'L' * is_long}"
+        else:  # C reads a minus and a number, and that number would not fit.
+            text = "INT64_MIN" if is_long else "INT32_MIN"
     elif math.isfinite(value):
         text = repr(float(value)) + "f" * (dtype.bits < 64)
     else:

@@ -1,5 +1,5 @@
-/* Parallel loops. Each thread has a run of the iterations, and one that finishes takes over from
-   the others. So the caller never waits for a thread that has not started, and on a busy machine a
+/* Parallel loops. Each thread has a range of the iterations, and one that finishes steals chunks
+   from the others. So the caller never waits for a thread that has not started, and on a busy machine a
    loop slows down in proportion, where one with a barrier would lose a time slice. */
 
 /* Runs the iterations from `first` up to `stop`, and returns nonzero if one failed. */

@@ -1,15 +1,16 @@
 """Relax's values as the C around the kernels holds them.
 
-Whatever a type makes known is held apart in C's own variables. A value is boxed in a `Value` of
-tvm-ffi only where it meets code that knows less.
+A value whose type is known is unpacked into C variables, such as a pointer and dimensions. It is
+boxed, as tvm-ffi's tagged union `Value`, only where it is passed to or from other code.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from tvmscript.backend.c.source import Code
 from tvmscript.ir.dtype import DataType
+from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dims
 
 
@@ -34,6 +35,7 @@ class Temporary:
         self.birth = self.death = 0
 
 
+# What holds a value's memory, and must not be released while the value is in use.
 Storages: TypeAlias = tuple[Slot | Temporary, ...]
 
 
@@ -61,13 +63,21 @@ class Shape(NamedTuple):
 
 
 class TupleValue(NamedTuple):
-    """A tuple."""
-
-    fields: list[Any]
+    fields: list[Value]
 
 
 Value: TypeAlias = Boxed | Scalar | Tensor | Shape | TupleValue
 UNIT = TupleValue([])
+
+
+V = TypeVar("V", Scalar, Tensor, Shape, TupleValue)
+
+
+def unboxed(kind: type[V], value: Value) -> V:
+    """`value`, whose type must have said enough to unpack it as a `kind`."""
+    if not isinstance(value, kind):
+        raise IRError("unknown-type", "too little is known of an operand's type to compile it")
+    return value
 
 
 def storage_of(value: Value) -> Storages:
@@ -75,4 +85,6 @@ def storage_of(value: Value) -> Storages:
     if isinstance(value, TupleValue):
         return tuple(owner for field in value.fields for owner in storage_of(field))
     origin = value.origin if isinstance(value, Tensor) else value
-    return (origin,) if isinstance(origin, Temporary) else getattr(origin, "storage", ())
+    if isinstance(origin, Temporary):
+        return (origin,)
+    return origin.storage if isinstance(origin, Boxed) else ()

@@ -16,12 +16,12 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.relax import ExternFunc
 from tvmscript.ir.traversal import walk
+from tvmscript.tir.calls import PACKED_CALLS
 
 if TYPE_CHECKING:
     from tvmscript.runtime.module import Description
 
 _SYMBOL = re.compile(r"(?!__tvmscript_)\w+", re.ASCII)
-_PACKED_CALLS = ("call_packed", "call_cpacked")
 
 
 class ExportedFunction(NamedTuple):
@@ -49,7 +49,7 @@ def packed_names(module: IRModule) -> set[str]:
     for part in walk(list(module.definitions.values())):
         if isinstance(part, ExternFunc):
             names.add(part.global_symbol)
-        elif type(part) is prim.PrimCall and prim.intrinsic_name(part) in _PACKED_CALLS:
+        elif type(part) is prim.PrimCall and prim.intrinsic_name(part) in PACKED_CALLS:
             names.add(getattr(part.args[0], "value", ""))
     return names
 

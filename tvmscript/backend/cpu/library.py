@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tvmscript.backend.c.program import Program
 from tvmscript.backend.cpu import processor
@@ -15,7 +15,10 @@ from tvmscript.backend.cpu.exporting import ExportedFunction, exports_source, pa
 from tvmscript.backend.cpu.toolchain import Toolchain, toolchain
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.tir import PrimFunc
-from tvmscript.runtime.executable import Executable
+from tvmscript.runtime.executable import Executable, Function
+
+if TYPE_CHECKING:
+    from tvmscript.runtime.module import Module
 from tvmscript.runtime.files import replacing
 
 _CXX_LIBRARY = ["-lc++"] if sys.platform == "darwin" else ["-Wl,--as-needed", "-lstdc++"]
@@ -37,13 +40,13 @@ class NativeModule(Executable):
         self._called = packed_names(program.module) - program.own_functions.keys()
         self._weights = program.weights.block()
         toolchain.build(self._source)
-        self._library: Any = None
+        self._library: Module | None = None
 
     def inspect_source(self) -> str:
         """The C that was compiled."""
         return self._source
 
-    def load(self, name: str) -> Callable[..., Any]:
+    def load(self, name: str) -> Function:
         from tvmscript.runtime.module import CompiledFunc, load_module  # It loads tvm-ffi.
 
         if self._library is None:  # Not before, since it may be only for another processor.
@@ -95,7 +98,7 @@ class ExtDevModule(NativeModule):
 
 
 def _entry(program: Program, name: str) -> ExportedFunction:
-    function: Any = program.module[name]
+    function = program.module[name]
     is_relax = not isinstance(function, PrimFunc)
     written = program.overwrites.parameters[name]
     buffers = {at for at, param in enumerate(function.params) if isinstance(param, Buffer)}

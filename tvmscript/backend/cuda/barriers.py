@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tvmscript.backend.cuda.bindings import Unplaceable, as_binding, barrier, is_shared
+from tvmscript.backend.cuda.bindings import Threads, Unplaceable, as_binding, barrier, is_shared
 from tvmscript.ir import tir
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Var
@@ -25,7 +25,7 @@ class _Accesses(NamedTuple):
 
 def with_barriers(
     nest: tir.Stmt,
-    threads: Mapping[str, tuple[Var, Any]],
+    threads: Threads,
     private: set[Buffer],
     owners: Mapping[Var, Var | None],
 ) -> tir.Stmt:
@@ -34,7 +34,7 @@ def with_barriers(
 
     def accesses(stmt: tir.Stmt, unbound: frozenset[str]) -> _Accesses:
         """Once all threads are bound, each has its own part of the global buffers."""
-        found: dict[type, set[Any]] = {BufferLoad: set(), tir.BufferStore: set()}
+        found: dict[type, set[Var]] = {BufferLoad: set(), tir.BufferStore: set()}
         for part in walk(stmt):
             if isinstance(part, BufferLoad | tir.BufferStore):
                 owner = owners.get(part.buffer) or part.buffer
@@ -48,7 +48,7 @@ def with_barriers(
             raise Unplaceable("it needs a barrier that only some threads would reach")
         return barrier()
 
-    def sequence(body: Any, unbound: frozenset[str], is_uniform: bool) -> tir.Stmt:
+    def sequence(body: tir.Stmt, unbound: frozenset[str], is_uniform: bool) -> tir.Stmt:
         stmts, pending = [], _Accesses()
         for stmt in tir.statements(body):
             own = accesses(stmt, unbound)
@@ -59,7 +59,7 @@ def with_barriers(
             stmts.append(inside(stmt, unbound, is_uniform))
         return tir.sequence(stmts)
 
-    def inside(stmt: Any, unbound: frozenset[str], is_uniform: bool) -> Any:
+    def inside(stmt: tir.Stmt, unbound: frozenset[str], is_uniform: bool) -> tir.Stmt:
         header = [child for child in children(stmt) if not is_statement(child)]
         varies = reads_memory(header) or not varying.isdisjoint(variables(header))
         if binding := as_binding(stmt):
@@ -71,12 +71,11 @@ def with_barriers(
         elif isinstance(stmt, tir.Bind) and varies:
             varying.add(stmt.var)
         is_uniform = is_uniform and not varies
-        bodies = {
-            id(c): sequence(c, unbound, is_uniform) for c in children(stmt) if is_statement(c)
-        }
-        stmt = with_children(stmt, bodies)
-        repeats = isinstance(stmt, tir.For | tir.While) and not binding
-        if repeats and _has_steps(stmt.body) and accesses(stmt.body, unbound).written:
+        bodies = (child for child in children(stmt) if isinstance(child, tir.Stmt))
+        stmt = with_children(stmt, {id(b): sequence(b, unbound, is_uniform) for b in bodies})
+        if binding or not isinstance(stmt, tir.For | tir.While):
+            return stmt
+        if _has_steps(stmt.body) and accesses(stmt.body, unbound).written:
             return stmt.replace(body=tir.sequence([stmt.body, waiting(is_uniform)]))
         return stmt
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import walk
+from tvmscript.ir.types import Dim
 from tvmscript.tir.access import whole_range
 from tvmscript.tir.intrinsics import INTRINSICS
 from tvmscript.tir.unblock import is_statement
@@ -17,6 +19,10 @@ TAGS = tuple(f"{level}Idx.{axis}" for level in ("block", "thread") for axis in "
 WARP = 32
 SHARED_BYTES = 48 << 10  # What a block may declare.
 _COOPERATION = ("tvm_storage_sync", "tvm_warp_", "tvm_thread_allreduce", "tvm_mma_sync")
+
+
+# For each tag, such as "threadIdx.x", its variable and its extent.
+Threads: TypeAlias = Mapping[str, tuple[Var, Dim]]
 
 
 class Unplaceable(Exception):
@@ -37,7 +43,7 @@ class Binding(NamedTuple):
         return self.tag.startswith("thread")
 
 
-def as_binding(stmt: Any) -> Binding | None:
+def as_binding(stmt: Node) -> Binding | None:
     """Virtual threads are no binding here: they stay loops."""
     if isinstance(stmt, tir.For) and stmt.thread_binding and stmt.step is None:
         found = Binding(
@@ -57,7 +63,7 @@ def bindings_in(stmt: tir.Stmt) -> list[Binding]:
     return list(filter(None, map(as_binding, walk(stmt, is_statement))))
 
 
-def launched(threads: Mapping[str, tuple[Var, Any]], body: tir.Stmt) -> tir.Stmt:
+def launched(threads: Threads, body: tir.Stmt) -> tir.Stmt:
     """`body` on the threads that each tag has a variable and an extent for."""
     for tag in sorted(threads, key=TAGS.index, reverse=True):
         var, extent = threads[tag]
@@ -72,13 +78,13 @@ def barrier(scope: str = "shared") -> tir.Stmt:
     return tir.Evaluate(INTRINSICS["tvm_storage_sync"](scope))
 
 
-def calls_in(root: Any, prefixes: tuple[str, ...]) -> list[Any]:
+def calls_in(root: Node | Sequence[Node], prefixes: tuple[str, ...]) -> list[prim.PrimCall]:
     """The calls of the intrinsics whose names start with one of `prefixes`."""
     calls = (part for part in walk(root) if isinstance(part, prim.PrimCall))
     return [call for call in calls if (prim.intrinsic_name(call) or "").startswith(prefixes)]
 
 
-def cooperates(stmt: tir.Stmt) -> bool:
+def cooperates(stmt: Node) -> bool:
     """Whether threads wait for each other, so that they cannot be run one after another."""
     return bool(calls_in(stmt, _COOPERATION))
 

@@ -5,15 +5,16 @@ A schedule's cache has the shape of the whole tensor, though each block holds on
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from tvmscript.arith import Analyzer
 from tvmscript.backend.c.kernels import bound_by
 from tvmscript.backend.cuda.bindings import as_binding, is_shared
 from tvmscript.ir import scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad
-from tvmscript.ir.core import Expr
+from tvmscript.ir.core import Expr, Scalar
 from tvmscript.ir.dtype import INT64
+from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import children, rewrite, substitute, variables, walk
 from tvmscript.tir.access import new_buffer
 from tvmscript.tir.unblock import reads_memory
@@ -33,12 +34,11 @@ def declared_inside(
 
     `threads` are the loops around `body` whose iterations all have the same `buffer`.
     """
-    stmts: list[Any] = list(tir.statements(body))
+    stmts = list(tir.statements(body))
     users = [at for at, stmt in enumerate(stmts) if buffer in set(variables(stmt))]
-    if len(users) == 1:
-        user = stmts[users[0]]
+    if len(users) == 1 and isinstance(user := stmts[users[0]], tir.For | tir.AttrStmt):
         binding = as_binding(user)
-        if binding and binding.is_in_block and is_shared(buffer):
+        if binding and binding.is_in_block and is_shared(buffer) and isinstance(user, tir.For):
             threads = (*threads, user)
         if binding or (not is_explicit and _moves_on(buffer, user, threads)):
             inside = declared_inside(buffer, user.body, is_explicit, threads)
@@ -53,7 +53,7 @@ def declared_inside(
     )
     facts = Analyzer()
 
-    def rule(part: Any) -> Any:
+    def rule(part: Node) -> Node:
         if not _is_access(part, buffer):
             return part
         indices = [facts.simplify(_wide(i) - span.start) for i, span in zip(part.indices, tile)]
@@ -62,15 +62,15 @@ def declared_inside(
     return tir.sequence([tir.AllocBuffer(small), rewrite(body, rule)])
 
 
-def _wide(index: Any) -> Any:
+def _wide(index: Scalar) -> Expr:
     return scalars.cast(index, INT64)
 
 
-def _is_access(part: Any, buffer: Buffer) -> bool:
+def _is_access(part: Node, buffer: Buffer) -> TypeGuard[BufferLoad | tir.BufferStore]:
     return isinstance(part, BufferLoad | tir.BufferStore) and part.buffer is buffer
 
 
-def _moves_on(buffer: Buffer, stmt: Any, threads: tuple[tir.For, ...]) -> bool:
+def _moves_on(buffer: Buffer, stmt: tir.Stmt, threads: tuple[tir.For, ...]) -> bool:
     """Whether `stmt` is a loop in which each iteration uses another tile."""
     if not isinstance(stmt, tir.For):
         return False
@@ -83,7 +83,7 @@ def _moves_on(buffer: Buffer, stmt: Any, threads: tuple[tir.For, ...]) -> bool:
 
 def _tile_of(buffer: Buffer, body: tir.Stmt, threads: tuple[tir.For, ...]) -> list[_Span] | None:
     """A box of a fixed size around all accesses in `body`, if there is one."""
-    parts: list[Any] = list(walk(body))
+    parts = list(walk(body))
     accesses = [part for part in parts if _is_access(part, buffer)]
     uses = sum(child is buffer for part in parts for child in children(part))
     indices = [index for access in accesses for index in access.indices]
@@ -98,8 +98,9 @@ def _tile_of(buffer: Buffer, body: tir.Stmt, threads: tuple[tir.For, ...]) -> li
     tile = []
     for along in zip(*(access.indices for access in accesses)):
         origin = _wide(substitute(along[0], firsts, fold_constants=True))
-        ends: Any = [end for index in along for end in facts.constant_bounds(_wide(index) - origin)]
-        if None in ends or not inner.isdisjoint(variables(origin)):
+        bounds = [end for index in along for end in facts.constant_bounds(_wide(index) - origin)]
+        ends = [end for end in bounds if end is not None]
+        if len(ends) < len(bounds) or not inner.isdisjoint(variables(origin)):
             return None
         tile.append(_Span(origin + min(ends), max(ends) - min(ends) + 1))
     return tile

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from tvmscript.backend.cuda.bindings import calls_in
 from tvmscript.ir import prim
 from tvmscript.ir.buffer import Buffer
+from tvmscript.ir.core import Expr
 from tvmscript.ir.errors import IRError
+from tvmscript.tir.calls import string_operand
 
 if TYPE_CHECKING:
     from tvmscript.backend.cuda.kernels import DeviceWriter
@@ -31,16 +34,25 @@ def is_fragment(buffer: Buffer) -> bool:
     return buffer.scope() in ("wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator")
 
 
-def _buffer_of(data: Any) -> Any:
-    return data.args[0] if prim.intrinsic_name(data) == "buffer_data" else data
+def _buffer_of(data: Expr) -> Buffer | None:
+    if isinstance(data, prim.PrimCall) and prim.intrinsic_name(data) == "buffer_data":
+        data = data.args[0]
+    return data if isinstance(data, Buffer) else None
+
+
+def _constants(sizes: Iterable[Expr], buffer: Buffer) -> Iterator[int]:
+    for size in sizes:
+        if not isinstance(size, prim.IntImm):
+            raise IRError("unsupported", f"the fragment {buffer.name} must have constant sizes")
+        yield size.value
 
 
 def _is_tf32(buffer: Buffer) -> bool:
     return buffer.dtype == "float32" and buffer.scope() != "wmma.accumulator"
 
 
-def _order(call: Any) -> str:
-    if (order := call.args[7].value) not in _ORDERS:
+def _order(call: prim.PrimCall) -> str:
+    if (order := string_operand(call, 7)) not in _ORDERS:
         raise IRError("bad-option", f"a matrix is {' or '.join(_ORDERS)}, not {order!r}")
     return order
 
@@ -53,20 +65,20 @@ def declare(w: DeviceWriter, buffer: Buffer) -> None:
     is_sum = use == "accumulator"
     if call is None or buffer.dtype not in _ELEMENTS or not (is_sum or call.args[7:]):
         raise IRError("unsupported", f"the fragment {buffer.name} must be loaded with floats")
-    m, n, k = map(int, call.args[1:4])
+    m, n, k = _constants(call.args[1:4], buffer)
     element = "wmma::precision::tf32" if _is_tf32(buffer) else _ELEMENTS[buffer.dtype]
     order = "" if is_sum else f", wmma::{_order(call)}"
     kind = f"wmma::fragment<wmma::{use}, {m}, {n}, {k}, {element}{order}>"
     size = {"matrix_a": m * k, "matrix_b": k * n, "accumulator": m * n}[use]
-    count = -(-math.prod(map(int, buffer.shape)) // size)  # type: ignore[arg-type]
+    count = -(-math.prod(_constants(buffer.shape, buffer)) // size)
     w.unit.includes["#include <mma.h>"] = w.unit.declarations[_SUPPORT] = None
     w.code.line(f"{kind} {w.declare(buffer, f'{kind} *')}[{count}];")
 
 
-def operation(w: DeviceWriter, call: Any) -> str:
+def operation(w: DeviceWriter, call: prim.PrimCall) -> str:
     name, args = prim.intrinsic_name(call), call.args
 
-    def fragment(data: Any, index: Any) -> str:
+    def fragment(data: Expr, index: Expr) -> str:
         return f"{w.value(data)}[{w.value(index)}]"
 
     if name == "tvm_mma_sync":
@@ -74,6 +86,8 @@ def operation(w: DeviceWriter, call: Any) -> str:
     buffer, own = _buffer_of(args[0]), fragment(args[0], args[4])
     if name == _FILL:
         return f"wmma::fill_fragment({own}, {w.value(args[5])})"
+    if buffer is None:
+        raise IRError("argument-type", f"the first operand of T.{name} must be a fragment")
     matrix = f"({_ELEMENTS[buffer.dtype]} *){w.value(args[5])}"
     stride = w.value(args[6])
     if buffer.scope() == "wmma.accumulator":

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from tvmscript.arith import Analyzer
 from tvmscript.backend.c import arithmetic, source
@@ -19,6 +20,7 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.traversal import outside_variables, walk
 from tvmscript.ir.types import as_dim
+from tvmscript.tir.calls import string_operand
 from tvmscript.tir.unblock import reads_memory
 
 _MOST_THREADS = 1024
@@ -28,7 +30,15 @@ _SHUFFLES = {
 }
 
 
+def _first_lane(vector: BufferLoad) -> BufferLoad:
+    (lanes,) = vector.indices
+    assert isinstance(lanes, prim.Ramp)
+    return BufferLoad(vector.buffer, (lanes.base,))
+
+
 class KernelEntry(NamedTuple):
+    """A row of the host's table of kernels."""
+
     symbol: str
     may_fault: bool = False
 
@@ -48,7 +58,7 @@ class DeviceUnit(TranslationUnit):
     def vector_declaration(self, name: str, scalar: str, lanes: int) -> str:
         return f"typedef Vector<{scalar}, {lanes}> {name};"
 
-    def external(self, symbol: str, result: str, parameters: Any) -> str:
+    def external(self, symbol: str, result: str, parameters: Iterable[str]) -> str:
         """CUDA's own functions need no declaration."""
         return source.identifier(symbol)
 
@@ -119,7 +129,9 @@ class DeviceWriter(KernelWriter):
             return fragments.declare(self, buffer)
         self.own(buffer)
         element = source.storage_type(buffer.dtype.element)
-        count = max(int(self._capacities[buffer]) // buffer.dtype.element.itemsize, 1)  # type: ignore[call-overload]
+        size = self._capacities[buffer]
+        assert isinstance(size, prim.IntImm)  # Placement refuses buffers of other sizes.
+        count = max(size.value // buffer.dtype.element.itemsize, 1)
         array = f"{element} {self.declare(buffer, f'{element} *')}[{count}]"
         if is_shared(buffer):  # Tensor cores read from multiples of 32 bytes.
             self.code.line(f"__shared__ __align__(32) {array};")
@@ -130,8 +142,7 @@ class DeviceWriter(KernelWriter):
         """Our own kernels copy whole vectors only where both are aligned."""
         if not (self.is_trusted and element.dtype.lanes > 1 and isinstance(value, BufferLoad)):
             return super().store(element, value)
-        ends: Any = (element, value)
-        addresses = (self.address(each.buffer[each.indices[0].base]) for each in ends)
+        addresses = (self.address(_first_lane(each)) for each in (element, value))
         self.code.line(f"copy_packet<{element.dtype.lanes}>({', '.join(addresses)});")
 
     # Expressions
@@ -164,16 +175,16 @@ class DeviceWriter(KernelWriter):
             return False
         return self.holds(expr.a >= 0) and self.holds(expr.a < scalars.cast(1 << 31, INT64))
 
-    def other(self, expr: Any) -> str:
+    def other_call(self, expr: prim.PrimCall) -> str:
         name = prim.intrinsic_name(expr) or ""
         if name == "tvm_storage_sync":
-            scope = expr.args[0].value
+            scope = string_operand(expr, 0)
             if scope == "global":
                 raise IRError("unsupported", "a barrier cannot hold all blocks", "use two kernels")
             return "__syncwarp()" if scope == "warp" else "__syncthreads()"
         if name in _SHUFFLES and expr.dtype.lanes == 1:
             call = f"{_SHUFFLES[name]}({', '.join(map(self.value, expr.args[:4]))})"
-            return self.simple(call, expr.dtype)  # Here, where all threads come by.
+            return self.simple(call, expr.dtype)  # Not inside a branch: all threads must run it.
         if name == "tvm_warp_activemask":
             return self.simple("__activemask()", expr.dtype)
         if name == "thread_return":
@@ -181,4 +192,4 @@ class DeviceWriter(KernelWriter):
             return "0"
         if name in fragments.OPERATIONS:
             return fragments.operation(self, expr)
-        return super().other(expr)
+        return super().other_call(expr)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from tvmscript.backend.c import source
 from tvmscript.backend.c.buffers import pointer_type
@@ -68,7 +67,7 @@ class Launcher(KernelWriter):
             self.code.line(f"clear({name}, {needed});")
 
     def load(self, element: BufferLoad) -> str:
-        """For a condition or a bound, which the host must wait for."""
+        """A load in a condition or a loop's bound. The host waits for the GPU and copies it."""
         if element.dtype.lanes > 1:
             raise IRError("unsupported", "a vector cannot be loaded outside the thread bindings")
         address, name = self.address(element), self.unit.name("element")
@@ -100,8 +99,11 @@ class HostFallback(KernelWriter):
                     f"the handle {param.name} is a GPU's address, but its function needs the host"
                 )
                 raise IRError("unsupported", message, "declare it as a buffer")
-        values: Any = (*function.params, *self.kernel.implicit)
-        args = ["fault", *(copies[v][0] if v in copies else self.names[v] for v in values)]
+        values = (*function.params, *self.kernel.implicit)
+        args = [
+            "fault",
+            *(copies[v][0] if isinstance(v, Buffer) else self.names[v] for v in values),
+        ]
         args += ["result"] * bool(self.kernel.result)
         self.attempt(f"{self._inner.symbol}({', '.join(args)})")
         written = maybe_written(function)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from tvmscript.backend.lowering import Lowering
 from tvmscript.backend.targets import ResolvedTarget
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.traversal import collector_paused
+from tvmscript.runtime.executable import Function
 
 
 class CudaModule(NativeModule):
@@ -40,11 +40,10 @@ class CudaModule(NativeModule):
         """The kernels that were compiled, or with "c" the code that launches them."""
         return self._source if language == "c" else self._kernels
 
-    def load(self, name: str) -> Callable[..., Any]:
+    def load(self, name: str) -> Function:
         is_first, function = self._library is None, super().load(name)
-        if (
-            is_first and self._library
-        ):  # Functions keep the weights alive, and may outlive this object.
+        # Functions keep the weights alive, and may outlive this object.
+        if is_first and self._library:
             evict = self._library.handle["__tvmscript_evict"]
             weakref.finalize(self._weights, evict, self._weights.ctypes.data).atexit = False
         return function

@@ -6,11 +6,12 @@ In the result every store is inside a kernel: a nest of `T.launch_thread`, one f
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 from tvmscript import te
 from tvmscript.backend.cuda.bindings import (
     SHARED_BYTES,
+    Threads,
     Unplaceable,
     allocations,
     as_binding,
@@ -20,14 +21,16 @@ from tvmscript.backend.cuda.bindings import (
     launched,
 )
 from tvmscript.backend.cuda.bound_nests import as_kernel, kernels_buffers
-from tvmscript.ir import scalars, tir
+from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import GlobalVar, Var
 from tvmscript.ir.dtype import INT64
+from tvmscript.ir.node import Node
 from tvmscript.ir.tir import ForKind, PrimFunc
 from tvmscript.ir.traversal import variables, walk
 from tvmscript.ir.types import as_dim
 from tvmscript.te.arrays import CHECKED, IN_RANGE
+from tvmscript.tir.calls import EXTERN_CALLS, PACKED_CALLS, string_operand
 from tvmscript.tir.dependence import Dependences, has_jumps, memory_owners
 from tvmscript.tir.unblock import is_statement, perfect_nest, reads_memory
 
@@ -38,17 +41,17 @@ _LOCAL_BYTES, _LOCAL_BYTES_IF_BOUND = 2 << 10, 16 << 10
 _MOST_PARAMETERS = 500  # A kernel's arguments must fit in 4 KB.
 
 
-def external_calls(root: Any) -> list[Any]:
+def external_calls(root: Node | Sequence[Node]) -> list[prim.PrimCall]:
     """The calls of C functions, other than the checks that are only written as such."""
-    calls = calls_in(root, ("call_extern", "call_pure_extern"))
-    return [call for call in calls if call.args[0].value not in (CHECKED, IN_RANGE)]
+    calls = calls_in(root, EXTERN_CALLS)
+    return [call for call in calls if string_operand(call, 0) not in (CHECKED, IN_RANGE)]
 
 
 def with_threads(function: PrimFunc, is_trusted: bool) -> PrimFunc:
     """`function`, which has no blocks, as kernels and what the host does between them."""
     body, is_bound = function.body, bool(bindings_in(function.body))
     is_calling = any(isinstance(part, GlobalVar) for part in walk(body))
-    if is_calling or calls_in(body, ("call_packed", "call_cpacked")):
+    if is_calling or calls_in(body, PACKED_CALLS):
         raise Unplaceable("it calls another function")
     # Whoever binds threads names CUDA's functions; anyone else means those of the C library.
     if external_calls(body) and (is_trusted or not is_bound):
@@ -78,7 +81,7 @@ class _Placer:
             ]
         )
 
-    def _statement(self, stmt: Any) -> tir.Stmt:
+    def _statement(self, stmt: tir.Stmt) -> tir.Stmt:
         if as_binding(stmt):
             self.wide_kernels += 1
             return _fitting(as_kernel(stmt, self.buffers, self.owners), _LOCAL_BYTES_IF_BOUND)
@@ -121,7 +124,7 @@ class _Placer:
         return found
 
 
-def _waits_in(loop: Any) -> bool:
+def _waits_in(loop: tir.For | tir.While | tir.AttrStmt) -> bool:
     """Whether the host would stop to read the GPU's memory in each run of a loop around kernels."""
     repeated = loop if isinstance(loop, tir.While) else loop.body
     parts = walk(repeated, lambda part: not as_binding(part))
@@ -142,7 +145,7 @@ def _spread(nest: tir.For, chosen: list[tir.For]) -> tir.Stmt:
     ]
     if has_jumps(body):  # A `continue` needs a loop around it.
         body = tir.For(Var("once", INT64), 0, 1, ForKind.SERIAL, body)
-    threads = {
+    threads: Threads = {
         "blockIdx.x": (block, scalars.ceil_divide(count, _THREADS)),
         "threadIdx.x": (thread, _THREADS),
     }
@@ -159,14 +162,16 @@ def _private(kernel: tir.Stmt) -> tir.Stmt:
 
 
 def _fitting(kernel: tir.Stmt, local_bytes: int) -> tir.Stmt:
-    room = {True: SHARED_BYTES, False: local_bytes}
+    bytes_left = {True: SHARED_BYTES, False: local_bytes}
     for buffer in allocations(kernel):
         sizes = [as_dim(extent) for extent in (*buffer.shape, *buffer.strides, buffer.elem_offset)]
         fixed = [size for size in sizes if type(size) is int]
         if len(fixed) < len(sizes):
             raise Unplaceable(f"the size of its buffer {buffer.name} is not fixed")
-        room[is_shared(buffer)] -= math.prod(fixed[: len(buffer.shape)]) * buffer.dtype.itemsize
-        if min(room.values()) < 0:
+        bytes_left[is_shared(buffer)] -= (
+            math.prod(fixed[: len(buffer.shape)]) * buffer.dtype.itemsize
+        )
+        if min(bytes_left.values()) < 0:
             limits = f"{SHARED_BYTES} bytes for a block and {local_bytes} for a thread"
             raise Unplaceable(f"its buffer {buffer.name} does not fit in {limits}")
     return kernel

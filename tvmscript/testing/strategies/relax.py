@@ -6,13 +6,12 @@ delete any one of them and still have a program.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from hypothesis import strategies as st
 
 from tvmscript.builder.emitter import Emitter
-from tvmscript.ir.core import Expr, PrimType, TupleType, Var
+from tvmscript.ir.core import BaseFunc, Expr, PrimType, TupleType, Var
 from tvmscript.ir.dtype import BOOL, INT64
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.hashing import structural_hash
@@ -22,7 +21,7 @@ from tvmscript.ir.traversal import substitute, variables, walk
 from tvmscript.ir.types import ShapeType, TensorType, VDevice
 from tvmscript.ops.registry import find_operator
 from tvmscript.parser import R
-from tvmscript.testing.strategies.operators import OPERATORS, Caller
+from tvmscript.testing.strategies.operators import OPERATORS, Caller, tensor_type
 from tvmscript.testing.strategies.tir import KERNEL_DTYPES, prim_funcs
 from tvmscript.testing.strategies.types import dtypes, pick, shapes, tensor_types
 
@@ -50,8 +49,16 @@ class _Plan:
 class _Author(Caller):
     """Writes one body: of a function, a branch or a dataflow block."""
 
-    def __init__(self, draw: st.DrawFn, plan: _Plan, depth: int, *function: Any) -> None:
-        super().__init__(draw, *function)
+    def __init__(
+        self,
+        draw: st.DrawFn,
+        plan: _Plan,
+        depth: int,
+        emitter: Emitter,
+        params: list[Var],
+        sizes: Sequence[Var],
+    ) -> None:
+        super().__init__(draw, emitter, params, sizes)
         self.plan, self.depth = plan, depth
 
     def inner(self) -> _Author:
@@ -102,15 +109,16 @@ class _Author(Caller):
         """Name the dimensions of a tensor, such as the result of `R.unique`."""
         ranked = [var for var in self.values if isinstance(var.ty, TensorType) and var.ty.ndim > 0]
         value = pick(self.draw, ranked) if ranked else self.parameter(TensorType((2,)))
-        dims = [Var(self.emitter.names.fresh("k"), INT64) for _ in range(value.ty.ndim)]
-        self.values.insert(0, self.emitter.bind_match(value, TensorType(dims, value.ty.dtype)))
+        dims = [Var(self.emitter.names.fresh("k"), INT64) for _ in range(value.ndim)]
+        ty = TensorType(dims, tensor_type(value).dtype)
+        self.values.insert(0, self.emitter.bind_match(value, ty))
 
     def branch(self) -> None:
         size = pick(self.draw, [None, *self.sizes])
         test = self.emitter.operand(
             self.operand(TensorType((), BOOL)) if size is None else size < 7
         )
-        ty = self.tensor(self.is_in_signature).ty
+        ty = tensor_type(self.tensor(self.is_in_signature))
 
         def arm() -> SeqExpr:
             self.emitter.begin_body()
@@ -140,25 +148,29 @@ class _Author(Caller):
             arguments.append(R.shape(self.sizes))
         callee = _function(self.draw, self.plan, params, list(own.values()), self.depth + 1, {})
         back = dict(zip(own.values(), own))
-        arguments += [self.operand(substitute(p.ty, back)) for p in params[len(arguments) :]]
+        arguments += [
+            self.operand(substitute(tensor_type(p), back)) for p in params[len(arguments) :]
+        ]
         self.emit(Call(self._added("helper", callee), arguments))
 
     def call_tir(self) -> None:
-        def suits(ty: Any) -> bool:
-            is_plain = all(type(dim) is Var or (type(dim) is int and dim > 0) for dim in ty.dims)
+        def suits(ty: TensorType) -> bool:
+            dims = ty.dims or ()
+            is_plain = all(type(dim) is Var or (type(dim) is int and dim > 0) for dim in dims)
             return is_plain and ty.dtype in KERNEL_DTYPES and self.is_in_signature(ty)
 
         first = self.tensor(suits)
         own = {size: Var(size.name, INT64) for size in self.sizes}
-        kernel = self.draw(prim_funcs(substitute(first.ty, own), private=True))
-        *taken, result = substitute(kernel.ty.params, dict(zip(own.values(), own)))
+        kernel = self.draw(prim_funcs(substitute(tensor_type(first), own), private=True))
+        types = substitute(kernel.ty.params or (), dict(zip(own.values(), own)))
+        *taken, result = (ty for ty in types if isinstance(ty, TensorType))
         arguments = [first, *map(self.operand, taken[1:])]
         self.emit(R.call_tir(self._added("kernel", kernel), arguments, result))
 
     def assertion(self) -> None:
         self.emit(R.assert_op(R.const(True), format="never shown"))
 
-    def _added(self, prefix: str, function: Any) -> Expr:
+    def _added(self, prefix: str, function: BaseFunc) -> Expr:
         name = f"{prefix}{len(self.plan.module)}"
         self.plan.module[name] = function
         return self.plan.module.get_global_var(name)
@@ -187,7 +199,12 @@ def _statement(draw: st.DrawFn, author: _Author) -> bool:
 
 
 def _function(
-    draw: st.DrawFn, plan: _Plan, params: list[Var], sizes: list[Var], depth: int, attrs: Any
+    draw: st.DrawFn,
+    plan: _Plan,
+    params: list[Var],
+    sizes: list[Var],
+    depth: int,
+    attrs: Mapping[str, object],
 ) -> Function:
     emitter = Emitter(plan.module)
     is_pure = depth > 0 or "assert" not in plan.constructs or not draw(st.booleans())

@@ -12,7 +12,7 @@ from tvmscript.ir.buffer import Buffer, BufferType
 from tvmscript.ir.core import Expr, StringImm, Var
 from tvmscript.ir.dtype import INT32, INT64, DataType
 from tvmscript.ir.tir import ForKind, IterVar, PrimFunc
-from tvmscript.ir.types import TensorType
+from tvmscript.ir.types import TensorType, dim_expr
 from tvmscript.testing.strategies.types import pick, shapes
 from tvmscript.tir.access import new_buffer, whole_range
 from tvmscript.tir.builder import Builder
@@ -94,7 +94,9 @@ class _Kernel:
         (var, extent), (other, _) = pick(self.draw, self.axes), pick(self.draw, self.axes)
         if self.draw(st.booleans()):
             return scalars.binary(kind, other + 5, extent)
-        return self.choice(var != 1, scalars.binary(kind, other + 5, var - 1), self.number(0))
+        return self.choice(
+            scalars.literal(var != 1), scalars.binary(kind, other + 5, var - 1), self.number(0)
+        )
 
     def condition(self) -> Expr:
         left = self.value(0)
@@ -229,9 +231,9 @@ def prim_funcs(
         known = (*sizes, *(scalars.cast(dim, index_dtype) for dim in draw(shapes(max_rank=2))))
         dtype = DataType(pick(draw, [*KERNEL_DTYPES, *_NARROW_DTYPES]))
     else:
-        known, dtype = first.shape.values, DataType(first.dtype)
+        known, dtype = tuple(map(dim_expr, first.dims or ())), DataType(first.dtype or "float32")
 
-    def shape() -> Sequence[Any]:
+    def shape() -> Sequence[Expr]:
         choices = [*known, *(scalars.cast(dim, index_dtype) for dim in (2, 5))]
         extents = st.integers(0, len(choices) - 1).map(choices.__getitem__)
         return draw(st.lists(extents, max_size=3)) if draw(st.booleans()) else known

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from tvmscript.interpreter.values import Environment, size_of
 from tvmscript.ir.buffer import BufferType
 from tvmscript.ir.core import PrimType, TupleType, Type, Var
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.traversal import substitute, variables
-from tvmscript.ir.types import ShapeType, TensorType, as_dim
+from tvmscript.ir.relax import Function
+from tvmscript.ir.tir import PrimFunc
+from tvmscript.ir.traversal import variables
+from tvmscript.ir.types import Dim, ShapeType, TensorType, dim_expr
 from tvmscript.ops.samples import SampleTensor
 from tvmscript.testing.samples import sample_array
 
@@ -36,22 +39,30 @@ def elements(draw: st.DrawFn, shape: tuple[int, ...], dtype: DataType) -> np.nda
     return array if seed else np.zeros_like(array)
 
 
+def shape_at(dims: Sequence[Dim], sizes: Mapping[Var, int]) -> tuple[int, ...]:
+    """`dims` as numbers, given the values of their variables."""
+    values: Environment = {var: np.array(size, var.dtype.numpy()) for var, size in sizes.items()}
+    return tuple(size_of(dim_expr(dim), values) for dim in dims)
+
+
 @st.composite
-def inputs(draw: st.DrawFn, function: Any, sizes: st.SearchStrategy[int] = SIZES) -> list[Any]:
+def inputs(
+    draw: st.DrawFn, function: IRModule | Function | PrimFunc, sizes: st.SearchStrategy[int] = SIZES
+) -> list[object]:
     """A value for each parameter of a Relax function, a PrimFunc or a module's `main`.
 
     `sizes` gives the symbolic dimensions. Tensors and buffers are NumPy arrays, and shapes tuples.
     """
     params = (function["main"] if isinstance(function, IRModule) else function).params
     symbols = [var for var in variables([p.ty for p in params]) if type(var.ty) is PrimType]
-    known: dict[Var, Any] = {var: draw(sizes) for var in symbols}
+    known = {var: draw(sizes) for var in symbols}
 
-    def extents(dims: Any, rank: int) -> tuple[int, ...]:
+    def extents(dims: Sequence[Dim] | None, rank: int) -> tuple[int, ...]:
         if dims is None:
             return tuple(draw(sizes) for _ in range(rank if rank >= 0 else 1))
-        return tuple(as_dim(substitute(dim, known, fold_constants=True)) for dim in dims)
+        return shape_at(dims, known)
 
-    def value_of(ty: Type) -> Any:
+    def value_of(ty: Type | None) -> object:
         if isinstance(ty, TensorType):
             return draw(elements(extents(ty.dims, ty.ndim), ty.dtype or DataType("float32")))
         if isinstance(ty, BufferType):
