@@ -22,7 +22,7 @@ from tvmscript.runtime.tensors import ShapeTuple
 _ERRORS = {"dtype-mismatch": TypeError, "index-out-of-range": IndexError}
 
 
-def apply(declared: Operator, call: Call, args: list[object]) -> object:
+def apply(declared: Operator, call: Call, args: Sequence[object]) -> Any:
     """The result of `call` on the values `args`. Where its types left something open, the type
     rule is asked again, now that all is known."""
     assert declared.evaluate is not None
@@ -38,7 +38,7 @@ def apply(declared: Operator, call: Call, args: list[object]) -> object:
     return result if declared is view else _detached(result, args)
 
 
-def _actual_type(declared: Operator, call: Call, args: list[object]) -> Type:
+def _actual_type(declared: Operator, call: Call, args: Sequence[object]) -> Type:
     try:
         return declared.infer(call.replace(args=tuple(map(_stand_in, args, call.args))))
     except IRError as error:  # The program is well formed: it is the values that do not fit.

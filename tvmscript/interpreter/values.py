@@ -177,11 +177,13 @@ def _wrong_kind(what: str, wanted: str, value: object) -> TypeError:
     return TypeError(f"{what} must be {wanted}, not a {found}")
 
 
-def _scalar(value: Any, dtype: DataType, what: str) -> np.generic:
+def _scalar(value: object, dtype: DataType, what: str) -> np.generic:
     value = value.item() if isinstance(value, np.generic) else value
-    if not isinstance(value, Real if dtype.is_float else Integral):
-        kind = "a number" if dtype.is_float else "a bool" if dtype is BOOL else "an integer"
-        raise _wrong_kind(what, kind, value)
-    if not dtype.is_float and not dtype.limits[0] <= value <= dtype.limits[1]:
-        raise ValueError(f"{what} must fit in {dtype}, which {value} does not")
-    return numerics.cast(value, dtype).flat[0]
+    if dtype.is_float and isinstance(value, Real):
+        return numerics.cast(value if isinstance(value, int) else float(value), dtype).flat[0]
+    if not dtype.is_float and isinstance(value, Integral):
+        if not dtype.limits[0] <= int(value) <= dtype.limits[1]:
+            raise ValueError(f"{what} must fit in {dtype}, which {value} does not")
+        return numerics.cast(int(value), dtype).flat[0]
+    kind = "a number" if dtype.is_float else "a bool" if dtype is BOOL else "an integer"
+    raise _wrong_kind(what, kind, value)

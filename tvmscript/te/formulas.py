@@ -149,9 +149,9 @@ class FormulaReader:
         condition = self._branch(test, self._known)
         if isinstance(condition, prim.IntImm):
             return self._branch(sides[not condition.value], self._known)
-        fact = None if loads(condition) else condition
+        known, is_about_data = self._known, bool(loads(condition))
         then, otherwise = (
-            self._branch(side, self._known.assuming(fact, holds))
+            self._branch(side, known if is_about_data else known.assuming(condition, holds))
             for side, holds in zip(sides, (True, False))
         )
         return scalars.if_then_else(condition, then, otherwise)

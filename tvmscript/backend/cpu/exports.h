@@ -1,4 +1,4 @@
-/* The door of an exported library. It is compiled for any processor, so that it can turn away one
+/* The entry points of an exported library. They run on any processor, so that they can refuse one
    that the kernels would crash on. exporting.py defines the macros in capitals before it. */
 #include <string.h>
 #include <tvm/ffi/c_api.h>

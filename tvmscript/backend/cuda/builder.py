@@ -175,7 +175,9 @@ class GpuBuilder(KernelBuilder):
         """From one packet to another."""
         self.note("vectors")
         if not (choice := _as_choice(value)):
-            return self.store(self._packet(target, lane, width), self._packet(value, lane, width))
+            destination, origin = (self._packet(each, lane, width) for each in (target, value))
+            assert destination is not None and origin is not None
+            return self.store(destination, origin)
         with self.when(choice[0]):
             self._copy(target, choice[1], lane, width)
         with self.otherwise(), self.unrolled(width, "lane") as position:

@@ -2,7 +2,7 @@
 
 enum { FAULT_VALUES = 6 };
 
-/* The first check that failed, by its number from one on. */
+/* The first check that failed. Checks are numbered from 1, and 0 means none. */
 struct Fault {
   unsigned long long site;
   int64_t values[FAULT_VALUES];
@@ -88,7 +88,7 @@ struct Layout {
   } axes[16];
 };
 
-/* Between `count` units of bytes that lie as `layout` says, and the same in a row. */
+/* Copy `count` units between memory that is laid out as `layout` says and packed memory. */
 KERNEL(copy_strided, 256)(Fault *fault, char *strided, char *packed, int64_t count, int64_t outwards, Layout layout) {
   EACH_ITEM(item, count) {
     char *apart = strided, *together = packed + item * layout.unit;

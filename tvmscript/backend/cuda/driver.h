@@ -77,8 +77,8 @@ SUPPORT int leave_device(int status) {
   return status || CUDA(cuCtxPopCurrent, &context);
 }
 
-/* Allocating and freeing both stall a GPU, so blocks of its memory are used again. Whoever had a
-   result may have queued work on it, so a block goes only to calls on the same stream. */
+/* Allocating and freeing both stall a GPU, so blocks of its memory are cached. A result's user
+   may have queued work on it, so a block is reused only by calls on the same stream. */
 typedef struct Block {
   struct Block *next;
   char *data;
@@ -88,7 +88,7 @@ typedef struct Block {
 } Block;
 
 enum { MOST_SPARE_BLOCKS = 32 };
-static Block *spare_blocks; /* The last that was returned comes first. */
+static Block *spare_blocks; /* The most recently returned block is first. */
 static pthread_mutex_t blocks_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* This runs in destructors, which cannot raise. What fails here fails the next call as well. */

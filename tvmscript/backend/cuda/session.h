@@ -1,5 +1,5 @@
 /* A call's work for the GPU. Launches are only queued, and `finish` runs them and waits. So the GPU
-   never uses memory behind the host's back, and a queue that comes again can be a CUDA graph.
+   never runs while the host's code does, and a queue that repeats can become a CUDA graph.
 
    The generated file defines `kernel_table`, `fault_sites`, IMAGE_OFFSET and ARCHITECTURE. */
 #include <tvm/ffi/extra/c_env_api.h>
@@ -96,7 +96,7 @@ static int remember(Replay *replay, const Queue *queue) {
   return 0;
 }
 
-/* Make the graph, a chain of kernels, or give new arguments to those whose own have changed. */
+/* Make the graph, a chain of kernels, or update the kernels whose arguments have changed. */
 static int update_graph(Replay *replay, const Queue *queue) {
   int is_new = !replay->executable;
   if (is_new && CUDA(cuGraphCreate, &replay->graph, 0)) return -1;
@@ -130,7 +130,7 @@ static int run_queue(void) {
   if (!session->is_fault_clear && CUDA(cuMemcpyHtoDAsync, session->fault, &none, sizeof none, stream)) return -1;
   session->is_fault_clear = 0;
   if (start_queue(&session->queue) || (session->may_fault && CUDA(cuMemcpyDtoHAsync, &found, session->fault, sizeof found, stream))) {
-    driver.cuStreamSynchronize(stream); /* What did start must end before its memory is released. */
+    driver.cuStreamSynchronize(stream); /* Kernels that have started must end before their memory is released. */
     return -1;
   }
   if (CUDA(cuStreamSynchronize, stream)) return -1;
@@ -142,7 +142,7 @@ static int run_queue(void) {
 
 INLINE void empty_queue(void) { session->queue.count = session->queue.size = session->may_fault = 0; }
 
-/* Once this has failed it keeps failing, so a caller that cannot stop may leave that to the next. */
+/* Once this has failed it keeps failing, so a caller that cannot report errors may ignore one. */
 SUPPORT int finish(void) {
   if (session->queue.count && !session->has_failed) session->has_failed = ON_DEVICE(session->resident->device, run_queue());
   empty_queue();
@@ -235,7 +235,7 @@ static Session *take_session(Resident *resident) {
   return ON_DEVICE(resident->device, prepare_session(taken)) ? 0 : taken;
 }
 
-/* That of the first tensor that is on a GPU, or -1. */
+/* The device number of the first tensor that is on a GPU, or -1. */
 static int device_among(const Value *values, int64_t count) {
   int device = -1;
   for (const Value *value = values; device < 0 && value < values + count; value++) {
@@ -245,7 +245,7 @@ static int device_among(const Value *values, int64_t count) {
   return device;
 }
 
-/* A function that its own module calls goes on with its caller's session. */
+/* A function that is called from its own module shares its caller's session. */
 SUPPORT int open_session(const char *source, const Value *args, int count) {
   int device = device_among(args, count);
   if (device < 0) device = session ? session->resident->device : 0;

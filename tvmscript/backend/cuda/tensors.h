@@ -1,5 +1,5 @@
-/* Tensors on a GPU: for each function of runtime.h that touches elements or lets other code at
-   them, the one that takes its place. */
+/* Tensors on a GPU: replacements for the functions of runtime.h that read or write elements, or
+   pass them to other code. */
 
 enum { MOST_AXES = 16, VECTOR_BYTES = 16, THREADS = 256 };
 
@@ -7,7 +7,7 @@ INLINE int is_on_host(const Value *value) { return tensor_of(value)->device.devi
 
 SUPPORT Block *device_arena_take(int64_t bytes) { return take_block(session->resident->device, session->stream, bytes); }
 
-/* A view of a block, which goes back when the view does. */
+/* A tensor in a block. The block is returned to the cache when the tensor is freed. */
 typedef struct {
   DLManagedTensor managed;
   Block *block;
@@ -73,7 +73,7 @@ SUPPORT void device_copy_elements(void *packed, const Value *source) {
   if (device_transfer(source, packed, 0)) session->has_failed = 1;
 }
 
-/* As our own kernels read it, in whole vectors. */
+/* The tensor, or a copy of it, aligned for our own kernels, which load whole vectors. */
 SUPPORT const Value *aligned_form(const Value *value, Value *spare) {
   return (uintptr_t)data_of(value) % VECTOR_BYTES == 0 ? value : device_copy_tensor(spare, value) ? 0 : spare;
 }
@@ -203,7 +203,7 @@ SUPPORT int download(void **copy, void *data, int64_t bytes) {
 
 INLINE void free_copy(void **copy) { free(*copy); }
 
-/* The memory of a PrimFunc's own buffer, at the end of its scope. */
+/* Free a PrimFunc's own buffer at the end of its scope, once the queued kernels have run. */
 SUPPORT void finish_with(Block **block) {
   if (*block) finish(), return_block(block);
 }
