@@ -14,6 +14,7 @@ from native import PACKED_CASES, compiled, needs_cxx
 import tvmscript
 from tvmscript import relax, runtime, te
 from tvmscript.ir.errors import IRError
+from tvmscript.runtime.devices import EXT_DEV_ALLOCATOR
 
 pytestmark = needs_cxx
 DOUBLE = """
@@ -168,3 +169,25 @@ def test_the_registry():
     assert runtime.get_global_func("test.triple")(2) == 6
     runtime.remove_global_func("test.triple")
     assert runtime.get_global_func("test.triple", allow_missing=True) is None
+
+
+def test_an_allocator_in_python_makes_the_tensors_of_ext_dev():
+    class Full(Exception):
+        pass
+
+    def allocate(shape, dtype, device):
+        assert (dtype, device) == ("int8", tvmscript.ext_dev())
+        if shape != (2, 3):
+            raise Full
+        return np.zeros(shape, "int8")
+
+    before = runtime.get_global_func(EXT_DEV_ALLOCATOR, allow_missing=True)
+    runtime.register_global_func(EXT_DEV_ALLOCATOR, allocate, override=True)
+    try:
+        assert runtime.empty((2, 3), "int8", tvmscript.ext_dev()).shape == (2, 3)
+        with pytest.raises(Full):
+            runtime.empty((9,), "int8", tvmscript.ext_dev())
+    finally:
+        runtime.remove_global_func(EXT_DEV_ALLOCATOR)
+        if before:
+            runtime.register_global_func(EXT_DEV_ALLOCATOR, before)
