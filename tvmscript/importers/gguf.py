@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tvmscript import arith
 from tvmscript.importers import shapes
@@ -75,7 +76,7 @@ def _real(quants: Array, zero_point: int = 0) -> Array:
     return quants.astype(FLOAT32) - zero_point if zero_point else quants.astype(FLOAT32)
 
 
-def _looked_up(table: list[int], quants: Array) -> Array:
+def _looked_up(table: ArrayLike, quants: Array) -> Array:
     return R.take(constant(table, FLOAT32), quants.astype(INT32), 0)
 
 
@@ -198,12 +199,14 @@ def _tq2_0(quants: Array, scale: Array) -> Array:
 
 @_format(32, 1, 16)
 def _mxfp4(exponent: Array, quants: Array) -> Array:
-    halves = constant(np.ldexp(0.5, np.arange(256) - 127), FLOAT32)
-    scale = R.take(halves, exponent.astype(INT32), 0)
+    scale = _looked_up(np.ldexp(0.5, np.arange(256) - 127), exponent)
     return _looked_up(_TWICE_FLOAT4, _quants(quants, 4, 16)) * scale
 
 
 @_format(64, 4, 32)
 def _nvfp4(parts: Array, quants: Array) -> Array:
-    scales = reinterpreted(parts, DataType("float8_e4m3fn"), parts.shape).astype(FLOAT32)
-    return _scaled(_looked_up(_TWICE_FLOAT4, _quants(quants, 4, 8)), scales * 0.5)
+    # A scale is a float8_e4m3 whose sign does not count, and which is never NaN.
+    exponent, mantissa = np.divmod(np.arange(256) & 127, 8)
+    halves = np.ldexp(mantissa + 8 * (exponent > 0), np.maximum(exponent, 1) - 11, dtype="float64")
+    halves[127] = 0
+    return _scaled(_looked_up(_TWICE_FLOAT4, _quants(quants, 4, 8)), _looked_up(halves, parts))

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import starmap
+
 from tvmscript.importers import normalization, shapes
 from tvmscript.importers.arrays import Array, R
 from tvmscript.importers.functions import widened
 from tvmscript.importers.onnx.table import MICROSOFT, converts
+from tvmscript.importers.quantization import dequantize
 from tvmscript.ir.dtype import INT32
+from tvmscript.ir.errors import IRError
 from tvmscript.ops.rules import axis_of, require_rank
 
 
@@ -70,16 +75,56 @@ def _embed_layer_normalization(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> tuple[Array, ...]:
-    require_rank(input_ids.type, 2, "input_ids")
-    batch, length = input_ids.shape
-    positions = shapes.iota(length) if position_ids is None else position_ids
-    total = _total(R.take(word_embedding, input_ids, 0), R.take(position_embedding, positions, 0))
-    if segment_ids is not None and segment_embedding is not None:
-        total = _total(total, R.take(segment_embedding, segment_ids, 0))
+    tables = word_embedding, position_embedding, segment_embedding
+    terms = _embeddings(input_ids, position_ids, segment_ids, tables)
+    return _normalized_sum(terms, gamma, beta, mask, epsilon)
+
+
+@converts("QEmbedLayerNormalization", domain=MICROSOFT)
+def _quantized_embed_layer_normalization(
+    input_ids: Array,
+    segment_ids: Array | None,
+    word_embedding: Array,
+    position_embedding: Array,
+    segment_embedding: Array | None,
+    gamma: Array,
+    beta: Array,
+    mask: Array | None,
+    *parameters: Array | None,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> tuple[Array, ...]:
+    """`parameters` are the scales of the five weights, and then their zero points."""
+
+    def real(at: int, x: Array) -> Array:
+        if len(parameters) != 10 or (scale := parameters[at]) is None:
+            raise IRError("bad-model", "it lacks the scale or the zero point of a weight")
+        return dequantize(x, scale, parameters[at + 5])
+
+    tables = word_embedding, position_embedding, segment_embedding
+    terms = list(starmap(real, enumerate(_embeddings(input_ids, None, segment_ids, tables))))
+    return _normalized_sum(terms, real(3, gamma), real(4, beta), mask, epsilon)
+
+
+def _embeddings(
+    words: Array, positions: Array | None, segments: Array | None, tables: Sequence[Array | None]
+) -> list[Array]:
+    require_rank(words.type, 2, "input_ids")
+    if (segments is None) != (tables[2] is None):
+        raise IRError("bad-model", "segment_ids and segment_embedding come together")
+    ids = words, shapes.iota(words.shape[1]) if positions is None else positions, segments
+    return [R.take(table, rows, 0) for table, rows in zip(tables, ids) if table is not None]
+
+
+def _normalized_sum(
+    terms: Sequence[Array], gamma: Array, beta: Array, mask: Array | None, epsilon: float
+) -> tuple[Array, ...]:
+    """With the lengths of the sequences, and the sum itself."""
+    total = _total(*terms)
     result = normalization.layer_norm(total, -1, gamma, beta, epsilon)
     if mask is None:
-        return result, shapes.full([batch], 0, INT32), total
-    return result, R.sum(R.equal(mask.with_shape([batch, length]), 1).astype(INT32), 1), total
+        return result, shapes.full(total.shape[:1], 0, INT32), total
+    return result, R.sum(R.equal(mask.with_shape(total.shape[:2]), 1).astype(INT32), 1), total
 
 
 @converts("GroupNorm", domain=MICROSOFT)

@@ -19,6 +19,7 @@ from tvmscript.importers.onnx.operators.fused import (
     convolved,
 )
 from tvmscript.importers.onnx.operators.linear_algebra import gemm
+from tvmscript.importers.onnx.operators.recurrent import recurrent
 from tvmscript.importers.onnx.table import MICROSOFT, converts
 from tvmscript.importers.quantization import (
     centered,
@@ -31,7 +32,7 @@ from tvmscript.importers.quantization import (
 )
 from tvmscript.ir.dtype import FLOAT32
 from tvmscript.ir.errors import IRError
-from tvmscript.ops.rules import axis_of
+from tvmscript.ops.rules import axis_of, require_rank
 
 # Products
 
@@ -163,6 +164,55 @@ def _qlinear_conv(
     sums = _integer_convolution(x, weight, x_zero_point, weight_zero_point, bias, window)
     multiplier = spread(_wide(x_scale) * _wide(weight_scale) / _wide(y_scale), sums, 1)
     return channels_back(requantize(sums, multiplier, y_zero_point), channels_last)
+
+
+# Recurrences
+
+
+@converts("DynamicQuantizeLSTM", domain=MICROSOFT)
+def _dynamic_quantize_lstm(
+    x: Array,
+    w: Array,
+    r: Array,
+    bias: Array | None,
+    lengths: Array | None,
+    hidden: Array | None,
+    cell: Array | None,
+    peepholes: Array | None,
+    w_scale: Array,
+    w_zero_point: Array,
+    r_scale: Array,
+    r_zero_point: Array,
+    *,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    activations: Sequence[str] = (),
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    clip: float | None = None,
+    input_forget: int = 0,
+) -> tuple[Array, ...]:
+    """The inputs are quantized as ONNX Runtime does it, but the hidden state stays a float."""
+
+    def real(weight: Array, *parameters: Array) -> Array:
+        require_rank(weight.type, 3, "a weight")
+        scale, zero_point = (each.reshape(weight.shape[0], 1, -1) for each in parameters)
+        return (centered(weight, zero_point).astype(FLOAT32) * scale).transpose(0, 2, 1)
+
+    weights = real(w, w_scale, w_zero_point), real(r, r_scale, r_zero_point)
+    return recurrent(
+        "lstm",
+        dequantize(*dynamic_quantize(x)),
+        *weights,
+        *(bias, lengths, hidden, cell, peepholes),
+        direction=direction,
+        hidden_size=hidden_size,
+        activations=activations,
+        activation_alpha=activation_alpha,
+        activation_beta=activation_beta,
+        clip=clip,
+        input_forget=input_forget,
+    )
 
 
 # The rest, whose inputs are each a tensor, its scale and its zero point

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from tvmscript import arith
 from tvmscript.importers import shapes
 from tvmscript.importers.arrays import Array, R
-from tvmscript.importers.onnx.table import Node, converts
+from tvmscript.importers.onnx.table import converts
 from tvmscript.importers.recurrence import recurrence
 from tvmscript.ir.errors import IRError
 from tvmscript.ops.nn.gate_functions import GATE_FUNCTIONS
@@ -29,8 +30,8 @@ def _activations(
     return {"activations": " ".join(own), "parameters": [next(*pair) for pair in pairs]}
 
 
-@converts("RNN", "GRU", "LSTM")
-def _recurrent(
+def recurrent(
+    kind: str,
     x: Array,
     w: Array,
     r: Array,
@@ -49,9 +50,7 @@ def _recurrent(
     clip: float | None = None,
     linear_before_reset: int = 0,
     input_forget: int = 0,
-    node: Node,
 ) -> tuple[Array, ...]:
-    kind = node.proto.op_type.lower()
     require_choice(direction, DIRECTIONS, "direction")
     require_rank(r.type, 3, "R")
     if hidden_size is not None:
@@ -88,6 +87,10 @@ def _recurrent(
     if layout:
         return y.transpose(1, 0, 2, 3), *(state.transpose(1, 0, 2) for state in states)
     return y.transpose(0, 2, 1, 3), *states
+
+
+for _kind in _USUAL:
+    converts(_kind.upper())(partial(recurrent, _kind))
 
 
 def _swapped(state: Array | None) -> Array | None:
