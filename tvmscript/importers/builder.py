@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from tvmscript import arith
+from tvmscript.analysis.calls import reachable
 from tvmscript.analysis.liveness import remove_all_unused
 from tvmscript.arith.requirements import collect_requirements
 from tvmscript.builder import BlockBuilder
@@ -81,6 +82,8 @@ class ModelBuilder:
         for name, function in list(module.definitions.items()):
             if isinstance(function, relax.Function):
                 module[name] = with_dataflow_blocks(remove_all_unused(function))
+        for name in module.definitions.keys() - reachable(module, ["main"]):
+            del module[name]
         return module
 
     @contextmanager
