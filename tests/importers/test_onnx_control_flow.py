@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from onnx_models import assert_imports, floats, model_of
 from results import TARGETS, compiled
-from tvmscript.relax.frontend.onnx import from_onnx
 
 from tvmscript.ir.errors import IRError
+from tvmscript.relax.frontend.onnx import from_onnx
 
 NUMBERS = {name: np.array(n) for n, name in enumerate(["zero", "one", "two", "three"])}
 NUMBERS |= {"last": np.array(-1), "first_axis": np.array([0]), "yes": np.array(True)}
@@ -77,6 +77,35 @@ def test_a_side_that_cannot_go_on_becomes_a_check(rest, good, bad):
     module = assert_imports(imported, ROWS[good])
     assert " if " not in module.script()
     assert_fails(module, *ROWS[bad], match="_branch")
+
+
+def test_many_squeezes_are_not_many_programs():
+    def squeezes(use):
+        inputs = ", ".join(f"float[n{at}, 3] x{at}" for at in range(6))
+        nodes = (
+            f"""d{at} = Shape<end = 1>(x{at}) c{at} = Equal(d{at}, one)
+            s{at} = If(c{at}) <then_branch = a () => (t) {{ t = Squeeze(x{at}, first_axis) }},
+                               else_branch = b () => (e) {{ e = Identity(x{at}) }}>
+            u{at} = {use}(s{at})"""
+            for at in range(6)
+        )
+        return model(f"g ({inputs}) => (y) {{ {' '.join(nodes)} y = Sum(u0, u1, u2, u3, u4, u5) }}")
+
+    module = from_onnx(squeezes("Transpose<perm = [0]>"))
+    assert module.script().count("R.squeeze") == 6
+    with pytest.raises(IRError, match="more than 4 conditions"):
+        from_onnx(squeezes("Exp"))
+
+
+def test_a_loop_whose_results_are_not_used_leaves_no_function():
+    module = from_onnx(
+        model(f"""g (float[n, 3] x) => (y) {{
+            {LENGTH}
+            u = Loop(length, yes, x) <body = b (i, c, h) => (c, t) {{ t = Sin(h) }}>
+            y = Shape(u)
+        }}""")
+    )
+    assert list(module.definitions) == ["main"]
 
 
 def test_a_counted_loop_collects_and_captures():

@@ -33,7 +33,12 @@ _DEEPEST_FORK = 4  # Each may double the program.
 # Any other error in one side of a branch means that the model fails if it takes that side.
 _OUR_LIMITS = ("unsupported", "unknown-rank", "limit", "bad-model")
 
-_forks: ContextVar[int] = ContextVar("forks", default=0)
+# How many forks are around us; None while a side is only tried, as far as the next fork.
+_forks: ContextVar[int | None] = ContextVar("forks", default=0)
+
+
+class _NextFork(Exception):
+    pass
 
 
 class Undecided(Exception):
@@ -162,14 +167,35 @@ def fork(undecided: Undecided, rest: Side, is_last: bool) -> list[Value]:
         raise IRError(
             "unknown-rank", "the rank of a value depends on what a branch or loop computes"
         )
-    if _forks.get() == _DEEPEST_FORK:
+    if (depth := _forks.get()) is None:
+        raise _NextFork
+    # Mostly the model was written for one of the ranks, and soon fails with the other.
+    for holds in (True, False):
+        if _soon_fails(test, holds, rest):
+            _require(test, not holds)
+            return list(rest())
+    if depth == _DEEPEST_FORK:
         message = f"the ranks of values depend on more than {_DEEPEST_FORK} conditions"
         raise IRError("limit", message, "fix the size of some free axes")
-    token = _forks.set(_forks.get() + 1)
-    try:
+    with _forked(depth + 1):
         return _branch(test, rest, rest, is_last)  # type: ignore[return-value]
+
+
+@contextmanager
+def _forked(depth: int | None) -> Iterator[None]:
+    token = _forks.set(depth)
+    try:
+        yield
     finally:
         _forks.reset(token)
+
+
+def _soon_fails(test: Expr, holds: bool, rest: Side) -> bool:
+    try:
+        with _forked(None):
+            return _traced(test, holds, rest) is None
+    except _NextFork:
+        return False
 
 
 def _traced(test: Expr, holds: bool, side: Side) -> tuple[Body, Sequence[Value]] | None:

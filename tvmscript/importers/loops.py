@@ -8,11 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain
 from typing import TypeAlias
 
-from tvmscript.arith.subtyping import defined_symbols
-from tvmscript.builder.emitter import Emitter
 from tvmscript.importers import forms, random, sequences
 from tvmscript.importers.arrays import Array, R, constant, scalar
 from tvmscript.importers.builder import current
@@ -26,17 +24,16 @@ from tvmscript.importers.control_flow import (
     unpacked,
 )
 from tvmscript.importers.forms import Form, RunForm, TensorForm, Value
+from tvmscript.importers.lifting import Recursion, free_name, pure_call
 from tvmscript.importers.sequences import Segments, Stacked
 from tvmscript.importers.shapes import integer
-from tvmscript.ir import relax, scalars
-from tvmscript.ir.core import ANY, Expr, GlobalVar, TupleType, Type, Var
+from tvmscript.ir import scalars
+from tvmscript.ir.core import ANY, Expr, TupleType, Type, Var
 from tvmscript.ir.dtype import BOOL, INT64
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.prim import is_prim
 from tvmscript.ir.traversal import variables, walk
 from tvmscript.ir.types import Dim, ShapeExpr, ShapeType, TensorType
 from tvmscript.ops.system.calls import call_packed
-from tvmscript.transform.copying import copy_with_new_vars
 
 # From the round's number and the carried values: whether to go on, and the next of those.
 Round: TypeAlias = Callable[[Dim, list[Value]], tuple["Array | None", Sequence[Value]]]
@@ -197,8 +194,8 @@ class _Loop:
             test = _test(trace, self.trips, bool(start))
         types = [_type(each) for form in common for each in forms.tensor_forms(form)]
         is_pure = not any(isinstance(form, RunForm) for form in common)
-        function = _Recursion(
-            _free_name(f"{builder.hint}_{'loop' if is_pure else 'round'}"),
+        function = Recursion(
+            free_name(f"{builder.hint}_{'loop' if is_pure else 'round'}"),
             trace.body.params,
             types[0] if len(types) == 1 else TupleType(tuple(types)),
             is_pure,
@@ -214,7 +211,7 @@ class _Loop:
         # Nothing else sees the caches, so a function that makes them and runs the loop is pure.
         with (whole := Body(allows_effects=True)).opened():
             result = emitter().bind(started(), "result")
-        return _lifted(_free_name(f"{builder.hint}_loop"), whole, result, function.result)
+        return pure_call(free_name(f"{builder.hint}_loop"), whole, result, function.result)
 
 
 def _drop_unused_views(trace: _Trace, following: list[Expr]) -> None:
@@ -300,78 +297,3 @@ def _contents(params: list[Var], form: Form) -> Iterator[Array]:
         if isinstance(form, RunForm):
             var = current().with_dims(_cache("view", var, ty=_type(own)), own.pattern)
         yield Array.of(var)
-
-
-# Functions of the module
-
-
-def _free_name(stem: str) -> str:
-    names = (f"{stem}_{number}" if number else stem for number in count())
-    return next(name for name in names if name not in emitter().module)
-
-
-def _sequence(bindings: Sequence[relax.Binding], result: Expr) -> relax.SeqExpr:
-    return relax.SeqExpr([relax.BindingBlock(bindings)] if bindings else [], result, result.ty)
-
-
-def _captured(function: relax.Function) -> tuple[list[relax.Binding], list[Var], list[Expr]]:
-    """What a function takes from around it: the bindings of weights, which it repeats so that the
-    compiler still sees constants, and the parameters and arguments for the rest."""
-    visible = emitter().scopes.visible
-    outer = [part for part in walk(function) if isinstance(part, Var) and part in visible]
-    weights, params = list[relax.Binding](), []
-    for var in dict.fromkeys(outer):
-        if isinstance(value := emitter().lookup_binding(var), relax.Constant):
-            weights.append(relax.VarBinding(var, value))
-        elif not is_prim(var):
-            params.append(var)
-    defined = {var for param in (*function.params, *params) for var in defined_symbols(param.ty)}
-    sizes = [var for var in dict.fromkeys(outer) if is_prim(var) and var not in defined]
-    if not sizes:
-        return weights, params, [*params]
-    return weights, [*params, Var("sizes", ShapeType(sizes))], [*params, ShapeExpr(sizes)]
-
-
-def _add(name: str, function: relax.Function) -> GlobalVar:
-    """With variables of its own, and the types that it has where nothing else is visible."""
-    module = emitter().module
-    module[name] = copy_with_new_vars(function)  # For its calls of itself.
-    module[name] = Emitter(module).normalize_function(module[name])
-    return module.get_global_var(name)
-
-
-def _lifted(name: str, body: Body, result: Var, ty: Type) -> Expr:
-    attrs = {"relax.force_pure": True}
-    function = relax.Function([], _sequence(body.bindings, result), ty, True, attrs)
-    weights, params, args = _captured(function)
-    function = function.replace(params=params, body=_sequence([*weights, *body.bindings], result))
-    return emitter().normalize(relax.Call(_add(name, function), args))
-
-
-@dataclass
-class _Recursion:
-    """A function that either runs a round and calls itself, or ends."""
-
-    name: str
-    params: Sequence[Var]
-    result: Type
-    is_pure: bool
-    captured: Sequence[Expr] = ()
-
-    def call(self, args: Sequence[Expr]) -> Expr:
-        callee = emitter().module.get_global_var(self.name)
-        return emitter().normalize(relax.Call(callee, [*args, *self.captured]))
-
-    def define(
-        self, head: Body, test: Expr, body: Body, following: list[Expr], end: Body, result: Expr
-    ) -> None:
-        def function(weights: list[relax.Binding], params: list[Var]) -> relax.Function:
-            again, either = Var("result", self.result), Var("result", self.result)
-            call = relax.Call(GlobalVar(self.name), [*following, *params])
-            then = _sequence([*weights, *body.bindings, relax.VarBinding(again, call)], again)
-            branch = relax.If(test, then, _sequence(end.bindings, result), self.result)
-            whole = _sequence([*head.bindings, relax.VarBinding(either, branch)], either)
-            return relax.Function([*self.params, *params], whole, self.result, self.is_pure)
-
-        weights, params, self.captured = _captured(function([], []))
-        _add(self.name, function(weights, params))
