@@ -297,6 +297,7 @@ def test_each_round_draws_its_own_numbers():
     [
         ('y = Loop("", "", x) <body = b (i, c, h) => (c, h) {}>', "never ends"),
         ("y = Loop(two, yes, x) <body = b (i, c, h) => (c) {}>", "must give a condition"),
+        ("s = SequenceConstruct(x) y = Sum(x, s)", "must be a tensor, not a sequence"),
         ("y = SplitToSequence(x)", "only the running program knows"),
         ("s = SequenceConstruct(x) y = SequenceAt(s, one)", "has no position 1"),
         (

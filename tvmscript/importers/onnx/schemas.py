@@ -38,6 +38,10 @@ def require_schema(
         may_be_empty = formal.option != formal.option.Single or "Optional" in schema.name
         if value is None and not (may_be_empty or schema.name == "Identity"):
             raise IRError("bad-model", f"it lacks its input {formal.name}")
+    for at in (at for at, value in enumerate(node.inputs) if isinstance(value, list)):
+        formal = schema.inputs[min(at, len(schema.inputs) - 1)]  # The last may be variadic.
+        if not any("seq(" in each for each in formal.types):
+            raise IRError("bad-model", f"its input {formal.name} must be a tensor, not a sequence")
     for name, wanted in schema.attributes.items():
         if wanted.required and name not in given:
             raise IRError("bad-model", f"it lacks its attribute {name}")
