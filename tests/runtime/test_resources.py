@@ -3,6 +3,7 @@
 The system's files are stood in for by a folder, for Python and for compiled code.
 """
 
+import ctypes
 import gc
 import os
 import shlex
@@ -130,6 +131,7 @@ def main(x: R.Tensor((3200, 3200), "float32"), w: R.Tensor((3200, 3200), "float3
 def test_a_dropped_module_frees_its_memory(target, without_collector, tmp_path):
     x = np.ones((3200, 3200), "float32")  # 39 MiB.
     module = tvmscript.IRModule.from_expr(tvmscript.script.from_source(LARGE))
+    ctypes.CDLL(None).malloc_trim(0)  # Or dropping the module would also free earlier tests' pages.
     before = resident_megabytes()
     if target == "exported":  # Its weights would be pages of its file.
         tvmscript.compile(module, "c").export_library(tmp_path / "large.so")

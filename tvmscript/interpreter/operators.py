@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tvmscript.interpreter.values import require_allocatable, size_of, type_of
+from tvmscript.interpreter.values import require_allocatable, type_of
 from tvmscript.ir import scalars
 from tvmscript.ir.core import Expr, PrimType, TupleType, Type, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import Call, Tuple
-from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType, dim_expr
+from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
 from tvmscript.ops import Operator
 from tvmscript.ops.system.calls import fields_of
 from tvmscript.ops.system.memory import view
@@ -31,7 +31,7 @@ def apply(declared: Operator, call: Call, args: Sequence[object]) -> Any:
         ty = _actual_type(declared, call, args)
     for field in fields_of(ty):
         if isinstance(field, TensorType) and field.is_closed and field.dims and field.dtype:
-            require_allocatable([size_of(dim_expr(dim), {}) for dim in field.dims], field.dtype)
+            require_allocatable([dim for dim in field.dims if type(dim) is int], field.dtype)
     operands = args if declared.sees_bits else map(_widened, args)
     with np.errstate(all="ignore"):
         result = _converted(declared.evaluate(*operands, **call.attrs), ty)
@@ -50,15 +50,19 @@ def _detached(result: object, operands: Sequence[object]) -> object:
     """`result`, but copied where it is a view of an operand that could be overwritten later."""
     if type(result) is tuple:
         return tuple(_detached(field, operands) for field in result)
-    if isinstance(result, np.ndarray) and _may_change(result, operands):
+    if isinstance(result, np.ndarray) and _views_any(result, operands):
         return result.copy("K")
     return result
 
 
-def _may_change(result: np.ndarray, operand: object) -> bool:
-    if isinstance(operand, np.ndarray):
-        return operand.flags.writeable and np.may_share_memory(result, operand)
-    return isinstance(operand, tuple | list) and any(_may_change(result, each) for each in operand)
+def _views_any(result: np.ndarray, operands: Sequence[object]) -> bool:
+    for operand in operands:
+        if isinstance(operand, np.ndarray):
+            if operand.flags.writeable and np.may_share_memory(result, operand):
+                return True
+        elif type(operand) is tuple and _views_any(result, operand):
+            return True
+    return False
 
 
 def _is_exact(arg: Expr) -> bool:
