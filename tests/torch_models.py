@@ -3,11 +3,10 @@
 import copy
 
 import torch
-
 from torch.utils._pytree import tree_leaves
-from tvmscript.relax.frontend.torch import from_exported_program
 
 import tvmscript
+from tvmscript.relax.frontend.torch import from_exported_program
 
 
 class Call(torch.nn.Module):
@@ -25,7 +24,9 @@ def floats(*shape, dtype=torch.float32):
 
 def exported(function, inputs, free=None):
     """`free` has the dynamic axes of each input."""
-    return torch.export.export(Call(function).eval(), tuple(inputs), dynamic_shapes=free and (free,))
+    return torch.export.export(
+        Call(function).eval(), tuple(inputs), dynamic_shapes=free and (free,)
+    )
 
 
 def assert_close(found, wanted):

@@ -5,9 +5,14 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from torch import nn
-from torch.export import Dim
+from torch.export import Dim, _patches
 from torch.nn import functional as F
-from torch_models import assert_imports, floats
+from torch_models import assert_close, assert_imports, compiled, exported, floats
+
+from tvmscript.relax.frontend.torch import from_exported_program
+
+# PyTorch warns about its own code as it exports.
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
 
 INDICES = torch.tensor([[2, 0, 1], [1, 1, 0]])
 
@@ -27,7 +32,7 @@ def promoted(x):
     whole, flags, narrow = (x * 9).int(), x > 0, x.bfloat16()
     return (
         [whole + 0.5, whole / 2, whole // -2, whole % -3, whole.sum(), whole.sqrt(), whole > 1.5],
-        [whole * torch.tensor(3), whole.to(torch.int8) + whole.abs().byte(), 2**whole.abs()],
+        [whole * torch.tensor(3), whole.to(torch.int8) + whole.abs().byte(), 2 ** whole.abs()],
         [flags + flags, flags * flags, flags.cumsum(1), flags + 1, torch.where(flags, 1, x)],
         [narrow * x.sum(), narrow + x, x * torch.tensor(2.0).double(), torch.cat([narrow, x])],
     )
@@ -42,6 +47,7 @@ def indexed(x):
         x.masked_scatter(x > 0, x),
         x.repeat_interleave(INDICES[0], 1),
         F.embedding_bag(INDICES, x[0], mode="max"),
+        [x.histc(4), x.histc(3, -1, 1)],
     )
 
 
@@ -95,7 +101,6 @@ def test_operators(function):
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
-@pytest.mark.filterwarnings("ignore:Using padding='same'")
 def test_layers_stay_whole_at_any_size(layer, whole):
     calls = [floats(2, 4, 9, 8)], [floats(1, 4, 12, 8)]
     assert f"R.{whole}(" in assert_imports(layer, *calls, free=({0: Dim.AUTO, 2: Dim.AUTO},))
@@ -107,3 +112,44 @@ def test_a_transformer_layer():
     text = assert_imports(layer, *calls, free=({0: Dim.AUTO, 1: Dim.AUTO},), targets=["c"])
     assert all(f"R.nn.{name}(" in text for name in ("attention", "layer_norm", "gelu"))
     assert "function_norm1: R.Tensor" in text
+
+
+@pytest.mark.parametrize(
+    "layer, whole",
+    [
+        (nn.LSTM(4, 3), "nn.lstm"),
+        (nn.GRU(4, 3, batch_first=True), "nn.gru"),
+    ],
+    ids=["lstm", "gru"],
+)
+def test_recurrences_take_any_length(layer, whole):
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = layer
+
+        def forward(self, x):
+            return self.layer(x.exp().sub_(1))  # A write in place has the program traced again.
+
+    calls = [floats(5, 3, 4)], [floats(7, 2, 4)]
+    with (
+        _patches.register_lstm_while_loop_decomposition(),
+        _patches.register_gru_while_loop_decomposition(),
+    ):
+        program = exported(Net(), calls[0], ({0: Dim.AUTO, 1: Dim.AUTO},))
+    module = from_exported_program(program)
+    assert f"R.{whole}(" in module.script()
+    for inputs in calls:
+        assert_close(compiled(module, "numpy")(*inputs), Net()(*inputs))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.LSTM(4, 3, 2, bidirectional=True),
+        nn.RNN(4, 3, nonlinearity="relu", bias=False),
+        nn.LSTM(4, 3, proj_size=2),
+    ],
+)
+def test_other_recurrences(layer):
+    assert_imports(layer, [floats(3, 2, 4)])

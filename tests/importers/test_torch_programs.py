@@ -8,11 +8,11 @@ from results import TARGETS
 from torch import nn
 from torch.export import Dim
 from torch_models import assert_close, assert_imports, compiled, exported, floats
-from tvmscript.relax.frontend.torch import from_exported_program
-from tvmscript.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
 from tvmscript import relax
 from tvmscript.ir.errors import IRError
+from tvmscript.relax.frontend.torch import from_exported_program
+from tvmscript.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
 N = Dim("n")
 
@@ -35,7 +35,12 @@ def test_the_signature_is_tvms():
     module, params = relax.frontend.detach_params(
         from_exported_program(program, keep_params_as_input=True)
     )
-    assert [each.name for each in module["main"].params] == "x y p_head_weight p_head_bias".split()
+    assert [each.name for each in module["main"].params] == [
+        "x",
+        "y",
+        "p_head_weight",
+        "p_head_bias",
+    ]
     assert module["main"].attrs["num_input"] == 2
     assert_close(compiled(module, "numpy")(*inputs, *params["main"]), net(*copies(inputs), 2))
 

@@ -12,7 +12,11 @@ from tiers import needs_nvcc
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-NEEDS = {"cuda.md": [needs_nvcc, needs_cxx], "extending.md": [needs_cxx]}
+NEEDS = {
+    "cuda.md": [needs_nvcc, needs_cxx],
+    "extending.md": [needs_cxx],
+    "pytorch.md": [pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")],
+}
 
 
 def code_of(page, downloads=False):

@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 from torch import fx
-from torch.export import ExportedProgram
+from torch.export import ExportedProgram, _patches
 from torch.export.graph_signature import InputKind, OutputKind
 
 from tvmscript.importers.builder import ModelBuilder
@@ -153,5 +153,10 @@ def _showing(program: ExportedProgram, keys: Collection[str]) -> ExportedProgram
 
 
 def _decomposed(program: ExportedProgram, table: dict[object, object]) -> ExportedProgram:
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # About its own code.
+    with (
+        warnings.catch_warnings(action="ignore", category=FutureWarning),  # About its own code.
+        # Else it finds a recurrence's shapes by unrolling it, which fixes the length.
+        _patches.register_lstm_while_loop_decomposition(),
+        _patches.register_gru_while_loop_decomposition(),
+    ):
         return program.run_decompositions(table)

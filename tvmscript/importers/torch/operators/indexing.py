@@ -8,7 +8,7 @@ from tvmscript.importers import shapes
 from tvmscript.importers.arrays import Array, R, broadcast_shape, broadcastable, is_equal, sliced
 from tvmscript.importers.shapes import integer, iota
 from tvmscript.importers.torch.table import Call, Scalar, Value, converts, tensor
-from tvmscript.ir.dtype import BOOL, INT64
+from tvmscript.ir.dtype import BOOL, FLOAT64, INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dim
 from tvmscript.ops.rules import replaced
@@ -211,3 +211,16 @@ def _embedding_bag(
 def _put(x: Array, places: Array, values: Array, accumulate: bool) -> Array:
     data, places, values = (each.reshape(each.size) for each in (x, places, values))
     return _index_put(data, [places], values, accumulate).reshape(*x.shape)
+
+
+@converts("histc")
+def _histogram(x: Array, bins: int, least: float, greatest: float) -> Array:
+    """Equal ends mean those of the data, and those lie 1 to each side if they are equal too."""
+    data = x.reshape(x.size).astype(x.dtype if x.dtype.is_float else FLOAT64)
+    low, high = tensor(least, data.dtype), tensor(greatest, data.dtype)
+    if least == greatest:
+        margin = R.equal(low := R.min(data), high := R.max(data)).astype(data.dtype)
+        low, high = low - margin, high + margin
+    places = R.clip(((data - low) * bins / (high - low)).astype(INT64), 0, bins - 1)
+    counts = ((data >= low) & (data <= high)).astype(INT64)
+    return R.scatter_elements(shapes.full([bins], 0, INT64), places, counts, 0, "add")
