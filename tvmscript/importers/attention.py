@@ -89,12 +89,12 @@ def attention(
         bias = bias.broadcast_to([*bias.shape[:3], key.shape[1]])
     if not is_whole:
         return _step_by_step(query, key, value, bias, scale, softcap, sinks).astype(query.dtype)
-    if scale is not None and is_usual_scale(scale, query.shape[3]):
+    if scale is not None and _is_usual(scale, query.shape[3]):
         scale = None
     return R.nn.attention(query, key, value, bias, scale, **attributes or {})
 
 
-def is_usual_scale(scale: float, features: Dim) -> bool:
+def _is_usual(scale: float, features: Dim) -> bool:
     return isinstance(features, int) and math.isclose(scale * features**0.5, 1, rel_tol=1e-7)
 
 
@@ -151,7 +151,8 @@ def scaled_dot_product_attention(
 ) -> Array:
     """`attention` for the axes (..., head, position, feature), of which the first broadcast."""
     operands = [query, key, value]
-    if (ndim := max(x.ndim for x in operands)) < 2 or min(x.ndim for x in operands) < 2:
+    ndim = max(x.ndim for x in operands)
+    if min(x.ndim for x in operands) < 2:
         raise IRError("rank-mismatch", "queries, keys and values need at least two axes")
     operands = [x[(None,) * (max(ndim, 4) - x.ndim)] for x in operands]
     batch = broadcast_shape(*(x.shape[:-3] for x in operands))

@@ -11,11 +11,12 @@ import numpy as np
 from tvmscript import arith
 from tvmscript.importers import shapes
 from tvmscript.importers.arrays import Array, R, constant, is_equal
+from tvmscript.importers.builder import current
 from tvmscript.importers.functions import widened
 from tvmscript.ir.dtype import FLOAT32, INT32, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dims
-from tvmscript.ops.rules import axis_of, replaced, require_dims, require_positive
+from tvmscript.ops.rules import axis_of, replaced, require_dims, require_positive, require_rank
 
 UINT8 = DataType("uint8")
 
@@ -56,7 +57,9 @@ def spread(parameter: Array, x: Array, axis: int, block_size: int = 0) -> Array:
     return shapes.slice_axis(repeated, axis, 0, extent).with_shape(x.shape)
 
 
-def _operands(scale: Array, zero_point: Array | None, axis: int) -> tuple[Array, Array, int]:
+def _operands(
+    x: Array, scale: Array, zero_point: Array | None, axis: int
+) -> tuple[Array, Array, Array, int]:
     """Those of R.quantize and R.dequantize, whose zero point is neither missing nor very narrow."""
     if zero_point is None:
         zero_point = constant(0, "int8")
@@ -64,8 +67,13 @@ def _operands(scale: Array, zero_point: Array | None, axis: int) -> tuple[Array,
         zero_point = zero_point.astype("float16" if zero_point.dtype.is_float else "int8")
     scale = scale if scale.dtype in _REAL else scale.astype(FLOAT32)
     if is_single(scale) and is_single(zero_point):
-        return scale.reshape(), zero_point.reshape(), -1
-    return scale, zero_point, axis
+        return x, scale.reshape(), zero_point.reshape(), -1
+    for parameter in (scale, zero_point):
+        if not is_single(parameter):
+            require_rank(parameter.type, 1, "the scale or zero point")
+            if isinstance(parameter.size, int):  # TVM insists on seeing that the two agree.
+                current().note_equal(x.shape[axis_of(axis, x.ndim)], parameter.size)
+    return x, scale, zero_point, axis
 
 
 def quantize(
@@ -80,7 +88,7 @@ def quantize(
     """Ties go to the even integer. Without `saturate`, a float of 8 bits may overflow."""
     x = x if x.dtype in _REAL else x.astype(FLOAT32)
     if dtype in _QUANTIZED and not block_size and (saturate or dtype.is_integer):
-        return R.quantize(x, *_operands(scale, zero_point, axis), dtype)
+        return R.quantize(*_operands(x, scale, zero_point, axis), dtype)
     steps = widened(x) / spread(scale.astype(FLOAT32), x, axis, block_size)
     steps = R.round(steps) if dtype.is_integer else steps
     if zero_point is not None and not is_zero(zero_point):
@@ -103,7 +111,7 @@ def dequantize(
     dtype = dtype or scale.dtype
     if x.dtype in (*_QUANTIZED, INT32) and not block_size:
         real = dtype if dtype in _REAL else FLOAT32
-        return R.dequantize(x, *_operands(scale, zero_point, axis), real).astype(dtype)
+        return R.dequantize(*_operands(x, scale, zero_point, axis), real).astype(dtype)
     steps = stored(x).astype(FLOAT32)
     if zero_point is not None and not is_zero(zero_point):
         steps = steps - spread(stored(zero_point).astype(FLOAT32), x, axis, block_size)

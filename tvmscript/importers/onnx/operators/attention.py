@@ -28,21 +28,28 @@ def as_heads(x: Array, heads: int) -> Array:
     return swap_heads(x) if x.ndim == 4 else split_heads(x, heads)
 
 
-def after_past(
-    key: Array, value: Array, past_key: Array | None, past_value: Array | None
-) -> tuple[Array, Array]:
-    """A cache, whose axes are (batch, head, position, feature), with the new keys and values."""
+def past_length(past_key: Array | None, past_value: Array | None) -> Dim:
+    """The positions in a cache, whose axes are (batch, head, position, feature)."""
     if past_key is None and past_value is None:
-        return swap_heads(key), swap_heads(value)
+        return 0
     if past_key is None or past_value is None:
         raise IRError("bad-model", "past_key and past_value come together")
     require_rank(past_key.type, 4, "past_key")
     require_rank(past_value.type, 4, "past_value")
     current().note_equal(past_key.shape[2], past_value.shape[2])
-    return (
-        shapes.concat([past_key, swap_heads(key)], 2),
-        shapes.concat([past_value, swap_heads(value)], 2),
-    )
+    return past_key.shape[2]
+
+
+def after_past(
+    key: Array, value: Array, past_key: Array | None, past_value: Array | None
+) -> tuple[Array, Array]:
+    """The cache with the new keys and values."""
+
+    def appended(new: Array, past: Array | None) -> Array:
+        return swap_heads(new) if past is None else shapes.concat([past, swap_heads(new)], 2)
+
+    past_length(past_key, past_value)
+    return appended(key, past_key), appended(value, past_value)
 
 
 @converts("Attention")

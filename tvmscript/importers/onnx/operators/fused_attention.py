@@ -18,7 +18,12 @@ from tvmscript.importers.attention import (
 )
 from tvmscript.importers.builder import current
 from tvmscript.importers.checks import check
-from tvmscript.importers.onnx.operators.attention import after_past, as_heads, rotary_embedding
+from tvmscript.importers.onnx.operators.attention import (
+    after_past,
+    as_heads,
+    past_length,
+    rotary_embedding,
+)
 from tvmscript.importers.onnx.operators.quantized import real_product
 from tvmscript.importers.onnx.table import MICROSOFT, converts
 from tvmscript.ir import scalars
@@ -54,7 +59,7 @@ def _padding(mask: Array | None, query: Array, keys: Dim, filtered: float) -> Ar
     elif mask.ndim == 4:  # It is for the longest sequence.
         is_seen = mask[:, :, keys - length : keys, :keys].with_shape([batch, 1, length, keys]) > 0
     else:
-        is_seen = (mask > 0)[:, None][(..., *[None] * (mask.ndim == 2), slice(None))]
+        is_seen = R.expand_dims(mask > 0, [1, 2] if mask.ndim == 2 else [1])
     return R.where(is_seen, 0, constant(filtered, query.dtype))
 
 
@@ -173,7 +178,7 @@ def _multi_head_attention(
     present = after_past(key, value, past_key, past_value)
     if unidirectional:  # Nothing says how other lengths would line up.
         is_aligned = (query.shape[1] == 1) | (query.shape[1] == key.shape[1])
-        check(is_aligned, "a_causal_query_is_single_or_has_its_key")
+        check(is_aligned, "causal_queries_are_one_or_as_many_as_the_new_keys")
     if past_key is not None:
         key, value = map(swap_heads, present)
     band = Band(key.shape[1] - query.shape[1], right=0) if unidirectional else EVERY_KEY
@@ -235,7 +240,8 @@ def _group_query_attention(
     # Each sequence has its own length. A prompt is padded at its end, and so has nothing before it.
     batch, length = query.shape[:2]
     total = shapes.integer(total_sequence_length, is_size=True)
-    ends = seqlens_k.astype(INT64).reshape(batch, 1) + 1
+    # Looking the last positions up makes one that is beyond the total an error.
+    ends = R.take(shapes.iota(total), seqlens_k.reshape(batch, 1), 0) + 1
     starts = R.maximum(ends - shapes.as_scalar(length, INT64), 0)
     if do_rotary:
         if cos_cache is None or sin_cache is None:
@@ -244,8 +250,7 @@ def _group_query_attention(
         cos, sin = (R.take(cache, positions, 0)[:, :, None] for cache in (cos_cache, sin_cache))
         query, key = (rotated(x, cos, sin, bool(rotary_interleaved)) for x in (query, key))
 
-    capacity = total if past_key is None else scalars.maximum(total, past_key.shape[2])
-    capacity = current().size(capacity)
+    capacity = current().size(scalars.maximum(total, past_length(past_key, past_value)))
     key, value = (
         _cache(key, past_key, starts, capacity),
         _cache(value, past_value, starts, capacity),

@@ -143,7 +143,7 @@ def _group_norm(
 ) -> tuple[Array, ...]:
     require_rank(x.type, 4, "X")
     places = (None, None, slice(None)) if channels_last else (slice(None), None, None)
-    terms = (t if t is None or t.ndim > 2 else t[(..., *places)] for t in (skip, bias))
+    terms = (t if t is None or t.ndim not in (1, 2) else t[(..., *places)] for t in (skip, bias))
     total, axis = _total(x, *terms), 3 if channels_last else 1
     result = normalization.group_norm(total.moveaxis(axis, 1), groups, gamma, beta, epsilon)
     return (R.nn.silu(result) if activation else result).moveaxis(1, axis), total

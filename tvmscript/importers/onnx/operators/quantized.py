@@ -252,6 +252,8 @@ def _qlinear_where(condition: Array, *inputs: Array | None) -> Array:
 @converts("QLinearConcat", domain=MICROSOFT)
 def _qlinear_concat(scale: Array, zero_point: Array, *inputs: Array | None, axis: int) -> Array:
     parts = [_real(inputs, at) for at in range(0, len(inputs) or 1, 3)]
+    for part in parts:
+        require_rank(part.type, parts[0].ndim, "each input")
     return quantize(shapes.concat(parts, axis), scale, zero_point, zero_point.dtype)
 
 
