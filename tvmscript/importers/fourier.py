@@ -73,12 +73,12 @@ def _fitted(x: Array, length: Dim) -> Array:
     return pad(x, [0], [length - x.shape[-1]])
 
 
-def _radices(length: Dim) -> list[int] | None:
-    """Small factors of `length`, if it is known and has no large prime factor."""
+def _radices(length: Dim) -> list[Dim] | None:
+    """Small factors of `length`, if it is known to have no large prime factor."""
+    if current().facts.can_prove(length <= _LARGEST_RADIX):
+        return [length]
     if not isinstance(length, int):
         return None
-    if length <= _LARGEST_RADIX:
-        return [length]
     small = [radix for radix in range(2, _LARGEST_RADIX + 1) if length % radix == 0]
     radix = min(small, key=lambda each: each + length // each, default=0)
     rest = _radices(length // radix) if radix else None

@@ -5,14 +5,13 @@ from __future__ import annotations
 
 from tvmscript import arith
 from tvmscript.importers import fourier
-from tvmscript.importers.arrays import Array, R, is_equal
+from tvmscript.importers.arrays import Array, R, is_equal, scalar
 from tvmscript.importers.builder import current
 from tvmscript.importers.fourier import Complex
-from tvmscript.importers.functions import widened
 from tvmscript.importers.onnx.files import dtype_of
 from tvmscript.importers.onnx.table import converts
 from tvmscript.importers.padding import pad
-from tvmscript.importers.shapes import as_scalar, by_axis, choose, integer, iota
+from tvmscript.importers.shapes import as_scalar, by_axis, choose, integer, iota, static
 from tvmscript.importers.windows import shaped, tap_positions
 from tvmscript.ir import scalars
 from tvmscript.ir.dtype import FLOAT64
@@ -22,8 +21,9 @@ from tvmscript.ops.rules import axis_of, require_float, require_rank
 
 
 def _complex(signal: Array) -> Complex:
+    """In float64, since in float32 the rounding of the strong bins would swamp the weak ones."""
     require_float(signal.type)
-    wide, parts = widened(signal), signal.shape[-1]
+    wide, parts = signal.astype(FLOAT64), signal.shape[-1]
     arith.require((parts == 1) | (parts == 2), "the last dimension must be 1 or 2, not {}", parts)
     if not isinstance(parts, int):
         wide = pad(wide, [0], [2 - parts])
@@ -48,9 +48,7 @@ def _dft(
     def along(signal: Array, axis: int) -> Array:
         if axis == signal.ndim - 1:
             raise IRError("axis-out-of-range", "the last axis holds the parts of complex numbers")
-        # In float32, the rounding of the strong bins would swamp the weak ones.
-        z = _complex(signal.moveaxis(axis, -2)).map(lambda part: part.astype(FLOAT64))
-        extent = signal.shape[axis]
+        z, extent = _complex(signal.moveaxis(axis, -2)), signal.shape[axis]
         default = scalars.maximum(2 * extent - 2, 0) if inverse and onesided else extent
         length = _positive(default if dft_length is None else dft_length, "the length")
         if inverse and onesided:
@@ -68,6 +66,8 @@ def _dft(
     outer = arith.product(choose(at > other, dim, 1) for other, dim in dims)
     own = arith.product(choose(at == other, dim, 1) for other, dim in dims)
     inner = arith.product(choose(at < other, dim, 1) for other, dim in dims)
+    if (fixed := static(x.shape)) is not None:  # A known bound may allow the short way.
+        own = scalars.minimum(integer(Array.of(scalar(own).expr), is_size=True), max(fixed))
     result = along(x.reshape(outer, own, inner, x.shape[-1]), 1)
     return result.reshape(*by_axis([at], [result.shape[1]], x.shape[:-1]), result.shape[-1])
 
@@ -89,6 +89,9 @@ def _stft(
     arith.require(room >= 0, "a frame of {} is longer than the signal", length)
     count = current().size(room // scalars.maximum(step, 1) + 1)
     places = tap_positions(count, length, step, 1, 0)
+    if not isinstance(length, int):  # A known bound may allow the short way.
+        length = scalars.minimum(length, signal.shape[1])
+        places = places.with_shape([count, length])
     frames = _complex(signal).map(lambda part: R.take(part, places, 1))
     if window is not None:
         weights = shaped(window, [length], "the window").astype(frames.real.dtype)
