@@ -104,3 +104,12 @@ def test_on_a_gpu(module):
 
 def test_what_is_called_by_name_is_not_dead(module):
     assert {"hidden", "thrice"} <= relax.transform.DeadCodeElimination()(module).definitions.keys()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_string_may_be_bound_as_a_handle(target):
+    received = []
+    tvmscript.register_global_func("test.receive", received.append, override=True)
+    text = '@T.prim_func\ndef f():\n    s: T.handle = "text"\n    T.call_packed("test.receive", s)'
+    tvmscript.compile(tvmscript.script.from_source(text), target)()
+    assert len(received) == 1

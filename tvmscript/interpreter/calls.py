@@ -99,7 +99,8 @@ class CallEvaluator(ScalarEvaluator):
             return self.values[element.buffer].address([*map(self.evaluate, element.indices)])
         if rule := _ON_VALUES.get(name) or _ON_MEMORY.get(name):
             return rule(call, *args)
-        if name == "reinterpret" and isinstance(args[0], Pointer) and call.dtype.kind == "handle":
+        is_handle = call.dtype.kind == "handle"
+        if name == "reinterpret" and is_handle and isinstance(args[0], Pointer | str):
             return args[0]
         if isinstance(call.op, GlobalVar):
             return _as_result(self._callee(call.op.name_hint)(*map(_passed, args)), call)
