@@ -1,15 +1,15 @@
 """Runs Lark's LALR automaton over tokens, building the syntax tree as it reduces.
 
-Lark's own driver makes an object of each token and takes a dozen steps to carry a name up the
-ladder of precedence. This one takes the ladder in a single remembered step, and is about five
-times as fast on dumps.
+Lark's own driver makes an object of each token, and takes a dozen reductions to carry a name
+through the levels of precedence. This one caches where such a chain of unit rules ends, and is
+about five times as fast on dumps.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, overload
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
@@ -28,12 +28,12 @@ class UnexpectedToken(Exception):
         self.token, self.states = token, states
 
 
-def _append(items: list[Any], item: Any) -> list[Any]:
+def _append(items: list[object], item: object) -> list[object]:
     items.append(item)
     return items
 
 
-_ACTIONS: dict[str, Callable[..., Any]] = {
+_ACTIONS: dict[str, Callable[..., object]] = {
     "first": lambda item: [item],
     "append": _append,
     "extend": list.__iadd__,
@@ -45,9 +45,10 @@ _ACTIONS: dict[str, Callable[..., Any]] = {
 class _Reduction(NamedTuple):
     slots: int  # How much of the stack it takes.
     symbol: str
-    pick: Callable[[list[Any]], Any]  # The children, after the offsets if it builds a node.
-    node: Any
-    action: Any
+    # Takes the children from the stack, after the offsets if the rule builds a node.
+    pick: Callable[[list[object]], Sequence[object]]
+    node: type[Syntax] | None
+    action: Callable[..., object]  # For a rule that builds no node.
 
 
 def _reduction(
@@ -55,23 +56,24 @@ def _reduction(
 ) -> _Reduction:
     slots = [_NONE if at is None else 3 * (at - length) + 2 for at in children]
     if name is None or name in _ACTIONS:
-        pick = itemgetter(*slots) if slots[1:] else itemgetter(slice(*_one(slots)))
+        pick: Callable[[list[object]], Sequence[object]]
+        pick = itemgetter(*slots) if slots[1:] else itemgetter(_slice_of(slots))
         return _Reduction(3 * length, symbol, pick, None, _ACTIONS[name or "same"])
     node = getattr(syntax, name.title().replace("_", ""))
-    slots += [_NONE] * (len(node._fields) - 2 - len(slots))
-    return _Reduction(
-        3 * length, symbol, itemgetter(1 - 3 * length, _NEXT_OFFSET, *slots), node, None
-    )
+    slots += [_NONE] * (len(node.fields) - 2 - len(slots))
+    pick = itemgetter(1 - 3 * length, _NEXT_OFFSET, *slots)
+    return _Reduction(3 * length, symbol, pick, node, node)
 
 
-def _one(slots: list[int]) -> tuple[int, int | None]:
-    return (slots[0], slots[0] + 1 or None) if slots else (0, 0)
+def _slice_of(slots: list[int]) -> slice:
+    """For at most one slot, of which `itemgetter` would not make a sequence."""
+    return slice(slots[0], slots[0] + 1 or None) if slots else slice(0)
 
 
 _REDUCTIONS = [_reduction(*rule) for rule in TABLES["rules"]]
 
 
-class _Landings(dict[tuple[int, str, str], int]):
+class _Gotos(dict[tuple[int, str, str], int]):
     """The state after a reduction and after the rules that only rename its result."""
 
     def __missing__(self, key: tuple[int, str, str]) -> int:
@@ -85,13 +87,17 @@ class _Landings(dict[tuple[int, str, str], int]):
             symbol = _REDUCTIONS[~action].symbol
 
 
-_LANDINGS = _Landings()
+_GOTOS = _Gotos()
 
 
-def run(tokens: list[Token], start: str) -> Syntax:
+@overload
+def run(tokens: list[Token], start: Literal["statement"]) -> list[syntax.Statement]: ...
+@overload
+def run(tokens: list[Token], start: Literal["values"]) -> syntax.Expression: ...
+def run(tokens: list[Token], start: str) -> object:
     """The tree of `tokens`, which end in END, as the grammar's symbol `start`."""
     state, final = TABLES["starts"][start]
-    states, reductions, landings, new = _STATES, _REDUCTIONS, _LANDINGS, tuple.__new__
+    states, reductions, gotos, new = _STATES, _REDUCTIONS, _GOTOS, tuple.__new__
     stack: list[Any] = [None, 0, state, 0, None]
     for kind, value, offset in tokens:
         action = states[state].get(kind)
@@ -101,7 +107,7 @@ def run(tokens: list[Token], start: str) -> Syntax:
             result = new(node, pick(stack)) if node else build(*pick(stack))
             if slots > 3:
                 del stack[3 - slots :]
-            state = stack[-3] = landings[stack[-6], symbol, kind]
+            state = stack[-3] = gotos[stack[-6], symbol, kind]
             stack[-1] = result
             action = states[state].get(kind)
         if action is None:

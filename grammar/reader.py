@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tvmscript.grammar import automaton, syntax
-from tvmscript.grammar.syntax import Syntax
+from tvmscript.grammar.syntax import Expression, Statement
 from tvmscript.grammar.tables import TABLES
 from tvmscript.grammar.tokens import DEDENT, END, INDENT, MISTAKE, NEWLINE, Lexer, Token
 from tvmscript.ir.errors import Diagnostic, ScriptError, Source, Span
@@ -19,7 +19,7 @@ _WORDS = {
     "NUMBER": "a number",
     "STRING": "a string",
 }
-# What is worth suggesting: where an operator could come, so could one of these.
+# The tokens that a message may suggest. Operators are left out, since there are so many.
 _SUGGESTED = (")", "]", "}", ":", ",", "in", "else", "def")
 
 
@@ -40,13 +40,13 @@ class Reader:
         self.source = source
         self._lexer = Lexer(source)
 
-    def statements(self) -> list[Syntax]:
-        """The outermost statements. One that the grammar does not cover is `Unreadable`, because
-        it may be other Python, which is no concern of ours."""
-        found = []
+    def statements(self) -> list[Statement]:
+        """The outermost statements. One that the grammar does not cover is `Unreadable` and not an
+        error, because it may be other Python that nothing here uses."""
+        found: list[Statement] = []
         for tokens in self._lexer.statements():
             try:
-                found += self._parse(tokens, "statement")
+                found += self.statement(tokens)
             except ScriptError as error:
                 found.append(syntax.Unreadable(tokens[0][2], tokens[-1][2], error))
         return found
@@ -58,17 +58,24 @@ class Reader:
     def place_of(self, offset: int) -> str:
         return self._lexer.place_of(offset)
 
-    def phrase(self, phrase: Syntax) -> Syntax:
+    def phrase(self, phrase: syntax.Phrase) -> Expression:
         """What a `Phrase` stands for."""
-        return self._parse(self._lexer.expression(phrase.text, phrase.start, True), "values")
+        return self._values(self._lexer.expression(phrase.text, phrase.start, True))
 
-    def expression(self, text: str, offset: int) -> Syntax:
+    def expression(self, text: str, offset: int) -> Expression:
         """The expression in a string that stands at `offset`."""
-        return self._parse(self._lexer.expression(text.strip(), offset, False), "values")
+        return self._values(self._lexer.expression(text.strip(), offset, False))
 
-    def _parse(self, tokens: list[Token], start: str) -> Syntax:
+    def statement(self, tokens: list[Token]) -> list[Statement]:
+        """One outermost statement, or several that share a line."""
         try:
-            return automaton.run(tokens, start)
+            return automaton.run(tokens, "statement")
+        except automaton.UnexpectedToken as stop:
+            raise ScriptError([self._diagnose(stop, tokens)]) from None
+
+    def _values(self, tokens: list[Token]) -> Expression:
+        try:
+            return automaton.run(tokens, "values")
         except automaton.UnexpectedToken as stop:
             raise ScriptError([self._diagnose(stop, tokens)]) from None
 
@@ -77,7 +84,7 @@ class Reader:
         following = next((token[2] for token in tokens if token[2] > offset), offset + 1)
         span = Span(self.source, min(offset, len(self.source.text)), following)
         if kind == MISTAKE:
-            return Diagnostic("syntax", value, span)
+            return Diagnostic("syntax", str(value), span)
         found = _WORDS.get(kind) or f"`{self.source.text[offset:following].strip():.40}`"
         message = f"expected {_expectation(stop.states)}, but found {found}"
         notes: tuple[tuple[str, Span], ...] = ()

@@ -5,14 +5,13 @@ from __future__ import annotations
 from itertools import pairwise
 
 from tvmscript.grammar.reader import Reader
-from tvmscript.grammar.syntax import Syntax
+from tvmscript.grammar.syntax import Statement
 from tvmscript.grammar.tables import TABLES
 from tvmscript.grammar.tokens import DEDENT, END, INDENT, NEWLINE, Token
 from tvmscript.ir.errors import Diagnostic, ScriptError, Source
 
-BROKEN = (
-    "<broken>"  # The name that stands for a line which could not be read. No text can spell it.
-)
+# The name that stands for a line which could not be read. No text can spell it.
+BROKEN = "<broken>"
 _MOST_REPAIRS = 20  # Each parses the definition again.
 _HEADERS = ("def", "class", "for", "with", "if", "elif", "else", "while")
 _LAYOUT = (NEWLINE, INDENT, DEDENT, END)
@@ -25,15 +24,15 @@ class RepairingReader(Reader):
         super().__init__(source)
         self.mistakes: list[Diagnostic] = []
 
-    def _parse(self, tokens: list[Token], start: str) -> Syntax:
+    def statement(self, tokens: list[Token]) -> list[Statement]:
         found: list[Diagnostic] = []
         while True:
             try:
-                result = super()._parse(tokens, start)
+                result = super().statement(tokens)
             except ScriptError as error:
                 found += error.diagnostics
-                is_worth_it = tokens[0][1] == "@" and len(found) < _MOST_REPAIRS
-                repaired = _repaired(tokens, found[-1].span.start) if is_worth_it else None
+                may_repair = tokens[0][1] == "@" and len(found) < _MOST_REPAIRS
+                repaired = _repaired(tokens, found[-1].span.start) if may_repair else None
                 if repaired is None:
                     raise ScriptError(list(dict.fromkeys(found))) from None
                 tokens = repaired

@@ -6,67 +6,325 @@ A part that was left out is None. `end` may take in the spaces that follow.
 from __future__ import annotations
 
 from collections import namedtuple
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from types import EllipsisType
+from typing import Self, TypeAlias, dataclass_transform, final
 
-Syntax: TypeAlias = Any
+from tvmscript.ir.errors import ScriptError
+
+DottedPath: TypeAlias = tuple[str, tuple[str, ...]]  # The first name, and the others.
+# A named tuple's field descriptors work on any tuple, and are faster than properties.
+_Positions = namedtuple("_Positions", "a b c d e f g")
+_GETTERS = [getattr(_Positions, name) for name in _Positions._fields]
 
 
-def _syntax(name: str, children: str = "") -> Any:
-    return namedtuple(name, f"start end {children}", module=__name__)
+@dataclass_transform(frozen_default=True)
+class _Fields(type):
+    """Names the items of a tuple by its class's annotations. Unlike `NamedTuple`, it lets classes
+    share a base, and generates no code when the module is imported."""
+
+    fields: tuple[str, ...]
+
+    def __new__(cls, name: str, bases: tuple[type, ...], members: dict[str, object]) -> _Fields:
+        made = super().__new__(cls, name, bases, {**members, "__slots__": ()})
+        own = vars(made).get("__annotations__", ())
+        made.fields = (*getattr(made, "fields", ()), *own)
+        for field in own:
+            setattr(made, field, _GETTERS[made.fields.index(field)])
+        return made
+
+
+class Syntax(tuple[object, ...], metaclass=_Fields):
+    """A node. It is a tuple so that the automaton can build it without calling Python code."""
+
+    start: int
+    end: int
+
+    def __new__(cls, *fields: object) -> Self:
+        return tuple.__new__(cls, fields)
+
+    def replace(self, **changes: object) -> Self:
+        return tuple.__new__(type(self), map(changes.get, type(self).fields, self))
+
+
+class Expression(Syntax):
+    """A node that has a value."""
+
+
+class Statement(Syntax):
+    """A line or a block."""
 
 
 # Expressions
-Name = _syntax("Name", "name")
-Dotted = _syntax("Dotted", "path")  # `path` is the first name, and the tuple of the others.
-Literal = _syntax("Literal", "value")
-Phrase = _syntax("Phrase", "text")
-Text = _syntax("Text", "pieces")  # String literals side by side, with their quotes.
-Tuple = _syntax("Tuple", "items")
-List = _syntax("List", "items")
-Dict = _syntax("Dict", "entries")
-Entry = _syntax("Entry", "key value")
-Starred = _syntax("Starred", "value")
-DoubleStarred = _syntax("DoubleStarred", "value")
-Comprehension = _syntax("Comprehension", "element clauses")  # A clause is a ForClause or a test.
-ForClause = _syntax("ForClause", "target iterable")
-Call = _syntax("Call", "callee arguments")
-Keyword = _syntax("Keyword", "name value")
-Subscript = _syntax("Subscript", "value key")
-Slice = _syntax("Slice", "lower upper step")
-Attribute = _syntax("Attribute", "value path")
-Unary = _syntax("Unary", "operator operand")
-Binary = _syntax("Binary", "left operator right")
-Compare = _syntax("Compare", "left operator right")
-Logical = _syntax("Logical", "left operator right")
-Conditional = _syntax("Conditional", "then test otherwise")
-Lambda = _syntax("Lambda", "parameters body")
-LambdaParameter = _syntax("LambdaParameter", "stars name default")
+
+
+class Name(Expression):
+    name: str
+
+
+class Dotted(Expression):
+    path: DottedPath
+
+
+class Literal(Expression):
+    value: int | float | EllipsisType | None
+
+
+class Phrase(Expression):
+    """An annotation or a typed literal as one token. `Reader.phrase` parses it."""
+
+    text: str
+
+
+class Text(Expression):
+    """Adjacent string literals, with their quotes."""
+
+    pieces: list[str]
+
+
+class Tuple(Expression):
+    items: list[Expression] | None
+
+
+class List(Expression):
+    items: list[Expression] | None
+
+
+class Dict(Expression):
+    entries: list[Entry | DoubleStarred] | None
+
+
+class Entry(Expression):
+    key: Expression
+    value: Expression
+
+
+class Starred(Expression):
+    value: Expression
+
+
+@final
+class DoubleStarred(Syntax):
+    value: Expression
+
+
+class Comprehension(Expression):
+    element: Expression
+    clauses: list[ForClause | Expression]  # An expression is the test of an `if` clause.
+
+
+class ForClause(Syntax):
+    target: Expression
+    iterable: Expression
+
+
+class Call(Expression):
+    callee: Expression
+    arguments: list[Expression | Keyword | DoubleStarred] | None
+
+
+@final
+class Keyword(Syntax):
+    name: str
+    value: Expression
+
+
+class Subscript(Expression):
+    value: Expression
+    key: Expression
+
+
+class Slice(Expression):
+    lower: Expression | None
+    upper: Expression | None
+    step: Expression | None
+
+
+class Attribute(Expression):
+    value: Expression
+    path: str | DottedPath
+
+
+class Unary(Expression):
+    operator: str
+    operand: Expression
+
+
+class Infix(Expression):
+    left: Expression
+    operator: str
+    right: Expression
+
+
+class Binary(Infix):
+    """Arithmetic, or an operation on bits."""
+
+
+class Compare(Infix):
+    """One comparison. Those of a chain nest to the left."""
+
+
+class Logical(Infix):
+    """`and` or `or`."""
+
+
+class Conditional(Expression):
+    then: Expression
+    test: Expression
+    otherwise: Expression
+
+
+class Lambda(Expression):
+    parameters: list[LambdaParameter] | None
+    body: Expression
+
+
+class LambdaParameter(Syntax):
+    stars: str | None
+    name: str
+    default: Expression | None
+
 
 # Statements
-ExpressionStatement = _syntax("ExpressionStatement", "value")
-Assign = _syntax("Assign", "target value")
-AnnotatedAssign = _syntax("AnnotatedAssign", "target annotation value")
-AugmentedAssign = _syntax("AugmentedAssign", "target operator value")
-Return = _syntax("Return", "value")
-Assert = _syntax("Assert", "test message")
-Pass = _syntax("Pass")
-Break = _syntax("Break")
-Continue = _syntax("Continue")
-Import = _syntax("Import", "aliases")
-ImportFrom = _syntax("ImportFrom", "path aliases")
-Alias = _syntax("Alias", "path name")
-If = _syntax("If", "test body otherwise")
-For = _syntax("For", "target iterable body")
-While = _syntax("While", "test body")
-With = _syntax("With", "contexts body")
-Context = _syntax("Context", "value target")
-FunctionDef = _syntax("FunctionDef", "decorators name parameters returns body")
-ClassDef = _syntax("ClassDef", "decorators name bases body")
-Parameter = _syntax("Parameter", "stars name annotation default")
-# A statement at the top of a file that the grammar does not cover; `error` says where it stopped.
-Unreadable = _syntax("Unreadable", "error")
 
 
-def dotted(path: Any) -> str:
-    """The text of a `path`, which is a name or that of a `Dotted`."""
+class ExpressionStatement(Statement):
+    value: Expression
+
+
+class Assign(Statement):
+    target: Expression
+    value: Expression | Assign  # `a = b = c` nests to the right.
+
+
+class AnnotatedAssign(Statement):
+    target: Expression
+    annotation: Expression
+    value: Expression | None
+
+
+class AugmentedAssign(Statement):
+    target: Expression
+    operator: str
+    value: Expression
+
+    def expanded(self) -> Assign:
+        """`a += b` as `a = a + b`."""
+        total = Binary(self.start, self.end, self.target, self.operator, self.value)
+        return Assign(self.start, self.end, self.target, total)
+
+
+class Return(Statement):
+    value: Expression | None
+
+
+class Assert(Statement):
+    test: Expression
+    message: Expression | None
+
+
+class Pass(Statement):
+    pass
+
+
+class Break(Statement):
+    pass
+
+
+class Continue(Statement):
+    pass
+
+
+class Import(Statement):
+    aliases: list[Alias]
+
+
+class ImportFrom(Statement):
+    path: str | DottedPath
+    aliases: list[Alias]
+
+
+class Alias(Syntax):
+    path: str | DottedPath
+    name: str | None
+
+
+class If(Statement):
+    test: Expression
+    body: list[Statement]
+    otherwise: list[Statement] | None
+
+
+class For(Statement):
+    target: Expression
+    iterable: Expression
+    body: list[Statement]
+
+
+class While(Statement):
+    test: Expression
+    body: list[Statement]
+
+
+class With(Statement):
+    contexts: list[Context]
+    body: list[Statement]
+
+
+class Context(Syntax):
+    value: Expression
+    target: Expression | None
+
+
+class FunctionDef(Statement):
+    decorators: list[Expression] | None
+    name: str
+    parameters: list[Parameter] | None
+    returns: Expression | None
+    body: list[Statement]
+
+
+class ClassDef(Statement):
+    decorators: list[Expression] | None
+    name: str
+    bases: list[Expression | Keyword | DoubleStarred] | None
+    body: list[Statement]
+
+
+class Parameter(Syntax):
+    stars: str | None
+    name: str
+    annotation: Expression | None
+    default: Expression | None
+
+
+class Unreadable(Statement):
+    """A statement at the top of a file that the grammar does not cover."""
+
+    error: ScriptError
+
+
+Definition: TypeAlias = FunctionDef | ClassDef
+Assignment: TypeAlias = Assign | AnnotatedAssign | AugmentedAssign
+
+
+def dotted(path: str | DottedPath) -> str:
+    """The text of a `path`."""
     return path if isinstance(path, str) else ".".join((path[0], *path[1]))
+
+
+def name_of(node: Syntax | None) -> str:
+    """The identifier that `node` is, or "" if it is anything else."""
+    return node.name if type(node) is Name else ""
+
+
+def items_of(node: Syntax) -> Sequence[Syntax]:
+    """The items of a tuple or a list. Any other node is its own only item."""
+    return node.items or () if isinstance(node, (Tuple, List)) else (node,)
+
+
+def blocks_of(statement: Syntax) -> list[list[Statement]]:
+    """The bodies of a branch, a loop or a `with`."""
+    if type(statement) is If and statement.otherwise:
+        return [statement.body, statement.otherwise]
+    return [statement.body] if isinstance(statement, (If, For, While, With)) else []

@@ -8,10 +8,13 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, TypedDict
 from zlib import adler32, crc32
 
 from tvmscript.runtime.files import cache_directory, replacing
+
+if TYPE_CHECKING:
+    from lark.grammar import Rule
 
 GRAMMAR = Path(__file__).with_name("tvmscript.lark")
 STARTS = ["statement", "values"]
@@ -45,7 +48,7 @@ def compile_grammar() -> Tables:
     from lark.parsers.lalr_analysis import Shift
 
     lark = Lark(GRAMMAR.read_text(encoding="utf-8"), parser="lalr", lexer="basic", start=STARTS)
-    automaton: Any = lark.parse_interactive(start=STARTS[0]).parser_state.parse_conf.parse_table
+    automaton = lark.parse_interactive(start=STARTS[0]).parser_state.parse_conf.parse_table
     numbers = {rule: number for number, rule in enumerate(lark.rules)}
     terminals = sorted(lark.terminals, key=lambda terminal: -terminal.priority)
     return Tables(
@@ -63,7 +66,7 @@ def compile_grammar() -> Tables:
     )
 
 
-def _describe(rule: Any) -> tuple[str, int, str | None, list[int | None]]:
+def _describe(rule: Rule) -> tuple[str, int, str | None, list[int | None]]:
     symbols = iter(enumerate(rule.expansion))
     children: list[int | None] = []
     for is_left_out in rule.options.empty_indices or [False] * len(rule.expansion):
@@ -71,7 +74,7 @@ def _describe(rule: Any) -> tuple[str, int, str | None, list[int | None]]:
             children.append(None)
             continue
         position, symbol = next(symbols)
-        if rule.options.keep_all_tokens or not (symbol.is_term and symbol.filter_out):
+        if rule.options.keep_all_tokens or not getattr(symbol, "filter_out", False):
             children.append(position)
     name = str(rule.origin.name)
     action = rule.alias or (None if rule.options.expand1 else name)

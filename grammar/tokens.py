@@ -8,13 +8,13 @@ import unicodedata
 from bisect import bisect
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from tvmscript.grammar.tables import TABLES
 from tvmscript.ir.errors import Source
 
 # A terminal's name, the token's value and its offset.
-Token: TypeAlias = tuple[str, Any, int]
+Token: TypeAlias = tuple[str, object, int]
 
 NEWLINE, INDENT, DEDENT, END = "_NEWLINE", "_INDENT", "_DEDENT", "$END"
 # Not a terminal, so the parser stops at it. Its value says what is wrong.
@@ -48,7 +48,7 @@ def _number(text: str) -> int | float:
     return int(text, 0) if is_integer else float(text)
 
 
-def _classify(raw: str) -> tuple[str, Any]:
+def _classify(raw: str) -> tuple[str, object]:
     """The terminal and the value of a match of `_TOKEN`."""
     if raw[0] in "#\n" and "\n" in raw:
         return NEWLINE, raw.rpartition("\n")[2].rpartition("\f")[2]
@@ -97,7 +97,7 @@ def _pieces_of(text: str) -> list[str]:
     return _TOKEN.findall(f"\n{text}\n")
 
 
-class Lexer(dict[str, tuple[str, Any, int]]):
+class Lexer(dict[str, tuple[str, object, int]]):
     """Tokenises one source, and remembers what each distinct token text is."""
 
     def __init__(self, source: Source) -> None:
@@ -117,7 +117,7 @@ class Lexer(dict[str, tuple[str, Any, int]]):
             return STRING
         return COMMENT if kind is NEWLINE else CODE
 
-    def __missing__(self, raw: str) -> tuple[str, Any, int]:
+    def __missing__(self, raw: str) -> tuple[str, object, int]:
         kind, value = _classify(raw)
         known = self[raw] = kind, value, _NESTING.get(raw[0], 0)
         return known
@@ -155,10 +155,10 @@ class Lexer(dict[str, tuple[str, Any, int]]):
             elif kind is not NEWLINE:
                 tokens.append((kind, value, offset))
             elif not indents:
-                indents.append(value)
+                indents.append(str(value))
             elif not brackets:
                 following = offset + len(raw)
-                indent = value if following < len(self.text) else indents[0]
+                indent = str(value) if following < len(self.text) else indents[0]
                 tokens.append((NEWLINE, None, offset))
                 if indent != indents[-1]:
                     tokens += _change_indentation(indents, indent, offset, following)

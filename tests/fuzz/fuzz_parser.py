@@ -2,9 +2,9 @@
 
     python tests/fuzz/fuzz_parser.py SEEDS FINDINGS -max_total_time=1800
 
-SEEDS is a folder of TVMScript files. A text must give IR that round-trips, or a ScriptError that
-is no mere wrapper of a slip of ours. The run goes on past a failure, and FINDINGS gets the
-shortest text for each kind. Further arguments are libFuzzer's.
+SEEDS is a folder of TVMScript files. A text must give IR that round-trips, or a ScriptError.
+The run goes on past a failure, and FINDINGS gets the shortest text for each kind.
+Further arguments are libFuzzer's.
 """
 
 import re
@@ -23,13 +23,14 @@ with atheris.instrument_imports(include=["tvmscript"], exclude=["tvmscript.gramm
     from tvmscript.ir import assert_structural_equal
     from tvmscript.parser import I, R, T, from_source
     from tvmscript.parser.files import opened
+    from tvmscript.parser.python_errors import InternalCompilerError
 
 CPU_SECONDS = 20  # For one text, slowed by the instrumentation.
 MEMORY_BYTES = 4 << 30
 
 
 class Overdue(BaseException):
-    """Not an Exception, which the parser would turn into a diagnostic."""
+    """Not an Exception, which the parser would wrap."""
 
 
 def overdue(*_):
@@ -65,10 +66,9 @@ def failure(text):
         definition = from_source(text)
     except ScriptError as error:
         str(error)
-        cause = error.__cause__
-        if cause is None or error.diagnostics[0].code != "bad-expression":
-            return None
-        return f"wrapped-{origin(cause)}", "".join(traceback.format_exception(cause)) + str(error)
+        return None
+    except InternalCompilerError as error:
+        return f"bug-{origin(error.__cause__)}", "".join(traceback.format_exception(error))
     try:
         roundtrip(definition, text)
     except ValueError as error:

@@ -47,6 +47,7 @@ REFUSED = [
     (tir("T.evaluate(T.int32())"), "undefined-variable"),
     (tir("y = R.tanh(A[0])"), "misplaced"),
     (tir("T.evaluate(p + p)", params="p: T.handle"), "bad-operator"),
+    (tir("T.Shuffle(T.int32, 4)"), "argument-type"),
     (tir("T.BitwiseNot('a')"), "not-a-scalar"),
     (tir("T.attr(T.comm_reducer(lambda a, b: a, [T.int32()]), 'k', 0)"), "undefined-variable"),
     (tir("A[0] = T.BitwiseAnd(1.0, 2.0)"), "dtype-mismatch"),

@@ -29,6 +29,8 @@ def parsed(body):
         ("c = 0.5; y = x + R.const(c, 'float16')", "y = x + 0.5"),
         ("k = 2; assert k > 1; y = x[:, :k]", "y = x[:, :2]"),
         ("k = 2; for i in range(k): x = -x; y = x", "x = -x; x = -x; y = x"),
+        ("k = 1; y = R.TupleGetItem((g, x), k)", "y = R.TupleGetItem((g, x), 1)"),
+        ("k = 1; y = R.tuple(*R.cuda(k))", "y = R.tuple(*R.cuda(1))"),
         ("keep = True; y = R.max(x, keepdims=keep)", "y = R.max(x, keepdims=True)"),
     ],
 )
@@ -46,3 +48,14 @@ def test_it_stays_a_variable_where_one_will_do():
 def test_a_computed_tensor_is_no_number():
     with pytest.raises(ScriptError, match="axis must be an integer"):
         parsed("a = 1; b = R.negative(a); return R.sum(x, axis=b)")
+
+
+def test_the_users_function_is_called_once_with_the_number():
+    given = []
+
+    def total(x, axis):
+        given.append(axis)
+        return relax.op.sum(x, axis=axis)
+
+    from_source(f"{HEAD}a = -1\n return total(x, a)", {"total": total})
+    assert given == [-1]

@@ -6,13 +6,11 @@ from collections import Counter
 from collections.abc import Mapping
 
 from tvmscript.grammar.reader import Reader
-from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir.core import BaseFunc
 from tvmscript.ir.errors import Diagnostic, Source
 from tvmscript.ir.module import IRModule
 from tvmscript.parser.evaluator import Reading
 from tvmscript.parser.files import File
-from tvmscript.parser.scope import Deferred, Scope
 
 
 class DumpFile(File):
@@ -22,12 +20,10 @@ class DumpFile(File):
     def __init__(
         self, reading: Reading, extra_vars: Mapping[str, object], dialect: str | None = None
     ) -> None:
-        self._found: list[tuple[Syntax, Deferred]] = []
-        self._scopes: list[Scope] = []
         super().__init__(reading, extra_vars, dialect)
-        totals, seen = Counter(node.name for node, _ in self._found), Counter[str]()
+        totals, seen = Counter(node.name for node, _ in self.all_definitions), Counter[str]()
         self.definitions, self.written = {}, {}
-        for node, value in self._found:
+        for node, value in self.all_definitions:
             seen[node.name] += 1
             key = f"{node.name}#{seen[node.name]}" if totals[node.name] > 1 else node.name
             self.definitions[key], self.written[key] = value, node
@@ -43,21 +39,6 @@ class DumpFile(File):
         checks: bool = True,
     ) -> DumpFile:
         return cls(Reading(Reader(source), checks=checks), extra_vars, dialect)
-
-    def _take(self, statement: Syntax) -> None:
-        super()._take(statement)
-        if self.written.get(name := getattr(statement, "name", "")) is statement:
-            self._found.append((statement, self.definitions[name]))
-
-    def _fork(self) -> None:
-        self._scopes.append(self._names)
-        super()._fork()
-
-    def close(self) -> None:
-        """Clear the scopes. They and their values form cycles, which would keep a dropped module's
-        weights in memory, and their file open, until the collector next ran."""
-        for scope in (*self._scopes, self._names):
-            scope.clear()
 
     def keys(self, name: str | None = None) -> list[str]:
         """The keys of the definitions called `name`, or of all definitions."""

@@ -15,7 +15,7 @@ from tvmscript.parser.files import File
 
 _DECLARATION = re.compile(r"\w+\.(?:u?int\d+|float\d+|handle|bool|env_thread|Buffer)\(|TypeVar\(")
 _OPTIONS = ("dialect", "check_well_formed")
-_FORMS = {
+_FORMS: dict[type[Syntax], str] = {
     syntax.Comprehension: "a comprehension",
     syntax.Starred: "a starred value",
     syntax.DoubleStarred: "a starred value",
@@ -29,12 +29,13 @@ class LostCode(NamedTuple):
     what: str
 
 
-def parts_of(file: File, root: Syntax) -> Iterator[Syntax]:
-    """Every node of a syntax tree, and those of each distinct phrase in it."""
-    stack, phrases = [root], set()
+def parts_of(file: File, *roots: Syntax | None) -> Iterator[Syntax]:
+    """Every node of some syntax trees, and those of each distinct phrase in them."""
+    stack: list[object] = [*reversed(roots)]
+    phrases = set()
     while stack:
         current = stack.pop()
-        if hasattr(current, "_fields"):
+        if isinstance(current, Syntax):
             yield current
             if type(current) is not syntax.Phrase:
                 stack += reversed(current[2:])
@@ -53,11 +54,11 @@ def _bound(file: File, root: Syntax) -> dict[str, Syntax]:
     """The names that a definition binds, each with the node that first does."""
     found: dict[str, Syntax] = {}
     for node in parts_of(file, root):
-        if type(node) in (syntax.FunctionDef, syntax.Parameter, syntax.LambdaParameter):
+        if isinstance(node, (syntax.FunctionDef, syntax.Parameter, syntax.LambdaParameter)):
             found.setdefault(node.name, node)
         elif (target := getattr(node, "target", None)) is not None:
-            for name in getattr(target, "items", None) or [target]:
-                found.setdefault(getattr(name, "name", "_"), node)
+            for name in syntax.items_of(target):
+                found.setdefault(syntax.name_of(name) or "_", node)
     return found
 
 
@@ -65,23 +66,24 @@ def outer_names(file: File) -> dict[str, str]:
     """The names that the file defines, each with the function that it calls for its value."""
     found = {}
     for node in file.statements:
-        if type(node) in (syntax.FunctionDef, syntax.ClassDef):
+        if isinstance(node, (syntax.FunctionDef, syntax.ClassDef)):
             found[node.name] = ""
-        elif type(node) in (syntax.Assign, syntax.AnnotatedAssign):
+        elif isinstance(node, (syntax.Assign, syntax.AnnotatedAssign)):
             callee = getattr(node.value, "callee", None)
             called = text_of(file, callee).rpartition(".")[2] if callee else ""
             found.update(dict.fromkeys(_bound(file, node), called))
     return found
 
 
-def first_parse_time_code(file: File, definition: Syntax, outer: dict[str, str]) -> LostCode | None:
+def first_parse_time_code(
+    file: File, definition: syntax.Definition, outer: dict[str, str]
+) -> LostCode | None:
     """The first part of `definition` that is evaluated while parsing."""
     given = {"TypeVar", "load_json", "load_weights"}
     constants = {name for name, callee in outer.items() if callee not in given} - {definition.name}
     in_relax = False
     for node in parts_of(file, definition):
-        kind = type(node)
-        if kind is syntax.FunctionDef:
+        if type(node) is syntax.FunctionDef:
             marks = "".join(text_of(file, mark) for mark in node.decorators or ())
             in_relax = "prim_func" not in marks
             if re.search(r"\b(macro|inline)\b", marks):
@@ -89,35 +91,37 @@ def first_parse_time_code(file: File, definition: Syntax, outer: dict[str, str])
             constants -= {parameter.name for parameter in node.parameters or ()} - _in_types(
                 file, node
             )
-        elif kind in (syntax.Name, syntax.Dotted):
-            if (name := node.name if kind is syntax.Name else node.path[0]) in constants | {"math"}:
+        elif isinstance(node, (syntax.Name, syntax.Dotted)):
+            if (
+                name := node.name if isinstance(node, syntax.Name) else node.path[0]
+            ) in constants | {"math"}:
                 return LostCode(node, f"{name}, which is defined outside it")
-        elif kind is syntax.Keyword and node.name in _OPTIONS:
+        elif type(node) is syntax.Keyword and node.name in _OPTIONS:
             return LostCode(node, f"the option {node.name}")
-        elif kind is syntax.Binary and _is_literal(node.left) and _is_literal(node.right):
+        elif type(node) is syntax.Binary and _is_literal(node.left) and _is_literal(node.right):
             return LostCode(node, "arithmetic on constants")
-        elif kind is syntax.For and (in_relax or _is_literal(node.iterable)):
+        elif type(node) is syntax.For and (in_relax or _is_literal(node.iterable)):
             return LostCode(node, "a loop that is unrolled as it is read")
-        elif kind is syntax.Assert and in_relax:
+        elif type(node) is syntax.Assert and in_relax:
             return LostCode(node, "an assertion that is checked as it is read")
-        elif kind in (syntax.If, syntax.Conditional) and _is_literal(node.test):
+        elif isinstance(node, (syntax.If, syntax.Conditional)) and _is_literal(node.test):
             return LostCode(node, "a branch that is chosen as it is read")
-        elif kind in _FORMS:
-            return LostCode(node, _FORMS[kind])
+        elif type(node) in _FORMS:
+            return LostCode(node, _FORMS[type(node)])
     return None
 
 
-def _in_types(file: File, function: Syntax) -> set[str]:
+def _in_types(file: File, function: syntax.FunctionDef) -> set[str]:
     """The names in a signature's annotations. They refer to the outer scope, not to parameters."""
     types = [each.annotation for each in function.parameters or ()]
-    return {part.name for part in parts_of(file, types) if type(part) is syntax.Name}
+    return {part.name for part in parts_of(file, *types) if type(part) is syntax.Name}
 
 
 def _is_literal(node: Syntax) -> bool:
-    if type(node) in (syntax.Compare, syntax.Binary):
+    if isinstance(node, (syntax.Compare, syntax.Binary)):
         return _is_literal(node.right) and type(node.left) is syntax.Literal
     node = node.operand if type(node) is syntax.Unary else node
-    return type(node) in (syntax.Literal, syntax.Text, syntax.List, syntax.Tuple)
+    return isinstance(node, (syntax.Literal, syntax.Text, syntax.List, syntax.Tuple))
 
 
 def inlined_constant(old: File, new: File, name: str) -> LostCode | None:
@@ -125,7 +129,7 @@ def inlined_constant(old: File, new: File, name: str) -> LostCode | None:
     kept = _bound(new, new.written[name])
     for lost, node in _bound(old, old.written[name]).items():
         if lost not in kept and lost != "_" and type(node) is syntax.Assign:
-            values = [text_of(old, v) for v in getattr(node.value, "items", None) or [node.value]]
+            values = [text_of(old, v) for v in syntax.items_of(node.value)]
             if not all(
                 text == old.written[name].name or _DECLARATION.match(text) for text in values
             ):

@@ -16,9 +16,7 @@ from tvmscript.ir.data import TensorData
 from tvmscript.ir.errors import IRError, ScriptError
 from tvmscript.ir.relax import Constant
 from tvmscript.metadata.writing import MetadataWriter
-from tvmscript.parser.evaluator import Evaluator
 from tvmscript.parser.files import File
-from tvmscript.parser.scope import Scope
 from tvmscript.printer.comments import with_comments
 from tvmscript.printer.names import Names
 
@@ -45,11 +43,13 @@ class WrittenConstants:
     def __init__(
         self, file: File, definition: Syntax, new_metadata: MetadataWriter | None = None
     ) -> None:
-        here, self._new_metadata = Evaluator(file.reading, Scope(file._names)), new_metadata
+        here, self._new_metadata = file.evaluator(), new_metadata
         self._texts: dict[Hashable, str] = {}
         self._alive = []  # Keeps the values alive, so that their ids are not reused.
         for node in parts_of(file, definition):
-            text = text_of(file, node) if type(node) in _FORMS else ""
+            if not isinstance(node, _FORMS):
+                continue
+            text = text_of(file, node)
             if _LITERAL.match(text) or (new_metadata is None and _REFERENCE.match(text)):
                 with suppress(ScriptError):  # It uses names from inside the definition.
                     self._alive.append(value := here.evaluate(node))

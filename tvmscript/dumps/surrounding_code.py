@@ -45,7 +45,7 @@ def surroundings(file: File) -> Surroundings:
             kept_from = source.text.find("\n", _end(source.text, node)) + 1 or len(source.text)
         if is_definition:
             gaps.append("")
-        elif node in file.superseded:
+        elif isinstance(node, syntax.Definition) and node in file.superseded:
             message = f"{node.name} is a macro, so is not written out"
             losses.append(_loss(message, Span(source, node.start, node.end)))
     gaps[-1] += source.text[kept_from:]
@@ -83,7 +83,7 @@ def _is_printed_again(file: File, node: Syntax) -> bool:
     if name == "TypeVar" and type(node.target) is syntax.Name:
         use = re.compile(rf"\b{node.target.name}\b(?!\.)")
         return any(use.search(text, each.start, each.end) for each in file.written.values())
-    return name in ("load_json", "load_weights") and getattr(node.target, "name", "") == "metadata"
+    return name in ("load_json", "load_weights") and syntax.name_of(node.target) == "metadata"
 
 
 def _loss(message: str, span: Span) -> Diagnostic:

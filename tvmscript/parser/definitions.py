@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Unpack, cast
 
 from tvmscript.grammar import syntax
-from tvmscript.grammar.syntax import Syntax
+from tvmscript.grammar.syntax import Expression, Statement
 from tvmscript.ir.core import BaseFunc, GlobalVar, attribute_map
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.global_infos import OPEN_MODULE
@@ -16,7 +16,7 @@ from tvmscript.ir.node import settle
 from tvmscript.ir.scalars import describe
 from tvmscript.parser import python_source
 from tvmscript.parser.evaluator import Evaluator
-from tvmscript.parser.functions import FunctionParser, Macro
+from tvmscript.parser.functions import FunctionParser, Macro, Options
 from tvmscript.parser.namespaces import BUILDER_ONLY, I, Namespace, in_ir, in_relax, in_tir, in_tvm
 from tvmscript.parser.scope import UNDEFINED, Scope
 
@@ -28,13 +28,13 @@ class Decorator:
     def __init__(
         self,
         name: str,
-        read: Callable[[Evaluator, Syntax, Decorator], Any],
-        options: dict[str, Any],
+        read: Callable[[Evaluator, syntax.Definition, Decorator], IRModule | BaseFunc | Macro],
+        options: Options,
         parser: type[FunctionParser] | None = None,
     ) -> None:
         self.name, self.read, self.options, self.parser = name, read, options, parser
 
-    def __call__(self, definition: Any = None, **options: Any) -> Any:
+    def __call__(self, definition: object = None, **options: object) -> Any:
         for key in options.keys() - self.options.keys():
             hint = did_you_mean(key, self.options)
             raise IRError("unknown-argument", f"{self.name} has no option {key!r}", hint, key)
@@ -43,20 +43,21 @@ class Decorator:
             if not isinstance(value, kind | None):
                 message = f"{key} must be a {kind.__name__}, not {describe(value)}"
                 raise IRError("argument-type", message, argument=key)
-        options = {key: value for key, value in options.items() if value is not None}
-        chosen = Decorator(self.name, self.read, self.options | options, self.parser)
+        given = cast(Options, {key: value for key, value in options.items() if value is not None})
+        chosen = Decorator(self.name, self.read, self.options | given, self.parser)
         return chosen if definition is None else python_source.read(definition, chosen)
 
-    def function_parser(self, outer: Evaluator, node: Syntax, module: IRModule) -> FunctionParser:
+    def function_parser(
+        self, outer: Evaluator, node: syntax.Definition, module: IRModule
+    ) -> FunctionParser:
         if self.parser is None or type(node) is not syntax.FunctionDef:
             raise outer.error(node, "bad-decorator", f"{self.name} cannot mark this definition")
-        options = {key: value for key, value in self.options.items() if value is not None}
-        return self.parser(outer.reading, outer.scope, node, module, options)
+        return self.parser(outer.reading, outer.scope, node, module, self.options)
 
 
-def decorator_of(evaluator: Evaluator, node: Syntax) -> Decorator:
+def decorator_of(evaluator: Evaluator, node: syntax.Definition) -> Decorator:
     """The one decorator of a definition that is ours to read."""
-    if len(node.decorators or ()) != 1:
+    if node.decorators is None or len(node.decorators) != 1:
         hint = "mark it with one of @R.function, @T.prim_func and @I.ir_module"
         raise evaluator.error(node, "bad-decorator", f"{node.name} needs one decorator", hint)
     found = evaluator.evaluate(node.decorators[0])
@@ -66,13 +67,11 @@ def decorator_of(evaluator: Evaluator, node: Syntax) -> Decorator:
 
 
 def _declared(parser: FunctionParser) -> BaseFunc:
-    try:
+    with parser.locating(parser.node):
         return parser.declare()
-    except IRError as error:
-        raise parser.located(error, parser.node) from error
 
 
-def read_function(outer: Evaluator, node: Syntax, decorator: Decorator) -> BaseFunc:
+def read_function(outer: Evaluator, node: syntax.Definition, decorator: Decorator) -> BaseFunc:
     with outer.reading.written_for(decorator.options["dialect"]):
         parser = decorator.function_parser(outer, node, IRModule())
         return _built(parser, _signature(parser))
@@ -85,16 +84,19 @@ def _signature(parser: FunctionParser) -> BaseFunc:
 
 def _built(parser: FunctionParser, signature: BaseFunc) -> BaseFunc:
     recovery = parser.reading.recovery
-    return recovery.build(parser, signature) if recovery else parser.build()
+    with parser.locating(parser.node):
+        return recovery.build(parser, signature) if recovery else parser.build()
 
 
-def function_decorator(name: str, parser: type[FunctionParser], **options: Any) -> Decorator:
+def function_decorator(
+    name: str, parser: type[FunctionParser], /, **options: Unpack[Options]
+) -> Decorator:
     """`name=` gives a function a name in its module that Python could not."""
-    shared = {"private": False, "check_well_formed": None, "name": None, "dialect": None}
-    return Decorator(name, read_function, shared | options, parser)
+    shared: Options = {"private": False, "check_well_formed": None, "name": None, "dialect": None}
+    return Decorator(name, read_function, {**shared, **options}, parser)
 
 
-def _read_macro(outer: Evaluator, node: Syntax, decorator: Decorator) -> Macro:
+def _read_macro(outer: Evaluator, node: syntax.Definition, decorator: Decorator) -> Macro:
     if type(node) is not syntax.FunctionDef:
         raise outer.error(node, "bad-decorator", "only a function can be a macro")
     return Macro(outer, node, decorator.options["hygienic"])
@@ -112,7 +114,7 @@ class ModuleReference(Namespace):
         self._module = module
         self._names: dict[str, str] = {}  # In the module, by the name in the class.
 
-    def _find(self, name: str) -> Any:
+    def _find(self, name: str) -> object:
         if name in self._members:
             return self._members[name]
         if name not in self._names:
@@ -124,12 +126,13 @@ class ModuleReference(Namespace):
 class ModuleParser(Evaluator):
     """Reads a class. Every function is declared before any body, so their order is free."""
 
-    def __init__(self, outer: Evaluator, node: Syntax) -> None:
+    def __init__(self, outer: Evaluator, node: syntax.ClassDef) -> None:
         super().__init__(outer.reading, Scope(outer.scope))
         self.node, self.module = node, IRModule()
         self.reference = self.scope[node.name] = ModuleReference(node.name, self.module)
         self._parsers: list[FunctionParser] = []
         self._reserved: set[str] = set()
+        self._unread: dict[str, Callable[[], None]] = {}
 
     def read(self) -> IRModule:
         self.reading.phrases.clear()  # In another module, "cuda:0" may be another device.
@@ -148,35 +151,31 @@ class ModuleParser(Evaluator):
                     self.module[parser.name] = _built(parser, self.module[parser.name])
             # As in TVM, a call sees the inferred type of an earlier function, and the stated one
             # of a later function.
-            unread = {
-                (id(self.module), parser.name): partial(self._build, parser)
-                for parser in self._parsers
-                if parser.language != "TIR"
-            }
-            self.reading.unread |= unread
-            for key, build in unread.items():
-                if key in self.reading.unread:  # One that another returns has been read by now.
-                    build()
+            for parser in self._parsers:
+                if parser.language != "TIR":
+                    self._unread[parser.name] = partial(self._build, parser)
+            for parser in self._parsers:
+                if parser.name in self._unread:  # One that another returns has been read by now.
+                    self._build(parser)
         finally:
             OPEN_MODULE.reset(token)
-            for parser in self._parsers:
-                self.reading.unread.pop((id(self.module), parser.name), None)
+            self._unread.clear()
         return self.module
 
     def _build(self, parser: FunctionParser) -> None:
-        del self.reading.unread[id(self.module), parser.name]
+        del self._unread[parser.name]
         self.module[parser.name] = _built(parser, self.module[parser.name])
 
-    def _take(self, statement: Syntax) -> None:
-        try:
+    def _take(self, statement: Statement) -> None:
+        with self.locating(statement):
             self._statement(statement)
-        except IRError as error:
-            raise self.located(error, statement) from error
 
-    def _statement(self, statement: Syntax) -> None:
+    def _statement(self, statement: Statement) -> None:
         if type(statement) is syntax.FunctionDef:
             self._function(statement)
         elif type(statement) is syntax.Assign:
+            if isinstance(statement.value, syntax.Assign):
+                raise IRError("bad-target", "an assignment has one target")
             self.assign(statement.target, self.evaluate(statement.value), self._member)
         elif type(statement) is syntax.ExpressionStatement:
             if not isinstance(self.evaluate(statement.value), str | GlobalVar | None):
@@ -184,7 +183,7 @@ class ModuleParser(Evaluator):
         elif type(statement) is not syntax.Pass:
             raise IRError("unsupported", "a module holds functions and their attributes")
 
-    def _function(self, node: Syntax) -> None:
+    def _function(self, node: syntax.FunctionDef) -> None:
         decorator = decorator_of(self, node)
         if decorator.read is _read_macro:
             self.scope[node.name] = self.reference._members[node.name] = _read_macro(
@@ -195,21 +194,20 @@ class ModuleParser(Evaluator):
             raise IRError("misplaced", "a module has one dialect", "give it to @I.ir_module")
         parser = decorator.function_parser(self, node, self.module)
         self._reserve(node.name, parser.name)
+        parser.unread = self._unread
         self._parsers.append(parser)
 
-    def _member(self, target: Syntax, value: Any) -> None:
+    def _member(self, target: Expression, value: object) -> None:
         # A function may have the name of a dimension, which the signatures must still see.
-        name = getattr(target, "name", "")
+        name = syntax.name_of(target)
         if not isinstance(value, BaseFunc | GlobalVar) or self.scope[name] is UNDEFINED:
             self.define(target, value)
         if isinstance(value, BaseFunc):
-            self._reserve(target.name, target.name)
+            self._reserve(name, name)
             is_renamed = "global_symbol" in value.attrs
-            self.module[target.name] = (
-                value.with_attr("global_symbol", target.name) if is_renamed else value
-            )
+            self.module[name] = value.with_attr("global_symbol", name) if is_renamed else value
         else:
-            self.reference._members[target.name] = value
+            self.reference._members[name] = value
 
     def _reserve(self, in_class: str, in_module: str) -> None:
         names = self.reference._names
@@ -230,7 +228,7 @@ def open_module(form: str) -> IRModule:
     return module
 
 
-def _read_module(outer: Evaluator, node: Syntax, decorator: Decorator) -> IRModule:
+def _read_module(outer: Evaluator, node: syntax.Definition, decorator: Decorator) -> IRModule:
     if type(node) is not syntax.ClassDef:
         raise outer.error(node, "bad-decorator", "@I.ir_module marks a class")
     reading, checks = outer.reading, outer.reading.checks
@@ -251,7 +249,7 @@ I._leave_out(BUILDER_ONLY, "decl_function", "IRModuleFrame")
 
 
 @in_ir("module_attrs")
-def module_attrs(attrs: dict[str, Any], allow_overwrite: bool = False) -> None:
+def module_attrs(attrs: Mapping[str, object], allow_overwrite: bool = False) -> None:
     """Give the module attributes."""
     module = open_module("I.module_attrs")
     for key in () if allow_overwrite else module.attrs.keys() & attrs.keys():
@@ -260,13 +258,13 @@ def module_attrs(attrs: dict[str, Any], allow_overwrite: bool = False) -> None:
 
 
 @in_ir("module_set_attr")
-def module_set_attr(attr_key: str, attr_value: Any, allow_overwrite: bool = False) -> None:
+def module_set_attr(attr_key: str, attr_value: object, allow_overwrite: bool = False) -> None:
     """Give the module one attribute."""
     module_attrs({attr_key: attr_value}, allow_overwrite)
 
 
 @in_ir("module_get_attr")
-def module_get_attr(attr_key: str) -> Any:
+def module_get_attr(attr_key: str) -> object:
     """An attribute of the module, or None."""
     return open_module("I.module_get_attr").get_attr(attr_key)
 

@@ -6,15 +6,17 @@ import operator
 import re
 import typing
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.reader import Reader
+from tvmscript.grammar.repair import BROKEN
 from tvmscript.grammar.strings import unquote
-from tvmscript.grammar.syntax import Syntax
+from tvmscript.grammar.syntax import Expression, Statement, Syntax
 from tvmscript.ir import scalars
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, Type, Var
@@ -27,13 +29,19 @@ from tvmscript.ir.types import ShapeExpr
 from tvmscript.metadata.releases import HEADER, LATEST
 from tvmscript.ops import Operator
 from tvmscript.ops.sugar import typed
-from tvmscript.parser import hints, limits, misuse, sandbox
+from tvmscript.parser import hints, limits, python_errors, sandbox
+from tvmscript.parser.dating import Age, age_of, doubt
 from tvmscript.parser.namespaces import Namespace
-from tvmscript.parser.releases.dating import Age, age_of, doubt
+from tvmscript.parser.python_errors import InternalCompilerError, UserCodeError
 from tvmscript.parser.sandbox import Symbol
 from tvmscript.parser.scope import UNDEFINED, Deferred, Scope
 
-_PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
+if TYPE_CHECKING:
+    from inspect import Signature
+
+    from tvmscript.parser.recovery import Recovery
+
+_PYTHON_OPERATORS: dict[str, Callable[..., object]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
     "//": operator.floordiv, "%": operator.mod, "**": operator.pow, "@": operator.matmul,
     "&": operator.and_, "|": operator.or_, "^": operator.xor, "<<": operator.lshift,
@@ -42,9 +50,11 @@ _PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
     "is not": operator.is_not, "in": lambda a, b: a in b, "not in": lambda a, b: a not in b,
     "negate": operator.neg, "keep": lambda a: a, "~": operator.invert, "not": operator.not_,
 }  # fmt: skip
+UNREADABLE_LINE = "unreadable-line"  # The code for evaluating what a repair put in its place.
+_T = typing.TypeVar("_T")
 _UNARY = {"-": "negate", "+": "keep", "~": "~", "not": "not"}
 _INDIRECT = (Symbol, typing.TypeVar, Deferred)
-# A phrase's value may be used again if it is one of these, and so is all that its names stand for.
+# A phrase's value is cached if it is `_REUSABLE` and the values of its names are `_UNCHANGING`.
 _REUSABLE = (Type, IntImm, FloatImm, ShapeExpr)
 _UNCHANGING = (Namespace, Var, IntImm, int, float, str)
 
@@ -55,16 +65,21 @@ class Reading:
 
     def __init__(self, reader: Reader, trusted: bool = False, checks: bool = True) -> None:
         self.reader, self.trusted, self.checks = reader, trusted, checks
-        self.phrases: dict[str, tuple[Any, tuple[tuple[str, Any], ...]]] = {}
+        self.phrases: dict[str, tuple[object, tuple[tuple[str, object], ...]]] = {}
         self.age = Age(LATEST, LATEST)
         # Warnings: where the text would compute something else if it were from another release,
         # and where a dump says what is false.
         self.doubts: dict[Span, Diagnostic] = {}
-        # What reads the body of a module's function, by the module's `id`, until that has begun.
-        self.unread: dict[tuple[int, str], Callable[[], None]] = {}
-        self.recovery: Any = None  # With a `Recovery`, reading goes on after an error.
+        self.recovery: Recovery | None = None  # With one, reading goes on after an error.
+        self.closures: WeakSet[Closure] = WeakSet()
 
-    def date(self, statements: list[Syntax], dialect: str | None) -> None:
+    def close(self) -> None:
+        """Empty the lambdas and macros. Each forms a cycle with the scope that names it, which
+        would keep the module and its constants alive until the collector next ran."""
+        for closure in list(self.closures):
+            vars(closure).clear()
+
+    def date(self, statements: list[Statement], dialect: str | None) -> None:
         self.age = age_of(self.reader, statements, dialect, self.is_dump, self.trusted)
 
     @contextmanager
@@ -107,23 +122,26 @@ def parsing() -> Iterator[None]:
         with collector_paused(), limits.metered():
             yield
     except ScriptError as error:
-        cause = None if isinstance(error.__cause__, IRError | RecursionError) else error.__cause__
+        cause = error.__cause__.__cause__ if isinstance(error.__cause__, UserCodeError) else None
         raise ScriptError(error.diagnostics) from cause
 
 
 class Evaluator:
-    """Evaluates expressions in `scope`, and turns whatever goes wrong into a located error."""
+    """Evaluates expressions in `scope`, and gives each error its place in the text.
+
+    A value is whatever the text computes: IR, one of Python's, or a member of a namespace.
+    """
 
     def __init__(self, reading: Reading, scope: Scope) -> None:
         self.reading, self.scope = reading, scope
         # The Relax calls of the statement at hand, so that a type error can point at one.
-        self.calls: list[tuple[Call, Syntax, Any]] = []
-        self._names_read: dict[str, Any] | None = None
+        self.calls: list[tuple[Call, Syntax, object]] = []
+        self._names_read: dict[str, object] | None = None
 
-    def evaluate(self, node: Syntax) -> Any:
+    def evaluate(self, node: Expression) -> object:
         try:
             return _RULES[type(node)](self, node)
-        except ScriptError:
+        except (ScriptError, InternalCompilerError):
             raise
         except Exception as error:
             raise self.located(error, node) from error
@@ -136,12 +154,15 @@ class Evaluator:
     def error(self, node: Syntax, code: str, message: str, hint: str | None = None) -> ScriptError:
         return ScriptError([Diagnostic(code, message, self.span(node), hint)])
 
-    def located(self, error: Exception, node: Syntax, callee: Any = None) -> ScriptError:
-        """`error` as a diagnostic at `node`, or at the call or the argument that it blames."""
+    def located(self, error: Exception, node: Syntax, callee: object = None) -> Exception:
+        """`error` as a diagnostic at `node`, or at the call or the argument that it blames.
+        An exception that diagnoses nothing is a bug of ours."""
         if isinstance(error, RecursionError):
             return self.error(node, "limit", "this nests or recurses too deeply")
+        if isinstance(error, OSError | MemoryError | Warning):  # From outside the program.
+            error = UserCodeError.of(error)
         if not isinstance(error, IRError):
-            return self.error(node, "bad-expression", f"{type(error).__name__}: {error}")
+            return InternalCompilerError.at(self.span(node), error)
         for call, written, called in self.calls:
             if call is error.culprit and node.start <= written.start < node.end:
                 node, callee = written, called
@@ -149,9 +170,21 @@ class Evaluator:
             node = _argument(node, callee, error.argument) or node
         return self.error(node, error.code, error.message, error.hint)
 
-    def _can_explain(self, error: Exception) -> bool:
-        """In a decorator the error may be from the user's own Python, and says best what it is."""
-        return not (isinstance(error, IRError | ScriptError) or self.reading.trusted)
+    @contextmanager
+    def locating(self, node: Syntax) -> Iterator[None]:
+        """Give whatever goes wrong inside, and has no place yet, that of `node`."""
+        try:
+            yield
+        except (ScriptError, InternalCompilerError):
+            raise
+        except Exception as error:
+            raise self.located(error, node) from error
+
+    def _refusal(self, error: Exception, explain: Callable[[], IRError]) -> IRError:
+        """For an operation that failed on the user's values. In a decorator those may be the
+        user's own objects, whose exception says best what is wrong."""
+        is_plain = isinstance(error, python_errors.BAD_VALUE) and not self.reading.trusted
+        return explain() if is_plain else UserCodeError.of(error)
 
     # Names
 
@@ -165,7 +198,7 @@ class Evaluator:
         finally:
             self.scope, self.reading = outer
 
-    def lookup(self, name: str) -> Any:
+    def lookup(self, name: str) -> object:
         value = self.scope[name]
         if value is UNDEFINED:
             value = self.undefined(name)
@@ -175,11 +208,13 @@ class Evaluator:
             self._names_read[name] = value
         return value
 
-    def _resolved(self, name: str, value: Any) -> Any:
+    def _resolved(self, name: str, value: object) -> object:
         value = value.get() if type(value) is Deferred else value
         return self.symbol(name) if type(value) in _INDIRECT else value
 
-    def undefined(self, name: str) -> Any:
+    def undefined(self, name: str) -> object:
+        if name == BROKEN:
+            raise IRError(UNREADABLE_LINE, "this line has a syntax error")
         hint = hints.for_variable(name, list(self.scope.all_names()))
         if self._is_in_type() and hint is None:
             hint = hints.for_size(name)
@@ -191,18 +226,18 @@ class Evaluator:
     def _is_in_type(self) -> bool:
         return self._names_read is not None  # Only a phrase keeps track.
 
-    def symbol(self, name: str) -> Any:
+    def symbol(self, name: str) -> object:
         """What a `TypeVar` stands for here."""
         return Symbol(name)
 
-    def _name(self, node: Syntax) -> Any:
-        """Only a name lets a short text use a large value many times, so each use is paid for."""
+    def _name(self, node: syntax.Name) -> object:
+        """Only a name lets a short text use a large value many times, so each use counts."""
         value = self.lookup(node.name)
         if type(value) is not Var and isinstance(value, limits.SIZED):
             limits.check_size(value)
         return value
 
-    def _dotted(self, node: Syntax) -> Any:
+    def _dotted(self, node: syntax.Dotted) -> object:
         first, rest = node.path
         value = self.lookup(first)
         for name in rest:
@@ -213,22 +248,24 @@ class Evaluator:
             limits.check_size(value)
         return value
 
-    def _attribute(self, node: Syntax) -> Any:
+    def _attribute(self, node: syntax.Attribute) -> object:
         value = self.evaluate(node.value)
         for name in syntax.dotted(node.path).split("."):
             value = self.attribute(value, name)
         return value
 
-    def attribute(self, value: Any, name: str) -> Any:
+    def attribute(self, value: object, name: str) -> object:
         if isinstance(value, Namespace):
             return value._find(name)
         if name == "ty" and isinstance(value, Expr):
             value = typed(value)
-        return getattr(value, name) if self.reading.trusted else sandbox.attribute(value, name)
+        return _in_python(getattr if self.reading.trusted else sandbox.attribute, value, name)
 
-    def assign(self, target: Syntax, value: Any, bind: Callable[[Syntax, Any], None]) -> None:
+    def assign(
+        self, target: Expression, value: object, bind: Callable[[Expression, object], None]
+    ) -> None:
         """Unpack `value` as `target` asks, and `bind` each innermost target to its part."""
-        if type(target) not in (syntax.Tuple, syntax.List):
+        if not isinstance(target, (syntax.Tuple, syntax.List)):
             return bind(target, value)
         targets, values = target.items or [], self.unpacked(value)
         stars = [at for at, each in enumerate(targets) if type(each) is syntax.Starred]
@@ -241,13 +278,16 @@ class Evaluator:
         for each, part in zip(targets, values):
             self.assign(each.value if type(each) is syntax.Starred else each, part, bind)
 
-    def unpacked(self, value: Any) -> list[Any]:
+    def unpacked(self, value: object) -> list[object]:
         """The items of a Python iterable, or of a Relax tuple."""
         if getattr(value, "__iter__", None) is None:
             raise IRError("not-a-tuple", f"cannot unpack {scalars.describe(value)}")
-        return limits.listed(value)
+        return _in_python(limits.listed, value)
 
-    def define(self, target: Syntax, value: Any) -> None:
+    def truth(self, value: object) -> bool:
+        return _in_python(bool, value)
+
+    def define(self, target: Expression, value: object) -> None:
         """Let the name `target` stand for `value`."""
         if type(target) is not syntax.Name:
             raise self.error(target, "bad-target", "only a name can be assigned to here")
@@ -255,7 +295,7 @@ class Evaluator:
 
     # Literals and displays
 
-    def _phrase(self, node: Syntax) -> Any:
+    def _phrase(self, node: syntax.Phrase) -> object:
         known = self.reading.phrases.get(node.text)
         if known is not None and self._names_read is None:
             for name, meaning in known[1]:
@@ -270,14 +310,12 @@ class Evaluator:
             self._names_read = outer
         if outer is not None:
             outer.update(names)
-        is_reusable = isinstance(value, _REUSABLE) or (
-            type(value) is Constant and not value.ty.ndim
-        )
+        is_reusable = isinstance(value, _REUSABLE) or (type(value) is Constant and not value.ndim)
         if is_reusable and all(isinstance(meaning, _UNCHANGING) for meaning in names.values()):
             self.reading.phrases[node.text] = value, tuple(names.items())
         return value
 
-    def _text(self, node: Syntax) -> str:
+    def _text(self, node: syntax.Text) -> str:
         pieces = []
         for literal in node.pieces:
             prefix, text = unquote(literal)
@@ -286,22 +324,24 @@ class Evaluator:
             pieces.append(self._formatted(text, node) if "f" in prefix else text)
         return "".join(pieces)
 
-    def _formatted(self, template: str, node: Syntax) -> str:
+    def _formatted(self, template: str, node: syntax.Text) -> str:
         from string import Formatter
 
         text = ""
-        for literal, field, spec, conversion in Formatter().parse(template):
+        fields = _in_python(lambda: list(Formatter().parse(template)))
+        for literal, field, spec, conversion in fields:
             text += literal
             if field is not None:
                 value = self.evaluate(self.reading.reader.expression(field, node.start))
                 limits.check_size([text, value])
                 if re.search(r"\d{4}", spec or ""):
                     raise limits.exceeded("characters in a field", 999)
-                text += format(Formatter().convert_field(value, conversion), spec or "")
+                value = _in_python(Formatter().convert_field, value, conversion)
+                text += _in_python(format, value, spec or "")
         return text
 
-    def _items(self, nodes: list[Syntax] | None) -> list[Any]:
-        items = []
+    def _items(self, nodes: list[Expression] | None) -> list[object]:
+        items: list[object] = []
         for node in nodes or ():
             if type(node) is syntax.Literal:
                 items.append(node.value)
@@ -312,56 +352,57 @@ class Evaluator:
                 items.append(self.evaluate(node))
         return items
 
-    def _dict(self, node: Syntax) -> dict[Any, Any]:
-        entries: dict[Any, Any] = {}
+    def _dict(self, node: syntax.Dict) -> dict[object, object]:
+        entries: dict[object, object] = {}
         for entry in node.entries or ():
-            is_spread = type(entry) is syntax.DoubleStarred
-            entries.update(self.evaluate(entry.value) if is_spread else [self.evaluate(entry)])
+            if isinstance(entry, syntax.DoubleStarred):
+                _in_python(entries.update, self.evaluate(entry.value))
+            else:
+                _in_python(entries.update, [self.evaluate(entry)])
         return entries
 
-    def _comprehension(self, node: Syntax) -> Any:
-        results: list[Any] = []
-
-        def run(clauses: list[Syntax]) -> None:
-            if not clauses:
-                results.append(self.evaluate(node.element))
-            elif type(clauses[0]) is syntax.ForClause:
-                for item in self.unpacked(self.evaluate(clauses[0].iterable)):
-                    limits.count_run(node)
-                    self.assign(clauses[0].target, item, self.define)
-                    run(clauses[1:])
-            elif self.evaluate(clauses[0]):
-                run(clauses[1:])
-
+    def _comprehension(self, node: syntax.Comprehension) -> object:
+        results: list[object] = []
         with self.inside(Scope(self.scope)):
-            run(node.clauses)
+            self._run_clauses(node, 0, results)
         limits.check_size(results)
-        return dict(results) if type(node.element) is syntax.Entry else results
+        return _in_python(dict, results) if type(node.element) is syntax.Entry else results
 
-    def _slice(self, node: Syntax) -> slice:
+    def _run_clauses(self, node: syntax.Comprehension, first: int, results: list[object]) -> None:
+        if first == len(node.clauses):
+            results.append(self.evaluate(node.element))
+        elif isinstance(clause := node.clauses[first], syntax.ForClause):
+            for item in self.unpacked(self.evaluate(clause.iterable)):
+                limits.count_run(node)
+                self.assign(clause.target, item, self.define)
+                self._run_clauses(node, first + 1, results)
+        elif self.truth(self.evaluate(clause)):
+            self._run_clauses(node, first + 1, results)
+
+    def _slice(self, node: syntax.Slice) -> slice:
         return slice(
             *(part and self.evaluate(part) for part in (node.lower, node.upper, node.step))
         )
 
-    def _subscript(self, node: Syntax) -> Any:
-        whole = node.value  # Of a named table, only the part that is taken is paid for.
+    def _subscript(self, node: syntax.Subscript) -> object:
+        whole = node.value  # Of a named table, only the part that is taken counts as steps.
         value = self.lookup(whole.name) if type(whole) is syntax.Name else self.evaluate(whole)
         item = self.index(value, self.evaluate(node.key))
         if type(value) is not Buffer:
             limits.check_size(item)
         return item
 
-    def index(self, value: Any, key: Any) -> Any:
+    def index(self, value: Any, key: object) -> object:
         try:
             return value[key]
-        except misuse.COMPLAINTS as error:
-            if self._can_explain(error):
-                raise misuse.of_index(value, key) from None
-            raise
+        except Exception as error:
+            if not python_errors.is_from_operands(error):
+                raise
+            raise self._refusal(error, partial(python_errors.of_index, value, key)) from error
 
     # Operators
 
-    def apply(self, symbol: str, *operands: Any) -> Any:
+    def apply(self, symbol: str, *operands: object) -> object:
         """An operator of Python's, on values of either kind."""
         for operand in operands:
             if isinstance(operand, Expr):
@@ -372,20 +413,21 @@ class Evaluator:
                     raise IRError("bad-operator", f"`{symbol}` does not apply to tensors", hint)
         return self.apply_in_python(symbol, operands)
 
-    def apply_in_python(self, symbol: str, operands: tuple[Any, ...]) -> Any:
+    def apply_in_python(self, symbol: str, operands: tuple[object, ...]) -> object:
         if len(operands) == 2 and not self.reading.trusted:
             limits.check_arithmetic(symbol, *operands)
         try:
             return _PYTHON_OPERATORS[symbol](*operands)
-        except misuse.COMPLAINTS as error:
-            if self._can_explain(error):
-                raise misuse.of_operator(symbol, operands, error) from None
-            raise
+        except Exception as error:
+            if not python_errors.is_from_operands(error):
+                raise
+            explain = partial(python_errors.of_operator, symbol, operands, error)
+            raise self._refusal(error, explain) from error
 
-    def _unary(self, node: Syntax) -> Any:
+    def _unary(self, node: syntax.Unary) -> object:
         return self.apply(_UNARY[node.operator], self.evaluate(node.operand))
 
-    def _binary(self, node: Syntax) -> Any:
+    def _binary(self, node: syntax.Binary) -> object:
         chain = _left_spine(node)
         value = self.evaluate(chain[0].left)
         for link in chain:
@@ -394,21 +436,21 @@ class Evaluator:
                 self.calls.append((value, link, None))
         return value
 
-    def _logical(self, node: Syntax) -> Any:
+    def _logical(self, node: syntax.Logical) -> object:
         chain = _left_spine(node)
         value = self.evaluate(chain[0].left)
         for link in chain:
             if isinstance(value, Expr):
                 value = self.apply(link.operator, value, self.evaluate(link.right))
-            elif bool(value) == (link.operator == "and"):
+            elif self.truth(value) == (link.operator == "and"):
                 value = self.evaluate(link.right)
         return value
 
-    def _compare(self, node: Syntax) -> Any:
+    def _compare(self, node: syntax.Compare) -> object:
         """`a < b < c` is a chain; `(a < b) < c` starts earlier than its left side, and is none."""
         chain = [node]
-        while type(chain[-1].left) is syntax.Compare and chain[-1].left.start == node.start:
-            chain.append(chain[-1].left)
+        while type(inner := chain[-1].left) is syntax.Compare and inner.start == node.start:
+            chain.append(inner)
         left, tests = self.evaluate(chain[-1].left), []
         for link in reversed(chain):
             right = self.evaluate(link.right)
@@ -416,26 +458,30 @@ class Evaluator:
             left = right
         if len(tests) == 1:
             return tests[0]
-        return scalars.all_of(*tests) if any(isinstance(t, Expr) for t in tests) else all(tests)
+        if any(isinstance(test, Expr) for test in tests):
+            return scalars.all_of(*map(scalars.literal, tests))
+        return all(map(self.truth, tests))
 
-    def _conditional(self, node: Syntax) -> Any:
+    def _conditional(self, node: syntax.Conditional) -> object:
         test = self.evaluate(node.test)
         if not isinstance(test, Expr):
-            return self.evaluate(node.then if test else node.otherwise)
-        return scalars.if_then_else(test, self.evaluate(node.then), self.evaluate(node.otherwise))
+            return self.evaluate(node.then if self.truth(test) else node.otherwise)
+        then, otherwise = self.evaluate(node.then), self.evaluate(node.otherwise)
+        return scalars.if_then_else(*map(scalars.scalar, (test, then, otherwise)))
 
     # Calls
 
-    def _call(self, node: Syntax) -> Any:
+    def _call(self, node: syntax.Call) -> object:
         callee = self.evaluate(node.callee)
-        args, keywords = [], {}
+        args: list[object] = []
+        keywords: dict[str, object] = {}
         for argument in node.arguments or ():
             if type(argument) is syntax.Keyword:
                 if argument.name in keywords:
                     raise self.error(argument, "argument-count", f"{argument.name} is given twice")
                 keywords[argument.name] = self.evaluate(argument.value)
             elif type(argument) is syntax.DoubleStarred:
-                keywords.update(self.evaluate(argument.value))
+                _in_python(keywords.update, self.evaluate(argument.value))
             elif type(argument) is syntax.Starred:
                 args += self.unpacked(self.evaluate(argument.value))
             else:
@@ -444,32 +490,46 @@ class Evaluator:
             value = self.call(callee, args, keywords)
         except IRError as error:
             raise self.located(error, node, callee) from error
-        except misuse.COMPLAINTS as error:
-            if not self._can_explain(error):
+        except Exception as error:
+            if not (callable(callee) and python_errors.is_from_operands(error)):
                 raise
-            name = self.reading.reader.source.text[node.callee.start : node.callee.end]
-            refusal = misuse.of_call(name[:60], callee, args, keywords)
-            raise self.located(refusal, node, callee) from None
+            if python_errors.accepts(callee, args, keywords):
+                raise
+            name = self.reading.reader.source.text[node.callee.start : node.callee.end][:60]
+            refusal = self._refusal(
+                error, partial(python_errors.of_call, name, callee, args, keywords)
+            )
+            raise self.located(refusal, node, callee) from refusal
         if type(value) is Call:
             self.calls.append((value, node, callee))
         return value
 
-    def call(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+    def call(self, callee: object, args: list[object], keywords: dict[str, object]) -> object:
         if not callable(callee):
             raise IRError("not-callable", f"{scalars.describe(callee)} cannot be called")
         return callee(*args, **keywords)
 
 
-def _left_spine(node: Syntax) -> list[Syntax]:
+def _in_python(operation: Callable[..., _T], *operands: object) -> _T:
+    """One of Python's operations, on values that the user chose and it may refuse."""
+    try:
+        return operation(*operands)
+    except Exception as error:
+        if not python_errors.is_from_operands(error):
+            raise
+        raise UserCodeError.of(error) from error
+
+
+def _left_spine(node: syntax.Infix) -> list[syntax.Infix]:
     """The operations of `a + b + c + ...`, innermost first: there may be thousands."""
     chain = [node]
-    while type(chain[-1].left) is type(node):
-        chain.append(chain[-1].left)
+    while isinstance(inner := chain[-1].left, type(node)):
+        chain.append(inner)
     chain.reverse()
     return chain
 
 
-def _argument(call: Syntax, callee: Any, name: str) -> Syntax | None:
+def _argument(call: syntax.Call, callee: object, name: str) -> Syntax | None:
     """The syntax of the argument `name` in a call of `callee`."""
     arguments = call.arguments or []
     for argument in arguments:
@@ -480,49 +540,55 @@ def _argument(call: Syntax, callee: Any, name: str) -> Syntax | None:
     return dict(zip(names, positional)).get(name)
 
 
-class Routine:
+class Closure:
     """A lambda or a macro: parameters, and a body that sees the scope where it was written."""
 
-    def __init__(self, evaluator: Evaluator, node: Syntax) -> None:
-        self.evaluator, self.node = evaluator, node
+    def __init__(self, evaluator: Evaluator, node: syntax.Lambda | syntax.FunctionDef) -> None:
+        evaluator.reading.closures.add(self)
+        self.evaluator = evaluator
         self.scope, self.reading = evaluator.scope, evaluator.reading
-        self.parameters = node.parameters or []
+        self.parameters: Sequence[syntax.Parameter | syntax.LambdaParameter] = node.parameters or ()
         self.defaults = {
             p.name: evaluator.evaluate(p.default) for p in self.parameters if p.default
         }
 
     @cached_property
-    def __signature__(self) -> Any:
+    def __signature__(self) -> Signature:
         """What `inspect.signature` gives, and Python's rules for binding arguments with it."""
         from inspect import Parameter, Signature
 
         kinds = {"*": Parameter.VAR_POSITIONAL, "**": Parameter.VAR_KEYWORD}
-        plain: Any = Parameter.POSITIONAL_OR_KEYWORD
-        parameters = []
+        parameters, follows_star = [], False
         for each in self.parameters:
+            plain = Parameter.KEYWORD_ONLY if follows_star else Parameter.POSITIONAL_OR_KEYWORD
+            kind = kinds[each.stars] if each.stars else plain
             default = self.defaults.get(each.name, Parameter.empty)
-            parameters.append(Parameter(each.name, kinds.get(each.stars, plain), default=default))
-            plain = Parameter.KEYWORD_ONLY if each.stars else plain
+            parameters.append(Parameter(each.name, kind, default=default))
+            follows_star |= each.stars is not None
         return Signature(parameters)
 
-    def bound(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+    def bound(self, args: tuple[object, ...], keywords: dict[str, object]) -> dict[str, object]:
         arguments = self.__signature__.bind(*args, **keywords)
         arguments.apply_defaults()
         return arguments.arguments
 
 
-class Lambda(Routine):
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
+class Lambda(Closure):
+    def __init__(self, evaluator: Evaluator, node: syntax.Lambda) -> None:
+        super().__init__(evaluator, node)
+        self.node = node
+
+    def __call__(self, *args: object, **keywords: object) -> object:
         limits.count_run(self.node)
         with self.evaluator.inside(Scope(self.scope, self.bound(args, keywords)), self.reading):
             return self.evaluator.evaluate(self.node.body)
 
 
-def _misplaced_star(evaluator: Evaluator, node: Syntax) -> Any:
+def _misplaced_star(evaluator: Evaluator, node: syntax.Starred) -> object:
     raise IRError("syntax", "a starred value must be in a list, a tuple or a call")
 
 
-_RULES: dict[type, Callable[[Any, Syntax], Any]] = {
+_RULES: dict[type, Callable[[Evaluator, Any], object]] = {
     syntax.Name: Evaluator._name,
     syntax.Dotted: Evaluator._dotted,
     syntax.Attribute: Evaluator._attribute,

@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.reader import Reader, new_source
-from tvmscript.grammar.syntax import Syntax
+from tvmscript.grammar.syntax import Statement, Syntax
+from tvmscript.ir.core import BaseFunc
 from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span, did_you_mean
+from tvmscript.ir.module import IRModule
 from tvmscript.metadata.releases import LATEST
 from tvmscript.parser import limits, sandbox
+from tvmscript.parser.dating import Age
 from tvmscript.parser.definitions import MACRO, Decorator, decorator_of
 from tvmscript.parser.evaluator import Evaluator, Reading, parsing
-from tvmscript.parser.functions import activated
-from tvmscript.parser.namespaces import Namespace
-from tvmscript.parser.releases.dating import Age
+from tvmscript.parser.functions import Macro, activated
+from tvmscript.parser.namespaces import Namespace, UnknownNameError
 from tvmscript.parser.scope import Deferred, Scope
 
 _FIRST_NAME = re.compile(r"(@?)\s*(\w*)")
+# The end of a definition that has lost its indentation, or the mark of a merge conflict.
+_NO_BANNER = re.compile(r"""[)\]}"',]|<{7} \S+$""")
 _OTHER_PYTHON = {
     "def", "class", "async", "if", "for", "while", "with", "try", "match", "del", "raise",
     "global", "import", "from", "assert", "type",
 }  # fmt: skip
+LazyDefinition: TypeAlias = Deferred[IRModule | BaseFunc]
 
 
 class Dating(NamedTuple):
@@ -39,27 +45,52 @@ class Dating(NamedTuple):
 
 
 class File:
-    """The outermost statements of a text. `definitions` has its modules and functions, by name."""
+    """The outermost statements of a text. `definitions` has its modules and functions, by name.
+
+    If `reading` has a recovery, a statement that fails is reported to it and added to `failed`.
+    """
 
     def __init__(
-        self, reading: Reading, extra_vars: Mapping[str, Any], dialect: str | None = None
+        self, reading: Reading, extra_vars: Mapping[str, object], dialect: str | None = None
     ) -> None:
         self.reading = reading
-        self.definitions: dict[str, Deferred] = {}
+        self.definitions: dict[str, LazyDefinition] = {}
+        # Every module and function in order, also those whose name is used again.
+        self.all_definitions: list[tuple[syntax.Definition, LazyDefinition]] = []
+        self.failed: list[Statement] = []
         given = {name: _as_namespace(value) for name, value in extra_vars.items()}
         self._names = Scope(Scope(None, sandbox.BUILTINS), given)
+        self._scopes = [self._names]
         self._unreadable: list[ScriptError] = []
         self.statements = reading.reader.statements()
-        self.written: dict[str, Syntax] = {}  # The statement of each of `definitions`.
-        self.superseded: list[Syntax] = []  # Macros, and definitions whose name is used again.
+        self.written: dict[str, syntax.Definition] = {}  # The statement of each of `definitions`.
+        self.superseded: list[
+            syntax.Definition
+        ] = []  # Macros, and definitions whose name is used again.
         reading.date(self.statements, dialect)
         for statement in self.statements:
             try:
                 self._take(statement)
-            except IRError as error:
-                raise Evaluator(reading, self._names).located(error, statement) from error
+            except ScriptError as error:
+                if reading.recovery is None:
+                    raise
+                reading.recovery.report(error)
+                self.failed.append(statement)
+                for name in re.findall(r"(?m)^(?:def|class) +(\w+)", self._code(statement)):
+                    self._bind(name, Deferred(partial(_raise, error)))
 
-    def read(self, name: str | None = None) -> Any:
+    def close(self) -> None:
+        """Clear the scopes. They and their values form cycles, which would keep a dropped module's
+        weights in memory, and their file open, until the collector next ran."""
+        for scope in self._scopes:
+            scope.clear()
+        self.reading.close()
+
+    def evaluator(self) -> Evaluator:
+        """One that sees the names as they are at the end of the text."""
+        return Evaluator(self.reading, Scope(self._names))
+
+    def read(self, name: str | None = None) -> IRModule | BaseFunc:
         """The definition called `name`, or else the last one."""
         if not self.definitions:
             if self._unreadable:
@@ -86,7 +117,7 @@ class File:
             [Diagnostic(code, message, Span(self.reading.reader.source, 0, 0), hint)]
         )
 
-    def _bind(self, name: str, value: Any) -> None:
+    def _bind(self, name: str, value: object) -> None:
         """A name that is assigned again keeps its earlier value in what was written before."""
         if name in self._names:
             self._fork()
@@ -95,16 +126,21 @@ class File:
     def _fork(self) -> None:
         limits.spend(len(self._names))
         self._names = Scope(self._names.outer, self._names)
+        self._scopes.append(self._names)
 
-    def _take(self, statement: Syntax) -> None:
-        kind, here = type(statement), Evaluator(self.reading, self._names)
-        if kind in (syntax.FunctionDef, syntax.ClassDef):
+    def _take(self, statement: Statement) -> None:
+        here = Evaluator(self.reading, self._names)
+        with here.locating(statement):
+            self._statement(here, statement)
+
+    def _statement(self, here: Evaluator, statement: Statement) -> None:
+        if isinstance(statement, syntax.Definition):
             self._definition(here, statement)
-        elif kind in (syntax.Import, syntax.ImportFrom):
+        elif isinstance(statement, syntax.Import | syntax.ImportFrom):
             self._import(statement)
-        elif kind is syntax.Unreadable:
+        elif isinstance(statement, syntax.Unreadable):
             self._skip(statement)
-        elif kind in (syntax.Assign, syntax.AnnotatedAssign, syntax.AugmentedAssign):
+        elif isinstance(statement, syntax.Assignment):
             names = _assigned_names(statement)
             if any(name in self._names for name in names):  # `n = n + 1` reads the earlier `n`.
                 self._fork()
@@ -112,20 +148,22 @@ class File:
                     self._names.pop(name, None)
             values = Deferred(partial(_assignment, here, statement))
             for name in names:
-                self._bind(name, Deferred(lambda name=name: values.get()[name]))  # type: ignore[misc]
+                self._bind(name, Deferred(partial(_value_of, name, values)))
         else:
             for name in _assigned_names(statement):
                 self._needs_python(name, "is set by Python's own control flow")
 
-    def _definition(self, here: Evaluator, node: Syntax) -> None:
+    def _definition(self, here: Evaluator, node: syntax.Definition) -> None:
         roots = [self._first_name(decorator.start)[1] for decorator in node.decorators or ()]
         if not any(map(self._is_ours, roots)):
             return self._needs_python(node.name, "is a Python definition")
         decorator = decorator_of(here, node)
-        value = Deferred(partial(decorator.read, here, node, decorator))
-        self._bind(node.name, value)
         if decorator.read is MACRO.read:
+            self._bind(node.name, Deferred(partial(MACRO.read, here, node, decorator)))
             return self.superseded.append(node)
+        value = Deferred(partial(_definition, here, node, decorator))
+        self._bind(node.name, value)
+        self.all_definitions.append((node, value))
         if self.definitions.pop(node.name, None):
             self.superseded.append(self.written.pop(node.name))
         self.definitions[node.name], self.written[node.name] = value, node
@@ -133,39 +171,48 @@ class File:
     def _is_ours(self, name: str) -> bool:
         return isinstance(self._names[name], Namespace | Decorator)
 
+    def _code(self, node: Syntax) -> str:
+        return self.reading.reader.source.text[node.start : node.end]
+
     def _first_name(self, offset: int) -> tuple[str, str]:
         found = _FIRST_NAME.match(self.reading.reader.source.text, offset)
         assert found is not None
         return found[1], found[2]
 
-    def _skip(self, statement: Syntax) -> None:
-        """Pass over Python that the grammar does not cover, unless it is a definition of ours."""
+    def _skip(self, statement: syntax.Unreadable) -> None:
+        """Pass over what the grammar does not cover, such as other Python or a line of a log,
+        unless it may be part of a definition of ours."""
         at_sign, name = self._first_name(statement.start)
-        code = self.reading.reader.source.text[statement.start : statement.end]
+        code = self._code(statement)
         # A stray bracket or quote would swallow the definitions after it.
         hides_ours = any(map(self._is_ours, re.findall(r"(?m)^@(\w+)", code)))
-        if hides_ours or (at_sign and self._is_ours(name)) or not (at_sign or name):
+        is_fragment = not (at_sign or name or self._is_banner(statement))
+        if hides_ours or is_fragment or (at_sign and self._is_ours(name)):
             raise statement.error
         if not at_sign and name not in _OTHER_PYTHON:
             self._unreadable.append(statement.error)
             if re.match(r"\w+\s*=", code):
                 self._bind(name, Deferred(partial(_raise, statement.error)))
 
-    def _import(self, statement: Syntax) -> None:
+    def _is_banner(self, statement: Statement) -> bool:
+        """Whether it is one whole line such as `[12:00:01] After FuseOps` or `=====`."""
+        text = self.reading.reader.source.text
+        line = self._code(statement).strip()
+        starts_line = text[statement.start - 1 : statement.start] in ("", "\n")
+        return starts_line and "\n" not in line and not _NO_BANNER.match(line)
+
+    def _import(self, statement: syntax.Import | syntax.ImportFrom) -> None:
         base = [syntax.dotted(statement.path)] if type(statement) is syntax.ImportFrom else []
         for alias in statement.aliases:
             path = ".".join([*base, syntax.dotted(alias.path)]).split(".")
             if not base and alias.name is None:
                 del path[1:]
             name = alias.name or path[-1]
-            try:
-                value = sandbox.MODULES[path[0]]
-                for part in path[1:]:
-                    value = value._find(part)
+            value = _imported(path)
+            if value is not None:
                 self._bind(name, value)
-            except (KeyError, AttributeError):
-                if name not in self._names:
-                    self._needs_python(name, f"comes from {path[0]}")
+            elif name not in self._names:
+                self._needs_python(name, f"comes from {path[0]}")
 
     def _needs_python(self, name: str, reason: str) -> None:
         hint = "import the file in Python, where the decorators can use it"
@@ -173,11 +220,32 @@ class File:
         self._bind(name, Deferred(partial(_raise, error)))
 
 
-def _raise(error: Exception) -> None:
+def _raise(error: Exception) -> NoReturn:
     raise error
 
 
-def _as_namespace(value: Any) -> Any:
+def _definition(here: Evaluator, node: syntax.Definition, mark: Decorator) -> IRModule | BaseFunc:
+    made = mark.read(here, node, mark)
+    assert not isinstance(made, Macro)
+    return made
+
+
+def _value_of(name: str, values: Deferred[Scope]) -> object:
+    return values.get()[name]
+
+
+def _imported(path: list[str]) -> object | None:
+    """What importing `path` stands for, or None if a text cannot reach it."""
+    value: object = sandbox.MODULES.get(path[0])
+    try:
+        for part in path[1:]:
+            value = value._find(part) if isinstance(value, Namespace) else None
+    except UnknownNameError:
+        return None
+    return value
+
+
+def _as_namespace(value: object) -> object:
     """A module that a caller passes stands for what importing it in the text would give."""
     if type(value) is ModuleType:
         return sandbox.MODULES.get(value.__name__, value)
@@ -186,40 +254,39 @@ def _as_namespace(value: Any) -> Any:
 
 def _assigned_names(node: Syntax) -> list[str]:
     """The names that a statement, or a target of one, assigns to."""
-    kind = type(node)
-    if kind is syntax.Name:
+    if isinstance(node, syntax.Name):
         return [node.name]
-    if kind in (syntax.Tuple, syntax.List):
-        parts = node.items or []
-    elif kind is syntax.Assign:
-        parts = [node.target, *([node.value] if type(node.value) is syntax.Assign else [])]
-    elif kind in (syntax.AnnotatedAssign, syntax.AugmentedAssign):
+    parts: Sequence[Syntax] = []
+    if isinstance(node, syntax.Tuple | syntax.List):
+        parts = syntax.items_of(node)
+    elif isinstance(node, syntax.Starred):
+        parts = [node.value]
+    elif isinstance(node, syntax.Assign) and isinstance(node.value, syntax.Assign):
+        parts = [node.target, node.value]
+    elif isinstance(node, syntax.Assignment):
         parts = [node.target] if node.value else []
-    elif kind is syntax.If and getattr(getattr(node.test, "left", None), "name", "") == "__name__":
-        parts = []  # It does not run when the file is imported.
-    elif kind in (syntax.If, syntax.For, syntax.While, syntax.With):
-        parts = [*node.body, *(getattr(node, "otherwise", None) or ())]
-    else:
-        parts = [node.value] if kind is syntax.Starred else []
+    elif not _is_main_guard(node):
+        parts = [statement for block in syntax.blocks_of(node) for statement in block]
     return [name for part in parts for name in _assigned_names(part)]
 
 
-def _assignment(outer: Evaluator, statement: Syntax) -> Scope:
+def _is_main_guard(node: Syntax) -> bool:
+    """`if __name__ == ...:` does not run when the file is imported."""
+    test = node.test if isinstance(node, syntax.If) else None
+    return isinstance(test, syntax.Infix) and syntax.name_of(test.left) == "__name__"
+
+
+def _assignment(outer: Evaluator, statement: syntax.Assignment) -> Scope:
     """The values that an assignment gives to its names."""
-    here, targets, written = (
-        Evaluator(outer.reading, Scope(outer.scope)),
-        [statement.target],
-        statement.value,
-    )
-    while type(written) is syntax.Assign:
+    if isinstance(statement, syntax.AugmentedAssign):
+        statement = statement.expanded()
+    here = Evaluator(outer.reading, Scope(outer.scope))
+    targets, written = [statement.target], statement.value
+    while isinstance(written, syntax.Assign):
         targets.append(written.target)
         written = written.value
-    if type(statement) is syntax.AugmentedAssign:
-        written = syntax.Binary(
-            statement.start, statement.end, targets[0], statement.operator, written
-        )
     with activated(None):  # It does not belong to the function that first uses it.
-        value = here.evaluate(written)
+        value = written and here.evaluate(written)
     for target in targets:
         here.assign(target, value, here.define)
     return here.scope
@@ -227,7 +294,7 @@ def _assignment(outer: Evaluator, statement: Syntax) -> Scope:
 
 def from_source(
     text: str,
-    extra_vars: Mapping[str, Any] | None = None,
+    extra_vars: Mapping[str, object] | None = None,
     check_well_formed: bool = True,
     s_tir: bool = False,
     *,
@@ -242,8 +309,7 @@ def from_source(
     TVM's sake; each function's own decorator decides. The text is dated by what is in it, unless
     `dialect`, from "0.19" to "0.27", names the release of TVM that it was written for.
     """
-    with parsing():
-        file = opened(text, filename, dialect, extra_vars, check_well_formed)
+    with parsing(), closing(opened(text, filename, dialect, extra_vars, check_well_formed)) as file:
         definition = file.read(name)
     file.reading.warn_of_faults(stacklevel=2)
     return definition
@@ -253,7 +319,7 @@ def opened(
     text: str,
     filename: str,
     dialect: str | None = None,
-    extra_vars: Mapping[str, Any] | None = None,
+    extra_vars: Mapping[str, object] | None = None,
     checks: bool = True,
 ) -> File:
     if not isinstance(text, str):
@@ -264,5 +330,5 @@ def opened(
 
 def date_source(text: str, *, filename: str = "<string>", dialect: str | None = None) -> Dating:
     """The releases that `text` may be from, and the places where it matters which."""
-    with parsing():
-        return opened(text, filename, dialect).dating()
+    with parsing(), closing(opened(text, filename, dialect)) as file:
+        return file.dating()

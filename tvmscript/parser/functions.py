@@ -8,27 +8,31 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Never, TypedDict, TypeVar
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.reader import Reader, new_source
-from tvmscript.grammar.syntax import Syntax
-from tvmscript.ir.core import BaseFunc, Type, Var, attribute_map
-from tvmscript.ir.dtype import INT64
+from tvmscript.grammar.syntax import Expression, Statement
+from tvmscript.ir.core import UNIT, BaseFunc, PrimType, Scalar, Type, Var, attribute_map
+from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError, ScriptError
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import Attrs
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.scalars import describe
 from tvmscript.parser import limits
-from tvmscript.parser.evaluator import Evaluator, Reading, Routine
+from tvmscript.parser.evaluator import Closure, Evaluator, Reading
 from tvmscript.parser.namespaces import Namespace, in_ir, in_tir
+from tvmscript.parser.python_errors import InternalCompilerError
 from tvmscript.parser.sandbox import BUILTINS, Symbol
 from tvmscript.parser.scope import Deferred, Scope
 
 # A name in a string dimension that is not part of a call such as `T.min(...)`.
 _NAME_PART = r"[^\x00-/:-@\[-^`{-\xa0]"
 _SIZE_NAME = re.compile(rf"(?<![.\"'])(?<!{_NAME_PART})(?!\d){_NAME_PART}++(?!\s*[.(\"']|\s*=[^=])")
+_DECLARATION = re.compile(r"\w+\.(u?int\d+)\(\s*(?:is_size_var\s*=\s*(\w+)\s*)?\)")
+_Made = TypeVar("_Made", covariant=True)
 P = TypeVar("P", bound="FunctionParser")
 _active: ContextVar[FunctionParser | None] = ContextVar("active_parser", default=None)
 
@@ -51,35 +55,35 @@ def activated(parser: FunctionParser | None) -> Iterator[None]:
 class MetaVar(NamedTuple):
     """`name = I.meta_var(value)` binds nothing: the value is pasted wherever the name is used."""
 
-    value: Any
+    value: object
 
 
-class TypeConstructor:
+class TypeConstructor(Generic[_Made]):
     """Such as `R.Tensor` or `T.int64`, which is a type even when it is not called."""
 
-    def __init__(self, make: Callable[..., Any], bare: Type) -> None:
+    def __init__(self, make: Callable[..., _Made], bare: Type) -> None:
         self.make, self.bare, self.__doc__ = make, bare, make.__doc__
         self.__wrapped__ = make  # For `inspect.signature`.
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, *args: object, **keywords: object) -> _Made:
         return self.make(*args, **keywords)
 
-    def __getitem__(self, _: Any) -> Type:
+    def __getitem__(self, _: Never) -> Type:
         raise IRError("bad-index", "this type takes its arguments in round brackets")
 
 
-def as_type(written: Any) -> Type:
+def as_type(written: object) -> Type:
     """The type that an annotation's value stands for."""
     if isinstance(written, Type):
         return written
     if isinstance(written, TypeConstructor):
         return written.bare
-    if is_declaration(written):
-        return written.ty
+    if (declared := declared_type(written)) is not None:
+        return declared
     raise IRError("not-a-type", f"expected a type, not {describe(written)}")
 
 
-def merged_attributes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+def merged_attributes(old: Mapping[str, object], new: Mapping[str, object]) -> dict[str, object]:
     """Both, with two dicts under one key merged in turn. No value replaces another."""
     merged = dict(old)
     for key, value in new.items():
@@ -87,23 +91,38 @@ def merged_attributes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[st
         if earlier is value:
             continue
         if isinstance(earlier, dict) and isinstance(value, dict):
-            merged[key] = attribute_map({"": merged_attributes(earlier, value)})[""]
+            merged[key] = Attrs(merged_attributes(earlier, value))
         elif not structural_equal(earlier, value):
             message = f"the attribute {key!r} is already {earlier!r:.60}"
             raise IRError("bad-attribute", message, "give each attribute once")
     return merged
 
 
-def is_declaration(value: Any) -> bool:
-    """Whether `value` is what `T.int64()` gives: a variable that is yet to get its name."""
-    return type(value) is Var and not value.name and value.ty is not None
+def declared_type(value: object) -> Type | None:
+    """The type of what a call such as `T.int64()` gives: a variable that is yet to get its name.
+    None for any other value."""
+    return value.ty if type(value) is Var and not value.name else None
+
+
+class Options(TypedDict, total=False):
+    """What a decorator may be given."""
+
+    name: str | None
+    dialect: str | None
+    check_well_formed: bool | None
+    s_tir: bool | None
+    private: bool
+    pure: bool
+    persistent: bool
+    add_root: bool
+    hygienic: bool
 
 
 class FunctionParser(Evaluator):
     """Reads one `def`: first `declare`, so that others can call it, and then `build`."""
 
     # How to read each class of statement. A subclass adds to a copy.
-    statement_rules: ClassVar[dict[type, Callable[[Any, Syntax], None]]] = {
+    statement_rules: ClassVar[dict[type, Callable[[Any, Any], None]]] = {
         syntax.Pass: lambda self, _: None
     }
     language: ClassVar[str]
@@ -112,17 +131,23 @@ class FunctionParser(Evaluator):
         self,
         reading: Reading,
         scope: Scope,
-        node: Syntax,
+        node: syntax.FunctionDef,
         module: IRModule,
-        options: dict[str, Any],
+        options: Options,
     ) -> None:
         super().__init__(reading, Scope(scope))
         self.node, self.module, self.options = node, module, options
-        self.name: str = options.get("name", node.name)
+        self.name = options.get("name") or node.name
         self.is_public = not options.get("private", False)
-        self.attrs: dict[str, Any] = {}
+        checks = options.get("check_well_formed")
+        self.checks = reading.checks if checks is None else checks
+        self.params: list[Var] = []
+        self.attrs: dict[str, object] = {}
         self.function_scope = self.scope
         self.symbols: dict[str, Var] = {}
+        self.size_names: set[str] = set()  # The symbols that are declared with `is_size_var`.
+        # How to read each function of the module whose body has not been begun, by name.
+        self.unread: dict[str, Callable[[], None]] = {}
 
     def declare(self) -> BaseFunc:
         """Read the signature, and return a function that has it but no real body."""
@@ -145,8 +170,8 @@ class FunctionParser(Evaluator):
 
     # The signature
 
-    def parameters(self) -> Iterator[tuple[Syntax, Any]]:
-        """Each parameter with the value of its annotation."""
+    def parameters(self) -> Iterator[tuple[str, Expression, Type]]:
+        """Each parameter's name, annotation and type."""
         seen = set()
         for parameter in self.node.parameters or ():
             if parameter.stars or parameter.default:
@@ -161,23 +186,52 @@ class FunctionParser(Evaluator):
             if parameter.name in seen:
                 raise self.error(parameter, "bad-parameter", f"{parameter.name} is given twice")
             seen.add(parameter.name)
-            yield parameter, self.evaluate(parameter.annotation)
+            yield parameter.name, parameter.annotation, self.annotated_type(parameter.annotation)
 
-    def type_of(self, annotation: Syntax, value: Any) -> Type:
+    def declare_scalar_parameters(self) -> None:
+        """A scalar parameter may be a dimension of the others, before it or after."""
+        for parameter in self.node.parameters or ():
+            if type(parameter.annotation) is syntax.Dotted:
+                ty = self.annotated_type(parameter.annotation)
+                if isinstance(ty, PrimType):
+                    self.symbol(parameter.name, ty)
+
+    def declarations(self) -> Iterator[tuple[str, str, bool]]:
+        """For each `n = T.int64()` at the top of the body: the name, the dtype, and whether it is
+        a size. The signature may use the variable first, and must already make it right."""
+        text = self.reading.reader.source.text
+        for statement in self.node.body:
+            if type(statement) is syntax.Assign:
+                targets, values = map(syntax.items_of, (statement.target, statement.value))
+                for target, value in zip(targets, values):
+                    if found := _DECLARATION.match(text, value.start):
+                        yield syntax.name_of(target), found[1], found[2] in ("True", "1")
+
+    def result_type(self) -> Type | None:
+        """What the signature says after `->`."""
+        if self.node.returns is None:
+            return None
+        written = self.evaluate(self.node.returns)
+        return UNIT if written is None else self.type_of(self.node.returns, written)
+
+    def annotated_type(self, annotation: Expression) -> Type:
+        return self.type_of(annotation, self.evaluate(annotation))
+
+    def type_of(self, annotation: Expression, value: object) -> Type:
         try:
             return as_type(value)
         except IRError as error:
             raise self.located(error, annotation) from None
 
-    def symbol(self, name: str, dtype: Any = INT64) -> Var:
+    def symbol(self, name: str, dtype: str | Type = INT64) -> Var:
         """The function's symbolic variable `name`, made on first mention."""
         if name not in self.symbols:
-            self.symbols[name] = Var(name, dtype)
+            self.symbols[name] = Var(name, dtype, is_size=name in self.size_names)
         if not isinstance(self.scope[name], Namespace):  # A dimension may be called "R".
             self.function_scope.setdefault(name, self.symbols[name])
         return self.symbols[name]
 
-    def dimension(self, text: str, dtype: Any = INT64) -> Any:
+    def dimension(self, text: str, dtype: DataType = INT64) -> Scalar:
         """The value of a dimension written as a string, whose names are symbolic variables."""
         text = unicodedata.normalize("NFKC", text)
         names = {name: self._named_size(name, dtype) for name in _SIZE_NAME.findall(text)}
@@ -187,62 +241,65 @@ class FunctionParser(Evaluator):
             return names[text]
         try:
             with self.inside(Scope(self.scope, names)):
-                return self.evaluate(self.reading.reader.expression(text, self.node.start))
+                value = self.evaluate(self.reading.reader.expression(text, self.node.start))
         except ScriptError as error:
             reason = error.diagnostics[0]
             raise IRError(reason.code, f"in the dimension {text!r:.60}: {reason.message}") from None
+        if not isinstance(value, Scalar):
+            raise IRError("bad-dimension", f"a dimension is an integer, not {describe(value)}")
+        return value
 
-    def _named_size(self, name: str, dtype: Any) -> Var:
+    def _named_size(self, name: str, dtype: DataType) -> Var:
         known = self.scope[name]
         if name not in self.symbols and is_prim(known) and isinstance(known, Var):
             return known
         return self.symbol(name, INT64 if isinstance(known, Symbol | Deferred | TypeVar) else dtype)
 
-    def undefined(self, name: str) -> Any:
+    def undefined(self, name: str) -> object:
         """A function of the module may be called by its bare name."""
         return self.module.get_global_var(name) if name in self.module else super().undefined(name)
 
-    def add_attributes(self, attrs: Any) -> None:
+    def add_attributes(self, attrs: object) -> None:
         if not isinstance(attrs, dict):
             raise IRError("bad-attribute", "attributes are a dict with strings for keys")
         if "global_symbol" in attrs and self.options.get("private"):
             raise IRError("bad-attribute", "a private function has no global_symbol")
         self.attrs = merged_attributes(self.attrs, attribute_map(attrs))
 
-    def attributes(self) -> dict[str, Any]:
+    def attributes(self) -> dict[str, object]:
         return {"global_symbol": self.name, **self.attrs} if self.is_public else self.attrs
 
     # Statements
 
-    def run(self, statements: list[Syntax]) -> None:
+    def run(self, statements: list[Statement]) -> None:
         if self.reading.recovery is None:
             return self._run(statements)
         for statement in statements:
             self.reading.recovery.attempt(self, statement, partial(self._run, [statement]))
 
-    def _run(self, statements: list[Syntax]) -> None:
+    def _run(self, statements: list[Statement]) -> None:
         rules = self.statement_rules
         for statement in statements:
             try:
                 rules.get(type(statement), FunctionParser._unsupported)(self, statement)
-            except ScriptError:
+            except (ScriptError, InternalCompilerError):
                 raise
             except Exception as error:
                 raise self.located(error, statement) from error
             self.calls.clear()
 
-    def _unsupported(self, statement: Syntax) -> None:
+    def _unsupported(self, statement: Statement) -> None:
         word = self.reading.reader.source.text[statement.start : statement.end].split()[0]
         raise IRError("unsupported", f"a {self.language} function cannot hold `{word}` here")
 
-    def unroll(self, loop: Syntax, items: Any) -> None:
+    def unroll(self, loop: syntax.For, items: object) -> None:
         """A `for` over Python's own values, which runs while the function is read."""
         for item in self.unpacked(items):
             limits.count_run(loop)
             self.assign(loop.target, item, self.define)
             self.run(loop.body)
 
-    def expand(self, macro: Macro, arguments: dict[str, Any]) -> Any:
+    def expand(self, macro: Macro, arguments: dict[str, object]) -> object:
         """Paste a macro's statements here, and return what it returns."""
         limits.count_run(macro.node)
         *body, last = macro.node.body
@@ -254,7 +311,7 @@ class FunctionParser(Evaluator):
                 return None
             return self.macro_result(self.evaluate(last.value))
 
-    def macro_result(self, value: Any) -> Any:
+    def macro_result(self, value: object) -> object:
         return value
 
 
@@ -267,15 +324,15 @@ def outside_functions() -> FunctionParser:
     )
 
 
-class Macro(Routine):
+class Macro(Closure):
     """A function whose body is pasted where it is called. Unless `is_hygienic` is off, its names
     mean what they do where it is defined."""
 
-    def __init__(self, evaluator: Evaluator, node: Syntax, is_hygienic: bool) -> None:
+    def __init__(self, evaluator: Evaluator, node: syntax.FunctionDef, is_hygienic: bool) -> None:
         super().__init__(evaluator, node)
-        self.is_hygienic = is_hygienic
+        self.node, self.is_hygienic = node, is_hygienic
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, *args: object, **keywords: object) -> object:
         parser = _active.get()
         if parser is None:
             raise IRError("misplaced", f"the macro {self.node.name} can only be called in a script")

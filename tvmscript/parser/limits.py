@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
-from typing import Any
 
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.ir.core import Type
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import Node
 from tvmscript.ir.prim import IntImm, PrimExpr
 from tvmscript.ir.relax import Tuple
 from tvmscript.ir.traversal import children, post_order
@@ -31,7 +31,7 @@ SIZED = CONTAINERS + PASTED
 class _Work:
     def __init__(self) -> None:
         self.steps = 0
-        self.sizes: dict[int, tuple[Any, int]] = {}  # With the node, so that its id stays its own.
+        self.sizes: dict[int, tuple[Node, int]] = {}  # With the node, so that its id is not reused.
 
 
 _work: ContextVar[_Work | None] = ContextVar("work", default=None)
@@ -59,7 +59,7 @@ def spend(steps: int) -> None:
 
 
 def count_run(code: Syntax) -> None:
-    """Pay for running `code` once more."""
+    """Count the steps of running `code` once more."""
     spend(STEPS_PER_RUN + STEPS_PER_CHARACTER * (code.end - code.start))
 
 
@@ -69,7 +69,7 @@ def check_integer(value: int) -> int:
     return value
 
 
-def check_arithmetic(operator: str, left: Any, right: Any) -> None:
+def check_arithmetic(operator: str, left: object, right: object) -> None:
     """Refuse an operation on Python's values whose result would be huge."""
     if isinstance(left, int) and isinstance(right, int):
         bits = {
@@ -89,8 +89,8 @@ def check_arithmetic(operator: str, left: Any, right: Any) -> None:
         check_size([left, right])
 
 
-def check_size(value: Any, copies: int = 1) -> None:
-    """Refuse a value that is huge with its shared parts written out, and pay for a large one."""
+def check_size(value: object, copies: int = 1) -> None:
+    """Refuse a value that is huge with its shared parts written out. Its items count as steps."""
     total, pending = 0, [value]
     while pending:
         current = pending.pop()
@@ -107,18 +107,18 @@ def check_size(value: Any, copies: int = 1) -> None:
         spend(total)
 
 
-def _parts(container: Any) -> Any:
+def _parts(container: Collection[object] | slice) -> Collection[object]:
     if isinstance(container, dict):
         return [*container, *container.values()]
-    if type(container) is slice:
+    if isinstance(container, slice):
         return container.start, container.stop, container.step
     return container[: MAX_ITEMS + 1] if type(container) is range else container
 
 
-def _size_of_node(root: Any) -> int:
+def _size_of_node(root: Node) -> int:
     sizes = (_work.get() or _Work()).sizes
 
-    def is_new(part: Any) -> bool:
+    def is_new(part: Node) -> bool:
         return isinstance(part, PASTED) and id(part) not in sizes
 
     if is_new(root):
@@ -128,7 +128,7 @@ def _size_of_node(root: Any) -> int:
     return sizes[id(root)][1]
 
 
-def listed(values: Iterable[Any]) -> list[Any]:
+def listed(values: Iterable[object]) -> list[object]:
     """The items of an iterable of any length, unless there are too many."""
     items = list(islice(values, MAX_ITEMS + 1))
     if len(items) > MAX_ITEMS:

@@ -21,10 +21,10 @@ class UnknownNameError(IRError, AttributeError):
 class Namespace(ModuleType):
     """Members by dotted name. A text can reach these and nothing else."""
 
-    def __init__(self, prefix: str, doc: str = "", shared: Mapping[str, Any] = {}) -> None:
+    def __init__(self, prefix: str, doc: str = "", shared: Mapping[str, object] = {}) -> None:
         """`shared` has further members, and may still grow."""
         super().__init__(prefix, doc)
-        self._members: dict[str, Any] = {}
+        self._members: dict[str, object] = {}
         self._shared = shared
         self._refusals: dict[str, str] = {}
 
@@ -43,12 +43,12 @@ class Namespace(ModuleType):
         """Say why names that TVM has are missing here."""
         self._refusals.update(dict.fromkeys(names, reason))
 
-    def _find(self, name: str) -> Any:
+    def _find(self, name: str) -> object:
         if name not in self._members:
             self._members[name] = self._shared.get(name) or self._nested(name)
         return self._members[name]
 
-    def _nested(self, name: str) -> Namespace:
+    def _nested(self, name: str) -> object:
         full_name = f"{self.__name__}.{name}"
         if name in self._refusals:
             raise UnknownNameError("unsupported", f"{full_name} {self._refusals[name]}")
@@ -77,7 +77,7 @@ class _Nested(Namespace):
         super().__init__(f"{parent.__name__}.{name}")
         self._parent, self._prefix = parent, f"{name}."
 
-    def _nested(self, name: str) -> Any:
+    def _nested(self, name: str) -> object:
         return self._parent._find(self._prefix + name)
 
     def __dir__(self) -> list[str]:

@@ -8,14 +8,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from types import FrameType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.reader import Reader, new_source
 from tvmscript.grammar.tokens import end_of_definition
 from tvmscript.ir.errors import IRError
-from tvmscript.parser.evaluator import Evaluator, Reading, parsing
-from tvmscript.parser.releases.dating import release_in_header
+from tvmscript.parser.dating import release_in_header
+from tvmscript.parser.evaluator import Closure, Evaluator, Reading, parsing
 from tvmscript.parser.scope import Scope
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def _callers() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _lines(file: str, module_globals: dict[str, Any]) -> list[str]:
+def _lines(file: str, module_globals: dict[str, object]) -> list[str]:
     import linecache
 
     linecache.checkcache(file)
@@ -72,12 +72,12 @@ def _class_line(cls: type, lines: list[str], frame: FrameType) -> int:
     raise _no_source(cls)
 
 
-def _no_source(definition: Any) -> IRError:
+def _no_source(definition: FunctionType | type) -> IRError:
     hint = "put it in a file or a notebook cell, or pass its text to from_source"
     return IRError("no-source", f"Python does not keep the source of {definition.__name__}", hint)
 
 
-def _visible_names(definition: Any, module_globals: dict[str, Any]) -> Scope:
+def _visible_names(definition: FunctionType | type, module_globals: dict[str, object]) -> Scope:
     """An annotation's names are in no closure, so the enclosing functions' frames are asked too."""
     scope = Scope(Scope(None, vars(builtins)), module_globals)
     enclosing = definition.__qualname__.split(".")[:-1]
@@ -95,7 +95,7 @@ def _visible_names(definition: Any, module_globals: dict[str, Any]) -> Scope:
     return scope
 
 
-def read(definition: Any, decorator: Decorator) -> Any:
+def read(definition: object, decorator: Decorator) -> object:
     """What `decorator` makes of a function or a class."""
     if isinstance(definition, FunctionType):
         if in_module_class():
@@ -109,10 +109,9 @@ def read(definition: Any, decorator: Decorator) -> Any:
     lines = _lines(file, module_globals)
     if not lines:
         raise _no_source(definition)
-    is_class = isinstance(definition, type)
     first = (
         _class_line(definition, lines, frame)
-        if is_class
+        if isinstance(definition, type)
         else definition.__code__.co_firstlineno - 1
     )
     text = "".join(lines[first:])
@@ -121,7 +120,7 @@ def read(definition: Any, decorator: Decorator) -> Any:
         node = reader.statements()[0]
         if type(node) is syntax.Unreadable:
             raise node.error
-        if getattr(node, "name", None) != definition.__name__:
+        if not isinstance(node, syntax.Definition) or node.name != definition.__name__:
             raise _no_source(definition)
         scope = _visible_names(definition, module_globals)
         reading, release = Reading(reader, trusted=True), release_in_header(lines[0])
@@ -130,5 +129,7 @@ def read(definition: Any, decorator: Decorator) -> Any:
             [node], decorator.options.get("dialect") or (f"0.{release}" if release else None)
         )
         made = decorator.read(Evaluator(reading, scope), node, decorator)
+    if not isinstance(made, Closure):  # A macro is used later.
+        reading.close()
     reading.warn_of_faults(stacklevel=3)
     return made

@@ -1,7 +1,7 @@
 """Reading on after an error, to find the others, without reporting what only follows from it.
 
-A name that a failed statement would have bound gets a stand-in. A statement that mentions one is
-in doubt: it is still read, but of its errors only those count that no value could have caused.
+A name that a failed statement would have bound gets a placeholder. A statement that mentions one
+is in doubt: it is still read, but of its errors only those count that no value could have caused.
 """
 
 from __future__ import annotations
@@ -9,17 +9,16 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.repair import BROKEN, RepairingReader
-from tvmscript.grammar.syntax import Syntax
+from tvmscript.grammar.syntax import Statement, Syntax
 from tvmscript.ir.core import BaseFunc, Var
-from tvmscript.ir.errors import Diagnostic, ScriptError
-from tvmscript.ir.node import settle
+from tvmscript.ir.errors import Diagnostic, ScriptError, Span
 from tvmscript.ir.relax import VarBinding
 from tvmscript.ir.types import TensorType
-from tvmscript.parser.evaluator import Evaluator
+from tvmscript.parser.definitions import ModuleParser
+from tvmscript.parser.evaluator import UNREADABLE_LINE, Evaluator
 from tvmscript.parser.functions import FunctionParser
 from tvmscript.parser.relax import RelaxParser
 from tvmscript.parser.tir import TirParser
@@ -37,7 +36,7 @@ _DECLARATIONS = {"force_pure": "impure-call", "global_infos": "unknown-device"}
 
 
 class GiveUp(BaseException):
-    """Reading on would cost too much. The parser would take an Exception for one more error."""
+    """Reading on would cost too much. It is no Exception, which the parser takes for a bug."""
 
 
 class Recovery:
@@ -45,11 +44,11 @@ class Recovery:
 
     def __init__(self, reader: RepairingReader) -> None:
         self._reader = reader
-        self._found: dict[Any, Diagnostic] = {}
+        self._found: dict[tuple[Span | int | None, str], Diagnostic] = {}
         self._reports = self._failures = self._statements = 0
         self._failures_before_function = 0
-        self._stand_ins: dict[int, Var] = {}  # By `id`, since a name may mean what has no hash.
-        self._excused: set[str] = set()
+        self._placeholders: dict[int, Var] = {}  # By `id`, since a name may mean what has no hash.
+        self._excused = {UNREADABLE_LINE}  # Codes that only follow from what is reported.
         self._failed_functions: set[str] = set()
         self._is_in_doubt = False
 
@@ -57,22 +56,28 @@ class Recovery:
     def diagnostics(self) -> list[Diagnostic]:
         return list(self._found.values())
 
-    def report(self, error: ScriptError, reader: Any = None, is_in_doubt: bool = False) -> None:
+    def report(
+        self, error: ScriptError, reader: Evaluator | None = None, is_in_doubt: bool = False
+    ) -> None:
         for found in error.diagnostics:
-            if not self._only_follows(found, is_in_doubt):
-                self._found.setdefault((_reach(found, reader), found.message), found)
+            if not self._is_consequence(found, reader, is_in_doubt):
+                self._found.setdefault((_extent(found, reader), found.message), found)
                 self._reports += 1
                 is_enough = len(self._found) >= MAX_ERRORS or self._reports > _MAX_REPORTS
                 if is_enough or found.code == "limit":
                     raise GiveUp
         self._failures += 1
 
-    def _only_follows(self, found: Diagnostic, is_in_doubt: bool) -> bool:
-        if BROKEN in found.message or found.code in self._excused:
+    def _is_consequence(
+        self, found: Diagnostic, reader: Evaluator | None, is_in_doubt: bool
+    ) -> bool:
+        if found.code in self._excused:
             return True
         if found.code == "undefined-variable":  # What failed may be the match that defines it.
             return self._failures > self._failures_before_function
-        return is_in_doubt and not (found.code in _CERTAIN or found.message.endswith("a dtype"))
+        if found.code == "bad-dtype" and is_in_doubt and reader:  # Misspelled, or a placeholder?
+            return self._names_failure(reader, found.span)
+        return is_in_doubt and found.code not in _CERTAIN
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
@@ -83,7 +88,9 @@ class Recovery:
 
     # Functions
 
-    def declare(self, parser: Any, read: Callable[[Any], BaseFunc]) -> BaseFunc:
+    def declare(
+        self, parser: FunctionParser, read: Callable[[FunctionParser], BaseFunc]
+    ) -> BaseFunc:
         """A part of the signature that fails is left out, and the rest read again."""
         while True:
             try:
@@ -94,30 +101,31 @@ class Recovery:
                 parameters, place = parser.node.parameters or [], error.diagnostics[0].span.start
                 faulty = [p for p in parameters if p.start <= place < p.end]
                 if not faulty and parser.node.returns is not None:
-                    parser.node = parser.node._replace(returns=None)
+                    parser.node = parser.node.replace(returns=None)
                 elif not parameters:
                     raise
                 else:
                     for parameter in faulty or parameters:
-                        self._stand_in(parser, parameter.name)
+                        self._placeholder(parser, parameter.name)
                     kept = [p for p in parameters if faulty and p not in faulty]
-                    parser.node = parser.node._replace(parameters=kept)
+                    parser.node = parser.node.replace(parameters=kept)
                 parser.params.clear()
 
-    def build(self, parser: Any, declared: BaseFunc) -> BaseFunc:
+    def build(self, parser: FunctionParser, declared: BaseFunc) -> BaseFunc:
         """The function, or if it has errors only its signature."""
         node, is_relax = parser.node, isinstance(parser, RelaxParser)
         self._failures_before_function = self._failures - (node.name in self._failed_functions)
         try:
             built = parser.build()
         except ScriptError as error:
-            last = node.body[-1].body[-1] if type(node.body[-1]) is syntax.With else node.body[-1]
-            if error.diagnostics[0].code == "missing-return":
-                is_broken = getattr(getattr(last, "value", None), "name", "") == BROKEN
+            last = node.body[-1]
+            last = last.body[-1] if type(last) is syntax.With else last
+            if isinstance(parser, RelaxParser) and error.diagnostics[0].code == "missing-return":
+                is_broken = syntax.name_of(getattr(last, "value", None)) == BROKEN
                 self.report(error, parser, is_broken)
                 if type(last) is not syntax.If:  # The body is still unread.
                     ending = syntax.Return(last.end, last.end, None)
-                    parser.node, parser.returns = node._replace(body=[*node.body, ending]), None
+                    parser.node, parser.returns = node.replace(body=[*node.body, ending]), None
                     self.build(parser, declared)
             elif is_relax:
                 self.report(error, parser, self._mentions_failure(parser, last))
@@ -132,7 +140,7 @@ class Recovery:
 
     # Statements
 
-    def attempt(self, reader: Evaluator, statement: Syntax, read: Callable[[], None]) -> None:
+    def attempt(self, reader: Evaluator, statement: Statement, read: Callable[[], None]) -> None:
         outer, undo = self._is_in_doubt, _checkpoint(reader)
         self._is_in_doubt = is_in_doubt = outer or self._mentions_failure(reader, statement)
         self._statements += 1
@@ -142,35 +150,38 @@ class Recovery:
         except ScriptError as error:
             self.report(error, reader, is_in_doubt or self._failures > failures)
             undo()
-            self._cover(reader, statement, error)
+            self._bind_placeholders(reader, statement, error)
             if statements == self._statements and isinstance(reader, FunctionParser):
                 self._is_in_doubt = True
-                for body in _bodies(statement):
+                for body in syntax.blocks_of(statement):
                     reader.run(body)
                     undo()
         else:
             gives_value = type(statement) in (syntax.If, syntax.FunctionDef)
             if is_in_doubt or (gives_value and self._failures > failures):
-                self._cover(reader, statement)
+                self._bind_placeholders(reader, statement)
         finally:
             self._is_in_doubt = outer
 
-    def _mentions_failure(self, reader: Evaluator, statement: Syntax) -> bool:
+    def _mentions_failure(self, reader: Evaluator, statement: Statement) -> bool:
         if not self._failures and not self._reader.mistakes:
             return False
         start, target = statement.start, getattr(statement, "target", None)
         if type(statement) is not syntax.AugmentedAssign and target and any(_names_bound(target)):
             start = target.end
-        end = min((body[0].start for body in _bodies(statement)), default=statement.end)
+        end = min((body[0].start for body in syntax.blocks_of(statement)), default=statement.end)
+        return self._names_failure(reader, Span(reader.reading.reader.source, start, end))
+
+    def _names_failure(self, reader: Evaluator, span: Span) -> bool:
         return any(
-            name in self._failed_functions or id(reader.scope[name]) in self._stand_ins
-            for name in _NAME.findall(reader.reading.reader.source.text, start, end)
+            name in self._failed_functions or id(reader.scope[name]) in self._placeholders
+            for name in _NAME.findall(span.source.text, span.start, span.end)
         )
 
-    def _cover(
-        self, reader: Evaluator, statement: Syntax, error: ScriptError | None = None
+    def _bind_placeholders(
+        self, reader: Evaluator, statement: Statement, error: ScriptError | None = None
     ) -> None:
-        """Give stand-ins to the names that `statement` binds."""
+        """Give placeholders to the names that `statement` binds."""
         if type(statement) is syntax.FunctionDef:
             self._failed_functions.add(statement.name)
         elif error and type(statement) is syntax.ExpressionStatement:
@@ -179,35 +190,37 @@ class Recovery:
             self._excused.update(code for word, code in _DECLARATIONS.items() if word in line)
         if isinstance(reader, RelaxParser):
             if error and type(statement) is syntax.ExpressionStatement:
-                for binding in reader.emitter.bodies[-1].bindings:  # It may have been R.output.
-                    settle(binding.var, __class__=Var)
+                # It may have been R.output.
+                reader.export([binding.var for binding in reader.emitter.bodies[-1].bindings])
             if _trusts_annotation(reader, statement, error):
                 return
         for name in _names_bound(statement):
-            self._stand_in(reader, name)
+            self._placeholder(reader, name)
 
-    def _stand_in(self, reader: Evaluator, name: str) -> None:
+    def _placeholder(self, reader: Evaluator, name: str) -> None:
         var = reader.scope[name] = Var(name, TensorType(None, None))
-        self._stand_ins[id(var)] = var
+        self._placeholders[id(var)] = var
         if isinstance(reader, RelaxParser):
             reader.emitter.scopes.visible.add(var)
 
 
-def _reach(found: Diagnostic, reader: Any) -> Any:
+def _extent(found: Diagnostic, reader: Evaluator | None) -> Span | int | None:
     """Where the same message is not given twice."""
-    if found.code in _ONCE_IN_A_FUNCTION and reader is not None:
+    if found.code in _ONCE_IN_A_FUNCTION and isinstance(reader, FunctionParser | ModuleParser):
         return reader.node.start
     return None if found.code in _ONCE_IN_A_TEXT else found.span
 
 
-def _trusts_annotation(parser: RelaxParser, statement: Syntax, error: ScriptError | None) -> bool:
+def _trusts_annotation(
+    parser: RelaxParser, statement: Statement, error: ScriptError | None
+) -> bool:
     """Let a binding that states its type keep it, so that what reads it is checked in full."""
     if type(statement) is not syntax.AnnotatedAssign or type(statement.target) is not syntax.Name:
         return False
     if error and error.diagnostics[0].code == "annotation-mismatch":
         return False
     try:
-        ty = parser.type_of(statement.annotation, parser.evaluate(statement.annotation))
+        ty = parser.annotated_type(statement.annotation)
     except ScriptError:
         return False
     var = parser.scope[statement.target.name] = parser.emitter.new_variable(
@@ -236,22 +249,19 @@ def _checkpoint(reader: Evaluator) -> Callable[[], None]:
     return undo
 
 
-def _bodies(statement: Syntax) -> list[list[Syntax]]:
-    if type(statement) not in (syntax.If, syntax.For, syntax.While, syntax.With):
-        return []
-    return [body for body in (statement.body, getattr(statement, "otherwise", None)) if body]
-
-
-def _names_bound(node: Any) -> Iterator[str]:
-    kind = type(node)
-    if kind in (syntax.Name, syntax.FunctionDef):
+def _names_bound(node: Syntax) -> Iterator[str]:
+    if isinstance(node, syntax.Name | syntax.FunctionDef):
         yield node.name
-    for field in ("target", "items", "contexts") if kind is not syntax.FunctionDef else ():
-        part = getattr(node, field, None)
-        for each in part if type(part) is list else [part] * (part is not None):
-            yield from _names_bound(each)
-    if kind is syntax.Starred:
+    elif isinstance(node, syntax.Starred):
         yield from _names_bound(node.value)
-    for body in _bodies(node):
+    elif isinstance(node, syntax.Tuple | syntax.List):
+        for item in syntax.items_of(node):
+            yield from _names_bound(item)
+    elif isinstance(node, syntax.With):
+        for context in node.contexts:
+            yield from _names_bound(context)
+    elif isinstance(node, syntax.Assignment | syntax.For | syntax.Context) and node.target:
+        yield from _names_bound(node.target)
+    for body in syntax.blocks_of(node):
         for statement in body:
             yield from _names_bound(statement)

@@ -2,53 +2,71 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NoReturn
 
 from tvmscript.arith.subtyping import erase, join
 from tvmscript.builder.block_builder import BlockBuilder
 from tvmscript.builder.emitter import NEEDS_A_BINDING, Emitter
 from tvmscript.builder.names import NameSupply
 from tvmscript.grammar import syntax
-from tvmscript.grammar.syntax import Syntax
+from tvmscript.grammar.syntax import Expression, Statement
 from tvmscript.ir.core import ANY, UNIT, Expr, GlobalVar, PrimType, Type, Var
 from tvmscript.ir.errors import Diagnostic, IRError
-from tvmscript.ir.node import settle
+from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import is_prim
-from tvmscript.ir.relax import DataflowVar, Function, SeqExpr, Tuple, VarBinding, const
+from tvmscript.ir.relax import (
+    Call,
+    DataflowVar,
+    Function,
+    SeqExpr,
+    Tuple,
+    TupleGetItem,
+    VarBinding,
+    const,
+)
 from tvmscript.ir.scalars import constant, describe
 from tvmscript.ir.traversal import nodes_in, substitute, variables, walk
 from tvmscript.ir.types import ShapeType, TensorType
+from tvmscript.ops import PUBLIC
 from tvmscript.parser.definitions import MACRO, decorator_of, open_module
-from tvmscript.parser.evaluator import Routine
+from tvmscript.parser.evaluator import Closure, Reading
 from tvmscript.parser.functions import (
     FunctionParser,
     MetaVar,
+    Options,
     as_type,
-    is_declaration,
+    declared_type,
     outside_functions,
 )
+from tvmscript.parser.named_numbers import NamedNumbers
 from tvmscript.parser.namespaces import in_relax
-from tvmscript.parser.numbers import Numbers
+from tvmscript.parser.relax_names import call_by_name, tuple_value
+from tvmscript.parser.sandbox import BUILTINS
 from tvmscript.parser.scope import Scope
 
-_DATAFLOW: Any = object()
+_DATAFLOW = object()
 
 
 class RelaxParser(FunctionParser):
     language = "Relax"
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self.emitter = Emitter(
-            self.module, self.options.get("check_well_formed", self.reading.checks)
-        )
-        self.is_pure = bool(self.options["pure"])
-        self.params: list[Var] = []
+    def __init__(
+        self,
+        reading: Reading,
+        scope: Scope,
+        node: syntax.FunctionDef,
+        module: IRModule,
+        options: Options,
+    ) -> None:
+        super().__init__(reading, scope, node, module, options)
+        self.emitter = Emitter(module, self.checks)
+        self.is_pure = options["pure"]
         self.returns: Type | None = None
         self._reads_shape = False
         self._outermost = self.name  # The function of the module that this is, or is inside.
-        self.numbers = Numbers()
+        self.numbers = NamedNumbers()
         self.unnamed: set[Var] = set()  # Bound by `R.match_cast`, for an assignment to name.
         self.output_position: int | None = None  # Of `R.output`, among the open block's bindings.
 
@@ -58,29 +76,18 @@ class RelaxParser(FunctionParser):
 
     def declare(self) -> Function:
         with self.active():
-            self._declare_scalars()
-            for parameter, annotation in self.parameters():
-                name, ty = parameter.name, self.type_of(parameter.annotation, annotation)
+            self.declare_scalar_parameters()
+            for name, _, ty in self.parameters():
                 is_scalar = isinstance(ty, PrimType)
                 self.params.append(self._declared(name, ty) if is_scalar else Var(name, ty))
                 if isinstance(ty, ShapeType) and name not in ("I", "R", "T"):
                     self.scope[name] = self.params[-1]  # It may be a later parameter's shape.
             for param in self.params:
                 self.scope[param.name] = param
-            if self.node.returns is not None:
-                written = self.evaluate(self.node.returns)
-                self.returns = UNIT if written is None else self.type_of(self.node.returns, written)
+            self.returns = self.result_type()
         return Function(self.params, Tuple(()), self.returns or ANY, self.is_pure)
 
-    def _declare_scalars(self) -> None:
-        """A scalar parameter may be a dimension of the others, before it or after."""
-        for parameter in self.node.parameters or ():
-            if type(parameter.annotation) is syntax.Dotted:
-                ty = self.type_of(parameter.annotation, self.evaluate(parameter.annotation))
-                if isinstance(ty, PrimType):
-                    self.symbol(parameter.name, ty)
-
-    def type_of(self, annotation: Syntax, value: Any) -> Type:
+    def type_of(self, annotation: Expression, value: object) -> Type:
         ty = super().type_of(annotation, value)
         return ty if type(annotation) is syntax.Phrase else self.localized(ty)
 
@@ -94,14 +101,14 @@ class RelaxParser(FunctionParser):
     def build(self) -> Function:
         *body, last = self.node.body
         if type(last) is syntax.With and type(last.body[-1]) is syntax.Return:
-            body, last = [*body, last._replace(body=last.body[:-1])], last.body[-1]
+            body, last = [*body, last.replace(body=last.body[:-1])], last.body[-1]
         if type(last) is not syntax.Return:
             hint = "bind one name in both branches, and return it after them"
             message = f"{self.node.name} must end with a return"
             raise self.error(
                 last, "missing-return", message, hint * (type(last) is syntax.If) or None
             )
-        statement = self.node
+        statement: Statement = self.node
         try:
             with self.active():
                 self.emitter.begin_body(self.params, allows_effects=not self.is_pure)
@@ -123,12 +130,12 @@ class RelaxParser(FunctionParser):
     def _excuses(self, error: IRError) -> bool:
         """TVM prints result types that it never checked, so in a dump a false one is a warning."""
         if self.reading.is_dump:
-            span = self.span(self.node.returns)
+            span = self.span(self.node.returns or self.node)
             warning = Diagnostic(error.code, error.message, span, error.hint, severity="warning")
             self.reading.doubts[span] = warning
         return self.reading.is_dump
 
-    def _returned(self, value: Any) -> Any:
+    def _returned(self, value: object) -> object:
         # The result has the type of a function that is in it, so that type must be the final one.
         own = self.module.definitions.get(self.name)
         for part in walk(nodes_in([value]), lambda part: type(part) is Tuple):
@@ -142,75 +149,100 @@ class RelaxParser(FunctionParser):
         )
 
     def _complete(self, name: str) -> None:
-        read = self.reading.unread.get((id(self.module), name))
+        """Read the module's function `name` now, unless that has been done."""
+        read = self.unread.get(name)
         if read is None:
             return
-        own = id(self.module), self._outermost
-        self.reading.unread[own] = _raise_endless_type
+        self.unread[self._outermost] = _raise_endless_type
         try:
             read()
         finally:
-            del self.reading.unread[own]
+            del self.unread[self._outermost]
 
-    def add_attributes(self, attrs: Any) -> None:
+    def add_attributes(self, attrs: object) -> None:
         super().add_attributes(attrs)
         self.emitter.check_attributes(self.attrs)
         if self.attrs.get("relax.force_pure"):
             self.emitter.bodies[-1].allows_effects = True
 
-    def attribute(self, value: Any, name: str) -> Any:
+    def attribute(self, value: object, name: str) -> object:
         self._reads_shape |= name == "shape" and isinstance(value, Expr)
         return super().attribute(value, name)
 
-    def call(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
-        if not self.numbers or isinstance(callee, Routine):
-            return super().call(callee, args, keywords)
-        return self.numbers.attempt(partial(super().call, callee), args, keywords)
+    def call(self, callee: object, args: list[object], keywords: dict[str, object]) -> object:
+        call = super().call
+        if not self.numbers or isinstance(callee, Closure) or id(callee) in _TAKE_VARIABLES:
+            return call(callee, args, keywords)
+        plain = self.numbers.plain_items([*args, *keywords.values()])
+        if plain is None:
+            return call(callee, args, keywords)
+        if _only_builds(callee):
+            value = self.numbers.if_well_typed(partial(call, callee, args, keywords))
+            if value is not None:
+                return value
+        return call(callee, plain[: len(args)], dict(zip(keywords, plain[len(args) :])))
 
-    def apply(self, symbol: str, *operands: Any) -> Any:
+    def apply(self, symbol: str, *operands: object) -> object:
         if not self.numbers:
             return super().apply(symbol, *operands)
-        return self.numbers.operate(partial(super().apply, symbol), *operands)
+        return self.numbers.operate(partial(super().apply, symbol), operands)
 
-    def index(self, value: Any, key: Any) -> Any:
+    def index(self, value: object, key: object) -> object:
         return super().index(value, self.numbers.plain(key))
 
-    def macro_result(self, value: Any) -> Any:
+    def macro_result(self, value: object) -> object:
         return self.emitter.operand(value) if isinstance(value, Expr | tuple) else value
+
+    def replace_variables(self, changes: Mapping[Var, Var]) -> dict[Var, Var]:
+        """As the emitter's method, and the names that stood for the old variables follow."""
+        replaced = self.emitter.replace_variables(changes)
+        for old, new in replaced.items():
+            if self.scope.get(old.name) is old:
+                self.scope[old.name] = new
+            if old in self.numbers:
+                self.numbers[new] = self.numbers[old]
+        return replaced
+
+    def export(self, outputs: Iterable[Var]) -> None:
+        """Let variables of the open dataflow block be used after it."""
+        local = (var for var in outputs if type(var) is DataflowVar)
+        self.replace_variables({var: Var(var.name, var.ty, is_size=var.is_size) for var in local})
+
+    def _name_match(self, var: Var, name: str, ty: Type | None) -> Var:
+        """The result of `R.match_cast` with its name and its type."""
+        self.unnamed.remove(var)
+        return self.replace_variables({var: var.replace(name=name, ty=ty)}).get(var, var)
 
     # Assignments
 
-    def _assign(self, statement: Syntax) -> None:
+    def _assign(self, statement: syntax.Assign | syntax.AnnotatedAssign) -> None:
         written, stated = statement.value, None
-        if written is None or type(written) is syntax.Assign:
+        if written is None or isinstance(written, syntax.Assign):
             raise IRError("bad-target", "a binding has one target and a value")
         self.emitter.span, self._reads_shape = self.span(statement), False
         self.unnamed.clear()
         value = self.evaluate(written)
         if type(statement) is syntax.AnnotatedAssign:
-            stated = self.type_of(statement.annotation, self.evaluate(statement.annotation))
+            stated = self.annotated_type(statement.annotation)
         elif _is_python_value(value, written, self._reads_shape):
             return self.assign(statement.target, value, self.define)
         if type(statement.target) is syntax.Name:
             return self._bind(stated, statement.target, value)
         self.assign(statement.target, value, partial(self._bind, None))
 
-    def _augmented_assign(self, statement: Syntax) -> None:
-        start, end, target, operator, value = statement
-        self._assign(
-            syntax.Assign(start, end, target, syntax.Binary(start, end, target, operator, value))
-        )
+    def _augmented_assign(self, statement: syntax.AugmentedAssign) -> None:
+        self._assign(statement.expanded())
 
-    def _bind(self, stated: Type | None, target: Syntax, value: Any) -> None:
-        name = getattr(target, "name", "")
+    def _bind(self, stated: Type | None, target: Expression, value: object) -> None:
+        name = syntax.name_of(target)
         if isinstance(value, Var) and value in self.unnamed:
-            self.unnamed.remove(value)
-            self.emitter.check_annotation(stated or value.ty, value.ty)
-            settle(value, name=name, ty=stated or value.ty)
+            if stated and value.ty:
+                self.emitter.check_annotation(stated, value.ty)
+            value = self._name_match(value, name, stated or value.ty)
         elif type(value) is MetaVar:
             value = value.value
-        elif is_declaration(value):
-            value = self._declared(name, value.ty)
+        elif (declared := declared_type(value)) is not None:
+            value = self._declared(name, declared)
         elif isinstance(value, (Expr, tuple, int, float)) or stated is not None:
             written = value
             if isinstance(value, (int, float)):
@@ -226,12 +258,11 @@ class RelaxParser(FunctionParser):
             raise IRError("dtype-mismatch", f"{name} is already a variable of type {var.ty!r}")
         return var
 
-    def _expression(self, statement: Syntax) -> None:
+    def _expression(self, statement: syntax.ExpressionStatement) -> None:
         self.emitter.span = self.span(statement)
         value = self.evaluate(statement.value)
         if isinstance(value, Var) and value in self.unnamed:
-            self.unnamed.remove(value)
-            settle(value, name="_")
+            self._name_match(value, "_", value.ty)
         elif isinstance(value, Expr):
             value = self.emitter.normalize(value)
             if value.ty != UNIT:
@@ -243,7 +274,7 @@ class RelaxParser(FunctionParser):
 
     # Blocks
 
-    def _with(self, statement: Syntax) -> None:
+    def _with(self, statement: syntax.With) -> None:
         context, *others = statement.contexts
         value = self.evaluate(context.value)
         if others or context.target or value is not _DATAFLOW:
@@ -256,22 +287,22 @@ class RelaxParser(FunctionParser):
             raise self.error(statement.body[-1], "misplaced", "R.output must end its block")
         self.emitter.end_dataflow()
 
-    def _assert(self, statement: Syntax) -> None:
+    def _assert(self, statement: syntax.Assert) -> None:
         test = self.numbers.plain(self.evaluate(statement.test))
         if isinstance(test, Expr):
             raise IRError("unsupported", "`assert` is for what is known already", "use R.assert_op")
-        if not test:
+        if not self.truth(test):
             reason = self.evaluate(statement.message) if statement.message else "it does not hold"
             raise IRError("assertion", f"the assertion fails: {describe(reason)}")
 
-    def _for(self, statement: Syntax) -> None:
+    def _for(self, statement: syntax.For) -> None:
         self.unroll(statement, self.evaluate(statement.iterable))
 
-    def _if(self, statement: Syntax) -> None:
+    def _if(self, statement: syntax.If) -> None:
         self.emitter.span = self.span(statement)
         test = self.evaluate(statement.test)
         if not isinstance(test, Expr):
-            return self.run(statement.body if test else statement.otherwise or [])
+            return self.run(statement.body if self.truth(test) else statement.otherwise or [])
         if statement.otherwise is None:
             raise IRError("missing-else", "an if needs an else that binds the same name")
         condition = self.emitter.operand(test)
@@ -284,7 +315,7 @@ class RelaxParser(FunctionParser):
         value = self.emitter.conditional(condition, then, otherwise)
         self.scope[name] = self.emitter.bind(value, name, join(then_ty, else_ty))
 
-    def _branch(self, statements: list[Syntax], suffix: str) -> tuple[str, Type, SeqExpr]:
+    def _branch(self, statements: list[Statement], suffix: str) -> tuple[str, Type, SeqExpr]:
         """The name and the type of what a branch binds last, and the branch."""
         self.emitter.begin_body()
         with self.inside(Scope(self.scope)):
@@ -304,13 +335,14 @@ class RelaxParser(FunctionParser):
         ):
             result = bindings.pop().value
         else:
-            settle(result, name=name + suffix)
+            result = last.var.replace(name=name + suffix)
+            self.replace_variables({last.var: result})
         branch = self.emitter.end_body(result)
-        if type(statements[-1]) is not syntax.AnnotatedAssign:
-            return name, branch.ty, branch
+        if type(statements[-1]) is not syntax.AnnotatedAssign or last.var.ty is None:
+            return name, branch.ty or ANY, branch
         return name, erase(last.var.ty, self.emitter.scopes.visible.__contains__), branch
 
-    def _local_function(self, node: Syntax) -> None:
+    def _local_function(self, node: syntax.FunctionDef) -> None:
         decorator = decorator_of(self, node)
         if decorator.read is MACRO.read:
             self.scope[node.name] = decorator.read(self, node, decorator)
@@ -319,7 +351,7 @@ class RelaxParser(FunctionParser):
         if not isinstance(parser, RelaxParser):
             raise IRError("bad-decorator", "only a Relax function can be nested in one")
         parser.emitter, parser.numbers, parser.is_public = self.emitter, self.numbers, False
-        parser._outermost = self._outermost
+        parser._outermost, parser.unread = self._outermost, self.unread
         visible, shadowed = self.emitter.scopes.visible, {p.name for p in node.parameters or ()}
         parser.symbols = {
             name: var
@@ -332,10 +364,13 @@ class RelaxParser(FunctionParser):
         outer_names, self.emitter.names = self.emitter.names, NameSupply()
         function = parser.build()
         self.emitter.names = outer_names
-        settle(var, ty=function.ty)
+        if function.ty != var.ty:  # The body has given the result a more exact type.
+            declared, var = var, var.replace(ty=function.ty)
+            function = substitute(function, {declared: var})
+            self.scope[node.name] = var
         self.emitter.add_binding(VarBinding(var, function, self.span(node)))
 
-    def _early_return(self, statement: Syntax) -> None:
+    def _early_return(self, statement: syntax.Return) -> None:
         hint = "bind the result to a name, and return that at the end"
         raise IRError("misplaced-return", "a function returns once, in its last statement", hint)
 
@@ -353,7 +388,7 @@ class RelaxParser(FunctionParser):
     }
 
 
-def _raise_endless_type() -> None:
+def _raise_endless_type() -> NoReturn:
     raise IRError("return-type", "a function that returns itself would have an endless type")
 
 
@@ -364,7 +399,7 @@ def _number(value: float, stated: Type | None) -> Expr:
     return const(value, getattr(stated, "dtype", None))
 
 
-def _is_python_value(value: Any, written: Syntax, reads_shape: bool) -> bool:
+def _is_python_value(value: object, written: Expression, reads_shape: bool) -> bool:
     """Whether a plain assignment only names `value`. A number that is written out is bound, as in
     TVM; one that is computed, or read from `x.shape`, stays a number to compute with."""
     parts = value if type(value) is tuple else (value,)
@@ -376,7 +411,7 @@ def _is_python_value(value: Any, written: Syntax, reads_shape: bool) -> bool:
 
 
 @in_relax("dataflow")
-def dataflow() -> Any:
+def dataflow() -> object:
     """`with R.dataflow():` holds bindings without effects; only its outputs are seen after it."""
     return _DATAFLOW
 
@@ -392,39 +427,38 @@ def output(*outputs: Var) -> None:
     for var in outputs:
         if not (isinstance(var, Var) and var in local):
             raise IRError("argument-type", f"R.output takes variables of its block, not {var!r}")
-        # Changing the class spares a rewrite of the block, and of every list that holds `var`.
-        settle(var, __class__=Var)
+    parser.export(outputs)
 
 
 @in_relax("func_attr")
-def func_attr(attrs: dict[str, Any]) -> None:
+def func_attr(attrs: Mapping[str, object]) -> None:
     """Give the function attributes."""
     RelaxParser.current("R.func_attr").add_attributes(attrs)
 
 
 @in_relax("emit")
-def emit(value: Any, annotate_ty: Type | None = None) -> Var:
+def emit(value: object, annotate_ty: object = None) -> Var:
     """Bind `value` to a new variable, as an assignment would."""
     emitter = RelaxParser.current("R.emit").emitter
-    return emitter.bind(emitter.normalize(value), "", annotate_ty and as_type(annotate_ty))
+    return emitter.bind(emitter.normalize(value), "", as_type(annotate_ty) if annotate_ty else None)
 
 
 @in_relax("emit_te")
-def emit_te(func: Any, *args: Any, **kwargs: Any) -> Expr:
+def emit_te(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Expr:
     """A call of a new PrimFunc of the module, as `BlockBuilder.call_te` makes it."""
     open_module("R.emit_te")
     return RelaxParser.current("R.emit_te").block_builder.call_te(func, *args, **kwargs)
 
 
 @in_relax("emit_match_cast")
-def emit_match_cast(value: Any, ty: Any) -> Var:
+def emit_match_cast(value: object, ty: object) -> Var:
     """As `R.match_cast`, but an assignment makes another variable of the result."""
     parser = RelaxParser.current("R.match_cast")
     return parser.emitter.bind_match(value, parser.localized(as_type(ty)))
 
 
 @in_relax("match_cast")
-def match_cast(value: Any, ty: Any) -> Var:
+def match_cast(value: object, ty: object) -> Var:
     """`value`, checked at run time to have the type `ty`, whose new dimensions it defines."""
     var = emit_match_cast(value, ty)
     RelaxParser.current("R.match_cast").unnamed.add(var)
@@ -436,3 +470,19 @@ def emit_var_binding(value: VarBinding) -> Var:
     """Append a ready binding."""
     RelaxParser.current("R.emit_var_binding").emitter.add_foreign_binding(value)
     return value.var
+
+
+# These take Relax values, so a named number is given to them as its variable.
+_TAKE_VARIABLES = set(map(id, (output, emit, emit_match_cast, match_cast, MetaVar)))
+_CONSTRUCTORS = [
+    *(call_by_name, tuple_value, Call, Tuple, TupleGetItem, VarBinding),
+    *(list, tuple, zip, enumerate, reversed, sum),
+    *(BUILTINS[name] for name in ("list", "tuple", "zip", "enumerate", "reversed", "sum")),
+]
+
+
+def _only_builds(callee: object) -> bool:
+    """Whether calling `callee` has no effect but to make a value that may hold Relax variables.
+    Anything else, such as a type or the user's own function, is given the numbers."""
+    known = (*_CONSTRUCTORS, *PUBLIC.values())
+    return isinstance(callee, Expr) or any(callee is each for each in known)

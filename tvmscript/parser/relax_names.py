@@ -3,16 +3,30 @@
 from __future__ import annotations
 
 import typing
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from tvmscript.ir import relax
-from tvmscript.ir.core import ANY, STRING, UNIT, Expr, Op, PrimType, StringImm, TupleType, Type
-from tvmscript.ir.dtype import FLOAT32, INT64, DataType
+from tvmscript.ir.core import (
+    ANY,
+    STRING,
+    UNIT,
+    Expr,
+    Op,
+    PrimType,
+    Scalar,
+    StringImm,
+    TupleType,
+    Type,
+    Var,
+)
+from tvmscript.ir.dtype import FLOAT32, INT64, DataType, DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.global_infos import OPEN_MODULE, as_vdevice
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.scalars import constant, describe
-from tvmscript.ir.types import PACKED_FUNC, FuncType, ShapeExpr, ShapeType, TensorType
+from tvmscript.ir.types import PACKED_FUNC, FuncType, ShapeExpr, ShapeType, TensorType, VDevice
+from tvmscript.ops.parameters import Operand
 from tvmscript.ops.system.calls import as_arguments, as_types
 from tvmscript.parser import python_source, sandbox
 from tvmscript.parser.functions import (
@@ -23,10 +37,14 @@ from tvmscript.parser.functions import (
 )
 from tvmscript.parser.namespaces import BUILDER_ONLY, R, in_ir, in_relax, in_tvm
 
-_READY = (int, Expr)
+# A dimension as it may be written. A string is an expression of symbolic variables.
+DimLike: TypeAlias = Scalar | str | typing.TypeVar | sandbox.Symbol
+Dimensions: TypeAlias = list[DimLike] | tuple[DimLike, ...]
+TypeLike: TypeAlias = Type | TypeConstructor[object] | Var  # `T.int64()` stands for its type.
+_T = typing.TypeVar("_T")
 
 
-def dimension(written: Any, dtype: DataType = INT64) -> Any:
+def dimension(written: DimLike, dtype: DataType = INT64) -> Scalar:
     """A dimension that may be a string or a `TypeVar`. `dtype` is that of its new variables."""
     if isinstance(written, typing.TypeVar | sandbox.Symbol):
         written, dtype = written.__name__, INT64
@@ -35,24 +53,29 @@ def dimension(written: Any, dtype: DataType = INT64) -> Any:
     return (active_parser() or outside_functions()).dimension(written, dtype)
 
 
-def _dimensions(written: Any) -> Any:
-    if not isinstance(written, list | tuple):
-        return written
-    return [dim if isinstance(dim, _READY) else dimension(dim) for dim in written]
+def _dimensions(written: Sequence[DimLike]) -> list[Scalar]:
+    return [dim if isinstance(dim, (int, Expr)) else dimension(dim) for dim in written]
 
 
-def is_too_early_for(reference: Any) -> bool:
+def is_too_early_for(reference: object) -> bool:
     """Python evaluates a class's signatures before we have read what its module declares."""
     is_unread = isinstance(reference, str) and OPEN_MODULE.get() is None
     return is_unread and python_source.in_module_class()
 
 
-def _type_named(name: str, bare: Type, *aliases: str) -> Any:
+def _type_named(
+    name: str, bare: Type, *aliases: str
+) -> Callable[[Callable[..., _T]], TypeConstructor[_T]]:
     return lambda make: in_relax(name, *aliases)(TypeConstructor(make, bare))
 
 
 @_type_named("Tensor", TensorType(None, None))
-def tensor_type(shape: Any = None, dtype: Any = None, vdevice: Any = None, ndim: int = -1) -> Type:
+def tensor_type(
+    shape: Dimensions | Expr | None = None,
+    dtype: DTypeLike | None = None,
+    vdevice: VDevice | str | None = None,
+    ndim: int = -1,
+) -> TensorType:
     """A tensor. A dimension is an int, a symbolic variable or a string such as "n * 2"."""
     if isinstance(shape, str) and dtype is None:
         shape, dtype = None, shape
@@ -60,7 +83,7 @@ def tensor_type(shape: Any = None, dtype: Any = None, vdevice: Any = None, ndim:
         hint = f'write R.Tensor(({shape}, {dtype}), "float32")'
         raise IRError("bad-shape", "a tensor's dimensions go in one tuple", hint)
     device = None if vdevice is None or is_too_early_for(vdevice) else as_vdevice(vdevice)
-    dims = _dimensions(shape)
+    dims = _dimensions(shape) if isinstance(shape, list | tuple) else shape
     if type(dims) is list and -1 in [dim for dim in dims if type(dim) is int]:
         parser = active_parser()
         if parser and parser.reading.is_dump:  # TVM infers -1 for a length that it does not know.
@@ -69,13 +92,13 @@ def tensor_type(shape: Any = None, dtype: Any = None, vdevice: Any = None, ndim:
 
 
 @_type_named("Shape", ShapeType())
-def shape_type(values: Any = None, ndim: int = -1) -> Type:
+def shape_type(values: Dimensions | None = None, ndim: int = -1) -> Type:
     """A shape, with its `values` or only their number."""
-    return ShapeType(_dimensions(values), ndim)
+    return ShapeType(_dimensions(values) if isinstance(values, list | tuple) else values, ndim)
 
 
 @_type_named("Tuple", UNIT)
-def tuple_type(*fields: Any) -> Type:
+def tuple_type(*fields: object) -> Type:
     """A tuple with fields of these types."""
     if len(fields) == 1 and isinstance(fields[0], list | tuple):
         fields = tuple(fields[0])
@@ -84,7 +107,10 @@ def tuple_type(*fields: Any) -> Type:
 
 @_type_named("Callable", PACKED_FUNC)
 def callable_type(
-    params: Any = None, ret: Any = None, purity: bool | None = None, derive_func: str | None = None
+    params: Sequence[TypeLike] | TypeLike | None = None,
+    ret: TypeLike | None = None,
+    purity: bool | None = None,
+    derive_func: str | None = None,
 ) -> Type:
     """A function. With no arguments, a packed function; with `params`, it is pure by default."""
     result = ANY if ret is None else as_type(ret)
@@ -102,10 +128,10 @@ def any_type() -> Type:
 
 
 @in_relax("Prim")
-def prim_type(dtype: Any = None, value: Any = None) -> Type:
+def prim_type(dtype: DTypeLike | None = None, value: DimLike | None = None) -> Type:
     """A scalar: `R.Prim("int64")` is `T.int64`. Its `value` is written as a dimension is."""
     if value is None:
-        return PrimType(dtype)
+        return PrimType(DataType(dtype))
     known = narrow_scalar(dimension(value))
     if dtype is not None and known.dtype is not DataType(dtype):
         raise IRError("dtype-mismatch", f"the value is {known.dtype}, not {dtype}", None, "value")
@@ -123,19 +149,19 @@ R._leave_out(
 
 
 @in_ir("GenericConst")
-def generic_const(value: Any, ty: Any) -> Expr:
+def generic_const(value: object, ty: object) -> Expr:
     """A constant tensor with its type."""
     return relax.const(value).replace(ty=as_type(ty))
 
 
 @in_relax("emit_with_ty", "emit_with_type")
-def call_by_name(op: str, args: Any, ty_args: Any = None) -> Expr:
+def call_by_name(op: str, args: Operand, ty_args: object = None) -> Expr:
     """A call of the operator whose full name is `op`, such as "relax.exp"."""
     return relax.Call(Op.get(op), as_arguments(args).fields, ty_args=as_types(ty_args))
 
 
 @in_relax("shape", "ShapeExpr")
-def shape(values: Any) -> Expr:
+def shape(values: Sequence[Scalar] | ShapeExpr) -> Expr:
     """A shape written out."""
     if not isinstance(values, list | tuple | ShapeExpr):
         raise IRError("bad-shape", f"a shape is a list of dimensions, not {describe(values)}")
@@ -143,14 +169,14 @@ def shape(values: Any) -> Expr:
 
 
 @in_relax("tuple")
-def tuple_value(*fields: Any) -> Expr:
+def tuple_value(*fields: Operand) -> Expr:
     """A tuple of values."""
     return relax.Tuple(fields)
 
 
 @in_relax("str")
 @in_ir("StringImm")
-def string(value: str) -> Expr:
+def string(value: str) -> StringImm:
     """A string as a value."""
     if not isinstance(value, str):
         raise IRError("argument-type", f"expected a string, not {describe(value)}")
@@ -158,13 +184,13 @@ def string(value: str) -> Expr:
 
 
 @in_relax("dtype")
-def dtype(value: Any) -> Expr:
+def dtype(value: DTypeLike) -> Expr:
     """A dtype as a value."""
     return relax.DataTypeImm(value)
 
 
 @in_relax("prim_value")
-def prim_value(value: Any) -> Expr:
+def prim_value(value: object) -> Expr:
     """A scalar as a value: an int is int64, a float float64."""
     scalar = relax.as_expr(value)
     if not is_prim(scalar):
@@ -172,7 +198,7 @@ def prim_value(value: Any) -> Expr:
     return scalar
 
 
-def narrow_scalar(value: Any) -> Expr:
+def narrow_scalar(value: object) -> Expr:
     """As `prim_value`, but a float is float32 and a bool int64."""
     if isinstance(value, float):
         return constant(value, FLOAT32)
@@ -180,9 +206,9 @@ def narrow_scalar(value: Any) -> Expr:
 
 
 @in_relax("ExternFunc")
-def extern_func(global_symbol: str, ty: Any = None) -> Expr:
+def extern_func(global_symbol: str, ty: object = None) -> Expr:
     """The packed function that is registered as `global_symbol`."""
-    return relax.ExternFunc(string(global_symbol).value, PACKED_FUNC if ty is None else as_type(ty))  # type: ignore[attr-defined]
+    return relax.ExternFunc(string(global_symbol).value, PACKED_FUNC if ty is None else as_type(ty))
 
 
 # What a file reaches by `from tvm import relax`.

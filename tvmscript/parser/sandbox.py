@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, SupportsIndex
 
+from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, Type
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.node import Node
+from tvmscript.ir.prim import PrimExpr
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.types import TensorType
 from tvmscript.metadata.reading import Metadata
 from tvmscript.ops import PUBLIC
 from tvmscript.parser import hints, limits
 from tvmscript.parser.namespaces import TVM, I, Namespace, R, T, in_tvm
+from tvmscript.runtime.files import PathLike
 
 
 class Symbol:
@@ -25,23 +28,23 @@ class Symbol:
         self.__name__ = name
 
 
-def _over_lists(function: Callable[..., Any]) -> Callable[..., Any]:
+def _over_lists(function: Callable[..., object]) -> Callable[..., object]:
     """`function`, giving a list where it would give an iterator."""
 
-    def bounded(*args: Any) -> Any:
+    def bounded(*args: Any) -> object:
         result = function(*args)
-        return limits.listed(result) if hasattr(result, "__next__") else result
+        return limits.listed(result) if isinstance(result, Iterator) else result
 
     return bounded
 
 
-def _range(*bounds: Any) -> range:
+def _range(*bounds: SupportsIndex) -> range:
     limits.check_size(made := range(*bounds))
     return made
 
 
-def _fold(operator: str, start: int) -> Callable[..., Any]:
-    def total(items: Any, first: Any = start) -> Any:
+def _fold(operator: str, start: int) -> Callable[..., object]:
+    def total(items: Iterable[object], first: Any = start) -> object:
         for item in limits.listed(items):
             limits.check_arithmetic(operator, first, item)
             first = first + item if operator == "+" else first * item
@@ -59,7 +62,7 @@ MATH._define("prod")(_fold("*", 1))
 class Location:
     """What `__file__` is in a text that was loaded from a file. No text can make one."""
 
-    def __init__(self, path: Any = None, verifies: bool = False) -> None:
+    def __init__(self, path: PathLike | None = None, verifies: bool = False) -> None:
         self.path, self.verifies = path, verifies
 
 
@@ -69,11 +72,11 @@ def load_json(json_str: str) -> Metadata:
 
 
 @in_tvm("ir.load_weights")
-def load_weights(dump: Any, text: str) -> Metadata:
+def load_weights(dump: object, text: str) -> Metadata:
     return Metadata(text, dump.path, dump.verifies) if type(dump) is Location else Metadata(text)
 
 
-BUILTINS: dict[str, Any] = {
+BUILTINS: dict[str, object] = {
     "I": I, "R": R, "T": T, "tvm": TVM, "tvmscript": TVM, "__file__": Location(),
     "TypeVar": lambda name, **_: Symbol(name),
     **{f.__name__: f for f in (len, abs, float, bool, slice)},
@@ -91,10 +94,15 @@ ATTRIBUTES: dict[type, set[str]] = {
     Expr: {"astype", "dtype", "ndim", "shape"},
     Type: {"dtype"},
     DataType: {"bits", "lanes"},
-}
+    PrimExpr: {"source"},
+    Buffer: {
+        "data", "strides", "elem_offset", "scope", "data_alignment", "offset_factor", "offset_of",
+        "ptr_to", "access_ptr", "vload",
+    },
+}  # fmt: skip
 
 
-def attribute(value: Any, name: str) -> Any:
+def attribute(value: object, name: str) -> object:
     """`value.name`, if it is listed."""
     listed = {each for kind in type(value).__mro__ for each in ATTRIBUTES.get(kind, ())}
     if isinstance(value, Node):

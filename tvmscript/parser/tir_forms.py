@@ -5,29 +5,32 @@ One that takes a body covers the rest of the body that it is in; `with` only lim
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferRegion, BufferType, Range
-from tvmscript.ir.core import OPAQUE_POINTER, Expr, PointerType, Var, attribute_map
+from tvmscript.ir.core import (
+    OPAQUE_POINTER,
+    Expr,
+    PointerType,
+    Scalar,
+    Var,
+    attribute_map,
+    scalar_type,
+)
+from tvmscript.ir.dtype import DTypeLike
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.tir import IterVar
 from tvmscript.ir.traversal import variables
-from tvmscript.parser import sandbox
 from tvmscript.parser.functions import as_type, merged_attributes
 from tvmscript.parser.namespaces import in_tir
 from tvmscript.parser.tir import TirParser, assertion, condition
-from tvmscript.parser.tir_types import UNNAMED, buffer_type, declared_buffer
+from tvmscript.parser.tir_types import UNNAMED, ShapeLike, buffer_type, declared_buffer
 from tvmscript.tir.access import as_region, between, integer, whole_range
 from tvmscript.tir.blocks import Block
 from tvmscript.tir.builder import Builder
-
-sandbox.ATTRIBUTES[Buffer] = {
-    "data", "strides", "elem_offset", "scope", "data_alignment", "offset_factor", "offset_of",
-    "ptr_to", "access_ptr", "vload",
-}  # fmt: skip
-sandbox.ATTRIBUTES[prim.PrimExpr] = {"source"}
 
 
 def _builder(form: str) -> Builder:
@@ -42,22 +45,22 @@ def _block(form: str) -> Block:
 
 
 @in_tir("func_attr")
-def func_attr(attrs: dict[str, Any]) -> None:
+def func_attr(attrs: Mapping[str, object]) -> None:
     """Give the function attributes."""
     TirParser.current("T.func_attr").add_attributes(attrs)
 
 
 @in_tir("func_ret")
-def func_ret(ret_type: Any) -> None:
+def func_ret(ret_type: object) -> None:
     """State the type that the function returns."""
     TirParser.current("T.func_ret").returns = as_type(ret_type)
 
 
 @in_tir("static_assert")
-def static_assert(x: Any, message: str = "") -> None:
+def static_assert(x: bool | int | Expr, message: str = "") -> None:
     """Refuse the function unless `x`, which is known while it is read, holds."""
     if not x:
-        raise IRError("static-assert", message or "this does not hold")
+        raise IRError("static-assert", str(message or "this does not hold"))
 
 
 # Blocks
@@ -80,7 +83,7 @@ def init() -> None:
 
 
 @in_tir("where")
-def where(predicate: Any) -> None:
+def where(predicate: object) -> None:
     """Run the block only where `predicate` holds."""
     block = _block("T.where")
     block.state("predicate", _outside(block, scalars.cast(condition(predicate), "bool")))
@@ -95,33 +98,39 @@ def _outside(block: Block, value: Expr) -> Expr:
     return value
 
 
-def _regions(written: tuple[Any, ...]) -> tuple[BufferRegion, ...]:
+def _regions(written: tuple[object, ...]) -> tuple[BufferRegion, ...]:
     parser = TirParser.current("a region")
     parser.has_loose_variables |= not parser.builder.is_empty  # It may name a local of the block.
-    is_listed = len(written) == 1 and isinstance(written[0], list | tuple)
-    return tuple(map(as_region, written[0] if is_listed else written))
+    if len(written) == 1 and isinstance(written[0], list | tuple):
+        return tuple(map(as_region, written[0]))
+    return tuple(map(as_region, written))
 
 
 @in_tir("reads")
-def reads(*buffer_slices: Any) -> None:
+def reads(*buffer_slices: object) -> None:
     """State what the block reads, instead of having it inferred."""
     _block("T.reads").state("reads", _regions(buffer_slices))
 
 
 @in_tir("writes")
-def writes(*buffer_slices: Any) -> None:
+def writes(*buffer_slices: object) -> None:
     """State what the block writes, instead of having it inferred."""
     _block("T.writes").state("writes", _regions(buffer_slices))
 
 
 @in_tir("sblock_attr")
-def sblock_attr(attrs: dict[str, Any]) -> None:
+def sblock_attr(attrs: Mapping[str, object]) -> None:
     """Annotate the block."""
     annotations = _block("T.sblock_attr").annotations
     annotations.update(merged_attributes(annotations, attribute_map(attrs)))
 
 
-def _axis(kind: int, dom: Any, binding: Any = None, dtype: Any = None) -> Var:
+def _axis(
+    kind: int,
+    dom: Range | tuple[Scalar, Scalar] | Scalar,
+    binding: Scalar | None = None,
+    dtype: DTypeLike | None = None,
+) -> Var:
     """An axis of the block. `dom` is its extent, or its start and its stop."""
     if isinstance(dom, list | tuple):
         dom = between(*(dom if dtype is None else [scalars.cast(end, dtype) for end in dom]))
@@ -140,7 +149,7 @@ _AXIS_LETTERS = {"S": IterVar.DataPar, "R": IterVar.CommReduce}
 
 
 @in_tir("axis.remap")
-def remap(kinds: str, bindings: Any, dtype: Any = None) -> Any:
+def remap(kinds: str, bindings: Sequence[Var], dtype: DTypeLike | None = None) -> Var | list[Var]:
     """An axis for each loop variable, with the loop's range. A letter is S(patial) or R(educe)."""
     builder = _builder("T.axis.remap")
     block = builder.current_block("T.axis.remap")
@@ -182,7 +191,9 @@ def sblock_alloc_buffer(*args: Any, **keywords: Any) -> Buffer:
 
 
 @in_tir("alloc_buffer")
-def alloc_buffer(*args: Any, annotations: Any = None, **keywords: Any) -> Buffer:
+def alloc_buffer(
+    *args: Any, annotations: Mapping[str, object] | None = None, **keywords: Any
+) -> Buffer:
     """Memory that lasts until the current body ends. The arguments are those of `T.Buffer`."""
     buffer = _new_buffer("T.alloc_buffer", *args, **keywords)
     _builder("T.alloc_buffer").emit(tir.AllocBuffer(buffer, attribute_map(annotations)))
@@ -196,24 +207,28 @@ in_tir("tmem")(partial(alloc_buffer, scope="tmem"))
 
 @in_tir("decl_buffer")
 def decl_buffer(
-    shape: Any, dtype: Any = "float32", data: Any = None, *args: Any, **keywords: Any
+    shape: ShapeLike,
+    dtype: DTypeLike = "float32",
+    data: Expr | None = None,
+    *args: Any,
+    **keywords: Any,
 ) -> Buffer:
     """A view of the memory at `data`, in its scope. Without `data`, new memory."""
     if data is None:
         return alloc_buffer(shape, dtype, None, *args, **keywords)
     data = data.data if isinstance(data, Buffer) else data
-    if not isinstance(getattr(data, "ty", None), PointerType):
+    if not isinstance(pointer := getattr(data, "ty", None), PointerType):
         message = f"expected a pointer, not {scalars.describe(data)}"
         raise IRError("argument-type", message, argument="data")
     if len(args) < 4:
-        keywords.setdefault("scope", data.ty.storage_scope)
+        keywords.setdefault("scope", pointer.storage_scope)
     buffer = _new_buffer("T.decl_buffer", shape, dtype, None, *args, **keywords)
     _builder("T.decl_buffer").emit(tir.DeclBuffer(buffer, data))
     return buffer
 
 
 @in_tir("alloc_scalar")
-def alloc_scalar(dtype: Any = "float32", scope: str = "global") -> Expr:
+def alloc_scalar(dtype: DTypeLike = "float32", scope: str = "global") -> Expr:
     """A mutable scalar."""
     return alloc_buffer(1, dtype, scope=scope, layout="scalar" if scope == "local" else "default")[
         0
@@ -225,17 +240,19 @@ in_tir("shared_scalar")(partial(alloc_scalar, scope="shared"))
 
 
 @in_tir("decl_scalar")
-def decl_scalar(dtype: Any, data: Any, scope: str, *offsets: Any, **keywords: Any) -> Expr:
+def decl_scalar(dtype: DTypeLike, data: Expr, scope: str, *offsets: Any, **keywords: Any) -> Expr:
     """A mutable scalar in the memory at `data`."""
     return decl_buffer(1, dtype, data, None, *offsets, scope=scope, **keywords)[0]
 
 
 @in_tir("match_buffer")
-def match_buffer(param: Any, shape: Any = None, *args: Any, **keywords: Any) -> Buffer:
+def match_buffer(
+    param: Expr | BufferRegion, shape: ShapeLike | None = None, *args: Any, **keywords: Any
+) -> Buffer:
     """The buffer that a handle parameter points to or, in a block, another name for a region."""
     parser = TirParser.current("T.match_buffer")
-    is_handle = type(param) is Var and any(param is each for each in parser.params)
-    source = None if is_handle else as_region(param)
+    handle = next((each for each in parser.params if each is param and type(each) is Var), None)
+    source = as_region(param) if handle is None else None
     if shape is None and source is not None:
         shape = [span.extent for span in source.region]
         if not args:
@@ -245,12 +262,12 @@ def match_buffer(param: Any, shape: Any = None, *args: Any, **keywords: Any) -> 
     if source is not None:
         _check_match(ty, source)
         _block("T.match_buffer").matches.append(tir.MatchBufferRegion(buffer, source))
-    elif isinstance(param.ty, PointerType):
+    elif handle is not None and isinstance(handle.ty, PointerType):
         parser.has_loose_variables |= not parser.builder.is_empty  # The type may name a local.
         parser.params[:] = [buffer if each is param else each for each in parser.params]
-        parser.replaced_handles[param] = prim.intrinsic("reinterpret", OPAQUE_POINTER, buffer.data)
+        parser.replaced_handles[handle] = prim.intrinsic("reinterpret", OPAQUE_POINTER, buffer.data)
     else:
-        raise IRError("argument-type", f"{param.name} is not a handle", argument="param")
+        raise IRError("argument-type", f"{param!r} is not a handle", argument="param")
     return buffer
 
 
@@ -264,7 +281,7 @@ def _check_match(ty: BufferType, source: BufferRegion) -> None:
 
 
 @in_tir("buffer_store")
-def buffer_store(buffer: Buffer, value: Any, indices: Any) -> None:
+def buffer_store(buffer: Buffer, value: Scalar, indices: Scalar | Sequence[Scalar]) -> None:
     """`buffer[indices] = value`."""
     _builder("T.buffer_store").store(buffer[indices], value)
 
@@ -273,7 +290,9 @@ def buffer_store(buffer: Buffer, value: Any, indices: Any) -> None:
 
 
 @in_tir("iter_var")
-def iter_var(v: Any, dom: Any, iter_type: str, thread_tag: str) -> IterVar:
+def iter_var(
+    v: Var | str, dom: Range | tuple[Scalar, Scalar] | None, iter_type: str, thread_tag: str
+) -> IterVar:
     """An axis, to attach an attribute to."""
     iter_type = "Opaque" if iter_type == "DimInfo" else iter_type
     if iter_type not in tir.ITERATION_KINDS:
@@ -287,17 +306,17 @@ def iter_var(v: Any, dom: Any, iter_type: str, thread_tag: str) -> IterVar:
 
 
 @in_tir("env_thread")
-def env_thread(thread_tag: str, dtype: Any = "int32") -> Var:
+def env_thread(thread_tag: str, dtype: DTypeLike = "int32") -> Var:
     """The index along `thread_tag`, such as "threadIdx.x", for `T.launch_thread` to define."""
     if not isinstance(thread_tag, str):
         raise IRError("argument-type", 'a thread\'s tag is a string, such as "threadIdx.x"')
-    parser, var = TirParser.current("T.env_thread"), Var(UNNAMED, dtype)
+    parser, var = TirParser.current("T.env_thread"), Var(UNNAMED, scalar_type(dtype))
     parser.thread_tags[var], parser.has_loose_variables = thread_tag, True
     return var
 
 
 @in_tir("launch_thread")
-def launch_thread(thread: Any, extent: Any) -> Var:
+def launch_thread(thread: Var | str, extent: Scalar) -> Var:
     """Run what follows on `extent` threads. `thread` is a tag or the result of `T.env_thread`."""
     parser, extent = TirParser.current("T.launch_thread"), integer(extent)
     if isinstance(thread, str):
@@ -311,11 +330,13 @@ def launch_thread(thread: Any, extent: Any) -> Var:
 
 
 @in_tir("attr")
-def attr(node_or_dict: Any, attr_key: str | None = None, value: Any = None) -> None:
+def attr(node_or_dict: object, attr_key: str | None = None, value: object = None) -> None:
     """Attach a fact to what follows: about a node, or several facts from a dict."""
-    is_dict = attr_key is None and isinstance(node_or_dict, dict)
-    subject = 0 if is_dict else attribute_map({"node": node_or_dict})["node"]
-    for key, item in node_or_dict.items() if is_dict else [(attr_key, value)]:
+    if attr_key is None and isinstance(node_or_dict, dict):
+        subject, facts = 0, [*node_or_dict.items()]
+    else:
+        subject, facts = attribute_map({"node": node_or_dict})["node"], [(attr_key, value)]
+    for key, item in facts:
         if not isinstance(key, str):
             raise IRError("bad-attribute", f"a key is a string, not {scalars.describe(key)}")
         _builder("T.attr").open(partial(tir.AttrStmt, subject, key, scalars.literal(item)))
@@ -333,13 +354,13 @@ in_tir("device_entry")(lambda: attr({"tirx.device_entry": True}))
 
 
 @in_tir("evaluate")
-def evaluate(value: Any) -> None:
+def evaluate(value: object) -> None:
     """Compute `value` for its effect."""
     _builder("T.evaluate").emit(tir.Evaluate(scalars.literal(value)))
 
 
 @in_tir("bind", "Bind")
-def bind(value: Any, type_annotation: Any = None, *, var: Var | None = None) -> Var:
+def bind(value: Scalar | str, type_annotation: object = None, *, var: Var | None = None) -> Var:
     """A variable that has `value` until the current body ends."""
     parser = TirParser.current("T.bind")
     if var is None:
@@ -352,19 +373,19 @@ def bind(value: Any, type_annotation: Any = None, *, var: Var | None = None) -> 
 
 
 @in_tir("Assert")
-def assert_that(condition: Any, message: Any, error_kind: str = "RuntimeError") -> None:
+def assert_that(condition: object, message: object, error_kind: str = "RuntimeError") -> None:
     """`assert condition, message`."""
     _builder("T.Assert").emit(assertion(condition, message, error_kind))
 
 
 @in_tir("While")
-def repeat_while(test: Any) -> None:
+def repeat_while(test: object) -> None:
     """`with T.While(test):` is `while test:`."""
     _builder("T.While").open(partial(tir.While, condition(test)))
 
 
 @in_tir("If")
-def branch(test: Any) -> None:
+def branch(test: object) -> None:
     """`with T.If(test):` holds `with T.Then():` and maybe `with T.Else():`."""
     parser, checked = TirParser.current("T.If"), condition(test)
 

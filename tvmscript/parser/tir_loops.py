@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from tvmscript.ir import scalars
 from tvmscript.ir.buffer import Range
-from tvmscript.ir.core import Var, attribute_map
+from tvmscript.ir.core import Scalar, Var, attribute_map
+from tvmscript.ir.dtype import DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.types import MAX_RANK
@@ -22,8 +24,8 @@ class Loop(NamedTuple):
     domains: list[Range]
     kind: ForKind = ForKind.SERIAL
     thread: str | None = None
-    annotations: dict[str, Any] | None = None
-    step: Any = None
+    annotations: Mapping[str, object] | None = None
+    step: Scalar | None = None
 
     def open(self, builder: Builder) -> list[Var]:
         made = []
@@ -33,22 +35,22 @@ class Loop(NamedTuple):
         return made
 
 
-def _domain(start: Any, stop: Any, dtype: Any = None) -> Range:
+def _domain(start: Scalar, stop: Scalar | None, dtype: DTypeLike | None = None) -> Range:
     bounds = [integer(bound) for bound in ((start,) if stop is None else (start, stop))]
     if dtype is not None:
         bounds = [scalars.cast(bound, dtype) for bound in bounds]
     return whole_range(bounds[0]) if stop is None else between(*scalars.matched(*bounds))
 
 
-def _loop_of(kind: ForKind) -> Any:
+def _loop_of(kind: ForKind) -> Callable[..., Loop]:
     def loop(
-        start: Any,
-        stop: Any = None,
+        start: Scalar,
+        stop: Scalar | None = None,
         *,
-        annotations: dict[str, Any] | None = None,
-        step: Any = None,
+        annotations: Mapping[str, object] | None = None,
+        step: Scalar | None = None,
         unroll: bool | int | None = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
     ) -> Loop:
         """From `start` up to `stop`, or from 0 up to `start`. `unroll` is a bool or a count."""
         if unroll is not None:
@@ -69,19 +71,24 @@ in_tir("unroll")(_loop_of(ForKind.UNROLLED))
 
 @in_tir("thread_binding")
 def thread_binding(
-    start: Any, stop: Any = None, thread: Any = None, *, annotations: Any = None, step: Any = None
+    start: Scalar,
+    stop: Scalar | str | None = None,
+    thread: str | None = None,
+    *,
+    annotations: Mapping[str, object] | None = None,
+    step: Scalar | None = None,
 ) -> Loop:
     """A loop whose iterations are the threads along `thread`, such as "threadIdx.x"."""
-    if thread is None:
+    if thread is None and isinstance(stop, str):
         stop, thread = None, stop
-    if not isinstance(thread, str):
+    if not isinstance(thread, str) or isinstance(stop, str):
         raise IRError("argument-type", 'T.thread_binding needs a thread, such as "threadIdx.x"')
     annotations = attribute_map(annotations)
     return Loop([_domain(start, stop)], ForKind.THREAD_BINDING, thread, annotations, step)
 
 
 @in_tir("grid")
-def grid(*extents: Any, dtype: Any = None) -> Loop:
+def grid(*extents: Scalar | tuple[Scalar, Scalar], dtype: DTypeLike | None = None) -> Loop:
     """Nested serial loops. Each is an extent, or a start and an extent."""
     if len(extents) > MAX_RANK:
         raise IRError("limit", f"a grid has at most {MAX_RANK:,} loops")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from tvmscript.ir import prim, scalars, tir
-from tvmscript.ir.buffer import BufferLoad
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.buffer import BufferLoad, Range
+from tvmscript.ir.core import Expr, Scalar, Var
 from tvmscript.parser.namespaces import BUILDER_ONLY, T, in_tir
 from tvmscript.parser.tir_forms import iter_var
 from tvmscript.tir import functions, lambdas
@@ -34,17 +34,24 @@ _OPERATORS = {
 _FUNCTIONS = "call_intrin ceildiv dp4a infinity isfinite isinf max_value min_value reinterpret"
 
 
-def _operator(kind: Any, a: Any, b: Any, dtype: Any = None) -> Expr:
+def _operator(kind: type[prim.BinaryOp], a: Scalar, b: Scalar, dtype: object = None) -> Expr:
     return scalars.binary(kind, a, b)
 
 
 def _reduce(
-    combiner: Any, src: Any, rdom: Any, condition: Any, value_index: int, init: Any = None
+    combiner: tir.CommReducer,
+    src: Sequence[Scalar],
+    rdom: Sequence[tir.IterVar],
+    condition: Scalar,
+    value_index: int,
+    init: Sequence[Scalar] | None = None,
 ) -> Expr:
     return tir.Reduce(combiner, src, rdom, condition, value_index, init or ())
 
 
-def _axis(dom: Any, var: Any, iter_type: int, thread_tag: str = "") -> tir.IterVar:
+def _axis(
+    dom: Range | tuple[Scalar, Scalar] | None, var: Var | str, iter_type: int, thread_tag: str = ""
+) -> tir.IterVar:
     return iter_var(var, dom, "DataPar", thread_tag).replace(iter_type=iter_type)
 
 
@@ -78,7 +85,12 @@ T._members |= {
 
 
 @in_tir("index_map")
-def index_map(mapping: Any, *, inverse_index_map: Any = None, index_dtype: str = "int64") -> Any:
+def index_map(
+    mapping: Callable[..., Scalar | Sequence[Scalar]],
+    *,
+    inverse_index_map: Callable[..., Scalar | Sequence[Scalar]] | tir.IndexMap | None = None,
+    index_dtype: str = "int64",
+) -> tir.IndexMap:
     """A function from indices to indices, from a lambda."""
     return lambdas.index_map(mapping, None, inverse_index_map, index_dtype=index_dtype)
 

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from functools import partial
 from operator import index
-from typing import Any
+from typing import Any, TypeAlias
 
 from tvmscript.ir import scalars
 from tvmscript.ir.buffer import Buffer, BufferType
-from tvmscript.ir.core import OPAQUE_POINTER, Expr, PointerType, PrimType, TupleType, Type, Var
-from tvmscript.ir.dtype import INT32, SMALL_FLOATS, DataType
+from tvmscript.ir.core import (
+    OPAQUE_POINTER,
+    Expr,
+    PointerType,
+    PrimType,
+    Scalar,
+    TupleType,
+    Type,
+    Var,
+)
+from tvmscript.ir.dtype import INT32, SMALL_FLOATS, DataType, DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import node
 from tvmscript.ir.prim import IntImm
@@ -17,8 +28,10 @@ from tvmscript.ir.traversal import substitute
 from tvmscript.ir.types import MAX_RANK
 from tvmscript.parser.functions import TypeConstructor, as_type
 from tvmscript.parser.namespaces import T, in_tir
-from tvmscript.parser.relax_names import dimension
+from tvmscript.parser.relax_names import Dimensions, DimLike, dimension
 from tvmscript.tir.access import integer
+
+ShapeLike: TypeAlias = Dimensions | DimLike
 
 
 class _Unnamed(str):
@@ -28,32 +41,41 @@ class _Unnamed(str):
 UNNAMED = _Unnamed("v")
 
 
-class ScalarType(TypeConstructor):
+class ScalarType(TypeConstructor[Expr]):
     """Such as `T.int32`. With a shape in brackets it is a local buffer."""
+
+    __iter__ = None  # Python would otherwise iterate by `__getitem__`, without end.
 
     def __init__(self, dtype: DataType) -> None:
         super().__init__(partial(_scalar, dtype), PrimType(dtype))
-        self.__doc__ = _scalar.__doc__
+        self._dtype, self.__doc__ = dtype, _scalar.__doc__
 
-    def __getitem__(self, shape: Any) -> BufferType:
-        return buffer_type(shape, self.bare, scope="local")
+    def __getitem__(self, shape: ShapeLike) -> BufferType:
+        return buffer_type(shape, self._dtype, scope="local")
 
 
-def _scalar(dtype: DataType, expr: Any = None, *, is_size_var: bool = False) -> Expr:
+def _scalar(
+    dtype: DataType, expr: Scalar | str | None = None, *, is_size_var: bool = False
+) -> Expr:
     """`expr` as a scalar of this dtype or, without one, a new variable."""
     if expr is None:
         return Var("", dtype, is_size=bool(is_size_var))
     if isinstance(expr, str):
-        expr = float(expr) if dtype.is_float else int(expr)
+        try:
+            expr = float(expr) if dtype.is_float else int(expr)
+        except ValueError:
+            raise IRError("argument-type", f"{expr!r:.40} is not a value of {dtype}") from None
     if not isinstance(expr, int | float):
         return scalars.cast(expr, dtype)
+    if type(expr) is float and not (dtype.is_float or math.isfinite(expr)):
+        raise IRError("argument-type", f"{expr} is not a value of {dtype}")
     return scalars.constant(expr if dtype.is_float else int(expr), dtype)
 
 
-class _ScalarTypes(dict[str, ScalarType]):
+class _ScalarTypes(dict[str, object]):
     """Any dtype is a member of `T`. Those that TVM has are listed."""
 
-    def get(self, name: str, default: Any = None) -> Any:  # type: ignore[override]
+    def get(self, name: str, default: object = None) -> object:
         name = _SHORT_NAMES.get(name, name)
         if not name.startswith(("int", "uint", "float", "bfloat", "bool", "void")):
             return default
@@ -73,7 +95,7 @@ T._shared = _ScalarTypes.fromkeys(
 )
 
 
-def _handle(dtype: Any = None, storage_scope: str = "global") -> Var:
+def _handle(dtype: DTypeLike | None = None, storage_scope: str = "global") -> Var:
     """A pointer to elements of `dtype`, or to anything."""
     if not isinstance(storage_scope, str):
         raise IRError("argument-type", "a scope is a string", argument="storage_scope")
@@ -95,7 +117,7 @@ class LetAnnotation:
     def __init__(self, ty: Type | None = None) -> None:
         self.ty = ty
 
-    def __getitem__(self, written: Any) -> LetAnnotation:
+    def __getitem__(self, written: object) -> LetAnnotation:
         return LetAnnotation(as_type(written))
 
 
@@ -108,19 +130,19 @@ class _Implicit(Var):
 
 
 def buffer_type(
-    shape: Any,
-    dtype: Any = "float32",
-    data: Any = None,
-    strides: Any = None,
-    elem_offset: Any = None,
-    byte_offset: Any = None,
+    shape: ShapeLike,
+    dtype: DTypeLike = "float32",
+    data: object = None,
+    strides: Sequence[DimLike] | None = None,
+    elem_offset: DimLike | None = None,
+    byte_offset: Scalar | None = None,
     scope: str = "global",
     align: int = 0,
     offset_factor: int = 0,
     layout: str | None = "default",
     *,
     buffer_type: str = "",
-    axis_separators: Any = None,
+    axis_separators: Sequence[int] | None = None,
 ) -> BufferType:
     """A buffer. A string in `shape` is an expression of int32 sizes; one in `strides` is a new
     variable. With an `offset_factor` and no offset, the offset is a new variable too."""
@@ -160,11 +182,11 @@ def buffer_type(
     return ty.at_offset(_size(elem_offset))
 
 
-def _size(written: Any) -> Expr:
+def _size(written: DimLike) -> Expr:
     return integer(written if type(written) is IntImm else dimension(written, INT32))
 
 
-def _stride(written: Any) -> Expr:
+def _stride(written: DimLike) -> Expr:
     if isinstance(written, str):
         return _Implicit(written, INT32)
     # TVM lets a match define any variable, and a dump of that must load.
@@ -181,7 +203,8 @@ def declared_buffer(name: str, ty: BufferType) -> Buffer:
 
 class _BufferConstructor:
     __doc__ = buffer_type.__doc__
-    __call__ = staticmethod(buffer_type)
+    __iter__ = None  # As for `ScalarType`.
+    __call__ = __wrapped__ = staticmethod(buffer_type)
 
     def __getitem__(self, key: Any) -> BufferType:
         """`T.Buffer[shape, dtype]`, or `T.Buffer[shape]`."""

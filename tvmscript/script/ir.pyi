@@ -2,7 +2,7 @@
 """Modules, and what Relax and TIR share."""
 
 import builtins as _b
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any as _Any
 
 from tvmscript.ir import Expr
@@ -27,11 +27,11 @@ def lookup_vdevice(kind: _b.str, index: _b.int = 0) -> _Any:
     """The module's `index`-th virtual device of a kind of target, or of any with "vdevice"."""
 def meta_var(value: _Any) -> _Any:
     """`name = I.meta_var(value)` binds nothing: the value is pasted wherever the name is used."""
-def module_attrs(attrs: _b.dict[_b.str, _Any], allow_overwrite: _b.bool = False) -> _Any:
+def module_attrs(attrs: Mapping[_b.str, _Any], allow_overwrite: _b.bool = False) -> _Any:
     """Give the module attributes."""
 def module_get_attr(attr_key: _b.str) -> _Any:
     """An attribute of the module, or None."""
-def module_global_infos(global_infos: _b.dict[_b.str, _Any]) -> _Any:
+def module_global_infos(global_infos: _Any) -> _Any:
     """Declare lists of virtual devices or meshes, by name."""
 def module_set_attr(attr_key: _b.str, attr_value: _Any, allow_overwrite: _b.bool = False) -> _Any:
     """Give the module one attribute."""

@@ -2,7 +2,7 @@
 """Relax: computations on whole tensors."""
 
 import builtins as _b
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any as _Any
 
 from tvmscript.ir import Expr
@@ -124,7 +124,7 @@ def call_tir_inplace(gvar: Expr, args: _Any, inplace_indices: _b.int | Sequence[
 
     Nothing may read such an argument afterwards.
     """
-def call_tir_with_grad(gvar: Expr, args: _Any, out_ty: _Any, te_grad_name: _b.str, te_grad_kwargs: _Any = None, tir_vars: _Any = None) -> Expr:
+def call_tir_with_grad(gvar: Expr, args: _Any, out_ty: _Any, te_grad_name: _b.str, te_grad_kwargs: Mapping[_b.str, _Any] | None = None, tir_vars: _Any = None) -> Expr:
     """As `call_tir`, naming the function that gives the gradient."""
 class ccl:
     @staticmethod
@@ -260,7 +260,7 @@ def full(shape: Expr | _b.int | Sequence[Expr | _b.int], fill_value: Expr, dtype
     """A tensor of `fill_value`, by default in its dtype."""
 def full_like(x: Expr, fill_value: Expr, dtype: _b.str | None = None) -> Expr:
     """A tensor of `fill_value` with the shape of `x` and, by default, its dtype."""
-def func_attr(attrs: _b.dict[_b.str, _Any]) -> _Any:
+def func_attr(attrs: Mapping[_b.str, _Any]) -> _Any:
     """Give the function attributes."""
 def function(definition: _Any = None, *, private: _Any = False, check_well_formed: _Any = None, name: _Any = None, dialect: _Any = None, pure: _Any = True) -> _Any:
     """Read the definition below as TVMScript. It becomes IR, and Python does not run it."""

@@ -2,7 +2,7 @@
 """TIR: computations on single elements."""
 
 import builtins as _b
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any as _Any
 
 from tvmscript.ir import Expr
@@ -35,13 +35,13 @@ class Buffer(_Any):
     """A buffer. A string in `shape` is an expression of int32 sizes; one in `strides` is a new
     variable. With an `offset_factor` and no offset, the offset is a new variable too.
     """
-    def __new__(cls, shape: _Any, dtype: _Any = "float32", data: _Any = None, strides: _Any = None, elem_offset: _Any = None, byte_offset: _Any = None, scope: _b.str = "global", align: _b.int = 0, offset_factor: _b.int = 0, layout: _b.str | None = "default", *, buffer_type: _b.str = "", axis_separators: _Any = None) -> _Any:
+    def __new__(cls, shape: _Any, dtype: _Any = "float32", data: _Any = None, strides: _Any = None, elem_offset: _Any = None, byte_offset: _Any = None, scope: _b.str = "global", align: _b.int = 0, offset_factor: _b.int = 0, layout: _b.str | None = "default", *, buffer_type: _b.str = "", axis_separators: Sequence[_b.int] | None = None) -> _Any:
         """A buffer. A string in `shape` is an expression of int32 sizes; one in `strides` is a new
         variable. With an `offset_factor` and no offset, the offset is a new variable too.
         """
 def BufferLoad(buffer: _Any, indices: _Any) -> _Any:
     """A scalar expression other than a variable. `is_prim` also takes in variables."""
-def Call(op: _b.str | Expr, args: _Any, attrs: _Any = None, ty_args: _Any = None, ret_ty: _Any = "void") -> Expr:
+def Call(op: _b.str | Expr, args: _Any, attrs: Mapping[_b.str, _Any] | None = None, ty_args: _Any = None, ret_ty: _Any = "void") -> Expr:
     """A call of any intrinsic or PrimFunc, taken as it is written."""
 def Cast(ty: _Any, value: _Any, span: _Any = None) -> _Any:
     """`value` converted to another dtype."""
@@ -134,17 +134,17 @@ def acosh(x: _Any) -> Expr:
 def add_to_parent(stmt: _Any) -> _Any: ...
 def address_of(obj: _Any) -> Expr:
     """A call of TIR's intrinsic `address_of`."""
-def alloc_buffer(*args: _Any, annotations: _Any = None, **keywords: _Any) -> _Any:
+def alloc_buffer(*args: _Any, annotations: Mapping[_b.str, _Any] | None = None, **keywords: _Any) -> _Any:
     """Memory that lasts until the current body ends. The arguments are those of `T.Buffer`."""
-def alloc_local(*args: _Any, annotations: _Any = None, **keywords: _Any) -> _Any:
+def alloc_local(*args: _Any, annotations: Mapping[_b.str, _Any] | None = None, **keywords: _Any) -> _Any:
     """Memory that lasts until the current body ends. The arguments are those of `T.Buffer`."""
 def alloc_scalar(dtype: _Any = "float32", scope: _b.str = "global") -> Expr:
     """A mutable scalar."""
-def alloc_shared(*args: _Any, annotations: _Any = None, **keywords: _Any) -> _Any:
+def alloc_shared(*args: _Any, annotations: Mapping[_b.str, _Any] | None = None, **keywords: _Any) -> _Any:
     """Memory that lasts until the current body ends. The arguments are those of `T.Buffer`."""
-def allocate(extents: _Any, dtype: _Any, scope: _b.str = "global", condition: _Any = None, annotations: _Any = None) -> _Any:
+def allocate(extents: _Any, dtype: _Any, scope: _b.str = "global", condition: _Any = None, annotations: Mapping[_b.str, _Any] | None = None) -> _Any:
     """Memory, whose name stands for its address. It is there whatever the `condition`."""
-def allocate_const(data: _Any, dtype: _Any, extents: _Any, annotations: _Any = None) -> _Any:
+def allocate_const(data: Sequence[_b.float], dtype: _Any, extents: _Any, annotations: Mapping[_b.str, _Any] | None = None) -> _Any:
     """As `T.allocate`, filled with the numbers in `data`."""
 def anylist_getitem(list_handle: _Any, index: _Any) -> Expr:
     """A call of TIR's intrinsic `anylist_getitem`, which gives handle."""
@@ -204,7 +204,7 @@ def bitwise_xor(a: _Any, b: _Any, dtype: _Any = None) -> Expr:
     """The bits set in one only."""
 def block(name: _b.str = "", no_realize: _b.bool = False) -> _Any:
     """`with T.sblock(name):` is a block. Its axes, regions and buffers come first."""
-def block_attr(attrs: _b.dict[_b.str, _Any]) -> _Any:
+def block_attr(attrs: Mapping[_b.str, _Any]) -> _Any:
     """Annotate the block."""
 bool = _Scalar
 boolean = _Scalar
@@ -216,7 +216,7 @@ class buffer(_Any):
     """A buffer. A string in `shape` is an expression of int32 sizes; one in `strides` is a new
     variable. With an `offset_factor` and no offset, the offset is a new variable too.
     """
-    def __new__(cls, shape: _Any, dtype: _Any = "float32", data: _Any = None, strides: _Any = None, elem_offset: _Any = None, byte_offset: _Any = None, scope: _b.str = "global", align: _b.int = 0, offset_factor: _b.int = 0, layout: _b.str | None = "default", *, buffer_type: _b.str = "", axis_separators: _Any = None) -> _Any:
+    def __new__(cls, shape: _Any, dtype: _Any = "float32", data: _Any = None, strides: _Any = None, elem_offset: _Any = None, byte_offset: _Any = None, scope: _b.str = "global", align: _b.int = 0, offset_factor: _b.int = 0, layout: _b.str | None = "default", *, buffer_type: _b.str = "", axis_separators: Sequence[_b.int] | None = None) -> _Any:
         """A buffer. A string in `shape` is an expression of int32 sizes; one in `strides` is a new
         variable. With an `offset_factor` and no offset, the offset is a new variable too.
         """
@@ -224,7 +224,7 @@ class buffer_decl(_Any):
     """A buffer. A string in `shape` is an expression of int32 sizes; one in `strides` is a new
     variable. With an `offset_factor` and no offset, the offset is a new variable too.
     """
-    def __new__(cls, shape: _Any, dtype: _Any = "float32", data: _Any = None, strides: _Any = None, elem_offset: _Any = None, byte_offset: _Any = None, scope: _b.str = "global", align: _b.int = 0, offset_factor: _b.int = 0, layout: _b.str | None = "default", *, buffer_type: _b.str = "", axis_separators: _Any = None) -> _Any:
+    def __new__(cls, shape: _Any, dtype: _Any = "float32", data: _Any = None, strides: _Any = None, elem_offset: _Any = None, byte_offset: _Any = None, scope: _b.str = "global", align: _b.int = 0, offset_factor: _b.int = 0, layout: _b.str | None = "default", *, buffer_type: _b.str = "", axis_separators: Sequence[_b.int] | None = None) -> _Any:
         """A buffer. A string in `shape` is an expression of int32 sizes; one in `strides` is a new
         variable. With an `offset_factor` and no offset, the offset is a new variable too.
         """
@@ -240,7 +240,7 @@ def call_extern(dtype: _Any, func_name: _Any, *args: _Any) -> Expr:
     """A call of TIR's intrinsic `call_extern`."""
 def call_ffi_kernel(*args: _Any, launch_params: _Any, ret_ty: _Any = "int32") -> Expr:
     """A call of TIR's intrinsic `call_ffi_kernel`."""
-def call_intrin(dtype: _Any, func_name: _b.str, *args: _Any, attrs: _Any = None) -> Expr:
+def call_intrin(dtype: _Any, func_name: _b.str, *args: _Any, attrs: Mapping[_b.str, _Any] | None = None) -> Expr:
     """A call of the intrinsic `func_name`, which gives `dtype`."""
 def call_llvm_intrin(dtype: _Any, name: _Any, *args: _Any) -> Expr:
     """A call of TIR's intrinsic `call_llvm_intrin`."""
@@ -278,9 +278,9 @@ def cos(x: _Any) -> Expr:
     """A call of TIR's intrinsic `cos`."""
 def cosh(x: _Any) -> Expr:
     """A call of TIR's intrinsic `cosh`."""
-def decl_buffer(shape: _Any, dtype: _Any = "float32", data: _Any = None, *args: _Any, **keywords: _Any) -> _Any:
+def decl_buffer(shape: _Any, dtype: _Any = "float32", data: Expr | None = None, *args: _Any, **keywords: _Any) -> _Any:
     """A view of the memory at `data`, in its scope. Without `data`, new memory."""
-def decl_scalar(dtype: _Any, data: _Any, scope: _b.str, *offsets: _Any, **keywords: _Any) -> Expr:
+def decl_scalar(dtype: _Any, data: Expr, scope: _b.str, *offsets: _Any, **keywords: _Any) -> Expr:
     """A mutable scalar in the memory at `data`."""
 def device_entry() -> _Any: ...
 def dp4a(*args: _Any, **keywords: _Any) -> Expr:
@@ -428,7 +428,7 @@ def fma(x: _Any, y: _Any, z: _Any) -> Expr:
     """A call of TIR's intrinsic `fma`."""
 def fmod(x: _Any, y: _Any) -> Expr:
     """A call of TIR's intrinsic `fmod`."""
-def func_attr(attrs: _b.dict[_b.str, _Any]) -> _Any:
+def func_attr(attrs: Mapping[_b.str, _Any]) -> _Any:
     """Give the function attributes."""
 def func_ret(ret_type: _Any) -> _Any:
     """State the type that the function returns."""
@@ -542,7 +542,7 @@ def nearbyint(x: _Any) -> Expr:
     """A call of TIR's intrinsic `nearbyint`."""
 def nextafter(x1: _Any, x2: _Any) -> Expr:
     """A call of TIR's intrinsic `nextafter`."""
-def parallel(start: _Any, stop: _Any = None, *, annotations: _b.dict[_b.str, _Any] | None = None, step: _Any = None, unroll: _b.bool | _b.int | None = None, dtype: _Any = None) -> _Any:
+def parallel(start: _Any, stop: _Any = None, *, annotations: Mapping[_b.str, _Any] | None = None, step: _Any = None, unroll: _b.bool | _b.int | None = None, dtype: _Any = None) -> _Any:
     """From `start` up to `stop`, or from 0 up to `start`. `unroll` is a bool or a count."""
 def popcount(x: _Any) -> Expr:
     """A call of TIR's intrinsic `popcount`."""
@@ -575,11 +575,11 @@ def sblock(name: _b.str = "", no_realize: _b.bool = False) -> _Any:
     """`with T.sblock(name):` is a block. Its axes, regions and buffers come first."""
 def sblock_alloc_buffer(*args: _Any, **keywords: _Any) -> _Any:
     """A buffer that the enclosing block owns. The arguments are those of `T.Buffer`."""
-def sblock_attr(attrs: _b.dict[_b.str, _Any]) -> _Any:
+def sblock_attr(attrs: Mapping[_b.str, _Any]) -> _Any:
     """Annotate the block."""
 def selector(var: _Any, pred: _Any) -> Expr:
     """A call of TIR's intrinsic `selector`."""
-def serial(start: _Any, stop: _Any = None, *, annotations: _b.dict[_b.str, _Any] | None = None, step: _Any = None, unroll: _b.bool | _b.int | None = None, dtype: _Any = None) -> _Any:
+def serial(start: _Any, stop: _Any = None, *, annotations: Mapping[_b.str, _Any] | None = None, step: _Any = None, unroll: _b.bool | _b.int | None = None, dtype: _Any = None) -> _Any:
     """From `start` up to `stop`, or from 0 up to `start`. `unroll` is a bool or a count."""
 def shared_scalar(dtype: _Any = "float32", *, scope: _b.str = "shared") -> Expr:
     """A mutable scalar."""
@@ -593,13 +593,13 @@ def sin(x: _Any) -> Expr:
     """A call of TIR's intrinsic `sin`."""
 def sinh(x: _Any) -> Expr:
     """A call of TIR's intrinsic `sinh`."""
-def smem(*args: _Any, annotations: _Any = None, **keywords: _Any) -> _Any:
+def smem(*args: _Any, annotations: Mapping[_b.str, _Any] | None = None, **keywords: _Any) -> _Any:
     """Memory that lasts until the current body ends. The arguments are those of `T.Buffer`."""
 def sqrt(x: _Any) -> Expr:
     """A call of TIR's intrinsic `sqrt`."""
 def start_profile_intrinsic(id: _Any) -> Expr:
     """A call of TIR's intrinsic `start_profile_intrinsic`, which gives void."""
-def static_assert(x: _Any, message: _b.str = "") -> _Any:
+def static_assert(x: _b.bool | _b.int | Expr, message: _b.str = "") -> _Any:
     """Refuse the function unless `x`, which is known while it is read, holds."""
 def tan(x: _Any) -> Expr:
     """A call of TIR's intrinsic `tan`."""
@@ -609,11 +609,11 @@ def target(target_config: _Any, host: _Any = None) -> _Any:
     """A target, from its name, its tag or a dict of its "kind" and options."""
 def tensormap_encode_tiled(*args: _Any, descriptor_dtype: _Any, rank: _Any, interleave: _Any = 0, swizzle: _Any = 0, l2_promotion: _Any = 0, oob_fill: _Any = 0, force_cu_dtype: _Any = -1) -> Expr:
     """A call of TIR's intrinsic `tensormap_encode_tiled`, which gives int32."""
-def thread_binding(start: _Any, stop: _Any = None, thread: _Any = None, *, annotations: _Any = None, step: _Any = None) -> _Any:
+def thread_binding(start: _Any, stop: _Any = None, thread: _b.str | None = None, *, annotations: Mapping[_b.str, _Any] | None = None, step: _Any = None) -> _Any:
     """A loop whose iterations are the threads along `thread`, such as "threadIdx.x"."""
 def thread_return() -> Expr:
     """A call of TIR's intrinsic `thread_return`, which gives void."""
-def tmem(*args: _Any, annotations: _Any = None, **keywords: _Any) -> _Any:
+def tmem(*args: _Any, annotations: Mapping[_b.str, _Any] | None = None, **keywords: _Any) -> _Any:
     """Memory that lasts until the current body ends. The arguments are those of `T.Buffer`."""
 def trunc(x: _Any) -> Expr:
     """A call of TIR's intrinsic `trunc`."""
@@ -711,14 +711,14 @@ uint8x64 = _Scalar
 uint8x8 = _Scalar
 def undef() -> Expr:
     """A call of TIR's intrinsic `undef`, which gives int32."""
-def unroll(start: _Any, stop: _Any = None, *, annotations: _b.dict[_b.str, _Any] | None = None, step: _Any = None, unroll: _b.bool | _b.int | None = None, dtype: _Any = None) -> _Any:
+def unroll(start: _Any, stop: _Any = None, *, annotations: Mapping[_b.str, _Any] | None = None, step: _Any = None, unroll: _b.bool | _b.int | None = None, dtype: _Any = None) -> _Any:
     """From `start` up to `stop`, or from 0 up to `start`. `unroll` is a bool or a count."""
 def var(dtype: _Any, name: _Any = "") -> _Any: ...
 def vectorcombine(dtype: _Any, vec1: _Any, vec2: _Any) -> Expr:
     """A call of TIR's intrinsic `vectorcombine`."""
 def vectorhigh(dtype: _Any, vec: _Any) -> Expr:
     """A call of TIR's intrinsic `vectorhigh`."""
-def vectorized(start: _Any, stop: _Any = None, *, annotations: _b.dict[_b.str, _Any] | None = None, step: _Any = None, unroll: _b.bool | _b.int | None = None, dtype: _Any = None) -> _Any:
+def vectorized(start: _Any, stop: _Any = None, *, annotations: Mapping[_b.str, _Any] | None = None, step: _Any = None, unroll: _b.bool | _b.int | None = None, dtype: _Any = None) -> _Any:
     """From `start` up to `stop`, or from 0 up to `start`. `unroll` is a bool or a count."""
 def vectorlow(dtype: _Any, vec: _Any) -> Expr:
     """A call of TIR's intrinsic `vectorlow`."""

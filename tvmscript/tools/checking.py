@@ -5,19 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 
 from tvmscript.dumps.dump_file import DumpFile
 from tvmscript.grammar import syntax
 from tvmscript.grammar.repair import RepairingReader
-from tvmscript.grammar.syntax import Syntax
 from tvmscript.grammar.tokens import CODE
-from tvmscript.ir.errors import Diagnostic, ScriptError, Span
+from tvmscript.ir.errors import Diagnostic, Span
 from tvmscript.ir.traversal import collector_paused
 from tvmscript.parser.evaluator import Reading
 from tvmscript.parser.recovery import GiveUp, Recovery
 from tvmscript.parser.sandbox import Location
-from tvmscript.parser.scope import Deferred
 from tvmscript.tools.documents import Document
 
 _DECORATOR = re.compile(r"@[\w.]+\.(?:ir_module|function|prim_func)\b")
@@ -30,7 +27,9 @@ def check(document: Document, name: str | None = None) -> list[Diagnostic]:
     recovery = reading.recovery = Recovery(reader)
     found: list[Diagnostic] = []
     with collector_paused(), suppress(GiveUp), recovery.reporting():
-        file = _RecoveringFile(reading, document, recovery)
+        file = DumpFile(
+            reading, {"__file__": Location(document.path, verifies=True)}, document.dialect
+        )
         chosen = file.keys(name)
         read = [*(file.written[key] for key in chosen), *file.superseded]
         found += [d for d in reader.mistakes for n in read if n.start <= d.span.start <= n.end]
@@ -45,30 +44,7 @@ def check(document: Document, name: str | None = None) -> list[Diagnostic]:
     return sorted(dict.fromkeys(found), key=lambda each: each.span.start)
 
 
-class _RecoveringFile(DumpFile):
-    """Records a failing top-level statement and continues. All weights are verified at once."""
-
-    def __init__(self, reading: Reading, document: Document, recovery: Recovery) -> None:
-        self._recovery = recovery
-        self.failed: list[Syntax] = []
-        super().__init__(reading, {"__file__": Location(document.path, True)}, document.dialect)
-
-    def _take(self, statement: Syntax) -> None:
-        try:
-            super()._take(statement)
-        except ScriptError as error:
-            self._recovery.report(error)
-            self.failed.append(statement)
-            code = self.reading.reader.source.text[statement.start : statement.end]
-            for name in re.findall(r"(?m)^(?:def|class) +(\w+)", code):
-                self._bind(name, Deferred(partial(_raise, error)))
-
-
-def _raise(error: ScriptError) -> None:
-    raise error
-
-
-def _nested_definitions(file: _RecoveringFile, severity: str) -> Iterator[Diagnostic]:
+def _nested_definitions(file: DumpFile, severity: str) -> Iterator[Diagnostic]:
     """Definitions inside Python's own functions, classes and branches."""
     reader = file.reading.reader
     ours = {id(node) for node in (*file.written.values(), *file.superseded, *file.failed)}

@@ -144,7 +144,7 @@ class _Formatter:
     def _imports(self, code: str) -> list[_Edit]:
         """A file that Python can import must stay so, though it now uses another namespace."""
         kinds, text = (syntax.Import, syntax.ImportFrom), self.document.source.text
-        imports = [node for node in self.file.statements if type(node) in kinds]
+        imports = [node for node in self.file.statements if isinstance(node, kinds)]
         first = min(node.start for node in self.file.written.values())
         ours = [(n, _PACKAGE.match(text, n.start)) for n in reversed(imports) if n.start < first]
         node, package = next(((node, found[1]) for node, found in ours if found), (None, None))

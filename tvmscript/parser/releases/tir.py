@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from tvmscript.grammar import syntax
-from tvmscript.grammar.syntax import Syntax
+from tvmscript.grammar.syntax import Expression
 from tvmscript.grammar.tokens import CODE
 from tvmscript.ir import dtype, scalars, tir
-from tvmscript.ir.buffer import Buffer, BufferLoad
-from tvmscript.ir.core import Expr, PointerType, PrimType, StringImm, TwoNames, Var
-from tvmscript.ir.errors import ScriptError
+from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion
+from tvmscript.ir.core import Expr, PointerType, PrimType, Scalar, StringImm, TwoNames, Type, Var
+from tvmscript.ir.dtype import DTypeLike
+from tvmscript.ir.errors import ScriptError, Span
+from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import settle
 from tvmscript.ir.prim import IntImm, intrinsic_name
 from tvmscript.ir.traversal import variables
 from tvmscript.parser import tir_forms as forms
+from tvmscript.parser.dating import discarded
 from tvmscript.parser.definitions import function_decorator
-from tvmscript.parser.functions import is_declaration
+from tvmscript.parser.evaluator import Reading
+from tvmscript.parser.functions import Options, declared_type
 from tvmscript.parser.namespaces import T, in_tir
-from tvmscript.parser.releases.dating import discarded
 from tvmscript.parser.releases.relax import TIES
-from tvmscript.parser.scope import Deferred
+from tvmscript.parser.scope import Deferred, Scope
 from tvmscript.parser.tir import TirParser
-from tvmscript.parser.tir_types import UNNAMED, LetAnnotation, ScalarType
+from tvmscript.parser.tir_types import UNNAMED, ScalarType, ShapeLike
 from tvmscript.tir.intrinsics import INTRINSICS
 
 _BUFFER, _ROUND = T.Buffer, T.round
@@ -45,7 +49,11 @@ in_tir("SizeVar")(lambda name, dtype: Var(name, dtype, is_size=True))
 
 @in_tir("allocate")
 def allocate(
-    extents: Any, dtype: Any, scope: str = "global", condition: Any = None, annotations: Any = None
+    extents: ShapeLike,
+    dtype: DTypeLike,
+    scope: str = "global",
+    condition: object = None,
+    annotations: Mapping[str, object] | None = None,
 ) -> Buffer:
     """Memory, whose name stands for its address. It is there whatever the `condition`."""
     buffer = forms.alloc_buffer(extents, dtype, scope=scope, annotations=annotations)
@@ -54,7 +62,12 @@ def allocate(
 
 
 @in_tir("allocate_const")
-def allocate_const(data: list[Any], dtype: Any, extents: Any, annotations: Any = None) -> Buffer:
+def allocate_const(
+    data: Sequence[float],
+    dtype: DTypeLike,
+    extents: object,
+    annotations: Mapping[str, object] | None = None,
+) -> Buffer:
     """As `T.allocate`, filled with the numbers in `data`."""
     buffer = allocate([len(data)], dtype, annotations=annotations)
     for index, number in enumerate(data):
@@ -62,7 +75,7 @@ def allocate_const(data: list[Any], dtype: Any, extents: Any, annotations: Any =
     return buffer
 
 
-def _renamed_keys(value: Any) -> Any:
+def _renamed_keys(value: object) -> object:
     """Attributes with the keys, and the truth values, that they have from 0.24 on."""
     if not isinstance(value, dict):
         return value
@@ -76,19 +89,26 @@ def _renamed_keys(value: Any) -> Any:
 
 
 class DatedTirParser(TirParser):
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
+    def __init__(
+        self,
+        reading: Reading,
+        scope: Scope,
+        node: syntax.FunctionDef,
+        module: IRModule,
+        options: Options,
+    ) -> None:
+        super().__init__(reading, scope, node, module, options)
         self.release = self.reading.age.latest
         self.addressed: set[Buffer] = set()  # What `T.allocate` made.
         self._can_assign = self.release > 24 or self.reading.age.is_ours
         self._statement_end = 0
-        self._loops: list[Syntax] = []  # The open ones.
+        self._loops: list[syntax.For | syntax.While] = []  # The open ones.
         # The variables that later releases would let change, with the loops open around each.
         self._assigned: dict[Var, int] = {}
-        if self.release <= 24:
-            self.options.setdefault("s_tir", True)
+        if self.release <= 24 and self.is_s_tir is None:
+            self.is_s_tir = True
 
-    def call(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+    def call(self, callee: object, args: list[object], keywords: dict[str, object]) -> object:
         if callee is _BUFFER and keywords.get("data") is not None:
             # Up to 0.23 a view needed no declaration.
             callee = forms.decl_buffer if self.reading.age.earliest <= 23 else callee
@@ -102,7 +122,7 @@ class DatedTirParser(TirParser):
             callee = self._earlier(callee, args, keywords)
         return super().call(callee, args, keywords)
 
-    def _earlier(self, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+    def _earlier(self, callee: object, args: list[object], keywords: dict[str, object]) -> object:
         """What to call in place of `callee`. The arguments are changed in place."""
         if self.release <= 23:
             args[:] = map(_renamed_keys, args)
@@ -128,24 +148,20 @@ class DatedTirParser(TirParser):
         has_addresses = any(type(var.ty) is PointerType for var in self._declarations)
         return function if is_trusted and has_addresses else super()._checked(function)
 
-    def attribute(self, value: Any, name: str) -> Any:
+    def attribute(self, value: object, name: str) -> object:
         method = super().attribute(value, name)
-        is_vector_access = type(value) is Buffer and name in ("vload", "vstore")
-        return partial(_predicated, value, name, method) if is_vector_access else method
+        if type(value) is Buffer and name in ("vload", "vstore"):
+            return partial(_predicated, value, name, method)
+        return method
 
-    def _introduce(self, target: Syntax, value: Any) -> None:
+    def _introduce(self, target: Expression, value: object) -> None:
         super()._introduce(target, value)
         if self.addressed and type(value) is Buffer and value in self.addressed:
-            self._let(target.name, value.data)
-
-    def _declare_variable(self, target: Syntax, value: Any) -> None:
-        super()._declare_variable(target, value)
-        if getattr(value, "is_size", False):
-            settle(self.scope[target.name], is_size=True)
+            self._let(syntax.name_of(target), value.data)
 
     # Up to 0.24, assigning to a name makes a new variable, which never changes.
 
-    def _place(self, target: Syntax) -> Any:
+    def _place(self, target: Expression) -> BufferLoad | BufferRegion | None:
         if type(target) is not syntax.Name:
             return super()._place(target)
         place = super()._place(target) if self._can_assign else None
@@ -157,27 +173,28 @@ class DatedTirParser(TirParser):
     def _is_from_this_body(self, name: str) -> bool:
         return any(name == each.name for each in self._shadowed[self._body_start :])
 
-    def new_variable(self, target: Syntax, value: Expr) -> None:
-        if self._can_assign:
+    def new_variable(self, target: Expression, value: Expr) -> None:
+        if self._can_assign or type(target) is not syntax.Name:
             return super().new_variable(target, value)
-        name = getattr(target, "name", "")
-        outer: Any = self.scope.get(name)
+        name = target.name
+        outer = self.scope.get(name)
         is_memory = super()._place(target) is not None
-        is_outer = type(outer) is Var and outer in self._assigned
-        is_outer = is_outer and not self._is_from_this_body(name)
+        outer_loops = self._assigned.get(outer) if type(outer) is Var else None
+        if self._is_from_this_body(name):
+            outer_loops = None
         var = self.builder.bind(name, value)
         self._introduce(target, var)
         if type(value.ty) is PrimType:
             self._assigned[var] = len(self._loops)
         if self.reading.age.is_named:
             return None
-        if is_memory or (is_outer and self._is_read_again(target, self._assigned[outer])):
-            self._discarded(target, outer)
-        elif is_outer:  # It does no harm unless the name is used after this body.
-            later = Deferred(partial(self._discarded, target, outer))
+        if is_memory or (outer_loops is not None and self._is_read_again(target, outer_loops)):
+            _discarded(self.reading, target, outer)
+        elif outer_loops is not None:  # It does no harm unless the name is used after this body.
+            later = Deferred(partial(_discarded, self.reading, target, outer))
             self._shadowed[-1] = self._shadowed[-1]._replace(meaning=later)
 
-    def _is_read_again(self, target: Syntax, outer_loops: int) -> bool:
+    def _is_read_again(self, target: syntax.Name, outer_loops: int) -> bool:
         """Whether a later iteration would read the value that `target` is given."""
         if len(self._loops) <= outer_loops:
             return False
@@ -186,61 +203,58 @@ class DatedTirParser(TirParser):
         found = mentions.finditer(reader.source.text, start, self._statement_end)
         return any(reader.place_of(each.start()) == CODE for each in found)
 
-    def _discarded(self, target: Syntax, outer: Any) -> Any:
-        """Refuse the assignment to `target`. In an old dump, warn and go on with `outer`."""
-        span, age = self.span(target), self.reading.age
-        error = discarded(age, target.name, span)
-        # The printers' line `# from tvm.script import tir` is as good as naming the release.
-        if not (self.reading.is_dump and _OLD_IMPORT in self.reading.reader.source.text):
-            raise ScriptError([error])
-        self.reading.doubts[span] = error._replace(severity="warning")
-        return outer
-
-    def _assign(self, statement: Syntax) -> None:
+    def _assign(self, statement: syntax.Assign) -> None:
         self._statement_end = statement.end
         super()._assign(statement)
 
-    def _loop(self, statement: Syntax) -> None:
+    def _loop(self, statement: syntax.For | syntax.While) -> None:
         self._loops.append(statement)
         try:
             TirParser.statement_rules[type(statement)](self, statement)
         finally:
             self._loops.pop()
 
-    def _annotated(self, statement: Syntax) -> None:
-        start, end, target, annotation, written = statement
-        if self.reading.age.earliest > 25 or written is None:
-            return self._annotated_assign(statement)
-        stated, value = self.evaluate(annotation), self.evaluate(written)
-        ty = stated.ty if type(stated) is LetAnnotation else self.type_of(annotation, stated)
+    def _bind_typed(
+        self, statement: syntax.AnnotatedAssign, ty: Type | None, is_let: bool, value: object
+    ) -> None:
+        if self.reading.age.earliest > 25 or statement.value is None:
+            return super()._bind_typed(statement, ty, is_let, value)
         is_nameless = isinstance(value, Var) and (value.name is UNNAMED or not value.name)
-        is_let = type(stated) is LetAnnotation
         if type(ty) is PrimType and not (self._can_assign or is_let or is_nameless):
-            self._statement_end = end
-            return self.new_variable(target, scalars.converted(value, ty))
+            self._statement_end = statement.end
+            return self.new_variable(
+                statement.target, scalars.converted(scalars.literal(value), ty)
+            )
         found = getattr(value, "ty", None)
-        if type(ty) is type(found) is PointerType and ty != found and not is_declaration(value):
+        if type(ty) is type(found) is PointerType and ty != found and not declared_type(value):
             value = INTRINSICS["reinterpret"](ty, value)  # Every address was a mere handle.
-        parts = (syntax.Literal(start, end, part) for part in (stated, value))
-        self._annotated_assign(syntax.AnnotatedAssign(start, end, target, *parts))
+        super()._bind_typed(statement, ty, is_let, value)
 
-    def _augmented(self, statement: Syntax) -> None:
-        start, end, target, operator, value = statement
-        if self._can_assign or type(target) is not syntax.Name:
+    def _augmented(self, statement: syntax.AugmentedAssign) -> None:
+        if self._can_assign or type(statement.target) is not syntax.Name:
             return self._augmented_assign(statement)
-        total = syntax.Binary(start, end, target, operator, value)
-        self._assign(syntax.Assign(start, end, target, total))
+        self._assign(statement.expanded())
 
     statement_rules = TirParser.statement_rules | {
         syntax.Assign: _assign,
         syntax.For: _loop,
         syntax.While: _loop,
-        syntax.AnnotatedAssign: _annotated,
         syntax.AugmentedAssign: _augmented,
     }
 
 
-def _round_away(x: Any, dtype: Any = None) -> Expr:
+def _discarded(reading: Reading, target: syntax.Name, outer: object) -> object:
+    """Refuse the assignment to `target`. In an old dump, warn and go on with `outer`."""
+    source = reading.reader.source
+    error = discarded(reading.age, target.name, Span(source, target.start, target.end))
+    # The printers' line `# from tvm.script import tir` is as good as naming the release.
+    if not (reading.is_dump and _OLD_IMPORT in source.text):
+        raise ScriptError([error])
+    reading.doubts[error.span] = error._replace(severity="warning")
+    return outer
+
+
+def _round_away(x: Scalar, dtype: object = None) -> Expr:
     """`T.round` as it was up to 0.23, which takes a tie away from zero."""
     x = scalars.scalar(x)
     if not x.dtype.is_float:
@@ -251,14 +265,14 @@ def _round_away(x: Any, dtype: Any = None) -> Expr:
     return scalars.select(is_tie, x + fraction, nearest)
 
 
-def _is_null_scope(key: Any, value: Any) -> bool:
+def _is_null_scope(key: object, value: object) -> bool:
     """Up to 0.25 this attribute's value, which means nothing, is a null address."""
     return isinstance(key, str) and key == "reduce_scope" and intrinsic_name(value) == "reinterpret"
 
 
 def _predicated(
-    buffer: Buffer, name: str, method: Any, *args: Any, predicate: Any = None, **keywords: Any
-) -> Any:
+    buffer: Buffer, name: str, method: Any, *args: Any, predicate: object = None, **keywords: Any
+) -> object:
     """Up to 0.26, a load or a store of some lanes is an ordinary one with a `predicate`."""
     if predicate is None:
         return method(*args, **keywords)

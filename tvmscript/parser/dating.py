@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.reader import Reader
-from tvmscript.grammar.syntax import Syntax
+from tvmscript.grammar.syntax import Statement, Syntax
 from tvmscript.grammar.tokens import CODE, COMMENT, STRING
 from tvmscript.ir.errors import Diagnostic, ScriptError, Span
 from tvmscript.metadata.releases import HEADER, LATEST, OLDEST, READ, minor_of, release_named
@@ -35,7 +35,8 @@ class Age(NamedTuple):
 
 
 class _Clue(NamedTuple):
-    """`pattern` starts with `word`, for which a glance at the text's vocabulary is enough."""
+    """A spelling that dates a text: `word`, followed by `pattern`. The text is searched only if
+    `word` is among its distinct tokens."""
 
     word: str
     pattern: str
@@ -87,10 +88,14 @@ _ENDS = 500  # The version is this close to one end of the metadata, which may b
 class _Search:
     """Looks for evidence in one text. Other Python in it, strings and comments are none."""
 
-    def __init__(self, reader: Reader, statements: list[Syntax]) -> None:
+    def __init__(self, reader: Reader, statements: list[Statement]) -> None:
         self.reader, self.text, self.statements = reader, reader.source.text, statements
         self.vocabulary = reader.vocabulary()
-        self.definitions = [node for node in statements if self._is_marked(node)]
+        self.definitions = [
+            node
+            for node in statements
+            if isinstance(node, syntax.Definition) and self._is_marked(node)
+        ]
         self.has_version = False  # In its metadata.
 
     def imports_us(self) -> bool:
@@ -102,9 +107,7 @@ class _Search:
             for found in _OUR_IMPORT.finditer(self.text, node.start, node.end)
         )
 
-    def _is_marked(self, node: Syntax) -> bool:
-        if type(node) not in (syntax.FunctionDef, syntax.ClassDef):
-            return False
+    def _is_marked(self, node: syntax.Definition) -> bool:
         marks = "".join(self.text[mark.start : mark.end] for mark in node.decorators or ())
         is_ours = len(self.statements) == 1 or any(name in marks for name in _DECORATORS)
         return is_ours and "dialect" not in marks
@@ -112,7 +115,7 @@ class _Search:
     def _span(self, found: re.Match[str]) -> Span:
         return Span(self.reader.source, *found.span())
 
-    def _find(self, clue: _Clue, nodes: list[Syntax]) -> Iterator[re.Match[str]]:
+    def _find(self, clue: _Clue, nodes: Sequence[Syntax]) -> Iterator[re.Match[str]]:
         if clue.word not in self.vocabulary:
             return
         pattern = re.compile(re.escape(clue.word) + clue.pattern)
@@ -154,7 +157,7 @@ class _Search:
         start = 0
         for node in self.statements:
             if type(node) is syntax.Assign and type(node.value) is syntax.Call:
-                yield from self._assignment(node)
+                yield from self._assignment(node, node.value)
                 if node.end - node.start > _ENDS:
                     yield from self._imports(start, node.start)
                     start = node.end
@@ -166,11 +169,11 @@ class _Search:
             if before.strip() in ("", "#") and self.reader.place_of(found.start()) != STRING:
                 yield _Evidence(_TO_23 if found[1] == "tir" else Age(24), self._span(found))
 
-    def _assignment(self, node: Syntax) -> Iterator[_Evidence]:
-        callee = self.text[node.value.callee.start : node.value.callee.end].rpartition(".")[2]
+    def _assignment(self, node: syntax.Assign, call: syntax.Call) -> Iterator[_Evidence]:
+        callee = self.text[call.callee.start : call.callee.end].rpartition(".")[2]
         if callee == "TypeVar" and type(node.target) is syntax.Name:
             if any(self._find(_Clue(node.target.name, r"\b(?!\.)", Age()), self.definitions)):
-                yield _Evidence(Age(27), Span(self.reader.source, node.value.start, node.end))
+                yield _Evidence(Age(27), Span(self.reader.source, call.start, node.end))
         elif callee in ("load_json", "load_weights"):
             pattern = re.compile(_VERSION)
             found = pattern.search(self.text, max(node.start, node.end - _ENDS), node.end)
@@ -202,7 +205,7 @@ def _period(age: Age) -> str:
 
 
 def age_of(
-    reader: Reader, statements: list[Syntax], dialect: str | None, is_dump: bool, is_ours: bool
+    reader: Reader, statements: list[Statement], dialect: str | None, is_dump: bool, is_ours: bool
 ) -> Age:
     """`dialect` settles it. In a dump, what may be left over yields to other evidence."""
     if dialect is not None:
