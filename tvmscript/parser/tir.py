@@ -116,7 +116,8 @@ class TirParser(FunctionParser):
                 self.run(self.node.body)
             return self._checked(self._function())
         except IRError as error:
-            place = self._declarations.get(error.culprit) if type(error.culprit) is Var else None
+            culprit = error.culprit
+            place = self._declarations.get(culprit) if isinstance(culprit, Var) else None
             raise self.located(error, place or self.node) from error
 
     def _function(self) -> tir.PrimFunc:
