@@ -7,8 +7,9 @@ from pkgutil import resolve_name
 
 import pytest
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
+import torch
 from torch import nn
 from torch_models import assert_close, floats
 
@@ -196,10 +197,26 @@ def test_pytorch_keeps_random_and_unknown_operators(builds, inference):
 
 
 def test_autocast(builds, inference):
-    net, x = small(), floats(3, 4)
+    net, x = nn.Sequential(small(), nn.ReflectionPad1d(1)), floats(3, 4)
     with torch.autocast("cpu"):
-        assert_close(fast(net)(x), net(x))
+        torch.testing.assert_close(fast(net)(x), net(x), rtol=0, atol=0.01)
     assert "bfloat16" in builds[0].script()
+
+
+def test_the_fused_layers_of_inference(builds, inference):
+    first, second = (
+        nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **options).eval()
+        for options in ({}, {"norm_first": True, "activation": "gelu"})
+    )
+    padding, future = torch.eye(2, 3).flip(1).bool(), torch.ones(3, 3).triu(1).bool()
+
+    def function(x):
+        y, own = second(first(x, src_key_padding_mask=padding), future), first.self_attn
+        weights = own.in_proj_weight, own.in_proj_bias, own.out_proj.weight, own.out_proj.bias
+        return torch._native_multi_head_attention(y, x, x, 8, 2, *weights, padding, mask_type=1)
+
+    assert_close(fast(function)(floats(2, 3, 8)), function(floats(2, 3, 8)))
+    assert builds[0].script().count("R.nn.attention") == 3
 
 
 class Partly(nn.Module):

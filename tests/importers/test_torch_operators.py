@@ -2,8 +2,9 @@
 
 import pytest
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
+import torch
 from torch import nn
 from torch.export import Dim, _patches
 from torch.nn import functional as F
@@ -46,7 +47,7 @@ def indexed(x):
         x[0].scatter_reduce(0, INDICES, x[1], "mean", include_self=False),
         x.masked_scatter(x > 0, x),
         x.repeat_interleave(INDICES[0], 1),
-        F.embedding_bag(INDICES, x[0], mode="max"),
+        F.embedding_bag(INDICES, x[0], mode="max", padding_idx=-1),
         [x.histc(4), x.histc(3, -1, 1)],
     )
 
@@ -68,6 +69,11 @@ def decomposed(x):
     return losses, F.glu(x), F.normalize(x), torch.lerp(x, x * x, 0.3), x.nan_to_num()
 
 
+def autocast(x):
+    with torch.autocast("cpu"):
+        return torch.einsum("bij,bkj->bik", x, x), F.linear(x, x[0]).relu()
+
+
 def spectral(x):
     turned = torch.view_as_complex(x.view(2, 3, 2, 2)) * torch.polar(torch.ones(2), x[0, 0, :2])
     frames = torch.stft(x.view(-1), 8, 4, window=torch.hann_window(8), return_complex=True)
@@ -75,7 +81,8 @@ def spectral(x):
 
 
 @pytest.mark.parametrize(
-    "function", [written_through_views, promoted, indexed, reduced, moved, decomposed, spectral]
+    "function",
+    [written_through_views, promoted, indexed, reduced, moved, decomposed, autocast, spectral],
 )
 def test_operators(function):
     assert_imports(function, [floats(2, 3, 4)])
@@ -92,6 +99,8 @@ def test_operators(function):
         (nn.MaxPool2d(3, 2, 1, ceil_mode=True), "nn.max_pool2d"),
         (nn.AvgPool2d(2, padding=1), "nn.avg_pool2d"),
         (nn.AdaptiveAvgPool2d((3, 2)), "nn.adaptive_avg_pool2d"),
+        (lambda x: F.adaptive_avg_pool2d(x, (x.shape[2] // 2, 3)), "take"),
+        (nn.AdaptiveMaxPool2d((4, 3), return_indices=True), "take"),
         (nn.ReflectionPad2d((1, 2, 0, 1)), "nn.pad"),
         (nn.Upsample(scale_factor=2), "image.resize2d"),
         (nn.Upsample((5, 13), mode="bicubic"), "image.resize2d"),

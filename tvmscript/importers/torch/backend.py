@@ -15,9 +15,11 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._export.utils import _special_op_to_preserve_cia
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._guards import TracingContext
+from torch._ops import OpOverload
 from torch.export.exported_program import _override_composite_implicit_decomp
 
 from tvmscript.importers.torch import gradients
+from tvmscript.importers.torch.decompositions import key_of
 from tvmscript.importers.torch.partition import Partition, is_random
 from tvmscript.importers.torch.programs import Argument
 from tvmscript.ir.errors import IRError, did_you_mean
@@ -63,6 +65,9 @@ class _Compiler:
     def compiled(self, graph: fx.GraphModule, example_inputs: Sequence[object]) -> Compiled:
         names = (name.split(".") for name in _WHOLE.split())
         whole = [getattr(getattr(torch.ops.aten, name), overload) for name, overload in names]
+        may_cast = any("autocast" in key_of(node) for node in graph.graph.nodes)
+        if may_cast or torch._C._is_any_autocast_enabled():
+            whole = list(filter(_survives_autocast, whole))
         with _override_composite_implicit_decomp(dict.fromkeys(whole, _special_op_to_preserve_cia)):
             return aot_autograd(fw_compiler=self._pure)(graph, example_inputs)
 
@@ -78,6 +83,12 @@ class _Compiler:
         weights = {node for node in weights if _has_fixed_shape(node.meta["val"])}
         target = str(self.options["target"]) if "target" in self.options else None
         return make_boxed_func(Partition(graph, weights, target).compiled().forward)
+
+
+def _survives_autocast(op: OpOverload) -> bool:
+    """Whether it has the right dtypes if it is traced whole, and not as the operators inside it."""
+    has_rule = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "AutocastCPU")
+    return has_rule or op.__name__.startswith("upsample")
 
 
 def _has_fixed_shape(value: object) -> bool:

@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Hashable, Mapping
-from functools import partial
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import cache, partial
+from typing import TypeVar
 
 import torch
 from torch import fx
 from torch.export import ExportedProgram, _patches
 from torch.export.graph_signature import InputKind, OutputKind
 
+from tvmscript.importers.arrays import Array
 from tvmscript.importers.builder import ModelBuilder
 from tvmscript.importers.torch.assumptions import assumptions, bounds_attributes, check_all
 from tvmscript.importers.torch.base_fx_graph_translator import BaseFXGraphImporter, CustomConverter
-from tvmscript.importers.torch.decompositions import Decompositions, calls_in, key_of, mutates
+from tvmscript.importers.torch.decompositions import (
+    Decompositions,
+    calls_in,
+    key_of,
+    mutates,
+)
 from tvmscript.importers.torch.graphs import Walk, weight
 from tvmscript.importers.torch.signatures import Inputs, expression
 from tvmscript.importers.torch.table import Value
-from tvmscript.importers.torch.tensors import as_numpy, snapshot
+from tvmscript.importers.torch.tensors import as_numpy, dtype_of, snapshot
 from tvmscript.ir import relax
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.traversal import collector_paused
+
+T = TypeVar("T")
 
 _VARIABLE = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 _RECURRENT = ("lstm.input", "gru.input", "rnn_tanh.input", "rnn_relu.input")
@@ -38,7 +47,7 @@ def from_exported_program(
     custom_convert_map: Mapping[str, CustomConverter] | None = None,
     run_ep_decomposition: bool = True,
 ) -> IRModule:
-    """The module whose `main` takes the program's inputs in order, and gives a tuple of its results.
+    """The module whose `main` takes the program's inputs in order, and gives its results' tuple.
 
     Weights are copied. With `keep_params_as_input` they are further parameters, and their values
     are in the attribute "params", for `detach_params`. `unwrap_unit_return_tuple` gives a single
@@ -85,9 +94,10 @@ class ExportedProgramImporter(BaseFXGraphImporter):
             inputs.bind()
             walk.values.update(_constants(fixed))
             check_all(assumed, walk.symbols)
-            results = zip(program.graph_signature.output_specs, walk.run(program.graph_module))
+            results = _of_user(program, walk.run(program.graph_module))
             builder.hint = "output"
-            fields = [expression(v) for spec, v in results if spec.kind is OutputKind.USER_OUTPUT]
+            stated = _of_user(exported_program, exported_program.graph.output_node().args[0])
+            fields = [expression(_as_stated(*pair)) for pair in zip(results, stated)]
             if unwrap_unit_return_tuple and len(fields) == 1:
                 return builder.finish(fields[0])
             whole = relax.Tuple(fields)
@@ -96,19 +106,32 @@ class ExportedProgramImporter(BaseFXGraphImporter):
             )
 
 
+def _of_user(program: ExportedProgram, results: Sequence[T]) -> list[T]:
+    """Without the new values of what the program writes to."""
+    specs = program.graph_signature.output_specs
+    return [each for each, spec in zip(results, specs) if spec.kind is OutputKind.USER_OUTPUT]
+
+
+def _as_stated(result: Value, node: fx.Node) -> Value:
+    """Tracing a region of autocast again may leave a result wider or narrower than it was."""
+    if isinstance(result, Array) and isinstance(example := node.meta.get("val"), torch.Tensor):
+        return result.astype(dtype_of(example.dtype))
+    return result
+
+
 def _sorted_inputs(
     program: ExportedProgram, keeps_params: bool
 ) -> tuple[list[fx.Node], dict[fx.Node, torch.Tensor], dict[fx.Node, tuple[str, object]]]:
     """The user's inputs; the weights that stay parameters; and the others' names and values."""
     given, kept, fixed = [], {}, {}
-    stored = {**program.state_dict, **program.constants}
+    stored, copy = {**program.state_dict, **program.constants}, cache(snapshot)
     nodes = program.graph.find_nodes(op="placeholder")
     for node, spec in zip(nodes, program.graph_signature.input_specs):
         example = node.meta.get("val")
         if spec.kind is InputKind.USER_INPUT and isinstance(example, _VARIABLE):
             given.append(node)
         elif keeps_params and spec.kind is InputKind.PARAMETER:
-            kept[node] = snapshot(stored[spec.target])
+            kept[node] = copy(stored[spec.target])
         elif node.users:
             fixed[node] = spec.target, stored.get(spec.target, example)
     return given, kept, fixed
@@ -138,7 +161,7 @@ def _has_effects(node: fx.Node) -> bool:
 
 def _functional(program: ExportedProgram, custom: Collection[str]) -> ExportedProgram:
     """`program` without writes in place. Tracing takes long, so most programs are spared it."""
-    calls = (node for node in calls_in(program.graph_module) if key_of(node) not in custom)
+    calls = [node for node in calls_in(program.graph_module) if key_of(node) not in custom]
     return _decomposed(program, {}) if any(map(_has_effects, calls)) else program
 
 

@@ -42,7 +42,8 @@ def variable_name(node: fx.Node) -> str:
     if not path:
         return node.name.lstrip("_")
     is_plain = str(kind).startswith("torch.nn.modules.") and "Attention" not in str(kind)
-    return path_name(path if is_plain else f"{path}_{key_of(node).partition('.')[0].strip('_')}")
+    name = key_of(node).partition(".")[0].strip("_").removeprefix("scaled_dot_product_")
+    return path_name(path if is_plain else f"{path}_{name}")
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,8 @@ def _sum(name: str, a: Scalar, b: Scalar, alpha: Scalar = 1, *, call: Call) -> A
     if call.dtype is BOOL:
         return tensor(a, BOOL) | (tensor(b, BOOL) & tensor(alpha, BOOL))
     x, y = tensor(a, call.dtype), tensor(b, call.dtype)
+    if _is(b, 0) and call.dtype.is_integer:
+        return x
     if not _is(alpha, 1):
         x, y = widened(x), widened(y) * widened(tensor(alpha, call.dtype))
     return apply(name, x, y)[0]

@@ -199,8 +199,10 @@ def _embedding_bag(
     rows = rows if weights is None else rows * weights[:, None]
     # What belongs to no bag goes to one more, which is cut off.
     bags = R.bucketize(iota(indices.size), offsets.astype(INT64), False, True) - 1
-    if padding is not None and padding >= 0:
-        bags = R.where(R.equal(indices, padding), tensor(count, INT64), bags)
+    # To the private forms, -1 means none.
+    if padding is not None and (padding >= 0 or "._embedding" not in str(call.node.target)):
+        is_padding = R.equal(indices.astype(INT64), tensor(padding % table.shape[0], INT64))
+        bags = R.where(is_padding, tensor(count, INT64), bags)
     places, zeros = bags[:, None].broadcast_to(rows.shape), [count + 1, table.shape[1]]
     how = ("sum", "mean", "amax")[mode]
     totals = shapes.full(zeros, 0, table.dtype)

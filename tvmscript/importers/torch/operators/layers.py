@@ -12,9 +12,9 @@ from tvmscript.importers.convolution import convolution, transposed_convolution
 from tvmscript.importers.functions import widened
 from tvmscript.importers.padding import pad
 from tvmscript.importers.resize import Interpolation, Target, resize
-from tvmscript.importers.shapes import integer, iota
+from tvmscript.importers.shapes import integer, iota, static
 from tvmscript.importers.torch.table import Call, Scalar, Value, converts, known_shape, tensor
-from tvmscript.importers.windows import same_padding, tap_positions
+from tvmscript.importers.windows import along_axis, same_padding, tap_positions
 from tvmscript.ir.dtype import FLOAT32, FLOAT64, INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dim
@@ -120,17 +120,31 @@ def _average_pool(
 def _adaptive_average_pool(rank: int, x: Array, sizes: Sequence[Dim]) -> Value:
     if all(map(is_equal, sizes, x.shape[-rank:])):
         return x
-    return _batched(rank, lambda x: apply(f"nn.adaptive_avg_pool{rank}d", x, sizes)[0], x)
+    if static(sizes):
+        return _batched(rank, lambda x: apply(f"nn.adaptive_avg_pool{rank}d", x, sizes)[0], x)
+    result = widened(x)
+    for axis, count in enumerate(sizes, start=x.ndim - rank):
+        if not is_equal(count, x.shape[axis]):
+            taps, last = _adaptive_taps(x.shape[axis], count)
+            is_inside = along_axis(taps <= last, axis + 1, x.ndim + 1)
+            total = R.sum(R.where(is_inside, R.take(result, taps, axis, "clip"), 0), [axis + 1])
+            lengths = (last - taps[:, :1] + 1)[:, 0]
+            result = total / along_axis(lengths.astype(total.dtype), axis, x.ndim)
+    return result
+
+
+def _adaptive_taps(extent: Dim, count: Dim) -> tuple[Array, Array]:
+    """A row of positions for each window, as long as the longest; and the last of each window."""
+    longest = extent // count + (0 if is_equal(extent % count, 0) else 2)
+    edges = iota(count)[:, None] * scalar(extent)
+    return edges // scalar(count) + iota(longest), (edges + scalar(extent - 1)) // scalar(count)
 
 
 def _adaptive_max_pool(rank: int, x: Array, sizes: Sequence[Dim]) -> tuple[Array, Array]:
     """Each window is gathered at the length of the longest, by repeating its last element."""
     first, places = x.ndim - rank, scalar(0)
     for at, (extent, count) in enumerate(zip(x.shape[first:], sizes)):
-        longest = extent // count + (0 if is_equal(extent % count, 0) else 2)
-        edges = iota(count)[:, None] * scalar(extent)
-        last = (edges + scalar(extent - 1)) // scalar(count)
-        taps = R.minimum(edges // scalar(count) + iota(longest), last)
+        taps = R.minimum(*_adaptive_taps(extent, count))
         shape: list[Dim] = [1] * (2 * rank)
         shape[at], shape[rank + at] = taps.shape
         places = places * scalar(extent) + taps.reshape(*shape)

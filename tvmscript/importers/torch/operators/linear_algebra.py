@@ -17,9 +17,9 @@ def _matmul(a: Array, b: Array, *, call: Call) -> Array:
 
 
 @converts("linear")
-def _linear(x: Array, weight: Array, bias: Array | None, *, call: Call) -> Array:
-    product = _matmul(x, weight.transpose(*reversed(range(weight.ndim))), call=call)
-    return product if bias is None else product + bias.astype(call.dtype)
+def linear(x: Array, weight: Array, bias: Array | None) -> Array:
+    product = x @ weight.transpose(*reversed(range(weight.ndim)))
+    return product if bias is None else product + bias.astype(x.dtype)
 
 
 def _added(c: Array, product: Array, beta: Scalar, alpha: Scalar) -> Array:
