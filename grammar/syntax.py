@@ -35,7 +35,10 @@ class _Fields(type):
 
 
 class Syntax(tuple[object, ...], metaclass=_Fields):
-    """A node. It is a tuple so that the automaton can build it without calling Python code."""
+    """A node. It is a tuple so that the automaton can build it without calling Python code.
+
+    Hot paths ask `type(node) is ...`, since the metaclass makes `isinstance` slower.
+    """
 
     start: int
     end: int
@@ -192,6 +195,7 @@ class ExpressionStatement(Statement):
     value: Expression
 
 
+@final
 class Assign(Statement):
     target: Expression
     value: Expression | Assign  # `a = b = c` nests to the right.
@@ -320,7 +324,7 @@ def name_of(node: Syntax | None) -> str:
 
 def items_of(node: Syntax) -> Sequence[Syntax]:
     """The items of a tuple or a list. Any other node is its own only item."""
-    return node.items or () if isinstance(node, (Tuple, List)) else (node,)
+    return node.items or () if type(node) is Tuple or type(node) is List else (node,)
 
 
 def blocks_of(statement: Syntax) -> list[list[Statement]]:

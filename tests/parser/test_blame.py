@@ -59,12 +59,13 @@ def assert_is_ours(bug, line, read, *args):
 def test_a_bug_in_a_type_rule_is_ours(monkeypatch, bug, line):
     plant_in_type_rule(monkeypatch, bug)
     assert_is_ours(bug, 3, from_source, relax(line))
+    assert_is_ours(bug, 3, from_source, relax().replace("return x", "return R.exp(x)"))
 
 
 def test_it_is_ours_in_a_decorator_and_in_check(monkeypatch):
     plant_in_type_rule(monkeypatch, KeyError)
     assert_is_ours(KeyError, 3, check, tools.Document(relax("y = R.exp(x)")))
-    with pytest.raises(InternalCompilerError):
+    with pytest.raises(InternalCompilerError, match="test_blame.py"):
 
         @R.function
         def main(x: R.Tensor((4,), "float32")):

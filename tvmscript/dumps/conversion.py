@@ -231,7 +231,8 @@ def _printed(
     file: File, target: Dialect, extras: Sequence[Mapping[str, object]] = ()
 ) -> tuple[Printer, list[str]]:
     nodes = {name: file.read(name) for name in file.written}
-    options = [{"title": n.name} for n in file.written.values()]  # Other Python may use these.
+    # Other Python may use these names.
+    options: list[dict[str, object]] = [{"title": n.name} for n in file.written.values()]
     for own, extra in zip(options, extras):
         own.update(extra)
     try:

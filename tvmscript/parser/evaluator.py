@@ -134,7 +134,7 @@ class Evaluator:
 
     def __init__(self, reading: Reading, scope: Scope) -> None:
         self.reading, self.scope = reading, scope
-        # The Relax calls of the statement at hand, so that a type error can point at one.
+        # The Relax calls of the current statement, so that a type error can point at one.
         self.calls: list[tuple[Call, Syntax, object]] = []
         self._names_read: dict[str, object] | None = None
 
@@ -224,7 +224,7 @@ class Evaluator:
         raise IRError("undefined-name", f"{name} is not defined", hint)
 
     def _is_in_type(self) -> bool:
-        return self._names_read is not None  # Only a phrase keeps track.
+        return self._names_read is not None  # Only set while a phrase is evaluated.
 
     def symbol(self, name: str) -> object:
         """What a `TypeVar` stands for here."""
@@ -265,7 +265,7 @@ class Evaluator:
         self, target: Expression, value: object, bind: Callable[[Expression, object], None]
     ) -> None:
         """Unpack `value` as `target` asks, and `bind` each innermost target to its part."""
-        if not isinstance(target, (syntax.Tuple, syntax.List)):
+        if type(target) is not syntax.Tuple and type(target) is not syntax.List:
             return bind(target, value)
         targets, values = target.items or [], self.unpacked(value)
         stars = [at for at, each in enumerate(targets) if type(each) is syntax.Starred]

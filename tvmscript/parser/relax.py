@@ -108,12 +108,11 @@ class RelaxParser(FunctionParser):
             raise self.error(
                 last, "missing-return", message, hint * (type(last) is syntax.If) or None
             )
-        statement: Statement = self.node
-        try:
-            with self.active():
+        with self.active():
+            with self.locating(self.node):
                 self.emitter.begin_body(self.params, allows_effects=not self.is_pure)
-                self.run(body)
-                statement = last
+            self.run(body)
+            with self.locating(last):
                 self.emitter.span = self.span(last)
                 result = () if last.value is None else self._returned(self.evaluate(last.value))
                 return self.emitter.end_function(
@@ -124,8 +123,6 @@ class RelaxParser(FunctionParser):
                     self.attributes(),
                     self._excuses,
                 )
-        except IRError as error:
-            raise self.located(error, statement) from error
 
     def _excuses(self, error: IRError) -> bool:
         """TVM prints result types that it never checked, so in a dump a false one is a warning."""
@@ -217,7 +214,7 @@ class RelaxParser(FunctionParser):
 
     def _assign(self, statement: syntax.Assign | syntax.AnnotatedAssign) -> None:
         written, stated = statement.value, None
-        if written is None or isinstance(written, syntax.Assign):
+        if written is None or type(written) is syntax.Assign:
             raise IRError("bad-target", "a binding has one target and a value")
         self.emitter.span, self._reads_shape = self.span(statement), False
         self.unnamed.clear()

@@ -69,7 +69,7 @@ class TirParser(FunctionParser):
         self.thread_tags: dict[Var, str] = {}  # Of the variables that `T.env_thread` made.
         self.replaced_handles: dict[Var, Expr] = {}  # By `T.match_buffer`.
         self.branches: list[dict[str, tir.Stmt]] = []  # Of each open `T.If`.
-        # Variables that only have a name so far, with the place where they got it.
+        # Variables that are declared but not yet defined, with the place of the declaration.
         self._declarations: dict[Var, Expression] = {}
         # Bodies nest deeply, so they share one scope and undo their changes to it.
         self._shadowed: list[_Shadowed] = []
@@ -132,7 +132,7 @@ class TirParser(FunctionParser):
         return tir.PrimFunc(tuple(self.params), body, self.returns, attrs)
 
     def _checked(self, function: tir.PrimFunc) -> tir.PrimFunc:
-        """A dump needs no walk unless it names a variable without defining it."""
+        """Verify the function. A dump is verified only if it may use an undefined variable."""
         if not self.checks:
             return function
         in_signature = {
@@ -236,10 +236,10 @@ class TirParser(FunctionParser):
 
     def _assign(self, statement: syntax.Assign) -> None:
         target = statement.target
-        if isinstance(statement.value, syntax.Assign):
+        if type(statement.value) is syntax.Assign:
             raise IRError("bad-target", "an assignment has one target")
         value = self.evaluate(statement.value)
-        if isinstance(target, (syntax.Tuple, syntax.List)):
+        if type(target) is syntax.Tuple or type(target) is syntax.List:
             value = value.value if type(value) is MetaVar else self._simultaneous(target, value)
             self.assign(target, value, self._bind)
         else:
