@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 from results import TARGETS, assert_same, compiled
-from tvmscript.relax.frontend.onnx import from_onnx
 
 import tvmscript
+from tvmscript.relax.frontend.onnx import from_onnx
 
 
 def model_of(text, opset=20, **weights):

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from native import run_python
 from tiers import needs_nvcc
-from tvmscript.target import Target
 
 import tvmscript
 from tvmscript import runtime
 from tvmscript.backend.cpu.toolchain import toolchain
 from tvmscript.backend.targets import resolve_target
 from tvmscript.ir.errors import IRError
+from tvmscript.target import Target
 
 TEXT = '@R.function\ndef main(x: R.Tensor((64, 64), "float32")): return R.matmul(x, x)'
 FUNCTION = tvmscript.script.from_source(TEXT)

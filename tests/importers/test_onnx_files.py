@@ -9,10 +9,10 @@ import pytest
 from commands import command
 from onnx_models import floats, model_of
 from results import assert_same, compiled
-from tvmscript.relax.frontend.onnx import from_onnx
 
 import tvmscript
 from tvmscript.ir.errors import IRError
+from tvmscript.relax.frontend.onnx import from_onnx
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 

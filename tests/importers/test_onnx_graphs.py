@@ -5,11 +5,11 @@ import onnx
 import pytest
 from onnx_models import assert_imports, floats, model_of
 from results import assert_same, compiled
-from tvmscript.relax.frontend.onnx import from_onnx
 
 import tvmscript
 from tvmscript import relax
 from tvmscript.ir.errors import IRError
+from tvmscript.relax.frontend.onnx import from_onnx
 
 WEIGHT, BIAS = floats(8, 4), floats(4)
 
@@ -120,6 +120,7 @@ def test_all_that_is_unsupported_is_listed_at_once():
         ("[sum] y = Add(x, b)", "the Add node 'sum'.* 3 .* 4"),
         ("[sum] y = Add(x)", "the Add node 'sum'"),
         ("[flip] y = Transpose<perm = [0, 0]>(x)", "the Transpose node 'flip'"),
+        ("[join] y = Concat<axis = 1>(x, b)", "the Concat node 'join'.*2 dimensions"),
         ("[join] y = Concat(x, x)", "the Concat node 'join'.*axis"),
         ('[soft] y = Softmax<axis = "last">(x)', "the Softmax node 'soft'.*axis"),
         ("[soft] y = Softmax<axes = 1>(x)", "the Softmax node 'soft'.*axes"),

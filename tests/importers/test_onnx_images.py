@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from onnx_models import assert_imports, floats, model_of
 from results import compiled
-from tvmscript.relax.frontend.onnx import from_onnx
 
 from tvmscript.ir.errors import IRError
+from tvmscript.relax.frontend.onnx import from_onnx
 
 
 def ints(*values):

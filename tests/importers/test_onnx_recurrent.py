@@ -7,11 +7,11 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 from onnx_models import assert_imports, floats, model_of
 from results import assert_same, compiled
-from tvmscript.relax.frontend.onnx import from_onnx
 
 import tvmscript
 from tvmscript.backend.driver import lowered, scheduler_for
 from tvmscript.ir.errors import IRError
+from tvmscript.relax.frontend.onnx import from_onnx
 
 UNITS, GATES = 5, {"RNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -100,7 +100,7 @@ def test_only_a_named_release_refuses_the_operator(tmp_path):
         (', direction = "sideways"', 1, "direction"),
         (', activations = ["Tanh"]', 1, "needs 3 activations"),
         (', activations = ["Tanh", "Tanh", "Gelu"]', 1, "activations"),
-        ("", 2, "is never"),
+        ("", 2, "must be 1, not 2"),
     ],
 )
 def test_a_bad_layer_is_refused(attrs, count, message):

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from tvmscript import arith
 from tvmscript.importers.arrays import Array, R
+from tvmscript.importers.checks import checked_shape
 from tvmscript.importers.shapes import full
 from tvmscript.importers.windows import (
     flat_positions,
     per_axis,
-    shaped,
     sides,
     tap_positions,
     window_count,
@@ -62,7 +62,7 @@ def col2im(
     window = block, per_axis(strides, rank, "strides"), per_axis(dilation, rank, "dilation")
     before, after = sides(padding, rank)
     counts = list(map(window_count, image, *window, before, after))
-    columns = shaped(columns, (*columns.shape[:2], arith.product(counts)), "the data")
+    columns = checked_shape(columns, (*columns.shape[:2], arith.product(counts)), "the data")
     lead = columns.shape[0], _divided(columns.shape[1], arith.product(block))
     places = flat_positions(map(tap_positions, counts, *window, before), image)
     places = places.transpose(*range(1, 2 * rank, 2), *range(0, 2 * rank, 2))

@@ -11,6 +11,7 @@ from tvmscript.ir.core import Condition
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dim, ShapeExpr, ShapeType
+from tvmscript.ops.rules import require_dims
 
 
 def check(condition: Condition, name: str, message: str = "") -> None:
@@ -24,10 +25,9 @@ def check(condition: Condition, name: str, message: str = "") -> None:
         builder.block_builder.match_cast(truth, ShapeType([1]), name)
 
 
-def checked_shape(x: Array, dims: Sequence[Dim]) -> Array:
+def checked_shape(x: Array, dims: Sequence[Dim], name: str = "a tensor") -> Array:
     """`x`, which must have the shape `dims`. From here on their sizes go by the same names."""
-    if x.ndim != len(dims):
-        raise IRError("rank-mismatch", f"expected the shape {tuple(dims)}, not {x.shape}")
+    require_dims(x.shape, tuple(dims), name)
     for pair in zip(dims, x.shape):
         current().note_equal(*pair)
     return x.with_shape(current().current_dims(tuple(dims)))

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from tvmscript.importers.arrays import Array, apply
 from tvmscript.importers.builder import current
+from tvmscript.importers.checks import checked_shape
 from tvmscript.importers.padding import pad
 from tvmscript.importers.shapes import static
-from tvmscript.importers.windows import along_axis, per_axis, shaped, sides, spatial_rank
+from tvmscript.importers.windows import along_axis, per_axis, sides, spatial_rank
 from tvmscript.ir.types import Dim
 from tvmscript.ops.rules import require_positive, require_rank
 
@@ -71,4 +72,4 @@ def with_bias(x: Array, bias: Array | None) -> Array:
     """`x` plus a number for each channel."""
     if bias is None:
         return x
-    return x + along_axis(shaped(bias, [x.shape[1]], "the bias"), 1, x.ndim)
+    return x + along_axis(checked_shape(bias, [x.shape[1]], "the bias"), 1, x.ndim)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from tvmscript import te
 from tvmscript.importers.arrays import Array
 from tvmscript.importers.builder import current
+from tvmscript.importers.checks import checked_shape
 from tvmscript.importers.functions import widened
-from tvmscript.importers.windows import shaped
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.errors import IRError
@@ -19,7 +19,7 @@ def determinant(x: Array) -> Array:
     require_float(x.type)
     if x.ndim < 2:
         raise IRError("rank-mismatch", f"a tensor of the shape {x.shape} holds no matrix")
-    square, builder = shaped(widened(x), (*x.shape[:-1], x.shape[-2]), "the data"), current()
+    square, builder = checked_shape(widened(x), (*x.shape[:-1], x.shape[-2]), "the data"), current()
     call = builder.block_builder.call_te(_eliminated, square.expr, primfunc_name_hint="determinant")
     return Array.of(builder.emit(call)[0]).astype(x.dtype)
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from tvmscript import arith
 from tvmscript.importers.arrays import Array, R, is_equal
 from tvmscript.importers.builder import current
+from tvmscript.importers.checks import checked_shape
 from tvmscript.importers.functions import widened
 from tvmscript.importers.pooling import avg_pool
 from tvmscript.importers.shapes import full
-from tvmscript.importers.windows import shaped
 from tvmscript.ir.dtype import FLOAT32, FLOAT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dim
@@ -29,7 +29,7 @@ def _parameter(given: Array | None, default: float, x: Array, axes: Sequence[int
     """A parameter with the dimensions `axes` of `x`, and its dtype."""
     if given is None:
         return full([x.shape[axis] for axis in axes], default, x.dtype)
-    return shaped(given, [x.shape[axis] for axis in axes], "a parameter").astype(x.dtype)
+    return checked_shape(given, [x.shape[axis] for axis in axes], "a parameter").astype(x.dtype)
 
 
 def _affine(

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from tvmscript import arith
 from tvmscript.importers.arrays import Array, R
 from tvmscript.importers.builder import current
+from tvmscript.importers.checks import checked_shape
 from tvmscript.importers.convolution import with_bias
 from tvmscript.importers.functions import widened
 from tvmscript.importers.shapes import as_scalar, concat, full
 from tvmscript.importers.windows import (
     per_axis,
-    shaped,
     sides,
     spatial_rank,
     tap_positions,
@@ -38,7 +38,7 @@ def grid_sample(
     require_choice(padding_mode, ("zeros", "border", "reflection"), "padding_mode")
     rank = spatial_rank(x)
     require_rank(grid.type, x.ndim, "the grid")
-    grid = shaped(grid, (x.shape[0], *grid.shape[1:-1], rank), "the grid")
+    grid = checked_shape(grid, (x.shape[0], *grid.shape[1:-1], rank), "the grid")
     if rank == 1:
         flat = concat([grid, full(grid.shape, 0, grid.dtype)], -1)[:, None]
         return R.squeeze(grid_sample(x[:, :, None], flat, mode, padding_mode, align_corners), 2)
@@ -52,7 +52,7 @@ def affine_grid(theta: Array, size: Sequence[Dim], align_corners: bool = False) 
     """The grid for `grid_sample`. `size` is the shape of the image that it is to give."""
     if len(size) not in (4, 5):
         raise IRError("rank-mismatch", f"size must have 4 or 5 elements, not {len(size)}")
-    theta = shaped(theta, (size[0], len(size) - 2, len(size) - 1), "theta")
+    theta = checked_shape(theta, (size[0], len(size) - 2, len(size) - 1), "theta")
     return R.image.affine_grid(theta, list(map(current().size, size[2:])), align_corners).moveaxis(
         1, -1
     )
@@ -75,7 +75,7 @@ def deformable_convolution(
     rank = spatial_rank(x)
     require_rank(weight.type, x.ndim, "the weight")
     require_positive(min(groups, offset_groups), "the number of groups")
-    x = shaped(x, (x.shape[0], weight.shape[1] * groups, *x.shape[2:]), "the data")
+    x = checked_shape(x, (x.shape[0], weight.shape[1] * groups, *x.shape[2:]), "the data")
     (batch, channels, *extents), (filters, depth, *kernel) = x.shape, weight.shape
     for count, parts in ((channels, offset_groups), (filters, groups)):
         arith.require(count % parts == 0, "{} channels do not divide into {} groups", count, parts)
@@ -83,7 +83,7 @@ def deformable_convolution(
     before, after = sides(padding, rank)
     counts = list(map(window_count, extents, *window, before, after))
     taps, places, images = arith.product(kernel), arith.product(counts), batch * offset_groups
-    offsets = shaped(offsets, (batch, offset_groups * taps * rank, *counts), "the offsets")
+    offsets = checked_shape(offsets, (batch, offset_groups * taps * rank, *counts), "the offsets")
     moves = widened(offsets).reshape(images, *kernel, rank, *counts).moveaxis(rank + 1, 0)
     coordinates = []
     for axis, table in enumerate(map(tap_positions, counts, *window, before)):
@@ -94,7 +94,7 @@ def deformable_convolution(
     grid = R.stack(coordinates[::-1], -1).reshape(images, *[1] * (rank - 1), taps * places, rank)
     samples = grid_sample(widened(x).reshape(images, channels // offset_groups, *extents), grid)
     if mask is not None:
-        mask = shaped(mask, (batch, offset_groups * taps, *counts), "the mask")
+        mask = checked_shape(mask, (batch, offset_groups * taps, *counts), "the mask")
         samples = samples * widened(mask).reshape(images, 1, *samples.shape[2:])
     columns = samples.astype(x.dtype).reshape(batch, groups, depth * taps, places)
     products = weight.reshape(groups, filters // groups, depth * taps) @ columns

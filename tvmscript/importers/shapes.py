@@ -18,7 +18,7 @@ from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dim, ShapeType, as_dim
 from tvmscript.ops import PUBLIC
-from tvmscript.ops.rules import axes_of, axis_of
+from tvmscript.ops.rules import axes_of, axis_of, require_rank
 
 # An operand that is an attribute in some versions of an operator, and an input in others.
 Integers: TypeAlias = "Array | Sequence[Dim]"
@@ -158,6 +158,7 @@ def concat(arrays: Sequence[Array], axis: int) -> Array:
     """The other dimensions must agree, whatever they are called."""
     axis = axis_of(axis, arrays[0].ndim)
     for array in arrays[1:]:
+        require_rank(array.type, arrays[0].ndim, "each tensor")
         for at, pair in enumerate(zip(arrays[0].shape, array.shape)):
             if at != axis:
                 current().note_equal(*pair)

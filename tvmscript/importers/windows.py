@@ -17,7 +17,7 @@ from tvmscript.ir import scalars
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dim
 from tvmscript.ops.nn.windows import Slide
-from tvmscript.ops.rules import require_dims, require_positive
+from tvmscript.ops.rules import require_positive
 
 T = TypeVar("T", int, Dim)
 
@@ -30,14 +30,6 @@ def spatial_rank(x: Array, most: int | None = 3) -> int:
     if most is not None and x.ndim - 2 > most:
         raise IRError("unsupported", f"at most {most} spatial axes are supported, not {x.ndim - 2}")
     return x.ndim - 2
-
-
-def shaped(x: Array, dims: Sequence[Dim], name: str) -> Array:
-    """An operand that must have the shape `dims`, whatever its own are called."""
-    require_dims(x.shape, tuple(dims), name)
-    for pair in zip(dims, x.shape):
-        current().note_equal(*pair)
-    return x.with_shape(dims)
 
 
 def per_axis(values: Sequence[T], rank: int, name: str, default: int = 1) -> list[T]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from tvmscript.importers.arrays import Array, R, constant, scalar
 from tvmscript.importers.builder import current
+from tvmscript.importers.checks import checked_shape
 from tvmscript.importers.functions import widened
 from tvmscript.importers.onnx.table import converts
 from tvmscript.importers.shapes import as_scalar, concat, integer, iota
-from tvmscript.importers.windows import shaped
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dim
@@ -38,8 +38,8 @@ def _roi_align(
     require_choice(coordinate_transformation_mode, modes, "coordinate_transformation_mode")
     require_positive(min(size := (output_height, output_width)), "the output's size")
     require_rank(rois.type, 2, "rois")
-    corners = widened(shaped(rois, (rois.shape[0], 4), "rois"))
-    images = shaped(batch_indices, rois.shape[:1], "batch_indices")
+    corners = widened(checked_shape(rois, (rois.shape[0], 4), "rois"))
+    images = checked_shape(batch_indices, rois.shape[:1], "batch_indices")
     if aligned := coordinate_transformation_mode == "half_pixel":
         corners, spatial_scale = corners * spatial_scale - 0.5, 1.0
     if mode == "max":
@@ -112,7 +112,7 @@ def _non_max_suppression(
     center_point_box: int,
 ) -> Array:
     require_rank(scores.type, 3, "scores")
-    boxes = shaped(boxes, (scores.shape[0], scores.shape[2], 4), "boxes")
+    boxes = checked_shape(boxes, (scores.shape[0], scores.shape[2], 4), "boxes")
     if center_point_box:
         centres, halves = boxes[..., :2], boxes[..., 2:] / 2
         boxes = concat([centres - halves, centres + halves], -1)

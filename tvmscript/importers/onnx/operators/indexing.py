@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tvmscript.importers import shapes
 from tvmscript.importers.arrays import Array, R, scalar
 from tvmscript.importers.onnx.table import converts
@@ -25,22 +27,34 @@ def _gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     return R.gather_nd(x, indices.astype(INT64), batch_dims)
 
 
+def _scattered(
+    scatter: Callable[[Array, Array, str], Array], x: Array, updates: Array, reduction: str
+) -> Array:
+    """The mean of integers is rounded down."""
+    if reduction != "mean":
+        return scatter(x, updates, "update" if reduction == "none" else reduction)
+    dtype = INT64 if x.dtype.is_integer else FLOAT64
+    total = scatter(x.astype(dtype), updates.astype(dtype), "add")
+    counts = scatter(R.ones_like(x, dtype), R.ones_like(updates, dtype), "add")
+    return (total // counts if dtype.is_integer else total / counts).astype(x.dtype)
+
+
 @converts("ScatterElements", "Scatter")
 def _scatter_elements(
     x: Array, indices: Array, updates: Array, *, axis: int, reduction: str = "none"
 ) -> Array:
-    how = "update" if reduction == "none" else reduction
-    return R.scatter_elements(x, indices, updates.with_shape(indices.shape), axis, how)
+    def scatter(data: Array, values: Array, how: str) -> Array:
+        return R.scatter_elements(data, indices, values, axis, how)
+
+    return _scattered(scatter, x, updates.with_shape(indices.shape), reduction)
 
 
 @converts("ScatterND")
 def _scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
-    if reduction == "mean":
-        dtype = INT64 if x.dtype.is_integer else FLOAT64
-        total = R.scatter_nd(x.astype(dtype), indices, updates.astype(dtype), "add")
-        counts = R.scatter_nd(R.ones_like(x, dtype), indices, R.ones_like(updates, dtype), "add")
-        return (total // counts if dtype.is_integer else total / counts).astype(x.dtype)
-    return R.scatter_nd(x, indices, updates, "update" if reduction == "none" else reduction)
+    def scatter(data: Array, values: Array, how: str) -> Array:
+        return R.scatter_nd(data, indices, values, how)
+
+    return _scattered(scatter, x, updates, reduction)
 
 
 @converts("NonZero")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tvmscript.importers.arrays import Array, R
+from tvmscript.importers.checks import checked_shape
 from tvmscript.importers.onnx.table import converts
-from tvmscript.importers.windows import shaped
 from tvmscript.ops.rules import axis_of
 
 _NO_CLASS = -(1 << 31)
@@ -20,8 +20,8 @@ def _negative_log_likelihood(
     ignore_index: int = _NO_CLASS,
 ) -> Array:
     classes = x.shape[axis_of(1, x.ndim)]
-    targets = shaped(targets, (x.shape[0], *x.shape[2:]), "the targets")
-    weights = None if weights is None else shaped(weights, [classes], "the weights")
+    targets = checked_shape(targets, (x.shape[0], *x.shape[2:]), "the targets")
+    weights = None if weights is None else checked_shape(weights, [classes], "the weights")
     return R.nn.nll_loss(x, targets, weights, reduction, ignore_index)
 
 

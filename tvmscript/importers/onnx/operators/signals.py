@@ -7,12 +7,13 @@ from tvmscript import arith
 from tvmscript.importers import fourier
 from tvmscript.importers.arrays import Array, R, is_equal, scalar
 from tvmscript.importers.builder import current
+from tvmscript.importers.checks import checked_shape
 from tvmscript.importers.fourier import Complex
 from tvmscript.importers.onnx.files import dtype_of
 from tvmscript.importers.onnx.table import converts
 from tvmscript.importers.padding import pad
 from tvmscript.importers.shapes import as_scalar, by_axis, choose, integer, iota, static
-from tvmscript.importers.windows import shaped, tap_positions
+from tvmscript.importers.windows import tap_positions
 from tvmscript.ir import scalars
 from tvmscript.ir.dtype import FLOAT64
 from tvmscript.ir.errors import IRError
@@ -94,7 +95,7 @@ def _stft(
         places = places.with_shape([count, length])
     frames = _complex(signal).map(lambda part: R.take(part, places, 1))
     if window is not None:
-        weights = shaped(window, [length], "the window").astype(frames.real.dtype)
+        weights = checked_shape(window, [length], "the window").astype(frames.real.dtype)
         frames = frames.map(lambda part: part * weights)
     return R.stack(fourier.fft(frames, length, bool(onesided)).parts, -1).astype(signal.dtype)
 
