@@ -5,6 +5,7 @@ import tomllib
 from pathlib import Path
 from pkgutil import resolve_name
 
+import numpy as np
 import pytest
 
 pytest.importorskip("torch")
@@ -100,9 +101,10 @@ def test_a_changed_weight_is_noticed(change, builds, inference):
     assert len(builds) == 2
 
 
-def test_a_write_through_an_older_array_is_noticed(inference):
+@pytest.mark.parametrize("share", [torch.Tensor.numpy, np.from_dlpack])
+def test_a_write_through_an_older_array_is_noticed(share, inference):
     net, x = small(), floats(3, 4)
-    array, run = net[0].weight.detach().numpy(), fast(net)
+    array, run = share(net[0].weight.detach()), fast(net)
     run(x)
     array[2, 1] += 1
     assert_close(run(x), net(x))
@@ -115,11 +117,14 @@ def test_two_graphs_notice_one_change():
     assert not first.matches(weight) and not second.matches(weight)
 
 
-def test_an_untouched_weight_is_not_read(monkeypatch):
-    watched = weights.Watched(weight := floats(4))
-    weight.sum()
-    monkeypatch.delattr(torch, "equal")
-    assert watched.matches(weight)
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.enable_grad, torch.inference_mode])
+def test_an_untouched_weight_is_not_read(mode, monkeypatch):
+    net, x = small(), floats(3, 4)
+    run = fast(net)
+    with mode():
+        run(x), run(x), net(x)
+        monkeypatch.delattr(weights, "_words")
+        assert_close(run(x), net(x))
 
 
 def test_each_instance_has_its_own_build(builds, inference):

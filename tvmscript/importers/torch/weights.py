@@ -25,6 +25,9 @@ def _state(tensor: torch.Tensor) -> Hashable | None:
         # NumPy, a mapped file or another process can write without asking PyTorch.
         if not storage.resizable() or (tensor.is_cpu and storage.is_shared()):
             return None
+        # Beside `tensor` and `storage`, any owner may be a DLPack capsule, with its own pointer.
+        if torch._C._storage_Use_Count(storage._cdata) > 2:
+            return None
         try:
             torch._lazy_clone(tensor.detach())
         except RuntimeError:  # Its memory is from an allocator that does not allow this.
