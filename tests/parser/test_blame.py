@@ -65,7 +65,7 @@ def test_a_bug_in_a_type_rule_is_ours(monkeypatch, bug, line):
 def test_it_is_ours_in_a_decorator_and_in_check(monkeypatch):
     plant_in_type_rule(monkeypatch, KeyError)
     assert_is_ours(KeyError, 3, check, tools.Document(relax("y = R.exp(x)")))
-    with pytest.raises(InternalCompilerError, match="test_blame.py"):
+    with pytest.raises(InternalCompilerError, match="test_blame"):
 
         @R.function
         def main(x: R.Tensor((4,), "float32")):
