@@ -66,7 +66,17 @@ def moved(x):
 
 def decomposed(x):
     losses = F.cross_entropy(x, INDICES[:, :1].expand(2, 4)), F.huber_loss(x, x.flip(0))
-    return losses, F.glu(x), F.normalize(x), torch.lerp(x, x * x, 0.3), x.nan_to_num()
+    normed = torch.native_batch_norm(x, None, None, x[0, :, 0], x[1, :, 0].exp(), False, 0, 1)[0]
+    steps = torch.arange(-0.9, 2.1, 2.0, dtype=torch.int32)
+    return (
+        losses,
+        normed,
+        steps,
+        F.glu(x),
+        F.normalize(x),
+        torch.lerp(x, x * x, 0.3),
+        x.nan_to_num(),
+    )
 
 
 def autocast(x):

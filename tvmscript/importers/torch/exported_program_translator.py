@@ -154,7 +154,7 @@ def _has_effects(node: fx.Node) -> bool:
     """Norms that update their statistics do not say so. Nor does a region of autocast show its
     casts before it is traced again."""
     name = key_of(node).partition(".")[0]
-    if name in ("batch_norm", "instance_norm"):
+    if name in ("batch_norm", "native_batch_norm", "instance_norm"):
         return bool(node.args[5]) and node.args[3] is not None
     return mutates(node) or name == "wrap_with_autocast"
 

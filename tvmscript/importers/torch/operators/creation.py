@@ -42,7 +42,8 @@ def _range(start: Scalar, stop: Scalar, step: Scalar = 1, *, call: Call) -> Arra
     if (count := call.shape[0]) is None:
         first, last, stride = (tensor(each, FLOAT64) for each in (start, stop, step))
         count = integer(R.ceil((last - first) / stride).astype(INT64), is_size=True)
-    dtype = INT64 if all(isinstance(each, int | Expr) for each in (start, step)) else FLOAT64
+    is_whole = call.dtype.is_integer or all(isinstance(each, int | Expr) for each in (start, step))
+    dtype = INT64 if is_whole else FLOAT64
     values = iota(count, dtype)
     values = values if isinstance(step, int) and step == 1 else values * tensor(step, dtype)
     return values if isinstance(start, int) and start == 0 else values + tensor(start, dtype)

@@ -46,6 +46,13 @@ def _batch_norm_for_inference(
     return [_batch_norm(x, weight, bias, mean, variance, False, momentum, epsilon)]
 
 
+@converts("native_batch_norm")
+def _batch_norm_with_statistics(x: Array, *args: Value, call: Call) -> Value:
+    if call.wants(1) or call.wants(2):
+        return call.decomposed()
+    return [_batch_norm(x, *args)]  # type: ignore[arg-type]
+
+
 @converts("instance_norm")
 def _instance_norm(
     x: Array,
