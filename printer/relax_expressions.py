@@ -26,6 +26,7 @@ from tvmscript.printer.scalars import typed_integer
 from tvmscript.printer.types import dimensions, inner_type
 
 _INLINE_DTYPES = ("bool", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+_WITH_FLAGS = ("assert_op", "unique")
 _INPLACE_PACKED = Op.get("relax.call_inplace_packed")  # TVM asks for its `ty_args`, even if none.
 
 prints(Op)(lambda p, op: f"R.{op.name.removeprefix('relax.')}")
@@ -52,9 +53,15 @@ def operand(p: Printer, value: object) -> str:
     """`value` where Relax reads Python's literals: an int as int64, a string as itself."""
     if p.dialect.keeps_scalars_apart and is_wrapped(p, value):
         return f"R.prim_value({p.text(value)})"
-    if type(value) is IntImm and value.ty.dtype is BOOL:
-        return str(bool(value))
     return p.text(value)
+
+
+def flag(p: Printer, value: object) -> str:
+    """`value` where a bool is expected. Anywhere else, TVM reads a plain `True` as an integer."""
+    is_literal = type(value) is IntImm and value.ty.dtype is BOOL
+    if is_literal and not is_wrapped(p, value):
+        return str(bool(value))
+    return operand(p, value)
 
 
 @prints(StringImm)
@@ -131,7 +138,8 @@ def _call(p: Printer, call: Call) -> str:
         args, callee = (callee.global_symbol, *args), Verbatim("R.call_packed")
         if call.attrs:
             keywords = {"attrs_type_key": "ir.DictAttrs", **keywords}
-    parts = [operand(p, arg) for arg in args]
+    spelled = flag if declared and declared.name in _WITH_FLAGS else operand
+    parts = [spelled(p, arg) for arg in args]
     if isinstance(callee, Var | GlobalVar) and not p.dialect.keeps_scalars_apart:
         # TVM reads a plain integer as int32 in the call of a function.
         parts = [typed_integer(a) if type(a) is IntImm else text for a, text in zip(args, parts)]

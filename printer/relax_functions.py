@@ -32,7 +32,7 @@ from tvmscript.printer.definitions import (
     public_name,
     type_variable_lines,
 )
-from tvmscript.printer.relax_expressions import is_wrapped, operand
+from tvmscript.printer.relax_expressions import flag, is_wrapped, operand
 from tvmscript.printer.releases import limits
 from tvmscript.printer.scalars import typed_integer
 
@@ -182,7 +182,7 @@ def _assigned(p: Printer, value: Expr, var: Var) -> str:
     if type(value) is IntImm:
         if var.ty is not value.ty:
             return typed_integer(value)
-        return operand(p, value) if value.dtype is BOOL else str(value.value)
+        return flag(p, value) if value.dtype is BOOL else str(value.value)
     text = p.text(value)
     return text[1:-1] if type(value) is Tuple and len(value.fields) > 1 else text
 

@@ -36,6 +36,8 @@ def module(*functions):
         (function('return R.const(float("-inf"))'), 'R.const(float("-inf"), "float32")'),
         (function('return R.const("nan", "float16")'), 'R.const(float("nan"), "float16")'),
         (function('return R.nn.pad(x, [1, 1], pad_value=float("inf"))'), '=float("inf")'),
+        (function("return (T.bool(True), x)"), "T.bool(True)"),
+        (function('return R.call_pure_packed("f", T.bool(True), ty_args=R.Any)'), "T.bool(True)"),
         (kernel('A[0] = float("inf")'), 'T.float32("inf")'),
         (kernel("A[0] = T.dp4a(k, k, k)"), "T.dp4a(k, k, k)"),
         (kernel("A[0] = T.pow(k, k)"), '"tirx.pow", [k, k]'),
