@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 
+from tvmscript import ScriptError
 from tvmscript.ir import tir
 from tvmscript.script import from_source
 
@@ -72,3 +73,12 @@ def test_the_root_block(body, root):
     top = function(body).body
     assert (top.block.name_hint if isinstance(top, tir.SBlockRealize) else None) == root
     assert root is None or top.block.reads == top.block.writes == ()
+
+
+@pytest.mark.parametrize(
+    ("region", "shape"), [("1:4, 2", "(3,)"), ("0:2, 1:4", "(3,)"), ("0:2, 1:4", "(2, 5)")]
+)
+def test_a_matched_buffer_must_have_the_shape_of_its_region(region, shape):
+    body = f'with T.sblock("b"):\n    S = T.match_buffer(A[{region}], {shape}, "int32")\n'
+    with pytest.raises(ScriptError, match="S has the shape"):
+        function(body + "    T.evaluate(0)")

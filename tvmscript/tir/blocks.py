@@ -9,6 +9,7 @@ from tvmscript.ir.buffer import Buffer, BufferRegion, Range
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.traversal import walk
+from tvmscript.ir.types import as_dim
 
 
 class Block:
@@ -60,6 +61,8 @@ class Block:
     def completed(self, body: tir.Stmt) -> tir.SBlockRealize:
         if len(self.values) != len(self.axes):
             raise IRError("bad-axis", f"each axis of the block {self.name!r} needs a value")
+        for match in self.matches:
+            _check_extents(match)
         realize = self.as_stated(body)
         if self.reads is not None and self.writes is not None:
             return realize
@@ -71,6 +74,20 @@ class Block:
             writes=writes if self.writes is None else self.writes,
         )
         return realize.replace(block=block)
+
+
+def _check_extents(match: tir.MatchBufferRegion) -> None:
+    """A matched buffer has its region's last axes. Were it to differ, it would name other
+    elements than the region does."""
+    extents = [as_dim(span.extent) for span in match.source.region]
+    shape = [as_dim(dim) for dim in match.buffer.shape]
+    padded = [1] * (len(extents) - len(shape)) + shape
+    if any(type(a) is type(b) is int and a != b for a, b in zip(padded, extents)):
+        raise IRError(
+            "bad-shape",
+            f"{match.buffer.name} has the shape {shape}, but matches a region of {extents}",
+            "a matched buffer has the shape of its region, less any leading axes of extent 1",
+        )
 
 
 def has_blocks(body: tir.Stmt) -> bool:
