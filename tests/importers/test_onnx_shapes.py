@@ -134,3 +134,15 @@ def test_shape_dict_must_name_an_input():
 def test_an_argument_of_the_wrong_shape_names_the_input(target):
     with pytest.raises(ValueError, match="pixels"):
         compiled(from_onnx(model_of(RELU)), target)(floats(2, 4))
+
+
+@pytest.mark.parametrize("end", [-(2**63), 1 - 2**63])
+def test_a_slice_that_reverses_a_free_axis_keeps_its_size(end):
+    model = model_of(
+        "g (float[n, 2] x) => (float[?, 2] y) { y = Slice(x, back, end, zero, back) }",
+        back=ints(-1),
+        end=ints(end),
+        zero=ints(0),
+    )
+    module = assert_imports(model, [floats(5, 2)], [floats(1, 2)], [floats(0, 2)])
+    assert operators(module) == ["flip"]

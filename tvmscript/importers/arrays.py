@@ -298,8 +298,14 @@ def sliced(x: Array, slices: Mapping[int, slice]) -> Array:
         first, last = (-1, -ENDLESS) if isinstance(step, int) and step < 0 else (0, ENDLESS)
         start = first if part.start is None else part.start
         stop = last if part.stop is None else part.stop
+        extent, facts = x.shape[axis], current().facts
         is_whole = is_equal(start, 0) and is_equal(step, 1)
-        if not (is_whole and current().facts.can_prove(stop >= _largest(x.shape[axis], stop))):
+        is_reversed = is_equal(start, -1) and is_equal(step, -1)
+        if is_reversed and facts.can_prove(stop < -_largest(extent, stop)):
+            x = R.flip(x, axis)
+        elif not (is_whole and facts.can_prove(stop >= _largest(extent, stop))):
+            if isinstance(extent, int) and isinstance(stop, int):
+                stop = min(stop, extent)
             rows.append((axis, start, stop, step))
     if not rows:
         return x

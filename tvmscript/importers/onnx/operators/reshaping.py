@@ -147,4 +147,6 @@ def _slice(
 
 def _clamped(extent: Dim, start: Dim, stop: Dim, step: Dim) -> slice:
     """Going backwards from before the first element, Python takes none and ONNX takes that one."""
+    if is_equal(start, -1):  # Only an empty axis ends before that, and it has nothing to take.
+        return slice(start, stop, step)
     return slice(choose((step < 0) & (start < -extent), 0, start), stop, step)
