@@ -24,10 +24,10 @@ from tvmscript.runtime.tensors import ShapeTuple
 from tvmscript.tir.dependence import written_buffers
 from tvmscript.tir.unblock import without_blocks
 from tvmscript.tools.functions import Definition, as_module, entry_name, weights_of
-from tvmscript.tools.input_constraints import Constraint, InputConstraints
+from tvmscript.tools.input_constraints import Constraint, InputConstraints, is_mask
+from tvmscript.tools.input_sizes import DEFAULT_SIZE, chosen_sizes
 from tvmscript.transform.bind_params import BindParams
 
-DEFAULT_SIZE = 16
 _UNNAMED = re.compile(r"arr_\d+")  # What `numpy.savez` calls its positional arrays.
 Argument: TypeAlias = np.ndarray | float | ShapeTuple | tuple["Argument", ...]
 
@@ -130,8 +130,11 @@ class Entry:
     def randomize(self, seed: int = 0) -> list[Var]:
         """Draw the values that are missing, and say which. They suit their uses: indices are in
         range, masks 0 or 1, variances positive, and weights scaled by their fan-in."""
-        for var in self._symbols():
-            self.sizes.setdefault(var, DEFAULT_SIZE)
+        free = [var for var in self._symbols() if var not in self.sizes]
+        if free and isinstance(self.function, Function):
+            self.sizes = chosen_sizes(self.function, self.sizes, free)
+        else:
+            self.sizes |= dict.fromkeys(free, DEFAULT_SIZE)
         constraints = InputConstraints(self.module, self.function, self.sizes)
         drawn = [param for param in self.missing if param not in self.outputs]
         for position, param in enumerate(self.params):
@@ -151,6 +154,8 @@ class Entry:
         shape = self._shape(param, ty)
         if isinstance(ty, ShapeType):
             return ShapeTuple(shape)
+        if is_mask(param) and (dtype := _dtype(ty)) and dtype in ("int32", "int64"):
+            return np.ones(shape, dtype.numpy())  # Networks take its sum for a length.
         return _elements(shape, (_dtype(ty) or FLOAT32).element, constraint, random)
 
     def _shape(self, param: Var, ty: Type | None) -> list[int]:

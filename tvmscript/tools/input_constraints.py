@@ -122,7 +122,7 @@ class InputConstraints(dict[Var, Constraint]):
         name, args = op.name.removeprefix("relax."), call.args
         if name in _GRADIENTS:  # After the gradient come the forward operator's operands.
             name, args = _GRADIENTS[name], args[1:]
-        dims = _dims(args[0])
+        dims = dims_of(args[0])
         if name in _VALUE_PRESERVING:
             yield from ((arg, on_result) for arg in args)
         if name == "power" and _is_whole(args[1]):
@@ -143,13 +143,13 @@ class InputConstraints(dict[Var, Constraint]):
         elif name == "reverse_sequence" and dims:
             yield args[1], Constraint(below=self._size([dims[call.attrs["seq_axis"]]]) + 1)
         elif name == "nn.attention_var_len":
-            starts_of_each = [arg for arg in args[3:] if len(_dims(arg)) == 1]
+            starts_of_each = [arg for arg in args[3:] if len(dims_of(arg)) == 1]
             for starts, rows in zip(starts_of_each, args):
-                yield starts, Constraint(below=self._size(_dims(rows)[1:2]) + 1, is_offsets=True)
+                yield starts, Constraint(below=self._size(dims_of(rows)[1:2]) + 1, is_offsets=True)
         elif name == "matmul":
             yield args[1], Constraint(fan_in=self._size(dims[-1:]))
-        elif name.startswith("nn.conv") and _dims(args[1]):
-            axes = zip(call.attrs["kernel_layout"], _dims(args[1]))
+        elif name.startswith("nn.conv") and dims_of(args[1]):
+            axes = zip(call.attrs["kernel_layout"], dims_of(args[1]))
             yield args[1], Constraint(fan_in=self._size([dim for axis, dim in axes if axis != "O"]))
 
     def _in_tir(self, function: tir.PrimFunc) -> Uses:
@@ -175,8 +175,13 @@ class InputConstraints(dict[Var, Constraint]):
                 yield from ((part.args[at], each) for at, each in _DOMAINS.get(name, {}).items())
 
 
-def _dims(tensor: Expr) -> Sequence[Dim]:
+def dims_of(tensor: Expr) -> Sequence[Dim]:
     return getattr(tensor.ty, "dims", None) or ()
+
+
+def is_mask(param: Var) -> bool:
+    """Masks are summed, sliced and gathered from like any tensor, so only the name tells."""
+    return "mask" in param.name.lower()
 
 
 def _is_whole(exponent: Expr) -> bool:
