@@ -7,10 +7,11 @@ from onnx_models import model_of
 from tvmscript import tools
 from tvmscript.relax.frontend.onnx import from_onnx
 
-DECODER = """g (int64[1, new] ids, int64[1, total] mask, float[1, past, 1] cache) => (float y) {
+DECODER = """g (int64[1, new] ids, int64[1, total] mask, int8[1, past, 1] cache) => (float y) {
+    old = Cast<to = 1>(cache)
     tokens = Cast<to = 1>(ids)
     rows = Unsqueeze(tokens, two)
-    keys = Concat<axis = 1>(cache, rows)
+    keys = Concat<axis = 1>(old, rows)
     scores = Squeeze(keys, two)
     kept = Cast<to = 1>(mask)
     y = Mul(scores, kept)

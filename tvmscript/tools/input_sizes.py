@@ -14,6 +14,7 @@ from tvmscript.tools.input_constraints import dims_of, is_mask
 
 DEFAULT_SIZE = 16
 _MOST_DOUBLINGS = 12
+_CONVERSIONS = ("relax.astype", "relax.quantize", "relax.dequantize", "relax.permute_dims")
 _WINDOWED = ("relax.nn.conv", "relax.nn.max_pool", "relax.nn.avg_pool")
 
 
@@ -65,13 +66,17 @@ def _too_small(function: relax.Function, sizes: Mapping[Var, int]) -> set[Var]:
 
 def _lengths_to_mask(function: relax.Function) -> Iterator[Dim]:
     """Those of the caches that the function appends to, and then of its tokens."""
-    params = set(function.params)
+    inputs: set[Expr] = set(function.params)
     for binding in bindings_of(function):
         call, dims = binding.value, dims_of(binding.var)
-        if isinstance(call, relax.Call) and _operator(call) == "relax.concat" and len(dims) > 2:
+        if not isinstance(call, relax.Call):
+            continue
+        if _operator(call) in _CONVERSIONS and call.args[0] in inputs:
+            inputs.add(binding.var)
+        elif _operator(call) == "relax.concat" and len(dims) > 2:
             parts, axis = getattr(call.args[0], "fields", ()), (call.attrs["axis"] or 0) % len(dims)
             is_length = axis == len(dims) - 2 or not isinstance(dims[axis], int)
-            if parts and parts[0] in params and is_length:
+            if parts and parts[0] in inputs and is_length:
                 yield dims[axis]
     for param in function.params:
         dims = dims_of(param)
