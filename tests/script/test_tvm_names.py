@@ -18,6 +18,8 @@ from tvmscript.script import relax as R
 
 @pytest.mark.parametrize("path", sorted(aliases._ALIASES))
 def test_every_alias_imports(path):
+    if path.endswith(".torch"):
+        pytest.importorskip("torch")
     assert import_module(f"tvmscript.{path}") is reduce(getattr, path.split("."), tvmscript)
 
 
@@ -43,7 +45,7 @@ def test_an_alias_is_no_second_copy(path, name, meaning):
 @pytest.mark.parametrize(
     "code",
     [
-        "import tvmscript.relax.frontend.onnx",
+        "import tvmscript.relax.frontend.tflite",
         "from tvmscript.relax.frontend import nn",
         "from tvmscript.s_tir import meta_schedule",
         "from tvmscript.relax.dpl import wildcard",

@@ -137,7 +137,7 @@ class FunctionParser(Evaluator):
     ) -> None:
         super().__init__(reading, Scope(scope))
         self.node, self.module, self.options = node, module, options
-        self.name = options.get("name") or node.name
+        self.name = node.name if (name := options.get("name")) is None else name
         self.is_public = not options.get("private", False)
         checks = options.get("check_well_formed")
         self.checks = reading.checks if checks is None else checks
