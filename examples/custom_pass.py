@@ -3,6 +3,8 @@
 pytest examples/custom_pass.py
 """
 
+from typing import TypeGuard
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,8 +15,10 @@ from tvmscript.testing import assert_allclose, strategies
 TRANSPOSE = tvmscript.ir.Op.get("relax.permute_dims")
 
 
-def is_transpose(value):
-    return isinstance(value, relax.Call) and value.op == TRANSPOSE and value.ty.ndim >= 0
+def is_transpose(value) -> TypeGuard[relax.Call]:
+    if not (isinstance(value, relax.Call) and value.op == TRANSPOSE):
+        return False
+    return isinstance(value.ty, relax.TensorType) and value.ty.ndim >= 0
 
 
 def order_of(transpose):

@@ -35,6 +35,7 @@ def minilm(weights):
 
     @R.function
     def main(tokens: R.Tensor(("n",), "int64")):
+        n = tokens.shape[0]
         with R.dataflow():
             x = table("word")[tokens] + table("position")[R.arange(n)] + table("token_type")[0]
             x = norm(x, "embeddings")

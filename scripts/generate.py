@@ -8,7 +8,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from references import limits_page, operators_page
-from stubs import operator_stub, stub
+from stubs import BESIDE_A_STUB, IMPORTED, alias_module, operator_stub, stub
 
 from tvmscript.parser import I, R, T
 
@@ -24,6 +24,8 @@ def generated() -> dict[Path, str]:
         "docs/operators.md": operators_page(),
         "docs/limits.md": limits_page((ROOT / "docs/limits.md").read_text("utf-8")),
     }
+    files |= {name.removesuffix("i"): BESIDE_A_STUB for name in files if name.endswith(".pyi")}
+    files |= {f"tvmscript/{path.replace('.', '/')}.py": alias_module(path) for path in IMPORTED}
     return {ROOT / name: text for name, text in files.items()}
 
 

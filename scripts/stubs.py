@@ -10,6 +10,7 @@ from functools import partial
 from inspect import Parameter, Signature
 from textwrap import indent
 
+from tvmscript.aliases import _ALIASES
 from tvmscript.parser import R, T
 from tvmscript.parser.definitions import Decorator
 from tvmscript.parser.functions import TypeConstructor
@@ -30,6 +31,18 @@ _TYPES |= {name: name for name in ("Expr", "Mapping", "Sequence", "None")}
 _TYPES |= {"Any": "_Any", "object": "_Any", "Call": "Expr"}
 _EXPRESSIONS = ("Call", "Expr", "StringImm")
 _DECORATOR = "Read the definition below as TVMScript. It becomes IR, and Python does not run it."
+_FOR_CHECKERS = "Only type checkers read this file: tvmscript/aliases.py answers the import."
+BESIDE_A_STUB = f'''{_NOTICE}
+"""pyright warns of a stub that has no source beside it.
+
+{_FOR_CHECKERS}
+"""
+'''
+# The aliases that programs commonly import from. Each needs a file for a type checker to find it.
+IMPORTED = (
+    "relax.analysis", "relax.expr_functor", "relax.frontend.onnx", "relax.frontend.torch",
+    "relax.transform", "script.tirx", "tirx",
+)  # fmt: skip
 
 
 class Written(str):
@@ -134,3 +147,8 @@ def operator_stub() -> str:
             path = getattr(member, "name", None) if callable(member) else member.__name__
             aliases.append(f"{name} = _R.{str(path).removeprefix('relax.op.')}")
     return "\n".join([*lines, "", *aliases, ""])
+
+
+def alias_module(path: str) -> str:
+    target = _ALIASES[path].replace(":", ".")
+    return f'{_NOTICE}\n"""{_FOR_CHECKERS}"""\n\nfrom tvmscript.{target} import *  # noqa: F403\n'

@@ -20,6 +20,13 @@ if TYPE_CHECKING:
     from tvmscript.ir import targets as target
     from tvmscript.runtime import cpu, cuda, device, ext_dev, get_global_func, register_global_func
 
+__all__ = [
+    "DataType", "IRModule", "Object", "ScriptError", "arith", "build", "compile", "convert", "cpu",
+    "cuda", "device", "error", "ext_dev", "get_global_func", "ir", "load", "lower", "printer",
+    "register_global_func", "relax", "runtime", "save", "script", "target", "te", "testing", "tir",
+    "tirx", "transform",
+]  # fmt: skip
+
 __getattr__ = late_attributes(
     __name__,
     {

@@ -29,4 +29,13 @@ from tvmscript.analysis.variables import (
 from tvmscript.analysis.verifier import check_well_formed, well_formed
 from tvmscript.analysis.visitor import post_order_visit
 
+__all__ = [
+    "BaseCheckResult", "all_global_vars", "all_vars", "bound_vars", "check_well_formed",
+    "collect_non_negative_expressions", "computable_at_compile_time", "contains_impure_call",
+    "definable_tir_vars_in_type", "defined_symbolic_vars", "derive_call_ret_type",
+    "detect_recursion", "erase_to_well_defined", "free_symbolic_vars", "free_vars",
+    "get_static_type", "get_var2val", "name_to_binding", "post_order_visit", "remove_all_unused",
+    "tir_vars_in_type", "type_base_check", "type_lca", "udchain", "used_vars", "well_formed",
+]  # fmt: skip
+
 __getattr__ = late_attributes(__name__, {})

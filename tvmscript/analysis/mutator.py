@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import TypeVar, cast
 
 from tvmscript.analysis.visitor import (
     ExprFunctor,
@@ -35,6 +36,7 @@ from tvmscript.ir.relax import (
 from tvmscript.ir.traversal import children, substitute, with_children
 from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
 
+_E = TypeVar("_E", bound=Expr)
 mutator = visitor
 __all__ = ["ExprFunctor", "PyExprMutator", "PyExprVisitor", "mutator", "visitor"]
 
@@ -78,10 +80,10 @@ class PyExprMutator(ExprFunctor):
     def visit_expr(self, expr: Expr) -> Expr:
         return self._normalized(super().visit_expr(expr), expr)
 
-    def visit_expr_post_order(self, expr: Expr) -> Expr:
+    def visit_expr_post_order(self, expr: _E) -> _E:
         """`expr` with its parts visited, whatever the method for `expr` itself has become."""
         default = getattr(PyExprMutator, method_name(expr), PyExprMutator._visit_operands)
-        return self._normalized(default(self, expr), expr)
+        return cast(_E, self._normalized(default(self, expr), expr))
 
     def _normalized(self, result: Expr, original: Expr) -> Expr:
         is_compound = isinstance(result, (*NEEDS_A_BINDING, Tuple, SeqExpr))
@@ -108,7 +110,7 @@ class PyExprMutator(ExprFunctor):
     visit_generic_const_ = visit_string_imm_ = visit_op_ = _keep
     visit_global_var_ = visit_extern_func_ = _keep
 
-    def visit_var_(self, op: Var) -> Expr:
+    def visit_var_(self, op: Var, /) -> Expr:
         return self._remapped.get(op, op)
 
     visit_dataflow_var_ = visit_var_
@@ -123,7 +125,7 @@ class PyExprMutator(ExprFunctor):
     visit_tuple_ = visit_tuple_getitem_ = visit_shape_expr_ = _visit_operands
     visit_expr_fallback_ = _visit_scalar = _visit_operands
 
-    def visit_call_(self, op: Call) -> Expr:
+    def visit_call_(self, op: Call, /) -> Expr:
         if type(op) is not Call:
             return self._visit_operands(op)
         callee = self.visit_expr(op.op)
@@ -133,13 +135,13 @@ class PyExprMutator(ExprFunctor):
             return op
         return Call(callee, args, op.attrs, ty_args)
 
-    def visit_if_(self, op: If) -> Expr:
+    def visit_if_(self, op: If, /) -> Expr:
         cond = self.visit_expr(op.cond)
         then, otherwise = map(self.visit_with_new_scope, (op.true_branch, op.false_branch))
         is_same = cond is op.cond and then is op.true_branch and otherwise is op.false_branch
         return op if is_same else If(cond, then, otherwise)
 
-    def visit_function_(self, op: Function) -> Expr:
+    def visit_function_(self, op: Function, /) -> Expr:
         params = [self._redefined(param, self.visit_var_def(param)) for param in op.params]
         body = self.visit_with_new_scope(op.body, params)
         if body is op.body and _are_same(params, op.params):
@@ -148,7 +150,7 @@ class PyExprMutator(ExprFunctor):
         ret_ty = stated if fits(body.ty, stated) else None
         return Function(params, body, ret_ty, op.is_pure, op.attrs)
 
-    def visit_seq_expr_(self, op: SeqExpr) -> Expr:
+    def visit_seq_expr_(self, op: SeqExpr, /) -> Expr:
         blocks = [self.visit_binding_block(block) for block in op.blocks]
         self.builder_._begin_binding_block()
         body = self.visit_expr(op.body)
@@ -168,7 +170,7 @@ class PyExprMutator(ExprFunctor):
 
     # Blocks and bindings
 
-    def visit_binding_block_(self, block: BindingBlock) -> BindingBlock:
+    def visit_binding_block_(self, block: BindingBlock, /) -> BindingBlock:
         if type(block) is DataflowBlock:
             self.builder_._begin_dataflow_block()
         else:
@@ -180,7 +182,7 @@ class PyExprMutator(ExprFunctor):
 
     visit_dataflow_block_ = visit_binding_block_
 
-    def visit_var_binding_(self, binding: Binding) -> None:
+    def visit_var_binding_(self, binding: Binding, /) -> None:
         value = self.visit_expr(binding.value)
         var = self.visit_var_def(binding.var)
         if var is not binding.var or value is not binding.value:
@@ -188,7 +190,7 @@ class PyExprMutator(ExprFunctor):
             binding = VarBinding(var, value, binding.span)
         self.builder_.emit_normalized(binding)
 
-    def visit_match_cast_(self, binding: MatchCast) -> None:
+    def visit_match_cast_(self, binding: MatchCast, /) -> None:
         value = self.visit_expr(binding.value)
         ty = self._visit_type(binding.ty)
         var = self.visit_var_def(binding.var)
@@ -197,7 +199,7 @@ class PyExprMutator(ExprFunctor):
             binding = MatchCast(var, self.builder_.emitter.operand(value), ty, binding.span)
         self.builder_.emit_normalized(binding)
 
-    def visit_var_def_(self, var: Var) -> Var:
+    def visit_var_def_(self, var: Var, /) -> Var:
         ty = var.ty and self._visit_type(var.ty)
         return var if ty is var.ty else var.replace(ty=ty)
 

@@ -72,7 +72,7 @@ class ExprFunctor:
     def visit_var_def(self, var: Var) -> Any:
         return getattr(self, f"{method_name(var)}def_")(var)
 
-    def visit_expr_fallback_(self, op: Expr) -> Any:
+    def visit_expr_fallback_(self, op: Expr, /) -> Any:
         """Visits what has no method of its own."""
         raise NotImplementedError(f"{type(self).__name__} has no {method_name(op)}")
 
@@ -142,18 +142,18 @@ class PyExprVisitor(ExprFunctor):
     visit_binding_block_ = visit_dataflow_block_ = visit_expr_fallback_ = _visit_parts
     _visit_scalar = _visit_parts
 
-    def visit_function_(self, op: Function) -> None:
+    def visit_function_(self, op: Function, /) -> None:
         for param in op.params:
             self.visit_var_def(param)
         self._visit_parts(op)
 
-    def visit_var_binding_(self, binding: Binding) -> None:
+    def visit_var_binding_(self, binding: Binding, /) -> None:
         self._visit_parts(binding)
         self.visit_var_def(binding.var)
 
     visit_match_cast_ = visit_var_binding_
 
-    def visit_var_def_(self, var: Var) -> None:
+    def visit_var_def_(self, var: Var, /) -> None:
         pass
 
     visit_dataflow_var_def_ = visit_var_def_

@@ -60,4 +60,17 @@ from tvmscript.ir.types import (
     VDevice,
 )
 
+__all__ = [
+    "AnyType", "Attrs", "BaseFunc", "Binding", "BindingBlock", "Buffer", "BufferLoad",
+    "BufferRegion", "BufferType", "Call", "Constant", "DTensorType", "DataType", "DataTypeImm",
+    "DataflowBlock", "DataflowVar", "DeviceMesh", "DictAttrs", "DummyGlobalInfo", "Expr",
+    "ExternFunc", "FloatImm", "FuncType", "Function", "GenericConst", "GlobalInfo", "GlobalVar",
+    "IRError", "IRModule", "If", "IntImm", "MatchCast", "Node", "Op", "Placement", "PlacementSpec",
+    "PointerType", "PrimExpr", "PrimFunc", "PrimType", "Range", "ScriptError", "SeqExpr",
+    "ShapeExpr", "ShapeType", "SourceName", "Span", "Stmt", "StringImm", "StringType", "Target",
+    "TensorData", "TensorLoad", "TensorRegion", "TensorType", "Tuple", "TupleGetItem", "TupleType",
+    "Type", "VDevice", "Var", "VarBinding", "assert_structural_equal", "const", "first_mismatch",
+    "is_prim_expr", "is_prim_var", "make_node", "structural_equal", "structural_hash",
+]  # fmt: skip
+
 __getattr__ = late_attributes(__name__, {"metadata.reading": "load_json=Metadata load_weights"})

@@ -11,6 +11,8 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+__all__ = ["np"]
+
 _HOMES = {
     "literal": "tvmscript.ir.scalars",
     "cast": "tvmscript.ir.scalars",

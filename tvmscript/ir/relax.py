@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from tvmscript.ir import late, scalars
 from tvmscript.ir.core import (
@@ -41,6 +41,8 @@ from tvmscript.ir.types import PACKED_FUNC, FuncType, TensorType
 
 # What `as_expr` turns into an operand: a string may be a dtype, and a sequence is a tuple.
 ExprLike: TypeAlias = "Expr | float | str | Sequence[ExprLike]"
+# A variable or its name. A `dict[str, ...]` would not pass for a `Mapping[str | Var, ...]`.
+VarKey = TypeVar("VarKey", bound=str | Var)
 
 
 @node
@@ -254,11 +256,11 @@ class Function(BaseFunc):
             ret_ty = body.ty or body.body.ty or ANY
         return make(cls, tuple(params), body, ret_ty, bool(is_pure), attribute_map(attrs))
 
-    def bind_params(self, binding_map: Mapping[str | Var, object]) -> Function:
+    def bind_params(self, binding_map: Mapping[VarKey, object]) -> Function:
         """This function with values in place of some parameters, given by name or as variables."""
         return late.bind_params(self, binding_map)
 
-    def bind_symbolic_vars(self, binding_map: Mapping[str | Var, Scalar]) -> Function:
+    def bind_symbolic_vars(self, binding_map: Mapping[VarKey, Scalar]) -> Function:
         """This function with values for some of the symbolic variables in its signature."""
         return late.bind_symbolic_vars(self, binding_map)
 

@@ -60,6 +60,18 @@ if TYPE_CHECKING:
 else:
     from tvmscript.parser.namespaces import OPERATORS as op
 
+__all__ = [
+    "AnyType", "Binding", "BindingBlock", "BlockBuilder", "Call", "Constant", "DataTypeImm",
+    "DataflowBlock", "DataflowVar", "DummyGlobalInfo", "Expr", "ExprFunctor", "ExternFunc",
+    "FuncType", "Function", "GlobalVar", "If", "MatchCast", "ObjectType", "PrimType",
+    "PyExprMutator", "PyExprVisitor", "SeqExpr", "ShapeExpr", "ShapeType", "Span", "StringImm",
+    "TensorType", "Tuple", "TupleGetItem", "TupleType", "Type", "VDevice", "Var", "VarBinding",
+    "VirtualMachine", "analysis", "build", "call_dps_packed", "call_pure_packed", "call_tir",
+    "call_tir_inplace", "call_tir_with_grad", "const", "convert_to_expr", "copy_with_new_vars",
+    "distributed", "expr_functor", "extern", "frontend", "get_pipeline", "get_shape_of", "op",
+    "prim_value", "transform",
+]  # fmt: skip
+
 __getattr__ = late_attributes(
     __name__,
     {

@@ -29,6 +29,14 @@ if TYPE_CHECKING:
     )
     from tvmscript.runtime.tensors import ShapeTuple, Tensor, empty, from_dlpack, tensor
 
+__all__ = [
+    "Device", "Executable", "Module", "Object", "PackedFunc", "ShapeTuple", "Tensor",
+    "VirtualMachine", "convert", "cpp", "cpu", "cuda", "device", "empty", "enabled", "ext_dev",
+    "extract_ext_funcs", "from_dlpack", "get_global_func", "list_global_func_names", "load_module",
+    "num_threads", "register_global_func", "register_object", "register_tensor_class",
+    "remove_global_func", "set_num_threads", "tensor",
+]  # fmt: skip
+
 __getattr__ = late_attributes(
     __name__,
     {

@@ -16,4 +16,6 @@ tirx = tir
 ir_module = ir.ir_module
 parse = from_source
 
+__all__ = ["date_source", "from_source", "ir", "ir_module", "parse", "relax", "tir", "tirx"]
+
 __getattr__ = late_attributes(__name__, {})

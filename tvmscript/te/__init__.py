@@ -41,6 +41,18 @@ if TYPE_CHECKING:
     from tvmscript.te.prim_funcs import create_prim_func
     from tvmscript.te.schedule import Schedule, create_schedule, thread_axis
 
+__all__ = [
+    "ComputeOp", "ExternOp", "MathFunction", "PlaceholderOp", "Reduce", "Schedule", "Tensor", "abs",
+    "acos", "acosh", "all", "any", "asin", "asinh", "atan", "atanh", "broadcast_indices",
+    "broadcast_shape", "broadcast_to", "cast", "ceil", "checked", "checked_index", "comm_reducer",
+    "compute", "const", "cos", "cosh", "create_prim_func", "create_schedule", "elementwise", "erf",
+    "exp", "extent_from", "extern", "flat_index", "floor", "highest", "if_then_else", "isfinite",
+    "isinf", "isnan", "log", "log10", "log1p", "log2", "lowest", "math_call", "max", "maximum",
+    "min", "minimum", "pad", "placeholder", "power", "procedure", "prod", "reduce", "reduce_axis",
+    "reshape", "round", "rsqrt", "select", "sigmoid", "sin", "sinh", "sqrt", "sum", "tan", "tanh",
+    "thread_axis", "transpose", "trunc", "unflatten_index", "var",
+]  # fmt: skip
+
 # What takes only scalars, such as `floordiv` and `max_value`, is TIR's.
 __getattr__ = late_attributes(
     __name__,

@@ -184,6 +184,7 @@ class Operation:
     name: str
     outputs: tuple[Tensor, ...]
     input_tensors: Sequence[Tensor] = ()
+    axis: tuple[IterVar, ...]  # Only a `ComputeOp` has them, but `Tensor.op` may be any operation.
     serial: int  # An operation comes after all that it depends on, its dimensions included.
 
     def __new__(cls, *_: object, **__: object) -> Self:

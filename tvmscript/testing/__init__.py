@@ -14,6 +14,11 @@ from tvmscript.testing.env import device_enabled, enabled_targets
 if TYPE_CHECKING:
     from tvmscript.testing.fixtures import fixture, main, parameter, parameters, skip_if_32bit
 
+__all__ = [
+    "assert_allclose", "assert_prim_expr_equal", "device_enabled", "enabled_targets", "env",
+    "fixture", "generate_random_array", "main", "parameter", "parameters", "skip_if_32bit",
+]  # fmt: skip
+
 __getattr__ = late_attributes(
     __name__, {"testing.fixtures": "fixture main parameter parameters skip_if_32bit"}
 )

@@ -89,6 +89,19 @@ if TYPE_CHECKING:
     from tvmscript.tir.loops import ScheduleError
     from tvmscript.tir.schedule import Schedule
 
+__all__ = [
+    "Add", "AllocBuffer", "And", "AssertStmt", "AttrStmt", "Bind", "BitwiseAnd", "BitwiseNot",
+    "BitwiseOr", "BitwiseXor", "Broadcast", "Buffer", "BufferLoad", "BufferRegion", "BufferStore",
+    "BufferType", "Call", "Cast", "CommReducer", "DeclBuffer", "Div", "EQ", "Evaluate", "Expr",
+    "FloatImm", "FloorDiv", "FloorMod", "For", "ForKind", "GE", "GT", "IfThenElse", "IndexMap",
+    "IntImm", "IterVar", "LE", "LShift", "LT", "Let", "LetStmt", "MatchBufferRegion", "Max", "Min",
+    "Mod", "Mul", "NE", "Not", "Or", "PrimExpr", "PrimFunc", "RShift", "Ramp", "Reduce", "Return",
+    "SBlock", "SBlockRealize", "Schedule", "ScheduleError", "Select", "SeqStmt", "Shuffle", "Stmt",
+    "StringImm", "Sub", "Var", "While", "all", "analysis", "any", "comm_reducer", "const",
+    "convert", "decl_buffer", "div", "is_buffer_var", "max", "min", "power", "stmt_functor",
+    "stmt_list", "stmt_seq", "sum",
+]  # fmt: skip
+
 __getattr__ = late_attributes(
     __name__,
     {

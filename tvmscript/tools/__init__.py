@@ -22,6 +22,13 @@ if TYPE_CHECKING:
     from tvmscript.tools.structural_diff import diff, paired
     from tvmscript.tools.value_statistics import summary
 
+__all__ = [
+    "CommandTest", "Document", "Entry", "RunError", "abridged", "array_format", "check",
+    "compile_library", "convert", "diff", "dot", "format_document", "graph", "info", "lower",
+    "paired", "profile", "read_arrays", "reduce", "roundtrip", "run", "summary", "svg", "trace",
+    "with_sizes", "write_arrays", "write_text",
+]  # fmt: skip
+
 __getattr__ = late_attributes(
     __name__,
     {

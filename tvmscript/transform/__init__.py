@@ -29,3 +29,12 @@ from tvmscript.transform.passes import (
     prim_func_pass,
 )
 from tvmscript.transform.patterns import AnnotateTIROpPattern, OpPatternKind
+
+__all__ = [
+    "AnnotateTIROpPattern", "BindParams", "BindSymbolicVars", "CanonicalizeBindings",
+    "DataflowBlockPass", "DeadCodeElimination", "DecomposeOpsForInference",
+    "EliminateCommonSubexpr", "FoldConstant", "FunctionPass", "FuseOps", "FuseTIR", "LambdaLift",
+    "LegalizeOps", "ModulePass", "Normalize", "OpPatternKind", "Pass", "PassContext", "PassInfo",
+    "PrimFuncPass", "PrintIR", "Sequential", "ToNonDataflow", "dataflowblock_pass", "function_pass",
+    "module_pass", "pass_instrument", "prim_func_pass",
+]  # fmt: skip

@@ -11,7 +11,7 @@ from tvmscript.ir.core import Expr, PrimType, TupleType, Type, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.relax import Function, Tuple, as_expr, const
+from tvmscript.ir.relax import Function, Tuple, VarKey, as_expr, const
 from tvmscript.ir.traversal import substitute
 from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
 from tvmscript.ops.rules import type_of
@@ -40,7 +40,7 @@ def _as_value(value: Any, ty: Type | None) -> Expr:
 
 
 def bind_params(
-    function: Function, binding_map: Mapping[str | Var, object], mod: IRModule | None = None
+    function: Function, binding_map: Mapping[VarKey, object], mod: IRModule | None = None
 ) -> Function:
     """`function` with values in place of some parameters, given by name or as variables.
 
@@ -78,7 +78,7 @@ def bind_params(
     return bound.with_attr("num_input", sum(param not in values for param in inputs))
 
 
-def BindParams(func_name: str, params: Mapping[str | Var, object]) -> Pass:
+def BindParams(func_name: str, params: Mapping[VarKey, object]) -> Pass:
     """Replace parameters of `func_name` by constants: arrays, tensors or `relax.const`s."""
 
     def transform(mod: IRModule) -> IRModule:

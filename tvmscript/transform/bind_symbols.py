@@ -10,7 +10,7 @@ from tvmscript.ir.core import Expr, Scalar, Var
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import is_prim
-from tvmscript.ir.relax import Function
+from tvmscript.ir.relax import Function, VarKey
 from tvmscript.ir.types import as_dim
 from tvmscript.ops.rules import type_of
 from tvmscript.transform.passes import Pass, named_pass
@@ -48,7 +48,7 @@ def _symbols(function: Function) -> list[Var]:
 
 
 def bind_symbolic_vars(
-    function: Function, binding_map: Mapping[str | Var, Scalar], mod: IRModule | None = None
+    function: Function, binding_map: Mapping[VarKey, Scalar], mod: IRModule | None = None
 ) -> Function:
     """`function` with values for symbolic variables of its signature, given by name or as such."""
     symbols, values = _symbols(function), dict[Var, Expr]()
@@ -60,7 +60,7 @@ def bind_symbolic_vars(
     return substituted(function, values, mod)
 
 
-def BindSymbolicVars(binding_map: Mapping[str | Var, Scalar], func_name: str | None = None) -> Pass:
+def BindSymbolicVars(binding_map: Mapping[VarKey, Scalar], func_name: str | None = None) -> Pass:
     """Replace symbolic variables by values, in one function or in all that have them."""
 
     def transform(mod: IRModule) -> IRModule:
@@ -77,7 +77,7 @@ def BindSymbolicVars(binding_map: Mapping[str | Var, Scalar], func_name: str | N
 
 
 class _Binder(Rewriter):
-    def __init__(self, module: IRModule, binding_map: Mapping[str | Var, Scalar]) -> None:
+    def __init__(self, module: IRModule, binding_map: Mapping[VarKey, Scalar]) -> None:
         super().__init__(module)
         self.binding_map = binding_map
         self.used: set[str | Var] = set()
