@@ -69,9 +69,9 @@ class PyExprMutator(ExprFunctor):
     def get_var_remap(self, var: Var) -> Expr | None:
         return self._remapped.get(var)
 
-    def lookup_binding(self, var: Var) -> Expr | None:
-        """The value that `var` was bound to, or None for a parameter."""
-        return self.builder_.lookup_binding(var)
+    def lookup_binding(self, var: Expr) -> Expr | None:
+        """The value that `var` was bound to, or None for a parameter or what is no variable."""
+        return self.builder_.lookup_binding(var) if isinstance(var, Var) else None
 
     def with_type(self, var: Var, ty: Type | None) -> Var:
         """`var` if it has the type `ty`, or else a new variable that does."""
