@@ -7,10 +7,12 @@ from collections.abc import Callable, Hashable, Mapping
 from tvmscript.arith.requirements import are_collected
 from tvmscript.arith.subtyping import call_result
 from tvmscript.ir.core import AnyType, Expr, GlobalVar, Op, Type, Var, attribute_map
+from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Attrs
 from tvmscript.ir.relax import Call, Tuple
 from tvmscript.ir.types import FuncType, TensorType
 from tvmscript.ops.declaration import DECLARED
+from tvmscript.ops.omitted import possible_type
 from tvmscript.ops.registry import find_operator
 
 
@@ -37,7 +39,12 @@ def call_type(
         declared = DECLARED.get(op) or find_operator(op.name)
         if declared.sees_values:
             call = call.replace(args=[_value_of(arg, values) for arg in call.args])
-        return declared.infer(call)
+        try:
+            return declared.infer(call)
+        except IRError:
+            if (ty := possible_type(call, declared.infer, values)) is None:
+                raise
+            return ty
     # A function of the module shares no variable with its caller, even when it calls itself.
     is_shared = (lambda _: False) if isinstance(op, GlobalVar) else is_visible
     return call_result(op.ty, call.args, call.ty_args, callee_name(call), is_shared)

@@ -10,9 +10,11 @@ from tvmscript.ir.core import Expr, GlobalVar, Op, StringImm, Var
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.distributed import DTensorType
 from tvmscript.ir.dtype import BOOL, INT32
+from tvmscript.ir.omitted import Omitted
 from tvmscript.ir.prim import IntImm, PrimExpr, is_prim
 from tvmscript.ir.relax import Call, Constant, DataTypeImm, ExternFunc, Tuple, TupleGetItem
 from tvmscript.ir.types import PACKED_FUNC, ShapeExpr, TensorType
+from tvmscript.metadata.omitted import TENSOR
 from tvmscript.ops import DECLARED
 from tvmscript.ops.system.calls import call_tir, fields_of
 from tvmscript.printer import literals
@@ -102,6 +104,13 @@ def _constant(p: Printer, constant: Constant) -> str:
     if scalar and constant.ty == TensorType((), constant.value.dtype):
         return f'R.const({scalar}, "{constant.value.dtype}")'
     return p.metadata.reference(constant)
+
+
+@prints(Omitted)
+def _omitted(p: Printer, entry: Omitted) -> str:
+    if type(entry.ty) is DTensorType and entry.key == TENSOR:
+        return p.call("R.dist.const", (Verbatim(p.metadata.reference(entry)), entry.ty))
+    return p.metadata.reference(entry)
 
 
 @prints(ExternFunc)

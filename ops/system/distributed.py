@@ -12,6 +12,7 @@ from tvmscript.ir.core import Expr, Type
 from tvmscript.ir.distributed import DTensorType, as_placement
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.global_infos import as_mesh
+from tvmscript.ir.omitted import Omitted
 from tvmscript.ir.relax import Call, Constant, const
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.types import Dim, TensorType, dim_expr
@@ -130,10 +131,12 @@ def call_tir(
 
 
 @composite("dist.const")
-def distributed_const(value: Any, ty: DTensorType) -> Constant:
+def distributed_const(value: Any, ty: DTensorType) -> Constant | Omitted:
     """A constant of a distributed type."""
     if not isinstance(ty, DTensorType):
         raise IRError("not-a-type", f"ty must be an R.DTensor, not {describe(ty)}", None, "ty")
+    if isinstance(value, Omitted):
+        return value.replace(ty=ty)
     whole = const(value, ty.tensor_ty.dtype)
     if fits(whole.ty, ty.tensor_ty) is False:
         raise IRError("shape-mismatch", f"the value is {whole.ty!r}, not {ty.tensor_ty!r}")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from tvmscript.ir.core import ANY, UNIT, Expr, PrimType, StringImm, Type
+from tvmscript.ir.core import ANY, STRING, UNIT, Expr, PrimType, StringImm, Type
 from tvmscript.ir.dtype import BOOL
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.omitted import Omitted
 from tvmscript.ir.relax import Call, Tuple
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.types import TensorType
@@ -13,7 +14,7 @@ from tvmscript.ops.parameters import Operand
 
 
 def _require_format(format: Expr) -> None:
-    if not isinstance(format, StringImm):
+    if not isinstance(format, StringImm | Omitted) or format.ty != STRING:
         message = f"format must be a string, not {describe(format)}"
         raise IRError("argument-type", message, argument="format")
 

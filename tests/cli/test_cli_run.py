@@ -153,7 +153,7 @@ def test_the_last_stage_is_c():
 
 def test_roundtrip_fails_if_the_printer_does(monkeypatch):
     assert "round-trips" in command("roundtrip", EXAMPLES / "encoder.py")
-    monkeypatch.setattr(tvmscript.Object, "script", lambda *_, **__: SUBTRACT.replace("- ", "+ "))
+    monkeypatch.setattr("tvmscript.printer.code_of", lambda *_: SUBTRACT.replace("- ", "+ "))
     assert "does not round-trip" in command("roundtrip", "-", stdin=SUBTRACT, status=1)
 
 

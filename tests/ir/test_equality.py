@@ -39,7 +39,7 @@ FIELDS = [
 NOT_COMPARED = {
     "Var.name", "DataflowVar.name", "Buffer.name", "SBlock.name_hint", "VarBinding.span",
     "MatchCast.span", "GlobalVar.ty", "Call.ty", "SeqExpr.ty", "If.ty", "DeviceMesh.device_range",
-    "PointerType.is_spelled_out",
+    "PointerType.is_spelled_out", "Omitted.span",
 }  # fmt: skip
 
 

@@ -18,6 +18,7 @@ from tvmscript.ir import relax
 from tvmscript.ir.core import BaseFunc, Op
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
+from tvmscript.ir.omitted import require_values
 from tvmscript.ir.traversal import collector_paused, walk
 from tvmscript.runtime import progress
 from tvmscript.runtime.executable import Executable
@@ -48,6 +49,7 @@ def _as_module(mod: object) -> IRModule:
             "not-a-module", f"expected a module or a function, not a {type(mod).__name__}"
         )
     module = mod if isinstance(mod, IRModule) else IRModule.from_expr(mod)
+    require_values(module)
     functions = [f for f in module.definitions.values() if isinstance(f, relax.Function)]
     for part in walk(functions, lambda part: not part.is_closed):
         if isinstance(part, Op) and part.name.startswith(_NEEDS_SEVERAL_MACHINES):

@@ -17,6 +17,7 @@ from tvmscript import tools
 from tvmscript.dumps import models
 from tvmscript.dumps.models import is_model, load_model, with_companions
 from tvmscript.ir.errors import IRError, ScriptError, harmless
+from tvmscript.ir.omitted import require_values
 from tvmscript.runtime import files as filesystem
 from tvmscript.runtime import progress as jobs
 
@@ -160,7 +161,7 @@ def open_document(file: str, dialect: str | None = None) -> tools.Document:
 
 
 @contextmanager
-def _reading(file: str, dialect: str | None) -> Iterator[tools.Document]:
+def reading(file: str, dialect: str | None) -> Iterator[tools.Document]:
     """Open `file`, and afterwards show the warnings about what was read from it."""
     with progress(f"reading {file}"):
         document = open_document(file, dialect)
@@ -170,14 +171,20 @@ def _reading(file: str, dialect: str | None) -> Iterator[tools.Document]:
 
 
 def read_definition(
-    file: str, name: str | None, dialect: str | None, sizes: Mapping[str, int] = {}
+    file: str,
+    name: str | None,
+    dialect: str | None,
+    sizes: Mapping[str, int] = {},
+    needs_values: bool = True,
 ) -> Definition:
     """The definition called `name`, or else the last, with `sizes` for symbolic dimensions."""
     if is_model(file):
         with progress(f"importing {file}"):
             return load_model(file, name, sizes)
-    with _reading(file, dialect) as document:
+    with reading(file, dialect) as document:
         definition = document.definition(name)
+        if needs_values:
+            require_values(definition)
     return tools.with_sizes(definition, sizes) if sizes else definition
 
 
@@ -187,7 +194,7 @@ def read_definitions(
     """The definitions called `name`, or else all."""
     if is_model(file):
         return {models.NAME: read_definition(file, name, dialect, sizes)}
-    with _reading(file, dialect) as document:
+    with reading(file, dialect) as document:
         found = document.definitions(name)
     return {key: tools.with_sizes(each, sizes) for key, each in found.items()} if sizes else found
 

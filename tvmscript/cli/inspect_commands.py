@@ -65,6 +65,8 @@ def _show_function(function: FunctionInfo) -> None:
         if held.tensors:
             sizes = f"{counted(held.elements, 'element')}, {_amount(held.bytes, 'B')}"
             say(f"    {what}: {counted(held.tensors, 'tensor')}, {sizes}")
+    if function.omitted:
+        say(f"    constants omitted, of unknown size: {function.omitted:,}")
     if function.operators:
         width = max(len("operator"), *(len(each.name) for each in function.operators))
         say(f"    {'operator':{width}}  calls  FLOPs", dim=True)
@@ -187,7 +189,7 @@ def graph(
         suffix = ".dot"
     if suffix not in (".svg", ".dot", ".gv"):
         raise click.BadParameter("the name must end in .svg or .dot", param_hint="--output")
-    definition = console.read_definition(file, name, dialect, sizes)
+    definition = console.read_definition(file, name, dialect, sizes, needs_values=False)
     with progress("drawing"):
         text = (tools.svg if suffix == ".svg" else tools.dot)(tools.graph(definition, function))
     console.emit(text, output, "dot")

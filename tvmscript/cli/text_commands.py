@@ -15,6 +15,7 @@ from tvmscript.dumps.models import is_model
 from tvmscript.ir.errors import Diagnostic, ScriptError, Span
 from tvmscript.ir.node import Node
 from tvmscript.runtime.files import is_stream
+from tvmscript.tools.round_trips import own_dialect
 
 
 @click.command()
@@ -26,19 +27,24 @@ def roundtrip(files: tuple[str, ...], name: str | None, dialect: str | None, sho
     """Parse, print and parse again, and prove the two equal."""
 
     def prove(file: str) -> int:
-        definitions = console.read_definitions(file, name, dialect)
-        proved = [prove_round_trip(console.title(file), *each) for each in definitions.items()]
+        if is_model(file):
+            definitions, release = console.read_definitions(file, name, dialect), None
+        else:
+            with console.reading(file, dialect) as document:
+                definitions, release = document.definitions(name), document.release
+        title = console.title(file)
+        proved = [prove_round_trip(title, *each, release) for each in definitions.items()]
         for definition in definitions.values() if show else ():
-            console.emit(f"{definition.script()}\n")
+            console.emit(f"{definition.script(dialect=own_dialect(definition, release))}\n")
         return FINE if all(proved) else FINDINGS
 
     console.for_each(files, prove)
 
 
-def prove_round_trip(file: str, name: str, definition: Node) -> bool:
+def prove_round_trip(file: str, name: str, definition: Node, dialect: str | None = None) -> bool:
     try:
         with progress(f"printing and parsing {name}"):
-            lines = counted(tools.roundtrip(definition).count("\n") + 1, "line")
+            lines = counted(tools.roundtrip(definition, dialect).count("\n") + 1, "line")
     except ValueError as error:
         console.say_diagnostic(f"{file}: error: {name} does not round-trip: {error}")
         return False

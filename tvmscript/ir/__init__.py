@@ -29,6 +29,7 @@ from tvmscript.ir.hashing import structural_hash
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import Attrs, Node
 from tvmscript.ir.node import Attrs as DictAttrs
+from tvmscript.ir.omitted import Omitted
 from tvmscript.ir.prim import FloatImm, IntImm, PrimExpr
 from tvmscript.ir.prim import is_prim as is_prim_expr
 from tvmscript.ir.relax import (
@@ -65,12 +66,13 @@ __all__ = [
     "BufferRegion", "BufferType", "Call", "Constant", "DTensorType", "DataType", "DataTypeImm",
     "DataflowBlock", "DataflowVar", "DeviceMesh", "DictAttrs", "DummyGlobalInfo", "Expr",
     "ExternFunc", "FloatImm", "FuncType", "Function", "GenericConst", "GlobalInfo", "GlobalVar",
-    "IRError", "IRModule", "If", "IntImm", "MatchCast", "Node", "Op", "Placement", "PlacementSpec",
-    "PointerType", "PrimExpr", "PrimFunc", "PrimType", "Range", "ScriptError", "SeqExpr",
-    "ShapeExpr", "ShapeType", "SourceName", "Span", "Stmt", "StringImm", "StringType", "Target",
-    "TensorData", "TensorLoad", "TensorRegion", "TensorType", "Tuple", "TupleGetItem", "TupleType",
-    "Type", "VDevice", "Var", "VarBinding", "assert_structural_equal", "const", "first_mismatch",
-    "is_prim_expr", "is_prim_var", "make_node", "structural_equal", "structural_hash",
+    "IRError", "IRModule", "If", "IntImm", "MatchCast", "Node", "Omitted", "Op", "Placement",
+    "PlacementSpec", "PointerType", "PrimExpr", "PrimFunc", "PrimType", "Range", "ScriptError",
+    "SeqExpr", "ShapeExpr", "ShapeType", "SourceName", "Span", "Stmt", "StringImm", "StringType",
+    "Target", "TensorData", "TensorLoad", "TensorRegion", "TensorType", "Tuple", "TupleGetItem",
+    "TupleType", "Type", "VDevice", "Var", "VarBinding", "assert_structural_equal", "const",
+    "first_mismatch", "is_prim_expr", "is_prim_var", "make_node", "structural_equal",
+    "structural_hash",
 ]  # fmt: skip
 
 __getattr__ = late_attributes(__name__, {"metadata.reading": "load_json=Metadata load_weights"})

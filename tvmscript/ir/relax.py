@@ -36,6 +36,7 @@ from tvmscript.ir.node import (
     node,
     pattern,
 )
+from tvmscript.ir.omitted import Omitted
 from tvmscript.ir.prim import FloatImm, PrimCall, int_imm
 from tvmscript.ir.types import PACKED_FUNC, FuncType, TensorType
 
@@ -308,6 +309,8 @@ def const(value: object, dtype: DTypeLike | None = None) -> Constant:
     if isinstance(value, (int, float)) and type(value) in _LITERAL_DTYPES:
         dtype = DataType(dtype) if dtype else _LITERAL_DTYPES[type(value)]
         return Constant(TensorData.of_scalar(value, dtype))
+    if isinstance(value, Omitted):
+        raise value.error()
     if isinstance(value, Constant):
         value = value.value
     if isinstance(value, TensorData) and dtype in (None, value.dtype):

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from tvmscript.ir.core import Type
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.omitted import Omitted
 from tvmscript.ir.relax import Constant
 from tvmscript.ir.targets import Target
 from tvmscript.ir.types import TensorType, VDevice
 from tvmscript.metadata.blobs import encode_tensor
+from tvmscript.metadata.omitted import CONSTANT, TENSOR
 from tvmscript.metadata.releases import LATEST
 
 if TYPE_CHECKING:
     from tvmscript.metadata.weights import WeightsWriter
 
+Referenced: TypeAlias = Constant | TensorData | Omitted
 # By the latest name of a node or a field: the last release that had another name, and that name.
 _EARLIER_NAMES = {
     "ir.GenericConst": (26, "relax.expr.Constant"),
@@ -38,27 +41,27 @@ class MetadataWriter:
 
     def __init__(self, release: int = LATEST) -> None:
         self._release = release
-        self._lists: dict[str, list[Constant | TensorData]] = {}
+        self.lists: dict[str, list[Referenced]] = {}
         self._positions: dict[int, int] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._lists)
+        return bool(self.lists)
 
-    def reference(self, value: Constant | TensorData) -> str:
+    def reference(self, value: Referenced) -> str:
         """The text that stands for `value`."""
-        kind = "ir.GenericConst" if isinstance(value, Constant) else "ffi.Tensor"
-        key = _name_in(self._release, kind)
-        entries = self._lists.setdefault(key, [])
+        kind = CONSTANT if isinstance(value, Constant) else TENSOR
+        key = _name_in(self._release, value.key if isinstance(value, Omitted) else kind)
+        entries = self.lists.setdefault(key, [])
         position = self._positions.setdefault(id(value), len(entries))
         if position == len(entries):
             entries.append(value)
-        return f'metadata["{key}"][{position}]'
+        return f"metadata[{json.dumps(key)}][{position}]"
 
     def statement(self, weights: WeightsWriter | None = None) -> list[str]:
         """The assignment to `metadata`, in pieces, since it may be huge. The graph has a node to
         a line, children first. `weights` takes the tensors that are large."""
         graph, root = _Graph(self._release, weights), []
-        for key, entries in self._lists.items():
+        for key, entries in self.lists.items():
             root.append(graph.add("ffi.String", key))
             root.append(graph.add("ffi.Array", [graph.entry(entry) for entry in entries]))
         about: dict[str, object] = {
@@ -95,7 +98,9 @@ class _Graph:
         named = {_name_in(self.release, name): value for name, value in fields.items()}
         return self.add(kind, {"span": _NULL, **named})
 
-    def entry(self, value: Constant | TensorData) -> int:
+    def entry(self, value: Referenced) -> int:
+        if isinstance(value, Omitted):
+            raise value.error()
         if isinstance(value, TensorData):
             return self._indices.get(id(value)) or self._tensor(value)
         ty, field = self._tensor_type(value.ty), "value" if self.release > 26 else "data"

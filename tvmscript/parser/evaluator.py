@@ -17,7 +17,7 @@ from tvmscript.grammar.reader import Reader
 from tvmscript.grammar.repair import BROKEN
 from tvmscript.grammar.strings import unquote
 from tvmscript.grammar.syntax import Expression, Statement, Syntax
-from tvmscript.ir import scalars
+from tvmscript.ir import omitted, scalars
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, Type, Var
 from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span
@@ -26,6 +26,7 @@ from tvmscript.ir.prim import FloatImm, IntImm
 from tvmscript.ir.relax import Call, Constant
 from tvmscript.ir.traversal import collector_paused
 from tvmscript.ir.types import ShapeExpr
+from tvmscript.metadata.omitted import OmittedEntries, OmittedMetadata
 from tvmscript.metadata.releases import HEADER, LATEST
 from tvmscript.ops import Operator
 from tvmscript.ops.sugar import typed
@@ -71,6 +72,8 @@ class Reading:
         # and where a dump says what is false.
         self.doubts: dict[Span, Diagnostic] = {}
         self.recovery: Recovery | None = None  # With one, reading goes on after an error.
+        # With this, a dump that was printed without its constants is read all the same.
+        self.omitted: OmittedMetadata | None = None
         self.closures: WeakSet[Closure] = WeakSet()
 
     def close(self) -> None:
@@ -215,12 +218,14 @@ class Evaluator:
     def undefined(self, name: str) -> object:
         if name == BROKEN:
             raise IRError(UNREADABLE_LINE, "this line has a syntax error")
+        if name == "metadata" and self.reading.omitted:
+            return self.reading.omitted
         hint = hints.for_variable(name, list(self.scope.all_names()))
         if self._is_in_type() and hint is None:
             hint = hints.for_size(name)
         if name == "metadata":
-            hint = "the constants were left out: print the dump with script(show_meta=True)"
-            raise IRError("missing-metadata", "this text has no metadata block", hint)
+            hint = f"the constants were left out: {omitted.HINT}"
+            raise IRError(omitted.CODE, "this text has no metadata block", hint)
         raise IRError("undefined-name", f"{name} is not defined", hint)
 
     def _is_in_type(self) -> bool:
@@ -387,10 +392,20 @@ class Evaluator:
     def _subscript(self, node: syntax.Subscript) -> object:
         whole = node.value  # Of a named table, only the part that is taken counts as steps.
         value = self.lookup(whole.name) if type(whole) is syntax.Name else self.evaluate(whole)
+        if type(value) is OmittedEntries:
+            return self._omitted(value, node)
         item = self.index(value, self.evaluate(node.key))
         if type(value) is not Buffer:
             limits.check_size(item)
         return item
+
+    def _omitted(self, entries: OmittedEntries, node: syntax.Subscript) -> Expr:
+        span, metadata = self.span(node), self.reading.omitted
+        if metadata and not metadata.entries:
+            message = "this text leaves its constants out, so they cannot be checked or compared"
+            warning = Diagnostic(omitted.CODE, message, span, omitted.HINT, severity="warning")
+            self.reading.doubts[span] = warning
+        return entries.at(self.evaluate(node.key), span)
 
     def index(self, value: Any, key: object) -> object:
         try:

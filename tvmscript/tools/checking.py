@@ -12,6 +12,7 @@ from tvmscript.grammar.repair import RepairingReader
 from tvmscript.grammar.tokens import CODE
 from tvmscript.ir.errors import Diagnostic, Span
 from tvmscript.ir.traversal import collector_paused
+from tvmscript.metadata.omitted import OmittedMetadata
 from tvmscript.parser.evaluator import Reading
 from tvmscript.parser.recovery import GiveUp, Recovery
 from tvmscript.parser.sandbox import Location
@@ -24,6 +25,7 @@ def check(document: Document, name: str | None = None) -> list[Diagnostic]:
     """The errors and warnings of every definition, or of the one called `name`, in their order."""
     reader = RepairingReader(document.source)
     reading = Reading(reader)
+    reading.omitted = OmittedMetadata(document.origin)
     recovery = reading.recovery = Recovery(reader)
     found: list[Diagnostic] = []
     with collector_paused(), suppress(GiveUp), recovery.reporting():

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import Node
+from tvmscript.ir.omitted import Omitted
 from tvmscript.ir.relax import Binding, Constant
 from tvmscript.printer import code_of
 from tvmscript.printer.core import Printer
@@ -78,6 +79,8 @@ class Listing(Printer):
             del self.lines[start:]
 
     def text(self, node: object) -> str:
+        if type(node) is Omitted:  # Its number shifts when an earlier one is added.
+            return "<omitted>"
         if type(node) is Constant and not scalar_text(node.value):
             data, shown = node.value, short_type(node.ty)
         elif type(node) is TensorData:

@@ -10,6 +10,7 @@ from tvmscript.dumps.dump_file import DumpFile
 from tvmscript.dumps.encoding import decoded, encoding_of
 from tvmscript.grammar.reader import new_source
 from tvmscript.ir.errors import Diagnostic
+from tvmscript.metadata.omitted import OmittedMetadata, new_origin
 from tvmscript.parser.evaluator import parsing
 from tvmscript.parser.sandbox import Location
 from tvmscript.runtime.files import PathLike, replacing
@@ -18,7 +19,10 @@ from tvmscript.tools.functions import Definition
 
 class Document:
     """The text is read, never executed. `name` is for messages, `dialect` names its release, and
-    `path` is its location: without one, no weights file is opened."""
+    `path` is its location: without one, no weights file is opened.
+
+    Where a dump was printed without its constants, each is an `ir.Omitted`. One is equal to
+    another only within a document and those that `with_text` makes of it."""
 
     def __init__(
         self,
@@ -30,6 +34,7 @@ class Document:
     ) -> None:
         self.text, self.name, self.dialect, self.path = text, name, dialect, path
         self.encoding, self.source = encoding, new_source(text, name)
+        self.origin = new_origin()
 
     @classmethod
     def of_bytes(
@@ -45,17 +50,27 @@ class Document:
     def with_text(self, text: str) -> Document:
         if text == self.text:
             return self
-        return Document(text, self.name, self.dialect, self.path, self.encoding)
+        edited = Document(text, self.name, self.dialect, self.path, self.encoding)
+        edited.origin = self.origin
+        return edited
 
     @cached_property
     def file(self) -> DumpFile:
         with parsing():
-            return DumpFile.of(self.source, {"__file__": Location(self.path)}, self.dialect)
+            file = DumpFile.of(self.source, {"__file__": Location(self.path)}, self.dialect)
+        file.reading.omitted = OmittedMetadata(self.origin)
+        return file
 
     @property
     def doubts(self) -> list[Diagnostic]:
-        """The `undated` warnings of the definitions that have been read."""
+        """The warnings about the definitions that have been read."""
         return self.file.doubts
+
+    @property
+    def release(self) -> str | None:
+        """The release of TVM that the text is read as, or None if it is written for tvmscript."""
+        age = self.file.reading.age
+        return None if age.is_ours else f"0.{age.latest}"
 
     def definition(self, name: str | None = None) -> Definition:
         """The module or function called `name`, or else the last one."""

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 from tvmscript.ir.core import BaseFunc, Expr, GlobalVar, Op, Var
+from tvmscript.ir.distributed import DTensorType
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.relax import Binding, Call, ExternFunc, Function, Tuple
+from tvmscript.ir.node import Node
+from tvmscript.ir.omitted import Omitted
+from tvmscript.ir.relax import Binding, Call, Constant, ExternFunc, Function, Tuple
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import walk
+from tvmscript.ir.types import TensorType
 
 Definition: TypeAlias = IRModule | BaseFunc  # What one decorator in a file defines.
 
@@ -65,6 +69,13 @@ def name_of(callee: Expr) -> str:
     if isinstance(callee, Op):
         return callee.name.removeprefix("relax.")
     return getattr(callee, "name_hint", None) or getattr(callee, "global_symbol", "function")
+
+
+def is_constant(part: Node) -> TypeGuard[Constant | Omitted]:
+    """Whether `part` is a constant tensor, even one whose elements the text leaves out."""
+    if isinstance(part, Omitted):
+        return isinstance(part.ty, TensorType | DTensorType)
+    return isinstance(part, Constant)
 
 
 def weights_of(function: Function | PrimFunc) -> tuple[Var, ...]:

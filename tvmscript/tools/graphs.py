@@ -14,9 +14,11 @@ from tvmscript.tools.functions import (
     as_module,
     callee_of,
     entry_name,
+    is_constant,
     name_of,
     weights_of,
 )
+from tvmscript.tools.omitted_types import with_omitted_types
 from tvmscript.tools.type_format import short_type
 
 # A kind of box, by how its operator's name starts.
@@ -55,7 +57,7 @@ class Box(NamedTuple):
 
 def graph(definition: Definition, function: str | None = None) -> list[Box]:
     """The boxes of a function, each after those that it reads. Give them to `dot` or `svg`."""
-    module = as_module(definition)
+    module = with_omitted_types(as_module(definition))
     name = entry_name(module, function)
     if not isinstance(module[name], relax.Function):
         raise IRError("not-a-function", f"{name} is a PrimFunc, and a graph shows Relax's bindings")
@@ -100,6 +102,8 @@ class _Builder:
                 details.append(
                     f"{part.value.item():g}" if is_number else f"constant: {short_type(part.ty)}"
                 )
+            elif is_constant(part):
+                details.append(f"omitted constant: {short_type(part.ty)}")
             elif isinstance(part, Var) and part in self._weights:
                 details.append(f"{_label(part.name, 24)}: {short_type(part.ty)}")
             elif isinstance(part, Var) and part in self._values:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tvmscript.ir import relax
@@ -18,10 +18,12 @@ from tvmscript.tools.functions import (
     as_module,
     callee_of,
     calls_in,
+    is_constant,
     name_of,
     weights_of,
     with_sizes,
 )
+from tvmscript.tools.omitted_types import with_omitted_types
 from tvmscript.tools.type_format import short_type
 
 Count = int | str | None  # A number, a formula in symbolic sizes, or unknown.
@@ -40,7 +42,8 @@ class OperatorInfo(NamedTuple):
 
 
 class FunctionInfo(NamedTuple):
-    """`weights` are the parameters after the first `num_input`; `inputs` are the others."""
+    """`weights` are the parameters after the first `num_input`; `inputs` are the others. `omitted`
+    counts the constants that the text leaves out, and whose sizes their uses do not tell."""
 
     name: str
     language: str
@@ -51,11 +54,13 @@ class FunctionInfo(NamedTuple):
     constants: Storage
     operators: list[OperatorInfo]
     flops: Count
+    omitted: int = 0
 
 
 def info(definition: Definition, sizes: Mapping[str, int] | None = None) -> list[FunctionInfo]:
     """One entry for each function. `sizes` has values for symbolic dimensions."""
     module = with_sizes(definition, sizes) if sizes else as_module(definition)
+    module = with_omitted_types(module)
     flops = FlopCounter(module)
     with collector_paused():
         return [
@@ -69,6 +74,7 @@ def _describe(name: str, function: relax.Function | PrimFunc, flops: FlopCounter
     is_relax = isinstance(function, relax.Function)
     weights = {var for var in weights_of(function) if _static_size(var.ty)}
     parts = walk(function.body, outside_variables) if is_relax else ()
+    constants = [part.ty for part in parts if is_constant(part)]
     by_operator = defaultdict(list)
     for call in calls_in(function) if isinstance(function, relax.Function) else ():
         by_operator[name_of(callee_of(call)[0])].append(flops.of_call(call))
@@ -82,9 +88,10 @@ def _describe(name: str, function: relax.Function | PrimFunc, flops: FlopCounter
         {var.name: short_type(var.ty) for var in function.params if var not in weights},
         None if function.ty.ret == UNIT else short_type(function.ty.ret),
         _storage([var.ty for var in weights]),
-        _storage([part.ty for part in parts if isinstance(part, relax.Constant)]),
+        _storage(constants),
         sorted(operators, key=lambda each: (-each.calls, each.name)),
         _plain(flops.of_function(name)),
+        sum(_static_size(ty) is None for ty in constants if isinstance(ty, TensorType)),
     )
 
 
@@ -99,6 +106,6 @@ def _static_size(ty: Type | None) -> tuple[int, int] | None:
     return None
 
 
-def _storage(types: list[Type | None]) -> Storage:
+def _storage(types: Sequence[Type | None]) -> Storage:
     sizes = [size for size in map(_static_size, types) if size]
     return Storage(len(sizes), sum(n for n, _ in sizes), sum(n * width for n, width in sizes))

@@ -8,6 +8,7 @@ from typing import Any, TypeGuard
 from tvmscript.ir import prim
 from tvmscript.ir.core import BaseFunc, Expr, Op, PrimType, TupleType, Type, Var
 from tvmscript.ir.data import TensorData
+from tvmscript.ir.omitted import require_values
 from tvmscript.ir.relax import Binding, Call, Constant, Function, Tuple, TupleGetItem, VarBinding
 from tvmscript.ir.scalars import constant
 from tvmscript.ir.tir import PrimFunc, While
@@ -107,6 +108,7 @@ class _Folder(Rewriter):
         args = tuple(map(self.resolved, value.args))
         if not all(map(_is_constant, args)) or variables((value.attrs, value.ty_args)):
             return None
+        require_values(args)
         given = sum(_elements(part.ty) for part in walk(args) if isinstance(part, Constant))
         if _elements(value.ty) > max(_SMALL, 2 * given) or given == math.inf:
             return None
