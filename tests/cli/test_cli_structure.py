@@ -70,6 +70,35 @@ def test_reading_another_variable_is_a_change():
     assert change.new == ["    c = R.subtract(b, a)"] and change.new_span.line == 5
 
 
+def shown(old, new):
+    return [" ".join(line.split()) for each in changes(old, new) for line in each.lines()[1:]]
+
+
+def test_each_side_keeps_its_authors_names():
+    old = function("h = R.exp(x)", "h = R.abs(h)", "h = R.add(R.sin(h), h)", "return h")
+    new = function("y = R.exp(x)", "y = R.abs(y)", "y = R.add(R.cos(y), y)", "return y")
+    assert shown(old, new) == [
+        "y = R.abs(y)",
+        "- h = R.add(R.sin(h), h)",
+        "+ y = R.add(R.cos(y), y)",
+    ]
+
+
+@pytest.mark.parametrize(
+    "new", ["R.add(R.exp(R.abs(x)), R.tan(x))", "R.add(R.sin(x), R.cos(x))", "R.add(x, R.tan(x))"]
+)
+def test_changes_inside_one_statement_show_it_once(new):
+    old = "R.add(R.exp(x), R.tan(x))"
+    found = shown(function(f"return {old}"), function(f"return {new}"))
+    assert found[-2:] == [f"- return {old}", f"+ return {new}"] and len(found) == 3
+
+
+def test_lines_that_look_the_same_are_explained():
+    old = function("a = R.exp(x)", "b = R.abs(x)", "c = a - b", "return c")
+    new = function("b = R.exp(x)", "a = R.abs(x)", "c = a - b", "return c")
+    assert "? a is now the one from: a = R.abs(x)" in shown(old, new)
+
+
 def test_a_changed_shape_is_reported_where_it_starts():
     old = chain(["exp"] * 9)
     (parameter, result) = changes(old, old.replace("(2, 3)", "(2, 4)"))
@@ -181,3 +210,20 @@ def test_names_stay_text_in_pictures_and_notebooks():
     assert r'label="<script>\"\\N&amp;' in tools.dot(boxes)
     html = builder.get()._repr_html_()
     assert "&lt;script&gt;" in html and "<script>" not in html and "<span style=" in html
+
+
+def test_notebooks_show_a_graph_a_diff_and_a_table():
+    def module(name):
+        call = f'R.call_pure_packed("{name}", x, ty_args=R.Tensor((2, 3), "float32"))'
+        return from_source(function(f"return {call}"))
+
+    def texts(markup):
+        root = ElementTree.fromstring(f"<div>{markup.replace('<br>', '<br/>')}</div>")
+        assert not any(each.tag.endswith("script") for each in root.iter())
+        return "".join(root.itertext())
+
+    old, new = module("plain"), module("<script>$a$")
+    for markup in (tools.diff(old, new)._repr_html_(), tools.info(new)._repr_html_()):
+        assert "<script>$a$" in texts(markup) and "$a$" not in markup
+    assert "<script>$a$" in texts(tools.graph(new)._repr_svg_())
+    assert texts(tools.diff(old, old)._repr_html_()) == "no changes"

@@ -20,6 +20,7 @@ from tvmscript.ir.errors import IRError, ScriptError, harmless
 from tvmscript.ir.omitted import require_values
 from tvmscript.runtime import files as filesystem
 from tvmscript.runtime import progress as jobs
+from tvmscript.tools.amounts import counted as counted
 
 if TYPE_CHECKING:
     from tvmscript.tools.functions import Definition
@@ -229,10 +230,6 @@ def for_each(files: Sequence[str], action: Callable[[str], int | None]) -> NoRet
         except Exception as error:
             worst = max(worst, report(error, f"{file}: " * (len(files) > 1)))
     sys.exit(worst)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def report(error: Exception, place: str = "") -> int:

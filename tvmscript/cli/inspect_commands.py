@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
-from bisect import bisect_left
-from functools import cache
 from typing import TYPE_CHECKING
 
 import click
@@ -15,12 +12,12 @@ from tvmscript import tools
 from tvmscript.cli import console
 from tvmscript.cli.console import FINDINGS, FINE, counted, progress, say
 from tvmscript.ir import IRModule
-from tvmscript.ir.errors import Span
 from tvmscript.runtime.files import is_stream
 
 if TYPE_CHECKING:
-    from tvmscript.tools.module_info import Count, FunctionInfo
-    from tvmscript.tools.structural_diff import Change
+    from tvmscript.tools.module_info import FunctionInfo
+
+_COLOURS = {"@": "cyan", "-": "red", "+": "green", "~": "yellow"}
 
 
 @click.command()
@@ -55,31 +52,13 @@ def info(
 
 
 def _show_function(function: FunctionInfo) -> None:
-    params = [f"{name}: {ty}" for name, ty in function.inputs.items()]
-    params += ["..."] * bool(function.weights.tensors)
-    result = f" -> {function.result}" if function.result else ""
-    kind = f"{'private ' * (not function.is_public)}{function.language}"
-    say(f"\n  {function.name}({', '.join(params)}){result}")
-    say(f"    {kind}, FLOPs: {_amount(function.flops)}")
-    for what, held in (("weights", function.weights), ("constants", function.constants)):
-        if held.tensors:
-            sizes = f"{counted(held.elements, 'element')}, {_amount(held.bytes, 'B')}"
-            say(f"    {what}: {counted(held.tensors, 'tensor')}, {sizes}")
-    if function.omitted:
-        say(f"    constants omitted, of unknown size: {function.omitted:,}")
-    if function.operators:
-        width = max(len("operator"), *(len(each.name) for each in function.operators))
-        say(f"    {'operator':{width}}  calls  FLOPs", dim=True)
-        for name, calls, flops in function.operators:
-            say(f"    {name:{width}}  {calls:5}  {_amount(flops)}")
-
-
-def _amount(count: Count, unit: str = "") -> str:
-    if not isinstance(count, int):
-        return count or "unknown"
-    power = min((len(str(count)) - 1) // 3, 6)
-    figure = f"{count / 1000**power:.1f}" if power else str(count)
-    return f"{figure} {' kMGTPE'[power].strip()}{unit}".strip()
+    say(f"\n  {function.signature()}")
+    for fact in function.facts():
+        say(f"    {fact}")
+    rows = function.table()
+    width = max((len(name) for name, _, _ in rows), default=0)
+    for at, (name, calls, flops) in enumerate(rows):
+        say(f"    {name:{width}}  {calls:>5}  {flops}", dim=not at)
 
 
 @click.command()
@@ -137,34 +116,9 @@ def _compare(
             say(f"--- {titles[0]}\n+++ {titles[1]}", bold=True)
             status = FINDINGS
         for change in changes:
-            _show_change(key, change)
+            for line in change.lines(key):
+                say(line, fg=_COLOURS.get(line[0]), dim=line[0] == "?")
     return status
-
-
-def _show_change(definition: str, change: Change) -> None:
-    spans = zip("-+", (change.old_span, change.new_span))
-    lines = [f"{sign}{_line_number(span)}" for sign, span in spans if span]
-    title = ".".join(dict.fromkeys(filter(None, (definition, change.function))))
-    say(" ".join(["@@", title, *lines, "@@"]), fg="cyan")
-    if change.after:
-        say(f" {change.after}")
-    is_weights_only = change.old == change.new and change.notes
-    for line in () if is_weights_only else change.old:
-        say(f"-{line}", fg="red")
-    for line in change.new:
-        say(f"{'~' if is_weights_only else '+'}{line}", fg="yellow" if is_weights_only else "green")
-    for note in change.notes:
-        say(f"? {note}", dim=True)
-
-
-@cache
-def _line_ends(text: str) -> list[int]:
-    return [found.start() for found in re.finditer("\n", text)]
-
-
-def _line_number(span: Span) -> int:
-    """`span.line` reads the whole text each time, and there may be as many changes as lines."""
-    return bisect_left(_line_ends(span.source.text), span.start) + 1
 
 
 @click.command()

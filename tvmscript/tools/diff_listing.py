@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 from tvmscript.ir.data import TensorData
@@ -17,7 +17,7 @@ from tvmscript.ir.omitted import Omitted
 from tvmscript.ir.relax import Binding, Constant
 from tvmscript.printer import code_of
 from tvmscript.printer.core import Printer
-from tvmscript.printer.names import Names
+from tvmscript.printer.names import Names, identifier
 from tvmscript.printer.relax_expressions import scalar_text
 from tvmscript.printer.wrapping import bracketed_items
 from tvmscript.tools.type_format import short_type
@@ -50,7 +50,8 @@ class _Marks(Names):
         self.binding: Binding | None = None
 
     def define(self, var: Hashable, hint: str) -> str:
-        self.holes.append(Hole(super().define(var, hint), None, self.binding))
+        super().define(var, hint)  # The printer would make a second `h` into `h_1`.
+        self.holes.append(Hole(identifier(hint), None, self.binding))
         self.of[var] = f"{_MARK}{len(self.holes) - 1}_"
         return self.of[var]
 
@@ -95,8 +96,9 @@ class Listing(Printer):
         constants = [self.holes[at].text for at in line.holes if self.holes[at].data is not None]
         return (_BLOCK_NAME.sub("", line.pieces[0]), *line.pieces[1:], *constants)
 
-    def shown(self, line: Line, name_of: Callable[[int], str] | None = None) -> str:
-        names = [*(name_of(at) if name_of else self.holes[at].text for at in line.holes), ""]
+    def shown(self, line: Line, values: Mapping[int, str] = {}) -> str:
+        """`values` has the text for some holes, in place of their names."""
+        names = [*(values.get(at, self.holes[at].text) for at in line.holes), ""]
         return "".join(piece + name for piece, name in zip(line.pieces, names))[4:]
 
 

@@ -55,13 +55,21 @@ class Box(NamedTuple):
     variable: str = ""
 
 
-def graph(definition: Definition, function: str | None = None) -> list[Box]:
+class Graph(list[Box]):
+    def _repr_svg_(self) -> str:
+        """Jupyter calls this."""
+        from tvmscript.tools.graph_svg import svg  # Which imports this module.
+
+        return svg(self)
+
+
+def graph(definition: Definition, function: str | None = None) -> Graph:
     """The boxes of a function, each after those that it reads. Give them to `dot` or `svg`."""
     module = with_omitted_types(as_module(definition))
     name = entry_name(module, function)
     if not isinstance(module[name], relax.Function):
         raise IRError("not-a-function", f"{name} is a PrimFunc, and a graph shows Relax's bindings")
-    return _Builder(module[name]).boxes
+    return Graph(_Builder(module[name]).boxes)
 
 
 class _Builder:

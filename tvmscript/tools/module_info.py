@@ -12,6 +12,8 @@ from tvmscript.ir.core import UNIT, Type
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import collector_paused, outside_variables, walk
 from tvmscript.ir.types import Dim, TensorType
+from tvmscript.tools import notebook_display
+from tvmscript.tools.amounts import amount, counted
 from tvmscript.tools.flops import FlopCounter, total
 from tvmscript.tools.functions import (
     Definition,
@@ -56,18 +58,46 @@ class FunctionInfo(NamedTuple):
     flops: Count
     omitted: int = 0
 
+    def signature(self) -> str:
+        params = [f"{name}: {ty}" for name, ty in self.inputs.items()]
+        params += ["..."] * bool(self.weights.tensors)
+        return f"{self.name}({', '.join(params)}){f' -> {self.result}' if self.result else ''}"
 
-def info(definition: Definition, sizes: Mapping[str, int] | None = None) -> list[FunctionInfo]:
+    def facts(self) -> list[str]:
+        kind = f"{'private ' * (not self.is_public)}{self.language}"
+        lines = [f"{kind}, FLOPs: {amount(self.flops)}"]
+        for what, held in (("weights", self.weights), ("constants", self.constants)):
+            if held.tensors:
+                sizes = f"{counted(held.elements, 'element')}, {amount(held.bytes, 'B')}"
+                lines.append(f"{what}: {counted(held.tensors, 'tensor')}, {sizes}")
+        if self.omitted:
+            lines.append(f"constants omitted, of unknown size: {self.omitted:,}")
+        return lines
+
+    def table(self) -> list[tuple[str, str, str]]:
+        """The operators under a heading, if there are any."""
+        rows = [(name, str(calls), amount(flops)) for name, calls, flops in self.operators]
+        return [("operator", "calls", "FLOPs"), *rows] if rows else []
+
+
+class ModuleInfo(list[FunctionInfo]):
+    def _repr_html_(self) -> str:
+        """Jupyter calls this."""
+        parts = (notebook_display.section(f.signature(), f.facts(), f.table()) for f in self)
+        return "".join(parts)
+
+
+def info(definition: Definition, sizes: Mapping[str, int] | None = None) -> ModuleInfo:
     """One entry for each function. `sizes` has values for symbolic dimensions."""
     module = with_sizes(definition, sizes) if sizes else as_module(definition)
     module = with_omitted_types(module)
     flops = FlopCounter(module)
     with collector_paused():
-        return [
+        return ModuleInfo(
             _describe(name, function, flops)
             for name, function in module.definitions.items()
             if not isinstance(function, relax.ExternFunc)
-        ]
+        )
 
 
 def _describe(name: str, function: relax.Function | PrimFunc, flops: FlopCounter) -> FunctionInfo:
