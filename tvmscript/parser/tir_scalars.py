@@ -104,10 +104,6 @@ _TILE_NAMES = (
 )
 T._leave_out("belongs to the tile primitives, which tvmscript leaves out", *_TILE_NAMES.split())
 T._leave_out(
-    "holds one vendor's instructions, which tvmscript leaves out",
-    *("cuda", "metal", "nki", "nvshmem", "ptx", "ptx_legacy", "s_tir", "webgpu"),
-)
-T._leave_out(
     BUILDER_ONLY,
     *("arg", "func_name", "builder", "parser", "block_name_suffix_context", "scalar_wrapper"),
     *("CallEffectKind", "DtypeConstructor", "LetAnnotation", "LocalVectorAnnotation"),

@@ -278,11 +278,22 @@ def cos(x: _Any) -> Expr:
     """A call of TIR's intrinsic `cos`."""
 def cosh(x: _Any) -> Expr:
     """A call of TIR's intrinsic `cosh`."""
+def create_barriers(barrier_count: _Any) -> Expr:
+    """A call of TIR's intrinsic `create_barriers`, which gives void."""
+cuda: _Any
 def decl_buffer(shape: _Any, dtype: _Any = "float32", data: Expr | None = None, *args: _Any, **keywords: _Any) -> _Any:
     """A view of the memory at `data`, in its scope. Without `data`, new memory."""
 def decl_scalar(dtype: _Any, data: Expr, scope: _b.str, *offsets: _Any, **keywords: _Any) -> Expr:
     """A mutable scalar in the memory at `data`."""
 def device_entry() -> _Any: ...
+def dma_copy(*args: _Any) -> Expr:
+    """A call of TIR's intrinsic `dma_copy`, which gives int32."""
+def dma_end_group(*args: _Any) -> Expr:
+    """A call of TIR's intrinsic `dma_end_group`, which gives int32."""
+def dma_start_group(*args: _Any) -> Expr:
+    """A call of TIR's intrinsic `dma_start_group`, which gives int32."""
+def dma_wait(*args: _Any) -> Expr:
+    """A call of TIR's intrinsic `dma_wait`, which gives int32."""
 def dp4a(*args: _Any, **keywords: _Any) -> Expr:
     """The dot product of two vectors of four bytes, plus `acc`. TVM prints a dtype in front."""
 e4m3_float8 = _Scalar
@@ -521,6 +532,8 @@ def lookup_param(param_name: _Any) -> Expr:
     """A call of TIR's intrinsic `lookup_param`, which gives handle."""
 def macro(definition: _Any = None, *, hygienic: _Any = True) -> _Any:
     """Read the definition below as TVMScript. It becomes IR, and Python does not run it."""
+def make_filled_simdgroup_matrix(d: _Any, index: _Any, value: _Any, col: _Any = 8, row: _Any = 8) -> Expr:
+    """A call of TIR's intrinsic `make_filled_simdgroup_matrix`, which gives void."""
 def masked_load(dtype: _Any, buffer: _Any, *indices_and_mask: _Any) -> Expr:
     """A call of TIR's intrinsic `masked_load`."""
 def masked_store(buffer: _Any, value: _Any, *indices_and_mask: _Any) -> Expr:
@@ -531,17 +544,28 @@ def max(a: _Any, b: _Any) -> _Any:
     """The greater value; an int if both are."""
 def max_value(dtype: _Any) -> Expr:
     """The greatest finite value of `dtype`."""
+def mem_copy(*args: _Any) -> Expr:
+    """A call of TIR's intrinsic `mem_copy`, which gives int32."""
 def meta_class(cls: _Any) -> _Any: ...
 def meta_var(value: _Any) -> _Any:
     """`name = I.meta_var(value)` binds nothing: the value is pasted wherever the name is used."""
+metal: _Any
 def min(a: _Any, b: _Any) -> _Any:
     """The lesser value; an int if both are."""
 def min_value(dtype: _Any) -> Expr:
     """The least finite value of `dtype`."""
+def mma_fill(dtype: _Any, local_size: _Any, local_ptr: _Any, offset: _Any) -> Expr:
+    """A call of TIR's intrinsic `mma_fill`."""
+def mma_store(dtype: _Any, m: _Any, n: _Any, dst_ptr: _Any, src_ptr: _Any, src_offset: _Any, dst_stride: _Any) -> Expr:
+    """A call of TIR's intrinsic `mma_store`."""
+def nd_mem_alloc_with_scope(*args: _Any) -> Expr:
+    """A call of TIR's intrinsic `nd_mem_alloc_with_scope`, which gives handle."""
 def nearbyint(x: _Any) -> Expr:
     """A call of TIR's intrinsic `nearbyint`."""
 def nextafter(x1: _Any, x2: _Any) -> Expr:
     """A call of TIR's intrinsic `nextafter`."""
+nki: _Any
+nvshmem: _Any
 def parallel(start: _Any, stop: _Any = None, *, annotations: Mapping[_b.str, _Any] | None = None, step: _Any = None, unroll: _b.bool | _b.int | None = None, dtype: _Any = None) -> _Any:
     """From `start` up to `stop`, or from 0 up to `start`. `unroll` is a bool or a count."""
 def popcount(x: _Any) -> Expr:
@@ -556,6 +580,34 @@ def ptr(dtype: _Any = None, storage_scope: _b.str = "global") -> _Any:
     """A pointer to elements of `dtype`, or to anything."""
 def ptr_byte_offset(data: _Any, byte_offset: _Any, ptype: _Any) -> Expr:
     """A call of TIR's intrinsic `ptr_byte_offset`."""
+ptx: _Any
+def ptx_arrive_barrier(barrier_id: _Any, *rest: _Any) -> Expr:
+    """A call of TIR's intrinsic `ptx_arrive_barrier`, which gives void."""
+def ptx_arrive_barrier_expect_tx(barrier_id: _Any, byte_count: _Any) -> Expr:
+    """A call of TIR's intrinsic `ptx_arrive_barrier_expect_tx`, which gives void."""
+def ptx_commit_group() -> Expr:
+    """A call of TIR's intrinsic `ptx_commit_group`, which gives void."""
+def ptx_cp_async(dtype: _Any, shared_ptr: _Any, shared_offset: _Any, global_ptr: _Any, global_offset: _Any, bytes: _Any, *predicate: _Any) -> Expr:
+    """A call of TIR's intrinsic `ptx_cp_async`."""
+def ptx_cp_async_barrier(barrier_id: _Any, *rest: _Any) -> Expr:
+    """A call of TIR's intrinsic `ptx_cp_async_barrier`, which gives void."""
+def ptx_cp_async_bulk(dtype: _Any, shared_ptr: _Any, shared_offset: _Any, global_ptr: _Any, global_offset: _Any, bytes: _Any, barrier_id: _Any) -> Expr:
+    """A call of TIR's intrinsic `ptx_cp_async_bulk`."""
+def ptx_init_barrier_thread_count(barrier_id: _Any, thread_count: _Any) -> Expr:
+    """A call of TIR's intrinsic `ptx_init_barrier_thread_count`, which gives void."""
+def ptx_ldg32(reg: _Any, guard: _Any, addr: _Any, local_addr: _Any) -> Expr:
+    """A call of TIR's intrinsic `ptx_ldg32`, which gives void."""
+def ptx_ldmatrix(dtype: _Any, trans: _Any, num: _Any, type: _Any, local_ptr: _Any, local_offset: _Any, smem_ptr: _Any, smem_offset: _Any) -> Expr:
+    """A call of TIR's intrinsic `ptx_ldmatrix`."""
+ptx_legacy: _Any
+def ptx_mma(dtype: _Any, shape: _Any, A_layout: _Any, B_layout: _Any, A_dtype: _Any, B_dtype: _Any, C_dtype: _Any, multiplicand_a: _Any, a_index: _Any, multiplicand_b: _Any, b_index: _Any, accumulator: _Any, c_index: _Any, saturate: _Any, *operator: _Any) -> Expr:
+    """A call of TIR's intrinsic `ptx_mma`."""
+def ptx_mma_sp(dtype: _Any, shape: _Any, A_layout: _Any, B_layout: _Any, A_dtype: _Any, B_dtype: _Any, C_dtype: _Any, multiplicand_a: _Any, a_index: _Any, multiplicand_b: _Any, b_index: _Any, accumulator: _Any, c_index: _Any, metadata: _Any, meta_index: _Any, sparse_selector: _Any, saturate: _Any) -> Expr:
+    """A call of TIR's intrinsic `ptx_mma_sp`."""
+def ptx_wait_barrier(barrier_id: _Any, *rest: _Any) -> Expr:
+    """A call of TIR's intrinsic `ptx_wait_barrier`, which gives void."""
+def ptx_wait_group(num: _Any = 0) -> Expr:
+    """A call of TIR's intrinsic `ptx_wait_group`, which gives void."""
 def q_multiply_shift(x: _Any, y: _Any, q: _Any, s: _Any) -> Expr:
     """A call of TIR's intrinsic `q_multiply_shift`, which gives int32."""
 def q_multiply_shift_per_axis(x: _Any, y: _Any, ls: _Any, rs: _Any, q: _Any, is_lshift_required: _Any, is_rshift_required: _Any) -> Expr:
@@ -571,6 +623,7 @@ def round(x: _Any) -> Expr:
     """A call of TIR's intrinsic `round`."""
 def rsqrt(x: _Any) -> Expr:
     """A call of TIR's intrinsic `rsqrt`."""
+s_tir: _Any
 def sblock(name: _b.str = "", no_realize: _b.bool = False) -> _Any:
     """`with T.sblock(name):` is a block. Its axes, regions and buffers come first."""
 def sblock_alloc_buffer(*args: _Any, **keywords: _Any) -> _Any:
@@ -589,6 +642,12 @@ def shift_right(a: _Any, b: _Any, dtype: _Any = None) -> Expr:
     """`a` shifted right by `b` bits, keeping its sign."""
 def sigmoid(x: _Any) -> Expr:
     """A call of TIR's intrinsic `sigmoid`."""
+def simdgroup_load(d: _Any, index: _Any, ptr: _Any, stride: _Any, col: _Any = 8, row: _Any = 8, transpose_matrix: _Any = False) -> Expr:
+    """A call of TIR's intrinsic `simdgroup_load`, which gives void."""
+def simdgroup_multiply_accumulate(d: _Any, index_d: _Any, a: _Any, index_a: _Any, b: _Any, index_b: _Any, c: _Any, index_c: _Any) -> Expr:
+    """A call of TIR's intrinsic `simdgroup_multiply_accumulate`, which gives void."""
+def simdgroup_store(d: _Any, index: _Any, ptr: _Any, stride: _Any, col: _Any = 8, row: _Any = 8, transpose_matrix: _Any = False) -> Expr:
+    """A call of TIR's intrinsic `simdgroup_store`, which gives void."""
 def sin(x: _Any) -> Expr:
     """A call of TIR's intrinsic `sin`."""
 def sinh(x: _Any) -> Expr:
@@ -609,6 +668,8 @@ def target(target_config: _Any, host: _Any = None) -> _Any:
     """A target, from its name, its tag or a dict of its "kind" and options."""
 def tensormap_encode_tiled(*args: _Any, descriptor_dtype: _Any, rank: _Any, interleave: _Any = 0, swizzle: _Any = 0, l2_promotion: _Any = 0, oob_fill: _Any = 0, force_cu_dtype: _Any = -1) -> Expr:
     """A call of TIR's intrinsic `tensormap_encode_tiled`, which gives int32."""
+def texture2d_store(*args: _Any) -> Expr:
+    """A call of TIR's intrinsic `texture2d_store`, which gives void."""
 def thread_binding(start: _Any, stop: _Any = None, thread: _b.str | None = None, *, annotations: Mapping[_b.str, _Any] | None = None, step: _Any = None) -> _Any:
     """A loop whose iterations are the threads along `thread`, such as "threadIdx.x"."""
 def thread_return() -> Expr:
@@ -633,6 +694,10 @@ def tvm_call_packed(*args: _Any) -> Expr:
     """A call of TIR's intrinsic `call_packed`, which gives int32."""
 def tvm_call_packed_lowered(*args: _Any) -> Expr:
     """A call of TIR's intrinsic `call_packed_lowered`, which gives int32."""
+def tvm_check_return(expected: _Any, return_unexpected: _Any, nested_call: _Any) -> Expr:
+    """A call of TIR's intrinsic `tvm_check_return`, which gives int32."""
+def tvm_context_id() -> Expr:
+    """A call of TIR's intrinsic `tvm_context_id`, which gives int32."""
 def tvm_fill_fragment(fragment: _Any, m: _Any, n: _Any, k: _Any, index: _Any, value: _Any) -> Expr:
     """A call of TIR's intrinsic `tvm_fill_fragment`, which gives void."""
 def tvm_global_barrier_kinit() -> Expr:
@@ -641,14 +706,24 @@ def tvm_kernel_replace_point() -> Expr:
     """A call of TIR's intrinsic `tvm_kernel_replace_point`, which gives void."""
 def tvm_load_matrix_sync(fragment: _Any, m: _Any, n: _Any, k: _Any, index: _Any, buffer_ptr: _Any, stride: _Any, layout: _Any) -> Expr:
     """A call of TIR's intrinsic `tvm_load_matrix_sync`, which gives void."""
+def tvm_mfma(dtype: _Any, shape: _Any, A_layout: _Any, B_layout: _Any, A_dtype: _Any, B_dtype: _Any, C_dtype: _Any, multiplicand_a: _Any, a_index: _Any, multiplicand_b: _Any, b_index: _Any, accumulator: _Any, c_index: _Any) -> Expr:
+    """A call of TIR's intrinsic `tvm_mfma`."""
+def tvm_mfma_store(dtype: _Any, m: _Any, n: _Any, dst_ptr: _Any, src_ptr: _Any, src_offset: _Any, dst_stride: _Any) -> Expr:
+    """A call of TIR's intrinsic `tvm_mfma_store`."""
 def tvm_mma_sync(fragment_d: _Any, index_d: _Any, fragment_a: _Any, index_a: _Any, fragment_b: _Any, index_b: _Any, fragment_c: _Any, index_c: _Any) -> Expr:
     """A call of TIR's intrinsic `tvm_mma_sync`, which gives void."""
+def tvm_rdna_wmma(dtype: _Any, shape: _Any, A_layout: _Any, B_layout: _Any, A_dtype: _Any, B_dtype: _Any, C_dtype: _Any, multiplicand_a: _Any, a_index: _Any, multiplicand_b: _Any, b_index: _Any, accumulator: _Any, c_index: _Any) -> Expr:
+    """A call of TIR's intrinsic `tvm_rdna_wmma`."""
+def tvm_rdna_wmma_store(dtype: _Any, m: _Any, n: _Any, dst_ptr: _Any, src_ptr: _Any, src_offset: _Any, dst_stride: _Any) -> Expr:
+    """A call of TIR's intrinsic `tvm_rdna_wmma_store`."""
 def tvm_stack_alloca(dtype_str: _Any, num: _Any) -> Expr:
     """A call of TIR's intrinsic `tvm_stack_alloca`."""
 def tvm_stack_make_array(data: _Any, shape: _Any, strides: _Any, ndim: _Any, arr_dtype: _Any, elem_offset: _Any) -> Expr:
     """A call of TIR's intrinsic `tvm_stack_make_array`, which gives handle."""
 def tvm_stack_make_shape(*args: _Any) -> Expr:
     """A call of TIR's intrinsic `tvm_stack_make_shape`."""
+def tvm_static_handle(*args: _Any) -> Expr:
+    """A call of TIR's intrinsic `tvm_static_handle`, which gives handle."""
 def tvm_storage_sync(storage_scope: _Any, is_load: _Any = False, num_blocks: _Any = -1) -> Expr:
     """A call of TIR's intrinsic `tvm_storage_sync`, which gives void."""
 def tvm_store_matrix_sync(fragment: _Any, m: _Any, n: _Any, k: _Any, index: _Any, buffer_ptr: _Any, stride: _Any, layout: _Any) -> Expr:
@@ -725,6 +800,7 @@ def vectorlow(dtype: _Any, vec: _Any) -> Expr:
 void = _Scalar
 def vscale() -> Expr:
     """A call of TIR's intrinsic `vscale`, which gives int32."""
+webgpu: _Any
 def where(predicate: _Any) -> _Any:
     """Run the block only where `predicate` holds."""
 def writes(*buffer_slices: _Any) -> _Any:

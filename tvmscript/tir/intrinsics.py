@@ -45,6 +45,7 @@ class Intrinsic:
 
     `result` is a dtype, or a function of the operands, or None if a parameter states it.
     `prepare` may convert the operands, or give an expression to use in place of the call.
+    `operator` is the name of its `Op`, where that is another.
     """
 
     def __init__(
@@ -53,9 +54,10 @@ class Intrinsic:
         signature: str,
         result: _Result,
         prepare: Callable[..., _Prepared] | None = None,
+        operator: str | None = None,
     ) -> None:
         self.name, self.signature, self.result, self.prepare = name, signature, result, prepare
-        self.op = Op(f"tirx.{name}")
+        self.op = Op(f"tirx.{operator or name}")
         gives = f", which gives {result}" if isinstance(result, str) else ""
         self.__doc__ = f"A call of TIR's intrinsic `{name}`{gives}."
         self.parameters: dict[str, object] = {}
