@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 from tvmscript.grammar import automaton, syntax
-from tvmscript.grammar.syntax import Expression, Statement
+from tvmscript.grammar.outline import Outliner
+from tvmscript.grammar.syntax import Expression, Statement, Syntax
 from tvmscript.grammar.tables import TABLES
 from tvmscript.grammar.tokens import DEDENT, END, INDENT, MISTAKE, NEWLINE, Lexer, Token
 from tvmscript.ir.errors import Diagnostic, ScriptError, Source, Span
@@ -41,15 +45,11 @@ class Reader:
         self._lexer = Lexer(source)
 
     def statements(self) -> list[Statement]:
-        """The outermost statements. One that the grammar does not cover is `Unreadable` and not an
-        error, because it may be other Python that nothing here uses."""
-        found: list[Statement] = []
-        for tokens in self._lexer.statements():
-            try:
-                found += self.statement(tokens)
-            except ScriptError as error:
-                found.append(syntax.Unreadable(tokens[0][2], tokens[-1][2], error))
-        return found
+        """The outermost statements. One that the grammar does not cover, at any depth, is
+        `Unreadable` and not an error, because it may be other Python that nothing here uses. A
+        marked definition is `Unreadable` as a whole."""
+        outliner = Outliner(self.source.text, self.statement)
+        return [node for tokens in self._lexer.statements() for node in outliner.read(tokens)]
 
     def vocabulary(self) -> str:
         """The start of each distinct token and comment of the statements: far less to search."""
@@ -61,6 +61,18 @@ class Reader:
     def phrase(self, phrase: syntax.Phrase) -> Expression:
         """What a `Phrase` stands for."""
         return self._values(self._lexer.expression(phrase.text, phrase.start, True))
+
+    def walk(self, *roots: Syntax) -> Iterator[Syntax]:
+        """Every node of some trees, and those of each distinct phrase in them."""
+        pending, phrases = list(reversed(roots)), set()
+        while pending:
+            yield (node := pending.pop())
+            if type(node) is not syntax.Phrase:
+                pending += reversed(list(syntax.parts_of(node)))
+            elif node.text not in phrases:
+                phrases.add(node.text)
+                with suppress(ScriptError):  # Reading the phrase reports it.
+                    pending.append(self.phrase(node))
 
     def expression(self, text: str, offset: int) -> Expression:
         """The expression in a string that stands at `offset`."""

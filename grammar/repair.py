@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from itertools import pairwise
 
+from tvmscript.grammar.outline import is_marked
 from tvmscript.grammar.reader import Reader
-from tvmscript.grammar.syntax import Statement
-from tvmscript.grammar.tables import TABLES
-from tvmscript.grammar.tokens import DEDENT, END, INDENT, NEWLINE, Token
+from tvmscript.grammar.syntax import BROKEN, Statement
+from tvmscript.grammar.tokens import DEDENT, END, INDENT, NEWLINE, Token, literal
 from tvmscript.ir.errors import Diagnostic, ScriptError, Source
 
-# The name that stands for a line which could not be read. No text can spell it.
-BROKEN = "<broken>"
 _MOST_REPAIRS = 20  # Each parses the definition again.
 _HEADERS = ("def", "class", "for", "with", "if", "elif", "else", "while")
 _LAYOUT = (NEWLINE, INDENT, DEDENT, END)
 
 
 class RepairingReader(Reader):
-    """`mistakes` has the syntax errors of the decorated definitions that it read all the same."""
+    """`mistakes` has the syntax errors of the marked definitions that it read all the same."""
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
@@ -31,7 +29,7 @@ class RepairingReader(Reader):
                 result = super().statement(tokens)
             except ScriptError as error:
                 found += error.diagnostics
-                may_repair = tokens[0][1] == "@" and len(found) < _MOST_REPAIRS
+                may_repair = is_marked(tokens) and len(found) < _MOST_REPAIRS
                 repaired = _repaired(tokens, found[-1].span.start) if may_repair else None
                 if repaired is None:
                     raise ScriptError(list(dict.fromkeys(found))) from None
@@ -39,10 +37,6 @@ class RepairingReader(Reader):
             else:
                 self.mistakes += found
                 return result
-
-
-def _token(text: str, offset: int) -> Token:
-    return TABLES["literals"][text], text, offset
 
 
 def _repaired(tokens: list[Token], offset: int) -> list[Token] | None:
@@ -55,7 +49,7 @@ def _repaired(tokens: list[Token], offset: int) -> list[Token] | None:
         return None
     if tokens[last + 1][0] == INDENT:
         lacks_colon = line[0][1] in _HEADERS and at == last and line[-1][1] != ":"
-        return [*tokens[:at], _token(":", offset), *tokens[at:]] if lacks_colon else None
+        return [*tokens[:at], literal(":", offset), *tokens[at:]] if lacks_colon else None
     kept = line[:1] if line[0][1] == "return" else _targets(line)
     return [*tokens[:first], *kept, ("NAME", BROKEN, offset), *tokens[last:]]
 
@@ -65,7 +59,7 @@ def _targets(line: list[Token]) -> list[Token]:
     kept = []
     for token, following in pairwise(line):
         if token[0] == "NAME" and following[1] not in ("(", "[", "."):
-            kept += [token, _token(",", token[2])]
+            kept += [token, literal(",", token[2])]
         elif token[1] != ",":
             break
-    return [*kept, _token("=", kept[-1][2])] if kept else []
+    return [*kept, literal("=", kept[-1][2])] if kept else []

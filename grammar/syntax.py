@@ -6,12 +6,15 @@ A part that was left out is None. `end` may take in the spaces that follow.
 from __future__ import annotations
 
 from collections import namedtuple
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import EllipsisType
 from typing import Self, TypeAlias, dataclass_transform, final
 
 from tvmscript.ir.errors import ScriptError
 
+# The name that stands for what could not be read. No text can spell it.
+BROKEN = "<broken>"
+MARKS = ("ir_module", "function", "prim_func", "macro", "inline")  # The names of our decorators.
 DottedPath: TypeAlias = tuple[str, tuple[str, ...]]  # The first name, and the others.
 # A named tuple's field descriptors work on any tuple, and are faster than properties.
 _Positions = namedtuple("_Positions", "a b c d e f g")
@@ -303,9 +306,11 @@ class Parameter(Syntax):
 
 
 class Unreadable(Statement):
-    """A statement at the top of a file that the grammar does not cover."""
+    """A statement that the grammar does not cover."""
 
     error: ScriptError
+    names: list[str]  # Those that it may bind outside its blocks.
+    blocks: list[list[Statement]]
 
 
 Definition: TypeAlias = FunctionDef | ClassDef
@@ -328,7 +333,74 @@ def items_of(node: Syntax) -> Sequence[Syntax]:
 
 
 def blocks_of(statement: Syntax) -> list[list[Statement]]:
-    """The bodies of a branch, a loop or a `with`."""
+    """The bodies of a branch, a loop, a `with` or an unreadable statement."""
+    if type(statement) is Unreadable:
+        return statement.blocks
     if type(statement) is If and statement.otherwise:
         return [statement.body, statement.otherwise]
     return [statement.body] if isinstance(statement, (If, For, While, With)) else []
+
+
+def path_of(node: Syntax) -> list[str]:
+    """The names of `a.b.c` or of `a.b.c(...)`. Any other expression has none."""
+    node = node.callee if type(node) is Call else node
+    if type(node) is Dotted:
+        return [node.path[0], *node.path[1]]
+    return [node.name] if type(node) is Name else []
+
+
+def is_mark(path: Sequence[str]) -> bool:
+    """Whether a decorator with this path looks like one of ours. Only its value can tell."""
+    return bool(path) and (path[-1] in MARKS or (len(path) > 1 and path[0] in ("I", "R", "T")))
+
+
+def parts_of(node: Syntax) -> Iterator[Syntax]:
+    """The nodes directly inside `node`."""
+    pending = list(node[:1:-1])
+    while pending:
+        part = pending.pop()
+        if type(part) is list:
+            pending += reversed(part)
+        elif isinstance(part, Syntax):
+            yield part
+
+
+def marked_definitions(statements: Sequence[Statement]) -> Iterator[Definition]:
+    """The definitions at any depth whose decorators look like ours, but not those inside them."""
+    pending = list(reversed(statements))
+    while pending:
+        node = pending.pop()
+        if not isinstance(node, Definition):
+            pending += [each for block in reversed(blocks_of(node)) for each in reversed(block)]
+        elif any(is_mark(path_of(each)) for each in node.decorators or ()):
+            yield node
+        else:
+            pending += reversed(node.body)
+
+
+def bound_names(node: Syntax | None) -> list[str]:
+    """The names that a statement, or a target of one, binds."""
+    return list(dict.fromkeys(_bound(node))) if node else []
+
+
+def _bound(node: Syntax) -> Iterator[str]:
+    parts: Sequence[Syntax | None] = ()
+    if isinstance(node, Name | Definition):
+        yield node.name
+    elif type(node) is Unreadable:
+        yield from node.names
+    elif isinstance(node, Tuple | List):
+        parts = items_of(node)
+    elif type(node) is Starred:
+        parts = [node.value]
+    elif type(node) is Assign and type(node.value) is Assign:
+        parts = [node.target, node.value]
+    elif isinstance(node, Assignment):
+        parts = [node.target] if node.value else []
+    elif type(node) is For:
+        parts = [node.target]
+    elif type(node) is With:
+        parts = [context.target for context in node.contexts]
+    for part in (*parts, *(each for block in blocks_of(node) for each in block)):
+        if part is not None:
+            yield from _bound(part)

@@ -37,6 +37,11 @@ _CONSTANTS = {"True": True, "False": False, "None": None, "...": ...}
 _CONTINUES_A_STATEMENT = ("elif", "else", "except", "finally")
 
 
+def literal(text: str, offset: int) -> Token:
+    """The token of a keyword or a symbol."""
+    return _LITERALS[text], text, offset
+
+
 def _name(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFKC", text)
 

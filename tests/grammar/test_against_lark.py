@@ -6,6 +6,7 @@ Further dumps to compare may be named in TVMSCRIPT_DUMPS, as a pattern such as `
 import ast
 import glob
 import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from lark import Lark, Transformer_NonRecursive
 from lark.indenter import PythonIndenter
 from lark.lexer import PatternRE
 
+from tvmscript import ScriptError
 from tvmscript.grammar import syntax, tables
 from tvmscript.grammar.reader import Reader, new_source
 from tvmscript.grammar.tokens import DEDENT, END, INDENT, NEWLINE, Lexer
@@ -142,7 +144,9 @@ def test_the_statements_of_the_examples_that_the_grammar_covers():
         for statement in ast.parse(text).body:
             first = min(n.lineno for n in (statement, *getattr(statement, "decorator_list", ())))
             code = "\n".join(lines[first - 1 : statement.end_lineno])
-            if not isinstance(Reader(new_source(code)).statements()[0], syntax.Unreadable):
+            source = new_source(code)
+            with suppress(ScriptError):
+                Reader(source).statement(*Lexer(source).statements())
                 compare(code)
                 compared += 1
     assert compared > 50

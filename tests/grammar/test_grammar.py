@@ -10,7 +10,7 @@ from lark import Token as LarkToken
 from lark.lexer import Lexer as LarkLexer
 
 from tvmscript import ScriptError
-from tvmscript.grammar import automaton, syntax, tables
+from tvmscript.grammar import automaton, tables
 from tvmscript.grammar.reader import Reader, new_source
 from tvmscript.grammar.strings import unquote
 from tvmscript.grammar.tokens import Lexer
@@ -126,9 +126,10 @@ def test_strings_have_pythons_values(literal):
     ],
 )
 def test_a_syntax_error_is_in_the_languages_words(text, message):
-    statement = Reader(new_source(text)).statements()[0]
-    assert type(statement) is syntax.Unreadable and isinstance(statement.error, ScriptError)
-    assert message in statement.error.diagnostics[0].message
+    source = new_source(text)
+    with pytest.raises(ScriptError) as caught:
+        Reader(source).statement(Lexer(source).statements()[0])
+    assert message in caught.value.diagnostics[0].message
 
 
 def test_the_cached_tables_are_the_compiled_ones(tmp_path, monkeypatch):

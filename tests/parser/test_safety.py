@@ -29,19 +29,19 @@ OUT_OF_REACH = [
     ('__import__("os")', "undefined-name"),
     ('open("file", "w")', "undefined-name"),
     ('eval("1")', "undefined-name"),
-    ("getattr(x, 'ty')", "undefined-name"),
+    ("getattr(x, 'ty')", "needs-python"),
     ("().__class__", "unknown-attribute"),
     ("x.__class__", "unknown-attribute"),
     ("x.script", "unknown-attribute"),
     ("R.exp.rule", "unknown-attribute"),
     ("R.const.__globals__", "unknown-attribute"),
     ("(lambda: 0).evaluator", "unknown-attribute"),
-    ('"{0.__class__}".format(x)', "unknown-attribute"),
+    ('"{0.__class__}".format(x)', "needs-python"),
     ('f"{x.__class__}"', "unknown-attribute"),
     ('R.Tensor(("(1).__class__()",))', "unknown-attribute"),
     ("R.__dict__", "unknown-name"),
     ("R._members", "unknown-name"),
-    ("tvm.runtime", "unknown-name"),
+    ("tvm.runtime", "needs-python"),
     ("os.getcwd()", "needs-python"),
     ("helper()", "needs-python"),
 ]
@@ -49,7 +49,7 @@ OUT_OF_REACH = [
 
 @pytest.mark.parametrize(("expression", "code"), OUT_OF_REACH)
 def test_python_is_out_of_reach(expression, code):
-    assert code_of_refusal(using(expression, "import os\ndef helper(): return 1")) == code
+    assert code_of_refusal(using(expression, "import os\ndef helper(): return os.getcwd()")) == code
 
 
 def test_the_python_around_a_definition_does_not_run(tmp_path):

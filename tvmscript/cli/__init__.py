@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from tvmscript.cli import inspect_commands, programs, reduce_command, text_commands
+from tvmscript.cli import check_command, inspect_commands, programs, reduce_command, text_commands
 from tvmscript.cli.console import Commands
 
 
@@ -18,7 +18,7 @@ def main() -> None:
     """
 
 
-for _module in (inspect_commands, programs, reduce_command, text_commands):
+for _module in (check_command, inspect_commands, programs, reduce_command, text_commands):
     for _value in vars(_module).values():
         if isinstance(_value, click.Command):
             main.add_command(_value)

@@ -1,4 +1,4 @@
-"""The commands that read and write text: check, fmt, convert and roundtrip."""
+"""The commands that read and write text: fmt, convert and roundtrip."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from tvmscript import tools
 from tvmscript.cli import console
 from tvmscript.cli.console import FINDINGS, FINE, STANDARD_STREAM, counted, progress, say
 from tvmscript.dumps.models import is_model
-from tvmscript.ir.errors import Diagnostic, ScriptError, Span
 from tvmscript.ir.node import Node
 from tvmscript.runtime.files import is_stream
 from tvmscript.tools.round_trips import own_dialect
@@ -50,56 +49,6 @@ def prove_round_trip(file: str, name: str, definition: Node, dialect: str | None
         return False
     say(f"{file}: {name} round-trips: printed as {lines}, parsed back, structurally equal")
     return True
-
-
-@click.command()
-@console.files_argument
-@console.name_option
-@console.dialect_option
-@console.json_option
-def check(files: tuple[str, ...], name: str | None, dialect: str | None, as_json: bool) -> None:
-    """Report every error, with its place, its cause and a hint."""
-
-    def report(file: str) -> int:
-        found: list[Diagnostic] = []
-        try:
-            if is_model(file):
-                console.read_definition(file, name, dialect)
-            else:
-                with progress(f"checking {file}"):
-                    found = tools.check(console.open_document(file, dialect), name)
-        except ScriptError as error:  # It is not text.
-            found = error.diagnostics
-        for diagnostic in found:
-            if as_json:
-                console.say_json(_as_record(diagnostic))
-            else:
-                console.say_diagnostic(f"{diagnostic}\n", to_stderr=False)
-        errors = sum(each.severity == "error" for each in found)
-        counts = zip((errors, len(found) - errors), ("error", "warning"))
-        if not as_json:
-            outcome = ", ".join(counted(*count) for count in counts if count[0])
-            say(f"{console.title(file)}: {outcome or 'no errors'}")
-        if any(each.code == "encoding" for each in found):
-            return console.UNUSABLE
-        return FINDINGS if errors else FINE
-
-    console.for_each(files, report)
-
-
-def _place(span: Span) -> dict[str, object]:
-    stop = span.start + len(span.source.text[span.start : span.end].rstrip())
-    end = Span(span.source, stop, stop)
-    return {
-        "file": span.source.name, "line": span.line, "column": span.column,
-        "end_line": end.line, "end_column": end.column,
-    }  # fmt: skip
-
-
-def _as_record(diagnostic: Diagnostic) -> dict[str, object]:
-    record = _place(diagnostic.span)
-    record |= {key: getattr(diagnostic, key) for key in ("severity", "code", "message", "hint")}
-    return record | {"notes": [_place(at) | {"message": note} for note, at in diagnostic.notes]}
 
 
 @click.command()

@@ -14,11 +14,13 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\u
 
 
 class Source(NamedTuple):
-    """A text being parsed. `first_line` places a decorated function inside its file."""
+    """A text being parsed. `first_line` places a decorated function inside its file. For the code
+    of a notebook, `cells` has the offset and the number of each cell."""
 
     text: str
     name: str = "<string>"
     first_line: int = 1
+    cells: tuple[tuple[int, int], ...] = ()
 
     def __repr__(self) -> str:
         return f"Source({self.name!r})"
@@ -31,16 +33,25 @@ class Span(NamedTuple):
     start: int
     end: int
 
+    def _cell(self) -> tuple[int, int]:
+        return max((cell for cell in self.source.cells if cell[0] <= self.start), default=(0, 0))
+
+    @property
+    def cell(self) -> int | None:
+        """In a notebook, the number of the cell. Lines count from its start."""
+        return self._cell()[1] or None
+
     @property
     def line(self) -> int:
-        return self.source.first_line + self.source.text.count("\n", 0, self.start)
+        return self.source.first_line + self.source.text.count("\n", self._cell()[0], self.start)
 
     @property
     def column(self) -> int:
         return self.start - self.source.text.rfind("\n", 0, self.start)
 
     def __str__(self) -> str:
-        return f"{self.source.name}:{self.line}:{self.column}"
+        cell = f":cell {self.cell}" if self.cell else ""
+        return f"{self.source.name}{cell}:{self.line}:{self.column}"
 
     def excerpt(self) -> str:
         """The span's first line, with the span underlined."""
@@ -77,7 +88,7 @@ class Diagnostic(NamedTuple):
     span: Span
     hint: str | None = None
     notes: tuple[tuple[str, Span], ...] = ()
-    severity: str = "error"  # Or "warning".
+    severity: str = "error"  # Or "warning", or "note".
 
     @property
     def file(self) -> str:

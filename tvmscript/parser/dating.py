@@ -81,19 +81,20 @@ _CLUES = [
 _IMPORT = r"\.script(?:\.parser)? import [\w, (]*?\b(tirx?)\b"
 _OUR_IMPORT = re.compile(r"(?:from|import(?: [\w., ]+,)?)[ \t]+tvmscript\b")
 _VERSION = r"""tvm_version\\?":\s*\\?"([\w.+]+)"""
-_DECORATORS = ("ir_module", "function", "prim_func", "macro", "inline")
 _ENDS = 500  # The version is this close to one end of the metadata, which may be huge.
 
 
 class _Search:
     """Looks for evidence in one text. Other Python in it, strings and comments are none."""
 
-    def __init__(self, reader: Reader, statements: list[Statement]) -> None:
+    def __init__(
+        self, reader: Reader, statements: list[Statement], definitions: Sequence[Syntax] | None
+    ) -> None:
         self.reader, self.text, self.statements = reader, reader.source.text, statements
         self.vocabulary = reader.vocabulary()
         self.definitions = [
             node
-            for node in statements
+            for node in definitions or statements
             if isinstance(node, syntax.Definition) and self._is_marked(node)
         ]
         self.has_version = False  # In its metadata.
@@ -109,7 +110,7 @@ class _Search:
 
     def _is_marked(self, node: syntax.Definition) -> bool:
         marks = "".join(self.text[mark.start : mark.end] for mark in node.decorators or ())
-        is_ours = len(self.statements) == 1 or any(name in marks for name in _DECORATORS)
+        is_ours = len(self.statements) == 1 or any(name in marks for name in syntax.MARKS)
         return is_ours and "dialect" not in marks
 
     def _span(self, found: re.Match[str]) -> Span:
@@ -205,12 +206,19 @@ def _period(age: Age) -> str:
 
 
 def age_of(
-    reader: Reader, statements: list[Statement], dialect: str | None, is_dump: bool, is_ours: bool
+    reader: Reader,
+    statements: list[Statement],
+    dialect: str | None,
+    is_dump: bool,
+    is_ours: bool,
+    definitions: Sequence[Syntax] | None = None,
 ) -> Age:
-    """`dialect` settles it. In a dump, what may be left over yields to other evidence."""
+    """`dialect` settles it. In a dump, what may be left over yields to other evidence. The
+    `definitions` to go by are those of the top level, unless they are given."""
     if dialect is not None:
         return Age.named(dialect)
-    search, is_named = _Search(reader, statements), bool(release_in_header(reader.source.text))
+    search = _Search(reader, statements, definitions)
+    is_named = bool(release_in_header(reader.source.text))
     is_ours = not is_named and (is_ours or search.imports_us())
     evidence = list(search.evidence(is_ours))
     is_ours &= not search.has_version  # TVM printed it, whatever was added since.

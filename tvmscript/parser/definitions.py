@@ -17,7 +17,18 @@ from tvmscript.ir.scalars import describe
 from tvmscript.parser import python_source
 from tvmscript.parser.evaluator import Evaluator
 from tvmscript.parser.functions import FunctionParser, Macro, Options
-from tvmscript.parser.namespaces import BUILDER_ONLY, I, Namespace, in_ir, in_relax, in_tir, in_tvm
+from tvmscript.parser.namespaces import (
+    BUILDER_ONLY,
+    I,
+    Namespace,
+    R,
+    T,
+    UnknownNameError,
+    in_ir,
+    in_relax,
+    in_tir,
+    in_tvm,
+)
 from tvmscript.parser.scope import UNDEFINED, Scope
 
 
@@ -64,6 +75,45 @@ def decorator_of(evaluator: Evaluator, node: syntax.Definition) -> Decorator:
     if not isinstance(found, Decorator):
         raise evaluator.error(node.decorators[0], "bad-decorator", "this is not TVMScript's")
     return found
+
+
+def mark_of(names: Scope, node: syntax.Definition) -> Decorator | None:
+    """Our decorator that is applied first to `node`, without its options. None if `node` is other
+    Python. A misspelled member of `I`, `R` or `T` counts, so that reading it finds the mistake."""
+    root, *rest = syntax.path_of(node.decorators[-1]) or [""] if node.decorators else [""]
+    found = names[root]
+    for part in rest:
+        try:
+            found = found._find(part) if isinstance(found, Namespace) else None
+        except UnknownNameError:
+            return _MODULE if _is_language(found) else None
+    if isinstance(found, Decorator):
+        return found
+    return _MODULE if _is_language(names[root]) else None
+
+
+def _is_language(value: object) -> bool:
+    return value is I or value is R or value is T
+
+
+def read_marked(
+    outer: Evaluator, node: syntax.Definition, is_nested: bool = False
+) -> IRModule | BaseFunc | Macro:
+    """What our decorator makes of `node`, before any of Python's that stand above it."""
+    if node.decorators and not any(map(_looks_ours, node.decorators[:-1])):
+        node = node.replace(decorators=node.decorators[-1:])
+
+    def read(here: Evaluator) -> IRModule | BaseFunc | Macro:
+        with here.locating(node), here.reading.dated_by(node if is_nested else None):
+            decorator = decorator_of(here, node)
+            return decorator.read(here, node, decorator)
+
+    recovery = outer.reading.recovery
+    return recovery.definition(outer, node, read) if recovery else read(outer)
+
+
+def _looks_ours(decorator: Expression) -> bool:
+    return syntax.is_mark(syntax.path_of(decorator))
 
 
 def _declared(parser: FunctionParser) -> BaseFunc:
@@ -180,6 +230,8 @@ class ModuleParser(Evaluator):
         elif type(statement) is syntax.ExpressionStatement:
             if not isinstance(self.evaluate(statement.value), str | GlobalVar | None):
                 raise IRError("unused-value", "this value is not used")
+        elif type(statement) is syntax.Unreadable:
+            raise statement.error
         elif type(statement) is not syntax.Pass:
             raise IRError("unsupported", "a module holds functions and their attributes")
 

@@ -7,18 +7,17 @@ import re
 import typing
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.reader import Reader
-from tvmscript.grammar.repair import BROKEN
 from tvmscript.grammar.strings import unquote
-from tvmscript.grammar.syntax import Expression, Statement, Syntax
+from tvmscript.grammar.syntax import BROKEN, Expression, Statement, Syntax
 from tvmscript.ir import omitted, scalars
-from tvmscript.ir.buffer import Buffer
+from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, Type, Var
 from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span
 from tvmscript.ir.overloading import SCALAR_OPERATORS, is_scalar_operand
@@ -52,6 +51,7 @@ _PYTHON_OPERATORS: dict[str, Callable[..., object]] = {
     "negate": operator.neg, "keep": lambda a: a, "~": operator.invert, "not": operator.not_,
 }  # fmt: skip
 UNREADABLE_LINE = "unreadable-line"  # The code for evaluating what a repair put in its place.
+ANY_NAME = "*"  # It is bound where `import *` may have bound any name.
 _T = typing.TypeVar("_T")
 _UNARY = {"-": "negate", "+": "keep", "~": "~", "not": "not"}
 _INDIRECT = (Symbol, typing.TypeVar, Deferred)
@@ -75,6 +75,7 @@ class Reading:
         # With this, a dump that was printed without its constants is read all the same.
         self.omitted: OmittedMetadata | None = None
         self.closures: WeakSet[Closure] = WeakSet()
+        self._statements: list[Statement] = []
 
     def close(self) -> None:
         """Empty the lambdas and macros. Each forms a cycle with the scope that names it, which
@@ -83,13 +84,34 @@ class Reading:
             vars(closure).clear()
 
     def date(self, statements: list[Statement], dialect: str | None) -> None:
+        """By the definitions at the top level."""
+        self._statements = statements
         self.age = age_of(self.reader, statements, dialect, self.is_dump, self.trusted)
 
-    @contextmanager
-    def written_for(self, dialect: str | None) -> Iterator[None]:
+    def _age_by(self, definitions: list[syntax.Definition]) -> Age:
+        return age_of(self.reader, self._statements, None, self.is_dump, self.trusted, definitions)
+
+    @cached_property
+    def _age_by_all(self) -> Age | None:
+        """None if they disagree, as in a file that has a branch for each of several releases."""
+        try:
+            return self._age_by(list(syntax.marked_definitions(self._statements)))
+        except ScriptError:
+            return None
+
+    def dated_by(self, nested: syntax.Definition | None) -> AbstractContextManager[None]:
+        """Around a definition inside other Python, which `date` did not look at."""
+        if nested is None or self.age.is_named:
+            return self._aged(self.age)
+        return self._aged(self._age_by_all or self._age_by([nested]))
+
+    def written_for(self, dialect: str | None) -> AbstractContextManager[None]:
         """Around a definition whose decorator may name its release."""
-        outer = self.age
-        self.age = outer if dialect is None else Age.named(dialect)
+        return self._aged(self.age if dialect is None else Age.named(dialect))
+
+    @contextmanager
+    def _aged(self, age: Age) -> Iterator[None]:
+        outer, self.age = self.age, age
         try:
             yield
         finally:
@@ -126,7 +148,7 @@ def parsing() -> Iterator[None]:
             yield
     except ScriptError as error:
         cause = error.__cause__.__cause__ if isinstance(error.__cause__, UserCodeError) else None
-        raise ScriptError(error.diagnostics) from cause
+        raise ScriptError(list(map(hints.with_paste_hint, error.diagnostics))) from cause
 
 
 class Evaluator:
@@ -220,6 +242,10 @@ class Evaluator:
             raise IRError(UNREADABLE_LINE, "this line has a syntax error")
         if name == "metadata" and self.reading.omitted:
             return self.reading.omitted
+        if name in sandbox.OTHER_BUILTINS:
+            raise sandbox.needs_python(f"{name} is Python's own")
+        if self.scope[ANY_NAME] is not UNDEFINED and name != "metadata":
+            raise sandbox.needs_python(f"{name} may come from `import *`")
         hint = hints.for_variable(name, list(self.scope.all_names()))
         if self._is_in_type() and hint is None:
             hint = hints.for_size(name)
@@ -282,6 +308,21 @@ class Evaluator:
             raise self.error(target, "unpack-count", message)
         for each, part in zip(targets, values):
             self.assign(each.value if type(each) is syntax.Starred else each, part, bind)
+
+    def run_assignment(
+        self, statement: syntax.Assignment, bind: Callable[[Expression, object], None]
+    ) -> None:
+        """An assignment as Python means it: it only gives names to values."""
+        if isinstance(statement, syntax.AugmentedAssign):
+            statement = statement.expanded()
+        targets, written = [statement.target], statement.value
+        while isinstance(written, syntax.Assign):
+            targets.append(written.target)
+            written = written.value
+        if written is not None:
+            value = self.evaluate(written)
+            for target in targets:
+                self.assign(target, value, bind)
 
     def unpacked(self, value: object) -> list[object]:
         """The items of a Python iterable, or of a Relax tuple."""
@@ -397,6 +438,8 @@ class Evaluator:
         item = self.index(value, self.evaluate(node.key))
         if type(value) is not Buffer:
             limits.check_size(item)
+        elif self.reading.recovery and type(item) is BufferLoad:
+            self.reading.recovery.accesses[id(item.indices)] = item, self.span(node)
         return item
 
     def _omitted(self, entries: OmittedEntries, node: syntax.Subscript) -> Expr:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing
-from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.reader import Reader, new_source
@@ -16,13 +15,13 @@ from tvmscript.ir.core import BaseFunc
 from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span, did_you_mean
 from tvmscript.ir.module import IRModule
 from tvmscript.metadata.releases import LATEST
-from tvmscript.parser import limits, sandbox
+from tvmscript.parser import sandbox
 from tvmscript.parser.dating import Age
-from tvmscript.parser.definitions import MACRO, Decorator, decorator_of
+from tvmscript.parser.definitions import MACRO, Decorator, mark_of
 from tvmscript.parser.evaluator import Evaluator, Reading, parsing
-from tvmscript.parser.functions import Macro, activated
-from tvmscript.parser.namespaces import Namespace, UnknownNameError
+from tvmscript.parser.namespaces import Namespace
 from tvmscript.parser.scope import Deferred, Scope
+from tvmscript.parser.suites import Findings, Marked, Suite, failing
 
 _FIRST_NAME = re.compile(r"(@?)\s*(\w*)")
 # The end of a definition that has lost its indentation, or the mark of a merge conflict.
@@ -31,6 +30,8 @@ _OTHER_PYTHON = {
     "def", "class", "async", "if", "for", "while", "with", "try", "match", "del", "raise",
     "global", "import", "from", "assert", "type",
 }  # fmt: skip
+# An assignment with one of Python's forms that the grammar leaves out, such as a set.
+_PYTHON_ASSIGNMENT = re.compile(r"(?s)[\w., ]++(?::[^=\n]++)?=.*?(?:\{|:=|\dj\b|\bawait\b|lambda)")
 LazyDefinition: TypeAlias = Deferred[IRModule | BaseFunc]
 
 
@@ -45,9 +46,9 @@ class Dating(NamedTuple):
 
 
 class File:
-    """The outermost statements of a text. `definitions` has its modules and functions, by name.
+    """A text. `definitions` has the modules and functions at its top level, by name.
 
-    If `reading` has a recovery, a statement that fails is reported to it and added to `failed`.
+    If `reading` has a recovery, a statement that fails is reported to it.
     """
 
     def __init__(
@@ -55,52 +56,69 @@ class File:
     ) -> None:
         self.reading = reading
         self.definitions: dict[str, LazyDefinition] = {}
-        # Every module and function in order, also those whose name is used again.
+        self.written: dict[str, syntax.Definition] = {}  # The statement of each of `definitions`.
+        # Every module and function of the top level, also those whose name is used again.
         self.all_definitions: list[tuple[syntax.Definition, LazyDefinition]] = []
-        self.failed: list[Statement] = []
-        given = {name: _as_namespace(value) for name, value in extra_vars.items()}
-        self._names = Scope(Scope(None, sandbox.BUILTINS), given)
-        self._scopes = [self._names]
+        self.superseded: list[syntax.Definition] = []  # Those, and the top level's macros.
+        self._findings = Findings(reading)
+        builtins = Scope(None, sandbox.BUILTINS)
+        self._top = Suite(self._findings, builtins, builtins)
+        for name, value in extra_vars.items():
+            self._top.bind(name, _as_namespace(value))
         self._unreadable: list[ScriptError] = []
         self.statements = reading.reader.statements()
-        self.written: dict[str, syntax.Definition] = {}  # The statement of each of `definitions`.
-        self.superseded: list[
-            syntax.Definition
-        ] = []  # Macros, and definitions whose name is used again.
         reading.date(self.statements, dialect)
         for statement in self.statements:
             try:
-                self._take(statement)
+                with self.evaluator().locating(statement):
+                    self._take(statement)
             except ScriptError as error:
                 if reading.recovery is None:
                     raise
                 reading.recovery.report(error)
-                self.failed.append(statement)
                 for name in re.findall(r"(?m)^(?:def|class) +(\w+)", self._code(statement)):
-                    self._bind(name, Deferred(partial(_raise, error)))
+                    self._top.bind(name, failing(error))
 
     def close(self) -> None:
         """Clear the scopes. They and their values form cycles, which would keep a dropped module's
         weights in memory, and their file open, until the collector next ran."""
-        for scope in self._scopes:
+        for scope in self._findings.scopes:
             scope.clear()
+        self._findings.unvisited.clear()
         self.reading.close()
+
+    def marked(self) -> list[Marked]:
+        """The modules and functions at any depth, in the order of the text."""
+        while self._findings.unvisited:
+            self._findings.unvisited.pop()()
+        return sorted(self._findings.marked, key=lambda each: each.node.start)
+
+    def macros(self) -> list[syntax.Definition]:
+        self.marked()
+        return self._findings.macros
 
     def evaluator(self) -> Evaluator:
         """One that sees the names as they are at the end of the text."""
-        return Evaluator(self.reading, Scope(self._names))
+        return Evaluator(self.reading, Scope(self._top.names))
 
     def read(self, name: str | None = None) -> IRModule | BaseFunc:
-        """The definition called `name`, or else the last one."""
+        """The definition called `name`, or else the last one. One that is inside other Python is
+        read only by its name, such as "make.kernel"."""
+        is_here = name in self.definitions or (name is None and self.definitions)
+        nested = {} if is_here else {each.name: each.value for each in self.marked()}
+        if name in nested:
+            return nested[name].get()
         if not self.definitions:
             if self._unreadable:
                 raise self._unreadable[0]
+            if nested:
+                message = "this text has its definitions inside other Python"
+                raise self._at_start("no-definition", message, f"name one: {', '.join(nested)}")
             hint = "mark one with @I.ir_module, @R.function or @T.prim_func"
             raise self._at_start("no-definition", "this text defines nothing", hint)
         if name is not None and name not in self.definitions:
-            hint = (
-                did_you_mean(name, self.definitions) or f"it defines {', '.join(self.definitions)}"
-            )
+            known = self.definitions | nested
+            hint = did_you_mean(name, known) or f"it defines {', '.join(known)}"
             raise self._at_start("no-definition", f"this text does not define {name}", hint)
         return self.definitions[name or next(reversed(self.definitions))].get()
 
@@ -117,59 +135,25 @@ class File:
             [Diagnostic(code, message, Span(self.reading.reader.source, 0, 0), hint)]
         )
 
-    def _bind(self, name: str, value: object) -> None:
-        """A name that is assigned again keeps its earlier value in what was written before."""
-        if name in self._names:
-            self._fork()
-        self._names[name] = value
-
-    def _fork(self) -> None:
-        limits.spend(len(self._names))
-        self._names = Scope(self._names.outer, self._names)
-        self._scopes.append(self._names)
-
     def _take(self, statement: Statement) -> None:
-        here = Evaluator(self.reading, self._names)
-        with here.locating(statement):
-            self._statement(here, statement)
-
-    def _statement(self, here: Evaluator, statement: Statement) -> None:
-        if isinstance(statement, syntax.Definition):
-            self._definition(here, statement)
-        elif isinstance(statement, syntax.Import | syntax.ImportFrom):
-            self._import(statement)
-        elif isinstance(statement, syntax.Unreadable):
-            self._skip(statement)
-        elif isinstance(statement, syntax.Assignment):
-            names = _assigned_names(statement)
-            if any(name in self._names for name in names):  # `n = n + 1` reads the earlier `n`.
-                self._fork()
-                for name in names:
-                    self._names.pop(name, None)
-            values = Deferred(partial(_assignment, here, statement))
-            for name in names:
-                self._bind(name, Deferred(partial(_value_of, name, values)))
-        else:
-            for name in _assigned_names(statement):
-                self._needs_python(name, "is set by Python's own control flow")
-
-    def _definition(self, here: Evaluator, node: syntax.Definition) -> None:
-        roots = [self._first_name(decorator.start)[1] for decorator in node.decorators or ()]
-        if not any(map(self._is_ours, roots)):
-            return self._needs_python(node.name, "is a Python definition")
-        decorator = decorator_of(here, node)
-        if decorator.read is MACRO.read:
-            self._bind(node.name, Deferred(partial(MACRO.read, here, node, decorator)))
-            return self.superseded.append(node)
-        value = Deferred(partial(_definition, here, node, decorator))
-        self._bind(node.name, value)
+        if type(statement) is syntax.Unreadable and not self._is_python(statement):
+            return
+        if not isinstance(statement, syntax.Definition) or len(statement.decorators or ()) != 1:
+            return self._top.take(statement)
+        mark = mark_of(self._top.names, statement)
+        self._top.take(statement)
+        if mark is None:
+            return
+        if mark.read is MACRO.read:
+            return self.superseded.append(statement)
+        name, node, value = self._findings.marked[-1]
         self.all_definitions.append((node, value))
-        if self.definitions.pop(node.name, None):
-            self.superseded.append(self.written.pop(node.name))
-        self.definitions[node.name], self.written[node.name] = value, node
+        if self.definitions.pop(name, None):
+            self.superseded.append(self.written.pop(name))
+        self.definitions[name], self.written[name] = value, node
 
-    def _is_ours(self, name: str) -> bool:
-        return isinstance(self._names[name], Namespace | Decorator)
+    def is_ours(self, name: str) -> bool:
+        return isinstance(self._top.names[name], Namespace | Decorator)
 
     def _code(self, node: Syntax) -> str:
         return self.reading.reader.source.text[node.start : node.end]
@@ -179,20 +163,26 @@ class File:
         assert found is not None
         return found[1], found[2]
 
-    def _skip(self, statement: syntax.Unreadable) -> None:
-        """Pass over what the grammar does not cover, such as other Python or a line of a log,
-        unless it may be part of a definition of ours."""
+    def _is_python(self, statement: syntax.Unreadable) -> bool:
+        """Whether what the grammar does not cover is other Python, or else such as a line of a log.
+        If it may be part of a definition of ours, its error is raised."""
         at_sign, name = self._first_name(statement.start)
         code = self._code(statement)
         # A stray bracket or quote would swallow the definitions after it.
-        hides_ours = any(map(self._is_ours, re.findall(r"(?m)^@(\w+)", code)))
-        is_fragment = not (at_sign or name or self._is_banner(statement))
-        if hides_ours or is_fragment or (at_sign and self._is_ours(name)):
+        hides_ours = any(
+            self.is_ours(path.partition(".")[0]) and syntax.is_mark(path.split("."))
+            for path in re.findall(r"(?m)^@([\w.]+)", code)
+        )
+        if hides_ours or not (at_sign or name or self._is_banner(statement)):
             raise statement.error
-        if not at_sign and name not in _OTHER_PYTHON:
-            self._unreadable.append(statement.error)
-            if re.match(r"\w+\s*=", code):
-                self._bind(name, Deferred(partial(_raise, statement.error)))
+        if at_sign or name in _OTHER_PYTHON:
+            return True
+        if name != "metadata" and _PYTHON_ASSIGNMENT.match(code):
+            return True
+        self._unreadable.append(statement.error)
+        if re.match(r"\w+\s*=", code):
+            self._top.bind(name, failing(statement.error))
+        return False
 
     def _is_banner(self, statement: Statement) -> bool:
         """Whether it is one whole line such as `[12:00:01] After FuseOps` or `=====`."""
@@ -201,95 +191,12 @@ class File:
         starts_line = text[statement.start - 1 : statement.start] in ("", "\n")
         return starts_line and "\n" not in line and not _NO_BANNER.match(line)
 
-    def _import(self, statement: syntax.Import | syntax.ImportFrom) -> None:
-        base = [syntax.dotted(statement.path)] if type(statement) is syntax.ImportFrom else []
-        for alias in statement.aliases:
-            path = ".".join([*base, syntax.dotted(alias.path)]).split(".")
-            if not base and alias.name is None:
-                del path[1:]
-            name = alias.name or path[-1]
-            value = _imported(path)
-            if value is not None:
-                self._bind(name, value)
-            elif name not in self._names:
-                self._needs_python(name, f"comes from {path[0]}")
-
-    def _needs_python(self, name: str, reason: str) -> None:
-        hint = "import the file in Python, where the decorators can use it"
-        error = IRError("needs-python", f"{name} {reason}, and a text is never executed", hint)
-        self._bind(name, Deferred(partial(_raise, error)))
-
-
-def _raise(error: Exception) -> NoReturn:
-    raise error
-
-
-def _definition(here: Evaluator, node: syntax.Definition, mark: Decorator) -> IRModule | BaseFunc:
-    made = mark.read(here, node, mark)
-    assert not isinstance(made, Macro)
-    return made
-
-
-def _value_of(name: str, values: Deferred[Scope]) -> object:
-    return values.get()[name]
-
-
-def _imported(path: list[str]) -> object | None:
-    """What importing `path` stands for, or None if a text cannot reach it."""
-    value: object = sandbox.MODULES.get(path[0])
-    try:
-        for part in path[1:]:
-            value = value._find(part) if isinstance(value, Namespace) else None
-    except UnknownNameError:
-        return None
-    return value
-
 
 def _as_namespace(value: object) -> object:
     """A module that a caller passes stands for what importing it in the text would give."""
     if type(value) is ModuleType:
         return sandbox.MODULES.get(value.__name__, value)
     return value
-
-
-def _assigned_names(node: Syntax) -> list[str]:
-    """The names that a statement, or a target of one, assigns to."""
-    if isinstance(node, syntax.Name):
-        return [node.name]
-    parts: Sequence[Syntax] = []
-    if isinstance(node, syntax.Tuple | syntax.List):
-        parts = syntax.items_of(node)
-    elif isinstance(node, syntax.Starred):
-        parts = [node.value]
-    elif isinstance(node, syntax.Assign) and isinstance(node.value, syntax.Assign):
-        parts = [node.target, node.value]
-    elif isinstance(node, syntax.Assignment):
-        parts = [node.target] if node.value else []
-    elif not _is_main_guard(node):
-        parts = [statement for block in syntax.blocks_of(node) for statement in block]
-    return [name for part in parts for name in _assigned_names(part)]
-
-
-def _is_main_guard(node: Syntax) -> bool:
-    """`if __name__ == ...:` does not run when the file is imported."""
-    test = node.test if isinstance(node, syntax.If) else None
-    return isinstance(test, syntax.Infix) and syntax.name_of(test.left) == "__name__"
-
-
-def _assignment(outer: Evaluator, statement: syntax.Assignment) -> Scope:
-    """The values that an assignment gives to its names."""
-    if isinstance(statement, syntax.AugmentedAssign):
-        statement = statement.expanded()
-    here = Evaluator(outer.reading, Scope(outer.scope))
-    targets, written = [statement.target], statement.value
-    while isinstance(written, syntax.Assign):
-        targets.append(written.target)
-        written = written.value
-    with activated(None):  # It does not belong to the function that first uses it.
-        value = written and here.evaluate(written)
-    for target in targets:
-        here.assign(target, value, here.define)
-    return here.scope
 
 
 def from_source(

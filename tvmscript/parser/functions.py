@@ -289,6 +289,8 @@ class FunctionParser(Evaluator):
             self.calls.clear()
 
     def _unsupported(self, statement: Statement) -> None:
+        if type(statement) is syntax.Unreadable:
+            raise statement.error
         word = self.reading.reader.source.text[statement.start : statement.end].split()[0]
         raise IRError("unsupported", f"a {self.language} function cannot hold `{word}` here")
 

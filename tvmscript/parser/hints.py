@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 
 from tvmscript.ir.dtype import DataType
-from tvmscript.ir.errors import IRError, did_you_mean
+from tvmscript.ir.errors import Diagnostic, IRError, did_you_mean
 
 # NumPy's and PyTorch's names for operators, where Relax's do not resemble them.
 _IN_RELAX = {
@@ -14,6 +15,13 @@ _IN_RELAX = {
     "cat": "concat", "unsqueeze": "expand_dims", "clamp": "clip", "expand": "broadcast_to",
     "array": "const", "tensor": "const", "gather": "take",
 }  # fmt: skip
+_COLOUR = re.compile(r"\[\d[\d;]*m")
+_PREFIXED_MARK = re.compile(r"(?m)^([^\n@]{0,120})@(?:I\.ir_module|R\.function|T\.prim_func)")
+_FENCE = re.compile(r"(?m)^ *```")
+_LOG_LINE = re.compile(
+    r"\s*(?:\[?\d[\d:/.-]{6,}|\[?(?:INFO|DEBUG|WARN\w*|ERROR)\b|\S+:\d+: \w*Warning)"
+)
+FOR_PYTHON = "import the file in Python, where the decorators can use it"
 _FOR_NAMES = {
     "cls": "start the function with `cls = Module`, giving the name of its class",
     "self": "call a function of the module through its class: Module.name(...)",
@@ -51,3 +59,22 @@ def for_variable(name: str, known: Collection[str]) -> str | None:
 
 def for_size(name: str) -> str:
     return f'a symbolic size is a string in the signature, "{name}", or `{name} = T.int64()`'
+
+
+def with_paste_hint(found: Diagnostic) -> Diagnostic:
+    """A syntax error, with a hint if the text shows that it was pasted with something else."""
+    if found.code != "syntax" or found.hint:
+        return found
+    text, span = found.span.source.text, found.span
+    line = text[span.start - span.column + 1 : span.start + 200].partition("\n")[0]
+    if _COLOUR.search(line) or _COLOUR.search(text, 0, 200):
+        hint = "the text has a terminal's colour codes: print it with script(), not show()"
+    elif (mark := _PREFIXED_MARK.search(text)) and mark[1].strip() and "#" not in mark[1]:
+        hint = f"remove what stands before the code on each line, such as {mark[1]!r}"
+    elif line.lstrip().startswith(("```", "~~~")) or _FENCE.search(text):
+        hint = "this looks like Markdown: keep only the code between its fences"
+    elif _LOG_LINE.match(line):
+        hint = "this looks like a line of a log inside the dump: delete it"
+    else:
+        return found
+    return found._replace(hint=hint)

@@ -21,9 +21,17 @@ class UnknownNameError(IRError, AttributeError):
 class Namespace(ModuleType):
     """Members by dotted name. A text can reach these and nothing else."""
 
-    def __init__(self, prefix: str, doc: str = "", shared: Mapping[str, object] = {}) -> None:
-        """`shared` has further members, and may still grow."""
+    def __init__(
+        self,
+        prefix: str,
+        doc: str = "",
+        shared: Mapping[str, object] = {},
+        is_partial: bool = False,
+    ) -> None:
+        """`shared` has further members, and may still grow. One that `is_partial` stands for a
+        module of Python's that has many more."""
         super().__init__(prefix, doc)
+        self._is_partial = is_partial
         self._members: dict[str, object] = {}
         self._shared = shared
         self._refusals: dict[str, str] = {}
@@ -55,6 +63,9 @@ class Namespace(ModuleType):
         names = (*self._members, *self._shared)
         if any(known.startswith(f"{name}.") for known in names):
             return _Nested(self, name)
+        if self._is_partial and not name.startswith("_"):
+            message = f"{full_name} is not interpreted, and a text is never executed"
+            raise UnknownNameError("needs-python", message, hints.FOR_PYTHON)
         hint = hints.for_member(self.__name__, name, names)
         raise UnknownNameError("unknown-name", f"there is no {full_name}", hint)
 
@@ -103,7 +114,7 @@ OPERATORS._define("nn.nn")(OPERATORS.nn)
 for _name in dir(OPERATORS.vision):
     OPERATORS._define(_name)(getattr(OPERATORS.vision, _name))
 # The few names of the package itself that scripts use.
-TVM = Namespace("tvm")
+TVM = Namespace("tvm", is_partial=True)
 
 in_ir, in_relax, in_tir, in_tvm = I._define, R._define, T._define, TVM._define
 for _name, _namespace in (("ir", I), ("relax", R), ("tir", T), ("tirx", T)):

@@ -2,6 +2,8 @@
 
 A name that a failed statement would have bound gets a placeholder. A statement that mentions one
 is in doubt: it is still read, but of its errors only those count that no value could have caused.
+A statement that needs what only running Python could give fails in the same way, but is no error:
+its definition gets a note on what was skipped.
 """
 
 from __future__ import annotations
@@ -9,34 +11,55 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from tvmscript.grammar import syntax
-from tvmscript.grammar.repair import BROKEN, RepairingReader
-from tvmscript.grammar.syntax import Statement, Syntax
-from tvmscript.ir.core import BaseFunc, Var
+from tvmscript.grammar.repair import RepairingReader
+from tvmscript.grammar.syntax import BROKEN, Statement, Syntax
+from tvmscript.ir.buffer import BufferLoad
+from tvmscript.ir.core import BaseFunc, Expr, Var
 from tvmscript.ir.errors import Diagnostic, ScriptError, Span
+from tvmscript.ir.prim import IntImm
 from tvmscript.ir.relax import VarBinding
+from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.types import TensorType
+from tvmscript.parser import limits
 from tvmscript.parser.definitions import ModuleParser
 from tvmscript.parser.evaluator import UNREADABLE_LINE, Evaluator
 from tvmscript.parser.functions import FunctionParser
 from tvmscript.parser.relax import RelaxParser
+from tvmscript.parser.scope import Scope
+from tvmscript.parser.stand_ins import StandIns, stand_ins
 from tvmscript.parser.tir import TirParser
+from tvmscript.tir.out_of_range import OutOfRange, out_of_range
 
 MAX_ERRORS = 100
+_Made = TypeVar("_Made")
 _MAX_REPORTS = 10_000  # A loop that is unrolled makes the same ones again and again.
 _NAME = re.compile(r"\b[RT](?:\.\w+)+|\w+=(?!=)|(\w+)")  # Not an operator's, nor a keyword.
 # Mistakes of spelling, which are mistakes whatever the operands are.
-_CERTAIN = ("undefined-name", "unknown-name", "unknown-argument", "needs-python", "limit")
+_CERTAIN = ("undefined-name", "unknown-name", "unknown-argument", "limit")
 # One cause shows at every use of a name, and is reported at the first.
 _ONCE_IN_A_FUNCTION = ("undefined-name", "undefined-variable", "dataflow-escape")
-_ONCE_IN_A_TEXT = ("needs-python", "missing-metadata", "bad-weights")
+_ONCE_IN_A_TEXT = ("missing-metadata", "bad-weights")
 # If a statement with this word in it fails, errors with this code may only follow from that.
 _DECLARATIONS = {"force_pure": "impure-call", "global_infos": "unknown-device"}
 
 
 class GiveUp(BaseException):
     """Reading on would cost too much. It is no Exception, which the parser takes for a bug."""
+
+
+class _Definition:
+    """What is known about the module or the function that is being read."""
+
+    def __init__(self, failures: int, stand_ins: StandIns | None = None) -> None:
+        self.stand_ins = stand_ins  # Only in its second reading.
+        self.failures_before_function = failures
+        self.excused = {UNREADABLE_LINE}  # Codes that only follow from what is reported.
+        self.failed_functions: set[str] = set()
+        self.is_in_doubt = False
+        self.skipped: dict[str, Diagnostic] = {}  # By message.
 
 
 class Recovery:
@@ -46,21 +69,23 @@ class Recovery:
         self._reader = reader
         self._found: dict[tuple[Span | int | None, str], Diagnostic] = {}
         self._reports = self._failures = self._statements = 0
-        self._failures_before_function = 0
+        self._notes: list[Diagnostic] = []
+        self._now = _Definition(0)
+        # Where each element of a buffer is written in the text, by the `id` of its indices.
+        self.accesses: dict[int, tuple[BufferLoad, Span]] = {}
         self._placeholders: dict[int, Var] = {}  # By `id`, since a name may mean what has no hash.
-        self._excused = {UNREADABLE_LINE}  # Codes that only follow from what is reported.
-        self._failed_functions: set[str] = set()
-        self._is_in_doubt = False
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        return list(self._found.values())
+        return [*self._found.values(), *self._notes]
 
     def report(
         self, error: ScriptError, reader: Evaluator | None = None, is_in_doubt: bool = False
     ) -> None:
         for found in error.diagnostics:
-            if not self._is_consequence(found, reader, is_in_doubt):
+            if found.code == "needs-python":
+                self._now.skipped.setdefault(found.message, found)
+            elif not self._is_consequence(found, reader, is_in_doubt):
                 self._found.setdefault((_extent(found, reader), found.message), found)
                 self._reports += 1
                 is_enough = len(self._found) >= MAX_ERRORS or self._reports > _MAX_REPORTS
@@ -71,10 +96,12 @@ class Recovery:
     def _is_consequence(
         self, found: Diagnostic, reader: Evaluator | None, is_in_doubt: bool
     ) -> bool:
-        if found.code in self._excused:
+        if found.code in self._now.excused:
+            return True
+        if self._now.stand_ins and found.code not in self._now.stand_ins.codes:
             return True
         if found.code == "undefined-variable":  # What failed may be the match that defines it.
-            return self._failures > self._failures_before_function
+            return self._failures > self._now.failures_before_function
         if found.code == "bad-dtype" and is_in_doubt and reader:  # Misspelled, or a placeholder?
             return self._names_failure(reader, found.span)
         return is_in_doubt and found.code not in _CERTAIN
@@ -85,6 +112,34 @@ class Recovery:
             yield
         except ScriptError as error:
             self.report(error)
+
+    # Definitions
+
+    def definition(
+        self, outer: Evaluator, node: syntax.Definition, read: Callable[[Evaluator], _Made]
+    ) -> _Made:
+        """What `read` makes. If any of it fails, so does whatever uses it, without a report."""
+        failures, before = self._failures, self._now
+        self._now = first = _Definition(failures)
+        try:
+            with limits.metered(), self.reporting():
+                made = read(outer)
+            if self._failures == failures:
+                return made
+            if first.skipped:
+                self._notes.append(_note_on_skipped(node, list(first.skipped.values())))
+                self._read_with_stand_ins(outer, node, read)
+        finally:
+            self._now = before
+        raise outer.error(node, UNREADABLE_LINE, f"{node.name} could not be read")
+
+    def _read_with_stand_ins(
+        self, outer: Evaluator, node: syntax.Definition, read: Callable[[Evaluator], object]
+    ) -> None:
+        with limits.metered(), self.reporting():
+            if (given := stand_ins(outer, node)).names:
+                self._now = _Definition(self._failures, given)
+                read(Evaluator(outer.reading, Scope(outer.scope, given.names)))
 
     # Functions
 
@@ -97,9 +152,10 @@ class Recovery:
                 return read(parser)
             except ScriptError as error:
                 self.report(error, parser)
-                self._failed_functions.add(parser.node.name)
-                parameters, place = parser.node.parameters or [], error.diagnostics[0].span.start
-                faulty = [p for p in parameters if p.start <= place < p.end]
+                self._now.failed_functions.add(parser.node.name)
+                parameters = parser.node.parameters or []
+                faulty = _faulty_parameters(parser, error)
+                self._check_spelling(parser, *(faulty or filter(None, [parser.node.returns])))
                 if not faulty and parser.node.returns is not None:
                     parser.node = parser.node.replace(returns=None)
                 elif not parameters:
@@ -114,7 +170,9 @@ class Recovery:
     def build(self, parser: FunctionParser, declared: BaseFunc) -> BaseFunc:
         """The function, or if it has errors only its signature."""
         node, is_relax = parser.node, isinstance(parser, RelaxParser)
-        self._failures_before_function = self._failures - (node.name in self._failed_functions)
+        self._now.failures_before_function = self._failures - (
+            node.name in self._now.failed_functions
+        )
         try:
             built = parser.build()
         except ScriptError as error:
@@ -130,19 +188,30 @@ class Recovery:
             elif is_relax:
                 self.report(error, parser, self._mentions_failure(parser, last))
             else:
-                self.report(error, parser, self._failures > self._failures_before_function)
+                self.report(error, parser, self._failures > self._now.failures_before_function)
         else:
-            if self._failures == self._failures_before_function:
+            if self._failures == self._now.failures_before_function:
+                self._check_indices(parser, built)
                 return built
         if is_relax and node.returns is None:  # So callers cannot know what it returns.
-            self._failed_functions.add(node.name)
+            self._now.failed_functions.add(node.name)
         return declared
+
+    def _check_indices(self, parser: FunctionParser, function: BaseFunc) -> None:
+        faults = out_of_range(function) if isinstance(function, PrimFunc) else []
+        for fault in faults:
+            _, span = self.accesses.get(id(fault.access.indices), (None, parser.span(parser.node)))
+            found = Diagnostic("out-of-range", _describe(fault), span)
+            if parser.reading.is_dump:  # It shows what a compiler made, right or wrong.
+                parser.reading.doubts[span] = found._replace(severity="warning")
+            else:
+                self._found.setdefault((span, found.code), found)
 
     # Statements
 
     def attempt(self, reader: Evaluator, statement: Statement, read: Callable[[], None]) -> None:
-        outer, undo = self._is_in_doubt, _checkpoint(reader)
-        self._is_in_doubt = is_in_doubt = outer or self._mentions_failure(reader, statement)
+        outer, undo = self._now.is_in_doubt, _checkpoint(reader)
+        self._now.is_in_doubt = is_in_doubt = outer or self._mentions_failure(reader, statement)
         self._statements += 1
         failures, statements = self._failures, self._statements
         try:
@@ -150,9 +219,11 @@ class Recovery:
         except ScriptError as error:
             self.report(error, reader, is_in_doubt or self._failures > failures)
             undo()
+            if is_in_doubt or error.diagnostics[0].code == "needs-python":
+                self._check_spelling(reader, *_read_first(statement))
             self._bind_placeholders(reader, statement, error)
             if statements == self._statements and isinstance(reader, FunctionParser):
-                self._is_in_doubt = True
+                self._now.is_in_doubt = True
                 for body in syntax.blocks_of(statement):
                     reader.run(body)
                     undo()
@@ -161,20 +232,41 @@ class Recovery:
             if is_in_doubt or (gives_value and self._failures > failures):
                 self._bind_placeholders(reader, statement)
         finally:
-            self._is_in_doubt = outer
+            self._now.is_in_doubt = outer
+
+    def _check_spelling(self, reader: Evaluator, *parts: Syntax) -> None:
+        """Look up every name of what failed, since its reading stopped at the first failure."""
+        if self._now.stand_ins:
+            return
+        nodes = list(reader.reading.reader.walk(*parts))
+        local = {node.name for node in nodes if type(node) is syntax.LambdaParameter}
+        local.update(*(syntax.bound_names(n.target) for n in nodes if type(n) is syntax.ForClause))
+        for node in nodes:
+            if isinstance(node, syntax.Name | syntax.Dotted):
+                root = syntax.path_of(node)[0]
+                if root not in local and id(reader.scope[root]) not in self._placeholders:
+                    try:
+                        reader.evaluate(node)
+                    except ScriptError as error:
+                        self.report(error, reader, is_in_doubt=True)
 
     def _mentions_failure(self, reader: Evaluator, statement: Statement) -> bool:
         if not self._failures and not self._reader.mistakes:
             return False
         start, target = statement.start, getattr(statement, "target", None)
-        if type(statement) is not syntax.AugmentedAssign and target and any(_names_bound(target)):
+        if type(statement) is not syntax.AugmentedAssign and target and syntax.bound_names(target):
             start = target.end
         end = min((body[0].start for body in syntax.blocks_of(statement)), default=statement.end)
-        return self._names_failure(reader, Span(reader.reading.reader.source, start, end))
+        span = Span(reader.reading.reader.source, start, end)
+        if self._now.stand_ins and type(statement) is syntax.If:  # Python may choose the branch.
+            names = _NAME.findall(span.source.text, start, end)
+            if not self._now.stand_ins.names.keys().isdisjoint(names):
+                return True
+        return self._names_failure(reader, span)
 
     def _names_failure(self, reader: Evaluator, span: Span) -> bool:
         return any(
-            name in self._failed_functions or id(reader.scope[name]) in self._placeholders
+            name in self._now.failed_functions or id(reader.scope[name]) in self._placeholders
             for name in _NAME.findall(span.source.text, span.start, span.end)
         )
 
@@ -183,18 +275,18 @@ class Recovery:
     ) -> None:
         """Give placeholders to the names that `statement` binds."""
         if type(statement) is syntax.FunctionDef:
-            self._failed_functions.add(statement.name)
+            self._now.failed_functions.add(statement.name)
         elif error and type(statement) is syntax.ExpressionStatement:
             text = reader.reading.reader.source.text
             line = text[text.rfind("\n", 0, statement.start) + 1 : statement.end]
-            self._excused.update(code for word, code in _DECLARATIONS.items() if word in line)
+            self._now.excused.update(code for word, code in _DECLARATIONS.items() if word in line)
         if isinstance(reader, RelaxParser):
             if error and type(statement) is syntax.ExpressionStatement:
                 # It may have been R.output.
                 reader.export([binding.var for binding in reader.emitter.bodies[-1].bindings])
             if _trusts_annotation(reader, statement, error):
                 return
-        for name in _names_bound(statement):
+        for name in syntax.bound_names(statement):
             self._placeholder(reader, name)
 
     def _placeholder(self, reader: Evaluator, name: str) -> None:
@@ -202,6 +294,57 @@ class Recovery:
         self._placeholders[id(var)] = var
         if isinstance(reader, RelaxParser):
             reader.emitter.scopes.visible.add(var)
+
+
+def _note_on_skipped(node: syntax.Definition, causes: list[Diagnostic]) -> Diagnostic:
+    causes.sort(key=lambda cause: cause.span.start)
+    codes = (cause.span.source.text[cause.span.start : cause.span.end] for cause in causes)
+    names = dict.fromkeys(re.split(r"[\s(]", code)[0][:40] for code in codes)
+    message = f"in {node.name}, what depends on {', '.join(names)} is checked only in part"
+    notes = tuple((cause.message, cause.span) for cause in causes)
+    place = next((c.span for c in causes if node.start <= c.span.start < node.end), None)
+    place = place or Span(causes[0].span.source, node.start, node.end)
+    return Diagnostic("needs-python", message, place, causes[0].hint, notes, "note")
+
+
+def _describe(fault: OutOfRange) -> str:
+    buffer = fault.access.buffer
+    rounds = ", ".join(f"{var.name} = {_short(value)}" for var, value in fault.iteration.items())
+    return (
+        f"the index {_short(fault.reached)} is out of range for axis {fault.axis} of {buffer.name},"
+        f" of size {_short(buffer.shape[fault.axis])}{f', when {rounds}' if rounds else ''}"
+    )
+
+
+def _short(value: Expr) -> str:
+    return str(value.value) if type(value) is IntImm else repr(value)
+
+
+def _faulty_parameters(parser: FunctionParser, error: ScriptError) -> list[syntax.Parameter]:
+    """The parameters whose annotation raised `error`, which may lie in a constant that it uses."""
+    parameters, place = parser.node.parameters or [], error.diagnostics[0].span.start
+    if parser.node.start <= place < parser.node.end:
+        return [each for each in parameters if each.start <= place < each.end]
+    for each in parameters:
+        try:
+            with parser.active():
+                each.annotation and parser.evaluate(each.annotation)
+        except ScriptError as again:
+            if again.diagnostics[0] == error.diagnostics[0]:
+                return [each]
+    return []
+
+
+def _read_first(statement: Statement) -> Iterator[Syntax]:
+    """The expressions of a statement, less its blocks and the names that it binds."""
+    if type(statement) is syntax.With:
+        yield from (context.value for context in statement.contexts)
+    elif not isinstance(statement, syntax.Definition):
+        target = getattr(statement, "target", None)
+        for part in syntax.parts_of(statement):
+            is_bound = part is target and type(part) is not syntax.Subscript
+            if isinstance(part, syntax.Expression) and not is_bound:
+                yield part
 
 
 def _extent(found: Diagnostic, reader: Evaluator | None) -> Span | int | None:
@@ -247,21 +390,3 @@ def _checkpoint(reader: Evaluator) -> Callable[[], None]:
             emitter.end_dataflow()
 
     return undo
-
-
-def _names_bound(node: Syntax) -> Iterator[str]:
-    if isinstance(node, syntax.Name | syntax.FunctionDef):
-        yield node.name
-    elif isinstance(node, syntax.Starred):
-        yield from _names_bound(node.value)
-    elif isinstance(node, syntax.Tuple | syntax.List):
-        for item in syntax.items_of(node):
-            yield from _names_bound(item)
-    elif isinstance(node, syntax.With):
-        for context in node.contexts:
-            yield from _names_bound(context)
-    elif isinstance(node, syntax.Assignment | syntax.For | syntax.Context) and node.target:
-        yield from _names_bound(node.target)
-    for body in syntax.blocks_of(node):
-        for statement in body:
-            yield from _names_bound(statement)

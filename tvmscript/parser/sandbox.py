@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, ValuesView
 from typing import Any, SupportsIndex
 
 from tvmscript.ir.buffer import Buffer
@@ -20,6 +20,8 @@ from tvmscript.parser import hints, limits
 from tvmscript.parser.namespaces import TVM, I, Namespace, R, T, in_tvm
 from tvmscript.runtime.files import PathLike
 
+_VIEWS = KeysView | ValuesView | ItemsView
+
 
 class Symbol:
     """What `TypeVar("n")` makes: a name for a symbolic size, a new one in each function."""
@@ -28,12 +30,17 @@ class Symbol:
         self.__name__ = name
 
 
+def needs_python(reason: str) -> IRError:
+    """The error for what only running the text could tell."""
+    return IRError("needs-python", f"{reason}, and a text is never executed", hints.FOR_PYTHON)
+
+
 def _over_lists(function: Callable[..., object]) -> Callable[..., object]:
     """`function`, giving a list where it would give an iterator."""
 
-    def bounded(*args: Any) -> object:
-        result = function(*args)
-        return limits.listed(result) if isinstance(result, Iterator) else result
+    def bounded(*args: Any, **keywords: Any) -> object:
+        result = function(*args, **keywords)
+        return limits.listed(result) if isinstance(result, Iterator | _VIEWS) else result
 
     return bounded
 
@@ -53,7 +60,7 @@ def _fold(operator: str, start: int) -> Callable[..., object]:
     return total
 
 
-MATH = Namespace("math")
+MATH = Namespace("math", is_partial=True)
 for _name in ("pi", "e", "inf", "nan", "sqrt", "log", "log2", "exp", "floor", "ceil"):
     MATH._define(_name)(getattr(math, _name))
 MATH._define("prod")(_fold("*", 1))
@@ -79,13 +86,19 @@ def load_weights(dump: object, text: str) -> Metadata:
 BUILTINS: dict[str, object] = {
     "I": I, "R": R, "T": T, "tvm": TVM, "tvmscript": TVM, "__file__": Location(),
     "TypeVar": lambda name, **_: Symbol(name),
-    **{f.__name__: f for f in (len, abs, float, bool, slice)},
+    **{f.__name__: f for f in (len, abs, float, bool, slice, all, any, dict, divmod, sorted)},
     "range": _range, "int": lambda *args: limits.check_integer(int(*args)),
     **{f.__name__: _over_lists(f) for f in (list, tuple, zip, enumerate, reversed, min, max)},
     "sum": _fold("+", 0),
 }  # fmt: skip
+# Python's own names that scripts use, but that a text cannot.
+OTHER_BUILTINS = {
+    "__name__", "bin", "callable", "chr", "filter", "format", "frozenset", "getattr", "hasattr",
+    "hex", "isinstance", "issubclass", "iter", "map", "next", "ord", "pow", "repr", "round", "set",
+    "str", "type",
+}  # fmt: skip
 # The modules that an `import` in a text stands for. It imports nothing.
-TYPING = Namespace("typing")
+TYPING = Namespace("typing", is_partial=True)
 TYPING._define("TypeVar")(BUILTINS["TypeVar"])
 MODULES = {"tvm": TVM, "tvmscript": TVM, "math": MATH, "typing": TYPING}
 
@@ -100,10 +113,23 @@ ATTRIBUTES: dict[type, set[str]] = {
         "ptr_to", "access_ptr", "vload",
     },
 }  # fmt: skip
+# The methods of Python's values that change nothing and make nothing large.
+METHODS: dict[type, set[str]] = {
+    str: {"startswith", "endswith", "split", "lower", "upper"},
+    dict: {"get", "items", "keys", "values"},
+    int: {"bit_length"},
+    list: {"index"},
+    tuple: {"index"},
+}
 
 
 def attribute(value: object, name: str) -> object:
     """`value.name`, if it is listed."""
+    if type(value) in METHODS and not name.startswith("_") and hasattr(value, name):
+        if name in METHODS[type(value)]:
+            limits.check_size(value)
+            return _over_lists(getattr(value, name))
+        raise needs_python(f"{type(value).__name__}.{name} is Python's own")
     listed = {each for kind in type(value).__mro__ for each in ATTRIBUTES.get(kind, ())}
     if isinstance(value, Node):
         listed |= {field.name for field in value.node_fields} - {"span"}

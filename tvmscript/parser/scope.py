@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Generic, TypeVar
 
-from tvmscript.ir.errors import IRError
+from tvmscript.ir.errors import IRError, ScriptError
 
 UNDEFINED = object()
 _T = TypeVar("_T")
@@ -44,6 +44,7 @@ class Deferred(Generic[_T]):
     def __init__(self, compute: Callable[[], _T]) -> None:
         self._compute, self._is_running = compute, False
         self._result: tuple[_T] | None = None
+        self._error: ScriptError | None = None
 
     def get(self) -> _T:
         if self._is_running:
@@ -52,10 +53,15 @@ class Deferred(Generic[_T]):
                 "this is used in its own definition",
                 "a function can call itself inside a module",
             )
+        if self._error is not None:
+            raise self._error
         if self._result is None:
             self._is_running = True
             try:
                 self._result = (self._compute(),)
+            except ScriptError as error:  # Without this, each use would compute it all again.
+                self._error = error
+                raise
             finally:
                 self._is_running = False
         return self._result[0]

@@ -7,7 +7,7 @@ from tvmscript.aliases import late_attributes
 if TYPE_CHECKING:
     from tvmscript.dumps import convert
     from tvmscript.tools.array_files import array_format, read_arrays, write_arrays
-    from tvmscript.tools.checking import check
+    from tvmscript.tools.checking import check, examine
     from tvmscript.tools.documents import Document, write_text
     from tvmscript.tools.entry_point import Entry, abridged
     from tvmscript.tools.formatting import format_document
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from tvmscript.tools.value_statistics import summary
 
 __all__ = [
-    "CommandTest", "Document", "Entry", "RunError", "abridged", "array_format", "check",
+    "CommandTest", "Document", "Entry", "RunError", "abridged", "array_format", "check", "examine",
     "compile_library", "convert", "diff", "dot", "format_document", "graph", "info", "lower",
     "paired", "profile", "read_arrays", "reduce", "roundtrip", "run", "summary", "svg", "trace",
     "with_sizes", "write_arrays", "write_text",
@@ -34,7 +34,7 @@ __getattr__ = late_attributes(
     {
         "dumps": "convert",
         "tools.array_files": "array_format read_arrays write_arrays",
-        "tools.checking": "check",
+        "tools.checking": "check examine",
         "tools.structural_diff": "diff paired",
         "tools.documents": "Document write_text",
         "tools.graph_svg": "svg",

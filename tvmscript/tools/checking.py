@@ -5,59 +5,132 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from tvmscript.dumps.dump_file import DumpFile
 from tvmscript.grammar import syntax
 from tvmscript.grammar.repair import RepairingReader
+from tvmscript.grammar.syntax import Statement
 from tvmscript.grammar.tokens import CODE
-from tvmscript.ir.errors import Diagnostic, Span
+from tvmscript.ir.errors import Diagnostic, ScriptError, Span
 from tvmscript.ir.traversal import collector_paused
 from tvmscript.metadata.omitted import OmittedMetadata
+from tvmscript.parser import hints, limits
 from tvmscript.parser.evaluator import Reading
 from tvmscript.parser.recovery import GiveUp, Recovery
 from tvmscript.parser.sandbox import Location
+from tvmscript.parser.scope import UNDEFINED
 from tvmscript.tools.documents import Document
+from tvmscript.tools.functions import Definition
 
-_DECORATOR = re.compile(r"@[\w.]+\.(?:ir_module|function|prim_func)\b")
+_MARK = re.compile(r"@(\w+)[\w.]*\.(?:ir_module|(function)|prim_func)\b")
+_TYPED_PARAMETER = re.compile(r"(?m)^def \w+\(\s*\w+: *(?:R\.Tensor|T\.Buffer)\(")
+_PYTHON_FILES = (".py", ".ipynb")
+
+
+class Found(NamedTuple):
+    """A module or a function. Its `name` starts with those of the Python definitions around it.
+    It has no `value` if it has errors, or depends on what only running the file could give."""
+
+    name: str
+    node: syntax.Definition
+    value: Definition | None
+
+
+class Report(NamedTuple):
+    diagnostics: list[Diagnostic]
+    definitions: list[Found]
 
 
 def check(document: Document, name: str | None = None) -> list[Diagnostic]:
-    """The errors and warnings of every definition, or of the one called `name`, in their order."""
+    """The errors, warnings and notes of every definition, or of the one called `name`, in order."""
+    return examine(document, name).diagnostics
+
+
+def examine(document: Document, name: str | None = None) -> Report:
+    """What `check` finds, and the definitions at any depth that it read."""
     reader = RepairingReader(document.source)
     reading = Reading(reader)
     reading.omitted = OmittedMetadata(document.origin)
     recovery = reading.recovery = Recovery(reader)
     found: list[Diagnostic] = []
-    with collector_paused(), suppress(GiveUp), recovery.reporting():
-        file = DumpFile(
-            reading, {"__file__": Location(document.path, verifies=True)}, document.dialect
-        )
-        chosen = file.keys(name)
-        read = [*(file.written[key] for key in chosen), *file.superseded]
+    definitions: list[Found] = []
+    with collector_paused(), limits.metered(), suppress(GiveUp), recovery.reporting():
+        location = Location(document.path, verifies=True)
+        file = DumpFile(reading, {"__file__": location}, document.dialect)
+        keys = {id(file.written[key]): key for key in file.keys(name)}
+        chosen = [m for m in file.marked() if id(m.node) in keys or name in (None, m.name)]
+        read = [*(each.node for each in chosen), *file.macros()]
         found += [d for d in reader.mistakes for n in read if n.start <= d.span.start <= n.end]
+        found += [each for node in read for each in _bound_twice(reader, node.body)]
         if name is None:
-            found += _nested_definitions(file, "warning" if chosen else "error")
-        if not (chosen or found or recovery.diagnostics):
+            found += _unread_marks(file, read)
+        is_expected = name is not None or not (read or _is_plain_python(document))
+        if is_expected and not (chosen or found or recovery.diagnostics):
             file.read(name)  # Raises the error that explains why there is no definition.
-        for key in chosen:
+        for title, node, value in chosen:
+            definitions.append(Found(keys.get(id(node), title), node, None))
             with recovery.reporting():
-                file.definitions[key].get()
+                definitions[-1] = definitions[-1]._replace(value=value.get())
     found += [*recovery.diagnostics, *reading.doubts.values()]
-    return sorted(dict.fromkeys(found), key=lambda each: each.span.start)
+    found = sorted(dict.fromkeys(map(hints.with_paste_hint, found)), key=lambda d: d.span.start)
+    return Report(found, definitions)
 
 
-def _nested_definitions(file: DumpFile, severity: str) -> Iterator[Diagnostic]:
-    """Definitions inside Python's own functions, classes and branches."""
-    reader = file.reading.reader
-    ours = {id(node) for node in (*file.written.values(), *file.superseded, *file.failed)}
-    for node in file.statements:
-        if id(node) not in ours and type(node) is not syntax.Assign:
-            marks = _DECORATOR.finditer(reader.source.text, node.start, node.end)
-            if mark := next((m for m in marks if reader.place_of(m.start()) == CODE), None):
-                message = "this definition is inside Python that would have to run, so is not read"
-                hint = "move it to the top level, or import the file in Python"
-                if mark.start() == node.start:
-                    message = f"{mark[0][1:].partition('.')[0]} is not one of TVMScript's names"
-                    hint = "use I, R or T, or import it from tvmscript.script"
-                span = Span(reader.source, *mark.span())
-                yield Diagnostic("needs-python", message, span, hint, severity=severity)
+def _is_plain_python(document: Document) -> bool:
+    """Whether a file that defines nothing of ours was never meant to."""
+    is_python = document.name.endswith(_PYTHON_FILES)
+    return is_python and not _TYPED_PARAMETER.search(document.source.text)
+
+
+def _unread_marks(file: DumpFile, read: list[syntax.Definition]) -> Iterator[Diagnostic]:
+    """Why decorators that look like ours have not led to a definition."""
+    reader, names, at = file.reading.reader, file.evaluator().scope, 0
+    gaps = []
+    for node in sorted(read, key=lambda node: node.start):
+        gaps.append((at, node.start))
+        at = max(at, node.end)
+    for start, end in (*gaps, (at, len(reader.source.text))):
+        for mark in _MARK.finditer(reader.source.text, start, end):
+            if reader.place_of(mark.start()) != CODE:
+                continue
+            root, span = mark[1], Span(reader.source, *mark.span())
+            is_ours = file.is_ours(root)
+            if is_ours and (error := _syntax_error_at(file.statements, mark.start())):
+                yield from error.diagnostics
+            elif names[root] is UNDEFINED and not (mark[2] and read):
+                message = f"{root} is not one of TVMScript's names"
+                hint = "use I, R or T, or import it from tvmscript.script"
+                yield Diagnostic("undefined-name", message, span, hint)
+            elif not mark[2] or root == "R":  # Other libraries have a `function` too.
+                message = f"this is not checked, since {root} is not known to be TVMScript's"
+                yield Diagnostic("needs-python", message, span, severity="note")
+
+
+def _syntax_error_at(statements: list[Statement], offset: int) -> ScriptError | None:
+    """That of the innermost unreadable statement around `offset`."""
+    found = None
+    while node := next((n for n in reversed(statements) if n.start <= offset), None):
+        if type(node) is syntax.Unreadable:
+            found = node.error
+        blocks = [node.body] if isinstance(node, syntax.Definition) else syntax.blocks_of(node)
+        statements = [each for block in blocks for each in block]
+    return found
+
+
+def _bound_twice(reader: RepairingReader, body: list[Statement]) -> Iterator[Diagnostic]:
+    """Axes of one block that share a name, so that only the last of them can be used."""
+    pending = [body]
+    while pending:
+        axes: set[str] = set()
+        for node in pending.pop():
+            pending += (
+                [node.body] if isinstance(node, syntax.Definition) else syntax.blocks_of(node)
+            )
+            if type(node) is syntax.Assign and "axis" in syntax.path_of(node.value)[1:-1]:
+                for target in syntax.items_of(node.target):
+                    if (name := syntax.name_of(target)) in axes and name.strip("_"):
+                        span = Span(reader.source, target.start, target.end)
+                        message = f"{name} is already an axis of this block"
+                        yield Diagnostic("bound-twice", message, span, "give each its own name")
+                    axes.add(name)

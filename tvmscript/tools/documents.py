@@ -15,6 +15,7 @@ from tvmscript.parser.evaluator import parsing
 from tvmscript.parser.sandbox import Location
 from tvmscript.runtime.files import PathLike, replacing
 from tvmscript.tools.functions import Definition
+from tvmscript.tools.notebooks import Notebook
 
 
 class Document:
@@ -35,12 +36,26 @@ class Document:
         self.text, self.name, self.dialect, self.path = text, name, dialect, path
         self.encoding, self.source = encoding, new_source(text, name)
         self.origin = new_origin()
+        self.notebook: Notebook | None = None  # Then `text` is its code.
 
     @classmethod
     def of_bytes(
         cls, data: bytes, name: str, dialect: str | None = None, path: str | None = None
     ) -> Document:
-        return cls(decoded(data, name), name, dialect, path, encoding_of(data))
+        text = decoded(data, name)
+        notebook = Notebook(text, name) if name.endswith(".ipynb") else None
+        code = notebook.code if notebook else text
+        return cls(code, name, dialect, path, encoding_of(data))._of(notebook)
+
+    def _of(self, notebook: Notebook | None) -> Document:
+        if notebook is not None:
+            self.notebook = notebook
+            self.source = self.source._replace(cells=notebook.cells_in(self.source.text))
+        return self
+
+    def contents(self, text: str) -> str:
+        """What to write to the file so that it holds `text`, an edit of this document's."""
+        return self.notebook.with_code(text) if self.notebook else text
 
     @classmethod
     def read(cls, path: PathLike, dialect: str | None = None) -> Document:
@@ -52,7 +67,7 @@ class Document:
             return self
         edited = Document(text, self.name, self.dialect, self.path, self.encoding)
         edited.origin = self.origin
-        return edited
+        return edited._of(self.notebook)
 
     @cached_property
     def file(self) -> DumpFile:

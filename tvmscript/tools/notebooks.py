@@ -1,0 +1,100 @@
+"""The code cells of a Jupyter notebook as one text, and back."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from tvmscript.grammar.reader import new_source
+from tvmscript.ir.errors import Diagnostic, ScriptError, Span
+
+_HEADING = re.compile(r"(?m)^# <cell (\d+)>\n")
+# IPython's own lines become comments, so that the rest is Python.
+_HIDDEN = "# <magic>"
+_MAGIC = re.compile(r"(?m)^([ \t]*)(?=(?:[\w, ]+= *)?(?:%%?[a-z]|![\w./$])|[\w.]+\?\??$)")
+_FOREIGN_CELL = re.compile(r"\s*%%(?!time|capture|prun|debug|writefile)")
+
+
+class Notebook:
+    """`code` has each cell below a comment with its number, which counts all cells from 1."""
+
+    def __init__(self, text: str, name: str) -> None:
+        self._text = text
+        try:
+            cells = enumerate(json.loads(text.removeprefix("\ufeff"))["cells"], 1)
+            self._code = {
+                number: "".join(cell["source"])
+                for number, cell in cells
+                if cell["cell_type"] == "code"
+            }
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            at = getattr(error, "pos", 0)
+            message = f"this is not a Jupyter notebook: {getattr(error, 'msg', 'it has no cells')}"
+            place = Span(new_source(text, name), at, at)
+            raise ScriptError([Diagnostic("encoding", message, place)]) from None
+        self._shown = {
+            number: _MAGIC.sub(rf"\1{_HIDDEN}", code)
+            for number, code in self._code.items()
+            if not _FOREIGN_CELL.match(code) and not _HEADING.search(f"{code}\n")
+        }
+        self.code = "".join(f"# <cell {number}>\n{code}\n" for number, code in self._shown.items())
+
+    @staticmethod
+    def cells_in(code: str) -> tuple[tuple[int, int], ...]:
+        """The offset and the number of each cell."""
+        return tuple((found.end(), int(found[1])) for found in _HEADING.finditer(code))
+
+    def with_code(self, code: str) -> str:
+        """The notebook with the cells of an edit of `code`. All else stays, byte for byte."""
+        _, *parts = _HEADING.split(code)
+        edited = {
+            int(number): cell.removesuffix("\n") for number, cell in zip(parts[::2], parts[1::2])
+        }
+        if edited.keys() != self._shown.keys():
+            raise ValueError("the edit has lost track of the notebook's cells")
+        text = self._text
+        for number, (start, end) in reversed(list(enumerate(_sources_of_cells(text), 1))):
+            if edited.get(number) != self._shown.get(number):
+                new = _written_like(text[start:end], edited[number].replace(_HIDDEN, ""))
+                text = text[:start] + new + text[end:]
+        return text
+
+
+_DECODER = json.JSONDecoder()
+_GAP = re.compile(r"[\s,:\ufeff]*")
+
+
+def _members(text: str, start: int) -> list[tuple[int, int]]:
+    """Where the items of the JSON array at `start` lie, or the keys and values of an object."""
+    found, at = [], _after_gap(text, start + 1)
+    while text[at] not in "]}":
+        found.append((at, _DECODER.raw_decode(text, at)[1]))
+        at = _after_gap(text, found[-1][1])
+    return found
+
+
+def _after_gap(text: str, at: int) -> int:
+    gap = _GAP.match(text, at)
+    return gap.end() if gap else at
+
+
+def _field(text: str, start: int, key: str) -> tuple[int, int]:
+    members = _members(text, start)
+    pairs = zip(members[::2], members[1::2])
+    return {json.loads(text[slice(*name)]): value for name, value in pairs}.get(key, (start, start))
+
+
+def _sources_of_cells(text: str) -> list[tuple[int, int]]:
+    cells, _ = _field(text, _after_gap(text, 0), "cells")
+    return [_field(text, start, "source") for start, _ in _members(text, cells)]
+
+
+def _written_like(old: str, code: str) -> str:
+    """`code` as JSON in the layout of `old`, which is a string or a list of lines."""
+    is_ascii = old.isascii() and "\\u" in old
+    if old.startswith('"'):
+        return json.dumps(code, ensure_ascii=is_ascii)
+    inside = old[1:-1]
+    before, after = inside[: len(inside) - len(inside.lstrip())], inside[len(inside.rstrip()) :]
+    lines = (json.dumps(line, ensure_ascii=is_ascii) for line in re.findall(r".*\n|.+", code))
+    return f"[{before}{f',{before or chr(32)}'.join(lines)}{after}]"
