@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 SUFFIXES = (".py", ".ipynb", ".tvmscript", ".tvmscript.txt")
-_SIGN = re.compile(rb"ir_module|prim_func|R\.(?:function|macro)|T\.(?:macro|inline)|tvm\.?script")
+SIGN = re.compile(rb"ir_module|prim_func|R\.(?:function|macro)|T\.(?:macro|inline)|tvm\.?script")
 
 
 class _Rules(NamedTuple):
@@ -23,30 +23,32 @@ class _Rules(NamedTuple):
     patterns: GitIgnoreSpec
 
 
-def source_files(paths: Iterable[str]) -> list[str]:
-    """Each file as it is given, and in each folder the files that mention TVMScript. Passed over
-    are what git ignores, hidden folders, virtual environments and links to folders."""
+def source_files(paths: Iterable[str], sign: re.Pattern[bytes] = SIGN) -> list[str]:
+    """Each file as it is given, and in each folder the files with a `sign` of TVMScript. Passed
+    over are what git ignores, hidden folders, virtual environments and links to folders."""
     found: dict[str, None] = {}
     for path in paths:
         if os.path.isdir(path):
             real = Path(path).resolve()
-            found |= dict.fromkeys(_files_in(path, real, _rules_above(real)))
+            found |= dict.fromkeys(_files_in(path, real, _rules_above(real), sign))
         else:
             found[path] = None
     return list(found)
 
 
-def _files_in(folder: str, real: Path, outer: list[_Rules]) -> Iterator[str]:
+def _files_in(
+    folder: str, real: Path, outer: list[_Rules], sign: re.Pattern[bytes]
+) -> Iterator[str]:
     rules = outer + _rules(real, ".gitignore")
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         path, inside = os.path.normpath(entry.path), real / entry.name
         if entry.is_dir(follow_symlinks=False):
             is_foreign = entry.name.startswith(".") or (inside / "pyvenv.cfg").exists()
             if not (is_foreign or _is_ignored(inside, "/", rules)):
-                yield from _files_in(path, inside, rules)
+                yield from _files_in(path, inside, rules, sign)
         elif entry.name.endswith(SUFFIXES) and entry.is_file():
             is_ignored = _is_ignored(inside, "", rules)
-            if not is_ignored and _mentions_tvmscript(inside):
+            if not is_ignored and _mentions_tvmscript(inside, sign):
                 yield path
 
 
@@ -78,8 +80,8 @@ def _is_ignored(path: Path, slash: str, rules: list[_Rules]) -> bool:
     return False
 
 
-def _mentions_tvmscript(path: Path) -> bool:
+def _mentions_tvmscript(path: Path, sign: re.Pattern[bytes]) -> bool:
     try:
-        return _SIGN.search(path.read_bytes().replace(b"\0", b"")) is not None  # Also in UTF-16.
+        return sign.search(path.read_bytes().replace(b"\0", b"")) is not None  # Also in UTF-16.
     except OSError:
         return True  # The command then says why it cannot be read.

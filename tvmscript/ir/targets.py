@@ -89,7 +89,7 @@ def _tagged(tag: str) -> dict[str, object]:
     raise IRError("unknown-target", f"the target tag {tag!r} is not known", hint)
 
 
-def _read(text: str) -> dict[str, object]:
+def target_options(text: str) -> dict[str, object]:
     """A kind, a tag, JSON, or the command line of TVM 0.23 and before: "c -march=rv32imc"."""
     if text.lstrip().startswith("{"):
         import json
@@ -149,7 +149,7 @@ class Target(Node):
 
     def __new__(cls, config: object, host: TargetLike | None = None, span: object = None) -> Target:
         given = config.config if isinstance(config, Target) else config
-        given = _read(given) if isinstance(given, str) else given
+        given = target_options(given) if isinstance(given, str) else given
         if not isinstance(given, dict) or not isinstance(given.get("keys", ()), list | tuple):
             raise IRError("bad-target", f"a target is a name or a dict of options, not {config!r}")
         return make(cls, _completed(given if host is None else {**given, "host": host}))

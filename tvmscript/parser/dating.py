@@ -176,17 +176,20 @@ class _Search:
             if any(self._find(_Clue(node.target.name, r"\b(?!\.)", Age()), self.definitions)):
                 yield _Evidence(Age(27), Span(self.reader.source, call.start, node.end))
         elif callee in ("load_json", "load_weights"):
-            pattern = re.compile(_VERSION)
-            found = pattern.search(self.text, max(node.start, node.end - _ENDS), node.end)
-            found = found or pattern.search(
-                self.text, node.start, min(node.start + _ENDS, node.end)
-            )
+            found = version_in_metadata(self.text, node)
             if found and (release := minor_of(found[1])):
                 self.has_version = True
                 # A build from between two releases may have the spellings of either.
                 bounds = (release - ("dev" in found[1]), release)
                 earliest, latest = (min(max(n, OLDEST), LATEST) for n in bounds)
                 yield _Evidence(Age(earliest, latest), self._span(found))
+
+
+def version_in_metadata(text: str, node: Syntax) -> re.Match[str] | None:
+    """The `tvm_version` of the metadata block that `node` assigns, as the first group."""
+    pattern = re.compile(_VERSION)
+    found = pattern.search(text, max(node.start, node.end - _ENDS), node.end)
+    return found or pattern.search(text, node.start, min(node.start + _ENDS, node.end))
 
 
 def release_in_header(text: str) -> int | None:

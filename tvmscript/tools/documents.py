@@ -62,10 +62,10 @@ class Document:
         data = Path(path).read_bytes()
         return cls.of_bytes(data, os.fspath(path), dialect, os.path.abspath(path))
 
-    def with_text(self, text: str) -> Document:
-        if text == self.text:
+    def with_text(self, text: str, dialect: str | None = None) -> Document:
+        if text == self.text and dialect is None:
             return self
-        edited = Document(text, self.name, self.dialect, self.path, self.encoding)
+        edited = Document(text, self.name, dialect or self.dialect, self.path, self.encoding)
         edited.origin = self.origin
         return edited._of(self.notebook)
 
