@@ -24,7 +24,7 @@ from tvmscript.printer.releases.dialects import (
     Untranslated,
     dialect_named,
 )
-from tvmscript.printer.releases.translation import has_value_checks, translated
+from tvmscript.printer.releases.translation import faithful_dialect, has_value_checks, translated
 
 _OF_TIR = (Stmt, PrimExpr, BufferRegion, Range, IterVar, CommReducer)
 OMITTED = "# Metadata omitted. Use show_meta=True in script() method to show it."
@@ -50,7 +50,8 @@ def script(
 
     `dialect` is the release of TVM that is to read the text: "0.25", "0.26" or "0.27". What
     it would not read as the same program is refused. With no `dialect` the text is that of 0.27,
-    and says in a comment if it has something that only tvmscript reads, or omits a check.
+    and says in a comment if it has something that only tvmscript reads, or omits a check. What 0.27
+    cannot even spell is written for 0.25.
 
     With `standalone` the text has its constants and real imports, so that Python can import it: of
     "tvm", of "tvmscript", or with True of TVM where that is installed and else of tvmscript.
@@ -59,7 +60,12 @@ def script(
         raise IRError("argument-type", f"indent_spaces must be positive, not {indent_spaces}")
     options = {"title": name, "indent": " " * indent_spaces, "annotates_all": show_all_ty}
     target = UNNAMED_RELEASE if dialect is None else dialect_named(dialect)
-    p, (code,) = printed([node], target, [options])
+    try:
+        p, (code,) = printed([node], target, [options])
+    except IRError as error:
+        if dialect is not None or error.code != "not-in-release":
+            raise
+        p, (code,) = printed([node], faithful_dialect(node), [options])
     if line_width is not None:
         from tvmscript.printer.wrapping import wrapped
 

@@ -213,3 +213,21 @@ def test_without_source_the_error_says_so():
     exec(FILE, names)
     with pytest.raises(IRError, match="does not keep the source"):
         names["make"](2)
+
+
+def test_a_macro_in_a_class_is_a_method():
+    class Filler:
+        value = 3
+
+        @T.inline
+        def fill(self, A):
+            A[0] = self.value
+
+    filler = Filler()
+
+    @T.prim_func
+    def bound(A: T.Buffer((1,), "int32")):
+        filler.fill(A)
+        Filler.fill(filler, A)
+
+    assert bound.script().count("A[0] = 3") == 2

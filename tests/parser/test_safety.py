@@ -41,7 +41,7 @@ OUT_OF_REACH = [
     ('R.Tensor(("(1).__class__()",))', "unknown-attribute"),
     ("R.__dict__", "unknown-name"),
     ("R._members", "unknown-name"),
-    ("tvm.runtime", "needs-python"),
+    ("tvm.contrib", "needs-python"),
     ("os.getcwd()", "needs-python"),
     ("helper()", "needs-python"),
 ]

@@ -243,3 +243,9 @@ def test_decorators_see_python():
 )
 def test_purity_follows_the_body(body, is_pure):
     assert function(body).ty.purity is is_pure
+
+
+def test_the_parts_of_an_unpacked_meta_var_are_pasted():
+    head = '@T.prim_func\ndef f(A: T.Buffer((2, 2), "int32"), i: T.int32):\n    '
+    unpacked = from_source(head + "r, c = T.meta_var((i // 2, i % 2))\n    A[r, c] = 1")
+    assert unpacked.script() == from_source(head + "A[i // 2, i % 2] = 1").script()

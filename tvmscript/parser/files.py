@@ -18,6 +18,7 @@ from tvmscript.metadata.releases import LATEST
 from tvmscript.parser import sandbox
 from tvmscript.parser.dating import Age
 from tvmscript.parser.definitions import MACRO, Decorator, mark_of
+from tvmscript.parser.eras import refuse_older_languages
 from tvmscript.parser.evaluator import Evaluator, Reading, parsing
 from tvmscript.parser.namespaces import Namespace
 from tvmscript.parser.scope import Deferred, Scope
@@ -67,6 +68,7 @@ class File:
             self._top.bind(name, _as_namespace(value))
         self._unreadable: list[ScriptError] = []
         self.statements = reading.reader.statements()
+        refuse_older_languages(reading.reader, self.statements)
         reading.date(self.statements, dialect)
         for statement in self.statements:
             try:

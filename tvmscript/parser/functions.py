@@ -288,6 +288,14 @@ class FunctionParser(Evaluator):
                 raise self.located(error, statement) from error
             self.calls.clear()
 
+    def assign(
+        self, target: Expression, value: object, bind: Callable[[Expression, object], None]
+    ) -> None:
+        """Each part of a `meta_var` that is unpacked is one too."""
+        if type(value) is MetaVar and isinstance(target, syntax.Tuple | syntax.List):
+            value = [MetaVar(part) for part in self.unpacked(value.value)]
+        super().assign(target, value, bind)
+
     def _unsupported(self, statement: Statement) -> None:
         if type(statement) is syntax.Unreadable:
             raise statement.error
@@ -333,6 +341,10 @@ class Macro(Closure):
     def __init__(self, evaluator: Evaluator, node: syntax.FunctionDef, is_hygienic: bool) -> None:
         super().__init__(evaluator, node)
         self.node, self.is_hygienic = node, is_hygienic
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., object]:
+        """In a class of Python's, a macro is a method."""
+        return self if instance is None else partial(self, instance)
 
     def __call__(self, *args: object, **keywords: object) -> object:
         parser = _active.get()

@@ -45,6 +45,7 @@ from tvmscript.parser.namespaces import in_relax
 from tvmscript.parser.relax_names import call_by_name, tuple_value
 from tvmscript.parser.sandbox import BUILTINS
 from tvmscript.parser.scope import Scope
+from tvmscript.parser.variables import makes_variable
 
 _DATAFLOW = object()
 
@@ -68,6 +69,9 @@ class RelaxParser(FunctionParser):
         self._outermost = self.name  # The function of the module that this is, or is inside.
         self.numbers = NamedNumbers()
         self.unnamed: set[Var] = set()  # Bound by `R.match_cast`, for an assignment to name.
+        self._constructed: set[Var] = set()  # By `T.Var` and its like.
+        self._last_block: tuple[syntax.With, Expression] | None = None  # If a return ends it.
+        self._result: Expr | None = None
         self.output_position: int | None = None  # Of `R.output`, among the open block's bindings.
 
     @cached_property
@@ -101,7 +105,9 @@ class RelaxParser(FunctionParser):
     def build(self) -> Function:
         *body, last = self.node.body
         if type(last) is syntax.With and type(last.body[-1]) is syntax.Return:
-            body, last = [*body, last.replace(body=last.body[:-1])], last.body[-1]
+            block, last = last.replace(body=last.body[:-1]), last.body[-1]
+            body.append(block)
+            self._last_block = None if last.value is None else (block, last.value)
         if type(last) is not syntax.Return:
             hint = "bind one name in both branches, and return it after them"
             message = f"{self.node.name} must end with a return"
@@ -114,7 +120,9 @@ class RelaxParser(FunctionParser):
             self.run(body)
             with self.locating(last):
                 self.emitter.span = self.span(last)
-                result = () if last.value is None else self._returned(self.evaluate(last.value))
+                result: object = self._result
+                if result is None:
+                    result = () if last.value is None else self._returned(self.evaluate(last.value))
                 return self.emitter.end_function(
                     self.params,
                     result,
@@ -168,6 +176,9 @@ class RelaxParser(FunctionParser):
 
     def call(self, callee: object, args: list[object], keywords: dict[str, object]) -> object:
         call = super().call
+        if makes_variable(callee) and type(made := call(callee, args, keywords)) is Var:
+            self._constructed.add(made)
+            return made
         if not self.numbers or isinstance(callee, Closure) or id(callee) in _TAKE_VARIABLES:
             return call(callee, args, keywords)
         plain = self.numbers.plain_items([*args, *keywords.values()])
@@ -219,6 +230,8 @@ class RelaxParser(FunctionParser):
         self.emitter.span, self._reads_shape = self.span(statement), False
         self.unnamed.clear()
         value = self.evaluate(written)
+        if self._constructed:
+            value, self._constructed = _as_declarations(value, self._constructed), set()
         if type(statement) is syntax.AnnotatedAssign:
             stated = self.annotated_type(statement.annotation)
         elif _is_python_value(value, written, self._reads_shape):
@@ -280,9 +293,18 @@ class RelaxParser(FunctionParser):
         self.emitter.begin_dataflow()
         self.run(statement.body)
         position, self.output_position = self.output_position, None
+        if position is None and self._last_block and self._last_block[0] is statement:
+            self._return_from_block(self._last_block[1])
         if position not in (None, len(self.emitter.bodies[-1].bindings)):
             raise self.error(statement.body[-1], "misplaced", "R.output must end its block")
         self.emitter.end_dataflow()
+
+    def _return_from_block(self, written: Expression) -> None:
+        """What a dataflow block returns is its output, unless it has an `R.output`."""
+        with self.locating(written):
+            self.emitter.span = self.span(written)
+            self._result = self.emitter.operand(self._returned(self.evaluate(written)))
+            self.export(variables(self._result))
 
     def _assert(self, statement: syntax.Assert) -> None:
         test = self.numbers.plain(self.evaluate(statement.test))
@@ -387,6 +409,13 @@ class RelaxParser(FunctionParser):
 
 def _raise_endless_type() -> NoReturn:
     raise IRError("return-type", "a function that returns itself would have an endless type")
+
+
+def _as_declarations(value: object, constructed: set[Var]) -> object:
+    """`n = T.Var("n", "int64")` means `n = T.int64()`."""
+    if type(value) is tuple:
+        return tuple(_as_declarations(part, constructed) for part in value)
+    return value.replace(name="") if type(value) is Var and value in constructed else value
 
 
 def _number(value: float, stated: Type | None) -> Expr:

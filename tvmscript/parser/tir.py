@@ -36,6 +36,7 @@ from tvmscript.parser.functions import FunctionParser, Macro, MetaVar, Options, 
 from tvmscript.parser.scope import UNDEFINED, Scope
 from tvmscript.parser.tir_loops import Loop, serial
 from tvmscript.parser.tir_types import UNNAMED, LetAnnotation, declared_buffer
+from tvmscript.parser.variables import makes_variable
 from tvmscript.tir.access import integer, reshaped
 from tvmscript.tir.builder import Builder
 
@@ -68,6 +69,7 @@ class TirParser(FunctionParser):
         self.has_blocks = self.has_loose_variables = False
         self.thread_tags: dict[Var, str] = {}  # Of the variables that `T.env_thread` made.
         self.replaced_handles: dict[Var, Expr] = {}  # By `T.match_buffer`.
+        self.constructed: set[Var] = set()  # By `T.Var` and its like.
         self.branches: list[dict[str, tir.Stmt]] = []  # Of each open `T.If`.
         # Variables that are declared but not yet defined, with the place of the declaration.
         self._declarations: dict[Var, Expression] = {}
@@ -226,6 +228,8 @@ class TirParser(FunctionParser):
             value = super().call(callee, args, keywords)
             if type(value) is Var:
                 self._nameless += not value.name
+                if makes_variable(callee):
+                    self.constructed.add(value)
             elif type(value) in _OF_RELAX:
                 raise IRError("misplaced", "a PrimFunc cannot compute with Relax", "use T's names")
             return value
@@ -240,7 +244,7 @@ class TirParser(FunctionParser):
             raise IRError("bad-target", "an assignment has one target")
         value = self.evaluate(statement.value)
         if type(target) is syntax.Tuple or type(target) is syntax.List:
-            value = value.value if type(value) is MetaVar else self._simultaneous(target, value)
+            value = value if type(value) is MetaVar else self._simultaneous(target, value)
             self.assign(target, value, self._bind)
         else:
             self._bind(target, value)
@@ -276,7 +280,10 @@ class TirParser(FunctionParser):
 
     def _bind(self, target: Expression, value: object) -> None:
         if type(target) is syntax.Subscript:
+            value = value.value if type(value) is MetaVar else value
             self.builder.store(self._element(target), scalars.literal(value))
+        elif type(value) is Var and value in self.constructed:
+            self._declare_variable(target, value)
         elif _unnamed(value) is not None:
             self._introduce(target, value)
         elif type(value) is MetaVar:

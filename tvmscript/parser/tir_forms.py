@@ -171,6 +171,9 @@ def remap(kinds: str, bindings: Sequence[Var], dtype: DTypeLike | None = None) -
 
 
 def _new_buffer(form: str, *args: Any, **keywords: Any) -> Buffer:
+    if keywords.get("buffer_type") == "auto":
+        # It lets a match define the strides. Nothing matches this buffer, so it is compact.
+        del keywords["buffer_type"]
     buffer = declared_buffer(UNNAMED, buffer_type(*args, **keywords))
     if buffer.ty.strides or buffer.ty.elem_offset is not None:
         TirParser.current(form).has_loose_variables = True

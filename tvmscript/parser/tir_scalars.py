@@ -7,7 +7,7 @@ from functools import partial
 
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import BufferLoad, Range
-from tvmscript.ir.core import Expr, Scalar, Var
+from tvmscript.ir.core import Expr, Scalar, StringImm, Var
 from tvmscript.parser.namespaces import BUILDER_ONLY, T, in_tir
 from tvmscript.parser.tir_forms import iter_var
 from tvmscript.tir import functions, lambdas
@@ -76,7 +76,7 @@ T._members |= {
     "Let": functions.let,
     "Range": between,
     "Reduce": _reduce,
-    "Var": Var,
+    "StringImm": StringImm,
     "comm_reducer": lambdas.comm_reducer,
     # An intrinsic of LLVM's is kept by name, because its number changes between releases.
     "llvm_lookup_intrinsic_id": lambda name: name,

@@ -105,8 +105,23 @@ def _handle(dtype: DTypeLike | None = None, storage_scope: str = "global") -> Va
     return Var("", PointerType(PrimType(dtype or "void"), storage_scope))
 
 
+class _PointerConstructor:
+    """`T.Ptr("int8", "local")`, or as up to TVM 0.11 `T.Ptr[T.int8, "local"]`."""
+
+    __iter__ = None  # As for `ScalarType`.
+
+    def __call__(
+        self, dtype: DTypeLike | ScalarType | None = None, storage_scope: str = "global"
+    ) -> Var:
+        return _handle(dtype._dtype if isinstance(dtype, ScalarType) else dtype, storage_scope)
+
+    def __getitem__(self, key: DTypeLike | ScalarType | tuple[ScalarType, str]) -> Var:
+        return self(*key) if isinstance(key, tuple) and len(key) == 2 else self(key)
+
+
 in_tir("handle")(TypeConstructor(_handle, OPAQUE_POINTER))
-in_tir("ptr", "Ptr", "buffer_var")(_handle)
+in_tir("ptr", "buffer_var")(_handle)
+in_tir("Ptr")(_PointerConstructor())
 in_tir("var")(lambda dtype, name="": Var("", dtype))
 in_tir("Tuple")(lambda *fields: TupleType(tuple(map(as_type, fields))))
 

@@ -41,7 +41,7 @@ class VendorName(Namespace):
 
     def __dir__(self) -> list[str]:
         splits = (path.rpartition(".") for path in _PATHS)
-        return sorted(name for parent, _, name in splits if parent == self._path)
+        return sorted(name for parent, _, name in splits if parent == self._path and name[0] != "_")
 
     def __getitem__(self, instruction: object) -> VendorName:
         path = f'{self._path}["{instruction}"]'

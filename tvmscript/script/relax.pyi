@@ -271,6 +271,8 @@ def gather_nd(data: Expr, indices: Expr, batch_dims: _b.int = 0) -> Expr:
 
     The first `batch_dims` axes are common to both tensors and are not indexed.
     """
+def gpu(dev_id: _b.int = 0) -> _Any:
+    """`R.device("cuda", dev_id)`."""
 class grad:
     @staticmethod
     def avg_pool2d_backward(output_grad: Expr, data: Expr, pool_size: _b.int | Sequence[_b.int] = (1, 1), strides: _b.int | Sequence[_b.int] = (1, 1), padding: _b.int | Sequence[_b.int] = (0, 0, 0, 0), dilation: _b.int | Sequence[_b.int] = (1, 1), ceil_mode: _b.bool = False, count_include_pad: _b.bool = False, layout: _b.str = "NCHW", out_layout: _b.str | None = None) -> Expr:
@@ -769,6 +771,8 @@ def std(x: Expr, axis: _b.int | Sequence[_b.int] | None = None, keepdims: _b.boo
 
     It is taken along `axis`, or of all elements.
     """
+def stop_lift_params(x: Expr) -> Expr:
+    """`x`, with a note that what follows should not be computed ahead of time."""
 def str(value: _b.str) -> Expr:
     """A string as a value."""
 def strided_slice(x: Expr, axes: _Any, begin: _Any, end: _Any, strides: _Any | None = None, assume_inbound: _b.bool = False) -> Expr:

@@ -95,7 +95,7 @@ def Not(a: _Any) -> _Any:
 def Or(a: _Any, b: _Any) -> _Any:
     """Either holds."""
 def Ptr(dtype: _Any = None, storage_scope: _b.str = "global") -> _Any:
-    """A pointer to elements of `dtype`, or to anything."""
+    """`T.Ptr("int8", "local")`, or as up to TVM 0.11 `T.Ptr[T.int8, "local"]`."""
 def RShift(a: _Any, b: _Any) -> _Any:
     """`a` shifted right by `b` bits, keeping its sign."""
 def Ramp(base: _Any, stride: _Any, lanes: _Any, span: _Any = None) -> _Any:
@@ -109,7 +109,8 @@ def Select(condition: _Any, true_value: _Any, false_value: _Any) -> _Any:
     """One of two values. Both may be evaluated; `T.if_then_else` evaluates only one."""
 def Shuffle(vectors: _Any, indices: _Any, span: _Any = None) -> _Any:
     """The lanes numbered `indices` of `vectors` laid end to end."""
-def SizeVar(name: _Any, dtype: _Any) -> _Any: ...
+def SizeVar(name: _b.str = "size", dtype: _Any = "int32") -> _Any:
+    """A variable that is known not to be negative."""
 def StringImm(value: _Any) -> _Any:
     """A string."""
 def Sub(a: _Any, b: _Any) -> _Any:
@@ -572,6 +573,10 @@ def popcount(x: _Any) -> Expr:
     """A call of TIR's intrinsic `popcount`."""
 def pow(x: _Any, y: _Any) -> Expr:
     """A call of TIR's intrinsic `pow`."""
+def power(x: _Any, y: _Any) -> Expr:
+    """A call of TIR's intrinsic `pow`."""
+def preflattened_buffer(postflattened: _Any, *args: _Any, **keywords: _Any) -> _Any:
+    """A note of the shape that a parameter had before it was flattened. Nothing depends on it."""
 def prim_func(definition: _Any = None, *, private: _Any = False, check_well_formed: _Any = None, name: _Any = None, dialect: _Any = None, s_tir: _Any = None, persistent: _Any = False, add_root: _Any = True) -> _Any:
     """Read the definition below as TVMScript. It becomes IR, and Python does not run it."""
 def print_buffer(buffer_var: _Any, element: _Any, is_string: _Any, is_scalar: _Any, dim_num: _Any, *shape: _Any) -> Expr:
@@ -616,6 +621,8 @@ def ramp(base: _Any, stride: _Any, lanes: _Any, span: _Any = None) -> _Any:
     """The vector `base`, `base + stride`, `base + 2 * stride`, ..."""
 def reads(*buffer_slices: _Any) -> _Any:
     """State what the block reads, instead of having it inferred."""
+def realize(buffer_slice: _Any, storage_scope: _b.str = "", condition: _Any = True) -> _Any:
+    """Memory for a buffer that was only declared. All of it is there, whatever the slice."""
 def reinterpret(dtype: _Any, value: _Any) -> Expr:
     """The bits of `value` as another type of the same size."""
 def ret(val: _Any) -> _Any: ...
@@ -668,6 +675,8 @@ def target(target_config: _Any, host: _Any = None) -> _Any:
     """A target, from its name, its tag or a dict of its "kind" and options."""
 def tensormap_encode_tiled(*args: _Any, descriptor_dtype: _Any, rank: _Any, interleave: _Any = 0, swizzle: _Any = 0, l2_promotion: _Any = 0, oob_fill: _Any = 0, force_cu_dtype: _Any = -1) -> Expr:
     """A call of TIR's intrinsic `tensormap_encode_tiled`, which gives int32."""
+def texture2d_load(dtype: _Any, *args: _Any) -> Expr:
+    """A call of TIR's intrinsic `texture2d_load`."""
 def texture2d_store(*args: _Any) -> Expr:
     """A call of TIR's intrinsic `texture2d_store`, which gives void."""
 def thread_binding(start: _Any, stop: _Any = None, thread: _b.str | None = None, *, annotations: Mapping[_b.str, _Any] | None = None, step: _Any = None) -> _Any:

@@ -90,6 +90,7 @@ _ROWS: list[tuple[str, str, str | None, Mapping[int, str]]] = [
     ("tvm_mfma_store tvm_rdna_wmma_store", _STORE, None, {}),
     # What lowering for Hexagon, Adreno and the old runtimes printed
     ("dma_copy dma_wait dma_start_group dma_end_group mem_copy", "*args", "int32", {}),
+    ("texture2d_load", "dtype *args", None, {}),
     ("texture2d_store", "*args", "void", {}),
     ("nd_mem_alloc_with_scope tvm_static_handle", "*args", "handle", {}),
     ("tvm_check_return", "expected return_unexpected nested_call", "int32", {}),

@@ -17,7 +17,6 @@ from tvmscript.ir.relax import Call, Constant, Function, Tuple, TupleGetItem, as
 from tvmscript.ir.traversal import rewrite
 from tvmscript.ops import Operator
 from tvmscript.ops.sugar import typed
-from tvmscript.parser.definitions import function_decorator
 from tvmscript.parser.evaluator import Reading
 from tvmscript.parser.functions import Options, declared_type
 from tvmscript.parser.namespaces import R, in_relax
@@ -282,5 +281,3 @@ _TRANSLATIONS: dict[int, Callable[..., Expr]] = {
     id(R.round): _round,
     id(R.call_packed): _packed,
 }
-
-in_relax("function")(function_decorator("R.function", DatedRelaxParser, pure=True))

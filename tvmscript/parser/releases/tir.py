@@ -12,7 +12,7 @@ from tvmscript.grammar.syntax import Expression
 from tvmscript.grammar.tokens import CODE
 from tvmscript.ir import dtype, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion
-from tvmscript.ir.core import Expr, PointerType, PrimType, Scalar, StringImm, TwoNames, Type, Var
+from tvmscript.ir.core import Expr, PointerType, PrimType, Scalar, TwoNames, Type, Var
 from tvmscript.ir.dtype import DTypeLike
 from tvmscript.ir.errors import ScriptError, Span
 from tvmscript.ir.module import IRModule
@@ -21,7 +21,6 @@ from tvmscript.ir.prim import IntImm, intrinsic_name
 from tvmscript.ir.traversal import variables
 from tvmscript.parser import tir_forms as forms
 from tvmscript.parser.dating import discarded
-from tvmscript.parser.definitions import function_decorator
 from tvmscript.parser.evaluator import Reading
 from tvmscript.parser.functions import Options, declared_type
 from tvmscript.parser.namespaces import T, in_tir
@@ -43,8 +42,6 @@ in_tir("block")(forms.sblock)
 in_tir("block_attr")(forms.sblock_attr)
 in_tir("LetStmt")(forms.bind)
 in_tir("ret")(lambda val: tir.Return(scalars.literal(val)))
-in_tir("StringImm")(StringImm)
-in_tir("SizeVar")(lambda name, dtype: Var(name, dtype, is_size=True))
 
 
 @in_tir("allocate")
@@ -282,8 +279,3 @@ def _predicated(
         return INTRINSICS["masked_store"](buffer, value, *place.indices, predicate)
     place = method(*args, **keywords)
     return INTRINSICS["masked_load"](place.ty, buffer, *place.indices, predicate)
-
-
-in_tir("prim_func")(
-    function_decorator("T.prim_func", DatedTirParser, s_tir=None, persistent=False, add_root=True)
-)
