@@ -238,6 +238,8 @@ class RelaxParser(FunctionParser):
             return self.assign(statement.target, value, self.define)
         if type(statement.target) is syntax.Name:
             return self._bind(stated, statement.target, value)
+        if type(value) is MetaVar:
+            return self.assign(statement.target, value.value, self.define)
         self.assign(statement.target, value, partial(self._bind, None))
 
     def _augmented_assign(self, statement: syntax.AugmentedAssign) -> None:
