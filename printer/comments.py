@@ -38,7 +38,6 @@ class _Line:
     above: list[str] = field(default_factory=list)  # Comments and strings; "" is a blank line.
     comments: list[_Comment] = field(default_factory=list)
     docstring: str = ""
-    end: int = 0
 
 
 def _logical_lines(text: str) -> list[_Line]:
@@ -47,8 +46,7 @@ def _logical_lines(text: str) -> list[_Line]:
     line, pieces = _Line(), list[str]()
     depth = commas = 0
     in_item = on_own_line = False
-    for found in _PIECE.finditer(f"{text}\n"):
-        piece = found[0]
+    for piece in _PIECE.findall(f"{text}\n"):
         if piece[0] == "#":
             position = max(commas - (not in_item and not on_own_line), 0) if depth else None
             line.comments.append(_Comment(piece.rstrip(), position, on_own_line and not in_item))
@@ -64,14 +62,12 @@ def _logical_lines(text: str) -> list[_Line]:
             line.margin, line.code = code[: len(code) - len(code.lstrip())], code.strip()
             comments = [comment.text for comment in line.comments]
             if line.code and not _ONLY_A_STRING.fullmatch(line.code):
-                line.end = found.start()
                 lines.append(line)
                 line = _Line()
                 continue
             follows_header = lines and lines[-1].code.startswith(("def ", "class "))
             if line.code and follows_header and not lines[-1].docstring:
                 lines[-1].docstring = "  ".join([line.code, *comments])
-                lines[-1].end = found.start()
             else:
                 line.above.append("  ".join(filter(None, [line.code, *comments])))
             line.comments = []
@@ -159,11 +155,9 @@ def _commented(lines: list[str], comments: list[_Comment]) -> list[str]:
     return [*(margin + comment.text for comment in comments), *lines]
 
 
-def with_comments(source: str, code: str, width: int) -> tuple[str, int]:
-    """`code` with the notes, the order of functions and the margin of `source`, which starts with
-    the same definition, and the length of that definition there."""
-    old = _logical_lines(source)
-    before, printed = _members(old), _members(_logical_lines(code))
+def with_comments(source: str, code: str, width: int) -> str:
+    """`code` with the notes and the order of functions of `source`, the same definition."""
+    before, printed = _members(_logical_lines(source)), _members(_logical_lines(code))
     before[""] += [line for name in before.keys() - printed.keys() for line in before[name]]
     result: list[str] = []
     for name in dict.fromkeys([*(name for name in before if name in printed), *printed]):
@@ -172,11 +166,10 @@ def with_comments(source: str, code: str, width: int) -> tuple[str, int]:
             lines[0].above = [""] * (len(result) > 2 or bool(printed[""][-1].docstring))
         _carry(before.get(name, []), lines)
         for line in lines:
-            line.margin = old[0].margin + line.margin
             for text in _written(line, width):
                 if text or (result and result[-1] and not _opens_block(result[-1], line)):
                     result.append(text)
-    return "\n".join(result), old[-1].end
+    return "\n".join(result)
 
 
 def _opens_block(previous: str, line: _Line) -> bool:

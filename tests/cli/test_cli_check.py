@@ -16,7 +16,7 @@ MISTAKES = sorted((Path(__file__).parents[1] / "golden" / "mistakes").glob("*.tx
 DIVIDER = "==== check\n"
 GOOD, BAD = function("return R.exp(x)"), function("y = R.epx(x)", "return y")
 READING = [
-    ["roundtrip"], ["fmt"], ["info"], ["graph"], ["lower"], ["run", "-r"],
+    ["roundtrip"], ["info"], ["graph"], ["lower"], ["run", "-r"],
     ["convert", "--to", "0.27"], ["compile", "-o", "a.so"], ["diff", EXAMPLES / "encoder.py"],
 ]  # fmt: skip
 

@@ -119,12 +119,12 @@ IN_PLACE = [["fmt"], ["convert", "--to", "0.27", "--in-place"]]
 
 @pytest.mark.parametrize("arguments", IN_PLACE)
 def test_a_rewrite_keeps_mode_and_links(arguments):
-    os.link(saved("a.py", EXP), "hard.py")
+    os.link(saved("a.py", old := f"{EXP}\n\n"), "hard.py")
     os.symlink("a.py", "soft.py")
     os.chmod("a.py", 0o751)
     command(*arguments, "soft.py")
     assert os.path.islink("soft.py") and os.path.samefile("a.py", "hard.py")
-    assert Path("hard.py").read_text() != EXP and stat.S_IMODE(os.stat("a.py").st_mode) == 0o751
+    assert Path("hard.py").read_text() != old and stat.S_IMODE(os.stat("a.py").st_mode) == 0o751
 
 
 @pytest.mark.parametrize("arguments", IN_PLACE)
@@ -180,7 +180,7 @@ def test_the_other_commands_see_them_too():
     assert "R.exp" in tvmscript.load(name, name="Module#1").script()
     command("convert", name, "--to", "0.25", "-o", "converted.py")
     assert command("diff", name, "converted.py") == ""
-    command("fmt", name)
+    command("convert", name, "--to", "0.27", "--in-place")
     assert Path(name).read_text().count("gv: R.") == 2
     assert "1 error" in command("check", log("bad.py", "expp", "sin"), status=1)
 
@@ -201,7 +201,7 @@ READING = [each for each, _ in WRITING.values() if each[0] not in ("compile", "r
 READING += [["compile", "-o", "a.so"], ["reduce", "--test", "grep -q pool"], ["diff", "old.py"]]
 
 
-@pytest.mark.parametrize("arguments", [*READING, ["check"], ["fmt"], ["info"], ["roundtrip"]])
+@pytest.mark.parametrize("arguments", [*READING, ["check"], ["info"], ["roundtrip"]])
 def test_every_command_reports_undated_and_takes_a_release(arguments):
     assert "warning[undated]" in command(*arguments, saved("old.py", POOL))
     assert "undated" not in command(*arguments, "old.py", "--from", "0.27")

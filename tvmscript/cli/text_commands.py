@@ -1,4 +1,4 @@
-"""The commands that read and write text: fmt, convert and roundtrip."""
+"""The commands that read and write text: convert and roundtrip."""
 
 from __future__ import annotations
 
@@ -49,35 +49,6 @@ def prove_round_trip(file: str, name: str, definition: Node, dialect: str | None
         return False
     say(f"{file}: {name} round-trips: printed as {lines}, parsed back, structurally equal")
     return True
-
-
-@click.command()
-@console.files_argument
-@console.dialect_option
-@click.option("--check", "only_checks", is_flag=True, help="Write nothing; exit 1 if it would.")
-@click.option("--line-width", type=click.IntRange(20), default=100, show_default=True)
-def fmt(files: tuple[str, ...], dialect: str | None, only_checks: bool, line_width: int) -> None:
-    """Rewrite definitions as canonical text, keeping comments, names and the code around."""
-
-    def rewrite(file: str) -> int:
-        with progress(f"formatting {file}"):
-            document = console.open_document(file, dialect)
-            text, notes = tools.format_document(document, line_width)
-        for note in notes:
-            console.say_diagnostic(str(note))
-        is_changed = text != document.text
-        if (file == STANDARD_STREAM or is_stream(file)) and not only_checks:
-            console.emit(text, encoding=document.encoding)
-        elif not is_changed:
-            say(f"{document.name}: unchanged")
-        elif only_checks:
-            say(f"{document.name}: would be reformatted")
-        else:
-            console.emit(text, file, encoding=document.encoding)
-            say(f"{document.name}: reformatted")
-        return FINDINGS if is_changed and only_checks else FINE
-
-    console.for_each(files, rewrite)
 
 
 @click.command()

@@ -13,18 +13,17 @@ from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.grammar.tokens import end_of_definition
 from tvmscript.ir.data import TensorData
-from tvmscript.ir.errors import IRError, ScriptError
+from tvmscript.ir.errors import ScriptError
 from tvmscript.ir.relax import Constant
 from tvmscript.metadata.writing import MetadataWriter
 from tvmscript.parser.files import File
 from tvmscript.printer.comments import with_comments
 from tvmscript.printer.names import Names
 
-LINE_WIDTH = 100
+_LINE_WIDTH = 100
 _FORMS = (syntax.Subscript, syntax.Call, syntax.Phrase)
 _COMMENT_OR_DOCSTRING = re.compile(r"""#|^\s*["']""", re.MULTILINE)
 _LITERAL = re.compile(r"(?:\w+\.)+const\([^#]*$")
-_REFERENCE = re.compile(r"metadata\[[^]#]*\]\s*\[[^]#]*\]$")
 
 
 class ReusedNames(Names):
@@ -37,37 +36,27 @@ class ReusedNames(Names):
 
 
 class WrittenConstants:
-    """Replaces the printer's `MetadataWriter`, so that constants are spelled as in `definition`.
-    If `new_metadata` is given, the constants that came from the old metadata are moved there."""
+    """Replaces the printer's `MetadataWriter`, so that literals are spelled as in `definition`.
+    Other constants go to `new_metadata`."""
 
-    def __init__(
-        self, file: File, definition: Syntax, new_metadata: MetadataWriter | None = None
-    ) -> None:
+    def __init__(self, file: File, definition: Syntax, new_metadata: MetadataWriter) -> None:
         here, self._new_metadata = file.evaluator(), new_metadata
         self._texts: dict[Hashable, str] = {}
-        self._alive = []  # Keeps the values alive, so that their ids are not reused.
         for node in parts_of(file, definition):
             if not isinstance(node, _FORMS):
                 continue
             text = text_of(file, node)
-            if _LITERAL.match(text) or (new_metadata is None and _REFERENCE.match(text)):
+            if _LITERAL.match(text):
                 with suppress(ScriptError):  # It uses names from inside the definition.
-                    self._alive.append(value := here.evaluate(node))
-                    for key in _keys(value):
-                        self._texts.setdefault(key, _on_one_line(text))
+                    self._texts.setdefault(_key(here.evaluate(node)), _on_one_line(text))
 
     def reference(self, value: Constant | TensorData) -> str:
-        for key in _keys(value):
-            if key in self._texts:
-                return self._texts[key]
-        if self._new_metadata is None:
-            raise IRError("unprintable", "it computes a constant")
-        return self._new_metadata.reference(value)
+        return self._texts.get(_key(value)) or self._new_metadata.reference(value)
 
 
-def _keys(constant: object) -> tuple[Hashable, ...]:
-    """A constant from the metadata is found by identity, and a literal by its elements."""
-    return id(constant), getattr(constant, "value", constant)
+def _key(constant: object) -> Hashable:
+    """A literal is found by its elements."""
+    return getattr(constant, "value", constant)
 
 
 def _on_one_line(text: str) -> str:
@@ -76,21 +65,16 @@ def _on_one_line(text: str) -> str:
     return packed.replace(",", ", ").replace("'", '"')
 
 
-def lines_of(file: File, definition: Syntax) -> tuple[int, str]:
-    """Where a definition's first line starts, and its lines with the comments that follow."""
-    text = file.reading.reader.source.text
-    start = text.rfind("\n", 0, definition.start) + 1
-    return start, text[start : end_of_definition(text, start)]
-
-
 def with_source_comments(file: File, definition: Syntax, code: str, keeps_layout: bool) -> str:
     """`code` with the comments and docstrings of `definition`. With `keeps_layout` it has its blank
     lines too, and is wrapped if that was."""
-    old = textwrap.dedent(lines_of(file, definition)[1])
+    text = file.reading.reader.source.text
+    start = text.rfind("\n", 0, definition.start) + 1
+    old = textwrap.dedent(text[start : end_of_definition(text, start)])
     if not (keeps_layout or _COMMENT_OR_DOCSTRING.search(old)):
         return code
-    is_wrapped = keeps_layout and max(map(len, old.split("\n"))) <= LINE_WIDTH
-    return with_comments(old, code, LINE_WIDTH if is_wrapped else sys.maxsize)[0]
+    is_wrapped = keeps_layout and max(map(len, old.split("\n"))) <= _LINE_WIDTH
+    return with_comments(old, code, _LINE_WIDTH if is_wrapped else sys.maxsize)
 
 
 def line_end(text: str) -> str:

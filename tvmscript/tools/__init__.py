@@ -20,13 +20,14 @@ if TYPE_CHECKING:
     from tvmscript.tools.running import RunError, compile_library, profile, run, trace
     from tvmscript.tools.stages import lower
     from tvmscript.tools.structural_diff import diff, paired
+    from tvmscript.tools.upgrading import upgrade
     from tvmscript.tools.value_statistics import summary
 
 __all__ = [
     "CommandTest", "Document", "Entry", "RunError", "abridged", "array_format", "check", "examine",
     "compile_library", "convert", "diff", "dot", "format_document", "graph", "info", "lower",
     "paired", "profile", "read_arrays", "reduce", "roundtrip", "run", "summary", "svg", "trace",
-    "with_sizes", "write_arrays", "write_text",
+    "upgrade", "with_sizes", "write_arrays", "write_text",
 ]  # fmt: skip
 
 __getattr__ = late_attributes(
@@ -47,6 +48,7 @@ __getattr__ = late_attributes(
         "tools.running": "RunError compile_library profile run trace",
         "tools.stages": "lower",
         "tools.module_info": "info",
+        "tools.upgrading": "upgrade",
         "tools.value_statistics": "summary",
     },
 )
