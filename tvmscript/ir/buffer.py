@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 from tvmscript.ir import late, scalars
@@ -20,6 +21,10 @@ class Range(Node):
 
     min: Expr
     extent: Expr
+
+
+def _has_constant_layout(ty: BufferType) -> bool:
+    return {IntImm, NoneType}.issuperset(map(type, (*ty.shape, *ty.strides, ty.elem_offset)))
 
 
 @node
@@ -42,6 +47,7 @@ class BufferType(Type):
     # the separators group the axes for memory that has more than one dimension.
     buffer_type: str = ""
     axis_separators: tuple[int, ...] = ()
+    is_closed: bool = derived(_has_constant_layout)
 
     def at_offset(self, offset: Expr) -> BufferType:
         """This type with the `elem_offset` of `offset`, which is None if it can be."""

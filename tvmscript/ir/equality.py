@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import struct
-from functools import cache
+from collections.abc import Sequence
+from types import NoneType
 from typing import Any, NamedTuple, TypeAlias
 
 from tvmscript.ir import late
-from tvmscript.ir.core import Expr, Type, Var
-from tvmscript.ir.node import Node, Role
-from tvmscript.ir.prim import PrimExpr
-from tvmscript.ir.traversal import SEQUENCES, collector_paused
+from tvmscript.ir.core import Op, Var
+from tvmscript.ir.dtype import DataType
+from tvmscript.ir.node import NO_ATTRS, Node, Role
+from tvmscript.ir.plans import BINDS, EXPRESSION, PATTERN, PLAIN, PLANS, SCOPE, VARIABLE
+from tvmscript.ir.prim import IntImm
+from tvmscript.ir.tir import ForKind
+from tvmscript.ir.traversal import SEQUENCES
 
 
 class Key(NamedTuple):
@@ -21,8 +25,6 @@ class Key(NamedTuple):
 
 # A step down from a node: into a field by its name, a sequence by an index, or a mapping.
 Step: TypeAlias = str | int | Key
-# The steps from the root as a linked list, the last one outermost.
-_Trail: TypeAlias = "tuple[_Trail, Step] | None"
 
 
 class Mismatch(NamedTuple):
@@ -47,103 +49,150 @@ def float_bits(value: float) -> bytes:
     return struct.pack("<d", value) if value == value else b"nan"
 
 
-def role_of(field_role: Role, context: Role) -> Role:
-    """Below a pattern, everything that does not bind afresh is part of the pattern."""
-    if field_role is Role.PLAIN:
-        return context if context is Role.PATTERN else Role.PLAIN
-    return Role.PATTERN if context is Role.PATTERN else field_role
-
-
-@cache
-def plan(kind: type[Node], context: Role) -> tuple[tuple[str, Role], ...]:
-    """The compared fields of a class with their roles, last first, ready to be pushed."""
-    context = Role.PLAIN if kind.opens_scope else context
-    return tuple((f.name, role_of(f.role, context)) for f in reversed(kind.compared_fields))
-
-
 _END_OF_SCOPE = object()
-_SHAREABLE = (Expr, Type)
-_SMALL = (Type, PrimExpr, Var)
+# A value of one of these classes holds no variable, so it equals itself in any scope.
+_ATOMS = frozenset([IntImm, NoneType, bool, int, str, DataType, Op, ForKind])
+
+
+class _Trail:
+    """The way from the root to the pair on top of the stack, kept only to explain a mismatch."""
+
+    def __init__(self) -> None:
+        # For each open pair, the height at which its parts start, and the steps to them.
+        self._open: list[tuple[int, Sequence[Step]]] = []
+
+    def enter(self, height: int, steps: Sequence[Step]) -> None:
+        """The pair that lay at `height` gives way to its parts, which `steps` lead to."""
+        self._leave(height)
+        self._open.append((height, steps))
+
+    def _leave(self, height: int) -> None:
+        while self._open and self._open[-1][0] > height:
+            self._open.pop()
+
+    def steps_to(self, height: int) -> tuple[Step, ...]:
+        self._leave(height)
+        heights = [start for start, _ in self._open[1:]] + [height]
+        return tuple([steps[at - start] for (start, steps), at in zip(self._open, heights)])
+
+
+class _Difference(NamedTuple):
+    """Two values that differ, and the height of the stack at which they lay."""
+
+    height: int
+    left: object
+    right: object
+    reason: str = ""
+    steps: tuple[Step, ...] = ()  # From those values on.
 
 
 def first_mismatch(left: object, right: object, map_free_vars: bool = False) -> Mismatch | None:
     """Where `left` and `right` first differ, or None if they are structurally equal."""
-    if left is right:
+    if structural_equal(left, right, map_free_vars):
         return None
-    if isinstance(left, _SMALL):  # Small, and compared often.
-        return _compare(left, right, map_free_vars)
-    with collector_paused():
-        return _compare(left, right, map_free_vars)
+    trail = _Trail()
+    found = _compare(left, right, map_free_vars, trail)
+    assert found is not None
+    a, b = _brief(found.left), _brief(found.right)
+    reason = found.reason or ("the contents differ" if a == b else f"{a} is not {b}")
+    return Mismatch(trail.steps_to(found.height) + found.steps, reason)
 
 
-def _compare(left: object, right: object, map_free_vars: bool) -> Mismatch | None:
+def _compare(
+    left: object, right: object, map_free_vars: bool, trail: _Trail | None = None
+) -> _Difference | None:
     partner: dict[Var, Var] = {}
     backwards: dict[Var | None, Var] = {}
     paired: list[Var] = []
     compared: dict[int, object] = {}  # An expression may be shared exponentially often.
-    stack: list[tuple[Any, Any, Role, _Trail]] = [(left, right, Role.PLAIN, None)]
-    push = stack.append
-
-    def mismatch(trail: _Trail, reason: str) -> Mismatch:
-        steps = []
-        while trail is not None:
-            trail, step = trail
-            steps.append(step)
-        return Mismatch(tuple(reversed(steps)), reason)
-
-    while stack:
-        a, b, role, trail = stack.pop()
+    lefts: list[Any] = [left]
+    rights: list[Any] = [right]
+    plans = PLAIN
+    while lefts:
+        a = lefts.pop()
+        b = rights.pop()
         kind = type(a)
-        if isinstance(a, Node):
+        if a is b:
+            if kind in _ATOMS or a is NO_ATTRS:
+                continue
+            if kind is Role:
+                plans = PLANS[a]
+                continue
+            if kind is tuple and not a:
+                continue
+        if kind is tuple and type(b) is tuple and len(a) == len(b):
+            if trail is not None:
+                trail.enter(len(lefts), range(len(a))[::-1])
+            lefts += a[::-1]
+            rights += b[::-1]
+        elif (plan := plans[kind]) is not None:
             if kind is not type(b):
-                return mismatch(trail, f"{_brief(a)} is not {_brief(b)}")
-            if isinstance(a, Var):
-                if role is not Role.BINDS and (a in partner or b in backwards):
-                    if partner.get(a) is not b or backwards.get(b) is not a:
-                        return mismatch(trail, f"{a.name} does not correspond to {b.name}")
-                elif role is not Role.PLAIN or map_free_vars:
-                    if a.is_size != b.is_size:
-                        reason = f"only one of {a.name} and {b.name} is a size"
-                        return mismatch((trail, "is_size"), reason)
-                    partner[a], backwards[b] = b, a
-                    paired.append(a)
-                    if a.ty is not b.ty or not (a.ty is None or a.ty.is_closed):
-                        push((a.ty, b.ty, Role.PATTERN, (trail, "ty")))
-                elif a is not b:
-                    return mismatch(trail, f"{a.name} and {b.name} are different free variables")
+                return _Difference(len(lefts), a, b)
+            sort = plan.sort
+            if sort == VARIABLE:
+                if plans is not BINDS:
+                    if partner.get(a) is b and backwards.get(b) is a:
+                        continue
+                    if a in partner or b in backwards:
+                        reason = f"{a.name} does not correspond to {b.name}"
+                        return _Difference(len(lefts), a, b, reason)
+                    if plans is PLAIN and not map_free_vars:
+                        if a is b:
+                            continue
+                        reason = f"{a.name} and {b.name} are different free variables"
+                        return _Difference(len(lefts), a, b, reason)
+                if a.is_size != b.is_size:
+                    reason = f"only one of {a.name} and {b.name} is a size"
+                    return _Difference(len(lefts), a, b, reason, ("is_size",))
+                partner[a] = b
+                backwards[b] = a
+                paired.append(a)
+                ty = a.ty
+                if (ty is b.ty and (ty is None or ty.is_closed)) or compared.get(id(ty), a) is b.ty:
+                    continue
+                if trail is not None:
+                    trail.enter(len(lefts), ("", "ty"))
+                lefts += plans.role, ty
+                rights += plans.role, b.ty
+                plans = PATTERN
                 continue
-            if a is b and a.is_closed:
-                continue
-            if kind.opens_scope:
-                push((_END_OF_SCOPE, len(paired), role, None))
-            elif isinstance(a, _SHAREABLE):
-                if compared.get(id(a)) is b:
+            if sort >= EXPRESSION:
+                if (a is b and a.is_closed) or compared.get(id(a)) is b:
                     continue
                 compared[id(a)] = b
-            for name, its_role in plan(kind, role):  # type: ignore[arg-type]
-                push((getattr(a, name), getattr(b, name), its_role, (trail, name)))
-        elif isinstance(a, SEQUENCES) and isinstance(b, SEQUENCES):
-            if len(a) != len(b):  # Reported after the items that both have.
-                push((_Length(len(a)), _Length(len(b)), role, (trail, min(len(a), len(b)))))
-            for index in range(min(len(a), len(b)) - 1, -1, -1):
-                push((a[index], b[index], role, (trail, index)))
+            if trail is not None:
+                trail.enter(len(lefts), ("",) * (sort == SCOPE) + plan.names[::-1])
+            if sort == SCOPE:
+                lefts.append(_END_OF_SCOPE)
+                rights.append(len(paired))
+            parts = plan.reversed_parts
+            lefts += parts(a)
+            rights += parts(b)
+            plans = plan.first
         elif isinstance(a, dict) and isinstance(b, dict):
-            if not (a or b):
-                continue
             if a.keys() != b.keys():
                 key = min(a.keys() ^ b.keys(), key=str)
-                return mismatch((trail, Key(key)), f"only one side has {key!r}")
-            for key in sorted(a, key=str, reverse=True):
-                push((a[key], b[key], role, (trail, Key(key))))
+                return _Difference(len(lefts), a, b, f"only one side has {key!r}", (Key(key),))
+            keys = sorted(a, key=str, reverse=True) if len(a) > 1 else a
+            if trail is not None:
+                trail.enter(len(lefts), [*map(Key, keys)])
+            for key in keys:
+                lefts.append(a[key])
+                rights.append(b[key])
+        elif isinstance(a, SEQUENCES) and isinstance(b, SEQUENCES):
+            common = min(len(a), len(b))
+            if trail is not None:
+                trail.enter(len(lefts), range(common + 1)[::-1])
+            # A difference in length is reported after the items that both have.
+            lefts += _Length(len(a)), *a[:common][::-1]
+            rights += _Length(len(b)), *b[:common][::-1]
         elif a is _END_OF_SCOPE:
             for var in paired[b:]:
                 backwards.pop(partner.pop(var, None), None)
             del paired[b:]
             compared.clear()
         elif a is not b and not _same_leaf(a, b):
-            look_alike = _brief(a) == _brief(b)
-            reason = "the contents differ" if look_alike else f"{_brief(a)} is not {_brief(b)}"
-            return mismatch(trail, reason)
+            return _Difference(len(lefts), a, b)
     return None
 
 
@@ -171,7 +220,7 @@ def structural_equal(left: object, right: object, map_free_vars: bool = False) -
     """
     if isinstance(left, Node) and type(left) is not type(right):
         return False
-    return first_mismatch(left, right, map_free_vars) is None
+    return left is right or _compare(left, right, map_free_vars) is None
 
 
 def assert_structural_equal(left: object, right: object, map_free_vars: bool = False) -> None:

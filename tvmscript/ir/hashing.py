@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import lru_cache
-from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 from zlib import crc32
 
-from tvmscript.ir.core import Expr, Type, Var
+from tvmscript.ir.core import Var
 from tvmscript.ir.data import TensorData
-from tvmscript.ir.equality import plan
-from tvmscript.ir.node import NO_ATTRS, Node, Role, tuple_getter
-from tvmscript.ir.traversal import collector_paused, nodes_in
+from tvmscript.ir.node import NO_ATTRS, Node, Role
+from tvmscript.ir.plans import BINDS, EXPRESSION, PART, PATTERN, PLAIN, PLANS, SCOPE, VARIABLE
+from tvmscript.ir.traversal import SEQUENCES, nodes_in
 
 _NO_ENTRIES = -5
-_END = object()  # On the stack, after the parts of a value whose hash is remembered.
+# An expression may be shared exponentially often, so we remember its hash. That doubles its cost,
+# so after each definition this many are simply written out. Inside a remembered one, none is.
+_ALLOWANCE = 32
 
 
 @lru_cache(maxsize=1 << 12)
@@ -31,51 +32,6 @@ def _leaf_hash(value: object) -> int:
     if isinstance(value, TensorData):
         return hash((value.shape, _text_hash(value.dtype), crc32(value.raw)))
     return -7 if value is None or value != value else hash(value)
-
-
-class _Layout(NamedTuple):
-    """How to hash the nodes of one class."""
-
-    tag: int
-    is_variable: bool
-    is_value: bool  # It may be shared, exponentially often, so its hash is remembered.
-    parts: Callable[
-        [Node], tuple[object, ...]
-    ]  # What to push: fields, last first, and their roles.
-
-
-class _Layouts(dict[type, _Layout | None]):
-    """The layouts of nodes in one role. On the stack, it says that this role comes next."""
-
-    def __init__(self, role: Role) -> None:
-        self.role = role
-
-    def __missing__(self, kind: type) -> _Layout | None:
-        self[kind] = self._layout(kind) if issubclass(kind, Node) else None
-        return self[kind]
-
-    def _layout(self, kind: type[Node]) -> _Layout:
-        steps = plan(kind, self.role)  # type: ignore[arg-type]  # mypy sees `Node.__hash__`.
-        fields = tuple_getter(tuple(name for name, _ in steps))
-        parts: Callable[[Node], tuple[object, ...]] = fields
-        roles = (self, *(_LAYOUTS[role] for _, role in steps))
-        if any(role is not self for role in roles):
-            # Each change of role is pushed above its fields. The node's own role goes below them
-            # all, so that it is restored afterwards.
-            order: list[int] = []
-            for at in range(len(steps)):
-                order += [at] * (roles[at] is not roles[at + 1]) + [len(roles) + at]
-            pick = itemgetter(*order, len(steps))
-
-            def parts(node: Node) -> tuple[object, ...]:
-                return pick(roles + fields(node))
-
-        is_value = issubclass(kind, Expr | Type) or kind.opens_scope
-        return _Layout(_text_hash(kind.__name__), issubclass(kind, Var), is_value, parts)
-
-
-_LAYOUTS = {role: _Layouts(role) for role in Role}
-_PLAIN, _BINDS, _PATTERN = (_LAYOUTS[role] for role in (Role.PLAIN, Role.BINDS, Role.PATTERN))
 
 
 def _entries(mapping: Mapping[str, object]) -> tuple[tuple[str, object], ...]:
@@ -98,77 +54,91 @@ def _plain_hash(attrs: Mapping[str, object], known: dict[Hashable, int]) -> int 
 
 def structural_hash(root: object, map_free_vars: bool = False) -> int:
     """Equal for structurally equal nodes. A variable counts by when it was introduced."""
-    if isinstance(root, Type):  # Small, and hashed often.
-        return _hash(root, map_free_vars)
-    with collector_paused():
-        return _hash(root, map_free_vars)
-
-
-def _hash(root: object, map_free_vars: bool) -> int:
     # By `id`: the hashes of what has no variables in it, and the numbers of the variables in scope.
     known: dict[Hashable, int] = {id(NO_ATTRS): _NO_ENTRIES, id(()): 0}
     introduced: list[int] = []
     shared: dict[int, int] = {}  # Hashes that hold while the variables keep their numbers.
-    unfinished: list[tuple[Node, int, int, int]] = []
     tokens: list[int] = []
-    stack, role, count = list[Any]([root]), _PLAIN, 0
-    emit = tokens.append
-    while stack:
-        key = id(value := stack.pop())
-        if key in known and not (role is _BINDS and isinstance(value, Var)):
-            emit(known[key])
-        elif (kind := type(value)) is _Layouts:
-            role = value
-        elif kind is tuple or kind is list:
-            emit(len(value))
-            stack += value[::-1]
-        elif value is _END:
-            owner, start, before, earlier_count = unfinished.pop()
-            combined = hash(tuple(tokens[start:]))
-            tokens[start:] = (combined,)
-            if owner.is_closed:
-                known[id(owner)] = combined
-            elif owner.opens_scope:
-                for var in introduced[before:]:
-                    known.pop(var, None)
-                del introduced[before:]
-                shared.clear()
-            elif count == earlier_count:  # Otherwise a second visit would differ.
-                shared[id(owner)] = combined
-        elif kind is int:
-            emit(value)
-        elif (layout := role[kind]) is not None:
-            tag, is_variable, is_value, parts = layout
-            if key in shared:
-                emit(shared[key])
+    outer: list[Iterator[Any]] = []
+    parts: Iterator[Any] = iter((root,))
+    # The nodes whose tokens are to become one hash: each with its depth, its first token, and
+    # `count`, `allowance` and the number of variables in scope at its start.
+    unfinished: list[tuple[Node, int, int, int, int, int]] = []
+    plans, count, allowance, finishing_depth = PLAIN, 0, _ALLOWANCE, -1
+    while True:
+        for value in parts:
+            token = known.get(id(value))
+            if token is not None and (plans is not BINDS or not isinstance(value, Var)):
+                tokens.append(token)
                 continue
-            emit(tag)
-            if is_variable:
-                if role is not _PLAIN or map_free_vars:
-                    if key in known:
-                        shared.clear()
-                    known[key] = len(introduced)
-                    introduced.append(key)
-                    count += 1
-                    emit(hash(value.is_size))
-                    if id(value.ty) in known:
-                        emit(known[id(value.ty)])
-                    else:
-                        stack += (role, value.ty, _PATTERN)
+            kind = type(value)
+            if kind is tuple:
+                tokens.append(len(value))
+                inner = value
+            elif kind is Role:
+                plans = PLANS[value]
                 continue
-            if is_value:
-                unfinished.append((value, len(tokens) - 1, len(introduced), count))
-                stack.append(_END)
-            stack += parts(value)
-        elif isinstance(value, dict):
-            found = _plain_hash(value, known)
-            if found is None:
-                stack.append(_entries(value))
+            elif (plan := plans[kind]) is None:
+                if isinstance(value, dict):
+                    token = _plain_hash(value, known)
+                elif not isinstance(value, SEQUENCES):
+                    token = known[id(value)] = _leaf_hash(value)
+                if token is not None:
+                    tokens.append(token)
+                    continue
+                inner = (_entries(value) if isinstance(value, dict) else tuple(value),)
+            elif (sort := plan.sort) == VARIABLE:
+                tokens.append(plan.tag)
+                if plans is PLAIN and not map_free_vars:
+                    continue
+                if token is not None:
+                    shared.clear()
+                key = id(value)
+                known[key] = len(introduced)
+                introduced.append(key)
+                count += 1
+                if allowance:
+                    allowance = _ALLOWANCE
+                if value.is_size is not False:
+                    tokens.append(hash(value.is_size))
+                key = id(value.ty)
+                token = known.get(key) or shared.get(key)
+                if token is not None:
+                    tokens.append(token)
+                    continue
+                inner, plans = (value.ty, plans.role), PATTERN
             else:
-                emit(found)
-        elif isinstance(value, tuple | list):
-            stack.append(tuple(value))
+                if sort == EXPRESSION and allowance > 1 and not value.is_closed:
+                    allowance -= 1
+                elif sort != PART:
+                    if id(value) in shared:
+                        tokens.append(shared[id(value)])
+                        continue
+                    finishing_depth = len(outer)
+                    start = len(tokens), count, allowance, len(introduced)
+                    unfinished.append((value, finishing_depth, *start))
+                    allowance = _ALLOWANCE if sort == SCOPE else 0
+                tokens.append(plan.tag)
+                parts_of, plans = plan.parts, plan.first
+                inner = parts_of(value)
+            outer.append(parts)
+            parts = iter(inner)
+            break
         else:
-            known[key] = token = _leaf_hash(value)
-            emit(token)
-    return hash(tuple(tokens)) & (1 << 63) - 1
+            if not outer:
+                return hash(tuple(tokens)) & (1 << 63) - 1
+            parts = outer.pop()
+            if len(outer) == finishing_depth:
+                owner, _, first, earlier_count, allowance, in_scope = unfinished.pop()
+                finishing_depth = unfinished[-1][1] if unfinished else -1
+                token = hash(tuple(tokens[first:]))
+                tokens[first:] = (token,)
+                if owner.opens_scope:
+                    for key in introduced[in_scope:]:
+                        known.pop(key, None)
+                    del introduced[in_scope:]
+                    shared.clear()
+                elif owner.is_closed:
+                    known[id(owner)] = token
+                elif count == earlier_count:  # Otherwise a second visit would differ.
+                    shared[id(owner)] = token

@@ -23,6 +23,8 @@ class Role(Enum):
     DERIVED = "derived"
     IGNORED = "ignored"
 
+    __hash__ = object.__hash__  # An enum's own is written in Python, and walks look roles up.
+
 
 _REQUIRED = object()
 
@@ -102,13 +104,18 @@ class Node:
 
     node_fields: ClassVar[tuple[Field, ...]] = ()
     compared_fields: ClassVar[tuple[Field, ...]] = ()
+    given_fields: ClassVar[tuple[str, ...]] = ()  # Those that the constructor takes.
     child_fields: ClassVar[tuple[str, ...]] = ()
     child_values: ClassVar[Callable[[Node], tuple[object, ...]]]
+    # The constructor takes just the child fields, in their order.
+    is_its_children: ClassVar[bool] = False
     # Variables introduced inside the node are forgotten after it.
     opens_scope: ClassVar[bool] = False
     # No variable occurs in the node, so its meaning does not depend on the scope.
     is_closed: bool = False
     span: Span | None = None
+    # With these, one `attrgetter` of `plans.py` fetches fields and the roles between them.
+    _plain, _binds, _pattern = Role.PLAIN, Role.BINDS, Role.PATTERN
 
     if TYPE_CHECKING:
         # `node` makes the constructors. They convert their arguments, so the fields' types are
@@ -123,8 +130,7 @@ class Node:
         return type(self)(**{**self._arguments(), **changes})
 
     def _arguments(self) -> dict[str, object]:
-        given = (field.name for field in self.node_fields if field.role is not Role.DERIVED)
-        return {name: getattr(self, name) for name in given}
+        return {name: getattr(self, name) for name in self.given_fields}
 
     def __reduce__(self) -> tuple[Callable[..., Node], tuple[object, ...]]:
         return late.reduced(self)
@@ -186,6 +192,8 @@ def node(declared: type[N]) -> type[N]:
         if field.role in (*compared, Role.INFERRED) and field.annotation not in _HOLD_NO_NODES
     )
     cls.child_values = staticmethod(tuple_getter(cls.child_fields))
+    cls.given_fields = tuple(name for name in fields if fields[name].role is not Role.DERIVED)
+    cls.is_its_children = cls.given_fields == cls.child_fields and cls.__new__ is object.__new__
     if cls.__new__ is not object.__new__:
         cls.__init__ = object.__init__
     elif declared.__annotations__ or not inherited:

@@ -6,6 +6,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from operator import is_not, itemgetter
 from typing import Any, TypeVar
 
 from tvmscript.ir import prim, scalars
@@ -14,6 +15,8 @@ from tvmscript.ir.node import N, Node, tuple_getter
 
 R = TypeVar("R")
 SEQUENCES = (tuple, list)  # `tuple | list` would be built anew at every test.
+_CONTAINERS = (*SEQUENCES, dict)
+_FINISHED = object()  # On a stack, above a node whose children come next.
 
 
 def nodes_in(values: Iterable[object], found: list[Node] | None = None) -> list[Node]:
@@ -29,55 +32,71 @@ def nodes_in(values: Iterable[object], found: list[Node] | None = None) -> list[
     return found
 
 
-class _ChildGetters(dict[type[Node], Callable[[Node], Sequence[Node]]]):
-    """For each class, what gives a node's children last first, ready to go on a stack."""
+def _reversed_values(mapping: dict[object, object]) -> Iterable[object]:
+    return reversed(mapping.values()) if mapping else ()
 
-    def __missing__(self, kind: type[Node]) -> Callable[[Node], Sequence[Node]]:
+
+class _Contents(dict[type, Callable[[Any], Iterable[object]] | None]):
+    """For each class, what gives the values inside one, last first and ready to go on a stack.
+    A class that can hold no node has None."""
+
+    def __missing__(self, kind: type) -> Callable[[Any], Iterable[object]] | None:
+        getter: Callable[[Any], Iterable[object]] | None = None
+        if issubclass(kind, SEQUENCES):
+            getter = itemgetter(slice(None, None, -1))
+        elif issubclass(kind, dict):
+            getter = _reversed_values
         # A function's type belongs to that function, not to each reference to it.
-        names = () if kind is GlobalVar else kind.child_fields
-        annotations = {field.annotation for field in kind.node_fields if field.name in names}
-        if annotations <= {"Expr", "PrimType"}:  # Scalar arithmetic, which is most of any kernel.
-            self[kind] = tuple_getter(names[::-1])
-        else:
-            self[kind] = lambda parent: nodes_in(kind.child_values(parent))[::-1]
-        return self[kind]
+        elif issubclass(kind, Node) and kind.child_fields and kind is not GlobalVar:
+            getter = tuple_getter(kind.child_fields[::-1])
+        self[kind] = getter
+        return getter
 
 
-_REVERSED_CHILDREN = _ChildGetters()
+_CONTENTS = _Contents()
 
 
 def children(parent: Node) -> list[Node]:
     """The nodes directly inside `parent`, those that introduce variables first."""
-    return list(_REVERSED_CHILDREN[type(parent)](parent)[::-1])
+    kind = type(parent)
+    return nodes_in(kind.child_values(parent)) if _CONTENTS[kind] else []
 
 
 def walk(root: object, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
     """Every node of `root`, parents first. `enter` says whether to look inside one."""
-    stack, seen = nodes_in((root,))[::-1], set()
+    stack, seen = [root], set()
     while stack:
         current = stack.pop()
-        if id(current) not in seen:
+        if isinstance(current, Node):
+            if id(current) in seen:
+                continue
             seen.add(id(current))
             yield current
-            if enter is None or enter(current):
-                stack += _REVERSED_CHILDREN[type(current)](current)
+            if enter is not None and not enter(current):
+                continue
+        if contents := _CONTENTS[type(current)]:
+            stack += contents(current)
 
 
 def post_order(root: object, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
     """Every node of `root`, children first. `enter` says whether to look inside one."""
-    stack: list[Any] = nodes_in((root,))[::-1]
+    stack: list[Any] = [root]
     seen = set()
     while stack:
         current = stack.pop()
-        if current is None:
+        if isinstance(current, Node):
+            if id(current) not in seen:
+                seen.add(id(current))
+                contents = _CONTENTS[type(current)]
+                if contents and (enter is None or enter(current)):
+                    stack += current, _FINISHED
+                    stack += contents(current)
+                else:
+                    yield current
+        elif current is _FINISHED:
             yield stack.pop()
-        elif id(current) not in seen:
-            seen.add(id(current))
-            if current.child_fields and (enter is None or enter(current)):
-                stack += current, None
-                stack += _REVERSED_CHILDREN[type(current)](current)
-            else:
-                yield current
+        elif contents := _CONTENTS[type(current)]:
+            stack += contents(current)
 
 
 def outside_variables(current: Node) -> bool:
@@ -87,15 +106,18 @@ def outside_variables(current: Node) -> bool:
 
 def variables(root: object) -> list[Var]:
     """The variables that occur in `root`, but not only in other variables' types, in order."""
-    stack, seen, found = nodes_in((root,))[::-1], set(), []
+    stack, seen, found = [root], set(), []
     while stack:  # As `walk` would go, in half its time: each symbolic type is checked this way.
         current = stack.pop()
-        if not current.is_closed and id(current) not in seen:
+        if isinstance(current, Node):
+            if current.is_closed or id(current) in seen:
+                continue
             seen.add(id(current))
             if isinstance(current, Var):
                 found.append(current)
-            else:
-                stack += _REVERSED_CHILDREN[type(current)](current)
+                continue
+        if contents := _CONTENTS[type(current)]:
+            stack += contents(current)
     return found
 
 
@@ -122,15 +144,54 @@ def rewrite(
 
     A variable whose type changes becomes one new variable, wherever it occurs.
     """
-    changed: dict[int, Node] = {}
-    for current in post_order(root, enter):
-        updated = current
-        if changed and (enter is None or enter(current)):
-            updated = with_children(current, changed)
-        updated = rule(updated)
-        if updated is not current:
-            changed[id(current)] = updated
-    return replaced(root, changed) if changed else root
+    results: dict[int, Node] = {}
+    outer: list[tuple[Any, Sequence[object], Iterator[object], list[Any]]] = []
+    # The node or container at hand, the values in it, those still to do, and the others' results.
+    owner: Any = None
+    old: Sequence[object] = (root,)
+    pending, new = iter(old), list[Any]()
+    while True:
+        for part in pending:
+            if isinstance(part, Node):
+                result = results.get(id(part))
+                if result is None:
+                    kind = type(part)
+                    if _CONTENTS[kind] and (enter is None or enter(part)):
+                        outer.append((owner, old, pending, new))
+                        old = kind.child_values(part)
+                        break
+                    result = results[id(part)] = rule(part)
+                new.append(result)
+            elif isinstance(part, _CONTAINERS) and part:
+                outer.append((owner, old, pending, new))
+                old = tuple(part.values()) if isinstance(part, dict) else part
+                break
+            else:
+                new.append(part)
+        else:
+            if not outer:
+                return new[0]
+            rebuilt = _with_values(owner, new) if any(map(is_not, old, new)) else owner
+            if isinstance(owner, Node):
+                rebuilt = results[id(owner)] = rule(rebuilt)
+            owner, old, pending, new = outer.pop()
+            new.append(rebuilt)
+            continue
+        owner, pending, new = part, iter(old), []
+
+
+def _with_values(owner: Any, values: Sequence[object]) -> Any:
+    """A node, a sequence or a dict, with `values` in place of those inside it."""
+    kind = type(owner)
+    if kind is tuple:
+        return tuple(values)
+    if not isinstance(owner, Node):
+        return kind(zip(owner, values)) if isinstance(owner, dict) else kind(values)
+    if owner.is_its_children:
+        return kind(*values)
+    arguments = owner._arguments()
+    arguments.update(zip(owner.child_fields, values))
+    return kind(**arguments)
 
 
 def replaced(value: Any, changed: Mapping[int, object]) -> Any:
@@ -145,12 +206,9 @@ def replaced(value: Any, changed: Mapping[int, object]) -> Any:
 
 
 def with_children(parent: N, changed: Mapping[int, Node]) -> N:
-    if isinstance(parent, prim.BinaryOp):  # The commonest case.
-        a, b = changed.get(id(parent.a), parent.a), changed.get(id(parent.b), parent.b)
-        return parent if a is parent.a and b is parent.b else type(parent)(a, b)
     old = type(parent).child_values(parent)
     new = replaced(old, changed)
-    return parent if new is old else parent.replace(**dict(zip(parent.child_fields, new)))
+    return parent if new is old else _with_values(parent, new)
 
 
 def substitute(root: R, values: Mapping[Var, Scalar], fold_constants: bool = False) -> R:

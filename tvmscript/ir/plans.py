@@ -1,0 +1,61 @@
+"""The order in which equality and hashing take a node's fields, and the role that each has.
+
+Both go through bare values. A `Role` among them is the role of the values that follow, so the many
+fields that bind nothing need no bookkeeping.
+"""
+
+from __future__ import annotations
+
+from zlib import crc32
+
+from tvmscript.ir.core import Expr, Type, Var
+from tvmscript.ir.node import Node, Role, tuple_getter
+
+_MARKS = {Role.PLAIN: "_plain", Role.BINDS: "_binds", Role.PATTERN: "_pattern"}
+# What a walk does with a node, beside taking its fields. A scope's variables are forgotten after
+# it. Expressions and types may be shared, exponentially often, so their results are remembered.
+PART, VARIABLE, SCOPE, EXPRESSION, TYPE = range(5)
+
+
+class Plan:
+    """How to walk the nodes of one class in one role. `parts` gives what `names` names: the
+    fields, and the roles between them. `first` has the plans for the first field."""
+
+    __slots__ = ("first", "names", "parts", "reversed_parts", "sort", "tag")
+
+    def __init__(self, kind: type[Node], role: Role) -> None:
+        # Below a pattern, everything is part of the pattern.
+        in_pattern = role is Role.PATTERN and not kind.opens_scope
+        roles = [role if in_pattern else field.role for field in kind.compared_fields]
+        roles.append(role)  # What follows the node has the node's own role again.
+        self.names: tuple[str, ...] = ()
+        for field, own, following in zip(kind.compared_fields, roles, roles[1:]):
+            self.names += (field.name,) if following is own else (field.name, _MARKS[following])
+        self.parts = tuple_getter(self.names)
+        self.reversed_parts = tuple_getter(self.names[::-1])
+        self.first = PLANS[roles[0]]
+        self.sort = _sort_of(kind)
+        self.tag = crc32(kind.__name__.encode())  # The same in every process.
+
+
+class Plans(dict[type, Plan | None]):
+    """The plan for each class of node in one role, and None for other classes."""
+
+    def __init__(self, role: Role) -> None:
+        self.role = role
+
+    def __missing__(self, kind: type) -> Plan | None:
+        plan = self[kind] = Plan(kind, self.role) if issubclass(kind, Node) else None
+        return plan
+
+
+def _sort_of(kind: type[Node]) -> int:
+    if issubclass(kind, Var):
+        return VARIABLE
+    if kind.opens_scope:
+        return SCOPE
+    return EXPRESSION if issubclass(kind, Expr) else TYPE if issubclass(kind, Type) else PART
+
+
+PLANS = {role: Plans(role) for role in _MARKS}
+PLAIN, BINDS, PATTERN = PLANS.values()
