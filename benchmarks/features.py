@@ -209,14 +209,31 @@ def has_relax_main(text):
     return re.search(r"@R.function.*\s+def main", text) is not None
 
 
+def has_tir(text):
+    return "T.prim_func" in text
+
+
+def mean_ratio(pairs):
+    """The geometric mean of TVM's time over ours, where TVM does not fail."""
+    ratios = [theirs / ours for ours, theirs in pairs if theirs]
+    return f"{statistics.geometric_mean(ratios):.2f}" if ratios else "TVM fails"
+
+
 def front_end(options, dumps, generated):
     columns = ["parse", "decorators", "script", "round trip", "equal", "hash", "save", "load"]
     harness.heading("Input", "Lines", *columns)
+    measured = {}
     for name, text in (dumps | generated).items():
         times = side_by_side(options, text, FRONT_END) | side_by_side(options, text, ["decorators"])
         trip = zip(*(times[step] for step in FRONT_END[:4]))
         times["round trip"] = [sum(side) if all(side) else None for side in trip]
         harness.row(name, text.count("\n"), *(cell(*times[column]) for column in columns))
+        measured[name] = times
+    for label, is_lowered in ("Relax dumps", False), ("lowered dumps", True):
+        chosen = [measured[name] for name, text in dumps.items() if has_tir(text) == is_lowered]
+        if chosen:
+            means = (mean_ratio([times[column] for times in chosen]) for column in columns)
+            harness.row(f"**geometric mean, {len(chosen)} {label}**", "", *means)
 
 
 def builder(options, dumps, generated):
@@ -226,17 +243,21 @@ def builder(options, dumps, generated):
 
 
 def passes(options, dumps, generated):
-    texts = {name: text for name, text in dumps.items() if "T.prim_func" not in text}
+    texts = {name: text for name, text in dumps.items() if not has_tir(text)}
     chosen = [name for name in generated if name.endswith(f" {SMALL}") or name.startswith("chain")]
     texts |= {name: generated[name] for name in chosen if has_relax_main(generated[name])}
     times = {name: side_by_side(options, text, ["parse", *PASSES]) for name, text in texts.items()}
-    harness.heading("Pass", "Geometric mean of TVM's time over ours", "Worst input", "There")
+    harness.heading("Pass", "Geometric mean, dumps", "Generated", "Worst input", "There")
     for step in PASSES:
         ratios = {
             name: each[step][1] / each[step][0] for name, each in times.items() if each[step][1]
         }
-        worst, mean = min(ratios, key=ratios.get), statistics.geometric_mean(ratios.values())
-        harness.row(step, f"{mean:.2f}", worst, cell(*times[worst][step]))
+        worst = min(ratios, key=ratios.get)
+        groups = (
+            [times[name][step] for name in times if name in kind] for kind in (dumps, generated)
+        )
+        means = (mean_ratio(pairs) if pairs else "" for pairs in groups)
+        harness.row(step, *means, worst, cell(*times[worst][step]))
 
 
 def compiling(options, dumps, generated):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
 
 from tvmscript.ir.core import Expr, Op, Type
 from tvmscript.ir.errors import IRError, did_you_mean
-from tvmscript.ir.node import NO_ATTRS, Attrs, make
+from tvmscript.ir.node import NO_ATTRS, Attrs
 from tvmscript.ir.relax import Call
 from tvmscript.ops import placement
 from tvmscript.ops.parameters import (
@@ -155,8 +155,13 @@ class Operator:
     @cached_property
     def _plain_count(self) -> int | None:
         """How many expressions make a whole call that needs no conversion, if any number does."""
-        is_plain = not self._keywords and all("Shape" not in p.annotation for p in self.operands)
-        return len(self.operands) if is_plain else None
+        needs_more = any(p.default is REQUIRED for p in self.attributes)
+        is_plain = not needs_more and all("Shape" not in p.annotation for p in self.operands)
+        return len(self.operands) if is_plain and "ty_args" not in self._keywords else None
+
+    @cached_property
+    def _default_attrs(self) -> Attrs:
+        return self.with_defaults({}) or NO_ATTRS
 
     def positional_names(self) -> tuple[str, ...]:
         """What users' positional arguments are called."""
@@ -173,8 +178,12 @@ class Operator:
 
     def call(self, *args: object, **given: object) -> Call:
         """A call with arguments as the rule's signature takes them."""
-        if not given and len(args) == self._plain_count and all(isinstance(a, Expr) for a in args):
-            return make(Call, self.op, args, NO_ATTRS, (), None)
+        if not given and len(args) == self._plain_count:
+            for arg in args:
+                if not isinstance(arg, Expr):
+                    break
+            else:
+                return Call.make(self.op, args, self._default_attrs, (), None)
         rest = args[len(self._positions) :]
         if rest and not self.variadic:
             message = (

@@ -64,20 +64,24 @@ def signature(call: Call) -> Hashable | None:
     """A key that is equal only for calls of one type, while both are alive; None if it has none."""
     if type(call.op) is not Op or call.ty_args or are_collected():
         return None
-    key: list[Hashable] = [id(call.op), *map(_identity, call.args)]
-    if call.attrs:
-        key += call.attrs.items()
-        try:
-            hash(tuple(key))
-        except TypeError:
-            return None
-    return tuple(key)
+    key = _identities(call.args, [id(call.op)])
+    if not call.attrs:
+        return tuple(key)
+    found = (*key, *call.attrs.items())
+    try:
+        hash(found)
+    except TypeError:
+        return None
+    return found
 
 
-def _identity(arg: Expr) -> Hashable:
-    if type(arg) is Tuple:
-        return tuple(map(_identity, arg.fields))
-    return id(arg.ty if type(arg.ty) is TensorType and isinstance(arg, Var) else arg)
+def _identities(args: tuple[Expr, ...], key: list[Hashable]) -> list[Hashable]:
+    for arg in args:
+        if type(ty := arg.ty) is TensorType and isinstance(arg, Var):
+            key.append(id(ty))
+        else:
+            key.append(tuple(_identities(arg.fields, [])) if type(arg) is Tuple else id(arg))
+    return key
 
 
 def is_pure(call: Call) -> bool:

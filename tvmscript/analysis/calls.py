@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
-from tvmscript.ir.core import GlobalVar, Type, Var
+from tvmscript.ir.core import GlobalVar
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import Node
 from tvmscript.ir.relax import Binding, SeqExpr
-from tvmscript.ir.traversal import walk
+from tvmscript.ir.traversal import global_vars
 
 
 def all_global_vars(expr: Node) -> list[GlobalVar]:
     """The functions of the module that `expr` mentions."""
-    parts = walk(expr, lambda part: not isinstance(part, Var | Type))
-    return list(dict.fromkeys(part for part in parts if type(part) is GlobalVar))
+    return list(dict.fromkeys(global_vars(expr)))
 
 
-def reachable(mod: IRModule, entries: Iterable[str]) -> list[str]:
-    """`entries` and all that they refer to; callees before callers, except in a cycle."""
+def reachable(mod: IRModule, entries: Iterable[str], leaves: Container[str] = ()) -> list[str]:
+    """`entries` and all that they refer to; callees before callers, except in a cycle. The
+    functions among `leaves` are not looked into."""
     order: list[str] = []
     seen: set[str] = set()
     stack = [("", iter(entries))]
@@ -28,12 +28,12 @@ def reachable(mod: IRModule, entries: Iterable[str]) -> list[str]:
             order.append(stack.pop()[0])
         else:
             seen.add(name)
-            stack.append((name, iter(_callees(mod, name))))
+            stack.append((name, iter(() if name in leaves else _callees(mod, name))))
     return order[:-1]
 
 
 def _callees(mod: IRModule, name: str) -> list[str]:
-    return [var.name_hint for var in all_global_vars(mod[name]) if var in mod]
+    return [var.name_hint for var in all_global_vars(mod[name]) if var.name_hint in mod.definitions]
 
 
 def detect_recursion(mod: IRModule) -> list[list[GlobalVar]]:

@@ -220,9 +220,13 @@ class BlockBuilder:
 
     def add_func(self, func: BaseFunc, func_name: str) -> GlobalVar:
         """Add a function under `func_name` or a numbered variant; an equal one is added once."""
-        module = self.emitter.module
         if isinstance(func, Function):
-            func = Emitter(module).normalize_function(func)
+            func = Emitter(self.emitter.module).normalize_function(func)
+        return self.add_normalized_func(func, func_name)
+
+    def add_normalized_func(self, func: BaseFunc, func_name: str) -> GlobalVar:
+        """As `add_func`, for a function that is known to be well formed and typed."""
+        module = self.emitter.module
         while self._not_hashed:
             given = self._not_hashed.pop()
             self._added.setdefault(structural_hash(module[given]), []).append(given)

@@ -12,7 +12,7 @@ from tvmscript.builder.scopes import Scopes
 from tvmscript.ir.core import ANY, AnyType, Expr, GlobalVar, Op, PrimType, TupleType, Type, Var
 from tvmscript.ir.errors import IRError, Span
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.node import Node, make, settle
+from tvmscript.ir.node import Node
 from tvmscript.ir.prim import PrimExpr
 from tvmscript.ir.relax import (
     Binding,
@@ -37,6 +37,7 @@ from tvmscript.ops import inference
 MAX_NESTING = 90  # Python, which must be able to read our text, indents at most 100 times.
 _EMPTY = Tuple(())
 _NO_PAIR = (None, None)
+_settle_type = vars(Call)["ty"].__set__  # As `settle` would, in a third of its time.
 _LITERALS = (Constant, ShapeExpr)
 NEEDS_A_BINDING = (Call, TupleGetItem, If, Function)
 
@@ -137,7 +138,7 @@ class Emitter:
         """End the dataflow block, if one is open."""
         body = self.bodies[-1]
         if body.in_dataflow:
-            self.scopes.hide(b.var for b in body.bindings if type(b.var) is DataflowVar)
+            self.scopes.hide([b.var for b in body.bindings if type(b.var) is DataflowVar])
             body.close_block()
             body.in_dataflow = False
 
@@ -185,7 +186,7 @@ class Emitter:
         elif ty is not value.ty:
             self.check_annotation(ty, value.ty)
         var = self.new_variable(name, ty, is_output)
-        self.add_binding(VarBinding(var, value, self.span))
+        self.add_binding(VarBinding.make(var, value, self.span))
         return var
 
     def check_annotation(self, stated: Type, found: Type | None) -> None:
@@ -217,7 +218,7 @@ class Emitter:
             raise IRError("bad-name", f"a variable's name is a string, not {name!r}")
         is_local = self._body().in_dataflow and not is_output
         numbered = self.names.fresh("lv" if is_local else "gv")
-        return make(DataflowVar if is_local else Var, name or numbered, ty)
+        return (DataflowVar if is_local else Var).make(name or numbered, ty)
 
     def add_binding(self, binding: Binding) -> None:
         """Append a binding whose value is normalised."""
@@ -336,7 +337,7 @@ class Emitter:
     def normalize(self, value: object) -> Expr:
         """`value` with its type, and with the calls inside it bound first, from left to right."""
         done = self.bodies[-1].operands if self.bodies else {}
-        if id(value) in done:
+        if done and id(value) in done:
             return done[id(value)][1]
         if type(value) is Call and type(value.op) is Op and self._are_ready(value.args):
             return self._typed_call(value, value.op, value.args)
@@ -366,10 +367,13 @@ class Emitter:
         tuple of those."""
         visible = self.scopes.visible
         for arg in args:
-            for part in arg.fields if type(arg) is Tuple else (arg,):
-                is_literal = type(part) in _LITERALS and part.is_closed
-                if not (is_literal or (type(part.ty) is TensorType and part in visible)):
+            if type(arg.ty) is TensorType and arg in visible:
+                continue
+            if type(arg) is Tuple:
+                if Tuple in map(type, arg.fields) or not self._are_ready(arg.fields):
                     return False
+            elif not (type(arg) in _LITERALS and arg.is_closed):
+                return False
         return True
 
     @staticmethod
@@ -424,12 +428,16 @@ class Emitter:
 
     def _typed_call(self, written: Call, op: Expr, args: tuple[Expr, ...]) -> Call:
         attrs = inference.attributes_of(written)
-        is_reusable = written.ty is None and args is written.args and attrs is written.attrs
-        call = written if is_reusable else make(Call, op, args, attrs, written.ty_args, None)
+        is_same = args is written.args and attrs is written.attrs
+        call = written if is_same else Call.make(op, args, attrs, written.ty_args, None)
         key = inference.signature(call)
-        alike = self._alike.get(key) if key else None
-        settle(call, ty=self._infer(call, written) if alike is None else alike.ty)
-        if key and alike is None:
+        alike = self._alike.get(key)
+        ty = self._infer(call, written) if alike is None else alike.ty
+        if call.ty is None:
+            _settle_type(call, ty)
+        elif call.ty is not ty:
+            call = Call.make(op, args, attrs, written.ty_args, ty)
+        if alike is None and key:
             self._alike[key] = call
         return call
 
@@ -476,12 +484,17 @@ class Emitter:
                 var = binding.var
                 if type(binding.value) is Function and var.ty is not None:
                     self.scopes.define(var)  # The function may call itself.
-                written = substitute(binding.value, typed)
+                written = substitute(binding.value, typed) if typed else binding.value
                 is_match = type(binding) is MatchCast
                 value = self.operand(written) if is_match else self.normalize(written)
                 if var.ty is None:
                     var = typed[binding.var] = var.replace(ty=getattr(binding, "ty", value.ty))
-                self.add_binding(binding.replace(var=var, value=value))
+                if type(binding) is MatchCast:
+                    self.add_binding(MatchCast(var, value, binding.ty, binding.span))
+                elif var is binding.var and value is binding.value:
+                    self.add_binding(binding)
+                else:
+                    self.add_binding(VarBinding.make(var, value, binding.span))
             if opens_dataflow:
                 self.end_dataflow()
         return substitute(sequence.body, typed)

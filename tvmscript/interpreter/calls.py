@@ -18,8 +18,8 @@ from tvmscript.ir.errors import IRError
 from tvmscript.runtime import numerics
 from tvmscript.runtime.copies import ArgumentCopies, Parameter
 from tvmscript.runtime.tensors import from_dlpack
-from tvmscript.te.arrays import CHECKED, IN_RANGE
 from tvmscript.tir.calls import EXTERN_CALLS, PACKED_CALLS, string_operand
+from tvmscript.tir.failures import CHECKED, IN_RANGE
 
 # Gives the module's PrimFunc of a name, as something to call with the interpreter's values.
 Finder: TypeAlias = Callable[[str], Callable[..., object] | None]

@@ -15,8 +15,7 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import post_order
 from tvmscript.runtime import numerics
-from tvmscript.te.arrays import CHECKED, IN_RANGE
-from tvmscript.tir.failures import DIVISIONS, chained_operands, is_eager
+from tvmscript.tir.failures import CHECKED, DIVISIONS, IN_RANGE, chained_operands, is_eager
 
 # The points of a grid at which something is really evaluated, or True for all of them.
 Mask: TypeAlias = np.ndarray | bool

@@ -12,7 +12,7 @@ from tvmscript.ir.data import TensorData
 from tvmscript.ir.dtype import HANDLE, DataType, DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
-from tvmscript.ir.node import Attrs, Node, derived, ignored, inferred, make, node
+from tvmscript.ir.node import Attrs, Node, copied, derived, ignored, inferred, node
 
 MAX_TUPLE_DEPTH = 64  # Deeper types could not be written as Python.
 MAX_TYPE_SIZE = 1 << 17
@@ -44,7 +44,7 @@ class PrimType(Type):
     is_closed: bool = derived(lambda self: self.value is None or self.value.is_closed)
 
     def __new__(cls, dtype: DTypeLike, value: Expr | None = None) -> PrimType:
-        return prim_type(DataType(dtype)) if value is None else make(cls, DataType(dtype), value)
+        return prim_type(DataType(dtype)) if value is None else cls.make(DataType(dtype), value)
 
     def __eq__(self, other: object) -> bool:
         if self is other or type(other) is not PrimType:
@@ -60,7 +60,7 @@ class PrimType(Type):
 
 @cache
 def prim_type(dtype: DataType) -> PrimType:
-    return make(PrimType, DataType(dtype))
+    return PrimType.make(DataType(dtype))
 
 
 @node
@@ -119,7 +119,7 @@ class TupleType(Type):
         for field in fields:
             if not isinstance(field, Type):
                 raise IRError("not-a-type", f"a tuple type holds types, not {field!r}")
-        return make(cls, fields)
+        return cls.make(fields)
 
 
 ANY, STRING, UNIT = AnyType(), StringType(), TupleType(())
@@ -286,7 +286,7 @@ class Var(Expr):
             ty = scalar_type(ty)
         elif ty is not None and not isinstance(ty, Type):
             raise IRError("not-a-type", f"the type of {name} must be a type, not {ty!r}")
-        return make(cls, name, ty, is_size)
+        return cls.make(name, ty, is_size)
 
     @property
     def name_hint(self) -> str:
@@ -344,7 +344,7 @@ class Op(Expr):
 
 @cache
 def _op(name: str) -> Op:
-    return make(Op, name)
+    return Op.make(name)
 
 
 @node
@@ -430,3 +430,7 @@ class BaseFunc(Expr, HasAttrs):
 
     __slots__ = ()
     opens_scope = True
+
+    def with_attrs(self, attrs: Mapping[str, object]) -> Self:
+        # The type stays, and finding it again would take a walk over the body.
+        return copied(self, attrs=Attrs({**self.attrs, **attribute_map(attrs)}))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from tvmscript.ir.buffer import Range
 from tvmscript.ir.core import Type
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.node import Node, derived, ignored, make, node
+from tvmscript.ir.node import Node, derived, ignored, node
 from tvmscript.ir.prim import IntImm
 from tvmscript.ir.types import Dims, GlobalInfo, TensorType
 
@@ -48,7 +48,7 @@ class DeviceMesh(GlobalInfo):
         shape, ids = _integers(shape, "shape"), _integers(device_ids, "devices")
         if math.prod(shape) != len(ids):
             raise IRError("bad-mesh", f"{len(ids)} devices cannot fill a mesh of shape {shape}")
-        return make(cls, shape, ids, device_range)
+        return cls.make(shape, ids, device_range)
 
 
 @node
@@ -123,7 +123,7 @@ class DTensorType(Type):
             if axis is not None and not -rank <= axis < rank:
                 message = f"axis {axis} cannot be split in {tensor_ty!r}"
                 raise IRError("axis-out-of-range", message)
-        return make(cls, tensor_ty, device_mesh, placement)
+        return cls.make(tensor_ty, device_mesh, placement)
 
     @property
     def dims(self) -> Dims | None:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from tvmscript.ir.core import BaseFunc, GlobalVar, HasAttrs, attribute_map
 from tvmscript.ir.errors import IRError, did_you_mean
-from tvmscript.ir.node import Attrs, Node, frozen, make, node, settle
+from tvmscript.ir.node import Attrs, Node, frozen, node, settle
 
 # Functions by their names or their `GlobalVar`s.
 Functions: TypeAlias = "IRModule | Mapping[str, BaseFunc] | Mapping[GlobalVar, BaseFunc]"
@@ -42,7 +42,7 @@ class IRModule(HasAttrs):
         global_infos: Mapping[str, Sequence[Node]] | None = None,
         definitions: Functions | None = None,
     ) -> IRModule:
-        module = make(cls, {}, attribute_map(attrs), frozen(dict(global_infos or ())))
+        module = cls.make({}, attribute_map(attrs), frozen(dict(global_infos or ())))
         module.update(definitions or functions or {})
         return module
 

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from enum import Enum
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar, cast
 
 from tvmscript.ir import late
 from tvmscript.ir.dtype import DataType
@@ -125,6 +125,11 @@ class Node:
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} is immutable; use replace({name}=...)")
 
+    @classmethod
+    def make(cls, *fields: object) -> Self:
+        """Allocate a node from ready fields, which nothing checks or converts."""
+        raise NotImplementedError  # `node` writes it for each class.
+
     def replace(self, **changes: object) -> Self:
         """A copy with some fields changed."""
         return type(self)(**{**self._arguments(), **changes})
@@ -199,15 +204,17 @@ def node(declared: type[N]) -> type[N]:
     elif declared.__annotations__ or not inherited:
         cls.__init__ = _compiled_on_first_call(cls, "__init__")
     if declared.__annotations__:
-        cls._fill = _compiled_on_first_call(cls, "_fill")
+        cls.make = classmethod(_compiled_on_first_call(cls, "make"))
     return cls
 
 
-def make(cls: type[N], *fields: object) -> N:
-    """Allocate a node from ready fields, which nothing checks or converts."""
-    made: Any = object.__new__(cls)
-    made._fill(*fields)
-    return made
+def copied(original: N, **changes: object) -> N:
+    """`original` with other values, as they are, for fields that no derived one depends on."""
+    copy = object.__new__(_DRAFTS[type(original)])
+    for field in original.node_fields:
+        setattr(copy, field.name, changes.get(field.name, getattr(original, field.name)))
+    copy.__class__ = type(original)
+    return cast(N, copy)
 
 
 def settle(fresh: Node, **fields: object) -> None:
@@ -226,35 +233,56 @@ def tuple_getter(names: tuple[str, ...]) -> Callable[[object], tuple[Any, ...]]:
     return lambda owner: (only(owner),)
 
 
-def _compiled_on_first_call(cls: type[Node], method: str) -> Callable[..., None]:
+class _Drafts(dict[type[Node], type[Node]]):
+    """For each class, a subclass whose fields can be assigned. Filling one in and then changing
+    its class is three times as quick as going past `Node.__setattr__` for each field."""
+
+    def __missing__(self, cls: type[Node]) -> type[Node]:
+        members = {"__slots__": (), "__setattr__": object.__setattr__}
+        draft = self[cls] = type(cls.__name__, (cls,), members)
+        return draft
+
+
+_DRAFTS = _Drafts()
+
+
+def _compiled_on_first_call(cls: type[Node], method: str) -> Callable[..., object]:
     """Most programs use a third of the classes, so the others cost nothing at start-up."""
 
-    def first_call(*args: object, **kwargs: object) -> None:
-        initializer = _initializer(cls, converts=method == "__init__")
-        setattr(cls, method, initializer)
-        initializer(*args, **kwargs)
+    def first_call(*args: object, **kwargs: object) -> object:
+        compiled = _constructor(cls, method)
+        setattr(cls, method, classmethod(compiled) if method == "make" else compiled)
+        return compiled(*args, **kwargs)
 
     return first_call
 
 
-def _initializer(cls: type[Node], converts: bool) -> Callable[..., None]:
+def _constructor(cls: type[Node], method: str) -> Callable[..., object]:
+    """The method `make` or `__init__` of a class. Only the latter converts its arguments."""
     scope: dict[str, Any] = {
-        "Node": Node, "Attrs": Attrs, "DataType": DataType, "frozen": frozen, "late": late
+        "Node": Node, "Attrs": Attrs, "DataType": DataType, "frozen": frozen, "late": late,
+        "new": object.__new__, "drafts": _DRAFTS,
     }  # fmt: skip
-    parameters, body, afterwards = ["self"], ["pass"], []
+    parameters, values, derived_values = [], {}, {}
     for role, default, name, annotation in cls.node_fields:
-        # Writing through the slot's descriptor is the quick way past `__setattr__`.
         scope[f"set_{name}"], scope[f"default_{name}"] = getattr(cls, name).__set__, default
         if role is Role.DERIVED:
-            afterwards.append(f"set_{name}(self, default_{name}(self))")
+            derived_values[name] = f"default_{name}(self)"
             continue
         parameters.append(name if default is _REQUIRED else f"{name}=default_{name}")
         plain = "tuple({0})" if annotation.endswith(", ...]") else "{0}"
-        value = _CONVERSIONS.get(annotation, plain).format(name) if converts else name
-        body.append(f"set_{name}(self, {value})")
-    if not any(field.name == "span" for field in cls.node_fields):
-        parameters.append("span=None")  # TVM's constructors all take one.
+        conversion = _CONVERSIONS.get(annotation, plain) if method == "__init__" else "{0}"
+        values[name] = conversion.format(name)
+    values |= derived_values
+    if method == "make":
+        parameters.insert(0, "cls")
+        body = [f"self.{name} = {value}" for name, value in values.items()]
+        body = ["self = new(drafts[cls])", *body, "self.__class__ = cls", "return self"]
+    else:
+        # TVM's constructors all take a span.
+        parameters = ["self", *parameters] + ["span=None"] * ("span" not in values)
+        body = [f"set_{name}(self, {value})" for name, value in values.items()] or ["pass"]
     # Only field names from the declarations above reach this text.
-    exec(f"def __init__({', '.join(parameters)}): {'; '.join(body + afterwards)}", scope)
-    scope["__init__"].__qualname__ = cls.__name__
-    return scope["__init__"]
+    exec(f"def {method}({', '.join(parameters)}): {'; '.join(body)}", scope)
+    scope[method].__qualname__ = cls.__name__
+    return scope[method]

@@ -24,7 +24,7 @@ from tvmscript.ir.core import (
 )
 from tvmscript.ir.dtype import BOOL, HANDLE, INT32, DataType, DTypeLike
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.node import NO_ATTRS, Attrs, binds, derived, make, node
+from tvmscript.ir.node import NO_ATTRS, Attrs, binds, derived, node
 
 
 class PrimExpr(Expr):
@@ -68,7 +68,7 @@ def int_imm(dtype: DataType, value: int) -> IntImm:
         shown = value if abs(value) < 1 << 128 else "this number"
         hint = f"it holds whole numbers from {least} to {greatest}"
         raise IRError("literal-out-of-range", f"{shown} does not fit in {dtype}", hint)
-    return make(IntImm, prim_type(dtype), int(value))
+    return IntImm.make(prim_type(dtype), int(value))
 
 
 @node
@@ -83,7 +83,7 @@ class FloatImm(PrimExpr):
         ty = PrimType(ty)
         if not ty.dtype.is_float or ty.dtype.lanes != 1:
             raise IRError("bad-literal", f"a float cannot have the dtype {ty.dtype}")
-        return make(cls, ty, float(value))
+        return cls.make(ty, float(value))
 
     def __float__(self) -> float:
         return self.value
@@ -322,7 +322,7 @@ class Cast(PrimExpr):
         ty, value = PrimType(ty), late.literal(value)
         if not is_prim(value) or ty.dtype.lanes != value.dtype.lanes or ty.dtype is HANDLE:
             raise IRError("bad-cast", f"cannot cast a value of type {value.ty!r} to {ty.dtype}")
-        return make(cls, ty, value)
+        return cls.make(ty, value)
 
 
 def _selected_type(select: Select) -> Type | None:
@@ -372,7 +372,7 @@ class Ramp(PrimExpr):
 
     def __new__(cls, base: Scalar, stride: Scalar, lanes: Scalar, span: object = None) -> Ramp:
         base = late.literal(base)
-        return make(cls, base, late.cast(stride, base.dtype), _lane_count(lanes))
+        return cls.make(base, late.cast(stride, base.dtype), _lane_count(lanes))
 
 
 @node
@@ -384,7 +384,7 @@ class Broadcast(PrimExpr):
     ty: PrimType = derived(lambda self: vector_type(self.value, self.lanes))
 
     def __new__(cls, value: Scalar, lanes: Scalar, span: object = None) -> Broadcast:
-        return make(cls, late.literal(value), _lane_count(lanes))
+        return cls.make(late.literal(value), _lane_count(lanes))
 
 
 @node
@@ -398,7 +398,7 @@ class Shuffle(PrimExpr):
     def __new__(
         cls, vectors: Iterable[Scalar], indices: Iterable[Scalar], span: object = None
     ) -> Shuffle:
-        return make(cls, tuple(map(late.literal, vectors)), tuple(map(late.literal, indices)))
+        return cls.make(tuple(map(late.literal, vectors)), tuple(map(late.literal, indices)))
 
 
 @node
@@ -430,7 +430,7 @@ class PrimCall(PrimExpr):
     ) -> PrimCall:
         op = Op(op) if isinstance(op, str) else op
         operands = tuple(map(late.literal, args))
-        return make(cls, scalar_type(ty), op, operands, Attrs(attrs) if attrs else NO_ATTRS)
+        return cls.make(scalar_type(ty), op, operands, Attrs(attrs) if attrs else NO_ATTRS)
 
 
 def intrinsic(name: str, dtype: DTypeLike, *args: Scalar | str) -> PrimCall:

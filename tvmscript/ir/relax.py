@@ -32,7 +32,6 @@ from tvmscript.ir.node import (
     frozen,
     ignored,
     inferred,
-    make,
     node,
     pattern,
 )
@@ -60,7 +59,7 @@ class Constant(Expr):
     is_closed = True
 
     def __new__(cls, value: TensorData, ty: Type | None = None, span: object = None) -> Constant:
-        return make(cls, value, TensorType(value.shape, value.dtype) if ty is None else ty)
+        return cls.make(value, TensorType(value.shape, value.dtype) if ty is None else ty)
 
     @property
     def data(self) -> TensorData:
@@ -87,7 +86,7 @@ class Tuple(Expr):
     ty: TupleType | None = derived(_tuple_type)
 
     def __new__(cls, fields: Iterable[ExprLike], span: object = None) -> Tuple:
-        return make(cls, tuple(map(as_expr, fields)))
+        return cls.make(tuple(map(as_expr, fields)))
 
     def __getitem__(self, index: Any) -> Any:
         return self.fields[index]
@@ -122,7 +121,7 @@ class TupleGetItem(Expr):
     ty: Type | None = derived(_item_type)
 
     def __new__(cls, tuple_value: ExprLike, index: int, span: object = None) -> TupleGetItem:
-        return make(cls, as_expr(tuple_value), operator.index(index))
+        return cls.make(as_expr(tuple_value), operator.index(index))
 
 
 @node
@@ -152,7 +151,7 @@ class Call(Expr):
             return PrimCall(ret_ty, op, map(late.literal, args), attrs)
         operands = tuple([arg if isinstance(arg, Node) else as_expr(arg) for arg in args])
         attrs = attrs if type(attrs) is Attrs else frozen(dict(attrs)) if attrs else NO_ATTRS
-        return make(cls, op, operands, attrs, tuple(ty_args or ()), ty or ret_ty)
+        return cls.make(op, operands, attrs, tuple(ty_args or ()), ty or ret_ty)
 
 
 @node
@@ -224,7 +223,7 @@ class If(Expr):
         ty: Type | None = None,
         span: object = None,
     ) -> If:
-        return make(cls, as_expr(cond), _as_sequence(true_branch), _as_sequence(false_branch), ty)
+        return cls.make(as_expr(cond), _as_sequence(true_branch), _as_sequence(false_branch), ty)
 
 
 def _function_type(function: Function) -> FuncType:
@@ -255,7 +254,7 @@ class Function(BaseFunc):
         body = _as_sequence(body)
         if ret_ty is None:
             ret_ty = body.ty or body.body.ty or ANY
-        return make(cls, tuple(params), body, ret_ty, bool(is_pure), attribute_map(attrs))
+        return cls.make(tuple(params), body, ret_ty, bool(is_pure), attribute_map(attrs))
 
     def bind_params(self, binding_map: Mapping[VarKey, object]) -> Function:
         """This function with values in place of some parameters, given by name or as variables."""

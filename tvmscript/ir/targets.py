@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tvmscript.ir.core import attribute_map
 from tvmscript.ir.errors import IRError, did_you_mean
-from tvmscript.ir.node import Attrs, Node, make, node
+from tvmscript.ir.node import Attrs, Node, node
 
 # A target, its name or tag, or a dict of its "kind" and options.
 TargetLike: TypeAlias = "Target | str | Mapping[str, object]"
@@ -152,7 +152,7 @@ class Target(Node):
         given = target_options(given) if isinstance(given, str) else given
         if not isinstance(given, dict) or not isinstance(given.get("keys", ()), list | tuple):
             raise IRError("bad-target", f"a target is a name or a dict of options, not {config!r}")
-        return make(cls, _completed(given if host is None else {**given, "host": host}))
+        return cls.make(_completed(given if host is None else {**given, "host": host}))
 
     @property
     def kind(self) -> TargetKind:

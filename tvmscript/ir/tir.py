@@ -28,7 +28,6 @@ from tvmscript.ir.node import (
     derived,
     frozen,
     ignored,
-    make,
     node,
     pattern,
 )
@@ -176,7 +175,7 @@ class For(Stmt):
             step = None if type(step) is IntImm and step.value == 1 else step
         bounds = cast(min, dtype), cast(extent, dtype)
         annotations = frozen(dict(annotations)) if annotations else NO_ATTRS
-        return make(cls, loop_var, *bounds, _KINDS[kind], body, thread_binding, annotations, step)
+        return cls.make(loop_var, *bounds, _KINDS[kind], body, thread_binding, annotations, step)
 
 
 @node

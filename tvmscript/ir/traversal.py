@@ -106,17 +106,28 @@ def outside_variables(current: Node) -> bool:
 
 def variables(root: object) -> list[Var]:
     """The variables that occur in `root`, but not only in other variables' types, in order."""
+    return _leaves(root, Var)
+
+
+def global_vars(root: object) -> list[GlobalVar]:
+    """The references to a module's functions in `root`, in order."""
+    return _leaves(root, GlobalVar)
+
+
+def _leaves(root: object, kind: type[N]) -> list[N]:
+    """As `walk` would find them, in half its time: each symbolic type is checked this way."""
     stack, seen, found = [root], set(), []
-    while stack:  # As `walk` would go, in half its time: each symbolic type is checked this way.
+    while stack:
         current = stack.pop()
-        if isinstance(current, Node):
-            if current.is_closed or id(current) in seen:
-                continue
-            seen.add(id(current))
-            if isinstance(current, Var):
+        if isinstance(current, kind):
+            if id(current) not in seen:
+                seen.add(id(current))
                 found.append(current)
-                continue
-        if contents := _CONTENTS[type(current)]:
+        elif contents := _CONTENTS[type(current)]:
+            if isinstance(current, Node):
+                if current.is_closed or isinstance(current, Var) or id(current) in seen:
+                    continue
+                seen.add(id(current))
             stack += contents(current)
     return found
 

@@ -10,7 +10,7 @@ from tvmscript.ir import scalars
 from tvmscript.ir.core import ANY, Expr, Scalar, Type, Var, prim_type, written_size
 from tvmscript.ir.dtype import INT64, VOID, DataType, DTypeLike
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.node import Node, derived, make, node, pattern
+from tvmscript.ir.node import Node, derived, node, pattern
 from tvmscript.ir.prim import BinaryOp, IntImm, int_imm, is_prim
 from tvmscript.ir.targets import Target, TargetLike
 
@@ -86,9 +86,9 @@ class ShapeType(Type):
         cls, values: Iterable[Scalar] | None = None, ndim: int = -1, span: object = None
     ) -> ShapeType:
         if values is None:
-            return make(cls, None, _checked_rank(ndim, -1))
+            return cls.make(None, _checked_rank(ndim, -1))
         values = tuple([dim_expr(as_dim(value)) for value in values])
-        return make(cls, values, _checked_rank(ndim, len(values)))
+        return cls.make(values, _checked_rank(ndim, len(values)))
 
 
 @node
@@ -96,11 +96,11 @@ class ShapeExpr(Expr):
     """A shape written out."""
 
     values: tuple[Expr, ...]
-    ty: ShapeType = derived(lambda self: make(ShapeType, self.values, len(self.values)))
+    ty: ShapeType = derived(lambda self: ShapeType.make(self.values, len(self.values)))
     is_closed: bool = derived(lambda self: self.ty.is_closed)
 
     def __new__(cls, values: Iterable[Scalar], span: object = None) -> ShapeExpr:
-        return make(cls, tuple([dim_expr(as_dim(value)) for value in values]))
+        return cls.make(tuple([dim_expr(as_dim(value)) for value in values]))
 
     def __getitem__(self, index: Any) -> Any:
         return self.values[index]
@@ -137,7 +137,7 @@ class VDevice(GlobalInfo):
         if not isinstance(vdevice_id, int) or not isinstance(memory_scope, str):
             message = f"expected an id and a memory scope, not {vdevice_id!r} and {memory_scope!r}"
             raise IRError("bad-device", message)
-        return make(cls, None if target is None else Target(target), vdevice_id, memory_scope)
+        return cls.make(None if target is None else Target(target), vdevice_id, memory_scope)
 
 
 def _tensor_dims(ty: TensorType) -> Dims | None:
@@ -175,18 +175,36 @@ class TensorType(Type):
             build = _static_tensor if _all_constant(dims) else _shaped_tensor
             return build(dims, dtype, vdevice)
         if shape is None:
-            return make(cls, None, dtype, vdevice, _checked_rank(ndim, -1))
+            return cls.make(None, dtype, vdevice, _checked_rank(ndim, -1))
         if not (isinstance(shape, Var) and isinstance(shape.ty, ShapeType)):
             hint = "a shape of one dimension needs a comma: (n,)"
             raise IRError("bad-shape", f"expected a shape, not {scalars.describe(shape)}", hint)
-        return make(cls, shape, dtype, vdevice, _checked_rank(ndim, shape.ty.ndim))
+        return cls.make(shape, dtype, vdevice, _checked_rank(ndim, shape.ty.ndim))
+
+    def __eq__(self, other: object) -> bool:
+        """Most dimensions are constants or variables, which compare without a walk."""
+        if self is other or type(other) is not TensorType:
+            return self is other
+        if self.dtype is not other.dtype or self.ndim != other.ndim:
+            return False
+        if self.dims is None or other.dims is None or self.vdevice is not other.vdevice:
+            return Type.__eq__(self, other)
+        for a, b in zip(self.dims, other.dims):
+            if type(a) is int or type(b) is int:
+                if type(a) is not type(b) or a != b:
+                    return False
+            elif a is not b:
+                return not isinstance(a, Var) and Type.__eq__(self, other)
+        return True
+
+    __hash__ = Type.__hash__
 
 
 def _shaped_tensor(dims: Dims, dtype: DataType | None, vdevice: VDevice | None) -> TensorType:
     for dim in dims:
         if type(dim) is int and dim < 0:
             raise IRError("negative-dimension", f"a tensor cannot have a dimension of {dim}")
-    return make(TensorType, make(ShapeExpr, tuple(map(dim_expr, dims))), dtype, vdevice, len(dims))
+    return TensorType.make(ShapeExpr.make(tuple(map(dim_expr, dims))), dtype, vdevice, len(dims))
 
 
 _static_tensor = lru_cache(maxsize=1 << 12)(_shaped_tensor)
@@ -214,7 +232,7 @@ class FuncType(Type):
         derive_func: str | None = None,
         span: object = None,
     ) -> FuncType:
-        return make(cls, None if params is None else tuple(params), ret, purity, derive_func)
+        return cls.make(None if params is None else tuple(params), ret, purity, derive_func)
 
     @staticmethod
     def opaque_func(

@@ -17,10 +17,7 @@ from tvmscript.ir.types import Dim, Dims
 from tvmscript.te import reductions
 from tvmscript.te.broadcasting import broadcast_indices
 from tvmscript.te.tensor import Extent, Index, Tensor, compute, elementwise
-
-# Calls that every backend provides. They are spelled as external ones so that TVM can read them.
-IN_RANGE = "tvmscript_in_range"  # (index, extent): the index, or an IndexError
-CHECKED = "tvmscript_checked"  # (condition, value, message): the value, or a ValueError
+from tvmscript.tir.failures import CHECKED, IN_RANGE
 
 
 def broadcast_to(data: Tensor, shape: Dims) -> Tensor:

@@ -17,9 +17,16 @@ from tvmscript.ir.dtype import INT64
 from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import refolded, rewrite, substitute
 from tvmscript.ir.types import Dim, dim_expr
-from tvmscript.te.arrays import CHECKED, IN_RANGE
 from tvmscript.te.tensor import Tensor, loads
-from tvmscript.tir.failures import MATH_CALLS, Choice, fallible_parts, guarded_parts, is_eager
+from tvmscript.tir.failures import (
+    CHECKED,
+    IN_RANGE,
+    MATH_CALLS,
+    Choice,
+    fallible_parts,
+    guarded_parts,
+    is_eager,
+)
 
 # The operations whose result shows whether an operand has wrapped.
 _NOT_MODULAR = (

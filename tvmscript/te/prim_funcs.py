@@ -61,6 +61,11 @@ def free_symbols(root: object) -> list[Var]:
     return [var for var in found if var not in defined]
 
 
+def assertion(check: Requirement) -> Stmt:
+    message = StringImm(check.message.format(*check.values))
+    return tir.AssertStmt(check.condition, StringImm("ValueError"), (message,))
+
+
 def _index_dtype(ops: Iterable[Operation]) -> DataType:
     shapes = [tensor.shape for op in ops for tensor in op.outputs]
     sizes = (math.prod(dim or 1 for dim in shape if type(dim) is int) for shape in shapes)
@@ -115,13 +120,9 @@ class LoopNests:
                 raise IRError("bad-parameter", f"the schedule does not compute {tensor.name}")
             if tensor not in given:
                 root.buffers.append(buffer)
-        body = root.as_stated(tir.sequence((*map(self._assertion, checks), *self.nests.values())))
+        body = root.as_stated(tir.sequence((*map(assertion, checks), *self.nests.values())))
         attrs = {"s_tir": True, "tirx.noalias": True, **({"global_symbol": name} if name else {})}
         return PrimFunc(tuple(params), body, attrs=Attrs(attrs))
-
-    def _assertion(self, check: Requirement) -> Stmt:
-        message = StringImm(check.message.format(*check.values))
-        return tir.AssertStmt(check.condition, StringImm("ValueError"), (message,))
 
     def _index(self, dim: Dim) -> Expr:
         """An index or a size in the function's dtype. A lone variable stays as it is."""

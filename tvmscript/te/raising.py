@@ -42,9 +42,16 @@ def tensors_of(func: PrimFunc, args: Sequence[Argument], name: str = "") -> list
         outputs = [function.tensor(buffer) for buffer in function.outputs]
     except (Unsure, IRError):  # What fails for these arguments does so when it runs.
         return None
-    for condition, message, values, code in function.requirements:
-        arith.require(condition, message, *values, code=code, sizes=False)
+    function.pass_on_requirements()
     return outputs
+
+
+def bound_symbols(func: PrimFunc, args: Sequence[Argument]) -> dict[Var, Expr]:
+    """The values of the symbols and scalars of `func`, for arguments as `tensors_of` takes them.
+    What the shapes must meet goes to `arith.require`. This may raise `Unsure`."""
+    function = _Function(func, args, "")
+    function.pass_on_requirements()
+    return function.symbols
 
 
 def _expect(condition: object) -> None:
@@ -152,6 +159,10 @@ class _Function:
                 self._bind(param, scalars.scalar(arg))
         self.outputs = list(self.writable)
         self._match(shapes)
+
+    def pass_on_requirements(self) -> None:
+        for condition, message, values, code in self.requirements:
+            arith.require(condition, message, *values, code=code, sizes=False)
 
     def _bind(self, symbol: Var, value: Expr) -> None:
         dtype = symbol.dtype

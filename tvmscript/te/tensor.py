@@ -15,7 +15,7 @@ from tvmscript.ir.core import Arithmetic, Expr, PrimType, Scalar, Var, prim_type
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.node import Attrs, derived, make, node
+from tvmscript.ir.node import Attrs, derived, node
 from tvmscript.ir.prim import Add, FloatImm, IntImm, PrimExpr
 from tvmscript.ir.tir import CommReducer, Evaluate, IterVar, Stmt
 from tvmscript.ir.traversal import outside_variables, post_order, substitute
@@ -152,7 +152,7 @@ class Extent(UnstatedDim):
     source: Tensor = None  # type: ignore[assignment]
 
     def __new__(cls, name: str, ty: PrimType, source: Tensor, is_size: bool = False) -> Extent:
-        extent = make(cls, name, ty, is_size, source)
+        extent = cls.make(name, ty, is_size, source)
         if (collected := _extents.get()) is not None:
             collected.append(extent)
         return extent

@@ -20,7 +20,10 @@ _MATH = (
     "popcount pow reinterpret round rsqrt sigmoid sin sinh sqrt tan tanh trunc"
 )
 MATH_CALLS = frozenset(_MATH.split())
-_HARMLESS_CALLS = MATH_CALLS | {"if_then_else", "likely"}
+HARMLESS_CALLS = MATH_CALLS | {"if_then_else", "likely"}
+# Calls that every backend provides. They are spelled as external ones so that TVM can read them.
+IN_RANGE = "tvmscript_in_range"  # (index, extent): the index, or an IndexError
+CHECKED = "tvmscript_checked"  # (condition, value, message): the value, or a ValueError
 
 
 def can_fail(part: Node) -> bool:
@@ -28,7 +31,7 @@ def can_fail(part: Node) -> bool:
     if isinstance(part, DIVISIONS):
         return not (part.dtype.is_float or (isinstance(part.b, prim.IntImm) and part.b.value))
     if isinstance(part, prim.PrimCall):
-        return prim.intrinsic_name(part) not in _HARMLESS_CALLS
+        return prim.intrinsic_name(part) not in HARMLESS_CALLS
     return isinstance(part, BufferLoad)
 
 

@@ -6,10 +6,9 @@ from collections.abc import Mapping
 
 from tvmscript.arith.subtyping import defined_symbols
 from tvmscript.ir import scalars
-from tvmscript.ir.core import Expr, Scalar, Var
+from tvmscript.ir.core import Expr, PrimType, Scalar, Var
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Function, VarKey
 from tvmscript.ir.types import as_dim
 from tvmscript.ops.rules import type_of
@@ -43,8 +42,10 @@ def substituted(function: Function, values: Mapping[Var, Expr], mod: IRModule | 
 
 
 def _symbols(function: Function) -> list[Var]:
-    dims = (var for param in function.params for var in defined_symbols(type_of(param)))
-    return list(dict.fromkeys((*filter(is_prim, function.params), *dims)))
+    types = [param.ty or type_of(param) for param in function.params]
+    numbers = [param for param in function.params if type(param.ty) is PrimType]
+    dims = [var for ty in types if not ty.is_closed for var in defined_symbols(ty)]
+    return list(dict.fromkeys(numbers + dims))
 
 
 def bind_symbolic_vars(
@@ -86,4 +87,6 @@ class _Binder(Rewriter):
         known = {key for var in _symbols(function) for key in (var, var.name)}
         own = {key: value for key, value in self.binding_map.items() if key in known}
         self.used.update(own)
+        if not self.used:  # Nor has any function that this one calls changed.
+            return function
         return bind_symbolic_vars(function, own, self.module)

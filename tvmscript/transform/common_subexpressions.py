@@ -73,7 +73,8 @@ class _Eliminator(Rewriter):
         outer, self.outputs = self.outputs, {}
         super().block(block)
         # An output stands for a dataflow variable only until their block ends.
-        self.replacements.update(self.outputs)
+        for var, output in self.outputs.items():
+            self.replace(var, output)
         self.outputs = outer
 
     def _may_share(self, var: Var, value: Expr) -> bool:

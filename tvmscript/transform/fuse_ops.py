@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from tvmscript.arith.subtyping import defined_symbols
@@ -56,6 +56,11 @@ class _Group:
 
 
 class _Grouper(FunctionAdder):
+    def reset(self) -> None:
+        super().reset()
+        # Networks repeat their layers. By `_outline`, a group's function and the symbols it takes.
+        self._alike: dict[Hashable, tuple[GlobalVar, list[Var]]] = {}
+
     def function(self, function: Function) -> Function:
         return function if function.attrs.get("Primitive") else super().function(function)
 
@@ -118,45 +123,71 @@ class _Grouper(FunctionAdder):
 
     def _outlined(self, members: list[Binding]) -> Binding:
         """A binding that does what `members` do, by calling a new function."""
-        calls: list[Any] = [member.value for member in members if isinstance(member.value, Call)]
         own = {member.var for member in members}
+        calls: list[Any] = [member.value for member in members if isinstance(member.value, Call)]
         operands = (field for call in calls for field in call.args[1].fields)
         tensors = list(dict.fromkeys(
             each for each in operands if each not in own and not is_prim(each)
         ))  # fmt: skip
-        bound = {symbol for each in tensors for symbol in defined_symbols(each.ty)}
-        mentioned = variables([(call.ty_args, call.args[1].fields) for call in calls])
-        mentioned += variables([each.ty for each in tensors])
-        symbols = list(
-            dict.fromkeys(v for v in mentioned if v not in own and v not in set(tensors))
-        )
-        renamed = {symbol: Var(symbol.name, symbol.ty) for symbol in symbols}
-        fresh: dict[Expr, Var] = dict(renamed.items())
-        for at, each in enumerate(tensors):
-            name = each.name if isinstance(each, Var) else f"param_{at}"
-            fresh[each] = Var(name, substitute(each.ty, renamed))
-        args = [*tensors, *(symbol for symbol in symbols if symbol not in bound)]
-        params = [fresh[arg] for arg in args]
+        key = _outline(members, tensors)
+        if key not in self._alike:
+            function, symbols = _function_of(members, tensors, self.module)
+            name = "_".join(["fused", *(call.args[0].name_hint for call in calls)])[:_LONGEST_NAME]
+            self._alike[key] = self.builder.add_normalized_func(function, name), symbols
+        callee, symbols = self._alike[key]
+        last = members[-1]
+        return VarBinding(last.var, Call(callee, (*tensors, *symbols), ty=last.var.ty), last.span)
 
-        emitter = Emitter(self.module, checks=False)
-        emitter.begin_body(params, allows_effects=False)
-        emitter.begin_dataflow()
-        for member in members:
-            value: Any = member.value
-            if isinstance(value, TupleGetItem):
-                value = TupleGetItem(fresh[value.tuple_value], value.index)
-            else:
-                fields = [substitute(f, renamed) if is_prim(f) else fresh[f] for f in value.args[1]]
-                ty_args = substitute(value.ty_args, renamed)
-                value = Call(value.op, (value.args[0], Tuple(fields)), value.attrs, ty_args)
-            is_last = member is members[-1]
-            name = "gv" if is_last else member.var.name
-            fresh[member.var] = emitter.bind(emitter.normalize(value), name, is_output=is_last)
-        result = members[-1].var
-        function = emitter.end_function(params, fresh[result], None, True, {"Primitive": True})
-        name = "_".join(["fused", *(call.args[0].name_hint for call in calls)])[:_LONGEST_NAME]
-        callee = self.builder.add_func(function, name)
-        return members[-1].replace(value=Call(callee, tuple(args), ty=result.ty))
+
+def _outline(members: list[Binding], tensors: list[Expr]) -> Hashable:
+    """A key that is equal only for groups that do the same, while both are alive."""
+    places = {each: at for at, each in enumerate([*tensors, *(member.var for member in members)])}
+    key: list[Hashable] = [id(each.ty) for each in tensors]
+    for member in members:
+        value: Any = member.value
+        if isinstance(value, TupleGetItem):
+            key.append((places[value.tuple_value], value.index))
+        else:
+            operands = [(id(each),) if is_prim(each) else places[each] for each in value.args[1]]
+            key.append((value.args[0].name_hint, id(value.attrs), id(*value.ty_args), *operands))
+    return tuple(key)
+
+
+def _function_of(
+    members: list[Binding], tensors: list[Expr], module: IRModule
+) -> tuple[Function, list[Var]]:
+    """A function that does what `members` do, and the symbols that it takes after `tensors`."""
+    calls: list[Any] = [member.value for member in members if isinstance(member.value, Call)]
+    mentioned = variables([(call.ty_args, call.args[1].fields) for call in calls])
+    mentioned += variables([each.ty for each in tensors])
+    passed = {*tensors, *(member.var for member in members)}
+    renamed = {var: Var(var.name, var.ty) for var in mentioned if var not in passed}
+    fresh: dict[Expr, Var] = dict(renamed.items())
+    for at, (each, ty) in enumerate(zip(tensors, substitute([t.ty for t in tensors], renamed))):
+        fresh[each] = Var(each.name if isinstance(each, Var) else f"param_{at}", ty)
+    bound = {symbol for each in tensors for symbol in defined_symbols(each.ty)}
+    symbols = [symbol for symbol in renamed if symbol not in bound]
+    params = [fresh[arg] for arg in (*tensors, *symbols)]
+
+    emitter = Emitter(module, checks=False)
+    emitter.begin_body(params, allows_effects=False)
+    emitter.begin_dataflow()
+    results = iter(substitute([call.ty_args for call in calls], renamed))
+    for member in members:
+        value: Any = member.value
+        if isinstance(value, TupleGetItem):
+            value = TupleGetItem(fresh[value.tuple_value], value.index)
+        else:  # Only names have changed, so the call needs no second check.
+            fields = [substitute(f, renamed) if is_prim(f) else fresh[f] for f in value.args[1]]
+            ty_args = next(results)
+            value = Call.make(
+                value.op, (value.args[0], Tuple(fields)), value.attrs, ty_args, *ty_args
+            )
+        is_last = member is members[-1]
+        name = "gv" if is_last else member.var.name
+        fresh[member.var] = emitter.bind(value, name, is_output=is_last)
+    result = fresh[members[-1].var]
+    return emitter.end_function(params, result, None, True, {"Primitive": True}), symbols
 
 
 def FuseOps(fuse_opt_level: int = -1) -> Pass:

@@ -26,8 +26,9 @@ class _DataflowRemover(Rewriter):
     def variable(self, var: Var, ty: Type) -> Var:
         if type(var) is not DataflowVar:
             return super().variable(var, ty)
-        self.replace(var, Var(var.name, ty))
-        return self.updated(var)
+        ordinary = Var.make(var.name, ty)
+        self.replace(var, ordinary)
+        return ordinary
 
 
 def ToNonDataflow() -> Pass:

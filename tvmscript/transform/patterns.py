@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from tvmscript.arith.requirements import collect_requirements
 from tvmscript.ir import prim
 from tvmscript.ir.buffer import Buffer
-from tvmscript.ir.core import Var
-from tvmscript.ir.errors import IRError
-from tvmscript.ir.tir import PrimFunc
-from tvmscript.te.raising import tensors_of
-from tvmscript.te.tensor import ComputeOp, Reduce, loads, placeholder, producers_first
-from tvmscript.tir.dependence import written_buffers
-from tvmscript.tir.unblock import unblocked
+from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.equality import structural_equal
+from tvmscript.ir.tir import IterVar, PrimFunc
+from tvmscript.tir.nests import Nest, plain_kernel
 from tvmscript.transform.passes import Pass, PassInfo, PrimFuncPass
+
+_REDUCERS = (prim.Add, prim.Mul, prim.Max, prim.Min, prim.And, prim.Or)
 
 
 class OpPatternKind(IntEnum):
@@ -29,42 +27,65 @@ class OpPatternKind(IntEnum):
 
 
 def pattern_of(func: PrimFunc) -> OpPatternKind:
-    written = written_buffers(unblocked(func.body))
-    args = [
-        param if not isinstance(param, Buffer)
-        else (param.shape, param.dtype) if param in written
-        else placeholder(param.shape, param.dtype)
-        for param in func.params
-    ]  # fmt: skip
-    try:
-        with collect_requirements():
-            outputs = tensors_of(func, args)
-    except IRError:  # It asserts something that never holds.
-        outputs = None
-    if not outputs:
+    kernel = plain_kernel(func)
+    if kernel is None or not kernel.nests:
         return OpPatternKind.kOpaque
-    stages = [op for op in producers_first(outputs) if isinstance(op, ComputeOp)]
-    kinds = [_pattern_of_stage(op) for op in stages]
+    kinds = [*map(_pattern_of_nest, kernel.nests)]
     if OpPatternKind.kCommReduce in kinds[:-1]:
-        return OpPatternKind.kOutEWiseFusable
-    return max(kinds, default=OpPatternKind.kElemWise)
+        kinds.append(OpPatternKind.kOutEWiseFusable)
+    return max(kinds)
 
 
-def _pattern_of_stage(op: ComputeOp) -> OpPatternKind:
-    reads = loads(op.body)
-    is_direct = all(isinstance(i, Var | prim.IntImm) for read in reads for i in read.indices)
-    if isinstance(op.body, Reduce):
-        is_plain = is_direct and len(op.input_tensors) <= 1
+def _pattern_of_nest(nest: Nest) -> OpPatternKind:
+    store = nest.stores[0]
+    if any(not _are_same(other.indices, store.indices) for other in nest.stores[1:]):
+        return OpPatternKind.kOpaque
+    places: dict[Expr, int] = {}
+    for at, index in enumerate(store.indices):
+        if type(index) is Var and index not in places:
+            places[index] = at
+        elif type(index) is not prim.IntImm:
+            return OpPatternKind.kOpaque
+    written = {each.buffer for each in nest.stores}
+    inputs: set[Buffer] = set()
+    is_direct = is_in_order = True
+    for load in nest.loads:
+        if load.buffer in written:
+            if not _are_same(load.indices, store.indices):
+                return OpPatternKind.kOpaque
+            continue
+        inputs.add(load.buffer)
+        last = -1
+        for index in load.indices:
+            if type(index) is Var:
+                place = places.get(index, -1)
+                is_in_order, last = is_in_order and place > last, place
+            elif type(index) is not prim.IntImm:
+                is_direct = False
+    if IterVar.CommReduce in [axis.iter_type for axis in nest.axes]:
+        if not all(isinstance(each.value, _REDUCERS) for each in nest.stores):
+            return OpPatternKind.kOpaque
+        is_plain = is_direct and len(inputs) <= 1
         return OpPatternKind.kCommReduce if is_plain else OpPatternKind.kOutEWiseFusable
-    if not is_direct:
+    if not (is_direct and is_in_order):
         return OpPatternKind.kInjective
-    places = {axis.var: at for at, axis in enumerate(op.axis)}
-    orders = [[places.get(i, -1) for i in read.indices if isinstance(i, Var)] for read in reads]
-    if any(order != sorted(set(order) - {-1}) for order in orders):
-        return OpPatternKind.kInjective
-    shape = op.outputs[0].shape
-    is_same = not reads or any(read.tensor.shape == shape for read in reads)
-    return OpPatternKind.kElemWise if is_same else OpPatternKind.kBroadcast
+    for buffer in inputs:
+        if _are_same(buffer.ty.shape, store.buffer.ty.shape):
+            return OpPatternKind.kElemWise
+    return OpPatternKind.kBroadcast if inputs else OpPatternKind.kElemWise
+
+
+def _are_same(left: tuple[Expr, ...], right: tuple[Expr, ...]) -> bool:
+    """Variables and constants, which most sizes and indices are, compare without a walk."""
+    if len(left) != len(right):
+        return False
+    for a, b in zip(left, right):
+        if type(a) is type(b) is prim.IntImm:
+            if a.value != b.value:
+                return False
+        elif a is not b and not structural_equal(a, b):
+            return False
+    return True
 
 
 def AnnotateTIROpPattern() -> Pass:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tvmscript.analysis.calls import reachable
 from tvmscript.arith import simplify
 from tvmscript.arith.subtyping import fits
 from tvmscript.builder.emitter import Emitter
-from tvmscript.ir.core import Expr, GlobalVar, PrimType, Type, Var
+from tvmscript.ir.core import Expr, GlobalVar, Op, PrimType, Type, Var
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.node import Node
+from tvmscript.ir.node import Attrs, Node, copied
 from tvmscript.ir.relax import (
     Binding,
     BindingBlock,
@@ -23,9 +23,10 @@ from tvmscript.ir.relax import (
     SeqExpr,
     Tuple,
     TupleGetItem,
+    VarBinding,
 )
-from tvmscript.ir.traversal import rewrite, substitute
-from tvmscript.ir.types import ShapeExpr, ShapeType
+from tvmscript.ir.traversal import nodes_in, rewrite, substitute, variables
+from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
 from tvmscript.ops.rules import type_of
 
 
@@ -47,12 +48,17 @@ class Rewriter:
         self.emitter = Emitter(self.module, checks=False)
         self.replacements: dict[Var, Expr] = {}
         self._reaches_types = False
+        # Many bindings share a type, so each is updated once. By `id`, the old part and the new.
+        self._updates: dict[int, tuple[object, object]] = {}
 
     def run(self, names: Iterable[str] | None = None) -> IRModule:
         """The module with its Relax functions, or those among `names`, rewritten."""
-        chosen = set(self.module.definitions if names is None else names)
-        for name in reachable(self.module, sorted(chosen)):
-            if name in chosen and isinstance(self.module[name], Function):
+        definitions = self.module.definitions
+        given = definitions if names is None else names
+        chosen = {name for name in given if isinstance(self.module[name], Function)}
+        kernels = {name for name, func in definitions.items() if not isinstance(func, Function)}
+        for name in reachable(self.module, sorted(chosen), kernels) if len(chosen) > 1 else chosen:
+            if name in chosen:
                 self.function_name = name
                 self.reset()
                 self.module[name] = self.function(self.module[name])
@@ -73,26 +79,29 @@ class Rewriter:
         is_match = type(binding) is MatchCast
         if rewritten is not value:
             value = (self.emitter.operand if is_match else self.emitter.normalize)(rewritten)
-        changes: dict[str, Node] = {"value": value}
+        old = binding.var
         before, after = type_of(binding.value), type_of(value)
         if type(binding) is MatchCast:
-            before = binding.ty
-            after = changes["ty"] = self.updated(binding.ty)
-        ty = self.updated(binding.var.ty)
-        if after != before and _gives_way(ty, after, type_of(binding.var), before):
+            before, after = binding.ty, self.updated(binding.ty)
+        ty = self.updated(old.ty)
+        if after is not before and after != before and _gives_way(ty, after, type_of(old), before):
             ty = after
-        var = changes["var"] = self.variable(binding.var, ty)
-        if type(value) is Function and var is not binding.var:  # It may call itself.
-            renamed = substitute(value, {binding.var: var})
-            changes["value"] = value if renamed is value else self.emitter.normalize(renamed)
-        is_same = all(getattr(binding, name) is part for name, part in changes.items())
-        self.emitter.add_binding(binding if is_same else binding.replace(**changes))
+        var = self.variable(old, ty)
+        if type(value) is Function and var is not old:  # It may call itself.
+            renamed = substitute(value, {old: var})
+            value = value if renamed is value else self.emitter.normalize(renamed)
+        if type(binding) is MatchCast:
+            if not (var is old and value is binding.value and after is binding.ty):
+                binding = MatchCast(var, value, after, binding.span)
+        elif not (var is old and value is binding.value):
+            binding = VarBinding.make(var, value, binding.span)
+        self.emitter.add_binding(binding)
 
     def variable(self, var: Var, ty: Type) -> Var:
         """The variable that is defined in place of `var`, now that its type is `ty`."""
         if ty is var.ty or ty == var.ty:
             return var
-        retyped = var.replace(ty=ty)
+        retyped = copied(var, ty=ty)
         self.replace(var, retyped)
         return retyped
 
@@ -105,7 +114,9 @@ class Rewriter:
     def replace(self, var: Var, operand: Expr) -> None:
         """Use `operand`, as it is, wherever the input uses `var` from here on."""
         self.replacements[var] = operand
-        self._reaches_types |= isinstance(var.ty, PrimType | ShapeType)
+        if isinstance(var.ty, (PrimType, ShapeType)):
+            self._reaches_types = True
+            self._updates.clear()
 
     def resolved(self, operand: Expr) -> Expr:
         """What an up-to-date operand was bound to, through any number of aliases."""
@@ -121,21 +132,31 @@ class Rewriter:
         if isinstance(part, Var):
             return self.replacements.get(part, part)
         if type(part) is GlobalVar:
-            is_stale = part in self.module and self.module[part].ty != part.ty
+            found = self.module.definitions.get(part.name_hint)
+            is_stale = found is not None and found.ty is not part.ty and found.ty != part.ty
             return self.module.get_global_var(part.name_hint) if is_stale else part
         if type(part) is Tuple:
             fields = self._all_updated(part.fields)
             return part if fields is part.fields else Tuple(fields)
-        if not self._reaches_types or getattr(part, "is_closed", False):
+        if not self._reaches_types:
             return part
-        changed = substitute(part, self.replacements)
-        if changed is part:
+        if type(part) is Attrs and not nodes_in(part.values()):
             return part
-        return rewrite(substitute(part, self.replacements, True), _simplified, _is_open_type)
+        if isinstance(part, Node) and part.is_closed:
+            return part
+        if id(part) not in self._updates:
+            changed = part
+            if any(map(self.replacements.__contains__, variables(part))):
+                folded = substitute(part, self.replacements, True)
+                changed = rewrite(folded, _simplified, _is_open_type)
+            self._updates[id(part)] = part, changed
+        return self._updates[id(part)][1]
 
-    def _all_updated(self, parts: Sequence[Any]) -> Sequence[Any]:
-        updated = [self.updated(part) for part in parts]
-        return parts if all(a is b for a, b in zip(updated, parts)) else updated
+    def _all_updated(self, parts: tuple[Any, ...]) -> tuple[Any, ...]:
+        for at, part in enumerate(parts):
+            if (changed := self.updated(part)) is not part:
+                return (*parts[:at], changed, *map(self.updated, parts[at + 1 :]))
+        return parts
 
     # The walk
 
@@ -172,17 +193,13 @@ class Rewriter:
         rebuilt = self.emitter.end_body(self.sequence(branch))
         while len(self.replacements) > known:  # The other branch may name the same dimensions.
             self.replacements.popitem()
+        self._updates.clear()
         return rebuilt
 
     def value(self, value: Expr) -> Expr:
         """The right-hand side of a binding, brought up to date."""
         if type(value) is Call:
-            old = (value.op, value.attrs, *value.args, *value.ty_args)
-            op, attrs, *rest = new = self._all_updated(old)
-            if new is old:
-                return value
-            count = len(value.args)
-            return self.emitter.normalize(Call(op, (*rest[:count],), attrs, (*rest[count:],)))
+            return self._call(value)
         if type(value) is TupleGetItem:
             whole = self.updated(value.tuple_value)
             return value if whole is value.tuple_value else TupleGetItem(whole, value.index)
@@ -190,6 +207,29 @@ class Rewriter:
             branches = self.branch(value.true_branch), self.branch(value.false_branch)
             return self.emitter.conditional(self.updated(value.cond), *branches)
         return self.function(value) if type(value) is Function else self.updated(value)
+
+    def _call(self, call: Call) -> Expr:
+        op = call.op if type(call.op) is Op else self.updated(call.op)
+        attrs, ty_args = call.attrs, call.ty_args
+        if attrs and self._reaches_types:
+            attrs = self.updated(attrs)
+        args = self._all_updated(call.args)
+        if ty_args and self._reaches_types:
+            ty_args = self._all_updated(ty_args)
+        if op is call.op and attrs is call.attrs and ty_args is call.ty_args:
+            if args is call.args:
+                return call
+            if call.ty is not None and all(map(_is_alike, call.args, args)):
+                return Call.make(op, args, attrs, ty_args, call.ty)
+        return self.emitter.normalize(Call.make(op, args, attrs, ty_args, None))
+
+
+def _is_alike(old: Expr, new: Expr) -> bool:
+    """Whether no type rule can tell two operands apart."""
+    if type(old) is Tuple and type(new) is Tuple:
+        return all(map(_is_alike, old.fields, new.fields))
+    are_variables = isinstance(old, Var) and isinstance(new, Var)
+    return old is new or (are_variables and type(old.ty) is TensorType and old.ty == new.ty)
 
 
 def _gives_way(stated: Type, found: Type, was_stated: Type, was_found: Type) -> bool:

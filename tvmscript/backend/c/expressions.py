@@ -22,9 +22,16 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import children, outside_variables, post_order, walk
 from tvmscript.runtime import numerics
-from tvmscript.te.arrays import CHECKED, IN_RANGE
 from tvmscript.tir.calls import PACKED_CALLS, string_operand
-from tvmscript.tir.failures import Choice, can_fail, chained_operands, is_eager, is_safe_select
+from tvmscript.tir.failures import (
+    CHECKED,
+    IN_RANGE,
+    Choice,
+    can_fail,
+    chained_operands,
+    is_eager,
+    is_safe_select,
+)
 from tvmscript.tir.lanes import lane_of
 from tvmscript.tir.unblock import reads_memory
 

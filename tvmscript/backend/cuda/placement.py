@@ -29,9 +29,9 @@ from tvmscript.ir.node import Node
 from tvmscript.ir.tir import ForKind, PrimFunc
 from tvmscript.ir.traversal import variables, walk
 from tvmscript.ir.types import as_dim
-from tvmscript.te.arrays import CHECKED, IN_RANGE
 from tvmscript.tir.calls import EXTERN_CALLS, PACKED_CALLS, string_operand
 from tvmscript.tir.dependence import Dependences, has_jumps, memory_owners
+from tvmscript.tir.failures import CHECKED, IN_RANGE
 from tvmscript.tir.unblock import is_statement, perfect_nest, reads_memory
 
 _THREADS = 128
