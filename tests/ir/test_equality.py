@@ -1,6 +1,7 @@
 """Structural equality and hashing, which derive from the declarations of the nodes."""
 
 import importlib
+import itertools
 import math
 import pkgutil
 import sys
@@ -8,8 +9,9 @@ import sys
 import pytest
 
 from tvmscript import ir
-from tvmscript.ir import first_mismatch, structural_equal, structural_hash
+from tvmscript.ir import first_mismatch, late, structural_equal, structural_hash
 from tvmscript.ir.node import Node, Role, settle
+from tvmscript.ir.types import ShapeType, TensorType
 from tvmscript.script import from_source
 
 
@@ -137,3 +139,42 @@ def test_the_first_difference_is_named_and_underlined(old, new, path, underlined
     assert f"{path}: " in headline
     assert line[carets.index("^") : len(carets)] == underlined
     assert old != "return d" or "return" in line
+
+
+@pytest.mark.parametrize("depth", [1, 4, 7])
+def test_sharing_changes_neither_hash_nor_equality(depth):
+    n = ir.Var("n", "int64")
+
+    def tree(levels):
+        return n if levels == 0 else tree(levels - 1) * tree(levels - 1)
+
+    shared = n
+    for _ in range(depth):
+        shared = shared * shared
+    left, right = ([ShapeType([e]), e, e] for e in (shared, tree(depth)))
+    assert structural_equal(left, right)
+    for maps in (False, True):
+        assert structural_hash(left, maps) == structural_hash(right, maps)
+    assert structural_hash(shared * n, True) != structural_hash(n * shared, True)
+
+
+def test_dimensions_compare_as_a_walk_would_compare_them(monkeypatch):
+    n, m = ir.Var("n", "int64"), ir.Var("n", "int64")
+    plain = [(), (4,), (5,), (n,), (m,), (n, 4), (4, n)]
+    shapes = [None, *plain, (n + 1, 4), (n + 1, 5), (m + 1, 4)]
+    for a, b in itertools.product(shapes, repeat=2):
+        for dtype in ("float32", None):
+            left, right = TensorType(a), TensorType(b, dtype)
+            assert (left == right) == structural_equal(left, right)
+    monkeypatch.setattr(late, "structural_equal", None)
+    assert [TensorType((n, 4)) == TensorType(shape) for shape in plain].count(True) == 1
+
+
+def test_a_node_is_frozen_however_it_was_made():
+    function = from_source(TEXT)["main"]
+    marked = function.with_attr("mark", [1])
+    assert marked.ty is function.ty and marked.attrs["mark"] == (1,)
+    for made, kind in (marked, ir.Function), (ir.Var("x"), ir.Var):
+        assert type(made) is kind
+        with pytest.raises(AttributeError, match="immutable"):
+            made.ty = None

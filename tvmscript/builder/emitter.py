@@ -83,6 +83,9 @@ class Emitter:
         self._successors: dict[Var, Var] = {}  # See `replace_variables`.
         # Networks repeat their layers, so most calls have the types of one that was seen before.
         self._alike: dict[Hashable, Call] = {}
+        # Static types are interned. These are the symbolic ones that were inferred, so that calls
+        # on equal types are seen to be alike.
+        self._symbolic: dict[Hashable, TensorType] = {}
         # An inferred type and an equal annotation, by the former's `id`.
         self._agreeing: dict[int, tuple[Type | None, Type]] = {}
 
@@ -432,7 +435,7 @@ class Emitter:
         call = written if is_same else Call.make(op, args, attrs, written.ty_args, None)
         key = inference.signature(call)
         alike = self._alike.get(key)
-        ty = self._infer(call, written) if alike is None else alike.ty
+        ty = self._shared(self._infer(call, written)) if alike is None else alike.ty
         if call.ty is None:
             _settle_type(call, ty)
         elif call.ty is not ty:
@@ -440,6 +443,11 @@ class Emitter:
         if alike is None and key:
             self._alike[key] = call
         return call
+
+    def _shared(self, ty: Type) -> Type:
+        if ty.is_closed or type(ty) is not TensorType or type(ty.shape) is not ShapeExpr:
+            return ty
+        return self._symbolic.setdefault((ty.dtype, id(ty.vdevice), *map(id, ty.shape.values)), ty)
 
     def _infer(self, call: Call, written: Call) -> Type:
         outer_sizes = is_size.set(self.scopes.sizes.__contains__)
