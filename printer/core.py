@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from tvmscript.ir.dtype import INT32, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import Node
+from tvmscript.ir.relax import DataflowVar
 from tvmscript.metadata.writing import MetadataWriter
 from tvmscript.printer import literals
 from tvmscript.printer.literals import Parenthesized, Verbatim
@@ -70,7 +71,11 @@ class Printer:
         self.scalars: set[Var] = set()
         self.is_translated = self.omits_value_checks = False
         self.refusal: IRError | None = None  # What a strict dialect would have raised.
-        self.closed_texts: dict[int, str] = {}  # A cache of static tensor types, by their ids.
+        # By `id`, nodes that are printed often and hold no variable, with their texts.
+        self.closed_texts: dict[int, tuple[object, str]] = {}
+        # These two spare a call of `text`. A printer that must see each call has neither.
+        self.named: Mapping[Hashable, str] = self.names.of
+        self.reuses_open_texts = True
         # Names a variable that is used before anything has defined it.
         self.undefined: Callable[[Var], str] = self.define
 
@@ -145,6 +150,6 @@ def _mapping(p: Printer, mapping: dict[str | int, object]) -> str:
     return f"{{{', '.join(f'{p.text(key)}: {p.text(mapping[key])}' for key in keys)}}}"
 
 
-@prints(Var, Buffer)
+@prints(Var, DataflowVar, Buffer)
 def _variable(p: Printer, var: Var) -> str:
     return p.names.of.get(var) or p.undefined(var)

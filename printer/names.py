@@ -44,18 +44,26 @@ class Names:
         self.of: dict[Hashable, str] = {}
         self._taken = set(reserved)
         self._suffixes: dict[str, int] = {}
-        self._defined: list[tuple[Hashable, str, str, int]] = []
+        self._defined: list[tuple[Hashable, str]] = []
+        self._numbered: dict[str, tuple[str, int]] = {}  # Each one's stem, and its suffix before.
+        # By `id`, nodes with their texts, which hold until a variable loses its name.
+        self.texts: dict[int, tuple[object, str]] = {}
 
     def define(self, var: Hashable, hint: str) -> str:
         """Name `var` until the current `scope` ends: `x`, or else `x_1`, `x_2`, ..."""
-        name = stem = identifier(hint)
-        earlier = suffix = self._suffixes.get(stem, 0)
-        while name in self._taken:
-            suffix += 1
-            name = f"{stem}_{suffix}"
-        self._suffixes[stem] = suffix
+        name = identifier(hint)
+        if name in self._taken:
+            stem, earlier = name, self._suffixes.get(name, 0)
+            suffix = earlier
+            while name in self._taken:
+                suffix += 1
+                name = f"{stem}_{suffix}"
+            self._suffixes[stem] = suffix
+            self._numbered[name] = stem, earlier
         self._taken.add(name)
-        self._defined.append((var, name, stem, earlier))
+        self._defined.append((var, name))
+        if var in self.of:
+            self.texts.clear()
         self.of[var] = name
         return name
 
@@ -70,7 +78,8 @@ class Names:
 
     def alias(self, var: Hashable, text: str) -> None:
         """Write `var` as `text`, which takes no name, until the current `scope` ends."""
-        self._defined.append((var, text, text, 0))
+        self._defined.append((var, text))
+        self.texts.clear()
         self.of[var] = text
 
     @contextmanager
@@ -86,6 +95,9 @@ class Names:
         """Free the names defined since `open` returned `mark`."""
         defined = self._defined
         while len(defined) > mark:
-            var, name, stem, self._suffixes[stem] = defined.pop()
+            var, name = defined.pop()
+            if name in self._numbered:
+                stem, self._suffixes[stem] = self._numbered.pop(name)
             self._taken.discard(name)
             self.of.pop(var, None)
+        self.texts.clear()

@@ -55,7 +55,7 @@ def operand(p: Printer, value: object) -> str:
     """`value` where Relax reads Python's literals: an int as int64, a string as itself."""
     if p.dialect.keeps_scalars_apart and is_wrapped(p, value):
         return f"R.prim_value({p.text(value)})"
-    return p.text(value)
+    return (p.named.get(value) if isinstance(value, Var) else None) or p.text(value)
 
 
 def flag(p: Printer, value: object) -> str:
@@ -149,13 +149,11 @@ def _call(p: Printer, call: Call) -> str:
             keywords = {"attrs_type_key": "ir.DictAttrs", **keywords}
     spelled = flag if declared and declared.name in _WITH_FLAGS else operand
     parts = [spelled(p, arg) for arg in args]
-    if isinstance(callee, Var | GlobalVar) and not p.dialect.keeps_scalars_apart:
+    if not declared and isinstance(callee, Var | GlobalVar) and not p.dialect.keeps_scalars_apart:
         # TVM reads a plain integer as int32 in the call of a function.
         parts = [typed_integer(a) if type(a) is IntImm else text for a, text in zip(args, parts)]
-    if declared:
-        parts += [f"{name}={attribute(p, value)}" for name, value in keywords.items()]
-    else:
-        parts += [_free_keyword(p, name, value) for name, value in keywords.items()]
+    for name, value in keywords.items():
+        parts.append(f"{name}={attribute(p, value)}" if declared else _free_keyword(p, name, value))
     return f"{p.text(callee)}({', '.join(parts)})"
 
 
@@ -170,6 +168,8 @@ def _free_keyword(p: Printer, name: str, value: object) -> str:
 
 def attribute(p: Printer, value: object) -> str:
     """The value of a keyword. Unlike an operand, it would not read a plain integer as a node."""
+    if value is None or type(value) is int:
+        return str(value)
     if type(value) is tuple and {int}.issuperset(map(type, value)):
         return str(list(value))
     is_operand = isinstance(value, Expr) and not is_wrapped(p, value)

@@ -155,7 +155,8 @@ def _match(p: Printer, binding: MatchCast) -> None:
 
 def _target(p: Printer, var: Var) -> str:
     p.define(var)
-    return p.text(var) if var.ty is None else f"{p.text(var)}: {p.text(var.ty)}"
+    name = p.named.get(var) or p.text(var)
+    return name if var.ty is None else f"{name}: {p.text(var.ty)}"
 
 
 @writes(VarBinding)
@@ -177,6 +178,8 @@ def _binding(p: Printer, binding: VarBinding) -> None:
 
 def _assigned(p: Printer, value: Expr, var: Var) -> str:
     """`value` after `var: type =`, where a plain number takes its dtype from the annotation."""
+    if type(value) is Call:
+        return p.text(value)
     if is_wrapped(p, value):
         return operand(p, value)
     if type(value) is IntImm:

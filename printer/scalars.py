@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
+from functools import lru_cache
 
 from tvmscript.ir import prim, scalars
-from tvmscript.ir.core import Expr, PointerType
+from tvmscript.ir.core import Expr, PointerType, Var
 from tvmscript.ir.dtype import BOOL, INT32, VOID, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import BinaryOp, FloatImm, IntImm
@@ -36,10 +38,9 @@ def _reads_back(operation: BinaryOp) -> bool:
         folds_left = type(operation) in (prim.Add, prim.Mul, prim.Div)
         return not (folds_left or (known is b and type(operation) is prim.Sub))
     try:
-        again = scalars.binary(type(operation), a, b)
+        return scalars.folded(type(operation), a, b) is None
     except IRError:
         return False
-    return isinstance(again, BinaryOp) and again.a is a and again.b is b
 
 
 def _infix(expr: Expr) -> int:
@@ -57,6 +58,8 @@ def precedence(expr: Expr) -> int:
 
 def _operand(p: Printer, expr: Expr, least: int) -> str:
     """`expr`, in parentheses unless it binds at least as tightly as `least`."""
+    if type(expr) is Var:
+        return p.named.get(expr) or p.text(expr)
     is_tight = precedence(expr) >= least or type(expr) in p.dialect.functions
     return p.text(expr) if is_tight else f"({p.text(expr)})"
 
@@ -64,8 +67,16 @@ def _operand(p: Printer, expr: Expr, least: int) -> str:
 def exact(p: Printer, expr: Expr) -> str:
     """`expr`, with the dtype of an integer literal stated, since a plain one reads as int32."""
     if type(expr) is IntImm and expr.ty.dtype is not INT32:
-        return typed_integer(expr)
+        return _typed_integer(expr.ty.dtype, expr.value)
     return p.text(expr)
+
+
+def all_exact(p: Printer, exprs: Iterable[Expr]) -> list[str]:
+    """`exact` of each. Most are variables, which are looked up at once."""
+    texts, named = [], p.named
+    for expr in exprs:
+        texts.append(named[expr] if type(expr) is Var and expr in named else exact(p, expr))
+    return texts
 
 
 @prints(BinaryOp)
@@ -94,7 +105,11 @@ for _family in (BinaryOp, prim.Comparison, prim.Logical):
 
 
 def typed_integer(literal: IntImm) -> str:
-    dtype, value = literal.ty.dtype, literal.value
+    return _typed_integer(literal.ty.dtype, literal.value)
+
+
+@lru_cache(maxsize=1 << 12)
+def _typed_integer(dtype: DataType, value: int) -> str:
     if value >= 1 << 63:  # TVM's `T.uint64` refuses it.
         return f'T.IntImm("{dtype}", {value})'
     return f"T.{dtype}({bool(value) if dtype is BOOL else value})"

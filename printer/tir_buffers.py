@@ -13,7 +13,7 @@ from tvmscript.printer import literals
 from tvmscript.printer.core import Printer, prints
 from tvmscript.printer.names import identifier
 from tvmscript.printer.releases.calls import WRITE_OLDER, has_handle_stride
-from tvmscript.printer.scalars import exact
+from tvmscript.printer.scalars import all_exact, exact
 
 Arguments: TypeAlias = dict[str, str | None]  # The text of each argument; None leaves one out.
 
@@ -23,7 +23,7 @@ def buffer_arguments(p: Printer, ty: BufferType, **given: str | None) -> str:
     texts: Arguments = {"shape": "", "dtype": None if ty.dtype is FLOAT32 else f'"{ty.dtype}"'}
     texts |= {"data": None, "strides": None, "elem_offset": None}
     if "shape" not in given:
-        texts["shape"] = literals.parenthesized([exact(p, size) for size in ty.shape])
+        texts["shape"] = literals.parenthesized(all_exact(p, ty.shape))
     if ty.strides and "strides" not in given:
         texts["strides"] = literals.parenthesized([exact(p, stride) for stride in ty.strides])
     if (ty.elem_offset is not None or ty.offset_factor != 1) and "elem_offset" not in given:

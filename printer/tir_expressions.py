@@ -15,7 +15,7 @@ from tvmscript.printer.core import Printer, prints
 from tvmscript.printer.definitions import attribute_map
 from tvmscript.printer.literals import Verbatim
 from tvmscript.printer.releases.calls import predicated, require_operator
-from tvmscript.printer.scalars import exact
+from tvmscript.printer.scalars import all_exact, exact
 from tvmscript.printer.tir_vendors import vendor_text
 from tvmscript.tir import functions
 from tvmscript.tir.intrinsics import INTRINSICS, RESULT_PARAMETERS
@@ -28,7 +28,7 @@ def is_constant(expr: Expr | None, value: int) -> bool:
 
 
 def listed(p: Printer, exprs: Iterable[Expr]) -> str:
-    return ", ".join([exact(p, expr) for expr in exprs])
+    return ", ".join(all_exact(p, exprs))
 
 
 # Buffers
@@ -36,7 +36,7 @@ def listed(p: Printer, exprs: Iterable[Expr]) -> str:
 
 def element(p: Printer, buffer: Buffer, indices: tuple[Expr, ...], last: str = "") -> str:
     """`buffer[indices]`, with the text `last` as one more index."""
-    name, parts = p.text(buffer), [exact(p, index) for index in indices]
+    name, parts = p.named.get(buffer) or p.text(buffer), all_exact(p, indices)
     text = ", ".join([*parts, last] if last else parts)
     return (
         name.removesuffix(SOURCE)
@@ -59,13 +59,14 @@ def stop_of(span: Range) -> Expr:
 def _span(p: Printer, span: Range) -> str:
     start, extent = span.min, span.extent
     if type(extent) is IntImm and extent.value == 1 and extent.ty is start.ty:
-        return exact(p, start)
+        return (p.named.get(start) if type(start) is Var else None) or exact(p, start)
     return f"{exact(p, start)}:{exact(p, stop_of(span))}"
 
 
 @prints(BufferRegion)
 def _region(p: Printer, box: BufferRegion) -> str:
-    return f"{p.text(box.buffer)}[{', '.join([_span(p, span) for span in box.region]) or '()'}]"
+    name = p.named.get(box.buffer) or p.text(box.buffer)
+    return f"{name}[{', '.join([_span(p, span) for span in box.region]) or '()'}]"
 
 
 @prints(Range)

@@ -157,4 +157,4 @@ class _Signature:
 def _is_symbolic(buffer: Buffer) -> bool:
     """Whether the type of `buffer` may mention variables."""
     ty = buffer.ty
-    return bool(ty.strides) or ty.elem_offset is not None or not all(n.is_closed for n in ty.shape)
+    return bool(ty.strides) or ty.elem_offset is not None or not ty.is_closed

@@ -30,6 +30,7 @@ from tvmscript.printer.tir_expressions import (
     SOURCE,
     element,
     is_constant,
+    listed,
     stop_of,
 )
 from tvmscript.tir.access import reshaped
@@ -228,9 +229,11 @@ class Statements:
         else:
             nest, header = [loop], self._iterable(loop)
         mark = p.names.open()
-        self._loops.update({each.loop_var: each for each in nest})
-        names = ", ".join([p.define(each.loop_var) for each in nest])
-        self._nested(f"for {names} in {header}", nest[-1].body, mark)
+        names = []
+        for each in nest:
+            self._loops[var := each.loop_var] = each
+            names.append(p.names.define(var, var.name))
+        self._nested(f"for {', '.join(names)} in {header}", nest[-1].body, mark)
 
     def _iterable(self, loop: tir.For) -> str:
         p, step = self.p, loop.step
@@ -339,8 +342,8 @@ class Statements:
         if len(run) == 1:
             self._axis(*run[0])
         elif run:
-            loops = p.joined([value for _, value in run])
-            names = ", ".join([p.define(axis.var) for axis, _ in run])
+            loops = listed(p, [value for _, value in run if value is not None])
+            names = ", ".join([p.names.define(axis.var, axis.var.name) for axis, _ in run])
             letters = "".join([_LETTERS[axis.iter_type] for axis, _ in run])
             p.line(f'{names} = T.axis.remap("{letters}", [{loops}])')
         run.clear()
@@ -412,8 +415,9 @@ def _unrolling(loop: tir.For) -> str | None:
 
 def _is_scalar(stmt: tir.AllocBuffer) -> bool:
     ty = stmt.buffer.ty
-    plain = BufferType((1,), ty.dtype, storage_scope="local", layout="scalar")
-    return ty.layout == "scalar" and not stmt.annotations and ty == plain
+    if ty.layout != "scalar" or stmt.annotations:
+        return False
+    return ty == BufferType((1,), ty.dtype, storage_scope="local", layout="scalar")
 
 
 def _reshaped_source(stmt: tir.DeclBuffer) -> Buffer | None:
@@ -433,8 +437,10 @@ def _has_no_node(stmt: tir.AttrStmt) -> bool:
 
 
 def _names_own_buffer(block: tir.SBlock) -> bool:
+    if not (block.alloc_buffers or block.match_buffers):
+        return False
     own = {*block.alloc_buffers, *(match.buffer for match in block.match_buffers)}
-    return bool(own) and any(region.buffer in own for region in block.reads + block.writes)
+    return any(region.buffer in own for region in block.reads + block.writes)
 
 
 def _is_hint(stmt: tir.AttrStmt) -> bool:

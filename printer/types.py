@@ -31,8 +31,12 @@ def _symbolic(p: Printer, dim: Dim) -> str:
 
 @prints(TensorType)
 def _tensor(p: Printer, ty: TensorType) -> str:
-    if text := p.closed_texts.get(id(ty)):
-        return text
+    if ty.is_closed:
+        texts = p.closed_texts
+    else:  # A signature quotes some dimensions, by what came before.
+        texts = p.names.texts if p.reuses_open_texts and not p.in_signature else {}
+    if id(ty) in texts:
+        return texts[id(ty)][1]
     parts = []
     if ty.dims is not None:
         parts.append(literals.parenthesized(dimensions(p, ty.dims)))
@@ -45,8 +49,7 @@ def _tensor(p: Printer, ty: TensorType) -> str:
     if ty.vdevice is not None:
         parts.append(f"vdevice={p.text(ty.vdevice)}")
     text = f"R.Tensor({', '.join(parts)})" if parts else "R.Tensor"
-    if ty.is_closed:
-        p.closed_texts[id(ty)] = text
+    texts[id(ty)] = ty, text
     return text
 
 

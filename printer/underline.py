@@ -39,6 +39,7 @@ class _MarkingPrinter(Printer):
     def __init__(self, path: list[Node]) -> None:
         super().__init__()
         self._path, self._depth = path, 0
+        self.named, self.reuses_open_texts = {}, False
         self.first_line: int | None = None
 
     def _next_on_path(self, node: object) -> int | None:

@@ -176,13 +176,15 @@ def binary(kind: type[prim.BinaryOp], a: Scalar, b: Scalar) -> Expr:
     """`kind(a, b)` on promoted operands, folded where that changes no value."""
     if not (isinstance(a, Expr) and isinstance(b, Expr) and a.ty is b.ty):
         a, b = matched(a, b)
+    simpler = folded(kind, a, b)
+    return kind(a, b) if simpler is None else simpler
+
+
+def folded(kind: type[prim.BinaryOp], a: Expr, b: Expr) -> Expr | None:
+    """What `binary` gives for operands of one dtype, unless that is just `kind(a, b)`."""
     if type(a) is IntImm or type(b) is IntImm:
-        folded = _fold_integers(kind, a, b)
-    elif type(b) is FloatImm or type(a) is FloatImm:
-        folded = _fold_floats(kind, a, b)
-    else:
-        return kind(a, b)
-    return kind(a, b) if folded is None else folded
+        return _fold_integers(kind, a, b)
+    return _fold_floats(kind, a, b) if type(b) is FloatImm or type(a) is FloatImm else None
 
 
 def on_data(kind: type[prim.BinaryOp], a: Scalar, b: Scalar) -> Expr:
