@@ -21,8 +21,9 @@ _BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 
 
 def is_marked(tokens: list[Token]) -> bool:
-    """Whether these are the tokens of a definition that has one of our decorators."""
-    if tokens[0][1] != "@":
+    """Whether these are the tokens of a definition that has one of our decorators, and holds no
+    method in Python."""
+    if tokens[0][1] != "@" or any(token[1] == ("I", ("pyfunc",)) for token in tokens):
         return False
     for before, (kind, value, _) in pairwise(takewhile(_is_no_header, tokens)):
         if before[1] == "@" and isinstance(value, str | tuple):

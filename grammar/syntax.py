@@ -15,6 +15,7 @@ from tvmscript.ir.errors import ScriptError
 # The name that stands for what could not be read. No text can spell it.
 BROKEN = "<broken>"
 MARKS = ("ir_module", "function", "prim_func", "macro", "inline")  # The names of our decorators.
+PYTHON_MARKS = ("pyfunc", "rewriter", "meta_class", "jit")  # What stands below these is Python.
 DottedPath: TypeAlias = tuple[str, tuple[str, ...]]  # The first name, and the others.
 # A named tuple's field descriptors work on any tuple, and are faster than properties.
 _Positions = namedtuple("_Positions", "a b c d e f g")
@@ -351,7 +352,9 @@ def path_of(node: Syntax) -> list[str]:
 
 def is_mark(path: Sequence[str]) -> bool:
     """Whether a decorator with this path looks like one of ours. Only its value can tell."""
-    return bool(path) and (path[-1] in MARKS or (len(path) > 1 and path[0] in ("I", "R", "T")))
+    if len(path) > 1 and path[0] in ("I", "R", "T"):
+        return path[-1] not in PYTHON_MARKS
+    return bool(path) and path[-1] in MARKS
 
 
 def parts_of(node: Syntax) -> Iterator[Syntax]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from tvmscript.cli.console import FINDINGS, FINE, UNUSABLE, counted, progress, s
 from tvmscript.cli.sources import source_files
 from tvmscript.dumps.models import is_model
 from tvmscript.ir.errors import Diagnostic, ScriptError, Span, harmless
+from tvmscript.metadata.releases import WRITTEN
 from tvmscript.runtime.resources import usable_cores
 
 _FILES_FOR_A_PROCESS = 40  # For fewer, starting one costs more than it saves.
@@ -32,16 +33,26 @@ class _Outcome(NamedTuple):
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @console.name_option
 @console.dialect_option
+@click.option(
+    "--for", "release", type=click.Choice([f"0.{minor}" for minor in WRITTEN]),
+    help="Also report what this release of TVM would refuse.",
+)  # fmt: skip
 @console.json_option
 @click.option("--github", is_flag=True, help="Write annotations for GitHub Actions.")
 def check(
-    paths: tuple[str, ...], name: str | None, dialect: str | None, as_json: bool, github: bool
+    paths: tuple[str, ...],
+    name: str | None,
+    dialect: str | None,
+    release: str | None,
+    as_json: bool,
+    github: bool,
 ) -> None:
     """Report every error in files and folders, with its place, its cause and a hint."""
     if as_json and github:
         raise click.UsageError("give only one of --json and --github")
     files, worst, totals = source_files(paths), FINE, Counter[str]()
-    for file, outcome in zip(files, _outcomes(files, name, dialect)):
+    examine = partial(_examined, name=name, dialect=dialect, release=release)
+    for file, outcome in zip(files, _outcomes(files, examine)):
         if outcome.failure is not None:
             worst = console.report(outcome.failure, f"{file}: " * (len(files) > 1))
             totals["error"] += 1
@@ -61,8 +72,7 @@ def check(
     sys.exit(worst)
 
 
-def _outcomes(files: list[str], name: str | None, dialect: str | None) -> Iterator[_Outcome]:
-    examine = partial(_examined, name=name, dialect=dialect)
+def _outcomes(files: list[str], examine: Callable[[str], _Outcome]) -> Iterator[_Outcome]:
     processes = min(len(files) // _FILES_FOR_A_PROCESS, usable_cores())
     if processes < 2 or console.STANDARD_STREAM in files:
         for file in files:
@@ -79,12 +89,12 @@ def _outcomes(files: list[str], name: str | None, dialect: str | None) -> Iterat
         pool.shutdown(cancel_futures=True)
 
 
-def _examined(file: str, name: str | None, dialect: str | None) -> _Outcome:
+def _examined(file: str, name: str | None, dialect: str | None, release: str | None) -> _Outcome:
     try:
         if is_model(file):
             console.read_definition(file, name, dialect)
             return _Outcome([], 1)
-        report = tools.examine(console.open_document(file, dialect), name)
+        report = tools.examine(console.open_document(file, dialect), name, release)
     except ScriptError as error:  # It is not text.
         return _Outcome(error.diagnostics)
     except Exception as error:

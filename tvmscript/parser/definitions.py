@@ -81,6 +81,8 @@ def mark_of(names: Scope, node: syntax.Definition) -> Decorator | None:
     """Our decorator that is applied first to `node`, without its options. None if `node` is other
     Python. A misspelled member of `I`, `R` or `T` counts, so that reading it finds the mistake."""
     root, *rest = syntax.path_of(node.decorators[-1]) or [""] if node.decorators else [""]
+    if rest and rest[-1] in syntax.PYTHON_MARKS:
+        return None
     found = names[root]
     for part in rest:
         try:

@@ -74,6 +74,9 @@ class Reading:
         self.recovery: Recovery | None = None  # With one, reading goes on after an error.
         # With this, a dump that was printed without its constants is read all the same.
         self.omitted: OmittedMetadata | None = None
+        # With this, the value of each expression is kept by its offsets. That of the first name
+        # of `a.b` is kept as if it were empty.
+        self.values: dict[tuple[int, int], object] | None = None
         self.closures: WeakSet[Closure] = WeakSet()
         self._statements: list[Statement] = []
 
@@ -162,6 +165,16 @@ class Evaluator:
         # The Relax calls of the current statement, so that a type error can point at one.
         self.calls: list[tuple[Call, Syntax, object]] = []
         self._names_read: dict[str, object] | None = None
+        if reading.values is not None:  # So that plain reading pays nothing for it.
+            vars(self)["evaluate"] = partial(self._keeping, reading.values)
+
+    def _keeping(self, values: dict[tuple[int, int], object], node: Expression) -> object:
+        if type(node) is syntax.Dotted:
+            values[node.start, node.start] = self.scope[node.path[0]]
+        elif type(node) is syntax.Subscript and type(node.value) is syntax.Name:
+            values[node.value.start, node.value.end] = self.scope[node.value.name]
+        value = values[node.start, node.end] = type(self).evaluate(self, node)
+        return value
 
     def evaluate(self, node: Expression) -> object:
         try:
@@ -439,7 +452,7 @@ class Evaluator:
         if type(value) is not Buffer:
             limits.check_size(item)
         elif self.reading.recovery and type(item) is BufferLoad:
-            self.reading.recovery.accesses[id(item.indices)] = item, self.span(node)
+            self.reading.recovery.note_access(item, self.span(node))
         return item
 
     def _omitted(self, entries: OmittedEntries, node: syntax.Subscript) -> Expr:

@@ -59,7 +59,7 @@ class Namespace(ModuleType):
     def _nested(self, name: str) -> object:
         full_name = f"{self.__name__}.{name}"
         if name in self._refusals:
-            raise UnknownNameError("unsupported", f"{full_name} {self._refusals[name]}")
+            raise UnknownNameError("left-out", f"{full_name} {self._refusals[name]}")
         names = (*self._members, *self._shared)
         if any(known.startswith(f"{name}.") for known in names):
             return _Nested(self, name)

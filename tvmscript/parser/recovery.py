@@ -17,11 +17,10 @@ from tvmscript.grammar import syntax
 from tvmscript.grammar.repair import RepairingReader
 from tvmscript.grammar.syntax import BROKEN, Statement, Syntax
 from tvmscript.ir.buffer import BufferLoad
-from tvmscript.ir.core import BaseFunc, Expr, Var
+from tvmscript.ir.core import BaseFunc, Var
 from tvmscript.ir.errors import Diagnostic, ScriptError, Span
-from tvmscript.ir.prim import IntImm
 from tvmscript.ir.relax import VarBinding
-from tvmscript.ir.tir import PrimFunc
+from tvmscript.ir.tir import BufferStore, PrimFunc
 from tvmscript.ir.types import TensorType
 from tvmscript.parser import limits
 from tvmscript.parser.definitions import ModuleParser
@@ -29,9 +28,10 @@ from tvmscript.parser.evaluator import UNREADABLE_LINE, Evaluator
 from tvmscript.parser.functions import FunctionParser
 from tvmscript.parser.relax import RelaxParser
 from tvmscript.parser.scope import Scope
+from tvmscript.parser.skipping import free_names, note_on_skipped, read_first
 from tvmscript.parser.stand_ins import StandIns, stand_ins
 from tvmscript.parser.tir import TirParser
-from tvmscript.tir.out_of_range import OutOfRange, out_of_range
+from tvmscript.tir.out_of_range import out_of_range
 
 MAX_ERRORS = 100
 _Made = TypeVar("_Made")
@@ -39,6 +39,7 @@ _MAX_REPORTS = 10_000  # A loop that is unrolled makes the same ones again and a
 _NAME = re.compile(r"\b[RT](?:\.\w+)+|\w+=(?!=)|(\w+)")  # Not an operator's, nor a keyword.
 # Mistakes of spelling, which are mistakes whatever the operands are.
 _CERTAIN = ("undefined-name", "unknown-name", "unknown-argument", "limit")
+_SKIPPED = ("needs-python", "left-out")  # TVM reads these, so they are no mistakes.
 # One cause shows at every use of a name, and is reported at the first.
 _ONCE_IN_A_FUNCTION = ("undefined-name", "undefined-variable", "dataflow-escape")
 _ONCE_IN_A_TEXT = ("missing-metadata", "bad-weights")
@@ -71,8 +72,7 @@ class Recovery:
         self._reports = self._failures = self._statements = 0
         self._notes: list[Diagnostic] = []
         self._now = _Definition(0)
-        # Where each element of a buffer is written in the text, by the `id` of its indices.
-        self.accesses: dict[int, tuple[BufferLoad, Span]] = {}
+        self._accesses: dict[tuple[int, ...], list[tuple[BufferLoad, Span]]] = {}
         self._placeholders: dict[int, Var] = {}  # By `id`, since a name may mean what has no hash.
 
     @property
@@ -83,7 +83,7 @@ class Recovery:
         self, error: ScriptError, reader: Evaluator | None = None, is_in_doubt: bool = False
     ) -> None:
         for found in error.diagnostics:
-            if found.code == "needs-python":
+            if found.code in _SKIPPED:
                 self._now.skipped.setdefault(found.message, found)
             elif not self._is_consequence(found, reader, is_in_doubt):
                 self._found.setdefault((_extent(found, reader), found.message), found)
@@ -127,7 +127,7 @@ class Recovery:
             if self._failures == failures:
                 return made
             if first.skipped:
-                self._notes.append(_note_on_skipped(node, list(first.skipped.values())))
+                self._notes.append(note_on_skipped(node, list(first.skipped.values())))
                 self._read_with_stand_ins(outer, node, read)
         finally:
             self._now = before
@@ -197,11 +197,17 @@ class Recovery:
             self._now.failed_functions.add(node.name)
         return declared
 
+    def note_access(self, load: BufferLoad, span: Span) -> None:
+        self._accesses.setdefault(_element(load), []).append((load, span))
+
     def _check_indices(self, parser: FunctionParser, function: BaseFunc) -> None:
         faults = out_of_range(function) if isinstance(function, PrimFunc) else []
         for fault in faults:
-            _, span = self.accesses.get(id(fault.access.indices), (None, parser.span(parser.node)))
-            found = Diagnostic("out-of-range", _describe(fault), span)
+            # A store has only the indices of the element that was written as its target.
+            written = self._accesses.get(_element(fault.access), [])
+            exact = [span for load, span in written if load is fault.access]
+            span = [parser.span(parser.node), *(span for _, span in written), *exact][-1]
+            found = Diagnostic("out-of-range", str(fault), span)
             if parser.reading.is_dump:  # It shows what a compiler made, right or wrong.
                 parser.reading.doubts[span] = found._replace(severity="warning")
             else:
@@ -219,8 +225,8 @@ class Recovery:
         except ScriptError as error:
             self.report(error, reader, is_in_doubt or self._failures > failures)
             undo()
-            if is_in_doubt or error.diagnostics[0].code == "needs-python":
-                self._check_spelling(reader, *_read_first(statement))
+            if is_in_doubt or error.diagnostics[0].code in _SKIPPED:
+                self._check_spelling(reader, *read_first(statement))
             self._bind_placeholders(reader, statement, error)
             if statements == self._statements and isinstance(reader, FunctionParser):
                 self._now.is_in_doubt = True
@@ -236,19 +242,12 @@ class Recovery:
 
     def _check_spelling(self, reader: Evaluator, *parts: Syntax) -> None:
         """Look up every name of what failed, since its reading stopped at the first failure."""
-        if self._now.stand_ins:
-            return
-        nodes = list(reader.reading.reader.walk(*parts))
-        local = {node.name for node in nodes if type(node) is syntax.LambdaParameter}
-        local.update(*(syntax.bound_names(n.target) for n in nodes if type(n) is syntax.ForClause))
-        for node in nodes:
-            if isinstance(node, syntax.Name | syntax.Dotted):
-                root = syntax.path_of(node)[0]
-                if root not in local and id(reader.scope[root]) not in self._placeholders:
-                    try:
-                        reader.evaluate(node)
-                    except ScriptError as error:
-                        self.report(error, reader, is_in_doubt=True)
+        for node in () if self._now.stand_ins else free_names(reader.reading.reader, parts):
+            if id(reader.scope[syntax.path_of(node)[0]]) not in self._placeholders:
+                try:
+                    reader.evaluate(node)
+                except ScriptError as error:
+                    self.report(error, reader, is_in_doubt=True)
 
     def _mentions_failure(self, reader: Evaluator, statement: Statement) -> bool:
         if not self._failures and not self._reader.mistakes:
@@ -296,28 +295,8 @@ class Recovery:
             reader.emitter.scopes.visible.add(var)
 
 
-def _note_on_skipped(node: syntax.Definition, causes: list[Diagnostic]) -> Diagnostic:
-    causes.sort(key=lambda cause: cause.span.start)
-    codes = (cause.span.source.text[cause.span.start : cause.span.end] for cause in causes)
-    names = dict.fromkeys(re.split(r"[\s(]", code)[0][:40] for code in codes)
-    message = f"in {node.name}, what depends on {', '.join(names)} is checked only in part"
-    notes = tuple((cause.message, cause.span) for cause in causes)
-    place = next((c.span for c in causes if node.start <= c.span.start < node.end), None)
-    place = place or Span(causes[0].span.source, node.start, node.end)
-    return Diagnostic("needs-python", message, place, causes[0].hint, notes, "note")
-
-
-def _describe(fault: OutOfRange) -> str:
-    buffer = fault.access.buffer
-    rounds = ", ".join(f"{var.name} = {_short(value)}" for var, value in fault.iteration.items())
-    return (
-        f"the index {_short(fault.reached)} is out of range for axis {fault.axis} of {buffer.name},"
-        f" of size {_short(buffer.shape[fault.axis])}{f', when {rounds}' if rounds else ''}"
-    )
-
-
-def _short(value: Expr) -> str:
-    return str(value.value) if type(value) is IntImm else repr(value)
+def _element(access: BufferLoad | BufferStore) -> tuple[int, ...]:
+    return id(access.buffer), *map(id, access.indices)
 
 
 def _faulty_parameters(parser: FunctionParser, error: ScriptError) -> list[syntax.Parameter]:
@@ -333,18 +312,6 @@ def _faulty_parameters(parser: FunctionParser, error: ScriptError) -> list[synta
             if again.diagnostics[0] == error.diagnostics[0]:
                 return [each]
     return []
-
-
-def _read_first(statement: Statement) -> Iterator[Syntax]:
-    """The expressions of a statement, less its blocks and the names that it binds."""
-    if type(statement) is syntax.With:
-        yield from (context.value for context in statement.contexts)
-    elif not isinstance(statement, syntax.Definition):
-        target = getattr(statement, "target", None)
-        for part in syntax.parts_of(statement):
-            is_bound = part is target and type(part) is not syntax.Subscript
-            if isinstance(part, syntax.Expression) and not is_bound:
-                yield part
 
 
 def _extent(found: Diagnostic, reader: Evaluator | None) -> Span | int | None:

@@ -32,6 +32,18 @@ class OutOfRange(NamedTuple):
     reached: Expr
     iteration: dict[Var, Expr]
 
+    def __str__(self) -> str:
+        buffer = self.access.buffer
+        rounds = ", ".join(f"{var.name} = {_short(at)}" for var, at in self.iteration.items())
+        return (
+            f"the index {_short(self.reached)} is out of range for axis {self.axis} "
+            f"of {buffer.name}, of size {_short(buffer.shape[self.axis])}"
+        ) + f", when {rounds}" * bool(rounds)
+
+
+def _short(value: Expr) -> str:
+    return str(value.value) if type(value) is IntImm else repr(value)
+
 
 class _Loop(NamedTuple):
     var: Var

@@ -15,6 +15,7 @@ from tvmscript.grammar.tokens import CODE
 from tvmscript.ir.errors import Diagnostic, ScriptError, Span
 from tvmscript.ir.traversal import collector_paused
 from tvmscript.metadata.omitted import OmittedMetadata
+from tvmscript.metadata.releases import WRITTEN, release_named
 from tvmscript.parser import hints, limits
 from tvmscript.parser.evaluator import Reading
 from tvmscript.parser.recovery import GiveUp, Recovery
@@ -42,17 +43,21 @@ class Report(NamedTuple):
     definitions: list[Found]
 
 
-def check(document: Document, name: str | None = None) -> list[Diagnostic]:
-    """The errors, warnings and notes of every definition, or of the one called `name`, in order."""
-    return examine(document, name).diagnostics
+def check(
+    document: Document, name: str | None = None, release: str | None = None
+) -> list[Diagnostic]:
+    """The errors, warnings and notes of every definition, or of the one called `name`, in order.
+    With a `release` of TVM, whatever that one would refuse is an error too."""
+    return examine(document, name, release).diagnostics
 
 
-def examine(document: Document, name: str | None = None) -> Report:
+def examine(document: Document, name: str | None = None, release: str | None = None) -> Report:
     """What `check` finds, and the definitions at any depth that it read."""
     reader = RepairingReader(document.source)
     reading = Reading(reader)
     reading.omitted = OmittedMetadata(document.origin)
     recovery = reading.recovery = Recovery(reader)
+    reading.values = None if release is None else {}
     found: list[Diagnostic] = []
     definitions: list[Found] = []
     with collector_paused(), limits.metered(), suppress(GiveUp), recovery.reporting():
@@ -73,6 +78,11 @@ def examine(document: Document, name: str | None = None) -> Report:
             with recovery.reporting():
                 definitions[-1] = definitions[-1]._replace(value=value.get())
     found += [*recovery.diagnostics, *reading.doubts.values()]
+    if release is not None:
+        from tvmscript.tools.refusals import Refusals
+
+        refusals = Refusals(reader, reading.values or {}, release_named(release, WRITTEN))
+        found += [each for _, node, value in definitions for each in refusals.of(node, value)]
     found = sorted(dict.fromkeys(map(hints.with_paste_hint, found)), key=lambda d: d.span.start)
     return Report(found, definitions)
 
@@ -86,18 +96,20 @@ def _is_plain_python(document: Document) -> bool:
 def _unread_marks(file: DumpFile, read: list[syntax.Definition]) -> Iterator[Diagnostic]:
     """Why decorators that look like ours have not led to a definition."""
     reader, names, at = file.reading.reader, file.evaluator().scope, 0
-    gaps = []
+    text, gaps = reader.source.text, []
     for node in sorted(read, key=lambda node: node.start):
         gaps.append((at, node.start))
         at = max(at, node.end)
-    for start, end in (*gaps, (at, len(reader.source.text))):
-        for mark in _MARK.finditer(reader.source.text, start, end):
+    for start, end in (*gaps, (at, len(text))):
+        for mark in _MARK.finditer(text, start, end):
             if reader.place_of(mark.start()) != CODE:
                 continue
             root, span = mark[1], Span(reader.source, *mark.span())
             is_ours = file.is_ours(root)
             if is_ours and (error := _syntax_error_at(file.statements, mark.start())):
                 yield from error.diagnostics
+            elif text[text.rfind("\n", 0, span.start) + 1 : span.start].strip():
+                yield Diagnostic("syntax", "a decorator must start its line", span)
             elif names[root] is UNDEFINED and not (mark[2] and read):
                 message = f"{root} is not one of TVMScript's names"
                 hint = "use I, R or T, or import it from tvmscript.script"

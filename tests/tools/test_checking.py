@@ -1,0 +1,218 @@
+"""What `check` finds in a project's files, beyond the errors of reading one definition."""
+
+from textwrap import indent
+
+import pytest
+
+from tvmscript import tools
+
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
+
+
+def findings(text, **options):
+    found = tools.check(tools.Document(text, "given.py"), **options)
+    return [(each.line, each.code) for each in found if each.severity != "note"]
+
+
+def notes(text):
+    return [each.message for each in tools.check(tools.Document(text)) if each.severity == "note"]
+
+
+def kernel(*body, params="A: T.Buffer((4, 4))", mark="@T.prim_func(s_tir=True)"):
+    return f"{mark}\ndef f({params}):\n" + indent("\n".join(body), "    ") + "\n"
+
+
+def graph(*body, params='x: R.Tensor((4, 4), "float32")'):
+    return kernel(*body, params=params, mark="@R.function")
+
+
+def inside(header, text):
+    return f"{header}\n{indent(text, '    ')}"
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        "def make():\n{}    raise Error",
+        "async def make(a, /, *, b):\n{}",
+        "class Kernels:\n{}",
+        "if os.environ.get('A'):\n{}else:\n    pass",
+        "try:\n{}finally:\n    pass",
+        "for k in {{1, 2}}:\n{}else:\n    pass",
+        "with a as b:\n{}",
+    ],
+)
+def test_a_definition_is_checked_wherever_it_stands(wrapper):
+    good, bad = (wrapper.format(indent(kernel(f"A[{at}] = 0"), "    ")) for at in ("0, 0", "0"))
+    assert findings(good) == [] and notes(good) == []
+    assert findings(bad) == [(4, "index-count")]
+
+
+def test_definitions_have_the_names_of_what_is_around_them():
+    text = inside("class A:", inside("def b(self):", kernel("A[0, 0] = 0"))) + kernel("A[0] = 0")
+    nested, top = tools.examine(tools.Document(text)).definitions
+    assert (nested.name, top.name, top.value) == ("A.b.f", "f", None)
+    assert nested.value.attrs["global_symbol"] == "f"
+    assert findings(text, name="A.b.f") == []
+
+
+def test_a_syntax_error_inside_other_python_is_reported():
+    assert findings(inside("def make():", kernel("A[0, 0] = = 1"))) == [(4, "syntax")]
+    assert findings(inside("def make():", "a = (\n" + kernel("pass")))[0][1] == "syntax"
+
+
+def test_the_python_above_our_decorator_does_not_hide_it():
+    assert findings("@staticmethod\n" + kernel("A[0] = 0")) == [(4, "index-count")]
+
+
+def test_a_method_in_python_is_passed_over():
+    method = "@I.pyfunc\ndef g(self):\n    try:\n        raise A\n    except A:\n        pass\n"
+    text = inside("@I.ir_module\nclass M:", method + kernel("A[0] = 0"))
+    assert findings(text) == [(11, "index-count")]
+
+
+def test_each_branch_may_be_for_another_release():
+    old = kernel('with T.block("b"):', "    A[0, 0] = 0", mark="@T.prim_func")
+    new = kernel('with T.sblock("b"):', "    A[0, 0] = 0")
+    assert findings(inside("if flag():", old) + inside("else:", new)) == []
+
+
+def factory(text):
+    return inside("def make(n, dtype, config, flag):", text)
+
+
+SIZED = 'A: T.Buffer((n, config.width), dtype), B: T.Buffer((4,), "int32")'
+
+
+@pytest.mark.parametrize(
+    ("body", "found"),
+    [
+        (["for i in range(n):", "    A[i, 0] = T.cast(n, dtype)"], []),
+        (["if flag:", "    v = 1", "else:", "    v = 2", "B[0] = v"], []),
+        (["if n > 4:", "    v = 1", "else:", "    v = 2", "B[0] = v"], []),
+        (["B[0] = n + T.epx(1)"], [(4, "unknown-name")]),
+        (["B[0] = n + missing"], [(4, "undefined-name")]),
+        (["B[0, 0] = 1"], [(4, "index-count")]),
+        (["for i in range(n):", "    A[i] = 0"], [(5, "index-count")]),
+        (["for i in range(n):", "    A[i + 1, 0] = 0"], [(5, "out-of-range")]),
+        (["for i in range(n):", "    B[i] = 0"], []),
+    ],
+)
+def test_a_factorys_kernel_is_checked_for_what_holds_whatever_its_arguments(body, found):
+    assert findings(factory(kernel(*body, params=SIZED))) == found
+
+
+def test_shapes_are_inferred_around_an_unknown_size():
+    params = 'x: R.Tensor((n, 4), "float32"), w: R.Tensor(({}, 3), "float32")'
+    for rows, found in (("4", []), ("n", []), ("5", [(4, "shape-mismatch")])):
+        assert (
+            findings(factory(graph("return R.matmul(x, w)", params=params.format(rows)))) == found
+        )
+
+
+def test_one_note_says_what_was_skipped():
+    text = "import numpy as np\n" + factory(kernel("B[0] = np.int32(n)", params=SIZED))
+    (note,) = notes(text)
+    assert note == "in f, what depends on n, config.width, dtype, np.int32 is checked only in part"
+
+
+def test_a_skipped_definition_makes_no_errors_where_it_is_used():
+    text = kernel("pass", params="A: T.Buffer(other.SHAPE)") + "@I.ir_module\nclass M:\n    g = f\n"
+    assert findings(f"import other\n{text}") == []
+
+
+@pytest.mark.parametrize(
+    ("body", "is_certain"),
+    [
+        (["A[4, 0] = 0"], True),
+        (["for i in range(4):", "    A[0, 0] = A[i - 1, 0]"], True),
+        (["for i, j in T.grid(2, 3):", "    A[i * 2 + j, 0] += 1"], True),
+        (["for i in range(5):", "    if i > 0:", "        A[i, 0] = 0"], True),
+        (["for i in range(4):", "    for j in range(i + 2):", "        A[i, j] = 0"], True),
+        (['i = T.launch_thread("threadIdx.x", 8)', "A[i, 0] = 0"], True),
+        (["for i in range(5):", "    if i < 4:", "        A[i, 0] = 0"], False),
+        (["for i in range(5):", "    A[0, 0] = T.if_then_else(i < 4, A[i, 0], 0)"], False),
+        (["for i in range(5):", "    if i < 4 and A[i, 0] > 0:", "        A[0, 0] = 0"], False),
+        (["for i in range(5):", "    if A[0, 0] > 0:", "        A[i, 0] = 0"], False),
+        (["for i in range(5):", "    if i == 4:", "        break", "    A[i, 0] = 0"], False),
+        (["for i in range(5):", " with T.sblock():", "  T.where(i < 4)", "  A[i, 0] = 0"], False),
+        (["for i in range(0, 5, 3):", "    A[i, 0] = 0"], False),
+        (["for i in range(4):", "    for j in range(i):", "        A[i - 1, j] = 0"], False),
+        (["for i in range(8):", "    A[i // 2, i % 4] = 0"], False),
+        (["for i in range(0):", "    A[9, 0] = 0"], False),
+        (["T.evaluate(T.address_of(A[4, 0]))"], False),
+    ],
+)  # fmt: skip
+def test_an_index_is_reported_if_it_is_out_of_range_for_certain(body, is_certain):
+    assert findings(kernel(*body)) == [(len(body) + 2, "out-of-range")] * is_certain
+
+
+def test_the_report_of_an_index_names_an_iteration_and_is_a_warning_in_a_dump():
+    body = ["for i, j in T.grid(4, 4):", '    with T.sblock("b"):']
+    body += ['        vi, vj = T.axis.remap("SS", [i, j])', "        A[vi, vj + 1] = 0"]
+    for header, severity in (("#", "error"), ("# from tvm.script import tirx as T", "warning")):
+        (found,) = tools.check(tools.Document(f"{header}\n{kernel(*body)}"))
+        assert (found.line, found.severity) == (7, severity)
+        assert found.message == "the index 4 is out of range for axis 1 of A, of size 4, when j = 3"
+
+
+def test_two_axes_of_one_name():
+    body = ["for i, j in T.grid(4, 4):", '    with T.sblock("b"):']
+    body += ['        v, v = T.axis.remap("SS", [i, j])', "        A[v, v] = 0"]
+    assert findings(kernel(*body)) == [(5, "bound-twice")]
+
+
+@pytest.mark.parametrize(
+    ("refused", "accepted"),
+    [
+        ("y = x @ x", "y = R.matmul(x, x)"),
+        ("y = x * 0.5", "y = R.multiply(x, 0.5) * x"),
+        ("y = x[0]", "y = R.split(x, 2)[0]"),
+        ("y = R.split(x, 2)[-1]", "y = R.split(x, 2)[[0, 1][-1]]"),
+        ("y, z = R.split(x, 2)", "y, z = x, x"),
+        ("y = R.zeros(x.shape, 'int8')", "y = R.zeros(x.ty.shape, 'int8')"),
+        ("k = 1; y = R.sum(x, axis=k)", "k = 1.0; y = R.add(x, k)"),
+        ("y = x; y += x", "y = x; y = y + x"),
+        ("y = R.zeros(2, 'int8')", "y = R.zeros((2,), 'int8')"),
+        ("y = R.arange(7, -2, -3)", "y = R.arange(7)"),
+    ],
+)
+def test_for_a_release_what_it_refuses_is_an_error(refused, accepted):
+    assert findings(graph(refused, "return y")) == []
+    assert [code for _, code in findings(graph(refused, "return y"), release="0.27")] == [
+        "not-in-release"
+    ]
+    assert findings(graph(accepted, "return y"), release="0.27") == []
+
+
+def test_for_a_release_names_and_kernels_count():
+    any_type = graph("return x", params="x: R.Any")
+    assert findings(any_type, release="0.26") == []
+    assert findings(any_type, release="0.25") == [(2, "not-in-release")]
+    assert findings(kernel("A[0, 0] = A[0, 0] ** 2"), release="0.27") == [(3, "not-in-release")]
+    blocks = kernel('with T.sblock("b"):', "    A[0, 0] = 0", mark="@T.prim_func")
+    assert findings(blocks, release="0.27") == [(1, "not-in-release")]
+
+
+DUMP = graph("y = R.exp(x)", "return y")
+
+
+@pytest.mark.parametrize(
+    ("pasted", "hint"),
+    [
+        (indent(DUMP, "E   "), "such as 'E   '"),
+        (indent(DUMP, "[12:00:01] INFO "), "before the code"),
+        (indent(DUMP, "> "), "before the code"),
+        (DUMP.replace("def", "[38;5;28mdef[39m"), "colour codes"),
+        (DUMP.replace("    return", "[12:00:01] done\n    return"), "a line of a log"),
+        (f"I get this (see below:\n```python\n{DUMP}```\n", "Markdown"),
+    ],
+)
+def test_a_pasted_dump_gets_a_hint(pasted, hint):
+    for name in "given.py", "given.txt":
+        found = tools.check(tools.Document(pasted, name))
+        assert any(hint in (each.hint or "") for each in found), found
+
+
+def test_a_dump_between_fences_is_read():
+    assert findings(f"Here it is:\n\n```python\n{DUMP}```\n") == []
