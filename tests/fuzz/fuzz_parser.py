@@ -1,17 +1,20 @@
-"""Fuzz the parser and the metadata reader with atheris (`pip install atheris`).
+"""Fuzz the parser, `check` and `upgrade` with atheris (`pip install atheris`).
 
     python tests/fuzz/fuzz_parser.py SEEDS FINDINGS -max_total_time=1800
 
 SEEDS is a folder of TVMScript files. A text must give IR that round-trips, or a ScriptError.
+`check` must agree with the parser, and `upgrade` must give Python that it then leaves alone.
 The run goes on past a failure, and FINDINGS gets the shortest text for each kind.
 Further arguments are libFuzzer's.
 """
 
+import ast
 import re
 import resource
 import signal
 import sys
 import traceback
+import warnings
 from pathlib import Path
 from random import Random
 
@@ -19,14 +22,17 @@ import atheris
 from mutations import mutated
 
 with atheris.instrument_imports(include=["tvmscript"], exclude=["tvmscript.grammar"]):
-    from tvmscript import ScriptError
+    from tvmscript import ScriptError, tools
     from tvmscript.ir import assert_structural_equal
     from tvmscript.parser import I, R, T, from_source
     from tvmscript.parser.files import opened
     from tvmscript.parser.python_errors import InternalCompilerError
+    from tvmscript.tools import checking, refusals, upgrading  # noqa: F401
 
 CPU_SECONDS = 20  # For one text, slowed by the instrumentation.
 MEMORY_BYTES = 4 << 30
+ONLY_CHECKED = {"out-of-range", "bound-twice", "not-in-release"}
+MARK = re.compile(r"(?m)^[^#\n]*@")
 
 
 class Overdue(BaseException):
@@ -60,22 +66,56 @@ def roundtrip(definition, text):
         through(dialect)
 
 
-def failure(text):
+def reading_failure(text):
     """A name for what goes wrong with `text` and its description, or None."""
     try:
         definition = from_source(text)
     except ScriptError as error:
-        str(error)
-        return None
-    except InternalCompilerError as error:
-        return f"bug-{origin(error.__cause__)}", "".join(traceback.format_exception(error))
+        return checking_failure(text, error.diagnostics[0])
     try:
         roundtrip(definition, text)
     except ValueError as error:
         gist = re.sub(r"<printed>:\S+|\[\d+\]|\d+", "", str(error).partition("\n")[0])
         words = re.findall(r"\w+", gist)
         return "roundtrip-" + "-".join(words[:3] + words[3:][-2:]), str(error)
+    return checking_failure(text, None)
+
+
+def checking_failure(text, refusal):
+    report = tools.examine(tools.Document(text), release="0.27" if len(text) % 3 == 0 else None)
+    shown = "\n".join(map(str, report.diagnostics))
+    codes = {each.code for each in report.diagnostics if each.severity == "error"} - ONLY_CHECKED
+    if refusal and refusal.code != "no-definition" and not report.diagnostics:
+        return f"check-misses-{refusal.code}", str(refusal)
+    if not refusal and codes and len(MARK.findall(text)) == 1:
+        return f"check-invents-{min(codes)}", shown
     return None
+
+
+def is_python(text):
+    try:
+        ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True
+
+
+def upgrading_failure(text):
+    source, target = [None, "0.19", "0.24", "0.25"][len(text) % 4], f"0.{25 + len(text) % 3}"
+    done = tools.upgrade(tools.Document(text, dialect=source), target)
+    if done.text == text:
+        return None
+    if is_python(text) and not is_python(done.text):
+        return "upgrade-breaks-python", done.text
+    again = tools.upgrade(tools.Document(done.text, dialect=source), target)
+    return None if again.text == done.text else ("upgrade-changes-again", again.text)
+
+
+def failure(text):
+    try:
+        return reading_failure(text) or upgrading_failure(text)
+    except InternalCompilerError as error:
+        return f"bug-{origin(error.__cause__)}", "".join(traceback.format_exception(error))
 
 
 def examine(data):
@@ -107,6 +147,7 @@ if __name__ == "__main__":
     seeds = [path.read_text() for path in sorted(Path(sys.argv[1]).iterdir())]
     names = {n.__name__: [f"{n.__name__}.{name}" for name in dir(n)] for n in (I, R, T)}
     findings = Path(sys.argv[2])
+    warnings.simplefilter("ignore")
     findings.mkdir(exist_ok=True)
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     signal.signal(signal.SIGVTALRM, overdue)

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import struct
+import textwrap
 
 TOKEN = re.compile(r'"[^"\n]*"|[A-Za-z_][\w.]*|\d[\w.]*|\s+|.', re.S)
 METADATA = re.compile(r'(?s)(?<=\(""").*?(?="""\))')
@@ -17,6 +18,17 @@ _ODD_WORDS = r"""
 ODD_VALUES = [*_ODD_WORDS.split(), "lambda: 0", "lambda i, j: (j, i)"]
 ODD_JSON = [0, 1, -1, 2**63, 0.5, "", "0", "int8", None, True, [], [0], {}, {"type": "None"}]
 WRAPPERS = ["[{}]", "({},)", "-{}", "*{}", "{}[0]", "{}()", "{}.shape", "{0} + {0}", "not {}"]
+# Python to put before or around definitions, and how they then use what it gives.
+SURROUNDINGS = [
+    ("def make(n, *, config):\n  ", "n"),
+    ("def make(config):\n  ", "config.n"),
+    ("class A:\n  def b(self):\n    n = GIVEN\n    if self:\n      ", "n"),
+    ("try:\n  n = GIVEN\nfinally:\n  ", None),
+    ("for n in GIVEN:\n  ", "n"),
+    ("import other\n", "other.f(1)"),
+    ("def f(k=1):\n a = []\n while k < 3:\n  k += 1\n  a.append(GIVEN)\n return a[0]\n", "f()"),
+    ("if 1 < 2:\n  n = GIVEN\nelse:\n  n = {1}\n", "n"),
+]  # fmt: skip
 
 
 def kind_of(token):
@@ -76,6 +88,19 @@ def move_lines(random, text, other, names):
     return "\n".join(lines)
 
 
+def put_in_python(random, text, other, names):
+    """Move the definitions into other Python, which may also give them one of their operands."""
+    start, end = random.choice(operands(text))
+    given = text[start:end] or "0"
+    before, use = random.choice(SURROUNDINGS)
+    head, mark, rest = f"{text[:start]}{use or given}{text[end:]}".partition("\n@")
+    code = mark[1:] + rest if mark else head
+    inside = before.rstrip(" ").endswith(":\n")
+    margin = before.rpartition("\n")[2] if inside else ""
+    code = textwrap.indent(code, margin)
+    return f"{head if mark else ''}\n{before.replace('GIVEN', given).rstrip(' ')}{code}"
+
+
 def change_metadata(random, text, other, names):
     block = METADATA.search(text)
     try:
@@ -106,8 +131,8 @@ def change_metadata(random, text, other, names):
 def mutated(random, text, other, names):
     """`text` with a few changes. `other` is a text to borrow from; `names` has the members of
     each namespace."""
-    changes = [swap_token, swap_operand, swap_operand, move_lines]
-    changes += [change_metadata] * 5 * ('"""{' in text)
+    changes = [swap_token, swap_operand, swap_operand, move_lines] * 2 + [put_in_python]
+    changes += [change_metadata] * 10 * ('"""{' in text)
     for _ in range(random.choice([1, 1, 1, 2, 3])):
         text = random.choice(changes)(random, text or other, other, names)
     return text

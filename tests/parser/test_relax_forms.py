@@ -140,7 +140,7 @@ MISTAKES = [
     ("if c: ;     return x ; else: ;     return x ; return x", "misplaced-return", "return x"),
     ("while c: ;     pass ; return x", "unsupported", "while c:"),
     ("assert WIDTH == 5 ; return x", "assertion", "assert WIDTH"),
-    ("return R.If(c)", "unsupported", "R.If"),
+    ("return R.If(c)", "left-out", "R.If"),
     ("return f(x)", "undefined-name", "f"),
 ]
 

@@ -185,8 +185,8 @@ def test_buffers_of_one_annotation_have_their_own_offsets():
         ("with T.sblock():\n    T.reads()\n    T.reads()", "stated-twice", 5),
         ('with T.sblock():\n    v = T.axis.remap("S", [n])', "bad-axis", 4),
         ('with T.sblock():\n    C = T.match_buffer(B[0:4], 4, "int8")', "dtype-mismatch", 4),
-        ("T.cta_id()", "unsupported", 3),
-        ("T.tile.copy(A, A)", "unsupported", 3),
+        ("T.cta_id()", "left-out", 3),
+        ("T.tile.copy(A, A)", "left-out", 3),
         ("T.sblok()", "unknown-name", 3),
     ],
 )

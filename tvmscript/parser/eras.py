@@ -52,9 +52,13 @@ def refuse_older_languages(reader: Reader, statements: list[Statement]) -> None:
                     raise ScriptError([Diagnostic("too-old", message, span, instead)])
 
 
-T._leave_out(f"belongs to {FLAT_MEMORY}; index a buffer instead", "load", "store")
-T._leave_out(f"belongs to {FIRST_TVMSCRIPT}; use T.axis.reduce", "reduce_axis")
-T._leave_out(f"belongs to {FIRST_TVMSCRIPT}; use T.axis", "scan_axis", "opaque_axis")
-T._leave_out(f"belongs to {FIRST_TVMSCRIPT}; use range or T.serial", "range")
-T._leave_out(f"belongs to {_TE_SCHEDULES}", "prefetch", "ProducerLoad")
-R._leave_out(f"belongs to {RELAX_OF_2022}; use R.match_cast", "match_shape")
+T._leave_out(
+    f"belongs to {FLAT_MEMORY}; index a buffer instead", "load", "store", code="unsupported"
+)
+T._leave_out(f"belongs to {FIRST_TVMSCRIPT}; use T.axis.reduce", "reduce_axis", code="unsupported")
+T._leave_out(
+    f"belongs to {FIRST_TVMSCRIPT}; use T.axis", "scan_axis", "opaque_axis", code="unsupported"
+)
+T._leave_out(f"belongs to {FIRST_TVMSCRIPT}; use range or T.serial", "range", code="unsupported")
+T._leave_out(f"belongs to {_TE_SCHEDULES}", "prefetch", "ProducerLoad", code="unsupported")
+R._leave_out(f"belongs to {RELAX_OF_2022}; use R.match_cast", "match_shape", code="unsupported")

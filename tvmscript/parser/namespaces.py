@@ -34,7 +34,7 @@ class Namespace(ModuleType):
         self._is_partial = is_partial
         self._members: dict[str, object] = {}
         self._shared = shared
-        self._refusals: dict[str, str] = {}
+        self._refusals: dict[str, tuple[str, str]] = {}
 
     def _define(self, *names: str) -> Callable[[F], F]:
         """A decorator that makes its subject a member, under each of `names`."""
@@ -47,9 +47,9 @@ class Namespace(ModuleType):
 
         return add
 
-    def _leave_out(self, reason: str, *names: str) -> None:
-        """Say why names that TVM has are missing here."""
-        self._refusals.update(dict.fromkeys(names, reason))
+    def _leave_out(self, reason: str, *names: str, code: str = "left-out") -> None:
+        """Say why names that TVM has, or had, are missing here."""
+        self._refusals.update(dict.fromkeys(names, (code, reason)))
 
     def _find(self, name: str) -> object:
         if name not in self._members:
@@ -59,7 +59,8 @@ class Namespace(ModuleType):
     def _nested(self, name: str) -> object:
         full_name = f"{self.__name__}.{name}"
         if name in self._refusals:
-            raise UnknownNameError("left-out", f"{full_name} {self._refusals[name]}")
+            code, reason = self._refusals[name]
+            raise UnknownNameError(code, f"{full_name} {reason}")
         names = (*self._members, *self._shared)
         if any(known.startswith(f"{name}.") for known in names):
             return _Nested(self, name)

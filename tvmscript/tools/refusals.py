@@ -88,7 +88,7 @@ class Refusals:
         return type(self._type(node)) is TensorType
 
     def _definition(self, node: syntax.Definition) -> Iterator[_Form]:
-        mark = (node.decorators or [node])[-1]
+        mark: Syntax = node.decorators[-1] if node.decorators else node
         decorator = self._value(mark)
         for option in getattr(mark, "arguments", None) or ():
             if type(option) is syntax.Keyword and option.name in _OUR_OPTIONS:
