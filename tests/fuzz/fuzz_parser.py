@@ -82,7 +82,8 @@ def reading_failure(text):
 
 
 def checking_failure(text, refusal):
-    report = tools.examine(tools.Document(text), release="0.27" if len(text) % 3 == 0 else None)
+    document = tools.Document(text)
+    report = tools.examine(document) if len(text) % 3 else tools.examine_for(document, "0.27")
     shown = "\n".join(map(str, report.diagnostics))
     codes = {each.code for each in report.diagnostics if each.severity == "error"} - ONLY_CHECKED
     if refusal and refusal.code != "no-definition" and not report.diagnostics:

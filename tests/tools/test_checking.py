@@ -10,7 +10,8 @@ pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 
 def findings(text, **options):
-    found = tools.check(tools.Document(text, "given.py"), **options)
+    examine = tools.examine_for if "release" in options else tools.examine
+    found = examine(tools.Document(text, "given.py"), **options).diagnostics
     return [(each.line, each.code) for each in found if each.severity != "note"]
 
 
@@ -192,6 +193,9 @@ def test_for_a_release_names_and_kernels_count():
     assert findings(kernel("A[0, 0] = A[0, 0] ** 2"), release="0.27") == [(3, "not-in-release")]
     blocks = kernel('with T.sblock("b"):', "    A[0, 0] = 0", mark="@T.prim_func")
     assert findings(blocks, release="0.27") == [(1, "not-in-release")]
+    old = blocks.replace("sblock", "block")
+    assert findings(old) == []
+    assert findings(old, release="0.27") == [(1, "not-in-release"), (3, "not-in-release")]
 
 
 DUMP = graph("y = R.exp(x)", "return y")

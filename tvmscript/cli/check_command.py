@@ -94,7 +94,9 @@ def _examined(file: str, name: str | None, dialect: str | None, release: str | N
         if is_model(file):
             console.read_definition(file, name, dialect)
             return _Outcome([], 1)
-        report = tools.examine(console.open_document(file, dialect), name, release)
+        document = console.open_document(file, dialect)
+        examine = partial(tools.examine_for, release=release) if release else tools.examine
+        report = examine(document, name=name)
     except ScriptError as error:  # It is not text.
         return _Outcome(error.diagnostics)
     except Exception as error:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tvmscript.tools.graphs import dot, graph
     from tvmscript.tools.module_info import info
     from tvmscript.tools.reducer import CommandTest, reduce
+    from tvmscript.tools.refusals import examine_for
     from tvmscript.tools.round_trips import roundtrip
     from tvmscript.tools.running import RunError, compile_library, profile, run, trace
     from tvmscript.tools.stages import lower
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from tvmscript.tools.value_statistics import summary
 
 __all__ = [
-    "CommandTest", "Document", "Entry", "RunError", "abridged", "array_format", "check", "examine",
+    "CommandTest", "Document", "Entry", "RunError", "abridged", "array_format", "check", "examine", "examine_for",
     "compile_library", "convert", "diff", "dot", "format_document", "graph", "info", "lower",
     "paired", "profile", "read_arrays", "reduce", "roundtrip", "run", "summary", "svg", "trace",
     "upgrade", "with_sizes", "write_arrays", "write_text",
@@ -44,6 +45,7 @@ __getattr__ = late_attributes(
         "tools.functions": "with_sizes",
         "tools.graphs": "dot graph",
         "tools.reducer": "CommandTest reduce",
+        "tools.refusals": "examine_for",
         "tools.round_trips": "roundtrip",
         "tools.running": "RunError compile_library profile run trace",
         "tools.stages": "lower",

@@ -15,7 +15,6 @@ from tvmscript.grammar.tokens import CODE
 from tvmscript.ir.errors import Diagnostic, ScriptError, Span
 from tvmscript.ir.traversal import collector_paused
 from tvmscript.metadata.omitted import OmittedMetadata
-from tvmscript.metadata.releases import WRITTEN, release_named
 from tvmscript.parser import hints, limits
 from tvmscript.parser.evaluator import Reading
 from tvmscript.parser.recovery import GiveUp, Recovery
@@ -43,21 +42,21 @@ class Report(NamedTuple):
     definitions: list[Found]
 
 
-def check(
-    document: Document, name: str | None = None, release: str | None = None
-) -> list[Diagnostic]:
-    """The errors, warnings and notes of every definition, or of the one called `name`, in order.
-    With a `release` of TVM, whatever that one would refuse is an error too."""
-    return examine(document, name, release).diagnostics
+def check(document: Document, name: str | None = None) -> list[Diagnostic]:
+    """The errors, warnings and notes of every definition, or of the one called `name`, in order."""
+    return examine(document, name).diagnostics
 
 
-def examine(document: Document, name: str | None = None, release: str | None = None) -> Report:
-    """What `check` finds, and the definitions at any depth that it read."""
+def examine(
+    document: Document, name: str | None = None, values: dict[tuple[int, int], object] | None = None
+) -> Report:
+    """What `check` finds, and the definitions at any depth that it read. `values` is filled
+    with the value of each expression, by its offsets."""
     reader = RepairingReader(document.source)
     reading = Reading(reader)
     reading.omitted = OmittedMetadata(document.origin)
     recovery = reading.recovery = Recovery(reader)
-    reading.values = None if release is None else {}
+    reading.values = values
     found: list[Diagnostic] = []
     definitions: list[Found] = []
     with collector_paused(), limits.metered(), suppress(GiveUp), recovery.reporting():
@@ -78,11 +77,6 @@ def examine(document: Document, name: str | None = None, release: str | None = N
             with recovery.reporting():
                 definitions[-1] = definitions[-1]._replace(value=value.get())
     found += [*recovery.diagnostics, *reading.doubts.values()]
-    if release is not None:
-        from tvmscript.tools.refusals import Refusals
-
-        refusals = Refusals(reader, reading.values or {}, release_named(release, WRITTEN))
-        found += [each for _, node, value in definitions for each in refusals.of(node, value)]
     found = sorted(dict.fromkeys(map(hints.with_paste_hint, found)), key=lambda d: d.span.start)
     return Report(found, definitions)
 

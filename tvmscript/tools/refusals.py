@@ -18,13 +18,17 @@ from tvmscript.ir.errors import Diagnostic, IRError, Span
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Call
 from tvmscript.ir.types import TensorType
+from tvmscript.metadata.releases import WRITTEN, release_named
 from tvmscript.ops import Operator
 from tvmscript.ops.sugar import typed
 from tvmscript.parser.definitions import Decorator
 from tvmscript.parser.evaluator import Lambda
 from tvmscript.parser.tir_loops import Loop
 from tvmscript.printer.releases.limits import NOT_IN_TVM
+from tvmscript.tools.checking import Report, examine
+from tvmscript.tools.documents import Document
 from tvmscript.tools.functions import Definition
+from tvmscript.tools.upgrading import planned
 
 CODE = "not-in-release"
 _NEVER = 1000
@@ -53,7 +57,36 @@ class _Form(NamedTuple):
     hint: str | None = None
 
 
-class Refusals:
+def examine_for(document: Document, release: str, name: str | None = None) -> Report:
+    """As `examine`, and whatever that `release` of TVM would refuse is an error too."""
+    minor, values = release_named(release, WRITTEN), dict[tuple[int, int], object]()
+    found, definitions = examine(document, name, values)
+    refusals = _Refusals(Reader(document.source), values, minor)
+    found += [each for _, node, value in definitions for each in refusals.of(node, value)]
+    found += [
+        each
+        for each in _old_spellings(document, release, found)
+        if name is None
+        or any(node.start <= each.span.start < node.end for _, node, _ in definitions)
+    ]
+    return Report(sorted(dict.fromkeys(found), key=lambda each: each.span.start), definitions)
+
+
+def _old_spellings(document: Document, release: str, found: list[Diagnostic]) -> list[Diagnostic]:
+    """What `upgrade` would edit or list, on the lines that have no error among those `found`."""
+    port = planned(document, release)
+    message = f"this is spelled for an earlier release, and TVM {release} refuses or misreads it"
+    hint = f"`tvmscript upgrade --to {release}` rewrites it"
+    spans = (Span(document.source, edit.start, edit.end) for edit in port.patch.edits)
+    lacking = [each._replace(code=CODE) for each in port.findings if each.severity == "error"]
+    taken = {each.span.start - each.column for each in found if each.severity == "error"}
+    by_line: dict[int, Diagnostic] = {}
+    for each in (*lacking, *(Diagnostic(CODE, message, span, hint) for span in spans)):
+        by_line.setdefault(each.span.start - each.column, each)
+    return [each for line, each in by_line.items() if line not in taken]
+
+
+class _Refusals:
     """`values` has the value of each expression that was read, by its offsets."""
 
     def __init__(

@@ -48,12 +48,18 @@ class Upgrade(NamedTuple):
 def upgrade(document: Document, to: str) -> Upgrade:
     """The text of `document` for the release `to`. Its `dialect` says which release it is from,
     where the text does not. Nothing is executed, and nothing is written."""
+    port = planned(document, to)
+    proved, unproved = ([], []) if port.obstacles else prove(port, document)
+    text = document.text if port.obstacles else applied(document.text, port.patch.edits)
+    findings = sorted(dict.fromkeys(port.obstacles + port.findings), key=lambda d: d.span.start)
+    return Upgrade(text, findings, proved, unproved, bool(port.obstacles))
+
+
+def planned(document: Document, to: str) -> Port:
+    """The edits that `upgrade` would make and what it would leave, before any proof."""
     source = None if document.dialect is None else release_named(document.dialect, READ)
     with collector_paused():
         port = Port(document.source, source, release_named(to, WRITTEN))
         for step in _STEPS:
             step(port)
-    proved, unproved = ([], []) if port.obstacles else prove(port, document)
-    text = document.text if port.obstacles else applied(document.text, port.patch.edits)
-    findings = sorted(dict.fromkeys(port.obstacles + port.findings), key=lambda d: d.span.start)
-    return Upgrade(text, findings, proved, unproved, bool(port.obstacles))
+    return port
