@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from tvmscript.tools.value_statistics import summary
 
 __all__ = [
-    "CommandTest", "Document", "Entry", "RunError", "abridged", "array_format", "check", "examine", "examine_for",
+    "CommandTest", "Document", "Entry", "RunError", "abridged", "array_format", "check",
+    "examine", "examine_for",
     "compile_library", "convert", "diff", "dot", "format_document", "graph", "info", "lower",
     "paired", "profile", "read_arrays", "reduce", "roundtrip", "run", "summary", "svg", "trace",
     "upgrade", "with_sizes", "write_arrays", "write_text",
