@@ -29,6 +29,8 @@ def module(text):
 
 
 REFUSED = [
+    (relax("y = range()"), "argument-count"),
+    (relax("y = range(0, 4, 0)"), "bad-step"),
     (relax("y = R.add(x)"), "argument-count"),
     (relax("y = R.Tensor((1,), shap=2)"), "unknown-argument"),
     (relax("y = R.Shape(I)"), "argument-type"),

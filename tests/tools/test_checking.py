@@ -220,3 +220,10 @@ def test_a_pasted_dump_gets_a_hint(pasted, hint):
 
 def test_a_dump_between_fences_is_read():
     assert findings(f"Here it is:\n\n```python\n{DUMP}```\n") == []
+
+
+def test_python_without_our_decorators_is_not_parsed(monkeypatch):
+    aliased = "from tvm.script.tirx import prim_func as k\n" + kernel("A[0] = 0", mark="@k")
+    assert findings(aliased) == [(4, "index-count")]
+    monkeypatch.setattr("tvmscript.tools.checking.RepairingReader", None)
+    assert findings("from tvm.script import tirx as T\n@cache\ndef f():\n    pass\n") == []

@@ -45,8 +45,10 @@ def _over_lists(function: Callable[..., object]) -> Callable[..., object]:
     return bounded
 
 
-def _range(*bounds: SupportsIndex) -> range:
-    limits.check_size(made := range(*bounds))
+def _range(start: SupportsIndex, stop: SupportsIndex | None = None, step: int = 1, /) -> range:
+    if step == 0:
+        raise IRError("bad-step", "the step of a range cannot be 0")
+    limits.check_size(made := range(start) if stop is None else range(start, stop, step))
     return made
 
 

@@ -72,6 +72,7 @@ class Suite:
         self._seen_by_functions = self.lasting
         self._guarded: dict[str, object] = {}  # Values that are unknown if they are mutable.
         self._rebound, self._mutated = set[str](), set[str]()  # By the functions defined here.
+        self._functions: list[syntax.Definition] = []  # Those not yet searched for that.
 
     def take(self, statement: Statement) -> None:
         here = Evaluator(self.findings.reading, self.names)
@@ -127,6 +128,8 @@ class Suite:
 
     def _value_of(self, name: str, values: Deferred[Scope]) -> object:
         value = values.get()[name]
+        while self._functions:
+            self._note_changes(self._functions.pop())
         is_mutable = isinstance(value, list | dict)
         if name in self._rebound or (is_mutable and name in self._mutated):
             raise sandbox.needs_python(f"a Python function may change {name}")
@@ -204,7 +207,7 @@ class Suite:
         title = f"{self.prefix or ''}{node.name}"
         value: object = None
         if (mark := mark_of(self.names, node)) is None:
-            self._note_changes(node)
+            self._functions.append(node)
             self.findings.unvisited.append(partial(self._visit, node, self.names, f"{title}."))
             if type(node) is syntax.FunctionDef and not node.decorators:
                 value = Deferred(partial(Helper, here, node, self._seen_by_functions))
