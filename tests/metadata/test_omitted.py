@@ -127,6 +127,8 @@ def test_info_counts_what_it_can():
     product = function(f'y: R.Tensor((2, 5), "float32") = R.matmul(x, {C0})', "return y")
     assert tools.info(read(product))[0].flops == 2 * 3 * 5 * 2
     assert tools.info(read(ADDS))[0].omitted == 1
+    norm = function(f"return R.nn.batch_norm(x, {C0}, {C1}, {C0}, {C1}, axis=1)", params=IMAGE)
+    assert tools.info(read(norm))[0].constants.bytes == 2 * 3 * 4
 
 
 @pytest.mark.parametrize(

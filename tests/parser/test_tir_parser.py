@@ -249,3 +249,17 @@ def test_the_parts_of_an_unpacked_meta_var_are_pasted():
     head = '@T.prim_func\ndef f(A: T.Buffer((2, 2), "int32"), i: T.int32):\n    '
     unpacked = from_source(head + "r, c = T.meta_var((i // 2, i % 2))\n    A[r, c] = 1")
     assert unpacked.script() == from_source(head + "A[i // 2, i % 2] = 1").script()
+
+
+@pytest.mark.parametrize(
+    ("written", "same"),
+    [
+        ("F = A.get_flattened_buffer()", "F = A.view(4)"),
+        ("A[0, 0] = i.equal(1)", "A[0, 0] = i == 1"),
+        ('A[0, 0] = T.Cast(dtype="int8", value=i)', 'A[0, 0] = T.Cast("int8", i)'),
+        ("X = T.alloc_buffer(A.shape[:1] + [3])", "X = T.alloc_buffer((2, 3))"),
+    ],
+)
+def test_rarer_spellings(written, same):
+    head = '@T.prim_func\ndef f(A: T.Buffer((2, 2), "int32"), i: T.int32):\n    '
+    assert from_source(head + written).script() == from_source(head + same).script()

@@ -26,7 +26,7 @@ from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import settle
-from tvmscript.ir.prim import PrimCall, intrinsic
+from tvmscript.ir.prim import EQ, PrimCall, intrinsic, is_prim
 from tvmscript.ir.relax import Call, Tuple
 from tvmscript.ir.traversal import nodes_in, substitute, variables
 from tvmscript.parser import limits
@@ -196,12 +196,18 @@ class TirParser(FunctionParser):
         return super().expand(macro, arguments)
 
     def attribute(self, value: object, name: str) -> object:
-        """Two methods of a buffer are statements."""
+        """Some methods of a buffer are statements."""
+        if type(value) is Buffer and name == "get_flattened_buffer":
+            return partial(self._view, value, -1)
+        if name == "equal" and is_prim(value):
+            return partial(scalars.binary, EQ, value)
         if type(value) is Buffer and name in ("view", "vstore"):
             return partial(self._view if name == "view" else self._vector_store, value)
         return super().attribute(value, name)
 
     def apply_in_python(self, symbol: str, operands: tuple[object, ...]) -> object:
+        if symbol == "+" and {*map(type, operands)} == {tuple, list}:  # In TVM a shape is a list.
+            operands = tuple(map(limits.listed, operands))
         value = super().apply_in_python(symbol, operands)
         if type(value) in _OF_RELAX:  # Python's operators take a pointer for a tensor.
             raise IRError("bad-operator", f"`{symbol}` applies only to numbers in a PrimFunc")

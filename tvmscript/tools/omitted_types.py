@@ -5,7 +5,7 @@ This is for describing a module. Reading does not guess, so a wrong guess can ca
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from tvmscript.arith.subtyping import fits
@@ -17,7 +17,7 @@ from tvmscript.ir.node import Node
 from tvmscript.ir.omitted import Omitted, omitted_in
 from tvmscript.ir.relax import Binding, Call, Function, VarBinding
 from tvmscript.ir.traversal import outside_variables, rewrite, walk
-from tvmscript.ir.types import TensorType, as_dim
+from tvmscript.ir.types import Dim, TensorType, as_dim
 from tvmscript.ops.inference import call_type
 from tvmscript.ops.omitted import DTYPES, RANKS
 from tvmscript.tools.functions import bindings_of, callee_of
@@ -35,7 +35,7 @@ def with_omitted_types(module: IRModule) -> IRModule:
         if isinstance(function, Function) and omitted_in(function)
     }
     types: dict[int, TensorType] = {}
-    solved: dict[Hashable, TensorType] = {}
+    solved: dict[Hashable, list[TensorType]] = {}
     for function in functions.values():
         for binding in bindings_of(function):
             for entry, ty in _evidence(binding, module, solved):
@@ -55,8 +55,8 @@ def with_omitted_types(module: IRModule) -> IRModule:
 
 
 def _evidence(
-    binding: Binding, module: IRModule, solved: dict[Hashable, TensorType]
-) -> Iterator[tuple[Omitted, TensorType]]:
+    binding: Binding, module: IRModule, solved: dict[Hashable, list[TensorType]]
+) -> Iterator[tuple[Expr, TensorType]]:
     value, stated = binding.value, binding.var.ty
     if type(value) is Omitted and type(stated) is TensorType:
         yield value, stated
@@ -68,13 +68,14 @@ def _evidence(
             if type(arg) is Omitted and isinstance(param.ty, BufferType | TensorType):
                 yield arg, _static_part(param.ty)
     elif isinstance(callee, Op) and stated is not None:
-        for at, arg in enumerate(args):
-            if type(arg) is Omitted and arg.ty == _UNKNOWN:
-                # Layers repeat, and a search takes some hundred inferences.
-                key = (callee.name, at, repr((value.attrs, stated, [each.ty for each in args])))
-                if key not in solved:
-                    solved[key] = _searched(value, at, stated)
-                yield arg, solved[key]
+        places = [at for at, arg in enumerate(args) if type(arg) is Omitted and arg.ty == _UNKNOWN]
+        if places and args is value.args:
+            # Layers repeat, and a search takes some hundred inferences.
+            types = [arg.ty if isinstance(arg, Var | Omitted) else arg for arg in args]
+            key = callee.name, repr((value.attrs, stated, types))
+            if key not in solved:
+                solved[key] = _Search(value, places, stated).types()
+            yield from zip([args[at] for at in places], solved[key])
 
 
 def _static_part(ty: BufferType | TensorType) -> TensorType:
@@ -85,37 +86,54 @@ def _static_part(ty: BufferType | TensorType) -> TensorType:
     return TensorType(dims if is_static else None, ty.dtype, None, len(dims))
 
 
-def _searched(call: Call, at: int, stated: Type) -> TensorType:
-    """What operand `at` must be for `call` to give `stated`. The operator's type rule is asked
-    about each dtype, rank and size in turn, so that no operator needs a rule in reverse."""
+class _Search:
+    """What the operands at `places` must be for `call` to give `stated`. The operator's type rule
+    is asked about each dtype, rank and size in turn, so no operator needs a rule in reverse."""
 
-    def allows(ty: TensorType) -> bool:
-        args: list[Expr] = [*call.args]
-        args[at] = args[at].replace(ty=ty)
+    def __init__(self, call: Call, places: list[int], stated: Type) -> None:
+        self._call, self._stated = call, stated
+        self._known = dict.fromkeys(places, _UNKNOWN)
+        nearby = walk([stated, *(arg.ty for arg in call.args)])
+        dims = {dim for ty in nearby for dim in getattr(ty, "dims", None) or () if type(dim) is int}
+        self._sizes = {*_SMALL_SIZES, *(dim + step for dim in dims if dim for step in (-1, 0, 1))}
+
+    def types(self) -> list[TensorType]:
+        for ranks in ([-1], RANKS):
+            if not self._allows({}):  # The rule needs more, as a norm does of all its weights.
+                types = [TensorType(None, dtype, None, rank) for dtype in DTYPES for rank in ranks]
+                alike = [dict.fromkeys(self._known, ty) for ty in types]
+                self._known = _only(alike, self._allows) or self._known
+        for at in self._known:
+            self._known[at] = self._type(at)
+        return list(self._known.values())
+
+    def _allows(self, guess: dict[int, TensorType]) -> bool:
+        args: list[Expr] = [*self._call.args]
+        for at, ty in (self._known | guess).items():
+            args[at] = Var("operand", ty)
         try:
-            found = call_type(call.replace(args=args), lambda _: True)
+            found = call_type(self._call.replace(args=args), lambda _: True)
         except IRError:
             return False
-        return fits(found, stated) is not False
+        return fits(found, self._stated) is not False
 
-    dtype = _only(DTYPES, lambda dtype: allows(TensorType(None, dtype)))
-    rank = _only(RANKS, lambda rank: allows(TensorType(None, dtype, None, rank)))
-    if rank is None:
-        return TensorType(None, dtype)
-    nearby = walk([stated, *(arg.ty for arg in call.args)])
-    sizes = {dim for ty in nearby for dim in getattr(ty, "dims", None) or () if type(dim) is int}
-    candidates = {*_SMALL_SIZES, *(size + step for size in sizes for step in (-1, 0, 1) if size)}
-    dims: list[int | Var] = [Var("size", "int64") for _ in range(rank)]
-    for axis in range(rank):
-        size = _only(candidates, lambda n: allows(TensorType(_with(dims, axis, n), dtype)))  # noqa: B023
-        if size is None:
-            return TensorType(None, dtype, None, rank)
-        dims[axis] = size
-    return TensorType(dims, dtype)
+    def _type(self, at: int) -> TensorType:
+        def only(candidates: Iterable[TensorType]) -> TensorType | None:
+            return _only(candidates, lambda ty: self._allows({at: ty}))
 
-
-def _with(dims: list[int | Var], axis: int, size: int) -> list[int | Var]:
-    return [*dims[:axis], size, *dims[axis + 1 :]]
+        known = self._known[at]
+        if known.dtype is None:
+            known = only(TensorType(None, dtype) for dtype in DTYPES) or known
+        ranked = only(TensorType(None, known.dtype, None, rank) for rank in RANKS)
+        if ranked is None:
+            return known
+        dims: Sequence[Dim] = [Var("size", "int64") for _ in range(ranked.ndim)]
+        for axis in range(ranked.ndim):
+            shapes = [[*dims[:axis], size, *dims[axis + 1 :]] for size in self._sizes]
+            if (sized := only(TensorType(shape, known.dtype) for shape in shapes)) is None:
+                return ranked
+            dims = sized.dims or ()
+        return TensorType(dims, known.dtype)
 
 
 def _only(candidates: Iterable[_V], is_possible: Callable[[_V], bool]) -> _V | None:

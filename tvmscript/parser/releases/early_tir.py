@@ -80,6 +80,11 @@ def _dtype_first(args: list[object], keywords: dict[str, object]) -> None:
         args.insert(0, keywords.pop("dtype"))
 
 
+def _dtype_as_type(args: list[object], keywords: dict[str, object]) -> None:
+    if not args and "dtype" in keywords:
+        args.append(keywords.pop("dtype"))
+
+
 def _match_buffer(args: list[object], keywords: dict[str, object]) -> None:
     if "type" in keywords:
         keywords["buffer_type"] = keywords.pop("type")
@@ -120,6 +125,7 @@ def _called_let(args: list[object], keywords: dict[str, object]) -> object:
 _TYPED = "bitwise_not ceildiv isfinite isinf max min ret"
 _TRANSLATIONS: dict[int, Callable[[list[object], dict[str, object]], object]] = {
     **{id(getattr(T, name)): _without_dtype for name in _TYPED.split()},
+    **{id(node): _dtype_as_type for node in (T.Cast, T.IntImm, T.FloatImm)},
     id(T.reinterpret): _dtype_first,
     id(T.match_buffer): _match_buffer,
     id(T.sblock): _block,

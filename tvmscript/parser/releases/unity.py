@@ -64,7 +64,7 @@ class UnityParser(DatedRelaxParser):
             callee = _call_tir(args, keywords)
         elif callee is _CALL_PACKED and "type_args" in keywords:
             keywords["ty_args"] = keywords.pop("type_args")
-        elif callee is _TUPLE and _are_values(args):
+        elif callee is _TUPLE and not keywords and _are_values(args):
             return as_expr(_fields(args))
         value = super().call(callee, args, keywords)
         if type(value) is Call and self.emitter.bodies and not inference.is_pure(value):
