@@ -94,6 +94,7 @@ def test_the_packages_own_functions():
             'R.call_tir("f", x, ((2,), (2,)), ("float32", "float32"))',
             f'R.call_dps_packed("f", (x,), [{VECTOR}, {VECTOR}])',
         ),
+        ("R.match_cast(x, Tensor((_, 3), _))", "R.match_cast(x, R.Tensor(ndim=2))"),
         ("R.Tuple(x, x)", "(x, x)"),
         ("R.Tuple((x, x))", "(x, x)"),
         ("R.stop_lift_params(x)", "R.builtin.stop_lift_params(x)"),
@@ -102,6 +103,25 @@ def test_the_packages_own_functions():
 )
 def test_early_unity(old, new):
     assert_reads_as(relax(f"y = {old};return y"), relax(f"y = {new};return y"))
+
+
+def test_a_dump_of_2022():
+    text = """# from tvm.script import tir
+@tvm.script.ir_module
+class Module:
+    @tir.prim_func
+    def copy(A: tir.Buffer[2, "float32"], B: tir.Buffer[(2,), "float32"]) -> None:
+        B[0] = A[0]
+
+    @relax.function
+    def main(x: Tensor((2,), "float32")) -> Tensor(_, "float32", ndim = 1):
+        y = relax.call_tir(copy, (meta[relay.Constant][0],), (2,), dtype="float32")
+        return y
+"""
+    printed = tools.roundtrip(tools.Document(text).definition())
+    assert 'R.call_tir(cls.copy, (metadata["ir.GenericConst"][0],), out_ty=' in printed
+    with pytest.raises(ScriptError, match="missing-metadata"):
+        from_source(text)
 
 
 def test_a_named_variable_is_declared():
@@ -151,7 +171,6 @@ def test_a_dataflow_block_outputs_what_it_returns(inside, outputs, result):
         (kernel('with T.block([8], "b") as [i]:;    A[i] = 1.0'), "TVM 0.7"),
         (kernel("T.prefetch(A, [])"), "TE schedules"),
         (relax("y = R.match_shape(x, (2, 3));return y"), "2022"),
-        (relax("return x", params='x: Tensor((_, _), "float32")'), "2022"),
         ("import tvm\n@tvm.script.tir\ndef f(a: ty.handle) -> None:\n    pass\n", "TVM 0.7"),
         ("@tvm.script.tir\nclass M:\n    def f(a: ty.handle):\n        pass\n", "TVM 0.7"),
         ('@main = primfn(A_1: handle) -> ()\n  attr = {"a": True}\n  {\n  A[0] = 1f32\n}', "0.11"),

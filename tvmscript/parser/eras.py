@@ -14,6 +14,7 @@ from tvmscript.parser.namespaces import R, T
 FIRST_TVMSCRIPT = "the first TVMScript, of TVM 0.7 (2020 to October 2021)"
 FLAT_MEMORY = "the flat loads and stores of TVM 0.8 and earlier (to March 2022)"
 RELAX_OF_2022 = "the Relax of 2022, before it joined TVM"
+OLD_PREFIXES: dict[str, object] = {"tir": T, "relax": R}  # As dumps of 2022 have them.
 _TE_SCHEDULES = "the lowering of TE schedules, which ended with TVM 0.19"
 _PRINT_AGAIN = "print it again with mod.script(), in TVM 0.9 or later"
 # What starts a line of a whole text in another language, its era, and what to do.

@@ -263,7 +263,7 @@ class Evaluator:
         if self._is_in_type() and hint is None:
             hint = hints.for_size(name)
         if name == "metadata":
-            hint = f"the constants were left out: {omitted.HINT}"
+            hint = f"the constants were left out: {omitted.HINT}, or inspect it as a tools.Document"
             raise IRError(omitted.CODE, "this text has no metadata block", hint)
         raise IRError("undefined-name", f"{name} is not defined", hint)
 

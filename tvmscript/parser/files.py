@@ -18,7 +18,7 @@ from tvmscript.metadata.releases import LATEST
 from tvmscript.parser import sandbox
 from tvmscript.parser.dating import Age
 from tvmscript.parser.definitions import MACRO, Decorator, mark_of
-from tvmscript.parser.eras import refuse_older_languages
+from tvmscript.parser.eras import OLD_PREFIXES, refuse_older_languages
 from tvmscript.parser.evaluator import Evaluator, Reading, parsing
 from tvmscript.parser.namespaces import Namespace
 from tvmscript.parser.scope import Deferred, Scope
@@ -62,7 +62,9 @@ class File:
         self.all_definitions: list[tuple[syntax.Definition, LazyDefinition]] = []
         self.superseded: list[syntax.Definition] = []  # Those, and the top level's macros.
         self._findings = Findings(reading)
-        builtins = Scope(None, sandbox.BUILTINS)
+        builtins = Scope(
+            None, sandbox.BUILTINS | OLD_PREFIXES if reading.is_dump else sandbox.BUILTINS
+        )
         self._top = Suite(self._findings, builtins, builtins)
         for name, value in extra_vars.items():
             self._top.bind(name, _as_namespace(value))

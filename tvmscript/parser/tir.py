@@ -199,7 +199,7 @@ class TirParser(FunctionParser):
         """Some methods of a buffer are statements."""
         if type(value) is Buffer and name == "get_flattened_buffer":
             return partial(self._view, value, -1)
-        if name == "equal" and is_prim(value):
+        if name == "equal" and isinstance(value, Expr) and is_prim(value):
             return partial(scalars.binary, EQ, value)
         if type(value) is Buffer and name in ("view", "vstore"):
             return partial(self._view if name == "view" else self._vector_store, value)
@@ -207,7 +207,7 @@ class TirParser(FunctionParser):
 
     def apply_in_python(self, symbol: str, operands: tuple[object, ...]) -> object:
         if symbol == "+" and {*map(type, operands)} == {tuple, list}:  # In TVM a shape is a list.
-            operands = tuple(map(limits.listed, operands))
+            operands = tuple(map(self.unpacked, operands))
         value = super().apply_in_python(symbol, operands)
         if type(value) in _OF_RELAX:  # Python's operators take a pointer for a tensor.
             raise IRError("bad-operator", f"`{symbol}` applies only to numbers in a PrimFunc")

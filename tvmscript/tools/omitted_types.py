@@ -39,7 +39,7 @@ def with_omitted_types(module: IRModule) -> IRModule:
     for function in functions.values():
         for binding in bindings_of(function):
             for entry, ty in _evidence(binding, module, solved):
-                if ty.is_closed and fits(ty, types.get(id(entry), entry.ty)) is True:
+                if ty.is_closed and fits(ty, types.get(id(entry), entry.ty) or ANY) is True:
                     types[id(entry)] = ty
 
     def rule(part: Node) -> Node:

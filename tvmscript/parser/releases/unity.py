@@ -13,18 +13,23 @@ from tvmscript.ir.module import IRModule
 from tvmscript.ir.relax import Call, ExternFunc, Function, as_expr
 from tvmscript.ir.types import TensorType
 from tvmscript.ops import inference
-from tvmscript.parser import eras
 from tvmscript.parser.definitions import function_decorator
 from tvmscript.parser.evaluator import Reading
 from tvmscript.parser.functions import Options
-from tvmscript.parser.namespaces import R, in_relax
+from tvmscript.parser.namespaces import Namespace, R, in_relax
 from tvmscript.parser.releases.relax import DatedRelaxParser
 from tvmscript.parser.scope import Scope
 
-_BARE_TYPES = ("Tensor", "Shape", "Tuple", "Object", "Callable")
+_RELAY = Namespace("relay")  # A constant was printed as `meta[relay.Constant][0]`.
+_RELAY._define("Constant")("relay.Constant")
+_BARE_NAMES: dict[str, object] = {
+    **{name: getattr(R, name) for name in ("Tensor", "Shape", "Tuple", "Object", "Callable")},
+    "_": None,  # A shape, a dimension or a dtype that is not known.
+    "relay": _RELAY,
+}
 # A text with any of these is from after May 2023, when Relax began to track effects.
 _KNOWS_PURITY = r"(?m)^(?:pure|private)\b|call_(?:pure|inplace)_packed|force_pure"
-_CALL_TIR, _CALL_PACKED, _TUPLE = R.call_tir, R.call_packed, R.Tuple
+_CALL_TIR, _CALL_PACKED, _TENSOR, _TUPLE = R.call_tir, R.call_packed, R.Tensor, R.Tuple
 
 in_relax("gpu")(R.cuda)
 in_relax("stop_lift_params")(R.builtin.stop_lift_params)
@@ -51,11 +56,9 @@ class UnityParser(DatedRelaxParser):
         return super().build()
 
     def undefined(self, name: str) -> object:
-        if self._may_be_unity and name in _BARE_TYPES:
-            return getattr(R, name)
-        if self._may_be_unity and name == "_":
-            raise eras.refusal("`_` as a dimension", eras.RELAX_OF_2022, "give ndim=, or a name")
-        return super().undefined(name)
+        if self._may_be_unity and name in _BARE_NAMES:
+            return _BARE_NAMES[name]
+        return super().undefined("metadata" if self._may_be_unity and name == "meta" else name)
 
     def call(self, callee: object, args: list[object], keywords: dict[str, object]) -> object:
         if not self._may_be_unity:
@@ -64,6 +67,9 @@ class UnityParser(DatedRelaxParser):
             callee = _call_tir(args, keywords)
         elif callee is _CALL_PACKED and "type_args" in keywords:
             keywords["ty_args"] = keywords.pop("type_args")
+        elif callee is _TENSOR and args and type(dims := args[0]) is tuple:
+            if any(dim is None for dim in dims):
+                args[0], keywords["ndim"] = None, len(dims)
         elif callee is _TUPLE and not keywords and _are_values(args):
             return as_expr(_fields(args))
         value = super().call(callee, args, keywords)
