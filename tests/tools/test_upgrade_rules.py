@@ -63,6 +63,13 @@ TIR = [
      "T.evaluate(T.Cast('float8_e4m3fn', T.float8_e5m2(1)))"),
     ('T.mma_fill(8, A.data, 0, dtype="float32")',
      'T.cuda.mma_fill_legacy("float32", 8, A.data, 0)'),
+    ("A[0:4] = A[k + 1:k + 5] * T.exp(A[:8:2])",
+     "A[0:4] = A[T.Ramp(k + 1, 1, 4)] * T.exp(A[T.Ramp(0, 2, 4)])"),
+    ("with T.block():\n    T.reads(A[0:4])\n    A[0:2] = A[k : k+2]",
+     "with T.sblock():\n    T.reads(A[0:4])\n    A[0:2] = A[T.Ramp(k, 1, 2)]"),
+    ("if True:\n    i = k\nif 2 > 1:\n    i = k + 1\n    A[i] = 0",
+     "if True:\n    i: T.let = k\nif 2 > 1:\n    i_1: T.let = k + 1\n    A[i_1] = 0"),
+    ('T.match_buffer(h, 4, buffer_type="default", axis_separators=None)', "T.match_buffer(h, 4)"),
     ('T.tvm_storage_sync("shared", dtype="int32")', 'T.tvm_storage_sync("shared")'),
     ('T.attr(0, "reduce_scope", T.reinterpret("handle", T.uint64(0)))\nA[0] = 1',
      'T.attr(0, "reduce_scope", 0)\nA[0] = 1'),
@@ -177,6 +184,7 @@ def test_a_scalar_parameter_becomes_the_size_that_it_defined():
         ('f.with_attr("tir.is_scheduled", 1)\nprint("tir.a")\nC = {"tir.LoopPartition": 1}',
          'f.with_attr("tirx.is_scheduled", 1)\nprint("tir.a")\nC = {"s_tir.LoopPartition": 1}'),
         ("import other.language as T\n@T.prim_func\ndef f():\n    a = T.block()",) * 2,
+        ("import other.language as T\n@T.prim_func\ndef f():\n    raise E",) * 2,
         ("import tvm\ndef f(tvm, T):\n    return g(tvm.tir, T.block, out_sinfo=1)",) * 2,
         ("from tvmscript.script import tir as T\n@T.prim_func\ndef f():\n    a = 1",) * 2,
     ],
@@ -248,6 +256,7 @@ def test_a_half_ported_file_is_finished():
         (f"{GRAPH}    return R.arange(7, -2, -3)", 1, "negative step"),
         (MODULE.format("", f"{A}, {B}, m: T.int64", f"M.k, x, {TY}, s"), 10, "not written out"),
         ('@R.function\ndef f(k: R.Prim(value=2)):\n    return k', 2, "R.Prim"),
+        (f"@T.prim_func\n{KERNEL}    A[:] = A[:]", 3, "slice as a value"),
         ("del f(R.call_tir(out_sinfo=1)).a", 1, "out_sinfo"),
     ],
 )  # fmt: skip
@@ -261,9 +270,11 @@ def test_what_cannot_be_ported_is_listed(text, line, what):
     [
         (f"@T.prim_func\n{KERNEL}    A[0] = T.round(A[1])", "away from zero"),
         (f"@T.prim_func\n{KERNEL}    A[0] = T.rund(A[1])", "without a proof"),
+        ("T.call_llvm_intrin('int8', 7, T.uint32(1), a)", "count of the operands"),
+        ("T.prim_func(f)", "as a decorator"),
         ('target = "cuda -arch=sm_80"', '"arch": "sm_80"'),
         ('text = """def f():\n  with T.block(): pass"""', "inside a string"),
-        ("from tvm.tir import *", "not followed"),
+        ("from tvm.tir import *", "names that this imports"),
     ],
 )
 def test_what_needs_a_look_is_a_warning(text, what):

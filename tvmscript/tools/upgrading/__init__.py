@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tvmscript.ir.errors import Diagnostic
+from tvmscript.ir.errors import Diagnostic, Span
 from tvmscript.ir.traversal import collector_paused
 from tvmscript.metadata.releases import READ, WRITTEN, release_named
 from tvmscript.tools.documents import Document
@@ -19,6 +19,7 @@ from tvmscript.tools.upgrading.proof import prove
 from tvmscript.tools.upgrading.relax_scalars import port_relax_scalars
 from tvmscript.tools.upgrading.tir_statements import port_tir_statements
 from tvmscript.tools.upgrading.unreadable import list_unreadable
+from tvmscript.tools.upgrading.vector_loads import port_vector_loads
 
 # A step that moves or removes text comes after those that edit inside it.
 _STEPS = (
@@ -29,6 +30,7 @@ _STEPS = (
     port_relax_scalars,
     port_tir_statements,
     port_calls,
+    port_vector_loads,
     port_kernel_calls,
 )
 
@@ -60,6 +62,10 @@ def planned(document: Document, to: str) -> Port:
     source = None if document.dialect is None else release_named(document.dialect, READ)
     with collector_paused():
         port = Port(document.source, source, release_named(to, WRITTEN))
-        for step in _STEPS:
-            step(port)
+        try:
+            for step in _STEPS:
+                step(port)
+        except RecursionError:
+            place = Span(document.source, 0, 0)
+            port.obstacles.append(Diagnostic("limit", "this file nests too deeply", place))
     return port

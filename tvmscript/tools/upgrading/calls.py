@@ -54,7 +54,7 @@ def _keywords(port: Port, call: syntax.Call, member: str) -> None:
         if each.name in KEYWORDS:
             rename_keyword(port, each, KEYWORDS[each.name])
         elif each.name == "is_size_var":
-            port.patch.remove_argument(call, each)
+            port.patch.remove_arguments(call, each)
         elif member[:1] == "R" and each.name.endswith("dtype") and string_of(each.value) == "void":
             port.patch.rewrite(each.value, "None")
 
@@ -82,12 +82,15 @@ def name_positionals(port: Port, call: syntax.Call, first: int, names: Sequence[
 
 def _drop_unset(port: Port, call: syntax.Call, places: dict[str, int]) -> None:
     """Remove arguments that 0.26 no longer takes, where they say nothing."""
+    unset = []
     for name, position in places.items() if port.target >= 26 else ():
-        if given := argument(call, name, position):
-            if port.patch.code(value_of(given)) in _UNSET:
-                port.patch.remove_argument(call, given)
-            else:
-                port.lacks(given, f"{name}=", "0.25 is the last release that has it")
+        given = argument(call, name, position)
+        if given and port.patch.code(value_of(given)) in _UNSET:
+            unset.append(given)
+        elif given:
+            port.lacks(given, f"{name}=", "0.25 is the last release that has it")
+    if unset:
+        port.patch.remove_arguments(call, *unset)
 
 
 # TIR
@@ -102,6 +105,9 @@ def _is_kernel_mark(port: Port, node: Syntax, frame: Frame) -> bool:
 def _prim_func(port: Port, call: syntax.Call, site: Site) -> None:
     if argument(call, "s_tir") is None and port.crosses(25, site.frame):
         port.patch.add_argument(call, "s_tir=True")
+        if positionals(call) and type(site.parent) is not syntax.Context:
+            hint = "write it as a decorator, and run again"
+            port.warn(call, "not-ported", "the assignments of this function are not ported", hint)
 
 
 @_ports("T.Buffer T.buffer T.decl_buffer T.match_buffer T.alloc_buffer T.sblock_alloc_buffer")
@@ -154,11 +160,12 @@ def _string(port: Port, call: syntax.Call, site: Site) -> None:
         port.patch.rewrite(call.callee, in_namespace(port, site.frame, "I.StringImm"))
 
 
-@_ports("T.tvm_storage_sync")
+@_ports("T.tvm_storage_sync T.tvm_warp_activemask T.tvm_warp_shuffle")
+@_ports("T.tvm_warp_shuffle_down T.tvm_warp_shuffle_up")
 def _without_dtype(port: Port, call: syntax.Call, site: Site) -> None:
     """Every intrinsic once took a `dtype`, and ignored it."""
     if dtype := argument(call, "dtype"):
-        port.patch.remove_argument(call, dtype)
+        port.patch.remove_arguments(call, dtype)
 
 
 @_ports(" ".join(f"T.{name}" for name, each in OLD.items() if each.names))
@@ -168,9 +175,10 @@ def _vendor_intrinsic(port: Port, call: syntax.Call, site: Site) -> None:
     parameters = OLD[site.frame.member(call)[2:]].intrinsic.parameters
     if dtype and positionals(call) and "dtype" in parameters:
         first = port.patch.argument_extents(call)[0][0]
-        port.patch.surround(first, call.end, f"{port.patch.code(value_of(dtype))}, ")
+        gap = " " if (margin := port.patch.margin(first)) is None else f"\n{margin}"
+        port.patch.surround(first, call.end, f"{port.patch.code(value_of(dtype))},{gap}")
     if dtype:
-        port.patch.remove_argument(call, dtype)
+        port.patch.remove_arguments(call, dtype)
 
 
 @_ports("T.ret T.allocate")
@@ -178,6 +186,16 @@ def _statement_only(port: Port, call: syntax.Call, site: Site) -> None:
     member = site.frame.member(call)
     if id(call) not in port.handled and (member == "T.allocate" or port.target >= 26):
         port.lacks(call, f"{member}, and this use of it has no simple counterpart")
+
+
+@_ports("T.call_llvm_intrin T.call_llvm_pure_intrin")
+def _llvm(port: Port, call: syntax.Call, site: Site) -> None:
+    operands = positionals(call)[1 if argument(call, "dtype") else 2 :]
+    count = f".uint32({len(operands) - 1})"
+    if operands and port.patch.code(operands[0]).endswith(count) and port.crosses(24, site.frame):
+        message = f"TVM 0.{port.target} takes this count of the operands for one of them"
+        hint = "removing it changes the IR, but the kernel does not compile with it"
+        port.warn(operands[0], "changed-meaning", message, hint)
 
 
 @_ports("T.round R.round")
@@ -208,19 +226,16 @@ def _packed(port: Port, call: syntax.Call, site: Site) -> None:
         port.patch.surround(value_of(key).start + 1, key.end, "ir.")
 
 
-@_ports("R.prim_value")
+@_ports("R.prim_value R.PrimValue")
 def _prim_value(port: Port, call: syntax.Call, site: Site) -> None:
     given = argument(call, "value", 0)
     if given is None or len(call.arguments or ()) > 1:  # The second is a dtype.
         return
     value, parent = value_of(given), site.parent
     kind = _python_type(value, site.frame)
-    is_flag = type(parent) is syntax.Call and site.frame.member(parent) == "R.unique"
-    if (
-        is_flag
-        and type(value) is syntax.Literal
-        and any(call is p for p in positionals(parent)[1:5])
-    ):
+    flags = positionals(parent)[1:5] if type(parent) is syntax.Call else []
+    is_flag = parent and site.frame.member(parent) == "R.unique" and any(call is f for f in flags)
+    if is_flag and type(value) is syntax.Literal:
         if port.crosses(26, site.frame):
             port.patch.rewrite(call, str(bool(value.value)))
     elif kind is float and port.changes_meaning(26, site, "a float here is a float32"):

@@ -11,7 +11,13 @@ from tvmscript.tools.upgrading.port import Port, argument, value_of
 from tvmscript.tools.upgrading.sites import Frame
 
 # The position of `tir_vars` in each call.
-_POSITIONS = {"R.call_tir": 3, "R.call_tir_inplace": 4, "R.call_tir_with_grad": 5}
+_POSITIONS = {
+    "R.call_tir": 3,
+    "R.dist.call_tir": 3,
+    "R.dist.call_tir_local_view": 3,
+    "R.call_tir_inplace": 4,
+    "R.call_tir_with_grad": 5,
+}
 
 
 class _Use(NamedTuple):
@@ -83,7 +89,7 @@ def _port(port: Port, kernel: syntax.FunctionDef | None, uses: list[_Use]) -> No
 def _pass_as_inputs(port: Port, use: _Use, given: Syntax) -> None:
     patch, inputs = port.patch, use.inputs
     scalars = [patch.edited(*extent) for extent in use.scalars or ()]
-    patch.remove_argument(use.call, given)
+    patch.remove_arguments(use.call, given)
     if scalars and isinstance(inputs, syntax.Tuple | syntax.List):
         extents = patch.extents(inputs.items or (), inputs.start)
         if len(extents) == 1 and patch.text[extents[0][1] : patch.end(inputs)] == ",)":

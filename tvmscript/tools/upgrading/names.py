@@ -24,7 +24,8 @@ def port_names(port: Port) -> None:
                 *_extent(port, alias), _new_path(port, alias, imported(statement, alias))
             )
     for from_statement, _ in port.each(syntax.ImportFrom):
-        _import_from(port, from_statement)
+        if syntax.dotted(from_statement.path).partition(".")[0] == "tvm":
+            _import_from(port, from_statement)
     for dotted, site in port.each(syntax.Dotted):
         _dotted(port, dotted, site.frame)
     for attribute, _ in port.each(syntax.Attribute):
@@ -107,6 +108,8 @@ def spelling(port: Port, frame: Frame, path: str, beside: str) -> str:
 def in_namespace(port: Port, frame: Frame, member: str) -> str:
     """How to write a `member` such as "T.let" in `frame`."""
     usual, _, name = member.partition(".")
+    if frame.scope[usual].statement and member_at(f"{frame.scope[usual].path}.{name}") == member:
+        return member
     visible = {
         key: each
         for key, each in frame.scope.items()

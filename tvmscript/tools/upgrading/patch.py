@@ -148,14 +148,15 @@ class Patch:
                     (start, end + rest.start(1)) if rest[1] else (start - len(margin) - 1, stop)
                 )
             elif is_followed or at == 0:
-                end += len(re.match(r"(?:[ \t]*,[ \t]*)?", self.text[end:stop])[0])  # type: ignore[index]
+                following = self.text[end:stop]
+                end += len(following) - len(following.lstrip(" \t,"))
             elif "#" not in self.text[extents[at - 1][1] : start]:
                 start = extents[at - 1][1]
             self.replace(start, end, "")
 
-    def remove_argument(self, call: syntax.Call, argument: Syntax) -> None:
-        position = next(at for at, each in enumerate(call.arguments or ()) if each is argument)
-        self.remove(self.argument_extents(call), [position])
+    def remove_arguments(self, call: syntax.Call, *arguments: Syntax) -> None:
+        positions = (at for at, each in enumerate(call.arguments or ()) if each in arguments)
+        self.remove(self.argument_extents(call), positions)
 
     def add_statement(self, after: Syntax, text: str) -> None:
         end, margin = self.end(after), self.margin(after.start)

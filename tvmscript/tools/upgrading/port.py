@@ -91,8 +91,9 @@ class Port:
         return age
 
     def _paths(self) -> Iterator[str]:
-        for statement, _ in (*self.each(syntax.Import), *self.each(syntax.ImportFrom)):
-            yield from (imported(statement, alias) for alias in statement.aliases)
+        for alias, (_, statement, _) in self.each(syntax.Alias):
+            assert isinstance(statement, syntax.Import | syntax.ImportFrom)
+            yield imported(statement, alias)
         for node, site in self.each(syntax.Dotted):
             if node.path[0] != "T":
                 yield site.frame.path(node)

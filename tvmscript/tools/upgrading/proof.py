@@ -53,7 +53,9 @@ def prove(port: Port, document: Document) -> tuple[list[str], list[str]]:
         ]
         if not inside and port.imports_us:  # It is written for tvmscript, and has no release.
             continue
-        release = min(port.age_of(each).latest for each in inside or [None])
+        release = min(
+            (port.age_of(each).latest for each in inside), default=port.age_of(None).latest
+        )
         old = report(old_text, release)
         before = old.definitions[at] if len(old.definitions) > at else found
         place = Span(port.reader.source, found.node.start, found.node.body[0].start)

@@ -9,10 +9,9 @@ from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Expression, Statement, Syntax
 from tvmscript.tools.upgrading.names import in_namespace, respell_uses
 from tvmscript.tools.upgrading.port import Port, argument, string_of, value_of
-from tvmscript.tools.upgrading.sites import Frame, Site
+from tvmscript.tools.upgrading.sites import NEW_VARIABLE, Frame, Site
 
 _DECLARATION = re.compile(r"T\.(?:u?int\d+|float\d+|bool)$")
-_VARIABLE = re.compile(r"tvm\.(?:tirx?\.(?:Size)?Var|te\.(?:size_)?var)$")
 _ALIAS = "assigning a dimension only gives it a name"
 
 
@@ -98,7 +97,8 @@ class _Aliases:
             return False
         value = self.port.opened(value)
         return bool(
-            _VARIABLE.match(self.frame.path(value)) or _DECLARATION.match(self.frame.member(value))
+            NEW_VARIABLE.match(self.frame.path(value))
+            or _DECLARATION.match(self.frame.member(value))
         )
 
 

@@ -20,8 +20,10 @@ _NAMESPACES = {
     "R": re.compile(r"tvm\.script\.(?:parser\.|ir_builder\.)?relax\.|tvm\.relax\.(?:op\.)?"),
     "I": re.compile(r"tvm\.script\.(?:parser\.|ir_builder\.)?(?:ir\.|(?=ir_module$))"),
 }
+# What makes a variable or a buffer in Python's API.
+NEW_VARIABLE = re.compile(r"tvm\.(?:tirx?\.(?:(?:Size)?Var|decl_buffer)|te\.(?:size_)?var)$")
 _LANGUAGES = {
-    "T.prim_func": "T", "T.macro": "T", "T.inline": "T",
+    "T.prim_func": "T", "T.prim_func.self": "T", "T.macro": "T", "T.inline": "T",
     "R.function": "R", "R.macro": "R", "I.ir_module": "I",
 }  # fmt: skip
 
@@ -106,6 +108,9 @@ def _bind(frame: Frame, statements: Sequence[Statement]) -> None:
                 bind(alias.name or parts[-1], path, node)
         elif isinstance(node, syntax.Definition):
             bind(node.name, "", node)
+        elif type(node) is syntax.With:
+            for context in node.contexts:
+                bind(syntax.name_of(context.target) or "_", "", node)
         elif isinstance(node, syntax.Assign | syntax.AnnotatedAssign | syntax.For):
             value = getattr(node, "value", None)
             path = frame.path(value) if value and type(node.target) is syntax.Name else ""
@@ -115,8 +120,9 @@ def _bind(frame: Frame, statements: Sequence[Statement]) -> None:
 
 
 def _instance(path: str) -> str:
-    """The methods of a schedule were renamed too, so a name that holds one is followed."""
-    return f"{path}.self" if path.endswith(".Schedule") else ""
+    """What a call gives is followed for a schedule, whose methods were renamed too, and for a
+    decorator with options."""
+    return f"{path}.self" if path.endswith((".Schedule", ".prim_func")) else ""
 
 
 def _inside(node: syntax.Definition, outer: Frame) -> Frame:

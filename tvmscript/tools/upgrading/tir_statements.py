@@ -18,7 +18,7 @@ from tvmscript.grammar.syntax import Expression, Statement, Syntax
 from tvmscript.tools.upgrading.calls import name_positionals, rename_callee, rename_keyword
 from tvmscript.tools.upgrading.names import in_namespace, respell_uses
 from tvmscript.tools.upgrading.port import Port, argument, positionals, value_of
-from tvmscript.tools.upgrading.sites import Frame
+from tvmscript.tools.upgrading.sites import NEW_VARIABLE, Frame
 
 # Forms that make a buffer or a variable, or give something else that is only named.
 _NAMED = re.compile(
@@ -52,6 +52,8 @@ class _Body:
         self.code = self.patch.text[node.start : node.end]
         # What each visible name is written as. The first map is that of the innermost body.
         self.spellings = ChainMap({each.name: each.name for each in node.parameters or ()})
+        self.respells = False
+        self._members: dict[str, str] = {}
         self.taken = set(self.spellings)  # In the innermost body as it will be.
         self.is_merged = False  # The innermost body becomes a part of the one around it.
         self.buffers = {
@@ -71,6 +73,8 @@ class _Body:
                 self._assignment(node)
             elif type(node) is syntax.With:
                 self._with(node)
+            elif type(node) is syntax.If and self._is_decided_by_python(node.test):
+                self._chosen_branch(node)
             elif blocks := syntax.blocks_of(node):
                 self._uses(node.iterable if type(node) is syntax.For else node[2])
                 for block in blocks:
@@ -92,7 +96,7 @@ class _Body:
         self.spellings, self.taken, self.is_merged = outer
 
     def _uses(self, node: object) -> None:
-        if isinstance(node, Syntax):
+        if self.respells and isinstance(node, Syntax):
             respell_uses(self.port, node, self.spellings)
 
     def _define(self, target: Syntax, suffix: str = "") -> None:
@@ -110,6 +114,7 @@ class _Body:
             self.patch.rewrite(target, new)
         self.taken.add(new)
         self.spellings[name] = new + suffix
+        self.respells |= new + suffix != name
 
     def _define_all(self, targets: Syntax | None) -> None:
         for each in syntax.items_of(targets) if targets else ():
@@ -127,6 +132,8 @@ class _Body:
         if type(value) is syntax.Call and member:
             is_declaration = _SCALAR_TYPE.match(member) and not argument(value, "expr", 0)
             return _Kind.NAMED if is_declaration or _NAMED.match(member) else _Kind.SCALAR
+        if type(value) is syntax.Call and NEW_VARIABLE.match(self.frame.path(value)):
+            return _Kind.NAMED
         if type(value) is syntax.Conditional:
             return self._kind(target, value.then, depth)
         if syntax.path_of(value)[-1:] in (["shape"], ["strides"]):
@@ -183,7 +190,9 @@ class _Body:
             self._call_on(value, "meta_var")
 
     def _name(self, member: str) -> str:
-        return in_namespace(self.port, self.frame, f"T.{member}")
+        if member not in self._members:
+            self._members[member] = in_namespace(self.port, self.frame, f"T.{member}")
+        return self._members[member]
 
     def _call_on(self, value: Expression, member: str) -> None:
         start, end = value.start, self.patch.end(value)
@@ -246,11 +255,26 @@ class _Body:
         rename_keyword(self.port, argument(call, "extents"), "shape")
         names = ["scope", "condition", "annotations"]
         if condition:
-            self.patch.remove_argument(call, condition)
+            self.patch.remove_arguments(call, condition)
         name_positionals(self.port, call, 2, [name * (name != "condition") for name in names])
         return True
 
     # Other statements
+
+    def _is_decided_by_python(self, test: Expression) -> bool:
+        names = [syntax.path_of(each)[:1] for each in self.port.reader.walk(test)]
+        return not any(name and name[0] in self.spellings for name in names)
+
+    def _chosen_branch(self, node: syntax.If) -> None:
+        """From 0.26 on, the branch that is taken is no body of its own."""
+        before, after = self.taken, set(self.taken)
+        for block in syntax.blocks_of(node):
+            self.taken = set(before)
+            with self._inner(is_merged=self.port.target >= 26):
+                self.run(block)
+            after |= self.taken
+        self.taken = before
+        self.taken |= after
 
     def _with(self, node: syntax.With) -> None:
         first = node.contexts[0]
