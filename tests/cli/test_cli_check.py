@@ -46,6 +46,7 @@ def lines_with_errors(text):
         (["if R.all(x):", "    a = x", "else:", "    a = R.epx(x)", "return a"], [3, 6]),
         (["for i in range(50):", "    x = R.epx(x)", "return x"], [4]),
         (["a = R.exp(x x)", "b = R.exp(a))", "c = R.epx(x)", "return a b"], [3, 4, 5, 6]),
+        (["a = R.epx(x)", "with R.dataflow():", "    return a"], [3]),
         (["a = 9 ** 9 ** 9", "return R.epx(x)"], [3]),
     ],
 )

@@ -22,6 +22,7 @@ def refusal(prelude, expression):
 
 
 INTERPRETED = [
+    ("A = [1, 2]", "max(*A if A else [3, 4])"),
     ("def f(a, b=2, *, c):\n  return a * b + c", "f(3, c=1)"),
     ("def f(a, /, *rest, **named):\n  return a + len(rest) + named['k']", "f(1, 2, 3, k=4)"),
     ("def f(n):\n  if n < 2:\n    return 1\n  return n * f(n - 1)", "f(5)"),

@@ -255,7 +255,8 @@ class Recovery:
         start, target = statement.start, getattr(statement, "target", None)
         if type(statement) is not syntax.AugmentedAssign and target and syntax.bound_names(target):
             start = target.end
-        end = min((body[0].start for body in syntax.blocks_of(statement)), default=statement.end)
+        firsts = (body[0].start for body in syntax.blocks_of(statement) if body)
+        end = min(firsts, default=statement.end)
         span = Span(reader.reading.reader.source, start, end)
         if self._now.stand_ins and type(statement) is syntax.If:  # Python may choose the branch.
             names = _NAME.findall(span.source.text, start, end)

@@ -24,7 +24,10 @@ from tvmscript.tools.documents import Document
 from tvmscript.tools.functions import Definition
 
 _MARK = re.compile(r"@(\w+)[\w.]*\.(?:ir_module|(function)|prim_func)\b")
-_ANY_MARK = re.compile(r"@[IRT]\.|@[\w.]*(?:{0})\b|(?:{0}) as ".format("|".join(syntax.MARKS)))
+_ANY_MARK = re.compile(
+    r"@[IRT]\.|@[\w.]*script\.|@[\w.]*(?:{0})\b|(?:{0}) as ".format("|".join(syntax.MARKS))
+)
+_IMPORT = re.compile(r"(?m)^(?:from|import) ")  # Without one, it may be in an older language.
 _TYPED_PARAMETER = re.compile(r"(?m)^def \w+\(\s*\w+: *(?:R\.Tensor|T\.Buffer)\(")
 _PYTHON_FILES = (".py", ".ipynb")
 
@@ -53,7 +56,8 @@ def examine(
 ) -> Report:
     """What `check` finds, and the definitions at any depth that it read. `values` is filled
     with the value of each expression, by its offsets."""
-    if name is None and _is_plain_python(document) and not _ANY_MARK.search(document.source.text):
+    is_unmarked = _IMPORT.search(document.text) and not _ANY_MARK.search(document.text)
+    if name is None and is_unmarked and _is_plain_python(document):
         return Report([], [])
     reader = RepairingReader(document.source)
     reading = Reading(reader)
