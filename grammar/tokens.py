@@ -176,6 +176,8 @@ class Lexer(dict[str, tuple[str, object, int]]):
             if brackets:
                 tokens.append((MISTAKE, "this bracket is never closed", brackets[-1]))
             tokens.append((END, None, len(self.text)))
+        if "with (" in self.text:
+            statements = list(map(_without_brackets_of_with, statements))
         return [tokens for tokens in statements if tokens]
 
     def _ends_statement(self, tokens: list[Token], following: int) -> bool:
@@ -183,6 +185,26 @@ class Lexer(dict[str, tuple[str, object, int]]):
             return False
         word = _TOKEN.match(self.text, following)
         return not (word and word[0].rstrip() in _CONTINUES_A_STATEMENT)
+
+
+def _without_brackets_of_with(tokens: list[Token]) -> list[Token]:
+    """Formatters write a long `with a, b as c:` in brackets. With one token of lookahead, a parser
+    cannot tell those from a tuple's."""
+    kept: list[Token] = []
+    opened: list[int] = []
+    for token in tokens:
+        if token[1] == ":" and kept and kept[-1][1] == ")" and len(opened) == 1:
+            first = opened.pop()
+            if first and kept[first - 1][1] == "with":
+                last = -2 if kept[-2][1] == "," else -1
+                token = token[0], ":", kept[last][2]  # A node ends where the next token starts.
+                del kept[last:], kept[first]
+        elif kept and kept[-1][1] == ")" and opened:
+            opened.pop()
+        if token[1] == "(":
+            opened.append(len(kept))
+        kept.append(token)
+    return kept
 
 
 def _change_indentation(indents: list[str], indent: str, end: int, start: int) -> list[Token]:

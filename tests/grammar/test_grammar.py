@@ -139,3 +139,13 @@ def test_the_cached_tables_are_the_compiled_ones(tmp_path, monkeypatch):
     assert tables.load()["states"] == compiled["states"]
     cached.write_text("{damaged")
     assert tables.load()["literals"] == compiled["literals"]
+
+
+@pytest.mark.parametrize("contexts", ["f(a)", "f(a) as b", "(a), g((b,)) as c", "a as b, c"])
+@pytest.mark.parametrize("comma", ["", ","])
+def test_the_contexts_of_a_with_may_be_in_brackets(contexts, comma):
+    def shape(header):
+        reader = Reader(new_source(f"with {header}:\n    pass\n"))
+        return [type(node) for node in reader.walk(*reader.statements())]
+
+    assert shape(f"(\n{contexts}{comma}\n)") == shape(contexts)
