@@ -135,3 +135,15 @@ def test_a_notebook_changes_only_in_its_code():
 
     upgrade(saved("a.ipynb", notebook(OLD)))
     assert Path("a.ipynb").read_text() == notebook(NEW)
+
+
+def test_a_name_that_is_split_stops_its_file():
+    assert "without brackets" in upgrade(
+        saved("a.py", OLD.replace("T.block(", "(T).block(")), status=2
+    )
+
+
+def test_an_edit_that_breaks_other_python_is_not_written(monkeypatch):
+    monkeypatch.setattr(upgrading, "_STEPS", [lambda port: port.patch.replace(0, 1, "=")])
+    assert "syntax error" in upgrade(saved("a.py", "a = 1"), status=2)
+    assert Path("a.py").read_text() == "a = 1"

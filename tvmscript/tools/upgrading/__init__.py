@@ -9,6 +9,7 @@ from tvmscript.ir.traversal import collector_paused
 from tvmscript.metadata.releases import READ, WRITTEN, release_named
 from tvmscript.tools.documents import Document
 from tvmscript.tools.upgrading.calls import port_calls
+from tvmscript.tools.upgrading.comments import keep_comments, port_printed_comments
 from tvmscript.tools.upgrading.constants import port_constants
 from tvmscript.tools.upgrading.kernel_calls import port_kernel_calls
 from tvmscript.tools.upgrading.literals import port_literals
@@ -26,12 +27,14 @@ _STEPS = (
     list_unreadable,
     port_names,
     port_literals,
+    port_printed_comments,
     port_constants,
     port_relax_scalars,
     port_tir_statements,
     port_calls,
     port_vector_loads,
     port_kernel_calls,
+    keep_comments,
 )
 
 

@@ -1,4 +1,4 @@
-"""Strings and comments that a release reads: attribute keys, dtypes, targets, a dump's header."""
+"""Strings that a release reads: attribute keys, dtypes and targets."""
 
 from __future__ import annotations
 
@@ -6,11 +6,8 @@ import json
 import re
 
 from tvmscript.grammar import syntax
-from tvmscript.grammar.tokens import COMMENT
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.targets import KINDS, target_options
-from tvmscript.metadata.releases import HEADER
-from tvmscript.parser.dating import release_in_header
 from tvmscript.tools.upgrading.port import Port, string_of
 from tvmscript.tools.upgrading.renames import renamed_dtype, renamed_key
 from tvmscript.tools.upgrading.sites import Site
@@ -18,11 +15,6 @@ from tvmscript.tools.upgrading.sites import Site
 _COMMAND_LINE = re.compile(rf"(?:{'|'.join(KINDS)}) +--?\w")
 _TAKE_A_KEY = ("with_attr", "without_attr", "get", "call_intrin", "has_nonzero_attr")
 _OLD_SCRIPT = re.compile(r"T\.block\(|\bout_sinfo=|\bsinfo_args=")
-# What printers write. It dates the text, so must change with it.
-_PRINTED = {
-    r"# from tvm\.script import (tir) as T\b": "tirx",
-    r"""# with T\.(block)\(["']root["']\):""": "sblock",
-}
 
 
 def port_literals(port: Port) -> None:
@@ -41,7 +33,6 @@ def port_literals(port: Port) -> None:
             _key(port, node, site, text)
         else:
             port.patch.replace(node.start + 1, node.start + 1 + len(text), renamed_dtype(text))
-    _comments(port)
 
 
 def _is_key(site: Site) -> bool:
@@ -96,14 +87,3 @@ def _script_in_string(port: Port, node: syntax.Text, site: Site) -> None:
     ):
         hint = "`tvmscript upgrade -` takes it on standard input"
         port.warn(node, "not-ported", "TVMScript inside a string is left as it is", hint)
-
-
-def _comments(port: Port) -> None:
-    patch = port.patch
-    for pattern, new in _PRINTED.items():
-        for found in re.finditer(pattern, patch.text):
-            if port.reader.place_of(found.start()) == COMMENT:
-                patch.replace(*found.span(1), new)
-    if release := release_in_header(patch.text):
-        start = patch.text.index(f"0.{release}", patch.text.index(HEADER))
-        patch.replace(start, start + len("0.NN"), f"0.{port.target}")

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
+from tvmscript.ir.errors import Diagnostic
 from tvmscript.tools.upgrading.port import Port
 from tvmscript.tools.upgrading.renames import dropped, moved
 from tvmscript.tools.upgrading.sites import Frame, imported, member_at
@@ -28,7 +29,8 @@ def port_names(port: Port) -> None:
             _import_from(port, from_statement)
     for dotted, site in port.each(syntax.Dotted):
         _dotted(port, dotted, site.frame)
-    for attribute, _ in port.each(syntax.Attribute):
+    for attribute, site in port.each(syntax.Attribute):
+        _refuse_split_name(port, attribute, site.frame)
         end = port.patch.end(attribute)
         _type_attribute(port, end - len(syntax.dotted(attribute.path)) - 1, end)
 
@@ -81,6 +83,13 @@ def _dotted(port: Port, node: syntax.Dotted, frame: Frame) -> None:
     elif first not in ("self", "cls") or len(rest) > 1:  # Those are the file's own attributes.
         start = node.start + len(first) + (len(rest[0]) + 1) * (first in ("self", "cls"))
         _type_attribute(port, start, port.patch.end(node))
+
+
+def _refuse_split_name(port: Port, node: syntax.Attribute, frame: Frame) -> None:
+    """The rules know a name only as one token."""
+    if type(node.value) is not syntax.Call and frame.path(node.value).startswith("tvm.script"):
+        message, hint = "this name is not followed", "write it without brackets or spaces"
+        port.obstacles.append(Diagnostic("not-ported", message, port.span(node), hint))
 
 
 def _type_attribute(port: Port, start: int, end: int) -> None:

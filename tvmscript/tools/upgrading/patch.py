@@ -171,9 +171,8 @@ class Patch:
         last: Syntax = statement
         while blocks := syntax.blocks_of(last):
             last = blocks[-1][-1]
-        lines = re.compile(f"\n{inner}").finditer(
-            self.text, statement.contexts[-1].end, self.end(last)
-        )
+        header_end = self.find(":", self.end(statement.contexts[-1]))
+        lines = re.compile(f"\n{inner}").finditer(self.text, header_end, self.end(last))
         for found in lines:
             if self.reader.place_of(found.start()) != STRING:
                 self.replace(found.start() + 1 + len(outer), found.end(), "")

@@ -6,9 +6,10 @@ from bisect import bisect_left
 from functools import cache
 
 from tvmscript.grammar import syntax
+from tvmscript.grammar.reader import Reader
 from tvmscript.ir.core import ANY, StringType
 from tvmscript.ir.equality import first_mismatch
-from tvmscript.ir.errors import Diagnostic, IRError, Span
+from tvmscript.ir.errors import Diagnostic, IRError, Source, Span
 from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import rewrite
 from tvmscript.printer import printed
@@ -39,6 +40,9 @@ def prove(port: Port, document: Document) -> tuple[list[str], list[str]]:
         return examine(document.with_text(code, dialect=f"0.{release}"))
 
     old_text, new_text = (spliced(text, each, 0, len(text)) for each in (plain.edits, edits))
+    if port.patch.edits and _unreadable(new_text) > len(list(port.each(syntax.Unreadable))):
+        _refuse(port, Span(port.reader.source, 0, 0), "the file", "would have a syntax error")
+        return [], []
     new = report(new_text, port.target)
     functions = [node for node, site in port.each(syntax.FunctionDef) if site.frame.language]
     starts = [node.start for node in functions]
@@ -71,6 +75,17 @@ def prove(port: Port, document: Document) -> tuple[list[str], list[str]]:
             proved.append(found.name)
             _check_limits(port, found, after.value, target, place)
     return proved, unproved
+
+
+def _unreadable(text: str) -> int:
+    """How many statements are outside the grammar. No edit may add to them."""
+    pending, count = Reader(Source(text)).statements(), 0
+    while pending:
+        node = pending.pop()
+        count += type(node) is syntax.Unreadable
+        blocks = [node.body] if isinstance(node, syntax.Definition) else syntax.blocks_of(node)
+        pending += [each for block in blocks for each in block]
+    return count
 
 
 def _within(report: Report, found: Found) -> list[Diagnostic]:

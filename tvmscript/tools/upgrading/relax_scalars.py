@@ -124,4 +124,4 @@ def _stated_value(port: Port, call: syntax.Call, site: Site, value: Expression) 
             respell_uses(port, statement, {parameter.name: name})
     elif type(parameter) is not syntax.AnnotatedAssign and call.start > function.body[0].start:
         return port.lacks(call, "R.Prim(value=...)", "bind the scalar, and use it as a dimension")
-    patch.replace(patch.end(call.callee), patch.end(call), f'("{dtype}")')
+    patch.replace(patch.find("(", patch.end(call.callee)), patch.end(call), f'("{dtype}")')

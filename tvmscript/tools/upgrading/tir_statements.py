@@ -305,7 +305,7 @@ class _Body:
             if context.target
             else ""
         )
-        start, end = patch.bracketed(context.value, node.start)
+        start, end = patch.bracketed(context.value, context.start)
         colon = patch.find(":", patch.end(context))
         is_one_line = patch.margin(node.body[0].start) is None
         patch.replace(node.start, start, name)
