@@ -93,10 +93,18 @@ def require_positive(value: int, argument: str) -> None:
         raise IRError("bad-attribute", message, argument=argument)
 
 
+class BadChoice(IRError):
+    """A string is none of `choices`. That is how the test strategies learn which there are."""
+
+    choices: tuple[str, ...] = ()
+
+
 def require_choice(value: str, choices: Iterable[str], argument: str) -> None:
     if value not in choices:
         hint = did_you_mean(str(value), choices) or f"use one of {', '.join(choices)}"
-        raise IRError("bad-attribute", f"{argument} cannot be {value!r}", hint, argument)
+        error = BadChoice("bad-attribute", f"{argument} cannot be {value!r}", hint, argument)
+        error.choices = tuple(choices)
+        raise error
 
 
 def axis_of(axis: int, ndim: int, argument: str = "axis") -> int:

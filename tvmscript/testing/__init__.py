@@ -7,6 +7,7 @@ from tvmscript.testing import env
 from tvmscript.testing.assertions import (
     assert_allclose,
     assert_prim_expr_equal,
+    assert_same_results,
     generate_random_array,
 )
 from tvmscript.testing.env import device_enabled, enabled_targets

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeVar
+from random import Random
 
 from hypothesis import strategies as st
 
@@ -12,13 +12,8 @@ from tvmscript.ir.core import ANY, PrimType, TupleType, Type, Var
 from tvmscript.ir.dtype import SMALL_FLOATS, DataType
 from tvmscript.ir.types import Dim, Dims, FuncType, ShapeType, TensorType
 
-V = TypeVar("V")
 _COMMON = "float32 int32 int64 bool float64 float16 int8 uint8 int16 uint16 uint32 uint64"
-
-
-def pick(draw: st.DrawFn, options: Sequence[V]) -> V:
-    """One of `options`, shrinking to the first. `sampled_from` would hash and print them."""
-    return options[draw(st.integers(0, len(options) - 1))]
+COMMON_DTYPES = tuple(map(DataType, _COMMON.split()))
 
 
 def dtypes(exotic: bool = False) -> st.SearchStrategy[DataType]:
@@ -27,15 +22,20 @@ def dtypes(exotic: bool = False) -> st.SearchStrategy[DataType]:
     return st.sampled_from(names).map(DataType)
 
 
+def symbolic_dimension(random: Random, sizes: Sequence[Var], extent: int) -> Dim:
+    """An expression in `sizes` and `extent` that is positive where they are."""
+    a, b = random.choice(sizes), random.choice(sizes)
+    forms = [a, a, a, a + extent, a * extent, a * b, a // extent + 1, scalars.minimum(a, extent)]
+    return random.choice(forms)
+
+
 @st.composite
 def dimensions(draw: st.DrawFn, sizes: Sequence[Var] = (), max_extent: int = 6) -> Dim:
     """A constant from 1 up, or an expression in `sizes` that is positive where they are."""
     extent = draw(st.integers(1, max_extent))
     if not sizes or not draw(st.booleans()):
         return extent
-    a, b = pick(draw, sizes), pick(draw, sizes)
-    forms = [a, a + extent, a * extent, a * b, a // extent + 1, scalars.minimum(a, extent)]
-    return pick(draw, forms)
+    return symbolic_dimension(draw(st.randoms(use_true_random=False)), sizes, extent)
 
 
 def shapes(sizes: Sequence[Var] = (), max_rank: int = 4) -> st.SearchStrategy[Dims]:

@@ -2,41 +2,50 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
 
 from tvmscript.interpreter.values import Environment, size_of
 from tvmscript.ir.buffer import BufferType
 from tvmscript.ir.core import PrimType, TupleType, Type, Var
-from tvmscript.ir.dtype import DataType
+from tvmscript.ir.dtype import BOOL, FLOAT32, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.relax import Function
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import Dim, ShapeType, TensorType, dim_expr
-from tvmscript.ops.samples import SampleTensor
-from tvmscript.testing.samples import sample_array
 
-# Operators' samples count on a symbolic size of at least 5, as the window of a pooling does.
-SIZES = st.integers(5, 9)
-_MAX_DRAWN = 16  # More elements than this come from a seed: hypothesis has room for few choices.
+MIN_SIZE = 5  # Generated programs count on it, as for the window of a pooling.
 
 
-@st.composite
-def elements(draw: st.DrawFn, shape: tuple[int, ...], dtype: DataType) -> np.ndarray:
-    """An array of small, finite numbers, which shrinks to zeros."""
-    if np.prod(shape) <= _MAX_DRAWN:
-        steps = st.integers(0, 1) if dtype.kind == "bool" else st.integers(0, 9)
-        steps = st.integers(-9, 9) if dtype.kind in ("int", "float") else steps
-        drawn = draw(arrays(np.int8, shape, elements=steps))
-        return np.asarray(drawn / 4 if dtype.is_float else drawn).astype(dtype.numpy())
-    seed = draw(st.integers(0, 255))
-    array = sample_array(SampleTensor(dtype, shape), 0, np.random.default_rng(seed))
-    return array if seed else np.zeros_like(array)
+def elements(
+    random: np.random.Generator, shape: tuple[int, ...], dtype: DataType, may_be_large: bool = False
+) -> np.ndarray:
+    """An array of finite numbers, mostly small, that differ enough to show one out of place.
+
+    Quarters tie, hit bounds and add up exactly. Other floats, and large integers, show what a
+    narrow dtype loses.
+    """
+    way = random.integers(4)
+    if dtype.is_float:
+        drawn = random.integers(-32, 33, shape) / 4 if way < 2 else random.uniform(-3, 3, shape)
+        return np.asarray(drawn).astype(dtype.numpy())
+    least, greatest = dtype.limits
+    if way > 1 or not may_be_large or dtype.bits < 8 or dtype is BOOL:
+        least, greatest = max(least, -9), min(greatest, 9)
+        return np.asarray(random.integers(least, greatest + 1, shape)).astype(dtype.numpy())
+    anywhere = random.integers(least, greatest, shape, dtype.numpy(), endpoint=True)
+    return np.asarray(anywhere >> random.integers(0, dtype.bits - 2, shape, dtype.numpy()))
+
+
+def _counted(shape: tuple[int, ...], dtype: DataType) -> np.ndarray:
+    """0, 1, 2 and so on, which is the easiest to follow in a failing example."""
+    period = 2 if dtype is BOOL else 10
+    return (np.arange(math.prod(shape)) % period).astype(dtype.numpy()).reshape(shape)
 
 
 def shape_at(dims: Sequence[Dim], sizes: Mapping[Var, int]) -> tuple[int, ...]:
@@ -47,32 +56,47 @@ def shape_at(dims: Sequence[Dim], sizes: Mapping[Var, int]) -> tuple[int, ...]:
 
 @st.composite
 def inputs(
-    draw: st.DrawFn, function: IRModule | Function | PrimFunc, sizes: st.SearchStrategy[int] = SIZES
+    draw: st.DrawFn,
+    function: IRModule | Function | PrimFunc,
+    sizes: st.SearchStrategy[int] | None = None,
 ) -> list[object]:
     """A value for each parameter of a Relax function, a PrimFunc or a module's `main`.
 
-    `sizes` gives the symbolic dimensions. Tensors and buffers are NumPy arrays, and shapes tuples.
+    `sizes` gives the symbolic dimensions, by default from 5 to 9. Tensors and buffers are NumPy
+    arrays, and shapes tuples.
     """
     params = (function["main"] if isinstance(function, IRModule) else function).params
     symbols = [var for var in variables([p.ty for p in params]) if type(var.ty) is PrimType]
-    known = {var: draw(sizes) for var in symbols}
+    # One seed for everything stays the same while the program shrinks and loses parameters.
+    seed = int.from_bytes(draw(st.binary(min_size=2, max_size=2)))
+    random = np.random.default_rng(seed)
+
+    def size() -> int:
+        if sizes is not None:
+            return draw(sizes)
+        return int(random.integers(MIN_SIZE, 10)) if seed else MIN_SIZE
+
+    known = {var: size() for var in symbols}
+
+    def array(shape: tuple[int, ...], dtype: DataType, may_be_large: bool = False) -> np.ndarray:
+        return elements(random, shape, dtype, may_be_large) if seed else _counted(shape, dtype)
 
     def extents(dims: Sequence[Dim] | None, rank: int) -> tuple[int, ...]:
         if dims is None:
-            return tuple(draw(sizes) for _ in range(rank if rank >= 0 else 1))
+            return tuple(size() for _ in range(rank if rank >= 0 else 1))
         return shape_at(dims, known)
 
     def value_of(ty: Type | None) -> object:
         if isinstance(ty, TensorType):
-            return draw(elements(extents(ty.dims, ty.ndim), ty.dtype or DataType("float32")))
+            return array(extents(ty.dims, ty.ndim), ty.dtype or FLOAT32, may_be_large=True)
         if isinstance(ty, BufferType):
-            return draw(elements(extents(ty.shape, len(ty.shape)), ty.dtype))
+            return array(extents(ty.shape, len(ty.shape)), ty.dtype)
         if isinstance(ty, ShapeType):
             return extents(ty.dims, ty.ndim)
         if isinstance(ty, TupleType):
             return tuple(map(value_of, ty.fields))
         if isinstance(ty, PrimType):
-            return draw(elements((), ty.dtype)).item()
+            return array((), ty.dtype).item()
         raise IRError("unsupported", f"cannot make up a value of the type {ty!r}")
 
     return [known[param] if param in known else value_of(param.ty) for param in params]
