@@ -11,7 +11,7 @@ from tvmscript.ir import late
 from tvmscript.ir.core import Op, Var
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.node import NO_ATTRS, Node, Role
-from tvmscript.ir.plans import BINDS, EXPRESSION, PATTERN, PLAIN, PLANS, SCOPE, VARIABLE
+from tvmscript.ir.plans import EXPRESSION, PATTERN, PLAIN, PLANS, SCOPE, VARIABLE
 from tvmscript.ir.prim import IntImm
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.traversal import SEQUENCES
@@ -130,7 +130,7 @@ def _compare(
                 return _Difference(len(lefts), a, b)
             sort = plan.sort
             if sort == VARIABLE:
-                if plans is not BINDS:
+                if not plans.binds:
                     if partner.get(a) is b and backwards.get(b) is a:
                         continue
                     if a in partner or b in backwards:
@@ -147,7 +147,7 @@ def _compare(
                 partner[a] = b
                 backwards[b] = a
                 paired.append(a)
-                ty = a.ty
+                ty, plans = a.ty, plans.next
                 if (ty is b.ty and (ty is None or ty.is_closed)) or compared.get(id(ty), a) is b.ty:
                     continue
                 if trail is not None:

@@ -10,7 +10,7 @@ from zlib import crc32
 from tvmscript.ir.core import Var
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.node import NO_ATTRS, Node, Role
-from tvmscript.ir.plans import BINDS, EXPRESSION, PART, PATTERN, PLAIN, PLANS, SCOPE, VARIABLE
+from tvmscript.ir.plans import EXPRESSION, PART, PATTERN, PLAIN, PLANS, SCOPE, VARIABLE
 from tvmscript.ir.traversal import SEQUENCES, nodes_in
 
 _NO_ENTRIES = -5
@@ -25,10 +25,12 @@ def _text_hash(text: str) -> int:
 
 
 def _leaf_hash(value: object) -> int:
-    if isinstance(value, tuple):
-        return hash(tuple([item if type(item) is int else _leaf_hash(item) for item in value]))
     if isinstance(value, str):
         return _text_hash(value)
+    if isinstance(value, tuple):
+        if {int}.issuperset(map(type, value)):
+            return hash(value)
+        return hash(tuple(map(_leaf_hash, value)))
     if isinstance(value, TensorData):
         return hash((value.shape, _text_hash(value.dtype), crc32(value.raw)))
     return -7 if value is None or value != value else hash(value)
@@ -47,8 +49,9 @@ def _plain_hash(attrs: Mapping[str, object], known: dict[Hashable, int]) -> int 
         found = known.get(key)
     except TypeError:
         return None
-    if found is None and not nodes_in(key):
-        found = known[key] = _leaf_hash(_entries(attrs))
+    if found is None and not nodes_in(attrs.values()):
+        pairs = zip(map(_leaf_hash, attrs), map(_leaf_hash, attrs.values()))
+        found = known[key] = hash(frozenset(pairs))
     return found
 
 
@@ -68,7 +71,7 @@ def structural_hash(root: object, map_free_vars: bool = False) -> int:
     while True:
         for value in parts:
             token = known.get(id(value))
-            if token is not None and (plans is not BINDS or not isinstance(value, Var)):
+            if token is not None and not (plans.binds and isinstance(value, Var)):
                 tokens.append(token)
                 continue
             kind = type(value)
@@ -101,7 +104,7 @@ def structural_hash(root: object, map_free_vars: bool = False) -> int:
                     allowance = _ALLOWANCE
                 if value.is_size is not False:
                     tokens.append(hash(value.is_size))
-                key = id(value.ty)
+                key, plans = id(value.ty), plans.next
                 token = known.get(key) or shared.get(key)
                 if token is not None:
                     tokens.append(token)

@@ -31,9 +31,12 @@ class Plan:
         self.names: tuple[str, ...] = ()
         for field, own, following in zip(kind.compared_fields, roles, roles[1:]):
             self.names += (field.name,) if following is own else (field.name, _MARKS[following])
+        self.first = PLANS[roles[0]]
+        binds_first = roles[:2] == [Role.BINDS, Role.PLAIN]
+        if binds_first and kind.compared_fields[0].annotation in ("Var", "Buffer"):
+            self.first, self.names = _BINDS_ONE, self.names[:1] + self.names[2:]
         self.parts = tuple_getter(self.names)
         self.reversed_parts = tuple_getter(self.names[::-1])
-        self.first = PLANS[roles[0]]
         self.sort = _sort_of(kind)
         self.tag = crc32(kind.__name__.encode())  # The same in every process.
 
@@ -41,8 +44,11 @@ class Plan:
 class Plans(dict[type, Plan | None]):
     """The plan for each class of node in one role, and None for other classes."""
 
-    def __init__(self, role: Role) -> None:
-        self.role = role
+    __slots__ = ("binds", "next", "role")
+
+    def __init__(self, role: Role, after_variable: Plans | None = None) -> None:
+        self.role, self.binds = role, role is Role.BINDS
+        self.next = self if after_variable is None else after_variable
 
     def __missing__(self, kind: type) -> Plan | None:
         plan = self[kind] = Plan(kind, self.role) if issubclass(kind, Node) else None
@@ -58,4 +64,6 @@ def _sort_of(kind: type[Node]) -> int:
 
 
 PLANS = {role: Plans(role) for role in _MARKS}
-PLAIN, BINDS, PATTERN = PLANS.values()
+PLAIN, PATTERN = PLANS[Role.PLAIN], PLANS[Role.PATTERN]
+# A binding, a loop or an axis binds one variable, which ends the role with no mark to say so.
+_BINDS_ONE = Plans(Role.BINDS, after_variable=PLAIN)

@@ -131,8 +131,9 @@ class FunctionPass(Pass):
     subject: type[BaseFunc] = Function
 
     def _run(self, mod: IRModule, context: PassContext) -> IRModule:
-        chosen = [(var, each) for var, each in mod.items() if isinstance(each, self.subject)]
-        mod.update({var: self._updated(function, mod, context) for var, function in chosen})
+        functions = ((name, mod.definitions[name]) for name in sorted(mod.definitions))
+        chosen = [(name, each) for name, each in functions if isinstance(each, self.subject)]
+        mod.update({name: self._updated(function, mod, context) for name, function in chosen})
         return mod
 
     def _updated(self, function: BaseFunc, mod: IRModule, context: PassContext) -> BaseFunc:
