@@ -62,9 +62,11 @@ def attributes_of(call: Call) -> Attrs:
 
 def signature(call: Call) -> Hashable | None:
     """A key that is equal only for calls of one type, while both are alive; None if it has none."""
-    if type(call.op) is not Op or call.ty_args or are_collected():
+    if type(call.op) is not Op or are_collected():
         return None
     key = _identities(call.args, [id(call.op)])
+    if call.ty_args:
+        key += None, *map(id, call.ty_args)
     if not call.attrs:
         return tuple(key)
     found = (*key, *call.attrs.items())
@@ -79,6 +81,8 @@ def _identities(args: tuple[Expr, ...], key: list[Hashable]) -> list[Hashable]:
     for arg in args:
         if type(ty := arg.ty) is TensorType and isinstance(arg, Var):
             key.append(id(ty))
+        elif type(arg) is GlobalVar:
+            key.append((arg.name_hint, id(ty)))
         else:
             key.append(tuple(_identities(arg.fields, [])) if type(arg) is Tuple else id(arg))
     return key

@@ -23,18 +23,27 @@ _PART = r"[A-Z]|[1-9]\d{0,8}[a-z]"
 _DIMENSION = rf"{_PART}|\[(?:{_PART})+\]"
 
 
+def _parts_of(text: str) -> list[list[str]]:
+    """The parts of each dimension, or nothing if `text` is no layout."""
+    if text.isascii() and text.isalpha() and text.isupper():  # No pattern need be compiled.
+        return [[letter] for letter in text]
+    if not re.fullmatch(f"(?:{_DIMENSION})+", text):
+        return []
+    return [re.findall(_PART, dimension) for dimension in re.findall(_DIMENSION, text)]
+
+
 class Layout:
     """A way to store the axes of `standard`, the plain layout in which an operator computes."""
 
     def __init__(self, text: str, standard: str, argument: str) -> None:
         self.text, self.standard, self.argument = text, standard, argument
-        parts = [re.findall(_PART, dimension) for dimension in re.findall(_DIMENSION, text)]
+        parts = _parts_of(text)
         self._dimensions = [[part[-1] for part in dimension] for dimension in parts]
         self._blocks = {p[-1]: int(p[:-1]) for dimension in parts for p in dimension if p[1:]}
         self._letters = [letter for dimension in self._dimensions for letter in dimension]
         self.rank = len(self._dimensions)
         if (
-            not re.fullmatch(f"(?:{_DIMENSION})+", text)
+            not parts
             or sorted(self._letters) != sorted([*standard, *self._blocks])
             or any(block.upper() not in standard for block in self._blocks)
             or any(sum(map(str.isupper, dimension)) > 1 for dimension in self._dimensions)

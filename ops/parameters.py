@@ -88,13 +88,15 @@ def as_int(value: object) -> int:
 
 
 def as_float(value: object) -> float:
+    if type(value) is float:
+        return value
     if isinstance(value, float | Real | IntImm | FloatImm) or value in ("inf", "-inf", "nan"):
         return float(value)  # type: ignore[arg-type]
     raise Unsuitable("a number")
 
 
 def as_bool(value: object) -> bool:
-    if isinstance(value, int | Integral | IntImm):
+    if isinstance(value, (int, Integral, IntImm)):
         return bool(value)
     raise Unsuitable("True or False")
 
@@ -112,7 +114,7 @@ def _optional_dtype(value: str | None) -> DataType | None:
 
 def _sequence(convert: Callable[[object], _T]) -> Callable[[object], tuple[_T, ...]]:
     def convert_all(value: object) -> tuple[_T, ...]:
-        if isinstance(value, list | tuple | range | ShapeExpr):
+        if isinstance(value, (list, tuple, range, ShapeExpr)):
             return tuple(map(convert, value))
         return (convert(value),)
 

@@ -12,7 +12,7 @@ from tvmscript.builder.scopes import Scopes
 from tvmscript.ir.core import ANY, AnyType, Expr, GlobalVar, Op, PrimType, TupleType, Type, Var
 from tvmscript.ir.errors import IRError, Span
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.node import Node
+from tvmscript.ir.node import Node, copied
 from tvmscript.ir.prim import PrimExpr
 from tvmscript.ir.relax import (
     Binding,
@@ -128,7 +128,7 @@ class Emitter:
         self.scopes.close()
         self._alike.clear()  # What was inferred may rest on the body's dimensions.
         blocks = tuple([kind(tuple(bindings)) for kind, bindings in body.blocks])
-        return SeqExpr(blocks, value, erase(value.ty or ANY, is_defined or self.is_symbol))
+        return SeqExpr.make(blocks, value, erase(value.ty or ANY, is_defined or self.is_symbol))
 
     def begin_dataflow(self) -> None:
         body = self.bodies[-1]
@@ -142,6 +142,7 @@ class Emitter:
         body = self.bodies[-1]
         if body.in_dataflow:
             self.scopes.hide([b.var for b in body.bindings if type(b.var) is DataflowVar])
+            self._alike.clear()  # A type that a call states may mention one of those.
             body.close_block()
             body.in_dataflow = False
 
@@ -272,7 +273,7 @@ class Emitter:
             old = binding.var
             if old in changes and not replaced and type(binding.value) is not Function:
                 replaced[old] = changes[old]  # Nothing else in the first binding can change.
-                binding = binding.replace(var=changes[old])
+                binding = copied(binding, var=changes[old])
             else:
                 new = substitute(changes.get(old, old), replaced)
                 if new is not old:
@@ -286,6 +287,8 @@ class Emitter:
         self.scopes.hide(replaced)
         self.scopes.sizes.update(new for old, new in replaced.items() if old in self.scopes.sizes)
         self._successors |= replaced
+        if any(type(var.ty) is not TensorType for var in replaced):  # Types may mention it.
+            self._alike.clear()
         return replaced
 
     def lookup_binding(self, var: Var) -> Expr | None:
@@ -366,14 +369,18 @@ class Emitter:
                 stack[-1][2].append(result)
 
     def _are_ready(self, args: tuple[Expr, ...]) -> bool:
-        """The commonest operands, which need no work: visible tensors, constants, and a
-        tuple of those."""
+        """The commonest operands, which need no work: visible tensors, constants, up-to-date
+        references to functions, and a tuple of those."""
         visible = self.scopes.visible
         for arg in args:
             if type(arg.ty) is TensorType and arg in visible:
                 continue
             if type(arg) is Tuple:
                 if Tuple in map(type, arg.fields) or not self._are_ready(arg.fields):
+                    return False
+            elif type(arg) is GlobalVar:
+                function = self.module.definitions.get(arg.name_hint)
+                if function is None or function.ty is not arg.ty:
                     return False
             elif not (type(arg) in _LITERALS and arg.is_closed):
                 return False

@@ -205,7 +205,7 @@ def _as_sequence(body: ExprLike) -> SeqExpr:
     if isinstance(body, SeqExpr):
         return body
     result = as_expr(body)
-    return SeqExpr((), result, result.ty)
+    return SeqExpr.make((), result, result.ty)
 
 
 @node

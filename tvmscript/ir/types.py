@@ -170,10 +170,13 @@ class TensorType(Type):
         if isinstance(shape, ShapeExpr):
             shape = shape.ty.dims
         if isinstance(shape, (list, tuple)):
-            dims = tuple([dim if type(dim) is int else as_dim(dim) for dim in shape])
-            _checked_rank(ndim, len(dims))
-            build = _static_tensor if _all_constant(dims) else _shaped_tensor
-            return build(dims, dtype, vdevice)
+            dims = tuple(shape)
+            if not (is_static := _all_constant(dims)):
+                dims = tuple([dim if type(dim) is int else as_dim(dim) for dim in dims])
+                is_static = _all_constant(dims)
+            if ndim != -1 or type(ndim) is not int or len(dims) > MAX_RANK:
+                _checked_rank(ndim, len(dims))
+            return (_static_tensor if is_static else _shaped_tensor)(dims, dtype, vdevice)
         if shape is None:
             return cls.make(None, dtype, vdevice, _checked_rank(ndim, -1))
         if not (isinstance(shape, Var) and isinstance(shape.ty, ShapeType)):
