@@ -73,21 +73,33 @@ def _slice_of(slots: list[int]) -> slice:
 _REDUCTIONS = [_reduction(*rule) for rule in TABLES["rules"]]
 
 
-class _Gotos(dict[tuple[int, str, str], int]):
-    """The state after a reduction and after the rules that only rename its result."""
+class _Gotos(dict[tuple[int, str], tuple[int, int | None]]):
+    """After a reduction to `symbol` and the rules that only rename its result: the state and its
+    action, by the state below and the next token."""
 
-    def __missing__(self, key: tuple[int, str, str]) -> int:
-        below, symbol, lookahead = key
+    def __init__(self, symbol: str) -> None:
+        self.symbol = symbol
+
+    def __missing__(self, key: tuple[int, str]) -> tuple[int, int | None]:
+        (below, lookahead), symbol = key, self.symbol
         while True:
             state = _STATES[below][symbol]
-            action = _STATES[state].get(lookahead, 0)
-            if action >= 0 or TABLES["rules"][~action][1:3] not in ([1, None], (1, None)):
-                self[key] = state
-                return state
-            symbol = _REDUCTIONS[~action].symbol
+            action = _STATES[state].get(lookahead)
+            if action is None or action not in _RENAMINGS:
+                self[key] = state, action
+                return state, action
+            symbol = _RENAMINGS[action]
 
 
-_GOTOS = _Gotos()
+# The symbol that each such rule gives, by its action.
+_RENAMINGS = {
+    ~number: symbol
+    for number, (symbol, length, name, _) in enumerate(TABLES["rules"])
+    if length == 1 and name is None
+}
+_GOTOS = {symbol: _Gotos(symbol) for symbol in {each.symbol for each in _REDUCTIONS}}
+# By action, so from the end. Plain tuples are unpacked four times as quickly as named ones.
+_STEPS = [(r.slots, r.pick, r.node, r.action, _GOTOS[r.symbol]) for r in reversed(_REDUCTIONS)]
 
 
 @overload
@@ -97,19 +109,25 @@ def run(tokens: list[Token], start: Literal["values"]) -> syntax.Expression: ...
 def run(tokens: list[Token], start: str) -> object:
     """The tree of `tokens`, which end in END, as the grammar's symbol `start`."""
     state, final = TABLES["starts"][start]
-    states, reductions, gotos, new = _STATES, _REDUCTIONS, _GOTOS, tuple.__new__
+    states, steps, new = _STATES, _STEPS, tuple.__new__
     stack: list[Any] = [None, 0, state, 0, None]
     for kind, value, offset in tokens:
         action = states[state].get(kind)
-        stack[_NEXT_OFFSET] = offset
         while action is not None and action < 0:
-            slots, symbol, pick, node, build = reductions[~action]
-            result = new(node, pick(stack)) if node else build(*pick(stack))
+            slots, pick, node, build, gotos = steps[action]
+            if node:
+                stack[_NEXT_OFFSET] = offset
+                result: Any = new(node, pick(stack))
+            elif build is _append:
+                result, item = pick(stack)
+                result.append(item)
+            else:
+                result = build(*pick(stack))
             if slots > 3:
                 del stack[3 - slots :]
-            state = stack[-3] = gotos[stack[-6], symbol, kind]
+            state, action = gotos[stack[-6], kind]
+            stack[-3] = state
             stack[-1] = result
-            action = states[state].get(kind)
         if action is None:
             if kind == END and state == final:
                 break

@@ -52,8 +52,10 @@ class Reader:
         return [node for tokens in self._lexer.statements() for node in outliner.read(tokens)]
 
     def vocabulary(self) -> str:
-        """The start of each distinct token and comment of the statements: far less to search."""
-        return "\n".join([raw[:_LONGEST_WORD] for raw in self._lexer])
+        """The start of each distinct token and comment of the statements: far less to search.
+        Strings in triple quotes, such as a metadata block, are left out."""
+        words = [raw[:_LONGEST_WORD] for raw in self._lexer if not raw.startswith('"""')]
+        return "\n".join(words)
 
     def place_of(self, offset: int) -> str:
         return self._lexer.place_of(offset)

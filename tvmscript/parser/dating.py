@@ -148,6 +148,7 @@ class _Search:
         if found := next(self._find(_Clue("T.sblock", r"\(", _ONLY_24), bare), None):
             yield _Evidence(_ONLY_24, self._span(found), lingers=True)
         relax = [node for node, mark in marks if "prim_func" not in mark]
+        relax = relax if "void" in self.vocabulary else []  # Every line has a `dtype`.
         for clue, nodes in ((_KEY, [node for node, _ in kernels]), (_VOID, relax)):
             if found := next(self._find(clue, nodes), None):
                 yield _Evidence(clue.age, self._span(found), lingers=True)

@@ -29,7 +29,7 @@ from tvmscript.metadata.omitted import OmittedEntries, OmittedMetadata
 from tvmscript.metadata.releases import HEADER, LATEST
 from tvmscript.ops import Operator
 from tvmscript.ops.sugar import typed
-from tvmscript.parser import hints, limits, python_errors, sandbox
+from tvmscript.parser import hints, limits, python_errors, repeats, sandbox
 from tvmscript.parser.dating import Age, age_of, doubt
 from tvmscript.parser.namespaces import Namespace
 from tvmscript.parser.python_errors import InternalCompilerError, UserCodeError
@@ -52,6 +52,7 @@ _PYTHON_OPERATORS: dict[str, Callable[..., object]] = {
 }  # fmt: skip
 UNREADABLE_LINE = "unreadable-line"  # The code for evaluating what a repair put in its place.
 ANY_NAME = "*"  # It is bound where `import *` may have bound any name.
+_Argument = Expression | syntax.Keyword | syntax.DoubleStarred
 _T = typing.TypeVar("_T")
 _UNARY = {"-": "negate", "+": "keep", "~": "~", "not": "not"}
 _INDIRECT = (Symbol, typing.TypeVar, Deferred)
@@ -164,6 +165,7 @@ class Evaluator:
         self.reading, self.scope = reading, scope
         # The Relax calls of the current statement, so that a type error can point at one.
         self.calls: list[tuple[Call, Syntax, object]] = []
+        self._repeats = repeats.Repeats()
         self._names_read: dict[str, object] | None = None
         if reading.values is not None:  # So that plain reading pays nothing for it.
             vars(self)["evaluate"] = partial(self._keeping, reading.values)
@@ -187,7 +189,8 @@ class Evaluator:
     # Errors
 
     def span(self, node: Syntax) -> Span:
-        return Span(self.reading.reader.source, node.start, node.end)
+        # Each binding has a span, and a named tuple's own constructor is slow.
+        return tuple.__new__(Span, (self.reading.reader.source, node.start, node.end))
 
     def error(self, node: Syntax, code: str, message: str, hint: str | None = None) -> ScriptError:
         return ScriptError([Diagnostic(code, message, self.span(node), hint)])
@@ -277,7 +280,7 @@ class Evaluator:
     def _name(self, node: syntax.Name) -> object:
         """Only a name lets a short text use a large value many times, so each use counts."""
         value = self.lookup(node.name)
-        if type(value) is not Var and isinstance(value, limits.SIZED):
+        if not isinstance(value, Var) and isinstance(value, limits.SIZED):
             limits.check_size(value)
         return value
 
@@ -544,9 +547,42 @@ class Evaluator:
 
     def _call(self, node: syntax.Call) -> object:
         callee = self.evaluate(node.callee)
-        args: list[object] = []
+        if type(callee) is Operator and self.may_repeat(callee):
+            value = self._repeatable_call(node, callee)
+        else:
+            value = self._called(node, callee, [], node.arguments or ())
+        if type(value) is Call:
+            self.calls.append((value, node, callee))
+        return value
+
+    def may_repeat(self, operator: Operator) -> bool:
+        """Whether `call` does nothing with `operator` but to call it."""
+        return False
+
+    def _repeatable_call(self, node: syntax.Call, callee: Operator) -> object:
+        written: list[Any] = node.arguments or []
+        operands: list[Any] = []
+        for argument in written:
+            if type(argument) not in repeats.OPERAND_FORMS:
+                break
+            operands.append(self.evaluate(argument))
+        rest = written[len(operands) :]
+        text = self.reading.reader.source.text[rest[0].start : node.end] if rest else ""
+        key = repeats.key_of(callee, operands, text) if operands else None
+        if key is None:
+            return self._called(node, callee, operands, rest)
+        if key in self._repeats:
+            return self._repeats.again(key, operands)
+        value = self._called(node, callee, [*operands], rest)
+        self._repeats.note(key, operands, rest, value)
+        return value
+
+    def _called(
+        self, node: syntax.Call, callee: object, args: list[object], rest: Sequence[_Argument]
+    ) -> object:
+        """The result of `callee` for `args` and the `rest` of the arguments in `node`."""
         keywords: dict[str, object] = {}
-        for argument in node.arguments or ():
+        for argument in rest:
             if type(argument) is syntax.Keyword:
                 if argument.name in keywords:
                     raise self.error(argument, "argument-count", f"{argument.name} is given twice")
@@ -558,7 +594,7 @@ class Evaluator:
             else:
                 args.append(self.evaluate(argument))
         try:
-            value = self.call(callee, args, keywords)
+            return self.call(callee, args, keywords)
         except IRError as error:
             raise self.located(error, node, callee) from error
         except Exception as error:
@@ -571,9 +607,6 @@ class Evaluator:
                 error, partial(python_errors.of_call, name, callee, args, keywords)
             )
             raise self.located(refusal, node, callee) from refusal
-        if type(value) is Call:
-            self.calls.append((value, node, callee))
-        return value
 
     def call(self, callee: object, args: list[object], keywords: dict[str, object]) -> object:
         if not callable(callee):

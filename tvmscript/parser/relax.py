@@ -29,7 +29,7 @@ from tvmscript.ir.relax import (
 from tvmscript.ir.scalars import constant, describe
 from tvmscript.ir.traversal import nodes_in, substitute, variables, walk
 from tvmscript.ir.types import ShapeType, TensorType
-from tvmscript.ops import PUBLIC
+from tvmscript.ops import PUBLIC, Operator
 from tvmscript.parser.definitions import MACRO, decorator_of, open_module
 from tvmscript.parser.evaluator import Closure, Reading
 from tvmscript.parser.functions import (
@@ -189,6 +189,9 @@ class RelaxParser(FunctionParser):
             if value is not None:
                 return value
         return call(callee, plain[: len(args)], dict(zip(keywords, plain[len(args) :])))
+
+    def may_repeat(self, operator: Operator) -> bool:
+        return operator.is_pure and not self.numbers
 
     def apply(self, symbol: str, *operands: object) -> object:
         if not self.numbers:

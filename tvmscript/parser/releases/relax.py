@@ -59,6 +59,9 @@ class DatedRelaxParser(RelaxParser):
             return translate(self, callee, *args, **keywords)
         return super().call(callee, args, keywords)
 
+    def may_repeat(self, operator: Operator) -> bool:
+        return id(operator) not in _TRANSLATIONS and super().may_repeat(operator)
+
     def attribute(self, value: object, name: str) -> object:
         return super().attribute(value, "ty" if name == "struct_info" else name)
 
