@@ -72,6 +72,8 @@ TIR = [
     ('T.match_buffer(h, 4, buffer_type="default", axis_separators=None)', "T.match_buffer(h, 4)"),
     ("T.func_attr({'tir.noalias': T.bool(  # why\n    True)})",
      "# why\nT.func_attr({'tirx.noalias': True})"),
+    ("with T.LetStmt(k) as i:\n    with T.LetStmt(k) as (  # why\n        j):\n        A[i] = j",
+     "i = T.bind(k)\n# why\nj = T.bind(k)\nA[i] = j"),
     ("with (\n    T.LetStmt(k) as i,\n):\n    A[i] = 0", "i = T.bind(k)\nA[i] = 0"),
     ('T.tvm_storage_sync("shared", dtype="int32")', 'T.tvm_storage_sync("shared")'),
     ('T.attr(0, "reduce_scope", T.reinterpret("handle", T.uint64(0)))\nA[0] = 1',
@@ -150,6 +152,7 @@ TY = 'R.Tensor((1,), "int64")'
 @pytest.mark.parametrize(
     ("old", "new"),
     [
+        (f"M.k, R.tuple(x), {TY}, [n]", f"M.k, R.tuple(x, n), {TY}"),
         (f"M.k, x, {TY}, R.shape([n])", f"M.k, (x, n), {TY}"),
         (f"M.k, (x,), tir_vars=[n * 2], out_sinfo={TY}", f"M.k, (x, n * 2), out_ty={TY}"),
         (f"\n M.k,\n [x],\n {TY},\n tir_vars=(n,),  # n\n", f"\n M.k,\n [x, n],\n {TY},\n # n\n"),

@@ -46,4 +46,6 @@ def keep_comments(port: Port) -> None:
     for comment in comments:
         if comment[0] not in moved:
             start = starts[bisect(starts, comment.start()) - 1]
-            patch.surround(start, len(patch.text), f"{comment[0]}\n{patch.margin(start)}")
+            line = patch.text.rfind("\n", 0, start) + 1
+            margin = re.sub(r"(?s).*\n|\S.*", "", patch.edited(line, start))
+            patch.surround(line, len(patch.text), f"{margin}{comment[0]}\n")

@@ -23,6 +23,7 @@ _POSITIONS = {
 class _Use(NamedTuple):
     call: syntax.Call
     inputs: Expression
+    tuple_call: syntax.Call | None  # The inputs, if they are written as `R.tuple(...)`.
     given: Syntax | None  # The argument `tir_vars`.
     scalars: list[tuple[int, int]] | None  # Their extents, if they are written out.
 
@@ -30,7 +31,10 @@ class _Use(NamedTuple):
     def split(self) -> tuple[int, int] | None:
         if self.scalars is None:
             return None
-        return (len(syntax.items_of(self.inputs)), len(self.scalars)) if self.scalars else (0, 0)
+        inputs = (
+            self.tuple_call.arguments or () if self.tuple_call else syntax.items_of(self.inputs)
+        )
+        return (len(inputs), len(self.scalars)) if self.scalars else (0, 0)
 
 
 def port_kernel_calls(port: Port) -> None:
@@ -48,7 +52,10 @@ def port_kernel_calls(port: Port) -> None:
         if position and callee and inputs:
             given = argument(call, "tir_vars", position)
             name = "".join(syntax.path_of(value_of(callee))[1:])
-            use = _Use(call, value_of(inputs), given, _scalars(port, given, frame))
+            operands = value_of(inputs)
+            is_tuple = frame.member(operands) == "R.tuple"
+            tuple_call = operands if is_tuple and type(operands) is syntax.Call else None
+            use = _Use(call, operands, tuple_call, given, _scalars(port, given, frame))
             uses[id(frame.module), name].append(use)
     for key, calls in uses.items():
         _port(port, kernels.get(key), calls)
@@ -90,7 +97,9 @@ def _pass_as_inputs(port: Port, use: _Use, given: Syntax) -> None:
     patch, inputs = port.patch, use.inputs
     scalars = [patch.edited(*extent) for extent in use.scalars or ()]
     patch.remove_arguments(use.call, given)
-    if scalars and isinstance(inputs, syntax.Tuple | syntax.List):
+    if scalars and use.tuple_call:
+        patch.add_argument(use.tuple_call, ", ".join(scalars))
+    elif scalars and isinstance(inputs, syntax.Tuple | syntax.List):
         extents = patch.extents(inputs.items or (), inputs.start)
         if len(extents) == 1 and patch.text[extents[0][1] : patch.end(inputs)] == ",)":
             patch.replace(extents[0][1], extents[0][1] + 1, "")
