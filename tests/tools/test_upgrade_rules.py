@@ -190,6 +190,7 @@ def test_a_scalar_parameter_becomes_the_size_that_it_defined():
         ('f.with_attr("tir.is_scheduled", 1)\nprint("tir.a")\nC = {"tir.LoopPartition": 1}',
          'f.with_attr("tirx.is_scheduled", 1)\nprint("tir.a")\nC = {"s_tir.LoopPartition": 1}'),
         ("import other.language as T\n@T.prim_func\ndef f():\n    a = T.block()",) * 2,
+        ('d = f"e4m3_float8x{n}"', 'd = f"float8_e4m3fnx{n}"'),
         ("import other.language as T\n@T.prim_func\ndef f():\n    raise E",) * 2,
         ("import tvm\ndef f(tvm, T):\n    return g(tvm.tir, T.block, out_sinfo=1)",) * 2,
         ("from tvmscript.script import tir as T\n@T.prim_func\ndef f():\n    a = 1",) * 2,
@@ -242,6 +243,12 @@ def test_a_namespace_that_is_now_needed_is_imported():
         "0.5", "T.float32(0.5)"
     )
     assert_ported(old, new)
+
+
+def test_a_current_file_is_left_alone():
+    kernel = f"@T.prim_func(s_tir=True)\n{KERNEL}    i = k\n"
+    body = block('m = n * 2\nreturn R.call_packed("g", R.prim_value(0.5), m, ty_args=R.Any)')
+    assert_ported(text := NEW_IMPORTS + kernel + GRAPH + body, text, source=None)
 
 
 def test_a_half_ported_file_is_finished():

@@ -7,7 +7,7 @@ import subprocess
 import tomllib
 from pathlib import Path
 
-from ruff import find_ruff_bin
+from ruff.__main__ import find_ruff_bin
 
 from tvmscript.ir.errors import IRError
 

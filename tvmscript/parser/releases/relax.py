@@ -25,7 +25,7 @@ from tvmscript.parser.relax_names import call_by_name, narrow_scalar, prim_value
 from tvmscript.parser.scope import Scope
 
 # No release gave these words another use, so they are translated whatever the text's age.
-_KEYWORDS = {
+RENAMED_KEYWORDS = {
     "out_sinfo": "out_ty",
     "sinfo_args": "ty_args",
     "struct_info": "ty",
@@ -53,8 +53,8 @@ class DatedRelaxParser(RelaxParser):
         self._statement: Statement = node
 
     def call(self, callee: object, args: list[object], keywords: dict[str, object]) -> object:
-        if keywords and not _KEYWORDS.keys().isdisjoint(keywords):
-            keywords = {_KEYWORDS.get(name, name): value for name, value in keywords.items()}
+        if keywords and not RENAMED_KEYWORDS.keys().isdisjoint(keywords):
+            keywords = {RENAMED_KEYWORDS.get(name, name): value for name, value in keywords.items()}
         if (translate := _TRANSLATIONS.get(id(callee))) is not None:
             return translate(self, callee, *args, **keywords)
         return super().call(callee, args, keywords)

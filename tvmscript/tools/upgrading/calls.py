@@ -9,11 +9,10 @@ from typing import TypeAlias
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
 from tvmscript.parser.namespaces import R
-from tvmscript.parser.releases.relax import TIES
+from tvmscript.parser.releases.relax import RENAMED_KEYWORDS, TIES
 from tvmscript.tir.old_intrinsics import OLD
 from tvmscript.tools.upgrading.names import in_namespace
 from tvmscript.tools.upgrading.port import Port, argument, positionals, string_of, value_of
-from tvmscript.tools.upgrading.renames import KEYWORDS
 from tvmscript.tools.upgrading.sites import Frame, Site
 
 _Rule: TypeAlias = Callable[[Port, syntax.Call, Site], None]
@@ -51,8 +50,8 @@ def _keywords(port: Port, call: syntax.Call, member: str) -> None:
     for each in call.arguments or ():
         if type(each) is not syntax.Keyword:
             continue
-        if each.name in KEYWORDS:
-            rename_keyword(port, each, KEYWORDS[each.name])
+        if each.name in RENAMED_KEYWORDS:
+            rename_keyword(port, each, RENAMED_KEYWORDS[each.name])
         elif each.name == "is_size_var":
             port.patch.remove_arguments(call, each)
         elif member[:1] == "R" and each.name.endswith("dtype") and string_of(each.value) == "void":

@@ -13,6 +13,7 @@ from tvmscript.tools.upgrading.renames import renamed_dtype, renamed_key
 from tvmscript.tools.upgrading.sites import Site
 
 _COMMAND_LINE = re.compile(rf"(?:{'|'.join(KINDS)}) +--?\w")
+_VECTOR_DTYPE = re.compile(r"""f["']\w+x\{\w+\}["']""")  # As in f"int8x{lanes}".
 _TAKE_A_KEY = ("with_attr", "without_attr", "get", "call_intrin", "has_nonzero_attr")
 _OLD_SCRIPT = re.compile(r"T\.block\(|\bout_sinfo=|\bsinfo_args=")
 
@@ -25,7 +26,11 @@ def port_literals(port: Port) -> None:
         for each in call.arguments or ()
     }
     for node, site in port.each(syntax.Text):
-        if (text := string_of(node)) is None:
+        if _VECTOR_DTYPE.fullmatch(written := node.pieces[0]):
+            port.patch.replace(
+                node.start + 2, node.start + len(written), renamed_dtype(written[2:])
+            )
+        elif (text := string_of(node)) is None:
             _script_in_string(port, node, site)
         elif _COMMAND_LINE.match(text):
             _target(port, node, text, id(node) in in_calls_of_tvm)

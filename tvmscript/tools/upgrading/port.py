@@ -82,7 +82,7 @@ class Port:
         for call, (_, _, frame) in self.each(syntax.Call):
             member, key = frame.member(call), id(frame.definition)
             if member == "T.prim_func" and argument(call, "s_tir"):
-                self._ages[key] = Age(25, max(age.latest, 25))
+                self._ages[key] = Age(max(age.earliest, 25), max(age.latest, 25))
                 age = self._ages[key] if packages != {"tir"} else age
             elif member in _OLD_FORMS and frame.definition:
                 self._ages.setdefault(key, Age(latest=min(age.latest, 23)))

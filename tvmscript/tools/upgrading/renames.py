@@ -99,18 +99,13 @@ DROPPED = {
         tvm.relay tvm.autotvm tvm.auto_scheduler tvm.micro tvm.lower tvm.nd tvm._ffi tvm.TVMError
         tvm.te.create_schedule tvm.tirx.ir_builder tvm.tirx.Allocate tvm.tirx.AllocateConst
         tvm.tirx.BufferRealize tvm.contrib.graph_executor tvm.script.ty
+        tvm.testing.CompareBeforeAfter
     """,
     26: "T.ret tvm.relax.PrimStructInfo tvm.relax.struct_info tvm.tirx.ret",
     27: """
         T.StringImm T.ProducerLoad tvm.relax.Constant tvm.relax.DataTypeImm tvm.tirx.stmt_functor
         tvm.tirx.ProducerLoad tvm.tirx.call_tir tvm.tirx.analysis.expr_deep_equal
     """,
-}
-KEYWORDS = {  # From 0.26.
-    "out_sinfo": "out_ty",
-    "sinfo_args": "ty_args",
-    "struct_info": "ty",
-    "annotate_struct_info": "annotate_ty",
 }
 # Options of passes whose keys did not simply go from "tir." to "tirx.".
 _KEYS = {
@@ -163,4 +158,6 @@ def renamed_key(key: str) -> str:
 
 
 def renamed_dtype(name: str) -> str:
-    return re.sub(r"^e(?:4m3|5m2)_float8(?=(?:x\d+)?$)", lambda found: _FLOAT8[found[0]], name)
+    return re.sub(
+        r"^e(?:4m3|5m2)_float8(?=(?:x(?:\d+|\{.*))?$)", lambda found: _FLOAT8[found[0]], name
+    )

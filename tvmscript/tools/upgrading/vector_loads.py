@@ -19,7 +19,7 @@ _SUM = re.compile(rf"(?:(.+?) *\+ *)?{_NUMBER}", re.DOTALL)
 
 def port_vector_loads(port: Port) -> None:
     for node, site in port.each(syntax.Subscript) if port.target >= 27 else ():
-        last = (syntax.items_of(node.key) or [None])[-1]
+        last = (syntax.items_of(node.key) or [node.key])[-1]
         if type(last) is syntax.Slice and site.frame.language == "T" and _is_load(node, site):
             _ramp(port, last, site)
 
