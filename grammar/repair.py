@@ -30,13 +30,17 @@ class RepairingReader(Reader):
             except ScriptError as error:
                 found += error.diagnostics
                 may_repair = is_marked(tokens) and len(found) < _MOST_REPAIRS
-                repaired = _repaired(tokens, found[-1].span.start) if may_repair else None
+                repaired = self.repaired(tokens, found[-1].span.start) if may_repair else None
                 if repaired is None:
                     raise ScriptError(list(dict.fromkeys(found))) from None
                 tokens = repaired
             else:
                 self.mistakes += found
                 return result
+
+    def repaired(self, tokens: list[Token], offset: int) -> list[Token] | None:
+        """An editor, which has to go on, tries more than this."""
+        return _repaired(tokens, offset)
 
 
 def _repaired(tokens: list[Token], offset: int) -> list[Token] | None:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import inspect
 import keyword
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
-from inspect import Parameter, Signature
+from inspect import Signature
 from textwrap import indent
 
 from tvmscript.aliases import _ALIASES
 from tvmscript.parser import R, T
-from tvmscript.parser.definitions import Decorator
 from tvmscript.parser.functions import TypeConstructor
+from tvmscript.parser.members import Written, default_of, documentation, signature_of
 from tvmscript.parser.namespaces import OPERATORS, Namespace
 from tvmscript.parser.tir_types import ScalarType
 from tvmscript.parser.vendor_names import VendorName
@@ -31,7 +29,6 @@ _TYPES = {name: f"_b.{name}" for name in ("int", "float", "bool", "str", "dict")
 _TYPES |= {name: name for name in ("Expr", "Mapping", "Sequence", "None")}
 _TYPES |= {"Any": "_Any", "object": "_Any", "Call": "Expr"}
 _EXPRESSIONS = ("Call", "Expr", "StringImm")
-_DECORATOR = "Read the definition below as TVMScript. It becomes IR, and Python does not run it."
 _FOR_CHECKERS = "Only type checkers read this file: tvmscript/aliases.py answers the import."
 BESIDE_A_STUB = f'''{_NOTICE}
 """pyright warns of a stub that has no source beside it.
@@ -44,37 +41,6 @@ IMPORTED = (
     "relax.analysis", "relax.expr_functor", "relax.frontend.onnx", "relax.frontend.torch",
     "relax.transform", "script.tirx", "tirx",
 )  # fmt: skip
-
-
-class Written(str):
-    """Source text, which a signature shows as it is."""
-
-    __repr__ = str.__str__
-
-
-def signature_of(member: Callable[..., object]) -> Signature:
-    if isinstance(member, Decorator):
-        options = [
-            Parameter(k, Parameter.KEYWORD_ONLY, default=v) for k, v in member.options.items()
-        ]
-        subject = Parameter("definition", Parameter.POSITIONAL_OR_KEYWORD, default=None)
-        return Signature([subject, *options])
-    if hasattr(member, "node_fields") and member.__new__ is object.__new__:
-        given = [field for field in member.node_fields if field.role.value != "derived"]
-        return Signature(
-            [Parameter(field.name, Parameter.POSITIONAL_OR_KEYWORD) for field in given]
-        )
-    is_instance = isinstance(inspect.getattr_static(member, "__call__", None), staticmethod)
-    return inspect.signature(member.__call__ if is_instance else member)
-
-
-def default_of(parameter: Parameter) -> object:
-    if parameter.default is parameter.empty:
-        return parameter.empty
-    value = parameter.default
-    plain = str.__str__(value) if isinstance(value, str) else value
-    is_literal = isinstance(plain, str | int | float | tuple | None)
-    return Written(repr(plain).replace("'", '"') if is_literal else "...")
 
 
 def _annotation(written: object) -> Written:
@@ -97,9 +63,7 @@ def _definition(name: str, member: Callable[..., object], first: str = "") -> st
 
 
 def _body(member: object) -> str:
-    while isinstance(member, partial):  # `T.floordiv` is described by the node that it makes.
-        member = next((arg for arg in member.args if isinstance(arg, type)), member.func)
-    doc = _DECORATOR if isinstance(member, Decorator) else inspect.getdoc(member)
+    doc = documentation(member)
     if not doc:
         return " ..."
     doc = doc.replace("\\", "\\\\") + "\n" * (doc.endswith('"') or "\n" in doc)

@@ -36,6 +36,7 @@ _SCALARS: dict[str, tuple[str, int, int]] = {
 SYNONYMS = {"int": "int32", "uint": "uint32", "float": "float32"}
 _VECTOR = re.compile(r"(.+?)x(vscalex)?([1-9]\d{0,4})")
 _interned: dict[str, DataType] = {}
+SCALAR_NAMES = tuple(_SCALARS)
 
 
 class _HasDType(Protocol):

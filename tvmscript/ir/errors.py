@@ -149,9 +149,22 @@ class ScriptError(DiagnosticError, InternalError, ValueError, TypeError):
         return "\n\n".join(map(str, self.diagnostics))
 
 
+class Suggestion(str):
+    """A hint that an editor can apply: where the diagnostic points, `wrong` becomes `right`."""
+
+    wrong: str
+    right: str
+
+    @classmethod
+    def of(cls, hint: str, wrong: str, right: str) -> Suggestion:
+        made = cls(hint)
+        made.wrong, made.right = wrong, right
+        return made
+
+
 def did_you_mean(name: str, known: Iterable[str], prefix: str = "") -> str | None:
     """A hint that names the closest of `known`, if any is close."""
     from difflib import get_close_matches
 
     close = get_close_matches(name, list(known), n=1)
-    return f"did you mean {prefix}{close[0]}?" if close else None
+    return Suggestion.of(f"did you mean {prefix}{close[0]}?", name, close[0]) if close else None

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection
 
 from tvmscript.ir.dtype import DataType
-from tvmscript.ir.errors import Diagnostic, IRError, did_you_mean
+from tvmscript.ir.errors import Diagnostic, IRError, Suggestion, did_you_mean
 
 # NumPy's and PyTorch's names for operators, where Relax's do not resemble them.
 _IN_RELAX = {
@@ -38,27 +38,30 @@ def for_member(prefix: str, name: str, known: Collection[str]) -> str | None:
         *sorted((each for each in known if len(last) > 2 and each.startswith(name)), key=len),
     ]
     if candidates:
-        return f"did you mean {prefix}.{candidates[0]}?"
+        return Suggestion.of(f"did you mean {prefix}.{candidates[0]}?", name, candidates[0])
     return did_you_mean(name, known, f"{prefix}.")
 
 
 def for_method(name: str, operators: Collection[str]) -> str | None:
     """For `x.name`, where `x` is a tensor."""
     found = (each for each in (_IN_RELAX.get(name), name, f"nn.{name}") if each in operators)
-    return next((f"operators are functions: R.{each}(x, ...)" for each in found), None)
+    for each in found:
+        return Suggestion.of(f"operators are functions: R.{each}(x, ...)", name, f"R.{each}")
+    return None
 
 
 def for_variable(name: str, known: Collection[str]) -> str | None:
     if name in _FOR_NAMES:
         return _FOR_NAMES[name]
     try:
-        return f'a dtype is a string: "{DataType(name)}"'
+        return Suggestion.of(f'a dtype is a string: "{DataType(name)}"', name, f'"{name}"')
     except IRError:
         return did_you_mean(name, known)
 
 
 def for_size(name: str) -> str:
-    return f'a symbolic size is a string in the signature, "{name}", or `{name} = T.int64()`'
+    hint = f'a symbolic size is a string in the signature, "{name}", or `{name} = T.int64()`'
+    return Suggestion.of(hint, name, f'"{name}"')
 
 
 def with_paste_hint(found: Diagnostic) -> Diagnostic:

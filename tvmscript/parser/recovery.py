@@ -79,6 +79,14 @@ class Recovery:
     def diagnostics(self) -> list[Diagnostic]:
         return [*self._found.values(), *self._notes]
 
+    @property
+    def is_guessing(self) -> bool:
+        """Whether names now have made-up values, in place of what only running could give."""
+        return self._now.stand_ins is not None
+
+    def is_placeholder(self, value: object) -> bool:
+        return id(value) in self._placeholders
+
     def report(
         self, error: ScriptError, reader: Evaluator | None = None, is_in_doubt: bool = False
     ) -> None:

@@ -13,7 +13,7 @@ from tvmscript.builder.names import NameSupply
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Expression, Statement
 from tvmscript.ir.core import ANY, UNIT, Expr, GlobalVar, PrimType, Type, Var
-from tvmscript.ir.errors import Diagnostic, IRError
+from tvmscript.ir.errors import Diagnostic, IRError, Suggestion
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import (
@@ -293,7 +293,8 @@ class RelaxParser(FunctionParser):
         context, *others = statement.contexts
         value = self.evaluate(context.value)
         if others or context.target or value is not _DATAFLOW:
-            hint = "add the brackets" if value is dataflow else None
+            brackets = Suggestion.of("add the brackets", "dataflow", "dataflow()")
+            hint = brackets if value is dataflow else None
             raise self.error(context, "unsupported", "Relax has only `with R.dataflow():`", hint)
         self.emitter.begin_dataflow()
         self.run(statement.body)

@@ -125,6 +125,13 @@ METHODS: dict[type, set[str]] = {
 }
 
 
+def attributes_of(value: object) -> set[str]:
+    listed = {each for kind in type(value).__mro__ for each in ATTRIBUTES.get(kind, ())}
+    if isinstance(value, Node):
+        listed |= {field.name for field in value.node_fields} - {"span"}
+    return listed
+
+
 def attribute(value: object, name: str) -> object:
     """`value.name`, if it is listed."""
     if type(value) in METHODS and not name.startswith("_") and hasattr(value, name):
@@ -132,9 +139,7 @@ def attribute(value: object, name: str) -> object:
             limits.check_size(value)
             return _over_lists(getattr(value, name))
         raise needs_python(f"{type(value).__name__}.{name} is Python's own")
-    listed = {each for kind in type(value).__mro__ for each in ATTRIBUTES.get(kind, ())}
-    if isinstance(value, Node):
-        listed |= {field.name for field in value.node_fields} - {"span"}
+    listed = attributes_of(value)
     if name not in listed:
         message = f"{describe(value)} has no attribute {name!r} that a text can use"
         is_tensor = type(getattr(value, "ty", None)) is TensorType

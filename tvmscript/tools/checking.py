@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -60,15 +60,26 @@ def examine(
     if name is None and is_unmarked and _is_plain_python(document):
         return Report([], [])
     reader = RepairingReader(document.source)
-    reading = Reading(reader)
-    reading.omitted = OmittedMetadata(document.origin)
-    recovery = reading.recovery = Recovery(reader)
+    reading, names = Reading(reader), {"__file__": Location(document.path, verifies=True)}
     reading.values = values
+    return examine_with(document, reading, Recovery(reader), names, name)
+
+
+def examine_with(
+    document: Document,
+    reading: Reading,
+    recovery: Recovery,
+    names: Mapping[str, object],
+    name: str | None = None,
+) -> Report:
+    """As `examine`, for a caller that watches the reading and has values for some `names`."""
+    reader = reading.reader
+    assert isinstance(reader, RepairingReader)
+    reading.omitted, reading.recovery = OmittedMetadata(document.origin), recovery
     found: list[Diagnostic] = []
     definitions: list[Found] = []
     with collector_paused(), limits.metered(), suppress(GiveUp), recovery.reporting():
-        location = Location(document.path, verifies=True)
-        file = DumpFile(reading, {"__file__": location}, document.dialect)
+        file = DumpFile(reading, names, document.dialect)
         keys = {id(file.written[key]): key for key in file.keys(name)}
         chosen = [m for m in file.marked() if id(m.node) in keys or name in (None, m.name)]
         read = [*(each.node for each in chosen), *file.macros()]
