@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tvmscript import arith, te
@@ -29,7 +30,15 @@ def _is(dim: Dim, value: int) -> bool:
     return type(dim) is int and dim == value
 
 
+def _factors(dims: Dims) -> tuple[int, list[int]]:
+    """The product of the constant dimensions, and the identities of the others."""
+    constant = math.prod([dim for dim in dims if type(dim) is int])
+    return constant, sorted([id(dim) for dim in dims if type(dim) is not int])
+
+
 def _require_same_count(old: Dims, new: Dims) -> None:
+    if _factors(old) == _factors(new):  # Most reshapes keep the symbolic dimensions.
+        return
     counts = arith.product(old), arith.product(new)
     message = "cannot reshape {} elements to a shape that holds {}"
     arith.require(counts[0] == counts[1], message, *counts)
@@ -220,7 +229,8 @@ def require_broadcasts(small: Dims, large: Dims) -> None:
         raise IRError("rank-mismatch", f"cannot broadcast the shape {small} to {large}")
     for own, full in zip(reversed(small), reversed(large)):
         message = "cannot broadcast a dimension of {} to {}"
-        arith.require((own == 1) | (own == full), message, own, full)
+        if own is not full:
+            arith.require((own == 1) | (own == full), message, own, full)
 
 
 @operator("broadcast_to", samples=[case(f32(3, 1), (2, 3, 4)), case(i32(), (0, 2))])

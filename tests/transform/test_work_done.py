@@ -4,13 +4,13 @@ from unittest import mock
 
 import pytest
 
-from tvmscript import relax
+from tvmscript import arith, relax
 from tvmscript.ir import assert_structural_equal
 from tvmscript.ops import inference
 from tvmscript.relax import transform
 from tvmscript.script import from_source
 from tvmscript.te import raising
-from tvmscript.transform import fuse_ops, rewriter
+from tvmscript.transform import concatenation, fuse_ops, rewriter
 
 
 def network(layers, rows='"n"'):
@@ -63,6 +63,30 @@ def test_fusing_proves_nothing_about_kernels_whose_sizes_match(rows):
     assert calls_of(raising, "_Function", fuse, mod) == 0
     assert calls_of(inference, "call_type", fuse, mod) == 0
     assert sorted(fuse(mod).definitions) == ["fused_matmul_relu", "main"]
+
+
+def test_sizes_that_are_only_written_in_another_way_match_too():
+    mod = from_source("""
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor(("n", 4), "float32")):
+        with R.dataflow():
+            y = R.concat((R.concat((x, x)), x))
+            R.output(y)
+        return y
+""")
+    mod = transform.Sequential(relax.get_pipeline("zero").passes[:-1])(mod)
+    with mock.patch.object(concatenation, "bound_symbols", None):
+        assert sorted(transform.FuseTIR()(mod).definitions) == ["fused_concat_concat1", "main"]
+
+
+def test_a_reshape_that_keeps_the_symbolic_dimensions_needs_no_proof():
+    x = network(1)["main"].params[0]
+    normalize = relax.BlockBuilder().normalize
+    n = x.shape[0]
+    assert calls_of(arith, "product", normalize, relax.op.reshape(x, (2, n, 2))) == 0
+    assert calls_of(arith, "product", normalize, relax.op.reshape(x, (n * 2, 2))) > 0
 
 
 def test_calls_share_an_operators_default_attributes():

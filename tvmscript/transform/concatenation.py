@@ -6,18 +6,20 @@ from collections.abc import Mapping, Sequence
 from operator import is_
 from typing import TypeAlias
 
+from tvmscript.arith import equal
 from tvmscript.arith.requirements import Requirement, collect_requirements
 from tvmscript.builder.names import NameSupply
 from tvmscript.ir import scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferType
 from tvmscript.ir.core import Expr, GlobalVar, TupleType, Type, Var
+from tvmscript.ir.dtype import INT64
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Attrs, Node, copied
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Call, Constant, Function, Tuple, TupleGetItem, VarBinding
 from tvmscript.ir.traversal import refolded, rewrite, substitute, variables
-from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType
+from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType, as_dim
 from tvmscript.ops.system.calls import call_tir, fields_of
 from tvmscript.te.formulas import Unsure
 from tvmscript.te.prim_funcs import assertion
@@ -197,9 +199,15 @@ def _matched(func: tir.PrimFunc, args: Sequence[_Value]) -> dict[Var, Expr]:
         if isinstance(size, Var) and size.ty is value.ty:
             values.setdefault(size, value)
     is_same_dtype = all(size.ty is value.ty for size, value in zip(declared, given))
-    if is_same_dtype and structural_equal(substitute(declared, values), given):
+    are_bound = values.keys() >= set(variables(declared))
+    if is_same_dtype and are_bound and all(map(_is_same_size, substitute(declared, values), given)):
         return values
     passed = (values[param] for param in func.params)
     shapes = [(arg.shape, arg.dtype) if isinstance(arg, Buffer) else arg for arg in passed]
     symbols = bound_symbols(func, shapes)
     return values | {var: scalars.cast(value, var.dtype) for var, value in symbols.items()}
+
+
+def _is_same_size(a: Expr, b: Expr) -> bool:
+    """Narrower integers may wrap, so of those only the same expressions are sure to agree."""
+    return structural_equal(a, b) or (a.dtype is INT64 and equal(as_dim(a), as_dim(b)) is True)
