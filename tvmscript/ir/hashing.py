@@ -56,17 +56,22 @@ def _plain_hash(attrs: Mapping[str, object], known: dict[Hashable, int]) -> int 
 
 
 def structural_hash(root: object, map_free_vars: bool = False) -> int:
-    """Equal for structurally equal nodes. A variable counts by when it was introduced."""
+    """Equal for structurally equal nodes. A variable counts by when it was introduced.
+
+    The values are written out as a list of tokens. This is one loop because a call for each
+    value, or even for each node, would cost as much as the rest of the work.
+    """
     # By `id`: the hashes of what has no variables in it, and the numbers of the variables in scope.
     known: dict[Hashable, int] = {id(NO_ATTRS): _NO_ENTRIES, id(()): 0}
     introduced: list[int] = []
     shared: dict[int, int] = {}  # Hashes that hold while the variables keep their numbers.
     tokens: list[int] = []
-    outer: list[Iterator[Any]] = []
+    outer: list[Iterator[Any]] = []  # What is left of the nodes and tuples around `parts`.
     parts: Iterator[Any] = iter((root,))
     # The nodes whose tokens are to become one hash: each with its depth, its first token, and
     # `count`, `allowance` and the number of variables in scope at its start.
     unfinished: list[tuple[Node, int, int, int, int, int]] = []
+    # `count` is that of all definitions so far.
     plans, count, allowance, finishing_depth = PLAIN, 0, _ALLOWANCE, -1
     while True:
         for value in parts:
@@ -94,7 +99,7 @@ def structural_hash(root: object, map_free_vars: bool = False) -> int:
                 tokens.append(plan.tag)
                 if plans is PLAIN and not map_free_vars:
                     continue
-                if token is not None:
+                if token is not None:  # It is bound again, and so gets another number.
                     shared.clear()
                 key = id(value)
                 known[key] = len(introduced)

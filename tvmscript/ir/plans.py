@@ -42,7 +42,8 @@ class Plan:
 
 
 class Plans(dict[type, Plan | None]):
-    """The plan for each class of node in one role, and None for other classes."""
+    """The plan for each class of node in one role, and None for other classes. `next` has
+    the plans for what follows a variable that the role has introduced."""
 
     __slots__ = ("binds", "next", "role")
 
