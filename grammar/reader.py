@@ -73,8 +73,13 @@ class Reader:
                 pending += reversed(list(syntax.parts_of(node)))
             elif node.text not in phrases:
                 phrases.add(node.text)
-                with suppress(ScriptError):  # Reading the phrase reports it.
-                    pending.append(self.phrase(node))
+                pending += self.inside(node)
+
+    def inside(self, phrase: syntax.Phrase) -> list[Expression]:
+        """What a `Phrase` stands for, or nothing if it has a syntax error. Reading reports that."""
+        with suppress(ScriptError):
+            return [self.phrase(phrase)]
+        return []
 
     def expression(self, text: str, offset: int) -> Expression:
         """The expression in a string that stands at `offset`."""

@@ -90,3 +90,9 @@ def test_it_is_refused_in_the_languages_words(text, code):
 @pytest.mark.parametrize("text", ACCEPTED, ids=last_line)
 def test_it_round_trips(text):
     tools.roundtrip(from_source(text))
+
+
+def test_a_syntax_error_inside_a_type_does_not_stop_the_other_tools():
+    document = tools.Document(relax().replace("(4,)", "(2.shape, 1)"))
+    assert tools.upgrade(document, "0.27").text == document.text
+    assert [each.code for each in tools.examine_for(document, "0.27").diagnostics] == ["syntax"]

@@ -30,20 +30,7 @@ class LostCode(NamedTuple):
 
 
 def parts_of(file: File, *roots: Syntax | None) -> Iterator[Syntax]:
-    """Every node of some syntax trees, and those of each distinct phrase in them."""
-    stack: list[object] = [*reversed(roots)]
-    phrases = set()
-    while stack:
-        current = stack.pop()
-        if isinstance(current, Syntax):
-            yield current
-            if type(current) is not syntax.Phrase:
-                stack += reversed(current[2:])
-            elif current.text not in phrases:
-                phrases.add(current.text)
-                stack.append(file.reading.reader.phrase(current))
-        elif type(current) is list:
-            stack += reversed(current)
+    return file.reading.reader.walk(*filter(None, roots))
 
 
 def text_of(file: File, node: Syntax) -> str:

@@ -157,7 +157,7 @@ def respell_uses(port: Port, root: Syntax, spellings: Mapping[str, str]) -> None
             port.patch.replace(node.start, node.start + len(name), new)
         elif type(node) is syntax.Phrase:
             if any(spellings.get(word, word) != word for word in re.findall(r"\w+", node.text)):
-                pending.append((port.reader.phrase(node), hidden))
+                pending += [(each, hidden) for each in port.reader.inside(node)]
         elif type(node) is syntax.Lambda:
             hidden |= {each.name for each in node.parameters or ()}
         elif type(node) is syntax.Comprehension:

@@ -134,7 +134,7 @@ class Port:
         self.findings.append(Diagnostic(code, message, self.span(node), hint, severity="warning"))
 
     def opened(self, node: Expression) -> Expression:
-        return self.reader.phrase(node) if type(node) is syntax.Phrase else node
+        return [*self.reader.inside(node), node][0] if type(node) is syntax.Phrase else node
 
 
 def _is_kernel(frame: Frame) -> bool:

@@ -149,7 +149,7 @@ def sites_of(reader: Reader, statements: Sequence[Statement], opens: re.Pattern[
         node, parent, frame = site = pending.pop()
         parts = [Site(part, node, frame) for part in syntax.parts_of(node)]
         if type(node) is syntax.Phrase and opens.search(node.text):
-            parts = [Site(reader.phrase(node), parent, frame)]
+            parts = [Site(each, parent, frame) for each in reader.inside(node)]
         elif type(node) is syntax.Unreadable:
             parts += [Site(each, node, frame) for each in _dotted_names(reader, node)]
         elif type(node) is syntax.FunctionDef or type(node) is syntax.ClassDef:
