@@ -244,8 +244,9 @@ def test_a_dump_with_its_constants(editor, tmp_path, weights):
     assert buffer.errors() == [] and "(600, 2)" in buffer.hover("return |y")
     buffer.replace("R.permute_dims(x, axes=None)", "R.exp(x)")
     assert [code for code, _ in buffer.errors()] == ["annotation-mismatch"]
+    buffer.replace("R.exp(x)", "R.permute_dims(x)")
     buffer.replace('"nodes"', '"nodes')
-    assert "bad-metadata" in dict(buffer.errors())
+    assert "bad-metadata" in [each.code for each in buffer.settle()]
 
 
 def test_a_long_file_is_answered_from_an_excerpt_and_then_whole(editor):

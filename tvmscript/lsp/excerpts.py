@@ -128,10 +128,12 @@ def excerpt(outline: Outline, text: Text, lines: Sequence[str], rows: Iterable[i
         selection.take(row)
     for row in _affected(outline, touched):
         selection.take(row)
-    shown = selection.finish()
+    stand_ins, shown = selection.finish(), selection.shown
     return Excerpt(
         [
-            line if origin is None or line[:1] == "#" else shown.get(origin, "")
+            line
+            if origin is None or origin in shown or line[:1] == "#"
+            else stand_ins.get(origin, "")
             for line, origin in zip(lines, origins)
         ],
         {row for row, origin in enumerate(origins) if origin is None or origin in selection.fresh},
@@ -162,7 +164,7 @@ class _Selection:
         self.fresh: set[int] = set()
         self._kept: set[Part] = set()
         self._needed: list[Part] = []
-        self._shown: dict[int, str] = {}
+        self.shown: set[int] = set()
         self._keep(outline.root)
 
     def take(self, row: int) -> None:
@@ -175,7 +177,7 @@ class _Selection:
     def follow(self, line: str, row: int) -> None:
         """Note the statements that bind the names in `line`, which stands at `row`."""
         words = set(WORD.findall(line))
-        for scope in self._outline.around(row):
+        for scope in self._outline.around(row) if words else ():
             for word in words & scope.binders.keys():
                 binders = scope.binders[word]
                 if scope.language == "Relax":  # Only the latest can be meant.
@@ -192,27 +194,28 @@ class _Selection:
         self._kept.add(part)
         owners = self._outline.owners
         for row in part.rows:
-            if owners[row] is part and self._lines[row]:
-                self._shown[row] = self._lines[row]
+            if owners[row] is part:
+                self.shown.add(row)
                 self.follow(self._lines[row], row if part.children else part.rows.start)
         for child in part.children:
             if not child.is_optional:
                 self._keep(child)
 
     def finish(self) -> dict[int, str]:
-        """The lines to read, by their rows."""
+        """Keep what is needed. The result has the lines that stand in for others, by row."""
+        stand_ins = {}
         while self._needed:
             part = self._needed.pop()
             if part in self._kept:
                 continue
             if stand_in := self._outline.stand_in(part):
                 self._kept.add(part)
-                self._shown[part.rows.start] = stand_in
+                stand_ins[part.rows.start] = stand_in
                 self.follow(stand_in.partition("=")[2], part.rows.start)
             for each in reversed(list(self._outline.around(part.rows.start))):
                 self._keep(each)
         for part in self._kept:
             if part.children and part.parent:  # A block cannot be empty.
                 row = part.children[0].rows.start
-                self._shown.setdefault(row, f"{indentation(self._lines[row])}pass")
-        return self._shown
+                stand_ins.setdefault(row, f"{indentation(self._lines[row])}pass")
+        return stand_ins

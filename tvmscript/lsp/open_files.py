@@ -7,8 +7,10 @@ stroke may, so first an excerpt around the edit is read, and its diagnostics are
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
 
@@ -31,6 +33,17 @@ _MOST_RETRIED = 8  # The errors elsewhere that an excerpt includes, since the ed
 class _Published(NamedTuple):
     text: Text
     diagnostics: list[types.Diagnostic]
+
+
+@contextmanager
+def _before_the_worker() -> Iterator[None]:
+    """Keep the interpreter's lock. Taking turns with a whole reading would double the wait."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(0.1)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval)
 
 
 class OpenFile:
@@ -63,7 +76,8 @@ class OpenFile:
             self._read_whole()
             return
         self._timer = self._timer or asyncio.get_running_loop().call_later(_PAUSE, self._read_whole)
-        self._report(self._read_excerpt(outline))
+        with _before_the_worker():
+            self._report(self._read_excerpt(outline))
 
     def close(self) -> None:
         self._report([])
