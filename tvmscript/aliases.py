@@ -41,8 +41,10 @@ _PATHS_BY_TARGET = {
     "tir": "prim s_tir tirx tir.buffer tir.expr tir.function tir.op tir.stmt",
     "transform": (
         "instrument ir.instrument ir.transform relax.transform relax.transform.transform "
-        "tir.transform"
+        "tir.transform relax.transform.legalize_ops"
     ),
+    "transform.legalize": "relax.transform.legalize_ops.common",
+    "transform.pipelines": "relax.pipeline",
 }
 _ALIASES = _by_path(_PATHS_BY_TARGET)
 

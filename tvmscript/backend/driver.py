@@ -23,6 +23,7 @@ from tvmscript.ir.traversal import collector_paused, walk
 from tvmscript.runtime import progress
 from tvmscript.runtime.executable import Executable
 from tvmscript.transform.linking import called_by_name, linked
+from tvmscript.transform.pipelines import users_pipeline
 from tvmscript.transform.true_shapes import with_true_shapes
 
 if TYPE_CHECKING:
@@ -116,12 +117,9 @@ def lowered(
 
 
 def _after(pipeline: Pipeline, mod: IRModule | BaseFunc) -> IRModule | BaseFunc:
-    """A pipeline of ours is only checked by name: the program is as fast without it."""
-    if isinstance(pipeline, str) and pipeline != "default":
-        from tvmscript.transform.pipelines import get_pipeline
-
-        get_pipeline(pipeline)
-    if pipeline is None or isinstance(pipeline, str):
+    if isinstance(pipeline, str):
+        pipeline = users_pipeline(pipeline)
+    if pipeline is None:
         return mod
     return pipeline(IRModule.from_expr(mod) if isinstance(mod, BaseFunc) else mod)
 

@@ -56,7 +56,7 @@ if TYPE_CHECKING:
     from tvmscript.relax import distributed, frontend, op
     from tvmscript.runtime import VirtualMachine
     from tvmscript.transform.copying import copy_with_new_vars
-    from tvmscript.transform.pipelines import get_pipeline
+    from tvmscript.transform.pipelines import get_default_pipeline, get_pipeline, register_pipeline
 else:
     from tvmscript.parser.namespaces import OPERATORS as op
 
@@ -71,6 +71,7 @@ __all__ = [
     "distributed", "expr_functor", "extern", "frontend", "get_pipeline", "get_shape_of", "op",
     "prim_value", "transform",
 ]  # fmt: skip
+__all__ += ["get_default_pipeline", "register_pipeline"]
 
 __getattr__ = late_attributes(
     __name__,
@@ -82,6 +83,6 @@ __getattr__ = late_attributes(
         ),
         "runtime": "VirtualMachine",
         "transform.copying": "copy_with_new_vars",
-        "transform.pipelines": "get_pipeline",
+        "transform.pipelines": "get_default_pipeline get_pipeline register_pipeline",
     },
 )

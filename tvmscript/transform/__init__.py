@@ -9,8 +9,16 @@ from tvmscript.transform.decompose import DecomposeOpsForInference
 from tvmscript.transform.fold_constants import FoldConstant
 from tvmscript.transform.fuse_ops import FuseOps
 from tvmscript.transform.fuse_tir import FuseTIR
+from tvmscript.transform.instruments import (
+    DumpIR,
+    PassInstrument,
+    PassPrintingInstrument,
+    PassTimingInstrument,
+    PrintAfterAll,
+    PrintBeforeAll,
+)
 from tvmscript.transform.lambda_lift import LambdaLift
-from tvmscript.transform.legalize import LegalizeOps
+from tvmscript.transform.legalize import LegalizeOps, register_legalize
 from tvmscript.transform.normal_form import Normalize, ToNonDataflow
 from tvmscript.transform.passes import (
     DataflowBlockPass,
@@ -37,4 +45,8 @@ __all__ = [
     "LegalizeOps", "ModulePass", "Normalize", "OpPatternKind", "Pass", "PassContext", "PassInfo",
     "PrimFuncPass", "PrintIR", "Sequential", "ToNonDataflow", "dataflowblock_pass", "function_pass",
     "module_pass", "pass_instrument", "prim_func_pass",
+]  # fmt: skip
+__all__ += [
+    "DumpIR", "PassInstrument", "PassPrintingInstrument", "PassTimingInstrument", "PrintAfterAll",
+    "PrintBeforeAll", "register_legalize",
 ]  # fmt: skip

@@ -15,8 +15,10 @@ from tvmscript.ir.module import IRModule
 from tvmscript.ir.relax import Call, Tuple
 from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import ShapeType, TensorType
+from tvmscript.ops.declaration import DECLARED
 from tvmscript.ops.inference import signature
 from tvmscript.ops.lowering import has_lowering, tensors_in
+from tvmscript.ops.registry import find_operator
 from tvmscript.ops.rules import type_of
 from tvmscript.ops.system.calls import fields_of
 from tvmscript.te.tensor import Extent, producers_first
@@ -26,6 +28,7 @@ from tvmscript.transform.rewriter import Rewriter
 from tvmscript.transform.true_shapes import with_true_shapes
 
 Legalizer = Callable[[BlockBuilder, Call], Expr]
+_REGISTERED: dict[str, Legalizer] = {}
 
 
 class FunctionAdder(Rewriter):
@@ -120,5 +123,33 @@ def LegalizeOps(
 
     The map has `rule(builder, call)` for operators, such as "relax.add", to do in another way.
     """
-    options = dict(customize_legalize_map or ()), set(skip_ops or ()), enable_warning
-    return named_pass("LegalizeOps", lambda mod: _Legalizer(with_true_shapes(mod), *options).run())
+    custom, skipped = dict(customize_legalize_map or ()), set(skip_ops or ())
+
+    def legalize(mod: IRModule) -> IRModule:
+        rules = _REGISTERED | custom
+        return _Legalizer(with_true_shapes(mod), rules, skipped, enable_warning).run()
+
+    return named_pass("LegalizeOps", legalize)
+
+
+def register_legalize(
+    op_name: str, legal_func: Legalizer | None = None
+) -> Legalizer | Callable[[Legalizer], Legalizer]:
+    """Have LegalizeOps and `compile` replace each call of an operator by `rule(builder, call)`.
+
+    Without `legal_func`, this is a decorator.
+    """
+    find_operator(op_name)
+
+    def register(rule: Legalizer) -> Legalizer:
+        _REGISTERED[op_name] = rule
+        return rule
+
+    return register(legal_func) if legal_func else register
+
+
+def registered_legalizers() -> Pass | None:
+    """LegalizeOps for only those operators that have a registered rule, if any has."""
+    if not _REGISTERED:
+        return None
+    return LegalizeOps(skip_ops={op.name for op in DECLARED} - _REGISTERED.keys())
