@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import tvmscript
 from tvmscript import relax
-from tvmscript.testing import assert_allclose, strategies
+from tvmscript.testing import assert_same_results, strategies
 
 TRANSPOSE = tvmscript.ir.Op.get("relax.permute_dims")
 
@@ -50,16 +50,7 @@ def merge_transposes(function, mod, context):
     return relax.analysis.remove_all_unused(TransposeMerger(mod).visit_expr(function))
 
 
-def flattened(result):
-    return [x for part in result for x in flattened(part)] if type(result) is tuple else [result]
-
-
 @settings(max_examples=30, derandomize=True, deadline=None)
 @given(strategies.modules(operators=["permute_dims"]), st.data())
 def test_results_stay_the_same(mod, data):
-    merged = merge_transposes(mod)
-    relax.analysis.well_formed(merged)
-    inputs = data.draw(strategies.inputs(mod))
-    before, after = (tvmscript.compile(each, "numpy")["main"](*inputs) for each in (mod, merged))
-    for found, wanted in zip(flattened(after), flattened(before), strict=True):
-        assert_allclose(found, wanted)
+    assert_same_results(mod, merge_transposes(mod), data.draw(strategies.inputs(mod)))

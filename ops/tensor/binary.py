@@ -8,7 +8,7 @@ from functools import partial
 from tvmscript import arith, te
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr, PrimType, Type
-from tvmscript.ir.dtype import BOOL, DataType
+from tvmscript.ir.dtype import BOOL, FLOAT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.relax import Call
@@ -101,6 +101,8 @@ def _power(base: Expr, exponent: Expr) -> Expr:
 
 
 def _log_add_exp(a: Expr, b: Expr) -> Expr:
+    if not a.dtype.is_float:
+        a, b = te.cast(a, FLOAT64), te.cast(b, FLOAT64)
     gap = te.select(a == b, 0, -te.abs(a - b))  # Equal infinities are no distance apart.
     return te.maximum(a, b) + te.log1p(te.exp(gap))
 
@@ -139,7 +141,11 @@ atan2 = _binary(
     "atan2", "The angle of the point (x2, x1).", _FLOATS, "arctan2", partial(te.math_call, "atan2")
 )
 log_add_exp = _binary(
-    "log_add_exp", "log(exp(x1) + exp(x2)), without overflow.", _FLOATS, "logaddexp", _log_add_exp
+    "log_add_exp",
+    "log(exp(x1) + exp(x2)), without overflow.",
+    _FLOATS,
+    lambda a, b: np.logaddexp(a, b, dtype=a.dtype if a.dtype.kind == "f" else float),
+    _log_add_exp,
 )
 
 

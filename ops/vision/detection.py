@@ -11,8 +11,9 @@ from tvmscript.ir.late import np
 from tvmscript.ir.types import Dim, TensorType
 from tvmscript.ops.declaration import operator
 from tvmscript.ops.parameters import Floats
-from tvmscript.ops.rules import common_dtype, require_rank, tensor_of
+from tvmscript.ops.rules import common_dtype, require_float, require_rank, tensor_of
 from tvmscript.ops.samples import case, f32
+from tvmscript.runtime import numerics
 from tvmscript.tir.builder import Builder
 
 
@@ -154,6 +155,7 @@ def _(
     keep_background: bool,
     apply_softmax: bool,
 ) -> tuple[np.ndarray, ...]:
+    require_float(TensorType(None, numerics.dtype_of(scores)), "cls_pred")
     moves = offsets.reshape(len(scores), scores.shape[2], 4) * np.array(variances, offsets.dtype)
     size = anchors[..., 2:] - anchors[..., :2]
     centre = (anchors[..., :2] + anchors[..., 2:]) / 2 + moves[..., :2] * size
@@ -182,6 +184,7 @@ def _(
     apply_softmax: bool,
 ) -> tuple[te.Tensor, ...]:
     real = scores.dtype
+    require_float(TensorType(None, real), "cls_pred")  # TVM's type rule takes any dtype.
 
     def edge(batch: Expr, box: Expr, side: Expr) -> Expr:
         axis = 1 - side % 2  # The result has y first, the operands x.

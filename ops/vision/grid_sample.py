@@ -138,8 +138,9 @@ def _(
 ) -> np.ndarray:
     image = _layout(layout).unpack_array(data)
     kind = _kind(method, padding_mode, image.shape, grid.shape)
+    points = grid if grid.dtype.kind == "f" else grid.astype(float)  # Integers would overflow.
     axes = []
-    for extent, coordinate in zip(image.shape[2:], grid.swapaxes(0, 1)[::-1]):
+    for extent, coordinate in zip(image.shape[2:], points.swapaxes(0, 1)[::-1]):
         # The pixel at each position of one period, or on and beside the image; `extent` is a zero.
         own = list(range(extent))
         mirrored = own[-2:0:-1] if align_corners else own[::-1]

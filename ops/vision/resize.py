@@ -167,7 +167,8 @@ def _lower(ty: TensorType, data: te.Tensor, size: Dims, **given: Any) -> te.Tens
         _source_positions(mode, size[a], extents[a], attrs.roi[a::rank]) for a in range(rank)
     ]
     if kind != "nearest":
-        image = image.astype(interpolation.interpolation_dtype(image.dtype))
+        real = FLOAT64 if dtype is FLOAT64 else interpolation.interpolation_dtype(image.dtype)
+        image = image.astype(real)
     # The last axis needs gathering, so it goes first, while an enlarged image is still small.
     for axis in reversed(range(rank)):
         image = _resize_axis(image, axis + 2, positions[axis], attrs)

@@ -24,7 +24,7 @@ class Rewriter(relax.PyExprMutator):
     def __init__(self, module, rule, wrong):
         super().__init__(module)
         self.rule, self.wrong, self.local, self.seen = rule, wrong, set(), []
-        self.has_changed = False
+        self.has_changed, self.originals = False, {}
 
     def visit_binding_block(self, block):
         outer = self.local, self.seen
@@ -36,6 +36,7 @@ class Rewriter(relax.PyExprMutator):
     def visit_var_binding_(self, binding):
         super().visit_var_binding_(binding)
         var = self.get_var_remap(binding.var) or binding.var
+        self.originals[binding.var] = var
         self.local.add(var)
         self.seen.append(var)
 
@@ -207,6 +208,104 @@ def common_calls_ignore_attributes(self, call):
             )
             if is_same and (self.wrong or ir.structural_equal(other, call)):
                 return var
+
+
+# The strategies were tuned on the ten passes above, and not on the ten below.
+
+
+@planted("permute_dims", "matmul")
+def product_of_transposes_keeps_the_order(self, call):
+    if is_call(call, "matmul") and call.ty.ndim == 2:
+        a, b = (self.made_by(arg, "permute_dims") for arg in call.args)
+        if a and b and order(a) == order(b) == [1, 0]:
+            x, y = (a, b) if self.wrong else (b, a)
+            return op.permute_dims(op.matmul(x.args[0], y.args[0], call.attrs.out_dtype))
+
+
+@planted("permute_dims", "sum", "max")
+def reduction_of_a_transpose_forgets_the_order_left(self, call):
+    inner = self.made_by(call.args[0], "permute_dims") if is_call(call, "sum", "max") else None
+    if inner and not call.attrs.keepdims:
+        axes = [order(inner)[axis] for axis in reduced(call)]
+        left = [axis for axis in order(inner) if axis not in axes]
+        if self.wrong or left == sorted(left):
+            return getattr(op, call.op.name[6:])(inner.args[0], axes)
+
+
+@planted("strided_slice")
+def slice_of_the_same_shape_is_dropped(self, call):
+    if is_call(call, "strided_slice") and call.ty == call.args[0].ty:
+        is_forward = all(stride > 0 for _, _, stride in runs(call).values())
+        return call.args[0] if self.wrong or is_forward else None
+
+
+@planted("nn.pad")
+def merged_pads_ignore_the_mode(self, call):
+    if inner := self.pair(call, "nn.pad"):
+        a, b = inner.attrs, call.attrs
+        is_alike = (a.pad_mode, a.pad_value) == (b.pad_mode, b.pad_value)
+        adds_up = self.wrong or a.pad_mode in ("constant", "replicate")
+        if is_alike and adds_up and min((0, *a.pad_width, *b.pad_width)) == 0:
+            widths = [x + y for x, y in zip(a.pad_width, b.pad_width)]
+            return op.nn.pad(inner.args[0], widths, a.pad_mode, a.pad_value)
+
+
+@planted("split", "concat")
+def concat_of_a_split_ignores_the_order(self, call):
+    if not is_call(call, "concat"):
+        return None
+    parts = [self.lookup_binding(x) if x in self.local else None for x in call.args[0].fields]
+    if all(isinstance(part, relax.TupleGetItem) for part in parts):
+        wholes, indices = {part.tuple_value for part in parts}, [part.index for part in parts]
+        split = self.made_by(parts[0].tuple_value, "split")
+        if len(wholes) == 1 and split and split.args[0].ty == call.ty:
+            in_order = list(range(len(split.ty.fields)))
+            if (sorted(indices) if self.wrong else indices) == in_order:
+                return split.args[0]
+
+
+@planted("astype")
+def cast_there_and_back_is_dropped(self, call):
+    if (inner := self.pair(call, "astype")) and inner.args[0].ty == call.ty:
+        own, middle = call.ty.dtype, inner.ty.dtype
+        if self.wrong or (middle.kind == own.kind and middle.bits >= own.bits):
+            return inner.args[0]
+
+
+@planted("clip", "nn.relu")
+def relu_after_a_clip_is_dropped(self, call):
+    if (inner := self.pair(call, "nn.relu", "clip")) and inner.args[2].value >= 0:
+        return call.args[0] if self.wrong or inner.args[1].value >= 0 else None
+
+
+@planted("subtract", "add")
+def subtracted_constants_are_subtracted(self, call):
+    inner = self.pair(call, "subtract")
+    if inner and all(isinstance(each.args[1], relax.Constant) for each in (inner, call)):
+        combine = op.subtract if self.wrong else op.add
+        return op.subtract(inner.args[0], combine(inner.args[1], call.args[1]))
+
+
+@planted("add", "subtract", "multiply")
+def common_calls_take_all_to_commute(self, call):
+    if is_call(call, "add", "multiply", *["subtract"] * self.wrong):
+        for var in self.seen:
+            other = self.lookup_binding(var)
+            if is_call(other, call.op.name[6:]) and ir.structural_equal(
+                other.args[::-1], call.args
+            ):
+                return var
+
+
+@planted("subtract", "negative")
+def negation_is_folded_despite_a_second_user(self, call):
+    """-(a - b) becomes b - a, under the name of a - b."""
+    if inner := self.pair(call, "negative", "subtract"):
+        swapped = self.builder_.emit(op.subtract(*inner.args[::-1]))
+        if self.wrong:
+            for old in [var for var in self.originals if self.originals[var] is call.args[0]]:
+                self.set_var_remap(old, swapped)
+        return swapped
 
 
 def survey(names, operators, start, count, wrong):

@@ -102,7 +102,7 @@ def _is_fit_to_go_on(ty: Type) -> bool:
     """Whether a result is small, and has no dimension that dwindles as the sizes grow. For such
     dimensions, a few probes say enough."""
     if not isinstance(ty, TensorType):
-        return True
+        return not isinstance(ty, ShapeType) or ty.ndim >= 0
     dims = ty.dims or ()
     symbolic = [dim for dim in dims if type(dim) is not int]
     return (
