@@ -32,7 +32,7 @@ def test_a_mistake_shrinks_to_a_few_calls():
         report_multiple_bugs=False,
         suppress_health_check=HealthCheck,
     )
-    @given(strategies.modules(planted.operators, max_statements=8), st.data())
+    @given(strategies.modules(planted.operators), st.data())
     def check(module, data):
         inputs = data.draw(strategies.inputs(module))
         failing[:] = [module]
@@ -40,7 +40,7 @@ def test_a_mistake_shrinks_to_a_few_calls():
 
     with pytest.raises((AssertionError, ValueError)):
         check()
-    assert sum(type(part) is ir.Call for part in walk(failing[0])) <= 5
+    assert sum(type(part) is ir.Call for part in walk(failing[0])) <= 4
 
 
 def module(result):
@@ -72,7 +72,7 @@ def test_attributes_go_beyond_the_samples(name, attribute, count):
     seen = set()
 
     @seed(0)
-    @settings(max_examples=20, deadline=None, database=None, suppress_health_check=HealthCheck)
+    @settings(max_examples=12, deadline=None, database=None, suppress_health_check=HealthCheck)
     @given(strategies.modules([name], ()))
     def collect(module):
         calls = [x for x in walk(module) if type(x) is relax.Call and x.op.name == f"relax.{name}"]

@@ -20,7 +20,7 @@ class Dice(Random):
     """A lower `scale` gives smaller extents, then no symbolic `sizes`, then only float32. It
     changes little else, so a failure tends to stay while the scale shrinks."""
 
-    def __init__(self, seed: bytes, scale: int, sizes: Sequence[Var]) -> None:
+    def __init__(self, seed: int | str, scale: int, sizes: Sequence[Var]) -> None:
         super().__init__(seed)
         self.scale, self.sizes = scale, sizes
         # Many passes take only the usual spelling: nothing negative, and most defaults kept.

@@ -54,7 +54,8 @@ class Repertoire:
         self.by_name = {declared.name: declared for declared in operators}
         self.weighted = list(operators)
         for names, weight in _USUAL.items():
-            self.weighted += self.among(names) * int(weight * len(operators) / 16)
+            copies = int(weight * len(operators) / 16)
+            self.weighted += [each for each in self.among(names) for _ in range(copies)]
 
     def among(self, names: str) -> list[Operator]:
         return [self.by_name[name] for name in names.split() if name in self.by_name]

@@ -1,9 +1,10 @@
 """Well-typed Relax functions and modules, written a step at a time.
 
-Hypothesis chooses five small numbers for each step, and one of them seeds all the step's details.
-Any run of steps is a program, so a failure shrinks by whole steps, and attempts that were refused
-leave nothing to shrink. The numbers come from `st.randoms`: had each step a strategy of its own,
-hypothesis would spend five examples in six on copies of the last with one step over another.
+Hypothesis chooses five numbers for each step, and one of them seeds all the step's details. Any run
+of steps is a program, and five is as many choices as hypothesis deletes at once. So a failure
+shrinks by whole steps, and attempts that were refused leave nothing to shrink. The numbers come
+from `st.randoms`: had each step a strategy of its own, hypothesis would spend five examples in six
+on copies of the last with one step over another.
 """
 
 from __future__ import annotations
@@ -40,13 +41,17 @@ _MAX_DEPTH = 2
 _CONSTRUCT_KINDS = 6  # So that about one step in five is a construct.
 
 
+def _seed(random: Random) -> int:
+    return random.getrandbits(32)
+
+
 class _Step(NamedTuple):
     """A pattern of calls, or a construct, which takes the next few steps for its body."""
 
     kind: int
     operator: Operator
     source: int
-    seed: bytes
+    seed: int
     scale: int
 
 
@@ -71,15 +76,16 @@ class _Plan(Budget):
         """The next one. There is at least one, and a `kind` of 0 ends the program."""
         if self.left <= 0 and self._has_begun:
             return None
-        random, weighted = self.random, self.repertoire.weighted
+        random = self.random
         kind = random.randint(0, len(PATTERNS) + _CONSTRUCT_KINDS)
         if kind == 0 and self._has_begun:
             self.left = 0
             return None
         self._has_begun = True
-        # Hypothesis draws bytes evenly, which it does not do for integers of a wide range.
-        operator = weighted[int.from_bytes(random.randbytes(2)) % len(weighted)]
-        source, seed = random.randrange(SOURCES), random.randbytes(2)
+        place, source, seed = random.randrange(256), random.randrange(SOURCES), _seed(random)
+        # Hypothesis draws evenly only from a short range, so the seed says where in its place.
+        weighted = self.repertoire.weighted
+        operator = weighted[int((place + Random(seed).random()) / 256 * len(weighted))]
         return _Step(max(kind - 1, 0), operator, source, seed, random.randint(0, MAX_SCALE))
 
 
@@ -104,7 +110,7 @@ class _Author(Caller):
             self.take(step)
 
     def take(self, step: _Step) -> None:
-        self.dice = Dice(step.seed + step.operator.name.encode(), step.scale, self.sizes)
+        self.dice = Dice(f"{step.operator.name} {step.seed}", step.scale, self.sizes)
         body = self.emitter.bodies[-1]
         barred = _NOT_IN_DATAFLOW * body.in_dataflow + _WITH_BODIES * (self.depth >= _MAX_DEPTH)
         barred += ("assert",) * (not body.allows_effects)
@@ -241,7 +247,7 @@ def _main(plan: _Plan, symbolic: bool) -> Function:
     sizes = [Var(name, INT64) for name in "nm"[: random.choice([0, 0, 1, 2]) * symbolic]]
     is_dataflow = random.randrange(3) == 2 and "dataflow" in plan.constructs
     is_pure = random.randrange(3) < 2 or "assert" not in plan.constructs
-    spare, dice = random.choice([0, 0, 1, 2]), Dice(random.randbytes(2), MAX_SCALE, sizes)
+    spare, dice = random.choice([0, 0, 1, 2]), Dice(_seed(random), MAX_SCALE, sizes)
     # The first parameter names the symbolic sizes, so that all others may compute with them.
     types: list[Type] = [TensorType(sizes, dice.dtype())] if sizes else []
     for _ in range(spare):
