@@ -133,7 +133,7 @@ class Steps:
             import numpy as np
 
             weights = module["main"].params[int(module["main"].attrs.get("num_input", 1)) :]
-            zeros = {w: np.zeros([*map(int, w.ty.shape)], "float32") for w in weights}
+            zeros = {w: np.zeros([*map(int, w.ty.shape)], str(w.ty.dtype)) for w in weights}
             arguments = "main", {w: self.tvm.relax.const(array) for w, array in zeros.items()}
         elif name == "BindSymbolicVars":
             symbols = self.tvm.relax.analysis.defined_symbolic_vars(module["main"])

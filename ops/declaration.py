@@ -57,6 +57,7 @@ class Operator:
         self.op = Op(f"relax.{name}")
         self.__name__, self.__doc__ = name.rpartition(".")[2], rule.__doc__
         self.construct: Callable[..., Call] = self.call
+        self.has_constructor = False  # Other than `call`.
         self.tidy: Callable[[dict[str, Any]], None] | None = None
         self.spell: Callable[[Call], Spelling] | None = None
         self.evaluate: Callable[..., Any] | None = None
@@ -93,7 +94,7 @@ class Operator:
     def constructor(self, function: Callable[_P, Call]) -> Callable[_P, Call]:
         """Give users another signature than the rule's. The function returns `call(...)`."""
         function.__qualname__ = f"R.{self.name}"  # For Python's messages about arguments.
-        self.construct = function
+        self.construct, self.has_constructor = function, True
         return function
 
     def spelling(self, function: Callable[[Call], Spelling]) -> Callable[[Call], Spelling]:
@@ -165,7 +166,7 @@ class Operator:
 
     def positional_names(self) -> tuple[str, ...]:
         """What users' positional arguments are called."""
-        if self.construct == self.call:
+        if not self.has_constructor:
             return self._positions
         code = self.construct.__code__
         return code.co_varnames[: code.co_argcount]

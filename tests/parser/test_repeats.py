@@ -18,6 +18,11 @@ def main(x: R.Tensor({x}, "float32"), other: R.Tensor({x}, "float32"), i: R.Tens
     return [binding.value for binding in function.body.bindings()], function.params
 
 
+def test_attributes_are_shared_between_operands_of_other_types():
+    (a, b), _ = values("a = R.sum(x, axis=[0])", "b = R.sum(i, axis=[0])")
+    assert a.attrs is b.attrs and (a.ty.dims, b.ty.dims) == ((3,), ())
+
+
 def test_a_repeated_call_shares_its_attributes_but_not_its_operands():
     (a, b), (x, other, _) = values("a = R.sum(x, axis=[1])", "b = R.sum(other, axis=[1])")
     assert a.attrs is b.attrs and a.args[0] is x and b.args[0] is other

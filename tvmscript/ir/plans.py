@@ -9,7 +9,7 @@ from __future__ import annotations
 from zlib import crc32
 
 from tvmscript.ir.core import Expr, Type, Var
-from tvmscript.ir.node import Node, Role, tuple_getter
+from tvmscript.ir.node import Field, Node, Role, tuple_getter
 
 _MARKS = {Role.PLAIN: "_plain", Role.BINDS: "_binds", Role.PATTERN: "_pattern"}
 # What a walk does with a node, beside taking its fields. A scope's variables are forgotten after
@@ -26,7 +26,7 @@ class Plan:
     def __init__(self, kind: type[Node], role: Role) -> None:
         # Below a pattern, everything is part of the pattern.
         in_pattern = role is Role.PATTERN and not kind.opens_scope
-        roles = [role if in_pattern else field.role for field in kind.compared_fields]
+        roles = [role if in_pattern else _role_of(field) for field in kind.compared_fields]
         roles.append(role)  # What follows the node has the node's own role again.
         self.names: tuple[str, ...] = ()
         for field, own, following in zip(kind.compared_fields, roles, roles[1:]):
@@ -54,6 +54,11 @@ class Plans(dict[type, Plan | None]):
     def __missing__(self, kind: type) -> Plan | None:
         plan = self[kind] = Plan(kind, self.role) if issubclass(kind, Node) else None
         return plan
+
+
+def _role_of(field: Field) -> Role:
+    """An axis binds its own variable, so a tuple of them needs no role of its own."""
+    return Role.PLAIN if field.annotation == "tuple[IterVar, ...]" else field.role
 
 
 def _sort_of(kind: type[Node]) -> int:

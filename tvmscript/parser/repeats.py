@@ -1,4 +1,4 @@
-"""Calls of operators that a text has made before, on other tensors of the same types.
+"""Calls of operators that a text has made before, on other tensors.
 
 A network repeats its layers. Such a call takes its attributes, and any literal operands, from the
 earlier one, so they are neither evaluated nor converted again.
@@ -16,6 +16,7 @@ from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.relax import Call, Constant
 from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import ShapeExpr, TensorType
+from tvmscript.ops import Operator
 
 # The arguments that a call starts with, and that are evaluated each time, are of these forms.
 OPERAND_FORMS = frozenset([syntax.Name, syntax.Phrase, syntax.Subscript])
@@ -23,14 +24,16 @@ _DISPLAYS = frozenset([syntax.Literal, syntax.Keyword, syntax.List, syntax.Tuple
 Key: TypeAlias = tuple[Hashable, ...]
 
 
-def key_of(callee: object, operands: Sequence[object], rest: str) -> Key | None:
-    """`rest` is the text of the arguments that follow `operands`."""
-    key: list[Hashable] = [callee, rest]
+def key_of(callee: Operator, operands: Sequence[object], rest: str) -> Key | None:
+    """`rest` is the text of the arguments that follow `operands`. Only a constructor of the
+    operator's own can look at those."""
+    key: list[object] = [callee, rest]
+    sees_operands = callee.has_constructor
     for operand in operands:
         if isinstance(operand, Var) and type(operand.ty) is TensorType:
-            key.append(id(operand.ty))
+            key.append(id(operand.ty) if sees_operands else TensorType)
         elif type(operand) is ShapeExpr or type(operand) is Constant:
-            key.append(operand)
+            key.append(operand if sees_operands else type(operand))
         else:
             return None
     return tuple(key)
