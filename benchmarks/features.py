@@ -2,7 +2,8 @@
 
 Times are processor time, a C compiler's included. Beside TVM a step is cold: it runs once, in a
 process that has only imported the package and taken the steps before it. A cell has our
-milliseconds and, in brackets, TVM's time over ours.
+milliseconds and, in brackets, TVM's time over ours. `--tables summary` gives only those ratios,
+as means over the dumps.
 """
 
 import compileall
@@ -20,6 +21,7 @@ import time
 import tracemalloc
 from pathlib import Path
 
+import builders
 import harness
 from inputs import GENERATORS, chain
 
@@ -72,7 +74,8 @@ class Steps:
         self.text, self.path, self.made = text, Path(folder, "dump.py"), {}
 
     def measure(self, name, meter):
-        run = self.apply_pass(name) if name in PASSES else getattr(self, name)()
+        step, *arguments = name.split()
+        run = self.apply_pass(name) if name in PASSES else getattr(self, step)(*arguments)
         self.made.pop(name, None)
         return meter(lambda: self.made.update({name: run()}))
 
@@ -108,23 +111,10 @@ class Steps:
             return lambda: self.tvm.load(self.path)
         return lambda: self.tvm.ir.load_json(self.path.read_text())
 
-    def build(self):
-        """The network of `chain`, with as many bindings as the text has lines."""
-        relax, size = self.tvm.relax, self.text.count("\n")
-
-        def run():
-            bb, op = relax.BlockBuilder(), relax.op
-            x = y = relax.Var("x", relax.TensorType((8, 8), "float32"))
-            with bb.function("main", [x]):
-                with bb.dataflow():
-                    for _ in range(size // 4):
-                        y = bb.emit(op.nn.relu(bb.emit(op.add(y, x))))
-                        y = bb.emit(op.matmul(bb.emit(op.multiply(y, x)), x))
-                    y = bb.emit_output(y)
-                bb.emit_func_output(y)
-            return bb.get()
-
-        return run
+    def build(self, network="chain"):
+        """A network with as many bindings as the text has lines."""
+        size = self.text.count("\n")
+        return lambda: builders.build(self.tvm.relax, network, size)
 
     def apply_pass(self, name):
         before = LOWERING[LOWERING.index(name) - 1] if name in LOWERING[1:] else "parse"
@@ -236,10 +226,39 @@ def front_end(options, dumps, generated):
             harness.row(f"**geometric mean, {len(chosen)} {label}**", "", *means)
 
 
+def building_times(options, size):
+    """For each network, our time and TVM's."""
+    steps = {network: f"build {network}" for network in builders.NETWORKS}
+    return {name: side_by_side(options, chain(size), [step])[step] for name, step in steps.items()}
+
+
 def builder(options, dumps, generated):
-    harness.heading("Bindings", "BlockBuilder")
+    harness.heading("BlockBuilder, bindings", *builders.NETWORKS)
     for size in SMALL, LARGE, 10 * LARGE:
-        harness.row(size, cell(*side_by_side(options, chain(size), ["build"])["build"]))
+        harness.row(size, *(cell(*pair) for pair in building_times(options, size).values()))
+
+
+def mean_and_worst(pairs):
+    ratios = [theirs / ours for ours, theirs in pairs if theirs]
+    return (mean_ratio(pairs), f"{min(ratios):.2f}") if ratios else ("", "")
+
+
+def summary(options, dumps, generated):
+    """The passes get a process of their own, so that they find nothing warm but the parser."""
+    graphs = [text for text in dumps.values() if not has_tir(text)]
+    lowered = [text for text in dumps.values() if has_tir(text)]
+    groups = [[side_by_side(options, t, FRONT_END) for t in texts] for texts in (graphs, lowered)]
+    harness.heading("Step", f"Relax, {len(graphs)} dumps", "Worst", f"TIR, {len(lowered)}", "Worst")
+    for step in "parse", "script", "equal", "hash", "save", "load":
+        pairs = ([times[step] for times in group] for group in groups)
+        harness.row(step, *(each for group in pairs for each in mean_and_worst(group)))
+    built = mean_and_worst(building_times(options, LARGE).values())
+    harness.row(f"BlockBuilder, {len(builders.NETWORKS)} networks", *built, "", "")
+    print()
+    measured = [side_by_side(options, text, ["parse", *PASSES]) for text in graphs]
+    harness.heading("Pass", "Geometric mean", "Worst")
+    for step in PASSES:
+        harness.row(step, *mean_and_worst([times[step] for times in measured]))
 
 
 def passes(options, dumps, generated):
@@ -336,7 +355,7 @@ def longest(options, dumps, generated):
 
 TABLES = {
     "front-end": front_end, "builder": builder, "passes": passes, "compile": compiling,
-    "commands": commands, "growth": growing, "chain": longest,
+    "commands": commands, "growth": growing, "chain": longest, "summary": summary,
 }  # fmt: skip
 
 
@@ -350,7 +369,7 @@ def compile_bytecode():
 def main():
     parser = harness.arguments(__doc__)
     parser.add_argument("folder", type=Path, nargs="?", help="real dumps, as NAME.tvmscript.txt")
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=[*TABLES][:-1])
     parser.add_argument("--kinds", nargs="*", choices=GENERATORS, default=GENERATORS)
     parser.add_argument("--size", type=int, default=256, help="where the growth table starts")
     parser.add_argument("--rounds", type=int, default=1, help="take the least of this many runs")
