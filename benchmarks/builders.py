@@ -5,6 +5,7 @@ the weights, and a function that emits the layers.
 """
 
 import random
+from itertools import pairwise
 
 
 def _tensor(relax, name, *dims):
@@ -31,7 +32,7 @@ def convolutions(relax, size):
     widths = [3, *(8 * draw.randrange(1, 32) for _ in range(size // 4))]
     weights = [
         (_tensor(relax, f"w{at}", after, before, 3, 3), _tensor(relax, f"b{at}", after))
-        for at, (before, after) in enumerate(zip(widths, widths[1:]))
+        for at, (before, after) in enumerate(pairwise(widths))
     ]
 
     def layers(emit, x):
