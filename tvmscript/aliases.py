@@ -65,7 +65,8 @@ _LEFT_OUT = _by_path(_PATHS_BY_OMISSION)
 # Programs often import these for one corner, so it is only their use that is refused.
 _REFUSED_ON_USE = _by_path(
     {
-        "the operator library (use relax.op or te)": "topi contrib.cblas",
+        "BLAS (use relax.op or te)": "contrib.cblas",
+        "this part of topi (use relax.op or te)": "topi.gpu topi.testing topi.vision",
         "the frame-based builder (use relax.BlockBuilder or the decorators)": "script.ir_builder",
         "TVM's own test models": "relax.testing",
         "the analyses that serve TVM's own pipeline": (

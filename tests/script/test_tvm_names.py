@@ -51,7 +51,7 @@ def test_an_alias_is_no_second_copy(path, name, meaning):
         "from tvmscript.relax.dpl import wildcard",
         "tvmscript.rpc",
         "relax.analysis.has_reshape_pattern(None)",
-        "from tvmscript import topi; topi.nn.relu(1)",
+        "from tvmscript import topi; topi.nn.bitserial_dense(1)",
         "from tvmscript.script.ir_builder import IRBuilder; IRBuilder()",
     ],
 )
