@@ -34,5 +34,9 @@ __getattr__ = late_attributes(
         "backend.build": "build lower",
         "dumps": "convert load save",
         "runtime": "cpu cuda device ext_dev get_global_func register_global_func register_func",
+        "runtime.extensions": "register_object",
+        "runtime.devices": "device_from_target=device",
+        "ir.enumerations": "DataTypeCode",
+        "version": "__version__",
     },
 )

@@ -24,7 +24,7 @@ _PATHS_BY_TARGET = {
     "analysis": "relax.analysis relax.analysis.analysis",
     "analysis.mutator": "relax.expr_functor",
     "analysis.statements": "tir.analysis tir.stmt_functor",
-    "arith": "sym",
+    "arith.sym": "sym",
     "importers.onnx": "relax.frontend.onnx relax.frontend.onnx.onnx_frontend",
     "importers.torch": "relax.frontend.torch",
     "ir": "ir.attrs ir.base ir.expr ir.function ir.global_info ir.op ir.type",
@@ -32,7 +32,7 @@ _PATHS_BY_TARGET = {
     "ir.targets": "target",
     "relax": "relax.block_builder relax.expr relax.global_info relax.ty relax.type relax.utils",
     "relax:op": "relax.op",
-    "runtime": "_ffi _ffi.registry nd runtime.ndarray",
+    "runtime": "_ffi _ffi.registry nd relax.vm runtime.ndarray runtime.vm",
     "script": "script.parser",
     "script:ir": "script.ir",
     "script:relax": "script.relax relax.script",
@@ -165,7 +165,9 @@ def late_attributes(
         if name in targets:
             home, own_name = targets[name]
             found = getattr(_load(home), own_name)
-        elif path in _ALIASES | _REFUSED_ON_USE or PathFinder.find_spec(name, module.__path__):
+        elif path in _ALIASES | _REFUSED_ON_USE or PathFinder.find_spec(
+            name, getattr(module, "__path__", ())
+        ):
             found = import_module(full_name)
         elif otherwise and not name.startswith("_"):
             found = getattr(_load(otherwise), name)

@@ -47,7 +47,7 @@ def test_the_default_pipeline_lowers_and_tuning_is_refused():
 
 
 def test_a_registered_legalizer_serves_the_pass_and_compile(monkeypatch):
-    monkeypatch.setattr(legalize, "_REGISTERED", {})
+    monkeypatch.setattr(legalize, "REGISTERED", {})
 
     @register_legalize("relax.abs")
     def halve(builder, call):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 
+from tvmscript.aliases import late_attributes
 from tvmscript.ir import traversal
 from tvmscript.ir.core import Expr, Op, Scalar, Type, Var
 from tvmscript.ir.module import IRModule
@@ -48,3 +49,22 @@ def verify_well_formed(obj: PrimFunc | IRModule, assert_mode: bool = True) -> bo
         for function in _prim_funcs(obj):
             verify(function)
     return assert_mode or all(map(is_well_formed, _prim_funcs(obj)))
+
+
+def is_pure_function(func: PrimFunc) -> bool:
+    """Whether `func` changes nothing but the memory that it allocates."""
+    return func.ty.purity
+
+
+def assert_pure_function(func: PrimFunc) -> bool:
+    if not is_pure_function(func):
+        raise AssertionError(f"{func.__name__} stores to its arguments, or calls what may")
+    return True
+
+
+def renew_defs(func: PrimFunc) -> PrimFunc:
+    """An equal function with variables and buffers of its own."""
+    return traversal.rewrite(func, lambda part: part.replace() if isinstance(part, Var) else part)
+
+
+__getattr__ = late_attributes(__name__, {})

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from tvmscript.aliases import late_attributes
 from tvmscript.arith.analyzer import Analyzer
 from tvmscript.arith.dimensions import DimensionWriter
 from tvmscript.arith.requirements import require
@@ -13,6 +14,10 @@ from tvmscript.ir.core import Condition
 from tvmscript.ir.types import Dim, as_dim
 
 __all__ = ["Analyzer", "decide", "equal", "product", "require", "simplify"]
+
+__getattr__ = late_attributes(
+    __name__, {"arith.intervals": "ConstIntBound", "ir.enumerations": "ProofStrength"}
+)
 
 
 def simplify(dim: Dim) -> Dim:

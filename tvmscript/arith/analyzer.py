@@ -12,12 +12,14 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, Self, TypeGuard, TypeVar
 
 from tvmscript.arith import intervals
-from tvmscript.arith.intervals import ANY_SIZE, Interval
+from tvmscript.arith.intervals import ANY_SIZE, ConstIntBound, Interval
 from tvmscript.arith.polynomial import Monomial, Polynomial, without
 from tvmscript.ir import prim, scalars
+from tvmscript.ir.buffer import Range
 from tvmscript.ir.core import Condition, Expr, PrimType, Var
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.equality import structural_equal
@@ -84,8 +86,10 @@ class Analyzer:
         self._ranged: set[int] = set()  # The variables that were bound with an extent.
         self._steps_left = 0
 
-    def bind(self, var: Var, start: int | Expr, extent: int | Expr | None = None) -> None:
-        """Take `var` to lie in the `extent` integers from `start`; without one, from `start` on."""
+    def bind(self, var: Var, start: int | Expr | Range, extent: int | Expr | None = None) -> None:
+        """Take `var` to lie in a range, in `extent` integers from `start`, or from `start` on."""
+        if isinstance(start, Range):
+            extent, start = start.extent, start.min
         first = self.polynomial(start)
         count = None if extent is None else self.polynomial(extent)
         last = [] if count is None else [first.plus(count).plus(-1)]
@@ -126,12 +130,25 @@ class Analyzer:
             if atom.interval.magnitude > 1 << 32:  # A narrow size keeps its true limits.
                 self._atoms[number] = atom._replace(interval=atom.interval.as_size())
 
-    def assuming(self, condition: Condition, holds: bool = True) -> Self:
-        """A copy that also knows `condition` to be true, or false if not `holds`."""
+    def clone(self) -> Self:
         known = copy.copy(self)
         known._atoms, known._numbers = list(self._atoms), dict(self._numbers)
         known._ranged = set(self._ranged)
         known._forget_operations()
+        return known
+
+    @contextmanager
+    def constraint_scope(self, constraint: Condition) -> Iterator[None]:
+        """Assume `constraint` for the length of a `with` block."""
+        outer, self.__dict__ = vars(self), vars(self.assuming(constraint))
+        try:
+            yield
+        finally:
+            self.__dict__ = outer
+
+    def assuming(self, condition: Condition, holds: bool = True) -> Self:
+        """A copy that also knows `condition` to be true, or false if not `holds`."""
+        known = self.clone()
         facts = [(condition, holds)]
         while facts:
             fact, is_true = facts.pop()
@@ -516,8 +533,11 @@ class Analyzer:
             return scalars.cast(scalars.cast(self.expression(atom.operands[0]), atom.kind), dtype)
         return atom.kind(*(self.expression(operand, dtype) for operand in atom.operands))
 
-    def simplify(self, expr: T) -> T:
-        """`expr` with its integer arithmetic in normal form and the decidable conditions gone."""
+    def simplify(self, expr: T, steps: int = 2) -> T:
+        """`expr` with its integer arithmetic in normal form and the decidable conditions gone.
+
+        That is reached at once, so TVM's `steps` change nothing.
+        """
         if not isinstance(expr, Node):
             return expr
 
@@ -536,6 +556,8 @@ class Analyzer:
             return not isinstance(current, Var) and not self._is_pure_arithmetic(current)
 
         return rewrite(expr, rule, enter)
+
+    rewrite_simplify = canonical_simplify = simplify
 
     def decide(self, condition: Condition) -> bool | None:
         """True or False if `condition` always or never holds, None if that is not known."""
@@ -559,16 +581,27 @@ class Analyzer:
         fails = any(self._nonnegative(Polynomial.of(-1).plus(each, -1)) for each in margins)
         return False if fails else None
 
-    def can_prove(self, condition: Condition) -> bool:
-        return self.decide(condition) is True
+    def can_prove(self, expr: Condition, strength: int = 0) -> bool:
+        """Every proof uses symbolic bounds, whatever the `strength`."""
+        return self.decide(expr) is True
 
-    def can_prove_equal(self, a: int | Expr, b: int | Expr) -> bool:
-        return self.polynomial(a) == self.polynomial(b)
+    def can_prove_equal(self, lhs: int | Expr, rhs: int | Expr) -> bool:
+        return self.polynomial(lhs) == self.polynomial(rhs)
 
     def constant_bounds(self, expr: int | Expr) -> tuple[int | None, int | None]:
         """The least and the greatest value that `expr` can have, each if one is found."""
         value = self.polynomial(expr)
         return self._constant_bound(value, -1), self._constant_bound(value, 1)
+
+    def const_int_bound(self, expr: int | Expr) -> ConstIntBound:
+        """As `constant_bounds`, with the limits of the dtype where none is found."""
+        expr = scalars.scalar(expr)
+        least, greatest = expr.dtype.limits
+        low, high = self.constant_bounds(expr)
+        low, high = least if low is None else low, greatest if high is None else high
+        if low < least or high > greatest:  # It may wrap.
+            low, high = least, greatest
+        return ConstIntBound(max(low, ConstIntBound.NEG_INF), min(high, ConstIntBound.POS_INF))
 
     def linear(self, expr: int | Expr, var: Var) -> tuple[Expr, Expr] | None:
         """`base` and `stride`, both free of `var`, such that `expr == base + var * stride`."""

@@ -60,6 +60,19 @@ class Interval(NamedTuple):
 ANY_SIZE = Interval(-PRESUMED_SIZE, PRESUMED_SIZE, True)
 
 
+class ConstIntBound:
+    """TVM's form of a range. Both ends are included, and the two constants mean no end."""
+
+    POS_INF = (1 << 63) - 1
+    NEG_INF = -POS_INF
+
+    def __init__(self, min_value: int, max_value: int) -> None:
+        self.min_value, self.max_value = min_value, max_value
+
+    def __repr__(self) -> str:
+        return f"ConstIntBound({self.min_value}, {self.max_value})"
+
+
 def product(factors: Iterable[Interval]) -> Interval:
     """The range of a product. A product of sizes is a size, so only the largest of those counts."""
     result, sizes = Interval(1, 1), []

@@ -105,7 +105,7 @@ _CPU_CHOICES = ("mcpu", "march", "mattr", "opt-level", "vector-width", "num-core
 
 def resolve_target(target: TargetLike) -> ResolvedTarget:
     """From a name with options such as "c -mcpu=haswell", a tag, JSON, a dict or a `Target`."""
-    if target is None:
+    if target is None and (target := Target.current()) is None:
         return ResolvedTarget("c" if find_compiler() else "numpy")
     name, options = _read(target)
     kind = _KINDS[name]

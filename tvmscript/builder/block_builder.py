@@ -15,8 +15,19 @@ from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.hashing import structural_hash
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.node import Attrs
-from tvmscript.ir.relax import Binding, BindingBlock, DataflowBlock, ExprLike, Function, SeqExpr
+from tvmscript.ir.node import Attrs, settle
+from tvmscript.ir.relax import (
+    Binding,
+    BindingBlock,
+    Call,
+    DataflowBlock,
+    DataflowVar,
+    ExprLike,
+    Function,
+    SeqExpr,
+    as_expr,
+)
+from tvmscript.ir.traversal import substitute
 
 if TYPE_CHECKING:
     from tvmscript.te.tensor import Tensor
@@ -31,6 +42,7 @@ class _OpenFunction:
     def __init__(self, name: str, params: Parameters | None, attrs: Attrs, is_pure: bool) -> None:
         self.name, self.params, self.attrs, self.is_pure = name, params, attrs, is_pure
         self.is_finished = False
+        self.outputs: dict[Var, Var] = {}  # What `emit_output` made of each variable it was given.
 
 
 def _as_parameters(params: Parameters) -> tuple[Var, ...]:
@@ -152,7 +164,10 @@ class BlockBuilder:
         """As `emit`, for a variable that outlives the dataflow block."""
         if not self.current_block_is_dataflow():
             raise IRError("no-dataflow", "emit_output needs an open dataflow block", "use emit")
-        return self.emitter.bind(self.emitter.normalize(output), name_hint, is_output=True)
+        made = self.emitter.bind(self.emitter.normalize(output), name_hint, is_output=True)
+        if type(output) is DataflowVar and self._functions:
+            self._functions[-1].outputs[output] = made
+        return made
 
     def call_te(
         self, func: Callable[..., Tensor | Sequence[Tensor]], *args: object, **kwargs: Any
@@ -183,7 +198,10 @@ class BlockBuilder:
         self.emitter.add_foreign_binding(binding)
 
     def emit_func_output(self, output: ExprLike, params: Parameters | None = None) -> GlobalVar:
-        """Finish the function with `output` as its result, and add it to the module."""
+        """Finish the function with `output` as its result, and add it to the module.
+
+        A variable that was passed to `emit_output` stands for the output that it became.
+        """
         if not self._functions or self._functions[-1].is_finished:
             raise IRError("misplaced-return", "emit_func_output ends a function, once")
         building = self._functions[-1]
@@ -193,6 +211,8 @@ class BlockBuilder:
         if self.current_block_is_dataflow():
             raise IRError("misplaced-return", "a function cannot end inside a dataflow block")
         given = _as_parameters(stated)
+        if building.outputs:
+            output = substitute(as_expr(output), building.outputs)
         function = self.emitter.end_function(given, output, None, building.is_pure, building.attrs)
         if params is not None:  # Only now can the body be checked against the parameters.
             Emitter(self.emitter.module).normalize(function)
@@ -206,7 +226,10 @@ class BlockBuilder:
         if type(expr) is SeqExpr:
             self.emitter.begin_body()
             return self.emitter.end_body(self.emitter.replay(expr))
-        return self.emitter.normalize(expr)
+        normal = self.emitter.normalize(expr)
+        if type(expr) is Call and expr.ty is None:  # TVM's tests read the type from the argument.
+            settle(expr, ty=normal.ty)
+        return normal
 
     def lookup_binding(self, var: Var) -> Expr | None:
         """The value that `var` was bound to, or None for a parameter."""

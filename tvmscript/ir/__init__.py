@@ -75,4 +75,15 @@ __all__ = [
     "structural_hash",
 ]  # fmt: skip
 
-__getattr__ = late_attributes(__name__, {"metadata.reading": "load_json=Metadata load_weights"})
+__getattr__ = late_attributes(
+    __name__,
+    {
+        "ir.constructors": "Array Map",
+        "ir.core": "ExprOperand=Arithmetic ExprWithOp=Expr",
+        "ir.enumerations": "CallingConv",
+        "ir.node": "Object=Node Scriptable=Node",
+        "metadata.nodes": "load_json save_json",
+        "metadata.reading": "load_weights",
+        "transform.op_attributes": "register_op_attr",
+    },
+)

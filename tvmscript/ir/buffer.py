@@ -12,7 +12,7 @@ from tvmscript.ir.core import Arithmetic, Expr, PointerType, PrimType, Scalar, T
 from tvmscript.ir.dtype import FLOAT32, INT64, DataType, DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node, derived, node
-from tvmscript.ir.prim import IntImm, Mul, PrimCall, PrimExpr, Ramp, int_imm, intrinsic
+from tvmscript.ir.prim import Div, IntImm, Mul, PrimCall, PrimExpr, Ramp, int_imm, intrinsic
 
 
 @node
@@ -98,15 +98,30 @@ class Buffer(Var):
     def offset_factor(self) -> int:
         return self.ty.offset_factor
 
+    @property
+    def byte_offset(self) -> Expr:
+        return self._in_bytes(self.elem_offset)
+
+    def _in_bytes(self, elements: Expr) -> Expr:
+        return elements * (self.dtype.bits * self.dtype.lanes) // 8
+
     def offset_of(self, indices: Sequence[Scalar]) -> list[Expr]:
         """How many elements from `data` the one at `indices` lies, in a list as TVM gives it."""
+        return [self.elem_offset_of(indices, inner=False)]
+
+    def byte_offset_of(self, indices: Sequence[Scalar], inner: bool = True) -> Expr:
+        """As `elem_offset_of`, in bytes."""
+        return self._in_bytes(self.elem_offset_of(indices, inner))
+
+    def elem_offset_of(self, indices: Sequence[Scalar], inner: bool = True) -> Expr:
+        """How far the element at `indices` lies from the first or, unless `inner`, from `data`."""
         offset: Scalar = 0
         if self.strides:
             offset = sum(index * stride for index, stride in zip(indices, self.strides))
         else:
             for index, size in zip(indices, self.shape):
                 offset = offset * size + index
-        return [self.elem_offset + offset]
+        return scalars.scalar(offset) if inner else self.elem_offset + offset
 
     def ptr_to(self, indices: Scalar | Sequence[Scalar]) -> Expr:
         return intrinsic("address_of", self.data.ty, self[indices])
@@ -115,28 +130,45 @@ class Buffer(Var):
         self,
         access_mask: str | int,
         ptr_type: object = None,
-        *,
+        content_lanes: int = 1,
         offset: Scalar = 0,
         extent: Scalar | None = None,
     ) -> Expr:
         """The address of the element `offset`, marked for reading ("r"), writing ("w") or both.
 
-        As in TVM, `ptr_type` changes nothing.
+        With `content_lanes`, it points to vectors of that many elements. As in TVM, `ptr_type`
+        changes nothing.
         """
         if isinstance(access_mask, str):
             access_mask = ("r" in access_mask) + 2 * ("w" in access_mask)
+        start, dtype = self.elem_offset + offset, self.dtype
         if extent is None:
             size = self.strides[0] * self.shape[0] if self.strides else math.prod(self.shape)
-            extent = size - offset
-        parts = (self.data, self.elem_offset + offset, extent, access_mask)
-        element = intrinsic("type_annotation", self.dtype)
-        return intrinsic("tvm_access_ptr", self.data.ty, element, *parts)
+            extent = scalars.binary(Div, size - offset, content_lanes)
+        if content_lanes != 1:
+            start = scalars.binary(Div, start, content_lanes)
+            dtype = dtype.with_lanes(dtype.lanes * content_lanes)
+        parts = (intrinsic("type_annotation", dtype), self.data, start, extent, int(access_mask))
+        return intrinsic("tvm_access_ptr", PointerType(PrimType(dtype), self.scope()), *parts)
 
-    def vload(self, begin: Scalar | Sequence[Scalar], dtype: DTypeLike | None = None) -> Expr:
+    def vload(self, begin: Scalar | Sequence[Scalar], dtype: DTypeLike | None = None) -> BufferLoad:
         """The element at `begin`, or the vector of `dtype` that starts there."""
         *outer, last = begin if isinstance(begin, Sequence) else [begin]
         lanes = DataType(dtype or self.dtype).lanes // self.dtype.lanes
         return self[(*outer, Ramp(last, 1, lanes) if lanes > 1 else last)]
+
+    def vstore(self, begin: Scalar | Sequence[Scalar], value: Scalar) -> Node:
+        """The statement that stores `value`, which may be a vector, from `begin` on."""
+        stored = scalars.scalar(value)
+        return late.BufferStore(self, stored, self.vload(begin, stored.dtype).indices)
+
+    def get_flattened_buffer(self) -> Buffer:
+        """A buffer of one dimension that spans the same elements."""
+        size = self.strides[0] * self.shape[0] if self.strides else math.prod(self.shape)
+        return Buffer(self.name, self.ty.replace(shape=[size], strides=()))
+
+    def with_dtype(self, dtype: DTypeLike) -> Buffer:
+        return Buffer(self.name, self.ty.replace(dtype=dtype))
 
 
 def element_type(buffer: Buffer, indices: tuple[Expr, ...]) -> PrimType:
@@ -181,6 +213,11 @@ class BufferRegion(Node, Arithmetic):
 
     buffer: Buffer
     region: tuple[Range, ...]
+
+    @property
+    def source(self) -> Buffer:
+        """TVM's name for `buffer`."""
+        return self.buffer
 
     def as_expr(self, step: int | IntImm = 1) -> BufferLoad:
         """Every `step`-th element, as a load. Only the last axis may have an extent above 1."""

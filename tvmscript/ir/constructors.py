@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tvmscript.ir import buffer, late, scalars
@@ -12,7 +12,7 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Attrs
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Constant, DataTypeImm, ExternFunc, as_expr, const
-from tvmscript.ir.types import PACKED_FUNC, TensorType
+from tvmscript.ir.types import PACKED_FUNC, FuncType, ShapeExpr, TensorType
 
 
 class _StandIn(type):
@@ -53,6 +53,17 @@ Range.from_min_extent = lambda min_value, extent, span=None: buffer.Range(min_va
 def GenericConst(value: object, ty: Type | None = None) -> Expr:
     """A constant tensor or dtype."""
     return DataTypeImm(value) if isinstance(value, str) else Constant(const(value).value, ty)
+
+
+# The IR holds Python's own containers.
+Array = constructor_of(tuple, list)(tuple)
+Map = constructor_of(dict)(dict)
+
+
+@constructor_of(FuncType)
+def PackedFuncType() -> FuncType:
+    """The type of a function that takes and gives anything."""
+    return PACKED_FUNC
 
 
 class SourceName(NamedTuple):
@@ -101,3 +112,10 @@ def get_shape_of(expr: Expr) -> Expr:
     return (
         expr.ty.shape if expr.ty.shape is not None else late.find_operator("relax.shape_of")(expr)
     )
+
+
+def make_shape(shape: Sequence[Scalar]) -> ShapeExpr:
+    """A list or a tuple of dimensions as a Relax value."""
+    if not isinstance(shape, list | tuple):
+        raise IRError("bad-shape", f"expected a list or a tuple, not {scalars.describe(shape)}")
+    return ShapeExpr(shape)

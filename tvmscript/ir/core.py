@@ -33,6 +33,16 @@ class Type(Node):
         """Whether every value of the type `derived` has this type."""
         return late.is_base_of(self, derived)
 
+    def as_ty(self, dict_globals: object = None) -> Self:
+        """Itself. In TVM `R.Tensor(...)` gives a proxy, of which this gives the type."""
+        return self
+
+    asobject = as_ty
+
+    def is_missing(self) -> bool:
+        """Never: where TVM has a missing type, we have None."""
+        return False
+
 
 @node
 class PrimType(Type):
@@ -56,6 +66,16 @@ class PrimType(Type):
 
     def __str__(self) -> str:
         return self.dtype
+
+    def is_scalar(self) -> bool:
+        return self.dtype.element is self.dtype
+
+    def matches_code(self, *codes: int) -> bool:
+        """Whether the dtype has one of these values of `DataTypeCode`."""
+        return self.dtype.code in codes
+
+    def matches_element_type(self, code: int, bits: int) -> bool:
+        return self.dtype.code == code and self.dtype.bits == bits
 
 
 @cache
@@ -341,6 +361,24 @@ class Op(Expr):
         is_intrinsic = name.startswith(("tir.", "tirx.", "prim."))
         return late.operator_named(name) if is_intrinsic else late.find_operator(name).op
 
+    @staticmethod
+    def list_op_names() -> list[str]:
+        return late.operator_names()
+
+    def get_attr(self, attr_name: str) -> object:
+        """A fact about the operator, such as "FPurity", or None."""
+        return late.get_op_attr(self, attr_name)
+
+    def has_attr(self, attr_name: str) -> bool:
+        return self.get_attr(attr_name) is not None
+
+    def set_attr(self, attr_name: str, value: object, plevel: int = 10) -> None:
+        late.register_op_attr(self.name, attr_name, value, plevel)
+
+    def reset_attr(self, attr_name: str) -> None:
+        """Forget what `set_attr` said."""
+        late.reset_op_attr(self, attr_name)
+
 
 @cache
 def _op(name: str) -> Op:
@@ -430,6 +468,11 @@ class BaseFunc(Expr, HasAttrs):
 
     __slots__ = ()
     opens_scope = True
+
+    @property
+    def __name__(self) -> str:
+        """What the function is called when it is printed by itself."""
+        return self.attrs.get("global_symbol", "main")
 
     def with_attrs(self, attrs: Mapping[str, object]) -> Self:
         # The type stays, and finding it again would take a walk over the body.

@@ -10,7 +10,7 @@ from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.late import np
 
 # DLPack's type codes, which metadata and the runtime ABI both use.
-_CODES = {"int": 0, "uint": 1, "float": 2, "handle": 3, "void": 3, "bfloat": 4, "bool": 6}
+CODES = {"int": 0, "uint": 1, "float": 2, "handle": 3, "void": 3, "bfloat": 4, "bool": 6}
 SMALL_FLOATS = {
     "float8_e3m4": 7,
     "float8_e4m3": 8,
@@ -25,12 +25,12 @@ SMALL_FLOATS = {
     "float4_e2m1fn": 17,
 }
 _SCALARS: dict[str, tuple[str, int, int]] = {
-    "bool": ("bool", 8, _CODES["bool"]),
-    "void": ("void", 0, _CODES["void"]),
-    "handle": ("handle", 64, _CODES["handle"]),
-    "bfloat16": ("float", 16, _CODES["bfloat"]),
-    **{f"float{bits}": ("float", bits, _CODES["float"]) for bits in (8, 16, 32, 64)},
-    **{f"{k}{bits}": (k, bits, _CODES[k]) for k in ("int", "uint") for bits in range(1, 65)},
+    "bool": ("bool", 8, CODES["bool"]),
+    "void": ("void", 0, CODES["void"]),
+    "handle": ("handle", 64, CODES["handle"]),
+    "bfloat16": ("float", 16, CODES["bfloat"]),
+    **{f"float{bits}": ("float", bits, CODES["float"]) for bits in (8, 16, 32, 64)},
+    **{f"{k}{bits}": (k, bits, CODES[k]) for k in ("int", "uint") for bits in range(1, 65)},
     **{name: ("float", int(name[5]), code) for name, code in SMALL_FLOATS.items()},
 }
 SYNONYMS = {"int": "int32", "uint": "uint32", "float": "float32"}
@@ -70,6 +70,19 @@ class DataType(str):
     def dtype(self) -> DataType:
         """Itself: TVM wraps a tensor's element type in a PrimType, which has this field."""
         return self
+
+    @property
+    def type_code(self) -> int:
+        """TVM's name for `code`. It equals a member of `runtime.DataTypeCode`."""
+        return self.code
+
+    @property
+    def is_bool(self) -> bool:
+        return self.kind == "bool"
+
+    @property
+    def is_handle(self) -> bool:
+        return self.kind == "handle"
 
     @property
     def is_float(self) -> bool:

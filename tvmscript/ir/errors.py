@@ -119,6 +119,26 @@ class DiagnosticError(RuntimeError):
     """What TVM raises for a script that it cannot parse."""
 
 
+class OpError(RuntimeError):
+    """What importers that were written for TVM raise about an operator."""
+
+
+class OpNotImplemented(OpError, NotImplementedError):
+    """The operator is not supported."""
+
+
+class OpAttributeRequired(OpError, AttributeError):
+    """One of its attributes is missing."""
+
+
+class OpAttributeInvalid(OpError, AttributeError):
+    """One of its attributes has a value that means nothing."""
+
+
+class OpAttributeUnImplemented(OpError, NotImplementedError):
+    """One of its attributes has a value that is not supported."""
+
+
 class IRError(ValueError, TypeError, InternalError):
     """The IR asked for is ill-typed or ill-formed.
 

@@ -25,11 +25,18 @@ _HOMES = {
     "bind_symbolic_vars": "tvmscript.transform.bind_symbols",
     "specialize": "tvmscript.tir.specialization",
     "operator_named": "tvmscript.tir.intrinsics",
+    "BufferStore": "tvmscript.ir.tir",
     "load": "tvmscript.tir.access",
     "typed": "tvmscript.ops.sugar",
     "index_map": "tvmscript.tir.lambdas",
     "tensor_operator": "tvmscript.ops.sugar",
     "find_operator": "tvmscript.ops.registry",
+    **dict.fromkeys(
+        ("get_op_attr", "operator_names", "register_op_attr", "reset_op_attr"),
+        "tvmscript.transform.op_attributes",
+    ),
+    "target_of_device": "tvmscript.runtime.devices",
+    "boxed": "tvmscript.runtime.structural",
     "load_onnx": "tvmscript.importers.onnx",
     "external_files": "tvmscript.importers.onnx",
     "script": "tvmscript.printer",
@@ -60,17 +67,26 @@ if TYPE_CHECKING:
     from tvmscript.ir.overloading import apply_operator
     from tvmscript.ir.pickling import reduced
     from tvmscript.ir.scalars import cast, literal
+    from tvmscript.ir.tir import BufferStore
     from tvmscript.ops.registry import find_operator
     from tvmscript.ops.sugar import tensor_operator, typed
     from tvmscript.printer import fragment, script
     from tvmscript.printer.highlight import html, show
     from tvmscript.printer.underline import underlined
+    from tvmscript.runtime.devices import target_of_device
+    from tvmscript.runtime.structural import boxed
     from tvmscript.tir.access import load
     from tvmscript.tir.intrinsics import operator_named
     from tvmscript.tir.lambdas import index_map
     from tvmscript.tir.specialization import specialize
     from tvmscript.transform.bind_params import bind_params
     from tvmscript.transform.bind_symbols import bind_symbolic_vars
+    from tvmscript.transform.op_attributes import (
+        get_op_attr,
+        operator_names,
+        register_op_attr,
+        reset_op_attr,
+    )
 else:
     np = _LateModule("numpy")
 

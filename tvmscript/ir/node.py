@@ -140,6 +140,9 @@ class Node:
     def __reduce__(self) -> tuple[Callable[..., Node], tuple[object, ...]]:
         return late.reduced(self)
 
+    def __tvm_ffi_object__(self) -> object:
+        return late.boxed(self)
+
     def same_as(self, other: object) -> bool:
         return self is other
 
@@ -270,7 +273,8 @@ def _constructor(cls: type[Node], method: str) -> Callable[..., object]:
             derived_values[name] = f"default_{name}(self)"
             continue
         parameters.append(name if default is _REQUIRED else f"{name}=default_{name}")
-        plain = "tuple({0})" if annotation.endswith(", ...]") else "{0}"
+        optional = " or ()" * (default == ())  # TVM writes None for an empty one.
+        plain = f"tuple({{0}}{optional})" if annotation.endswith(", ...]") else "{0}"
         conversion = _CONVERSIONS.get(annotation, plain) if method == "__init__" else "{0}"
         values[name] = conversion.format(name)
     values |= derived_values

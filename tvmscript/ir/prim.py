@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from tvmscript.ir import late
 from tvmscript.ir.core import (
@@ -25,6 +25,8 @@ from tvmscript.ir.core import (
 from tvmscript.ir.dtype import BOOL, HANDLE, INT32, DataType, DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import NO_ATTRS, Attrs, binds, derived, node
+
+_ABSENT = cast(int, None)  # A value must be given, although it follows an optional argument.
 
 
 class PrimExpr(Expr):
@@ -46,8 +48,11 @@ class IntImm(PrimExpr):
     value: int
     is_closed = True
 
-    def __new__(cls, ty: DTypeLike, value: int, span: object = None) -> IntImm:
-        return int_imm(DataType(ty), value)
+    # Here and below, `ty` is the field's name and `dtype` is TVM's for the argument.
+    def __new__(
+        cls, ty: DTypeLike = "", value: int = _ABSENT, span: object = None, dtype: DTypeLike = ""
+    ) -> IntImm:
+        return int_imm(DataType(dtype or ty), value)
 
     def __index__(self) -> int:
         return self.value
@@ -79,8 +84,10 @@ class FloatImm(PrimExpr):
     value: float
     is_closed = True
 
-    def __new__(cls, ty: DTypeLike, value: float, span: object = None) -> FloatImm:
-        ty = PrimType(ty)
+    def __new__(
+        cls, ty: DTypeLike = "", value: float = _ABSENT, span: object = None, dtype: DTypeLike = ""
+    ) -> FloatImm:
+        ty = PrimType(dtype or ty)
         if not ty.dtype.is_float or ty.dtype.lanes != 1:
             raise IRError("bad-literal", f"a float cannot have the dtype {ty.dtype}")
         return cls.make(ty, float(value))
@@ -318,8 +325,10 @@ class Cast(PrimExpr):
     ty: PrimType
     value: Expr
 
-    def __new__(cls, ty: DTypeLike, value: Scalar, span: object = None) -> Cast:
-        ty, value = PrimType(ty), late.literal(value)
+    def __new__(
+        cls, ty: DTypeLike = "", value: Scalar = _ABSENT, span: object = None, dtype: DTypeLike = ""
+    ) -> Cast:
+        ty, value = PrimType(dtype or ty), late.literal(value)
         if not is_prim(value) or ty.dtype.lanes != value.dtype.lanes or ty.dtype is HANDLE:
             raise IRError("bad-cast", f"cannot cast a value of type {value.ty!r} to {ty.dtype}")
         return cls.make(ty, value)

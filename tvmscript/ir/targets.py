@@ -5,12 +5,18 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
+from tvmscript.ir import late
 from tvmscript.ir.core import attribute_map
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.node import Attrs, Node, node
 
+if TYPE_CHECKING:
+    from tvmscript.runtime.devices import Device
+
+_entered: ContextVar[tuple[Target, ...]] = ContextVar("entered_targets", default=())
 # A target, its name or tag, or a dict of its "kind" and options.
 TargetLike: TypeAlias = "Target | str | Mapping[str, object]"
 
@@ -173,3 +179,50 @@ class Target(Node):
 
     def with_host(self, host: TargetLike | None) -> Target:
         return Target(self, host)
+
+    @property
+    def tag(self) -> str:
+        return self.config["tag"]
+
+    def export(self) -> dict[str, object]:
+        """The dict from which an equal target is made."""
+        return dict(self.config)
+
+    def get_target_device_type(self) -> int:
+        return self.kind.device_type
+
+    def __enter__(self) -> Self:
+        """Inside the `with` block this is `Target.current()`, and the default of `compile`."""
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _entered.set(_entered.get()[:-1])
+
+    @staticmethod
+    def current(allow_none: bool = True) -> Target | None:
+        """The target of the innermost `with` block."""
+        if entered := _entered.get():
+            return entered[-1]
+        if not allow_none:
+            raise IRError("no-target", "no target is current", 'write `with Target("llvm"):`')
+        return None
+
+    @staticmethod
+    def target_or_current(target: TargetLike | None) -> Target | None:
+        return Target.current(allow_none=False) if target is None else Target(target)
+
+    @staticmethod
+    def from_device(device: Device | str) -> Target:
+        """The target that compiles for one of this machine's devices, such as "cuda:0"."""
+        return late.target_of_device(device)
+
+    @staticmethod
+    def list_kinds() -> list[str]:
+        return list(KINDS)
+
+
+def list_tags() -> dict[str, Target]:
+    """The targets that have a name."""
+    tags = [f"nvidia/{card}" for cards in _CARDS.values() for card in cards.split()]
+    return {tag: Target(tag) for tag in tags}

@@ -336,6 +336,17 @@ class PrimFunc(BaseFunc):
     attrs: Attrs = NO_ATTRS
     ty: FuncType = derived(_prim_func_type)
 
+    def __new__(
+        cls,
+        params: Iterable[Var],
+        body: Stmt,
+        ret_type: Type | None = None,
+        attrs: Mapping[str, object] | None = None,
+        span: object = None,
+    ) -> PrimFunc:
+        kept = attrs if type(attrs) is Attrs else frozen(dict(attrs or ()))
+        return cls.make(tuple(params), body, ret_type or UNIT, kept)
+
     def with_body(self, new_body: Stmt, span: object = None) -> PrimFunc:
         return self.replace(body=new_body)
 

@@ -112,7 +112,7 @@ ATTRIBUTES: dict[type, set[str]] = {
     PrimExpr: {"source"},
     Buffer: {
         "data", "strides", "elem_offset", "scope", "data_alignment", "offset_factor", "offset_of",
-        "ptr_to", "access_ptr", "vload",
+        "ptr_to", "access_ptr", "vload", "byte_offset", "byte_offset_of", "elem_offset_of",
     },
 }  # fmt: skip
 # The methods of Python's values that change nothing and make nothing large.

@@ -72,7 +72,7 @@ class TirParser(FunctionParser):
         self.constructed: set[Var] = set()  # By `T.Var` and its like.
         self.branches: list[dict[str, tir.Stmt]] = []  # Of each open `T.If`.
         # Variables that are declared but not yet defined, with the place of the declaration.
-        self._declarations: dict[Var, Expression] = {}
+        self.declared: dict[Var, Expression] = {}
         # Bodies nest deeply, so they share one scope and undo their changes to it.
         self._shadowed: list[_Shadowed] = []
         self._body_start = 0
@@ -119,7 +119,7 @@ class TirParser(FunctionParser):
             return self._checked(self._function())
         except IRError as error:
             culprit = error.culprit
-            place = self._declarations.get(culprit) if isinstance(culprit, Var) else None
+            place = self.declared.get(culprit) if isinstance(culprit, Var) else None
             raise self.located(error, place or self.node) from error
 
     def _function(self) -> tir.PrimFunc:
@@ -141,8 +141,8 @@ class TirParser(FunctionParser):
             *self.params,
             *variables([p.ty for p in self.params] if self.symbols else ()),
         }
-        loose = self._declarations.keys() | self.symbols.values()
-        self.has_loose_variables |= self._nameless > len(self._declarations)
+        loose = self.declared.keys() | self.symbols.values()
+        self.has_loose_variables |= self._nameless > len(self.declared)
         if not self.reading.is_dump or self.has_loose_variables or loose - in_signature:
             from tvmscript.tir.verify import verify
 
@@ -324,7 +324,7 @@ class TirParser(FunctionParser):
             var = Var(name, value.ty, is_size=value.is_size)
         elif var.ty != value.ty:
             raise IRError("dtype-mismatch", f"{name} is already a variable of type {var.ty!r}")
-        self._declarations[var] = target
+        self.declared[var] = target
         self._introduce(target, var)
 
     def _annotated_assign(self, statement: syntax.AnnotatedAssign) -> None:

@@ -185,6 +185,12 @@ def _without_byte_offset(args: tuple[Any, ...]) -> tuple[Any, ...]:
     return (*args[:5], None, *args[5:]) if len(args) > 5 else args
 
 
+def _with_old_scope(args: tuple[object, ...], position: int) -> tuple[object, ...]:
+    """Up to TVM 0.24 the scope stood at this `position`, where `byte_offset` now does."""
+    is_old = len(args) > position and isinstance(args[position], str)
+    return (*args[:position], None, *args[position:]) if is_old else args
+
+
 @in_tir("sblock_alloc_buffer")
 def sblock_alloc_buffer(*args: Any, **keywords: Any) -> Buffer:
     """A buffer that the enclosing block owns. The arguments are those of `T.Buffer`."""
@@ -198,7 +204,7 @@ def alloc_buffer(
     *args: Any, annotations: Mapping[str, object] | None = None, **keywords: Any
 ) -> Buffer:
     """Memory that lasts until the current body ends. The arguments are those of `T.Buffer`."""
-    buffer = _new_buffer("T.alloc_buffer", *args, **keywords)
+    buffer = _new_buffer("T.alloc_buffer", *_with_old_scope(args, 5), **keywords)
     _builder("T.alloc_buffer").emit(tir.AllocBuffer(buffer, attribute_map(annotations)))
     return buffer
 
@@ -217,6 +223,7 @@ def decl_buffer(
     **keywords: Any,
 ) -> Buffer:
     """A view of the memory at `data`, in its scope. Without `data`, new memory."""
+    args = _with_old_scope(args, 2)
     if data is None:
         return alloc_buffer(shape, dtype, None, *args, **keywords)
     data = data.data if isinstance(data, Buffer) else data
@@ -252,8 +259,14 @@ def decl_scalar(dtype: DTypeLike, data: Expr, scope: str, *offsets: Any, **keywo
 def match_buffer(
     param: Expr | BufferRegion, shape: ShapeLike | None = None, *args: Any, **keywords: Any
 ) -> Buffer:
-    """The buffer that a handle parameter points to or, in a block, another name for a region."""
+    """The buffer that a handle parameter points to or, in a block, another name for a region.
+
+    The match says where the buffer lies. A declared pointer, given as `data`, gets that place.
+    """
     parser = TirParser.current("T.match_buffer")
+    data = keywords.pop("data", None)
+    if len(args) > 1:
+        data, args = args[1], (args[0], None, *args[2:])
     handle = next((each for each in parser.params if each is param and type(each) is Var), None)
     source = as_region(param) if handle is None else None
     if shape is None and source is not None:
@@ -271,6 +284,8 @@ def match_buffer(
         parser.replaced_handles[handle] = prim.intrinsic("reinterpret", OPAQUE_POINTER, buffer.data)
     else:
         raise IRError("argument-type", f"{param!r} is not a handle", argument="param")
+    if type(data) is Var and data in parser.declared and data.ty == buffer.data.ty:
+        parser.replaced_handles[data] = buffer.data
     return buffer
 
 

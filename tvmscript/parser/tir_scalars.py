@@ -38,6 +38,11 @@ def _operator(kind: type[prim.BinaryOp], a: Scalar, b: Scalar, dtype: object = N
     return scalars.binary(kind, a, b)
 
 
+def _named(name: str, function: partial[Expr]) -> partial[Expr]:
+    vars(function)["__name__"] = name
+    return function
+
+
 def _reduce(
     combiner: tir.CommReducer,
     src: Sequence[Scalar],
@@ -59,7 +64,7 @@ T._members |= {
     **INTRINSICS,
     **{alias: INTRINSICS[name] for alias, name in ALIASES.items()},
     **{name: getattr(prim, name) for name in _NODES.split()},
-    **{name: partial(_operator, kind) for name, kind in _OPERATORS.items()},
+    **{name: _named(name, partial(_operator, kind)) for name, kind in _OPERATORS.items()},
     **{name: getattr(functions, name) for name in _FUNCTIONS.split()},
     "min": scalars.minimum,  # Of two ints an int, which suits a dimension in Relax too.
     "max": scalars.maximum,

@@ -81,7 +81,9 @@ __getattr__ = late_attributes(
         "ops.system.calls": (
             "call_dps_packed call_pure_packed call_tir call_tir_inplace call_tir_with_grad"
         ),
-        "runtime": "VirtualMachine",
+        "ir": "BaseFunc DataType Node",
+        "ir.constructors": "PackedFuncType make_shape",
+        "runtime": "VirtualMachine VMExecutable=Executable",
         "transform.copying": "copy_with_new_vars",
         "transform.pipelines": "get_default_pipeline get_pipeline register_pipeline",
     },

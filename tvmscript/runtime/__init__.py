@@ -40,6 +40,10 @@ __all__ = [
 __getattr__ = late_attributes(
     __name__,
     {
+        "ir": "DataType Scriptable=Node",
+        "ir.enumerations": "DataTypeCode",
+        "tir.constructors": "const",
+        "runtime.devices": "device_from_target=device",
         "runtime.extensions": "Object extract_ext_funcs register_object register_tensor_class",
         "runtime.executable": "Executable VirtualMachine",
         "runtime.module": "Module load_module",

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tvmscript.ir.errors import IRError, did_you_mean
-
-if TYPE_CHECKING:
-    from tvmscript.ir.targets import Target
+from tvmscript.ir.targets import Target
 
 DEVICE_TYPES = {"cpu": 1, "cuda": 2, "ext_dev": 12}
 EXT_DEV_ALLOCATOR = "tvmscript.ext_dev.empty"  # An extension registers it: see docs/extending.md.
@@ -53,6 +51,8 @@ def device(kind: Device | Target | str | int, index: int | None = None) -> Devic
     """A device by name ("cpu", "cuda:1", or a target's) or by DLPack's number."""
     if isinstance(kind, Device):
         return kind
+    if isinstance(kind, Target):
+        kind = kind.kind.device_type
     if isinstance(kind, int):
         kind = next((name for name, number in DEVICE_TYPES.items() if number == kind), str(kind))
     name, _, number = str(kind).partition(" ")[0].partition(":")
@@ -62,6 +62,19 @@ def device(kind: Device | Target | str | int, index: int | None = None) -> Devic
             "unknown-device", f"there is no device {name!r}", did_you_mean(name, DEVICE_TYPES)
         )
     return Device(name, int(number or 0) if index is None else index)
+
+
+def target_of_device(which: Device | str) -> Target:
+    """The target that compiles for a device of this machine."""
+    found = device(which)
+    if not found.exist:
+        raise IRError("unknown-device", f"this machine has no device {found!r}")
+    if found.type == "cuda":
+        from tvmscript.runtime.cuda_driver import gpu
+
+        major, minor = gpu(found.index).capability
+        return Target({"kind": "cuda", "arch": f"sm_{major}{minor}"})
+    return Target("llvm" if found.type == "cpu" else found.type)
 
 
 def cpu(index: int = 0) -> Device:

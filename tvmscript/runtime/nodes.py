@@ -11,7 +11,7 @@ from tvmscript.ir.node import Node
 
 
 @cache
-def _node_class(kind: str) -> type[Node]:
+def node_class(kind: str) -> type[Node]:
     classes: dict[str, type[Node]] = {}
     unseen = [Node]
     while unseen:
@@ -26,10 +26,10 @@ def _node_class(kind: str) -> type[Node]:
 
 
 FUNCTIONS: dict[str, Callable[..., object]] = {
-    "tvmscript.ir.make": lambda kind, *fields: _node_class(kind)(*fields),
+    "tvmscript.ir.make": lambda kind, *fields: node_class(kind)(*fields),
     "tvmscript.ir.field": getattr,
     "tvmscript.ir.kind": lambda value: type(value).__name__,
-    "tvmscript.ir.is_a": lambda value, kind: isinstance(value, _node_class(kind)),
+    "tvmscript.ir.is_a": lambda value, kind: isinstance(value, node_class(kind)),
     "tvmscript.ir.literal": scalars.literal,
     "tvmscript.ir.apply": lambda symbol, *operands: late.apply_operator(symbol, *operands),
     "tvmscript.ir.script": lambda node: node.script(),

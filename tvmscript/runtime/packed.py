@@ -150,7 +150,7 @@ _TO_PACKED: dict[type | UnionType, Callable[..., object]] = {
     DataType: lambda dtype: tvm_ffi.dtype(str(dtype)),
     Device: lambda place: tvm_ffi.device(*place.__dlpack_device__()),
     PackedFunc: lambda function: function.handle,
-    # Left to itself, tvm-ffi would take an expression for a function, since it can be called.
+    # Left to itself, tvm-ffi would box a node for comparison, and not give it back.
     Node: tvm_ffi.core._convert_to_opaque_object,
     tvm_ffi.Shape: lambda shape: shape,
 }

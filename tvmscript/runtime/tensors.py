@@ -98,6 +98,15 @@ class Tensor:
             self.view()[...] = numerics.cast(array, self.dtype)
         return self
 
+    def __setitem__(self, index: slice, source: ArrayLike) -> None:
+        """`tensor[:] = array` is `copyfrom`."""
+        if not (isinstance(index, slice) and index == slice(None)):
+            raise ValueError("only the whole of a tensor can be set: write tensor[:] = array")
+        self.copyfrom(source)
+
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
     def copyto(self, target: Tensor | Device) -> Tensor:
         return target.copyfrom(self) if isinstance(target, Tensor) else tensor(self, target)
 

@@ -113,7 +113,7 @@ class MathFunction:
     """An intrinsic such as `te.exp`, of a scalar or of each element of a tensor."""
 
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name, self.__name__ = name, name.replace("fabs", "abs")
 
     @overload
     def __call__(self, x: Scalar, /) -> Expr: ...

@@ -8,6 +8,7 @@ from tvmscript.testing.assertions import (
     assert_allclose,
     assert_prim_expr_equal,
     assert_same_results,
+    check_bool_expr_is_true,
     generate_random_array,
 )
 from tvmscript.testing.env import device_enabled, enabled_targets
@@ -19,6 +20,7 @@ __all__ = [
     "assert_allclose", "assert_prim_expr_equal", "device_enabled", "enabled_targets", "env",
     "fixture", "generate_random_array", "main", "parameter", "parameters", "skip_if_32bit",
 ]  # fmt: skip
+__all__ += ["check_bool_expr_is_true"]
 
 __getattr__ = late_attributes(
     __name__, {"testing.fixtures": "fixture main parameter parameters skip_if_32bit"}

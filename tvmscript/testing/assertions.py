@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+import operator
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,9 +12,11 @@ from numpy.typing import ArrayLike
 from tvmscript import backend
 from tvmscript.analysis import well_formed
 from tvmscript.arith import Analyzer
+from tvmscript.ir.buffer import Range
+from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import DataType, DTypeLike
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.traversal import walk
+from tvmscript.ir.traversal import substitute, walk
 from tvmscript.ir.types import Dim, TensorType
 from tvmscript.runtime.tensors import Tensor
 
@@ -90,3 +94,16 @@ def generate_random_array(dtype: DTypeLike, shape: tuple[int, ...]) -> np.ndarra
         return random.uniform(-1, 1, shape).astype(dtype.numpy())
     least, greatest = dtype.limits
     return random.integers(least, greatest, shape, dtype.numpy(), endpoint=True)
+
+
+def check_bool_expr_is_true(
+    bool_expr: Expr, vranges: Mapping[Var, Range], cond: Expr | None = None
+) -> None:
+    """Raise AssertionError unless `bool_expr` holds all over `vranges`, wherever `cond` does."""
+    bounds = [map(operator.index, (span.min, span.extent)) for span in vranges.values()]  # type: ignore[arg-type]
+    spans = [range(start, start + extent) for start, extent in bounds]
+    for point in itertools.product(*spans):
+        values = dict(zip(vranges, point))
+        applies = cond is None or substitute(cond, values, fold_constants=True)
+        if applies and not substitute(bool_expr, values, fold_constants=True):
+            raise AssertionError(f"{bool_expr!r} is false at {values}")

@@ -106,6 +106,11 @@ __getattr__ = late_attributes(
     __name__,
     {
         "backend.build": "build=build_tir",
+        "ir.core": "ExprOp=Arithmetic",
+        "ir.enumerations": "BufferAccessKind",
+        "ir.prim": "BinaryOpExpr=BinaryOp CmpExpr=Comparison LogicalExpr=Logical",
+        "tir.constructors": "buffer_data buffer_data_pointer_type logaddexp",
+        "analysis.statements": "renew_defs",
         "tir.loops": "ScheduleError",
         "tir.schedule": "Schedule",
         "te": "comm_reducer max min sum",

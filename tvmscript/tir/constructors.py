@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from tvmscript.ir import buffer, prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferType
 from tvmscript.ir.constructors import Range, constructor_of
-from tvmscript.ir.core import Condition, Expr, Scalar, StringImm, Var
+from tvmscript.ir.core import Condition, Expr, Scalar, StringImm, Type, Var
 from tvmscript.ir.dtype import DTypeLike
 from tvmscript.tir.functions import GREATEST
+from tvmscript.tir.intrinsics import INTRINSICS
 
 
 def decl_buffer(
@@ -68,6 +69,20 @@ def stmt_list(stmt: tir.Stmt) -> list[tir.Stmt]:
 
 def is_buffer_var(value: object) -> bool:
     return isinstance(value, Buffer)
+
+
+def buffer_data(buffer: Buffer) -> Expr:
+    return buffer.data
+
+
+def buffer_data_pointer_type(buffer: Buffer) -> Type:
+    return buffer.data.ty
+
+
+def logaddexp(a: Scalar, b: Scalar, span: object = None) -> Expr:
+    """The logarithm of the sum of two exponentials."""
+    exp, log = INTRINSICS["exp"], INTRINSICS["log"]
+    return log(exp(a) + exp(b))
 
 
 @constructor_of(tir.AssertStmt)

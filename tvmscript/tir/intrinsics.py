@@ -57,7 +57,7 @@ class Intrinsic:
         operator: str | None = None,
     ) -> None:
         self.name, self.signature, self.result, self.prepare = name, signature, result, prepare
-        self.op = Op(f"tirx.{operator or name}")
+        self.op, self.__name__ = Op(f"tirx.{operator or name}"), name
         gives = f", which gives {result}" if isinstance(result, str) else ""
         self.__doc__ = f"A call of TIR's intrinsic `{name}`{gives}."
         self.parameters: dict[str, object] = {}

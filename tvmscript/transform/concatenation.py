@@ -47,7 +47,7 @@ def concatenated(
 class _Concatenation:
     def __init__(self, kernels: Mapping[str, PlainKernel]) -> None:
         self.kernels = kernels
-        self.symbols: dict[Var, Expr] = {}  # The kernel's own for each of the group's.
+        self.symbols: dict[Var, Var] = {}  # The kernel's own for each of the group's.
         self.values: dict[Expr, _Value] = {}
         self.inputs: dict[Buffer, Expr] = {}
         self.buffers: list[Buffer] = []  # Those that calls fill.

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from tvmscript.arith.requirements import collect_requirements
 from tvmscript.builder.block_builder import BlockBuilder
-from tvmscript.builder.kernels import KernelDraft
+from tvmscript.builder.kernels import AddFunction, KernelDraft
 from tvmscript.ir.core import Expr, Op, TupleType, Type, Var
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.module import IRModule
@@ -28,7 +28,7 @@ from tvmscript.transform.rewriter import Rewriter
 from tvmscript.transform.true_shapes import with_true_shapes
 
 Legalizer = Callable[[BlockBuilder, Call], Expr]
-_REGISTERED: dict[str, Legalizer] = {}
+REGISTERED: dict[str, Legalizer] = {}
 
 
 class FunctionAdder(Rewriter):
@@ -72,7 +72,7 @@ class _Legalizer(FunctionAdder):
             return self._custom[name](self.builder, value)
         lowered = self._reused(value)
         if lowered is None:
-            lowered = self._lowered(value, name.rpartition(".")[2])
+            lowered = self._lowered(value)
         if lowered is None and self._warns:
             warnings.warn(f"{name} stays: its result is not tensors of known shapes", stacklevel=2)
         return value if lowered is None else lowered
@@ -89,25 +89,33 @@ class _Legalizer(FunctionAdder):
         given = Tuple([operands.get(id(each), each) for each in inputs])
         return Call(lowered.op, (kernel, given), lowered.attrs, lowered.ty_args)
 
-    def _lowered(self, call: Call, name: str) -> Call | None:
-        outputs = fields_of(type_of(call))
-        if not (outputs and all(isinstance(ty, TensorType) for ty in outputs)):
-            return None
-        if not all(is_spelled_out(type_of(each)) for each in (call, *call.args)):
-            return None
-        kernel = KernelDraft()
-        with collect_requirements() as checks:
-            results = tensors_in(kernel.operator(call))
-        shapes = [tensor.shape for op in producers_first(results) for tensor in op.outputs]
-        if any(isinstance(var, Extent) for var in variables(shapes)):
-            return None
-        # TVM links a function called "exp" to itself in place of the C library's.
-        name = f"tir_{name}" if name in INTRINSICS or name == "abs" else name
-        lowered = kernel.call(self.builder.add_func, name, results, type_of(call), checks)
+    def _lowered(self, call: Call) -> Call | None:
+        lowered = lowered_call(call, self.builder.add_func)
         operands, key = _operands(call), signature(call)
-        if key and len(set(map(id, operands))) == len(operands):
+        if lowered is not None and key and len(set(map(id, operands))) == len(operands):
             self._alike[key] = call, lowered
         return lowered
+
+
+def lowered_call(call: Call, add: AddFunction) -> Call | None:
+    """A `call_tir` for a call of an operator, or None. `add` is given the kernel."""
+    if not (isinstance(call.op, Op) and has_lowering(call)):
+        return None
+    outputs = fields_of(type_of(call))
+    if not (outputs and all(isinstance(ty, TensorType) for ty in outputs)):
+        return None
+    if not all(is_spelled_out(type_of(each)) for each in (call, *call.args)):
+        return None
+    kernel = KernelDraft()
+    with collect_requirements() as checks:
+        results = tensors_in(kernel.operator(call))
+    shapes = [tensor.shape for op in producers_first(results) for tensor in op.outputs]
+    if any(isinstance(var, Extent) for var in variables(shapes)):
+        return None
+    name = call.op.name.rpartition(".")[2]
+    # TVM links a function called "exp" to itself in place of the C library's.
+    name = f"tir_{name}" if name in INTRINSICS or name == "abs" else name
+    return kernel.call(add, name, results, type_of(call), checks)
 
 
 def _operands(call: Call) -> list[Expr]:
@@ -126,7 +134,7 @@ def LegalizeOps(
     custom, skipped = dict(customize_legalize_map or ()), set(skip_ops or ())
 
     def legalize(mod: IRModule) -> IRModule:
-        rules = _REGISTERED | custom
+        rules = REGISTERED | custom
         return _Legalizer(with_true_shapes(mod), rules, skipped, enable_warning).run()
 
     return named_pass("LegalizeOps", legalize)
@@ -142,7 +150,7 @@ def register_legalize(
     find_operator(op_name)
 
     def register(rule: Legalizer) -> Legalizer:
-        _REGISTERED[op_name] = rule
+        REGISTERED[op_name] = rule
         return rule
 
     return register(legal_func) if legal_func else register
@@ -150,6 +158,6 @@ def register_legalize(
 
 def registered_legalizers() -> Pass | None:
     """LegalizeOps for only those operators that have a registered rule, if any has."""
-    if not _REGISTERED:
+    if not REGISTERED:
         return None
-    return LegalizeOps(skip_ops={op.name for op in DECLARED} - _REGISTERED.keys())
+    return LegalizeOps(skip_ops={op.name for op in DECLARED} - REGISTERED.keys())

@@ -36,7 +36,7 @@ class EarlyTirParser(DatedTirParser):
     def realize(self, buffer: Buffer, scope: str) -> None:
         if not isinstance(scope, str):
             raise IRError("argument-type", "a scope is a string", argument="storage_scope")
-        if buffer in self._declarations:  # Otherwise it has its memory, as a parameter does.
+        if buffer in self.declared:  # Otherwise it has its memory, as a parameter does.
             made = Buffer(buffer.name, buffer.ty.replace(storage_scope=scope or buffer.scope()))
             self.builder.emit(tir.AllocBuffer(made))
             self._let(buffer.name, made)

@@ -142,7 +142,7 @@ class DatedTirParser(TirParser):
     def _checked(self, function: tir.PrimFunc) -> tir.PrimFunc:
         """These releases print, and load, addresses that are declared but never defined."""
         is_trusted = self.reading.age.earliest <= 25 and self.reading.is_dump
-        has_addresses = any(type(var.ty) is PointerType for var in self._declarations)
+        has_addresses = any(type(var.ty) is PointerType for var in self.declared)
         return function if is_trusted and has_addresses else super()._checked(function)
 
     def attribute(self, value: object, name: str) -> object:
@@ -275,7 +275,6 @@ def _predicated(
         return method(*args, **keywords)
     if name == "vstore":
         begin, value = args
-        place: BufferLoad = buffer.vload(begin)  # type: ignore[assignment]
-        return INTRINSICS["masked_store"](buffer, value, *place.indices, predicate)
+        return INTRINSICS["masked_store"](buffer, value, *buffer.vload(begin).indices, predicate)
     place = method(*args, **keywords)
     return INTRINSICS["masked_load"](place.ty, buffer, *place.indices, predicate)
