@@ -166,7 +166,7 @@ def late_attributes(
             home, own_name = targets[name]
             found = getattr(_load(home), own_name)
         elif path in _ALIASES | _REFUSED_ON_USE or PathFinder.find_spec(
-            name, getattr(module, "__path__", ())
+            name, vars(module).get("__path__", ())
         ):
             found = import_module(full_name)
         elif otherwise and not name.startswith("_"):

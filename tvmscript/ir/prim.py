@@ -26,7 +26,7 @@ from tvmscript.ir.dtype import BOOL, HANDLE, INT32, DataType, DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import NO_ATTRS, Attrs, binds, derived, node
 
-_ABSENT = cast(int, None)  # A value must be given, although it follows an optional argument.
+_ABSENT = cast(int, ...)  # A value must be given, although it follows an optional argument.
 
 
 class PrimExpr(Expr):

@@ -43,7 +43,7 @@ def BufferLoad(buffer: _Any, indices: _Any) -> _Any:
     """A scalar expression other than a variable. `is_prim` also takes in variables."""
 def Call(op: _b.str | Expr, args: _Any, attrs: Mapping[_b.str, _Any] | None = None, ty_args: _Any = None, ret_ty: _Any = "void") -> Expr:
     """A call of any intrinsic or PrimFunc, taken as it is written."""
-def Cast(ty: _Any = "", value: _Any = None, span: _Any = None, dtype: _Any = "") -> _Any:
+def Cast(ty: _Any = "", value: _Any = ..., span: _Any = None, dtype: _Any = "") -> _Any:
     """`value` converted to another dtype."""
 def CommReducer(lhs: _Any, rhs: _Any, result: _Any, identity_element: _Any) -> _Any:
     """How to combine the values `lhs` and `rhs`, and the values that change nothing."""
@@ -55,7 +55,7 @@ def EQ(a: _Any, b: _Any) -> _Any:
     """Equal."""
 def Else() -> _Any:
     """A branch of the enclosing `T.If`."""
-def FloatImm(ty: _Any = "", value: _b.float = None, span: _Any = None, dtype: _Any = "") -> _Any:
+def FloatImm(ty: _Any = "", value: _b.float = ..., span: _Any = None, dtype: _Any = "") -> _Any:
     """A float. As in TVM, `value` keeps a double's digits whatever the dtype."""
 def FloorDiv(a: _Any, b: _Any) -> _Any:
     """The quotient rounded down."""
@@ -67,7 +67,7 @@ def GT(a: _Any, b: _Any) -> _Any:
     """Greater."""
 def If(test: _Any) -> _Any:
     """`with T.If(test):` holds `with T.Then():` and maybe `with T.Else():`."""
-def IntImm(ty: _Any = "", value: _b.int = None, span: _Any = None, dtype: _Any = "") -> _Any:
+def IntImm(ty: _Any = "", value: _b.int = ..., span: _Any = None, dtype: _Any = "") -> _Any:
     """An integer or a bool."""
 def IterVar(dom: _Any, var: _Any, iter_type: _b.int, thread_tag: _b.str = "") -> _Any: ...
 def LE(a: _Any, b: _Any) -> _Any:
