@@ -35,14 +35,15 @@ def new_source(text: str, name: str = "<string>", first_line: int = 1) -> Source
 
 
 class Reader:
-    """Parses one source and the phrases in it."""
+    """Parses one source and the phrases in it. `folds_calls` is quicker, for a caller who only
+    evaluates the tree."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, folds_calls: bool = False) -> None:
         if len(source.text) > MAX_SOURCE_LENGTH:
             message = f"a text has at most {MAX_SOURCE_LENGTH:,} characters"
             raise ScriptError([Diagnostic("limit", message, Span(source, 0, 0))])
         self.source = source
-        self._lexer = Lexer(source)
+        self._lexer = Lexer(source, folds_calls)
 
     def statements(self) -> list[Statement]:
         """The outermost statements. One that the grammar does not cover, at any depth, is
@@ -69,7 +70,7 @@ class Reader:
         pending, phrases = list(reversed(roots)), set()
         while pending:
             yield (node := pending.pop())
-            if type(node) is not syntax.Phrase:
+            if not isinstance(node, syntax.Phrase):
                 pending += reversed(list(syntax.parts_of(node)))
             elif node.text not in phrases:
                 phrases.add(node.text)

@@ -83,6 +83,10 @@ class Phrase(Expression):
     text: str
 
 
+class FoldedCall(Phrase):
+    """The call in a printed binding as one token, where the reader is asked to fold them."""
+
+
 class Text(Expression):
     """Adjacent string literals, with their quotes."""
 

@@ -6,7 +6,7 @@ import keyword
 import re
 import unicodedata
 from bisect import bisect
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
 from typing import TypeAlias
 
@@ -28,13 +28,19 @@ _PATTERNS, _LITERALS = TABLES["patterns"], TABLES["literals"]
 _SYMBOLS = sorted((text for text in _LITERALS if not text.isalpha()), key=len, reverse=True)
 # Half of all tokens are one of these characters, which begin no longer token.
 _PUNCTUATION = r"[,()\[\]{}:]"
-_TOKEN = re.compile(
-    rf"(?:{'|'.join([_PUNCTUATION, *_PATTERNS.values(), *map(re.escape, _SYMBOLS)])}|[\s\S])"
-    r"(?:[ \t\f]++|\\\n)*+"
-)
 _NESTING = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _CONSTANTS = {"True": True, "False": False, "None": None, "...": ...}
 _CONTINUES_A_STATEMENT = ("elif", "else", "except", "finally")
+
+
+@cache
+def _token_pattern(folds_calls: bool) -> re.Pattern[str]:
+    terminals = [each for name, each in _PATTERNS.items() if folds_calls or name != "FOLDED_CALL"]
+    choices = "|".join([_PUNCTUATION, *terminals, *map(re.escape, _SYMBOLS)])
+    return re.compile(rf"(?:{choices}|[\s\S])(?:[ \t\f]++|\\\n)*+")
+
+
+_TOKEN = _token_pattern(True)
 
 
 def literal(text: str, offset: int) -> Token:
@@ -55,6 +61,8 @@ def _number(text: str) -> int | float:
 
 def _classify(raw: str) -> tuple[str, object]:
     """The terminal and the value of a match of `_TOKEN`."""
+    if raw.isidentifier() and raw.isascii() and not keyword.iskeyword(raw):  # Most that are new.
+        return "NAME", raw
     if raw[0] in "#\n" and "\n" in raw:
         return NEWLINE, raw.rpartition("\n")[2].rpartition("\f")[2]
     text = raw.rstrip(" \t\f\\\n")
@@ -70,8 +78,9 @@ def _classify(raw: str) -> tuple[str, object]:
         )
     if len(text) > 1 and text[-1] in "\"'":
         return "STRING", text
-    if text[-1:] == ")":
-        return "PHRASE", text
+    if text[-1:] == ")":  # A call is one token only after an annotation, so not by itself.
+        alone = _TOKEN.match(text)
+        return "PHRASE" if alone and alone.end() == len(text) else "FOLDED_CALL", text
     if text[-1:] == "=":
         return "AUGMENT", text[:-1]
     first, *rest = parts = text.split(".")
@@ -90,23 +99,24 @@ def _classify(raw: str) -> tuple[str, object]:
     return MISTAKE, f"unexpected character {odd!r} (U+{ord(odd):04X})"
 
 
-def _pieces_of(text: str) -> list[str]:
-    """The matches of `_TOKEN` in `text` between two line breaks. A metadata block may be nearly
+def _pieces_of(text: str, token: re.Pattern[str]) -> list[str]:
+    """The matches of `token` in `text` between two line breaks. A metadata block may be nearly
     all of the text, and `find` gets to its end many times sooner than a pattern does."""
     start = text.find('("""', 0, _PREAMBLE) + 1
     end = text.find('"""', start + 3) + 3 if start else 0
     if end > start + 3 and text[end - 4] != "\\" and text.startswith(")", end):
-        *before, _ = _TOKEN.findall(f"\n{text[:start]}\n")
+        *before, _ = token.findall(f"\n{text[:start]}\n")
         if before[-1:] == ["("] and not any(raw[0] in "\"'" for raw in before):
-            return [*before, text[start:end], *_TOKEN.findall(f"{text[end:]}\n")]
-    return _TOKEN.findall(f"\n{text}\n")
+            return [*before, text[start:end], *token.findall(f"{text[end:]}\n")]
+    return token.findall(f"\n{text}\n")
 
 
 class Lexer(dict[str, tuple[str, object, int]]):
     """Tokenises one source, and remembers what each distinct token text is."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, folds_calls: bool = False) -> None:
         self.text = source.text
+        self._token = _token_pattern(folds_calls or ") = R." not in source.text)
         self._pieces: list[str] = []
 
     @cached_property
@@ -118,7 +128,7 @@ class Lexer(dict[str, tuple[str, object, int]]):
         index = bisect(self._ends, offset + 1)
         raw = self._pieces[index]
         kind, before = self[raw][0], raw[: offset + 1 - self._ends[index]]
-        if kind == "STRING" or (kind == "PHRASE" and before.count('"') % 2):
+        if kind == "STRING" or (kind in ("PHRASE", "FOLDED_CALL") and before.count('"') % 2):
             return STRING
         return COMMENT if kind is NEWLINE else CODE
 
@@ -146,7 +156,7 @@ class Lexer(dict[str, tuple[str, object, int]]):
         indents: list[str] = []
         brackets: list[int] = []
         offset = -1
-        self._pieces = _pieces_of(self.text)
+        self._pieces = _pieces_of(self.text, self._token)
         for raw in self._pieces:
             kind, value, nesting = self[raw]
             if nesting:

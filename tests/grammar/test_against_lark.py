@@ -39,7 +39,7 @@ def lark(has_phrases):
     def edit(terminal):
         if terminal.pattern.type == "str" and terminal.pattern.value.isalpha():
             terminal.priority = 5  # Lark tells a keyword from a NAME only at the same priority.
-        if terminal.name == "PHRASE" and not has_phrases:
+        if terminal.name in ("PHRASE", "FOLDED_CALL") and not has_phrases:
             terminal.pattern = PatternRE("(?!)x")
 
     return Lark(
@@ -117,7 +117,7 @@ def compare(text):
     ]
     ours = [
         (kind,) if kind in LAYOUT else (kind, repr(value), offset)
-        for tokens in Lexer(source).statements()
+        for tokens in Lexer(source, folds_calls=True).statements()
         for kind, value, offset in tokens
         if kind != END
     ]

@@ -37,8 +37,9 @@ class DumpFile(File):
         extra_vars: Mapping[str, object],
         dialect: str | None = None,
         checks: bool = True,
+        folds_calls: bool = False,
     ) -> DumpFile:
-        return cls(Reading(Reader(source), checks=checks), extra_vars, dialect)
+        return cls(Reading(Reader(source, folds_calls), checks=checks), extra_vars, dialect)
 
     def keys(self, name: str | None = None) -> list[str]:
         """The keys of the definitions called `name`, or of all definitions."""

@@ -45,12 +45,13 @@ def open_dump(
     verify: bool = False,
     extra_vars: Mapping[str, object] | None = None,
     checks: bool = True,
+    folds_calls: bool = False,
 ) -> DumpFile:
     """The file at `path`, ready for its definitions to be read."""
     name = os.fspath(path)
     names = {**(extra_vars or {}), "__file__": Location(os.path.abspath(path), verify)}
     source = new_source(decoded(Path(path).read_bytes(), name), name)
-    return DumpFile.of(source, names, dialect, checks)
+    return DumpFile.of(source, names, dialect, checks, folds_calls)
 
 
 def load(
@@ -72,7 +73,7 @@ def load(
     if is_model(path):
         return load_model(path, name)
     with parsing():
-        file = open_dump(path, dialect, verify, extra_vars, check_well_formed)
+        file = open_dump(path, dialect, verify, extra_vars, check_well_formed, folds_calls=True)
         with closing(file):
             definition = file.read(name)
     if file.doubts:

@@ -78,9 +78,9 @@ _CLUES = [
     _Clue("I.StringType", r"\b", Age(27)),
 ]
 # It is TVM's own package that dates a text: ours has both `tir` and `tirx`.
-_IMPORT = r"\.script(?:\.parser)? import [\w, (]*?\b(tirx?)\b"
+_IMPORT = re.compile(r"from tvm\.script(?:\.parser)? import [\w, (]*?\b(tirx?)\b")
 _OUR_IMPORT = re.compile(r"(?:from|import(?: [\w., ]+,)?)[ \t]+tvmscript\b")
-_VERSION = r"""tvm_version\\?":\s*\\?"([\w.+]+)"""
+_VERSION = re.compile(r"""tvm_version\\?":\s*\\?"([\w.+]+)""")
 _ENDS = 500  # The version is this close to one end of the metadata, which may be huge.
 
 
@@ -166,7 +166,7 @@ class _Search:
         yield from self._imports(start, len(self.text))
 
     def _imports(self, start: int, end: int) -> Iterator[_Evidence]:
-        for found in re.compile(f"from tvm{_IMPORT}").finditer(self.text, start, end):
+        for found in _IMPORT.finditer(self.text, start, end):
             before = self.text[self.text.rfind("\n", 0, found.start()) + 1 : found.start()]
             if before.strip() in ("", "#") and self.reader.place_of(found.start()) != STRING:
                 yield _Evidence(_TO_23 if found[1] == "tir" else Age(24), self._span(found))
@@ -188,9 +188,8 @@ class _Search:
 
 def version_in_metadata(text: str, node: Syntax) -> re.Match[str] | None:
     """The `tvm_version` of the metadata block that `node` assigns, as the first group."""
-    pattern = re.compile(_VERSION)
-    found = pattern.search(text, max(node.start, node.end - _ENDS), node.end)
-    return found or pattern.search(text, node.start, min(node.start + _ENDS, node.end))
+    found = _VERSION.search(text, max(node.start, node.end - _ENDS), node.end)
+    return found or _VERSION.search(text, node.start, min(node.start + _ENDS, node.end))
 
 
 def release_in_header(text: str) -> int | None:

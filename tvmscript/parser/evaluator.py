@@ -67,7 +67,8 @@ class Reading:
 
     def __init__(self, reader: Reader, trusted: bool = False, checks: bool = True) -> None:
         self.reader, self.trusted, self.checks = reader, trusted, checks
-        self.phrases: dict[str, tuple[object, tuple[tuple[str, object], ...]]] = {}
+        self.phrases: dict[str, tuple[object, repeats.Names]] = {}
+        self.precedents: dict[repeats.Key, repeats.Precedent] = {}
         self.age = Age(LATEST, LATEST)
         # Warnings: where the text would compute something else if it were from another release,
         # and where a dump says what is false.
@@ -165,7 +166,6 @@ class Evaluator:
         self.reading, self.scope = reading, scope
         # The Relax calls of the current statement, so that a type error can point at one.
         self.calls: list[tuple[Call, Syntax, object]] = []
-        self._repeats = repeats.Repeats()
         self._names_read: dict[str, object] | None = None
         if reading.values is not None:  # So that plain reading pays nothing for it.
             vars(self)["evaluate"] = partial(self._keeping, reading.values)
@@ -207,6 +207,8 @@ class Evaluator:
         for call, written, called in self.calls:
             if call is error.culprit and node.start <= written.start < node.end:
                 node, callee = written, called
+                if isinstance(node, syntax.Phrase):
+                    node = self.reading.reader.phrase(node)
         if error.argument and type(node) is syntax.Call:
             node = _argument(node, callee, error.argument) or node
         return self.error(node, error.code, error.message, error.hint)
@@ -248,6 +250,15 @@ class Evaluator:
         if self._names_read is not None:
             self._names_read[name] = value
         return value
+
+    def still_mean(self, names: repeats.Names) -> bool:
+        """Whether each name stands for what it did. If so, this counts as reading them."""
+        for name, meaning in names:
+            if self.scope[name] is not meaning:
+                return False
+        if self._names_read is not None:
+            self._names_read.update(names)
+        return True
 
     def _resolved(self, name: str, value: object) -> object:
         value = value.get() if type(value) is Deferred else value
@@ -359,15 +370,11 @@ class Evaluator:
 
     def _phrase(self, node: syntax.Phrase) -> object:
         known = self.reading.phrases.get(node.text)
-        if known is not None and self._names_read is None:
-            for name, meaning in known[1]:
-                if self.scope[name] is not meaning:
-                    break
-            else:
-                return known[0]
+        if known is not None and self.still_mean(known[1]):
+            return known[0]
         outer, self._names_read = self._names_read, {}
         try:
-            value, names = self.evaluate(self.reading.reader.phrase(node)), self._names_read
+            value, names = repeats.evaluate(self, node), self._names_read
         finally:
             self._names_read = outer
         if outer is not None:
@@ -546,43 +553,16 @@ class Evaluator:
     # Calls
 
     def _call(self, node: syntax.Call) -> object:
-        callee = self.evaluate(node.callee)
-        if type(callee) is Operator and self.may_repeat(callee):
-            value = self._repeatable_call(node, callee)
-        else:
-            value = self._called(node, callee, [], node.arguments or ())
-        if type(value) is Call:
-            self.calls.append((value, node, callee))
-        return value
+        return self.called(node, self.evaluate(node.callee), *self.arguments(node.arguments or ()))
 
-    def may_repeat(self, operator: Operator) -> bool:
+    def may_repeat(self, operator: object) -> bool:
         """Whether `call` does nothing with `operator` but to call it."""
         return False
 
-    def _repeatable_call(self, node: syntax.Call, callee: Operator) -> object:
-        written: list[Any] = node.arguments or []
-        operands: list[Any] = []
-        for argument in written:
-            if type(argument) not in repeats.OPERAND_FORMS:
-                break
-            operands.append(self.evaluate(argument))
-        rest = written[len(operands) :]
-        text = self.reading.reader.source.text[rest[0].start : node.end] if rest else ""
-        key = repeats.key_of(callee, operands, text) if operands else None
-        if key is None:
-            return self._called(node, callee, operands, rest)
-        if key in self._repeats:
-            return self._repeats.again(key, operands)
-        value = self._called(node, callee, [*operands], rest)
-        self._repeats.note(key, operands, rest, value)
-        return value
-
-    def _called(
-        self, node: syntax.Call, callee: object, args: list[object], rest: Sequence[_Argument]
-    ) -> object:
-        """The result of `callee` for `args` and the `rest` of the arguments in `node`."""
+    def arguments(self, written: Sequence[_Argument]) -> tuple[list[object], dict[str, object]]:
+        args: list[object] = []
         keywords: dict[str, object] = {}
-        for argument in rest:
+        for argument in written:
             if type(argument) is syntax.Keyword:
                 if argument.name in keywords:
                     raise self.error(argument, "argument-count", f"{argument.name} is given twice")
@@ -593,8 +573,14 @@ class Evaluator:
                 args += self.unpacked(self.evaluate(argument.value))
             else:
                 args.append(self.evaluate(argument))
+        return args, keywords
+
+    def called(
+        self, node: syntax.Call, callee: object, args: list[object], keywords: dict[str, object]
+    ) -> object:
+        """The result of the call `node`, whose parts have these values."""
         try:
-            return self.call(callee, args, keywords)
+            value = self.call(callee, args, keywords)
         except IRError as error:
             raise self.located(error, node, callee) from error
         except Exception as error:
@@ -607,6 +593,9 @@ class Evaluator:
                 error, partial(python_errors.of_call, name, callee, args, keywords)
             )
             raise self.located(refusal, node, callee) from refusal
+        if type(value) is Call:
+            self.calls.append((value, node, callee))
+        return value
 
     def call(self, callee: object, args: list[object], keywords: dict[str, object]) -> object:
         if not callable(callee):
@@ -698,6 +687,7 @@ _RULES: dict[type, Callable[[Evaluator, Any], object]] = {
     syntax.Attribute: Evaluator._attribute,
     syntax.Literal: lambda _, node: node.value,
     syntax.Phrase: Evaluator._phrase,
+    syntax.FoldedCall: repeats.evaluate,
     syntax.Text: Evaluator._text,
     syntax.Tuple: lambda self, node: tuple(self._items(node.items)),
     syntax.List: lambda self, node: self._items(node.items),

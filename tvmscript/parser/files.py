@@ -235,7 +235,7 @@ def opened(
 ) -> File:
     if not isinstance(text, str):
         raise IRError("not-text", f"from_source reads a str, not a {type(text).__name__}")
-    reading = Reading(Reader(new_source(text, filename)), checks=checks)
+    reading = Reading(Reader(new_source(text, filename), folds_calls=True), checks=checks)
     return File(reading, extra_vars or {}, dialect)
 
 

@@ -115,7 +115,8 @@ def read(definition: object, decorator: Decorator) -> object:
         else definition.__code__.co_firstlineno - 1
     )
     text = "".join(lines[first:])
-    reader = Reader(new_source(text[: end_of_definition(text, 0)], file, first + 1))
+    source = new_source(text[: end_of_definition(text, 0)], file, first + 1)
+    reader = Reader(source, folds_calls=True)
     with parsing():
         node = reader.statements()[0]
         if type(node) is syntax.Unreadable:

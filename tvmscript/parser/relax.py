@@ -190,8 +190,8 @@ class RelaxParser(FunctionParser):
                 return value
         return call(callee, plain[: len(args)], dict(zip(keywords, plain[len(args) :])))
 
-    def may_repeat(self, operator: Operator) -> bool:
-        return operator.is_pure and not self.numbers
+    def may_repeat(self, operator: object) -> bool:
+        return type(operator) is Operator and operator.is_pure and not self.numbers
 
     def apply(self, symbol: str, *operands: object) -> object:
         if not self.numbers:

@@ -1,72 +1,132 @@
-"""Calls of operators that a text has made before, on other tensors.
+"""Calls that a text has made before, but for their first arguments.
 
-A network repeats its layers. Such a call takes its attributes, and any literal operands, from the
-earlier one, so they are neither evaluated nor converted again.
+A network repeats its layers on other tensors, and its annotations with other dimensions. The text
+of such a call is not parsed again: the names and numbers that it starts with are read from it, and
+the other arguments are the earlier call's.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import re
+from collections.abc import Sequence
 from operator import is_
-from typing import TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
-from tvmscript.ir.core import Expr, Var
-from tvmscript.ir.relax import Call, Constant
-from tvmscript.ir.traversal import variables
-from tvmscript.ir.types import ShapeExpr, TensorType
+from tvmscript.grammar.tokens import MAX_DIGITS
+from tvmscript.ir.core import Var
+from tvmscript.ir.relax import Call
+from tvmscript.ir.types import TensorType
 from tvmscript.ops import Operator
+from tvmscript.parser.scope import UNDEFINED
 
-# The arguments that a call starts with, and that are evaluated each time, are of these forms.
-OPERAND_FORMS = frozenset([syntax.Name, syntax.Phrase, syntax.Subscript])
-_DISPLAYS = frozenset([syntax.Literal, syntax.Keyword, syntax.List, syntax.Tuple, syntax.Unary])
-Key: TypeAlias = tuple[Hashable, ...]
+if TYPE_CHECKING:
+    from tvmscript.parser.evaluator import Evaluator
+
+# The callee, then words that are arguments or the items of a first tuple or list.
+_START = re.compile(r"([\w.]+\(([(\[])?)(\w+(?:, \w+)*)(?=[,)\]])", re.ASCII)
+Names: TypeAlias = tuple[tuple[str, object], ...]
+Key: TypeAlias = tuple[str, int, str]  # The text before the words, their number, and the rest.
 
 
-def key_of(callee: Operator, operands: Sequence[object], rest: str) -> Key | None:
-    """`rest` is the text of the arguments that follow `operands`. Only a constructor of the
-    operator's own can look at those."""
-    key: list[object] = [callee, rest]
-    sees_operands = callee.has_constructor
-    for operand in operands:
-        if isinstance(operand, Var) and type(operand.ty) is TensorType:
-            key.append(id(operand.ty) if sees_operands else TensorType)
-        elif type(operand) is ShapeExpr or type(operand) is Constant:
-            key.append(operand if sees_operands else type(operand))
+class Precedent(NamedTuple):
+    """The first call with some key. It serves while `names` keep their meanings."""
+
+    callee: object
+    names: Names
+    args: list[object]  # Those after the words.
+    keywords: dict[str, object]
+    call: Call | None  # With it, an operator's attributes need not be converted again.
+
+
+def evaluate(evaluator: Evaluator, node: syntax.Phrase) -> object:
+    """The value of a phrase or a folded call, which is parsed only if it has no precedent."""
+    start = _START.match(node.text)
+    if start is None or evaluator.reading.values is not None:
+        return evaluator.evaluate(evaluator.reading.reader.phrase(node))
+    words = start[3].split(", ")
+    key = start[1], len(words), node.text[start.end() :]
+    precedent = evaluator.reading.precedents.get(key)
+    if precedent is not None and evaluator.still_mean(precedent.names):
+        try:
+            value = _again(evaluator, precedent, start[2], words)
+        except Exception:  # Only the tree can tell where the fault is.
+            value = UNDEFINED
+        if value is not UNDEFINED:
+            if type(value) is Call:
+                evaluator.calls.append((value, node, precedent.callee))
+            return value
+    return _first(evaluator, node, key, start[2])
+
+
+def _again(evaluator: Evaluator, first: Precedent, bracket: str | None, words: list[str]) -> object:
+    values: list[object] = []
+    are_tensors = True
+    for word in words:
+        if word.isdigit() and len(word) <= MAX_DIGITS:
+            values.append(int(word, 0))
+            are_tensors = False
+        elif isinstance(var := evaluator.scope[word], Var):
+            values.append(evaluator.lookup(word))
+            are_tensors = are_tensors and type(var.ty) is TensorType
         else:
-            return None
-    return tuple(key)
+            return UNDEFINED
+    call = first.call
+    if call is not None and are_tensors and evaluator.may_repeat(first.callee):
+        args = (*values, *call.args[len(values) :])
+        return Call.make(call.op, args, call.attrs, call.ty_args, None)
+    if bracket:
+        values = [tuple(values) if bracket == "(" else values]
+    return evaluator.call(first.callee, values + first.args, first.keywords.copy())
 
 
-class Repeats(dict[Key, Call]):
-    """The first call for each key. It keeps the types alive whose `id`s are in the key."""
-
-    def note(
-        self, key: Key, operands: Sequence[object], rest: Sequence[Syntax], value: object
-    ) -> None:
-        """Remember `value`, if it is a call on `operands` that depends on no name in `rest`."""
-        if type(value) is not Call or len(value.args) < len(operands):
-            return
-        are_kept = all(map(is_, operands, value.args))
-        others = (value.args[len(operands) :], value.attrs, value.ty_args)
-        if are_kept and all(map(_is_literal, rest)) and not variables(others):
-            self[key] = value
-
-    def again(self, key: Key, operands: Sequence[Expr]) -> Call:
-        first = self[key]
-        args = (*operands, *first.args[len(operands) :])
-        return Call.make(first.op, args, first.attrs, first.ty_args, None)
+def _first(evaluator: Evaluator, phrase: syntax.Phrase, key: Key, bracket: str | None) -> object:
+    node = evaluator.reading.reader.phrase(phrase)
+    assert type(node) is syntax.Call and node.arguments
+    callee = evaluator.evaluate(node.callee)
+    args, keywords = evaluator.arguments(node.arguments)
+    value = evaluator.called(node, callee, args.copy(), keywords.copy())
+    count = 1 if bracket else key[1]
+    if bracket and not _has_items(node.arguments[0], key[1]):
+        return value
+    names = _names_in(evaluator, node.arguments[count:])
+    if names is not None:
+        root = syntax.path_of(node)[0]
+        names += ((root, evaluator.lookup(root)),)
+        call = value if type(value) is Call and _only_stores(callee, args[:count], value) else None
+        evaluator.reading.precedents[key] = Precedent(callee, names, args[count:], keywords, call)
+    return value
 
 
-def _is_literal(root: Syntax) -> bool:
-    pending = [root]
+def _has_items(node: Syntax, count: int) -> bool:
+    """Whether `node` is a tuple or a list of `count` items, and so of nothing but the words."""
+    return isinstance(node, syntax.Tuple | syntax.List) and len(node.items or ()) == count
+
+
+def _only_stores(callee: object, operands: Sequence[object], call: Call) -> bool:
+    """A constructor of the operator's own may suit the other arguments to the operands."""
+    has_others = len(call.args) > len(operands) or call.attrs or call.ty_args
+    if type(callee) is not Operator or (callee.has_constructor and has_others):
+        return False
+    return len(operands) <= len(call.args) and all(map(is_, operands, call.args))
+
+
+def _names_in(evaluator: Evaluator, arguments: Sequence[Syntax]) -> Names | None:
+    """What the values of `arguments` depend on; None unless they are literals or known phrases."""
+    names: Names = ()
+    pending = list(arguments)
     for node in pending:
-        if type(node) is syntax.Text:
-            if not all(piece[0] in "\"'" for piece in node.pieces):  # It may be an f-string.
-                return False
-        elif type(node) not in _DISPLAYS:
-            return False
-        elif type(node) is not syntax.Literal:
-            pending += syntax.parts_of(node)
-    return True
+        if type(node) is syntax.Literal:
+            continue
+        if type(node) is syntax.Keyword:
+            pending.append(node.value)
+        elif type(node) is syntax.List or type(node) is syntax.Tuple:
+            pending += node.items or ()
+        elif type(node) is syntax.Unary:
+            pending.append(node.operand)
+        elif type(node) is syntax.Phrase and node.text in evaluator.reading.phrases:
+            names += evaluator.reading.phrases[node.text][1]
+        elif type(node) is not syntax.Text or any(text[0] not in "\"'" for text in node.pieces):
+            return None  # A string with a prefix may be an f-string.
+    return names

@@ -59,7 +59,7 @@ class DatedRelaxParser(RelaxParser):
             return translate(self, callee, *args, **keywords)
         return super().call(callee, args, keywords)
 
-    def may_repeat(self, operator: Operator) -> bool:
+    def may_repeat(self, operator: object) -> bool:
         return id(operator) not in _TRANSLATIONS and super().may_repeat(operator)
 
     def attribute(self, value: object, name: str) -> object:
