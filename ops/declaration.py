@@ -28,11 +28,37 @@ F = TypeVar("F", bound=Callable[..., object])
 _P = ParamSpec("_P")
 # The positional and keyword arguments that a call prints.
 Spelling: TypeAlias = tuple[Sequence[object], Mapping[str, object]]
+# A gradient for each operand in turn, with None or nothing for those that have none; or only the
+# first operand's.
+Partials: TypeAlias = Expr | Sequence[Expr | None]
 _HAS_STAR_ARGS = 0x04  # `inspect.CO_VARARGS`; importing `inspect` takes 10 ms.
 
 DECLARED: dict[Op, Operator] = {}
 # What `R.<name>` and `relax.op.<name>` are: the operators, and functions composed of them.
 PUBLIC: dict[str, Callable[..., Any]] = {}
+
+
+class _Public:
+    """`PUBLIC` by attribute, for rules that call operators which may be declared after them."""
+
+    def __init__(self, name: str = "") -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> _Public:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _Public(f"{self._name}.{name}" if self._name else name)
+
+    def __call__(self, *args: object, **kwargs: object) -> Call:
+        return PUBLIC[self._name](*args, **kwargs)
+
+
+R = _Public()
+
+
+def no_gradient(*_: Expr, **attrs: object) -> Partials:
+    """The gradient rule of an operator whose result stays the same when its operands move."""
+    return ()
 
 
 class Operator:
@@ -62,6 +88,10 @@ class Operator:
         self.spell: Callable[[Call], Spelling] | None = None
         self.evaluate: Callable[..., Any] | None = None
         self.lower: Callable[..., Any] | None = None
+        self.differentiate: Callable[..., Partials] | None = None
+        self.decompose: Callable[..., Expr | None] | None = None
+        # Its gradients are for the operands as they were broadcast.
+        self.broadcasts = False
         # The rule sees, for a variable of type `R.Any`, the value that it was bound to.
         self.sees_values = False
         # The reference takes narrow floats as they are.
@@ -85,6 +115,21 @@ class Operator:
         """
         self.lower = function
         return function
+
+    def gradient(self, function: Callable[..., Partials], broadcasts: bool = False) -> None:
+        """Give the gradients for the operands, as Relax calls that are not bound.
+
+        The arguments are the gradient for the result, the result, the operands and, as keywords,
+        the attributes. Each gradient is converted to its operand's dtype and, if the operator
+        `broadcasts`, summed down to its shape.
+        """
+        self.differentiate = function
+        self.broadcasts = broadcasts
+
+    def decomposition(self, function: Callable[..., Expr | None]) -> None:
+        """Give, from the operands and attributes, simpler calls with the same gradient; or None
+        to leave this call to the `gradient` rule. Narrow floats arrive as float32."""
+        self.decompose = function
 
     def canonical(self, function: Callable[[dict[str, Any]], None]) -> Callable[..., None]:
         """Bring a call's attributes, a dict, to the one form that is stored, in place."""

@@ -14,8 +14,9 @@ from tvmscript import arith, te
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
 from tvmscript.ir.types import Dim, Dims, TensorType
+from tvmscript.ops.declaration import R
 from tvmscript.ops.parameters import as_int, as_ints
 from tvmscript.ops.rules import require_rank, tensor_of
 
@@ -117,6 +118,28 @@ class Layout:
         split = array.reshape([as_int(extents[letter]) for letter in letters])
         order = list(map(letters.index, self._letters))
         return split.transpose(order).reshape(as_ints(self.stored_dims(dims)))
+
+    def unpack_relax(self, data: Expr) -> Expr:
+        """As `unpack_array`, with Relax calls."""
+        dims = self._standard(data.shape)
+        return self._rearranged(data, self._letters, self._standard_letters, dims, dims)
+
+    def pack_relax(self, data: Expr) -> Expr:
+        """As `pack_array`, with Relax calls."""
+        dims = data.shape
+        if self._blocks:
+            data = R.nn.pad(data, [n for after in self._padding(dims) for n in (0, after)])
+        stored = self.stored_dims(dims)
+        return self._rearranged(data, self._standard_letters, self._letters, dims, stored)
+
+    def _rearranged(
+        self, data: Expr, old: list[str], new: list[str], dims: Dims, result: Dims
+    ) -> Expr:
+        if self.text == self.standard:
+            return data
+        extents = self._extents(dims)
+        split = calculus.reshaped(data, [extents[letter] for letter in old])
+        return calculus.reshaped(R.permute_dims(split, [*map(old.index, new)]), result)
 
     def unpack(self, data: te.Tensor) -> te.Tensor:
         """A tensor in this layout, brought to the standard one."""

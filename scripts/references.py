@@ -16,6 +16,7 @@ from tvmscript.ir.core import MAX_TUPLE_DEPTH, MAX_TYPE_SIZE
 from tvmscript.ir.distributed import MAX_DEVICES
 from tvmscript.ir.types import MAX_DIMENSION_SIZE, MAX_RANK
 from tvmscript.ops import DECLARED, PUBLIC, Operator
+from tvmscript.ops.declaration import no_gradient
 from tvmscript.ops.tensor.concat_split import MAX_SECTIONS
 from tvmscript.parser import limits
 from tvmscript.parser.members import default_of, signature_of
@@ -50,6 +51,8 @@ def _row(name: str, member: Any) -> str:
         notes.append("*Shorthand.*")
     elif not member.is_pure:
         notes.append("*Has effects.*")
+    elif member.decompose or member.differentiate not in (None, no_gradient):
+        notes.append("*Has a gradient.*")
     meaning = " ".join(notes).replace("|", "\\|")
     return f"| `{name}{inspect.Signature(parameters)}` | {meaning} |"
 

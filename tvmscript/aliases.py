@@ -31,6 +31,7 @@ _PATHS_BY_TARGET = {
     "ir.errors": "error",
     "ir.targets": "target",
     "relax": "relax.block_builder relax.expr relax.global_info relax.ty relax.type relax.utils",
+    "relax.training": "relax.training.utils",
     "relax:op": "relax.op",
     "runtime": "_ffi _ffi.registry nd relax.vm runtime.ndarray runtime.vm",
     "script": "script.parser",
@@ -56,7 +57,6 @@ _PATHS_BY_OMISSION = {
     "pattern rewriting": "relax.dpl relax.binding_rewrite relax.DataflowBlockRewrite",
     "auto-tuning": "meta_schedule dlight tir.meta_schedule tir.dlight",
     "RPC": "rpc",
-    "training": "relax.training",
     "Python functions in modules": "relax.base_py_module relax.BasePyModule",
     "the bytecode of TVM's virtual machine": "relax.exec_builder relax.ExecBuilder",
     "the tile primitives": "tir.layout tir.tile_primitive",
@@ -68,6 +68,10 @@ _REFUSED_ON_USE = _by_path(
         "BLAS (use relax.op or te)": "contrib.cblas",
         "this part of topi (use relax.op or te)": "topi.gpu topi.testing topi.vision",
         "the frame-based builder (use relax.BlockBuilder or the decorators)": "script.ir_builder",
+        "trainers, optimizers and losses (use relax.transform.Gradient)": (
+            "relax.training.AppendLoss relax.training.SetupTrainer relax.training.Trainer "
+            "relax.training.loss relax.training.optimizer"
+        ),
         "TVM's own test models": "relax.testing",
         "the analyses that serve TVM's own pipeline": (
             "analysis.estimate_memory_usage analysis.has_reshape_pattern "

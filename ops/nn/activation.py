@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from tvmscript import arith, te
 from tvmscript.ir.core import Expr, TupleType
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
 from tvmscript.ir.types import Dim, Dims, TensorType
-from tvmscript.ops.declaration import Operator, composite, operator
+from tvmscript.ops.declaration import Operator, R, composite, operator
 from tvmscript.ops.rules import axis_of, require_float
 from tvmscript.ops.samples import case, f16, f32, f64, i32
 from tvmscript.ops.sums import array_sum
@@ -76,6 +76,17 @@ selu = _activation(
 silu = _activation(
     "silu", "`x * sigmoid(x)`.", lambda x: x / (1 + np.exp(-x)), lambda x: x * te.sigmoid(x)
 )
+gelu.decomposition(lambda x: x * (R.erf(x * math.sqrt(0.5)) * 0.5 + 0.5))
+gelu_tanh.decomposition(
+    lambda x: x * R.sigmoid(x * (x * x * _GELU_CUBIC + 1) * math.sqrt(8 / math.pi))
+)
+selu.gradient(lambda g, y, x: R.where(x < 0, g * (y + _SELU_SCALE * _SELU_ALPHA), g * _SELU_SCALE))
+
+
+@silu.gradient
+def _(grad: Expr, y: Expr, x: Expr) -> Expr:
+    gate = R.sigmoid(x)
+    return grad * (gate + y * (1 - gate))
 
 
 @operator("nn.relu", samples=[*_FLOATS, case(i32(6))])
@@ -89,6 +100,7 @@ _implement(
     lambda x: np.where(x <= 0, x.dtype.type(0), x),
     lambda x: te.maximum(x, te.const(0, x.dtype)),
 )
+relu.gradient(lambda grad, y, x: R.where(x < 0, calculus.number(0, grad), grad))
 
 
 @composite("nn.relu6")
@@ -109,6 +121,7 @@ _implement(
     lambda x, alpha: np.where(x < 0, x * alpha, x),
     lambda x, alpha: te.select(x < 0, x * alpha, x),
 )
+leakyrelu.gradient(lambda grad, y, x, alpha: R.where(x < 0, grad * alpha, grad))
 
 
 @operator("nn.softplus", samples=[*_FLOATS, case(f32(4, values=[-90, 0, 1, 90]), 2.0, 1000.0)])
@@ -129,6 +142,12 @@ _implement(
     lambda x, beta, threshold: np.where(x * beta > threshold, x, np.logaddexp(x * beta, 0) / beta),
     _softplus,
 )
+
+
+@softplus.gradient
+def _(grad: Expr, _: Expr, x: Expr, *, beta: float, threshold: float) -> Expr:
+    scaled = x * beta
+    return R.where(scaled > threshold, grad, grad * R.sigmoid(scaled))
 
 
 @operator("nn.prelu", samples=[case(f32(2, "n", 3), f32("n")), case(f16(2, 3), f16(1), -1)])
@@ -164,6 +183,12 @@ def _(_: TensorType, data: te.Tensor, alpha: te.Tensor, *, axis: int) -> te.Tens
         return te.select(data[i] < 0, data[i] * slope, data[i])
 
     return te.compute(data.shape, element, "prelu")
+
+
+@prelu.decomposition
+def _(data: Expr, alpha: Expr, *, axis: int) -> Expr:
+    slopes = R.expand_dims(R.flatten(alpha), range(1, data.ndim - axis % data.ndim))
+    return R.where(data < 0, data * calculus.converted(slopes, data.dtype), data)
 
 
 def _along_axis(name: str, doc: str) -> Operator:
@@ -212,6 +237,10 @@ def _(_: TensorType, data: te.Tensor, *, axis: int) -> te.Tensor:
     return shifted - te.log(te.reduce(te.sum, te.exp(shifted), [axis], keepdims=True))
 
 
+softmax.gradient(lambda grad, y, data, *, axis: (grad - R.sum(grad * y, axis, True)) * y)
+log_softmax.gradient(lambda grad, y, data, *, axis: grad - R.sum(grad, axis, True) * R.exp(y))
+
+
 @operator("nn.dropout", samples=[case(f32(2, "n"), 0.25)])
 def dropout(data: TensorType, *, rate: float = 0.5) -> TupleType:
     """Dropout as at inference, where nothing is dropped: `data`, and a mask of ones."""
@@ -226,3 +255,6 @@ def _(data: np.ndarray, *, rate: float) -> tuple[np.ndarray, ...]:
 @dropout.lowering
 def _(_: TupleType, data: te.Tensor, *, rate: float) -> tuple[te.Tensor, ...]:
     return data, te.compute(data.shape, lambda *_: te.const(1, data.dtype), "mask")
+
+
+dropout.gradient(lambda grad, y, data, *, rate: grad[0])

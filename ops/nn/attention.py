@@ -12,11 +12,11 @@ from tvmscript import arith, te
 from tvmscript.ir.core import Condition, Expr
 from tvmscript.ir.dtype import FLOAT32, INT64, DataType
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
 from tvmscript.ir.prim import FloatImm
 from tvmscript.ir.relax import Call
 from tvmscript.ir.types import Dim, Dims, TensorType
-from tvmscript.ops.declaration import Operator, operator
+from tvmscript.ops.declaration import Operator, R, operator
 from tvmscript.ops.parameters import Unsuitable, as_float
 from tvmscript.ops.rules import (
     require_choice,
@@ -276,11 +276,48 @@ def _lower(
     return _attend(query, key, value, bias, sees, scale)
 
 
+def _decompose(
+    query: Expr,
+    key: Expr,
+    value: Expr,
+    bias: Expr | None = None,
+    *,
+    scale: FloatImm | None,
+    causal_mask: str | None,
+    window_size: int | None,
+) -> Expr:
+    (batch, length, heads, depth), (_, count, shared, _) = query.shape, key.shape
+
+    def by_head(x: Expr) -> Expr:
+        x = R.permute_dims(calculus.converted(x, query.dtype), [0, 2, 1, 3])
+        if arith.equal(x.shape[1], heads):
+            return x
+        grouped = R.broadcast_to(
+            R.expand_dims(x, 2), (batch, shared, _group(heads, shared), *x.shape[2:])
+        )
+        return calculus.reshaped(grouped, (batch, heads, *x.shape[2:]))
+
+    zero, lowest = calculus.number(0, query), calculus.number(-math.inf, query)
+    factor = R.rsqrt(calculus.number(depth, query)) if scale is None else scale.value
+    scores = by_head(query) @ calculus.transposed(by_head(key)) * factor
+    if bias is not None:
+        scores += R.broadcast_to(calculus.converted(bias, query.dtype), scores.shape)
+    if causal_mask is not None:
+        diagonal = count - length if causal_mask == "BottomRight" else 0
+        mask = R.tril(R.ones((length, count), "bool"), diagonal)
+        mask = mask if window_size is None else R.triu(mask, diagonal - window_size + 1)
+        scores = R.where(mask, scores, lowest)
+    sees_none = R.equal(R.max(scores, -1, True), lowest)
+    weights = R.where(sees_none, zero, R.nn.softmax(R.where(sees_none, zero, scores)))
+    return R.permute_dims(weights @ by_head(value), [0, 2, 1, 3])
+
+
 def _implement(declared: Operator) -> None:
     declared.constructor(_with_any_bias)
     declared.canonical(_typed_scale)
     declared.reference(_evaluate)
     declared.lowering(_lower)
+    declared.decomposition(_decompose)
 
 
 _implement(attention)

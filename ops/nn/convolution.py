@@ -11,9 +11,9 @@ from tvmscript import arith, te
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
 from tvmscript.ir.types import Dim, Dims, TensorType
-from tvmscript.ops.declaration import Operator, operator
+from tvmscript.ops.declaration import PUBLIC, Operator, Partials, R, operator
 from tvmscript.ops.layouts import Layout, layout_of, spatial_axes
 from tvmscript.ops.nn import windows
 from tvmscript.ops.parameters import Ints
@@ -52,8 +52,9 @@ def _implement(
     kernel_axes: str,
     reference: Callable[..., np.ndarray],
     lower: Callable[..., te.Tensor],
+    gradient: Callable[..., Partials],
 ) -> Operator:
-    """`reference` and `lower` see the standard layouts, and operands in the accumulator's dtype."""
+    """The three functions see the standard layouts, and operands in the accumulator's dtype."""
 
     @declared.canonical
     def _(attrs: dict[str, Any]) -> None:
@@ -88,6 +89,30 @@ def _implement(
         layouts = _layouts(kernel_axes, data_layout, kernel_layout, out_layout)
         plain = (its.unpack(x).astype(dtype) for its, x in zip(layouts, operands))
         return layouts[2].pack(lower(*plain, **attrs))
+
+    @declared.decomposition
+    def _(
+        *operands: Expr, data_layout: str, kernel_layout: str, out_layout: str, **attrs: object
+    ) -> Expr | None:
+        layouts = _layouts(kernel_axes, data_layout, kernel_layout, out_layout)
+        if all(each.text == each.standard for each in layouts):
+            return None
+        plain = map(Layout.unpack_relax, layouts, operands)
+        return layouts[2].pack_relax(declared(*plain, **attrs))
+
+    @declared.gradient
+    def _(
+        grad: Expr,
+        _: Expr,
+        *operands: Expr,
+        strides: Ints,
+        padding: Ints,
+        dilation: Ints,
+        groups: int,
+        **attrs: object,
+    ) -> Partials:
+        plain = (calculus.converted(each, grad.dtype) for each in operands)
+        return gradient(grad, *plain, groups, strides=strides, padding=padding, dilation=dilation)
 
     return declared
 
@@ -144,6 +169,41 @@ def _convolve(data: te.Tensor, weight: te.Tensor, groups: int, **window: Ints) -
     return te.reshape(te.compute((dims[0], groups, filters, *dims[2:]), element, "conv"), dims)
 
 
+def _cropped(x: Expr, dims: Dims) -> Expr:
+    if all(map(arith.equal, x.shape, dims)):
+        return x
+    is_symbolic = any(type(dim) is not int for dim in (*x.shape, *dims))
+    return R.strided_slice(x, [*range(x.ndim)], [0] * x.ndim, dims, assume_inbound=is_symbolic)
+
+
+def _weight_gradient(
+    grad: Expr, data: Expr, weight: Expr, groups: int, strides: Ints, padding: Ints, dilation: Ints
+) -> Expr:
+    """A convolution of `data` by `grad`, in which the batch and the channels change roles."""
+    (batch, _, *extents), depth, axes = data.shape, weight.shape[1], spatial_axes(len(strides))
+    if groups > 1:
+        grouped = calculus.reshaped(data, (batch, groups, depth, *extents))
+        swapped = R.permute_dims(grouped, [1, 0, *range(2, grouped.ndim)])
+        data = calculus.reshaped(swapped, (batch * groups, depth, *extents))
+    options = dilation, padding, strides, groups, f"CN{axes}", f"IO{axes}"
+    return _cropped(PUBLIC[f"nn.conv{len(axes)}d"](data, grad, *options), weight.shape)
+
+
+def _convolve_gradient(
+    grad: Expr, data: Expr, weight: Expr, groups: int, **window: Ints
+) -> Partials:
+    # The ends of the axes that no window reached. Where that is not known, the most they can be.
+    moves = windows.slides(weight.shape[2:], **window)
+    rests = (
+        arith.simplify((dim + move.before + move.after - move.span) % move.stride)
+        for move, dim in zip(moves, data.shape[2:])
+    )
+    ends = [rest if type(rest) is int else move.stride - 1 for move, rest in zip(moves, rests)]
+    transpose = PUBLIC[f"nn.conv{len(moves)}d_transpose"]
+    spread = transpose(grad, weight, output_padding=ends, groups=groups, **window)
+    return _cropped(spread, data.shape), _weight_gradient(grad, data, weight, groups, **window)
+
+
 def _convolution(rank: int, samples: list[Case]) -> Operator:
     image, kernel = "NC" + spatial_axes(rank), "OI" + spatial_axes(rank)
 
@@ -170,7 +230,7 @@ def _convolution(rank: int, samples: list[Case]) -> Operator:
         dims = partial(_convolved_dims, groups=groups, **window)
         return _infer(dims, data, weight, layouts, out_dtype)
 
-    return _implement(declared, kernel, _convolve_arrays, _convolve)
+    return _implement(declared, kernel, _convolve_arrays, _convolve, _convolve_gradient)
 
 
 conv1d = _convolution(
@@ -256,6 +316,13 @@ def _convolve_transposed(
     return te.compute(dims, element, "conv_transpose")
 
 
+def _transposed_gradient(
+    grad: Expr, data: Expr, weight: Expr, groups: int, **window: Ints
+) -> Partials:
+    gathered = PUBLIC[f"nn.conv{data.ndim - 2}d"](grad, weight, groups=groups, **window)
+    return gathered, _weight_gradient(data, grad, weight, groups, **window)
+
+
 def _transposed_convolution(rank: int, samples: list[Case]) -> Operator:
     image, kernel = "NC" + spatial_axes(rank), "IO" + spatial_axes(rank)
 
@@ -283,7 +350,9 @@ def _transposed_convolution(rank: int, samples: list[Case]) -> Operator:
         dims = partial(_transposed_dims, groups=groups, output_padding=output_padding, **window)
         return _infer(dims, data, weight, layouts, out_dtype)
 
-    return _implement(declared, kernel, _convolve_transposed_arrays, _convolve_transposed)
+    return _implement(
+        declared, kernel, _convolve_transposed_arrays, _convolve_transposed, _transposed_gradient
+    )
 
 
 conv1d_transpose = _transposed_convolution(

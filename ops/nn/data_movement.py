@@ -8,14 +8,15 @@ from collections.abc import Callable, Sequence
 from tvmscript import arith, te
 from tvmscript.ir.core import Expr
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
 from tvmscript.ir.relax import Call
 from tvmscript.ir.types import Dim, Dims, TensorType
-from tvmscript.ops.declaration import operator
+from tvmscript.ops.declaration import R, operator
 from tvmscript.ops.nn.windows import padded_array
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.rules import require_choice, require_positive, tensor_of
 from tvmscript.ops.samples import case, f16, f32, i32, u8
+from tvmscript.ops.tensor.reshape import reshaped_back
 from tvmscript.runtime import numerics
 
 
@@ -100,6 +101,16 @@ def _(
     return te.compute(dims, lambda *i: data[list(map(source, i, data.shape, widths))], "pad")
 
 
+@pad.decomposition
+def _(data: Expr, *, pad_width: Ints, pad_value: float, pad_mode: str) -> Expr | None:
+    if pad_mode == "constant":
+        return None
+    return calculus.as_take(lambda places: pad(places, pad_width, pad_mode), data)
+
+
+pad.gradient(lambda grad, y, data, *, pad_width, **_: pad(grad, [-width for width in pad_width]))
+
+
 def _require_rank_from(least: int, data: TensorType) -> None:
     if data.ndim < least:
         rank = "an unknown number" if data.ndim == -1 else data.ndim
@@ -127,6 +138,9 @@ def _(data: np.ndarray) -> np.ndarray:
 @batch_flatten.lowering
 def _(_: TensorType, data: te.Tensor) -> te.Tensor:
     return te.reshape(data, _flattened(data.shape))
+
+
+batch_flatten.gradient(reshaped_back)
 
 
 def _shuffled(dims: Dims, factor: int) -> Dims:
@@ -159,3 +173,10 @@ def _(_: TensorType, data: te.Tensor, *, upscale_factor: int) -> te.Tensor:
         return data[*lead, (c * r + y % r) * r + x % r, y // r, x // r]
 
     return te.compute(_shuffled(data.shape, upscale_factor), element, "pixel_shuffle")
+
+
+@pixel_shuffle.gradient
+def _(grad: Expr, y: Expr, data: Expr, *, upscale_factor: int) -> Expr:
+    (*_, height, width), r = data.shape, upscale_factor
+    squares = calculus.reshaped(grad, (arith.product(y.shape[:-2]), height, r, width, r))
+    return calculus.reshaped(R.permute_dims(squares, [0, 2, 4, 1, 3]), data.shape)

@@ -19,7 +19,7 @@ from tvmscript.ir.late import np
 from tvmscript.ir.relax import Call
 from tvmscript.ir.tir import IterVar
 from tvmscript.ir.types import Dims, TensorType
-from tvmscript.ops.declaration import Operator, operator
+from tvmscript.ops.declaration import Operator, no_gradient, operator
 from tvmscript.ops.layouts import Layout
 from tvmscript.ops.nn import loss, pooling, windows
 from tvmscript.ops.parameters import Ints, as_int
@@ -48,12 +48,14 @@ def _marker(name: str, meaning: str, of_variable: bool = True) -> Operator:
     declared = operator(f"grad.{name}", samples=[case(f32("n", 2))], places_result=True)(rule)
     declared.reference(lambda input: input)
     declared.lowering(lambda _, input: input)
+    declared.gradient(lambda grad, y, input: grad)
     return declared
 
 
 no_grad = _marker("no_grad", "a value through which no gradient flows", of_variable=False)
 start_checkpoint = _marker("start_checkpoint", "an input of a part to compute again")
 end_checkpoint = _marker("end_checkpoint", "an output of a part to compute again")
+no_grad.gradient(no_gradient)
 
 
 def _tensor_type(operand: ArrayOrTensor) -> TensorType:

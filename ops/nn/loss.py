@@ -9,9 +9,9 @@ from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
 from tvmscript.ir.types import Dims, TensorType
-from tvmscript.ops.declaration import operator
+from tvmscript.ops.declaration import Partials, R, operator
 from tvmscript.ops.rules import (
     common_dtype,
     require_choice,
@@ -67,6 +67,14 @@ def _(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def _(_: TensorType, predictions: te.Tensor, labels: te.Tensor) -> te.Tensor:
     loss = -total(te.compute(predictions.shape, lambda *i: predictions[i] * labels[i], "terms"))
     return quotient(loss, te.cast(labels.shape[0], loss.dtype)) if labels.ndim > 1 else loss
+
+
+@cross_entropy_with_logits.gradient
+def _(grad: Expr, _: Expr, predictions: Expr, labels: Expr) -> Partials:
+    if labels.ndim > 1:
+        grad = calculus.widened(grad)
+        grad = calculus.converted(grad / calculus.number(labels.shape[0], grad), labels.dtype)
+    return -grad * labels, -grad * predictions
 
 
 def class_axis(ndim: int) -> int:
@@ -199,3 +207,28 @@ def _(
     if reduction == "mean":
         return quotient(total(losses), picked.total_weight())
     return total(losses) if reduction == "sum" else losses
+
+
+@nll_loss.gradient
+def _(
+    grad: Expr,
+    loss: Expr,
+    predictions: Expr,
+    targets: Expr,
+    *weights: Expr,
+    reduction: str,
+    ignore_index: int,
+) -> Partials:
+    def backward(how: str, weights: Expr | None = None) -> Expr:
+        return R.grad.nll_loss_backward(grad, predictions, targets, weights, how, ignore_index)
+
+    if not weights:
+        return backward(reduction)
+    # `picked` is the negated gradient at each target's class, and zero elsewhere.
+    picked, terms = backward("none" if reduction == "none" else "sum"), predictions
+    if reduction == "mean":
+        weight = nll_loss(-R.ones_like(predictions), targets, *weights, "sum", ignore_index)
+        terms = (predictions + loss) / weight
+    shares = R.where(R.equal(picked, calculus.number(0, picked)), picked, picked * terms)
+    others = [axis for axis in range(predictions.ndim) if axis != class_axis(predictions.ndim)]
+    return backward(reduction, *weights), None, R.sum(shares, others)

@@ -6,15 +6,17 @@ import math
 from collections.abc import Sequence
 
 from tvmscript import arith, te
-from tvmscript.ir.core import TupleType
+from tvmscript.ir.core import Expr, TupleType
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
+from tvmscript.ir.relax import Tuple
 from tvmscript.ir.types import Dims, TensorType
-from tvmscript.ops.declaration import operator
+from tvmscript.ops.declaration import R, operator
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.rules import (
     axes_of,
     axis_of,
+    replaced,
     require_float,
     require_known_rank,
     require_positive,
@@ -96,6 +98,26 @@ def _rescaled(
     gamma, beta = affine
     scaled = data * _along(gamma, axes, data.shape) if scale else data
     return scaled + _along(beta, axes, data.shape) if center else scaled
+
+
+def _relax_along(parameter: Expr, axes: Sequence[int], ndim: int) -> Expr:
+    own = axes_of(axes, ndim)
+    if own != sorted(own):
+        parameter = R.permute_dims(parameter, [*map(own.index, sorted(own))])
+    return R.expand_dims(parameter, [axis for axis in range(ndim) if axis not in own])
+
+
+def _relax_standardised(data: Expr, axes: Sequence[int], epsilon: float) -> Expr:
+    centred = data - R.mean(data, axes, True)
+    return centred * R.rsqrt(R.mean(R.square(centred), axes, True) + epsilon)
+
+
+def _relax_rescaled(
+    data: Expr, affine: Sequence[Expr], axes: Sequence[int], center: bool, scale: bool
+) -> Expr:
+    gamma, beta = (_relax_along(each, axes, data.ndim) for each in affine)
+    scaled = data * gamma if scale else data
+    return scaled + beta if center else scaled
 
 
 @operator(
@@ -187,6 +209,28 @@ def _(
     return data * spread(factor) + spread(shift), *moving
 
 
+@batch_norm.decomposition
+def _(
+    data: Expr,
+    gamma: Expr,
+    beta: Expr,
+    *moving: Expr,
+    axis: int,
+    epsilon: float,
+    momentum: float,
+    training: bool,
+    **use: bool,
+) -> Expr:
+    others = [at for at in range(data.ndim) if at != axis % data.ndim]
+    mean = R.mean(data, others) if training else moving[0]
+    centred = data - R.expand_dims(mean, others)
+    variance = R.mean(R.square(centred), others) if training else moving[1]
+    standard = centred * R.expand_dims(R.rsqrt(variance + epsilon), others)
+    if training:
+        moving = tuple(old + (new - old) * momentum for old, new in zip(moving, (mean, variance)))
+    return Tuple((_relax_rescaled(standard, (gamma, beta), [axis], **use), *moving))
+
+
 @operator(
     "nn.layer_norm",
     samples=[
@@ -222,6 +266,11 @@ def _(
     return _rescaled(_standardised(data, axes, epsilon), affine, axes, **use)
 
 
+@layer_norm.decomposition
+def _(data: Expr, *affine: Expr, axes: Ints, epsilon: float, **use: bool) -> Expr:
+    return _relax_rescaled(_relax_standardised(data, axes, epsilon), affine, axes, **use)
+
+
 @operator(
     "nn.rms_norm", samples=[case(f32("n", 5), f32(5)), case(f16(2, 3, 2), f16(3, 2), [1, 2], 0.1)]
 )
@@ -244,6 +293,12 @@ def _(
     _: TensorType, data: te.Tensor, weight: te.Tensor, *, axes: Ints, epsilon: float
 ) -> te.Tensor:
     return data * te.rsqrt(_mean(data * data, axes) + epsilon) * _along(weight, axes, data.shape)
+
+
+@rms_norm.decomposition
+def _(data: Expr, weight: Expr, *, axes: Ints, epsilon: float) -> Expr:
+    factor = R.rsqrt(R.mean(R.square(data), axes, True) + epsilon)
+    return data * factor * _relax_along(weight, axes, data.ndim)
 
 
 def _check_channels(data: TensorType, channel_axis: int, axes: Ints, **affine: TensorType) -> None:
@@ -303,6 +358,13 @@ def _(
     **use: bool,
 ) -> te.Tensor:
     return _rescaled(_standardised(data, axes, epsilon), affine, [channel_axis], **use)
+
+
+@instance_norm.decomposition
+def _(
+    data: Expr, *affine: Expr, channel_axis: int, axes: Ints, epsilon: float, **use: bool
+) -> Expr:
+    return _relax_rescaled(_relax_standardised(data, axes, epsilon), affine, [channel_axis], **use)
 
 
 @operator(
@@ -375,3 +437,20 @@ def _(
         "group_norm",
     )
     return _rescaled(joined, affine, [at], **use)
+
+
+@group_norm.decomposition
+def _(
+    data: Expr,
+    *affine: Expr,
+    num_groups: int,
+    channel_axis: int,
+    axes: Ints,
+    epsilon: float,
+    **use: bool,
+) -> Expr:
+    at, shape = channel_axis % data.ndim, data.shape
+    grouped = calculus.reshaped(data, replaced(shape, at, num_groups, shape[at] // num_groups))
+    within = [at + 1] + [axis + (axis > at) for axis in axes_of(axes, data.ndim)]
+    standard = calculus.reshaped(_relax_standardised(grouped, within, epsilon), shape)
+    return _relax_rescaled(standard, affine, [at], **use)

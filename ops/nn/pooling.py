@@ -11,11 +11,11 @@ from tvmscript import arith, te
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr, Scalar
 from tvmscript.ir.dtype import INT64, DataType
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
 from tvmscript.ir.relax import Call
 from tvmscript.ir.tir import IterVar
 from tvmscript.ir.types import Dim, Dims, TensorType
-from tvmscript.ops.declaration import Operator, operator
+from tvmscript.ops.declaration import PUBLIC, Operator, R, operator
 from tvmscript.ops.layouts import Layout, layout_of, spatial_axes
 from tvmscript.ops.nn import windows
 from tvmscript.ops.parameters import Ints, as_int
@@ -45,8 +45,9 @@ def _implement(
     rank: int,
     reference: Callable[..., np.ndarray],
     lower: Callable[..., te.Tensor],
+    decompose: Callable[..., Expr] | None,
 ) -> Operator:
-    """`reference` and `lower` see the standard layout."""
+    """The functions see the standard layout."""
     declared.canonical(partial(windows.complete, rank=rank, layout="layout"))
 
     @declared.reference
@@ -62,6 +63,13 @@ def _implement(
     ) -> te.Tensor:
         given, wanted = pool_layouts(rank, layout, out_layout)
         return wanted.pack(lower(given.unpack(data), **attrs))
+
+    if decompose is not None:
+
+        @declared.decomposition
+        def _(data: Expr, *, layout: str, out_layout: str, **attrs: Ints | bool | None) -> Expr:
+            given, wanted = pool_layouts(rank, layout, out_layout)
+            return wanted.pack_relax(decompose(given.unpack_relax(data), **attrs))
 
     return declared
 
@@ -195,6 +203,24 @@ def _mean(data: te.Tensor, count_include_pad: bool, **window: Unpack[Window]) ->
     return _averaged(totals, partial(pool.divisor, count_include_pad=count_include_pad))
 
 
+def _axis_by_axis(
+    kind: str, data: Expr, ceil_mode: bool, count_include_pad: bool, pool_size: Ints, **window: Ints
+) -> Expr:
+    """Pooling of any rank by that of rank 2, whose gradient is an operator."""
+    for axis, move in enumerate(windows.slides(pool_size, **window), 2):
+        before, extent, after = data.shape[:axis], data.shape[axis], data.shape[axis + 1 :]
+        image = calculus.reshaped(data, (1, arith.product(before), extent, arith.product(after)))
+        options = (
+            (move.size, 1),
+            (move.stride, 1),
+            (move.before, 0, move.after, 0),
+            (move.dilation, 1),
+        )
+        pooled = PUBLIC[f"nn.{kind}_pool2d"](image, *options, ceil_mode, count_include_pad)
+        data = calculus.reshaped(pooled, (*before, pooled.shape[2], *after))
+    return data
+
+
 def _pooling(kind: str, rank: int, samples: list[Case], counts_padding: bool = False) -> Operator:
     def rule(
         data: TensorType,
@@ -232,7 +258,11 @@ def _pooling(kind: str, rank: int, samples: list[Case], counts_padding: bool = F
         window = (pool_size, strides, dilation, padding, ceil_mode, count_include_pad)
         return declared.call(data, *window, layout, out_layout)
 
-    return _implement(declared, rank, reference, lower)
+    if rank != 2:
+        return _implement(declared, rank, reference, lower, partial(_axis_by_axis, kind))
+    backward = getattr(R.grad, f"{kind}_pool2d_backward")
+    declared.gradient(lambda grad, y, data, **attrs: backward(grad, data, **attrs))
+    return _implement(declared, rank, reference, lower, None)
 
 
 _KINDS: dict[str, tuple[str, Callable[..., np.ndarray], Callable[..., te.Tensor]]] = {
@@ -293,6 +323,19 @@ def _adaptive_mean(data: te.Tensor, output_size: Ints | None) -> te.Tensor:
     return _averaged(totals, lambda place: math.prod(cell[1] for cell in map(_cell, place, *axes)))
 
 
+def _adaptive_mean_decomposed(data: Expr, output_size: Ints | None) -> Expr:
+    if output_size is None:
+        return data
+    if set(output_size) == {1}:
+        return R.mean(data, range(2, data.ndim), True)
+
+    def pooled(units: Expr, axis: int) -> Expr:
+        sizes = [size if at == axis else 1 for at, size in enumerate(output_size, 2)]
+        return PUBLIC[f"nn.adaptive_avg_pool{len(sizes)}d"](units, sizes)
+
+    return calculus.as_products(data, pooled)
+
+
 def _adaptive_pooling(rank: int, samples: list[Case]) -> Operator:
     standard = "NC" + spatial_axes(rank)
 
@@ -311,11 +354,15 @@ def _adaptive_pooling(rank: int, samples: list[Case]) -> Operator:
             return data
         return wanted.tensor(dims and dims[:2] + (output_size or dims[2:]), data.dtype)
 
-    return _implement(declared, rank, _adaptive_mean_of_arrays, _adaptive_mean)
+    return _implement(
+        declared, rank, _adaptive_mean_of_arrays, _adaptive_mean, _adaptive_mean_decomposed
+    )
 
 
 adaptive_avg_pool1d = _adaptive_pooling(1, [case(f32(1, 2, "n"), 3), case(u8(1, 1, 2), 5)])
 adaptive_avg_pool2d = _adaptive_pooling(
     2, [case(f32("n", 2, 4, 7), (1, 3)), case(f16(1, 2, 3, 2), layout="NHWC", out_layout="NCHW")]
 )
-adaptive_avg_pool3d = _adaptive_pooling(3, [case(f32(1, 2, 4, 3, 5), 2)])
+adaptive_avg_pool3d = _adaptive_pooling(
+    3, [case(f32(1, 2, 4, 3, 5), 2), case(f16(1, 1, 2, 1, 2), 1)]
+)

@@ -92,3 +92,4 @@ def _(call: Call) -> Spelling:
 for _declared in (to_vdevice, hint_on_device):
     _declared.reference(lambda data, **_: data)
     _declared.lowering(lambda _, data, **__: data)
+    _declared.gradient(lambda grad, y, data, **_: grad)

@@ -70,6 +70,7 @@ def ensure_zero_offset(data: Expr) -> Type:
 for _declared in (stop_lift_params, ensure_zero_offset):
     _declared.reference(lambda data: data)
     _declared.lowering(lambda _, data: data)
+    _declared.gradient(lambda grad, y, data: grad)
 
 
 @operator("memory.alloc_storage", places_result=True)

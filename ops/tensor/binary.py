@@ -10,10 +10,10 @@ from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr, PrimType, Type
 from tvmscript.ir.dtype import BOOL, FLOAT64, DataType
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
 from tvmscript.ir.relax import Call
 from tvmscript.ir.types import TensorType
-from tvmscript.ops.declaration import Operator, composite, operator
+from tvmscript.ops.declaration import Operator, Partials, R, composite, no_gradient, operator
 from tvmscript.ops.parameters import Operand
 from tvmscript.ops.rules import broadcast, common_dtype, stated_dims, tensor_of
 from tvmscript.ops.samples import Case, boolean, case, f16, f32, i8, i32, i64, u8
@@ -93,6 +93,20 @@ def _binary(
     return declared
 
 
+def _gradient(declared: Operator, rule: Callable[[Expr, Expr, Expr, Expr], Partials]) -> None:
+    """`rule(g, y, a, b)` has the gradient, the result and both operands as tensors."""
+
+    def differentiate(grad: Expr, y: Expr, *operands: Expr) -> Partials:
+        a, b = (calculus.number(x, y) if prim.is_prim(x) else x for x in operands)
+        return rule(grad, y, a, b)
+
+    declared.gradient(differentiate, broadcasts=True)
+
+
+def _unless(condition: Expr, grad: Expr) -> Expr:
+    return R.where(condition, calculus.number(0, grad), grad)
+
+
 def _power(base: Expr, exponent: Expr) -> Expr:
     """Networks square and cube with this operator, and `pow` is fifty times slower."""
     if isinstance(exponent, prim.FloatImm) and exponent.value in (2, 3):
@@ -149,6 +163,20 @@ log_add_exp = _binary(
 )
 
 
+_gradient(add, lambda g, y, a, b: (g, g))
+_gradient(subtract, lambda g, y, a, b: (g, -g))
+_gradient(multiply, lambda g, y, a, b: (g * b, g * a))
+_gradient(divide, lambda g, y, a, b: (g / b, -g * y / b))
+floor_divide.gradient(no_gradient)
+_gradient(mod, lambda g, y, a, b: (g, g * R.round((y - a) / b)))
+_gradient(floor_mod, lambda g, y, a, b: (g, g * R.round((y - a) / b)))
+_gradient(power, lambda g, y, a, b: (g * b * a ** (b - 1), g * y * R.log(a)))
+_gradient(maximum, lambda g, y, a, b: (_unless(a < b, g), _unless(a >= b, g)))
+_gradient(minimum, lambda g, y, a, b: (_unless(a >= b, g), _unless(a < b, g)))
+_gradient(atan2, lambda g, y, a, b: (g * b / (a * a + b * b), -g * a / (a * a + b * b)))
+_gradient(log_add_exp, lambda g, y, a, b: (g * R.sigmoid(a - b), g * R.sigmoid(b - a)))
+
+
 def _comparison(name: str, kind: type[prim.BinaryOp]) -> Operator:
     samples = [*_NUMBERS, case(f32(4), i32(4))]
     return _binary(name, f"Whether `x1 {kind.symbol} x2`.", samples, name, kind, BOOL)
@@ -166,9 +194,10 @@ def _logical(name: str, what: str, kind: type[prim.BinaryOp]) -> Operator:
     def element(a: Expr, b: Expr) -> Expr:
         return scalars.binary(kind, te.cast(a, BOOL), te.cast(b, BOOL))
 
-    return _binary(
-        name, f"Whether {what} not zero, in the operands' dtype.", _TRUTHS, name, element
-    )
+    doc = f"Whether {what} not zero, in the operands' dtype."
+    declared = _binary(name, doc, _TRUTHS, name, element)
+    declared.gradient(no_gradient)
+    return declared
 
 
 logical_and = _logical("logical_and", "both are", prim.And)
@@ -213,6 +242,9 @@ def _(_: TensorType, x1: te.Tensor, x2: te.Tensor, x3: te.Tensor) -> te.Tensor:
     return te.compute(x1.shape, lambda *i: x1[i] * x2[i] + x3[i], "ewise_fma")
 
 
+ewise_fma.gradient(lambda grad, y, x1, x2, x3: (grad * x2, grad * x1, grad))
+
+
 @operator(
     "where",
     samples=[case(boolean("n", 1), f32(3), f32("n", 3)), case(boolean(2), i32(), i32(2))],
@@ -234,6 +266,13 @@ def _(condition: np.ndarray, x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
 @where.lowering
 def _(_: TensorType, condition: te.Tensor, x1: te.Tensor, x2: te.Tensor) -> te.Tensor:
     return te.elementwise(te.select, condition, x1, x2, name="where")
+
+
+def _where_gradient(grad: Expr, _: Expr, condition: Expr, *branches: Expr) -> Partials:
+    return None, R.where(condition, grad, calculus.number(0, grad)), _unless(condition, grad)
+
+
+where.gradient(_where_gradient, broadcasts=True)
 
 
 @composite("masked_fill")

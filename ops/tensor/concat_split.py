@@ -10,10 +10,11 @@ from tvmscript.ir.core import Expr, TupleType, Type
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
+from tvmscript.ir.relax import Tuple
 from tvmscript.ir.scalars import ceil_divide
 from tvmscript.ir.types import MAX_RANK, Dim, Dims, TensorType, as_dim, dim_expr
-from tvmscript.ops.declaration import operator
+from tvmscript.ops.declaration import R, operator
 from tvmscript.ops.parameters import Ints, IntsOrInt, Tensors
 from tvmscript.ops.rules import (
     axis_of,
@@ -116,6 +117,16 @@ def _concatenated(parts: Sequence[te.Tensor], axis: int) -> te.Tensor:
 concat.lowering(lambda _, tensors, *, axis: _concatenated(tensors, axis or 0))
 
 
+@concat.gradient
+def _(grad: Expr, _: Expr, tensors: Expr, *, axis: int | None) -> Expr:
+    along = axis or 0
+    ends = [*accumulate(each.shape[along] for each in tensors)]
+    if len(ends) > 1 and all(type(end) is int for end in ends):
+        return split(grad, ends[:-1], along)
+    runs = pairwise([0, *ends])
+    return Tuple(R.strided_slice(grad, [along], [a], [b], assume_inbound=True) for a, b in runs)
+
+
 @operator("stack", samples=[case([f32(2, "n")] * 3, -1), case([boolean(), boolean()])])
 def stack(tensors: Tensors, *, axis: int | None = 0) -> TensorType:
     """Tensors of one shape, side by side along a new `axis`."""
@@ -135,6 +146,11 @@ stack.reference(lambda tensors, *, axis: np.stack(tensors, axis or 0))
 @stack.lowering
 def _(_: TensorType, tensors: Sequence[te.Tensor], *, axis: int | None) -> te.Tensor:
     return _concatenated([expanded(each, [axis or 0]) for each in tensors], axis or 0)
+
+
+@stack.decomposition
+def _(tensors: Expr, *, axis: int | None) -> Expr:
+    return concat([R.expand_dims(each, axis or 0) for each in tensors], axis or 0)
 
 
 def _parts(extent: Dim, cuts: Ints | int) -> list[tuple[Dim, Dim]]:
@@ -195,6 +211,17 @@ def _(
     return parts if len(parts) > 1 else x
 
 
+@split.gradient
+def _(grad: Expr, _: Expr, x: Expr, *, indices_or_sections: Ints | int, axis: int) -> Expr:
+    cuts = indices_or_sections
+    if isinstance(cuts, int) or list(cuts) == sorted(cuts):
+        return concat(grad, axis) if isinstance(grad.ty, TupleType) else grad
+    total = calculus.zeros_like(x)  # Cuts that do not ascend make parts that overlap.
+    for part, (start, length) in zip(grad, _parts(x.shape[axis], cuts)):
+        total += R.slice_scatter(calculus.zeros_like(x), part, start, start + length, 1, axis)
+    return total
+
+
 def _require_counts(*repeats: int) -> None:
     if any(count < 0 for count in repeats):
         message = f"cannot repeat {min(repeats)} times"
@@ -226,6 +253,13 @@ def _(_: TensorType, data: te.Tensor, *, repeats: int, axis: int | None) -> te.T
     x, along = (flattened(data), 0) if axis is None else (data, axis)
     shape = replaced(x.shape, along, _times(x.shape[along], repeats))
     return te.compute(shape, lambda *i: x[replaced(i, along, i[along] // (repeats or 1))], "repeat")
+
+
+@repeat.gradient
+def _(grad: Expr, _: Expr, data: Expr, *, repeats: int, axis: int | None) -> Expr:
+    after = data.ndim if axis is None else axis % data.ndim + 1
+    copies = calculus.reshaped(grad, (*data.shape[:after], repeats, *data.shape[after:]))
+    return R.sum(copies, after)
 
 
 def _tiled_dims(dims: Dims, repeats: Ints) -> list[Dim]:
@@ -260,6 +294,13 @@ def _(_: TensorType, data: te.Tensor, *, repeats: Ints) -> te.Tensor:
     return te.compute(shape, element, "tile")
 
 
+@tile.gradient
+def _(grad: Expr, y: Expr, data: Expr, *, repeats: Ints) -> Expr:
+    counts, dims = ((1,) * (y.ndim - len(each)) + each for each in (repeats, data.shape))
+    copies = calculus.reshaped(grad, [dim for pair in zip(counts, dims) for dim in pair])
+    return calculus.reshaped(R.sum(copies, range(0, copies.ndim, 2)), data.shape)
+
+
 def _grid_axes(count: int, indexing: str) -> list[int]:
     """The axis of a mesh along which each vector runs. The mapping is its own inverse."""
     return [1, 0, *range(2, count)] if indexing == "xy" and count > 1 else list(range(count))
@@ -290,3 +331,10 @@ def _(_: Type, tensors: Sequence[te.Tensor], *, indexing: str) -> tuple[te.Tenso
         return te.compute(shape, lambda *i: vector[i[axis]], "meshgrid")
 
     return tuple(map(spread, tensors, axes))
+
+
+@meshgrid.gradient
+def _(grad: Expr, *_: Expr, indexing: str) -> Expr:
+    meshes = list(grad)
+    axes = _grid_axes(len(meshes), indexing)
+    return Tuple(R.sum(mesh, sorted({*axes} - {axis})) for mesh, axis in zip(meshes, axes))

@@ -13,7 +13,7 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import np
 from tvmscript.ir.relax import Call, as_expr
 from tvmscript.ir.types import Dim, Dims, TensorType, as_dim
-from tvmscript.ops.declaration import Operator, operator
+from tvmscript.ops.declaration import Operator, Partials, R, no_gradient, operator
 from tvmscript.ops.parameters import Shape
 from tvmscript.ops.rules import (
     axis_of,
@@ -57,6 +57,7 @@ def _constant(name: str, value: int) -> tuple[Operator, Operator]:
     alike = operator(f"{name}_like", samples=[case(f32("n", 2)), case(f32(3), "int8")])(of_tensor)
     alike.reference(lambda x, *, dtype: np.full_like(x, value))
     alike.lowering(lambda result, x, *, dtype: _filled(x.shape, value, result.dtype))
+    alike.gradient(no_gradient)
     return shaped, alike
 
 
@@ -88,6 +89,13 @@ def _(
     return _filled(shape, fill_value[()], known_dtype(result))
 
 
+def _fill_gradient(grad: Expr, *_: Expr, dtype: DataType | None) -> Partials:
+    return None, R.sum(grad)
+
+
+full.gradient(_fill_gradient)
+
+
 @operator("full_like", samples=[case(f32("n", 2), i32()), case(u8(3), f32(), "float16")])
 def full_like(
     x: TensorType, fill_value: TensorType, *, dtype: DataType | None = None
@@ -99,6 +107,7 @@ def full_like(
 
 full_like.reference(lambda x, fill_value, *, dtype: np.full(x.shape, fill_value))
 full_like.lowering(lambda result, x, fill, *, dtype: _filled(x.shape, fill[()], result.dtype))
+full_like.gradient(_fill_gradient)
 
 
 def _diagonal(shape: Dims, k: Expr, dtype: DataType) -> te.Tensor:
@@ -137,6 +146,7 @@ def eye_like(x: TensorType, k: Expr = _MAIN, *, dtype: DataType | None = None) -
 
 eye_like.reference(lambda x, k, *, dtype: np.eye(len(x), x.shape[1], int(k), bool))
 eye_like.lowering(lambda result, x, k, *, dtype: _diagonal(x.shape, k, result.dtype))
+eye_like.gradient(no_gradient)
 
 
 def _triangle(name: str, side: str, is_kept: Callable[[Expr, Expr], Expr]) -> Operator:
@@ -157,6 +167,7 @@ def _triangle(name: str, side: str, is_kept: Callable[[Expr, Expr], Expr]) -> Op
     declared = operator(name, samples=[case(f32(2, "n", 4), 1), case(boolean(3, 3))])(rule)
     declared.reference(lambda x, k: getattr(np, name)(x, int(k)))
     declared.lowering(lower)
+    declared.gradient(lambda grad, y, x, *k: declared(grad, *k))
     return declared
 
 

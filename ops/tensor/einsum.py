@@ -6,14 +6,16 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from string import ascii_letters
 from typing import Any, NamedTuple
 
 from tvmscript import arith, te
 from tvmscript.ir.core import Expr
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
+from tvmscript.ir.relax import Tuple
 from tvmscript.ir.types import MAX_RANK, Dim, Dims, TensorType
-from tvmscript.ops.declaration import operator
+from tvmscript.ops.declaration import Partials, R, operator
 from tvmscript.ops.parameters import Tensors, as_int
 from tvmscript.ops.rules import tensor_of
 from tvmscript.ops.samples import case, f16, f32, i32
@@ -168,3 +170,34 @@ def _(_: TensorType, operands: Sequence[te.Tensor], *, subscripts: str) -> te.Te
         kept = [label for label in dict.fromkeys(current[1] + other[1]) if label in needed]
         current = _contracted([current, other], kept, sizes), kept
     return _contracted([current, *waiting], equation.output, sizes)
+
+
+@einsum.gradient
+def _(grad: Expr, _: Expr, operands: Expr, *, subscripts: str) -> Partials:
+    tensors = list(operands)
+    equation = _equation(subscripts, [each.ndim for each in tensors])
+    sizes = _sizes(equation, [each.shape for each in tensors])
+    letters = dict(zip(sizes, ascii_letters))
+
+    def partial(at: int) -> Expr:
+        """The gradient contracted with the other operands, and with what they leave out."""
+        factors = [(grad, equation.output), *zip(tensors, equation.inputs)]
+        own, labels = factors.pop(at + 1)
+        terms = [(each, "".join(map(letters.__getitem__, its))) for each, its in factors]
+        unused, result = iter(ascii_letters[len(sizes) :]), ""
+        for label in labels:
+            letter, size = letters[label], sizes[label]
+            if letter in result:  # The operand was read on a diagonal.
+                letter = next(unused)
+                terms.append((R.eye(size, dtype=grad.dtype), letters[label] + letter))
+            elif not any(
+                other == label and arith.equal(dim, size)
+                for each, its in factors
+                for other, dim in zip(its, each.shape)
+            ):
+                terms.append((R.ones((size,), grad.dtype), letter))
+            result += letter
+        given, inputs = zip(*terms)
+        return calculus.summed_to(einsum(given, f"{','.join(inputs)}->{result}"), own)
+
+    return Tuple(map(partial, range(len(tensors))))

@@ -10,9 +10,11 @@ from tvmscript import arith, te
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
+from tvmscript.ir.prim import is_prim
+from tvmscript.ir.relax import const
 from tvmscript.ir.types import Dim, Dims, TensorType
-from tvmscript.ops.declaration import operator
+from tvmscript.ops.declaration import R, operator
 from tvmscript.ops.parameters import TensorOrScalar, Tensors
 from tvmscript.ops.rules import (
     axis_of,
@@ -115,6 +117,22 @@ def _(
     return te.compute(replaced(x.shape, along, *chosen.shape), element, "take")
 
 
+@take.gradient
+def _(grad: Expr, _: Expr, x: Expr, indices: Expr, *, axis: int | None, mode: str) -> Expr:
+    if is_prim(indices):
+        indices = calculus.number(indices, const(0, INT64))
+    if mode == "fast":
+        return R.grad.take_backward(grad, x, indices, axis)
+    along, index = (axis or 0) % x.ndim, calculus.converted(indices, INT64)
+    extent = calculus.number(x.shape[along], index)
+    if mode == "nan":
+        exists = R.logical_and(index >= -extent, index < extent)
+        exists = R.expand_dims(exists, range(index.ndim, index.ndim + x.ndim - along - 1))
+        grad = R.where(exists, grad, calculus.number(0, grad))
+    index = R.clip(index, 0, x.shape[along] - 1) if mode == "clip" else R.floor_mod(index, extent)
+    return R.grad.take_backward(grad, x, index, axis)
+
+
 def require_within(indices: Dims, data: Dims, axis: int) -> None:
     """On every axis but `axis`, `indices` must be no larger than `data`."""
     for at, (own, extent) in enumerate(zip(indices, data)):
@@ -156,6 +174,11 @@ def _(_: TensorType, data: te.Tensor, indices: te.Tensor, *, axis: int) -> te.Te
     require_within(indices.shape, data.shape, axis)
     at = positions(indices, data.shape[axis])
     return te.compute(indices.shape, lambda *i: data[replaced(i, axis, at[i])], "gather_elements")
+
+
+@gather_elements.gradient
+def _(grad: Expr, _: Expr, data: Expr, indices: Expr, *, axis: int) -> Expr:
+    return R.scatter_elements(calculus.zeros_like(data), indices, grad, axis, "add")
 
 
 def coordinate_count(indices: Dims, available: int) -> int:
@@ -234,6 +257,11 @@ def _(_: TensorType, data: te.Tensor, indices: te.Tensor, *, batch_dims: int) ->
     return te.compute(shape, element, "gather_nd")
 
 
+@gather_nd.decomposition
+def _(data: Expr, indices: Expr, *, batch_dims: int) -> Expr:
+    return calculus.as_take(lambda places: gather_nd(places, indices, batch_dims), data)
+
+
 def broadcast_positions(indices: Sequence[te.Tensor], extents: Dims) -> list[te.Tensor]:
     """The checked positions on each leading axis, all of one shape."""
     shape = te.broadcast_shape(*(each.shape for each in indices))
@@ -270,3 +298,8 @@ def _(_: TensorType, data: te.Tensor, indices: Sequence[te.Tensor]) -> te.Tensor
         return data[(*(each[i[:rank]] for each in named), *i[rank:])]
 
     return te.compute(named[0].shape + data.shape[len(named) :], element, "index_tensor")
+
+
+@index_tensor.decomposition
+def _(data: Expr, indices: Expr) -> Expr:
+    return calculus.as_take(lambda places: index_tensor(places, indices), data)

@@ -6,9 +6,9 @@ from tvmscript import arith, te
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import FLOAT32, DataType
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
 from tvmscript.ir.types import TensorType
-from tvmscript.ops.declaration import PUBLIC, composite, operator
+from tvmscript.ops.declaration import Partials, R, composite, operator
 from tvmscript.ops.rules import (
     ArrayOrTensor,
     broadcast_dims,
@@ -77,13 +77,29 @@ def _(_: TensorType, x1: te.Tensor, x2: te.Tensor, *, out_dtype: DataType | None
     return te.compute(batch + rows + columns, element, "matmul")
 
 
+def _matmul_gradient(grad: Expr, _: Expr, *operands: Expr, out_dtype: DataType | None) -> Partials:
+    a, b = (calculus.converted(each, grad.dtype) for each in operands)
+    if a.ndim == b.ndim == 1:
+        return grad * b, grad * a
+    if a.ndim == 1:
+        row = R.expand_dims(grad, -2)
+        return row @ calculus.transposed(b), R.expand_dims(a, 1) @ row
+    if b.ndim == 1:
+        column = R.expand_dims(grad, -1)
+        return column @ R.expand_dims(b, 0), R.squeeze(calculus.transposed(a) @ column, -1)
+    return grad @ calculus.transposed(b), calculus.transposed(a) @ grad
+
+
+matmul.gradient(_matmul_gradient, broadcasts=True)
+
+
 @composite("linear")
 def linear(
     data: Expr, weight: Expr, bias: Expr | None = None, out_dtype: str | None = None
 ) -> Expr:
     """`data` times the transpose of `weight`, plus `bias`."""
-    product = matmul(data, PUBLIC["permute_dims"](weight), out_dtype)
-    return product if bias is None else PUBLIC["add"](product, bias)
+    product = matmul(data, R.permute_dims(weight), out_dtype)
+    return product if bias is None else R.add(product, bias)
 
 
 @operator("outer", samples=[case(f32("n"), f32(3)), case(i32(2), i32(4))])
@@ -102,3 +118,6 @@ def _(x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
 @outer.lowering
 def _(_: TensorType, x1: te.Tensor, x2: te.Tensor) -> te.Tensor:
     return te.compute(x1.shape + x2.shape, lambda i, j: x1[i] * te.cast(x2[j], x1.dtype), "outer")
+
+
+outer.gradient(lambda grad, y, x1, x2: (grad @ calculus.converted(x2, x1.dtype), x1 @ grad))

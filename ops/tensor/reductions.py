@@ -9,9 +9,9 @@ from typing import TypedDict, Unpack
 from tvmscript import arith, te
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import FLOAT64, INT64, DataType
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
 from tvmscript.ir.types import Dim, TensorType, dim_expr
-from tvmscript.ops.declaration import Operator, operator
+from tvmscript.ops.declaration import Operator, R, operator
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.rules import axes_of, replaced, tensor_of
 from tvmscript.ops.samples import Case, boolean, case, f16, f32, i8, i32, u8
@@ -140,6 +140,71 @@ std = _reduction(
     lambda x, **along: np.sqrt(_array_variance(x, **along)),
     lambda *arguments: te.sqrt(_variance(*arguments)),
 )
+
+
+def _kept(result: Expr, axis: Ints | None, keepdims: bool) -> Expr:
+    """A reduction's result, or the gradient for it, made to broadcast against the operand."""
+    return result if keepdims or axis is None else R.expand_dims(result, axis)
+
+
+def _count(x: Expr, axis: Ints | None) -> Dim:
+    return arith.product(x.shape[at] for at in reduced_axes(axis, x.ndim))
+
+
+@sum.gradient
+def _(grad: Expr, _: Expr, x: Expr, **along: Unpack[_Along]) -> Expr:
+    return calculus.broadcast_like(_kept(grad, **along), x)
+
+
+@mean.gradient
+def _(grad: Expr, _: Expr, x: Expr, **along: Unpack[_Along]) -> Expr:
+    grad = calculus.widened(grad)
+    share = grad / calculus.number(_count(x, along["axis"]), grad)
+    return R.broadcast_to(_kept(share, **along), x.shape)
+
+
+@variance.gradient
+def _(grad: Expr, _: Expr, x: Expr, *, axis: Ints | None, keepdims: bool) -> Expr:
+    grad, x, count = calculus.widened(grad), calculus.widened(x), _count(x, axis)
+    if type(count) is int and count > 0:  # The same value, as TVM writes it.
+        slope = 2 / count * x - 2 / count**2 * sum(x, axis, True)
+    else:
+        slope = (x - mean(x, axis, True)) * 2 / calculus.number(count, x)
+    return _kept(grad, axis, keepdims) * slope
+
+
+@std.gradient
+def _(grad: Expr, y: Expr, x: Expr, *, axis: Ints | None, keepdims: bool) -> Expr:
+    """Equal elements have the gradient zero, where that of a square root is infinite."""
+    grad, y, x = map(calculus.widened, (grad, y, x))
+    slope = R.where(R.equal(y, calculus.number(0, y)), y, grad / y)
+    return (
+        _kept(slope, axis, keepdims)
+        * (x - mean(x, axis, True))
+        / calculus.number(_count(x, axis), x)
+    )
+
+
+@prod.gradient
+def _(grad: Expr, _: Expr, x: Expr, *, axis: Ints | None, keepdims: bool) -> Expr:
+    """The product of the other elements. Zeros are counted, since they cannot be divided out."""
+    grad, x = calculus.widened(grad), calculus.widened(x)
+    zero = calculus.number(0, x)
+    is_zero = R.equal(x, zero).astype(x.dtype)
+    factors = x + is_zero
+    others = R.where(sum(is_zero, axis, True) > is_zero, zero, prod(factors, axis, True) / factors)
+    return _kept(grad, axis, keepdims) * others
+
+
+def _extreme_gradient(grad: Expr, y: Expr, x: Expr, **along: Unpack[_Along]) -> Expr:
+    """Equal extremes share the gradient."""
+    grad, is_extreme = calculus.widened(grad), R.equal(x, _kept(y, **along))
+    share = _kept(grad, **along) / sum(is_extreme.astype(grad.dtype), along["axis"], True)
+    return R.where(is_extreme, share, calculus.number(0, grad))
+
+
+max.gradient(_extreme_gradient)
+min.gradient(_extreme_gradient)
 
 
 def require_elements(extent: Dim, name: str) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from tvmscript import arith, te
 from tvmscript.ir.core import Expr
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
 from tvmscript.ir.relax import Call
 from tvmscript.ir.types import Dim, Dims, ShapeExpr, TensorType, as_dim
-from tvmscript.ops.declaration import operator
+from tvmscript.ops.declaration import R, operator
 from tvmscript.ops.parameters import Ints, Shape
 from tvmscript.ops.rules import (
     axes_of,
@@ -42,6 +42,11 @@ def _require_same_count(old: Dims, new: Dims) -> None:
     counts = arith.product(old), arith.product(new)
     message = "cannot reshape {} elements to a shape that holds {}"
     arith.require(counts[0] == counts[1], message, *counts)
+
+
+def reshaped_back(grad: Expr, _: Expr, x: Expr, *operands: Expr, **attrs: object) -> Expr:
+    """The gradient rule of an operator that keeps the elements in their order."""
+    return reshape.call(grad, x.shape)
 
 
 @operator(
@@ -110,6 +115,9 @@ def _(_: TensorType, x: te.Tensor, shape: Dims) -> te.Tensor:
     return te.reshape(x, shape)
 
 
+reshape.gradient(reshaped_back)
+
+
 @operator("flatten", samples=[case(f32(2, "n", 3)), case(i64())])
 def flatten(x: TensorType) -> TensorType:
     """All elements in one dimension."""
@@ -124,6 +132,7 @@ def flattened(x: te.Tensor) -> te.Tensor:
 
 flatten.reference(lambda x: x.reshape(x.size))
 flatten.lowering(lambda _, x: flattened(x))
+flatten.gradient(reshaped_back)
 
 
 def _order(axes: Ints | None, ndim: int) -> Sequence[int]:
@@ -145,6 +154,12 @@ def permute_dims(x: TensorType, *, axes: Ints | None = None) -> TensorType:
 
 permute_dims.reference(lambda x, *, axes: np.transpose(x, axes))
 permute_dims.lowering(lambda _, x, *, axes: te.transpose(x, _order(axes, x.ndim)))
+
+
+@permute_dims.gradient
+def _(grad: Expr, _: Expr, x: Expr, *, axes: Ints | None) -> Expr:
+    inverse = None if axes is None else [*map(_order(axes, x.ndim).index, range(x.ndim))]
+    return permute_dims(grad, inverse)
 
 
 def _with_ones(items: Sequence[Dim], axes: Sequence[int], one: int) -> list[Dim]:
@@ -176,6 +191,7 @@ def expanded(x: te.Tensor, axis: Sequence[int]) -> te.Tensor:
 
 expand_dims.reference(lambda x, *, axis: np.expand_dims(x, axis))
 expand_dims.lowering(lambda _, x, *, axis: expanded(x, axis))
+expand_dims.gradient(lambda grad, y, x, *, axis: R.squeeze(grad, axis))
 
 
 def _squeezed_axes(dims: Dims, axis: Ints | None) -> list[int]:
@@ -223,6 +239,9 @@ def _(result: TensorType, x: te.Tensor, *, axis: Ints | None) -> te.Tensor:
     return te.compute(_without(x.shape, axes), lambda *i: x[_with_ones(i, axes, 0)], "squeeze")
 
 
+squeeze.gradient(reshaped_back)
+
+
 def require_broadcasts(small: Dims, large: Dims) -> None:
     """`small` must broadcast to exactly `large`."""
     if len(small) > len(large):
@@ -253,6 +272,9 @@ def _(_: TensorType, x: te.Tensor, shape: Dims) -> te.Tensor:
     require_sizes(shape)
     require_broadcasts(x.shape, shape)
     return te.broadcast_to(x, shape)
+
+
+broadcast_to.gradient(lambda grad, y, x, shape: grad, broadcasts=True)
 
 
 def _require_collapses(data: TensorType, shape: Expr | None) -> None:
@@ -291,6 +313,10 @@ def _collapsed(data: te.Tensor, shape: Dims) -> te.Tensor:
     return te.compute(shape, element, "collapse_sum")
 
 
+def _broadcast_back(grad: Expr, _: Expr, data: Expr, target: Expr) -> Expr:
+    return calculus.broadcast_like(grad, data)
+
+
 @operator("collapse_sum_to", samples=[case(f32("n", 3, 4), (3, 1)), case(i32(2, 2), ())])
 def collapse_sum_to(data: TensorType, shape: Shape) -> TensorType:
     """`data` summed along the axes that broadcasting from `shape` would stretch."""
@@ -300,6 +326,7 @@ def collapse_sum_to(data: TensorType, shape: Shape) -> TensorType:
 
 collapse_sum_to.reference(_summed_to)
 collapse_sum_to.lowering(lambda _, data, shape: _collapsed(data, shape))
+collapse_sum_to.gradient(_broadcast_back)
 
 
 @operator("collapse_sum_like", samples=[case(f32(2, 3, "n"), f32(1, "n"))])
@@ -311,3 +338,4 @@ def collapse_sum_like(data: TensorType, collapse_target: TensorType) -> TensorTy
 
 collapse_sum_like.reference(lambda data, target: _summed_to(data, target.shape))
 collapse_sum_like.lowering(lambda _, data, target: _collapsed(data, target.shape))
+collapse_sum_like.gradient(_broadcast_back)

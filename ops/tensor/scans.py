@@ -6,9 +6,9 @@ from tvmscript import arith, te
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import FLOAT32, INT64, DataType
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
 from tvmscript.ir.types import Dims, TensorType
-from tvmscript.ops.declaration import Operator, operator
+from tvmscript.ops.declaration import Operator, R, operator
 from tvmscript.ops.procedures import independent
 from tvmscript.ops.rules import (
     axis_of,
@@ -98,6 +98,17 @@ def _scan(name: str, what: str, reducer: Reducer, identity: int) -> Operator:
 
 cumsum = _scan("cumsum", "sum", te.sum, 0)
 cumprod = _scan("cumprod", "product", te.prod, 1)
+
+
+@cumsum.gradient
+def _(
+    grad: Expr, _: Expr, data: Expr, *, axis: int | None, exclusive: bool, **attrs: object
+) -> Expr:
+    grad = calculus.widened(grad)
+    later = R.sum(grad, axis, True) - cumsum(grad, axis)
+    if not exclusive:
+        later += R.flatten(grad) if axis is None else grad
+    return calculus.reshaped(later, data.shape) if axis is None else later
 
 
 @operator(

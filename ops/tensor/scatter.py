@@ -11,9 +11,9 @@ from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import BOOL, FLOAT64, INT64, DataType
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
 from tvmscript.ir.types import Dims, TensorType
-from tvmscript.ops.declaration import operator
+from tvmscript.ops.declaration import Partials, R, operator
 from tvmscript.ops.parameters import Tensors
 from tvmscript.ops.procedures import independent
 from tvmscript.ops.rules import (
@@ -103,6 +103,12 @@ def _scattered(
     return scatter.astype(data.dtype)
 
 
+def _require_sum(reduction: str) -> None:
+    if reduction != "add":
+        message = f'there is none for the reduction "{reduction}"'
+        raise IRError("no-gradient", message, 'only "update" and "add" have one')
+
+
 def _like_data(data: TensorType) -> TensorType:
     return tensor_of(data.dims, data.dtype, data.ndim)
 
@@ -118,6 +124,7 @@ def _require_one_each(indices: Dims, updates: Dims) -> None:
         case(f32("n", 4), i64("n", 3, low=-4, high=4), f32("n", 3), 1),
         case(i32(3, 3), i32(4, 2, low=0, high=3), i32(4, 2), 0, "max"),
         case(f32(3), i64(5, low=0, high=2), f32(5), -1, "mean"),
+        case(f32(2), i32(3, low=0, high=2), f32(3), 0, "add"),
     ],
 )
 def scatter_elements(
@@ -180,6 +187,19 @@ def _(
     return (totals / scatter(next(ones), next(ones), "add")).astype(data.dtype)
 
 
+@scatter_elements.decomposition
+def _(data: Expr, indices: Expr, updates: Expr, *, axis: int, reduction: str) -> Expr | None:
+    if not reduction.startswith("update"):
+        return None
+    return calculus.as_take(lambda a, b: scatter_elements(a, indices, b, axis), data, updates)
+
+
+@scatter_elements.gradient
+def _(grad: Expr, _: Expr, *operands: Expr, axis: int, reduction: str) -> Partials:
+    _require_sum(reduction)
+    return grad, None, R.gather_elements(grad, operands[1], axis)
+
+
 def _require_slices(data: Dims, indices: Dims, updates: Dims) -> None:
     wanted = indices[:-1] + data[coordinate_count(indices, len(data)) :]
     if len(wanted) != len(updates):
@@ -194,6 +214,7 @@ def _require_slices(data: Dims, indices: Dims, updates: Dims) -> None:
     samples=[
         case(f32(4, "n"), i64(3, 1, low=-4, high=4), f32(3, "n")),
         case(i32(2, 3), i32("n", 2, low=0, high=2), i32("n"), "mul"),
+        case(f32(2, 2), i32(3, 1, low=0, high=2), f32(3, 2), "add"),
     ],
 )
 def scatter_nd(
@@ -226,6 +247,19 @@ def _(
     _require_slices(data.shape, indices.shape, updates.shape)
     named, rank = coordinates(indices, data.shape), indices.ndim - 1
     return _scattered(data, named, updates, reduction, range(rank), rank)
+
+
+@scatter_nd.decomposition
+def _(data: Expr, indices: Expr, updates: Expr, *, reduction: str) -> Expr | None:
+    if reduction != "update":
+        return None
+    return calculus.as_take(lambda a, b: scatter_nd(a, indices, b), data, updates)
+
+
+@scatter_nd.gradient
+def _(grad: Expr, _: Expr, data: Expr, indices: Expr, updates: Expr, *, reduction: str) -> Partials:
+    _require_sum(reduction)
+    return grad, None, R.gather_nd(grad, calculus.converted(indices, INT64))
 
 
 @operator(
@@ -274,3 +308,17 @@ def _(
     require_broadcasts(values.shape, shape)
     updates = te.broadcast_to(values, shape)
     return _scattered(data, named, updates, reduction, range(len(shape)), len(shape))
+
+
+@index_put.decomposition
+def _(data: Expr, indices: Expr, values: Expr, *, accumulate: bool) -> Expr | None:
+    if accumulate:
+        return None
+    return calculus.as_take(lambda a, b: index_put(a, indices, b), data, values)
+
+
+@index_put.gradient
+def _(
+    grad: Expr, _: Expr, data: Expr, indices: Expr, values: Expr, *, accumulate: bool
+) -> Partials:
+    return grad, None, calculus.summed_to(R.index_tensor(grad, indices), values)

@@ -10,12 +10,12 @@ from tvmscript.arith.dimensions import DimensionWriter, is_size
 from tvmscript.ir.core import AnyType, Expr, PrimType, TupleType
 from tvmscript.ir.dtype import INT32, INT64
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
 from tvmscript.ir.relax import Tuple
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import Dim, Dims, TensorType, as_dim, dim_expr
-from tvmscript.ops.declaration import operator
+from tvmscript.ops.declaration import Partials, R, operator
 from tvmscript.ops.rules import (
     axes_of,
     axis_of,
@@ -197,6 +197,20 @@ def _(
     return _sliced(x, _runs(x.shape, assume_inbound, axes, begin, end, strides))
 
 
+@strided_slice.gradient
+def _(grad: Expr, _: Expr, x: Expr, *bounds: Tuple, assume_inbound: bool) -> Expr:
+    """Each axis in turn is widened to its extent, with zeros around the run."""
+    axes, *ends = (each.fields for each in bounds)
+    for axis, (first, step, length) in _runs(
+        x.shape, assume_inbound, axes, *[*ends, None][:3]
+    ).items():
+        if type(step) is int and step < 0:
+            grad, first, step = flip(grad, axis), first + (length - 1) * step, -step
+        zeros = R.zeros(replaced(grad.shape, axis, x.shape[axis]), grad.dtype)
+        grad = slice_scatter(zeros, grad, first, first + length * step, step, axis)
+    return grad
+
+
 @operator(
     "dynamic_strided_slice",
     samples=[
@@ -239,6 +253,11 @@ def _(_: TensorType, x: te.Tensor, begin: te.Tensor, end: te.Tensor, steps: te.T
         return _Slice(te.compute((), lambda: first, "first")[()], step, count)
 
     return _sliced(x, {axis: run(axis) for axis in range(x.ndim)})
+
+
+@dynamic_strided_slice.decomposition
+def _(x: Expr, *bounds: Expr) -> Expr:
+    return calculus.as_take(lambda places: dynamic_strided_slice(places, *bounds), x)
 
 
 def _replaced_run(data: Dims, src: Dims, axis: int, start: Expr, end: Expr, step: Expr) -> _Slice:
@@ -290,6 +309,12 @@ def _(_: TensorType, x: te.Tensor, src: te.Tensor, *bounds: Expr, axis: int) -> 
     return te.compute(x.shape, element, "slice_scatter")
 
 
+@slice_scatter.gradient
+def _(grad: Expr, _: Expr, x: Expr, src: Expr, *bounds: Expr, axis: int) -> Partials:
+    kept = slice_scatter(grad, calculus.zeros_like(src), *bounds, axis)
+    return kept, strided_slice(grad, [axis], *([each] for each in bounds))
+
+
 @operator("flip", samples=[case(f32(2, "n"), -1), case(i32(3, 2), 0)])
 def flip(data: TensorType, *, axis: int) -> TensorType:
     """The elements in reverse order along `axis`."""
@@ -304,6 +329,9 @@ flip.reference(lambda data, *, axis: np.flip(data, axis))
 def _(_: TensorType, data: te.Tensor, *, axis: int) -> te.Tensor:
     last = data.shape[axis] - 1
     return te.compute(data.shape, lambda *i: data[replaced(i, axis, last - i[axis])], "flip")
+
+
+flip.gradient(lambda grad, y, data, *, axis: flip(grad, axis))
 
 
 _BATCHES = "the number of seq_lengths and the batch dimension"
@@ -349,3 +377,8 @@ def _(
         return data[replaced(i, seq_axis, source)]
 
     return te.compute(data.shape, element, "reverse_sequence")
+
+
+reverse_sequence.gradient(
+    lambda grad, y, x, lengths, **axes: reverse_sequence(grad, lengths, **axes)
+)

@@ -10,9 +10,10 @@ from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, TupleType, Type
 from tvmscript.ir.dtype import FLOAT64, INT32, INT64, DataType
 from tvmscript.ir.late import np
+from tvmscript.ir.relax import as_expr
 from tvmscript.ir.scalars import ceil_divide
 from tvmscript.ir.types import Dim, TensorType
-from tvmscript.ops.declaration import operator
+from tvmscript.ops.declaration import R, operator
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.procedures import increment, independent
 from tvmscript.ops.rules import (
@@ -153,6 +154,11 @@ def _sorted_by_network(
     return sort
 
 
+@sort.decomposition
+def _(x: Expr, *, axis: int, descending: bool) -> Expr:
+    return R.gather_elements(x, argsort(x, axis, descending, INT64), axis)
+
+
 @operator(
     "argsort",
     samples=[case(_WITH_NAN, 0, True), case(i8(120, "n"), 0, dtype="int64"), case(boolean(2, "n"))],
@@ -238,6 +244,12 @@ def _(
     arith.require(count <= length, "cannot take the top {} of {} elements", count, length)
     order = sorted_indices(x, axis, largest, count)
     return _returned(ret_type, _along(x, order, axis), order.astype(dtype or x.dtype))
+
+
+@topk.decomposition
+def _(data: Expr, *, k: int, axis: int, ret_type: str, largest: bool, **attrs: object) -> Expr:
+    order = topk(data, k, axis, "indices", largest, INT64)
+    return as_expr(_returned(ret_type, R.gather_elements(data, order, axis), order))
 
 
 def _has_indices(axis: Ints | None) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import SupportsFloat, TypeAlias
@@ -11,14 +12,16 @@ from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Condition, Expr, Scalar
 from tvmscript.ir.dtype import BOOL, FLOAT32, DataType
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
 from tvmscript.ir.types import TensorType
-from tvmscript.ops.declaration import Operator, operator
+from tvmscript.ops.declaration import Operator, Partials, R, no_gradient, operator
 from tvmscript.ops.rules import like, require_float
 from tvmscript.ops.samples import Case, boolean, case, f16, f32, f64, i8, i32, u8
 from tvmscript.runtime import numerics
 
 _Reference: TypeAlias = "Callable[[np.ndarray], np.ndarray]"
+# From the gradient `g` for the result, the result `y` and the operand `x`.
+_Gradient: TypeAlias = Callable[[Expr, Expr, Expr], Partials]
 
 
 def _unary(
@@ -28,6 +31,7 @@ def _unary(
     reference: _Reference | str,
     element: Callable[[Expr], Scalar],
     result: Callable[[TensorType], TensorType] = lambda x: x,
+    gradient: _Gradient = no_gradient,
 ) -> Operator:
     """`reference` is a function of arrays or the name of NumPy's; `element` is one of scalars."""
 
@@ -38,6 +42,7 @@ def _unary(
     declared = operator(name, samples=samples)(rule)
     declared.reference(reference if callable(reference) else lambda x: getattr(np, reference)(x))
     declared.lowering(lambda _, x: te.elementwise(element, x, name=name))
+    declared.gradient(gradient)
     return declared
 
 
@@ -46,33 +51,50 @@ def _of_floats(x: TensorType) -> TensorType:
     return x
 
 
-def _math(name: str, what: str, reference: _Reference | None = None, **domain: float) -> Operator:
+def _math(
+    name: str, what: str, gradient: _Gradient, reference: _Reference | None = None, **domain: float
+) -> Operator:
     """A function of floats that TIR has as an intrinsic of the same name."""
     samples = [case(f32(2, "n", **domain)), case(f16(5, **domain)), case(f64(**domain))]
     element = partial(te.math_call, name)
-    return _unary(
-        name, f"The {what} of each element.", samples, reference or name, element, _of_floats
-    )
+    doc = f"The {what} of each element."
+    return _unary(name, doc, samples, reference or name, element, _of_floats, gradient)
 
 
-acos = _math("acos", "inverse cosine", low=-1, high=1)
-acosh = _math("acosh", "inverse hyperbolic cosine", low=1, high=9)
-asin = _math("asin", "inverse sine", low=-1, high=1)
-asinh = _math("asinh", "inverse hyperbolic sine")
-atan = _math("atan", "inverse tangent")
-atanh = _math("atanh", "inverse hyperbolic tangent", low=-0.9, high=0.9)
-cos = _math("cos", "cosine")
-cosh = _math("cosh", "hyperbolic cosine")
-erf = _math("erf", "error function", numerics.erf)
-exp = _math("exp", "exponential")
-log = _math("log", "natural logarithm", low=0.1, high=9)
-rsqrt = _math("rsqrt", "reciprocal square root", lambda x: 1 / np.sqrt(x), low=0.1, high=9)
-sigmoid = _math("sigmoid", "logistic function", lambda x: 1 / (1 + np.exp(-x)))
-sin = _math("sin", "sine")
-sinh = _math("sinh", "hyperbolic sine")
-sqrt = _math("sqrt", "square root", low=0, high=9)
-tan = _math("tan", "tangent", low=-1, high=1)
-tanh = _math("tanh", "hyperbolic tangent")
+acos = _math("acos", "inverse cosine", lambda g, y, x: -g * R.rsqrt(1 - x * x), low=-1, high=1)
+acosh = _math("acosh", "inverse hyperbolic cosine", lambda g, y, x: g / R.sinh(y), low=1, high=9)
+asin = _math("asin", "inverse sine", lambda g, y, x: g * R.rsqrt(1 - x * x), low=-1, high=1)
+asinh = _math("asinh", "inverse hyperbolic sine", lambda g, y, x: g / R.cosh(y))
+atan = _math("atan", "inverse tangent", lambda g, y, x: g / (1 + x * x))
+atanh = _math(
+    "atanh", "inverse hyperbolic tangent", lambda g, y, x: g / (1 - x * x), low=-0.9, high=0.9
+)
+cos = _math("cos", "cosine", lambda g, y, x: -g * R.sin(x))
+cosh = _math("cosh", "hyperbolic cosine", lambda g, y, x: g * R.sinh(x))
+erf = _math(
+    "erf",
+    "error function",
+    lambda g, y, x: g * R.exp(-x * x) * (2 / math.sqrt(math.pi)),
+    numerics.erf,
+)
+exp = _math("exp", "exponential", lambda g, y, x: g * y)
+log = _math("log", "natural logarithm", lambda g, y, x: g / x, low=0.1, high=9)
+rsqrt = _math(
+    "rsqrt",
+    "reciprocal square root",
+    lambda g, y, x: -0.5 * g * y / x,
+    lambda x: 1 / np.sqrt(x),
+    low=0.1,
+    high=9,
+)
+sigmoid = _math(
+    "sigmoid", "logistic function", lambda g, y, x: g * y * (1 - y), lambda x: 1 / (1 + np.exp(-x))
+)
+sin = _math("sin", "sine", lambda g, y, x: g * R.cos(x))
+sinh = _math("sinh", "hyperbolic sine", lambda g, y, x: g * R.cosh(x))
+sqrt = _math("sqrt", "square root", lambda g, y, x: 0.5 * g / y, low=0, high=9)
+tan = _math("tan", "tangent", lambda g, y, x: g * (1 + y * y), low=-1, high=1)
+tanh = _math("tanh", "hyperbolic tangent", lambda g, y, x: g * (1 - y * y))
 
 _NUMBERS = [case(f32(2, "n")), case(i32(7)), case(u8(3)), case(f16(0, 2))]
 
@@ -108,9 +130,17 @@ def _negated(x: np.ndarray) -> np.ndarray:
     return x if x.dtype == bool else -x
 
 
+def _magnitude_gradient(g: Expr, _: Expr, x: Expr) -> Expr:
+    one = calculus.number(1, x)
+    return g * R.where(x < 0, -one, one)
+
+
 abs = _unary("abs", "The magnitude of each element.", _NUMBERS, "abs", _magnitude)
 negative = _unary("negative", "Each element negated.", _NUMBERS, _negated, scalars.negate)
 square = _unary("square", "Each element times itself.", _NUMBERS, "square", lambda x: x * x)
+abs.gradient(_magnitude_gradient)
+negative.gradient(lambda g, y, x: -g)
+square.gradient(lambda g, y, x: g * x * 2)
 sign = _unary(
     "sign",
     "-1, 0 or 1 as each element is negative, zero or positive; NaN stays.",
@@ -183,6 +213,11 @@ def _(_: TensorType, x: te.Tensor, low: Expr, high: Expr) -> te.Tensor:
     return te.elementwise(lambda v: te.minimum(te.maximum(v, low), high), x, name="clip")
 
 
+@clip.gradient
+def _(grad: Expr, y: Expr, x: Expr, *_: Expr) -> Partials:
+    return R.where(R.equal(x, y), grad, calculus.number(0, grad))
+
+
 def _saturated(bound: Expr, dtype: DataType) -> Expr:
     if not (dtype.is_float or bound.dtype.is_float):
         (least, greatest), own = dtype.limits, bound.dtype
@@ -207,6 +242,9 @@ def _(_: TensorType, x: te.Tensor, *, dtype: DataType) -> te.Tensor:
     return x.astype(dtype)
 
 
+astype.gradient(lambda grad, y, x, *, dtype: grad)
+
+
 @operator("wrap_param", samples=[case(f32("n"), "float16")])
 def wrap_param(data: TensorType, *, dtype: DataType = FLOAT32) -> TensorType:
     """A weight converted to `dtype`, as by `R.astype`."""
@@ -214,3 +252,4 @@ def wrap_param(data: TensorType, *, dtype: DataType = FLOAT32) -> TensorType:
 
 
 wrap_param.evaluate, wrap_param.lower = astype.evaluate, astype.lower
+wrap_param.differentiate = astype.differentiate

@@ -9,7 +9,7 @@ from tvmscript import arith, te
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import FLOAT32, FLOAT64, INT64, DataType
 from tvmscript.ir.errors import IRError
-from tvmscript.ir.late import np
+from tvmscript.ir.late import calculus, np
 from tvmscript.ir.node import Attrs
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Call
@@ -218,6 +218,21 @@ def _resize(rank: int, default_rounding: str, samples: list[Case]) -> Operator:
     declared = operator(f"image.resize{rank}d", samples=samples)(rule)
     declared.reference(_evaluate)
     declared.lowering(_lower)
+
+    @declared.decomposition
+    def _(data: Expr, size: Expr, *, layout: str, **attrs: object) -> Expr:
+        # What fills the outside of a crop is a constant, and has no part in the gradient.
+        stored, linear = (
+            layout_of(layout, standard),
+            {**attrs, "extrapolation_value": 0.0, "out_dtype": None},
+        )
+
+        def resized(units: Expr, axis: int) -> Expr:
+            return declared(
+                units, [size[at] if at + 2 == axis else 1 for at in range(rank)], **linear
+            )
+
+        return stored.pack_relax(calculus.as_products(stored.unpack_relax(data), resized))
 
     @declared.constructor
     def _(data: Expr, size: Dim | Sequence[Dim], *args: object, **kwargs: object) -> Call:

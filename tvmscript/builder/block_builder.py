@@ -28,6 +28,7 @@ from tvmscript.ir.relax import (
     as_expr,
 )
 from tvmscript.ir.traversal import substitute
+from tvmscript.ops.system.calls import call_tir_with_grad
 
 if TYPE_CHECKING:
     from tvmscript.te.tensor import Tensor
@@ -181,6 +182,19 @@ class BlockBuilder:
 
         typed = [self.emitter.operand(arg) if isinstance(arg, Expr) else arg for arg in args]
         return call_te(self.add_func, func, typed, kwargs)
+
+    def call_te_with_grad(
+        self,
+        func: Callable[..., Tensor | Sequence[Tensor]],
+        *args: object,
+        te_grad_name: str,
+        te_grad_kwargs: Mapping[str, object] | None = None,
+        **kwargs: Any,
+    ) -> Expr:
+        """As `call_te`, for a kernel whose gradient `register_te_gradient` has named."""
+        call = self.call_te(func, *args, **kwargs)
+        assert isinstance(call, Call)
+        return call_tir_with_grad(*call.args, call.ty_args, te_grad_name, te_grad_kwargs)
 
     def emit_te(
         self, func: Callable[..., Tensor | Sequence[Tensor]], *args: object, **kwargs: Any

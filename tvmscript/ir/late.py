@@ -11,7 +11,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["np"]
+__all__ = ["calculus", "np"]
 
 _HOMES = {
     "literal": "tvmscript.ir.scalars",
@@ -68,6 +68,7 @@ if TYPE_CHECKING:
     from tvmscript.ir.pickling import reduced
     from tvmscript.ir.scalars import cast, literal
     from tvmscript.ir.tir import BufferStore
+    from tvmscript.ops import calculus
     from tvmscript.ops.registry import find_operator
     from tvmscript.ops.sugar import tensor_operator, typed
     from tvmscript.printer import fragment, script
@@ -89,6 +90,7 @@ if TYPE_CHECKING:
     )
 else:
     np = _LateModule("numpy")
+    calculus = _LateModule("tvmscript.ops.calculus")
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any, TypeVar
 
+from tvmscript.ir import late
 from tvmscript.ir.errors import IRError
 from tvmscript.ops import PUBLIC
 from tvmscript.parser import hints
@@ -100,6 +101,14 @@ class _Nested(Namespace):
         return sorted({name.partition(".")[0] for name in inside})
 
 
+def register_gradient(
+    op_name: str, fgradient: F | None = None, level: int = 10
+) -> F | Callable[[F], F]:
+    """Have Gradient use `fgradient(result, call, grad, builder)`, which gives a gradient or
+    `R.grad.no_grad` for each operand. Without `fgradient`, this is a decorator."""
+    return late.register_op_attr(op_name, "FPrimalGradient", fgradient, level)
+
+
 I = Namespace("I", "Modules, and what Relax and TIR share.")  # noqa: E741
 R = Namespace("R", "Relax: computations on whole tensors.", PUBLIC)
 T = Namespace("T", "TIR: computations on single elements.")
@@ -114,6 +123,7 @@ OPERATORS._define("distributed")(OPERATORS.dist)
 OPERATORS._define("nn.nn")(OPERATORS.nn)
 for _name in dir(OPERATORS.vision):
     OPERATORS._define(_name)(getattr(OPERATORS.vision, _name))
+vars(OPERATORS).update(register_gradient=register_gradient)  # A text cannot reach it.
 # The few names of the package itself that scripts use.
 TVM = Namespace("tvm", is_partial=True)
 

@@ -9,6 +9,7 @@ from tvmscript.transform.decompose import DecomposeOpsForInference
 from tvmscript.transform.fold_constants import FoldConstant
 from tvmscript.transform.fuse_ops import FuseOps
 from tvmscript.transform.fuse_tir import FuseTIR
+from tvmscript.transform.gradient import Gradient
 from tvmscript.transform.instruments import (
     DumpIR,
     PassInstrument,
@@ -48,5 +49,5 @@ __all__ = [
 ]  # fmt: skip
 __all__ += [
     "DumpIR", "PassInstrument", "PassPrintingInstrument", "PassTimingInstrument", "PrintAfterAll",
-    "PrintBeforeAll", "register_legalize",
+    "PrintBeforeAll", "register_legalize", "Gradient",
 ]  # fmt: skip

@@ -11,20 +11,14 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import Call
 from tvmscript.ops.declaration import DECLARED
 from tvmscript.tir.intrinsics import INTRINSICS
+from tvmscript.transform.adjoints import REGISTERED_RULES, gradient_rule
 from tvmscript.transform.legalize import REGISTERED, lowered_call, register_legalize
 
 V = TypeVar("V")
 # Each value with its level. One of a higher level replaces it.
 _added: dict[tuple[Op, str], tuple[object, int]] = {}
 # TVM's own passes obey these keys. Ours would not, so they cannot be set.
-_DECLARED = (
-    "FPurity",
-    "FInferType",
-    "FNormalize",
-    "FPrimalGradient",
-    "TOpPattern",
-    "TCallEffectKind",
-)
+_DECLARED = ("FPurity", "FInferType", "FNormalize", "TOpPattern", "TCallEffectKind")
 
 
 def operator_names() -> list[str]:
@@ -40,6 +34,7 @@ def get_op_attr(op: Op, key: str) -> object:
         "FPurity": declared.is_pure,
         "FInferType": lambda call, builder: builder.normalize(call).ty,
         "FLegalize": _legalized if declared.lower else None,
+        "FPrimalGradient": gradient_rule(op),
     }
     return facts.get(key)
 
@@ -68,6 +63,8 @@ def register_op_attr(
             _added[key] = given, level
             if attr_key == "FLegalize" and callable(given):
                 register_legalize(op_name, given)
+            if attr_key == "FPrimalGradient" and callable(given):
+                REGISTERED_RULES[key[0]] = given
         return given
 
     return register if value is None else register(value)
@@ -76,3 +73,5 @@ def register_op_attr(
 def reset_op_attr(op: Op, key: str) -> None:
     if _added.pop((op, key), None) and key == "FLegalize":
         REGISTERED.pop(op.name, None)
+    if key == "FPrimalGradient":
+        REGISTERED_RULES.pop(op, None)
