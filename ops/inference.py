@@ -9,7 +9,7 @@ from tvmscript.arith.subtyping import call_result
 from tvmscript.ir.core import AnyType, Expr, GlobalVar, Op, Type, Var, attribute_map
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Attrs
-from tvmscript.ir.relax import Call, Tuple
+from tvmscript.ir.relax import Call, Constant, Tuple
 from tvmscript.ir.types import FuncType, TensorType
 from tvmscript.ops.declaration import DECLARED
 from tvmscript.ops.omitted import possible_type
@@ -69,7 +69,7 @@ def signature(call: Call) -> Hashable | None:
         key += None, *map(id, call.ty_args)
     if not call.attrs:
         return tuple(key)
-    found = (*key, *call.attrs.items())
+    found = (*key, *call.attrs, *call.attrs.values())
     try:
         hash(found)
     except TypeError:
@@ -83,6 +83,8 @@ def _identities(args: tuple[Expr, ...], key: list[Hashable]) -> list[Hashable]:
             key.append(id(ty))
         elif type(arg) is GlobalVar:
             key.append((arg.name_hint, id(ty)))
+        elif type(arg) is Constant and not arg.value.shape:  # A builder makes each scalar anew.
+            key.append((id(ty), arg.value.dtype, bytes(arg.value.raw)))
         else:
             key.append(tuple(_identities(arg.fields, [])) if type(arg) is Tuple else id(arg))
     return key

@@ -8,6 +8,8 @@ from tvmscript.dumps.dump_file import DumpFile
 from tvmscript.grammar.reader import Reader, new_source
 from tvmscript.ir import assert_structural_equal
 from tvmscript.ir.errors import ScriptError
+from tvmscript.ir.tir import IterVar
+from tvmscript.ir.traversal import walk
 from tvmscript.ops import inference
 from tvmscript.script import from_source
 
@@ -119,3 +121,17 @@ class Module:
     with mock.patch.object(inference, "call_type", wraps=inference.call_type) as spy:
         from_source(text)
     assert spy.call_count == 1
+
+
+def test_static_buffer_types_and_ranges_are_shared_between_texts():
+    text = """
+@T.prim_func
+def main(A: T.Buffer((4,))):
+    for i in range(4):
+        with T.sblock("A"):
+            v = T.axis.remap("S", [i])
+            A[v] = 0
+"""
+    a, b = from_source(text), from_source(text)
+    axes = [part for part in walk([a, b]) if type(part) is IterVar]
+    assert a.params[0].ty is b.params[0].ty and axes[0].dom is axes[1].dom

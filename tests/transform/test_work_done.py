@@ -1,10 +1,11 @@
 """Passes do not repeat what the builder has done, or what they did for an earlier layer."""
 
+from operator import is_
 from unittest import mock
 
 import pytest
 
-from tvmscript import arith, relax
+from tvmscript import IRModule, arith, relax, tir
 from tvmscript.ir import assert_structural_equal
 from tvmscript.ops import inference
 from tvmscript.relax import transform
@@ -93,3 +94,30 @@ def test_calls_share_an_operators_default_attributes():
     x = network(1)["main"].params[1]
     assert relax.op.matmul(x, x).attrs is relax.op.matmul(x, x).attrs
     assert_structural_equal(relax.op.matmul(x, x), relax.op.matmul(x, x, out_dtype=None))
+
+
+@pytest.mark.parametrize("rows", [2, tir.Var("n", "int64")])
+def test_a_builder_infers_a_call_with_a_shape_or_a_scalar_once(rows):
+    x, bb = relax.Var("x", relax.TensorType((rows, 4))), relax.BlockBuilder()
+
+    def build():
+        with bb.testing_scope([x]):
+            for _ in range(3):
+                bb.emit(relax.op.reshape(x, [rows, 2, 2]))
+                bb.emit(relax.op.add(x, relax.const(0.5)))
+
+    assert calls_of(inference, "call_type", build) == 2
+
+
+def test_normalizing_keeps_the_bindings_that_are_in_normal_form():
+    function = from_source("""
+@R.function
+def main(x: R.Tensor(("n", 4), "float32")):
+    parts = R.split(x, 2, axis=1)
+    left = parts[0]
+    column = R.strided_slice(left, [1], [0], [1])
+    flat = R.reshape(column, (n,))
+    return flat
+""")
+    normal = transform.Normalize()(IRModule({"main": function}))["main"]
+    assert all(map(is_, [*normal.body.bindings()][1:], [*function.body.bindings()][1:]))

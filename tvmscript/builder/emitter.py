@@ -13,7 +13,7 @@ from tvmscript.ir.core import ANY, AnyType, Expr, GlobalVar, Op, PrimType, Tuple
 from tvmscript.ir.errors import IRError, Span
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import Node, copied
-from tvmscript.ir.prim import PrimExpr
+from tvmscript.ir.prim import IntImm, PrimExpr
 from tvmscript.ir.relax import (
     Binding,
     BindingBlock,
@@ -38,7 +38,7 @@ MAX_NESTING = 90  # Python, which must be able to read our text, indents at most
 _EMPTY = Tuple(())
 _NO_PAIR = (None, None)
 _settle_type = vars(Call)["ty"].__set__  # As `settle` would, in a third of its time.
-_LITERALS = (Constant, ShapeExpr)
+_LITERALS = (Constant, ShapeExpr, IntImm)
 NEEDS_A_BINDING = (Call, TupleGetItem, If, Function)
 
 
@@ -83,9 +83,6 @@ class Emitter:
         self._successors: dict[Var, Var] = {}  # See `replace_variables`.
         # Networks repeat their layers, so most calls have the types of one that was seen before.
         self._alike: dict[Hashable, Call] = {}
-        # Static types are interned. These are the symbolic ones that were inferred, so that calls
-        # on equal types are seen to be alike.
-        self._symbolic: dict[Hashable, TensorType] = {}
         # An inferred type and an equal annotation, by the former's `id`.
         self._agreeing: dict[int, tuple[Type | None, Type]] = {}
 
@@ -323,7 +320,7 @@ class Emitter:
             self._check_variables(getattr(ty, "dims", None) or ty)
 
     def check_attributes(self, attrs: Mapping[str, object]) -> None:
-        for part in nodes_in(attrs.values()):
+        for part in nodes_in(attrs.values()) if attrs and self.checks else ():
             if not part.opens_scope:
                 self._check_variables(part)
 
@@ -347,12 +344,16 @@ class Emitter:
             return done[id(value)][1]
         if type(value) is Call and type(value.op) is Op and self._are_ready(value.args):
             return self._typed_call(value, value.op, value.args)
+        if type(value) is TupleGetItem and value.tuple_value in self.scopes.visible:
+            return value
         root = as_expr(value)
         stack = [(root, iter(_operands(root)), list[Expr]())]
         while True:
             expr, pending, ready = stack[-1]
             for part in pending:
-                if type(part) is Tuple or isinstance(part, NEEDS_A_BINDING):
+                if type(part.ty) is TensorType and part in self.scopes.visible:
+                    ready.append(part)
+                elif type(part) is Tuple or isinstance(part, NEEDS_A_BINDING):
                     if id(part) not in done:
                         stack.append((part, iter(_operands(part)), []))
                         break
@@ -371,7 +372,7 @@ class Emitter:
     def _are_ready(self, args: tuple[Expr, ...]) -> bool:
         """The commonest operands, which need no work: visible tensors, constants, up-to-date
         references to functions, and a tuple of those."""
-        visible = self.scopes.visible
+        visible, minds_symbols = self.scopes.visible, self.checks or self._successors
         for arg in args:
             if type(arg.ty) is TensorType and arg in visible:
                 continue
@@ -382,7 +383,7 @@ class Emitter:
                 function = self.module.definitions.get(arg.name_hint)
                 if function is None or function.ty is not arg.ty:
                     return False
-            elif not (type(arg) in _LITERALS and arg.is_closed):
+            elif type(arg) not in _LITERALS or (minds_symbols and not arg.is_closed):
                 return False
         return True
 
@@ -442,7 +443,7 @@ class Emitter:
         call = written if is_same else Call.make(op, args, attrs, written.ty_args, None)
         key = inference.signature(call)
         alike = self._alike.get(key)
-        ty = self._shared(self._infer(call, written)) if alike is None else alike.ty
+        ty = self._infer(call, written) if alike is None else alike.ty
         if call.ty is None:
             _settle_type(call, ty)
         elif call.ty is not ty:
@@ -450,11 +451,6 @@ class Emitter:
         if alike is None and key:
             self._alike[key] = call
         return call
-
-    def _shared(self, ty: Type) -> Type:
-        if ty.is_closed or type(ty) is not TensorType or type(ty.shape) is not ShapeExpr:
-            return ty
-        return self._symbolic.setdefault((ty.dtype, id(ty.vdevice), *map(id, ty.shape.values)), ty)
 
     def _infer(self, call: Call, written: Call) -> Type:
         outer_sizes = is_size.set(self.scopes.sizes.__contains__)

@@ -21,6 +21,7 @@ class Range(Node):
 
     min: Expr
     extent: Expr
+    is_closed: bool = derived(lambda self: type(self.min) is IntImm is type(self.extent))
 
 
 def _has_constant_layout(ty: BufferType) -> bool:

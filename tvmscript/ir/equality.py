@@ -118,8 +118,10 @@ def _compare(
             if kind is Role:
                 plans = PLANS[a]
                 continue
-            if kind is tuple and not a:
+            if not a if kind is tuple else isinstance(a, Node) and a.is_closed:
                 continue
+        elif kind is Var and partner.get(a) is b and backwards.get(b) is a and not plans.binds:
+            continue
         if kind is tuple and type(b) is tuple and len(a) == len(b):
             if trail is not None:
                 trail.enter(len(lefts), range(len(a))[::-1])
@@ -157,7 +159,7 @@ def _compare(
                 plans = PATTERN
                 continue
             if sort >= EXPRESSION:
-                if (a is b and a.is_closed) or compared.get(id(a)) is b:
+                if compared.get(id(a)) is b:
                     continue
                 compared[id(a)] = b
             if trail is not None:

@@ -90,8 +90,9 @@ def structural_hash(root: object, map_free_vars: bool = False) -> int:
                 if isinstance(value, dict):
                     token = _plain_hash(value, known)
                 elif not isinstance(value, SEQUENCES):
-                    token = known[id(value)] = _leaf_hash(value)
+                    token = _leaf_hash(value)
                 if token is not None:
+                    known[id(value)] = token
                     tokens.append(token)
                     continue
                 inner = (_entries(value) if isinstance(value, dict) else tuple(value),)
@@ -118,7 +119,7 @@ def structural_hash(root: object, map_free_vars: bool = False) -> int:
             else:
                 if sort == EXPRESSION and allowance > 1 and not value.is_closed:
                     allowance -= 1
-                elif sort != PART:
+                elif sort != PART or value.is_closed:
                     if id(value) in shared:
                         tokens.append(shared[id(value)])
                         continue

@@ -100,7 +100,7 @@ class ShapeExpr(Expr):
     is_closed: bool = derived(lambda self: self.ty.is_closed)
 
     def __new__(cls, values: Iterable[Scalar], span: object = None) -> ShapeExpr:
-        return cls.make(tuple([dim_expr(as_dim(value)) for value in values]))
+        return _shape(tuple([value if type(value) is int else as_dim(value) for value in values]))
 
     def __getitem__(self, index: Any) -> Any:
         return self.values[index]
@@ -110,6 +110,11 @@ class ShapeExpr(Expr):
 
     def __iter__(self) -> Iterator[Expr]:
         return iter(self.values)
+
+
+@lru_cache(maxsize=1 << 12)  # A symbolic dimension counts by its identity.
+def _shape(dims: Dims) -> ShapeExpr:
+    return ShapeExpr.make(tuple(map(dim_expr, dims)))
 
 
 class GlobalInfo(Node):
@@ -171,12 +176,11 @@ class TensorType(Type):
             shape = shape.ty.dims
         if isinstance(shape, (list, tuple)):
             dims = tuple(shape)
-            if not (is_static := _all_constant(dims)):
+            if not _all_constant(dims):
                 dims = tuple([dim if type(dim) is int else as_dim(dim) for dim in dims])
-                is_static = _all_constant(dims)
             if ndim != -1 or type(ndim) is not int or len(dims) > MAX_RANK:
                 _checked_rank(ndim, len(dims))
-            return (_static_tensor if is_static else _shaped_tensor)(dims, dtype, vdevice)
+            return _shaped_tensor(dims, dtype, vdevice)
         if shape is None:
             return cls.make(None, dtype, vdevice, _checked_rank(ndim, -1))
         if not (isinstance(shape, Var) and isinstance(shape.ty, ShapeType)):
@@ -203,14 +207,12 @@ class TensorType(Type):
     __hash__ = Type.__hash__
 
 
+@lru_cache(maxsize=1 << 12)
 def _shaped_tensor(dims: Dims, dtype: DataType | None, vdevice: VDevice | None) -> TensorType:
     for dim in dims:
         if type(dim) is int and dim < 0:
             raise IRError("negative-dimension", f"a tensor cannot have a dimension of {dim}")
-    return TensorType.make(ShapeExpr.make(tuple(map(dim_expr, dims))), dtype, vdevice, len(dims))
-
-
-_static_tensor = lru_cache(maxsize=1 << 12)(_shaped_tensor)
+    return TensorType.make(_shape(dims), dtype, vdevice, len(dims))
 
 
 @node

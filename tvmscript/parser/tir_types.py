@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
+from itertools import starmap
 from operator import index
 from typing import Any, TypeAlias
 
@@ -23,7 +24,7 @@ from tvmscript.ir.core import (
 from tvmscript.ir.dtype import INT32, SMALL_FLOATS, DataType, DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import node
-from tvmscript.ir.prim import IntImm
+from tvmscript.ir.prim import IntImm, int_imm
 from tvmscript.ir.traversal import substitute
 from tvmscript.ir.types import MAX_RANK
 from tvmscript.parser.functions import TypeConstructor, as_type
@@ -144,6 +145,12 @@ class _Implicit(Var):
     """A stride or an offset of which each buffer that has this type gets its own."""
 
 
+@lru_cache(maxsize=1 << 12)
+def _static_buffer_type(sizes: tuple[tuple[DataType, int], ...], *fields: object) -> BufferType:
+    """Equal types are one object, which equality, hashing and printing deal with once."""
+    return BufferType(starmap(int_imm, sizes), *fields)
+
+
 def buffer_type(
     shape: ShapeLike,
     dtype: DTypeLike = "float32",
@@ -182,7 +189,10 @@ def buffer_type(
         raise IRError("bad-shape", message, argument="strides")
     options = scope or "global", align if align > 0 else 64, max(offset_factor, 1), layout
     notes = buffer_type.removeprefix("default"), tuple(map(index, axis_separators or ()))
-    ty = BufferType(dims, dtype, steps, None, *options, *notes)
+    fields = DataType(dtype), steps, None, *options, *notes
+    sizes = tuple([(dim.dtype, dim.value) for dim in dims if type(dim) is IntImm])
+    is_static = not steps and len(sizes) == len(dims)
+    ty = _static_buffer_type(sizes, *fields) if is_static else BufferType(dims, *fields)
     if byte_offset is not None:
         bits = ty.dtype.bits * ty.dtype.lanes
         if elem_offset is not None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, BufferType, Range
 from tvmscript.ir.core import Expr, Scalar
-from tvmscript.ir.dtype import BOOL, INT32, DTypeLike
+from tvmscript.ir.dtype import BOOL, INT32, DataType, DTypeLike
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.prim import IntImm, int_imm
@@ -81,7 +82,14 @@ def point(index: Expr) -> Range:
 
 
 def whole_range(size: Expr) -> Range:
+    if type(size) is IntImm:
+        return _static_range(size.dtype, size.value)
     return Range(int_imm(size.dtype, 0), size)
+
+
+@lru_cache(maxsize=1 << 12)
+def _static_range(dtype: DataType, size: int) -> Range:
+    return Range(int_imm(dtype, 0), int_imm(dtype, size))
 
 
 def between(start: Scalar, stop: Scalar) -> Range:
