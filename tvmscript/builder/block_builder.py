@@ -27,7 +27,7 @@ from tvmscript.ir.relax import (
     SeqExpr,
     as_expr,
 )
-from tvmscript.ir.traversal import substitute
+from tvmscript.ir.traversal import rewrite
 from tvmscript.ops.system.calls import call_tir_with_grad
 
 if TYPE_CHECKING:
@@ -44,6 +44,15 @@ class _OpenFunction:
         self.name, self.params, self.attrs, self.is_pure = name, params, attrs, is_pure
         self.is_finished = False
         self.outputs: dict[Var, Var] = {}  # What `emit_output` made of each variable it was given.
+
+    def with_outputs(self, result: Expr) -> Expr:
+        """`result` with each output in place of its dataflow variable. A branch or a function
+        inside it is left alone, since it may be what binds that variable."""
+        return rewrite(
+            result,
+            lambda part: self.outputs.get(part, part) if type(part) is DataflowVar else part,
+            lambda part: type(part) is not SeqExpr,
+        )
 
 
 def _as_parameters(params: Parameters) -> tuple[Var, ...]:
@@ -226,7 +235,7 @@ class BlockBuilder:
             raise IRError("misplaced-return", "a function cannot end inside a dataflow block")
         given = _as_parameters(stated)
         if building.outputs:
-            output = substitute(as_expr(output), building.outputs)
+            output = building.with_outputs(as_expr(output))
         function = self.emitter.end_function(given, output, None, building.is_pure, building.attrs)
         if params is not None:  # Only now can the body be checked against the parameters.
             Emitter(self.emitter.module).normalize(function)
