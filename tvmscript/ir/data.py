@@ -48,9 +48,10 @@ class TensorData:
     """An immutable array: row-major, little-endian bytes with a shape and a dtype.
 
     Two are equal when their bits are. `content` stays in its file until `raw` is first used.
+    `known_digest` is the SHA-256 of the bytes, if whoever read them has found it.
     """
 
-    __slots__ = ("shape", "dtype", "content")
+    __slots__ = ("shape", "dtype", "content", "known_digest")
 
     def __init__(
         self, shape: tuple[int, ...], dtype: DataType, raw: bytes | memoryview | StoredBytes
@@ -60,6 +61,7 @@ class TensorData:
             message = f"{len(raw)} bytes cannot be a {dtype} tensor of shape {shape}"
             raise IRError("bad-tensor-data", message)
         self.shape, self.dtype, self.content = shape, dtype, raw
+        self.known_digest: str | None = None
 
     @property
     def raw(self) -> bytes | memoryview:
