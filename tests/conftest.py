@@ -1,6 +1,10 @@
+import os
 from pathlib import Path
 
 import pytest
+
+# Tests are to run the compiler, and some plant faults in it, which no cache may keep.
+os.environ["TVMSCRIPT_MODULE_CACHE"] = "0"
 
 
 def pytest_addoption(parser):

@@ -10,6 +10,7 @@ from results import TARGETS
 import tvmscript
 from tvmscript import relax, tirx
 from tvmscript.backend import cache
+from tvmscript.backend.cpu.builds import Build
 from tvmscript.backend.cpu.toolchain import Toolchain, find_compiler
 
 X = np.arange(3, dtype="float32")
@@ -64,9 +65,9 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_a_cached_build_runs_no_compiler(folder, monkeypatch):
-    first = Toolchain(find_compiler()).build("int x;")
+    first = Build(Toolchain(find_compiler())).library(["int x;"])
     monkeypatch.setattr(subprocess, "run", None)
-    assert Toolchain(find_compiler()).build("int x;") == first
+    assert Build(Toolchain(find_compiler())).library(["int x;"]) == first
 
 
 def test_damaged_files_are_made_again(folder):

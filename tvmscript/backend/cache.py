@@ -52,19 +52,19 @@ def cached(
         )
         make(*new_files)
         new_checksum.write_bytes(_digest(map(Path.read_bytes, new_files)).encode())
-    _trim(checksum.parent)
+    trim(checksum.parent, MOST_BYTES // 16, spared_for=_IN_USE)
     return files
 
 
-def _trim(folder: Path) -> None:
+def trim(folder: Path, most_bytes: int, spared_for: float = 0) -> None:
     """Remove the least recently used files, among them the scratch files of killed builds."""
     found = []
     for entry in os.scandir(folder):
         with suppress(OSError):
             found.append((entry.stat().st_mtime, max(entry.stat().st_size, 4096), entry.path))
-    excess = sum(size for _, size, _ in found) - MOST_BYTES // 16
+    excess = sum(size for _, size, _ in found) - most_bytes
     for used, size, path in sorted(found):
-        if excess <= 0 or used > time.time() - _IN_USE:
+        if excess <= 0 or used > time.time() - spared_for:
             return
         with suppress(OSError):
             os.unlink(path)

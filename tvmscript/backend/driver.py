@@ -11,9 +11,10 @@ from tvmscript.analysis.calls import reachable
 from tvmscript.analysis.liveness import remove_all_unused
 from tvmscript.analysis.overwrites import Overwrites
 from tvmscript.arith.known_values import without_known_values
+from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.toolchain import toolchain
-from tvmscript.backend.profiling import KernelTime, measure
-from tvmscript.backend.targets import TargetLike, resolve_target
+from tvmscript.backend.profiling import KernelTime, Site, measure
+from tvmscript.backend.targets import ResolvedTarget, TargetLike, resolve_target
 from tvmscript.ir import relax
 from tvmscript.ir.core import BaseFunc, Op
 from tvmscript.ir.errors import IRError
@@ -27,6 +28,8 @@ from tvmscript.transform.pipelines import users_pipeline
 from tvmscript.transform.true_shapes import with_true_shapes
 
 if TYPE_CHECKING:
+    from tvmscript.backend.cpu.artifacts import Artifact
+    from tvmscript.backend.cpu.builds import Build
     from tvmscript.backend.graph.graph import Graph
     from tvmscript.backend.launches import Scheduler
     from tvmscript.backend.lowering import Lowering
@@ -44,19 +47,34 @@ def public_names(module: IRModule) -> dict[str, str]:
     return public or {name: name for name in defined}
 
 
-def _as_module(mod: object) -> IRModule:
+def _with_values(mod: object) -> IRModule:
     if not isinstance(mod, IRModule | BaseFunc):
         raise IRError(
             "not-a-module", f"expected a module or a function, not a {type(mod).__name__}"
         )
     module = mod if isinstance(mod, IRModule) else IRModule.from_expr(mod)
     require_values(module)
+    return module
+
+
+def _as_module(mod: object) -> IRModule:
+    module = _with_values(mod)
     functions = [f for f in module.definitions.values() if isinstance(f, relax.Function)]
     for part in walk(functions, lambda part: not part.is_closed):
         if isinstance(part, Op) and part.name.startswith(_NEEDS_SEVERAL_MACHINES):
             message = f"R.{part.name.removeprefix('relax.')} needs several machines"
             raise IRError("unsupported", message, "it can be parsed and printed, but not run")
     return with_true_shapes(without_known_values(linked(module)))
+
+
+def _processor(where: ResolvedTarget) -> Hardware:
+    processor = Hardware.with_features(toolchain(where.tuning).macros)
+    if bits := where.tuning.vector_bits:
+        if bits > 8 * processor.vector_bytes:
+            reason = f"the processor's vectors have {8 * processor.vector_bytes} bits"
+            raise IRError("bad-target", f"the target's vector-width cannot be obeyed: {reason}")
+        processor = processor.with_vectors_of(bits // 8)
+    return processor
 
 
 def scheduler_for(target: TargetLike) -> Scheduler:
@@ -68,16 +86,9 @@ def scheduler_for(target: TargetLike) -> Scheduler:
         from tvmscript.backend.cuda import schedule as on_gpu
 
         return on_gpu.scheduler(hardware.Hardware.with_options(where.options))
-    from tvmscript.backend.cpu.hardware import Hardware
     from tvmscript.backend.cpu.schedule import scheduler
 
-    processor = Hardware.with_features(toolchain(where.tuning).macros)
-    if bits := where.tuning.vector_bits:
-        if bits > 8 * processor.vector_bytes:
-            reason = f"the processor's vectors have {8 * processor.vector_bytes} bits"
-            raise IRError("bad-target", f"the target's vector-width cannot be obeyed: {reason}")
-        processor = processor.with_vectors_of(bits // 8)
-    return scheduler(processor)
+    return scheduler(_processor(where))
 
 
 def _needed(module: IRModule, public: Iterable[str]) -> IRModule:
@@ -97,9 +108,12 @@ def _needed(module: IRModule, public: Iterable[str]) -> IRModule:
 
 def prepared(mod: IRModule | BaseFunc) -> IRModule:
     """What is compiled of a module: no closures, no dead code, and no calls by name within it."""
+    return _pruned(_as_module(mod))
+
+
+def _pruned(module: IRModule) -> IRModule:
     from tvmscript.transform import LambdaLift
 
-    module = _as_module(mod)
     return _needed(LambdaLift()(module), public_names(module).values())
 
 
@@ -139,33 +153,76 @@ def compile(
     or refused.
     A pipeline that is a pass, or a function of a module, is applied first.
     """
-    module = _as_module(_after(tir_pipeline, _after(relax_pipeline, mod)))
+    module = _with_values(_after(tir_pipeline, _after(relax_pipeline, mod)))
     if resolve_target(target).kind == "numpy":
         from tvmscript.interpreter import InterpretedModule
 
+        module = _as_module(module)
         return InterpretedModule(module, public_names(module))
     with collector_paused():
-        built = _native(module, lowered(module, target), target)
+        built = _native(module, target)
         # A tensor expression and its operation refer to each other, and those that are now garbage
         # hold copies of the weights. All are still young, so this looks at nothing older.
         gc.collect(0)
     return built
 
 
-def _native(module: IRModule, lowering: Lowering, target: TargetLike) -> Executable:
-    from tvmscript.backend.c.program import Program
+def _native(module: IRModule, target: TargetLike, sites: list[Site] | None = None) -> Executable:
+    """With `sites`, which it fills, the program times its kernels."""
+    from tvmscript.backend import module_cache
+    from tvmscript.backend.cpu.artifacts import Artifact
+    from tvmscript.backend.cpu.builds import Build
     from tvmscript.backend.cpu.library import ExtDevModule, NativeModule
 
-    public, where = public_names(module), resolve_target(target)
-    progress.note(f"building {len(lowering.kernels)} kernels")
+    where = resolve_target(target)
     if where.kind == "cuda":
-        from tvmscript.backend.cuda.library import CudaModule
+        from tvmscript.backend.cuda.library import CudaModule, gpu_settings
 
-        return CudaModule(lowering, public, where)
-    with collector_paused():
-        program = Program(lowering.module, list(dict.fromkeys(public.values())), lowering.kernels)
-    native = ExtDevModule if where.kind == "ext_dev" else NativeModule
-    return native(program, public, toolchain(where.tuning), where.cores)
+        native: type[NativeModule] = CudaModule
+        host, settings = gpu_settings(where)
+    else:
+        native = ExtDevModule if where.kind == "ext_dev" else NativeModule
+        host, settings = toolchain(where.tuning), tuple(_processor(where))
+    key = None
+    if sites is None and module_cache.is_on():
+        key = module_cache.module_key(module, where.kind, where.cores, host.recipe, settings)
+    with Build(host) as build:
+        if key and (sections := module_cache.fetch(key)):
+            return native(Artifact.of_sections(*sections), build)
+        artifact = _artifact(_as_module(module), target, build, sites)
+        if key:
+            module_cache.store(key, artifact.sections())
+        return native(artifact, build)
+
+
+def _artifact(
+    module: IRModule, target: TargetLike, build: Build, sites: list[Site] | None
+) -> Artifact:
+    """Lower a module. `build` gets each C file as soon as it is written."""
+    from tvmscript.backend.c.batches import KernelBatches
+    from tvmscript.backend.c.program import Program
+    from tvmscript.backend.cpu.artifacts import Artifact
+    from tvmscript.backend.lowering import Lowering
+
+    public, where = public_names(module), resolve_target(target)
+    entries, written = list(dict.fromkeys(public.values())), KernelBatches(build.start)
+    on_kernel = (lambda *_: None) if where.kind == "cuda" else written.add
+    is_timed = sites is not None
+    lowering = Lowering(_pruned(module), scheduler_for(target), is_timed, on_kernel=on_kernel)
+    if sites is not None:
+        sites += lowering.sites
+    progress.note(f"building {len(lowering.kernels)} kernels")
+    prelude = "#define ON_EXT_DEV 1\n" * (where.kind == "ext_dev")
+    prelude += f"#define MOST_CORES {where.cores}\n" if where.cores else ""
+    if where.kind == "cuda":
+        from tvmscript.backend.cuda.library import gpu_artifact
+
+        return gpu_artifact(lowering, public, where, prelude)
+    program = Program(lowering.module, entries, lowering.kernels, written)
+    sources = program.sources(prelude)
+    for file in reversed(sources.files()) if sources.batches else ():
+        build.start(file)
+    return Artifact.of(program, sources, public)
 
 
 def profile(
@@ -176,9 +233,9 @@ def profile(
     repeat: int = 5,
 ) -> list[KernelTime]:
     """Compile a module, call `function` `repeat` times, and give each kernel's best time."""
-    module = _as_module(mod)
+    module, sites = _with_values(mod), list[Site]()
     if resolve_target(target).kind == "numpy":
         raise IRError("unknown-target", 'the target "numpy" has no kernels to time')
-    lowering = lowered(module, target, is_timed=True)
-    built = _native(module, lowering, target)
-    return measure(partial(built[function or built.entry_name], *args), lowering.sites, repeat)
+    with collector_paused():
+        built = _native(module, target, sites)
+    return measure(partial(built[function or built.entry_name], *args), sites, repeat)

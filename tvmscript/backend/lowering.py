@@ -41,6 +41,7 @@ class Lowering:
 
     If it `is_timed`, it calls `CLOCK` before and after each kernel, and `sites` describes those.
     `observe` gets each graph as it starts, under the name "graph", and then after each pass.
+    `on_kernel` gets each kernel as soon as it is made.
     """
 
     def __init__(
@@ -49,9 +50,10 @@ class Lowering:
         scheduler: Scheduler,
         is_timed: bool = False,
         observe: Callable[[str, Graph], object] = lambda *_: None,
+        on_kernel: Callable[[str, PrimFunc], object] = lambda *_: None,
     ) -> None:
         self.module, self.scheduler = source.clone(), scheduler
-        self.is_timed, self.observe = is_timed, observe
+        self.is_timed, self.observe, self.on_kernel = is_timed, observe, on_kernel
         self.sites: list[Site] = []
         self.kernels: set[str] = set()
         self._names = NameSupply()
@@ -110,6 +112,7 @@ class Lowering:
             alike.append(found := self._names.fresh(name))
             self.module[found] = function
             self.kernels.add(found)
+            self.on_kernel(found, function)
             progress.note(f"scheduling kernel {len(self.kernels)}")
         return self.module.get_global_var(found)
 

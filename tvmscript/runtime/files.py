@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ SCRATCH_PREFIX = r"\.[0-9a-f]{12}\."  # Starts a file's name until it is written
 _WEIGHTS_HEADER = re.compile(rb'(?s).{8}\{"__metadata__": ?\{[^}]*"format": ?"tvmscript \d')
 _SCRIPT = re.compile(r"(?m)^[ \t]*@[\w.]*\b(?:ir_module|function|prim_func)\b|^metadata = tvm\.")
 _DESCRIPTOR = re.compile(r"(?:/proc/(\d+)|/dev)/fd/(\d+)")
+LOADED_AT = time.time()  # A source file that has changed since may not be the one that runs.
 _MOST_LINKS = 40  # As many as Linux follows.
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -49,6 +50,13 @@ _LONG = 400  # A function with more checks and calls than this is not optimised.
 
 def _is_constant(value: Value) -> bool:
     return isinstance(value, Tensor) and value.origin is None
+
+
+def _fixed_bytes(tensor: Temporary) -> int | None:
+    """Its size, if that is known and needs no check."""
+    dims = [dim for dim in tensor.dims if type(dim) is int and dim >= 0]
+    size = math.prod(dims) * tensor.dtype.itemsize
+    return size if len(dims) == len(tensor.dims) and size < 1 << 48 else None
 
 
 def _boxes_in(values: Sequence[Value]) -> Iterator[Value]:
@@ -237,8 +245,9 @@ class HostWriter(BoxWriter):
         self._arenas.append(arena)
         with self.writing_to(opening):
             for part in share_memory(planned):
-                size = "0"
-                for needed in dict.fromkeys(map(self._bytes, part)):
+                fixed = {each: _fixed_bytes(each) for each in part}
+                size = f"{max(each or 0 for each in fixed.values())}L"
+                for needed in dict.fromkeys(self._bytes(x) for x in part if fixed[x] is None):
                     size = self.simple(f"larger({size}, {needed})", INT64)
                 for temporary in part:
                     temporary.allocation.line(

@@ -97,8 +97,9 @@ class KernelWriter(ArgumentWriter):
         self.kernel, self.find = kernel, find
         self._in_parallel = False
 
-    def write(self) -> None:
-        function = self.kernel.function
+    def write(self, is_external: bool = False) -> None:
+        """With `is_external`, other translation units can call the kernel."""
+        function, symbol = self.kernel.function, self.kernel.symbol
         for var in (*function.params, *self.kernel.implicit):
             self.declare_parameter(var)
         for buffer in (param for param in function.params if isinstance(param, Buffer)):
@@ -112,8 +113,12 @@ class KernelWriter(ArgumentWriter):
         parameters = self._parameters(list(self.names))
         if self.kernel.result:
             parameters += f", {self.unit.value_type(self.kernel.result)} *result"
-        signature = f"static __attribute__((noinline)) int {self.kernel.symbol}({parameters})"
-        self.unit.declarations[f"{signature};"] = None
+        signature = f"__attribute__((noinline)) int {symbol}({parameters})"
+        if is_external:  # The prefix keeps it apart from the functions that users link in.
+            self.unit.declarations[f'{signature} SYMBOL("tvmscript_{symbol}");'] = None
+        else:
+            signature = f"static {signature}"
+            self.unit.declarations[f"{signature};"] = None
         self._define(signature, lambda: self.statement(function.body))
 
     def _note_sizes(self, buffer: Buffer) -> None:
@@ -385,7 +390,7 @@ class KernelWriter(ArgumentWriter):
         if callee.result:
             self.code.line(f"{self.unit.value_type(callee.result)} {result} = 0;")
             args.append(f"&{result}")
-        if any(isinstance(p, GlobalVar) or _is_packed_call(p) for p in walk(callee.function.body)):
+        if calls_others(callee.function):
             self.fail("RecursionError", "the program recurses too deeply", when="stack_is_low()")
         self.attempt(f"{callee.symbol}({', '.join(args)})")
         for param, tensor in copies:
@@ -456,6 +461,12 @@ class KernelWriter(ArgumentWriter):
 
 def _is_packed_call(part: Node) -> bool:
     return prim.intrinsic_name(part) in PACKED_CALLS
+
+
+def calls_others(function: PrimFunc) -> bool:
+    """Whether a kernel calls a PrimFunc or a packed function."""
+    parts = walk(function.body, outside_variables)
+    return any(isinstance(part, GlobalVar) or _is_packed_call(part) for part in parts)
 
 
 def bound_by(part: Node) -> tuple[Var, ...]:

@@ -1,16 +1,17 @@
-"""A lowered module as one C file and its weights."""
+"""A lowered module as C and its weights."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from pathlib import Path
 
 from tvmscript.analysis.overwrites import Overwrites
 from tvmscript.backend.c import builtins  # noqa: F401  (It fills the host's table.)
+from tvmscript.backend.c.batches import KernelBatches
 from tvmscript.backend.c.host import HostWriter
 from tvmscript.backend.c.kernels import KernelSignature, KernelWriter, maybe_written
 from tvmscript.backend.c.source import TranslationUnit, string
+from tvmscript.backend.c.sources import KERNEL_HEADERS, Sources, header
 from tvmscript.backend.c.weights import Weights
 from tvmscript.ir.core import GlobalVar, Var
 from tvmscript.ir.errors import IRError
@@ -22,12 +23,9 @@ from tvmscript.ir.traversal import walk
 from tvmscript.tir.unblock import without_blocks
 from tvmscript.transform.linking import called_by_name
 
-HEADERS = [
-    Path(__file__).with_name(f"{name}.h")
-    for name in ("numerics", "faults", "runtime", "resources", "threads", "recursion")
-]
+_HEADERS = (*KERNEL_HEADERS, "runtime", "resources", "threads", "recursion")
 # These work on whatever tensors the headers before them define: the host's or a GPU's.
-_TENSOR_HEADERS = [Path(__file__).with_name(f"{name}.h") for name in ("copies", "builtins")]
+_TENSOR_HEADERS = ("copies", "builtins")
 
 _LOADER = """
 __attribute__((visibility("hidden"))) const TVMFFISafeCallType entries[] = {{{entries}}};
@@ -59,16 +57,23 @@ class Program:
     """The C for the functions `entries` and all that they call.
 
     `trusted` names the kernels that we made ourselves, whose accesses need no checks. It is not an
-    attribute of theirs, because a script could claim that.
+    attribute of theirs, because a script could claim that. `written` has those that are C already.
     """
 
     host_writer = HostWriter
 
-    def __init__(self, module: IRModule, entries: Sequence[str], trusted: Collection[str]) -> None:
+    def __init__(
+        self,
+        module: IRModule,
+        entries: Sequence[str],
+        trusted: Collection[str],
+        written: KernelBatches | None = None,
+    ) -> None:
         self.module, self.entries, self.trusted = module, tuple(entries), trusted
-        self.unit, self.weights = TranslationUnit(), Weights()
+        self.unit, self.weights = written.unit if written else TranslationUnit(), Weights()
+        self._batches = written.finish() if written else []
         self._symbols: dict[str, str] = {}
-        self._kernels: dict[str, KernelSignature] = {}
+        self._kernels: dict[str, KernelSignature] = dict(written.signatures) if written else {}
         self._only_read: dict[str, set[int]] = {}
         self._unwritten: list[Callable[[], None]] = []
         self.overwrites = Overwrites(module, maybe_written, harmless=trusted)
@@ -88,13 +93,14 @@ class Program:
             ]
         )
 
-    def source(self) -> str:
-        """The whole file, which needs only the headers of the C library and of tvm-ffi."""
-        last = (header.read_text(encoding="utf-8") for header in _TENSOR_HEADERS)
-        return "\n".join(["#define _GNU_SOURCE", *self.headers(), *last, self.body])
+    def sources(self, prelude: str = "") -> Sources:
+        """`prelude` defines macros that the headers ask about."""
+        last = map(header, _TENSOR_HEADERS)
+        lines = [f"{prelude}#define _GNU_SOURCE", *self.headers(), *last, self.body]
+        return Sources("\n".join(lines), self._batches)
 
     def headers(self) -> list[str]:
-        return [header.read_text(encoding="utf-8") for header in HEADERS]
+        return [header(name) for name in _HEADERS]
 
     def entry(self, name: str) -> str:
         """The C function through which the function `name` is called with packed arguments."""

@@ -33,6 +33,12 @@ class TranslationUnit:
         stem = re.sub(r"[^A-Za-z0-9_]", "", hint)[:40].lstrip("0123456789_")
         return f"{stem or 'v'}_{next(self._numbers)}"
 
+    def take_text(self) -> str:
+        """What has been written. The unit is then empty, but gives no name twice."""
+        text = "\n\n".join(["\n".join(self.declarations), *self.definitions])
+        self.declarations, self.definitions, self._externals = {}, [], {}
+        return text
+
     def value_type(self, dtype: DataType) -> str:
         """The C type that holds a value while it is computed with."""
         element = dtype.element

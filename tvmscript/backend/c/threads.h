@@ -2,8 +2,6 @@
    from the others. So the caller never waits for a thread that has not started, and on a busy machine a
    loop slows down in proportion, where one with a barrier would lose a time slice. */
 
-/* Runs the iterations from `first` up to `stop`, and returns nonzero if one failed. */
-typedef int (*Iterations)(const void *context, int64_t first, int64_t stop);
 typedef int (*Pool)(Iterations iterations, const void *context, int64_t count, int team);
 
 enum { MOST_THREADS = 256, CHUNKS_PER_THREAD = 16, SPINS_BEFORE_SLEEP = 1 << 14 };
@@ -143,7 +141,7 @@ static int default_thread_count(void) {
   return chosen && atoi(chosen) > 0 ? atoi(chosen) : usable_cores();
 }
 
-SUPPORT int in_parallel(Iterations iterations, const void *context, int64_t count, int is_worthwhile) {
+SHARED int in_parallel(Iterations iterations, const void *context, int64_t count, int is_worthwhile) {
   static Pool chosen;
   if (count < 2 || !is_worthwhile) return iterations(context, 0, count);
   int team = LOAD(thread_count);

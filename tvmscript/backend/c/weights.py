@@ -9,6 +9,12 @@ from tvmscript.ir.data import TensorData
 ALIGNMENT = 64
 
 
+def aligned_bytes(size: int) -> np.ndarray:
+    """Zeros, which NumPy backs with huge pages."""
+    room = np.zeros(size + ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % ALIGNMENT :][:size]
+
+
 class Weights:
     def __init__(self) -> None:
         self._placed: dict[int, tuple[int, TensorData]] = {}
@@ -22,10 +28,8 @@ class Weights:
         return self._placed[id(data)][0]
 
     def block(self) -> np.ndarray:
-        """All of them in one aligned array of bytes, which NumPy backs with huge pages."""
-        room = np.zeros(self.size + 2 * ALIGNMENT, np.uint8)
-        start = -room.ctypes.data % ALIGNMENT
-        block = room[start : start + self.size + ALIGNMENT]
+        """All of them in one aligned array of bytes."""
+        block = aligned_bytes(self.size + ALIGNMENT)
         for offset, data in self._placed.values():
             block[offset : offset + len(data.raw)] = np.frombuffer(data.raw, np.uint8)
         return block

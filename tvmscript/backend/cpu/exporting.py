@@ -28,7 +28,7 @@ class ExportedFunction(NamedTuple):
     """A function that callers see. A PrimFunc writes to `outputs`; a Relax function returns."""
 
     number: int
-    parameters: tuple[str, ...]
+    parameters: list[str]
     is_relax: bool
     outputs: list[int]
     unchanged: list[int]  # The parameters that it is sure not to write to.

@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tvmscript.backend.c.program import Program
 from tvmscript.backend.cpu import processor
-from tvmscript.backend.cpu.exporting import ExportedFunction, exports_source, packed_names
-from tvmscript.backend.cpu.toolchain import Toolchain, toolchain
-from tvmscript.ir.buffer import Buffer
-from tvmscript.ir.tir import PrimFunc
+from tvmscript.backend.cpu.artifacts import Artifact
+from tvmscript.backend.cpu.builds import Build
+from tvmscript.backend.cpu.exporting import exports_source
+from tvmscript.backend.cpu.toolchain import toolchain
 from tvmscript.runtime.executable import Executable, Function
 
 if TYPE_CHECKING:
@@ -25,35 +24,30 @@ _CXX_LIBRARY = ["-lc++"] if sys.platform == "darwin" else ["-Wl,--as-needed", "-
 
 
 class NativeModule(Executable):
-    """`public` has the name in `program` of each function that callers see."""
+    """What `build`, which may have started on the artifact's files, makes of it."""
 
     device = "cpu"  # Where its tensors are.
-    prelude = ""
 
-    def __init__(
-        self, program: Program, public: Mapping[str, str], toolchain: Toolchain, cores: int | None
-    ) -> None:
-        super().__init__(sorted(public))
-        limit = f"#define MOST_CORES {cores}\n" if cores else ""
-        self._source, self._toolchain = self.prelude + limit + program.source(), toolchain
-        self._entries = {name: _entry(program, inner) for name, inner in public.items()}
-        self._called = packed_names(program.module) - program.own_functions.keys()
-        self._weights = program.weights.block()
-        toolchain.build(self._source)
+    def __init__(self, artifact: Artifact, build: Build) -> None:
+        super().__init__(sorted(artifact.entries))
+        self._artifact, self._toolchain = artifact, build.toolchain
+        self._files = artifact.sources.files()
+        build.library(self._files)
         self._library: Module | None = None
 
     def inspect_source(self) -> str:
-        """The C that was compiled."""
-        return self._source
+        """The C that was compiled, as one file."""
+        return self._artifact.sources.whole()
 
     def load(self, name: str) -> Function:
         from tvmscript.runtime.module import CompiledFunc, load_module  # It loads tvm-ffi.
 
         if self._library is None:  # Not before, since it may be only for another processor.
             self._require_processor()
-            self._library = load_module(self._toolchain.build(self._source)[1])
-        entry = self._entries[name]
-        handle = self._library.handle["__tvmscript_entry"](entry.number, self._weights)
+            with Build(self._toolchain) as build:
+                self._library = load_module(build.library(self._files))
+        entry = self._artifact.entries[name]
+        handle = self._library.handle["__tvmscript_entry"](entry.number, self._artifact.weights)
         return CompiledFunc(handle, name, entry.description())
 
     def _require_processor(self) -> None:
@@ -81,12 +75,17 @@ class NativeModule(Executable):
         extras = [Path(addon).resolve(strict=True) for addon in addons]
         Path(path).absolute().parent.resolve(strict=True)  # Or the error would name a scratch file.
         features = processor.features(self._toolchain.macros)
-        with tempfile.TemporaryDirectory() as folder, replacing(path) as scratch:
+        entries, called = self._artifact.entries, self._artifact.called
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            replacing(path) as scratch,
+            Build(self._toolchain) as build,
+        ):
             weights, exports = Path(folder, "weights"), Path(folder, "exports.o")
-            self._weights.tofile(weights)
-            text = exports_source(self._entries, self._called, features, self.device, weights)
+            self._artifact.weights.tofile(weights)
+            text = exports_source(entries, called, features, self.device, weights)
             self._toolchain.compile(text, exports, portable=True)
-            objects = [self._toolchain.build(self._source)[0], exports, *extras]
+            objects = [*build.objects(self._files), exports, *extras]
             self._toolchain.link(objects, scratch, [*options, *(_CXX_LIBRARY if extras else ())])
 
 
@@ -94,18 +93,3 @@ class ExtDevModule(NativeModule):
     """The same kernels, for tensors that an extension's allocator makes."""
 
     device = "ext_dev"
-    prelude = "#define ON_EXT_DEV 1\n"
-
-
-def _entry(program: Program, name: str) -> ExportedFunction:
-    function = program.module[name]
-    is_relax = not isinstance(function, PrimFunc)
-    written = program.overwrites.parameters[name]
-    buffers = {at for at, param in enumerate(function.params) if isinstance(param, Buffer)}
-    return ExportedFunction(
-        program.entries.index(name),
-        tuple(param.name for param in function.params),
-        is_relax,
-        sorted(written & buffers),
-        [at for at in range(len(function.params)) if at not in written],
-    )

@@ -1,4 +1,4 @@
-"""The system's C compiler: finding it, asking what it can do, and building with a cache."""
+"""The system's C compiler: finding it, asking what it can do, and running it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tvmscript.backend.cache import cached
 from tvmscript.ir.errors import IRError
 
 _FLAGS = [
-    "-std=gnu11", "-O2", "-fPIC", "-fvisibility=hidden", "-w",
+    "-std=gnu11", "-O2", "-pipe", "-fPIC", "-fvisibility=hidden", "-w",
     # The rules for values: integers wrap, and no operation is fused unless we ask for it.
     "-fwrapv", "-ffp-contract=off", "-fno-strict-aliasing",
     # Nobody reads errno or the floating-point flags, and keeping them prevents vectorisation.
@@ -169,16 +169,10 @@ class Toolchain:
             ]
         )
 
-    def build(self, source: str) -> tuple[Path, Path]:
-        """The object file and the shared library for `source`, from the cache if they are there."""
-
-        def make(code: Path, library: Path) -> None:
-            self.compile(source, code)
-            self.link([code], library)
-
-        recipe = [*self.command, *self._flags, *self._tuning, *sorted(self.macros)]
-        code, library = cached([*recipe, str(self._ffi), source], [".o", ".so"], make)
-        return code, library
+    @cached_property
+    def recipe(self) -> list[str]:
+        """All that decides what a source is compiled to."""
+        return [*self.command, *self._flags, *self._tuning, *sorted(self.macros), str(self._ffi)]
 
 
 def _require_features(features: Sequence[str], macros: frozenset[str]) -> None:

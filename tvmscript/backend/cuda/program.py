@@ -9,7 +9,8 @@ from pathlib import Path
 from tvmscript.backend.c import arithmetic, source
 from tvmscript.backend.c.host import HostWriter
 from tvmscript.backend.c.kernels import KernelSignature
-from tvmscript.backend.c.program import HEADERS, Program
+from tvmscript.backend.c.program import Program
+from tvmscript.backend.c.sources import header
 from tvmscript.backend.c.values import Boxed, Tensor, Value, storage_of
 from tvmscript.backend.cuda.bindings import Unplaceable, cooperates
 from tvmscript.backend.cuda.kernels import DeviceUnit
@@ -137,7 +138,7 @@ class CudaProgram(Program):
             *self.device.includes,
             _PRELUDE,
             *(f"#define __builtin_{name} {name}" for name in names),
-            HEADERS[0].read_text(encoding="utf-8"),
+            header("numerics"),
             _header("device.h"),
             *self.device.declarations,
         ]

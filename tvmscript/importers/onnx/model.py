@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import onnx
 
 from tvmscript.importers.arrays import Array
 from tvmscript.importers.builder import ModelBuilder, identifier
 from tvmscript.importers.control_flow import expression
-from tvmscript.importers.onnx.files import ModelFile, dtype_of, read_model
-from tvmscript.importers.onnx.graphs import Scope
-from tvmscript.importers.onnx.nodes import opsets_of
+from tvmscript.importers.onnx import operators  # noqa: F401  (It fills the table.)
+from tvmscript.importers.onnx.files import ModelFile, dtype_of, without_weights
+from tvmscript.importers.onnx.graphs import Scope, variable_name
+from tvmscript.importers.onnx.nodes import graphs_in, opsets_of
 from tvmscript.ir import relax
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.data import TensorData
@@ -51,18 +50,23 @@ def from_onnx(
     return importer.module(shape_dict or {}, dtype_dict, keep_params_in_input)
 
 
-def load_onnx(path: str | os.PathLike[str], sizes: Mapping[str, int] = {}) -> IRModule:
-    """The model in a file. `sizes` fixes free axes, by the names of their symbols. The attribute
-    "output_names" of `main` has the model's own."""
-    try:
-        importer = _Importer(read_model(Path(path)), sizes=sizes)
-        module = importer.module({}, None, False)
-    except IRError as error:
-        error.message = f"{os.fspath(path)}: {error.message}"
-        raise
+def from_file(file: ModelFile, sizes: Mapping[str, int]) -> IRModule:
+    """What `load_onnx` gives."""
+    importer = _Importer(file, sizes=sizes)
+    module = importer.module({}, None, False)
     names = [each.name for each in importer.graph.output]
     module["main"] = module["main"].with_attr("output_names", names)
     return module
+
+
+def node_names(path: str) -> dict[str, str]:
+    """For each variable that a node's output is imported as, the name of that node."""
+    names, pending = dict[str, str](), [without_weights(path).graph]
+    for node in (node for graph in pending for node in graph.node):
+        pending += graphs_in(node)
+        for output in filter(None, node.output):
+            names.setdefault(variable_name(output, node), node.name or output)
+    return names
 
 
 class _Importer:
