@@ -54,11 +54,11 @@ def tensor_operator(symbol: str, *operands: Any) -> Any:
         raise IRError("bad-operator", f"`{symbol}` does not apply to {describe(operands[0])}")
     if not all(isinstance(each, Expr) for each in operands):
         tensor = typed(next(each for each in operands if isinstance(each, Expr)))
-        operands = tuple(e if isinstance(e, Expr) else _constant_like(tensor, e) for e in operands)
+        operands = tuple(e if isinstance(e, Expr) else constant_like(tensor, e) for e in operands)
     return PUBLIC[_OPERATORS[symbol]](*operands)
 
 
-def _constant_like(tensor: Expr, number: float) -> Expr:
+def constant_like(tensor: Expr, number: float) -> Expr:
     """A number as a constant of the dtype of the tensor that it is combined with."""
     dtype = getattr(tensor.ty, "dtype", None)
     if dtype is None:

@@ -30,6 +30,7 @@ _PATHS_BY_TARGET = {
     "ir": "ir.attrs ir.base ir.expr ir.function ir.global_info ir.op ir.type",
     "ir.errors": "error",
     "ir.targets": "target",
+    "nn": "relax.frontend.nn",
     "relax": "relax.block_builder relax.expr relax.global_info relax.ty relax.type relax.utils",
     "relax.training": "relax.training.utils",
     "relax:op": "relax.op",
@@ -53,7 +54,6 @@ _PATHS_BY_OMISSION = {
     "the importers of other models than ONNX's and PyTorch's": (
         "relax.frontend.stablehlo relax.frontend.tflite"
     ),
-    "the nn.Module front end": "relax.frontend.nn",
     "pattern rewriting": "relax.dpl relax.binding_rewrite relax.DataflowBlockRewrite",
     "auto-tuning": "meta_schedule dlight tir.meta_schedule tir.dlight",
     "RPC": "rpc",
@@ -72,6 +72,7 @@ _REFUSED_ON_USE = _by_path(
             "relax.training.AppendLoss relax.training.SetupTrainer relax.training.Trainer "
             "relax.training.loss relax.training.optimizer"
         ),
+        "the paged cache's kernels (use nn.KVCache)": "nn.llm.tree_attn",
         "TVM's own test models": "relax.testing",
         "the analyses that serve TVM's own pipeline": (
             "analysis.estimate_memory_usage analysis.has_reshape_pattern "

@@ -1,4 +1,5 @@
-"""Programs that run on several workers at once. They are read, checked and printed, not run."""
+"""Programs that run on several workers at once. The `ccl` operators become calls of packed
+functions (transform/collectives.py); the `dist` ones are read, checked and printed, not run."""
 
 from __future__ import annotations
 
@@ -22,11 +23,13 @@ from tvmscript.ops.rules import axis_of, require_choice, tensor_of, type_of
 from tvmscript.ops.system import calls
 from tvmscript.ops.system.calls import Types, WrittenTypes
 
+REDUCTIONS = ("sum", "prod", "min", "max", "avg")
+
 
 @operator("ccl.allreduce")
 def allreduce(x: TensorType, *, op_type: str = "sum", in_group: bool = True) -> TensorType:
     """The sum, prod, min, max or avg of every worker's `x`."""
-    require_choice(op_type, ("sum", "prod", "min", "max", "avg"), "op_type")
+    require_choice(op_type, REDUCTIONS, "op_type")
     return x
 
 

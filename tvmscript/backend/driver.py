@@ -23,6 +23,7 @@ from tvmscript.ir.omitted import require_values
 from tvmscript.ir.traversal import collector_paused, walk
 from tvmscript.runtime import progress
 from tvmscript.runtime.executable import Executable
+from tvmscript.transform.collectives import COLLECTIVES, with_collectives_called
 from tvmscript.transform.linking import called_by_name, linked
 from tvmscript.transform.pipelines import users_pipeline
 from tvmscript.transform.true_shapes import with_true_shapes
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
     from tvmscript.backend.lowering import Lowering
 
 Pipeline: TypeAlias = str | Callable[[IRModule], IRModule] | None
-_NEEDS_SEVERAL_MACHINES = ("relax.ccl.", "relax.dist.")
 
 
 def public_names(module: IRModule) -> dict[str, str]:
@@ -60,11 +60,13 @@ def _with_values(mod: object) -> IRModule:
 def _as_module(mod: object) -> IRModule:
     module = _with_values(mod)
     functions = [f for f in module.definitions.values() if isinstance(f, relax.Function)]
-    for part in walk(functions, lambda part: not part.is_closed):
-        if isinstance(part, Op) and part.name.startswith(_NEEDS_SEVERAL_MACHINES):
-            message = f"R.{part.name.removeprefix('relax.')} needs several machines"
-            raise IRError("unsupported", message, "it can be parsed and printed, but not run")
-    return with_true_shapes(without_known_values(linked(module)))
+    parts = walk(functions, lambda part: not part.is_closed)
+    operators = {part.name for part in parts if isinstance(part, Op)}
+    if planning := sorted(name for name in operators if name.startswith("relax.dist.")):
+        message = f"R.{planning[0].removeprefix('relax.')} can be parsed and printed, but not run"
+        raise IRError("unsupported", message, "write each worker's part, with R.ccl between them")
+    module = with_true_shapes(without_known_values(linked(module)))
+    return module if operators.isdisjoint(COLLECTIVES) else with_collectives_called(module)
 
 
 def _processor(where: ResolvedTarget) -> Hardware:

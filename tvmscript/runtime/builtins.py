@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tvm_ffi
 
+from tvmscript.runtime.collectives import COLLECTIVES
 from tvmscript.runtime.devices import CPU
 from tvmscript.runtime.tensors import Tensor, as_handle, tensor
 
@@ -122,6 +123,16 @@ def _reshape(data: object, shape: Sequence[int]) -> tvm_ffi.Tensor:
     return as_handle(_elements(data, "data").reshape(tuple(shape)))
 
 
+def _debug(token: object, name: str, place: str, *args: object) -> object:
+    tvm_ffi.get_global_func(registered_name(name))(place, *args)
+    return token
+
+
+def _debug_print(place: str, data: object) -> None:
+    array = _elements(data, "what is printed")
+    print(f"{place}: shape = {array.shape}, dtype = {array.dtype}, data =\n{array}")
+
+
 BUILTINS: dict[str, Callable[..., object]] = {
     f"{CACHE}create": create,
     f"{CACHE}append": append,
@@ -130,13 +141,16 @@ BUILTINS: dict[str, Callable[..., object]] = {
     f"{CACHE}array_popn": drop_rows,
     f"{CACHE}array_clear": clear,
     "vm.builtin.copy": lambda value: value,
+    "vm.builtin.debug_print": _debug_print,
     "vm.builtin.invoke_closure": lambda _, function, *args: function(*args),
+    "vm.builtin.invoke_debug_func": _debug,
     "vm.builtin.make_tuple": lambda *fields: fields,
     "vm.builtin.null_value": lambda: None,
     "vm.builtin.reshape": _reshape,
     "vm.builtin.shape_of": lambda data: tvm_ffi.Shape(_elements(data, "data").shape),
     "vm.builtin.tensor_to_shape": lambda data: tvm_ffi.Shape(_elements(data, "data").tolist()),
     "vm.builtin.tuple_getitem": lambda fields, index: fields[index],
+    **COLLECTIVES,
 }
 
 

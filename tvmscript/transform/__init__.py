@@ -6,6 +6,7 @@ from tvmscript.transform.canonicalize import CanonicalizeBindings
 from tvmscript.transform.common_subexpressions import EliminateCommonSubexpr
 from tvmscript.transform.dead_code import DeadCodeElimination
 from tvmscript.transform.decompose import DecomposeOpsForInference
+from tvmscript.transform.extern_modules import AttachExternModules
 from tvmscript.transform.fold_constants import FoldConstant
 from tvmscript.transform.fuse_ops import FuseOps
 from tvmscript.transform.fuse_tir import FuseTIR
@@ -51,3 +52,4 @@ __all__ += [
     "DumpIR", "PassInstrument", "PassPrintingInstrument", "PassTimingInstrument", "PrintAfterAll",
     "PrintBeforeAll", "register_legalize", "Gradient",
 ]  # fmt: skip
+__all__ += ["AttachExternModules"]

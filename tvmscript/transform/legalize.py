@@ -23,6 +23,7 @@ from tvmscript.ops.rules import type_of
 from tvmscript.ops.system.calls import fields_of
 from tvmscript.te.tensor import Extent, producers_first
 from tvmscript.tir.intrinsics import INTRINSICS
+from tvmscript.transform.collectives import COLLECTIVES, as_packed_call
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.rewriter import Rewriter
 from tvmscript.transform.true_shapes import with_true_shapes
@@ -134,7 +135,7 @@ def LegalizeOps(
     custom, skipped = dict(customize_legalize_map or ()), set(skip_ops or ())
 
     def legalize(mod: IRModule) -> IRModule:
-        rules = REGISTERED | custom
+        rules = {**dict.fromkeys(COLLECTIVES, as_packed_call), **REGISTERED, **custom}
         return _Legalizer(with_true_shapes(mod), rules, skipped, enable_warning).run()
 
     return named_pass("LegalizeOps", legalize)

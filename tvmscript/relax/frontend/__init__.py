@@ -1,4 +1,4 @@
-"""TVM's front ends: `onnx` and `torch` import models."""
+"""TVM's front ends: `onnx` and `torch` import models, and `nn` is for writing them."""
 
 from tvmscript.aliases import late_attributes
 from tvmscript.transform.detach_params import detach_params
