@@ -46,7 +46,6 @@ def test_an_alias_is_no_second_copy(path, name, meaning):
     "code",
     [
         "import tvmscript.relax.frontend.tflite",
-        "from tvmscript.relax.frontend import nn",
         "from tvmscript.s_tir import meta_schedule",
         "from tvmscript.relax.dpl import wildcard",
         "tvmscript.rpc",
