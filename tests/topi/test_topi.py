@@ -13,7 +13,7 @@ INDICES = np.int64([[1, 0, 2], [3, 3, 0]])
 
 
 def last_argmax(x):
-    return np.int32(3 - np.argmax(x[:, ::-1] > 0, 1))
+    return 3 - np.argmax(x[:, ::-1] > 0, 1)
 
 
 def scattered(x, at, values):
@@ -42,8 +42,8 @@ AS_NUMPY = [
     (topi.max, np.max, X),
     (lambda x: topi.any(topi.greater(x, 0), 1), lambda x: (x > 0).any(1), X),
     (lambda x: topi.all(topi.greater(x, -1), 1), lambda x: (x > -1).all(1), X),
-    (topi.argmin, lambda x: np.int32(x.argmin()), X),
-    (lambda x: topi.argmax(x, 0, True), lambda x: np.int32(x.argmax(0, keepdims=True)), X),
+    (topi.argmin, np.argmin, X),
+    (lambda x: topi.argmax(x, 0, True), lambda x: x.argmax(0, keepdims=True), X),
     (lambda x: topi.argmax(topi.cast(topi.greater(x, 0), "int32"), 1, False, True), last_argmax, X),
     (lambda x: topi.collapse_sum(x, (4,)), lambda x: x.sum(0), X),
     (lambda x: topi.cumsum(x, 0), lambda x: x.cumsum(0), X),

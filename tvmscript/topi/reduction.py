@@ -37,7 +37,7 @@ def _arg_reduction(name: str) -> Callable[..., te.Tensor]:
             found = length - 1 - result(name, result("flip", rows, -1), -1)
         else:
             found = result(name, rows, -1)
-        return (result("expand_dims", found, axes) if keepdims else found).astype("int32")
+        return result("expand_dims", found, axes) if keepdims else found
 
     return named(function, name, name)
 

@@ -39,6 +39,7 @@ from tvmscript.transform.passes import (
     prim_func_pass,
 )
 from tvmscript.transform.patterns import AnnotateTIROpPattern, OpPatternKind
+from tvmscript.transform.simplify import StmtSimplify, StmtSimplifyConfig
 
 __all__ = [
     "AnnotateTIROpPattern", "BindParams", "BindSymbolicVars", "CanonicalizeBindings",
@@ -50,6 +51,6 @@ __all__ = [
 ]  # fmt: skip
 __all__ += [
     "DumpIR", "PassInstrument", "PassPrintingInstrument", "PassTimingInstrument", "PrintAfterAll",
-    "PrintBeforeAll", "register_legalize", "Gradient",
+    "PrintBeforeAll", "register_legalize", "Gradient", "StmtSimplify", "StmtSimplifyConfig",
 ]  # fmt: skip
 __all__ += ["AttachExternModules"]
