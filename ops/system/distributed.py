@@ -1,5 +1,5 @@
-"""Programs that run on several workers at once. The `ccl` operators become calls of packed
-functions (transform/collectives.py); the `dist` ones are read, checked and printed, not run."""
+"""Programs that run on several workers at once. The `ccl` operators run on the default group of
+torch.distributed; the `dist` ones are read, checked and printed, not run."""
 
 from __future__ import annotations
 
