@@ -39,7 +39,7 @@ BESIDE_A_STUB = f'''{_NOTICE}
 # The aliases that programs commonly import from. Each needs a file for a type checker to find it.
 IMPORTED = (
     "relax.analysis", "relax.expr_functor", "relax.frontend.nn", "relax.frontend.onnx",
-    "relax.frontend.torch", "relax.transform", "script.tirx", "tirx",
+    "relax.frontend.torch", "relax.transform", "script.tirx", "tirx", "relax.dpl",
 )  # fmt: skip
 
 

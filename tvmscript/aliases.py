@@ -19,6 +19,10 @@ def _by_path(groups: Mapping[str, str]) -> dict[str, str]:
     return {path: key for key, paths in groups.items() for path in paths.split()}
 
 
+def _inside(package: str, names: str) -> str:
+    return "".join(f"{package}.{name} " for name in names.split())
+
+
 # A target is a module, or "module:attribute". The modules inside a target come with it.
 _PATHS_BY_TARGET = {
     "analysis": "relax.analysis relax.analysis.analysis",
@@ -45,6 +49,11 @@ _PATHS_BY_TARGET = {
         "instrument ir.instrument ir.transform relax.transform relax.transform.transform "
         "tir.transform relax.transform.legalize_ops"
     ),
+    "transform.block_rewrite": "relax.binding_rewrite",
+    "transform.dpl": "relax.dpl",
+    "transform.dpl.library": (
+        "relax.backend.pattern_registry relax.backend.patterns relax.backend.utils"
+    ),
     "transform.legalize": "relax.transform.legalize_ops.common",
     "transform.pipelines": "relax.pipeline",
 }
@@ -54,7 +63,6 @@ _PATHS_BY_OMISSION = {
     "the importers of other models than ONNX's and PyTorch's": (
         "relax.frontend.stablehlo relax.frontend.tflite"
     ),
-    "pattern rewriting": "relax.dpl relax.binding_rewrite relax.DataflowBlockRewrite",
     "auto-tuning": "meta_schedule dlight tir.meta_schedule tir.dlight",
     "RPC": "rpc",
     "Python functions in modules": "relax.base_py_module relax.BasePyModule",
@@ -73,6 +81,40 @@ _REFUSED_ON_USE = _by_path(
             "relax.training.loss relax.training.optimizer"
         ),
         "the paged cache's kernels (use nn.KVCache)": "nn.llm.tree_attn",
+        "vendors' back ends (use tvmscript.compile, or FuseOpsByPattern for your own)": _inside(
+            "relax.backend",
+            "adreno contrib cpu_generic cuda gpu_generic metal rocm DispatchSampling "
+            "DispatchSortScan",
+        )
+        + _inside("transform", "AllocateWorkspace RunCodegen SplitCallTIRByPattern"),
+        "the passes that lower to bytecode (tvmscript.compile plans calls and memory)": _inside(
+            "transform",
+            "CallTIRRewrite ComputePrimValue DataflowUseInplaceCalls IPCAllReduceRewrite "
+            "KillAfterLastUse LowerAllocTensor LowerGPUIPCAllocStorage LowerRuntimeBuiltin "
+            "RemovePurityChecking RewriteCUDAGraph RewriteDataflowReshape StaticPlanBlockMemory "
+            "VMBuiltinLower VMShapeLower",
+        ),
+        "the passes that tune or choose layouts (tvmscript.compile chooses for itself)": _inside(
+            "transform",
+            "AlterOpImpl AttachAttrLayoutFreeBuffers ConvertLayout MetaScheduleApplyDatabase "
+            "MetaScheduleTuneIRMod MetaScheduleTuneTIR OptimizeLayoutTransform "
+            "SpecializePrimFuncBasedOnCallSite SplitLayoutRewritePreproc",
+        ),
+        "this algebraic rewrite (state it with relax.dpl.rewrite_call or R.rewriter)": _inside(
+            "transform",
+            "AdjustMatmulOrder CombineParallelMatmul DecomposeOpsForTraining ExpandMatmulOfSum "
+            "FastMathTransform FoldBatchnormToConv2D FuseTransposeMatmul RemoveRedundantReshape "
+            "ReorderPermuteDimsAfterConcat ReorderTakeAfterMatmul",
+        ),
+        "this change of signatures, order or devices (write it as a relax.PyExprMutator)": _inside(
+            "transform",
+            "ExpandTupleArguments InlinePrivateFunctions RealizeVDevice RemoveUnusedOutputs "
+            "RemoveUnusedParameters TopologicalSort UpdateParamType UpdateVDevice",
+        ),
+        "loading weights on demand (use LiftTransformParams; tvmscript.load is lazy)": _inside(
+            "transform", "LazyGetInput LazySetOutput LazyTransformParams"
+        ),
+        "mixed precision (insert R.astype with relax.dpl)": "transform.ToMixedPrecision",
         "TVM's own test models": "relax.testing",
         "the analyses that serve TVM's own pipeline": (
             "analysis.estimate_memory_usage analysis.has_reshape_pattern "

@@ -47,7 +47,6 @@ def test_an_alias_is_no_second_copy(path, name, meaning):
     [
         "import tvmscript.relax.frontend.tflite",
         "from tvmscript.s_tir import meta_schedule",
-        "from tvmscript.relax.dpl import wildcard",
         "tvmscript.rpc",
         "relax.analysis.has_reshape_pattern(None)",
         "from tvmscript import topi; topi.nn.bitserial_dense(1)",

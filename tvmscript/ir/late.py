@@ -23,6 +23,7 @@ _HOMES = {
     "is_base_of": "tvmscript.analysis.types",
     "bind_params": "tvmscript.transform.bind_params",
     "bind_symbolic_vars": "tvmscript.transform.bind_symbols",
+    "PatternMatchingRewriter": "tvmscript.transform.dpl",
     "specialize": "tvmscript.tir.specialization",
     "operator_named": "tvmscript.tir.intrinsics",
     "BufferStore": "tvmscript.ir.tir",
@@ -82,6 +83,7 @@ if TYPE_CHECKING:
     from tvmscript.tir.specialization import specialize
     from tvmscript.transform.bind_params import bind_params
     from tvmscript.transform.bind_symbols import bind_symbolic_vars
+    from tvmscript.transform.dpl import PatternMatchingRewriter
     from tvmscript.transform.op_attributes import (
         get_op_attr,
         operator_names,

@@ -8,6 +8,7 @@ from typing import Any, Unpack, cast
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Expression, Statement
+from tvmscript.ir import late
 from tvmscript.ir.core import BaseFunc, GlobalVar, attribute_map
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.global_infos import OPEN_MODULE
@@ -300,6 +301,13 @@ _MODULE = Decorator(
 in_ir("ir_module")(in_tvm("script.ir_module")(_MODULE))
 I._leave_out("keeps Python inside a module, and a module here is data", "pyfunc")
 I._leave_out(BUILDER_ONLY, "decl_function", "IRModuleFrame")
+
+
+@in_relax("rewriter")
+def rewriter(rewriter_mod: IRModule | type) -> late.PatternMatchingRewriter:
+    """A rewriter that replaces what the function `pattern` computes by `replacement`."""
+    mod = rewriter_mod if isinstance(rewriter_mod, IRModule) else _MODULE(rewriter_mod)
+    return late.PatternMatchingRewriter.from_module(mod)
 
 
 @in_ir("module_attrs")

@@ -49,7 +49,11 @@ def in_module_class() -> bool:
     for line in _lines(frame.f_code.co_filename, frame.f_globals)[first : frame.f_lineno]:
         if line.lstrip().startswith("class "):
             break
-        if "ir_module" in line or _is_module_decorator(line, frame.f_back or frame):
+        if (
+            "ir_module" in line
+            or ".rewriter" in line
+            or _is_module_decorator(line, frame.f_back or frame)
+        ):
             return True
     return False
 

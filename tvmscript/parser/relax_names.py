@@ -141,7 +141,6 @@ def prim_type(dtype: DTypeLike | None = None, value: DimLike | None = None) -> T
 in_ir("StringType")(TypeConstructor(lambda: STRING, STRING))
 in_relax("const")(relax.const)
 in_relax("TupleGetItem")(relax.TupleGetItem)
-R._leave_out("is for pattern rewriting, which tvmscript leaves out", "rewriter")
 R._leave_out(
     BUILDER_ONLY, "If", "Then", "Else", "SeqExpr", "arg", "func_name", "func_ret_ty",
     "func_ret_type", "func_ret_value",

@@ -55,6 +55,8 @@ if TYPE_CHECKING:
     )
     from tvmscript.relax import distributed, frontend, op
     from tvmscript.runtime import VirtualMachine
+    from tvmscript.transform import dpl
+    from tvmscript.transform.block_rewrite import DataflowBlockRewrite
     from tvmscript.transform.copying import copy_with_new_vars
     from tvmscript.transform.pipelines import get_default_pipeline, get_pipeline, register_pipeline
 else:
@@ -71,6 +73,7 @@ __all__ = [
     "distributed", "expr_functor", "extern", "frontend", "get_pipeline", "get_shape_of", "op",
     "prim_value", "transform",
 ]  # fmt: skip
+__all__ += ["DataflowBlockRewrite", "dpl"]
 __all__ += ["get_default_pipeline", "register_pipeline"]
 
 __getattr__ = late_attributes(
@@ -84,6 +87,7 @@ __getattr__ = late_attributes(
         "ir": "BaseFunc DataType Node",
         "ir.constructors": "PackedFuncType make_shape",
         "runtime": "VirtualMachine VMExecutable=Executable",
+        "transform.block_rewrite": "DataflowBlockRewrite",
         "transform.copying": "copy_with_new_vars",
         "transform.pipelines": "get_default_pipeline get_pipeline register_pipeline",
     },

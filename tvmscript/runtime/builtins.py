@@ -151,6 +151,8 @@ BUILTINS: dict[str, Callable[..., object]] = {
     "vm.builtin.tensor_to_shape": lambda data: tvm_ffi.Shape(_elements(data, "data").tolist()),
     "vm.builtin.tuple_getitem": lambda fields, index: fields[index],
     **COLLECTIVES,
+    # TVM frees a field early. A tuple here is immutable, and its fields live as long as it does.
+    "vm.builtin.tuple_reset_item": lambda fields, index: (),
 }
 
 

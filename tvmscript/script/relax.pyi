@@ -711,6 +711,8 @@ def reshape(x: Expr, shape: _Any) -> Expr:
     """
 def reverse_sequence(data: Expr, seq_lengths: Expr, seq_axis: _b.int = 1, batch_axis: _b.int = 0) -> Expr:
     """`data` with the first `seq_lengths[b]` elements along `seq_axis` reversed in each batch."""
+def rewriter(rewriter_mod: _Any) -> _Any:
+    """A rewriter that replaces what the function `pattern` computes by `replacement`."""
 def right_shift(x1: _Any, x2: _Any) -> Expr:
     """`x1` shifted right by `x2` bits."""
 def rocm(dev_id: _b.int = 0) -> _Any:

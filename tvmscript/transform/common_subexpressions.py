@@ -17,7 +17,7 @@ from tvmscript.transform.rewriter import Rewriter
 _ALLOCATORS = ("alloc_tensor", "alloc_storage")
 
 
-def _overwritten(function: Function) -> set[Var]:
+def overwritten_in(function: Function) -> set[Var]:
     """The variables whose memory a call in `function` writes to, under any of their names."""
     found: set[Var] = set()
     for binding in reversed(bindings_in(function)):
@@ -43,7 +43,7 @@ class _Eliminator(Rewriter):
     def function(self, function: Function) -> Function:
         # Reusing a value of the enclosing function would make a closure of this one.
         outer, self.computed = self.computed, {}
-        self.overwritten |= _overwritten(function)
+        self.overwritten |= overwritten_in(function)
         result = super().function(function)
         self.computed = outer
         return result
@@ -64,7 +64,7 @@ class _Eliminator(Rewriter):
         super().rebind(VarBinding(binding.var, binding.value, binding.span), earlier)
         if type(value) is DataflowVar and type(binding.var) is Var:
             return  # Two outputs for one value stay two.
-        if type(earlier) is DataflowVar and type(binding.var) is Var:
+        if self.emitter.bodies[-1].in_dataflow and type(binding.var) is Var:
             output = self.outputs[binding.var] = self.updated(binding.var)
             alike.append((computation, output))
         self.replace(binding.var, earlier)
@@ -72,7 +72,7 @@ class _Eliminator(Rewriter):
     def block(self, block: BindingBlock) -> None:
         outer, self.outputs = self.outputs, {}
         super().block(block)
-        # An output stands for a dataflow variable only until their block ends.
+        # An output stands for the earlier variable only until its block ends.
         for var, output in self.outputs.items():
             self.replace(var, output)
         self.outputs = outer

@@ -7,8 +7,48 @@ from itertools import groupby
 from tvmscript.analysis.liveness import has_effects, last_uses
 from tvmscript.ir import relax
 from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.module import IRModule
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.traversal import substitute, variables
+from tvmscript.transform.canonicalize import CanonicalizeBindings
+from tvmscript.transform.passes import Pass, named_pass
+from tvmscript.transform.rewriter import Rewriter
+
+
+class _BlockMaker(Rewriter):
+    """Leaves every variable an output, for `CanonicalizeBindings` to choose among."""
+
+    def __init__(self, module: IRModule, min_size: int) -> None:
+        super().__init__(module)
+        self.min_size = min_size
+
+    def sequence(self, sequence: relax.SeqExpr) -> Expr:
+        flowing = {
+            each.var
+            for block in sequence.blocks
+            if type(block) is relax.DataflowBlock
+            for each in block.bindings
+        }
+        for is_pure, run in groupby(sequence.bindings(), _is_plain):
+            bindings = list(run)
+            joins_a_block = any(each.var in flowing for each in bindings)
+            flows = is_pure and (joins_a_block or len(bindings) >= self.min_size)
+            self.block((relax.DataflowBlock if flows else relax.BindingBlock)(bindings))
+        return self.updated(sequence.body)
+
+
+def _is_plain(binding: relax.Binding) -> bool:
+    return not (isinstance(binding.value, relax.If) or has_effects(binding.value))
+
+
+def ConvertToDataflow(min_size: int = 2) -> Pass:
+    """Make a dataflow block of each run of at least `min_size` bindings without effects or
+    branches. A shorter run joins a block that it touches."""
+
+    def transform(mod: IRModule) -> IRModule:
+        return CanonicalizeBindings()(_BlockMaker(mod, min_size).run())
+
+    return named_pass("ConvertToDataflow", transform)
 
 
 def with_dataflow_blocks(function: relax.Function) -> relax.Function:
@@ -19,7 +59,7 @@ def with_dataflow_blocks(function: relax.Function) -> relax.Function:
 
 
 def _may_flow(binding: relax.Binding) -> bool:
-    return not (isinstance(binding.value, relax.If | relax.Function) or has_effects(binding.value))
+    return _is_plain(binding) and not isinstance(binding.value, relax.Function)
 
 
 def _sequence(body: relax.SeqExpr, local: dict[Var, Expr]) -> relax.SeqExpr:

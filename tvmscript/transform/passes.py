@@ -104,6 +104,11 @@ class Pass:
         context.notify("run_after_pass", result, self.info)
         return result
 
+    def on_function(self, function: Function) -> Function:
+        """Apply the pass to one function, as a step of another pass that no instrument sees."""
+        name = "<function>"  # Nothing that it calls has this name.
+        return self._run(IRModule({name: function}), PassContext())[name]
+
     def _run(self, mod: IRModule, context: PassContext) -> IRModule:
         return self._apply(IRModule, mod, context)
 

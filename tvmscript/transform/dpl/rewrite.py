@@ -1,0 +1,251 @@
+"""Rewriters: a pattern, and what to put in the place of its matches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TypeAlias, overload
+
+from tvmscript.builder.emitter import NEEDS_A_BINDING
+from tvmscript.ir.core import Expr, TupleType, Var
+from tvmscript.ir.errors import IRError
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.node import Node
+from tvmscript.ir.relax import (
+    Binding,
+    BindingBlock,
+    ExprLike,
+    Function,
+    Tuple,
+    TupleGetItem,
+    as_expr,
+)
+from tvmscript.ir.traversal import collector_paused, rewrite, variables
+from tvmscript.ops.rules import type_of
+from tvmscript.transform.dpl.context import PatternContext
+from tvmscript.transform.dpl.matching import Match, values_of
+from tvmscript.transform.dpl.pattern import DFPattern, OrPattern, TuplePattern
+from tvmscript.transform.dpl.replacing import replace_in_module, replace_values
+from tvmscript.transform.dpl.templates import Template
+from tvmscript.transform.ordering import producers
+
+Matches: TypeAlias = dict[DFPattern, Expr]
+# It may return None, or the expression that it was given, to leave a match alone.
+Callback: TypeAlias = Callable[[Expr, Matches], "ExprLike | None"]
+
+
+class _Run:
+    """Bindings that may be reordered, and the new values that have been chosen for them."""
+
+    def __init__(self, bindings: Sequence[Binding], mod: IRModule | None) -> None:
+        self.bindings, self.mod = bindings, mod
+        self.chosen: dict[Var, Expr] = {}
+        self.values = values_of(bindings)
+        self._holders = {
+            id(each.value): each.var
+            for each in reversed(bindings)
+            if isinstance(each.value, NEEDS_A_BINDING)
+        }
+
+    def candidates(self) -> Iterator[Binding]:
+        """An alias is none: its value is matched where it is computed."""
+        for each in self.bindings:
+            if each.var not in self.chosen and not isinstance(each.value, Var):
+                yield each
+
+    def release(self, replaced: Iterable[Var]) -> None:
+        """The old values of these variables are gone, so nothing sees them in this round."""
+        for var in replaced:
+            self._holders.pop(id(self.values.pop(var, None)), None)
+
+    def by_name(self, expr: ExprLike) -> Expr:
+        """`expr`, with variables for the values that the bindings compute already."""
+
+        def enter(part: Node) -> bool:
+            return not (id(part) in self._holders or part.is_closed or isinstance(part, Var))
+
+        return rewrite(as_expr(expr), lambda part: self._holders.get(id(part), part), enter)
+
+    def outcome(self, func: Callback, expr: Expr, matches: Matches) -> Expr | None:
+        """What `func` wants in place of `expr`, if anything."""
+        if isinstance(func, Template):
+            operands = {p: self.by_name(matches[p]) for p in func.inputs if p in matches}
+            return func(expr, operands)
+        result = func(expr, matches)
+        return None if result is None or result is expr else as_expr(result)
+
+    def choose(self, func: Callback, var: Var, result: Expr) -> None:
+        result = func.linked(result, self.mod) if isinstance(func, Template) else result
+        self.release([var])
+        self.chosen[var] = self.by_name(result)
+
+
+class PatternMatchingRewriter:
+    """Called on a function or a module, it replaces matches until none is left. `a | b` applies
+    both, and prefers `a`."""
+
+    @staticmethod
+    def from_pattern(pattern: DFPattern, func: Callback) -> PatternMatchingRewriter:
+        """Replace each match by `func(expr, matches)`. A tuple pattern also matches values that
+        no tuple holds together. If `func` declines one side of a `|`, the other is tried."""
+        if isinstance(pattern, OrPattern):
+
+            def with_whole(expr: Expr, matches: Matches) -> ExprLike | None:
+                return func(expr, {**matches, pattern: expr})
+
+            first, second = (
+                PatternMatchingRewriter.from_pattern(side, with_whole)
+                for side in (pattern.left, pattern.right)
+            )
+            return first | second
+        written = ExprPatternRewriter(pattern, func)
+        return written | TupleRewriter(pattern, func) if type(pattern) is TuplePattern else written
+
+    @staticmethod
+    def from_module(mod: IRModule) -> PatternMatchingRewriter:
+        """Replace what the function `pattern` computes by the body of `replacement`."""
+        template = Template(mod)
+        return PatternMatchingRewriter.from_pattern(template.pattern, template)
+
+    def __or__(self, other: PatternMatchingRewriter) -> PatternMatchingRewriter:
+        return (
+            OrRewriter(self, other)
+            if isinstance(other, PatternMatchingRewriter)
+            else NotImplemented
+        )
+
+    @overload
+    def __call__(self, obj: Function) -> Function: ...
+    @overload
+    def __call__(self, obj: IRModule) -> IRModule: ...
+    def __call__(self, obj: Function | IRModule) -> Function | IRModule:
+        with collector_paused():
+            if isinstance(obj, IRModule):
+                return replace_in_module(obj, lambda mod: partial(self._new_values, mod=mod))
+            if isinstance(obj, Function):
+                return replace_values(obj, self._new_values)
+        message = f"a rewriter takes a Relax function or a module, not a {type(obj).__name__}"
+        raise IRError("not-a-function", message)
+
+    def _new_values(
+        self, bindings: Sequence[Binding], mod: IRModule | None = None
+    ) -> dict[Var, Expr]:
+        run = _Run(bindings, mod)
+        self._choose(run)
+        return run.chosen
+
+    def _choose(self, run: _Run) -> None:
+        raise NotImplementedError("make a rewriter with from_pattern or from_module")
+
+
+class OrRewriter(PatternMatchingRewriter):
+    def __init__(self, lhs: PatternMatchingRewriter, rhs: PatternMatchingRewriter) -> None:
+        self.lhs, self.rhs = lhs, rhs
+
+    def _choose(self, run: _Run) -> None:
+        self.lhs._choose(run)
+        self.rhs._choose(run)
+
+
+class ExprPatternRewriter(PatternMatchingRewriter):
+    """Rewrites each binding whose value matches."""
+
+    def __init__(self, pattern: DFPattern, func: Callback) -> None:
+        if not isinstance(pattern, DFPattern) or not callable(func):
+            message = f"expected a pattern and a function, not {pattern!r} and {func!r}"
+            raise IRError("not-a-pattern", message)
+        self.pattern, self.func = pattern, func
+
+    def _choose(self, run: _Run) -> None:
+        for binding in run.candidates():
+            matches = self.pattern.extract_matched_expr(binding.value, run.values)
+            result = matches and run.outcome(self.func, binding.value, matches)
+            if isinstance(result, Expr):
+                run.choose(self.func, binding.var, result)
+
+
+class TupleRewriter(PatternMatchingRewriter):
+    """Rewrites together bindings that match the fields of a tuple pattern, the latest first."""
+
+    def __init__(self, pattern: TuplePattern, func: Callback) -> None:
+        self.pattern, self.func = pattern, func
+
+    def _choose(self, run: _Run) -> None:
+        fields, free = self.pattern.fields, [binding.var for binding in run.candidates()]
+        choices = [[var for var in free if field.match(var, run.values)] for field in fields]
+        if not fields or not all(choices):
+            return
+        places = {binding.var: at for at, binding in enumerate(run.bindings)}
+        ancestors: dict[Var, int] = {}  # A bit for each binding that one needs, and for itself.
+        for at, needed in enumerate(producers(run.bindings)):
+            mask = 1 << at
+            for other in needed:
+                mask |= ancestors.get(run.bindings[other].var, 0)
+            ancestors[run.bindings[at].var] = mask
+
+        # Groups that lie apart cannot come to depend on each other. The rest wait for a round.
+        end = len(run.bindings)
+        for last in reversed(free):
+            if places[last] >= end:
+                continue
+            for members, matches in self._groups(run, choices, last, places):
+                written = Tuple(members)
+                result = run.outcome(self.func, written, {**matches, self.pattern: written})
+                mask = sum(1 << places[var] for var in members)
+                inputs = variables(run.by_name(result)) if result is not None else members
+                if result is None or any(ancestors.get(var, 0) & mask for var in inputs):
+                    continue
+                whole = Var("lv", TupleType(map(type_of, members)))
+                run.choose(self.func, whole, result)
+                run.release(members)
+                run.chosen |= {var: TupleGetItem(whole, at) for at, var in enumerate(members)}
+                end = min(map(places.__getitem__, members))
+                break
+
+    def _groups(
+        self, run: _Run, choices: list[list[Var]], last: Var, places: Mapping[Var, int]
+    ) -> list[tuple[list[Var], Matches]]:
+        """The matches that end at `last`: the closest first, and of those the one in order."""
+        earlier = [[var for var in each if places[var] < places[last]] for each in choices]
+        groups = []
+        for at, field in enumerate(self.pattern.fields):
+            match = Match(run.values)
+            if match.add(field, last):  # It comes first, since it settles what the fields share.
+                options = [*earlier[:at], [last], *earlier[at + 1 :]]
+                for members in match.assignments(self.pattern.fields, options):
+                    groups.append((members, dict(match.found)))
+
+        def distance(group: tuple[list[Var], Matches]) -> tuple[list[int], list[int]]:
+            found = [places[var] for var in group[0]]
+            return sorted(-at for at in found), found
+
+        return sorted(groups, key=distance)
+
+
+def rewrite_call(pattern: DFPattern, rewriter: Callback, func: Function) -> Function:
+    """`func` with each match of `pattern` replaced by `rewriter(expr, matches)`."""
+    return PatternMatchingRewriter.from_pattern(pattern, rewriter)(func)
+
+
+BindingsCallback: TypeAlias = Callable[[dict[DFPattern, Var], dict[Var, Expr]], Mapping[Var, Expr]]
+
+
+class _ContextRewriter(PatternMatchingRewriter):
+    def __init__(self, context: PatternContext, func: BindingsCallback) -> None:
+        self.context, self.func = context, func
+
+    def _choose(self, run: _Run) -> None:
+        if matches := self.context.match_dfb(BindingBlock(run.bindings)):
+            values = {binding.var: binding.value for binding in run.bindings}
+            wanted = self.func(matches, dict(values))
+            for key in wanted.keys() - values.keys():
+                message = f"the rewriter gives a value to {key!r}, which the block does not bind"
+                raise IRError("bad-rewrite", message)
+            run.release(wanted)
+            run.chosen |= {var: run.by_name(value) for var, value in wanted.items()}
+
+
+def rewrite_bindings(ctx: PatternContext, rewriter: BindingsCallback, func: Function) -> Function:
+    """`func` once `ctx` matches no more. `rewriter(matches, bindings)` gets the variable of each
+    pattern and the value of each variable, and returns new values for some of those."""
+    return _ContextRewriter(ctx, rewriter)(func)
