@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 from tvmscript.arith.known_values import scalars_of
-from tvmscript.ir.buffer import BufferRegion, Range
+from tvmscript.ir.buffer import BufferRegion, BufferType, Range
+from tvmscript.ir.core import GlobalVar, PointerType, PrimType, StringImm, TupleType
 from tvmscript.ir.dtype import INT32, INT64
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import Node
-from tvmscript.ir.prim import IntImm, PrimExpr
-from tvmscript.ir.tir import CommReducer, IterVar, Stmt
+from tvmscript.ir.prim import IntImm, PrimExpr, is_prim
+from tvmscript.ir.tir import CommReducer, IndexMap, IterVar, Stmt
 from tvmscript.ir.traversal import collector_paused, walk
 from tvmscript.printer import relax_functions, scalars, tir_functions
 from tvmscript.printer.core import LINE_RULES, Printer
@@ -25,8 +27,12 @@ from tvmscript.printer.releases.dialects import (
     dialect_named,
 )
 from tvmscript.printer.releases.translation import faithful_dialect, has_value_checks, translated
+from tvmscript.printer.tir_statements import Statements
 
-_OF_TIR = (Stmt, PrimExpr, BufferRegion, Range, IterVar, CommReducer)
+if TYPE_CHECKING:
+    from tvm_ffi.access_path import AccessPath
+
+_OF_TIR = (Stmt, PrimExpr, BufferRegion, Range, IterVar, CommReducer, IndexMap)
 OMITTED = "# Metadata omitted. Use show_meta=True in script() method to show it."
 
 
@@ -41,6 +47,17 @@ def script(
     dialect: str | None = None,
     standalone: bool | str = False,
     line_width: int | None = None,
+    syntax_sugar: bool = True,
+    verbose_expr: bool = False,
+    ir_prefix: str = "I",
+    module_alias: str = "cls",
+    extra_config: Mapping[str, str] | None = None,
+    show_object_address: bool = False,
+    num_context_lines: int = -1,
+    path_to_underline: Sequence[AccessPath] | None = None,
+    path_to_annotate: Mapping[AccessPath, str] | None = None,
+    obj_to_underline: Sequence[Node] | None = None,
+    obj_to_annotate: Mapping[Node, str] | None = None,
 ) -> str:
     """`node` as TVMScript. Constants are left out unless `show_meta` is set.
 
@@ -55,27 +72,59 @@ def script(
 
     With `standalone` the text has its constants and real imports, so that Python can import it: of
     "tvm", of "tvmscript", or with True of TVM where that is installed and else of tvmscript.
+
+    The other options are TVM's, for reading. docs/printing.md lists them.
     """
     if indent_spaces < 1:
         raise IRError("argument-type", f"indent_spaces must be positive, not {indent_spaces}")
-    options = {"title": name, "indent": " " * indent_spaces, "annotates_all": show_all_ty}
+    options = {
+        "title": name, "indent": " " * indent_spaces, "annotates_all": show_all_ty,
+        "has_sugar": syntax_sugar, "declares_free_variables": verbose_expr,
+        "class_alias": module_alias,
+    }  # fmt: skip
+    write = partial(
+        document,
+        options=options,
+        show_meta=show_meta,
+        dialect=dialect,
+        standalone=standalone,
+        line_width=line_width,
+    )
+    if show_object_address or extra_config or (ir_prefix, module_alias) != ("I", "cls"):
+        from tvmscript.printer.spelling import respelled
+
+        write = respelled(write, ir_prefix, module_alias, extra_config or {}, show_object_address)
+    marks = path_to_underline, path_to_annotate, obj_to_underline, obj_to_annotate
+    if not (print_line_numbers or any(marks)):
+        return write(node, Printer)
+    from tvmscript.printer.underline import Text, decorated
+
+    return decorated(Text(node, write), print_line_numbers, num_context_lines, *marks)
+
+
+def document(
+    node: Node,
+    printer: type[Printer],
+    options: Mapping[str, object],
+    show_meta: bool = False,
+    dialect: str | None = None,
+    standalone: bool | str = False,
+    line_width: int | None = None,
+) -> str:
+    """The code of `node`, with what stands above and below it."""
     target = UNNAMED_RELEASE if dialect is None else dialect_named(dialect)
     try:
-        p, (code,) = printed([node], target, [options])
+        p, (code,) = printed([node], target, [options], printer=printer)
     except IRError as error:
         if dialect is not None or error.code != "not-in-release":
             raise
-        p, (code,) = printed([node], faithful_dialect(node), [options])
+        p, (code,) = printed([node], faithful_dialect(node), [options], printer=printer)
     if line_width is not None:
         from tvmscript.printer.wrapping import wrapped
 
-        parts = (wrapped(line, line_width, " " * indent_spaces) for line in code.split("\n"))
+        parts = (wrapped(line, line_width, str(options["indent"])) for line in code.split("\n"))
         code = "\n".join(part for each in parts for part in each)
-    text = _document(p, node, code, show_meta, standalone)
-    if not print_line_numbers:
-        return text
-    lines = text.split("\n")
-    return "\n".join(f"{at:>{len(str(len(lines)))}} {line}" for at, line in enumerate(lines, 1))
+    return _document(p, node, code, show_meta, standalone)
 
 
 def printed(
@@ -83,9 +132,10 @@ def printed(
     dialect: Dialect,
     options: Sequence[Mapping[str, object]],
     translates: bool = False,
+    printer: type[Printer] = Printer,
 ) -> tuple[Printer, list[str]]:
     """The code of each node, with the printer's `options` for it, all for one text."""
-    p, codes = Printer(dialect), []
+    p, codes = printer(dialect), []
     p.is_translated = translates
     try:
         for node, its_options in zip(nodes, options):
@@ -97,11 +147,11 @@ def printed(
             with p.setting(
                 lines=[], module=None, function_names={}, module_alias="Module", **its_options
             ):
-                codes.append(code_of(p, node))
+                codes.append(_alone(p, node) or code_of(p, node))
     except Untranslated:  # This is rare, and looking for it beforehand would take a walk.
         if translates:
             raise dialect.refusal("a scalar's stated value here", WRITE_OLDER) from None
-        return printed(nodes, dialect, options, translates=True)
+        return printed(nodes, dialect, options, True, printer)
     return p, codes
 
 
@@ -116,6 +166,23 @@ def _document(
     if p.metadata and not (show_meta or standalone):
         pieces.append(f"\n\n{OMITTED}")
     return "".join(pieces)
+
+
+def _alone(p: Printer, node: Node) -> str | None:
+    """The text of what TVM writes otherwise when it stands by itself."""
+    if type(node) in LINE_RULES:
+        return None
+    if type(node) is GlobalVar:
+        return p.call("I.GlobalVar", [node.name_hint])
+    if type(node) is StringImm:
+        return p.text(node.value)
+    if type(node) is TupleType and {PrimType, PointerType}.issuperset(map(type, node.fields)):
+        return p.call("T.Tuple", node.fields) if node.fields else "None"
+    is_scalar = is_prim(node) or type(getattr(node, "ty", None)) in (BufferType, PointerType)
+    if p.declares_free_variables and (is_scalar or isinstance(node, _OF_TIR)):
+        Statements(p).write(lambda: p.line(p.text(node)))
+        return "\n".join(p.lines)
+    return None
 
 
 def code_of(p: Printer, node: Node) -> str:

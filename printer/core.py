@@ -51,7 +51,9 @@ class Printer:
         self.lines: list[str] = []
         self.indentation, self.indent = "", "    "
         self.title: str | None = None  # What the user wants the class or the function called.
-        self.annotates_all = True
+        self.annotates_all = self.has_sugar = True
+        self.declares_free_variables = False  # Even those of an expression that stands alone.
+        self.class_alias = "cls"  # What Relax functions call the class; "" for its own name.
         self.names = Names()
         self.metadata = MetadataWriter(dialect.release)
         self.module: IRModule | None = None
@@ -132,7 +134,7 @@ class Printer:
             self.refusal = self.dialect.refusal(construct, instead)
 
     def define(self, var: Var) -> str:
-        return self.names.define(var, var.name)
+        return self.names.define(var, var.name or ("buffer" if type(var) is Buffer else "v"))
 
 
 prints(Verbatim)(lambda _, text: text)

@@ -15,12 +15,21 @@ def show_text(text: str, language: str = "python", style: str | None = None) -> 
     """Print `text`, highlighted unless the output is piped."""
     console = Console()
     if console.is_terminal or console.is_jupyter:
-        theme = {"light": "ansi_light", "dark": "ansi_dark"}.get(style or "dark", style)
+        theme = {"light": "ansi_light", "dark": "ansi_dark", "ansi": "ansi_dark"}.get(
+            style or "dark", style
+        )
         console.print(
             Syntax("", language, theme=theme or "").highlight(text), soft_wrap=True, end=""
         )
     else:
         print(text)
+
+
+def cprint(printable: Node | str, style: str | None = None, black_format: bool = False) -> None:
+    """Show a node, or a script's text, in colour."""
+    if not isinstance(printable, Node | str):
+        raise TypeError(f"Only can print strings or nodes, not {type(printable).__name__}")
+    show_text(printable if isinstance(printable, str) else script(printable), style=style)
 
 
 def html(node: Node) -> str:

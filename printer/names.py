@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from itertools import chain, count
 
 # Names that the printed text itself uses, so that no variable may take them.
-_RESERVED = frozenset(
+RESERVED = frozenset(
     (
         *keyword.kwlist,
         "__debug__",
@@ -40,7 +40,7 @@ def identifier(hint: str) -> str:
 class Names:
     """The name of each variable in scope."""
 
-    def __init__(self, reserved: frozenset[str] = _RESERVED) -> None:
+    def __init__(self, reserved: frozenset[str] = RESERVED) -> None:
         self.of: dict[Hashable, str] = {}
         self._taken = set(reserved)
         self._suffixes: dict[str, int] = {}

@@ -36,16 +36,15 @@ from tvmscript.printer.relax_expressions import flag, is_wrapped, operand
 from tvmscript.printer.releases import limits
 from tvmscript.printer.scalars import typed_integer
 
-_CLASS = "cls"
-
 
 @writes(Function)
 def _function(p: Printer, function: Function, name: str | None = None, local: str = "") -> None:
     """`name` is the function's name in its module; `local` is that of a nested function."""
     title, options, attrs = public_name(p, function, name, local)
     module_name = p.module_alias
+    alias = p.class_alias or module_name
     limits.check_signature(p, function)
-    with p.names.scope(), p.setting(plain_integers=INT64, module_alias=_CLASS, in_dataflow=False):
+    with p.names.scope(), p.setting(plain_integers=INT64, module_alias=alias, in_dataflow=False):
         params = set(function.params)
         symbols = [
             v for v in _signature_symbols(function) if v not in params and v not in p.names.of
@@ -69,8 +68,9 @@ def _function(p: Printer, function: Function, name: str | None = None, local: st
             start = len(p.lines)
             _blocks(p, function.body)
             p.line(f"return {operand(p, function.body.body)}")
-            if not local and p.module is not None and _mentions_module(function, p.lines[start:]):
-                p.lines.insert(start, f"{p.indentation}{_CLASS} = {module_name}")
+            needs_alias = alias != module_name and not local and p.module is not None
+            if needs_alias and _mentions_module(function, alias, p.lines[start:]):
+                p.lines.insert(start, f"{p.indentation}{alias} = {module_name}")
 
 
 def _signature(p: Printer, function: Function, captured: set[Var]) -> str:
@@ -114,9 +114,9 @@ def _body_symbols(body: SeqExpr) -> list[Var]:
     return [var for var in found if var not in bound]
 
 
-def _mentions_module(function: Function, lines: list[str]) -> bool:
+def _mentions_module(function: Function, alias: str, lines: list[str]) -> bool:
     """Whether `function` uses a global. Searching its text first spares most functions a walk."""
-    if not any(f"{_CLASS}." in line for line in lines):
+    if not any(f"{alias}." in line for line in lines):
         return False
     return any(type(part) is GlobalVar for part in walk(function.body, lambda n: not n.is_closed))
 

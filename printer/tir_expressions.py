@@ -97,8 +97,8 @@ prints(prim.Shuffle)(lambda p, s: f"T.Shuffle([{listed(p, s.vectors)}], [{listed
 
 @prints(prim.Let)
 def _let(p: Printer, let: prim.Let) -> str:
-    var = p.text(let.var)
-    return f"T.Let({exact(p, let.body)}, where={{{var}: {exact(p, let.value)}}})"
+    value, var = exact(p, let.value), p.text(let.var)
+    return f"T.Let({exact(p, let.body)}, where={{{var}: {value}}})"
 
 
 def _lambda(

@@ -38,7 +38,7 @@ def _function(p: Printer, function: tir.PrimFunc, name: str | None = None) -> No
     for key, option in _OPTIONS.items():
         if attrs.get(key) is True:
             options[option] = attrs.pop(key)
-    root, statements = _implied_root(function.body), Statements(p)
+    root, statements = _implied_root(function.body) if p.has_sugar else None, Statements(p)
 
     def contents() -> None:
         if attrs:

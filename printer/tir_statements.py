@@ -223,7 +223,7 @@ class Statements:
             self._nested("else", branch.else_case)
 
     def _for(self, loop: tir.For) -> None:
-        p, nest = self.p, _grid(loop)
+        p, nest = self.p, _grid(loop) if self.p.has_sugar else []
         if len(nest) > 1:
             header = f"T.grid({p.joined([each.extent for each in nest])})"
         else:
@@ -321,7 +321,7 @@ class Statements:
         """Two or more axes in a row that only repeat their loops are written as one `remap`."""
         run: list[tuple[IterVar, Expr | None]] = []
         for axis, value in zip(axes, values or repeat(None)):
-            if self._repeats_loop(axis, value):
+            if self.p.has_sugar and self._repeats_loop(axis, value):
                 run.append((axis, value))
             else:
                 self._remap(run)
@@ -386,7 +386,15 @@ def _statement(
     if statements is not None:
         return _RULES[type(stmt)](statements, stmt, **options)
     alone = Statements(p)
-    alone.write(lambda: alone.body(stmt))
+
+    def lines() -> None:
+        if type(stmt) is tir.SBlockRealize:  # These are computed outside the block.
+            p.joined(variables((stmt.iter_values, stmt.predicate)))
+        if type(stmt) is tir.AttrStmt:
+            return alone._attribute(stmt)
+        alone.body(stmt)
+
+    alone.write(lines)
 
 
 def _grid(loop: tir.Stmt) -> list[tir.For]:

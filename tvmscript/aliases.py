@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
+C = TypeVar("C", bound=type)
 _ROOT = "tvmscript."
 
 
@@ -32,19 +33,30 @@ _PATHS_BY_TARGET = {
     "importers.onnx": "relax.frontend.onnx relax.frontend.onnx.onnx_frontend",
     "importers.torch": "relax.frontend.torch",
     "ir": "ir.attrs ir.base ir.expr ir.function ir.global_info ir.op ir.type",
-    "ir.errors": "error",
+    "backend.build": "driver",
+    "ir.errors": "base error",
     "ir.targets": "target",
     "nn": "relax.frontend.nn",
-    "relax": "relax.block_builder relax.expr relax.global_info relax.ty relax.type relax.utils",
+    "printer.highlight": "script.highlight",
+    "relax": (
+        "relax.block_builder relax.expr relax.global_info relax.ty relax.type relax.utils "
+        "relax.vm_build"
+    ),
     "relax.training": "relax.training.utils",
     "relax:op": "relax.op",
     "runtime": "_ffi _ffi.registry nd relax.vm runtime.ndarray runtime.vm",
     "script": "script.parser",
+    "script.ir_builder.tirx": "script.ir_builder.tir tir.script.builder tirx.script.builder",
+    "script.entry": (
+        "relax.script.parser.entry script.parser.relax.entry script.parser.tir.entry "
+        "script.parser.tirx.entry tir.script.parser.entry tirx.script.parser.entry"
+    ),
     "script:ir": "script.ir",
-    "script:relax": "script.relax relax.script",
-    "script:tir": "script.tir script.tirx tir.script",
+    "script:relax": "script.relax relax.script relax.script.parser",
+    "script:tir": "script.tir script.tirx tir.script tir.script.parser tirx.script.parser",
+    "te": "te.operation",
     "testing": "testing.utils",
-    "tir": "prim s_tir tirx tir.buffer tir.expr tir.function tir.op tir.stmt",
+    "tir": "prim s_tir tirx tir.buffer tir.expr tir.function tir.op tir.stmt tir.type",
     "transform": (
         "instrument ir.instrument ir.transform relax.transform relax.transform.transform "
         "tir.transform relax.transform.legalize_ops"
@@ -67,7 +79,6 @@ _PATHS_BY_OMISSION = {
     "RPC": "rpc",
     "Python functions in modules": "relax.base_py_module relax.BasePyModule",
     "the bytecode of TVM's virtual machine": "relax.exec_builder relax.ExecBuilder",
-    "the tile primitives": "tir.layout tir.tile_primitive",
 }
 _LEFT_OUT = _by_path(_PATHS_BY_OMISSION)
 # Programs often import these for one corner, so it is only their use that is refused.
@@ -75,7 +86,6 @@ _REFUSED_ON_USE = _by_path(
     {
         "BLAS (use relax.op or te)": "contrib.cblas",
         "this part of topi (use relax.op or te)": "topi.gpu topi.testing topi.vision",
-        "the frame-based builder (use relax.BlockBuilder or the decorators)": "script.ir_builder",
         "trainers, optimizers and losses (use relax.transform.Gradient)": (
             "relax.training.AppendLoss relax.training.SetupTrainer relax.training.Trainer "
             "relax.training.loss relax.training.optimizer"
@@ -128,18 +138,55 @@ def _omission(path: str, what: str) -> str:
     return f"{_ROOT}{path} is not available: tvmscript leaves out {what}"
 
 
-class _Omitted(ModuleType):
+class Refusal(ModuleType):
     """Stands for a module that is left out, and for anything in it."""
 
     __path__ = ()  # type: ignore[assignment]
 
-    def __getattr__(self, name: str) -> _Omitted:
+    def __getattr__(self, name: str) -> Refusal:
         if name.startswith("_") or name == "pytestmark":
             raise AttributeError(name)
-        return _Omitted(f"{self.__name__}.{name}", self.__doc__)
+        return Refusal(f"{self.__name__}.{name}", self.__doc__)
 
     def __call__(self, *_: object, **__: object) -> NoReturn:
         raise NotImplementedError(_omission(self.__name__, str(self.__doc__)))
+
+    __getitem__ = __iter__ = __mro_entries__ = __call__
+
+    def __instancecheck__(self, _: object) -> bool:
+        return False
+
+    def __or__(self, other: object) -> object:
+        """In an annotation."""
+        return other
+
+    __ror__ = __or__
+
+
+def _refusal(path: str) -> Refusal | None:
+    from tvmscript.left_out import REFUSED
+
+    return Refusal(path, REFUSED[path]) if path in REFUSED else None
+
+
+class _Lacking:
+    def __init__(self, name: str, what: str) -> None:
+        self._name, self._what = name, what
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        path = f"{owner.__name__}.{self._name}"
+        raise AttributeError(_omission(path, self._what).removeprefix(_ROOT))
+
+
+def lacks(names: str, what: str) -> Callable[[C], C]:
+    """For a class: TVM's has attributes of these `names`, and asking for one says why it fails."""
+
+    def mark(cls: C) -> C:
+        for name in names.split():
+            setattr(cls, name, _Lacking(name, what))
+        return cls
+
+    return mark
 
 
 def _load(target: str) -> ModuleType:
@@ -153,7 +200,7 @@ def _aliased(path: str) -> ModuleType | None:
     if path in _ALIASES:
         return _load(_ALIASES[path])
     if path in _REFUSED_ON_USE:
-        return _Omitted(path, _REFUSED_ON_USE[path])
+        return Refusal(path, _REFUSED_ON_USE[path])
     outer, _, name = path.rpartition(".")
     parent = sys.modules.get(_ROOT + outer)
     if parent is None or parent.__name__ == _ROOT + outer:
@@ -187,7 +234,17 @@ class _Finder:
             target.__path__ = ()  # Python looks for modules only inside what has a path.
 
 
+class _LastFinder(_Finder):
+    """The import hook for what nothing else has found."""
+
+    @classmethod
+    def find_spec(cls, name: str, *_: object) -> ModuleSpec | None:
+        target = _refusal(name.removeprefix(_ROOT)) if name.startswith(_ROOT) else None
+        return None if target is None else ModuleSpec(name, cls, loader_state=target)  # type: ignore[arg-type]
+
+
 sys.meta_path.insert(0, _Finder)
+sys.meta_path.append(_LastFinder)
 
 
 def late_attributes(
@@ -216,6 +273,8 @@ def late_attributes(
             name, vars(module).get("__path__", ())
         ):
             found = import_module(full_name)
+        elif not name.startswith("_") and (refusal := _refusal(path)):
+            found = refusal
         elif otherwise and not name.startswith("_"):
             found = getattr(_load(otherwise), name)
         else:

@@ -4,6 +4,7 @@ import importlib
 import itertools
 import math
 import pkgutil
+import re
 import sys
 
 import pytest
@@ -135,8 +136,8 @@ def test_names_do_not_matter():
 def test_the_first_difference_is_named_and_underlined(old, new, path, underlined):
     with pytest.raises(ValueError, match="not structurally equal") as caught:
         ir.assert_structural_equal(from_source(TEXT), from_source(TEXT.replace(old, new)))
-    headline, *_, line, carets = str(caught.value).split("\n")
-    assert f"{path}: " in headline
+    line, carets = re.search(r"(.*)\n( *\^+)", str(caught.value).partition("and rhs")[2]).groups()
+    assert f"{path}: " in caught.value.__notes__[0]
     assert line[carets.index("^") : len(carets)] == underlined
     assert old != "return d" or "return" in line
 

@@ -3,6 +3,7 @@
 import ast
 import math
 import random
+import re
 
 import pytest
 
@@ -206,6 +207,6 @@ def f(A: T.Buffer((8,), "int32")):
 """
     with pytest.raises(ValueError, match="not structurally equal") as caught:
         assert_structural_equal(from_source(text), from_source(text.replace(old, new)))
-    line, carets = str(caught.value).partition("\nright:")[0].splitlines()[-2:]
+    line, carets = re.search(r"(.*)\n( *\^+)", str(caught.value)).groups()
     assert old in line
     assert line[carets.index("^") : len(carets)] == underlined

@@ -175,3 +175,19 @@ def test_the_builder_is_lenient():
             outer = bb.emit_output(inner)
         bb.emit_func_output(inner)
     assert bb.get()["main"].body.body is outer
+
+
+def test_proxies_are_types():
+    from tvmscript.script.parser.relax.entry import TensorProxy, TypeProxy
+
+    ty = TensorProxy((2,), "int8")
+    assert isinstance(ty, TensorProxy) and isinstance(ty, TypeProxy)
+    assert ty.as_ty() == R.Tensor((2,), "int8")
+
+
+def test_analyses_of_statements():
+    loop = Module["double"].body.block.body
+    A, B = Module["double"].params
+    assert [each.name for each in tirx.analysis.undefined_vars(loop, [A])] == ["B"]
+    reads, writes = s_tir.analysis.get_sblock_read_write_region(loop.body.block, {})
+    assert reads[0].buffer is A and writes[0].buffer is B

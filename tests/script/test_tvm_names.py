@@ -12,7 +12,7 @@ import pytest
 
 import tvmscript
 import tvmscript.testing
-from tvmscript import aliases, ir, relax, tirx
+from tvmscript import aliases, ir, left_out, relax, tirx
 from tvmscript.script import relax as R
 
 
@@ -48,9 +48,12 @@ def test_an_alias_is_no_second_copy(path, name, meaning):
         "import tvmscript.relax.frontend.tflite",
         "from tvmscript.s_tir import meta_schedule",
         "tvmscript.rpc",
+        "from tvmscript.tirx.transform import StorageRewrite; StorageRewrite()",
+        "from tvmscript.tirx.layout import Axis; Axis.laneid(1)",
+        "from tvmscript.script.printer.doc import IdDoc\nclass Mine(IdDoc): pass",
+        "tvmscript.sym.Analyzer().int_set",
         "relax.analysis.has_reshape_pattern(None)",
         "from tvmscript import topi; topi.nn.bitserial_dense(1)",
-        "from tvmscript.script.ir_builder import IRBuilder; IRBuilder()",
     ],
 )
 def test_what_is_left_out_says_so(code):
@@ -58,8 +61,15 @@ def test_what_is_left_out_says_so(code):
         exec(code)
 
 
+def test_each_refusal_can_be_reached():
+    for path in left_out.REFUSED:
+        module, _, name = f"tvmscript.{path}".rpartition(".")
+        assert isinstance(getattr(import_module(module), name), aliases.Refusal), path
+
+
 def test_only_the_front_end_loads():
     heavy = ["numpy", "pytest", "tvmscript.analysis", "tvmscript.transform", "tvmscript.backend"]
+    heavy += ["tvm_ffi", "tvmscript.left_out", "tvmscript.script.ir_builder"]
     code = f"import sys, tvmscript; print(sys.modules.keys() & {heavy})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 

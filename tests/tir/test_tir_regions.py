@@ -80,5 +80,5 @@ def test_the_root_block(body, root):
 )
 def test_a_matched_buffer_must_have_the_shape_of_its_region(region, shape):
     body = f'with T.sblock("b"):\n    S = T.match_buffer(A[{region}], {shape}, "int32")\n'
-    with pytest.raises(ScriptError, match="S has the shape"):
+    with pytest.raises(ScriptError, match="this buffer has the shape"):
         function(body + "    T.evaluate(0)")

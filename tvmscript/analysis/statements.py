@@ -9,8 +9,9 @@ from tvmscript.ir import traversal
 from tvmscript.ir.core import Expr, Op, Scalar, Type, Var
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import N, Node
-from tvmscript.ir.tir import PrimFunc, Stmt
-from tvmscript.tir.verify import is_well_formed, verify
+from tvmscript.ir.tir import PrimFunc, SBlock, Stmt
+from tvmscript.tir.regions import Regions, accessed_regions
+from tvmscript.tir.verify import faults, is_well_formed, verify
 
 
 def _is_code(part: Node) -> bool:
@@ -51,6 +52,20 @@ def verify_well_formed(obj: PrimFunc | IRModule, assert_mode: bool = True) -> bo
     return assert_mode or all(map(is_well_formed, _prim_funcs(obj)))
 
 
+verify_tirx_well_formed = verify_well_formed
+
+
+def undefined_vars(node: Stmt | Expr, defs: Iterable[Var] | None = None) -> list[Expr | None]:
+    """The variables that `node` uses, and neither it nor `defs` defines."""
+    found = (fault for fault in faults(node, defs or ()) if fault.code == "undefined-variable")
+    return list(dict.fromkeys(fault.culprit for fault in found))
+
+
+def get_sblock_read_write_region(block: SBlock, buffer_var_map: object = None) -> list[Regions]:
+    """What the body of `block` reads and what it writes, whatever the block states."""
+    return list(accessed_regions(block))
+
+
 def is_pure_function(func: PrimFunc) -> bool:
     """Whether `func` changes nothing but the memory that it allocates."""
     return func.ty.purity
@@ -67,4 +82,4 @@ def renew_defs(func: PrimFunc) -> PrimFunc:
     return traversal.rewrite(func, lambda part: part.replace() if isinstance(part, Var) else part)
 
 
-__getattr__ = late_attributes(__name__, {})
+__getattr__ = late_attributes(__name__, {}, otherwise="ir")

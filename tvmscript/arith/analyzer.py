@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Self, TypeGuard, TypeVar
 
+from tvmscript.aliases import lacks
 from tvmscript.arith import intervals
 from tvmscript.arith.intervals import ANY_SIZE, ConstIntBound, Interval
 from tvmscript.arith.polynomial import Monomial, Polynomial, without
@@ -67,6 +68,15 @@ def _is_integer(value: Node) -> bool:
     return type(ty) is PrimType and ty.dtype.kind == "int" and ty.dtype.lanes == 1
 
 
+@lacks(
+    "int_set modular_set try_compare update const_int_bound_is_bound",
+    "integer sets (use bind, const_int_bound and can_prove)",
+)
+@lacks(
+    "enabled_extensions get_smtlib2 get_z3_stats is_z3_enabled set_z3_rlimit set_z3_timeout_ms "
+    "set_maximum_rewrite_steps rewrite_simplify_stats reset_rewrite_simplify_stats",
+    "Z3 and the rewriter's settings (can_prove and simplify need none)",
+)
 class Analyzer:
     """Answers questions about integer expressions, given the ranges of their variables.
 

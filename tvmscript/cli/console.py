@@ -237,7 +237,7 @@ def report(error: Exception, place: str = "") -> int:
     if os.environ.get("TVMSCRIPT_TRACEBACK"):
         raise error
     if isinstance(error, ScriptError):
-        text = str(error)
+        text = error.report
     elif isinstance(error, IRError):
         text = f"{place}error[{error.code}]: {error}"
     elif isinstance(error, OSError) and error.filename:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from types import NoneType
 from typing import TYPE_CHECKING, Any
 
+from tvmscript.aliases import lacks
 from tvmscript.ir import late, scalars
 from tvmscript.ir.core import Arithmetic, Expr, PointerType, PrimType, Scalar, Type, Var, prim_type
 from tvmscript.ir.dtype import FLOAT32, INT64, DataType, DTypeLike
@@ -61,6 +62,11 @@ class BufferType(Type):
         return int_imm(self.shape[0].dtype if self.shape else INT64, 0)
 
 
+@lacks(
+    "allocated_addr chunk is_scalar layout local permute rearrange sub tile view "
+    "with_allocated_addr",
+    "the tile primitives (use T.decl_buffer for a view)",
+)
 @node
 class Buffer(Var):
     """A variable of a `BufferType`. Indexing it reads an element or names a region."""

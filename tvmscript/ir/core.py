@@ -7,6 +7,7 @@ from functools import cache
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
+from tvmscript.aliases import lacks
 from tvmscript.ir import late
 from tvmscript.ir.data import TensorData
 from tvmscript.ir.dtype import HANDLE, DataType, DTypeLike
@@ -18,6 +19,8 @@ MAX_TUPLE_DEPTH = 64  # Deeper types could not be written as Python.
 MAX_TYPE_SIZE = 1 << 17
 
 
+@lacks("missing Missing", "missing types (use None)")
+@lacks("get_symbolic_vars", "proxies (use relax.analysis.tir_vars_in_type)")
 class Type(Node):
     """What is known about a value before the program runs. `==` is structural."""
 
@@ -93,6 +96,12 @@ class PointerType(Type):
     is_spelled_out: bool = ignored(default=False)
     is_closed = True
     dtype = HANDLE
+
+    def __new__(
+        cls, element_type: Type, storage_scope: str = "", is_spelled_out: bool = False
+    ) -> PointerType:
+        scope = storage_scope or ("" if element_type == "void" else "global")
+        return cls.make(element_type, scope, is_spelled_out)
 
 
 @node
@@ -244,10 +253,10 @@ class Expr(Node, Arithmetic):
             )
         return True
 
-    def astype(self, dtype: str) -> Expr:
+    def astype(self, dtype: str, span: object = None) -> Expr:
         return late.apply_operator("astype", self, dtype)
 
-    def equal(self, other: object) -> Condition:
+    def equal(self, other: object, span: object = None) -> Condition:
         return self == other
 
     @property
@@ -344,6 +353,11 @@ class GlobalVar(Expr):
         return hash(self.name_hint)
 
 
+@lacks(
+    "arguments attrs_type_key description num_inputs support_level add_argument "
+    "set_attrs_type_key set_num_inputs set_support_level",
+    "the schemas of operators (use inspect.signature and help on relax.op.NAME)",
+)
 @node
 class Op(Expr):
     """A built-in operator, such as "relax.add" or "tirx.exp". There is one object for each."""
@@ -446,17 +460,17 @@ class HasAttrs(Node):
         @property
         def attrs(self) -> Attrs: ...
 
-    def with_attr(self, key: str | Mapping[str, object], value: object = None) -> Self:
-        return self.with_attrs({key: value} if isinstance(key, str) else key)
+    def with_attr(self, attr_key: str | Mapping[str, object], attr_value: object = None) -> Self:
+        return self.with_attrs({attr_key: attr_value} if isinstance(attr_key, str) else attr_key)
 
-    def with_attrs(self, attrs: Mapping[str, object]) -> Self:
-        return self.replace(attrs=attribute_map({**self.attrs, **attrs}))
+    def with_attrs(self, attr_map: Mapping[str, object]) -> Self:
+        return self.replace(attrs=attribute_map({**self.attrs, **attr_map}))
 
-    def without_attr(self, key: str) -> Self:
-        return self.replace(attrs={k: v for k, v in self.attrs.items() if k != key})
+    def without_attr(self, attr_key: str) -> Self:
+        return self.replace(attrs={k: v for k, v in self.attrs.items() if k != attr_key})
 
-    def get_attr(self, key: str) -> Any:
-        return self.attrs.get(key)
+    def get_attr(self, attr_key: str) -> Any:
+        return self.attrs.get(attr_key)
 
     def _repr_html_(self) -> str:
         """Jupyter calls this."""
@@ -474,6 +488,6 @@ class BaseFunc(Expr, HasAttrs):
         """What the function is called when it is printed by itself."""
         return self.attrs.get("global_symbol", "main")
 
-    def with_attrs(self, attrs: Mapping[str, object]) -> Self:
+    def with_attrs(self, attr_map: Mapping[str, object]) -> Self:
         # The type stays, and finding it again would take a walk over the body.
-        return copied(self, attrs=Attrs({**self.attrs, **attribute_map(attrs)}))
+        return copied(self, attrs=Attrs({**self.attrs, **attribute_map(attr_map)}))

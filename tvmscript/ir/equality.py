@@ -225,12 +225,10 @@ def structural_equal(left: object, right: object, map_free_vars: bool = False) -
     return left is right or _compare(left, right, map_free_vars) is None
 
 
-def assert_structural_equal(left: object, right: object, map_free_vars: bool = False) -> None:
+def assert_structural_equal(lhs: object, rhs: object, map_free_vars: bool = False) -> None:
     """Raise ValueError, with the first difference underlined on both sides, unless equal."""
-    found = first_mismatch(left, right, map_free_vars)
+    found = first_mismatch(lhs, rhs, map_free_vars)
     if found is not None:
-        raise ValueError(
-            f"not structurally equal at {found.path}: {found.reason}\n"
-            f"left:\n{late.underlined(left, found.steps)}\n"
-            f"right:\n{late.underlined(right, found.steps)}"
-        )
+        error = ValueError(late.difference(lhs, rhs, found))
+        error.add_note(f"not structurally equal at {found.path}: {found.reason}")
+        raise error

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from tvmscript.aliases import late_attributes
+
 if TYPE_CHECKING:
     from tvmscript.ir.core import Expr
 
@@ -165,8 +167,13 @@ class ScriptError(DiagnosticError, InternalError, ValueError, TypeError):
         super().__init__(diagnostics)
         self.diagnostics = list(diagnostics)
 
-    def __str__(self) -> str:
+    @property
+    def report(self) -> str:
         return "\n\n".join(map(str, self.diagnostics))
+
+    def __str__(self) -> str:
+        """Programs that were written for TVM look for the place after an arrow."""
+        return self.report + "".join(harmless(f"\n --> {d.span}") for d in self.diagnostics[:1])
 
 
 class Suggestion(str):
@@ -188,3 +195,6 @@ def did_you_mean(name: str, known: Iterable[str], prefix: str = "") -> str | Non
 
     close = get_close_matches(name, list(known), n=1)
     return Suggestion.of(f"did you mean {prefix}{close[0]}?", name, close[0]) if close else None
+
+
+__getattr__ = late_attributes(__name__, {})

@@ -44,7 +44,7 @@ _HOMES = {
     "fragment": "tvmscript.printer",
     "show": "tvmscript.printer.highlight",
     "html": "tvmscript.printer.highlight",
-    "underlined": "tvmscript.printer.underline",
+    "difference": "tvmscript.printer.underline",
 }
 
 
@@ -74,7 +74,7 @@ if TYPE_CHECKING:
     from tvmscript.ops.sugar import tensor_operator, typed
     from tvmscript.printer import fragment, script
     from tvmscript.printer.highlight import html, show
-    from tvmscript.printer.underline import underlined
+    from tvmscript.printer.underline import difference
     from tvmscript.runtime.devices import target_of_device
     from tvmscript.runtime.structural import boxed
     from tvmscript.tir.access import load

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from tvmscript.aliases import lacks
 from tvmscript.ir.core import BaseFunc, GlobalVar, HasAttrs, attribute_map
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.node import Attrs, Node, frozen, node, settle
@@ -24,6 +25,10 @@ def _name_of(key: str | GlobalVar) -> str:
     return name
 
 
+@lacks(
+    "global_var_map_ source_map",
+    "these tables (use get_global_var, and the span of a binding)",
+)
 @node
 class IRModule(HasAttrs):
     """A mapping from names to functions, and the one node that can be changed in place.
@@ -47,10 +52,10 @@ class IRModule(HasAttrs):
         return module
 
     @staticmethod
-    def from_expr(function: BaseFunc, functions: Functions | None = None) -> IRModule:
-        """A module with `function` under its public name, or as "main"."""
+    def from_expr(expr: BaseFunc, functions: Functions | None = None) -> IRModule:
+        """A module with the function `expr` under its public name, or as "main"."""
         module = IRModule(functions)
-        module[function.attrs.get("global_symbol", "main")] = function
+        module[expr.__name__] = expr
         return module
 
     def __getitem__(self, key: str | GlobalVar) -> Any:
@@ -104,10 +109,11 @@ class IRModule(HasAttrs):
         for key, function in other.items():
             self[key] = function
 
-    update_func = __setitem__
+    def update_func(self, var: str | GlobalVar, func: BaseFunc) -> None:
+        self[var] = func
 
-    def update_global_info(self, name: str, infos: Sequence[Node]) -> None:
-        settle(self, global_infos=frozen({**self.global_infos, name: infos}))
+    def update_global_info(self, name: str, global_info: Sequence[Node]) -> None:
+        settle(self, global_infos=frozen({**self.global_infos, name: global_info}))
 
     def clone(self) -> IRModule:
         return self.replace()

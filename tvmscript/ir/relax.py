@@ -6,6 +6,7 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+from tvmscript.aliases import lacks
 from tvmscript.ir import late, scalars
 from tvmscript.ir.core import (
     ANY,
@@ -231,6 +232,7 @@ def _function_type(function: Function) -> FuncType:
     return FuncType(params, function.ret_ty, function.is_pure)
 
 
+@lacks("create_empty inline_functions", "these edits (use relax.Function and a PyExprMutator)")
 @node
 class Function(BaseFunc):
     """A Relax function. Symbolic variables in the parameters' types are bound by each call."""

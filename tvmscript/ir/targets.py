@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
+from tvmscript.aliases import lacks, late_attributes
 from tvmscript.ir import late
 from tvmscript.ir.core import attribute_map
 from tvmscript.ir.errors import IRError, did_you_mean
@@ -146,6 +147,7 @@ def _completed(given: dict[str, Any]) -> Attrs:
     return attribute_map(config)
 
 
+@lacks("features get_kind_attr", "these queries (use the target's attrs and kind)")
 @node
 class Target(Node):
     """A compilation target, from its name, its tag or a dict of its "kind" and options."""
@@ -226,3 +228,6 @@ def list_tags() -> dict[str, Target]:
     """The targets that have a name."""
     tags = [f"nvidia/{card}" for cards in _CARDS.values() for card in cards.split()]
     return {tag: Target(tag) for tag in tags}
+
+
+__getattr__ = late_attributes(__name__, {})

@@ -125,6 +125,12 @@ class IterVar(Node, Arithmetic):
     def as_expr(self) -> Expr:
         return self.var
 
+    def astype(self, dtype: str, span: object = None) -> Expr:
+        return self.var.astype(dtype)
+
+    def equal(self, other: object, span: object = None) -> Expr | bool:
+        return self.var.equal(other)
+
 
 ITERATION_KINDS = ("DataPar", "ThreadIndex", "CommReduce", "Ordered", "Opaque")
 

@@ -239,6 +239,10 @@ class FuncType(Type):
     ) -> FuncType:
         return cls.make(None if params is None else tuple(params), ret, purity, derive_func)
 
+    # The names that these have in TVM's `ir.FuncType`.
+    arg_types = property(lambda self: self.params)
+    ret_type = property(lambda self: self.ret)
+
     @staticmethod
     def opaque_func(
         *, ret: Type | None = None, derive_func: str | None = None, purity: bool = False

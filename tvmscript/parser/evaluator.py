@@ -134,7 +134,7 @@ class Reading:
         """Tell Python's caller of what would be an error anywhere but in a dump."""
         for found in self.doubts.values():
             if found.code != "undated":
-                warnings.warn(str(ScriptError([found])), stacklevel=stacklevel + 1)
+                warnings.warn(str(found), stacklevel=stacklevel + 1)
 
     @cached_property
     def is_dump(self) -> bool:

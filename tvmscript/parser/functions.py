@@ -101,7 +101,7 @@ def merged_attributes(old: Mapping[str, object], new: Mapping[str, object]) -> d
 def declared_type(value: object) -> Type | None:
     """The type of what a call such as `T.int64()` gives: a variable that is yet to get its name.
     None for any other value."""
-    return value.ty if type(value) is Var and not value.name else None
+    return value.ty if isinstance(value, Var) and not value.name else None
 
 
 class Options(TypedDict, total=False):
@@ -126,6 +126,7 @@ class FunctionParser(Evaluator):
         syntax.Pass: lambda self, _: None
     }
     language: ClassVar[str]
+    is_reading = True  # Or else Python is calling the forms, under an `IRBuilder`.
 
     def __init__(
         self,
@@ -328,10 +329,12 @@ class FunctionParser(Evaluator):
 @cache
 def outside_functions() -> FunctionParser:
     """Where a type written outside any function finds its names, so that "n" is one variable."""
+    return FunctionParser(*no_source(), IRModule(), {})
+
+
+def no_source() -> tuple[Reading, Scope, syntax.FunctionDef]:
     node = syntax.FunctionDef(0, 0, None, "", None, None, [])
-    return FunctionParser(
-        Reading(Reader(new_source(""))), Scope(None, BUILTINS), node, IRModule(), {}
-    )
+    return Reading(Reader(new_source(""))), Scope(None, BUILTINS), node
 
 
 class Macro(Closure):

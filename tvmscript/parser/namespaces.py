@@ -12,7 +12,9 @@ from tvmscript.ops import PUBLIC
 from tvmscript.parser import hints
 
 F = TypeVar("F")
-BUILDER_ONLY = "belongs to TVM's IRBuilder, which tvmscript leaves out; use relax.BlockBuilder"
+BUILDER_ONLY = (
+    "belongs to TVM's IRBuilder for Relax, which tvmscript leaves out; use relax.BlockBuilder"
+)
 
 
 class UnknownNameError(IRError, AttributeError):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, Unpack
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Expression, Statement
@@ -32,7 +32,15 @@ from tvmscript.ir.traversal import nodes_in, substitute, variables
 from tvmscript.parser import limits
 from tvmscript.parser.definitions import MACRO, decorator_of
 from tvmscript.parser.evaluator import Reading
-from tvmscript.parser.functions import FunctionParser, Macro, MetaVar, Options, declared_type
+from tvmscript.parser.frames import Frame, Framed
+from tvmscript.parser.functions import (
+    FunctionParser,
+    Macro,
+    MetaVar,
+    Options,
+    declared_type,
+    no_source,
+)
 from tvmscript.parser.scope import UNDEFINED, Scope
 from tvmscript.parser.tir_loops import Loop, serial
 from tvmscript.parser.tir_types import UNNAMED, LetAnnotation, declared_buffer
@@ -41,6 +49,7 @@ from tvmscript.tir.access import integer, reshaped
 from tvmscript.tir.builder import Builder
 
 _OF_RELAX = (Call, Tuple)
+_ACTIONS = (tir.Evaluate, tir.BufferStore)
 
 
 class _Shadowed(NamedTuple):
@@ -76,7 +85,18 @@ class TirParser(FunctionParser):
         # Bodies nest deeply, so they share one scope and undo their changes to it.
         self._shadowed: list[_Shadowed] = []
         self._body_start = 0
+        # A macro's blocks are numbered from its second use on, so that a schedule can name each.
+        self._expansions: dict[Macro, int] = {}
+        self.block_suffix = ""
         self._nameless = 0  # How many variables calls such as `T.int32()` have made.
+
+    @classmethod
+    def without_source(cls, **options: Unpack[Options]) -> Self:
+        """A parser for forms that Python itself calls."""
+        defaults: Options = {"s_tir": None, "persistent": False, "add_root": True}
+        parser = cls(*no_source(), IRModule(), defaults | options)
+        parser.is_reading, parser.builder.is_loose = False, not options
+        return parser
 
     # The function
 
@@ -116,13 +136,13 @@ class TirParser(FunctionParser):
         try:
             with self.active():
                 self.run(self.node.body)
-            return self._checked(self._function())
+            return self._checked(self.function())
         except IRError as error:
             culprit = error.culprit
             place = self.declared.get(culprit) if isinstance(culprit, Var) else None
             raise self.located(error, place or self.node) from error
 
-    def _function(self) -> tir.PrimFunc:
+    def function(self) -> tir.PrimFunc:
         builder = self.builder
         body = builder.finish_with_root() if self.options["add_root"] else builder.finish()
         attrs = dict(self.attributes())
@@ -193,7 +213,12 @@ class TirParser(FunctionParser):
     def expand(self, macro: Macro, arguments: dict[str, object]) -> object:
         for name, value in arguments.items():
             _name_new_variables(value, name)
-        return super().expand(macro, arguments)
+        count, outer = self._expansions.get(macro, 0), self.block_suffix
+        self._expansions[macro], self.block_suffix = count + 1, f"_{count}" if count else ""
+        try:
+            return super().expand(macro, arguments)
+        finally:
+            self.block_suffix = outer
 
     def attribute(self, value: object, name: str) -> object:
         """Some methods of a buffer are statements."""
@@ -230,12 +255,16 @@ class TirParser(FunctionParser):
         self.builder.store(buffer.vload(begin, value.dtype), value)
 
     def call(self, callee: object, args: list[object], keywords: dict[str, object]) -> object:
+        if type(callee) is Framed:
+            callee = callee.__wrapped__
         if type(callee) is not GlobalVar:
             value = super().call(callee, args, keywords)
             if type(value) is Var:
                 self._nameless += not value.name
                 if makes_variable(callee):
                     self.constructed.add(value)
+            elif type(value) is Frame:  # From a function of Python's.
+                return value.begin()
             elif type(value) in _OF_RELAX:
                 raise IRError("misplaced", "a PrimFunc cannot compute with Relax", "use T's names")
             return value
@@ -273,6 +302,8 @@ class TirParser(FunctionParser):
         if type(target) is syntax.Subscript:
             return self._element(target)
         known = self.scope[target.name] if type(target) is syntax.Name else None
+        if type(target) is syntax.Dotted:  # An object of Python's may hold a mutable scalar.
+            known = self.evaluate(target)
         buffer = known.buffer if type(known) is BufferLoad else known
         if type(buffer) is Buffer and [getattr(size, "value", 0) for size in buffer.shape] == [1]:
             return known if type(known) is BufferLoad else buffer[0]
@@ -399,9 +430,15 @@ class TirParser(FunctionParser):
     def _with(self, statement: syntax.With) -> None:
         entered = self._enter()
         for context in statement.contexts:
+            before = self.builder.last
             value = self.evaluate(context.value)
-            if not (value is None or isinstance(value, Var)):
+            only_acts = self.builder.last is not before and type(self.builder.last) in _ACTIONS
+            if type(value) is Loop:
+                value = value.begin()
+            elif only_acts or not (value is None or isinstance(value, Var)):
                 raise self.error(context, "unsupported", "`with` takes a form such as T.sblock()")
+            if value is None and type(context.target) is syntax.Name:
+                raise self.error(context.target, "bad-target", "this form gives nothing to name")
             if context.target is not None:
                 self.assign(context.target, value, self._introduce)
         self.run(statement.body)
@@ -486,8 +523,14 @@ def _name_new_variables(value: object, name: str) -> None:
             _name_new_variables(part, f"{name}_{at}")
 
 
-def _range(start: Scalar, stop: Scalar | None = None, step: Scalar | None = None) -> Loop:
-    return serial(start, stop, step=step)
+def _range(
+    start: Scalar,
+    stop: Scalar | None = None,
+    step: Scalar | None = None,
+    *,
+    annotations: Mapping[str, object] | None = None,
+) -> Loop:
+    return serial(start, stop, step=step, annotations=annotations)
 
 
 def condition(value: object) -> Expr:

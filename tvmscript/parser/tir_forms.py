@@ -22,8 +22,10 @@ from tvmscript.ir.core import (
 )
 from tvmscript.ir.dtype import DTypeLike
 from tvmscript.ir.errors import IRError, did_you_mean
+from tvmscript.ir.node import settle
 from tvmscript.ir.tir import IterVar
 from tvmscript.ir.traversal import variables
+from tvmscript.parser.frames import Frame, Framed
 from tvmscript.parser.functions import as_type, merged_attributes
 from tvmscript.parser.namespaces import in_tir
 from tvmscript.parser.tir import TirParser, assertion, condition
@@ -44,16 +46,42 @@ def _block(form: str) -> Block:
 # The function
 
 
+def _function(form: str) -> TirParser:
+    parser = TirParser.current(form)
+    if parser.builder.is_loose:
+        raise IRError("misplaced", f"{form} can only be used inside `with T.prim_func():`")
+    return parser
+
+
+@in_tir("arg")
+def arg(name: str, obj: Var | BufferType) -> Var:
+    """Add a parameter: a variable, a handle or a buffer."""
+    if not isinstance(obj, Var | BufferType):
+        raise IRError("bad-parameter", f"a parameter is a variable, not {scalars.describe(obj)}")
+    param = declared_buffer(name, obj) if isinstance(obj, BufferType) else obj
+    settle(param, name=str(name))
+    _function("T.arg").params.append(param)
+    return param
+
+
+@in_tir("func_name")
+def func_name(name: str) -> None:
+    """Name a function that an `IRBuilder` builds."""
+    if (parser := _function("T.func_name")).name:
+        raise IRError("stated-twice", f"the function is already called {parser.name}")
+    parser.name = str(name)
+
+
 @in_tir("func_attr")
 def func_attr(attrs: Mapping[str, object]) -> None:
     """Give the function attributes."""
-    TirParser.current("T.func_attr").add_attributes(attrs)
+    _function("T.func_attr").add_attributes(attrs)
 
 
 @in_tir("func_ret")
 def func_ret(ret_type: object) -> None:
     """State the type that the function returns."""
-    TirParser.current("T.func_ret").returns = as_type(ret_type)
+    _function("T.func_ret").returns = as_type(ret_type)
 
 
 @in_tir("static_assert")
@@ -67,16 +95,18 @@ def static_assert(x: bool | int | Expr, message: str = "") -> None:
 
 
 @in_tir("sblock")
+@Framed
 def sblock(name: str = "", no_realize: bool = False) -> None:
     """`with T.sblock(name):` is a block. Its axes, regions and buffers come first."""
     if not isinstance(name, str):
         raise IRError("bad-name", f"a block's name is a string, not {scalars.describe(name)}")
     parser = TirParser.current("T.sblock")
     parser.has_blocks = True
-    parser.builder.open_block(name, realize=not no_realize)
+    parser.builder.open_block(name and name + parser.block_suffix, realize=not no_realize)
 
 
 @in_tir("init")
+@Framed
 def init() -> None:
     """`with T.init():` holds what the block does when its reduction starts."""
     _builder("T.init").open(partial(_block("T.init").state, "init"))
@@ -195,8 +225,11 @@ def _with_old_scope(args: tuple[object, ...], position: int) -> tuple[object, ..
 def sblock_alloc_buffer(*args: Any, **keywords: Any) -> Buffer:
     """A buffer that the enclosing block owns. The arguments are those of `T.Buffer`."""
     form = "T.sblock_alloc_buffer"
-    TirParser.current(form).has_blocks = True
-    return _builder(form).own(_new_buffer(form, *_without_byte_offset(args), **keywords))
+    parser = TirParser.current(form)
+    parser.has_blocks = True
+    if parser.builder.is_loose:  # There is no root to own it.
+        _block(form)
+    return parser.builder.own(_new_buffer(form, *_without_byte_offset(args), **keywords))
 
 
 @in_tir("alloc_buffer")
@@ -277,7 +310,7 @@ def match_buffer(
     buffer = declared_buffer(UNNAMED, ty)
     if source is not None:
         _check_match(ty, source)
-        _block("T.match_buffer").matches.append(tir.MatchBufferRegion(buffer, source))
+        _block("T.match_buffer").match(buffer, source)
     elif handle is not None and isinstance(handle.ty, PointerType):
         parser.has_loose_variables |= not parser.builder.is_empty  # The type may name a local.
         parser.params[:] = [buffer if each is param else each for each in parser.params]
@@ -334,6 +367,7 @@ def env_thread(thread_tag: str, dtype: DTypeLike = "int32") -> Var:
 
 
 @in_tir("launch_thread")
+@Framed
 def launch_thread(thread: Var | str, extent: Scalar) -> Var:
     """Run what follows on `extent` threads. `thread` is a tag or the result of `T.env_thread`."""
     parser, extent = TirParser.current("T.launch_thread"), integer(extent)
@@ -348,6 +382,7 @@ def launch_thread(thread: Var | str, extent: Scalar) -> Var:
 
 
 @in_tir("attr")
+@Framed
 def attr(node_or_dict: object, attr_key: str | None = None, value: object = None) -> None:
     """Attach a fact to what follows: about a node, or several facts from a dict."""
     if attr_key is None and isinstance(node_or_dict, dict):
@@ -360,11 +395,12 @@ def attr(node_or_dict: object, attr_key: str | None = None, value: object = None
         _builder("T.attr").open(partial(tir.AttrStmt, subject, key, scalars.literal(item)))
 
 
-in_tir("hint")(
-    lambda message="", **attrs: attr(
-        {"message": message} | attrs if message else attrs, "tirx_hint", 1
-    )
-)
+@in_tir("hint")
+def hint(message: str = "", **attrs: object) -> Frame:
+    """Attach a note for TVM's code generators to what follows."""
+    return attr({"message": message} | attrs if message else attrs, "tirx_hint", 1)
+
+
 in_tir("device_entry")(lambda: attr({"tirx.device_entry": True}))
 
 
@@ -374,6 +410,10 @@ in_tir("device_entry")(lambda: attr({"tirx.device_entry": True}))
 @in_tir("evaluate")
 def evaluate(value: object) -> None:
     """Compute `value` for its effect."""
+    if type(value) is Buffer:
+        raise IRError(
+            "not-an-expression", f"{value.name} is a buffer", "index it, or use its .data"
+        )
     _builder("T.evaluate").emit(tir.Evaluate(scalars.literal(value)))
 
 
@@ -391,18 +431,21 @@ def bind(value: Scalar | str, type_annotation: object = None, *, var: Var | None
 
 
 @in_tir("Assert")
-def assert_that(condition: object, message: object, error_kind: str = "RuntimeError") -> None:
+def assert_that(condition: object, message: object, error_kind: str = "RuntimeError") -> Frame:
     """`assert condition, message`."""
     _builder("T.Assert").emit(assertion(condition, message, error_kind))
+    return Frame(lambda: None)  # What `with` holds simply follows it.
 
 
 @in_tir("While")
+@Framed
 def repeat_while(test: object) -> None:
     """`with T.While(test):` is `while test:`."""
     _builder("T.While").open(partial(tir.While, condition(test)))
 
 
 @in_tir("If")
+@Framed
 def branch(test: object) -> None:
     """`with T.If(test):` holds `with T.Then():` and maybe `with T.Else():`."""
     parser, checked = TirParser.current("T.If"), condition(test)
@@ -425,7 +468,28 @@ def _case(name: str) -> None:
     parser.builder.open(partial(parser.branches[-1].__setitem__, name))
 
 
-in_tir("Then")(partial(_case, "Then"))
-in_tir("Else")(partial(_case, "Else"))
-in_tir("Return")(tir.Return)
-in_tir("add_to_parent")(lambda stmt: stmt)
+@in_tir("Then")
+@Framed
+def then() -> None:
+    """What runs if the test of the enclosing `T.If` holds."""
+    _case("Then")
+
+
+@in_tir("Else")
+@Framed
+def otherwise() -> None:
+    """What runs if it does not."""
+    _case("Else")
+
+
+@in_tir("add_to_parent")
+def add_to_parent(stmt: tir.Stmt) -> None:
+    """Add a statement that was made by a constructor."""
+    if not isinstance(stmt, tir.Stmt):
+        raise IRError("argument-type", f"expected a statement, not {scalars.describe(stmt)}")
+    _builder("T.add_to_parent").emit(stmt)
+
+
+in_tir("Return")(lambda value: add_to_parent(tir.Return(value)))
+in_tir("Break")(lambda: evaluate(prim.intrinsic("break_loop", "void")))
+in_tir("Continue")(lambda: evaluate(prim.intrinsic("continue_loop", "void")))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 from tvmscript.ir import scalars
 from tvmscript.ir.buffer import Range
@@ -12,26 +11,35 @@ from tvmscript.ir.dtype import DTypeLike
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.types import MAX_RANK
+from tvmscript.parser.frames import Frame, active_builder
 from tvmscript.parser.namespaces import in_tir
 from tvmscript.parser.tir_types import UNNAMED
 from tvmscript.tir.access import between, integer, whole_range
 from tvmscript.tir.builder import Builder
 
 
-class Loop(NamedTuple):
+class Loop(Frame):
     """Nested loops, one for each of `domains`."""
 
-    domains: list[Range]
-    kind: ForKind = ForKind.SERIAL
-    thread: str | None = None
-    annotations: Mapping[str, object] | None = None
-    step: Scalar | None = None
+    def __init__(
+        self,
+        domains: list[Range],
+        kind: ForKind = ForKind.SERIAL,
+        thread: str | None = None,
+        annotations: Mapping[str, object] | None = None,
+        step: Scalar | None = None,
+    ) -> None:
+        self.domains, self._options = domains, (kind, thread, annotations, step)
+
+    def begin(self) -> Var | list[Var]:
+        made = self.open(active_builder())
+        return made[0] if len(made) == 1 else made
 
     def open(self, builder: Builder) -> list[Var]:
         made = []
         for domain in self.domains:
             made.append(Var(UNNAMED, domain.extent.ty))
-            builder.open_loop(made[-1], domain, *self[1:])
+            builder.open_loop(made[-1], domain, *self._options)
         return made
 
 

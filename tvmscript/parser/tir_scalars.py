@@ -8,7 +8,7 @@ from functools import partial
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import BufferLoad, Range
 from tvmscript.ir.core import Expr, Scalar, StringImm, Var
-from tvmscript.parser.namespaces import BUILDER_ONLY, T, in_tir
+from tvmscript.parser.namespaces import T, in_tir
 from tvmscript.parser.tir_forms import iter_var
 from tvmscript.tir import functions, lambdas
 from tvmscript.tir.access import between
@@ -72,8 +72,6 @@ T._members |= {
     "broadcast": prim.Broadcast,
     "ramp": prim.Ramp,
     "cast": scalars.cast,
-    "Break": INTRINSICS["break_loop"],
-    "Continue": INTRINSICS["continue_loop"],
     "BufferLoad": BufferLoad,
     "Call": functions.call,
     "CommReducer": tir.CommReducer,
@@ -109,8 +107,8 @@ _TILE_NAMES = (
 )
 T._leave_out("belongs to the tile primitives, which tvmscript leaves out", *_TILE_NAMES.split())
 T._leave_out(
-    BUILDER_ONLY,
-    *("arg", "func_name", "builder", "parser", "block_name_suffix_context", "scalar_wrapper"),
+    "serves TVM's own parser, which tvmscript leaves out; use the other names of T",
+    *("builder", "parser", "block_name_suffix_context", "scalar_wrapper"),
     *("CallEffectKind", "DtypeConstructor", "LetAnnotation", "LocalVectorAnnotation"),
     "register_script_namespace",
 )

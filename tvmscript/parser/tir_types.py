@@ -27,7 +27,7 @@ from tvmscript.ir.node import node
 from tvmscript.ir.prim import IntImm, int_imm
 from tvmscript.ir.traversal import substitute
 from tvmscript.ir.types import MAX_RANK
-from tvmscript.parser.functions import TypeConstructor, as_type
+from tvmscript.parser.functions import TypeConstructor, active_parser, as_type
 from tvmscript.parser.namespaces import T, in_tir
 from tvmscript.parser.relax_names import Dimensions, DimLike, dimension
 from tvmscript.tir.access import integer
@@ -229,12 +229,17 @@ def declared_buffer(name: str, ty: BufferType) -> Buffer:
 class _BufferConstructor:
     __doc__ = buffer_type.__doc__
     __iter__ = None  # As for `ScalarType`.
-    __call__ = __wrapped__ = staticmethod(buffer_type)
+    __wrapped__ = staticmethod(buffer_type)
 
-    def __getitem__(self, key: Any) -> BufferType:
+    def __call__(self, *args: Any, **keywords: Any) -> BufferType | Buffer:
+        """In a script a type. To Python, as in TVM, a buffer that has no name yet."""
+        ty, parser = buffer_type(*args, **keywords), active_parser()
+        return ty if parser and parser.is_reading else declared_buffer("", ty)
+
+    def __getitem__(self, key: Any) -> BufferType | Buffer:
         """`T.Buffer[shape, dtype]`, or `T.Buffer[shape]`."""
         has_dtype = isinstance(key, tuple) and len(key) == 2 and isinstance(key[1], str)
-        return buffer_type(*key) if has_dtype else buffer_type(key)
+        return self(*key) if has_dtype else self(key)
 
 
 in_tir("Buffer", "buffer", "buffer_decl")(_BufferConstructor())

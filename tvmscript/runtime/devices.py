@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tvmscript.aliases import lacks
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.targets import Target
 
@@ -12,6 +13,17 @@ EXT_DEV_ALLOCATOR = "tvmscript.ext_dev.empty"  # An extension registers it: see 
 _ALIASES = {"llvm": "cpu", "c": "cpu", "numpy": "cpu", "gpu": "cuda"}
 
 
+@lacks(
+    "api_version available_global_memory compute_version device_name driver_version "
+    "l2_cache_size_bytes max_clock_rate max_shared_memory_per_block max_thread_dimensions "
+    "max_threads_per_block multi_processor_count texture_spatial_limit total_global_memory "
+    "warp_size",
+    "the properties of devices (use Target.from_device)",
+)
+@lacks(
+    "create_raw_stream free_raw_stream set_raw_stream",
+    "streams of its own (use tvm_ffi.use_raw_stream)",
+)
 class Device(NamedTuple):
     """A kind of device, such as "cpu", and which one of that kind."""
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+from tvmscript.aliases import lacks
 from tvmscript.ir.errors import did_you_mean
 from tvmscript.runtime.devices import Device
 
@@ -49,6 +50,10 @@ class Timing(NamedTuple):
         return ", ".join(parts)
 
 
+@lacks(
+    "as_python as_text stats set_instrument NAIVE_ALLOCATOR POOLED_ALLOCATOR",
+    "the bytecode machine (use `tvmscript lower` to see the stages)",
+)
 class Executable:
     """Functions that are ready to run, by name. With only one, it can itself be called."""
 

@@ -27,6 +27,9 @@ class _Box(tvm_ffi.Object):
     def node(self) -> Node:
         return self.held.node
 
+    def __ffi_repr__(self, _: Callable[[object], str]) -> str:
+        return self.node.script()
+
     def __s_equal__(self, other: _Box, equal: Callable[..., bool]) -> bool:
         maps_free_vars = equal(_FreeVariable(), _FreeVariable(), False, "node")
         return structural_equal(self.node, other.node, maps_free_vars)

@@ -27,8 +27,7 @@ def BitwiseOr(a: _Any, b: _Any) -> _Any:
     """The bits set in either."""
 def BitwiseXor(a: _Any, b: _Any) -> _Any:
     """The bits set in one only."""
-def Break() -> Expr:
-    """A call of TIR's intrinsic `break_loop`, which gives void."""
+def Break() -> _Any: ...
 def Broadcast(value: _Any, lanes: _Any, span: _Any = None) -> _Any:
     """A vector with `value` in every lane."""
 class Buffer(_Any):
@@ -47,14 +46,13 @@ def Cast(ty: _Any = "", value: _Any = ..., span: _Any = None, dtype: _Any = "") 
     """`value` converted to another dtype."""
 def CommReducer(lhs: _Any, rhs: _Any, result: _Any, identity_element: _Any) -> _Any:
     """How to combine the values `lhs` and `rhs`, and the values that change nothing."""
-def Continue() -> Expr:
-    """A call of TIR's intrinsic `continue_loop`, which gives void."""
+def Continue() -> _Any: ...
 def Div(a: _Any, b: _Any) -> _Any:
     """The quotient; of integers, rounded towards zero."""
 def EQ(a: _Any, b: _Any) -> _Any:
     """Equal."""
 def Else() -> _Any:
-    """A branch of the enclosing `T.If`."""
+    """What runs if it does not."""
 def FloatImm(ty: _Any = "", value: _b.float = ..., span: _Any = None, dtype: _Any = "") -> _Any:
     """A float. As in TVM, `value` keeps a double's digits whatever the dtype."""
 def FloorDiv(a: _Any, b: _Any) -> _Any:
@@ -103,8 +101,7 @@ def Ramp(base: _Any, stride: _Any, lanes: _Any, span: _Any = None) -> _Any:
 def Range(start: _Any, stop: _Any) -> _Any:
     """From `start` up to `stop`. Written as `start + extent`, the extent is kept as it is."""
 def Reduce(combiner: _Any, src: _Any, rdom: _Any, condition: _Any, value_index: _b.int, init: _Any = None) -> Expr: ...
-def Return(value: _Any) -> _Any:
-    """Something that a PrimFunc does."""
+def Return(value: _Any) -> _Any: ...
 def Select(condition: _Any, true_value: _Any, false_value: _Any) -> _Any:
     """One of two values. Both may be evaluated; `T.if_then_else` evaluates only one."""
 def Shuffle(vectors: _Any, indices: _Any, span: _Any = None) -> _Any:
@@ -120,7 +117,7 @@ def TVMBackendAllocWorkspace(device_type: _Any, device_id: _Any, nbytes: _Any, d
 def TVMBackendFreeWorkspace(device_type: _Any, device_id: _Any, ptr: _Any) -> Expr:
     """A call of TIR's intrinsic `TVMBackendFreeWorkspace`, which gives int32."""
 def Then() -> _Any:
-    """A branch of the enclosing `T.If`."""
+    """What runs if the test of the enclosing `T.If` holds."""
 def Tuple(*fields: _Any) -> _Any: ...
 def Var(name: _b.str = "", ty: _Any = None, span: _Any = None, *, name_hint: _b.str = "", is_size: _b.bool = False) -> _Any:
     """A variable, Relax's or TIR's. Its identity is the object; the name is only a hint."""
@@ -132,7 +129,8 @@ def acos(x: _Any) -> Expr:
     """A call of TIR's intrinsic `acos`."""
 def acosh(x: _Any) -> Expr:
     """A call of TIR's intrinsic `acosh`."""
-def add_to_parent(stmt: _Any) -> _Any: ...
+def add_to_parent(stmt: _Any) -> _Any:
+    """Add a statement that was made by a constructor."""
 def address_of(obj: _Any) -> Expr:
     """A call of TIR's intrinsic `address_of`."""
 def alloc_buffer(*args: _Any, annotations: Mapping[_b.str, _Any] | None = None, **keywords: _Any) -> _Any:
@@ -155,6 +153,8 @@ def anylist_setitem_call_cpacked(list_handle: _Any, index: _Any, func_name: _Any
     """A call of TIR's intrinsic `anylist_setitem_call_cpacked`, which gives int32."""
 def anylist_setitem_call_packed(list_handle: _Any, index: _Any, func_name: _Any, *args: _Any) -> Expr:
     """A call of TIR's intrinsic `anylist_setitem_call_packed`, which gives int32."""
+def arg(name: _b.str, obj: _Any) -> _Any:
+    """Add a parameter: a variable, a handle or a buffer."""
 def asin(x: _Any) -> Expr:
     """A call of TIR's intrinsic `asin`."""
 def asinh(x: _Any) -> Expr:
@@ -442,6 +442,8 @@ def fmod(x: _Any, y: _Any) -> Expr:
     """A call of TIR's intrinsic `fmod`."""
 def func_attr(attrs: Mapping[_b.str, _Any]) -> _Any:
     """Give the function attributes."""
+def func_name(name: _b.str) -> _Any:
+    """Name a function that an `IRBuilder` builds."""
 def func_ret(ret_type: _Any) -> _Any:
     """State the type that the function returns."""
 def get_active_lane_mask(dtype: _Any, base: _Any, limit: _Any) -> Expr:
@@ -454,7 +456,8 @@ class handle(_Any):
         """A pointer to elements of `dtype`, or to anything."""
 def handle_add_byte_offset(handle: _Any, offset: _Any) -> Expr:
     """A call of TIR's intrinsic `handle_add_byte_offset`, which gives handle."""
-def hint(message: _Any = "", **attrs: _Any) -> _Any: ...
+def hint(message: _b.str = "", **attrs: _Any) -> _Any:
+    """Attach a note for TVM's code generators to what follows."""
 def hypot(x1: _Any, x2: _Any) -> Expr:
     """A call of TIR's intrinsic `hypot`."""
 i16 = _Scalar

@@ -56,7 +56,11 @@ __all__ = [
 # What takes only scalars, such as `floordiv` and `max_value`, is TIR's.
 __getattr__ = late_attributes(
     __name__,
-    {"te.prim_funcs": "create_prim_func", "te.schedule": "Schedule create_schedule thread_axis"},
+    {
+        "te.tensor": "TensorSlice=_PartialIndex",
+        "te.prim_funcs": "create_prim_func",
+        "te.schedule": "Schedule create_schedule thread_axis",
+    },
     otherwise="tir",
 )
 

@@ -11,12 +11,14 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.traversal import walk
 from tvmscript.ir.types import as_dim
 
+_OMITTED = "tirx.script_parsing_detect_access"  # 1 for the reads, plus 2 for the writes.
+
 
 class Block:
     """What a block's header has stated so far. Regions that it leaves out are inferred."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, is_realized: bool = True) -> None:
+        self.name, self._is_realized = name, is_realized
         self.axes: list[tir.IterVar] = []
         self.values: list[Expr] = []
         self.predicate: Expr | None = None
@@ -35,12 +37,19 @@ class Block:
 
     def axis(self, name: str, domain: Range, value: Expr | None, kind: int) -> Var:
         """A variable that ranges over `domain`, and has `value` in each run of the block."""
+        if value is None and self._is_realized:
+            raise IRError("bad-axis", f"each axis of the block {self.name!r} needs a value")
         ty = domain.extent.ty
         var = Var(name, ty)
         self.axes.append(tir.IterVar(domain, var, kind))
         if value is not None:
             self.values.append(value)
         return var
+
+    def match(self, buffer: Buffer, source: BufferRegion) -> None:
+        self.matches.append(tir.MatchBufferRegion(buffer, source))
+        if self._is_realized:
+            _check_extents(self.matches[-1])
 
     def as_stated(self, body: tir.Stmt) -> tir.SBlockRealize:
         """The block with no region but those that were stated, as a root has them."""
@@ -58,11 +67,13 @@ class Block:
         predicate = scalars.TRUE if self.predicate is None else self.predicate
         return tir.SBlockRealize(tuple(self.values), predicate, block)
 
-    def completed(self, body: tir.Stmt) -> tir.SBlockRealize:
-        if len(self.values) != len(self.axes):
-            raise IRError("bad-axis", f"each axis of the block {self.name!r} needs a value")
-        for match in self.matches:
-            _check_extents(match)
+    def completed(self, body: tir.Stmt, marks_inferred: bool = False) -> tir.SBlockRealize:
+        """The block with all its regions. Outside a function TVM marks those that are omitted."""
+        if self.annotations and (mask := self.annotations.pop(_OMITTED, None)) is not None:
+            self.reads = None if as_dim(mask) in (1, 3) else self.reads
+            self.writes = None if as_dim(mask) in (2, 3) else self.writes
+        if marks_inferred and (mask := (self.reads is None) + 2 * (self.writes is None)):
+            self.annotations[_OMITTED] = scalars.constant(mask, "int64")
         realize = self.as_stated(body)
         if self.reads is not None and self.writes is not None:
             return realize
@@ -85,7 +96,7 @@ def _check_extents(match: tir.MatchBufferRegion) -> None:
     if any(type(a) is type(b) is int and a != b for a, b in zip(padded, extents)):
         raise IRError(
             "bad-shape",
-            f"{match.buffer.name} has the shape {shape}, but matches a region of {extents}",
+            f"this buffer has the shape {shape}, but matches a region of {extents}",
             "a matched buffer has the shape of its region, less any leading axes of extent 1",
         )
 

@@ -33,6 +33,7 @@ class Builder:
         self._blocks: list[Block] = []
         self._root = Block("root")
         self._first_block: tuple[Stmt, Stmt] | None = None  # Completed, and as it was stated.
+        self.is_loose = False  # Whether the statements are for no function yet.
         self.domains: dict[Var, Range] = {}  # Of the loops made by `open_loop`.
 
     def emit(self, stmt: Stmt) -> None:
@@ -68,6 +69,11 @@ class Builder:
     def is_empty(self) -> bool:
         """Whether the innermost body has no statement yet."""
         return not self._bodies[-1]
+
+    @property
+    def last(self) -> Stmt | None:
+        """The latest statement of the innermost body."""
+        return self._bodies[-1][-1] if self._bodies[-1] else None
 
     @property
     def depth(self) -> int:
@@ -114,13 +120,13 @@ class Builder:
 
     def open_block(self, name: str, realize: bool = True) -> Block:
         """A block, whose header is stated through the result. Omitted regions are inferred."""
-        block = Block(name)
+        block = Block(name, realize)
 
         def close(body: Stmt) -> Stmt:
             self._blocks.pop()
             if not realize:
                 return block.as_stated(body).block
-            completed = block.completed(body)
+            completed = block.completed(body, marks_inferred=self.is_loose)
             if self.depth == 1 and not block.axes:
                 self._first_block = completed, block.as_stated(body)
             return completed
@@ -176,7 +182,7 @@ class Builder:
     @contextmanager
     def otherwise(self) -> Iterator[None]:
         """The other branch of the `when` just before."""
-        branch = self._bodies[-1][-1] if self._bodies[-1] else None
+        branch = self.last
         if not isinstance(branch, tir.IfThenElse) or branch.else_case is not None:
             raise IRError("misplaced-else", "an else branch must follow a then branch")
         self.begin()

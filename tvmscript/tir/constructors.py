@@ -87,11 +87,17 @@ def logaddexp(a: Scalar, b: Scalar, span: object = None) -> Expr:
 
 @constructor_of(tir.AssertStmt)
 def AssertStmt(
-    kind: str | StringImm, condition: Condition, message_parts: Sequence[str | Expr] | None = None
+    kind: str | Condition,
+    condition: str | Condition,
+    message_parts: Sequence[str | Expr] | None = None,
 ) -> tir.AssertStmt:
-    """Unless `condition` holds, raise an error of the class that `kind` names."""
-    error_kind = StringImm(kind) if isinstance(kind, str) else kind
-    return tir.AssertStmt(condition, error_kind, message_parts or ())
+    """Unless `condition` holds, raise an error of the class that `kind` names.
+
+    TVM names the two in this order but takes them in the other, so either will do.
+    """
+    if isinstance(condition, str | StringImm):
+        kind, condition = condition, kind
+    return tir.AssertStmt(condition, scalars.literal(kind), message_parts or ())
 
 
 @constructor_of(tir.IterVar)

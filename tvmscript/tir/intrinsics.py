@@ -112,6 +112,7 @@ class Intrinsic:
             )
         attrs = {name: keywords.pop(name, default) for name, default in self.attributes.items()}
         keywords.pop("dtype", None)  # Old releases required it, and TVM still accepts it.
+        keywords.pop("span", None)
         missing = any(value is _REQUIRED for value in (*named.values(), *attrs.values()))
         if missing or keywords or (args and not self.is_variadic):
             raise IRError("argument-count", f"the arguments do not fit {self!r}")
@@ -191,7 +192,7 @@ def _element(subject: Expr) -> _Prepared:
 def _address_type(subject: Expr) -> PointerType:
     if isinstance(subject, BufferLoad):
         return _pointer(subject.buffer.dtype, subject.buffer.scope())
-    return PointerType(subject.ty, "global")
+    return PointerType(result_type(subject), "global")
 
 
 def _annotation(written: TypeLike) -> Expr:

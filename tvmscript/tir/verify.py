@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from tvmscript.ir import prim, tir
@@ -16,10 +17,16 @@ _Step: TypeAlias = tuple[int, object]
 
 def verify(function: tir.PrimFunc) -> None:
     """Raise IRError, with the variable as its `culprit`, unless `function` is well formed."""
-    visible: dict[Var, None] = {}
+    for fault in faults(function):
+        raise fault
+
+
+def faults(root: Node, defined: Iterable[Var] = ()) -> Iterator[IRError]:
+    """An error for each use of a variable that is not defined, and each second definition."""
+    visible: dict[Var, None] = dict.fromkeys(defined)
     marks: list[int] = []
     checked: set[int] = set()  # An expression may be shared exponentially often.
-    pending: list[_Step] = [(_USE, function)]
+    pending: list[_Step] = [(_USE, root)]
     while pending:
         action, subject = pending.pop()
         if action == _OPEN:
@@ -32,11 +39,11 @@ def verify(function: tir.PrimFunc) -> None:
             visible.update(dict.fromkeys(variables(subject)))
         elif action == _DEFINE and isinstance(subject, Var):
             if subject in visible:
-                raise _refusal("defined-twice", subject, "is defined twice")
+                yield _refusal("defined-twice", subject, "is defined twice")
             visible[subject] = None
         elif isinstance(subject, Var):
             if subject not in visible:
-                raise _refusal("undefined-variable", subject, "is used where it is not defined")
+                yield _refusal("undefined-variable", subject, "is used where it is not defined")
         elif isinstance(subject, Node) and not subject.is_closed and id(subject) not in checked:
             checked.add(id(subject))
             pending += reversed(_steps(subject))

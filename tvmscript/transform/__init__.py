@@ -67,4 +67,5 @@ __all__ += [
     "PatternCheckContext",
 ]  # fmt: skip
 
+
 __getattr__ = late_attributes(__name__, {})

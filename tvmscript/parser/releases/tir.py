@@ -133,11 +133,11 @@ class DatedTirParser(TirParser):
             keywords["ret_ty"] = args.pop(0)
         return callee
 
-    def _function(self) -> tir.PrimFunc:
+    def function(self) -> tir.PrimFunc:
         for handle, address in self.replaced_handles.items() if self.release <= 26 else ():
             (buffer,) = variables(address)
             settle(buffer, name=TwoNames.of(buffer.name, handle.name))
-        return super()._function()
+        return super().function()
 
     def _checked(self, function: tir.PrimFunc) -> tir.PrimFunc:
         """These releases print, and load, addresses that are declared but never defined."""
