@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from tvmscript.testing.fixtures import fixture, main, parameter, parameters, skip_if_32bit
 
 __all__ = [
-    "assert_allclose", "assert_prim_expr_equal", "device_enabled", "enabled_targets", "env",
-    "fixture", "generate_random_array", "main", "parameter", "parameters", "skip_if_32bit",
+    "assert_allclose", "assert_prim_expr_equal", "assert_same_results", "device_enabled",
+    "enabled_targets", "env", "fixture", "generate_random_array", "main", "parameter", "parameters",
+    "skip_if_32bit",
 ]  # fmt: skip
 __all__ += ["check_bool_expr_is_true"]
 
