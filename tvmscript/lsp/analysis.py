@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 
@@ -48,7 +48,8 @@ class _OfExcerpt(Reading):
 
 class Analysis:
     """`lines` are read in place of those of `text`, and have the same rows. `given` has values for
-    names in them. With `dated_as`, they are only an excerpt of what that has read."""
+    names in them. With `dated_as`, they are only an excerpt of what that has read. A reading in
+    the background can be held up in `give_way`, which is called before each statement."""
 
     def __init__(
         self,
@@ -57,6 +58,7 @@ class Analysis:
         path: str | None,
         given: Mapping[str, object],
         dated_as: Analysis | None = None,
+        give_way: Callable[[], object] = lambda: None,
     ) -> None:
         self.text, self.lines = text, list(lines)
         unclosed = close_brackets(self.lines)
@@ -65,7 +67,7 @@ class Analysis:
         self._skipped = int(self.lines[0].startswith(_BYTE_ORDER_MARK))
         self._starts = list(accumulate((len(n) + 1 for n in self.lines), initial=-self._skipped))
         self._reader = MendingReader(self.source)
-        self.observed = Observer(self._reader)
+        self.observed = Observer(self._reader, give_way)
         self.reading: Reading = (
             _OfExcerpt(self._reader, dated_as.reading) if dated_as else Reading(self._reader)
         )

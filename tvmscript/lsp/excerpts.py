@@ -21,7 +21,7 @@ from tvmscript.lsp.analysis import Analysis
 from tvmscript.lsp.names import WORD, language_of
 from tvmscript.lsp.texts import Text, indentation
 
-_SMALL = 24  # A statement of up to so many lines is kept whole or not at all.
+_SMALL = 24  # A statement of up to so many lines is kept whole or not at all, but for a kernel.
 _AHEAD = 60  # How many lines after an edit are read again.
 _MOST_MENTIONS = 8  # How many other places are, for each reason.
 
@@ -59,7 +59,9 @@ class Outline:
             is_long = len(part.rows) > _SMALL
             if isinstance(node, syntax.Definition):
                 part.names, part.language = [node.name], language_of(node)
-                self._fill(part, part, node.body if is_long else ())
+                # Dozens of kernels may be needed for their signatures alone.
+                is_divided = is_long or part.language == "TIR"
+                self._fill(part, part, node.body if is_divided else ())
             elif is_long and (
                 type(node) is syntax.With or (type(node) is syntax.For and part.language == "TIR")
             ):

@@ -18,10 +18,12 @@ _MOST_VALUES = 4
 
 class Observer(Recovery):
     """Its tables go by the offset of a statement. A statement in a macro or in a loop that is
-    unrolled is read many times, so `values` has a list for each name: one value for each type."""
+    unrolled is read many times, so `values` has a list for each name: one value for each type.
+    It calls `give_way` before each statement."""
 
-    def __init__(self, reader: RepairingReader) -> None:
+    def __init__(self, reader: RepairingReader, give_way: Callable[[], object]) -> None:
         super().__init__(reader)
+        self._give_way = give_way
         self.values: dict[tuple[int, str], list[object]] = {}
         self.scopes: dict[int, Scope] = {}  # Of the functions.
         self.functions: dict[int, BaseFunc] = {}  # Those without errors.
@@ -39,6 +41,7 @@ class Observer(Recovery):
         return built
 
     def attempt(self, reader: Evaluator, statement: Statement, read: Callable[[], None]) -> None:
+        self._give_way()
         if self.is_guessing:
             return super().attempt(reader, statement, read)
         # What a header binds is there only once its block has begun.

@@ -7,7 +7,8 @@ stroke may, so first an excerpt around the edit is read, and its diagnostics are
 from __future__ import annotations
 
 import asyncio
-import sys
+import gc
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -35,15 +36,23 @@ class _Published(NamedTuple):
     diagnostics: list[types.Diagnostic]
 
 
+_worker_may_go_on = threading.Event()
+_worker_may_go_on.set()
+
+
 @contextmanager
 def _before_the_worker() -> Iterator[None]:
-    """Keep the interpreter's lock. Taking turns with a whole reading would double the wait."""
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(0.1)
+    """Hold a whole reading up. Taking turns with it would double the wait."""
+    _worker_may_go_on.clear()
     try:
         yield
     finally:
-        sys.setswitchinterval(interval)
+        _worker_may_go_on.set()
+
+
+def _give_way() -> None:
+    # Not for ever: the worker may hold a lock that the excerpt needs, such as a cached property's.
+    _worker_may_go_on.wait(0.1)
 
 
 class OpenFile:
@@ -119,12 +128,16 @@ class OpenFile:
             return None
         lines = list(text.lines)
         given = self._metadata.take_out(lines)
-        return Outline(Analysis(text, lines, self._path, given))
+        return Outline(Analysis(text, lines, self._path, given, give_way=_give_way))
 
     def _finish(self, future: asyncio.Future[Outline | None]) -> None:
         if (outline := future.result()) is None:
             return
         self._outline, analysis = outline, outline.analysis
+        if len(analysis.lines) > LONG:
+            # The reading that this replaces has cycles. Left to itself, the collector lets dozens
+            # pile up, and then stops every thread for a second or two.
+            self._worker.submit(gc.collect)
         if analysis.text is self.text:
             self._report(
                 [diagnostics.converted(analysis, self.uri, d) for d in analysis.diagnostics]

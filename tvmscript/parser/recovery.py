@@ -90,6 +90,7 @@ class Recovery:
     def report(
         self, error: ScriptError, reader: Evaluator | None = None, is_in_doubt: bool = False
     ) -> None:
+        _drop_frames(error)
         for found in error.diagnostics:
             if found.code in _SKIPPED:
                 self._now.skipped.setdefault(found.message, found)
@@ -302,6 +303,12 @@ class Recovery:
         self._placeholders[id(var)] = var
         if isinstance(reader, RelaxParser):
             reader.emitter.scopes.visible.add(var)
+
+
+def _drop_frames(error: BaseException | None) -> None:
+    """A name that failed keeps its error, whose tracebacks would keep the whole parser alive."""
+    while error is not None:
+        error.__traceback__, error = None, error.__context__
 
 
 def _element(access: BufferLoad | BufferStore) -> tuple[int, ...]:
