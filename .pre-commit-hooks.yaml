@@ -7,7 +7,7 @@
 
 - id: tvmscript-fmt
   name: tvmscript fmt
-  description: Lay out the files that hold TVMScript, and prove their IR unchanged.
+  description: Lay Python files out with ruff, and prove the IR in them unchanged.
   entry: tvmscript fmt
   language: python
   types: [python]
