@@ -121,6 +121,11 @@ def test_bad_specs(raw, error, message):
 def test_misuse_is_explained():
     with pytest.raises(IRError, match="export_tvm"):
         nn.Parameter([2]) + 1
+    layers = [nn.Linear(4, 4)]
+    with pytest.raises(IRError, match="not a plain list"):
+        exported(computing(lambda x: layers[0](x)), x=X)
+    with pytest.raises(IRError, match="5"):
+        exported(nn.LayerNorm(5, elementwise_affine=False), x=X)
     with pytest.raises(TypeError, match="must return tensors"):
         exported(computing(lambda x: None), x=X)
     with pytest.raises(IRError, match=r"1\.5 is not a value of int32"):
@@ -129,6 +134,12 @@ def test_misuse_is_explained():
         exported(computing(lambda x: op.print_(x)), x=X)
     with pytest.raises(NotImplementedError, match=r"nn\.KVCache"):
         TIRPagedKVCache(attn_kind="mha")
+
+
+def test_a_convolution_may_have_symbolic_channels():
+    layer = nn.Conv2D(tirx.Var("c", "int64"), 6, 3, groups=2)
+    mod = exported(nn.ModuleList([layer]), x=spec.Tensor([1, layer.in_channels, 5, 5], "float32"))
+    assert mod["forward"].ret_ty.dims == (1, 6, 3, 3)
 
 
 def test_a_variable_joins_an_input_to_a_parameter():

@@ -180,9 +180,17 @@ def _require_arguments(name: str, method: specs.MethodSpec) -> None:
 def _call(method: specs.MethodSpec, given: dict[str, object]) -> object:
     """By name where the method has the names, so that a spec may skip an optional argument."""
     known = inspect.signature(method.method).parameters
-    if all(name in known and known[name].kind != known[name].POSITIONAL_ONLY for name in given):
-        return method.method(**given)
-    return method.method(*given.values())
+    try:
+        if all(name in known and known[name].kind != known[name].POSITIONAL_ONLY for name in given):
+            return method.method(**given)
+        return method.method(*given.values())
+    except IRError as error:
+        if error.code == "undefined-variable" and not error.hint:
+            error.hint = (
+                "a parameter must be in an attribute or an nn container, not a plain list or "
+                'dict; with the param_mode "none" it must have data'
+            )
+        raise
 
 
 def _type(spec: specs.ArgSpecType, name: str, symbols: dict[str, Var]) -> Type:

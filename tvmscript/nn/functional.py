@@ -99,10 +99,13 @@ def layer_norm(
     eps: float = 1e-5,
     name: str = "layer_norm",
 ) -> Tensor:
-    """Normalises the last axes, as many as `normalized_shape` has."""
-    rank = len(normalized_shape) if isinstance(normalized_shape, Sequence) else 1
-    affine = _affine(x, x.shape[-rank:], weight, bias)
-    return apply(name, R.nn.layer_norm, x, *affine, list(range(-rank, 0)), eps)
+    """Normalises the last axes, whose sizes are `normalized_shape`; -1 stands for any size."""
+    stated = normalized_shape if isinstance(normalized_shape, Sequence) else [normalized_shape]
+    axes = list(range(-len(stated), 0))
+    shape = [
+        x.shape[at] if type(dim) is int and dim == -1 else dim for at, dim in zip(axes, stated)
+    ]
+    return apply(name, R.nn.layer_norm, x, *_affine(x, shape, weight, bias), axes, eps)
 
 
 def rms_norm(

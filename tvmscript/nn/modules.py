@@ -10,12 +10,13 @@ from tvmscript.nn import op
 from tvmscript.nn.core import Module, ModuleList
 from tvmscript.nn.effects import Effect, IOEffect, KVCache
 from tvmscript.nn.functional import Ints
-from tvmscript.nn.tensor import Parameter, Tensor
+from tvmscript.nn.tensor import Parameter, Tensor, get_default_dtype
 
 __all__ = [
     "Attention", "Conv1D", "Conv2D", "Conv3D", "ConvTranspose1D", "Effect", "Embedding", "GELU",
     "GroupNorm", "IOEffect", "Identity", "KVCache", "LayerNorm", "Linear", "Module", "ModuleList",
     "Parameter", "RMSNorm", "ReLU", "SiLU", "Tensor", "TimestepEmbedding", "Timesteps",
+    "get_default_dtype",
 ]  # fmt: skip
 
 
