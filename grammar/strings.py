@@ -10,9 +10,7 @@ from contextlib import suppress
 from tvmscript.ir.errors import IRError
 
 # Python leaves any other backslash as it is.
-_ESCAPE = re.compile(
-    r"""\\(?:[\n\\'"abfnrtv]|[0-7]{1,3}|x.{0,2}|u.{0,4}|U.{0,8}|N(?:\{[^}]*\})?)"""
-)
+_ESCAPE = r"""\\(?:[\n\\'"abfnrtv]|[0-7]{1,3}|x.{0,2}|u.{0,4}|U.{0,8}|N(?:\{[^}]*\})?)"""
 
 
 def unquote(literal: str) -> tuple[str, str]:
@@ -28,7 +26,7 @@ def unquote(literal: str) -> tuple[str, str]:
     if body.isascii():
         with suppress(UnicodeError), warnings.catch_warnings(action="ignore"):
             return prefix, codecs.unicode_escape_decode(body)[0]
-    return prefix, _ESCAPE.sub(_unescape, body)
+    return prefix, re.sub(_ESCAPE, _unescape, body)
 
 
 def _unescape(escape: re.Match[str]) -> str:

@@ -6,17 +6,17 @@ Importing Lark and compiling take half a second, so the result is kept in the ca
 from __future__ import annotations
 
 import json
+import os
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 from zlib import adler32, crc32
 
-from tvmscript.runtime.files import cache_directory, replacing
+from tvmscript.runtime.cache_location import cache_location
 
 if TYPE_CHECKING:
     from lark.grammar import Rule
 
-GRAMMAR = Path(__file__).with_name("tvmscript.lark")
+GRAMMAR = os.path.join(os.path.dirname(__file__), "tvmscript.lark")
 STARTS = ["statement", "values"]
 
 
@@ -30,14 +30,22 @@ class Tables(TypedDict):
     starts: dict[str, tuple[int, int]]  # The first and the final state for a start symbol.
 
 
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
 def load() -> Tables:
-    recipe = GRAMMAR.read_bytes() + Path(__file__).read_bytes()
-    cached = cache_directory() / f"grammar-{crc32(recipe):08x}{adler32(recipe):08x}.json"
+    recipe = _read(GRAMMAR) + _read(__file__)
+    folder = cache_location()
+    cached = os.path.join(folder, f"grammar-{crc32(recipe):08x}{adler32(recipe):08x}.json")
     with suppress(OSError, ValueError):
-        return json.loads(cached.read_bytes())
+        return json.loads(_read(cached))
+    from tvmscript.runtime.files import replacing
+
     tables = compile_grammar()
     with suppress(OSError):  # Without a cache we are only slower to start.
-        cached.parent.mkdir(parents=True, exist_ok=True)
+        os.makedirs(folder, exist_ok=True)
         with replacing(cached) as scratch:
             scratch.write_text(json.dumps(tables), encoding="utf-8")
     return tables
@@ -47,7 +55,7 @@ def compile_grammar() -> Tables:
     from lark import Lark
     from lark.parsers.lalr_analysis import Shift
 
-    lark = Lark(GRAMMAR.read_text(encoding="utf-8"), parser="lalr", lexer="basic", start=STARTS)
+    lark = Lark(_read(GRAMMAR).decode(), parser="lalr", lexer="basic", start=STARTS)
     automaton = lark.parse_interactive(start=STARTS[0]).parser_state.parse_conf.parse_table
     numbers = {rule: number for number, rule in enumerate(lark.rules)}
     terminals = sorted(lark.terminals, key=lambda terminal: -terminal.priority)

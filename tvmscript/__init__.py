@@ -5,10 +5,16 @@ Only the front end loads with the package. The rest, and NumPy with it, loads on
 
 from typing import TYPE_CHECKING
 
-from tvmscript import ir, printer, relax, script, te, tir
+from tvmscript import ir
 from tvmscript.aliases import late_attributes
 from tvmscript.ir import DataType, IRModule, ScriptError
 from tvmscript.ir import Node as Object
+from tvmscript.ir.traversal import collector_paused, skip_young_collections
+
+with collector_paused():
+    from tvmscript import printer, relax, script, te, tir
+
+    skip_young_collections()
 
 if TYPE_CHECKING:
     from tvmscript import arith, runtime, testing, transform

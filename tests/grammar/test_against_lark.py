@@ -43,7 +43,7 @@ def lark(has_phrases):
             terminal.pattern = PatternRE("(?!)x")
 
     return Lark(
-        tables.GRAMMAR.read_text(encoding="utf-8") + WHOLE_FILE,
+        Path(tables.GRAMMAR).read_text(encoding="utf-8") + WHOLE_FILE,
         parser="lalr",
         lexer="basic",
         start="file",

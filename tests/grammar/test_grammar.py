@@ -1,6 +1,7 @@
 """The grammar reads what Python reads, and our driver accepts what Lark's parser does."""
 
 import ast
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -41,7 +42,7 @@ class Given(LarkLexer):
 
 @pytest.fixture(scope="module")
 def lark():
-    text = tables.GRAMMAR.read_text(encoding="utf-8")
+    text = Path(tables.GRAMMAR).read_text(encoding="utf-8")
     return Lark(text, parser="lalr", lexer=Given, start="statement")
 
 
@@ -133,7 +134,7 @@ def test_a_syntax_error_is_in_the_languages_words(text, message):
 
 
 def test_the_cached_tables_are_the_compiled_ones(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "cache_directory", lambda: tmp_path)
+    monkeypatch.setenv("TVMSCRIPT_CACHE", str(tmp_path))
     compiled = tables.load()
     (cached,) = tmp_path.iterdir()
     assert tables.load()["states"] == compiled["states"]

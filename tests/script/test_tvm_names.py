@@ -70,8 +70,18 @@ def test_each_refusal_can_be_reached():
 def test_only_the_front_end_loads():
     heavy = ["numpy", "pytest", "tvmscript.analysis", "tvmscript.transform", "tvmscript.backend"]
     heavy += ["tvm_ffi", "tvmscript.left_out", "tvmscript.script.ir_builder"]
+    heavy += ["shutil", "tvmscript.runtime.files", "tvmscript.runtime.resources"]
     code = f"import sys, tvmscript; print(sys.modules.keys() & {heavy})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_importing_spares_the_collector_and_leaves_it_as_it_was():
+    state = "print(gc.isenabled(), gc.get_freeze_count() > 0)"
+    young = "assert gc.get_freeze_count() or len(gc.get_objects(0) + gc.get_objects(1)) < 1000"
+    for before in "pass", "gc.disable()", "gc.freeze()":
+        code = f"import gc; {before}; {state}; import tvmscript; {state}; {young}"
+        first, second = subprocess.check_output([sys.executable, "-c", code]).splitlines()
+        assert first == second
 
 
 def test_constructors():

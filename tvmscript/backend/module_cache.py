@@ -26,7 +26,8 @@ from tvmscript.ir.data import StoredBytes, TensorData
 from tvmscript.ir.flat import NotFlatError, flattened
 from tvmscript.ir.module import IRModule
 from tvmscript.ops.declaration import DECLARED
-from tvmscript.runtime.files import LOADED_AT, cache_directory, scratch_for
+from tvmscript.runtime.cache_location import LOADED_AT
+from tvmscript.runtime.files import cache_directory, scratch_for
 from tvmscript.runtime.resources import usable_cores
 
 T = TypeVar("T")

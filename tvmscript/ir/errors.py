@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tvmscript.ir.core import Expr
 
 _EXCERPT_WIDTH = 160
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 class Source(NamedTuple):
@@ -79,7 +79,7 @@ def underline(line: str, offset: int, length: int) -> tuple[str, str]:
 
 def harmless(text: str) -> str:
     """`text` without the control characters that a terminal would obey."""
-    return _CONTROL.sub("\ufffd", text)
+    return re.sub(_CONTROL, "\ufffd", text)
 
 
 class Diagnostic(NamedTuple):

@@ -268,3 +268,11 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def skip_young_collections() -> None:
+    """Move all objects to the collector's oldest generation, without looking at them. What an
+    import declares lives for good, and the two passes on its way there take a sixth of the time."""
+    if not gc.get_freeze_count():  # What the program itself has frozen must stay so.
+        gc.freeze()
+        gc.unfreeze()

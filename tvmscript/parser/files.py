@@ -26,13 +26,13 @@ from tvmscript.parser.suites import Findings, Marked, Suite, failing
 
 _FIRST_NAME = re.compile(r"(@?)\s*(\w*)")
 # The end of a definition that has lost its indentation, or the mark of a merge conflict.
-_NO_BANNER = re.compile(r"""[)\]}"',]|<{7} \S+$""")
+_NO_BANNER = r"""[)\]}"',]|<{7} \S+$"""
 _OTHER_PYTHON = {
     "def", "class", "async", "if", "for", "while", "with", "try", "match", "del", "raise",
     "global", "import", "from", "assert", "type",
 }  # fmt: skip
 # An assignment with one of Python's forms that the grammar leaves out, such as a set.
-_PYTHON_ASSIGNMENT = re.compile(r"(?s)[\w., ]++(?::[^=\n]++)?=.*?(?:\{|:=|\dj\b|\bawait\b|lambda)")
+_PYTHON_ASSIGNMENT = r"(?s)[\w., ]++(?::[^=\n]++)?=.*?(?:\{|:=|\dj\b|\bawait\b|lambda)"
 LazyDefinition: TypeAlias = Deferred[IRModule | BaseFunc]
 
 
@@ -181,7 +181,7 @@ class File:
             raise statement.error
         if at_sign or name in _OTHER_PYTHON:
             return True
-        if name != "metadata" and _PYTHON_ASSIGNMENT.match(code):
+        if name != "metadata" and re.match(_PYTHON_ASSIGNMENT, code):
             return True
         self._unreadable.append(statement.error)
         if re.match(r"\w+\s*=", code):
@@ -193,7 +193,7 @@ class File:
         text = self.reading.reader.source.text
         line = self._code(statement).strip()
         starts_line = text[statement.start - 1 : statement.start] in ("", "\n")
-        return starts_line and "\n" not in line and not _NO_BANNER.match(line)
+        return starts_line and "\n" not in line and not re.match(_NO_BANNER, line)
 
 
 def _as_namespace(value: object) -> object:

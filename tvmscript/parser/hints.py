@@ -15,12 +15,10 @@ _IN_RELAX = {
     "cat": "concat", "unsqueeze": "expand_dims", "clamp": "clip", "expand": "broadcast_to",
     "array": "const", "tensor": "const", "gather": "take",
 }  # fmt: skip
-_COLOUR = re.compile(r"\[\d[\d;]*m")
-_PREFIXED_MARK = re.compile(r"(?m)^([^\n@]{0,120})@(?:I\.ir_module|R\.function|T\.prim_func)")
-_FENCE = re.compile(r"(?m)^ *```")
-_LOG_LINE = re.compile(
-    r"\s*(?:\[?\d[\d:/.-]{6,}|\[?(?:INFO|DEBUG|WARN\w*|ERROR)\b|\S+:\d+: \w*Warning)"
-)
+_COLOUR = r"\[\d[\d;]*m"
+_PREFIXED_MARK = r"(?m)^([^\n@]{0,120})@(?:I\.ir_module|R\.function|T\.prim_func)"
+_FENCE = r"(?m)^ *```"
+_LOG_LINE = r"\s*(?:\[?\d[\d:/.-]{6,}|\[?(?:INFO|DEBUG|WARN\w*|ERROR)\b|\S+:\d+: \w*Warning)"
 FOR_PYTHON = "import the file in Python, where the decorators can use it"
 _FOR_NAMES = {
     "cls": "start the function with `cls = Module`, giving the name of its class",
@@ -70,13 +68,13 @@ def with_paste_hint(found: Diagnostic) -> Diagnostic:
         return found
     text, span = found.span.source.text, found.span
     line = text[span.start - span.column + 1 : span.start + 200].partition("\n")[0]
-    if _COLOUR.search(line) or _COLOUR.search(text, 0, 200):
+    if re.search(_COLOUR, line) or re.search(_COLOUR, text[:200]):
         hint = "the text has a terminal's colour codes: print it with script(), not show()"
-    elif (mark := _PREFIXED_MARK.search(text)) and mark[1].strip() and "#" not in mark[1]:
+    elif (mark := re.search(_PREFIXED_MARK, text)) and mark[1].strip() and "#" not in mark[1]:
         hint = f"remove what stands before the code on each line, such as {mark[1]!r}"
-    elif line.lstrip().startswith(("```", "~~~")) or _FENCE.search(text):
+    elif line.lstrip().startswith(("```", "~~~")) or re.search(_FENCE, text):
         hint = "this looks like Markdown: keep only the code between its fences"
-    elif _LOG_LINE.match(line):
+    elif re.match(_LOG_LINE, line):
         hint = "this looks like a line of a log inside the dump: delete it"
     else:
         return found

@@ -14,11 +14,10 @@ from tvmscript.ir.node import Node
 from tvmscript.ir.prim import PrimExpr
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.types import TensorType
-from tvmscript.metadata.reading import Metadata
+from tvmscript.metadata.reading import Metadata, PathLike
 from tvmscript.ops import PUBLIC
 from tvmscript.parser import hints, limits
 from tvmscript.parser.namespaces import TVM, I, Namespace, R, T, in_tvm
-from tvmscript.runtime.files import PathLike
 
 _VIEWS = KeysView | ValuesView | ItemsView
 

@@ -25,8 +25,8 @@ from tvmscript.parser.namespaces import Namespace, UnknownNameError
 from tvmscript.parser.scope import UNDEFINED, Deferred, Scope
 
 _BY_CONTROL_FLOW = "is set by Python's own control flow"
-_DECLARED_OUTER = re.compile(r"(?m)^[ \t]*(?:global|nonlocal) ([\w, ]+)$")
-_MUTATED = re.compile(
+_DECLARED_OUTER = r"(?m)^[ \t]*(?:global|nonlocal) ([\w, ]+)$"
+_MUTATED = (
     r"(?<![\w.])(\w++)(?:\[[^\]\n]*+\])*+"
     r"(?:(?<=\]) *[-+*]?=(?!=)"
     r"|\.(?:append|extend|insert|pop|remove|clear|sort|reverse|update|setdefault)\()"
@@ -138,8 +138,8 @@ class Suite:
     def _note_changes(self, node: syntax.Definition) -> None:
         """Any call of a Python function may change what its body changes."""
         code = self.findings.reading.reader.source.text[node.start : node.end]
-        self._rebound.update(re.findall(r"\w+", " ".join(_DECLARED_OUTER.findall(code))))
-        if mutated := set(_MUTATED.findall(code)):
+        self._rebound.update(re.findall(r"\w+", " ".join(re.findall(_DECLARED_OUTER, code))))
+        if mutated := set(re.findall(_MUTATED, code)):
             own = {each.name for each in getattr(node, "parameters", None) or ()}
             own.update(name for each in node.body for name in syntax.bound_names(each))
             self._mutated |= mutated - own

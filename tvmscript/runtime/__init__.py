@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from tvmscript.aliases import late_attributes
 from tvmscript.runtime.devices import Device, cpu, cuda, device, enabled, ext_dev
-from tvmscript.runtime.threads import num_threads, set_num_threads
 
 if TYPE_CHECKING:
     from tvmscript.runtime import cpp
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
         remove_global_func,
     )
     from tvmscript.runtime.tensors import ShapeTuple, Tensor, empty, from_dlpack, tensor
+    from tvmscript.runtime.threads import num_threads, set_num_threads
 
 __all__ = [
     "Device", "Executable", "Module", "Object", "PackedFunc", "ShapeTuple", "Tensor",
@@ -54,5 +54,6 @@ __getattr__ = late_attributes(
         "runtime.tensors": (
             "ShapeTuple Tensor NDArray=Tensor empty from_dlpack tensor array=tensor"
         ),
+        "runtime.threads": "num_threads set_num_threads",
     },
 )

@@ -7,28 +7,24 @@ import json
 import os
 import re
 import shutil
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from tvmscript.ir.errors import IRError
+from tvmscript.runtime.cache_location import cache_location
 
 PathLike: TypeAlias = str | os.PathLike[str]
 SCRATCH_PREFIX = r"\.[0-9a-f]{12}\."  # Starts a file's name until it is written in full.
 _WEIGHTS_HEADER = re.compile(rb'(?s).{8}\{"__metadata__": ?\{[^}]*"format": ?"tvmscript \d')
 _SCRIPT = re.compile(r"(?m)^[ \t]*@[\w.]*\b(?:ir_module|function|prim_func)\b|^metadata = tvm\.")
 _DESCRIPTOR = re.compile(r"(?:/proc/(\d+)|/dev)/fd/(\d+)")
-LOADED_AT = time.time()  # A source file that has changed since may not be the one that runs.
 _MOST_LINKS = 40  # As many as Linux follows.
 
 
 def cache_directory() -> Path:
-    """`$TVMSCRIPT_CACHE`, or else tvmscript's folder in the user's cache. It may not exist yet."""
-    if chosen := os.environ.get("TVMSCRIPT_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tvmscript"
+    return Path(cache_location())
 
 
 def descriptor_of(path: PathLike) -> int | None:
