@@ -138,3 +138,9 @@ class Module:
         return y
 """)
     assert_structural_equal(transform.FoldConstant()(original), original)
+
+
+def test_a_product_takes_its_epilogue_before_injective_calls_are_fused():
+    lines = 'a = R.matmul(x, R.ones((4, 4), "float32"))', "b = R.exp(a)", "c = R.flip(b, 0)"
+    mod = relax.get_pipeline("zero")(module(*lines, "y = R.permute_dims(c)"))
+    assert {"fused_matmul_tir_exp", "fused_flip_permute_dims"} <= set(mod.definitions)

@@ -15,7 +15,6 @@ from tvmscript.ir.relax import (
     BindingBlock,
     Call,
     DataflowBlock,
-    DataflowVar,
     Function,
     Tuple,
     TupleGetItem,
@@ -23,19 +22,12 @@ from tvmscript.ir.relax import (
 )
 from tvmscript.ir.traversal import substitute, variables
 from tvmscript.ops.system.calls import call_tir
+from tvmscript.transform.fusion_groups import fusion_groups
 from tvmscript.transform.legalize import FunctionAdder
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.patterns import OpPatternKind as Kind
 
-_MOST_MEMBERS = 256
 _LONGEST_NAME = 120
-# A binding joins its users' group if nothing between it and the group's result is heavier than:
-_HEAVIEST_AFTER: dict[int, int] = {
-    Kind.kElemWise: Kind.kCommReduce,
-    Kind.kBroadcast: Kind.kCommReduce,
-    Kind.kInjective: Kind.kInjective,
-    Kind.kOutEWiseFusable: Kind.kBroadcast,
-}
 
 
 def is_kernel_call(value: Expr) -> bool:
@@ -45,14 +37,6 @@ def is_kernel_call(value: Expr) -> bool:
 def kernel_of(module: IRModule, callee: Expr) -> BaseFunc | None:
     """The function that the first operand of a `call_tir` names."""
     return module[callee] if isinstance(callee, GlobalVar) else None
-
-
-class _Group:
-    """Bindings to fuse, in reverse order. Only the last binding's value is used outside them."""
-
-    def __init__(self) -> None:
-        self.members: list[Binding] = []
-        self.has_anchor = False
 
 
 class _Grouper(FunctionAdder):
@@ -77,39 +61,13 @@ class _Grouper(FunctionAdder):
             kernel = kernel_of(self.module, value.args[0])
             return int(kernel.attrs.get("op_pattern", Kind.kOpaque)) if kernel else Kind.kOpaque
         is_item = type(binding) is VarBinding and isinstance(value, TupleGetItem)
-        return Kind.kElemWise if is_item else Kind.kOpaque
-
-    def _groups(self, bindings: Sequence[Binding]) -> list[_Group]:
-        """From the end backwards, a binding joins the group that has all its users."""
-        groups: list[_Group] = []
-        users: dict[Var, set[_Group]] = {}
-        heaviest: dict[Var, int] = {}
-        for binding in reversed(bindings):
-            var, kind = binding.var, self._kind(binding)
-            group, *others = users.get(var) or [_Group()]
-            is_anchor, after = kind == Kind.kOutEWiseFusable, heaviest.get(var, Kind.kOpaque)
-            joins = (
-                isinstance(var, DataflowVar)
-                and not others
-                and after <= _HEAVIEST_AFTER.get(kind, -1)
-                and not (is_anchor and group.has_anchor)
-                and len(group.members) < _MOST_MEMBERS
-            )
-            if not joins:
-                group, after = _Group(), kind if is_kernel_call(binding.value) else Kind.kOpaque
-                groups.append(group)
-            group.members.append(binding)
-            group.has_anchor |= is_anchor
-            for used in variables(binding.value):
-                users.setdefault(used, set()).add(group)
-                heaviest[used] = max(heaviest.get(used, 0), after, kind)
-        return groups[::-1]
+        return Kind.kInjective if is_item else Kind.kOpaque
 
     def _regrouped(self, bindings: Sequence[Binding]) -> tuple[Binding, ...]:
         regrouped: list[Binding] = []
-        for group in self._groups(bindings):
+        for group in fusion_groups(bindings, [*map(self._kind, bindings)]):
             inside: dict[Expr, Binding] = {}
-            for member in reversed(group.members):
+            for member in group:
                 if (
                     isinstance(member.value, TupleGetItem)
                     and member.value.tuple_value not in inside
