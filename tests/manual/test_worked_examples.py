@@ -57,6 +57,11 @@ def test_generation_gives_the_tokens_of_transformers():
     assert generate("Paris", 3) == "Paris The first time"
 
 
+def test_training_raises_the_accuracy():
+    before, after = example("training").train(epochs=1, steps=300)
+    assert before < 0.4 and after > 0.9
+
+
 def test_the_custom_pass_keeps_results():
     example("custom_pass").test_results_stay_the_same()
 
