@@ -51,7 +51,7 @@ def assert_same_results(
     """Raise unless `after` is well formed, and its `main` gives what that of `before` does.
 
     Both run on the target "numpy". Tuples, shapes and dtypes must be the same. Floats may differ as
-    a reordered sum does, in the latter half of the digits of the narrowest float in `before`.
+    a reordered sum does: by default, in the latter half of the digits of the narrowest in `before`.
     """
     well_formed(after)
     dtypes = [part.dtype for part in walk(before) if type(part) is TensorType and part.dtype]

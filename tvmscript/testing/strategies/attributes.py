@@ -1,6 +1,7 @@
 """Values for an operator's arguments that are not tensors, by their names and annotations.
 
-A value need only be plausible, since a trial follows. No rule here is about one operator.
+A value need only be plausible, since a trial follows. The rules go by the names that operators
+share, so they serve one that is declared later too.
 """
 
 from __future__ import annotations
@@ -229,8 +230,9 @@ class Attributes:
         dice, low = self.dice, self.draft.arguments.get("min")
         if not self.subject.dtype.is_float:
             step = dice.randint(0, 6)
-            is_above = name == "max" and type(low) is int and dice.chance(0.9)
-            return low + step if is_above else dice.randint(-6, 4)  # type: ignore[operator]
+            if name == "max" and isinstance(low, int) and dice.chance(0.9):
+                return low + step
+            return dice.randint(-6, 4)
         if name == "max" and isinstance(low, float) and dice.chance(0.9):
             return low + dice.choice([0.25, 0.5, 1, 2, 3, 6])
         return dice.choice([0.0, dice.randint(-12, 8) / 4, dice.randint(-12, 8) / 4])

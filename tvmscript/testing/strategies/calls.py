@@ -136,7 +136,7 @@ class Caller:
         self.budget.left -= 1
         operands = list(draft.operands())
         draft = draft.with_operands(placed)
-        results = self.emit(draft.call(lambda operand: operand.value))  # type: ignore
+        results = self.emit(draft.call())
         main = placed(subject if subject in operands else operands[0]) if operands else None
         return Made(draft, main, [Operand.of(var) for var in results if is_known(var.ty)])
 

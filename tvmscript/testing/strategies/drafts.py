@@ -81,8 +81,10 @@ class Draft(NamedTuple):
     def replacing(self, changes: Mapping[Operand, Operand]) -> Draft:
         return self.with_operands(lambda operand: changes.get(operand, operand))
 
-    def call(self, expression: Callable[[Operand], Expr]) -> Expr:
-        return self.declared(**self.with_operands(expression).arguments)
+    def call(self, stand_ins: Mapping[Operand, Expr] = {}) -> Expr:
+        """The call on the operands' values, but for those that have `stand_ins`."""
+        filled = self.with_operands(lambda operand: stand_ins.get(operand, operand.value))
+        return self.declared(**filled.arguments)
 
 
 def least(dim: Dim) -> int:
@@ -131,7 +133,7 @@ def trial(
         for operand in draft.operands()
         if not isinstance(operand.value, Constant)
     }
-    call = draft.call(lambda operand: stand_ins.get(operand) or operand.value)  # type: ignore
+    call = draft.call(stand_ins)
     in_operands = _symbols([dim for operand in stand_ins for dim in operand.dims])
     symbols = [var for var in variables(call) if var not in stand_ins.values()]
     symbols = list(dict.fromkeys([*in_operands, *symbols]))

@@ -74,7 +74,7 @@ class _Proposal:
         self.dice, self.at_hand, self.wish, self.boldness = dice, at_hand, wish, boldness
         self.signature, self.draft = signature(declared), Draft(declared, {})
         self.sample = dice.choice(self.signature.samples)
-        self.others = list(wish.others)
+        self.others, self.count = list(wish.others), 0  # The count is of the operands so far.
         # What the sample's dimensions and shapes have become.
         self.extents: dict[int | str, Dim] = {}
         self.shapes: dict[tuple[int | str, ...], Dims] = {}
@@ -118,7 +118,6 @@ class _Proposal:
         names = [name for name in self.signature.defaults if name not in self.signature.tensors]
         for name in filter(names_axes, names):
             self._fill(name, 0.85)
-        self.count = 0
         for name, value in self.sample.items():
             if isinstance(value, SampleTensor):
                 self.draft.arguments[name] = self._operand(name, value)
@@ -215,10 +214,10 @@ class _Proposal:
         """One of the ways in which operands' shapes relate to the main one's."""
         assert self.subject is not None
         dice, dims = self.dice, self.subject.dims
-        if not dice.chance(2 * self.boldness) or (
-            len(self.model.dims) == len(dims)
-            and dice.chance(0.4 if len(dims) < 4 or self._broadcasts(model) else 0.8)
-        ):
+        # Operands of a high rank that do not broadcast, as a convolution's, are hard to guess.
+        share = 0.4 if len(dims) < 4 or self._broadcasts(model) else 0.8
+        has_its_rank = len(self.model.dims) == len(dims)
+        if not dice.chance(2 * self.boldness) or (has_its_rank and dice.chance(share)):
             return self._as_in_sample(model)
         named = [v for name, v in self.draft.arguments.items() if names_axes(name)]
         axes = axes_in(dice.choice(named) if named else 0, len(dims))
@@ -257,8 +256,10 @@ class _Proposal:
                     self.extents[dim] = self.extents.setdefault("", dice.choice(sizes))
                 else:
                     self.extents[dim] = dice.extent() if dice.chance(self.boldness / 2) else dim
-            is_kept = isinstance(dim, int) and dice.chance(self.boldness / 4)
-            dims.append(dim if is_kept and isinstance(dim, int) else self.extents[dim])
+            if isinstance(dim, int) and dice.chance(self.boldness / 4):
+                dims.append(dim)
+            else:
+                dims.append(self.extents[dim])
         return tuple(dims)
 
 

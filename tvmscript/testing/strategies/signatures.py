@@ -37,6 +37,7 @@ class Signature:
         self.annotations = {p.name: p.annotation for p in declared.operands + declared.attributes}
         self.samples = [dict(zip(self.defaults, args)) | named for args, named in declared.samples]
         self.layouts = [name for name in self.defaults if name.endswith("layout")]
+        # Whether it takes positions along an axis, which then had better be long.
         self.cuts = "end" in self.defaults or "IntsOrInt" in self.annotations.values()
         self._choices: dict[str, list[str]] = {}
 
