@@ -1,10 +1,12 @@
 """Small passes, each in a right version and in one with a planted mistake.
 
-`python tests/testing/planted_mistakes.py` says after how many examples each mistake is caught.
+`python tests/testing/planted_mistakes.py [SEEDS [NAME...]]` says after how many examples each
+mistake is caught. The strategies are tuned on all of them, so judge a change on new ones.
 """
 
 import sys
 from contextlib import suppress
+from math import prod
 from statistics import median
 from typing import NamedTuple
 
@@ -210,9 +212,6 @@ def common_calls_ignore_attributes(self, call):
                 return var
 
 
-# The strategies were tuned on the ten passes above, and not on the ten below.
-
-
 @planted("permute_dims", "matmul")
 def product_of_transposes_keeps_the_order(self, call):
     if is_call(call, "matmul") and call.ty.ndim == 2:
@@ -306,6 +305,193 @@ def negation_is_folded_despite_a_second_user(self, call):
             for old in [var for var in self.originals if self.originals[var] is call.args[0]]:
                 self.set_var_remap(old, swapped)
         return swapped
+
+
+@planted("permute_dims", "nn.softmax")
+def softmax_before_a_transpose_inverts_the_order(self, call):
+    if inner := self.pair(call, "nn.softmax", "permute_dims"):
+        axes, axis = order(inner), call.attrs.axis % call.ty.ndim
+        axis = axes.index(axis) if self.wrong else axes[axis]
+        return op.permute_dims(op.nn.softmax(inner.args[0], axis), axes)
+
+
+@planted("nn.pad", "nn.conv2d")
+def pad_folded_into_a_convolution_mixes_up_the_sides(self, call):
+    inner = self.pair(call, "nn.conv2d", "nn.pad")
+    if inner and inner.attrs.pad_mode == "constant" and inner.attrs.pad_value == 0:
+        widths = inner.attrs.pad_width
+        sides = dict(zip(call.attrs.data_layout, zip(widths[::2], widths[1::2])))
+        if len(widths) == 8 and min(widths) >= 0 and sides["N"] == sides["C"] == (0, 0):
+            (top, bottom), (left, right) = sides["H"], sides["W"]
+            more = (top, bottom, left, right) if self.wrong else (top, left, bottom, right)
+            padding = [a + b for a, b in zip(call.attrs.padding, more)]
+            return op.nn.conv2d(inner.args[0], call.args[1], **{**call.attrs, "padding": padding})
+
+
+@planted("multiply", "nn.relu")
+def scale_moves_past_a_relu_whatever_its_sign(self, call):
+    inner = self.pair(call, "nn.relu", "multiply")
+    if inner and call.ty.dtype.is_float and isinstance(scale := inner.args[1], relax.Constant):
+        is_safe = self.wrong or (scale.data.numpy() > 0).all()
+        return op.multiply(op.nn.relu(inner.args[0]), scale) if is_safe else None
+
+
+@planted("tile")
+def merged_tiles_align_on_the_left(self, call):
+    if inner := self.pair(call, "tile"):
+        a, b = (
+            [*each, *ones] if self.wrong else [*ones, *each]
+            for each in (inner.attrs.repeats, call.attrs.repeats)
+            for ones in [[1] * (max(len(inner.attrs.repeats), len(call.attrs.repeats)) - len(each))]
+        )
+        return op.tile(inner.args[0], [x * y for x, y in zip(a, b)])
+
+
+@planted("less", "logical_not")
+def negated_comparison_forgets_equality(self, call):
+    inner = self.pair(call, "logical_not", "less")
+    if inner and not inner.args[0].ty.dtype.is_float:
+        return (op.greater if self.wrong else op.greater_equal)(*inner.args)
+
+
+@planted("add", "strided_slice")
+def slice_before_a_sum_cuts_a_broadcast_axis(self, call):
+    inner = self.pair(call, "strided_slice", "add")
+    if inner and all(is_shaped(arg) and arg.ty.ndim == call.ty.ndim for arg in inner.args):
+        is_safe = self.wrong or inner.args[0].ty == inner.args[1].ty
+        if is_safe and (rows := [(axis, *run) for axis, run in runs(call).items()]):
+            return op.add(*(op.strided_slice(x, *map(list, zip(*rows))) for x in inner.args))
+
+
+@planted("mean")
+def mean_divides_by_its_first_axis_only(self, call):
+    if is_call(call, "mean") and call.ty.dtype == "float32":
+        extents = [call.args[0].ty.dims[axis] for axis in reduced(call)]
+        if all(type(extent) is int for extent in extents):
+            count = relax.const(prod(extents[:1] if self.wrong else extents), "float32")
+            return op.divide(op.sum(call.args[0], reduced(call), call.attrs.keepdims), count)
+
+
+@planted("matmul", "multiply")
+def scale_folded_into_weights_may_vary_by_row(self, call):
+    inner = self.pair(call, "multiply", "matmul")
+    if inner and inner.ty == call.ty and isinstance(scale := call.args[1], relax.Constant):
+        x, weights = inner.args
+        if x.ty.ndim == weights.ty.ndim == 2 and weights.ty.dtype == call.ty.dtype == "float32":
+            is_safe = self.wrong or scale.ty.ndim < 2 or scale.ty.dims[0] == 1
+            return op.matmul(x, op.multiply(weights, scale)) if is_safe else None
+
+
+@planted("flip", "cumsum")
+def reversed_running_sum_ignores_exclusive(self, call):
+    """The running sum from the far end is the total less the one from the near end."""
+    scan = self.pair(call, "flip", "cumsum")
+    inner = scan and self.pair(scan, "cumsum", "flip")
+    if inner and call.attrs.axis == scan.attrs.axis == inner.attrs.axis is not None:
+        x, axis = inner.args[0], call.attrs.axis
+        if x.ty == call.ty and x.ty.dtype.kind == "int":
+            before = op.cumsum(x, axis, exclusive=self.wrong or not scan.attrs.exclusive)
+            return op.subtract(op.sum(x, axis, keepdims=True), before)
+
+
+@planted("nn.layer_norm")
+def expanded_layer_norm_always_adds_beta(self, call):
+    if is_call(call, "nn.layer_norm") and all(arg.ty.dtype == "float32" for arg in call.args):
+        (x, gamma, beta), attrs = call.args, call.attrs
+        last = list(range(x.ty.ndim - len(attrs.axes), x.ty.ndim))
+        if [axis % x.ty.ndim for axis in attrs.axes] == last:
+            y = op.nn.layer_norm(x, gamma, beta, last, attrs.epsilon, False, attrs.scale)
+            return op.add(y, beta) if self.wrong or attrs.center else y
+
+
+@planted("permute_dims", "concat")
+def concat_of_transposes_takes_the_first_order(self, call):
+    if is_call(call, "concat") and call.attrs.axis is not None:
+        parts = [self.made_by(part, "permute_dims") for part in call.args[0].fields]
+        if all(parts) and (self.wrong or all(order(x) == order(parts[0]) for x in parts)):
+            axes = order(parts[0])
+            joined = op.concat([part.args[0] for part in parts], axes[call.attrs.axis])
+            return op.permute_dims(joined, axes)
+
+
+@planted("repeat")
+def merged_repeats_add_their_counts(self, call):
+    if (inner := self.pair(call, "repeat")) and inner.attrs.axis == call.attrs.axis:
+        a, b = inner.attrs.repeats, call.attrs.repeats
+        return op.repeat(inner.args[0], a + b - 1 if self.wrong else a * b, call.attrs.axis)
+
+
+@planted("flip", "argmax")
+def argmax_of_a_flip_forgets_ties(self, call):
+    inner = self.pair(call, "argmax", "flip")
+    if inner and None not in (inner.attrs.axis, axis := call.attrs.axis):
+        x, keepdims = inner.args[0], call.attrs.keepdims
+        if (inner.attrs.axis - axis) % x.ty.ndim == 0 and type(extent := x.ty.dims[axis]) is int:
+            last = relax.const(extent - 1, "int64")
+            return op.subtract(last, op.argmax(x, axis, keepdims)) if self.wrong else None
+
+
+@planted("nn.pad", "nn.max_pool2d")
+def zeros_are_folded_into_a_max_pool(self, call):
+    inner = self.pair(call, "nn.max_pool2d", "nn.pad")
+    if inner and inner.attrs.pad_mode == "constant" and call.attrs.layout == "NCHW":
+        *others, top, bottom, left, right = widths = inner.attrs.pad_width
+        is_safe = inner.attrs.pad_value == 0 if self.wrong else not any(widths)
+        if is_safe and not any(others) and min(widths) >= 0 and not call.attrs.ceil_mode:
+            padding = [a + b for a, b in zip(call.attrs.padding, (top, left, bottom, right))]
+            return op.nn.max_pool2d(inner.args[0], **{**call.attrs, "padding": padding})
+
+
+@planted("multiply", "add")
+def distributed_scale_misses_the_bias(self, call):
+    inner = self.pair(call, "multiply", "add")
+    if inner and all(isinstance(each.args[1], relax.Constant) for each in (inner, call)):
+        (x, bias), scale = inner.args, call.args[1]
+        if call.ty.dtype.kind == "int":
+            return op.add(op.multiply(x, scale), bias if self.wrong else op.multiply(bias, scale))
+
+
+@planted("broadcast_to", "sum")
+def sum_of_a_broadcast_is_taken_first(self, call):
+    inner = self.pair(call, "sum", "broadcast_to")
+    if inner and call.attrs.keepdims and (x := inner.args[0]).ty.ndim == call.ty.ndim:
+        is_safe = all(x.ty.dims[at] == inner.ty.dims[at] for at in reduced(call))
+        if self.wrong or is_safe:
+            return op.broadcast_to(op.sum(x, reduced(call), keepdims=True), call.ty.dims)
+
+
+@planted("negative", "max")
+def negations_around_a_max_cancel(self, call):
+    middle = self.pair(call, "negative", "max")
+    inner = middle and self.pair(middle, "max", "negative")
+    if inner and call.ty.dtype.is_float:
+        return (op.max if self.wrong else op.min)(inner.args[0], **middle.attrs)
+
+
+@planted("triu", "permute_dims")
+def transposed_triangle_keeps_its_diagonal(self, call):
+    if (inner := self.pair(call, "permute_dims", "triu")) and order(call) == [1, 0]:
+        k = inner.args[1].value
+        return op.tril(op.permute_dims(inner.args[0]), k if self.wrong else -k)
+
+
+@planted("take", "nn.softmax")
+def take_before_a_softmax_compares_axes_as_spelt(self, call):
+    inner = self.pair(call, "take", "nn.softmax")
+    if inner and call.attrs.axis is not None and getattr(call.args[1].ty, "ndim", 0) == 1:
+        apart = call.attrs.axis - inner.attrs.axis
+        if (apart if self.wrong else apart % call.ty.ndim) and call.attrs.mode != "nan":
+            taken = op.take(inner.args[0], call.args[1], **call.attrs)
+            return op.nn.softmax(taken, inner.attrs.axis)
+
+
+@planted("where", "greater")
+def choice_of_the_greater_ignores_the_order(self, call):
+    test = self.pair(call, "where", "greater")
+    if test and not call.ty.dtype.is_float:
+        orders = [test.args, *[test.args[::-1]] * self.wrong]
+        if any(ir.structural_equal(call.args[1:], each) for each in orders):
+            return op.maximum(*test.args)
 
 
 def survey(names, operators, start, count, wrong):

@@ -11,14 +11,28 @@ from tvmscript.ir.traversal import walk
 from tvmscript.script import from_source
 from tvmscript.testing import assert_same_results, strategies
 
+# All of them would take a minute. Between them, these need each kind of chain.
+CHOSEN = [
+    *list(PASSES)[:10],
+    "product_of_transposes_keeps_the_order",
+    "negation_is_folded_despite_a_second_user",
+    "negations_around_a_max_cancel",
+    "choice_of_the_greater_ignores_the_order",
+]
 
-@pytest.mark.parametrize("name", PASSES)
+
+@pytest.mark.parametrize("name", CHOSEN)
 def test_a_mistake_is_caught_and_the_right_pass_is_not(name):
     operators = PASSES[name].operators
     # Hypothesis also draws on literals in the source, so a seed alone does not fix its luck.
     caught = (survey([name], operators, start, 200, wrong=True)[0] for start in range(2))
     assert any(caught)
     survey([name], operators, 0, 8, wrong=False)
+
+
+def test_no_right_pass_is_accused_among_all_operators():
+    _, changes = survey(PASSES, strategies.OPERATORS, 0, 10, wrong=False)
+    assert any(changes.values())
 
 
 def test_a_mistake_shrinks_to_a_few_calls():

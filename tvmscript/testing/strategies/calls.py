@@ -165,6 +165,9 @@ class Caller:
         if not made or not made.results:
             return None
         dice, (subject, *others) = self.dice, made.results
+        if not others and dice.chance(0.25):  # As in (a + b) - b, or where(a > b, b, a).
+            others = [each for each in made.draft.operands() if not each.is_limited]
+            dice.shuffle(others)
         like = made.draft.arguments
         if declared is not made.draft.declared:
             like = {name: like[name] for name in ("axis",) if name in like}
@@ -180,6 +183,11 @@ class Caller:
         is_paired = self.dice.chance(0.8 if len(self.repertoire.by_name) > 8 else 0.3)
         among = self.repertoire.followers(declared) if is_paired else self.repertoire.weighted
         return self.dice.choice(among)
+
+    def _another(self, declared: Operator) -> Operator:
+        """A related operator; if there is any, not the same, which has its own pattern."""
+        draws = (self._related(declared) for _ in range(6))
+        return next((each for each in draws if each is not declared), declared)
 
     def _join(self, made: Made, other: Made | None) -> None:
         """A call that takes the results of both."""
@@ -200,15 +208,19 @@ class Caller:
 
     def paired(self, first: Made) -> None:
         """g(f(x)), where g is related to f, and may give the type of x again."""
-        self._then(first, self._related(first.draft.declared), undoes=self.dice.chance(0.3))
+        self._then(first, self._another(first.draft.declared), undoes=self.dice.chance(0.3))
 
     def around(self, first: Made) -> None:
-        """f(g(f(x))), or h(g(f(x)))."""
+        """f(g(f(x))), where the second f is much like the first; or h(g(f(x)))."""
         declared = first.draft.declared
-        second = self._then(first, self._related(declared))
-        if second:
-            last = declared if self.dice.chance(0.6) else self._related(second.draft.declared)
-            self._then(second._replace(subject=first.subject), last, self.dice.chance(0.5))
+        if not (second := self._then(first, self._another(declared))):
+            return
+        if self.dice.chance(0.6):
+            last, before = declared, first._replace(results=second.results)
+        else:
+            last = self._another(second.draft.declared)
+            before = second._replace(subject=first.subject)
+        self._then(before, last, undoes=self.dice.chance(0.5))
 
     def twins(self, first: Made) -> None:
         """f(x) beside f(x), the same or different in one thing."""
@@ -232,9 +244,9 @@ class Caller:
 
 PATTERNS: tuple[Callable[[Caller, Made], None], ...] = (
     Caller.alone,
-    *[Caller.repeated] * 9,
+    *[Caller.repeated] * 8,
     *[Caller.paired] * 6,
     *[Caller.twins] * 3,
     *[Caller.parallel] * 2,
-    *[Caller.around] * 2,
+    *[Caller.around] * 4,
 )

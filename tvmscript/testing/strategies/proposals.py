@@ -88,10 +88,11 @@ class _Proposal:
             return 0, None
         places = [at for at, each in enumerate(tensors) if _is_free(each)]
         place = dice.choice(places) if places and dice.chance(0.3 * self.boldness) else 0
-        if tensors[place].dtype == BOOL and len(places) > 2:  # A condition chooses among the rest.
-            place = dice.choice(places[1:])
-        self.model = model = tensors[place]
         subject = self.wish.subject
+        is_condition = subject is not None and subject.dtype == BOOL
+        if tensors[place].dtype == BOOL and len(places) > 2 and not is_condition:
+            place = dice.choice(places[1:])  # It is one of those that a condition chooses among.
+        self.model = model = tensors[place]
         if subject is None:
             if self.boldness > 0.7 and not self.signature.layouts:
                 dims = dice.dims(self.wish.rank, self.signature.cuts and dice.chance(0.7))
