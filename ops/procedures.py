@@ -13,6 +13,8 @@ from tvmscript.ir.tir import ForKind
 from tvmscript.ir.types import Dims
 from tvmscript.tir.builder import Builder
 
+THREADS = "tvmscript_threads"  # An external call by name only: how many share a parallel loop.
+
 
 class Registers(NamedTuple):
     """The vector registers that a procedure may count on. Compilers do badly with wider vectors."""

@@ -15,7 +15,7 @@ from tvmscript.ir.late import calculus, np
 from tvmscript.ir.types import Dim, Dims, TensorType
 from tvmscript.ops.declaration import PUBLIC, Operator, Partials, R, operator
 from tvmscript.ops.layouts import Layout, layout_of, spatial_axes
-from tvmscript.ops.nn import windows
+from tvmscript.ops.nn import subpixel, windows
 from tvmscript.ops.parameters import Ints
 from tvmscript.ops.rules import common_dtype, require_positive
 from tvmscript.ops.samples import Case, case, f16, f32, f64, i8
@@ -157,16 +157,13 @@ def _convolve(data: te.Tensor, weight: te.Tensor, groups: int, **window: Ints) -
     taps = [te.reduce_axis(move.size, f"k{axis}") for axis, move in enumerate(moves)]
     filters = arith.simplify(dims[1] // groups)
 
-    def element(n: Expr, group: Dim, o: Dim, *place: Expr) -> Expr:
+    def element(n: Expr, o: Expr, *place: Expr) -> Expr:
         at = [move.position(index, tap.var) for move, index, tap in zip(moves, place, taps)]
+        group = 0 if groups == 1 else te.unflatten_index(o, (groups, filters))[0]
         value = source[n, group * depth + channel.var, *at]
-        return te.sum(value * weight[group * filters + o, channel, *taps], [channel, *taps])
+        return te.sum(value * weight[o, channel, *taps], [channel, *taps])
 
-    if groups == 1:
-        return te.compute(dims, lambda n, o, *place: element(n, 0, o, *place), "conv")
-    if arith.equal(filters, 1):
-        return te.compute(dims, lambda n, c, *place: element(n, c, 0, *place), "conv")
-    return te.reshape(te.compute((dims[0], groups, filters, *dims[2:]), element, "conv"), dims)
+    return te.compute(dims, element, "conv")
 
 
 def _cropped(x: Expr, dims: Dims) -> Expr:
@@ -291,29 +288,12 @@ def _convolve_transposed_arrays(
 def _convolve_transposed(
     data: te.Tensor, weight: te.Tensor, groups: int, output_padding: Ints, **window: Ints
 ) -> te.Tensor:
-    """A matrix product followed by col2im, which does no work on the gaps between strides.
-
-    The product gives each pixel's contribution at each tap; a result sums those that land on it.
-    """
     dims = _transposed_dims(
         data.shape, weight.shape, groups=groups, output_padding=output_padding, **window
     )
-    moves, filters = windows.slides(weight.shape[2:], **window), weight.shape[1]
-    depth = arith.simplify(weight.shape[0] // groups)
-    channel = te.reduce_axis(depth, "c")
-
-    def share(n: Expr, group: Dim, o: Dim, *rest: Expr) -> Expr:
-        c, tap, place = group * depth + channel.var, rest[: len(moves)], rest[len(moves) :]
-        return te.sum(data[n, c, *place] * weight[c, o, *tap], channel)
-
-    shares = te.compute((dims[0], groups, *weight.shape[1:], *data.shape[2:]), share, "shares")
-
-    def element(n: Expr, o: Expr, *place: Expr) -> Expr:
-        taps, sources, lands = windows.covering(moves, place, data.shape[2:])
-        filter_ = (0, o) if groups == 1 else te.unflatten_index(o, (groups, filters))
-        return te.sum(shares[n, *filter_, *taps, *sources], taps, where=lands)
-
-    return te.compute(dims, element, "conv_transpose")
+    return subpixel.transposed(
+        data, weight, groups, windows.slides(weight.shape[2:], **window), dims
+    )
 
 
 def _transposed_gradient(

@@ -3,7 +3,8 @@
 Each step multiplies a few rows by the same weights, so it is bound by reading those. They are
 packed in tiles, each with all gates of some hidden units. A tile's sums stay in vector registers,
 and its units are finished at once. A thread gets the same tiles at every step, and so finds their
-weights in its own cache.
+weights in its own cache. It takes them forwards and backwards in turn, so that if they do not all
+fit, those that it needs first are still there.
 """
 
 from __future__ import annotations
@@ -20,12 +21,13 @@ from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.types import Dim, as_dim, dim_expr
-from tvmscript.ops.procedures import registers
+from tvmscript.ops.procedures import THREADS, registers
 from tvmscript.te.tensor import Output
 from tvmscript.tir.builder import Builder
 
 _VECTORS = 4  # In a row of a tile. Fewer would wait for each other's multiply-adds.
 _ROWS_OF_A_TASK = 16
+_SMALL = 160  # Hidden units.
 _LEAST_TASK = 1 << 15  # Multiply-adds. Less is not worth handing to another thread.
 
 
@@ -119,6 +121,10 @@ class Steps:
         self, b: Builder, layer: Layer, lengths: Buffer, initial: Buffer, outputs: Buffer
     ) -> None:
         self.b, self.layer, self.lengths, self.outputs = b, layer, lengths, outputs
+        # The directions that take their steps together. Large ones would crowd each other's weights
+        # out of a CPU's cache.
+        is_large = layer.lanes > 1 and arith.decide(layer.units <= _SMALL) is not True
+        self.together = 1 if is_large else layer.directions
         self.hidden = b.allocate("hidden", (2, *layer.state), layer.dtype, "global")
         self.copy(lambda at: (self.hidden[0, *at], initial[at]))
 
@@ -130,7 +136,11 @@ class Steps:
     @contextmanager
     def each(self, final: Buffer) -> Iterator[Var]:
         """The loop over the steps, after which `final` has the hidden state."""
-        with self.b.loop(self.layer.steps, "step") as step:
+        turns = self.layer.directions // self.together
+        with (
+            self.b.loop(turns, "turn") as self._turn,
+            self.b.loop(self.layer.steps, "step") as step,
+        ):
             yield step
         self.copy(lambda at: (final[at], self.hidden[self.layer.steps % 2, *at]))
 
@@ -148,15 +158,20 @@ class Steps:
         b, layer = self.b, self.layer
         _, tiles, _, gates, _ = map(as_dim, weights.shape)
         parts = scalars.ceil_divide(layer.rows, _ROWS_OF_A_TASK)
-        count = layer.directions * tiles * parts
-        work = layer.directions * layer.rows * layer.padded_units * layer.units * gates
-        # Without vectors this is taken to be for a GPU, which wants all the threads it can get.
-        worthwhile = work // _LEAST_TASK if layer.lanes > 1 else count
-        tasks = scalars.maximum(scalars.minimum(count, worthwhile), 1)
+        count = self.together * tiles * parts
+        work = self.together * layer.rows * layer.padded_units * layer.units * gates
+        tasks = count  # Without vectors this is taken to be for a GPU, which wants many threads.
+        if layer.lanes > 1:
+            threads = prim.intrinsic("call_extern", INT64, THREADS)
+            tasks = scalars.minimum(scalars.minimum(count, work // _LEAST_TASK), threads)
+        tasks = b.bind("tasks", scalars.maximum(dim_expr(tasks), 1))
         with b.loop(tasks, "task", ForKind.PARALLEL) as task:
             first, stop = (b.bind("bound", count * at // tasks) for at in (task, task + 1))
-            with b.loop(stop, "number", start=first) as number:
-                index = te.unflatten_index(number, (layer.directions, tiles, parts))
+            with b.loop(stop - first, "number") as number:
+                own = te.select(step % 2 == 0, first + number, stop - 1 - number)
+                index = te.unflatten_index(
+                    self._turn * count + own, (layer.directions, tiles, parts)
+                )
                 direction, tile, part = (b.bind("at", each) for each in index)
                 start = 0 if arith.equal(parts, 1) else part * _ROWS_OF_A_TASK
                 for height, row in self._row_tiles(start):

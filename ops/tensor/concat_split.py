@@ -98,20 +98,7 @@ concat.reference(lambda tensors, *, axis: np.concatenate(tensors, axis))
 def _concatenated(parts: Sequence[te.Tensor], axis: int) -> te.Tensor:
     axis %= parts[0].ndim
     _agree([part.shape for part in parts], axis)
-    # Simplified, or a tensor that grows step by step would have an ever longer sum for its length.
-    lengths = (part.shape[axis] for part in parts)
-    starts = [0, *accumulate(lengths, lambda start, length: arith.simplify(start + length))]
-
-    def among(first: int, stop: int, indices: Sequence[Expr]) -> Expr:
-        """Halving keeps the expression shallow however many parts there are."""
-        if stop - first == 1:
-            return parts[first][replaced(indices, axis, indices[axis] - starts[first])]
-        middle = (first + stop) // 2
-        halves = among(first, middle, indices), among(middle, stop, indices)
-        return te.if_then_else(indices[axis] < starts[middle], *halves)
-
-    shape = replaced(parts[0].shape, axis, starts[-1])
-    return te.compute(shape, lambda *i: among(0, len(parts), i), "concat")
+    return te.concatenate(parts, axis)
 
 
 concat.lowering(lambda _, tensors, *, axis: _concatenated(tensors, axis or 0))

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from kernel_cases import CASES, Case, attention, transposed, weight
+from results import assert_same, compiled
 
 import tvmscript
 from tvmscript.backend import lowered
@@ -34,6 +35,13 @@ def conv(x, filters, size=3, **options):
 
 def linear(x, columns):
     return R.linear(x, weight(columns, x.shape[-1]), weight(columns))
+
+
+def dense_block(x):
+    features = [conv(x, 16, 1)]
+    for _ in range(4):
+        features.append(conv(R.nn.relu(R.concat(features, 1)), 16, 1))
+    return R.mean(R.concat(features, 1), [2, 3])
 
 
 ON_A_CPU = {
@@ -76,7 +84,27 @@ ON_A_CPU = {
         lambda x: R.mean(conv(conv(x, 32, 1), 32, groups=32), [2, 3]),
         (1, 8, 14, 14),
     ),
-    "a convolution to few channels": Case(lambda x: conv(x, 3, 7), (1, 8, 64, 64)),
+    "a convolution of few channels to few": Case(lambda x: conv(x, 3, 7), (1, 4, 64, 64)),
+    "a deep one to few channels": Case(lambda x: conv(R.exp(x), 3, 7), (1, 32, "n", "m")),
+    "few rows by a transposed activation": Case(R.linear, (2, 100), (70, 100)),
+    "many rows by an activation": Case(R.matmul, (500, 64), (64, 70)),
+    "narrow groups": Case(lambda x: R.mean(conv(x, 64, groups=16), [2, 3]), (1, 64, "n", "m")),
+    "wide groups": Case(lambda x: R.mean(R.exp(conv(x, 64, groups=2)), [2, 3]), (1, 64, 9, 9)),
+    "a wide dilation": Case(
+        lambda x: R.nn.conv2d(x, weight(64, 64, 3, 3), padding=12, dilation=12), (1, 64, 20, 20)
+    ),
+    "reflected padding": Case(
+        lambda x: R.nn.conv2d(R.nn.pad(x, [0] * 4 + [1] * 4, "reflect"), weight(64, 64, 3, 3)),
+        (1, 64, 28, 28),
+    ),
+    "a transposed convolution": Case(
+        lambda x: R.nn.conv2d_transpose(x, weight(64, 32, 4, 4), 2, 1), (1, 64, 20, 20)
+    ),
+    "branches that are concatenated": Case(
+        lambda x: conv(R.concat([R.exp(conv(x, 32, 1)), conv(x, 16, 1)], 1), 32, 5), (1, 8, 20, 20)
+    ),
+    "a dense block": Case(dense_block, (1, 8, 20, 20)),
+    "winograd on any size": Case(lambda x: conv(x, 64), (1, 64, "n", "m")),
     "winograd": Case(lambda x: conv(x, 64), (1, 64, 28, 28)),
     "winograd on a small image": Case(lambda x: conv(x, 64), (1, 64, 14, 14)),
     "winograd on a wide layer": Case(lambda x: conv(x, 272), (1, 272, 14, 14)),
@@ -87,6 +115,23 @@ ON_A_CPU = {
 def test_on_a_cpu(golden):
     lines = (f"{name}: {schedules(case, 'c -mcpu=x86-64-v4')}\n" for name, case in ON_A_CPU.items())
     golden("backend/schedules.cpu.txt", "".join(lines))
+
+
+@pytest.mark.parametrize(
+    "name", list(ON_A_CPU)[list(ON_A_CPU).index("a depthwise convolution") : -3]
+)
+def test_convolutions_and_thin_products_have_the_right_values(name):
+    functions = [compiled(ON_A_CPU[name].function(), target) for target in ("c", "numpy")]
+    for args in ON_A_CPU[name].arguments():
+        assert_same(*(function(*args) for function in functions))
+
+
+def test_padding_is_multiplied_if_a_weight_is_not_finite():
+    weights = weight(64, 64, 3, 3).data.numpy().copy()
+    weights[0, 0, 0, 0] = np.inf
+    case = Case(lambda x: R.nn.conv2d(x, R.const(weights), padding=12, dilation=12), (1, 64, 9, 9))
+    result = compiled(case.function(), "c")(*next(case.arguments()))
+    assert np.isnan(result[0, 0]).all() and np.isfinite(result[0, 1:]).all()
 
 
 def test_on_a_gpu(golden):

@@ -21,14 +21,14 @@ MOST_ELEMENTS = 60_000
 class Network:
     """Each method named in `STEPS` gives something to compute from `x`, which may be ill-typed."""
 
-    def __init__(self, random):
-        self.random, self.pick = random, random.choice
+    def __init__(self, random, steps=None):
+        self.random, self.pick, self.steps = random, random.choice, steps or STEPS
         self.numbers = np.random.default_rng(random.getrandbits(32))
         self.dtype = self.pick(["float32"] * 6 + ["float64"])
         self.has_constants = random.random() < 0.7
         shape = [MOST_ELEMENTS + 1]
         while np.prod(shape) > MOST_ELEMENTS // 2:
-            shape = [self.pick(SIZES) for _ in range(self.pick([2, 3, 4, 4, 4]))]
+            shape = [self.pick(SIZES) for _ in range(self.pick([2, 3, 4, 4, 4][bool(steps) :]))]
         if random.random() < 0.04:
             shape[random.randrange(len(shape))] = 0
         chance = self.pick([0, 0, 0.3, 0.6])
@@ -49,7 +49,7 @@ class Network:
         x = self.values[-1]
         for _ in range(10):
             try:
-                value = self.bb.emit(getattr(self, self.pick(STEPS))(x))
+                value = self.bb.emit(getattr(self, self.pick(self.steps))(x))
             except (IRError, IndexError):
                 continue
             dims = value.ty.dims
@@ -85,6 +85,9 @@ class Network:
             return rank, layout, [3] * rank, {"padding": [self.pick([0, 1, 1])] * rank}
         some = lambda choices, count=rank: [self.pick(choices) for _ in range(count)]  # noqa: E731
         options = {"strides": some([1, 1, 2, 3]), "dilation": some([1, 1, 1, 2])}
+        if self.random.random() < 0.2:
+            wide = some([4, 9, 20])
+            return rank, layout, [3] * rank, {"padding": wide, "dilation": wide}
         return (
             rank,
             layout,
@@ -97,10 +100,40 @@ class Network:
         channels, made = x.shape[layout.index("C")], self.pick(SIZES)
         if type(channels) is not int or not channels:
             raise IndexError
-        groups = self.pick([1, 1, 1, 1, channels, 2 - channels % 2])
-        made = made if groups == 1 else groups * self.pick([1, 1, 2])
+        groups = self.groups(channels)
+        made = made if groups == 1 else self.pick([channels, channels, groups, groups * 6])
         w = self.weight(made, channels // groups, *taps, fan_in=channels * np.prod(taps) // groups)
         return getattr(op.nn, f"conv{rank}d")(x, w, groups=groups, data_layout=layout, **options)
+
+    def groups(self, channels):
+        choices = [1, 1, 1, 1, 2, *(channels // width for width in (1, 1, 2, 4, 8))]
+        return self.pick([each for each in choices if each and channels % each == 0])
+
+    def spread(self, x):
+        rank, layout, taps, options = self.window(x)
+        channels = x.shape[layout.index("C")]
+        if type(channels) is not int or not channels:
+            raise IndexError
+        groups, strides = self.groups(channels), [self.pick([1, 2, 2, 3]) for _ in taps]
+        options |= {"strides": strides, "output_padding": list(map(self.random.randrange, strides))}
+        made = self.pick(SIZES[:11] if groups == 1 else [1, 2, channels // groups])
+        w = self.weight(channels, made, *taps, fan_in=channels // groups)
+        convolve = getattr(op.nn, f"conv{rank}d_transpose")
+        return convolve(x, w, groups=groups, data_layout=layout, **options)
+
+    def branch(self, x):
+        rank, channels = x.ty.ndim - 2, x.shape[1]
+        if rank not in (1, 2):
+            raise IndexError
+
+        def piece():
+            size, dilation = self.pick([(1, 1), (3, 1), (3, 2), (5, 1)])
+            w = self.weight(self.pick(SIZES), channels, *[size] * rank, fan_in=16 * size**rank)
+            options = {"padding": size // 2 * dilation, "dilation": dilation}
+            return op.nn.relu(getattr(op.nn, f"conv{rank}d")(x, w, **options))
+
+        pieces = [piece(), self.pick([x, op.negative(x), piece()]), piece()]
+        return op.concat(self.random.sample(pieces, self.pick([2, 3])), 1)
 
     def pool(self, x):
         rank, layout, taps, options = self.window(x)
@@ -162,6 +195,7 @@ class Network:
             op.concat([x, op.negative(x)], axis),
             op.flip(x, axis),
             op.nn.pad(x, widths, pad_value=self.pick([0.0, 1.5])),
+            op.nn.pad(x, widths, self.pick(["reflect", "replicate"])),
             op.strided_slice(x, [axis], [self.pick([0, 1])], [99], [self.pick([1, 2])]),
         ])  # fmt: skip
 
@@ -170,6 +204,7 @@ STEPS = [
     *("convolve", "convolve", "convolve", "pool", "project", "project", "attend", "normalize"),
     *("activate", "combine", "reduce", "transpose", "reshape", "rearrange"),
 ]
+IMAGE_STEPS = [*["convolve"] * 4, "spread", "branch", "branch", "pool", "activate", "rearrange"]
 PASSES = [
     transform.FoldConstant(),
     transform.DeadCodeElimination(),
@@ -222,6 +257,12 @@ IS_X86 = platform.machine() == "x86_64"
 def test_compiled_code_agrees(target, random):
     network = Network(random)
     assert_computes_the_same(network, network.module, target)
+
+
+@seeded(8)
+def test_convolutional_networks_agree(random):
+    network = Network(random, IMAGE_STEPS)
+    assert_computes_the_same(network, network.module, "c")
 
 
 @pytest.mark.parametrize("change", PASSES, ids=lambda change: change.info.name)

@@ -27,6 +27,10 @@ def everything(x, q):
     y = R.nn.conv2d(R.astype(x, "float32"), weight(16, 4, 1, 1) * R.const(2.0))
     y = R.nn.conv2d(R.nn.relu(y), weight(16, 1, 3, 3), padding=1, groups=16)
     y = R.nn.conv2d(R.nn.group_norm(y, weight(16), weight(16), 4, 1, [2, 3]), weight(8, 16, 1, 1))
+    pieces = [R.nn.conv2d(y, weight(width, 8, 1, 1)) for width in (128, 96, 32)]
+    wide = [R.concat(pieces[:count], 1) for count in (2, 3)]
+    y = [R.nn.conv2d(z, weight(8, z.shape[1], 3, 3), padding=4, dilation=4) for z in wide]
+    y = R.nn.avg_pool2d(y[0], 2, 2) + R.nn.avg_pool2d(y[1], 2, 2)
     q = R.astype(q, "float32")
     return y, R.reshape(attention(q, q, q), (-1,))
 

@@ -22,7 +22,7 @@ from tvmscript.ir.core import UNIT, Expr, GlobalVar, Op, StringImm, TupleType, T
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.hashing import structural_hash
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.node import NO_ATTRS, N, Node
+from tvmscript.ir.node import NO_ATTRS, Attrs, N, Node
 from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import rewrite, variables
 from tvmscript.ir.types import Dim, ShapeType, TensorType, dim_expr
@@ -33,7 +33,7 @@ from tvmscript.runtime import progress
 from tvmscript.runtime.formatting import READ_EXTENT, REQUIRE, REQUIRE_INDEX
 from tvmscript.te.tensor import UnstatedDim
 
-_CALL_TIR = Op("relax.call_tir")
+_CALL_TIR, _CALL_TIR_INPLACE = Op("relax.call_tir"), Op("relax.call_tir_inplace")
 
 
 class Lowering:
@@ -181,9 +181,16 @@ class _RegionWriter:
         types = [TensorType(tensor.shape, tensor.dtype) for tensor in launch.outputs]
         ty = types[0] if len(types) == 1 else TupleType(tuple(types))
         kernel = code.lowering.add_kernel(_name_for(sources), launch.function)
-        operands = kernel, relax.Tuple([*map(self._location, launch.inputs), *launch.scalars])
+        args, op, attrs = (
+            [*map(self._location, launch.inputs), *launch.scalars],
+            _CALL_TIR,
+            NO_ATTRS,
+        )
+        if launch.outputs[0] in self._stored:  # It writes another piece of a concatenation.
+            op, attrs = _CALL_TIR_INPLACE, Attrs({"inplace_indices": (len(args),)})
+            args.append(self._stored[launch.outputs[0]])
         with code.timed(sources, launch.arithmetic):
-            call = relax.Call(_CALL_TIR, operands, NO_ATTRS, (ty,), ty=ty)
+            call = relax.Call(op, (kernel, relax.Tuple(args)), attrs, (ty,), ty=ty)
             result = code.bind(launch.outputs[0].name, call)
         for at, tensor in enumerate(launch.outputs):
             field = code.bind(tensor.name, relax.TupleGetItem(result, at)) if types[1:] else result

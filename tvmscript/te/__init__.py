@@ -11,6 +11,7 @@ from tvmscript.te.arrays import (
     broadcast_to,
     checked,
     checked_index,
+    concatenate,
     extent_from,
     flat_index,
     math_call,
@@ -48,9 +49,9 @@ __all__ = [
     "compute", "const", "cos", "cosh", "create_prim_func", "create_schedule", "elementwise", "erf",
     "exp", "extent_from", "extern", "flat_index", "floor", "highest", "if_then_else", "isfinite",
     "isinf", "isnan", "log", "log10", "log1p", "log2", "lowest", "math_call", "max", "maximum",
-    "min", "minimum", "pad", "placeholder", "power", "procedure", "prod", "reduce", "reduce_axis",
-    "reshape", "round", "rsqrt", "select", "sigmoid", "sin", "sinh", "sqrt", "sum", "tan", "tanh",
-    "thread_axis", "transpose", "trunc", "unflatten_index", "var",
+    "concatenate", "min", "minimum", "pad", "placeholder", "power", "procedure", "prod", "reduce",
+    "reduce_axis", "reshape", "round", "rsqrt", "select", "sigmoid", "sin", "sinh", "sqrt", "sum",
+    "tan", "tanh", "thread_axis", "transpose", "trunc", "unflatten_index", "var",
 ]  # fmt: skip
 
 # What takes only scalars, such as `floordiv` and `max_value`, is TIR's.

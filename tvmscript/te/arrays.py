@@ -6,6 +6,7 @@ Composing costs nothing: a backend inlines every stage that is not worth storing
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import overload
 
 from tvmscript import arith
@@ -90,6 +91,26 @@ def pad(data: Tensor, before: Sequence[Dim], after: Sequence[Dim], value: Scalar
 
     shape = [extent + low + high for extent, low, high in zip(data.shape, before, after)]
     return compute(shape, element, "pad", attrs={"border": (tuple(before), tuple(after), fill)})
+
+
+def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """`parts` one after another along `axis`. A backend may have them computed in their places."""
+    # Simplified, or a tensor that grows step by step would have an ever longer sum for its length.
+    lengths = (part.shape[axis] for part in parts)
+    starts = [0, *accumulate(lengths, lambda start, length: arith.simplify(start + length))]
+
+    def among(first: int, stop: int, indices: Sequence[Expr]) -> Expr:
+        """Halving keeps the expression shallow however many parts there are."""
+        if stop - first == 1:
+            within = indices[axis] - starts[first]
+            return parts[first][*indices[:axis], within, *indices[axis + 1 :]]
+        middle = (first + stop) // 2
+        halves = among(first, middle, indices), among(middle, stop, indices)
+        return scalars.if_then_else(indices[axis] < starts[middle], *halves)
+
+    shape = (*parts[0].shape[:axis], starts[-1], *parts[0].shape[axis + 1 :])
+    attrs = {"seams": (axis, tuple(parts))}
+    return compute(shape, lambda *i: among(0, len(parts), i), "concat", attrs=attrs)
 
 
 @overload

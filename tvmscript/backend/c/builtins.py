@@ -47,9 +47,10 @@ def _fill_outputs(w: HostWriter, call: Call) -> Value:
         fields_of(ty), call.attrs.get("inplace_indices") or [-1] * len(fields_of(ty))
     ):
         if place >= 0:
-            # Boxing copies a constant, which must not be overwritten.
-            inputs[place] = w.match(w.box(inputs[place]), field, "an argument that is overwritten")
-            w.finish_matching()
+            if not is_trusted:  # Boxing copies a constant, which must not be overwritten.
+                boxed = w.box(inputs[place])
+                inputs[place] = w.match(boxed, field, "an argument that is overwritten")
+                w.finish_matching()
             outputs.append(inputs[place])
             continue
         fresh.append(w.allocate(field))

@@ -17,6 +17,7 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node
 from tvmscript.ir.tir import ForKind, PrimFunc
 from tvmscript.ir.traversal import outside_variables, substitute, variables, walk
+from tvmscript.ops.procedures import THREADS
 from tvmscript.tir.calls import EXTERN_CALLS, PACKED_CALLS, string_operand
 from tvmscript.tir.failures import Choice
 from tvmscript.tir.unblock import reads_memory, strides_of
@@ -356,6 +357,8 @@ class KernelWriter(ArgumentWriter):
         texts = [self.value(arg) for arg in args]
         if symbol == PREFETCH:
             return f"__builtin_prefetch({texts[0]}, 0, 2)"
+        if symbol == THREADS:
+            return "(int64_t)team_size()"
         kinds = [
             "const void *" if isinstance(a, StringImm | Buffer) else self.unit.value_type(a.dtype)
             for a in args

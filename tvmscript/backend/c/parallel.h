@@ -9,4 +9,5 @@
 /* Runs the iterations from `first` up to `stop`, and returns nonzero if one failed. */
 typedef int (*Iterations)(const void *context, int64_t first, int64_t stop);
 
+SHARED int team_size(void);
 SHARED int in_parallel(Iterations iterations, const void *context, int64_t count, int is_worthwhile) SYMBOL("tvmscript_in_parallel");

@@ -141,12 +141,16 @@ static int default_thread_count(void) {
   return chosen && atoi(chosen) > 0 ? atoi(chosen) : usable_cores();
 }
 
+SHARED int team_size(void) {
+  int team = LOAD(thread_count);
+  if (!team) __atomic_store_n(&thread_count, team = default_thread_count(), __ATOMIC_RELAXED);
+  return (int)smaller(team, smaller(MOST_CORES, MOST_THREADS));
+}
+
 SHARED int in_parallel(Iterations iterations, const void *context, int64_t count, int is_worthwhile) {
   static Pool chosen;
   if (count < 2 || !is_worthwhile) return iterations(context, 0, count);
-  int team = LOAD(thread_count);
-  if (!team) __atomic_store_n(&thread_count, team = default_thread_count(), __ATOMIC_RELAXED);
-  team = (int)smaller(team, smaller(MOST_CORES, MOST_THREADS));
+  int team = team_size();
   if (team < 2) return iterations(context, 0, count);
   if (!LOAD(chosen)) __atomic_store_n(&chosen, shared_pool(), __ATOMIC_RELEASE);
   return LOAD(chosen)(iterations, context, count, team);

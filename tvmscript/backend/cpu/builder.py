@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tvmscript import te
 from tvmscript.backend.cpu.hardware import Hardware
+from tvmscript.backend.graph.constants import constant_tensor, evaluated, is_computable
 from tvmscript.backend.graph.graph import Graph
-from tvmscript.backend.graph.stages import Stage
+from tvmscript.backend.graph.indexing import has_checks
+from tvmscript.backend.graph.stages import stage_of
 from tvmscript.backend.graph.storage import arranged
 from tvmscript.backend.kernel_builder import KernelBuilder
-from tvmscript.ir.core import Condition
 from tvmscript.ir.types import Dim
 
 
@@ -26,8 +27,16 @@ class CpuBuilder(KernelBuilder):
     def __init__(self, graph: Graph, hardware: Hardware) -> None:
         super().__init__(graph)
         self.hardware = hardware
-        # What the kernel needs computed before it, each with the condition on which it does.
-        self.prerequisites: list[tuple[Stage, Condition]] = []
+        # The tensors that other kernels must compute before this one, and what writes each.
+        self.prerequisites: dict[te.Tensor, Callable[[CpuBuilder], None]] = {}
+
+    def prepacked(self, packed: te.Tensor) -> te.Tensor | None:
+        """`packed` as a constant, if it rearranges one."""
+        packing = stage_of(packed, self.graph.sizes)
+        if not is_computable(packing) or has_checks(packing.body):
+            return None
+        self.note("prepacked")
+        return constant_tensor(evaluated(packing))
 
     def keep_local(
         self,

@@ -33,7 +33,7 @@ from tvmscript.ir import prim
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT64
-from tvmscript.ir.scalars import ceil_divide, minimum
+from tvmscript.ir.scalars import all_of, ceil_divide, minimum
 from tvmscript.ir.traversal import outside_variables, walk
 from tvmscript.ir.types import Dim
 
@@ -74,6 +74,11 @@ def write_stage(b: CpuBuilder, stage: Stage, fixed: Point | None = None) -> None
         _Nest(b, loops, (target, body), is_threaded).windows(estimate(terms))
     else:
         _Nest(b, loops, formulas, is_threaded).reduce_across_columns(stage)
+
+
+def write_elements(b: CpuBuilder, loops: Sequence[Loop], target: Expr, value: Expr) -> None:
+    """Store `value` in `target` at every point of `loops`, on this thread."""
+    _Nest(b, list(loops), b.at((target, value)), is_threaded=False).elementwise()
 
 
 def _unrolled(b: CpuBuilder, stage: Reduction, term: Expr) -> Expr:
@@ -138,12 +143,21 @@ class _Nest:
     # Without a reduction
 
     def elementwise(self) -> None:
-        b, across = self.b, None
-        if found := self._read_across():
-            (load, across), sides = found, (found[1][1], self.loops[-1][1])
-            lanes = b.hardware.lanes(load.dtype)
-            if load.dtype.bits >= 32 and all(type(n) is int and n >= lanes for n in sides):
-                return self._in_squares(load, across, lanes)
+        if (found := self._read_across()) is None:
+            return self._in_rows(None)
+        b, (load, across) = self.b, found
+        lanes = b.hardware.lanes(load.dtype)
+        fits = all_of(across[1] >= lanes, self.loops[-1][1] >= lanes)
+        if load.dtype.bits < 32 or b.facts.can_prove(~fits):
+            return self._in_rows(across)
+        with b.only_if(fits):
+            self._in_squares(load, across, lanes)
+        if not b.facts.can_prove(fits):
+            with b.otherwise():
+                self._in_rows(across)
+
+    def _in_rows(self, across: Loop | None) -> None:
+        b = self.b
         b.note("strips" if across else "elementwise")
         has_few_rows = self.is_threaded and estimate(extents(self.loops[:-1])) < 64
         chunk = _TURNED if across else _CHUNK if has_few_rows else None

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import NamedTuple
 
 from tvmscript import arith, te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder, Window
 from tvmscript.backend.cpu.hardware import CACHE_LINE
-from tvmscript.backend.cpu.loops import write_stage
+from tvmscript.backend.cpu.loops import write_elements
+from tvmscript.backend.cpu.padding import reads_data
 from tvmscript.backend.cpu.tiles import choose_tile, multiply_tile, prefetch
 from tvmscript.backend.cpu.vectors import after, vector_loop
-from tvmscript.backend.graph.constants import constant_tensor, evaluated, is_computable
 from tvmscript.backend.graph.contractions import Contraction, is_window
 from tvmscript.backend.graph.indexing import (
     Datum,
@@ -31,15 +32,15 @@ from tvmscript.backend.graph.indexing import (
     replaced,
     stride,
 )
-from tvmscript.backend.graph.stages import Stage, stage_of
 from tvmscript.ir.buffer import BufferLoad
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Condition, Expr, Var
 from tvmscript.ir.dtype import INT64
-from tvmscript.ir.scalars import cast, ceil_divide, maximum, minimum
+from tvmscript.ir.scalars import any_of, cast, ceil_divide, maximum, minimum
 from tvmscript.ir.types import Dim, as_dim
 
 _MOST_PARTIAL_ROWS = 240  # Rows whose unfinished sums are kept while the sum is done in blocks.
 _SHORT_TILES = (2, 4)
+_FEW_TILES = 16
 
 
 class _Place(NamedTuple):
@@ -84,18 +85,17 @@ class Product:
         self.tile = choose_tile(b.hardware, instruction, self.height, self.width, is_even)
         self.tiles = ceil_divide(self.height, self.tile.rows)
         self.panels = ceil_divide(self.width, self.tile.width)
-        self.packed = self._pack(cast(factor, instruction.operand))
-        packing = stage_of(self.packed, b.graph.sizes)
-        self.is_prepacked = is_computable(packing) and not has_checks(packing.body)
-        self.im2col: Stage | None = None
-        if self.is_prepacked:
-            b.note("prepacked")
-            self.packed = constant_tensor(evaluated(packing))
-        elif window is None and is_window(self.stage, right):
-            self.im2col = packing
-        else:
-            # With no rows the program reads nothing, and the operand's indices may not be valid.
-            b.prerequisites.append((packing, points(parts.rows) > 0))
+        self._factor = cast(factor, instruction.operand)
+        self.packed = self._panels()
+        constant = b.prepacked(self.packed)
+        self.is_prepacked = constant is not None
+        self.packed = constant or self.packed
+        # A panel that serves few tiles, or has sliding windows, is packed just before its use.
+        is_brief = type(self.tiles) is int and self.tiles <= _FEW_TILES and type(self.depth) is int
+        self.packs_late = not (constant or window) and (is_brief or is_window(self.stage, right))
+        if not (constant or self.packs_late):
+            b.prerequisites[self.packed] = self._pack_all
+        self._reads_data = reads_data(b, parts, self.steps, self.packed)
 
     def _row_point(self, row: Dim) -> Point:
         indices = te.unflatten_index(self.origin + row, extents(self.parts.rows))
@@ -104,7 +104,7 @@ class Product:
     def _row_address(self, row: Dim, point: Point) -> Expr:
         return self.b.at(self.address, self._row_point(row) | point)
 
-    def _pack(self, right: Expr) -> te.Tensor:
+    def _panels(self) -> te.Tensor:
         batch, (column, width), across = self.parts.batch, self.parts.column, self.tile.width
 
         def element(*indices: Dim) -> Expr:
@@ -114,10 +114,38 @@ class Product:
             if not is_constant(width % across, 0):
                 position = minimum(position, width - 1)
             point = {var: index for (var, _), index in zip([*batch, *self.steps], lead)}
-            return replaced(right, {**point, column: position})
+            return replaced(self._factor, {**point, column: position})
 
         shape = (*extents(batch), self.panels, *extents(self.steps), across)
         return te.compute(shape, element, "pack")
+
+    def _pack_all(self, b: CpuBuilder) -> None:
+        """With no rows the program reads nothing, and the operand's indices may not be valid."""
+        loops = [*self.parts.batch, (panel := Var("panel", INT64), self.panels)]
+        work = arith.product((self.depth, self.tile.width))
+        with b.only_if(points(self.parts.rows) > 0), nests.tasks(b, loops, work) as point:
+            self._pack(b, point, point.pop(panel))
+
+    def _pack(self, b: CpuBuilder, batch: Point, panel: Dim) -> None:
+        """One panel. The columns that a last one lacks are zeros."""
+        across, lead = self.tile.width, [batch[var] for var, _ in self.parts.batch]
+        b.know(self.steps)
+
+        def element(lane: Dim) -> Expr:
+            return b.element(self.packed, [*lead, panel, *dict(self.steps), lane])
+
+        count = b.part("count", self.width, panel * across, across)
+        if count is not across:
+            with b.when(count < across):
+                whole = b.new_loop("lane", across)
+                write_elements(
+                    b, [*self.steps, whole], element(whole[0]), cast(0, self.packed.dtype)
+                )
+        lane = b.new_loop("lane", count)
+        point = {**batch, self.parts.column[0]: panel * across + lane[0]}
+        write_elements(
+            b, [*self.steps, lane], element(lane[0]), b.at(b.lowered(self._factor), point)
+        )
 
     # Orders of tiles
 
@@ -131,8 +159,8 @@ class Product:
 
     def write(self) -> None:
         """Share the tiles among threads, in an order in which the larger operand passes by once."""
-        if self.im2col:
-            return self._write_im2col(self.im2col)
+        if self.packs_late:
+            return self._write_by_panels()
         b, tile, cache = self.b, self.tile, self.b.hardware.cache_bytes
         panel_bytes = estimate([self.depth]) * tile.width * self.dtype.itemsize
         is_small = panel_bytes * estimate([self.panels]) <= cache // 4
@@ -154,16 +182,15 @@ class Product:
         else:
             self._write_in_bands(band_rows // tile.rows)
 
-    def _write_im2col(self, packing: Stage) -> None:
-        """Sliding windows are many times as large as their image, so a thread packs one panel of
-        them, uses it for every tile, and packs the next in its place."""
+    def _write_by_panels(self) -> None:
+        """A thread packs one panel, uses it for every tile, and packs the next in its place.
+        Sliding windows, which are many times as large as their image, are so never all stored."""
         b, panel = self.b, Var("panel", INT64)
-        b.note("im2col")
+        b.note("panel by panel")
         loops = [*self.parts.batch, (panel, self.panels)]
         with b.only_if(self.height > 0), nests.tasks(b, loops, self._work(self.tiles)) as point:
-            b.keep_local(self.packed, range(len(loops), len(packing.axes)))
-            fixed = {axis: point[var] for axis, (var, _) in zip(packing.axes, loops)}
-            write_stage(b, packing, fixed)
+            b.keep_local(self.packed, range(len(loops), self.packed.ndim))
+            self._pack(b, point, point[panel])
             with b.counting(self.tiles, "tile") as number:
                 self._compute(_Place(point, number, point[panel]))
 
@@ -193,14 +220,14 @@ class Product:
         size, room = ceil_divide(estimate([length]), blocks), self.tile.rows * self.tile.width
         with nests.tasks(b, loops, self._work(tall)) as point:
             band, panel = (point[var] for var, _ in loops[-2:])
-            partial = b.allocate(
+            unfinished = b.allocate(
                 "partial", [(tall if type(tall) is int else most_tiles) * room], self.dtype
             )
             count = b.index("count", minimum(self.tiles - band * tall, tall))
 
             def tile_at(turn: Dim) -> tuple[_Place, Callable[[Dim], BufferLoad]]:
                 place = _Place(point, band * tall + turn, panel, turn, tall)
-                return place, lambda row: partial[turn * room + row * self.tile.width]
+                return place, lambda row: unfinished[turn * room + row * self.tile.width]
 
             with b.counting(ceil_divide(length, size), "block") as block:
                 start = block * size
@@ -268,7 +295,14 @@ class Product:
                 prefetch(b, panel.buffer[b.at(ahead)])
 
         def multiply(rows: int) -> None:
-            element = self._left_elements(place, rows)
+            numbers = self._rows_of(place, rows)
+            element = self._left_elements(place, numbers)
+
+            def is_needed(step: Point) -> Condition:
+                assert self._reads_data is not None
+                places = (self._row_point(row) | place.batch | moved(step) for row in numbers)
+                return any_of(*map(partial(b.at, self._reads_data), places))
+
             streams = self.is_prepacked and place.turns is not None
             multiply_tile(
                 b,
@@ -279,6 +313,7 @@ class Product:
                 results=sums,
                 resumes=block.start > 0 if block else False,
                 each_step=fetch_ahead if streams else None,
+                is_needed=None if self._reads_data is None else is_needed,
             )
 
         # Of an unknown number of rows the last tile may need few, and in decoding there is one.
@@ -295,16 +330,19 @@ class Product:
                     otherwise.enter_context(b.otherwise())
             multiply(self.tile.rows)
 
-    def _left_elements(self, place: _Place, count: int) -> Callable[[int, Point], Expr]:
-        """Work out where each row of a tile begins, once, and give its element at any step."""
+    def _rows_of(self, place: _Place, count: int) -> list[Dim]:
         b, height = self.b, self.height
         first = b.index(
             "first", self._first_row(place.number), height - (self.tile.rows - 1) * self.overlaps
         )
         rows = [first + row for row in range(count)]
-        if not self.overlaps:
-            rows = [b.index("row", minimum(row, height - 1), height) for row in rows]
-        start = place.batch | {var: 0 for var, _ in self.steps}
+        if self.overlaps:
+            return rows
+        return [b.index("row", minimum(row, height - 1), height) for row in rows]
+
+    def _left_elements(self, place: _Place, rows: list[Dim]) -> Callable[[int, Point], Expr]:
+        """Work out where each row of a tile begins, once, and give its element at any step."""
+        b, start = self.b, place.batch | {var: 0 for var, _ in self.steps}
         corners = [self._row_address(row, start) for row in rows]
         bases: list[Expr] = [b.bind("base", corners[0])]
         for corner in corners[1:]:

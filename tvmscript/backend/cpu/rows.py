@@ -8,6 +8,7 @@ from __future__ import annotations
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder, Window
 from tvmscript.backend.cpu.loops import reduces_along_rows, write_stage
+from tvmscript.backend.graph.contractions import as_grouped
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.grouping import grouped_by_rows
 from tvmscript.backend.graph.groups import RowGroup
@@ -26,6 +27,8 @@ def group_rows(graph: Graph) -> Graph:
 
 def _is_vectorised(graph: Graph, group: RowGroup) -> bool:
     for stage in group.shared:
+        if as_grouped(stage):
+            return False
         inner, loops = group.inner_loops(stage), graph.layout.loops(stage)
         if estimate(extents(inner + stage.over)) > _LONGEST_ROW:
             return False

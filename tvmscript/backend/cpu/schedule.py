@@ -7,14 +7,17 @@ from functools import partial
 
 from tvmscript.backend.cpu.attention import write_attention
 from tvmscript.backend.cpu.builder import CpuBuilder
+from tvmscript.backend.cpu.depthwise import as_depthwise
+from tvmscript.backend.cpu.dots import as_dots
 from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.loops import write_stage
 from tvmscript.backend.cpu.matmul import Product
 from tvmscript.backend.cpu.rows import group_rows, write_row_group
 from tvmscript.backend.cpu.vectors import fill_border
 from tvmscript.backend.cpu.winograd import as_winograd
-from tvmscript.backend.graph import constants, fusion, grouping, layouts
-from tvmscript.backend.graph.contractions import as_contraction
+from tvmscript.backend.graph import borders, concatenation, constants, fusion, grouping, layouts
+from tvmscript.backend.graph.axis_splitting import split_axis
+from tvmscript.backend.graph.contractions import Grouped, as_contraction, as_grouped
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.groups import Attention, RowGroup
 from tvmscript.backend.graph.stages import Procedure
@@ -22,12 +25,16 @@ from tvmscript.backend.launches import Launch, Scheduler, launch_of_procedure
 from tvmscript.ops.procedures import Registers
 
 PIPELINE = (
+    concatenation.share_prefixes,
     constants.fold_constants,
     fusion.inline,
+    borders.narrow_borders,
+    concatenation.cut_concatenations,
     fusion.fuse_epilogues,
     layouts.alias_reshapes,
-    layouts.transpose_outputs,
     layouts.lay_out,
+    borders.store_borders,
+    concatenation.place_pieces,
     layouts.transpose_constants,
     group_rows,
     grouping.group_attention,
@@ -56,18 +63,35 @@ def _kernels(
         yield from winograd.launches(new_builder)
         return
     fill_border(b, root)
-    if root.is_empty:
+    groups = None if root.is_empty else as_grouped(root)
+    if groups and (depthwise := as_depthwise(b, groups)):
+        depthwise.write()
+    elif groups and groups.run > 1:
+        _write_groups(b, groups)
+    elif root.is_empty:
         pass
     elif isinstance(group, Attention):
         write_attention(b, group)
+    elif len(group.stages) == 1 and (dots := as_dots(b, root)):
+        dots.write()
     elif parts:
         Product(b, parts).write()
     elif len(group.stages) == 1:
         write_stage(b, root)
     else:
         write_row_group(b, group)
-    for stage, is_needed in b.prerequisites:
-        with (before := new_builder()).only_if(is_needed):
-            write_stage(before, stage)
-        yield before.launch([stage])
+    for tensor, write in b.prerequisites.items():
+        write(before := new_builder())
+        yield before.launch([], tensor)
     yield b.launch(group.stages)
+
+
+def _write_groups(b: CpuBuilder, groups: Grouped) -> None:
+    """A grouped convolution as a batch of contractions."""
+    axis = groups.stage.position(groups.channel[0])
+    split, storage = split_axis(b.graph, groups.stage, axis, groups.run)
+    b.layout = b.layout.with_storage(split.tensor, storage)
+    if parts := as_contraction(split):
+        Product(b, parts).write()
+    else:
+        write_stage(b, groups.stage)

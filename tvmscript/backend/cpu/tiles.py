@@ -76,10 +76,12 @@ def multiply_tile(
     results: Callable[[int], BufferLoad],
     resumes: Condition = False,
     each_step: Callable[[Point], None] | None = None,
+    is_needed: Callable[[Point], Condition] | None = None,
 ) -> None:
     """Add up `left(row, step)` times the `tile.width` elements from `right(step)` on, over `steps`.
 
     A row's sums go to the elements from `results(row)` on, and are added to those if it `resumes`.
+    The innermost loop runs only where it `is_needed`, at a point of the outer ones.
     """
     dtype = results(0).dtype.with_lanes(tile.lanes)
     b.begin()
@@ -101,6 +103,8 @@ def multiply_tile(
     *outer, (inner, length) = steps if unrolled is None else steps[:-1]
     with ExitStack() as loops:
         point = loops.enter_context(b.nest(outer))
+        if is_needed:
+            loops.enter_context(b.only_if(is_needed(point)))
         point[inner] = loops.enter_context(blocks.counting(length, inner.name, terms=unrolled or 1))
         if unrolled is not None:
             var = steps[-1][0]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 from tvmscript.backend.cpu.builder import CpuBuilder
-from tvmscript.backend.graph.indexing import is_check, is_constant, replaced, stride
+from tvmscript.backend.graph.indexing import cuts, is_check, is_constant, replaced
 from tvmscript.backend.graph.stages import Stage
 from tvmscript.backend.kernel_builder import Store
 from tvmscript.ir import prim, scalars
@@ -49,27 +49,14 @@ def vector_loop(
     has_checks = any(map(is_invariant_check, walk(stores, outside_variables)))
     with b.only_if(not has_checks or extent > 0):  # A loop that does not run checks nothing.
         stores = b.hoisted(stores, is_invariant_check)
-        cuts = _cuts(b, stores, lane, extent)
-        if cuts:
+        seams = cuts(stores, lane, extent, b.facts)
+        seams = seams if len(seams) < _MOST_PIECES else []
+        if seams:
             b.note("pieces")
-        for start, stop in pairwise((0, *cuts, extent)):
+        for start, stop in pairwise((0, *seams, extent)):
             with b.counting(stop - start, "lane", ForKind.VECTORIZED) as position:
                 point = {lane: start + position}
-                b.store_all(b.at(stores, point) if cuts else replaced(stores, point))
-
-
-def _cuts(b: CpuBuilder, stores: list[Store], lane: Var, extent: Dim) -> list[int]:
-    """The lanes at which a choice changes, as in a concatenation. Between them there is none."""
-    cuts = set()
-    if not isinstance(extent, int):
-        return []
-    for part in walk(stores, outside_variables):
-        if isinstance(part, prim.LT | prim.GE) and part.a.dtype is INT64:
-            gap = part.a - part.b
-            if is_constant(stride(gap, lane, b.facts), 1):
-                cut = as_dim(b.at(-gap, {lane: 0}))
-                cuts |= {cut} if type(cut) is int and 0 < cut < extent else set()
-    return sorted(cuts) if len(cuts) < _MOST_PIECES else []
+                b.store_all(b.at(stores, point) if seams else replaced(stores, point))
 
 
 def transpose_square(b: CpuBuilder, rows: Sequence[Expr], square: Buffer) -> None:
@@ -85,6 +72,18 @@ def transpose_square(b: CpuBuilder, rows: Sequence[Expr], square: Buffer) -> Non
         ]
     for at, vector in enumerate(vectors):
         b.store(vector_at(square[at * lanes], lanes), vector)
+
+
+def lane_sums(b: CpuBuilder, vectors: Sequence[Expr]) -> Expr:
+    """A vector whose first lanes have the sums of the lanes of each of `vectors`."""
+    lanes = vectors[0].dtype.lanes
+    for _ in range(lanes.bit_length() - 1):
+        pairs = zip_longest(vectors[::2], vectors[1::2], fillvalue=vectors[-1])
+        halves = (
+            [prim.Shuffle(pair, range(odd, 2 * lanes, 2)) for odd in (0, 1)] for pair in pairs
+        )
+        vectors = [b.bind("sum", even + odd) for even, odd in halves]
+    return vectors[0]
 
 
 def fill_border(b: CpuBuilder, stage: Stage) -> None:

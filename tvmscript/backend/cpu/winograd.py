@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ from tvmscript.backend.launches import Launch
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import FLOAT32, INT32, INT64
-from tvmscript.ir.scalars import cast, ceil_divide, minimum
+from tvmscript.ir.scalars import cast, ceil_divide
 from tvmscript.ir.types import Dim
 
 _BYTES_A_CYCLE = 6  # At which weights come from memory.
@@ -66,19 +67,21 @@ def _as_convolution(layout: Layout, parts: Contraction) -> Convolution | None:
         return None
     address = layout[left.tensor].address(left.indices)
     steps = {var: stride(address, var, stage.facts) for var, _ in parts.rows + stage.over}
+
+    def are_equal(a: Dim | None, b: Dim | None) -> bool:
+        return a is not None and b is not None and stage.facts.can_prove_equal(a, b)
+
     channels = [loop for loop in stage.over if is_constant(steps[loop[0]], 1)]
     taps = [loop for loop in stage.over if not is_constant(steps[loop[0]], 1)]
     slides = [
         (row, tap)
         for tap, size in taps
         for row in parts.rows
-        if is_constant(size, TAPS)
-        and type(steps[tap]) is int
-        and is_constant(steps[row[0]], steps[tap])
+        if is_constant(size, TAPS) and are_equal(steps[row[0]], steps[tap])
     ]
     if len(channels) != 1 or len(slides) != len(taps) or len(taps) not in (1, 2):
         return None
-    if not is_static(extents([*channels, parts.column, *(row for row, _ in slides)])):
+    if not is_static(extents([*channels, parts.column])):
         return None
     return Convolution(parts, channels[0], slides)
 
@@ -208,19 +211,19 @@ class Winograd:
         return Product(b, parts, window)
 
     def _corner(self, b: CpuBuilder, patch: Dim) -> tuple[Point, list[Dim]]:
-        """Where a patch's results begin, and how many of them on each axis the one before has: the
-        last patch is moved back, so that it reads nothing outside the image."""
-        point, size, overlaps = b.point(patch, self.patches), OUTPUTS, []
+        """Where a patch's results begin, and how many it has on each axis."""
+        point, counts = b.point(patch, self.patches), []
         for (var, length), _ in self.slides:
-            start = point[var] * size
-            point[var] = b.index(var.name, minimum(start, length - size), length - size + 1)
-            overlaps.append(0 if length % size == 0 else b.index("overlap", start - point[var]))
-        return self.stage.unit_axes | point, overlaps
+            point[var] = b.index(var.name, point[var] * OUTPUTS, length)
+            counts.append(b.part("count", length, point[var], OUTPUTS))
+        return self.stage.unit_axes | point, counts
 
     def _transform_inputs(self, b: CpuBuilder, patch: Dim) -> None:
-        corner, _ = self._corner(b, patch)
+        corner, counts = self._corner(b, patch)
         left, taps = b.load(self.parts.left.element), [tap for _, tap in self.slides]
-        places = list(itertools.product(range(INPUTS), repeat=self.rank))
+        # Only a patch's last result needs its last input, so without the one any input will do.
+        offsets = [(*range(INPUTS - 1), count + TAPS - 2) for count in counts]
+        places = list(itertools.product(*offsets))
 
         def statements(lane: Dim) -> list[Store]:
             point = {**corner, self.channel[0]: lane}
@@ -233,7 +236,7 @@ class Winograd:
 
     def _transform_products(self, b: CpuBuilder, patch: Dim) -> None:
         stage, size, (column, width) = self.stage, OUTPUTS, self.parts.column
-        corner, overlaps = self._corner(b, patch)
+        corner, counts = self._corner(b, patch)
         sums = b.allocate("sums", [size**self.rank * width], FLOAT32)
         doubts = b.allocate("doubts", [width], FLOAT32)
 
@@ -251,36 +254,39 @@ class Winograd:
         with b.counting(width, "lane") as lane:
             b.store(spoiled, spoiled + te.cast(~te.math_call("isfinite", doubts[lane]), INT32))
         with b.when(spoiled > 0):
-            self._convolve(b, corner, sums)
+            self._convolve(b, corner, counts, sums)
         formulas = b.element(stage.tensor, stage.axes), b.lowered(stage.body)
-        loops = [(Var("place", INT64), size - overlap) for overlap in overlaps]
-        with b.nest(loops) as offsets:
-            place = [overlap + offset for overlap, offset in zip(overlaps, offsets.values())]
-            point, first = (
-                self._moved(corner, place),
-                te.flat_index(place, (size,) * self.rank) * width,
-            )
+        with self._results(b, corner, counts) as (point, first):
             vector_loop(
                 b,
                 width,
                 lambda j: b.at(formulas, {**point, column: j, stage.accumulator: sums[first + j]}),
             )
 
-    def _moved(self, corner: Point, place: Sequence[Dim]) -> Point:
-        return corner | {var: corner[var] + at for ((var, _), _), at in zip(self.slides, place)}
+    @contextmanager
+    def _results(
+        self, b: CpuBuilder, corner: Point, counts: list[Dim]
+    ) -> Iterator[tuple[Point, Dim]]:
+        """Loops over a patch's results. Each has a point, and a place among the patch's sums."""
+        with b.nest([(Var("place", INT64), count) for count in counts]) as offsets:
+            place = list(offsets.values())
+            moved = {var: corner[var] + at for ((var, _), _), at in zip(self.slides, place)}
+            yield (
+                corner | moved,
+                te.flat_index(place, (OUTPUTS,) * self.rank) * self.parts.column[1],
+            )
 
-    def _convolve(self, b: CpuBuilder, corner: Point, sums: Buffer) -> None:
-        size, width = OUTPUTS, self.parts.column[1]
+    def _convolve(self, b: CpuBuilder, corner: Point, counts: list[Dim], sums: Buffer) -> None:
+        width = self.parts.column[1]
         steps = [*((tap, TAPS) for _, tap in self.slides), self.channel]
-        with b.counting(size**self.rank, "place") as place:
-            point = self._moved(corner, te.unflatten_index(place, (size,) * self.rank))
-            vector_loop(b, width, lambda lane: (sums[place * width + lane], 0.0))
+        with self._results(b, corner, counts) as (point, first):
+            vector_loop(b, width, lambda lane: (sums[first + lane], 0.0))
             with b.nest(steps) as step:
                 factor = b.bind("factor", b.at(b.load(self.parts.left.element), point | step))
 
                 def statement(lane: Dim) -> Store:
                     total, weight = (
-                        sums[place * width + lane],
+                        sums[first + lane],
                         b.lowered(self.weight((*step.values(), lane))),
                     )
                     return total, accumulated(self.stage, total, factor * b.at(weight))

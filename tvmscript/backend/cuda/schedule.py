@@ -7,7 +7,6 @@ from functools import partial
 
 from tvmscript.backend.cuda import matmul
 from tvmscript.backend.cuda.attention import AttentionWriter, group_attention
-from tvmscript.backend.cuda.axis_splitting import split_grouped_axes
 from tvmscript.backend.cuda.builder import GpuBuilder
 from tvmscript.backend.cuda.hardware import MULTIPROCESSORS, Hardware
 from tvmscript.backend.cuda.placement import external_calls
@@ -16,6 +15,7 @@ from tvmscript.backend.cuda.rows import compute_where_read, group_rows, team_siz
 from tvmscript.backend.cuda.split_reductions import Split, split
 from tvmscript.backend.cuda.transposition import turned_loop, write_turned
 from tvmscript.backend.graph import constants, fusion, layouts
+from tvmscript.backend.graph.axis_splitting import split_grouped_axes
 from tvmscript.backend.graph.contractions import as_contraction
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.groups import Attention, RowGroup
@@ -29,7 +29,6 @@ PIPELINE = (
     fusion.inline,
     fusion.fuse_epilogues,
     layouts.alias_reshapes,
-    layouts.transpose_outputs,
     layouts.lay_out,
     layouts.transpose_constants,
     split_grouped_axes,

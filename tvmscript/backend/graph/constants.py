@@ -79,11 +79,13 @@ def fold_constants(graph: Graph) -> Graph:
             lambda formulas: simplified(rewrite(formulas, rule, outside_variables), stage.facts)
         )
 
-    steps: list[Step] = []
+    stored, steps = graph.pinned - set(graph.outputs), list[Step]()
     for step in graph.steps:
         if isinstance(step, Procedure):
             steps.append(step._replace(inputs=tuple(folded.get(x, x) for x in step.inputs)))
-        elif (constant := _as_constant(step := with_constants(step))) is None:
+        elif (
+            constant := _as_constant(step := with_constants(step), step.tensor in stored)
+        ) is None:
             steps.append(step)
         else:
             folded[step.tensor] = constant
@@ -92,10 +94,12 @@ def fold_constants(graph: Graph) -> Graph:
     return replace(graph, steps=tuple(steps), outputs=outputs)
 
 
-def _as_constant(stage: Stage) -> te.Tensor | None:
-    """A number or a mere rearrangement is left to be inlined, which copies nothing."""
+def _as_constant(stage: Stage, is_stored: bool) -> te.Tensor | None:
+    """A number or a mere rearrangement is left to be inlined, which copies nothing, unless it
+    `is_stored` in any case."""
     size = estimate(stage.shape)
-    if stage.body.is_closed or (is_direct(stage.body) and size > 1) or not is_computable(stage):
+    is_view = is_direct(stage.body) and size > 1 and not is_stored
+    if stage.body.is_closed or is_view or not is_computable(stage):
         return None
     read = {load.tensor for load in stage.loads}
     if size > sum(math.prod(constant_array(tensor).shape) for tensor in read) + _MOST_GROWTH:

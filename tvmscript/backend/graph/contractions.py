@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from itertools import starmap
 from typing import NamedTuple
 
 from tvmscript import te
@@ -11,9 +12,10 @@ from tvmscript.backend.graph.stages import Reduction, Stage
 from tvmscript.backend.graph.storage import is_direct
 from tvmscript.backend.instructions import ACCUMULATORS, Multiply, best_multiply
 from tvmscript.ir import prim
-from tvmscript.ir.core import Expr
+from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import DataType
-from tvmscript.ir.traversal import variables
+from tvmscript.ir.traversal import outside_variables, variables, walk
+from tvmscript.ir.types import as_dim
 from tvmscript.te.tensor import PlaceholderOp, ProducerLoad, loads
 
 _FEWEST_COLUMNS = 4  # With fewer, dot products use the vectors better.
@@ -66,6 +68,25 @@ class Contraction(NamedTuple):
         return best_multiply(features, operands, self.accumulator)
 
 
+class Grouped(NamedTuple):
+    """A convolution whose `channel`s each read only their own group of the `data`'s channels.
+
+    A group has `run` results. With one, it is a depthwise convolution.
+    """
+
+    stage: Reduction
+    data: Operand
+    weights: Operand
+    channel: Loop
+    run: int
+
+    @property
+    def data_axis(self) -> int:
+        """The one that has the data's channels."""
+        indices, var = self.data.element.indices, self.channel[0]
+        return next(at for at, index in enumerate(indices) if var in set(variables(index)))
+
+
 def is_widening(formula: Expr) -> bool:
     return isinstance(formula, prim.Cast) and formula.dtype.bits > formula.value.dtype.bits
 
@@ -98,16 +119,43 @@ def is_window(stage: Stage, operand: Operand) -> bool:
     return reads > 2 * estimate(operand.tensor.shape)
 
 
-def as_contraction(stage: Stage) -> Contraction | None:
+def factors(stage: Stage) -> list[tuple[Reduction, Operand, Operand]]:
+    """If `stage` is a sum of products of two views: it and those, in both orders."""
     if not (isinstance(stage, Reduction) and isinstance(stage.term, prim.Mul)):
-        return None
+        return []
     if not (stage.reducer.is_sum and stage.term.dtype in ACCUMULATORS):
-        return None
+        return []
     a, b = _as_operand(stage.term.a), _as_operand(stage.term.b)
-    if a is None or b is None:
+    return [] if a is None or b is None else [(stage, a, b), (stage, b, a)]
+
+
+def as_contraction(stage: Stage) -> Contraction | None:
+    return max(filter(None, starmap(_with_roles, factors(stage))), key=_merit, default=None)
+
+
+def as_grouped(stage: Stage) -> Grouped | None:
+    found = next(filter(None, starmap(_in_groups, factors(stage))), None)
+    return found if found and not as_contraction(stage) else None
+
+
+def _in_groups(stage: Reduction, data: Operand, weights: Operand) -> Grouped | None:
+    in_weights = set(variables(weights.decoded))
+    own = [loop for loop in stage.loops if loop[0] in in_weights]
+    if len(own) != 1 or len(stage.loops) < 2 or type(count := own[0][1]) is not int:
         return None
-    choices = (_with_roles(stage, *pair) for pair in ((a, b), (b, a)))
-    return max(filter(None, choices), key=_merit, default=None)
+    (channel, _), reduced = own[0], dict(stage.over)
+    parts = list(walk(data.element, outside_variables))
+    quotients = [x for x in parts if isinstance(x, prim.FloorDiv) and x.a is channel]
+    if not quotients:
+        indices = data.element.indices
+        slides = (set(variables(index)) for index in indices if not isinstance(index, Var))
+        is_sliding = any(not reduced.keys().isdisjoint(each) for each in slides)
+        is_depthwise = is_sliding and any(index is channel for index in indices)
+        return Grouped(stage, data, weights, own[0], 1) if is_depthwise else None
+    run = as_dim(quotients[0].b)
+    if type(run) is not int or not 1 < run < count or count % run:
+        return None
+    return Grouped(stage, data, weights, own[0], run)
 
 
 def _with_roles(stage: Reduction, left: Operand, right: Operand) -> Contraction | None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tvmscript import te
 from tvmscript.backend.graph.constants import constant_data
-from tvmscript.backend.graph.contractions import as_contraction, is_view, is_widening
+from tvmscript.backend.graph.contractions import as_contraction, as_grouped, is_view, is_widening
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.indexing import (
     estimate,
@@ -17,6 +17,7 @@ from tvmscript.backend.graph.indexing import (
     knowing,
     replaced,
     simplified,
+    stride,
 )
 from tvmscript.backend.graph.stages import Procedure, Reduction, Stage, Step, reducing
 from tvmscript.backend.graph.storage import is_direct
@@ -68,9 +69,11 @@ def _with_stages(graph: Graph, kept: dict[te.Tensor, Stage]) -> Graph:
 
 
 def _is_better_inlined(graph: Graph, stage: Stage, readers: Sequence[Stage]) -> bool:
-    if not readers or is_direct(stage.body) or stage.body.is_closed:
+    if not readers or stage.body.is_closed:
         return True
-    if stage.over or any(map(as_contraction, readers)):
+    if is_direct(stage.body):
+        return not any(_breaks_windows(stage, reader) for reader in readers)
+    if stage.over or any(as_contraction(each) or as_grouped(each) for each in readers):
         return False
     is_cast = isinstance(stage.body, prim.Cast) and is_direct(stage.body.value)
     if is_cast and _is_cheap_view(graph, stage):
@@ -84,6 +87,21 @@ def _is_better_inlined(graph: Graph, stage: Stage, readers: Sequence[Stage]) -> 
     loops, used = reader.loops + reader.over, set(variables(list(sites.values())))
     is_broadcast = any(var not in used for var, _ in loops)
     return not is_broadcast and estimate(extents(loops)) <= 2 * estimate(stage.shape)
+
+
+def _breaks_windows(view: Stage, reader: Stage) -> bool:
+    """Whether windows would slide through `view` by uneven steps, as through reflected padding.
+    Each tap would then need an address of its own."""
+    reduced, sites = dict(reader.over), (x for x in reader.loads if x.tensor is view.tensor)
+    sliding = (
+        axis
+        for site in sites
+        for axis, index in zip(view.axes, site.indices)
+        if not isinstance(index, Var) and reduced.keys() & set(variables(index))
+        if dict(reader.loops).keys() & set(variables(index))
+    )
+    indices = view.loads[0].indices
+    return any(stride(index, axis, view.facts) is None for axis in sliding for index in indices)
 
 
 def fuse_epilogues(graph: Graph) -> Graph:

@@ -90,6 +90,19 @@ def stride(address: Expr, var: Var, facts: Analyzer) -> Dim | None:
     return None if line is None else as_dim(line[1])
 
 
+def cuts(formulas: object, var: Var, extent: Dim, facts: Analyzer) -> list[int]:
+    """The values of `var` at which a choice changes, as in a concatenation."""
+    if not isinstance(extent, int):
+        return []
+    found = set()
+    for part in walk(formulas, outside_variables):
+        if isinstance(part, prim.LT | prim.GE) and part.a.dtype is INT64:
+            start, step = facts.linear(part.a - part.b, var) or (0, 0)
+            if is_constant(as_dim(step), 1) and type(gap := as_dim(start)) is int:
+                found.add(-gap)
+    return sorted(cut for cut in found if 0 < cut < extent)
+
+
 def is_check(part: Node) -> bool:
     """Whether evaluating `part` may be an error, as a division by a variable is."""
     is_division = isinstance(part, _DIVISIONS) and not part.b.is_closed

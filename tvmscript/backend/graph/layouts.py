@@ -10,30 +10,36 @@ from dataclasses import replace
 
 from tvmscript import arith, te
 from tvmscript.backend.graph.constants import constant_data, constant_tensor
-from tvmscript.backend.graph.contractions import as_contraction
+from tvmscript.backend.graph.contractions import (
+    Grouped,
+    as_contraction,
+    as_grouped,
+    factors,
+    is_window,
+)
 from tvmscript.backend.graph.graph import Graph
-from tvmscript.backend.graph.indexing import Loop, estimate, extents
-from tvmscript.backend.graph.stages import Border, Stage, Step, stage_of
-from tvmscript.backend.graph.storage import Layout, Storage, arranged, is_direct, packed
+from tvmscript.backend.graph.indexing import Loop, estimate, extents, is_constant, stride
+from tvmscript.backend.graph.stages import Stage, Step, copy_of
+from tvmscript.backend.graph.storage import Layout, arranged, is_direct, packed
 from tvmscript.ir.core import Var
-from tvmscript.ir.equality import structural_equal
-from tvmscript.ir.types import as_dim
 from tvmscript.te.tensor import ProducerLoad
 
 _DEEP = 16  # Channels from which a convolution wants them innermost in its input.
+_LONG_ROW = 32
 
 
 def _wants_other_order(stage: Stage) -> bool:
     parts = as_contraction(stage)
-    return parts is not None and parts.column is not stage.loops[-1]
+    return parts.column is not stage.loops[-1] if parts else as_grouped(stage) is not None
 
 
 def alias_reshapes(graph: Graph) -> Graph:
     """Drop a stage that only reshapes another: that one writes straight into its memory."""
     special, dropped = dict(graph.layout.special), set[Step]()
+    pieces = {piece for stage in graph.stages if stage.seams for piece in stage.seams.pieces}
     for copy in graph.stages:
         source = copy.body
-        if not (isinstance(source, ProducerLoad) and is_direct(source)):
+        if not (isinstance(source, ProducerLoad) and is_direct(source)) or copy.tensor in pieces:
             continue
         if not graph.is_movable(source.tensor) or source.tensor in special:
             continue
@@ -49,69 +55,93 @@ def alias_reshapes(graph: Graph) -> Graph:
     return replace(kept, layout=Layout(special))
 
 
-def transpose_outputs(graph: Graph) -> Graph:
-    """Let a contraction whose result must be row-major compute a tensor of its own, which a new
-    stage copies."""
-    steps: list[Step] = []
-    for step in graph.steps:
-        if isinstance(step, Stage) and step.tensor in graph.pinned and _wants_other_order(step):
-            own = te.placeholder(step.shape, step.tensor.dtype, step.tensor.name)
-            copy = stage_of(te.transpose(own, range(own.ndim)), graph.sizes)
-            steps += replace(step, tensor=own), replace(copy, tensor=step.tensor)
-        else:
-            steps.append(step)
-    return graph.with_steps(steps)
-
-
 def lay_out(graph: Graph) -> Graph:
-    """Order each tensor's axes, and store padding as a border that the producer writes inside."""
+    """Order each tensor's axes. A stage that needs another order than an input or an output has
+    gets a copy of that."""
     special = dict(graph.layout.special)
     graph = replace(graph, layout=Layout(special))  # Each choice sees the earlier ones.
     steps: list[Step] = []
+
+    def arrange(tensor: te.Tensor, innermost: int) -> None:
+        order = sorted(range(tensor.ndim), key=innermost.__eq__)
+        special[tensor] = arranged(tensor.name, tensor.shape, tensor.dtype, order)
+
     for step in graph.steps:
-        if isinstance(step, Stage):
-            if step.border and (framed := _framed(graph, step, step.border)):
-                special[step.loads[0].tensor] = framed
-                special[step.tensor] = framed._replace(offset=0, border=None, is_alias=True)
-                continue
-            inner, tensor = _innermost_loop(graph, step), step.tensor
-            if inner and inner[0] is not step.loops[-1][0] and graph.is_movable(tensor):
-                order = sorted(range(tensor.ndim), key=step.position(inner[0]).__eq__)
-                special[tensor] = arranged(tensor.name, tensor.shape, tensor.dtype, order)
-        steps.append(step)
+        if not isinstance(step, Stage):
+            steps.append(step)
+            continue
+        if (groups := _across_channels(step)) and not _is_innermost(graph.layout, groups):
+            steps.append(copy := copy_of(groups.data.tensor, graph.sizes))
+            arrange(copy.tensor, groups.data_axis)
+            step = step.with_loads(groups.data.tensor, lambda x: copy.tensor[x.indices])
+        inner, tensor, after = _innermost_loop(graph, step), step.tensor, []
+        if inner and inner[0] is not step.loops[-1][0]:
+            if graph.is_movable(tensor):
+                arrange(tensor, step.position(inner[0]))
+            elif step.over and (tensor in graph.pinned or graph.layout[tensor].is_alias):
+                arrange(
+                    own := te.placeholder(step.shape, tensor.dtype, tensor.name),
+                    step.position(inner[0]),
+                )
+                after = [replace(copy_of(own, graph.sizes), tensor=tensor)]
+                step = replace(step, tensor=own)
+        steps += step, *after
     return graph.with_steps(steps)
+
+
+def _across_channels(stage: Stage) -> Grouped | None:
+    """A grouped convolution whose vectors should run across its channels, whatever comes before.
+    A depthwise one does as well along rows that are long and are read without gaps."""
+    parts = as_grouped(stage)
+    if parts is None or estimate([parts.channel[1]]) < _DEEP:
+        return None
+    (var, length), index = stage.loops[-1], parts.data.element.indices[-1]
+    has_rows = estimate([length]) >= _LONG_ROW and is_constant(stride(index, var, stage.facts), 1)
+    return None if parts.run == 1 and has_rows else parts
+
+
+def _is_innermost(layout: Layout, parts: Grouped) -> bool:
+    return is_constant(layout[parts.data.tensor].strides[parts.data_axis], 1)
+
+
+def _wanted_axis(graph: Graph, tensor: te.Tensor) -> int | None:
+    """The axis of `tensor` that a convolution wants innermost, of it or of it padded."""
+    readers = graph.readers(tensor)
+    pads = (
+        each.tensor for each in readers if each.border and each.tensor.op.input_tensors == [tensor]
+    )
+    axes = [
+        *(_channel_axis(each, tensor) for each in readers),
+        *(_wanted_axis(graph, x) for x in pads),
+    ]
+    return next((axis for axis in axes if axis is not None), None)
+
+
+def _channel_axis(reader: Stage, tensor: te.Tensor) -> int | None:
+    if groups := _across_channels(reader):
+        return groups.data_axis if groups.data.tensor is tensor else None
+    for _, data, _ in () if as_grouped(reader) else factors(reader):
+        if data.tensor is tensor and is_window(reader, data):
+            deep = {var for var, extent in reader.over if estimate([extent]) >= _DEEP}
+            indices = enumerate(data.element.indices)
+            return next((at for at, x in indices if isinstance(x, Var) and x in deep), None)
+    return None
 
 
 def _innermost_loop(graph: Graph, stage: Stage) -> Loop | None:
     """The loop that should be innermost for the sake of a contraction here, before or after."""
     if parts := as_contraction(stage):
         return parts.column
-    for reader in graph.readers(stage.tensor) if stage.border else ():
-        parts = as_contraction(reader)
-        if parts and parts.left.tensor is stage.tensor:
-            deep = {var for var, extent in reader.over if estimate([extent]) >= _DEEP}
-            for axis, index in enumerate(parts.left.element.indices):
-                if isinstance(index, Var) and index in deep:
-                    return stage.axes[axis], stage.shape[axis]
-    orders = (graph.layout[load.tensor].order for load in stage.loads)
-    is_rearranged = any(list(order) != sorted(order) for order in orders)
-    is_inherited = is_rearranged or stage.border
+    if groups := _across_channels(stage):
+        return groups.channel
+    if not stage.over and (axis := _wanted_axis(graph, stage.tensor)) is not None:
+        return stage.axes[axis], stage.shape[axis]
+    orders = [graph.layout[load.tensor].order for load in stage.loads]
+    rearranged = [order for order in orders if list(order) != sorted(order)]
+    if stage.seams and rearranged:
+        return stage.axes[rearranged[0][-1]], stage.shape[rearranged[0][-1]]
+    is_inherited = rearranged or stage.border
     return graph.layout.contiguous_loop(stage, stage.loops) if is_inherited else None
-
-
-def _framed(graph: Graph, pad: Stage, border: Border) -> Storage | None:
-    """Storage for the tensor inside `pad` that has room for the border too, if it can have it."""
-    if len(pad.loads) != 1 or pad.loads[0].tensor is not pad.tensor.op.input_tensors[0]:
-        return None
-    inside = pad.loads[0].tensor
-    is_fixed = all(type(width) is int and width >= 0 for width in border.before + border.after)
-    if not (is_fixed and graph.is_movable(pad.tensor) and graph.is_movable(inside)):
-        return None
-    storage = graph.layout[inside]
-    if storage.border is not None:
-        return storage if structural_equal(tuple(storage.border), tuple(border)) else None
-    framed = arranged(inside.name, pad.shape, inside.dtype, storage.order)
-    return framed._replace(offset=as_dim(framed.address(border.before)), border=border)
 
 
 def transpose_constants(graph: Graph) -> Graph:

@@ -45,6 +45,13 @@ class Border(NamedTuple):
     fill: Expr
 
 
+class Seams(NamedTuple):
+    """The `pieces` that follow one another along an `axis`."""
+
+    axis: int
+    pieces: tuple[te.Tensor, ...]
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Stage:
     """`tensor` has `body` at each point of `axes`. No formula mentions an axis of extent one."""
@@ -55,6 +62,7 @@ class Stage:
     origins: tuple[Operation, ...]  # The operations whose work it does, for names and profiles.
     facts: Analyzer = field(repr=False)  # It knows the ranges of the stage's loops.
     border: Border | None = None  # If the stage only pads another tensor.
+    seams: Seams | None = None  # If it only concatenates others.
     over: Loops = ()  # Only a `Reduction` has these.
 
     @property
@@ -185,6 +193,20 @@ def stage_of(tensor: te.Tensor, sizes: Sequence[Var]) -> Stage:
     elif isinstance(body, Reduce):
         stage = replace(stage, body=body.combine(body.identity, body.source))
     return stage.rewritten(lambda formulas: simplified(replaced(formulas, fixed), facts))
+
+
+def part_of(stage: Stage, starts: Sequence[Dim], shape: Dims, sizes: Sequence[Var]) -> Stage:
+    """A stage for a box of the elements of `stage`, which is no reduction."""
+
+    def element(*indices: Var) -> Expr:
+        return stage.at([index + start for index, start in zip(indices, starts)])
+
+    part = stage_of(te.compute(shape, element, stage.tensor.name), sizes)
+    return replace(part, origins=stage.origins)
+
+
+def copy_of(tensor: te.Tensor, sizes: Sequence[Var]) -> Stage:
+    return stage_of(te.compute(tensor.shape, lambda *at: tensor[at], tensor.name), sizes)
 
 
 def reducing(

@@ -26,6 +26,7 @@ class Storage(NamedTuple):
     offset: Dim = 0
     border: Border | None = None
     is_alias: bool = False  # Whether the memory is another tensor's.
+    margin: Border | None = None  # The tensor's own outer elements, if they are only padding.
 
     def address(self, indices: Sequence[Dim]) -> Expr:
         return dim_expr(as_dim(sum((i * n for i, n in zip(indices, self.strides)), self.offset)))

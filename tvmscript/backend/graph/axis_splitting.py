@@ -1,5 +1,4 @@
-"""Splitting an axis whose runs each have their own statistics, as a group norm's channels do, so
-that the stage has the rows of its reductions and can join their kernel."""
+"""Splitting an axis into groups and their members, in the same memory."""
 
 from __future__ import annotations
 
@@ -8,6 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tvmscript import te
+from tvmscript.backend.graph.contractions import as_grouped
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.indexing import knowing, replaced, simplified
 from tvmscript.backend.graph.stages import Reduction, Stage, Step
@@ -21,12 +21,13 @@ Item = TypeVar("Item")
 
 
 def split_grouped_axes(graph: Graph) -> Graph:
-    """Make two axes of one, in the same memory, where a reduction is read at `axis // run`."""
+    """Make a batch of contractions of a grouped convolution. Give a stage that reads a reduction at
+    `axis // run`, as a group norm does, the rows of that reduction, so that they share a kernel."""
     special = dict(graph.layout.special)
     steps: list[Step] = []
     for step in graph.steps:
-        if isinstance(step, Stage) and not step.over and (found := _grouped_axis(graph, step)):
-            step, storage = _split(graph, step, *found)
+        if isinstance(step, Stage) and (found := _grouped_axis(graph, step)):
+            step, storage = split_axis(graph, step, *found)
             special[step.tensor] = storage
         steps.append(step)
     return replace(graph, steps=tuple(steps), layout=Layout(special))
@@ -34,6 +35,9 @@ def split_grouped_axes(graph: Graph) -> Graph:
 
 def _grouped_axis(graph: Graph, stage: Stage) -> tuple[int, int] | None:
     """The axis, and the length of its runs."""
+    if stage.over:
+        parts = as_grouped(stage)
+        return (stage.position(parts.channel[0]), parts.run) if parts and parts.run > 1 else None
     sizes = dict(stage.loops)
     reduced = (x for x in stage.loads if isinstance(graph.producers.get(x.tensor), Reduction))
     for index in (index for load in reduced for index in load.indices):
@@ -44,18 +48,21 @@ def _grouped_axis(graph: Graph, stage: Stage) -> tuple[int, int] | None:
     return None
 
 
-def _split(graph: Graph, stage: Stage, at: int, run: int) -> tuple[Stage, Storage]:
+def split_axis(graph: Graph, stage: Stage, at: int, run: int) -> tuple[Stage, Storage]:
+    """The stage with a tensor of its own, and the storage of that. `run` divides the axis."""
+
     def spliced(items: Sequence[Item], *pair: Item) -> tuple[Item, ...]:
         return (*items[:at], *pair, *items[at + 1 :])
 
     group, member, old = Var("group", INT64), Var("member", INT64), stage.tensor
     tensor = te.placeholder(spliced(old.shape, old.shape[at] // run, run), old.dtype, old.name)
     split = replace(stage, tensor=tensor, axes=spliced(stage.axes, group, member))
-    facts = knowing(graph.sizes, split.loops)
-    body = simplified(replaced(stage.body, {stage.axes[at]: group * run + member}), facts)
+    facts = knowing(graph.sizes, split.loops + split.over)
+    point = {stage.axes[at]: group * run + member}
+    split = split.rewritten(lambda formulas: simplified(replaced(formulas, point), facts))
     storage = graph.layout[old]
     order = [axis + (axis > at) for axis in storage.order]
     order.insert(order.index(at) + 1, at + 1)
     strides = spliced(storage.strides, storage.strides[at] * run, storage.strides[at])
-    storage = storage._replace(order=tuple(order), strides=strides, is_alias=True)
-    return replace(split, body=body, facts=facts), storage
+    storage = storage._replace(order=tuple(order), strides=strides, border=None, is_alias=True)
+    return replace(split, facts=facts), storage

@@ -1,0 +1,160 @@
+"""Convolutions whose groups are narrower than a vector: depthwise ones, and those with groups of a
+few channels. A vector runs across the groups, and neighbouring results share what they load."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from functools import partial
+
+from tvmscript import arith, te
+from tvmscript.backend.cpu import nests
+from tvmscript.backend.cpu.builder import CpuBuilder
+from tvmscript.backend.cpu.loops import write_stage
+from tvmscript.backend.cpu.vectors import vector_at, vector_loop
+from tvmscript.backend.graph.contractions import Grouped
+from tvmscript.backend.graph.indexing import (
+    Loop,
+    Point,
+    estimate,
+    extents,
+    has_checks,
+    is_constant,
+    is_static,
+    points,
+    replaced,
+    stride,
+)
+from tvmscript.backend.graph.stages import stage_of
+from tvmscript.ir import prim, scalars
+from tvmscript.ir.buffer import Buffer, BufferLoad
+from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.dtype import INT64
+from tvmscript.ir.scalars import cast, ceil_divide, minimum
+from tvmscript.ir.traversal import variables
+from tvmscript.ir.types import Dim
+from tvmscript.ops.sums import LONGEST_PLAIN_SUM
+
+_MOST_TAPS = 7  # Whose weights are in registers at a time.
+_MOST_NEIGHBOURS = 14
+
+
+def as_depthwise(b: CpuBuilder, parts: Grouped) -> Depthwise | None:
+    stage, load, (channel, count), run = parts.stage, parts.data.element, parts.channel, parts.run
+    lanes = b.hardware.lanes(load.dtype)
+    if parts.data.decoded is not load or load.dtype is not stage.accumulator.dtype:
+        return None
+    if has_checks(stage.term) or estimate([count]) < lanes or run == lanes or lanes % run:
+        return None
+    if not is_static(extents(stage.over)) or estimate(extents(stage.over)) > LONGEST_PLAIN_SUM:
+        return None
+    b.know(stage.loops + stage.over)
+    in_index = set(variables(load.indices[parts.data_axis]))
+    members = [loop for loop in stage.over if loop[0] in in_index]
+    if estimate(extents(members)) != run or len(members) > 1:
+        return None
+    # Each result of a group reads the channel that it stands at when it is that member itself.
+    own = b.at(b.load(load), {var: channel % run for var, _ in members})
+    assert isinstance(own, BufferLoad)
+    result = b.element(stage.tensor, stage.axes)
+    if not all(is_constant(stride(x.indices[0], channel, b.facts), 1) for x in (own, result)):
+        return None
+    return Depthwise(b, parts, own, members)
+
+
+class Depthwise:
+    """`data` is the element at a result's own channel. `members` is the loop over the other
+    channels of its group, if there are any."""
+
+    def __init__(
+        self, b: CpuBuilder, parts: Grouped, data: BufferLoad, members: list[Loop]
+    ) -> None:
+        self.b, self.stage, self.data, self.run = b, parts.stage, data, parts.run
+        (self.channel, self.channels), self.lanes = parts.channel, b.hardware.lanes(data.dtype)
+        *self.outer, self.beside = (x for x in self.stage.loops if x[0] is not self.channel)
+        taps = [loop for loop in self.stage.over if loop[0] not in dict(members)]
+        *self.rows, self.along = taps or [(Var("tap", INT64), 1)]
+        self.blocks = ceil_divide(self.channels, self.lanes)
+        loops = [*self.rows, *(members or [(Var("member", INT64), 1)]), self.along]
+
+        def element(block: Var, *indices: Var) -> Expr:
+            point: Point = dict(zip(dict(loops), indices))
+            point[self.channel] = self._first_channel(block) + indices[-1]
+            return cast(replaced(parts.weights.decoded, point), data.dtype)
+
+        packed = te.compute((self.blocks, *extents(loops), self.lanes), element, "pack")
+        self.weights = b.prepacked(packed) or packed
+        if self.weights is packed:
+            b.prerequisites[packed] = partial(write_stage, stage=stage_of(packed, b.graph.sizes))
+
+    def _first_channel(self, block: Dim) -> Dim:
+        """The last vector is moved back to fit, and stores some of the same values again."""
+        return minimum(block * self.lanes, self.channels - self.lanes)
+
+    def write(self) -> None:
+        b, (_, length), group = self.b, self.beside, Var("group", INT64)
+        b.note("depthwise")
+        spare = b.hardware.vector_registers - min(estimate([self.along[1]]), _MOST_TAPS) - 2
+        most = min(spare, _MOST_NEIGHBOURS)
+        count = ceil_divide(length, ceil_divide(length, most)) if type(length) is int else 7
+        work = arith.product((count, self.channels, points(self.stage.over) // 4 + 1))
+        with nests.tasks(b, [*self.outer, (group, ceil_divide(length, count))], work) as point:
+            start = point.pop(group) * count
+            with b.only_if(length >= count):
+                self._neighbours(point, b.index("start", minimum(start, length - count)), count)
+            if type(length) is not int:
+                with b.when(length < count), b.counting(length, "place") as place:
+                    self._neighbours(point, place, 1)
+
+    def _neighbours(self, point: Point, start: Dim, count: int) -> None:
+        """All channels of `count` results from `start` on."""
+        b, stage, lanes, beside = self.b, self.stage, self.lanes, self.beside[0]
+        with b.counting(self.blocks, "block") as block:
+            first = b.index("first", self._first_channel(block), self.channels - lanes + 1)
+            place = stage.unit_axes | point | {self.channel: first}
+            sums = b.allocate("sums", [count], self.data.dtype.with_lanes(lanes))
+            for at in range(count):
+                b.store(sums[at], scalars.constant(0, sums.dtype))
+            with b.nest(self.rows) as row:
+                for member in range(self.run):
+                    self._add_row(sums, count, [block, *row.values(), member], place | row, start)
+            done = b.allocate("done", [count * lanes], self.data.dtype)
+            for at in range(count):
+                b.store(vector_at(done[at * lanes], lanes), sums[at])
+            formulas = b.element(stage.tensor, stage.axes), b.lowered(stage.body)
+            with b.counting(count, "place") as offset:
+
+                def statement(lane: Dim) -> tuple[Expr, Expr]:
+                    own = {beside: start + offset, self.channel: first + lane}
+                    return b.at(
+                        formulas, place | own | {stage.accumulator: done[offset * lanes + lane]}
+                    )
+
+                vector_loop(b, lanes, statement)
+
+    def _add_row(self, sums: Buffer, count: int, lead: list[Dim], point: Point, start: Dim) -> None:
+        """One row of taps, for one member of each group. Each vector of data is loaded once."""
+        b, lanes, (along, taps), member = self.b, self.lanes, self.along, lead[-1]
+        vector, taps = partial(vector_at, lanes=lanes), estimate([taps])
+        data = b.at(self.data, point)
+        for first in range(0, taps, _MOST_TAPS):
+            uses = defaultdict[Hashable, list[tuple[int, Var]]](list)
+            sources: dict[Hashable, BufferLoad] = {}
+            chunk = range(first, min(first + _MOST_TAPS, taps))
+            weights = [
+                b.bind("weight", vector(b.at(b.element(self.weights, [*lead, tap, 0]))))
+                for tap in chunk
+            ]
+            for at in range(count):
+                for tap, weight in zip(chunk, weights):
+                    source = b.at(data, {self.beside[0]: start + at, along: tap})
+                    key: Hashable = b.facts.polynomial(source.indices[0]).key
+                    sources[key] = source
+                    uses[key].append((at, weight))
+            for key, source in sources.items():
+                value = b.bind("data", vector(source))
+                if self.run > 1:
+                    chosen = [lane - lane % self.run + member for lane in range(lanes)]
+                    value = b.bind("data", prim.Shuffle([value], chosen))
+                for at, weight in uses[key]:
+                    b.store(sums[at], prim.intrinsic("fma", sums.dtype, value, weight, sums[at]))

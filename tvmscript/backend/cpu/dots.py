@@ -1,0 +1,187 @@
+"""Sums of products whose vectors run along the sum, for operands that both lie that way.
+
+Nothing is packed and no lane is idle, which suits a product with few rows or few columns.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from tvmscript import arith, te
+from tvmscript.backend.cpu import nests
+from tvmscript.backend.cpu.builder import CpuBuilder
+from tvmscript.backend.cpu.vectors import lane_sums, vector_at, vector_loop
+from tvmscript.backend.graph.contractions import Operand, as_contraction, factors
+from tvmscript.backend.graph.indexing import (
+    Loop,
+    Point,
+    estimate,
+    extents,
+    has_checks,
+    is_constant,
+    is_static,
+    points,
+    replaced,
+    stride,
+)
+from tvmscript.backend.graph.stages import Reduction, Stage
+from tvmscript.backend.long_sums import BLOCK
+from tvmscript.ir import prim, scalars
+from tvmscript.ir.buffer import Buffer, BufferLoad
+from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.dtype import INT64
+from tvmscript.ir.scalars import ceil_divide, minimum
+from tvmscript.ir.traversal import variables
+from tvmscript.ir.types import Dim
+
+_MOST_SIDE = 8  # Rows at unrelated addresses each take a general register.
+_FEW_ROWS = 12  # That are not worth transposing the other operand for.
+_DEEP = 256  # Terms beside which adding up the lanes costs little.
+
+
+def as_dots(b: CpuBuilder, stage: Stage) -> Dots | None:
+    choices = [each for each in factors(stage) if not each[1].is_constant]
+    if not choices or not stage.loops or has_checks(stage.formulas[0]):
+        return None
+    (stage, data, other), lanes = choices[0], b.hardware.lanes(choices[0][0].accumulator.dtype)
+    if any(
+        x.decoded is not x.element or x.element.dtype is not stage.accumulator.dtype
+        for x in (data, other)
+    ):
+        return None
+    if (
+        not is_static(extents(stage.over))
+        or (depth := estimate(extents(stage.over))) > BLOCK * lanes
+    ):
+        return None
+    if parts := as_contraction(stage):
+        sides = [points(parts.rows), parts.column[1]]
+        rows, columns = (n if type(n) is int else _DEEP for n in sides)
+        is_short = rows <= _FEW_ROWS and not parts.right.is_constant
+        if not (is_short or (2 * columns <= lanes and depth >= _DEEP)):
+            return None
+    b.know(stage.loops + stage.over)
+
+    def runs_along(operand: Operand, var: Var) -> bool:
+        address = b.layout[operand.tensor].address(operand.element.indices)
+        return is_constant(stride(address, var, b.facts), 1)
+
+    for loop in stage.over:
+        is_long = estimate([loop[1]]) >= lanes and runs_along(data, loop[0])
+        if is_long and (other.is_constant or runs_along(other, loop[0])):
+            element = (
+                other.element if runs_along(other, loop[0]) else _turned(b, stage, other, loop)
+            )
+            if element is not None:
+                return Dots(b, stage, b.lowered((data.element, element)), loop)
+    return None
+
+
+def _turned(b: CpuBuilder, stage: Stage, weights: Operand, inner: Loop) -> Expr | None:
+    """The same element of a copy of the constant `weights` that runs along `inner`."""
+    used = set(variables(weights.element))
+    loops = [x for x in stage.loops + stage.over if x[0] in used and x is not inner] + [inner]
+    turned = te.compute(
+        extents(loops), lambda *at: replaced(weights.element, dict(zip(dict(loops), at)))
+    )
+    constant = b.prepacked(turned)
+    return None if constant is None else constant[list(dict(loops))]
+
+
+class Dots:
+    """A tile has a side for each of the two `operands`: a loop on which only that one depends."""
+
+    def __init__(
+        self, b: CpuBuilder, stage: Reduction, operands: Sequence[Expr], inner: Loop
+    ) -> None:
+        self.b, self.stage, self.operands, self.inner = b, stage, operands, inner
+        self.dtype = stage.accumulator.dtype
+        self.lanes = b.hardware.lanes(self.dtype)
+        self.sides: list[Loop] = []
+        for own, other in itertools.permutations(set(variables(each)) for each in operands):
+            alone = [loop for loop in stage.loops if loop[0] in own - other]
+            self.sides.append(alone[-1] if alone else (Var("side", INT64), 1))
+        lengths, room = [estimate([n]) for _, n in self.sides], b.hardware.vector_registers // 2
+
+        def cycles(tile: tuple[int, ...]) -> float:
+            count = arith.product(list(map(ceil_divide, lengths, tile)))
+            return estimate([count]) * (max(tile[0] * tile[1], 8) + sum(tile) / 2)
+
+        tiles = itertools.product(*(range(1, min(n, _MOST_SIDE) + 1) for n in lengths))
+        self.tile = min((tile for tile in tiles if tile[0] * tile[1] <= room), key=cycles)
+
+    def write(self) -> None:
+        b, stage, (tall, wide) = self.b, self.stage, self.tile
+        b.note("dots")
+        numbers = [
+            (Var(var.name, INT64), ceil_divide(n, size))
+            for (var, n), size in zip(self.sides, self.tile)
+        ]
+        # The longer side is the outer one, so that its operand passes by once.
+        ordered = sorted(numbers, key=lambda loop: -estimate([loop[1]]))
+        loops = [*(loop for loop in stage.loops if loop[0] not in dict(self.sides)), *ordered]
+        work = arith.product((tall * wide, points(stage.over) // self.lanes + 4))
+        with nests.spread(b, loops, work) as point:
+            starts, counts, places = list[Dim](), list[Dim](), list[list[Point]]()
+            count: Dim
+            for (number, _), (var, length), size in zip(numbers, self.sides, self.tile):
+                start = point.pop(number) * size
+                if type(length) is int:  # The last tile overlaps the one before.
+                    start = b.index("start", minimum(start, length - size), length - size + 1)
+                    indices, count = [start + at for at in range(size)], size
+                else:  # It repeats the last row.
+                    indices = [
+                        b.index("row", minimum(start + at, length - 1)) for at in range(size)
+                    ]
+                    count = b.part("count", length, start, size)
+                starts.append(start)
+                counts.append(count)
+                places.append([{var: index} for index in indices])
+            point |= stage.unit_axes
+            done = self._sums(
+                [[b.at(x, point | at) for at in own] for x, own in zip(self.operands, places)]
+            )
+            formulas = b.element(stage.tensor, stage.axes), b.lowered(stage.body)
+            (down, _), (across, _) = self.sides
+            with b.counting(counts[1], "column") as column:
+
+                def statement(row: Dim) -> tuple[Expr, Expr]:
+                    own = {down: starts[0] + row, across: starts[1] + column}
+                    total = {stage.accumulator: done[column * tall + row]}
+                    return b.at(formulas, point | own | total)
+
+                vector_loop(b, counts[0], statement)
+
+    def _sums(self, elements: list[list[Expr]]) -> Buffer:
+        """The sum for each pair of the operands' `elements`, a column after another."""
+        b, lanes, (inner, length) = self.b, self.lanes, self.inner
+        count, vector = self.tile[0] * self.tile[1], self.dtype.with_lanes(lanes)
+        sums, zero = b.allocate("sums", [count], vector), scalars.constant(0, vector)
+        for at in range(count):
+            b.store(sums[at], zero)
+
+        def add(point: Point, skipped: int = 0) -> None:
+            def load(element: Expr) -> Expr:
+                assert isinstance(element, BufferLoad)
+                value: Expr = b.bind("factor", vector_at(b.at(element, point), lanes))
+                if skipped:
+                    kept = [lane + lanes * (lane < skipped) for lane in range(lanes)]
+                    value = b.bind("factor", prim.Shuffle([value, zero], kept))
+                return value
+
+            lefts, rights = (list(map(load, own)) for own in elements)
+            for at, (right, left) in enumerate(itertools.product(rights, lefts)):
+                b.store(sums[at], prim.intrinsic("fma", vector, left, right, sums[at]))
+
+        assert type(length) is int
+        with b.nest([loop for loop in self.stage.over if loop is not self.inner]) as point:
+            with b.counting(length // lanes, "block") as block:
+                add(point | {inner: block * lanes})
+            if length % lanes:  # A last vector ends with the row, less what was already added.
+                add(point | {inner: length - lanes}, -length % lanes)
+        done = b.allocate("done", [ceil_divide(count, lanes) * lanes], self.dtype)
+        for first in range(0, count, lanes):
+            group = [sums[at] for at in range(first, min(first + lanes, count))]
+            b.store(vector_at(done[first], lanes), lane_sums(b, group))
+        return done

@@ -1,0 +1,45 @@
+"""Skipping the taps of a convolution that read only padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tvmscript import te
+from tvmscript.backend.cpu.builder import CpuBuilder
+from tvmscript.backend.graph.constants import constant_data
+from tvmscript.backend.graph.contractions import Contraction
+from tvmscript.backend.graph.indexing import Loop, estimate, stride
+from tvmscript.ir import scalars
+from tvmscript.ir.core import Expr
+from tvmscript.ir.equality import structural_equal
+from tvmscript.ir.traversal import variables
+
+_DEEP = 32  # Steps of a tap, beside which the test costs little.
+_LEAST_SHARE = 0.1  # Of an axis, that is padding.
+
+
+def reads_data(
+    b: CpuBuilder, parts: Contraction, steps: Sequence[Loop], weights: te.Tensor
+) -> Expr | None:
+    """The condition on which the innermost of `steps` adds anything to a row, if it is worth
+    testing. Zeros add nothing only if all `weights` are finite."""
+    load, data = parts.left.element, constant_data(weights)
+    margin = b.layout[load.tensor].margin
+    if margin is None or data is None or parts.left.decoded is not load:
+        return None
+    if estimate([steps[-1][1]]) < _DEEP or len(steps) != len(parts.stage.over):
+        return None
+    tests, outer = [], dict(steps[:-1])
+    for index, length, before, after in zip(load.indices, load.tensor.shape, *margin[:2]):
+        taps = [var for var in variables(index) if var in outer]
+        is_clamped = any(stride(index, tap, b.facts) is None for tap in taps)
+        is_wide = estimate([before + after]) >= _LEAST_SHARE * estimate([length])
+        if taps and (is_clamped or is_wide) and steps[-1][0] not in set(variables(index)):
+            tests += [index >= before, index < length - after]
+    is_zero = structural_equal(margin.fill, scalars.constant(0, margin.fill.dtype))
+    if not (tests and is_zero and np.isfinite(data.numpy()).all()):
+        return None
+    b.note("padding skipped")
+    return scalars.all_of(*tests)
