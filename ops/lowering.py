@@ -37,7 +37,7 @@ def has_lowering(value: Expr) -> bool:
 
 def lower_data(data: TensorData) -> te.Tensor:
     """A lone number becomes a formula, so that it ends up as a literal in the code."""
-    if len(data.raw) == data.dtype.itemsize:
+    if len(data.content) == data.dtype.itemsize:
         literal = scalars.constant(data.item(), data.dtype)
         return te.compute(data.shape, lambda *_: literal, "constant")
     return PlaceholderOp("constant", data.shape, data.dtype, data).outputs[0]

@@ -59,6 +59,7 @@ class Lowering:
         self._names = NameSupply()
         self._named: dict[Var, relax.Constant] = {}
         self._overwritten = Overwrites(source, maybe_written).variables
+        self._added: dict[PrimFunc, GlobalVar] = {}
         self._alike: dict[int, list[str]] = {}
         for name in source.definitions:
             self._names.reserve(name)
@@ -105,7 +106,11 @@ class Lowering:
 
     def add_kernel(self, name: str, function: PrimFunc) -> GlobalVar:
         """Layers of one shape share a kernel, which saves most of the C compiler's time."""
-        function = _with_plain_variables(function)
+        if function not in self._added:
+            self._added[function] = self._equal_kernel(name, _with_plain_variables(function))
+        return self._added[function]
+
+    def _equal_kernel(self, name: str, function: PrimFunc) -> GlobalVar:
         alike = self._alike.setdefault(structural_hash(function), [])
         equal = (each for each in alike if structural_equal(self.module[each], function))
         if (found := next(equal, None)) is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from io import BytesIO
 from typing import TYPE_CHECKING
 
@@ -35,13 +35,32 @@ class StoredBytes(ABC):
         """A sample, which is not checked."""
 
     @abstractmethod
-    def blocks(self) -> Iterator[bytes]:
+    def blocks(self) -> Iterator[bytes | memoryview]:
         """All the bytes. If they are not the right ones, an error follows the last block."""
 
-    def read(self) -> bytes:
+    def read(self) -> bytes | memoryview:
         buffer = BytesIO()  # Unlike `join`, it needs no second copy of the bytes.
         buffer.writelines(self.blocks())
         return buffer.getvalue()
+
+
+class DeferredBytes(StoredBytes):
+    """Bytes that `compute` makes each time they are read."""
+
+    def __init__(self, size: int, compute: Callable[[], bytes | memoryview]) -> None:
+        self._size, self._compute = size, compute
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, part: slice) -> bytes:
+        return bytes(self._compute()[part])
+
+    def blocks(self) -> Iterator[bytes | memoryview]:
+        yield self._compute()
+
+    def read(self) -> bytes | memoryview:
+        return self._compute()
 
 
 class TensorData:
@@ -70,6 +89,11 @@ class TensorData:
         if isinstance(content, StoredBytes):
             content = self.content = content.read()
         return content
+
+    def blocks(self) -> Iterable[bytes | memoryview]:
+        """The bytes, which are not kept if they were not in memory. See `StoredBytes.blocks`."""
+        content = self.content
+        return content.blocks() if isinstance(content, StoredBytes) else [content]
 
     @classmethod
     def of_scalar(cls, value: float, dtype: DataType) -> TensorData:

@@ -98,7 +98,7 @@ def flattened(root: object, form: Callable[[type], Form] = form_of) -> Table:
         value, parts = pending.pop()
         if id(value) in numbers:
             continue
-        key: Hashable
+        key: Row
         row: Row
         if (kind := type(value)) in _ATOMS:
             key, row = (kind, value), value

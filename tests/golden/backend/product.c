@@ -21,58 +21,34 @@ static __attribute__((noinline)) int matmul_add_relu_6(Fault *fault, float * x0_
     float const t_22 = x0_11[(base_16 + rv_19)];
     float_x8 const row_23 = (float_x8){t_22, t_22, t_22, t_22, t_22, t_22, t_22, t_22};
     float_x8 const t_24 = sums_17[0];
-    float_x8 t_25;
-    for (int lane = 0; lane < 8; lane++) {
-      t_25[lane] = fma_float(row_23[lane], column_20[lane], t_24[lane]);
-    }
+    float_x8 const t_25 = FMA_8(row_23, column_20, t_24);
     sums_17[0] = t_25;
     float_x8 const t_26 = sums_17[1];
-    float_x8 t_27;
-    for (int lane = 0; lane < 8; lane++) {
-      t_27[lane] = fma_float(row_23[lane], column_21[lane], t_26[lane]);
-    }
+    float_x8 const t_27 = FMA_8(row_23, column_21, t_26);
     sums_17[1] = t_27;
     float const t_28 = x0_11[((base_16 + 8L) + rv_19)];
     float_x8 const row_29 = (float_x8){t_28, t_28, t_28, t_28, t_28, t_28, t_28, t_28};
     float_x8 const t_30 = sums_17[2];
-    float_x8 t_31;
-    for (int lane = 0; lane < 8; lane++) {
-      t_31[lane] = fma_float(row_29[lane], column_20[lane], t_30[lane]);
-    }
+    float_x8 const t_31 = FMA_8(row_29, column_20, t_30);
     sums_17[2] = t_31;
     float_x8 const t_32 = sums_17[3];
-    float_x8 t_33;
-    for (int lane = 0; lane < 8; lane++) {
-      t_33[lane] = fma_float(row_29[lane], column_21[lane], t_32[lane]);
-    }
+    float_x8 const t_33 = FMA_8(row_29, column_21, t_32);
     sums_17[3] = t_33;
     float const t_34 = x0_11[((base_16 + 16L) + rv_19)];
     float_x8 const row_35 = (float_x8){t_34, t_34, t_34, t_34, t_34, t_34, t_34, t_34};
     float_x8 const t_36 = sums_17[4];
-    float_x8 t_37;
-    for (int lane = 0; lane < 8; lane++) {
-      t_37[lane] = fma_float(row_35[lane], column_20[lane], t_36[lane]);
-    }
+    float_x8 const t_37 = FMA_8(row_35, column_20, t_36);
     sums_17[4] = t_37;
     float_x8 const t_38 = sums_17[5];
-    float_x8 t_39;
-    for (int lane = 0; lane < 8; lane++) {
-      t_39[lane] = fma_float(row_35[lane], column_21[lane], t_38[lane]);
-    }
+    float_x8 const t_39 = FMA_8(row_35, column_21, t_38);
     sums_17[5] = t_39;
     float const t_40 = x0_11[((base_16 + 24L) + rv_19)];
     float_x8 const row_41 = (float_x8){t_40, t_40, t_40, t_40, t_40, t_40, t_40, t_40};
     float_x8 const t_42 = sums_17[6];
-    float_x8 t_43;
-    for (int lane = 0; lane < 8; lane++) {
-      t_43[lane] = fma_float(row_41[lane], column_20[lane], t_42[lane]);
-    }
+    float_x8 const t_43 = FMA_8(row_41, column_20, t_42);
     sums_17[6] = t_43;
     float_x8 const t_44 = sums_17[7];
-    float_x8 t_45;
-    for (int lane = 0; lane < 8; lane++) {
-      t_45[lane] = fma_float(row_41[lane], column_21[lane], t_44[lane]);
-    }
+    float_x8 const t_45 = FMA_8(row_41, column_21, t_44);
     sums_17[7] = t_45;
   }
   (*(float_x8 *)(sums_15 + (0L))) = sums_17[0];

@@ -52,6 +52,8 @@ def _takes_values(expr: Node) -> bool:
 class ExpressionWriter:
     """Writes into `code`. A failed check records a fault and then runs the statement `escape`."""
 
+    fused_vectors: tuple[str, ...] = ("float32x16", "float32x8", "float32x4")  # See vectors.h.
+
     def __init__(self, unit: TranslationUnit, code: Code, escape: str) -> None:
         self.unit, self.code, self.escape = unit, code, escape
         self.names: dict[Var, str] = {}
@@ -330,6 +332,9 @@ class ExpressionWriter:
         name, args = prim.intrinsic_name(call), call.args
         if name == "if_then_else":
             return self._guarded(args[0], args[1], args[2])
+        if name == "fma" and any(all(x.dtype == ty for x in args) for ty in self.fused_vectors):
+            operands = ", ".join([self.simple(of(arg), arg.dtype) for arg in args])
+            return self.simple(f"FMA_{call.dtype.lanes}({operands})", call.dtype)
         if name in arithmetic.FUNCTIONS:
             return self.lanewise(call.dtype, partial(self._function, name, args), args, of)
         if name in ("likely", "tvm_thread_invariant"):

@@ -243,11 +243,13 @@ class HostWriter(BoxWriter):
             return
         arena, offset = self.unit.name("arena"), "0"
         self._arenas.append(arena)
+        clamped: dict[str, str] = {}
         with self.writing_to(opening):
             for part in share_memory(planned):
                 fixed = {each: _fixed_bytes(each) for each in part}
                 size = f"{max(each or 0 for each in fixed.values())}L"
-                for needed in dict.fromkeys(self._bytes(x) for x in part if fixed[x] is None):
+                others = (self._bytes(each, clamped) for each in part if fixed[each] is None)
+                for needed in dict.fromkeys(others):
                     size = self.simple(f"larger({size}, {needed})", INT64)
                 for temporary in part:
                     temporary.allocation.line(
@@ -256,9 +258,13 @@ class HostWriter(BoxWriter):
                 offset = self.simple(f"after({offset}, {size})", INT64)
             self.attempt(f"!({arena} = arena_take({offset}))")
 
-    def _bytes(self, temporary: Temporary) -> str:
-        """A negative dimension is reported where the tensor is made, after earlier checks."""
-        dims = [self.size(scalars.maximum(dim_expr(dim), 0)) for dim in temporary.dims]
+    def _bytes(self, temporary: Temporary, clamped: dict[str, str]) -> str:
+        """A negative dimension is reported where the tensor is made, after earlier checks.
+        `clamped` has the dimensions that have been computed here, by their text there."""
+        for dim, text in zip(temporary.dims, temporary.sizes):
+            if text not in clamped:
+                clamped[text] = self.size(scalars.maximum(dim_expr(dim), 0))
+        dims = [clamped[text] for text in temporary.sizes]
         return f"bytes_of({temporary.dtype.itemsize}, {len(dims)}, {source.array('int64_t', dims)})"
 
     # Expressions

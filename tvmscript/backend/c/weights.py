@@ -24,12 +24,14 @@ class Weights:
         """Where `data` begins, in bytes."""
         if id(data) not in self._placed:
             self._placed[id(data)] = self.size, data
-            self.size += -(-len(data.raw) // ALIGNMENT) * ALIGNMENT
+            self.size += -(-len(data.content) // ALIGNMENT) * ALIGNMENT
         return self._placed[id(data)][0]
 
     def block(self) -> np.ndarray:
         """All of them in one aligned array of bytes."""
         block = aligned_bytes(self.size + ALIGNMENT)
         for offset, data in self._placed.values():
-            block[offset : offset + len(data.raw)] = np.frombuffer(data.raw, np.uint8)
+            for part in data.blocks():
+                block[offset : offset + len(part)] = np.frombuffer(part, np.uint8)
+                offset += len(part)
         return block

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tvmscript import te
 from tvmscript.backend.cpu.hardware import Hardware
-from tvmscript.backend.graph.constants import constant_tensor, evaluated, is_computable
+from tvmscript.backend.graph.constants import is_computable, precomputed
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.indexing import has_checks
 from tvmscript.backend.graph.stages import stage_of
@@ -36,7 +36,7 @@ class CpuBuilder(KernelBuilder):
         if not is_computable(packing) or has_checks(packing.body):
             return None
         self.note("prepacked")
-        return constant_tensor(evaluated(packing))
+        return precomputed(packing)
 
     def keep_local(
         self,

@@ -22,6 +22,7 @@ from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.groups import Attention, RowGroup
 from tvmscript.backend.graph.stages import Procedure
 from tvmscript.backend.launches import Launch, Scheduler, launch_of_procedure
+from tvmscript.backend.repeats import Repeats
 from tvmscript.ops.procedures import Registers
 
 PIPELINE = (
@@ -43,15 +44,16 @@ PIPELINE = (
 
 def scheduler(hardware: Hardware) -> Scheduler:
     registers = Registers(hardware.vector_bytes, hardware.vector_registers)
-    return Scheduler(PIPELINE, partial(_launches, hardware), registers)
+    return Scheduler(PIPELINE, partial(_launches, hardware, Repeats()), registers)
 
 
-def _launches(hardware: Hardware, graph: Graph) -> Iterator[Launch]:
+def _launches(hardware: Hardware, repeats: Repeats, graph: Graph) -> Iterator[Launch]:
     for group in graph.groups:
         if isinstance(group, Procedure):
             yield launch_of_procedure(group)
         else:
-            yield from _kernels(partial(CpuBuilder, graph, hardware), group)
+            schedule = partial(_kernels, partial(CpuBuilder, graph, hardware), group)
+            yield from repeats.launches(graph, group, schedule)
 
 
 def _kernels(

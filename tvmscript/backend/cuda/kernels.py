@@ -66,6 +66,7 @@ class DeviceUnit(TranslationUnit):
 class DeviceWriter(KernelWriter):
     """Writes `nest`, which is a part of what `launcher` writes, as the kernel `symbol`."""
 
+    fused_vectors = ()
     machine = "a GPU"
     unit: DeviceUnit
 

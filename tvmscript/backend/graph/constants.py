@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from tvmscript.backend.graph.indexing import estimate, is_static, simplified
 from tvmscript.backend.graph.stages import Procedure, Reduction, Stage, Step
 from tvmscript.backend.graph.storage import is_direct
 from tvmscript.interpreter.tensors import TensorEvaluator
-from tvmscript.ir.data import TensorData
+from tvmscript.ir.data import DeferredBytes, TensorData
 from tvmscript.ir.node import Node
 from tvmscript.ir.tir import IterVar
 from tvmscript.ir.traversal import outside_variables, rewrite, variables
@@ -47,8 +48,8 @@ def is_computable(stage: Stage) -> bool:
     return loops.keys() >= set(variables(stage.formulas[0]))
 
 
-def evaluated(stage: Stage) -> np.ndarray:
-    """The elements of a stage that `is_computable`."""
+def evaluated(stage: Stage, sources: Mapping[te.Tensor, te.Tensor] = {}) -> np.ndarray:
+    """The elements of a stage that `is_computable`. It reads `sources` in place of their keys."""
     axes, over = (
         tuple(new_axis(var.name, extent, kind).replace(var=var) for var, extent in loops)
         for loops, kind in (
@@ -59,8 +60,29 @@ def evaluated(stage: Stage) -> np.ndarray:
     body = stage.body
     if isinstance(stage, Reduction):
         body = stage.reducer.replace(source=stage.term, axis=over)
-    arrays = {load.tensor: constant_array(load.tensor) for load in stage.loads}
+    arrays = {x.tensor: constant_array(sources.get(x.tensor, x.tensor)) for x in stage.loads}
     return TensorEvaluator(arrays).compute(axes, body)
+
+
+class Precomputed(DeferredBytes):
+    """The elements of `stage`, if it reads `sources` in place of their keys."""
+
+    def __init__(self, stage: Stage, sources: Mapping[te.Tensor, te.Tensor]) -> None:
+        size = estimate(stage.shape) * stage.tensor.dtype.itemsize
+        super().__init__(size, lambda: TensorData.of_array(evaluated(stage, sources), False).raw)
+        self.stage, self.sources = stage, sources
+
+    def tensor(self) -> te.Tensor:
+        shape = tuple(estimate([dim]) for dim in self.stage.shape)
+        data = TensorData(shape, self.stage.tensor.dtype, self)
+        return PlaceholderOp("constant", data.shape, data.dtype, data).outputs[0]
+
+
+def precomputed(stage: Stage) -> te.Tensor:
+    """A stage that `is_computable` and cannot fail, as a constant. It is computed only as it goes
+    into the module's block of weights, so no other copy is held, and equal layers can share the
+    schedule that asks for it."""
+    return Precomputed(stage, {load.tensor: load.tensor for load in stage.loads}).tensor()
 
 
 def fold_constants(graph: Graph) -> Graph:
