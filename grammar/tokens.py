@@ -66,6 +66,10 @@ def _classify(raw: str) -> tuple[str, object]:
     if raw[0] in "#\n" and "\n" in raw:
         return NEWLINE, raw.rpartition("\n")[2].rpartition("\f")[2]
     text = raw.rstrip(" \t\f\\\n")
+    if text[-1:] == ")" and len(text) > 1:
+        # A call is one token only after an annotation, so not by itself.
+        alone = _TOKEN.match(text)
+        return "PHRASE" if alone and alone.end() == len(text) else "FOLDED_CALL", text
     if text in _LITERALS:
         return _LITERALS[text], text
     if text in _CONSTANTS:
@@ -78,9 +82,6 @@ def _classify(raw: str) -> tuple[str, object]:
         )
     if len(text) > 1 and text[-1] in "\"'":
         return "STRING", text
-    if text[-1:] == ")":  # A call is one token only after an annotation, so not by itself.
-        alone = _TOKEN.match(text)
-        return "PHRASE" if alone and alone.end() == len(text) else "FOLDED_CALL", text
     if text[-1:] == "=":
         return "AUGMENT", text[:-1]
     first, *rest = parts = text.split(".")

@@ -16,7 +16,6 @@ from tvmscript.printer.definitions import attribute_map
 from tvmscript.printer.literals import Verbatim
 from tvmscript.printer.releases.calls import predicated, require_operator
 from tvmscript.printer.scalars import all_exact, exact
-from tvmscript.printer.tir_vendors import vendor_text
 from tvmscript.tir import functions
 from tvmscript.tir.intrinsics import INTRINSICS, RESULT_PARAMETERS
 
@@ -156,7 +155,11 @@ def _call(p: Printer, call: PrimCall) -> str:
     if type(call.op) is not Op:
         return _function_call(p, call) or _raw(p, call)
     require_operator(p.dialect, call.op)
-    return predicated(p, call) or _intrinsic(p, call) or vendor_text(p, call) or _raw(p, call)
+    if text := predicated(p, call) or _intrinsic(p, call):
+        return text
+    from tvmscript.printer.tir_vendors import vendor_text
+
+    return vendor_text(p, call) or _raw(p, call)
 
 
 def _function_call(p: Printer, call: PrimCall) -> str | None:

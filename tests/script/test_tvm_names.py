@@ -71,6 +71,7 @@ def test_only_the_front_end_loads():
     heavy = ["numpy", "pytest", "tvmscript.analysis", "tvmscript.transform", "tvmscript.backend"]
     heavy += ["tvm_ffi", "tvmscript.left_out", "tvmscript.script.ir_builder"]
     heavy += ["shutil", "tvmscript.runtime.files", "tvmscript.runtime.resources"]
+    heavy += ["tvmscript.tir.vendors"]
     code = f"import sys, tvmscript; print(sys.modules.keys() & {heavy})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 

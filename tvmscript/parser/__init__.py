@@ -6,7 +6,6 @@ from tvmscript.parser import (
     relax,
     relax_names,
     tir_scalars,
-    vendor_names,
 )
 from tvmscript.parser.files import date_source, from_source
 from tvmscript.parser.namespaces import I, R, T

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -38,6 +39,7 @@ class Namespace(ModuleType):
         self._members: dict[str, object] = {}
         self._shared = shared
         self._refusals: dict[str, tuple[str, str]] = {}
+        self._late_modules: list[str] = []  # They define rare members, and load when one is missed.
 
     def _define(self, *names: str) -> Callable[[F], F]:
         """A decorator that makes its subject a member, under each of `names`."""
@@ -67,11 +69,19 @@ class Namespace(ModuleType):
         names = (*self._members, *self._shared)
         if any(known.startswith(f"{name}.") for known in names):
             return _Nested(self, name)
+        if self._late_modules:
+            self._complete()
+            return self._find(name)
         if self._is_partial and not name.startswith("_"):
             message = f"{full_name} is not interpreted, and a text is never executed"
             raise UnknownNameError("needs-python", message, hints.FOR_PYTHON)
         hint = hints.for_member(self.__name__, name, names)
         raise UnknownNameError("unknown-name", f"there is no {full_name}", hint)
+
+    def _complete(self) -> None:
+        for module in self._late_modules:
+            import_module(module)
+        self._late_modules = []
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -82,6 +92,7 @@ class Namespace(ModuleType):
         return member
 
     def __dir__(self) -> list[str]:
+        self._complete()
         return sorted({name.partition(".")[0] for name in (*self._members, *self._shared)})
 
 
@@ -114,6 +125,7 @@ def register_gradient(
 I = Namespace("I", "Modules, and what Relax and TIR share.")  # noqa: E741
 R = Namespace("R", "Relax: computations on whole tensors.", PUBLIC)
 T = Namespace("T", "TIR: computations on single elements.")
+T._late_modules.append("tvmscript.parser.vendor_names")
 # `relax.op`. TVM also has each operator in a module for its family; here any family will do.
 OPERATORS = Namespace("relax.op", "Relax's operators.", PUBLIC)
 _FAMILIES = (

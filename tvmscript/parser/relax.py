@@ -41,7 +41,7 @@ from tvmscript.parser.functions import (
     outside_functions,
 )
 from tvmscript.parser.named_numbers import NamedNumbers
-from tvmscript.parser.namespaces import in_relax
+from tvmscript.parser.namespaces import R, in_relax
 from tvmscript.parser.relax_names import call_by_name, tuple_value
 from tvmscript.parser.sandbox import BUILTINS
 from tvmscript.parser.scope import Scope
@@ -62,6 +62,8 @@ class RelaxParser(FunctionParser):
         options: Options,
     ) -> None:
         super().__init__(reading, scope, node, module, options)
+        if scope["R"] is R:  # Each line asks for it, and a name is soonest found here.
+            self.scope["R"] = R
         self.emitter = Emitter(module, self.checks)
         self.is_pure = options["pure"]
         self.returns: Type | None = None
@@ -92,8 +94,9 @@ class RelaxParser(FunctionParser):
         return Function(self.params, Tuple(()), self.returns or ANY, self.is_pure)
 
     def type_of(self, annotation: Expression, value: object) -> Type:
-        ty = super().type_of(annotation, value)
-        return ty if type(annotation) is syntax.Phrase else self.localized(ty)
+        if type(annotation) is syntax.Phrase and isinstance(value, Type):
+            return value
+        return self.localized(super().type_of(annotation, value))
 
     def localized(self, ty: Type) -> Type:
         """A type that was made outside any function, with this one's variables for its strings."""
@@ -250,7 +253,9 @@ class RelaxParser(FunctionParser):
 
     def _bind(self, stated: Type | None, target: Expression, value: object) -> None:
         name = syntax.name_of(target)
-        if isinstance(value, Var) and value in self.unnamed:
+        if type(value) is Call and stated is not None:  # As on nearly every line of a dump.
+            value = self.emitter.bind(self.emitter.normalize(value), name, stated)
+        elif isinstance(value, Var) and value in self.unnamed:
             if stated and value.ty:
                 self.emitter.check_annotation(stated, value.ty)
             value = self._name_match(value, name, stated or value.ty)
