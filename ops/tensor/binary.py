@@ -179,7 +179,9 @@ _gradient(log_add_exp, lambda g, y, a, b: (g * R.sigmoid(a - b), g * R.sigmoid(b
 
 def _comparison(name: str, kind: type[prim.BinaryOp]) -> Operator:
     samples = [*_NUMBERS, case(f32(4), i32(4))]
-    return _binary(name, f"Whether `x1 {kind.symbol} x2`.", samples, name, kind, BOOL)
+    declared = _binary(name, f"Whether `x1 {kind.symbol} x2`.", samples, name, kind, BOOL)
+    declared.gradient(no_gradient)
+    return declared
 
 
 equal = _comparison("equal", prim.EQ)

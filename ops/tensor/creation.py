@@ -54,6 +54,7 @@ def _constant(name: str, value: int) -> tuple[Operator, Operator]:
     shaped = operator(name, samples=[case((2, 3), "float16"), case((), "bool")])(of_shape)
     shaped.reference(lambda shape, *, dtype: np.full(shape, value, dtype.numpy()))
     shaped.lowering(lower)
+    shaped.gradient(no_gradient)
     alike = operator(f"{name}_like", samples=[case(f32("n", 2)), case(f32(3), "int8")])(of_tensor)
     alike.reference(lambda x, *, dtype: np.full_like(x, value))
     alike.lowering(lambda result, x, *, dtype: _filled(x.shape, value, result.dtype))

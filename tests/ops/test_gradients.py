@@ -9,11 +9,12 @@ import tvmscript
 from tvmscript import relax
 from tvmscript.ir.errors import IRError
 from tvmscript.ops import DECLARED
+from tvmscript.ops.declaration import no_gradient
 from tvmscript.ops.samples import Case, SampleTensor
 from tvmscript.testing.samples import sample_array, sample_module, sample_tensors
 
-# The first four give no floats, and the last is there to disagree with finite differences.
-UNCHECKED = {"isfinite", "isinf", "isnan", "bitwise_not", "grad.no_grad"}
+# One takes no floats, and the other is there to disagree with finite differences.
+UNCHECKED = {"bitwise_not", "grad.no_grad"}
 WITH_RULES = [
     d for d in DECLARED.values() if (d.differentiate or d.decompose) and d.name not in UNCHECKED
 ]
@@ -98,7 +99,7 @@ def test_gradients_agree_with_finite_differences(declared):
             slope = (ahead.numpy() - behind.numpy()) / (2 * STEP)
             np.testing.assert_allclose((gradient.numpy() * direction).sum(), slope, 1e-5, 1e-6)
             checked += 1
-    assert checked
+    assert checked or declared.differentiate is no_gradient
 
 
 @pytest.mark.parametrize("declared", WITH_RULES, ids=lambda declared: declared.name)

@@ -91,3 +91,12 @@ def test_dumps_replace_only_earlier_dumps(tmp_path):
         transform.Normalize()(MODULE)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["000_Normalize.py", "notes.py"]
     tvmscript.ir.assert_structural_equal(tvmscript.load(tmp_path / "000_Normalize.py"), MODULE)
+
+
+def test_instruments_can_be_replaced_inside_a_context(capsys):
+    timer = instrument.PassTimingInstrument()
+    with transform.PassContext(instruments=[instrument.PrintAfterAll()]) as context:
+        context.override_instruments([timer])
+        TIDY(MODULE)
+        assert "Normalize" in timer.render()
+    assert not capsys.readouterr().out

@@ -180,7 +180,7 @@ class Simplifier(Facts):
         wanted = SIGNS[type(test)] & possible
         if not wanted or wanted == possible:
             return scalars.literal(bool(wanted))
-        if self._chains and type(test) is not prim.EQ and wanted != SIGNS[type(test)]:
+        if wanted != SIGNS[type(test)]:
             narrower = next(kind for kind, signs in SIGNS.items() if signs == wanted)
             test = _mirrored(narrower(test.a, test.b))
         if isinstance(test, prim.LT | prim.LE):

@@ -12,6 +12,7 @@ from tvmscript.testing.assertions import (
     generate_random_array,
 )
 from tvmscript.testing.env import device_enabled, enabled_targets
+from tvmscript.testing.gradients import check_numerical_grads
 
 if TYPE_CHECKING:
     from tvmscript.testing.fixtures import fixture, main, parameter, parameters, skip_if_32bit
@@ -21,7 +22,7 @@ __all__ = [
     "enabled_targets", "env", "fixture", "generate_random_array", "main", "parameter", "parameters",
     "skip_if_32bit",
 ]  # fmt: skip
-__all__ += ["check_bool_expr_is_true"]
+__all__ += ["check_bool_expr_is_true", "check_numerical_grads"]
 
 __getattr__ = late_attributes(
     __name__, {"testing.fixtures": "fixture main parameter parameters skip_if_32bit"}

@@ -66,6 +66,12 @@ class PassContext:
         _contexts.set(_contexts.get()[:-1])
         self.notify("exit_pass_ctx")
 
+    def override_instruments(self, instruments: Iterable[object] | None) -> None:
+        """Tell the present instruments that the context ends, and these that it begins."""
+        self.notify("exit_pass_ctx")
+        self.instruments = list(instruments or ())
+        self.notify("enter_pass_ctx")
+
     def enables(self, info: PassInfo) -> bool:
         if info.name in self.disabled_pass:
             return False
