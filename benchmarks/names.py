@@ -15,12 +15,15 @@ from types import ModuleType
 from harness import Side, arguments, heading, row, serve_if_asked
 
 MODULES = """
-    . error ir ir.instrument ir.transform relax relax.expr relax.op relax.op.nn relax.utils
-    relax.script.parser.entry runtime runtime.vm s_tir s_tir.analysis s_tir.transform script
+    . error ir ir.attrs ir.base ir.expr ir.function ir.instrument ir.module ir.op ir.prim
+    ir.prim.expr ir.prim.op ir.transform ir.type relax relax.block_builder relax.expr relax.op
+    relax.op.nn relax.script.parser.entry relax.type relax.utils runtime runtime.executable
+    runtime.module runtime.vm s_tir s_tir.analysis s_tir.stmt s_tir.transform script
     script.highlight script.ir_builder script.ir_builder.ir script.ir_builder.relax
     script.ir_builder.tirx script.parser script.parser.ir script.parser.relax script.parser.tirx
-    sym target te testing testing.utils tirx tirx.analysis tirx.script.parser.entry
-    tirx.transform
+    sym target target.target te te.operation te.tensor testing testing.utils tirx tirx.analysis
+    tirx.buffer tirx.expr tirx.function tirx.op tirx.script tirx.script.parser.entry tirx.stmt
+    tirx.transform tirx.type
 """
 OUTCOMES = WORKS, REFUSED, MISSING = "works", "refused with advice", "missing"
 

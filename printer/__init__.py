@@ -176,8 +176,9 @@ def _alone(p: Printer, node: Node) -> str | None:
         return p.call("I.GlobalVar", [node.name_hint])
     if type(node) is StringImm:
         return p.text(node.value)
-    if type(node) is TupleType and {PrimType, PointerType}.issuperset(map(type, node.fields)):
-        return p.call("T.Tuple", node.fields) if node.fields else "None"
+    if type(node) is TupleType:
+        with p.setting(plain_integers=INT64):
+            return tir_functions.tir_type(p, node)
     is_scalar = is_prim(node) or type(getattr(node, "ty", None)) in (BufferType, PointerType)
     if p.declares_free_variables and (is_scalar or isinstance(node, _OF_TIR)):
         Statements(p).write(lambda: p.line(p.text(node)))

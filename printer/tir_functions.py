@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tvmscript.ir import tir
 from tvmscript.ir.buffer import Buffer
-from tvmscript.ir.core import UNIT, Expr, TwoNames, Var
+from tvmscript.ir.core import UNIT, Expr, PointerType, PrimType, TupleType, TwoNames, Type, Var
 from tvmscript.ir.dtype import INT32, INT64
 from tvmscript.ir.traversal import variables
 from tvmscript.printer import literals
@@ -53,7 +53,7 @@ def _function(p: Printer, function: tir.PrimFunc, name: str | None = None) -> No
     start = len(p.lines)
     with p.names.scope(), p.setting(plain_integers=INT32, module_alias="Module"):
         signature = _Signature(p, function.params)
-        returns = "" if function.ret_type == UNIT else f" -> {p.text(function.ret_type)}"
+        returns = "" if function.ret_type == UNIT else f" -> {tir_type(p, function.ret_type)}"
         with p.indented(f"def {title}({signature.text}){returns}:"):
             for sizes in filter(None, signature.declared_in_body):
                 p.line(_declared(p, sizes))
@@ -64,6 +64,13 @@ def _function(p: Printer, function: tir.PrimFunc, name: str | None = None) -> No
     if statements.has_blocks and needs_root(function.body):
         options["add_root"] = False
     p.lines.insert(start, p.indentation + decorator(p, "T.prim_func", options))
+
+
+def tir_type(p: Printer, ty: Type) -> str:
+    """A tuple of scalars and pointers has a spelling in `T` too."""
+    if type(ty) is TupleType and {PrimType, PointerType}.issuperset(map(type, ty.fields)):
+        return p.call("T.Tuple", ty.fields) if ty.fields else "None"
+    return p.text(ty)
 
 
 def _implied_root(body: tir.Stmt) -> tir.SBlock | None:

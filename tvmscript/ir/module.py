@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from tvmscript.aliases import lacks
 from tvmscript.ir.core import BaseFunc, GlobalVar, HasAttrs, attribute_map
 from tvmscript.ir.errors import IRError, did_you_mean
-from tvmscript.ir.node import Attrs, Node, frozen, node, settle
+from tvmscript.ir.node import Attrs, Node, frozen, ignored, node, settle
 
 # Functions by their names or their `GlobalVar`s.
 Functions: TypeAlias = "IRModule | Mapping[str, BaseFunc] | Mapping[GlobalVar, BaseFunc]"
@@ -39,6 +39,7 @@ class IRModule(HasAttrs):
     definitions: dict[str, Any]
     attrs: Attrs
     global_infos: Attrs
+    class_name: str = ignored(default="Module")
 
     def __new__(
         cls,
@@ -46,10 +47,15 @@ class IRModule(HasAttrs):
         attrs: Mapping[str, object] | None = None,
         global_infos: Mapping[str, Sequence[Node]] | None = None,
         definitions: Functions | None = None,
+        class_name: str = "Module",
     ) -> IRModule:
-        module = cls.make({}, attribute_map(attrs), frozen(dict(global_infos or ())))
+        module = cls.make({}, attribute_map(attrs), frozen(dict(global_infos or ())), class_name)
         module.update(definitions or functions or {})
         return module
+
+    @property
+    def __name__(self) -> str:
+        return self.class_name
 
     @staticmethod
     def from_expr(expr: BaseFunc, functions: Functions | None = None) -> IRModule:

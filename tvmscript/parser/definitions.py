@@ -159,6 +159,20 @@ MACRO = Decorator("macro", _read_macro, {"hygienic": True})
 in_relax("macro")(in_tir("macro", "inline")(MACRO))
 
 
+def _read_jit(outer: Evaluator, node: syntax.Definition, decorator: Decorator) -> Macro:
+    from tvmscript.parser.jit import Jit
+
+    if type(node) is not syntax.FunctionDef:
+        raise outer.error(node, "bad-decorator", "@T.jit marks a function")
+    return Jit(outer, node, decorator.options)
+
+
+_JIT: Options = {"private": False, "check_well_formed": None, "is_stir": False, "persistent": False}
+in_tir("jit")(Decorator("T.jit", _read_jit, _JIT))
+in_tir("constexpr")("constexpr")
+in_tir("Optional")(lambda annotation: annotation)
+
+
 class ModuleReference(Namespace):
     """What the name of a module's class means inside it."""
 
@@ -181,7 +195,7 @@ class ModuleParser(Evaluator):
 
     def __init__(self, outer: Evaluator, node: syntax.ClassDef) -> None:
         super().__init__(outer.reading, Scope(outer.scope))
-        self.node, self.module = node, IRModule()
+        self.node, self.module = node, IRModule(class_name=node.name)
         self.reference = self.scope[node.name] = ModuleReference(node.name, self.module)
         self._parsers: list[FunctionParser] = []
         self._reserved: set[str] = set()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
-from typing import Any, ClassVar, Generic, NamedTuple, Never, TypedDict, TypeVar
+from typing import Any, ClassVar, Generic, Never, TypedDict, TypeVar
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.reader import Reader, new_source
@@ -52,10 +52,15 @@ def activated(parser: FunctionParser | None) -> Iterator[None]:
 
 @in_ir("meta_var")
 @in_tir("meta_var")
-class MetaVar(NamedTuple):
+class MetaVar:
     """`name = I.meta_var(value)` binds nothing: the value is pasted wherever the name is used."""
 
-    value: object
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __iter__(self) -> Iterator[MetaVar]:
+        """Each part that is unpacked is one too."""
+        return map(MetaVar, limits.listed(self.value))
 
 
 class TypeConstructor(Generic[_Made]):
@@ -111,6 +116,7 @@ class Options(TypedDict, total=False):
     dialect: str | None
     check_well_formed: bool | None
     s_tir: bool | None
+    is_stir: bool
     private: bool
     pure: bool
     persistent: bool

@@ -112,8 +112,4 @@ T._leave_out(
     *("CallEffectKind", "DtypeConstructor", "LetAnnotation", "LocalVectorAnnotation"),
     "register_script_namespace",
 )
-T._leave_out(
-    "is for functions that are specialised when called; use a closure around @T.prim_func",
-    *("jit", "constexpr", "Optional"),
-)
 T._leave_out("compiles a kernel that is written in another language", "call_kernel")

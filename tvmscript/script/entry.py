@@ -15,6 +15,7 @@ ShapeProxy = constructor_of(ShapeType)(R.Shape.make)
 TensorProxy = constructor_of(TensorType)(R.Tensor.make)
 TupleProxy = constructor_of(TupleType)(R.Tuple.make)
 BufferProxy, PtrProxy = type(T.Buffer), type(T.Ptr)
+Optional, constexpr, jit = T.Optional, T.constexpr, T.jit
 Buffer, Ptr, inline, macro, prim_func = T.Buffer, T.Ptr, T.inline, T.macro, T.prim_func
 
 __getattr__ = late_attributes(__name__, {}, otherwise="script:relax")

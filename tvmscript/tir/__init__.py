@@ -109,7 +109,7 @@ __getattr__ = late_attributes(
         "ir.core": "ExprOp=Arithmetic",
         "ir.enumerations": "BufferAccessKind",
         "ir.prim": "BinaryOpExpr=BinaryOp CmpExpr=Comparison LogicalExpr=Logical",
-        "tir.constructors": "buffer_data buffer_data_pointer_type logaddexp",
+        "tir.constructors": "Break Continue buffer_data buffer_data_pointer_type logaddexp",
         "analysis.statements": "renew_defs",
         "tir.loops": "ScheduleError",
         "tir.schedule": "Schedule",

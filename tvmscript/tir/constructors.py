@@ -85,6 +85,14 @@ def logaddexp(a: Scalar, b: Scalar, span: object = None) -> Expr:
     return log(exp(a) + exp(b))
 
 
+def Break(span: object = None) -> tir.Stmt:
+    return tir.Evaluate(prim.intrinsic("break_loop", "void"))
+
+
+def Continue(span: object = None) -> tir.Stmt:
+    return tir.Evaluate(prim.intrinsic("continue_loop", "void"))
+
+
 @constructor_of(tir.AssertStmt)
 def AssertStmt(
     kind: str | Condition,
