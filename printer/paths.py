@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tvmscript.ir.buffer import BufferLoad, BufferRegion
+from tvmscript.ir.buffer import BufferLoad, BufferRegion, BufferType
 from tvmscript.ir.core import GlobalVar, HasAttrs, Var
 from tvmscript.ir.equality import Key, Step
 from tvmscript.ir.module import IRModule
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _RENAMED = {IRModule: ("definitions", "functions"), BufferLoad: ("buffer", "source")}
 _RENAMED[BufferRegion] = _RENAMED[BufferLoad]
+_RENAMED[BufferType] = ("dtype", "dtype.dtype")  # There TVM wraps it in a PrimType.
 _BINDING = (Role.BINDS, Role.PATTERN)
 _FIELD, _INDEX = 0, 1  # Kinds of `AccessStep`. Each has a kind 3 higher, for what is missing.
 

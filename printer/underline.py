@@ -90,6 +90,8 @@ class Text:
         depths = [at for at, part in enumerate(parts) if isinstance(part, Node)][::-1]
         for count, depth in enumerate(depths):
             is_tried = count < _TRIES or type(parts[depth]) in LINE_RULES
+            if isinstance(parts[depth], Var) and depth < len(steps):
+                continue  # A name says less about its type than the line that defines it.
             if is_tried and (spans := self._spans(steps[:depth], parts[depth])):
                 rest = steps[depth:]
                 is_exact = len(parts) > len(steps) and (not rest or rest == ("value",))

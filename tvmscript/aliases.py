@@ -35,7 +35,8 @@ _PATHS_BY_TARGET = {
     "ir": "ir.attrs ir.base ir.expr ir.function ir.global_info ir.op ir.type",
     "backend.build": "driver",
     "ir.errors": "base error",
-    "ir.targets": "target",
+    "ir.prim": "ir.prim.expr ir.prim.op",
+    "ir.targets": "target target.target",
     "nn": "relax.frontend.nn",
     "printer.highlight": "script.highlight",
     "relax": (
@@ -72,13 +73,17 @@ _PATHS_BY_TARGET = {
 _ALIASES = _by_path(_PATHS_BY_TARGET)
 
 _PATHS_BY_OMISSION = {
-    "the importers of other models than ONNX's and PyTorch's": (
+    "the importers of other models than ONNX's and PyTorch's (export to ONNX)": (
         "relax.frontend.stablehlo relax.frontend.tflite"
     ),
-    "auto-tuning": "meta_schedule dlight tir.meta_schedule tir.dlight",
-    "RPC": "rpc",
-    "Python functions in modules": "relax.base_py_module relax.BasePyModule",
-    "the bytecode of TVM's virtual machine": "relax.exec_builder relax.ExecBuilder",
+    "auto-tuning (tvmscript.compile needs none)": (
+        "meta_schedule dlight tir.meta_schedule tir.dlight"
+    ),
+    "RPC (run the program where the device is, from an exported library)": "rpc",
+    "Python functions in modules (use register_global_func and R.call_packed)": (
+        "relax.base_py_module relax.BasePyModule"
+    ),
+    "the bytecode machine (use tvmscript.compile)": "relax.exec_builder relax.ExecBuilder",
 }
 _LEFT_OUT = _by_path(_PATHS_BY_OMISSION)
 # Programs often import these for one corner, so it is only their use that is refused.
@@ -261,6 +266,8 @@ def late_attributes(
         for name in names.split()
     }
 
+    vars(sys.modules[package]).setdefault("__path__", ())  # An alias or a refusal may lie inside.
+
     def fetch(name: str) -> object:
         module, full_name = sys.modules[package], f"{package}.{name}"
         path = full_name.removeprefix(_ROOT)
@@ -269,9 +276,7 @@ def late_attributes(
         if name in targets:
             home, own_name = targets[name]
             found = getattr(_load(home), own_name)
-        elif path in _ALIASES | _REFUSED_ON_USE or PathFinder.find_spec(
-            name, vars(module).get("__path__", ())
-        ):
+        elif path in _ALIASES | _REFUSED_ON_USE or PathFinder.find_spec(name, module.__path__):
             found = import_module(full_name)
         elif not name.startswith("_") and (refusal := _refusal(path)):
             found = refusal

@@ -20,7 +20,7 @@ _NAMES: dict[str, dict[str, str]] = {
         "": "exec",
         "ir.errors": "RPCError RPCSessionTimeoutError",
         "runtime": "disco",
-        "testing": "local_run rpc_run runner",
+        "testing": "local_run popen_pool rpc_run runner",
     },
     "the bytecode machine (use tvmscript.compile, and `tvmscript lower` to see its stages)": {
         "relax": "VMInstrumentReturnKind",
@@ -106,7 +106,7 @@ _NAMES: dict[str, dict[str, str]] = {
         "script.ir_builder": "relax",
     },
     "the insides of TVM's parser and printer (use script.from_source and script())": {
-        "relax": "metadata_partitioner",
+        "relax": "DataflowScope FunctionScope TestingScope metadata_partitioner",
         "runtime": "script_printer",
         "script": "core printer register_dialect",
         "script.ir_builder.ir": "frame ir",
@@ -130,9 +130,10 @@ _NAMES: dict[str, dict[str, str]] = {
         "runtime": "load_static_library system_lib",
     },
     "new tags for targets (give Target a dict, or use Target.from_device)": {
-        "ir.targets": "detect_target register_tag tag tag_registry",
+        "ir.targets": "TargetFeatures detect_target register_tag tag tag_registry",
     },
     "TVM's utilities (use tempfile, subprocess, functools and pytest)": {
+        "ir": "deprecated",
         "": "libinfo support tvm_wrap_excepthook",
         "contrib": "cc download nvcc pickle_memoize tar utils",
         "testing": (

@@ -139,3 +139,21 @@ def test_objects_and_macros():
         counter.step()
 
     assert twice.script().count("v = v + 2") == 2 and 'T.sblock("step_1")' in twice.script()
+
+
+def test_jit():
+    @T.jit
+    def fill(A: T.Buffer(8), extra: T.Optional(T.handle), *, N: T.constexpr, K: T.constexpr = 2):
+        for i in range(N):
+            A[i] = K
+        if extra is not None:
+            T.evaluate(extra)
+
+    whole, plain = fill.specialize(N=4), fill.specialize(N=8, K=3, extra=None)
+    assert (
+        len(whole.params) == 2 and whole.body[0].extent == 4 and whole.body[0].body.value.value == 2
+    )
+    assert len(plain.params) == 1 and plain.body.extent == 8 and plain.body.body.value.value == 3
+    for wrong in ({}, {"N": 1, "Z": 1}, {"N": 1, "extra": 1}):
+        with pytest.raises(TypeError):
+            fill.specialize(**wrong)

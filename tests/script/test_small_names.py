@@ -88,7 +88,9 @@ def test_names_and_keywords():
         tirx.Cast(dtype="float16", value=tirx.FloatImm(dtype="float32", value=1)).dtype.bits == 16
     )
     assert [each.__name__ for each in (T.exp, T.floordiv, te.abs)] == ["exp", "floordiv", "abs"]
-    assert Module["main"].__name__ == "main"
+    assert (Module["main"].__name__, Module.__name__) == ("main", "Module")
+    assert ir.prim.expr_deep_equal(n + 1, n + 1) and not ir.prim.expr_deep_equal(n, m)
+    assert [each.value for each in T.meta_var([1, 2])] == [1, 2]
     assert tvmscript.runtime.DataType("uint8").type_code == tvmscript.DataTypeCode.UINT
     assert tvmscript.__version__[0].isdigit()
     assert isinstance(relax.expr.make_shape([1, 2]), relax.ShapeExpr)

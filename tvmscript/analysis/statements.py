@@ -82,4 +82,4 @@ def renew_defs(func: PrimFunc) -> PrimFunc:
     return traversal.rewrite(func, lambda part: part.replace() if isinstance(part, Var) else part)
 
 
-__getattr__ = late_attributes(__name__, {}, otherwise="ir")
+__getattr__ = late_attributes(__name__, {"tir": "expr_deep_equal"}, otherwise="ir")

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import ClassVar, cast
+from typing import TYPE_CHECKING, ClassVar, cast
 
+from tvmscript.aliases import late_attributes
 from tvmscript.ir import late
 from tvmscript.ir.core import (
     Expr,
@@ -452,3 +453,7 @@ def intrinsic_name(expr: object) -> str | None:
     if isinstance(expr, PrimCall) and isinstance(expr.op, Op):
         return expr.op.name.removeprefix("tirx.")
     return None
+
+
+if not TYPE_CHECKING:  # TVM's module of this name has some of TIR's functions too.
+    __getattr__ = late_attributes(__name__, {}, otherwise="tir")

@@ -42,7 +42,7 @@ class Jit(Macro):
         values = {name: self.defaults[name] for name in constants if name in self.defaults} | values
         if missing := [name for name in constants if name not in values]:
             raise IRError("argument-count", f"{self.node.name} needs {', '.join(missing)}")
-        kept = [p for p in self.node.parameters or () if p.name not in values and p.annotation]
+        kept = [p for p in self.node.parameters or () if p.name not in values and p.stars != "*"]
         outer = Evaluator(self.reading, Scope(self.scope, values))
         with parsing():
             return self._decorator.read(outer, self.node.replace(parameters=kept), self._decorator)

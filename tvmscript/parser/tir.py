@@ -43,7 +43,12 @@ from tvmscript.parser.functions import (
 )
 from tvmscript.parser.scope import UNDEFINED, Scope
 from tvmscript.parser.tir_loops import Loop, serial
-from tvmscript.parser.tir_types import UNNAMED, LetAnnotation, declared_buffer
+from tvmscript.parser.tir_types import (
+    UNNAMED_BUFFER,
+    LetAnnotation,
+    Unnamed,
+    declared_buffer,
+)
 from tvmscript.parser.variables import makes_variable
 from tvmscript.tir.access import integer, reshaped
 from tvmscript.tir.builder import Builder
@@ -247,7 +252,7 @@ class TirParser(FunctionParser):
             ty = reshaped(buffer, [*outer, last]).replace(dtype=dtype).at_offset(offset)
         else:
             ty = reshaped(buffer, map(scalars.literal, shape))
-        view = Buffer(UNNAMED, ty)
+        view = Buffer(UNNAMED_BUFFER, ty)
         self.builder.emit(tir.DeclBuffer(view, buffer.data))
         return view
 
@@ -375,7 +380,7 @@ class TirParser(FunctionParser):
         if isinstance(value, str) and type(ty) is PrimType and ty.dtype == "void":
             ty, is_let = None, True  # As TVM 0.26 prints the type of a string.
         name = syntax.name_of(target)
-        if isinstance(value, Var) and (value.name is UNNAMED or not value.name):
+        if isinstance(value, Var) and (type(value.name) is Unnamed or not value.name):
             return self._bind(target, value)
         if isinstance(ty, BufferType) and value is None:
             made: Expr = declared_buffer(name, ty)
@@ -510,7 +515,7 @@ def _call_of(callee: GlobalVar, returns: Any, /, *args: Any, **keywords: Any) ->
 def _unnamed(value: object) -> Var | None:
     """The variable, buffer or mutable scalar that `value` is, if a form has just made it."""
     made = value.buffer if type(value) is BufferLoad else value
-    return made if isinstance(made, Var) and made.name is UNNAMED else None
+    return made if isinstance(made, Var) and type(made.name) is Unnamed else None
 
 
 def _name_new_variables(value: object, name: str) -> None:

@@ -29,7 +29,13 @@ from tvmscript.parser.frames import Frame, Framed
 from tvmscript.parser.functions import as_type, merged_attributes
 from tvmscript.parser.namespaces import in_tir
 from tvmscript.parser.tir import TirParser, assertion, condition
-from tvmscript.parser.tir_types import UNNAMED, ShapeLike, buffer_type, declared_buffer
+from tvmscript.parser.tir_types import (
+    UNNAMED,
+    UNNAMED_BUFFER,
+    ShapeLike,
+    buffer_type,
+    declared_buffer,
+)
 from tvmscript.tir.access import as_region, between, integer, whole_range
 from tvmscript.tir.blocks import Block
 from tvmscript.tir.builder import Builder
@@ -204,7 +210,7 @@ def _new_buffer(form: str, *args: Any, **keywords: Any) -> Buffer:
     if keywords.get("buffer_type") == "auto":
         # It lets a match define the strides. Nothing matches this buffer, so it is compact.
         del keywords["buffer_type"]
-    buffer = declared_buffer(UNNAMED, buffer_type(*args, **keywords))
+    buffer = declared_buffer(UNNAMED_BUFFER, buffer_type(*args, **keywords))
     if buffer.ty.strides or buffer.ty.elem_offset is not None:
         TirParser.current(form).has_loose_variables = True
     return buffer
@@ -307,7 +313,7 @@ def match_buffer(
         if not args:
             keywords.setdefault("dtype", source.buffer.dtype)
     ty = buffer_type(*_without_byte_offset((shape, *args)), **keywords)
-    buffer = declared_buffer(UNNAMED, ty)
+    buffer = declared_buffer(UNNAMED_BUFFER, ty)
     if source is not None:
         _check_match(ty, source)
         _block("T.match_buffer").match(buffer, source)

@@ -110,6 +110,6 @@ T._leave_out(
     "serves TVM's own parser, which tvmscript leaves out; use the other names of T",
     *("builder", "parser", "block_name_suffix_context", "scalar_wrapper"),
     *("CallEffectKind", "DtypeConstructor", "LetAnnotation", "LocalVectorAnnotation"),
-    "register_script_namespace",
+    *("register_script_namespace", "buffer_proxy", "frame_scope", "seq_scope", "operation"),
 )
 T._leave_out("compiles a kernel that is written in another language", "call_kernel")

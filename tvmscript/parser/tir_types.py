@@ -35,11 +35,11 @@ from tvmscript.tir.access import integer
 ShapeLike: TypeAlias = Dimensions | DimLike
 
 
-class _Unnamed(str):
+class Unnamed(str):
     """The name of a variable that takes the one to which it is first assigned."""
 
 
-UNNAMED = _Unnamed("v")
+UNNAMED, UNNAMED_BUFFER = Unnamed("v"), Unnamed("buffer")
 
 
 class ScalarType(TypeConstructor[Expr]):

@@ -90,6 +90,7 @@ def NE(a: _Any, b: _Any) -> _Any:
     """Not equal."""
 def Not(a: _Any) -> _Any:
     """A scalar expression other than a variable. `is_prim` also takes in variables."""
+def Optional(annotation: _Any) -> _Any: ...
 def Or(a: _Any, b: _Any) -> _Any:
     """Either holds."""
 def Ptr(dtype: _Any = None, storage_scope: _b.str = "global") -> _Any:
@@ -263,6 +264,7 @@ def clz(x: _Any) -> Expr:
     """A call of TIR's intrinsic `clz`, which gives int32."""
 def comm_reducer(combiner: _Any, identity: _Any) -> _Any:
     """`combiner` takes the values of one side and then of the other; `identity` is neutral."""
+constexpr = _Any
 def continue_loop() -> Expr:
     """A call of TIR's intrinsic `continue_loop`, which gives void."""
 def cooperative_tensor_fill(d: _Any, index: _Any, value: _Any, rows: _Any, cols: _Any) -> Expr:
@@ -514,6 +516,8 @@ def isnullptr(x: _Any) -> Expr:
     """A call of TIR's intrinsic `isnullptr`, which gives bool."""
 def iter_var(v: _Any, dom: _Any, iter_type: _b.str, thread_tag: _b.str) -> _Any:
     """An axis, to attach an attribute to."""
+def jit(definition: _Any = None, *, private: _Any = False, check_well_formed: _Any = None, is_stir: _Any = False, persistent: _Any = False) -> _Any:
+    """Read the definition below as TVMScript. It becomes IR, and Python does not run it."""
 def launch_thread(thread: _Any, extent: _Any) -> _Any:
     """Run what follows on `extent` threads. `thread` is a tag or the result of `T.env_thread`."""
 def ldexp(x1: _Any, x2: _Any) -> Expr:

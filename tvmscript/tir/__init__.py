@@ -107,6 +107,7 @@ __getattr__ = late_attributes(
     {
         "backend.build": "build=build_tir",
         "ir.core": "ExprOp=Arithmetic",
+        "ir.equality": "expr_deep_equal=structural_equal",
         "ir.enumerations": "BufferAccessKind",
         "ir.prim": "BinaryOpExpr=BinaryOp CmpExpr=Comparison LogicalExpr=Logical",
         "tir.constructors": "Break Continue buffer_data buffer_data_pointer_type logaddexp",

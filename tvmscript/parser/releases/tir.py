@@ -27,7 +27,7 @@ from tvmscript.parser.namespaces import T, in_tir
 from tvmscript.parser.releases.relax import TIES
 from tvmscript.parser.scope import Deferred, Scope
 from tvmscript.parser.tir import TirParser
-from tvmscript.parser.tir_types import UNNAMED, ScalarType, ShapeLike
+from tvmscript.parser.tir_types import ScalarType, ShapeLike, Unnamed
 from tvmscript.tir.intrinsics import INTRINSICS
 
 _BUFFER, _ROUND = T.Buffer, T.round
@@ -216,7 +216,7 @@ class DatedTirParser(TirParser):
     ) -> None:
         if self.reading.age.earliest > 25 or statement.value is None:
             return super()._bind_typed(statement, ty, is_let, value)
-        is_nameless = isinstance(value, Var) and (value.name is UNNAMED or not value.name)
+        is_nameless = isinstance(value, Var) and (type(value.name) is Unnamed or not value.name)
         if type(ty) is PrimType and not (self._can_assign or is_let or is_nameless):
             self._statement_end = statement.end
             return self.new_variable(
