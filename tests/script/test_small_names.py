@@ -36,7 +36,7 @@ class Module:
         with R.dataflow():
             y = R.astype(R.add(x, WEIGHT), "int8")
             R.output(y)
-        return y, R.shape([1]), R.dtype("int8")
+        return y, R.shape([1]), R.dtype("int8"), Module.double
 
 
 def test_the_current_target():

@@ -14,7 +14,7 @@ from tvmscript.ir.data import TensorData
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.errors import IRError, Span
 from tvmscript.ir.node import Attrs, Node
-from tvmscript.ir.traversal import post_order
+from tvmscript.ir.traversal import nodes_in
 from tvmscript.metadata.reading import Metadata
 from tvmscript.runtime.nodes import node_class
 
@@ -44,11 +44,16 @@ def save_json(node: object) -> str:
                 return value
         raise IRError("argument-type", f"a {type(value).__name__} is not a part of the IR")
 
-    rows = []
-    for part in post_order(node):
-        node_class(kind := type(part).__name__)  # What cannot be loaded is not saved.
-        rows.append([kind, {name: encoded(getattr(part, name)) for name in part.given_fields}])
-        numbers[id(part)] = len(rows) - 1
+    rows: list[_Json] = []
+    pending = nodes_in([node])  # The usual walks pass over some fields, such as a callee's type.
+    while pending:
+        fields = {name: getattr(pending[-1], name) for name in pending[-1].given_fields}
+        if inner := [each for each in nodes_in(fields.values()) if id(each) not in numbers]:
+            pending += inner
+        elif id(part := pending.pop()) not in numbers:
+            node_class(kind := type(part).__name__)  # What cannot be loaded is not saved.
+            numbers[id(part)] = len(rows)
+            rows.append([kind, {name: encoded(value) for name, value in fields.items()}])
     return json.dumps({_KEY: _VERSION, "nodes": rows, "root": encoded(node)})
 
 

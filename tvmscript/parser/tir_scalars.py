@@ -38,7 +38,7 @@ def _operator(kind: type[prim.BinaryOp], a: Scalar, b: Scalar, dtype: object = N
     return scalars.binary(kind, a, b)
 
 
-def _named(name: str, function: partial[Expr]) -> partial[Expr]:
+def _named(name: str, function: partial[Scalar]) -> partial[Scalar]:
     vars(function)["__name__"] = name
     return function
 
@@ -66,8 +66,9 @@ T._members |= {
     **{name: getattr(prim, name) for name in _NODES.split()},
     **{name: _named(name, partial(_operator, kind)) for name, kind in _OPERATORS.items()},
     **{name: getattr(functions, name) for name in _FUNCTIONS.split()},
-    "min": scalars.minimum,  # Of two ints an int, which suits a dimension in Relax too.
-    "max": scalars.maximum,
+    # Of two ints these give an int, which suits a dimension in Relax too.
+    "min": _named("min", partial(scalars.minimum)),
+    "max": _named("max", partial(scalars.maximum)),
     "bitwise_not": prim.BitwiseNot,
     "broadcast": prim.Broadcast,
     "ramp": prim.Ramp,
