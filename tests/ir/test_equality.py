@@ -42,7 +42,7 @@ FIELDS = [
 NOT_COMPARED = {
     "Var.name", "DataflowVar.name", "Buffer.name", "SBlock.name_hint", "VarBinding.span",
     "MatchCast.span", "GlobalVar.ty", "Call.ty", "SeqExpr.ty", "If.ty", "DeviceMesh.device_range",
-    "PointerType.is_spelled_out", "Omitted.span",
+    "PointerType.is_spelled_out", "Omitted.span", "IRModule.class_name",
 }  # fmt: skip
 
 

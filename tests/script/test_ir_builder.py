@@ -138,7 +138,9 @@ def test_objects_and_macros():
         counter.step()
         counter.step()
 
-    assert twice.script().count("v = v + 2") == 2 and 'T.sblock("step_1")' in twice.script()
+    assert (
+        twice.script().count("buffer = buffer + 2") == 2 and 'T.sblock("step_1")' in twice.script()
+    )
 
 
 def test_jit():

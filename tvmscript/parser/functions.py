@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
-from typing import Any, ClassVar, Generic, Never, TypedDict, TypeVar
+from typing import Any, ClassVar, Generic, Never, TypedDict, TypeVar, cast
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.reader import Reader, new_source
@@ -60,7 +60,7 @@ class MetaVar:
 
     def __iter__(self) -> Iterator[MetaVar]:
         """Each part that is unpacked is one too."""
-        return map(MetaVar, limits.listed(self.value))
+        return map(MetaVar, limits.listed(cast(Iterable[object], self.value)))
 
 
 class TypeConstructor(Generic[_Made]):

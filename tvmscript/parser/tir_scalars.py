@@ -38,7 +38,7 @@ def _operator(kind: type[prim.BinaryOp], a: Scalar, b: Scalar, dtype: object = N
     return scalars.binary(kind, a, b)
 
 
-def _named(name: str, function: partial[Scalar]) -> partial[Scalar]:
+def _named(name: str, function: Callable[..., Scalar]) -> Callable[..., Scalar]:
     vars(function)["__name__"] = name
     return function
 
