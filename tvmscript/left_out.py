@@ -118,6 +118,8 @@ _NAMES: dict[str, dict[str, str]] = {
     "TVM's object system (use Python's own classes and containers)": {
         "ir": "EnvFunc OpaqueExpr OpaqueType SequentialSpan SourceMap json_compact supply utils",
         "runtime": "ObjectConvertible object_generic",
+        "te": "TensorOpBase",
+        "tir": "IntImmEnum",
         "testing": "echo object_use_count test_raise_error",
     },
     "files of parameters (use numpy.savez, or BindParams and tvmscript.save)": {

@@ -133,6 +133,7 @@ _FAMILIES = (
     "sorting statistical ternary unary"
 )
 OPERATORS._define(*_FAMILIES.split())(OPERATORS)
+OPERATORS._leave_out("has classes that tvmscript leaves out; read call.attrs by name", "op_attrs")
 OPERATORS._define("distributed")(OPERATORS.dist)
 OPERATORS._define("nn.nn")(OPERATORS.nn)
 for _name in dir(OPERATORS.vision):

@@ -10,12 +10,13 @@ import tempfile
 import threading
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, BinaryIO, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, BinaryIO, NotRequired, TypedDict
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import tvm_ffi
 
+from tvmscript.aliases import late_attributes
 from tvmscript.ir.relax import Constant
 from tvmscript.runtime import threads
 from tvmscript.runtime.copies import Parameter, Use
@@ -203,3 +204,9 @@ def as_module(executable: Executable) -> Module:
 
 to_packed.register(Executable, lambda executable: as_module(executable).handle)
 from_packed.register(tvm_ffi.Module, Module)
+
+
+if not TYPE_CHECKING:  # TVM's module of this name has more of its package's names.
+    __getattr__ = late_attributes(
+        __name__, {"runtime.executable": "BenchmarkResult=Timing"}, otherwise="runtime"
+    )

@@ -58,7 +58,7 @@ __all__ = [
 __getattr__ = late_attributes(
     __name__,
     {
-        "te.tensor": "TensorSlice=_PartialIndex",
+        "te.tensor": "BaseComputeOp=ComputeOp TensorSlice=_PartialIndex",
         "te.prim_funcs": "create_prim_func",
         "te.schedule": "Schedule create_schedule thread_axis",
     },

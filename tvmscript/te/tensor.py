@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Siz
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
-from typing import Any, Self, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
 
+from tvmscript.aliases import late_attributes
 from tvmscript.ir import late, scalars
 from tvmscript.ir.buffer import Buffer, Range
 from tvmscript.ir.core import Arithmetic, Expr, PrimType, Scalar, Var, prim_type
@@ -413,3 +414,7 @@ def producers_first(outputs: Iterable[Tensor]) -> list[Operation]:
             stack.append((op, True))
             stack += [(tensor.op, False) for tensor in reversed(op.input_tensors)]
     return list(order)
+
+
+if not TYPE_CHECKING:  # TVM's module of this name has more of its package's names.
+    __getattr__ = late_attributes(__name__, {}, otherwise="te")
