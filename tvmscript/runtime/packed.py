@@ -29,6 +29,7 @@ from tvmscript.runtime.tensors import (
 _PLAIN = frozenset((type(None), bool, int, float, str))
 _UNCONVERTED = _PLAIN | {np.ndarray}
 _WITHOUT_ARRAYS = frozenset((ShapeTuple, DataType, Device, tvm_ffi.Tensor, tvm_ffi.List))
+_ARRAY_SIZE, _ARRAY_ITEM = map(tvm_ffi.get_global_func, ("ffi.ArraySize", "ffi.ArrayGetItem"))
 
 
 class PackedFunc:
@@ -59,6 +60,8 @@ class PackedFunc:
         else:
             if type(result) is tvm_ffi.Tensor and not TENSOR_CLASSES:
                 return Tensor(None, result)
+            if type(result) is tvm_ffi.Array:
+                return _tuple_from(result)
             return result if type(result) in _PLAIN else from_packed(result)
         raise exceptions.take_sent()  # As in `exceptions.call_native`, which would cost a call.
 
@@ -133,6 +136,16 @@ def _tensor_handle(tensor: Tensor) -> tvm_ffi.Tensor:
     return tensor.handle() if array is None or is_shareable(array) else as_handle(array)
 
 
+def _tuple_from(items: tvm_ffi.Array[object]) -> tuple[object, ...]:
+    """An array's own iterator asks for its length again at each item."""
+    fields = []
+    for at in range(_ARRAY_SIZE(items)):
+        item = _ARRAY_ITEM(items, at)
+        is_plain = type(item) is tvm_ffi.Tensor and not TENSOR_CLASSES
+        fields.append(Tensor(None, item) if is_plain else from_packed(item))
+    return tuple(fields)
+
+
 def _device_from(handle: tvm_ffi.Device) -> Device | tvm_ffi.Device:
     number = handle.dlpack_device_type()
     return device(number, handle.index) if number in DEVICE_TYPES.values() else handle
@@ -157,7 +170,7 @@ _TO_PACKED: dict[type | UnionType, Callable[..., object]] = {
 _FROM_PACKED: dict[type | UnionType, Callable[..., object]] = {
     tvm_ffi.Tensor: from_handle,
     tvm_ffi.Shape: ShapeTuple,
-    tvm_ffi.Array: lambda items: tuple(map(from_packed, items)),
+    tvm_ffi.Array: _tuple_from,
     tvm_ffi.Map: lambda items: {from_packed(key): from_packed(item) for key, item in items.items()},
     tvm_ffi.dtype: lambda dtype: DataType(str(dtype)),
     tvm_ffi.Device: _device_from,

@@ -24,7 +24,7 @@ TENSOR_CLASSES: dict[type[Tensor], Callable[[tvm_ffi.Tensor], bool]] = {}
 # Where a tvm-ffi tensor keeps its dtype: after the object's header, `data`, `device` and `ndim`.
 _DTYPE_OFFSET = 24 + 8 + 8 + 4
 _DEVICE_OFFSET = 24 + 8
-_EXT_DEV = devices.DEVICE_TYPES["ext_dev"]
+_CPU = devices.DEVICE_TYPES["cpu"]
 
 
 class ShapeTuple(tuple[int, ...]):
@@ -71,18 +71,22 @@ class Tensor:
 
     def view(self) -> np.ndarray:
         """The elements themselves, as a NumPy array."""
-        if self._array is None:
-            if self._is_on_gpu:
-                raise ValueError(
-                    f"the tensor is on {self.device}: copy it to the CPU with .numpy()"
-                )
-            self._array = _as_array(self.handle(), self.dtype)
+        array = self._in_host_memory()
+        if array is None:
+            raise ValueError(f"the tensor is on {self.device}: copy it to the CPU with .numpy()")
+        return array
+
+    def _in_host_memory(self) -> np.ndarray | None:
+        if self._array is None and (handle := self._handle) is not None:
+            self._array = _through_dlpack(handle)
+            if self._array is None and not self._is_on_gpu:
+                self._array = _by_address(handle, self.dtype)
         return self._array
 
     def numpy(self) -> np.ndarray:
         """A copy of the elements."""
-        if not self._is_on_gpu:
-            return self.view().copy()
+        if (array := self._in_host_memory()) is not None:
+            return array.copy()
         staging = _Staging(self.handle(), self.dtype)
         staging.download()
         return np.asarray(staging.elements, order="C")
@@ -177,14 +181,19 @@ def _shared(array: np.ndarray) -> tvm_ffi.Tensor:
     return handle
 
 
-def _as_array(handle: tvm_ffi.Tensor, dtype: DataType) -> np.ndarray:
+def _through_dlpack(handle: tvm_ffi.Tensor) -> np.ndarray | None:
+    """The usual way to an array. Asking first for the dtype would take longer than a small call."""
     # A tensor that compiled code made on its stack is no object, and exporting it would crash.
-    # NumPy does not know that it can address the memory of ext_dev.
-    is_exportable = handle.__chandle__() and handle.__dlpack_device__()[0] != _EXT_DEV
-    if is_exportable and dtype.bits >= 8 and not numerics.is_narrow_float(dtype):
+    if not handle.__chandle__() or handle.__dlpack_device__()[0] != _CPU:
+        return None
+    try:
         array = np.from_dlpack(handle)
-        if array.flags.writeable:  # Before NumPy 2.2.5 it never is.
-            return array
+    except (BufferError, RuntimeError):  # NumPy does not know the dtype.
+        return None
+    return array if array.flags.writeable else None  # Before NumPy 2.2.5 it never is.
+
+
+def _by_address(handle: tvm_ffi.Tensor, dtype: DataType) -> np.ndarray:
     interface = {
         "version": 3,
         "data": (handle.data_ptr(), False),
