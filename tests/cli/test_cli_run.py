@@ -72,7 +72,8 @@ def test_the_first_command_of_the_readme():
     np.testing.assert_allclose(np.load("c.npy"), np.load("numpy.npy"), atol=1e-3)
     lines = (EXAMPLES / "encoder.py").read_text().splitlines()
     gelu = next(n for n, line in enumerate(lines, 1) if "gelu" in line)
-    assert re.search(rf"% +\d+\.\d +1 +matmul_gelu +{gelu}\n", output)
+    assert re.search(rf"% +\d+\.\d +\d+% +\d+ K?i?B +1 +matmul_gelu +{gelu}\n", output)
+    assert re.search(r"peak: [1-9]\d* GFLOP/s of float32, measured with 1 thread", output)
 
 
 @pytest.mark.parametrize("stage", ["parsed", "fused"])

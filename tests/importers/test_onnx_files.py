@@ -114,6 +114,13 @@ def test_run_makes_up_inputs_of_the_given_size():
     )
 
 
+def test_a_profile_names_the_nodes():
+    model = network()
+    model.graph.node[0].name, model.graph.node[1].name = "/dense/MatMul", "/act\x1b[2J"
+    output = command("run", saved(model=model), "--random-inputs", "--profile")
+    assert "matmul_relu  /dense/MatMul, /act" in output and "\x1b" not in output
+
+
 def test_a_size_must_name_a_free_axis():
     output = command("info", saved(), "--size", "bacth=5", status=2)
     assert "no free axis bacth" in output and "batch" in output

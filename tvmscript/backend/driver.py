@@ -236,8 +236,14 @@ def profile(
 ) -> list[KernelTime]:
     """Compile a module, call `function` `repeat` times, and give each kernel's best time."""
     module, sites = _with_values(mod), list[Site]()
-    if resolve_target(target).kind == "numpy":
+    if (where := resolve_target(target)).kind == "numpy":
         raise IRError("unknown-target", 'the target "numpy" has no kernels to time')
     with collector_paused():
         built = _native(module, target, sites)
-    return measure(partial(built[function or built.entry_name], *args), sites, repeat)
+    kernels = measure(partial(built[function or built.entry_name], *args), sites, repeat)
+    if where.kind == "cuda":
+        return kernels
+    from tvmscript.backend.cpu.peak import peak_flops
+
+    peak = peak_flops(_processor(where), toolchain(where.tuning), where.cores)
+    return [kernel._replace(peak=peak) for kernel in kernels]

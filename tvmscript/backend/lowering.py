@@ -14,7 +14,7 @@ from tvmscript.backend.c.kernels import maybe_written
 from tvmscript.backend.graph.constants import constant_data
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.launches import Launch, Scheduler
-from tvmscript.backend.profiling import CLOCK, Site
+from tvmscript.backend.profiling import CLOCK, Site, scratch_bytes
 from tvmscript.backend.regions import Region
 from tvmscript.builder.names import NameSupply
 from tvmscript.ir import relax
@@ -138,16 +138,21 @@ class _Bindings:
         return self.bind("lv", call)
 
     @contextmanager
-    def timed(self, sources: list[relax.Binding], arithmetic: Dim = 0) -> Iterator[None]:
+    def timed(self, sources: list[relax.Binding], launch: Launch | None = None) -> Iterator[None]:
         """Around a call that does the work of `sources`."""
         is_timed, sites = self.lowering.is_timed, self.lowering.sites
         if is_timed:
             self.call_packed(CLOCK, [])
         yield
         if is_timed:
-            self.call_packed(CLOCK, [dim_expr(len(sites)), dim_expr(arithmetic)])
+            figures: list[Dim] = [len(sites)]
+            if launch:
+                figures += launch.arithmetic, scratch_bytes(launch.function, launch.scalars)
+            self.call_packed(CLOCK, [*map(dim_expr, figures)])
             spans = tuple(binding.span for binding in sources if binding.span)
-            sites.append(Site(_name_for(sources), spans))
+            called = _callees(sources)
+            names = tuple(var.name for var in called)
+            sites.append(Site(_name_for(sources), spans, tuple(called.values()), names))
 
 
 class _RegionWriter:
@@ -194,7 +199,7 @@ class _RegionWriter:
         if launch.outputs[0] in self._stored:  # It writes another piece of a concatenation.
             op, attrs = _CALL_TIR_INPLACE, Attrs({"inplace_indices": (len(args),)})
             args.append(self._stored[launch.outputs[0]])
-        with code.timed(sources, launch.arithmetic):
+        with code.timed(sources, launch):
             call = relax.Call(op, (kernel, relax.Tuple(args)), attrs, (ty,), ty=ty)
             result = code.bind(launch.outputs[0].name, call)
         for at, tensor in enumerate(launch.outputs):
@@ -230,14 +235,19 @@ class _RegionWriter:
         return relax.Tuple(map(self._expression, value)) if isinstance(value, tuple) else value
 
 
+def _callees(sources: list[relax.Binding]) -> dict[Var, str]:
+    """For each variable that a call gives its value, the operator or the PrimFunc."""
+    calls = {each.var: each.value for each in sources if isinstance(each.value, relax.Call)}
+    return {
+        var: getattr(x.args[0], "name_hint", "kernel") if x.op is _CALL_TIR else callee_name(x)
+        for var, x in calls.items()
+    }
+
+
 def _name_for(sources: list[relax.Binding]) -> str:
     """A kernel is named after the first few operators, or PrimFuncs, that it stands for."""
-    calls = [each.value for each in sources if isinstance(each.value, relax.Call)]
-    names = (
-        getattr(call.args[0], "name_hint", "kernel") if call.op is _CALL_TIR else callee_name(call)
-        for call in calls
-    )
-    return "_".join(list(dict.fromkeys(name.rpartition(".")[2] for name in names))[:5]) or "copy"
+    names = dict.fromkeys(name.rpartition(".")[2] for name in _callees(sources).values())
+    return "_".join(list(names)[:5]) or "copy"
 
 
 def _with_plain_variables(function: N) -> N:

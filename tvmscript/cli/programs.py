@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import click
@@ -14,14 +13,13 @@ from tvmscript import runtime, tools
 from tvmscript.cli import console
 from tvmscript.cli.console import FINDINGS, counted, progress, say, say_diagnostic
 from tvmscript.cli.interrupts import interruptible
+from tvmscript.cli.profiles import duration, print_profile
 from tvmscript.cli.text_commands import prove_round_trip
-from tvmscript.ir.errors import Span
 from tvmscript.runtime.files import is_stream
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from tvmscript.backend.profiling import KernelTime
     from tvmscript.tools.functions import Definition
     from tvmscript.tools.running import Step
 
@@ -103,7 +101,7 @@ def _load_arguments(entry: tools.Entry, inputs: Iterable[str], weights: Iterable
 @click.option("--repeat", type=click.IntRange(1), help="Call this often, and report the best.")
 @click.option("-o", "--output", metavar="FILE", help="Save the results as arrays.")
 @click.option("--roundtrip", is_flag=True, help="First print, parse back and compare.")
-@click.option("--profile", is_flag=True, help="Time each kernel, and show its source lines.")
+@click.option("--profile", is_flag=True, help="Time each kernel, and show what it came from.")
 @click.option("--trace", is_flag=True, help="Show every binding's value, and the first NaN.")
 def run(file: str, inputs: tuple[str, ...], **options: Unpack[_RunOptions]) -> None:
     """Compile a function, call it and summarise its results.
@@ -132,7 +130,7 @@ def run(file: str, inputs: tuple[str, ...], **options: Unpack[_RunOptions]) -> N
     try:
         if options["trace"]:
             sys.exit(_trace(entry, options["output"]))
-        _time(entry, options)
+        _time(file, entry, options)
     except tools.RunError as error:
         say_diagnostic(f"error: {entry.name} failed with {error}")
         sys.exit(FINDINGS)
@@ -145,44 +143,19 @@ def _report(results: Mapping[str, object], output: str | None) -> None:
         tools.write_arrays(results, output)
 
 
-def _time(entry: tools.Entry, options: _RunOptions) -> None:
+def _time(file: str, entry: tools.Entry, options: _RunOptions) -> None:
     with progress(f"compiling and running {entry.name}"), interruptible():
         done = tools.run(entry, options["target"], options["repeat"] or 1)
     _report(done.results, options["output"])
-    time = _duration(done.timing.min)
+    time = duration(done.timing.min)
     if len(done.timing.results) > 1:
-        time += f" (best of {len(done.timing.results)}, median {_duration(done.timing.median)})"
+        time += f" (best of {len(done.timing.results)}, median {duration(done.timing.median)})"
     threads = f" with {counted(runtime.num_threads(), 'thread')}" * (done.target == "c")
-    say(f"time: {time} on {done.target}{threads}, compiled in {_duration(done.compile_seconds)}")
+    say(f"time: {time} on {done.target}{threads}, compiled in {duration(done.compile_seconds)}")
     if options["profile"]:
         with progress("profiling"), interruptible():
             kernels = tools.profile(entry, options["target"], options["repeat"] or 5)
-        _profile_table(kernels)
-
-
-def _duration(seconds: float) -> str:
-    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
-    return f"{seconds * scale:.{2 if seconds * scale < 100 else 0}f} {unit}"
-
-
-def _profile_table(kernels: Sequence[KernelTime]) -> None:
-    total = sum(kernel.seconds for kernel in kernels)
-    width = max((len(kernel.name) for kernel in kernels), default=0)
-    say(f"\n{'time':>10}  share  GFLOP/s  calls  {'kernel':{width}}  lines", bold=True)
-    for kernel in sorted(kernels, key=lambda kernel: -kernel.seconds):
-        speed = f"{kernel.gflops:.1f}" if kernel.operations else "-"
-        figures = f"{_duration(kernel.seconds):>10}  {kernel.seconds / total:5.1%}  {speed:>7}"
-        say(f"{figures}  {kernel.calls:5}  {kernel.name:{width}}  {_lines(kernel.spans)}".rstrip())
-    if total:
-        speed = f"{sum(kernel.operations for kernel in kernels) / total / 1e9:.1f}"
-        say(f"{_duration(total):>10}   100%  {speed:>7}  {sum(k.calls for k in kernels):5}  in all")
-
-
-def _lines(spans: Iterable[Span]) -> str:
-    """Such as "12-15, 18"."""
-    numbers = enumerate(sorted({span.line for span in spans}))
-    runs = [[n for _, n in run] for _, run in groupby(numbers, lambda pair: pair[1] - pair[0])]
-    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+        print_profile(kernels, file)
 
 
 def _trace(entry: tools.Entry, output: str | None) -> int | None:
