@@ -12,6 +12,7 @@ import pytest
 from native import run_python
 from onnx_models import floats, model_of
 from results import assert_same
+from tiers import RUNNING, entered, on_gpu
 
 import tvmscript
 from tvmscript import relax
@@ -167,6 +168,23 @@ def test_the_cache_is_bounded_and_drops_the_least_recently_used(folder, monkeypa
         assert module_cache.fetch("0")
     module_cache.store("large", [memoryview(bytes(600_000))])
     assert sorted(each.name for each in folder.iterdir()) == ["0", "4", "5"]
+
+
+def test_small_entries_are_bounded_in_number(folder, monkeypatch):
+    monkeypatch.setattr(module_cache, "_MOST_ENTRIES", 4)
+    for number in range(6):
+        module_cache.store(str(number), [memoryview(b"small")])
+    assert len(list(folder.iterdir())) == 4
+
+
+@pytest.mark.parametrize("tier", RUNNING)
+def test_a_module_for_a_gpu(tier):
+    with entered(tier):
+        first = tvmscript.compile(layer(), "cuda")
+        with from_the_cache():
+            second = tvmscript.compile(layer(), "cuda")
+        assert second.inspect_source() == first.inspect_source() and not second.on_host
+        assert_same(second(on_gpu(X)).numpy(), np.maximum(X @ WEIGHT, 0))
 
 
 def test_a_cache_that_is_off_or_cannot_be_written(folder, monkeypatch):

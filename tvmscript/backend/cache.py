@@ -56,12 +56,13 @@ def cached(
     return files
 
 
-def trim(folder: Path, most_bytes: int, spared_for: float = 0) -> None:
-    """Remove the least recently used files, among them the scratch files of killed builds."""
+def trim(folder: Path, most_bytes: int, least_size: int = 4096, spared_for: float = 0) -> None:
+    """Remove the least recently used files, among them the scratch files of killed builds.
+    Each counts as at least `least_size` bytes."""
     found = []
     for entry in os.scandir(folder):
         with suppress(OSError):
-            found.append((entry.stat().st_mtime, max(entry.stat().st_size, 4096), entry.path))
+            found.append((entry.stat().st_mtime, max(entry.stat().st_size, least_size), entry.path))
     excess = sum(size for _, size, _ in found) - most_bytes
     for used, size, path in sorted(found):
         if excess <= 0 or used > time.time() - spared_for:

@@ -34,6 +34,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _MEBIBYTES = 4096
+_MOST_ENTRIES = 1024  # Each new one lists the others.
 _CHUNK = 1 << 22  # Bytes that one thread checks at a time.
 _LARGE = 1 << 16
 _LONGEST_HEADER = 1 << 24
@@ -196,4 +197,4 @@ def store(key: str, sections: Sequence[memoryview]) -> None:
             with scratch.open("wb") as file:
                 file.writelines([f"{header}\n".encode(), *sections])
             scratch.replace(path)
-        trim(path.parent, most_bytes())
+        trim(path.parent, most_bytes(), least_size=most_bytes() // _MOST_ENTRIES)

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import islice
 
 from tvmscript import arith
@@ -38,6 +39,7 @@ def current() -> ModelBuilder:
     return _current.get()
 
 
+@lru_cache(maxsize=64)  # Each node asks several times.
 def identifier(name: str) -> str:
     """`name` with each run of what Python would refuse as one underscore."""
     return re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")

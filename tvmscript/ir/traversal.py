@@ -132,6 +132,21 @@ def _leaves(root: object, kind: type[N]) -> list[N]:
     return found
 
 
+def shared_parts(root: object) -> set[int]:
+    """The ids of the nodes that occur in `root` more than once, outside variables' types."""
+    stack, seen, shared = [root], set(), set()
+    while stack:
+        current = stack.pop()
+        if isinstance(current, Node):
+            if id(current) in seen:
+                shared.add(id(current))
+                continue
+            seen.add(id(current))
+        if not isinstance(current, Var) and (contents := _CONTENTS[type(current)]):
+            stack += contents(current)
+    return shared
+
+
 def fold(
     root: Node,
     combine: Callable[[Node, Callable[[Node], R]], R],

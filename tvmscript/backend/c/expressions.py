@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Callable, Container, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -20,7 +20,7 @@ from tvmscript.ir.core import Condition, Expr, GlobalVar, StringImm, Var
 from tvmscript.ir.dtype import FLOAT64, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node
-from tvmscript.ir.traversal import children, outside_variables, post_order, walk
+from tvmscript.ir.traversal import outside_variables, post_order, shared_parts, walk
 from tvmscript.runtime import numerics
 from tvmscript.tir.calls import PACKED_CALLS, string_operand
 from tvmscript.tir.failures import (
@@ -61,7 +61,7 @@ class ExpressionWriter:
         self.exits = 0  # How many statements so far may leave early.
         self._known: MutableMapping[int, str] | None = None
         self._roots: list[Expr] = []  # Kept alive, so that no other node reuses an id in `_known`.
-        self._uses: Counter[int] = Counter()
+        self._shared: set[int] = set()
         self._is_exact = False
 
     def fail(self, kind: str, message: str, *values: str, when: str) -> None:
@@ -92,10 +92,7 @@ class ExpressionWriter:
         is_outermost = self._known is None
         if self._known is None:
             self._known, self._roots = {}, []
-            parents = walk(root, outside_variables)
-            self._uses = Counter(
-                id(c) for p in parents if outside_variables(p) for c in children(p)
-            )
+            self._shared = shared_parts(root)
         known = self._known
         self._roots.append(root)
 
@@ -106,7 +103,7 @@ class ExpressionWriter:
             for expr in post_order(root, enter):
                 if isinstance(expr, prim.PrimExpr | Var | StringImm) and id(expr) not in known:
                     text = self._translate(expr, lambda part: known[id(part)])
-                    is_reused = self._uses[id(expr)] > 1 or len(text) > _LONGEST
+                    is_reused = id(expr) in self._shared or len(text) > _LONGEST
                     if is_reused and isinstance(expr, prim.PrimExpr) and expr.dtype.kind != "void":
                         text = self.simple(text, expr.dtype)
                     known[id(expr)] = text

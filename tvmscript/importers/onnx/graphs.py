@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -44,7 +43,7 @@ Function = tuple[str, str, str]  # A domain, a name and an overload.
 
 def variable_name(name: str, node: onnx.NodeProto | None = None) -> str:
     """The model's own name for a value; or its node's, where the value has only a number."""
-    own = identifier(re.sub(r"_output_0$", "", name))
+    own = identifier(name.removesuffix("_output_0"))
     if own[:1].isalpha():
         return own
     return identifier(node.name if node and node.name[:1].isalpha() else "") or (

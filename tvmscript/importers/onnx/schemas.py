@@ -29,24 +29,36 @@ def defaults(schema: onnx.defs.OpSchema) -> dict[str, onnx.AttributeProto]:
     return {name: each for name, each in defaults.items() if each.type}
 
 
+@cache
+def _formals(
+    schema: onnx.defs.OpSchema,
+) -> tuple[list[tuple[str, bool]], list[tuple[str, bool, int]]]:
+    """Each input with whether it may be empty, and each attribute with whether it is required and
+    its type. The schema's own lists are converted from C++ each time that they are read."""
+    takes_nothing = "Optional" in schema.name or schema.name == "Identity"
+    inputs = [(x.name, takes_nothing or x.option != x.option.Single) for x in schema.inputs]
+    return inputs, [(name, x.required, x.type.value) for name, x in schema.attributes.items()]
+
+
 def require_schema(
     schema: onnx.defs.OpSchema, node: Node, given: Mapping[str, onnx.AttributeProto]
 ) -> None:
     if not schema.min_input <= len(node.inputs) <= schema.max_input:
         raise IRError("bad-model", f"it cannot have {len(node.inputs)} inputs")
-    for formal, value in zip(schema.inputs, node.inputs):
-        may_be_empty = formal.option != formal.option.Single or "Optional" in schema.name
-        if value is None and not (may_be_empty or schema.name == "Identity"):
-            raise IRError("bad-model", f"it lacks its input {formal.name}")
+    inputs, attributes = _formals(schema)
+    for (name, may_be_empty), value in zip(inputs, node.inputs):
+        if value is None and not may_be_empty:
+            raise IRError("bad-model", f"it lacks its input {name}")
     for at in (at for at, value in enumerate(node.inputs) if isinstance(value, list)):
         formal = schema.inputs[min(at, len(schema.inputs) - 1)]  # The last may be variadic.
         if not any("seq(" in each for each in formal.types):
             raise IRError("bad-model", f"its input {formal.name} must be a tensor, not a sequence")
-    for name, wanted in schema.attributes.items():
-        if wanted.required and name not in given:
+    for name, is_required, code in attributes:
+        if is_required and name not in given:
             raise IRError("bad-model", f"it lacks its attribute {name}")
-        if name in given and given[name].type != wanted.type.value:
-            raise IRError("bad-model", f"its attribute {name} must be {wanted.type.name.lower()}")
+        if name in given and given[name].type != code:
+            wanted = schema.attributes[name].type.name.lower()
+            raise IRError("bad-model", f"its attribute {name} must be {wanted}")
 
 
 def has_body(schema: onnx.defs.OpSchema) -> bool:
