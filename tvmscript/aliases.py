@@ -117,7 +117,7 @@ _REFUSED_ON_USE = _by_path(
         ),
         "this algebraic rewrite (state it with relax.dpl.rewrite_call or R.rewriter)": _inside(
             "transform",
-            "AdjustMatmulOrder CombineParallelMatmul DecomposeOpsForTraining ExpandMatmulOfSum "
+            "AdjustMatmulOrder CombineParallelMatmul ExpandMatmulOfSum "
             "FastMathTransform FoldBatchnormToConv2D FuseTransposeMatmul RemoveRedundantReshape "
             "ReorderPermuteDimsAfterConcat ReorderTakeAfterMatmul",
         ),

@@ -194,3 +194,17 @@ def test_statements():
     assert fixed.body.extent.value == fixed.params[0].shape[0].value == 4
     with pytest.raises(ValueError, match="A is"):
         function.specialize({buffer: tir.decl_buffer((4, 4), "int64")})
+
+
+def test_function_types_and_devices_relate_as_in_tvm():
+    def function(*dims):
+        ty = relax.TensorType(dims or None, ndim=1)
+        return relax.FuncType([ty], ty)
+
+    n, check, result = tir.Var("n", "int64"), analysis.type_base_check, analysis.BaseCheckResult
+    assert check(function(), function(n)) is check(function(n), function(4)) is result.PASS
+    assert check(function(4), function()) is result.FAIL_L2
+    assert analysis.type_lca(function(4), function(5)) == function()
+    assert analysis.definable_tir_vars_in_type(function(n)) == [n]
+    anywhere, cpu = (relax.TensorType([4], vdevice=relax.VDevice(t)) for t in (None, "llvm"))
+    assert (check(anywhere, cpu), check(cpu, anywhere)) == (result.PASS, result.FAIL_L1)

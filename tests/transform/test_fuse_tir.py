@@ -112,3 +112,28 @@ def test_other_groups_stay(options):
 )
 def test_a_pattern_follows_from_the_loads(term, kind):
     assert pattern_of(module(term=term)["double"]) is OpPatternKind[kind]
+
+
+IN_PLACE = """
+@I.ir_module
+class Module:
+    @T.prim_func(private=True)
+    def add(A: T.Buffer((4,), "float32"), B: T.Buffer((4,), "float32")):
+        for i in range(4):
+            A[i] = A[i] + B[i]
+    @R.function(private=True)
+    def group(x: V, y: V, unused: V):
+        R.func_attr({"Primitive": True})
+        a = R.call_tir_inplace(Module.add, (x, y), [0], V)
+        return R.call_tir_inplace(Module.add, (a, y), [0], V)
+    @R.function
+    def main(x: V):
+        return Module.group(R.exp(x), x, x)
+""".replace("V", 'R.Tensor((4,), "float32")')
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_group_that_returns_what_it_overwrites_is_called_in_place(target):
+    fused = transform.FuseTIR()(from_source(IN_PLACE))
+    assert len(fused["group"].params) == 2 and "call_tir_inplace" in fused["main"].script()
+    assert_same(compiled(fused, target)(X), np.exp(X) + 2 * X)

@@ -1,8 +1,8 @@
-"""The passes that prepare a model's signature and blocks."""
+"""The passes that prepare a model: its signature, blocks and norms."""
 
 import numpy as np
 import pytest
-from programs import TYPES, dataflow, function, machine, vectors
+from programs import TYPES, dataflow, function, machine, values_agree, vectors
 
 from tvmscript import IRModule, transform
 from tvmscript.analysis import well_formed
@@ -120,3 +120,19 @@ def test_a_pass_that_is_left_out_says_what_to_use():
     for missing in (VMShapeLower, partition_for_cutlass):
         with pytest.raises(NotImplementedError, match=r"tvmscript\.compile"):
             missing()
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        "R.nn.batch_norm(x, g, b, g, b * b, 1, momentum=0.25)[0]",
+        "R.nn.batch_norm(x, g, b, g, b * b, 1, momentum=0.25)[1]",
+        "R.nn.layer_norm(x, g, b, axes=[-1])",
+        "R.nn.layer_norm(x, g, b, axes=[0], center=False)",
+    ],
+)
+def test_norms_for_training_keep_their_values(norm):
+    before = dataflow(f"y = {norm}", 'x: R.Tensor((4, 4), "float32"), g: V, b: V')
+    after = transform.DecomposeOpsForTraining()(IRModule({"main": before}))
+    assert "_norm" not in after.script()
+    values_agree(after, before, inputs=[np.stack(vectors(4)), *vectors(2)])

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from enum import IntEnum
 
 from tvmscript.arith import subtyping
-from tvmscript.ir.core import Expr, TupleType, Type, Var
+from tvmscript.ir.core import ANY, Expr, TupleType, Type, Var
+from tvmscript.ir.errors import IRError
 from tvmscript.ir.hashing import structural_hash
 from tvmscript.ir.node import Node
 from tvmscript.ir.prim import is_prim
@@ -37,6 +38,8 @@ def get_static_type(ty: Type) -> Type:
 
 def type_base_check(base: Type, derived: Type) -> BaseCheckResult:
     """Whether a value of the type `derived` has the type `base`."""
+    if isinstance(base, FuncType) and isinstance(derived, FuncType) and base.params is not None:
+        return _check_function(base, derived)
     verdict = subtyping.fits(derived, base)
     if verdict is not None:
         return BaseCheckResult.PASS if verdict else BaseCheckResult.FAIL_L0
@@ -44,9 +47,20 @@ def type_base_check(base: Type, derived: Type) -> BaseCheckResult:
     return BaseCheckResult.FAIL_L2 if differs_in_dimensions else BaseCheckResult.FAIL_L1
 
 
+def _check_function(base: FuncType, derived: FuncType) -> BaseCheckResult:
+    """As in TVM, a parameter is compared as the result is, since the callee checks its own."""
+    if base.purity and not derived.purity:
+        return BaseCheckResult.FAIL_L0
+    if base.params is None or derived.params is None:
+        return BaseCheckResult.FAIL_L2
+    values: dict[Var, Expr] = {}
+    subtyping.match_symbols(TupleType(base.params), TupleType(derived.params), values)
+    return type_base_check(substitute(_as_tuple(base), values), _as_tuple(derived))
+
+
 def is_base_of(base: Type, derived: Type) -> bool:
     """Whether every value of the type `derived` has the type `base`."""
-    return subtyping.fits(derived, base) is True
+    return type_base_check(base, derived) is BaseCheckResult.PASS
 
 
 def type_lca(lhs: Type, rhs: Type) -> Type:
@@ -60,6 +74,8 @@ def erase_to_well_defined(
     var_map: Mapping[Var, Expr] | None = None,
 ) -> Type:
     """`ty` at the given values of its variables, without the shapes that mention others."""
+    if isinstance(ty, FuncType):  # Its variables are its own.
+        return ty
     values = {
         var: as_expr(value) for var, value in {**(shape_var_map or {}), **(var_map or {})}.items()
     }
@@ -68,6 +84,10 @@ def erase_to_well_defined(
 
 def derive_call_ret_type(func_ty: FuncType, call: Call, ctx: object = None) -> Type:
     """The type of `call`, were its callee to have the type `func_ty`."""
+    for at, (param, arg) in enumerate(zip(func_ty.params or (), call.args), start=1):
+        if type_base_check(param, arg.ty or ANY) is BaseCheckResult.FAIL_L1:
+            message = f"argument {at} must be known to be {param!r}, but is {arg.ty!r}"
+            raise IRError("argument-type", message)
     return subtyping.call_result(func_ty, call.args, call.ty_args)
 
 
@@ -78,11 +98,16 @@ def tir_vars_in_type(ty: Type) -> list[Var]:
 
 def definable_tir_vars_in_type(ty: Type) -> list[Var]:
     """The symbolic variables that get their values when something is matched against `ty`."""
-    return list(dict.fromkeys(subtyping.defined_symbols(ty)))
+    return list(dict.fromkeys(subtyping.defined_symbols(_as_tuple(ty))))
+
+
+def _as_tuple(ty: Type) -> Type:
+    """A function's type as a tuple of its parameters and its result."""
+    return TupleType((*(ty.params or ()), ty.ret)) if isinstance(ty, FuncType) else ty
 
 
 def _dimensions(ty: Type) -> list[Dim]:
-    if isinstance(ty, TupleType):
+    if isinstance(ty := _as_tuple(ty), TupleType):
         return [dim for field in ty.fields for dim in _dimensions(field)]
     return list(getattr(ty, "dims", None) or ())
 

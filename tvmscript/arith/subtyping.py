@@ -13,7 +13,16 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Node
 from tvmscript.ir.prim import IntImm
 from tvmscript.ir.traversal import rewrite, substitute, variables
-from tvmscript.ir.types import Dim, FuncType, ShapeExpr, ShapeType, TensorType, as_dim, dim_expr
+from tvmscript.ir.types import (
+    Dim,
+    FuncType,
+    ShapeExpr,
+    ShapeType,
+    TensorType,
+    VDevice,
+    as_dim,
+    dim_expr,
+)
 
 
 def _all(answers: Iterable[bool | None]) -> bool | None:
@@ -61,10 +70,17 @@ def fits(found: Type | None, wanted: Type) -> bool | None:
     if isinstance(a, TensorType) and isinstance(b, TensorType):
         answers.append(_part_fits(b.dtype, a.dtype))
         if b.vdevice is not None:
-            answers.append(None if a.vdevice is None else structural_equal(a.vdevice, b.vdevice))
+            answers.append(_device_fits(a.vdevice, b.vdevice))
         if isinstance(b.shape, Var) and b.shape is not a.shape:
             answers.append(None)
     return _all(answers)
+
+
+def _device_fits(found: VDevice | None, wanted: VDevice) -> bool | None:
+    """A device without a target stands for any."""
+    if found is None or (found.target is None and wanted.target is not None):
+        return None
+    return wanted.target is None or structural_equal(found, wanted)
 
 
 def _function_fits(found: FuncType, wanted: FuncType) -> bool | None:
@@ -87,7 +103,7 @@ def _function_fits(found: FuncType, wanted: FuncType) -> bool | None:
 
 def join(a: Type, b: Type) -> Type:
     """The most that can be said of a value that has either type."""
-    if a is b or fits(b, a) is True:
+    if a is b or (getattr(a, "vdevice", None) is None and fits(b, a) is True):
         return a
     if isinstance(a, TupleType) and isinstance(b, TupleType) and len(a.fields) == len(b.fields):
         return TupleType(tuple(map(join, a.fields, b.fields)))
@@ -105,7 +121,9 @@ def join(a: Type, b: Type) -> Type:
         )
     if isinstance(a, FuncType) and isinstance(b, FuncType):
         ret, purity = join(a.ret, b.ret), a.purity and b.purity
-        return FuncType(a.params if a.params == b.params else None, ret, purity)
+        if a.params is None or b.params is None or len(a.params) != len(b.params):
+            return FuncType(None, ret, purity)
+        return FuncType(map(join, a.params, b.params), ret, purity)
     return ANY
 
 

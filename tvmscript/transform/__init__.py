@@ -9,7 +9,7 @@ from tvmscript.transform.common_subexpressions import EliminateCommonSubexpr
 from tvmscript.transform.composites import FuseOpsByPattern, FusionPattern, PatternCheckContext
 from tvmscript.transform.dataflow import ConvertToDataflow
 from tvmscript.transform.dead_code import DeadCodeElimination
-from tvmscript.transform.decompose import DecomposeOpsForInference
+from tvmscript.transform.decompose import DecomposeOpsForInference, DecomposeOpsForTraining
 from tvmscript.transform.extern_modules import AttachExternModules
 from tvmscript.transform.fold_constants import FoldConstant
 from tvmscript.transform.fuse_ops import FuseOps
@@ -64,7 +64,7 @@ __all__ += ["AttachExternModules"]
 __all__ += [
     "AttachGlobalSymbol", "BundleModelParams", "ConvertToDataflow", "FuseOpsByPattern",
     "FusionPattern", "LiftTransformParams", "MergeCompositeFunctions", "NormalizeGlobalVar",
-    "PatternCheckContext",
+    "PatternCheckContext", "DecomposeOpsForTraining",
 ]  # fmt: skip
 
 

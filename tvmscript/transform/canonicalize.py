@@ -38,7 +38,8 @@ class _AliasRemover(Rewriter):
         var = binding.var
         if type(binding) is MatchCast:
             self._name_known_dimensions(binding.ty, type_of(value))
-            if not fits(type_of(value), self.updated(binding.ty)):
+            found, wanted = type_of(value), self.updated(binding.ty)
+            if not (fits(found, wanted) and fits(wanted, found)):  # It checks, or it forgets.
                 return super().rebind(binding, value)
         known = self._seen_through(value)
         if isinstance(known, Var) and fits(type_of(known), self.updated(type_of(var))):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from operator import is_
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from tvmscript.arith import equal
 from tvmscript.arith.requirements import Requirement, collect_requirements
@@ -20,7 +20,7 @@ from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Call, Constant, Function, Tuple, TupleGetItem, VarBinding
 from tvmscript.ir.traversal import refolded, rewrite, substitute, variables
 from tvmscript.ir.types import ShapeExpr, ShapeType, TensorType, as_dim
-from tvmscript.ops.system.calls import call_tir, fields_of
+from tvmscript.ops.system.calls import call_tir, call_tir_inplace, fields_of
 from tvmscript.te.formulas import Unsure
 from tvmscript.te.prim_funcs import assertion
 from tvmscript.te.raising import bound_symbols
@@ -32,11 +32,15 @@ from tvmscript.transform.legalize import is_spelled_out
 _Value: TypeAlias = "Expr | tuple[_Value, ...]"
 
 
-def concatenated(
-    group: Function, kernels: Mapping[str, PlainKernel]
-) -> tuple[tir.PrimFunc, list[Expr]] | None:
-    """The PrimFunc, and its operands in terms of the group's parameters. None unless the group
-    only calls some of `kernels`, and returns tensors that they make."""
+class Concatenated(NamedTuple):
+    func: tir.PrimFunc
+    operands: list[Expr]  # In terms of the group's parameters.
+    inplace_indices: list[int]  # For each result, the operand that it overwrites, or -1.
+
+
+def concatenated(group: Function, kernels: Mapping[str, PlainKernel]) -> Concatenated | None:
+    """None unless the group only calls some of `kernels`, and returns tensors that they make,
+    among which is every input that they overwrite."""
     try:
         with collect_requirements() as requirements:
             return _Concatenation(kernels).of(group, requirements)
@@ -51,16 +55,15 @@ class _Concatenation:
         self.values: dict[Expr, _Value] = {}
         self.inputs: dict[Buffer, Expr] = {}
         self.buffers: list[Buffer] = []  # Those that calls fill.
+        self.overwritten: set[_Value] = set()
         self.checks: list[tir.Stmt] = []
         # Each nest as its kernel has it, with what that kernel's variables are here.
         self.nests: list[tuple[Nest, dict[Var, Expr]]] = []
         self.block_names = NameSupply()
 
-    def of(
-        self, group: Function, requirements: list[Requirement]
-    ) -> tuple[tir.PrimFunc, list[Expr]]:
-        mentioned = variables([(param, param.ty) for param in group.params])
-        self.symbols = {var: Var(var.name, var.ty) for var in mentioned if is_prim(var)}
+    def of(self, group: Function, requirements: list[Requirement]) -> Concatenated:
+        signature = variables([(param, param.ty) for param in group.params])
+        self.symbols = {var: Var(var.name, var.ty) for var in signature if is_prim(var)}
         for param in group.params:
             self.values[param] = self._input(param)
         for binding in group.body.bindings():
@@ -71,9 +74,12 @@ class _Concatenation:
             self.values[binding.var] = known
         result = self._operand(group.body.body)
         results = result if isinstance(result, tuple) else (result,)
-        outputs = [each for each in results if isinstance(each, Buffer) and each not in self.inputs]
+        made = self.overwritten.union(self.buffers)
+        outputs = [each for each in results if isinstance(each, Buffer) and each in made]
         kinds = [type(ty) for ty in fields_of(group.ret_ty) if is_spelled_out(ty)]
         if not (len(set(outputs)) == len(results) > 0 and kinds == [TensorType] * len(results)):
+            raise Unsure
+        if not self.overwritten.intersection(self.inputs).issubset(outputs):
             raise Unsure
 
         nests, used = self._needed_nests(outputs)
@@ -81,14 +87,19 @@ class _Concatenation:
         root.buffers = [buffer for buffer in self.buffers if buffer in allocated]
         checks = [*map(assertion, requirements), *self.checks]
         body = root.as_stated(tir.sequence((*checks, *nests)))
-        bound = {dim for buffer in (*self.inputs, *outputs) for dim in buffer.shape}
+        if not used.issuperset(self.inputs):
+            mentioned = {*variables(body), *outputs}
+            self.inputs = {key: value for key, value in self.inputs.items() if key in mentioned}
+        bound = {dim for buffer in self.inputs for dim in buffer.shape}
         free = {old: new for old, new in self.symbols.items() if new not in bound}
         if free:
             needed = set(variables((body, [each.ty for each in (*self.inputs, *used)])))
             free = {old: new for old, new in free.items() if new in needed}
-        params = (*self.inputs, *free.values(), *outputs)
+        places = {buffer: at for at, buffer in enumerate(self.inputs)}
+        params = (*self.inputs, *free.values(), *(each for each in outputs if each not in places))
         attrs = Attrs({"s_tir": True, "tirx.noalias": True})
-        return tir.PrimFunc(params, body, attrs=attrs), [*self.inputs.values(), *free]
+        func, operands = tir.PrimFunc(params, body, attrs=attrs), [*self.inputs.values(), *free]
+        return Concatenated(func, operands, [places.get(each, -1) for each in outputs])
 
     def _buffer(self, name: str, ty: Type | None) -> Buffer:
         if not (isinstance(ty, TensorType) and isinstance(ty.shape, ShapeExpr) and ty.dtype):
@@ -124,13 +135,15 @@ class _Concatenation:
         raise Unsure
 
     def _call(self, call: Call) -> _Value:
-        if call.op is not call_tir.op or len(call.args) != 2:
+        if (call.op is not call_tir.op and call.op is not call_tir_inplace.op) or call.args[2:]:
             raise Unsure
         (callee, given), (ty,) = call.args, call.ty_args
         if not (isinstance(callee, GlobalVar) and (kernel := self.kernels.get(callee.name_hint))):
             raise Unsure
         func = kernel.func
-        inputs, fields = self._operand(given), fields_of(ty)
+        indices = call.attrs.get("inplace_indices") or [-1] * len(fields_of(ty))
+        inputs = self._operand(given)
+        fields = [field for field, index in zip(fields_of(ty), indices) if index == -1]
         if not isinstance(inputs, tuple) or len(inputs) + len(fields) != len(func.params):
             raise Unsure
         names = (param.name for param in func.params[len(inputs) :])
@@ -142,7 +155,10 @@ class _Concatenation:
         self.buffers += outputs
         self.checks += substitute(kernel.checks, values, True)
         self.nests += [(nest, values) for nest in kernel.nests]
-        return tuple(outputs) if isinstance(ty, TupleType) else outputs[0]
+        fresh = iter(outputs)
+        results = [next(fresh) if index == -1 else inputs[index] for index in indices]
+        self.overwritten.update(inputs[index] for index in indices if index != -1)
+        return tuple(results) if isinstance(ty, TupleType) else results[0]
 
     def _needed_nests(self, outputs: list[Buffer]) -> tuple[list[tir.Stmt], set[Expr]]:
         """The nests that the outputs depend on, and the buffers that those use."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, TypeGuard
 
+from tvmscript.analysis.liveness import remove_all_unused
+from tvmscript.arith.subtyping import fits
 from tvmscript.ir import prim
 from tvmscript.ir.core import BaseFunc, Expr, Op, PrimType, TupleType, Type, Var
 from tvmscript.ir.data import TensorData
@@ -18,6 +20,7 @@ from tvmscript.ops import DECLARED
 from tvmscript.ops.lowering import has_lowering
 from tvmscript.ops.rules import type_of
 from tvmscript.transform.fuse_ops import is_kernel_call, kernel_of
+from tvmscript.transform.legalize import REGISTERED
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.rewriter import Rewriter
 
@@ -69,6 +72,7 @@ class _Folder(Rewriter):
     def reset(self) -> None:
         super().reset()
         self._mutable: set[Var] = set()
+        self._has_folded = False
 
     def function(self, function: Function) -> Function:
         # Other calls may write to their operands, so those must stay memory of their own.
@@ -79,25 +83,28 @@ class _Folder(Rewriter):
             is_exposed = binding.var in self._mutable and not is_fresh
             if is_exposed or (isinstance(value, Call) and not _is_pure_call(value)):
                 self._mutable.update(variables(value))
-        return super().function(function)
+        result = super().function(function)
+        return remove_all_unused(result) if self._has_folded else result
 
     def rebind(self, binding: Binding, value: Expr) -> None:
         is_free = type(binding) is VarBinding and binding.var not in self._mutable
         folded = self._folded(value) if is_free else None
+        self._has_folded |= folded is not None
         if folded is None:
             super().rebind(binding, value)
-        elif isinstance(folded, Constant | Tuple | ShapeExpr) and folded.ty == binding.var.ty:
+        elif isinstance(folded, Constant | ShapeExpr) and fits(folded.ty, type_of(binding.var)):
             self.replace(binding.var, folded)
         else:
             super().rebind(binding, folded)
 
     def _folded(self, value: Expr) -> Expr | None:
-        if isinstance(value, TupleGetItem) and isinstance(value.tuple_value, Tuple):
-            value = value.tuple_value.fields[value.index]
+        whole = self.resolved(value.tuple_value) if isinstance(value, TupleGetItem) else None
+        if isinstance(value, TupleGetItem) and isinstance(whole, Tuple):
+            value = whole.fields[value.index]
         if isinstance(value, Constant | Tuple | ShapeExpr):
             return value if _is_constant(value) else None
-        if not _is_pure_call(value):
-            return None
+        if not _is_pure_call(value) or getattr(value.op, "name", "") in REGISTERED:
+            return None  # The reference does not know what a registered legalizer computes.
         if isinstance(value.ty, ShapeType) and value.op is Op("relax.shape_of"):
             known = value.args[0].ty
             return (

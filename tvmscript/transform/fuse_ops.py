@@ -21,6 +21,7 @@ from tvmscript.ir.relax import (
     VarBinding,
 )
 from tvmscript.ir.traversal import substitute, variables
+from tvmscript.ir.types import ShapeExpr, ShapeType
 from tvmscript.ops.system.calls import call_tir
 from tvmscript.transform.fusion_groups import fusion_groups
 from tvmscript.transform.legalize import FunctionAdder
@@ -43,7 +44,7 @@ class _Grouper(FunctionAdder):
     def reset(self) -> None:
         super().reset()
         # Networks repeat their layers. By `_outline`, a group's function and the symbols it takes.
-        self._alike: dict[Hashable, tuple[GlobalVar, list[Var]]] = {}
+        self._alike: dict[Hashable, tuple[GlobalVar, list[Expr]]] = {}
 
     def function(self, function: Function) -> Function:
         return function if function.attrs.get("Primitive") else super().function(function)
@@ -76,14 +77,21 @@ class _Grouper(FunctionAdder):
                 else:
                     inside[member.var] = member
             members = list(inside.values())
-            regrouped += [self._outlined(members)] if len(members) > 1 else members
+            regrouped += [self._outlined(members, group)] if len(members) > 1 else members
         return tuple(regrouped)
 
-    def _outlined(self, members: list[Binding]) -> Binding:
-        """A binding that does what `members` do, by calling a new function."""
+    def _outlined(self, members: list[Binding], group: Sequence[Binding]) -> Binding:
+        """A binding that does what `members` do, by calling a new function. `group` also has the
+        bindings that take fields of other tuples, which decide the order of the operands."""
         own = {member.var for member in members}
         calls: list[Any] = [member.value for member in members if isinstance(member.value, Call)]
-        operands = (field for call in calls for field in call.args[1].fields)
+        by_source: dict[Expr, list[Expr]] = {}  # The fields of one tuple stand together.
+        for each in group:
+            if isinstance(each.value, Call):
+                by_source |= {field: [field] for field in each.value.args[1]}
+            elif isinstance(each.value, TupleGetItem):
+                by_source.setdefault(each.value.tuple_value, []).append(each.var)
+        operands = (operand for same in by_source.values() for operand in same)
         tensors = list(dict.fromkeys(
             each for each in operands if each not in own and not is_prim(each)
         ))  # fmt: skip
@@ -113,7 +121,7 @@ def _outline(members: list[Binding], tensors: list[Expr]) -> Hashable:
 
 def _function_of(
     members: list[Binding], tensors: list[Expr], module: IRModule
-) -> tuple[Function, list[Var]]:
+) -> tuple[Function, list[Expr]]:
     """A function that does what `members` do, and the symbols that it takes after `tensors`."""
     calls: list[Any] = [member.value for member in members if isinstance(member.value, Call)]
     mentioned = variables([(call.ty_args, call.args[1].fields) for call in calls])
@@ -124,8 +132,14 @@ def _function_of(
     for at, (each, ty) in enumerate(zip(tensors, substitute([t.ty for t in tensors], renamed))):
         fresh[each] = Var(each.name if isinstance(each, Var) else f"param_{at}", ty)
     bound = {symbol for each in tensors for symbol in defined_symbols(each.ty)}
-    symbols = [symbol for symbol in renamed if symbol not in bound]
+    # As in TVM, the sizes that only types mention are passed as one shape.
+    scalars = set(variables([call.args[1] for call in calls])) if renamed else set()
+    sizes = [var for var in renamed if is_prim(var) and var not in bound | scalars]
+    symbols: list[Expr] = [var for var in renamed if var not in bound.union(sizes)]
     params = [fresh[arg] for arg in (*tensors, *symbols)]
+    if sizes:
+        symbols.append(ShapeExpr(sizes))
+        params.append(Var("tir_vars", ShapeType(renamed[size] for size in sizes)))
 
     emitter = Emitter(module, checks=False)
     emitter.begin_body(params, allows_effects=False)

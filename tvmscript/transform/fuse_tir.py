@@ -11,7 +11,7 @@ from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.traversal import substitute
 from tvmscript.ir.types import TensorType
 from tvmscript.ops.rules import type_of
-from tvmscript.ops.system.calls import call_tir
+from tvmscript.ops.system.calls import call_tir, call_tir_inplace
 from tvmscript.tir.nests import plain_kernel
 from tvmscript.transform.concatenation import concatenated
 from tvmscript.transform.legalize import is_spelled_out
@@ -34,9 +34,13 @@ class _Fuser(Rewriter):
             is_group = isinstance(group, Function) and group.attrs.get("Primitive")
             is_private = "global_symbol" not in group.attrs
             if is_group and is_private and (found := concatenated(group, self.plain_kernels)):
-                self.module[name], operands = found
+                self.module[name], operands, indices = found
                 callee = self.module.get_global_var(name)
-                call = call_tir.call(callee, Tuple(operands), ty_args=(group.ret_ty,))
+                args, ty_args = (callee, Tuple(operands)), (group.ret_ty,)
+                if max(indices) == -1:
+                    call = call_tir.call(*args, ty_args=ty_args)
+                else:
+                    call = call_tir_inplace.call(*args, inplace_indices=indices, ty_args=ty_args)
                 self.fused[name] = group, call
 
     def value(self, value: Expr) -> Expr:
