@@ -46,6 +46,7 @@ _PATHS_BY_TARGET = {
     "relax.training": "relax.training.utils",
     "relax:op": "relax.op",
     "runtime": "_ffi _ffi.registry nd relax.vm runtime.ndarray runtime.vm",
+    "schedule": "tir.schedule",
     "script": "script.parser",
     "script.ir_builder.tirx": "script.ir_builder.tir tir.script.builder tirx.script.builder",
     "script.entry": (
@@ -57,6 +58,7 @@ _PATHS_BY_TARGET = {
     "script:tir": "script.tir script.tirx tir.script tir.script.parser tirx.script.parser",
     "te": "te.operation",
     "testing": "testing.utils",
+    "testing.schedules": "schedule.testing",
     "tir": "prim s_tir tirx tir.buffer tir.expr tir.function tir.op tir.stmt tir.type",
     "transform": (
         "instrument ir.instrument ir.transform relax.transform relax.transform.transform "
@@ -130,6 +132,7 @@ _REFUSED_ON_USE = _by_path(
             "transform", "LazyGetInput LazySetOutput LazyTransformParams"
         ),
         "mixed precision (insert R.astype with relax.dpl)": "transform.ToMixedPrecision",
+        "the analyses that serve auto-tuning": "schedule.analysis schedule.transform",
         "TVM's own test models": "relax.testing",
         "the analyses that serve TVM's own pipeline": (
             "analysis.estimate_memory_usage analysis.has_reshape_pattern "

@@ -77,7 +77,7 @@ _NAMES: dict[str, dict[str, str]] = {
     },
     "the inner state of TVM's schedules (use the queries of Schedule)": {
         "tir": (
-            "SBlockDependenceInfo SBlockScope ScheduleState StmtSRef sblock_dependence_info "
+            "SBlockDependenceInfo SBlockScope sblock_dependence_info "
             "sblock_scope"
         ),
     },

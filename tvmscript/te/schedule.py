@@ -8,9 +8,11 @@ from tvmscript.ir.buffer import Range
 from tvmscript.ir.core import Var
 from tvmscript.ir.tir import ForKind, IterVar, PrimFunc
 from tvmscript.ir.types import Dim
+from tvmscript.schedule import kinds, loops
+from tvmscript.schedule.errors import ScheduleError
+from tvmscript.schedule.program import LoopSite, Program, distinct
 from tvmscript.te.prim_funcs import LoopNests
 from tvmscript.te.tensor import Operation, Tensor
-from tvmscript.tir.loops import LoopEditor, ScheduleError
 
 
 def thread_axis(
@@ -25,7 +27,7 @@ class OperationSchedule:
     """The loops of one operation. They start as its `axis` and then its `reduce_axis`."""
 
     def __init__(self, op: Operation, nests: LoopNests) -> None:
-        self.op, self.editor = op, LoopEditor(nests.nests[op])
+        self.op, self.program = op, Program(PrimFunc((), distinct(nests.nests[op])))
         self._loops = nests.loop_vars[op]
 
     def split(
@@ -34,16 +36,18 @@ class OperationSchedule:
         """An outer loop of `nparts` steps, or an inner one of `factor`, and the other one."""
         if (factor is None) == (nparts is None):
             raise ScheduleError("illegal-schedule", "split needs either factor or nparts")
-        var = self._loop(parent)
-        parts = self.editor.split(var, (nparts, factor), (f"{var.name}_outer", f"{var.name}_inner"))
+        loop = self._loop(parent)
+        names = f"{loop.var.name}_outer", f"{loop.var.name}_inner"
+        parts = loops.split(loop, (nparts, factor), names=names)
         return tuple(self._axis(part, parent.iter_type) for part in parts)
 
     def fuse(self, *axes: IterVar) -> IterVar:
-        fused = self.editor.fuse([*map(self._loop, axes)])
+        fused = loops.fuse([*map(self._loop, axes)])
         return self._axis(fused, axes[0].iter_type)
 
     def reorder(self, *axes: IterVar) -> None:
-        self.editor.reorder([*map(self._loop, axes)])
+        with self.program.all_or_nothing():
+            loops.reorder([*map(self._loop, axes)])
 
     def tile(self, x: IterVar, y: IterVar, x_factor: Dim, y_factor: Dim) -> tuple[IterVar, ...]:
         """Split two loops, and put both outer parts first."""
@@ -52,25 +56,24 @@ class OperationSchedule:
         return x_outer, y_outer, x_inner, y_inner
 
     def parallel(self, axis: IterVar) -> None:
-        self.editor.set_kind(self._loop(axis), ForKind.PARALLEL)
+        kinds.set_kind(self._loop(axis), ForKind.PARALLEL)
 
     def vectorize(self, axis: IterVar) -> None:
-        self.editor.set_kind(self._loop(axis), ForKind.VECTORIZED)
+        kinds.set_kind(self._loop(axis), ForKind.VECTORIZED)
 
     def unroll(self, axis: IterVar) -> None:
-        self.editor.set_kind(self._loop(axis), ForKind.UNROLLED)
+        kinds.set_kind(self._loop(axis), ForKind.UNROLLED)
 
     def bind(self, axis: IterVar, thread: IterVar) -> None:
-        self.editor.set_kind(self._loop(axis), ForKind.THREAD_BINDING, thread.thread_tag)
+        kinds.bind(self._loop(axis), thread.thread_tag)
 
-    def _loop(self, axis: IterVar) -> Var:
+    def _loop(self, axis: IterVar) -> LoopSite:
         if axis not in self._loops:
             raise ScheduleError("illegal-schedule", f"{axis!r} is not an axis of {self.op.name}")
-        return self._loops[axis]
+        return self.program.loop(self._loops[axis])
 
     def _axis(self, var: Var, kind: int) -> IterVar:
-        loop = self.editor.loop(var)
-        axis = IterVar(Range(loop.min, loop.extent), var, kind)
+        axis = IterVar(self.program.loop(var).range, var, kind)
         self._loops[axis] = var
         return axis
 
@@ -93,7 +96,7 @@ class Schedule:
 
     def function(self, args: Sequence[Tensor | Var], name: str) -> PrimFunc:
         """The scheduled loops as a function of `args`."""
-        self._nests.nests = {op: each.editor.body for op, each in self._schedules.items()}
+        self._nests.nests = {op: each.program.func.body for op, each in self._schedules.items()}
         return self._nests.function(args, name)
 
 

@@ -1,4 +1,4 @@
-"""TIR: its nodes and functions under TVM's names, its builder and its loop transformations.
+"""TIR: its nodes and functions under TVM's names, and its builder.
 
 The functions of `T` that make expressions, such as `exp` and `floordiv`, are here too.
 """
@@ -85,9 +85,8 @@ from tvmscript.tir.constructors import (
 if TYPE_CHECKING:
     from tvmscript.analysis import statements as analysis
     from tvmscript.analysis import statements as stmt_functor
+    from tvmscript.schedule import Schedule, ScheduleError, TensorIntrin, Trace
     from tvmscript.te import comm_reducer, max, min, sum
-    from tvmscript.tir.loops import ScheduleError
-    from tvmscript.tir.schedule import Schedule
 
 __all__ = [
     "Add", "AllocBuffer", "And", "AssertStmt", "AttrStmt", "Bind", "BitwiseAnd", "BitwiseNot",
@@ -112,8 +111,7 @@ __getattr__ = late_attributes(
         "ir.prim": "BinaryOpExpr=BinaryOp CmpExpr=Comparison LogicalExpr=Logical",
         "tir.constructors": "Break Continue buffer_data buffer_data_pointer_type logaddexp",
         "analysis.statements": "renew_defs",
-        "tir.loops": "ScheduleError",
-        "tir.schedule": "Schedule",
+        "schedule": "Schedule ScheduleError ScheduleState StmtSRef TensorIntrin Trace",
         "te": "comm_reducer max min sum",
         "script:tir": "indexdiv=floordiv indexmod=floormod",
     },

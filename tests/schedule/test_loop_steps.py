@@ -83,7 +83,7 @@ def test_any_steps_that_are_accepted_keep_the_result(data):
     [
         (lambda s, i, j, k: s.parallel(k), "reduction"),
         (lambda s, i, j, k: s.vectorize(s.fuse(j, k)), "reduction"),
-        (lambda s, i, j, k: s.bind(k, "threadIdx.x"), "reduction"),
+        (lambda s, i, j, k: s.bind(k, "blockIdx.x"), "reduction"),
         (lambda s, i, j, k: s.bind(i, "thread.x"), "not a thread axis"),
         (lambda s, i, j, k: s.fuse(i, k), "directly"),
         (lambda s, i, j, k: s.split(i, [2, 2]), "do not cover"),
@@ -92,7 +92,7 @@ def test_any_steps_that_are_accepted_keep_the_result(data):
         (lambda s, i, j, k: s.reorder(i, i), "twice"),
         (lambda s, i, j, k: (s.fuse(i, j), s.unroll(i)), "replaced"),
         (lambda s, i, j, k: s.get_sblock("D"), "no blocks called"),
-        (lambda s, i, j, k: s.cache_read, "it has split"),
+        (lambda s, i, j, k: s.sample_perfect_tile, "leaves out sampling"),
     ],
 )
 def test_illegal_steps_are_refused(step, reason):
