@@ -12,7 +12,7 @@ from tvmscript.backend.graph.stages import Reduction, Stage
 from tvmscript.backend.graph.storage import is_direct
 from tvmscript.backend.instructions import ACCUMULATORS, Multiply, best_multiply
 from tvmscript.ir import prim
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.traversal import outside_variables, variables, walk
 from tvmscript.ir.types import as_dim
@@ -108,11 +108,15 @@ def _as_operand(factor: Expr) -> Operand | None:
     return Operand(loads(factor)[0], decoded)
 
 
+def slides(stage: Stage, index: Expr) -> bool:
+    """Whether `index` is that of a tap of a sliding window."""
+    own = set(variables(index))
+    return not (own.isdisjoint(dict(stage.loops)) or own.isdisjoint(dict(stage.over)))
+
+
 def is_window(stage: Stage, operand: Operand) -> bool:
     """Whether `stage` reads each element of `operand` at many places, as a sliding window does."""
-    spatial, reduced = {var for var, _ in stage.loops}, {var for var, _ in stage.over}
-    per_axis = [set(variables(index)) for index in operand.element.indices]
-    if not any(own & spatial and own & reduced for own in per_axis):
+    if not any(slides(stage, index) for index in operand.element.indices):
         return False
     used = set(variables(operand.element))
     reads = estimate(extent for var, extent in stage.loops + stage.over if var in used)
@@ -143,13 +147,12 @@ def _in_groups(stage: Reduction, data: Operand, weights: Operand) -> Grouped | N
     own = [loop for loop in stage.loops if loop[0] in in_weights]
     if len(own) != 1 or len(stage.loops) < 2 or type(count := own[0][1]) is not int:
         return None
-    (channel, _), reduced = own[0], dict(stage.over)
+    channel = own[0][0]
     parts = list(walk(data.element, outside_variables))
     quotients = [x for x in parts if isinstance(x, prim.FloorDiv) and x.a is channel]
     if not quotients:
         indices = data.element.indices
-        slides = (set(variables(index)) for index in indices if not isinstance(index, Var))
-        is_sliding = any(not reduced.keys().isdisjoint(each) for each in slides)
+        is_sliding = any(slides(stage, index) for index in indices)
         is_depthwise = is_sliding and any(index is channel for index in indices)
         return Grouped(stage, data, weights, own[0], 1) if is_depthwise else None
     run = as_dim(quotients[0].b)

@@ -8,7 +8,13 @@ from dataclasses import replace
 
 from tvmscript import te
 from tvmscript.backend.graph.constants import constant_data
-from tvmscript.backend.graph.contractions import as_contraction, as_grouped, is_view, is_widening
+from tvmscript.backend.graph.contractions import (
+    as_contraction,
+    as_grouped,
+    is_view,
+    is_widening,
+    slides,
+)
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.indexing import (
     estimate,
@@ -92,14 +98,8 @@ def _is_better_inlined(graph: Graph, stage: Stage, readers: Sequence[Stage]) -> 
 def _breaks_windows(view: Stage, reader: Stage) -> bool:
     """Whether windows would slide through `view` by uneven steps, as through reflected padding.
     Each tap would then need an address of its own."""
-    reduced, sites = dict(reader.over), (x for x in reader.loads if x.tensor is view.tensor)
-    sliding = (
-        axis
-        for site in sites
-        for axis, index in zip(view.axes, site.indices)
-        if not isinstance(index, Var) and reduced.keys() & set(variables(index))
-        if dict(reader.loops).keys() & set(variables(index))
-    )
+    sites = (zip(view.axes, x.indices) for x in reader.loads if x.tensor is view.tensor)
+    sliding = (axis for site in sites for axis, index in site if slides(reader, index))
     indices = view.loads[0].indices
     return any(stride(index, axis, view.facts) is None for axis in sliding for index in indices)
 

@@ -15,7 +15,7 @@ from tvmscript.backend.graph.contractions import (
     as_contraction,
     as_grouped,
     factors,
-    is_window,
+    slides,
 )
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.indexing import Loop, estimate, extents, is_constant, stride
@@ -121,7 +121,7 @@ def _channel_axis(reader: Stage, tensor: te.Tensor) -> int | None:
     if groups := _across_channels(reader):
         return groups.data_axis if groups.data.tensor is tensor else None
     for _, data, _ in () if as_grouped(reader) else factors(reader):
-        if data.tensor is tensor and is_window(reader, data):
+        if data.tensor is tensor and any(slides(reader, x) for x in data.element.indices):
             deep = {var for var, extent in reader.over if estimate([extent]) >= _DEEP}
             indices = enumerate(data.element.indices)
             return next((at for at, x in indices if isinstance(x, Var) and x in deep), None)
