@@ -89,6 +89,7 @@ ON_A_CPU = {
     "few rows by a transposed activation": Case(R.linear, (2, 100), (70, 100)),
     "many rows by an activation": Case(R.matmul, (500, 64), (64, 70)),
     "narrow groups": Case(lambda x: R.mean(conv(x, 64, groups=16), [2, 3]), (1, 64, "n", "m")),
+    "a channel multiplier": Case(lambda x: conv(x, 44, 5, groups=22), (2, 22, 9, 17)),
     "wide groups": Case(lambda x: R.mean(R.exp(conv(x, 64, groups=2)), [2, 3]), (1, 64, 9, 9)),
     "a wide dilation": Case(
         lambda x: R.nn.conv2d(x, weight(64, 64, 3, 3), padding=12, dilation=12), (1, 64, 20, 20)

@@ -49,33 +49,34 @@ def as_depthwise(b: CpuBuilder, parts: Grouped) -> Depthwise | None:
     if not is_static(extents(stage.over)) or estimate(extents(stage.over)) > LONGEST_PLAIN_SUM:
         return None
     b.know(stage.loops + stage.over)
-    in_index = set(variables(load.indices[parts.data_axis]))
-    members = [loop for loop in stage.over if loop[0] in in_index]
-    if estimate(extents(members)) != run or len(members) > 1:
+    index = load.indices[parts.data_axis]
+    members = [loop for loop in stage.over if loop[0] in set(variables(index))]
+    depth = estimate(extents(members))
+    if len(members) > 1 or not depth or run % depth:
         return None
-    # Each result of a group reads the channel that it stands at when it is that member itself.
-    own = b.at(b.load(load), {var: channel % run for var, _ in members})
-    assert isinstance(own, BufferLoad)
-    result = b.element(stage.tensor, stage.axes)
-    if not all(is_constant(stride(x.indices[0], channel, b.facts), 1) for x in (own, result)):
+    start = b.at(index - channel // run * depth - sum(dict(members)))
+    if any(var in dict(stage.loops + stage.over) for var in variables(start)):
         return None
-    return Depthwise(b, parts, own, members)
+    result = b.element(stage.tensor, stage.axes).indices[0]
+    steps = b.layout[load.tensor].strides[parts.data_axis], stride(result, channel, b.facts)
+    is_elsewhere = sum(channel in set(variables(each)) for each in load.indices) > 1
+    if is_elsewhere or not all(is_constant(step, 1) for step in steps):
+        return None
+    return Depthwise(b, parts, members[0] if members else (Var("member", INT64), 1))
 
 
 class Depthwise:
-    """`data` is the element at a result's own channel. `members` is the loop over the other
-    channels of its group, if there are any."""
+    """`members` is the loop over the data's channels within a group."""
 
-    def __init__(
-        self, b: CpuBuilder, parts: Grouped, data: BufferLoad, members: list[Loop]
-    ) -> None:
-        self.b, self.stage, self.data, self.run = b, parts.stage, data, parts.run
+    def __init__(self, b: CpuBuilder, parts: Grouped, members: Loop) -> None:
+        self.b, self.stage, self.run, self.depth = b, parts.stage, parts.run, estimate([members[1]])
+        self.data = data = b.at(b.load(parts.data.element), {members[0]: 0})
         (self.channel, self.channels), self.lanes = parts.channel, b.hardware.lanes(data.dtype)
         *self.outer, self.beside = (x for x in self.stage.loops if x[0] is not self.channel)
-        taps = [loop for loop in self.stage.over if loop[0] not in dict(members)]
+        taps = [loop for loop in self.stage.over if loop[0] is not members[0]]
         *self.rows, self.along = taps or [(Var("tap", INT64), 1)]
         self.blocks = ceil_divide(self.channels, self.lanes)
-        loops = [*self.rows, *(members or [(Var("member", INT64), 1)]), self.along]
+        loops = [*self.rows, members, self.along]
 
         def element(block: Var, *indices: Var) -> Expr:
             point: Point = dict(zip(dict(loops), indices))
@@ -116,7 +117,7 @@ class Depthwise:
             for at in range(count):
                 b.store(sums[at], scalars.constant(0, sums.dtype))
             with b.nest(self.rows) as row:
-                for member in range(self.run):
+                for member in range(self.depth):
                     self._add_row(sums, count, [block, *row.values(), member], place | row, start)
             done = b.allocate("done", [count * lanes], self.data.dtype)
             for at in range(count):
@@ -135,26 +136,26 @@ class Depthwise:
     def _add_row(self, sums: Buffer, count: int, lead: list[Dim], point: Point, start: Dim) -> None:
         """One row of taps, for one member of each group. Each vector of data is loaded once."""
         b, lanes, (along, taps), member = self.b, self.lanes, self.along, lead[-1]
-        vector, taps = partial(vector_at, lanes=lanes), estimate([taps])
-        data = b.at(self.data, point)
+        data, taps = b.at(self.data, point), estimate([taps])
         for first in range(0, taps, _MOST_TAPS):
             uses = defaultdict[Hashable, list[tuple[int, Var]]](list)
             sources: dict[Hashable, BufferLoad] = {}
             chunk = range(first, min(first + _MOST_TAPS, taps))
             weights = [
-                b.bind("weight", vector(b.at(b.element(self.weights, [*lead, tap, 0]))))
+                b.bind("weight", vector_at(b.at(b.element(self.weights, [*lead, tap, 0])), lanes))
                 for tap in chunk
             ]
             for at in range(count):
                 for tap, weight in zip(chunk, weights):
                     source = b.at(data, {self.beside[0]: start + at, along: tap})
+                    assert isinstance(source, BufferLoad)
                     key: Hashable = b.facts.polynomial(source.indices[0]).key
                     sources[key] = source
                     uses[key].append((at, weight))
             for key, source in sources.items():
-                value = b.bind("data", vector(source))
+                value = b.bind("data", vector_at(source, lanes // self.run * self.depth))
                 if self.run > 1:
-                    chosen = [lane - lane % self.run + member for lane in range(lanes)]
+                    chosen = [lane // self.run * self.depth + member for lane in range(lanes)]
                     value = b.bind("data", prim.Shuffle([value], chosen))
                 for at, weight in uses[key]:
                     b.store(sums[at], prim.intrinsic("fma", sums.dtype, value, weight, sums[at]))

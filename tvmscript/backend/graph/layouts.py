@@ -25,7 +25,7 @@ from tvmscript.ir.core import Var
 from tvmscript.te.tensor import ProducerLoad
 
 _DEEP = 16  # Channels from which a convolution wants them innermost in its input.
-_LONG_ROW = 32
+_LONG_ROW, _SMALL_WINDOW = 48, 9
 
 
 def _wants_other_order(stage: Stage) -> bool:
@@ -91,13 +91,14 @@ def lay_out(graph: Graph) -> Graph:
 
 def _across_channels(stage: Stage) -> Grouped | None:
     """A grouped convolution whose vectors should run across its channels, whatever comes before.
-    A depthwise one does as well along rows that are long and are read without gaps."""
+    A depthwise one with a small window does as well along long rows that it reads without gaps."""
     parts = as_grouped(stage)
     if parts is None or estimate([parts.channel[1]]) < _DEEP:
         return None
     (var, length), index = stage.loops[-1], parts.data.element.indices[-1]
     has_rows = estimate([length]) >= _LONG_ROW and is_constant(stride(index, var, stage.facts), 1)
-    return None if parts.run == 1 and has_rows else parts
+    is_small = parts.run == 1 and estimate(extents(stage.over)) <= _SMALL_WINDOW
+    return None if is_small and has_rows else parts
 
 
 def _is_innermost(layout: Layout, parts: Grouped) -> bool:
