@@ -104,6 +104,14 @@ ON_A_CPU = {
     "branches that are concatenated": Case(
         lambda x: conv(R.concat([R.exp(conv(x, 32, 1)), conv(x, 16, 1)], 1), 32, 5), (1, 8, 20, 20)
     ),
+    "an inverted residual": Case(
+        lambda x: (y := conv(x, 8, 1)) + conv(conv(R.exp(conv(y, 72, 1)), 72, 5, groups=72), 8, 1),
+        ("m", 3, 67, 61),
+    ),
+    "a pooled stem": Case(
+        lambda x: R.mean(R.nn.max_pool2d(conv(x, 48, 5), 3, 2, 1, ceil_mode=True), [2, 3]),
+        (2, 3, 70, 50),
+    ),
     "a dense block": Case(dense_block, (1, 8, 20, 20)),
     "winograd on any size": Case(lambda x: conv(x, 64), (1, 64, "n", "m")),
     "winograd": Case(lambda x: conv(x, 64), (1, 64, 28, 28)),

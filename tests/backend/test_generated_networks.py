@@ -2,6 +2,7 @@
 compiled code, which fuses them and chooses layouts, and for each pass."""
 
 import platform
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from results import compiled
 
 from tvmscript import relax, tir
+from tvmscript.backend.cpu import bands
 from tvmscript.ir import IRError
 from tvmscript.relax import op, transform
 from tvmscript.script import relax as R
@@ -135,6 +137,17 @@ class Network:
         pieces = [piece(), self.pick([x, op.negative(x), piece()]), piece()]
         return op.concat(self.random.sample(pieces, self.pick([2, 3])), 1)
 
+    def invert(self, x):
+        """An inverted residual, or a part of one."""
+        if x.ty.ndim != 4:
+            raise IndexError
+        wide, (_, _, taps, options) = self.pick([16, 24, 48]), self.window(x)
+        x = op.nn.relu(op.nn.conv2d(x, self.weight(wide, x.shape[1], 1, 1, fan_in=16)))
+        x = op.nn.conv2d(x, self.weight(wide, 1, *taps, fan_in=9), groups=wide, **options)
+        return self.pick(
+            [x, op.nn.conv2d(x, self.weight(self.pick(SIZES), wide, 1, 1, fan_in=wide))]
+        )
+
     def pool(self, x):
         rank, layout, taps, options = self.window(x)
         options["padding"] = [min(p, min(taps) // 2) for p in options["padding"]]
@@ -195,7 +208,7 @@ class Network:
             op.concat([x, op.negative(x)], axis),
             op.flip(x, axis),
             op.nn.pad(x, widths, pad_value=self.pick([0.0, 1.5])),
-            op.nn.pad(x, widths, self.pick(["reflect", "replicate"])),
+            op.nn.pad(x, widths, self.pick(["reflect", "replicate"])) if all(self.shape) else x,
             op.strided_slice(x, [axis], [self.pick([0, 1])], [99], [self.pick([1, 2])]),
         ])  # fmt: skip
 
@@ -204,7 +217,14 @@ STEPS = [
     *("convolve", "convolve", "convolve", "pool", "project", "project", "attend", "normalize"),
     *("activate", "combine", "reduce", "transpose", "reshape", "rearrange"),
 ]
-IMAGE_STEPS = [*["convolve"] * 4, "spread", "branch", "branch", "pool", "activate", "rearrange"]
+IMAGE_STEPS = [
+    *["convolve"] * 4,
+    *["branch", "invert"] * 2,
+    "spread",
+    "pool",
+    "activate",
+    "rearrange",
+]
 PASSES = [
     transform.FoldConstant(),
     transform.DeadCodeElimination(),
@@ -262,7 +282,8 @@ def test_compiled_code_agrees(target, random):
 @seeded(8)
 def test_convolutional_networks_agree(random):
     network = Network(random, IMAGE_STEPS)
-    assert_computes_the_same(network, network.module, "c")
+    with mock.patch.multiple(bands, _LARGE=0, _BAND=random.choice([1 << 14, 1 << 16, 1 << 19])):
+        assert_computes_the_same(network, network.module, "c")
 
 
 @pytest.mark.parametrize("change", PASSES, ids=lambda change: change.info.name)

@@ -14,6 +14,7 @@ import tvmscript
 from tvmscript import tools
 from tvmscript.backend import lowered
 from tvmscript.backend.c.program import Program
+from tvmscript.backend.cpu import bands
 from tvmscript.backend.graph.printer import graph_text
 from tvmscript.script import relax as R
 from tvmscript.tools.stages import stages
@@ -43,7 +44,8 @@ def graphs_of(target):
 
 
 @pytest.mark.parametrize("target", [pytest.param(CPU, marks=on_x86), GPU])
-def test_each_pass_does_its_part(target, golden):
+def test_each_pass_does_its_part(target, golden, monkeypatch):
+    monkeypatch.setattr(bands, "_LARGE", 0)
     graphs = graphs_of(target)
     assert ["parsed", "linked", *graphs, "scheduled", "source"] == stages(target)
     texts = [graph_text(graph) for graph in graphs.values()]

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from tvmscript import te
 from tvmscript.backend.graph.constants import Precomputed, constant_data
 from tvmscript.backend.graph.graph import Graph
-from tvmscript.backend.graph.groups import Attention, RowGroup
+from tvmscript.backend.graph.groups import StageGroup
 from tvmscript.backend.graph.indexing import Point, replaced
 from tvmscript.backend.graph.stages import Stage
 from tvmscript.backend.launches import Launch
@@ -45,7 +45,7 @@ class Repeats:
         self._seen: dict[Hashable, _Scheduled] = {}
 
     def launches(
-        self, graph: Graph, group: RowGroup | Attention, schedule: Callable[[], Iterable[Launch]]
+        self, graph: Graph, group: StageGroup, schedule: Callable[[], Iterable[Launch]]
     ) -> Iterable[Launch]:
         """What `schedule` gives for `group`."""
         try:
@@ -78,7 +78,7 @@ def _form(kind: type) -> Form:
     return Form(kind.__name__, tuple) if issubclass(kind, tuple) else form_of(kind)
 
 
-def _described(graph: Graph, group: RowGroup | Attention) -> Table:
+def _described(graph: Graph, group: StageGroup) -> Table:
     """The group, with the storage of each tensor that it or that storage names."""
     tensors = [
         x for stage in group.stages for x in (stage.tensor, *(y.tensor for y in stage.loads))

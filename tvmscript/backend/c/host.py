@@ -47,6 +47,9 @@ BUILTINS: dict[str, Callable[[HostWriter, relax.Call], Value]] = {}
 _SIGNATURE = "static int {}(void *self, const Value *args, int32_t count, Value *result)"
 _LONG = 400  # A function with more checks and calls than this is not optimised.
 
+# Sizes that depend on data need another arena, and the runtime keeps only so many for reuse.
+_MOST_ARENAS = 4
+
 
 def _is_constant(value: Value) -> bool:
     return isinstance(value, Tensor) and value.origin is None
@@ -79,8 +82,8 @@ class _Liveness:
         self.needs: Counter[Slot | Temporary] = Counter()
         self.temporaries: list[Temporary] = []
         self.now = 0
-        # Where the arena is taken, and the symbolic variables that have values by then.
-        self.opening: tuple[Code, set[Var]] | None = None
+        # Where each arena is taken, and the symbolic variables that have values by then.
+        self.openings: list[tuple[Code, set[Var]]] = []
 
 
 class HostWriter(BoxWriter):
@@ -206,7 +209,10 @@ class HostWriter(BoxWriter):
         if not isinstance(ty, TensorType) or ty.dims is None or ty.dtype is None:
             raise IRError("unknown-shape", f"a tensor of type {ty!r} cannot be allocated")
         liveness = self._sequences[-1]
-        liveness.opening = liveness.opening or (self.code.reserve(), set(self.names))
+        openings = liveness.openings
+        is_new = not (openings and openings[-1][1].issuperset(variables(ty.dims)))
+        if is_new and len(openings) < _MOST_ARENAS:
+            openings.append((self.code.reserve(), set(self.names)))
         sizes = [self._dimension(dim_expr(dim)) for dim in ty.dims]
         temporary = Temporary(
             self.unit.name("tensor"), ty.dims, sizes, ty.dtype, self.code.reserve()
@@ -223,14 +229,13 @@ class HostWriter(BoxWriter):
         return size
 
     def _place(self, liveness: _Liveness) -> None:
-        """Now that their uses are known, give each temporary a part of the arena or a box."""
-        if liveness.opening is None:
-            return
-        opening, known = liveness.opening
-        planned = []
+        """Now that their uses are known, give each temporary a part of an arena or a box."""
+        planned: dict[Code, list[Temporary]] = {}
         for temporary in liveness.temporaries:
-            if temporary.slot is None and known.issuperset(variables(temporary.dims)):
-                planned.append(temporary)
+            needed = set(variables(temporary.dims))
+            opening = next((code for code, known in liveness.openings if known >= needed), None)
+            if temporary.slot is None and opening is not None:
+                planned.setdefault(opening, []).append(temporary)
                 continue
             slot = temporary.slot or self.new_slot()
             described = ", ".join(map(str, self.description(temporary.sizes, temporary.dtype)))
@@ -239,8 +244,10 @@ class HostWriter(BoxWriter):
                 self.code.line(f"void *const {temporary.name} = data_of({slot.address});")
             if temporary.release:
                 temporary.release.line(f"release({slot.address});")
-        if not planned:
-            return
+        for opening, temporaries in planned.items():
+            self._plan_arena(opening, temporaries)
+
+    def _plan_arena(self, opening: Code, planned: list[Temporary]) -> None:
         arena, offset = self.unit.name("arena"), "0"
         self._arenas.append(arena)
         clamped: dict[str, str] = {}

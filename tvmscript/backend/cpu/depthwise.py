@@ -75,6 +75,12 @@ class Depthwise:
         *self.outer, self.beside = (x for x in self.stage.loops if x[0] is not self.channel)
         taps = [loop for loop in self.stage.over if loop[0] is not members[0]]
         *self.rows, self.along = taps or [(Var("tap", INT64), 1)]
+        b.note("depthwise")
+        spare = b.hardware.vector_registers - min(estimate([self.along[1]]), _MOST_TAPS) - 2
+        length, most = self.beside[1], min(spare, _MOST_NEIGHBOURS)
+        # The neighbours in a run.
+        self.count = ceil_divide(length, ceil_divide(length, most)) if type(length) is int else 7
+        self.runs = Var("run", INT64), ceil_divide(length, self.count)
         self.blocks = ceil_divide(self.channels, self.lanes)
         loops = [*self.rows, members, self.along]
 
@@ -93,19 +99,24 @@ class Depthwise:
         return minimum(block * self.lanes, self.channels - self.lanes)
 
     def write(self) -> None:
-        b, (_, length), group = self.b, self.beside, Var("group", INT64)
-        b.note("depthwise")
-        spare = b.hardware.vector_registers - min(estimate([self.along[1]]), _MOST_TAPS) - 2
-        most = min(spare, _MOST_NEIGHBOURS)
-        count = ceil_divide(length, ceil_divide(length, most)) if type(length) is int else 7
-        work = arith.product((count, self.channels, points(self.stage.over) // 4 + 1))
-        with nests.tasks(b, [*self.outer, (group, ceil_divide(length, count))], work) as point:
-            start = point.pop(group) * count
-            with b.only_if(length >= count):
-                self._neighbours(point, b.index("start", minimum(start, length - count)), count)
-            if type(length) is not int:
-                with b.when(length < count), b.counting(length, "place") as place:
-                    self._neighbours(point, place, 1)
+        work = arith.product((self.count, self.channels, points(self.stage.over) // 4 + 1))
+        with nests.tasks(self.b, [*self.outer, self.runs], work) as point:
+            self._run(point, point.pop(self.runs[0]))
+
+    def write_row(self, point: Point) -> None:
+        """The results at a `point` of the outer loops, on the thread at hand."""
+        with self.b.counting(self.runs[1], "run") as number:
+            self._run(point, number)
+
+    def _run(self, point: Point, number: Dim) -> None:
+        b, length, count = self.b, self.beside[1], self.count
+        with b.only_if(length >= count):
+            self._neighbours(
+                point, b.index("start", minimum(number * count, length - count)), count
+            )
+        if type(length) is not int:
+            with b.when(length < count), b.counting(length, "place") as place:
+                self._neighbours(point, place, 1)
 
     def _neighbours(self, point: Point, start: Dim, count: int) -> None:
         """All channels of `count` results from `start` on."""

@@ -17,7 +17,7 @@ from tvmscript.backend.cpu.builder import CpuBuilder, Window
 from tvmscript.backend.cpu.hardware import CACHE_LINE
 from tvmscript.backend.cpu.loops import write_elements
 from tvmscript.backend.cpu.padding import reads_data
-from tvmscript.backend.cpu.tiles import choose_tile, multiply_tile, prefetch
+from tvmscript.backend.cpu.tiles import MOST_ROWS, choose_tile, multiply_tile, prefetch
 from tvmscript.backend.cpu.vectors import after, vector_loop
 from tvmscript.backend.graph.contractions import Contraction, is_window
 from tvmscript.backend.graph.indexing import (
@@ -75,9 +75,9 @@ class Product:
             steps, key=lambda loop: -abs(estimate([stride(self.address, loop[0], b.facts)]))
         )
         self.depth = points(self.steps)
-        # Of a known number of rows the last tile overlaps the one before; otherwise it repeats the
-        # last row.
-        self.overlaps = type(self.height) is int
+        # If the rows are sure to fill a tile, the last one overlaps the one before; otherwise it
+        # repeats the last row.
+        self.overlaps = type(self.height) is int or b.facts.can_prove(self.height >= MOST_ROWS)
         row, _ = b.new_loop("row", self.height)
         is_even = self.overlaps and type(stride(self._row_address(row, {}), row, b.facts)) is int
         instruction = parts.instruction(b.hardware.features)
@@ -156,6 +156,14 @@ class Product:
             self.b.counting(self.tiles, "tile") as number,
         ):
             self._compute(_Place(batch, number, panel, number, self.tiles))
+
+    def write_rows(self) -> None:
+        """All tiles of a product without a batch, row after row, on the thread at hand."""
+        with (
+            self.b.counting(self.tiles, "tile") as number,
+            self.b.counting(self.panels, "panel") as panel,
+        ):
+            self._compute(_Place({}, number, panel))
 
     def write(self) -> None:
         """Share the tiles among threads, in an order in which the larger operand passes by once."""
@@ -247,10 +255,8 @@ class Product:
 
     def _compute(self, place: _Place) -> None:
         b, stage, tile = self.b, self.stage, self.tile
-        is_exact = (
-            self.overlaps
-            and self.height % tile.rows == 0
-            and is_constant(self.width % tile.width, 0)
+        is_exact = is_constant(self.height % tile.rows, 0) and is_constant(
+            self.width % tile.width, 0
         )
         if stage.body is stage.accumulator and is_exact:  # The sums go straight to their places.
             self._multiply(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from tvmscript.backend.cpu.attention import write_attention
+from tvmscript.backend.cpu.bands import group_bands, write_band
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.depthwise import as_depthwise
 from tvmscript.backend.cpu.dots import as_dots
@@ -17,10 +18,10 @@ from tvmscript.backend.cpu.vectors import fill_border
 from tvmscript.backend.cpu.winograd import as_winograd
 from tvmscript.backend.graph import borders, concatenation, constants, fusion, grouping, layouts
 from tvmscript.backend.graph.axis_splitting import split_axis
-from tvmscript.backend.graph.contractions import Grouped, as_contraction, as_grouped
+from tvmscript.backend.graph.contractions import as_contraction, as_grouped
 from tvmscript.backend.graph.graph import Graph
-from tvmscript.backend.graph.groups import Attention, RowGroup
-from tvmscript.backend.graph.stages import Procedure
+from tvmscript.backend.graph.groups import Attention, Band, StageGroup
+from tvmscript.backend.graph.stages import Procedure, Stage
 from tvmscript.backend.launches import Launch, Scheduler, launch_of_procedure
 from tvmscript.backend.repeats import Repeats
 from tvmscript.ops.procedures import Registers
@@ -39,6 +40,7 @@ PIPELINE = (
     layouts.transpose_constants,
     group_rows,
     grouping.group_attention,
+    group_bands,
 )
 
 
@@ -56,44 +58,41 @@ def _launches(hardware: Hardware, repeats: Repeats, graph: Graph) -> Iterator[La
             yield from repeats.launches(graph, group, schedule)
 
 
-def _kernels(
-    new_builder: Callable[[], CpuBuilder], group: RowGroup | Attention
-) -> Iterator[Launch]:
+def _kernels(new_builder: Callable[[], CpuBuilder], group: StageGroup) -> Iterator[Launch]:
     b, root = new_builder(), group.root
-    parts = None if root.is_empty else as_contraction(root)
+    parts = None if root.is_empty or group.stages[1:] else as_contraction(root)
     if parts and (winograd := as_winograd(b.hardware, b.layout, parts)):
         yield from winograd.launches(new_builder)
         return
     fill_border(b, root)
-    groups = None if root.is_empty else as_grouped(root)
-    if groups and (depthwise := as_depthwise(b, groups)):
-        depthwise.write()
-    elif groups and groups.run > 1:
-        _write_groups(b, groups)
-    elif root.is_empty:
+    if root.is_empty:
         pass
     elif isinstance(group, Attention):
         write_attention(b, group)
-    elif len(group.stages) == 1 and (dots := as_dots(b, root)):
-        dots.write()
-    elif parts:
-        Product(b, parts).write()
-    elif len(group.stages) == 1:
-        write_stage(b, root)
-    else:
+    elif isinstance(group, Band):
+        write_band(b, group)
+    elif group.stages[1:]:
         write_row_group(b, group)
+    else:
+        _write_alone(b, root)
     for tensor, write in b.prerequisites.items():
         write(before := new_builder())
         yield before.launch([], tensor)
     yield b.launch(group.stages)
 
 
-def _write_groups(b: CpuBuilder, groups: Grouped) -> None:
-    """A grouped convolution as a batch of contractions."""
-    axis = groups.stage.position(groups.channel[0])
-    split, storage = split_axis(b.graph, groups.stage, axis, groups.run)
-    b.layout = b.layout.with_storage(split.tensor, storage)
-    if parts := as_contraction(split):
+def _write_alone(b: CpuBuilder, stage: Stage) -> None:
+    if groups := as_grouped(stage):
+        if depthwise := as_depthwise(b, groups):
+            return depthwise.write()
+        if groups.run > 1:  # It becomes a batch of contractions.
+            axis = stage.position(groups.channel[0])
+            split, storage = split_axis(b.graph, stage, axis, groups.run)
+            b.layout = b.layout.with_storage(split.tensor, storage)
+            stage = split if as_contraction(split) else stage
+    if dots := as_dots(b, stage):
+        dots.write()
+    elif parts := as_contraction(stage):
         Product(b, parts).write()
     else:
-        write_stage(b, groups.stage)
+        write_stage(b, stage)

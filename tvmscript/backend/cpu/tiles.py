@@ -21,7 +21,7 @@ from tvmscript.ir.dtype import FLOAT32, HANDLE, VOID
 from tvmscript.ir.types import Dim
 
 _MOST_POINTERS = 8  # Rows at unrelated addresses each take a general register.
-_MOST_ROWS = 14
+MOST_ROWS = 14
 _SHORT_LOOP = 7
 _DEEP = 128
 
@@ -54,7 +54,7 @@ def choose_tile(
     tiles = (
         RegisterTile(tall, vectors, lanes)
         for tall in range(
-            1, min(max(height, 1), _MOST_ROWS if evenly_spaced else _MOST_POINTERS) + 1
+            1, min(max(height, 1), MOST_ROWS if evenly_spaced else _MOST_POINTERS) + 1
         )
         for vectors in range(1, 5)
         if (tall + 1) * vectors + 1 <= hardware.vector_registers

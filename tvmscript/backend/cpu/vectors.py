@@ -93,17 +93,19 @@ def fill_border(b: CpuBuilder, stage: Stage) -> None:
         return
     b.note("border")
     before, beyond, fill = storage.border
-
-    def fill_box(spans: list[tuple[Dim, Dim]]) -> None:
-        axes = [Var(f"i{axis}", INT64) for axis in range(len(spans))]
-        *outer, (inner, length) = [(axes[axis], spans[axis][1]) for axis in storage.order]
-        target = b.element(stage.tensor, [start + var for var, (start, _) in zip(axes, spans)])
-        with b.nest(outer) as point:
-            vector_loop(b, length, lambda lane: (b.at(target, {**point, inner: lane}), fill))
-
     spans = [(-low, extent + low + high) for extent, low, high in zip(stage.shape, before, beyond)]
     for axis in storage.order:
         for side in ((-before[axis], before[axis]), (stage.shape[axis], beyond[axis])):
-            if not is_constant(side[1], 0):
-                fill_box([*spans[:axis], side, *spans[axis + 1 :]])
+            fill_box(b, stage, [*spans[:axis], side, *spans[axis + 1 :]], fill)
         spans[axis] = (0, stage.shape[axis])
+
+
+def fill_box(b: CpuBuilder, stage: Stage, spans: Sequence[tuple[Dim, Dim]], fill: Expr) -> None:
+    """`spans` has a start and a length for each axis of the stage's tensor, or of its frame."""
+    if any(is_constant(length, 0) for _, length in spans):
+        return
+    axes = [Var(f"i{axis}", INT64) for axis in range(len(spans))]
+    *outer, (inner, length) = [(axes[at], spans[at][1]) for at in b.layout[stage.tensor].order]
+    target = b.element(stage.tensor, [start + var for var, (start, _) in zip(axes, spans)])
+    with b.nest(outer) as point:
+        vector_loop(b, length, lambda lane: (b.at(target, {**point, inner: lane}), fill))

@@ -51,6 +51,7 @@ def _launches(hardware: Hardware, graph: Graph) -> Iterator[Launch]:
             AttentionWriter(b := GpuBuilder(graph, hardware), group).write()
             yield b.launch(group.stages)
         else:
+            assert isinstance(group, RowGroup)
             yield from _row_group(hardware, graph, group)
 
 

@@ -87,4 +87,27 @@ class Attention(NamedTuple):
         return [self.scores.stage, *self.weights.stages, self.result.stage]
 
 
-Group: TypeAlias = RowGroup | Attention | Procedure
+class Band(NamedTuple):
+    """A product, a `window` over its image, and perhaps a pointwise product of that.
+
+    The window's row `y` reads `span` rows from `y * stride + top` on.
+    """
+
+    before: Contraction
+    window: Stage
+    after: Contraction | None
+    top: int
+    span: int
+    stride: int
+
+    @property
+    def root(self) -> Stage:
+        return self.stages[-1]
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [self.before.stage, self.window, *([self.after.stage] if self.after else [])]
+
+
+StageGroup: TypeAlias = RowGroup | Attention | Band
+Group: TypeAlias = StageGroup | Procedure

@@ -1,0 +1,228 @@
+"""Layers around a cheap window, such as an inverted residual's, as one kernel.
+
+Their tensors are too large for the cache, and the window does too little to hide a trip to memory.
+So a thread takes a band of the image through all of them, and keeps only that band.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from tvmscript import arith, te
+from tvmscript.backend.cpu import nests
+from tvmscript.backend.cpu.builder import CpuBuilder, Window
+from tvmscript.backend.cpu.depthwise import as_depthwise
+from tvmscript.backend.cpu.loops import write_stage
+from tvmscript.backend.cpu.matmul import Product
+from tvmscript.backend.cpu.vectors import fill_box
+from tvmscript.backend.graph.contractions import Contraction, as_contraction, as_grouped, slides
+from tvmscript.backend.graph.graph import Graph
+from tvmscript.backend.graph.groups import Band, Group, RowGroup
+from tvmscript.backend.graph.indexing import Point, estimate, extents, is_static, replaced, stride
+from tvmscript.backend.graph.stages import Stage
+from tvmscript.ir import prim
+from tvmscript.ir.dtype import INT64
+from tvmscript.ir.scalars import ceil_divide, maximum, minimum
+from tvmscript.ir.types import Dim, as_dim
+from tvmscript.ops.procedures import THREADS
+from tvmscript.te.tensor import ProducerLoad, loads
+
+_LARGE = 1 << 20  # Bytes of a tensor that does not stay in a core's cache.
+_BAND = 1 << 19  # Bytes of one that does, beside the weights.
+_MOST_WEIGHTS = 1 << 16  # Elements, which are read again for each band.
+_CHANNELS_LAST = (0, 2, 3, 1)
+_Y, _X = 2, 3
+
+
+def group_bands(graph: Graph) -> Graph:
+    """Join a window with the contraction that feeds it, and with a pointwise one that follows."""
+    alone = {g.root for g in graph.groups if isinstance(g, RowGroup) and len(g.stages) == 1}
+    writers, readers = (
+        defaultdict[te.Tensor, list[Stage]](list),
+        defaultdict[te.Tensor, set[Stage]](set),
+    )
+    for stage in graph.stages:
+        writers[graph.layout[stage.tensor].memory].append(stage)
+        for load in stage.loads:
+            readers[graph.layout[load.tensor].memory].add(stage)
+
+    def passes_on(memory: te.Tensor) -> tuple[Stage, Stage] | None:
+        """The only stages that write and read `memory`, if they are kernels of their own."""
+        pair = (*writers[memory], *readers[memory])
+        if len(pair) != 2 or not (readers[memory] and alone.issuperset(pair)):
+            return None
+        storage = graph.layout[pair[0].tensor]
+        is_image = storage.order == _CHANNELS_LAST and is_static(pair[0].shape[1:])
+        return (pair[0], pair[1]) if is_image and graph.is_movable(pair[0].tensor) else None
+
+    bands: dict[Stage, Band] = {}
+    for first in graph.stages:
+        memory = graph.layout[first.tensor].memory
+        pair, before = passes_on(memory), _light_product(first)
+        if not (pair and before) or first in bands or _bytes(memory) < _LARGE:
+            continue
+        window = pair[1]
+        if (rows := _rows_read(graph, window, first)) is None:
+            continue
+        band = Band(before, window, None, *rows)
+        if not graph.layout[window.tensor].border and (
+            pair := passes_on(graph.layout[window.tensor].memory)
+        ):
+            band = band._replace(after=_pointwise(pair[1], window))
+        # Neighbouring bands both compute the rows that they share, so those must be few.
+        if _height(graph, band) * band.stride >= max(1, 2 * (band.span - band.stride)):
+            bands |= dict.fromkeys(band.stages, band)
+    groups: list[Group] = []
+    for group in graph.groups:
+        if not isinstance(group, RowGroup) or group.root not in bands:
+            groups.append(group)
+        elif group.root is bands[group.root].root:
+            groups.append(bands[group.root])
+    return replace(graph, groups=tuple(groups))
+
+
+def _bytes(memory: te.Tensor) -> int:
+    """A batch of unknown size is likely to be small."""
+    return estimate(memory.shape[not is_static(memory.shape) :]) * memory.dtype.itemsize
+
+
+def _light_product(stage: Stage) -> Contraction | None:
+    parts = as_contraction(stage) if len(stage.axes) == len(_CHANNELS_LAST) else None
+    if parts is None or parts.batch or parts.column[0] is not stage.axes[1]:
+        return None
+    is_light = estimate(parts.right.tensor.shape) <= _MOST_WEIGHTS and parts.right.is_constant
+    is_deep_window = len(stage.over) > 1 and max(map(estimate, zip(extents(stage.over)))) >= 16
+    return parts if is_light and not is_deep_window and not stage.is_empty else None
+
+
+def _site(graph: Graph, reader: Stage, stage: Stage) -> ProducerLoad | None:
+    """The one load by which `reader` reads the memory of `stage`, in the same image."""
+    memory = graph.layout[stage.tensor].memory
+    sites = [load for load in reader.loads if graph.layout[load.tensor].memory is memory]
+    if len(sites) != 1 or len(reader.axes) != len(_CHANNELS_LAST) or reader.is_empty:
+        return None
+    image = reader.unit_axes.get(reader.axes[0], reader.axes[0])
+    is_alike = reader.facts.can_prove_equal(sites[0].indices[0], image)
+    return (
+        sites[0]
+        if is_alike and reader.facts.can_prove_equal(reader.shape[0], stage.shape[0])
+        else None
+    )
+
+
+def _rows_read(graph: Graph, window: Stage, first: Stage) -> tuple[int, int, int] | None:
+    """The `top`, `span` and `stride` of a band, if `window` slides down the image of `first`."""
+    site = _site(graph, window, first)
+    if (
+        site is None
+        or as_contraction(window)
+        or not is_static(window.shape[1:] + extents(window.over))
+    ):
+        return None
+    index, margin = site.indices[_Y], graph.layout[site.tensor].margin
+    is_narrow = (groups := as_grouped(window)) is None or groups.run == 1
+    if not (slides(window, index) and is_narrow) or loads(site.indices):
+        return None
+    step, top = stride(index, window.axes[_Y], window.facts), replaced(index, {window.axes[_Y]: 0})
+    low, high = window.facts.constant_bounds(top)
+    if type(step) is not int or step < 1 or low is None or high is None:
+        return None
+    return low - estimate([margin.before[_Y] if margin else 0]), high - low + 1, step
+
+
+def _pointwise(stage: Stage, window: Stage) -> Contraction | None:
+    parts = _light_product(stage)
+    sites = [load for load in stage.loads if load.tensor is window.tensor]
+    if parts is None or len(sites) != 1 or sites[0] is not parts.left.element:
+        return None
+
+    def is_same(at: int) -> bool:
+        own, equal = (
+            stage.unit_axes.get(stage.axes[at], stage.axes[at]),
+            stage.facts.can_prove_equal,
+        )
+        return equal(sites[0].indices[at], own) and equal(window.shape[at], stage.shape[at])
+
+    return parts if all(map(is_same, (0, _Y, _X))) and is_static(stage.shape[1:]) else None
+
+
+def _height(graph: Graph, band: Band) -> int:
+    """The most rows of the window's result that a band may have."""
+    read = estimate([graph.layout[band.before.stage.tensor].strides[_Y]])
+    written = estimate([graph.layout[band.window.tensor].strides[_Y]]) if band.after else 0
+    room = _BAND // band.window.tensor.dtype.itemsize - read * (band.span - band.stride)
+    return min(room // (read * band.stride + written), estimate([band.window.shape[_Y]]))
+
+
+def write_band(b: CpuBuilder, band: Band) -> None:
+    b.note("band of layers")
+    first, window, most = band.before.stage, band.window, _height(b.graph, band)
+    (image, images), height = b.new_loop("image", window.shape[0]), window.shape[_Y]
+    # Each thread gets as many bands.
+    threads = b.index("threads", prim.intrinsic("call_extern", INT64, THREADS))
+    wanted = ceil_divide(images * ceil_divide(height, most), threads) * threads
+    count = b.index("count", minimum(ceil_divide(wanted, maximum(images, 1)), height))
+    number = b.new_loop("band", count)
+    work = arith.product((most, estimate(first.shape[1:]) // estimate([height])))
+    with nests.tasks(b, [(image, images), number], work * 8) as point:
+        start = b.index("start", point[number[0]] * height // count, height)
+        size = b.index("size", (point[number[0]] + 1) * height // count - start, most + 1)
+        top, rows = start * band.stride + band.top, (size - 1) * band.stride + band.span
+        _keep_rows(b, first, window, Window(top, (most - 1) * band.stride + band.span))
+        _fill_frame(b, first, point[image], Window(top, rows))
+        low = b.index("low", minimum(maximum(top, 0), first.shape[_Y]))
+        high = b.index("high", maximum(minimum(top + rows, first.shape[_Y]), low))
+        _multiply(b, band.before, point[image], Window(low, high - low))
+        if band.after:
+            _keep_rows(b, window, band.after.stage, Window(start, most))
+        depthwise = (groups := as_grouped(window)) and as_depthwise(b, groups)
+        with b.counting(size, "row") as row:
+            place: Point = {window.axes[0]: point[image], window.axes[_Y]: start + row}
+            if depthwise:
+                depthwise.write_row(place)
+            else:
+                write_stage(b, window, place)
+        if band.after:
+            _multiply(b, band.after, point[image], Window(start, size))
+
+
+def _keep_rows(b: CpuBuilder, stage: Stage, reader: Stage, rows: Window) -> None:
+    """From here on the thread has its own memory for `stage`, with only some `rows` of an image."""
+    own = b.layout[stage.tensor]
+    memory = te.placeholder([rows.size * own.strides[_Y]], stage.tensor.dtype, stage.tensor.name)
+    above = own.border.before[_Y] if own.border else 0
+    for tensor in dict.fromkeys([stage.tensor, *(load.tensor for load in reader.loads)]):
+        if (storage := b.layout[tensor]).memory is own.memory:
+            offset = as_dim(storage.offset - (rows.start + above) * own.strides[_Y])
+            local = storage._replace(memory=memory, strides=(0, *own.strides[1:]), offset=offset)
+            b.layout = b.layout.with_storage(tensor, local)
+    b.local(memory)
+
+
+def _fill_frame(b: CpuBuilder, stage: Stage, image: Dim, rows: Window) -> None:
+    """The part of the border that lies within `rows`."""
+    if (border := b.layout[stage.tensor].border) is None:
+        return
+    _, channels, height, width = stage.shape
+    left, right = border.before[_X], border.after[_X]
+    with b.counting(rows.size, "row") as offset:
+        y = rows.start + offset
+
+        def fill(*columns: tuple[Dim, Dim]) -> None:
+            for span in columns:
+                fill_box(b, stage, [(image, 1), (0, channels), (y, 1), span], border.fill)
+
+        with b.when((y < 0) | (y >= height)):
+            fill((-left, left + width + right))
+        with b.otherwise():
+            fill((-left, left), (width, right))
+
+
+def _multiply(b: CpuBuilder, parts: Contraction, image: Dim, rows: Window) -> None:
+    height, width = parts.stage.shape[_Y:]
+    with b.only_if(rows.size > 0):
+        count = b.bind("pixels", rows.size * width)
+        b.facts.bind(count, width)
+        window = Window(b.index("first", (image * height + rows.start) * width), count)
+        Product(b, parts, window).write_rows()
