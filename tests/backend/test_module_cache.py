@@ -143,12 +143,15 @@ def test_damaged_weights_are_refused_even_if_the_right_ones_are_cached(monkeypat
     monkeypatch.setattr("tvmscript.metadata.weights_reading.READ_AT_ONCE", 0)
     tvmscript.save(layer(), "net.py")
     check(tvmscript.load("net.py"))
-    module = tvmscript.load("net.py")
+    module, compiled = tvmscript.load("net.py"), tvmscript.load("net.py")
+    with from_the_cache():
+        check(compiled)
     with open("net.safetensors", "r+b") as file:
         file.seek(-40_001, os.SEEK_END)
         file.write(b"damage")
     with pytest.raises(IRError, match="has changed"):
         check(module)
+    check(compiled, target="numpy")  # It has held its weights since it was compiled.
 
 
 def test_readers_and_writers_at_once():

@@ -8,6 +8,7 @@ import pytest
 from onnx_models import floats
 from results import assert_same, compiled
 
+import tvmscript
 from tvmscript import relax
 from tvmscript.backend import lowered, repeats
 from tvmscript.backend.cpu import schedule
@@ -85,6 +86,12 @@ def test_a_schedule_that_reads_a_weight_runs_for_each_layer():
     with mock.patch.object(schedule, "_kernels", reading):
         lowered(NETWORKS["dense"])
     assert len(sums) == 4
+
+
+def test_packed_weights_can_be_saved(tmp_path):
+    tvmscript.save(module := lowered(NETWORKS["dense"]).module, tmp_path / "lowered.py")
+    assert (tmp_path / "lowered.safetensors").exists()
+    assert_structural_equal(tvmscript.load(tmp_path / "lowered.py"), module)
 
 
 def test_packed_weights_are_held_once():

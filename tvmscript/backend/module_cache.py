@@ -22,7 +22,7 @@ import numpy as np
 
 from tvmscript.backend.c.weights import aligned_bytes
 from tvmscript.backend.cache import trim
-from tvmscript.ir.data import StoredBytes, TensorData
+from tvmscript.ir.data import TensorData
 from tvmscript.ir.flat import NotFlatError, flattened
 from tvmscript.ir.module import IRModule
 from tvmscript.ops.declaration import DECLARED
@@ -110,15 +110,11 @@ def _is_code_unchanged() -> bool:
     return all(os.stat(path).st_ctime < LOADED_AT for path in _source_files())
 
 
-def _digest(content: bytes | memoryview | StoredBytes) -> str:
-    seen = sha256()
-    # Weights that are still in their file are checked too, but need not be kept.
-    for block in content.blocks() if isinstance(content, StoredBytes) else [content]:
-        seen.update(block)
-    return seen.hexdigest()
+def _digest(content: bytes | memoryview) -> str:
+    return sha256(content).hexdigest()
 
 
-def digests(contents: Sequence[bytes | memoryview | StoredBytes]) -> list[str]:
+def digests(contents: Sequence[bytes | memoryview]) -> list[str]:
     """The SHA-256 of each. Handing a small one to a thread would take longer than hashing it."""
     large = [each for each in contents if len(each) >= _LARGE]
     found = iter(_on_all_cores(_digest, large, sum(map(len, large))))
@@ -126,7 +122,7 @@ def digests(contents: Sequence[bytes | memoryview | StoredBytes]) -> list[str]:
 
 
 def tensor_digests(tensors: Sequence[TensorData]) -> list[str]:
-    found = iter(digests([data.content for data in tensors if not data.known_digest]))
+    found = iter(digests([data.raw for data in tensors if not data.known_digest]))
     return [data.known_digest or next(found) for data in tensors]
 
 

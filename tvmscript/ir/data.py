@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from io import BytesIO
 from typing import TYPE_CHECKING
 
@@ -45,7 +45,7 @@ class StoredBytes(ABC):
 
 
 class DeferredBytes(StoredBytes):
-    """Bytes that `compute` makes each time they are read."""
+    """Bytes that `compute` makes each time they are read. They have no `digest`."""
 
     def __init__(self, size: int, compute: Callable[[], bytes | memoryview]) -> None:
         self._size, self._compute = size, compute
@@ -89,11 +89,6 @@ class TensorData:
         if isinstance(content, StoredBytes):
             content = self.content = content.read()
         return content
-
-    def blocks(self) -> Iterable[bytes | memoryview]:
-        """The bytes, which are not kept if they were not in memory. See `StoredBytes.blocks`."""
-        content = self.content
-        return content.blocks() if isinstance(content, StoredBytes) else [content]
 
     @classmethod
     def of_scalar(cls, value: float, dtype: DataType) -> TensorData:

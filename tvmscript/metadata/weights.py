@@ -12,7 +12,7 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from tvmscript.ir.data import StoredBytes, TensorData
+from tvmscript.ir.data import DeferredBytes, StoredBytes, TensorData
 from tvmscript.metadata import weights_format as layout
 from tvmscript.metadata.weights_format import FORMAT, SMALLEST_WEIGHT
 from tvmscript.metadata.weights_reading import detach_readers
@@ -74,7 +74,8 @@ class WeightsWriter:
         """
         if len(data.content) < SMALLEST_WEIGHT:
             return None
-        digest = layout.digest(data.content)
+        is_deferred = isinstance(data.content, DeferredBytes)  # They are then computed once.
+        digest = layout.digest(data.raw if is_deferred else data.content)
         for name in (f"{digest}-{n}" if n > 1 else digest for n in count(1)):
             known = self._tensors.setdefault(name, data)
             if (known.dtype, known.shape) == (data.dtype, data.shape):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tvmscript.ir.data import TensorData
+from tvmscript.ir.data import DeferredBytes, TensorData
 
 ALIGNMENT = 64
 
@@ -31,7 +31,7 @@ class Weights:
         """All of them in one aligned array of bytes."""
         block = aligned_bytes(self.size + ALIGNMENT)
         for offset, data in self._placed.values():
-            for part in data.blocks():
-                block[offset : offset + len(part)] = np.frombuffer(part, np.uint8)
-                offset += len(part)
+            # What is computed for the block need not be kept anywhere else.
+            raw = data.content.read() if isinstance(data.content, DeferredBytes) else data.raw
+            block[offset : offset + len(raw)] = np.frombuffer(raw, np.uint8)
         return block
