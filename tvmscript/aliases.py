@@ -20,10 +20,6 @@ def _by_path(groups: Mapping[str, str]) -> dict[str, str]:
     return {path: key for key, paths in groups.items() for path in paths.split()}
 
 
-def _inside(package: str, names: str) -> str:
-    return "".join(f"{package}.{name} " for name in names.split())
-
-
 # A target is a module, or "module:attribute". The modules inside a target come with it.
 _PATHS_BY_TARGET = {
     "analysis": "relax.analysis relax.analysis.analysis",
@@ -88,58 +84,6 @@ _PATHS_BY_OMISSION = {
     "the bytecode machine (use tvmscript.compile)": "relax.exec_builder relax.ExecBuilder",
 }
 _LEFT_OUT = _by_path(_PATHS_BY_OMISSION)
-# Programs often import these for one corner, so it is only their use that is refused.
-_REFUSED_ON_USE = _by_path(
-    {
-        "BLAS (use relax.op or te)": "contrib.cblas",
-        "this part of topi (use relax.op or te)": "topi.gpu topi.testing topi.vision",
-        "trainers, optimizers and losses (use relax.transform.Gradient)": (
-            "relax.training.AppendLoss relax.training.SetupTrainer relax.training.Trainer "
-            "relax.training.loss relax.training.optimizer"
-        ),
-        "the paged cache's kernels (use nn.KVCache)": "nn.llm.tree_attn",
-        "vendors' back ends (use tvmscript.compile, or FuseOpsByPattern for your own)": _inside(
-            "relax.backend",
-            "adreno contrib cpu_generic cuda gpu_generic metal rocm DispatchSampling "
-            "DispatchSortScan",
-        )
-        + _inside("transform", "AllocateWorkspace RunCodegen SplitCallTIRByPattern"),
-        "the passes that lower to bytecode (tvmscript.compile plans calls and memory)": _inside(
-            "transform",
-            "CallTIRRewrite ComputePrimValue DataflowUseInplaceCalls IPCAllReduceRewrite "
-            "KillAfterLastUse LowerAllocTensor LowerGPUIPCAllocStorage LowerRuntimeBuiltin "
-            "RemovePurityChecking RewriteCUDAGraph RewriteDataflowReshape StaticPlanBlockMemory "
-            "VMBuiltinLower VMShapeLower",
-        ),
-        "the passes that tune or choose layouts (tvmscript.compile chooses for itself)": _inside(
-            "transform",
-            "AlterOpImpl AttachAttrLayoutFreeBuffers ConvertLayout MetaScheduleApplyDatabase "
-            "MetaScheduleTuneIRMod MetaScheduleTuneTIR OptimizeLayoutTransform "
-            "SpecializePrimFuncBasedOnCallSite SplitLayoutRewritePreproc",
-        ),
-        "this algebraic rewrite (state it with relax.dpl.rewrite_call or R.rewriter)": _inside(
-            "transform",
-            "AdjustMatmulOrder CombineParallelMatmul ExpandMatmulOfSum "
-            "FastMathTransform FoldBatchnormToConv2D FuseTransposeMatmul RemoveRedundantReshape "
-            "ReorderPermuteDimsAfterConcat ReorderTakeAfterMatmul",
-        ),
-        "this change of signatures, order or devices (write it as a relax.PyExprMutator)": _inside(
-            "transform",
-            "ExpandTupleArguments InlinePrivateFunctions RealizeVDevice RemoveUnusedOutputs "
-            "RemoveUnusedParameters TopologicalSort UpdateParamType UpdateVDevice",
-        ),
-        "loading weights on demand (use LiftTransformParams; tvmscript.load is lazy)": _inside(
-            "transform", "LazyGetInput LazySetOutput LazyTransformParams"
-        ),
-        "mixed precision (insert R.astype with relax.dpl)": "transform.ToMixedPrecision",
-        "the analyses that serve auto-tuning": "schedule.analysis schedule.transform",
-        "TVM's own test models": "relax.testing",
-        "the analyses that serve TVM's own pipeline": (
-            "analysis.estimate_memory_usage analysis.has_reshape_pattern "
-            "analysis.suggest_layout_transforms"
-        ),
-    }
-)
 
 
 def _omission(path: str, what: str) -> str:
@@ -207,8 +151,6 @@ def _aliased(path: str) -> ModuleType | None:
     """The module that `path` is another name for, or None."""
     if path in _ALIASES:
         return _load(_ALIASES[path])
-    if path in _REFUSED_ON_USE:
-        return Refusal(path, _REFUSED_ON_USE[path])
     outer, _, name = path.rpartition(".")
     parent = sys.modules.get(_ROOT + outer)
     if parent is None or parent.__name__ == _ROOT + outer:
@@ -279,7 +221,7 @@ def late_attributes(
         if name in targets:
             home, own_name = targets[name]
             found = getattr(_load(home), own_name)
-        elif path in _ALIASES | _REFUSED_ON_USE or PathFinder.find_spec(name, module.__path__):
+        elif path in _ALIASES or PathFinder.find_spec(name, module.__path__):
             found = import_module(full_name)
         elif not name.startswith("_") and (refusal := _refusal(path)):
             found = refusal

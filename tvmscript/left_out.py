@@ -14,7 +14,7 @@ _NAMES: dict[str, dict[str, str]] = {
     },
     'vendors\' back ends (compile for "c" or "cuda")': {
         "contrib": "cublas cublaslt cudnn cutlass dnnl hexagon hipblas mkl nnpack thrust tvmjs",
-        "tir": "adreno backend hexagon opencl rocm tensor_intrin trn vulkan",
+        "tir": "adreno backend hexagon opencl rocm trn vulkan",
     },
     "RPC (run the program where the device is, from an exported library)": {
         "": "exec",
@@ -39,7 +39,7 @@ _NAMES: dict[str, dict[str, str]] = {
             "HoistExpression HoistExpressionConfig HoistIfThenElse HoistIfThenElseConfig "
             "HoistedConditionals HoistedLetBindings InferFragment InjectDoubleBuffer "
             "InjectDoubleBufferConfig InjectPTXAsyncCopy InjectPTXLDG32 InjectPermutedLayout "
-            "InjectSoftwarePipeline InjectVirtualThread InlinePrivateFunctions "
+            "InjectSoftwarePipeline InjectVirtualThread "
             "InstrumentBoundCheckers InstrumentProfileIntrinsics LiftThreadBinding LoopPartition "
             "LoopPartitionConfig LowerAsyncDMA LowerAutoCopy LowerCrossThreadReduction "
             "LowerInitBlock LowerIntrin LowerMatchBuffer LowerOpaqueBlock LowerTIRx "
@@ -139,6 +139,68 @@ _NAMES: dict[str, dict[str, str]] = {
             "identity_after install_request_hook is_ampere_or_newer locking np_dtype_from_str "
             "run_with_gpu_lock strtobool terminate_self"
         ),
+    },
+    "BLAS (use relax.op or te)": {
+        "contrib": "cblas",
+    },
+    "this part of topi (use relax.op or te)": {
+        "topi": "gpu testing vision",
+    },
+    "trainers, optimizers and losses (use relax.transform.Gradient)": {
+        "relax.training": "AppendLoss SetupTrainer Trainer loss optimizer",
+    },
+    "the paged cache's kernels (use nn.KVCache)": {
+        "nn.llm": "tree_attn",
+    },
+    "vendors' back ends (use tvmscript.compile, or FuseOpsByPattern for your own)": {
+        "relax.backend": (
+            "adreno contrib cpu_generic cuda gpu_generic metal rocm DispatchSampling "
+            "DispatchSortScan"
+        ),
+        "transform": "AllocateWorkspace RunCodegen SplitCallTIRByPattern",
+    },
+    "the passes that lower to bytecode (tvmscript.compile plans calls and memory)": {
+        "transform": (
+            "CallTIRRewrite ComputePrimValue DataflowUseInplaceCalls IPCAllReduceRewrite "
+            "KillAfterLastUse LowerAllocTensor LowerGPUIPCAllocStorage LowerRuntimeBuiltin "
+            "RemovePurityChecking RewriteCUDAGraph RewriteDataflowReshape StaticPlanBlockMemory "
+            "VMBuiltinLower VMShapeLower"
+        ),
+    },
+    "the passes that tune or choose layouts (tvmscript.compile chooses for itself)": {
+        "transform": (
+            "AlterOpImpl AttachAttrLayoutFreeBuffers ConvertLayout MetaScheduleApplyDatabase "
+            "MetaScheduleTuneIRMod MetaScheduleTuneTIR OptimizeLayoutTransform "
+            "SpecializePrimFuncBasedOnCallSite SplitLayoutRewritePreproc"
+        ),
+    },
+    "this algebraic rewrite (state it with relax.dpl.rewrite_call or R.rewriter)": {
+        "transform": (
+            "AdjustMatmulOrder CombineParallelMatmul ExpandMatmulOfSum FastMathTransform "
+            "FoldBatchnormToConv2D FuseTransposeMatmul RemoveRedundantReshape "
+            "ReorderPermuteDimsAfterConcat ReorderTakeAfterMatmul"
+        ),
+    },
+    "this change of signatures, order or devices (write it as a relax.PyExprMutator)": {
+        "transform": (
+            "ExpandTupleArguments InlinePrivateFunctions RealizeVDevice RemoveUnusedOutputs "
+            "RemoveUnusedParameters TopologicalSort UpdateParamType UpdateVDevice"
+        ),
+    },
+    "loading weights on demand (use LiftTransformParams; tvmscript.load is lazy)": {
+        "transform": "LazyGetInput LazySetOutput LazyTransformParams",
+    },
+    "mixed precision (insert R.astype with relax.dpl)": {
+        "transform": "ToMixedPrecision",
+    },
+    "the analyses that serve auto-tuning": {
+        "schedule": "analysis transform",
+    },
+    "TVM's own test models (write one with relax.frontend.nn)": {
+        "relax": "testing",
+    },
+    "the analyses that serve TVM's own pipeline (use tvmscript.tools.info)": {
+        "analysis": "estimate_memory_usage has_reshape_pattern suggest_layout_transforms",
     },
 }
 # What each path is a part of.

@@ -64,7 +64,7 @@ def test_what_is_left_out_says_so(code):
 def test_each_refusal_can_be_reached():
     for path in left_out.REFUSED:
         module, _, name = f"tvmscript.{path}".rpartition(".")
-        assert isinstance(getattr(import_module(module), name), aliases.Refusal), path
+        assert isinstance(getattr(__import__(module, fromlist=[name]), name), aliases.Refusal), path
 
 
 def test_only_the_front_end_loads():
