@@ -22,7 +22,7 @@ def _by_path(groups: Mapping[str, str]) -> dict[str, str]:
 
 # A target is a module, or "module:attribute". The modules inside a target come with it.
 _PATHS_BY_TARGET = {
-    "analysis": "relax.analysis relax.analysis.analysis",
+    "analysis": "analysis.analysis relax.analysis relax.analysis.analysis",
     "analysis.mutator": "relax.expr_functor",
     "analysis.statements": "tir.analysis tir.stmt_functor",
     "arith.sym": "sym",
@@ -58,13 +58,14 @@ _PATHS_BY_TARGET = {
     "tir": "prim s_tir tirx tir.buffer tir.expr tir.function tir.op tir.stmt tir.type",
     "transform": (
         "instrument ir.instrument ir.transform relax.transform relax.transform.transform "
-        "tir.transform relax.transform.legalize_ops"
+        "tir.transform relax.transform.legalize_ops transform.legalize_ops transform.transform"
     ),
     "transform.block_rewrite": "relax.binding_rewrite",
     "transform.dpl": "relax.dpl",
     "transform.dpl.library": (
         "relax.backend.pattern_registry relax.backend.patterns relax.backend.utils"
     ),
+    "transform.extern_modules": "transform.attach_external_modules",
     "transform.legalize": "relax.transform.legalize_ops.common",
     "transform.pipelines": "relax.pipeline",
 }

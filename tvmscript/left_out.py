@@ -16,6 +16,49 @@ _NAMES: dict[str, dict[str, str]] = {
         "contrib": "cublas cublaslt cudnn cutlass dnnl hexagon hipblas mkl nnpack thrust tvmjs",
         "tir": "adreno backend hexagon opencl rocm trn vulkan",
     },
+    "vendors' back ends for Relax (use tvmscript.compile, or FuseOpsByPattern for your own)": {
+        "relax.backend": (
+            "DispatchSampling DispatchSortScan adreno contrib cpu_generic cuda dispatch_sampling "
+            "dispatch_sort_scan gpu_generic metal rocm"
+        ),
+        "transform": "AllocateWorkspace RunCodegen SplitCallTIRByPattern",
+        "transform.dpl.library": "BackendDispatcher make_attention_rewrite_pattern",
+    },
+    "the passes that lower Relax to bytecode (tvmscript.compile plans calls and memory)": {
+        "transform": (
+            "CallTIRRewrite ComputePrimValue DataflowUseInplaceCalls IPCAllReduceRewrite "
+            "KillAfterLastUse LowerAllocTensor LowerGPUIPCAllocStorage LowerRuntimeBuiltin "
+            "RemovePurityChecking RewriteCUDAGraph RewriteDataflowReshape StaticPlanBlockMemory "
+            "VMBuiltinLower VMShapeLower ipc_allreduce_rewrite lower_gpu_ipc_alloc_storage"
+        ),
+    },
+    "the passes that tune or choose layouts (tvmscript.compile chooses for itself)": {
+        "transform": (
+            "AlterOpImpl AttachAttrLayoutFreeBuffers ConvertLayout MetaScheduleApplyDatabase "
+            "MetaScheduleTuneIRMod MetaScheduleTuneTIR OptimizeLayoutTransform "
+            "SpecializePrimFuncBasedOnCallSite SplitLayoutRewritePreproc optimize_layout_transform"
+        ),
+    },
+    "this rewrite of operators (state it with relax.dpl.rewrite_call or R.rewriter)": {
+        "transform": (
+            "AdjustMatmulOrder CombineParallelMatmul ExpandMatmulOfSum FastMathTransform "
+            "FoldBatchnormToConv2D FuseTransposeMatmul RemoveRedundantReshape "
+            "ReorderPermuteDimsAfterConcat ReorderTakeAfterMatmul ToMixedPrecision fast_math "
+            "fold_batch_norm_to_conv2d_for_inference fuse_transpose_matmul remove_redundant_reshape"
+        ),
+    },
+    "this change of signatures, order or devices (write it as a relax.PyExprMutator)": {
+        "transform": (
+            "ExpandTupleArguments RealizeVDevice RemoveUnusedOutputs RemoveUnusedParameters "
+            "TopologicalSort UpdateParamType UpdateVDevice"
+        ),
+    },
+    "fetching weights by callbacks (use LiftTransformParams, and pass the weights)": {
+        "transform": "LazyGetInput LazySetOutput LazyTransformParams lazy_transform_params",
+    },
+    "registering patterns with the FFI (subclass DFPattern, and override accepts_value)": {
+        "transform.dpl": "register_df_node",
+    },
     "RPC (run the program where the device is, from an exported library)": {
         "": "exec",
         "ir.errors": "RPCError RPCSessionTimeoutError",
@@ -151,47 +194,6 @@ _NAMES: dict[str, dict[str, str]] = {
     },
     "the paged cache's kernels (use nn.KVCache)": {
         "nn.llm": "tree_attn",
-    },
-    "vendors' back ends (use tvmscript.compile, or FuseOpsByPattern for your own)": {
-        "relax.backend": (
-            "adreno contrib cpu_generic cuda gpu_generic metal rocm DispatchSampling "
-            "DispatchSortScan"
-        ),
-        "transform": "AllocateWorkspace RunCodegen SplitCallTIRByPattern",
-    },
-    "the passes that lower to bytecode (tvmscript.compile plans calls and memory)": {
-        "transform": (
-            "CallTIRRewrite ComputePrimValue DataflowUseInplaceCalls IPCAllReduceRewrite "
-            "KillAfterLastUse LowerAllocTensor LowerGPUIPCAllocStorage LowerRuntimeBuiltin "
-            "RemovePurityChecking RewriteCUDAGraph RewriteDataflowReshape StaticPlanBlockMemory "
-            "VMBuiltinLower VMShapeLower"
-        ),
-    },
-    "the passes that tune or choose layouts (tvmscript.compile chooses for itself)": {
-        "transform": (
-            "AlterOpImpl AttachAttrLayoutFreeBuffers ConvertLayout MetaScheduleApplyDatabase "
-            "MetaScheduleTuneIRMod MetaScheduleTuneTIR OptimizeLayoutTransform "
-            "SpecializePrimFuncBasedOnCallSite SplitLayoutRewritePreproc"
-        ),
-    },
-    "this algebraic rewrite (state it with relax.dpl.rewrite_call or R.rewriter)": {
-        "transform": (
-            "AdjustMatmulOrder CombineParallelMatmul ExpandMatmulOfSum FastMathTransform "
-            "FoldBatchnormToConv2D FuseTransposeMatmul RemoveRedundantReshape "
-            "ReorderPermuteDimsAfterConcat ReorderTakeAfterMatmul"
-        ),
-    },
-    "this change of signatures, order or devices (write it as a relax.PyExprMutator)": {
-        "transform": (
-            "ExpandTupleArguments InlinePrivateFunctions RealizeVDevice RemoveUnusedOutputs "
-            "RemoveUnusedParameters TopologicalSort UpdateParamType UpdateVDevice"
-        ),
-    },
-    "loading weights on demand (use LiftTransformParams; tvmscript.load is lazy)": {
-        "transform": "LazyGetInput LazySetOutput LazyTransformParams",
-    },
-    "mixed precision (insert R.astype with relax.dpl)": {
-        "transform": "ToMixedPrecision",
     },
     "the analyses that serve auto-tuning": {
         "schedule": "analysis transform",

@@ -169,6 +169,20 @@ def test_bindings_wait_for_what_their_new_values_use():
         rewrite_bindings(context, combined, dataflow("a = x - y; c = R.sin(a); d = x - c"))
 
 
+def test_matches_that_lie_apart_are_taken_in_one_round():
+    with PatternContext() as context:
+        data = any_()
+        call = exp(data)
+    seen = []
+
+    def replaced(found, bindings):
+        seen.append(sum(value.op.name == "relax.exp" for value in bindings.values()))
+        return {found[call]: R.sin(found[data])}
+
+    rewrite_bindings(context, replaced, dataflow("a = R.exp(x); b = R.exp(y); c = a + b"))
+    assert seen == [2, 2]
+
+
 @R.rewriter
 class JoinExponentials:
     @R.function

@@ -1,7 +1,8 @@
 """The dataflow pattern language: finding forms in Relax code, and replacing them."""
 
+from tvmscript.aliases import late_attributes
 from tvmscript.transform.dpl import pattern
-from tvmscript.transform.dpl.context import DFConstraint, PatternContext
+from tvmscript.transform.dpl.context import PatternContext
 from tvmscript.transform.dpl.pattern import *  # noqa: F403
 from tvmscript.transform.dpl.rewrite import (
     ExprPatternRewriter,
@@ -12,7 +13,10 @@ from tvmscript.transform.dpl.rewrite import (
 )
 
 __all__ = [
-    "DFConstraint", "ExprPatternRewriter", "OrRewriter", "PatternContext",
+    "ExprPatternRewriter", "OrRewriter", "PatternContext",
     "PatternMatchingRewriter", "rewrite_bindings", "rewrite_call",
 ]  # fmt: skip
 __all__ += pattern.__all__
+
+
+__getattr__ = late_attributes(__name__, {})

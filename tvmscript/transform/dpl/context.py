@@ -71,7 +71,10 @@ class PatternContext:
 
     def match_dfb(self, dfb: BindingBlock) -> dict[DFPattern, Var] | None:
         """The first way to give each pattern a variable of its own from the block, or None."""
-        return next(_Search(self, dfb.bindings).solutions({}), None) if self.edges else None
+        return next(self.matches_in(dfb.bindings), None)
+
+    def matches_in(self, bindings: Sequence[Binding]) -> Iterator[dict[DFPattern, Var]]:
+        return _Search(self, bindings).solutions({}) if self.edges else iter(())
 
 
 def _variable_operands(value: Expr) -> list[Var]:

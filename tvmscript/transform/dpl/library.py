@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
+from tvmscript.aliases import late_attributes
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import DataflowVar
 from tvmscript.transform.composites import FusionPattern, PatternCheckContext, as_fusion_pattern
@@ -156,3 +157,6 @@ def make_rms_norm_pattern() -> Annotated:
     callee, data = GlobalVarPattern(), wildcard()
     call = is_op("relax.call_tir")(callee, TuplePattern([data, wildcard()]))
     return call, {"gv": callee, "inp": data, "rms_norm": call}
+
+
+__getattr__ = late_attributes(__name__, {})

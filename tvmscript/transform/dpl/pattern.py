@@ -23,7 +23,7 @@ from tvmscript.ir.relax import (
     TupleGetItem,
 )
 from tvmscript.ir.types import ShapeExpr, TensorType, as_dim
-from tvmscript.transform.dpl.context import Edge, PatternContext, SameShapeConstraint
+from tvmscript.transform.dpl.context import DFConstraint, Edge, PatternContext, SameShapeConstraint
 from tvmscript.transform.dpl.matching import Match, same_dims
 
 __all__ = [
@@ -34,7 +34,7 @@ __all__ = [
     "VarPattern", "WildcardPattern", "has_attr", "has_dtype", "is_call_dps_packed",
     "is_call_packed", "is_call_tir", "is_const", "is_dfv", "is_expr", "is_gv", "is_op", "is_shape",
     "is_tuple", "is_tuple_get_item", "is_var", "make_fused_bias_activation_pattern", "reject",
-    "wildcard",
+    "wildcard", "DFConstraint",
 ]  # fmt: skip
 
 Chain: TypeAlias = "DFPattern | PatternSeq"

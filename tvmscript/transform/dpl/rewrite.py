@@ -13,7 +13,6 @@ from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import Node
 from tvmscript.ir.relax import (
     Binding,
-    BindingBlock,
     ExprLike,
     Function,
     Tuple,
@@ -235,14 +234,26 @@ class _ContextRewriter(PatternMatchingRewriter):
         self.context, self.func = context, func
 
     def _choose(self, run: _Run) -> None:
-        if matches := self.context.match_dfb(BindingBlock(run.bindings)):
-            values = {binding.var: binding.value for binding in run.bindings}
-            wanted = self.func(matches, dict(values))
+        """Takes matches while they are apart from the earlier ones. The next one that is not
+        could be preceded by a match of the new values, so it waits for another round."""
+        values = {binding.var: binding.value for binding in run.bindings}
+        users = {edge.user for edge in self.context.edges}
+        taken: set[Var] = set()
+        for matches in self.context.matches_in(run.bindings):
+            if any(matches[user] in run.chosen for user in users):
+                continue  # That value is gone.
+            if not taken.isdisjoint(matches.values()):
+                return
+            wanted = self.func(dict(matches), dict(values))
             for key in wanted.keys() - values.keys():
                 message = f"the rewriter gives a value to {key!r}, which the block does not bind"
                 raise IRError("bad-rewrite", message)
+            wanted = {var: value for var, value in wanted.items() if value is not values[var]}
+            if not wanted:
+                return
             run.release(wanted)
             run.chosen |= {var: run.by_name(value) for var, value in wanted.items()}
+            taken.update(matches.values(), wanted)
 
 
 def rewrite_bindings(ctx: PatternContext, rewriter: BindingsCallback, func: Function) -> Function:
