@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial, reduce
+from operator import or_
 from typing import TypeAlias, overload
 
 from tvmscript.builder.emitter import NEEDS_A_BINDING
@@ -23,7 +24,7 @@ from tvmscript.ir.traversal import collector_paused, rewrite, variables
 from tvmscript.ops.rules import type_of
 from tvmscript.transform.dpl.context import PatternContext
 from tvmscript.transform.dpl.matching import Match, values_of
-from tvmscript.transform.dpl.pattern import DFPattern, OrPattern, TuplePattern
+from tvmscript.transform.dpl.pattern import DFPattern, OrPattern, TuplePattern, WildcardPattern
 from tvmscript.transform.dpl.replacing import replace_in_module, replace_values
 from tvmscript.transform.dpl.templates import Template
 from tvmscript.transform.ordering import producers
@@ -31,6 +32,7 @@ from tvmscript.transform.ordering import producers
 Matches: TypeAlias = dict[DFPattern, Expr]
 # It may return None, or the expression that it was given, to leave a match alone.
 Callback: TypeAlias = Callable[[Expr, Matches], "ExprLike | None"]
+_NEAR = 16  # Bindings.
 
 
 class _Run:
@@ -45,6 +47,26 @@ class _Run:
             for each in reversed(bindings)
             if isinstance(each.value, NEEDS_A_BINDING)
         }
+
+    @cached_property
+    def places(self) -> dict[Var, int]:
+        return {binding.var: at for at, binding in enumerate(self.bindings)}
+
+    @cached_property
+    def _ancestors(self) -> dict[Var, int]:
+        masks = [1 << at for at in range(len(self.bindings))]
+        for at, needed in enumerate(producers(self.bindings)):
+            masks[at] = reduce(or_, map(masks.__getitem__, needed), masks[at])
+        return dict(zip(self.places, masks))
+
+    def mask(self, bound: Iterable[Var]) -> int:
+        """A bit for the binding of each of these variables."""
+        return sum(1 << self.places[var] for var in bound)
+
+    def needed_by(self, exprs: Sequence[Expr]) -> int:
+        """A bit for each binding that must come before `exprs`."""
+        used = variables([self.by_name(each) for each in exprs])
+        return reduce(or_, (self._ancestors.get(var, 0) for var in used), 0)
 
     def candidates(self) -> Iterator[Binding]:
         """An alias is none: its value is matched where it is computed."""
@@ -98,7 +120,11 @@ class PatternMatchingRewriter:
             )
             return first | second
         written = ExprPatternRewriter(pattern, func)
-        return written | TupleRewriter(pattern, func) if type(pattern) is TuplePattern else written
+        if type(pattern) is not TuplePattern:
+            return written
+        apart = TupleRewriter(pattern.fields, func)
+        apart.whole = pattern
+        return written | apart
 
     @staticmethod
     def from_module(mod: IRModule) -> PatternMatchingRewriter:
@@ -166,59 +192,62 @@ class ExprPatternRewriter(PatternMatchingRewriter):
 class TupleRewriter(PatternMatchingRewriter):
     """Rewrites together bindings that match the fields of a tuple pattern, the latest first."""
 
-    def __init__(self, pattern: TuplePattern, func: Callback) -> None:
-        self.pattern, self.func = pattern, func
+    def __init__(self, patterns: Sequence[DFPattern], func: Callback) -> None:
+        self.patterns, self.func = patterns, func
+        self.whole = TuplePattern(patterns)  # Its key in the matches.
 
     def _choose(self, run: _Run) -> None:
-        fields, free = self.pattern.fields, [binding.var for binding in run.candidates()]
-        choices = [[var for var in free if field.match(var, run.values)] for field in fields]
-        if not fields or not all(choices):
+        free = [binding.var for binding in run.candidates()]
+        choices = [[var for var in free if each.match(var, run.values)] for each in self.patterns]
+        if not choices or not all(choices):
             return
-        places = {binding.var: at for at, binding in enumerate(run.bindings)}
-        ancestors: dict[Var, int] = {}  # A bit for each binding that one needs, and for itself.
-        for at, needed in enumerate(producers(run.bindings)):
-            mask = 1 << at
-            for other in needed:
-                mask |= ancestors.get(run.bindings[other].var, 0)
-            ancestors[run.bindings[at].var] = mask
-
         # Groups that lie apart cannot come to depend on each other. The rest wait for a round.
         end = len(run.bindings)
         for last in reversed(free):
-            if places[last] >= end:
-                continue
-            for members, matches in self._groups(run, choices, last, places):
+            groups = self._groups(run, choices, last) if run.places[last] < end else ()
+            for members, matches in groups:
                 written = Tuple(members)
-                result = run.outcome(self.func, written, {**matches, self.pattern: written})
-                mask = sum(1 << places[var] for var in members)
-                inputs = variables(run.by_name(result)) if result is not None else members
-                if result is None or any(ancestors.get(var, 0) & mask for var in inputs):
+                result = run.outcome(self.func, written, {**matches, self.whole: written})
+                if result is None or run.needed_by([result]) & run.mask(members):
                     continue
                 whole = Var("lv", TupleType(map(type_of, members)))
                 run.choose(self.func, whole, result)
                 run.release(members)
                 run.chosen |= {var: TupleGetItem(whole, at) for at, var in enumerate(members)}
-                end = min(map(places.__getitem__, members))
+                end = min(map(run.places.__getitem__, members))
                 break
 
     def _groups(
-        self, run: _Run, choices: list[list[Var]], last: Var, places: Mapping[Var, int]
-    ) -> list[tuple[list[Var], Matches]]:
+        self, run: _Run, choices: list[list[Var]], last: Var
+    ) -> Iterator[tuple[list[Var], Matches]]:
         """The matches that end at `last`: the closest first, and of those the one in order."""
-        earlier = [[var for var in each if places[var] < places[last]] for each in choices]
-        groups = []
-        for at, field in enumerate(self.pattern.fields):
+        searches = []
+        for at, field in enumerate(self.patterns):
             match = Match(run.values)
             if match.add(field, last):  # It comes first, since it settles what the fields share.
-                options = [*earlier[:at], [last], *earlier[at + 1 :]]
-                for members in match.assignments(self.pattern.fields, options):
-                    groups.append((members, dict(match.found)))
+                inputs = [value for p, value in match.found.items() if type(p) is WildcardPattern]
+                barred = run.needed_by(inputs) | -1 << run.places[last]
+                options = [[v for v in each if not barred >> run.places[v] & 1] for each in choices]
+                searches.append((match, [*options[:at], [last], *options[at + 1 :]]))
 
         def distance(group: tuple[list[Var], Matches]) -> tuple[list[int], list[int]]:
-            found = [places[var] for var in group[0]]
-            return sorted(-at for at in found), found
+            places = [run.places[var] for var in group[0]]
+            return sorted(-at for at in places), places
 
-        return sorted(groups, key=distance)
+        # Partners are mostly near, and trying all of them takes quadratic time.
+        tried = 0
+        for reach in (_NEAR, len(run.bindings)):
+            start = run.places[last] - reach
+            groups = [
+                (members, dict(match.found))
+                for match, options in searches
+                for members in match.assignments(
+                    self.patterns, [[v for v in each if run.places[v] >= start] for each in options]
+                )
+                if run.places[last] - min(map(run.places.__getitem__, members)) >= tried
+            ]
+            yield from sorted(groups, key=distance)
+            tried = reach + 1
 
 
 def rewrite_call(pattern: DFPattern, rewriter: Callback, func: Function) -> Function:
