@@ -43,6 +43,11 @@ def operators(mod):
         ("a = R.exp(x); b = a + y", [("a.p", EXP_ADD[1] | exp(any_()))], [["exp", "add"]]),
         ("a = R.exp(x); b = a + y; c = a + x; d = b * c", [EXP_ADD], [["exp", "add"]]),
         ("a = R.exp(x); s = R.sin(a); q = -y; b = a + q; c = b * s", [EXP_ADD], [["exp", "add"]]),
+        (
+            "a = R.layout_transform(x, lambda i: (i // 2, i % 2))",
+            [("a.p", any_()(any_()))],
+            [["layout_transform"]],
+        ),
         ("a = R.exp(x); alias = a; b = alias + y", [EXP_ADD], [["exp", "add"]]),
         (
             "a = R.exp(x); t = (a, y); b = R.concat(t)",

@@ -104,6 +104,7 @@ def test_legalizing_can_skip_an_operator_or_be_told_how():
         ("x + R.exp(R.ones((4,), 'float32') * R.const(2.0))", ["add"]),
         ("x + R.split(R.arange(8, dtype='float32'), 2)[1]", ["add"]),
         ("R.reshape(w, R.shape_of(R.permute_dims(w)))", ["reshape"]),
+        ("x + R.layout_transform(R.const([1.0, 2.0, 3.0, 4.0]), lambda i: (i,))", ["add"]),
         ("R.ones((1000, 1000), 'float32')", ["ones"]),
         ("R.floor_divide(R.const(1), R.const(0))", ["floor_divide"]),
         ("R.take(R.const([1, 2]), R.const([2]), axis=0)", ["take"]),

@@ -30,6 +30,10 @@ def names(function):
         ("a = R.exp(w); s = R.builtin.stop_lift_params(a); b = R.sin(s); c = x + b", "x a"),
         ("k = R.ones([4], 'float32'); a = k + w; b = x * k + a", "x a"),
         ("a = R.exp(w)", "x a"),
+        (
+            "a = R.layout_transform(w, lambda i: (i // 2, i % 2)); b = a * R.sum(x)",
+            "x a",
+        ),
     ],
 )
 def test_lifting_keeps_the_values(lines, expected):

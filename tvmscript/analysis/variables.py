@@ -10,7 +10,9 @@ from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.node import Node
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Binding, BindingBlock, Function, MatchCast, VarBinding
+from tvmscript.ir.tir import IndexMap
 from tvmscript.ir.traversal import nodes_in, outside_variables, variables, walk
+from tvmscript.ir.types import FuncType
 
 
 def _occurrences(root: Node, in_annotations: bool = False) -> Iterator[tuple[Var, bool]]:
@@ -88,6 +90,17 @@ def defined_symbolic_vars(func: Expr) -> list[Var]:
 def free_symbolic_vars(func: Expr) -> list[Var]:
     """The scalar variables that `func` uses, in types too, and does not define."""
     return list(filter(is_prim, _free(_occurrences(func, in_annotations=True))))
+
+
+def outer_vars(root: object) -> list[Var]:
+    """As `variables`, less those that an index map or a function's type has for itself."""
+    own: set[Var] = set()
+    for part in walk(root, lambda part: not (part.is_closed or isinstance(part, Var))):
+        if type(part) is IndexMap:
+            own.update(part.initial_indices)
+        elif type(part) is FuncType:
+            own.update(var for ty in part.params or () for var in defined_symbols(ty))
+    return [var for var in variables(root) if var not in own]
 
 
 def bindings_in(root: Node) -> list[Binding]:

@@ -6,6 +6,7 @@ import math
 from typing import Any, TypeGuard
 
 from tvmscript.analysis.liveness import remove_all_unused
+from tvmscript.analysis.variables import outer_vars
 from tvmscript.arith.subtyping import fits
 from tvmscript.ir import prim
 from tvmscript.ir.core import BaseFunc, Expr, Op, PrimType, TupleType, Type, Var
@@ -113,7 +114,7 @@ class _Folder(Rewriter):
                 else None
             )
         args = tuple(map(self.resolved, value.args))
-        if not all(map(_is_constant, args)) or variables((value.attrs, value.ty_args)):
+        if not all(map(_is_constant, args)) or outer_vars((value.attrs, value.ty_args)):
             return None
         require_values(args)
         given = sum(_elements(part.ty) for part in walk(args) if isinstance(part, Constant))

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeGuard
 
 from tvmscript.analysis.liveness import remove_all_unused
-from tvmscript.analysis.variables import free_symbolic_vars
+from tvmscript.analysis.variables import free_symbolic_vars, outer_vars
 from tvmscript.arith.subtyping import defined_symbols, erase, match_symbols
 from tvmscript.ir.core import UNIT, Expr, Op, Var
 from tvmscript.ir.equality import structural_equal
@@ -61,7 +61,7 @@ class _Model:
                 stays = _is_stop(value) or isinstance(value, Function | ExternFunc)
                 if stays or var in overwritten or not is_movable(binding):
                     continue
-                if known.issuperset(variables((value, var.ty))):
+                if known.issuperset(outer_vars((value, var.ty))):
                     self.liftable.append(binding)
                     known.add(var)
         # The first model's name for each weight, size and lifted value of this one.
@@ -129,7 +129,7 @@ class _Model:
 
 
 def _key(value: Expr) -> Hashable:
-    return structural_hash(value), *map(id, variables(value))
+    return structural_hash(value), *map(id, outer_vars(value))
 
 
 def _lift(models: Sequence[_Model], is_shared: bool) -> tuple[Function, list[Function]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tvmscript.analysis.variables import outer_vars
 from tvmscript.arith.subtyping import defined_symbols
 from tvmscript.ir.core import Expr, GlobalVar, Op, Var
 from tvmscript.ir.errors import IRError
@@ -189,7 +190,7 @@ class _Draft:
         """The function. Variables that only its types mention are added to `arguments`."""
         types = [var.ty for var in (*self.arguments, *(b.var for b in self.bindings))]
         defined = {v for param in self.arguments for v in (param, *defined_symbols(param.ty))}
-        missing = [v for v in variables((types, self.bindings)) if v not in defined | self.own]
+        missing = [v for v in outer_vars((types, self.bindings)) if v not in defined | self.own]
         shapes = {var: var for var in missing if not is_prim(var)}
         self.arguments = {**shapes, **self.arguments}
         if sizes := [var for var in missing if is_prim(var)]:
