@@ -49,8 +49,8 @@ _NAMES: dict[str, dict[str, str]] = {
     },
     "this change of signatures, order or devices (write it as a relax.PyExprMutator)": {
         "transform": (
-            "ExpandTupleArguments RealizeVDevice RemoveUnusedOutputs RemoveUnusedParameters "
-            "TopologicalSort UpdateParamType UpdateVDevice"
+            "ExpandTupleArguments InlinePrivateFunctions RealizeVDevice RemoveUnusedOutputs "
+            "RemoveUnusedParameters TopologicalSort UpdateParamType UpdateVDevice"
         ),
     },
     "fetching weights by callbacks (use LiftTransformParams, and pass the weights)": {
