@@ -293,3 +293,33 @@ def test_what_cannot_be_ported_is_listed(text, line, what):
 def test_what_needs_a_look_is_a_warning(text, what):
     (finding,) = upgraded(text).findings
     assert finding.severity == "warning" and what in str(finding)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("""f'{x.struct_info} {{x.struct_info}} {g(x)[0].struct_info!r} {d["x.struct_info"]}'""",
+         """f'{x.ty} {{x.struct_info}} {g(x)[0].ty!r} {d["x.struct_info"]}'"""),
+        ('("{tvm.tir.a}"  # b\n rf"{tvm.tir.exp(1)} tvm.tir")',
+         '("{tvm.tir.a}"  # b\n rf"{tvm.tirx.exp(1)} tvm.tir")'),
+        ("call.sinfo_args[0].ret_struct_info", "call.ty_args[0].ret_ty"),
+        ('c.op.name == "tir.exp" or c[0].op.name in {"tir.log", "tir.abs"} or s == "tir.exp"',
+         'c.op.name == "tirx.exp" or c[0].op.name in {"tirx.log", "tirx.abs"} or s == "tir.exp"'),
+        ('{"tir.py": 1}',) * 2,
+        ("@T.macro\ndef m(A, /, *, k=1):\n    with T.block():\n        A[0] = k",
+         "@T.macro\ndef m(A, /, *, k=1):\n    with T.sblock():\n        A[0] = k"),
+    ],
+)  # fmt: skip
+def test_the_python_of_a_project_is_ported(old, new):
+    assert_ported(f"import tvm\n{OLD_IMPORTS}{old}\n", f"import tvm\n{NEW_IMPORTS}{new}\n")
+
+
+@pytest.mark.parametrize(
+    "member",
+    ["struct_info: int", "def struct_info(self): pass", "def f(self): self.struct_info = 1"],
+)
+def test_an_attribute_that_may_be_the_files_own_is_left(member):
+    text = f"import tvm\nclass Row:\n    {member}\nprint(row.struct_info)\n"
+    done = upgraded(text)
+    assert done.text == text
+    assert [(each.severity, each.line) for each in done.findings] == [("warning", 4)]

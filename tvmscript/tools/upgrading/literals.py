@@ -14,6 +14,7 @@ from tvmscript.tools.upgrading.sites import Site
 
 _COMMAND_LINE = re.compile(rf"(?:{'|'.join(KINDS)}) +--?\w")
 _VECTOR_DTYPE = re.compile(r"""f["']\w+x\{\w+\}["']""")  # As in f"int8x{lanes}".
+_OLD_KEY = re.compile(r"tir\.(?!(?:pyi?|ipynb|json|txt|md|cc|cu|so)$)")  # Not a file's name.
 _TAKE_A_KEY = ("with_attr", "without_attr", "get", "call_intrin", "has_nonzero_attr")
 _OLD_SCRIPT = re.compile(r"T\.block\(|\bout_sinfo=|\bsinfo_args=")
 
@@ -25,6 +26,13 @@ def port_literals(port: Port) -> None:
         if site.frame.path(call)
         for each in call.arguments or ()
     }
+    operator_names = {
+        id(each)
+        for test, _ in port.each(syntax.Compare)
+        for name, other in ((test.left, test.right), (test.right, test.left))
+        if _is_name_of_operator(name)
+        for each in getattr(other, "items", None) or [other]
+    }
     for node, site in port.each(syntax.Text):
         if _VECTOR_DTYPE.fullmatch(written := node.pieces[0]):
             port.patch.replace(
@@ -34,10 +42,17 @@ def port_literals(port: Port) -> None:
             _script_in_string(port, node, site)
         elif _COMMAND_LINE.match(text):
             _target(port, node, text, id(node) in in_calls_of_tvm)
-        elif text.startswith("tir.") and _is_key(site) and port.crosses(24, site.frame):
-            _key(port, node, site, text)
+        elif _OLD_KEY.match(text) and (id(node) in operator_names or _is_key(site)):
+            if port.crosses(24, site.frame):
+                _key(port, node, site, text)
         else:
             port.patch.replace(node.start + 1, node.start + 1 + len(text), renamed_dtype(text))
+
+
+def _is_name_of_operator(node: syntax.Syntax) -> bool:
+    if not isinstance(node, syntax.Dotted | syntax.Attribute):
+        return False
+    return syntax.dotted(node.path).split(".")[-2:] == ["op", "name"]
 
 
 def _is_key(site: Site) -> bool:

@@ -15,6 +15,7 @@ from tvmscript.tools.upgrading.sites import Frame, imported, member_at
 
 # Other rules port the usual uses of these, and list the rest.
 _PORTED_ELSEWHERE = ("T.allocate", "T.ret", "T.StringImm")
+_OLD_ATTRIBUTE = re.compile(r"\.((?:ret_)?struct_info_?|sinfo_args)\b")
 _MODULES = {"T": "tvm.script.tirx", "I": "tvm.script.ir"}
 
 
@@ -32,7 +33,7 @@ def port_names(port: Port) -> None:
     for attribute, site in port.each(syntax.Attribute):
         _refuse_split_name(port, attribute, site.frame)
         end = port.patch.end(attribute)
-        _type_attribute(port, end - len(syntax.dotted(attribute.path)) - 1, end)
+        _type_attribute(port, end - len(syntax.dotted(attribute.path)) - 1, end, site.frame)
 
 
 def _extent(port: Port, alias: syntax.Alias) -> tuple[int, int]:
@@ -82,7 +83,7 @@ def _dotted(port: Port, node: syntax.Dotted, frame: Frame) -> None:
             port.patch.rewrite(node, spelling(port, frame, new, first))
     elif first not in ("self", "cls") or len(rest) > 1:  # Those are the file's own attributes.
         start = node.start + len(first) + (len(rest[0]) + 1) * (first in ("self", "cls"))
-        _type_attribute(port, start, port.patch.end(node))
+        _type_attribute(port, start, port.patch.end(node), frame)
 
 
 def _refuse_split_name(port: Port, node: syntax.Attribute, frame: Frame) -> None:
@@ -92,12 +93,16 @@ def _refuse_split_name(port: Port, node: syntax.Attribute, frame: Frame) -> None
         port.obstacles.append(Diagnostic("not-ported", message, port.span(node), hint))
 
 
-def _type_attribute(port: Port, start: int, end: int) -> None:
-    if port.target >= 26:
-        for found in re.compile(r"\.(?:ret_)?(struct_info_?)\b").finditer(
-            port.patch.text, start, end
-        ):
-            port.patch.replace(*found.span(1), "ty")
+def _type_attribute(port: Port, start: int, end: int, frame: Frame) -> None:
+    for found in _OLD_ATTRIBUTE.finditer(port.patch.text, start, end) if port.target >= 26 else ():
+        old = found[1]
+        new = re.sub("struct_info_?|sinfo", "ty", old)
+        if frame.language or old not in port.own_attributes:
+            port.patch.replace(*found.span(1), new)
+        else:
+            message = f"a class of this file has its own {old}, so this one is left as it is"
+            place = syntax.Name(*found.span(1), old)
+            port.warn(place, "not-ported", message, f"if it is TVM's, write {new}")
 
 
 def spelling(port: Port, frame: Frame, path: str, beside: str) -> str:

@@ -60,6 +60,17 @@ class Port:
         return {name for scope in scopes.values() for name in scope}
 
     @cached_property
+    def own_attributes(self) -> set[str]:
+        """The fields and methods of the file's classes."""
+        names = set()
+        for node, parent, _ in self.sites:
+            path = syntax.path_of(node.target) if isinstance(node, syntax.Assignment) else []
+            path = [node.name] if type(node) is syntax.FunctionDef else path
+            if type(parent) is syntax.ClassDef or path[:-1] in (["self"], ["cls"]):
+                names.update(path[-1:])
+        return names
+
+    @cached_property
     def imports_us(self) -> bool:
         return any(path.partition(".")[0] == "tvmscript" for path in self._paths())
 

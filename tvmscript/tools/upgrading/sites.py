@@ -14,6 +14,8 @@ from tvmscript.grammar.syntax import Statement, Syntax
 from tvmscript.grammar.tokens import CODE
 
 _DOTTED = re.compile(r"(?<![\w.])(?!\d)\w+(?:\.(?!\d)\w+)+")
+_FIELD = re.compile(r"\{\{|\{([^{}]*)")
+_IN_FIELD = re.compile(rf"""'[^']*'|"[^"]*"|({_DOTTED.pattern}|(?<=[)\]])(?:\.\w+)+)""")
 # Paths to the namespaces, and to modules of Python's API that have the same functions.
 _NAMESPACES = {
     "T": re.compile(r"tvm\.script\.(?:parser\.|ir_builder\.)?tirx?\.(?:ir\.)?"),
@@ -152,6 +154,8 @@ def sites_of(reader: Reader, statements: Sequence[Statement], opens: re.Pattern[
             parts = [Site(each, parent, frame) for each in reader.inside(node)]
         elif type(node) is syntax.Unreadable:
             parts += [Site(each, node, frame) for each in _dotted_names(reader, node)]
+        elif type(node) is syntax.Text:
+            parts += [Site(each, node, frame) for each in _names_in_fields(reader, node)]
         elif type(node) is syntax.FunctionDef or type(node) is syntax.ClassDef:
             inner = _inside(node, frame)
             header, body = inner._replace(scope=frame.scope), node.body[0].start
@@ -174,3 +178,16 @@ def _dotted_names(reader: Reader, node: syntax.Unreadable) -> Iterator[syntax.Do
             if reader.place_of(found.start()) == CODE:
                 first, *rest = found[0].split(".")
                 yield syntax.Dotted(*found.span(), (first, tuple(rest)))
+
+
+def _names_in_fields(reader: Reader, node: syntax.Text) -> Iterator[syntax.Dotted]:
+    """The dotted names in f-strings. One that follows a bracket has an empty first part."""
+    text, end = reader.source.text, node.start
+    for piece in node.pieces:
+        start = text.index(piece, end)
+        end = start + len(piece)
+        for field in _FIELD.finditer(text, start, end) if re.match("(?i)r?f", piece) else ():
+            for found in _IN_FIELD.finditer(text, *field.span(1)) if field[1] else ():
+                if found[1]:
+                    first, *rest = found[1].split(".")
+                    yield syntax.Dotted(*found.span(), (first, tuple(rest)))
