@@ -56,7 +56,7 @@ class Outliner:
         blocks = {block[0][2]: self._block(block, depth + 1) for block in cut}
         defined = _defined(headers)
         try:
-            return _filled(self._parse(_plain_parameters(headers) if defined else headers), blocks)
+            return _filled(self._parse(headers), blocks)
         except ScriptError as caught:
             error = caught.with_traceback(None)
         if defined and len(blocks) == 1:
@@ -118,14 +118,22 @@ def _filled(statements: list[Statement], blocks: dict[int, list[Statement]]) -> 
     return statements
 
 
-def _plain_parameters(header: list[Token]) -> list[Token]:
+def plain_parameters(tokens: list[Token]) -> list[Token]:
     """Without the `/` that ends positional parameters, and with a name after a bare `*`."""
     plain: list[Token] = []
-    for token in header:
-        if token[1] in (",", ")") and plain[-1:] and plain[-1][1] == "/":
-            del plain[-2:]
-        elif token[1] == "," and plain[-1:] and plain[-1][1] == "*":
-            plain.append(("NAME", "__", token[2]))
+    openers: list[object] = [None]  # What started each open list: "def", "lambda" or a bracket.
+    for token in tokens:
+        value = token[1]
+        if openers[-1] in ("def", "lambda"):
+            before = [each[1] for each in plain[-2:]]
+            if value in (",", ")", ":") and before == [",", "/"]:
+                del plain[-2:]
+            elif value == "," and before in (["(", "*"], [",", "*"], ["lambda", "*"]):
+                plain.append(("NAME", "__", token[2]))
+        if value in ("(", "[", "{", "lambda"):
+            openers.append("def" if len(plain) > 1 and plain[-2][1] == "def" else value)
+        elif openers[1:] and (value in (")", "]", "}") or (value, openers[-1]) == (":", "lambda")):
+            openers.pop()
         plain.append(token)
     return plain
 

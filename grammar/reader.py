@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from tvmscript.grammar import automaton, syntax
-from tvmscript.grammar.outline import Outliner
+from tvmscript.grammar.outline import Outliner, plain_parameters
 from tvmscript.grammar.syntax import Expression, Statement, Syntax
 from tvmscript.grammar.tables import TABLES
 from tvmscript.grammar.tokens import DEDENT, END, INDENT, MISTAKE, NEWLINE, Lexer, Token
@@ -86,11 +86,18 @@ class Reader:
         """The expression in a string that stands at `offset`."""
         return self._values(self._lexer.expression(text.strip(), offset, False))
 
+    def field(self, text: str, string: syntax.Text) -> Expression:
+        """The expression in a field of an f-string."""
+        found = self.source.text.find("{" + text, string.start, string.end)
+        return self.expression(text, found + 1 if found >= 0 else string.start)
+
     def statement(self, tokens: list[Token]) -> list[Statement]:
         """One outermost statement, or several that share a line."""
         try:
             return automaton.run(tokens, "statement")
         except automaton.UnexpectedToken as stop:
+            if stop.token[1] in (",", "/") and (plain := plain_parameters(tokens)) != tokens:
+                return Reader.statement(self, plain)
             raise ScriptError([self._diagnose(stop, tokens)]) from None
 
     def _values(self, tokens: list[Token]) -> Expression:

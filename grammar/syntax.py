@@ -101,6 +101,10 @@ class List(Expression):
     items: list[Expression] | None
 
 
+class Set(Expression):
+    items: list[Expression]
+
+
 class Dict(Expression):
     entries: list[Entry | DoubleStarred] | None
 

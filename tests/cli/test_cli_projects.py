@@ -92,3 +92,17 @@ def test_an_edit_of_a_notebook_leaves_every_other_byte():
     assert document.contents(document.text.replace("R.exp", "R.abs")) == text.replace(
         "R.exp", "R.abs"
     )
+
+
+def test_a_submodule_is_passed_over_unless_it_is_named():
+    tree({"one/.git/HEAD": "", "one/a.py": GOOD, "one/tvm/.git": "gitdir", "one/tvm/b.py": GOOD})
+    assert source_files(["one"]) == source_files(["."]) == ["one/a.py"]
+    assert source_files(["one/tvm"]) == ["one/tvm/b.py"]
+
+
+@pytest.mark.parametrize("cell", ["!pip install \\\n  a \\\n  (b", "print((1", "s = '''a"])
+def test_a_cell_that_is_not_python_spoils_no_other(cell):
+    text = notebook(("code", cell), ("code", BAD))
+    document = tools.Document.of_bytes(text.encode(), "a.ipynb")
+    assert [each.code for each in tools.check(document)] == ["unknown-name"]
+    assert document.contents(document.text.replace("epx", "exp")) == text.replace("epx", "exp")

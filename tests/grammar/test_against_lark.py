@@ -16,8 +16,7 @@ from lark import Lark, Transformer_NonRecursive
 from lark.indenter import PythonIndenter
 from lark.lexer import PatternRE
 
-from tvmscript import ScriptError
-from tvmscript.grammar import syntax, tables
+from tvmscript.grammar import automaton, syntax, tables
 from tvmscript.grammar.reader import Reader, new_source
 from tvmscript.grammar.tokens import DEDENT, END, INDENT, NEWLINE, Lexer
 from tvmscript.testing import strategies
@@ -145,8 +144,8 @@ def test_the_statements_of_the_examples_that_the_grammar_covers():
             first = min(n.lineno for n in (statement, *getattr(statement, "decorator_list", ())))
             code = "\n".join(lines[first - 1 : statement.end_lineno])
             source = new_source(code)
-            with suppress(ScriptError):
-                Reader(source).statement(*Lexer(source).statements())
+            with suppress(automaton.UnexpectedToken):
+                automaton.run(*Lexer(source).statements(), "statement")
                 compare(code)
                 compared += 1
     assert compared > 50

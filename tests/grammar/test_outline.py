@@ -38,9 +38,9 @@ def test_the_standard_library(module):
 @pytest.mark.parametrize(
     ("line", "names"),
     [
-        ("a, (b, c) = {1}", "a b c"),
-        ("a: int = f(k={1})", "a int"),
-        ("a |= {b}", "a"),
+        ("a, (b, c) = 1j", "a b c"),
+        ("a: int = f(k=1j)", "a int"),
+        ("a |= await b", "a"),
         ("from . import a, b as c", "a c"),
         ("from m import *", "*"),
         ("async with f(k=1) as a: pass", "a"),

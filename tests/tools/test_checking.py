@@ -5,6 +5,9 @@ from textwrap import indent
 import pytest
 
 from tvmscript import tools
+from tvmscript.ir import assert_structural_equal
+from tvmscript.script import from_source
+from tvmscript.script import tirx as T
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -227,3 +230,59 @@ def test_python_without_our_decorators_is_not_parsed(monkeypatch):
     assert findings(aliased) == [(4, "index-count")]
     monkeypatch.setattr("tvmscript.tools.checking.RepairingReader", None)
     assert findings("from tvm.script import tirx as T\n@cache\ndef f():\n    pass\n") == []
+
+
+@pytest.mark.parametrize(
+    ("before", "index"),
+    [
+        ("@T.macro\ndef put(A, /, i, *, k):\n    A[i, k] = 0\n", "put(A, 0, k={})"),
+        ("", "A[0, (lambda i, /, *, k: i + k)(0, k={})] = 0"),
+        ("", "@T.inline\ndef put(*, k):\n    A[0, k] = 0\nput(k={})"),
+    ],
+)
+def test_all_kinds_of_parameter_are_read(before, index):
+    assert tools.check(tools.Document(before + kernel(index.format(3)))) == []
+    assert [code for _, code in findings(before + kernel(index.format(4)))] == ["out-of-range"]
+
+
+@pytest.mark.parametrize("line", ["T.max(1, 2, /)", "T.max(1, *, 2)"])
+def test_the_marks_among_parameters_are_errors_in_a_call(line):
+    assert findings(kernel(line)) == [(3, "syntax")]
+
+
+def test_a_list_that_was_given_to_a_function_is_unknown():
+    text = "SIZES = [9]\n{}(SIZES)\n" + kernel("A[0, SIZES[0]] = 0")
+    assert findings(text.format("configure")) == []
+    assert findings(text.format("print")) == [(5, "out-of-range")]
+
+
+@pytest.mark.parametrize("test", ["pytest.raises(Error)", "self.assertRaises(Error)"])
+def test_an_error_that_a_test_expects_is_none(test):
+    wrong = kernel("A[0, 0] = missing")
+    text = inside("def test():", inside(f"with {test}:", wrong) + inside("with target:", wrong))
+    assert findings(text) == [(9, "undefined-name")]
+
+
+def test_an_empty_output_is_read_as_tvm_prints_it():
+    block = "with R.dataflow():\n    {0}R.tuple()\n    {1}R.tuple()\n    R.output(gv)"
+    printed = graph("gv: R.Tuple", block.format("", ""), "return x")
+    written = graph(block.format("a = ", "gv = "), "return x")
+    assert_structural_equal(from_source(printed), from_source(written))
+    assert findings(graph("gv: R.Tuple", "return gv"))
+    assert findings(graph("gv: R.Tensor", "return x")) == [(3, "bad-target")]
+
+
+def test_a_set_is_no_syntax_error():
+    text = kernel("A[0, 0] = 1 if 2 in {2, 3} else 0", "A[0] = 0")
+    assert findings(text) == [(4, "index-count")] and "on {2, 3} is" in notes(text)[0]
+
+    @T.prim_func
+    def f() -> T.int32:
+        return 5 if 2 in {2, 3} else 6
+
+    assert "return 5" in f.script()
+
+
+def test_a_note_names_what_an_f_string_depends_on():
+    text = inside("def make(stage):", kernel('with T.sblock(f"b_{stage}"):', "    A[0, 0] = 0"))
+    assert "depends on stage is" in notes(text)[0]

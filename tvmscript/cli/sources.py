@@ -25,7 +25,8 @@ class _Rules(NamedTuple):
 
 def source_files(paths: Iterable[str], sign: re.Pattern[bytes] = SIGN) -> list[str]:
     """Each file as it is given, and in each folder the files with a `sign` of TVMScript. Passed
-    over are what git ignores, hidden folders, virtual environments and links to folders."""
+    over are what git ignores, hidden folders, virtual environments, submodules and links to
+    folders."""
     found: dict[str, None] = {}
     for path in paths:
         if os.path.isdir(path):
@@ -44,12 +45,17 @@ def _files_in(
         path, inside = os.path.normpath(entry.path), real / entry.name
         if entry.is_dir(follow_symlinks=False):
             is_foreign = entry.name.startswith(".") or (inside / "pyvenv.cfg").exists()
+            is_foreign |= (inside / ".git").exists() and _is_in_repository(real)
             if not (is_foreign or _is_ignored(inside, "/", rules)):
                 yield from _files_in(path, inside, rules, sign)
         elif entry.name.endswith(SUFFIXES) and entry.is_file():
             is_ignored = _is_ignored(inside, "", rules)
             if not is_ignored and _mentions_tvmscript(inside, sign):
                 yield path
+
+
+def _is_in_repository(folder: Path) -> bool:
+    return any((each / ".git").exists() for each in (folder, *folder.parents))
 
 
 def _rules_above(folder: Path) -> list[_Rules]:

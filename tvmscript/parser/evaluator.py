@@ -401,7 +401,7 @@ class Evaluator:
         for literal, field, spec, conversion in fields:
             text += literal
             if field is not None:
-                value = self.evaluate(self.reading.reader.expression(field, node.start))
+                value = self.evaluate(self.reading.reader.field(field, node))
                 limits.check_size([text, value])
                 if re.search(r"\d{4}", spec or ""):
                     raise limits.exceeded("characters in a field", 999)
@@ -691,6 +691,7 @@ _RULES: dict[type, Callable[[Evaluator, Any], object]] = {
     syntax.Text: Evaluator._text,
     syntax.Tuple: lambda self, node: tuple(self._items(node.items)),
     syntax.List: lambda self, node: self._items(node.items),
+    syntax.Set: lambda self, node: sandbox.set_of(self._items(node.items), self.reading.trusted),
     syntax.Dict: Evaluator._dict,
     syntax.Entry: lambda self, node: (self.evaluate(node.key), self.evaluate(node.value)),
     syntax.Starred: _misplaced_star,

@@ -31,7 +31,7 @@ _OTHER_PYTHON = {
     "def", "class", "async", "if", "for", "while", "with", "try", "match", "del", "raise",
     "global", "import", "from", "assert", "type",
 }  # fmt: skip
-# An assignment with one of Python's forms that the grammar leaves out, such as a set.
+# An assignment with one of Python's forms that the grammar leaves out, such as `:=`.
 _PYTHON_ASSIGNMENT = r"(?s)[\w., ]++(?::[^=\n]++)?=.*?(?:\{|:=|\dj\b|\bawait\b|lambda)"
 LazyDefinition: TypeAlias = Deferred[IRModule | BaseFunc]
 

@@ -71,6 +71,7 @@ class RelaxParser(FunctionParser):
         self._outermost = self.name  # The function of the module that this is, or is inside.
         self.numbers = NamedNumbers()
         self.unnamed: set[Var] = set()  # Bound by `R.match_cast`, for an assignment to name.
+        self.announced: set[Var] = set()  # By `gv: R.Tuple`, for `R.output` to list.
         self._constructed: set[Var] = set()  # By `T.Var` and its like.
         self._last_block: tuple[syntax.With, Expression] | None = None  # If a return ends it.
         self._result: Expr | None = None
@@ -231,6 +232,8 @@ class RelaxParser(FunctionParser):
 
     def _assign(self, statement: syntax.Assign | syntax.AnnotatedAssign) -> None:
         written, stated = statement.value, None
+        if written is None and self._announces_output(statement):
+            return
         if written is None or type(written) is syntax.Assign:
             raise IRError("bad-target", "a binding has one target and a value")
         self.emitter.span, self._reads_shape = self.span(statement), False
@@ -247,6 +250,17 @@ class RelaxParser(FunctionParser):
         if type(value) is MetaVar:
             return self.assign(statement.target, value.value, self.define)
         self.assign(statement.target, value, partial(self._bind, None))
+
+    def _announces_output(self, statement: Statement) -> bool:
+        """TVM prints a binding of the empty tuple without its variable. If that is an output, it
+        puts `gv: R.Tuple` before the block, so that `R.output` has a name to list."""
+        assert type(statement) is syntax.AnnotatedAssign
+        name = syntax.name_of(statement.target)
+        if not name or self.annotated_type(statement.annotation) != UNIT:
+            return False
+        self.announced.add(var := Var(name, UNIT))
+        self.define(statement.target, var)
+        return True
 
     def _augmented_assign(self, statement: syntax.AugmentedAssign) -> None:
         self._assign(statement.expanded())
@@ -461,6 +475,11 @@ def output(*outputs: Var) -> None:
     if not body.in_dataflow or parser.output_position is not None:
         raise IRError("misplaced", "R.output comes once, at the end of a dataflow block")
     local, parser.output_position = {binding.var for binding in body.bindings}, len(body.bindings)
+    if parser.announced:  # The text does not say which bindings these are, so the last are taken.
+        empty = [b.var for b in body.bindings if b.var.ty == UNIT and b.var.name == "_"]
+        listed = [var for var in outputs[::-1] if isinstance(var, Var) and var in parser.announced]
+        meant = dict(zip(listed, reversed(empty)))
+        outputs = tuple(meant.get(var, var) if isinstance(var, Var) else var for var in outputs)
     for var in outputs:
         if not (isinstance(var, Var) and var in local):
             raise IRError("argument-type", f"R.output takes variables of its block, not {var!r}")

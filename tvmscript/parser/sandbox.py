@@ -34,6 +34,16 @@ def needs_python(reason: str) -> IRError:
     return IRError("needs-python", f"{reason}, and a text is never executed", hints.FOR_PYTHON)
 
 
+def set_of(items: list[object], is_trusted: bool) -> set[object]:
+    """The order of a set may differ from run to run, so a text has none."""
+    if not is_trusted:
+        raise needs_python("a set is Python's own")
+    try:
+        return set(items)
+    except TypeError as error:
+        raise IRError("argument-type", f"a set cannot hold this: {error}") from None
+
+
 def _over_lists(function: Callable[..., object]) -> Callable[..., object]:
     """`function`, giving a list where it would give an iterator."""
 

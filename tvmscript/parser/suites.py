@@ -145,11 +145,16 @@ class Suite:
             self._mutated |= mutated - own
 
     def _changed(self, node: Syntax) -> None:
-        """After `sizes.append(4)` or `sizes[0] = 4`, the list is no longer what was assigned."""
-        if type(node) is syntax.Call:
-            node = node.callee
-        if type(node) is syntax.Name:
-            return
+        """After `sizes.append(4)`, `sizes[0] = 4` or `extend(sizes)`, the list may no longer be
+        what was assigned."""
+        if type(node) is syntax.Call and syntax.name_of(node.callee) not in ("", "print"):
+            for given in node.arguments or ():
+                self._guard(given.value if type(given) is syntax.Keyword else given)
+        node = node.callee if type(node) is syntax.Call else node
+        if type(node) is not syntax.Name:
+            self._guard(node)
+
+    def _guard(self, node: Syntax) -> None:
         while isinstance(node, syntax.Subscript | syntax.Attribute):
             node = node.value
         for name in syntax.path_of(node)[:1]:

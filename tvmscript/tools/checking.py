@@ -29,6 +29,7 @@ _ANY_MARK = re.compile(
 )
 _IMPORT = re.compile(r"(?m)^(?:from|import) ")  # Without one, it may be in an older language.
 _TYPED_PARAMETER = re.compile(r"(?m)^def \w+\(\s*\w+: *(?:R\.Tensor|T\.Buffer)\(")
+_EXPECTS_ERROR = {"raises", "assertRaises", "assertRaisesRegex"}
 _PYTHON_FILES = (".py", ".ipynb")
 
 
@@ -78,8 +79,10 @@ def examine_with(
     reading.omitted, reading.recovery = OmittedMetadata(document.origin), recovery
     found: list[Diagnostic] = []
     definitions: list[Found] = []
+    statements: list[Statement] = []
     with collector_paused(), limits.metered(), suppress(GiveUp), recovery.reporting():
         file = DumpFile(reading, names, document.dialect)
+        statements = file.statements
         keys = {id(file.written[key]): key for key in file.keys(name)}
         chosen = [m for m in file.marked() if id(m.node) in keys or name in (None, m.name)]
         read = [*(each.node for each in chosen), *file.macros()]
@@ -95,8 +98,26 @@ def examine_with(
             with recovery.reporting():
                 definitions[-1] = definitions[-1]._replace(value=value.get())
     found += [*recovery.diagnostics, *reading.doubts.values()]
+    if any(each.severity == "error" for each in found):
+        found = _without_expected_errors(found, definitions, statements)
     found = sorted(dict.fromkeys(map(hints.with_paste_hint, found)), key=lambda d: d.span.start)
     return Report(found, definitions)
+
+
+def _without_expected_errors(
+    found: list[Diagnostic], definitions: list[Found], statements: list[Statement]
+) -> list[Diagnostic]:
+    """A test may have a definition under `with pytest.raises(...):` because it is wrong."""
+    pending, tests = list(statements), []
+    while pending:
+        node = pending.pop()
+        blocks = [node.body] if isinstance(node, syntax.Definition) else syntax.blocks_of(node)
+        pending += [each for block in blocks for each in block]
+        for context in node.contexts if type(node) is syntax.With else ():
+            if _EXPECTS_ERROR.intersection(syntax.path_of(context.value)[-1:]):
+                tests.append(range(node.start, node.end))
+    wrong = [each.node for each in definitions if any(each.node.start in test for test in tests)]
+    return [d for d in found if not any(n.start <= d.span.start < n.end for n in wrong)]
 
 
 def _is_plain_python(document: Document) -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
+import tokenize
 
 from tvmscript.grammar.reader import new_source
 from tvmscript.ir.errors import Diagnostic, ScriptError, Span
@@ -11,7 +13,9 @@ from tvmscript.ir.errors import Diagnostic, ScriptError, Span
 _HEADING = re.compile(r"(?m)^# <cell (\d+)>\n")
 # IPython's own lines become comments, so that the rest is Python.
 _HIDDEN = "# <magic>"
-_MAGIC = re.compile(r"(?m)^([ \t]*)(?=(?:[\w, ]+= *)?(?:%%?[a-z]|![\w./$])|[\w.]+\?\??$)")
+_MAGIC = re.compile(
+    r"(?m)^([ \t]*)((?:(?:[\w, ]+= *)?(?:%%?[a-z]|![\w./$])|[\w.]+\?\??$)(?:.*\\\n)*.*)"
+)
 _FOREIGN_CELL = re.compile(r"\s*%%(?!time|capture|prun|debug|writefile)")
 
 
@@ -33,10 +37,11 @@ class Notebook:
             place = Span(new_source(text, name), at, at)
             raise ScriptError([Diagnostic("encoding", message, place)]) from None
         self._shown = {
-            number: _MAGIC.sub(rf"\1{_HIDDEN}", code)
+            number: _MAGIC.sub(_hidden, code)
             for number, code in self._code.items()
             if not _FOREIGN_CELL.match(code) and not _HEADING.search(f"{code}\n")
         }
+        self._shown = {n: code for n, code in self._shown.items() if not _is_scrap(code)}
         self.code = "".join(f"# <cell {number}>\n{code}\n" for number, code in self._shown.items())
 
     @staticmethod
@@ -58,6 +63,23 @@ class Notebook:
                 new = _written_like(text[start:end], edited[number].replace(_HIDDEN, ""))
                 text = text[:start] + new + text[end:]
         return text
+
+
+def _hidden(magic: re.Match[str]) -> str:
+    """A backslash continues the command on the next line."""
+    return magic[1] + _HIDDEN + magic[2].replace("\n", f"\n{_HIDDEN}")
+
+
+def _is_scrap(code: str) -> bool:
+    """Whether a cell without definitions leaves a bracket or a string open. To IPython each
+    cell stands alone, but in one text it would swallow those after it."""
+    if re.search(r"(?m)^[ \t]*@", code):
+        return False
+    try:
+        list(tokenize.generate_tokens(io.StringIO(code).readline))
+    except (tokenize.TokenError, SyntaxError):
+        return True
+    return False
 
 
 _DECODER = json.JSONDecoder()
