@@ -100,7 +100,9 @@ def test_a_submodule_is_passed_over_unless_it_is_named():
     assert source_files(["one/tvm"]) == ["one/tvm/b.py"]
 
 
-@pytest.mark.parametrize("cell", ["!pip install \\\n  a \\\n  (b", "print((1", "s = '''a"])
+@pytest.mark.parametrize(
+    "cell", ["!pip install \\\n  a \\\n  (b", "print((1", "  a = 1", "s = '''a"]
+)
 def test_a_cell_that_is_not_python_spoils_no_other(cell):
     text = notebook(("code", cell), ("code", BAD))
     document = tools.Document.of_bytes(text.encode(), "a.ipynb")

@@ -44,6 +44,8 @@ TIR = [
     ("i = k\nif k > 0:\n    i = i + 1\n    A[i] = 0\nA[i] = 1",
      "i: T.let = k\nif k > 0:\n    i: T.let = i + 1\n    A[i] = 0\nA[i] = 1"),
     ('d = "int8"\ns = 1, 2', 'd = T.meta_var("int8")\ns = T.meta_var((1, 2))'),
+    ('for at in T.grid(2, 4):\n    with T.block():\n        v = T.axis.remap("SS", at)\n        A[v[1]] = 0',  # noqa: E501
+     'for at in T.grid(2, 4):\n    with T.sblock():\n        v = T.meta_var(T.axis.remap("SS", at))\n        A[v[1]] = 0'),  # noqa: E501
     ("B = A\ni = T.meta_var(k + 1)\nB[i] = 0",) * 2,
     ("n = T.int32(is_size_var=True)\nB = T.match_buffer(h, n, axis_separators=[])",
      "n = T.int32()\nB = T.match_buffer(h, n)"),
@@ -323,3 +325,9 @@ def test_an_attribute_that_may_be_the_files_own_is_left(member):
     done = upgraded(text)
     assert done.text == text
     assert [(each.severity, each.line) for each in done.findings] == [("warning", 4)]
+
+
+def test_a_slice_that_is_bound_becomes_a_load():
+    kernel = f"@T.prim_func\n{KERNEL}    v = A[k : k + n]\n    A[0:n] = v * v"
+    done = upgraded(f"{OLD_IMPORTS}def make(n):\n{block(kernel)}")
+    assert "v: T.let = A[T.Ramp(k, 1, n)]" in done.text and not done.findings

@@ -71,15 +71,16 @@ def _hidden(magic: re.Match[str]) -> str:
 
 
 def _is_scrap(code: str) -> bool:
-    """Whether a cell without definitions leaves a bracket or a string open. To IPython each
-    cell stands alone, but in one text it would swallow those after it."""
+    """Whether a cell without definitions starts indented, or leaves a bracket or a string open.
+    To IPython each cell stands alone, but in one text it would spoil its neighbours."""
     if re.search(r"(?m)^[ \t]*@", code):
         return False
     try:
-        list(tokenize.generate_tokens(io.StringIO(code).readline))
+        tokens = list(tokenize.generate_tokens(io.StringIO(code).readline))
     except (tokenize.TokenError, SyntaxError):
         return True
-    return False
+    layout = (tokenize.COMMENT, tokenize.NL)
+    return next(each.type for each in tokens if each.type not in layout) == tokenize.INDENT
 
 
 _DECODER = json.JSONDecoder()

@@ -17,7 +17,7 @@ from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Expression, Statement, Syntax
 from tvmscript.tools.upgrading.calls import name_positionals, rename_callee, rename_keyword
 from tvmscript.tools.upgrading.names import in_namespace, respell_uses
-from tvmscript.tools.upgrading.port import Port, argument, positionals, value_of
+from tvmscript.tools.upgrading.port import Port, argument, positionals, string_of, value_of
 from tvmscript.tools.upgrading.sites import NEW_VARIABLE, Frame
 
 # Forms that make a buffer or a variable, or give something else that is only named.
@@ -129,6 +129,10 @@ class _Body:
             return _Kind.DATA
         if isinstance(value, syntax.Lambda | syntax.Comprehension) or _DATA.match(member):
             return _Kind.DATA
+        if type(value) is syntax.Call and member == "T.axis.remap" and type(target) is syntax.Name:
+            kinds = argument(value, "kinds", 0)
+            is_one = kinds and len(string_of(value_of(kinds)) or "") == 1
+            return _Kind.NAMED if is_one else _Kind.DATA
         if type(value) is syntax.Call and member:
             is_declaration = _SCALAR_TYPE.match(member) and not argument(value, "expr", 0)
             return _Kind.NAMED if is_declaration or _NAMED.match(member) else _Kind.SCALAR

@@ -20,11 +20,11 @@ _SUM = re.compile(rf"(?:(.+?) *\+ *)?{_NUMBER}", re.DOTALL)
 def port_vector_loads(port: Port) -> None:
     for node, site in port.each(syntax.Subscript) if port.target >= 27 else ():
         last = (syntax.items_of(node.key) or [node.key])[-1]
-        if type(last) is syntax.Slice and site.frame.language == "T" and _is_load(node, site):
+        if type(last) is syntax.Slice and site.frame.language == "T" and _is_load(port, node, site):
             _ramp(port, last, site)
 
 
-def _is_load(node: syntax.Subscript, site: Site) -> bool:
+def _is_load(port: Port, node: syntax.Subscript, site: Site) -> bool:
     """A name from outside the function is more likely one of Python's lists than a buffer."""
     parent = site.parent
     if syntax.name_of(node.value) not in site.frame.scope.maps[0]:
@@ -33,7 +33,8 @@ def _is_load(node: syntax.Subscript, site: Site) -> bool:
         member = site.frame.member(parent)
         return member[2:] in INTRINSICS or bool(_TAKE_VALUES.match(member))
     if isinstance(parent, syntax.Assignment):
-        return parent.value is node and type(parent.target) is not syntax.Name
+        binds_value = type(parent.target) is not syntax.Name or port.crosses(25, site.frame)
+        return parent.value is node and binds_value
     return isinstance(parent, syntax.Infix | syntax.Unary | syntax.Subscript)
 
 
