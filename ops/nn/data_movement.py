@@ -95,7 +95,11 @@ def _(
 
     def source(index: Expr, extent: Dim, pair: tuple[int, int]) -> Expr:
         inner = index - pair[0]
-        return _BORDERS[pad_mode][1](inner, extent) if max(pair) > 0 else inner
+        if max(pair) <= 0:
+            return inner
+        # The choice is not needed, but tells a backend where the elements are consecutive.
+        is_outside = te.any(inner < 0, inner >= extent)
+        return te.select(is_outside, _BORDERS[pad_mode][1](inner, extent), inner)
 
     dims = [dim + sum(pair) for dim, pair in zip(data.shape, widths)]
     return te.compute(dims, lambda *i: data[list(map(source, i, data.shape, widths))], "pad")

@@ -169,8 +169,9 @@ def _lower(ty: TensorType, data: te.Tensor, size: Dims, **given: Any) -> te.Tens
     if kind != "nearest":
         real = FLOAT64 if dtype is FLOAT64 else interpolation.interpolation_dtype(image.dtype)
         image = image.astype(real)
-    # The last axis needs gathering, so it goes first, while an enlarged image is still small.
-    for axis in reversed(range(rank)):
+    # The last axis needs gathering, so it goes when the image is smallest.
+    shrinks = dtype.is_float and arith.decide(size[0] < extents[0])
+    for axis in range(rank) if shrinks else reversed(range(rank)):
         image = _resize_axis(image, axis + 2, positions[axis], attrs)
     if kind != "nearest" and not dtype.is_float:
         image = te.round(image)

@@ -70,8 +70,10 @@ def resize(x: Array, targets: Mapping[int, Target], how: Interpolation) -> Array
         return whole
     result = x if how.mode == "nearest" else widened(x) if x.dtype.is_float else x.astype(FLOAT64)
     is_beside = None
-    # The last axis needs gathering, so it goes first, while an enlarged image is still small.
-    for axis, target in sorted(changed.items(), reverse=True):
+    # The last axis needs gathering, so it goes when the image is smallest.
+    scales = (_number(each.scale) for each in changed.values() if each.scale is not None)
+    shrinks = x.dtype.is_float and any(scale is not None and scale < 1 for scale in scales)
+    for axis, target in sorted(changed.items(), reverse=not shrinks):
         positions = _positions(x.shape[axis], target, how.coordinate_transformation_mode)
         result = _interpolated(result, axis, positions, target, how)
         if how.coordinate_transformation_mode == CROP:

@@ -32,8 +32,8 @@ from tvmscript.backend.long_sums import BlockedSums, may_drift
 from tvmscript.ir import prim
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, Var
-from tvmscript.ir.dtype import INT64
-from tvmscript.ir.scalars import all_of, ceil_divide, minimum
+from tvmscript.ir.dtype import INT32, INT64
+from tvmscript.ir.scalars import all_of, cast, ceil_divide, minimum
 from tvmscript.ir.traversal import outside_variables, walk
 from tvmscript.ir.types import Dim
 
@@ -162,7 +162,7 @@ class _Nest:
         has_few_rows = self.is_threaded and estimate(extents(self.loops[:-1])) < 64
         chunk = _TURNED if across else _CHUNK if has_few_rows else None
         with self._rows(chunk, last=across) as row:
-            vector_loop(b, row.length, lambda lane: b.at(self.store, row.at(lane)))
+            vector_loop(b, row.length, lambda lane: b.at(self.store, row.at(lane)), across is None)
 
     def _read_across(self) -> tuple[BufferLoad, Loop] | None:
         """A load that jumps along the innermost loop, and the outer loop that it runs along."""
@@ -213,7 +213,7 @@ class _Nest:
                 places = ({**point, beside: start + at, inner: lane} for at in range(count))
                 return [b.at(self.store, place) for place in places]
 
-            vector_loop(b, width, statements)
+            vector_loop(b, width, statements, may_repeat=True)
 
     # With a reduction
 
@@ -259,7 +259,7 @@ class _Nest:
         along = b.layout.contiguous_loop(stage, stage.over) or stage.over[-1]
         over = [*(loop for loop in stage.over if loop[0] is not along[0]), along]
         (*outer, (inner, length)), term = nests.merge_innermost(b, over, self.term)
-        width = _lanes_for(length, b.hardware.lanes(kind.dtype))
+        width = _lanes_for(length, lanes := b.hardware.lanes(kind.dtype))
         is_shared = self.is_threaded and not self.loops and estimate([length]) >= _LONG
         b.note("reduce in parts" if is_shared else "reduce along rows")
         part, parts, blocks = Var("part", INT64), _PARTS if is_shared else 1, length // width
@@ -269,12 +269,32 @@ class _Nest:
             with nests.tasks(b, [(part, parts)], points(over) // parts) as share:
                 own, each_lane = share[part] * width, partial(vector_loop, b, width)
 
-                def take(first: Dim, count: Dim, step: Point) -> None:
+                def take(first: Dim, count: Dim, step: Point, skipped: Dim = 0) -> None:
                     def statement(j: Dim) -> Store:
                         value = b.at(term, {**point, **step, inner: first + j})
+                        if not is_constant(skipped, 0):
+                            is_new = cast(j, INT32) >= cast(skipped, INT32)
+                            value = prim.Select(is_new, value, stage.reducer.identity)
                         return acc[own + j], kind.plus(acc[own + j], value)
 
                     vector_loop(b, count, statement)
+
+                def take_rest(step: Point) -> None:
+                    """Whole vectors that end with the row, less the terms that were taken."""
+                    rest = b.index("rest", length % width, width)
+                    overlaps = (kind.may_repeat_terms or stage.reducer.is_sum) and width >= lanes
+                    if not overlaps or b.facts.can_prove(length < lanes):
+                        return take(blocks * width, rest, step)
+                    with (
+                        b.only_if(length >= lanes),
+                        b.counting(ceil_divide(rest, lanes), "run") as run,
+                    ):
+                        start = blocks * width + run * lanes
+                        first = b.index("first", minimum(start, length - lanes), length - lanes + 1)
+                        take(first, lanes, step, 0 if kind.may_repeat_terms else start - first)
+                    if not b.facts.can_prove(length >= lanes):
+                        with b.otherwise():
+                            take(0, length, step)
 
                 terms = points(outer) * ceil_divide(length, width) if may_drift(stage) else 0
                 sums = BlockedSums(b, terms, lambda j: acc[own + j], width, each_lane)
@@ -284,10 +304,7 @@ class _Nest:
                         take((first + block) * width, width, step)
                     if not is_constant(length % width, 0):
                         with b.only_if(share[part] == 0):
-                            if kind.may_repeat_terms and type(length) is int and blocks:
-                                take(length - width, width, step)
-                            else:
-                                take(blocks * width, length % width, step)
+                            take_rest(step)
                         sums.count(1)
                 sums.finish()
             result = kind.result(_merged(b, kind, acc, parts * width))

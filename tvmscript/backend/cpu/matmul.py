@@ -391,4 +391,5 @@ class Product:
                 b,
                 columns,
                 lambda j: self._formulas(place, row, j, after(first, j)),
+                may_repeat=type(self.width) is not int or self.width % self.tile.lanes > 0,
             )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise, zip_longest
 
 from tvmscript.backend.cpu.builder import CpuBuilder
@@ -31,11 +31,15 @@ def vector_at(first: BufferLoad, lanes: int) -> BufferLoad:
 
 
 def vector_loop(
-    b: CpuBuilder, extent: Dim, statement: Callable[[Dim], Store | list[Store]]
+    b: CpuBuilder,
+    extent: Dim,
+    statement: Callable[[Dim], Store | list[Store]],
+    may_repeat: bool = False,
 ) -> None:
     """Store what `statement` gives for each lane: an element and its value, or a list of those.
 
     Checks that no lane affects are made first, because a loop that may fail cannot be vectorised.
+    If it `may_repeat` a store, a last vector overlaps the one before, and no lanes are left over.
     """
     if is_constant(extent, 0):
         return
@@ -53,10 +57,26 @@ def vector_loop(
         seams = seams if len(seams) < _MOST_PIECES else []
         if seams:
             b.note("pieces")
+        lanes = b.hardware.lanes(stores[0][0].dtype)
         for start, stop in pairwise((0, *seams, extent)):
-            with b.counting(stop - start, "lane", ForKind.VECTORIZED) as position:
-                point = {lane: start + position}
-                b.store_all(b.at(stores, point) if seams else replaced(stores, point))
+            for first, count in _runs(b, stop - start, lanes if may_repeat else 1):
+                with b.counting(count, "lane", ForKind.VECTORIZED) as position:
+                    point = {lane: start + first + position}
+                    b.store_all(b.at(stores, point) if seams else replaced(stores, point))
+
+
+def _runs(b: CpuBuilder, length: Dim, lanes: int) -> Iterator[tuple[Dim, Dim]]:
+    """Opens the loops and branches that cover `length` with whole vectors where it is long enough,
+    and gives the start and the length of the innermost loop in each."""
+    if b.facts.can_prove(length % lanes == 0) or b.facts.can_prove(length < lanes):
+        yield 0, length
+        return
+    b.note("overlap")
+    with b.only_if(length >= lanes), b.counting(scalars.ceil_divide(length, lanes), "run") as run:
+        yield b.index("first", scalars.minimum(run * lanes, length - lanes)), lanes
+    if not b.facts.can_prove(length >= lanes):
+        with b.otherwise():
+            yield 0, length
 
 
 def transpose_square(b: CpuBuilder, rows: Sequence[Expr], square: Buffer) -> None:

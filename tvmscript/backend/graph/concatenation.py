@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 
 from tvmscript import te
 from tvmscript.backend.graph.graph import Graph
-from tvmscript.backend.graph.indexing import cuts, estimate, simplified
+from tvmscript.backend.graph.indexing import cuts, estimate, is_static, simplified
 from tvmscript.backend.graph.stages import Reduction, Seams, Stage, Step, part_of, stage_of
 from tvmscript.backend.graph.storage import Layout, Storage
 from tvmscript.ir.types import as_dim
@@ -62,7 +62,7 @@ def _in_pieces(graph: Graph, stage: Stage) -> list[Stage]:
     found = [
         (var, n, at) for var, n in stage.loops if (at := cuts(stage.body, var, n, stage.facts))
     ]
-    if len(found) != 1 or len(found[0][2]) >= _MOST_PIECES:
+    if len(found) != 1 or len(found[0][2]) >= _MOST_PIECES or not is_static(found[0][2]):
         return [stage]
     ((var, length, inner),) = found
     axis, pieces = stage.position(var), []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from typing import TypeAlias, TypeVar
 
 from tvmscript.arith import Analyzer, product
@@ -90,17 +91,29 @@ def stride(address: Expr, var: Var, facts: Analyzer) -> Dim | None:
     return None if line is None else as_dim(line[1])
 
 
-def cuts(formulas: object, var: Var, extent: Dim, facts: Analyzer) -> list[int]:
-    """The values of `var` at which a choice changes, as in a concatenation."""
-    if not isinstance(extent, int):
-        return []
-    found = set()
+def cuts(formulas: object, var: Var, extent: Dim, facts: Analyzer) -> list[Dim]:
+    """The values of `var` at which a choice changes, as in a concatenation, in order. One whose
+    place among the others is not known is left out."""
+    found: list[Dim] = [0, extent]
     for part in walk(formulas, outside_variables):
-        if isinstance(part, prim.LT | prim.GE) and part.a.dtype is INT64:
-            start, step = facts.linear(part.a - part.b, var) or (0, 0)
-            if is_constant(as_dim(step), 1) and type(gap := as_dim(start)) is int:
-                found.add(-gap)
-    return sorted(cut for cut in found if 0 < cut < extent)
+        if not (isinstance(part, prim.LT | prim.GE) and part.a.dtype is INT64):
+            continue
+        line = facts.linear(part.a - part.b, var)
+        if line is None or not is_constant(as_dim(line[1]), 1) or not _is_index(line[0]):
+            continue
+        cut = as_dim(facts.simplify(-line[0]))
+        if not any(facts.can_prove_equal(cut, each) for each in found):
+            between = (facts.can_prove((a <= cut) & (cut <= b)) for a, b in pairwise(found))
+            if place := next((at for at, is_here in enumerate(between, 1) if is_here), None):
+                found.insert(place, cut)
+    return found[1:-1]
+
+
+def _is_index(formula: Expr) -> bool:
+    """Whether `formula` is arithmetic on indices that reads no data and cannot fail."""
+    parts = walk(formula, outside_variables)
+    is_plain = all(isinstance(part, (Var, PrimType, prim.IntImm, *_INDEX_OPERATIONS)) for part in parts)
+    return is_plain and not has_checks(formula)
 
 
 def is_check(part: Node) -> bool:
