@@ -9,12 +9,11 @@ from tvmscript import ir
 from tvmscript.aliases import late_attributes
 from tvmscript.ir import DataType, IRModule, ScriptError
 from tvmscript.ir import Node as Object
-from tvmscript.ir.traversal import collector_paused, skip_young_collections
 
-with collector_paused():
+with ir.traversal.collector_paused():
     from tvmscript import printer, relax, script, te, tir
 
-    skip_young_collections()
+    ir.traversal.skip_young_collections()
 
 if TYPE_CHECKING:
     from tvmscript import arith, runtime, testing, transform

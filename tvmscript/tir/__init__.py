@@ -98,7 +98,7 @@ __all__ = [
     "SBlock", "SBlockRealize", "Schedule", "ScheduleError", "Select", "SeqStmt", "Shuffle", "Stmt",
     "StringImm", "Sub", "Var", "While", "all", "analysis", "any", "comm_reducer", "const",
     "convert", "decl_buffer", "div", "is_buffer_var", "max", "min", "power", "stmt_functor",
-    "stmt_list", "stmt_seq", "sum",
+    "stmt_list", "stmt_seq", "sum", "TensorIntrin", "Trace",
 ]  # fmt: skip
 
 __getattr__ = late_attributes(

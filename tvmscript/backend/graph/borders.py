@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tvmscript import te
+from tvmscript import arith, te
 from tvmscript.backend.graph.contractions import as_contraction
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.indexing import estimate
@@ -13,7 +13,7 @@ from tvmscript.backend.graph.storage import Layout, Storage, arranged
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.scalars import maximum, minimum
-from tvmscript.ir.types import Dim, as_dim
+from tvmscript.ir.types import Dim, Dims, as_dim
 from tvmscript.te.tensor import ProducerLoad
 
 _DEEP = 32  # Channels that make up for working out an address at each tap.
@@ -28,9 +28,18 @@ def _widths(stage: Step) -> list[tuple[int, int]] | None:
     return known if len(known) == len(stage.axes) else None
 
 
+def _inner_shape(pad: Stage, widths: list[tuple[int, int]]) -> Dims:
+    return tuple(arith.simplify(dim - sum(pair)) for dim, pair in zip(pad.shape, widths))
+
+
+def _padded(pad: Stage) -> te.Tensor | None:
+    """The tensor that `pad` surrounds, unless something else was computed in its place."""
+    stated = pad.tensor.op.input_tensors
+    return stated[0] if stated and stated == [load.tensor for load in pad.loads] else None
+
+
 def _inside(graph: Graph, pad: Stage, widths: list[tuple[int, int]]) -> Stage:
-    shape = pad.tensor.op.input_tensors[0].shape
-    return part_of(pad, [before for before, _ in widths], shape, graph.sizes)
+    return part_of(pad, [low for low, _ in widths], _inner_shape(pad, widths), graph.sizes)
 
 
 def narrow_borders(graph: Graph) -> Graph:
@@ -41,14 +50,13 @@ def narrow_borders(graph: Graph) -> Graph:
         widths, readers = _widths(pad), graph.readers(pad.tensor)
         if widths is None or not graph.is_movable(pad.tensor) or max(map(max, widths)) < 4:
             continue
-        shape = pad.tensor.op.input_tensors[0].shape
+        shape = _inner_shape(pad, widths)
         if estimate(pad.shape) < 2 * estimate(shape) or not all(_is_deep(x, pad) for x in readers):
             continue
         assert pad.border is not None
         before, after = ([min(width, 1) for width in side] for side in zip(*widths))
-        narrow = stage_of(
-            te.pad(pad.tensor.op.input_tensors[0], before, after, pad.border.fill), graph.sizes
-        )
+        inside = _padded(pad) or te.placeholder(shape, pad.tensor.dtype)
+        narrow = stage_of(te.pad(inside, before, after, pad.border.fill), graph.sizes)
         starts = [wide - kept for (wide, _), kept in zip(widths, before)]
         part = part_of(stages[pad], starts, narrow.shape, graph.sizes)
         stages[pad] = replace(part, tensor=narrow.tensor, border=narrow.border)
@@ -84,8 +92,8 @@ def store_borders(graph: Graph) -> Graph:
             steps.append(pad)
             continue
         assert isinstance(pad, Stage) and pad.border is not None
-        inside, own = pad.tensor.op.input_tensors[0], graph.layout[pad.tensor]
-        if framed := _framed(graph, pad, inside):
+        inside, own = _padded(pad), graph.layout[pad.tensor]
+        if inside and (framed := _framed(graph, pad, inside)):
             special[inside] = framed
             start = framed.address([-before for before, _ in widths])
             own = framed._replace(offset=as_dim(start), border=None, is_alias=True)
@@ -103,10 +111,9 @@ def _framed(graph: Graph, pad: Stage, inside: te.Tensor) -> Storage | None:
     have that and suits `pad`."""
 
     def shares(other: Stage) -> bool:
-        is_plain = [load.tensor for load in other.loads] == [other.tensor.op.input_tensors[0]]
         return (
             graph.is_movable(other.tensor)
-            and is_plain
+            and _padded(other) is inside
             and graph.layout[other.tensor].order[-1] == graph.layout[inside].order[-1]
         )
 

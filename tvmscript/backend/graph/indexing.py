@@ -112,7 +112,9 @@ def cuts(formulas: object, var: Var, extent: Dim, facts: Analyzer) -> list[Dim]:
 def _is_index(formula: Expr) -> bool:
     """Whether `formula` is arithmetic on indices that reads no data and cannot fail."""
     parts = walk(formula, outside_variables)
-    is_plain = all(isinstance(part, (Var, PrimType, prim.IntImm, *_INDEX_OPERATIONS)) for part in parts)
+    is_plain = all(
+        isinstance(part, (Var, PrimType, prim.IntImm, *_INDEX_OPERATIONS)) for part in parts
+    )
     return is_plain and not has_checks(formula)
 
 
