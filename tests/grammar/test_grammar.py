@@ -15,7 +15,8 @@ from tvmscript.grammar import automaton, tables
 from tvmscript.grammar.reader import Reader, new_source
 from tvmscript.grammar.strings import unquote
 from tvmscript.grammar.tokens import Lexer
-from tvmscript.parser.evaluator import Evaluator, Reading
+from tvmscript.parser.evaluator import Evaluator
+from tvmscript.parser.reading import Reading
 from tvmscript.parser.sandbox import BUILTINS
 from tvmscript.parser.scope import Scope
 

@@ -31,8 +31,8 @@ from tvmscript.ir.node import Node
 from tvmscript.metadata.releases import HEADER
 from tvmscript.metadata.weights import WeightsWriter
 from tvmscript.metadata.writing import MetadataWriter
-from tvmscript.parser.evaluator import parsing
 from tvmscript.parser.files import Dating, File, opened
+from tvmscript.parser.reading import parsing
 from tvmscript.parser.sandbox import Location
 from tvmscript.printer import printed
 from tvmscript.printer.core import Printer

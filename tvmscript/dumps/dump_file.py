@@ -9,8 +9,8 @@ from tvmscript.grammar.reader import Reader
 from tvmscript.ir.core import BaseFunc
 from tvmscript.ir.errors import Diagnostic, Source
 from tvmscript.ir.module import IRModule
-from tvmscript.parser.evaluator import Reading
 from tvmscript.parser.files import File
+from tvmscript.parser.reading import Reading
 
 
 class DumpFile(File):

@@ -17,7 +17,7 @@ from tvmscript.ir.errors import Diagnostic, IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.scalars import describe
 from tvmscript.metadata.weights import WeightsWriter
-from tvmscript.parser.evaluator import parsing
+from tvmscript.parser.reading import parsing
 from tvmscript.parser.sandbox import Location
 from tvmscript.printer import printed
 from tvmscript.printer.core import LINE_RULES

@@ -19,9 +19,9 @@ from tvmscript.lsp.observer import Observer
 from tvmscript.lsp.texts import Text
 from tvmscript.parser import sandbox
 from tvmscript.parser.dating import Age
-from tvmscript.parser.evaluator import Reading, parsing
 from tvmscript.parser.namespaces import Namespace
 from tvmscript.parser.python_errors import InternalCompilerError
+from tvmscript.parser.reading import Reading, parsing
 from tvmscript.parser.scope import UNDEFINED, Deferred
 from tvmscript.tools.checking import examine_with
 from tvmscript.tools.documents import Document

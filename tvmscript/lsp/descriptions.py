@@ -13,8 +13,8 @@ from tvmscript.ir.core import Expr, Type
 from tvmscript.ir.errors import harmless
 from tvmscript.lsp.analysis import Analysis
 from tvmscript.lsp.names import Binding
+from tvmscript.parser.closures import Closure
 from tvmscript.parser.definitions import ModuleReference
-from tvmscript.parser.evaluator import Closure
 from tvmscript.parser.members import default_of, documentation, signature_of
 from tvmscript.parser.namespaces import Namespace
 

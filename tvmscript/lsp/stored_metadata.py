@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from tvmscript.ir.errors import IRError, ScriptError
-from tvmscript.parser.evaluator import parsing
+from tvmscript.parser.reading import parsing
 from tvmscript.tools.documents import Document
 
 _OPENING = re.compile(r'metadata = [\w.]+\.load_(?:json\(|weights\(__file__, *)r?"""')

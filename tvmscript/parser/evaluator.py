@@ -5,17 +5,14 @@ from __future__ import annotations
 import operator
 import re
 import typing
-import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 from tvmscript.grammar import syntax
-from tvmscript.grammar.reader import Reader
 from tvmscript.grammar.strings import unquote
-from tvmscript.grammar.syntax import BROKEN, Expression, Statement, Syntax
+from tvmscript.grammar.syntax import BROKEN, Expression, Syntax
 from tvmscript.ir import omitted, scalars
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, Type, Var
@@ -23,23 +20,17 @@ from tvmscript.ir.errors import Diagnostic, IRError, ScriptError, Span
 from tvmscript.ir.overloading import SCALAR_OPERATORS, is_scalar_operand
 from tvmscript.ir.prim import FloatImm, IntImm
 from tvmscript.ir.relax import Call, Constant
-from tvmscript.ir.traversal import collector_paused
 from tvmscript.ir.types import ShapeExpr
-from tvmscript.metadata.omitted import OmittedEntries, OmittedMetadata
-from tvmscript.metadata.releases import HEADER, LATEST
+from tvmscript.metadata.omitted import OmittedEntries
 from tvmscript.ops import Operator
 from tvmscript.ops.sugar import typed
 from tvmscript.parser import hints, limits, python_errors, repeats, sandbox
-from tvmscript.parser.dating import Age, age_of, doubt
+from tvmscript.parser.closures import Lambda
 from tvmscript.parser.namespaces import Namespace
 from tvmscript.parser.python_errors import InternalCompilerError, UserCodeError
+from tvmscript.parser.reading import Reading
 from tvmscript.parser.sandbox import Symbol
 from tvmscript.parser.scope import UNDEFINED, Deferred, Scope
-
-if TYPE_CHECKING:
-    from inspect import Signature
-
-    from tvmscript.parser.recovery import Recovery
 
 _PYTHON_OPERATORS: dict[str, Callable[..., object]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
@@ -59,101 +50,6 @@ _INDIRECT = (Symbol, typing.TypeVar, Deferred)
 # A phrase's value is cached if it is `_REUSABLE` and the values of its names are `_UNCHANGING`.
 _REUSABLE = (Type, IntImm, FloatImm, ShapeExpr)
 _UNCHANGING = (Namespace, Var, IntImm, int, float, str)
-
-
-class Reading:
-    """One source being read. Only a function that Python itself decorated is `trusted`: there the
-    names are the user's own objects, and any attribute of them may be used."""
-
-    def __init__(self, reader: Reader, trusted: bool = False, checks: bool = True) -> None:
-        self.reader, self.trusted, self.checks = reader, trusted, checks
-        self.phrases: dict[str, tuple[object, repeats.Names]] = {}
-        self.precedents: dict[repeats.Key, repeats.Precedent] = {}
-        self.age = Age(LATEST, LATEST)
-        # Warnings: where the text would compute something else if it were from another release,
-        # and where a dump says what is false.
-        self.doubts: dict[Span, Diagnostic] = {}
-        self.recovery: Recovery | None = None  # With one, reading goes on after an error.
-        # With this, a dump that was printed without its constants is read all the same.
-        self.omitted: OmittedMetadata | None = None
-        # With this, the value of each expression is kept by its offsets. That of the first name
-        # of `a.b` is kept as if it were empty.
-        self.values: dict[tuple[int, int], object] | None = None
-        self.closures: WeakSet[Closure] = WeakSet()
-        self._statements: list[Statement] = []
-
-    def close(self) -> None:
-        """Empty the lambdas and macros. Each forms a cycle with the scope that names it, which
-        would keep the module and its constants alive until the collector next ran."""
-        for closure in list(self.closures):
-            vars(closure).clear()
-
-    def date(self, statements: list[Statement], dialect: str | None) -> None:
-        """By the definitions at the top level."""
-        self._statements = statements
-        self.age = age_of(self.reader, statements, dialect, self.is_dump, self.trusted)
-
-    def _age_by(self, definitions: list[syntax.Definition]) -> Age:
-        return age_of(self.reader, self._statements, None, self.is_dump, self.trusted, definitions)
-
-    @cached_property
-    def _age_by_all(self) -> Age | None:
-        """None if they disagree, as in a file that has a branch for each of several releases."""
-        try:
-            return self._age_by(list(syntax.marked_definitions(self._statements)))
-        except ScriptError:
-            return None
-
-    def dated_by(self, nested: syntax.Definition | None) -> AbstractContextManager[None]:
-        """Around a definition inside other Python, which `date` did not look at."""
-        if nested is None or self.age.is_named:
-            return self._aged(self.age)
-        return self._aged(self._age_by_all or self._age_by([nested]))
-
-    def written_for(self, dialect: str | None) -> AbstractContextManager[None]:
-        """Around a definition whose decorator may name its release."""
-        return self._aged(self.age if dialect is None else Age.named(dialect))
-
-    @contextmanager
-    def _aged(self, age: Age) -> Iterator[None]:
-        outer, self.age = self.age, age
-        try:
-            yield
-        finally:
-            self.age = outer
-
-    def is_before(self, release: int, span: Span, difference: str) -> bool:
-        """Whether to read `span` as before `release`. If the text does not tell, that is noted."""
-        if self.age.is_ours:
-            return False
-        if self.age.earliest < release <= self.age.latest:
-            self.doubts[span] = doubt(self.age, release, span, difference)
-        return self.age.latest < release
-
-    def warn_of_faults(self, stacklevel: int) -> None:
-        """Tell Python's caller of what would be an error anywhere but in a dump."""
-        for found in self.doubts.values():
-            if found.code != "undated":
-                warnings.warn(str(found), stacklevel=stacklevel + 1)
-
-    @cached_property
-    def is_dump(self) -> bool:
-        """Whether a printer wrote the text. TVM prints some types that it never checked, and a
-        dump must load all the same."""
-        text, comment = self.reader.source.text, "# from tvm.script import"
-        return text.startswith((HEADER, comment)) or text.rfind(f"\n{comment}") >= 0
-
-
-@contextmanager
-def parsing() -> Iterator[None]:
-    """Around a whole parse. An error has its place in the text, so it drops the parser's frames;
-    it keeps as its cause only an exception from the user's own Python."""
-    try:
-        with collector_paused(), limits.metered():
-            yield
-    except ScriptError as error:
-        cause = error.__cause__.__cause__ if isinstance(error.__cause__, UserCodeError) else None
-        raise ScriptError(list(map(hints.with_paste_hint, error.diagnostics))) from cause
 
 
 class Evaluator:
@@ -631,50 +527,6 @@ def _argument(call: syntax.Call, callee: object, name: str) -> Syntax | None:
     names = callee.positional_names() if isinstance(callee, Operator) else ()
     positional = [argument for argument in arguments if type(argument) is not syntax.Keyword]
     return dict(zip(names, positional)).get(name)
-
-
-class Closure:
-    """A lambda or a macro: parameters, and a body that sees the scope where it was written."""
-
-    def __init__(self, evaluator: Evaluator, node: syntax.Lambda | syntax.FunctionDef) -> None:
-        evaluator.reading.closures.add(self)
-        self.evaluator = evaluator
-        self.scope, self.reading = evaluator.scope, evaluator.reading
-        self.parameters: Sequence[syntax.Parameter | syntax.LambdaParameter] = node.parameters or ()
-        self.defaults = {
-            p.name: evaluator.evaluate(p.default) for p in self.parameters if p.default
-        }
-
-    @cached_property
-    def __signature__(self) -> Signature:
-        """What `inspect.signature` gives, and Python's rules for binding arguments with it."""
-        from inspect import Parameter, Signature
-
-        kinds = {"*": Parameter.VAR_POSITIONAL, "**": Parameter.VAR_KEYWORD}
-        parameters, follows_star = [], False
-        for each in self.parameters:
-            plain = Parameter.KEYWORD_ONLY if follows_star else Parameter.POSITIONAL_OR_KEYWORD
-            kind = kinds[each.stars] if each.stars else plain
-            default = self.defaults.get(each.name, Parameter.empty)
-            parameters.append(Parameter(each.name, kind, default=default))
-            follows_star |= each.stars is not None
-        return Signature(parameters)
-
-    def bound(self, args: tuple[object, ...], keywords: dict[str, object]) -> dict[str, object]:
-        arguments = self.__signature__.bind(*args, **keywords)
-        arguments.apply_defaults()
-        return arguments.arguments
-
-
-class Lambda(Closure):
-    def __init__(self, evaluator: Evaluator, node: syntax.Lambda) -> None:
-        super().__init__(evaluator, node)
-        self.node = node
-
-    def __call__(self, *args: object, **keywords: object) -> object:
-        limits.count_run(self.node)
-        with self.evaluator.inside(Scope(self.scope, self.bound(args, keywords)), self.reading):
-            return self.evaluator.evaluate(self.node.body)
 
 
 def _misplaced_star(evaluator: Evaluator, node: syntax.Starred) -> object:

@@ -19,8 +19,9 @@ from tvmscript.parser import sandbox
 from tvmscript.parser.dating import Age
 from tvmscript.parser.definitions import MACRO, Decorator, mark_of
 from tvmscript.parser.eras import OLD_PREFIXES, refuse_older_languages
-from tvmscript.parser.evaluator import Evaluator, Reading, parsing
+from tvmscript.parser.evaluator import Evaluator
 from tvmscript.parser.namespaces import Namespace
+from tvmscript.parser.reading import Reading, parsing
 from tvmscript.parser.scope import Deferred, Scope
 from tvmscript.parser.suites import Findings, Marked, Suite, failing
 

@@ -22,9 +22,11 @@ from tvmscript.ir.node import Attrs
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.scalars import describe
 from tvmscript.parser import limits
-from tvmscript.parser.evaluator import Closure, Evaluator, Reading
+from tvmscript.parser.closures import Closure
+from tvmscript.parser.evaluator import Evaluator
 from tvmscript.parser.namespaces import Namespace, in_ir, in_tir
 from tvmscript.parser.python_errors import InternalCompilerError
+from tvmscript.parser.reading import Reading
 from tvmscript.parser.sandbox import BUILTINS, Symbol
 from tvmscript.parser.scope import Deferred, Scope
 

@@ -9,8 +9,9 @@ from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Expression, Statement
 from tvmscript.ir.errors import ScriptError
 from tvmscript.parser import limits, sandbox
+from tvmscript.parser.closures import Closure
 from tvmscript.parser.definitions import mark_of, read_marked
-from tvmscript.parser.evaluator import Closure, Evaluator
+from tvmscript.parser.evaluator import Evaluator
 from tvmscript.parser.functions import activated
 from tvmscript.parser.scope import Scope
 

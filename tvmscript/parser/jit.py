@@ -7,9 +7,10 @@ import re
 from tvmscript.grammar import syntax
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.tir import PrimFunc
-from tvmscript.parser.evaluator import Evaluator, parsing
+from tvmscript.parser.evaluator import Evaluator
 from tvmscript.parser.functions import Macro, Options
 from tvmscript.parser.namespaces import T
+from tvmscript.parser.reading import parsing
 from tvmscript.parser.scope import Scope
 
 _MARK = re.compile(r"(?:\w+\.)*(constexpr|Optional)\b")

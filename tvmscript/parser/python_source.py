@@ -14,8 +14,10 @@ from tvmscript.grammar import syntax
 from tvmscript.grammar.reader import Reader, new_source
 from tvmscript.grammar.tokens import end_of_definition
 from tvmscript.ir.errors import IRError
+from tvmscript.parser.closures import Closure
 from tvmscript.parser.dating import release_in_header
-from tvmscript.parser.evaluator import Closure, Evaluator, Reading, parsing
+from tvmscript.parser.evaluator import Evaluator
+from tvmscript.parser.reading import Reading, parsing
 from tvmscript.parser.scope import Scope
 
 if TYPE_CHECKING:

@@ -30,8 +30,8 @@ from tvmscript.ir.scalars import constant, describe
 from tvmscript.ir.traversal import nodes_in, substitute, variables, walk
 from tvmscript.ir.types import ShapeType, TensorType
 from tvmscript.ops import PUBLIC, Operator
+from tvmscript.parser.closures import Closure
 from tvmscript.parser.definitions import MACRO, decorator_of, open_module
-from tvmscript.parser.evaluator import Closure, Reading
 from tvmscript.parser.functions import (
     FunctionParser,
     MetaVar,
@@ -42,6 +42,7 @@ from tvmscript.parser.functions import (
 )
 from tvmscript.parser.named_numbers import NamedNumbers
 from tvmscript.parser.namespaces import R, in_relax
+from tvmscript.parser.reading import Reading
 from tvmscript.parser.relax_names import call_by_name, tuple_value
 from tvmscript.parser.sandbox import BUILTINS
 from tvmscript.parser.scope import Scope

@@ -18,10 +18,11 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.module import IRModule
 from tvmscript.parser import limits, sandbox
 from tvmscript.parser.definitions import MACRO, Decorator, mark_of, read_marked
-from tvmscript.parser.evaluator import Evaluator, Reading
+from tvmscript.parser.evaluator import Evaluator
 from tvmscript.parser.functions import activated
 from tvmscript.parser.helpers import Helper
 from tvmscript.parser.namespaces import Namespace, UnknownNameError
+from tvmscript.parser.reading import Reading
 from tvmscript.parser.scope import UNDEFINED, Deferred, Scope
 
 _BY_CONTROL_FLOW = "is set by Python's own control flow"

@@ -31,7 +31,6 @@ from tvmscript.ir.relax import Call, Tuple
 from tvmscript.ir.traversal import nodes_in, substitute, variables
 from tvmscript.parser import limits
 from tvmscript.parser.definitions import MACRO, decorator_of
-from tvmscript.parser.evaluator import Reading
 from tvmscript.parser.frames import Frame, Framed
 from tvmscript.parser.functions import (
     FunctionParser,
@@ -41,6 +40,7 @@ from tvmscript.parser.functions import (
     declared_type,
     no_source,
 )
+from tvmscript.parser.reading import Reading
 from tvmscript.parser.scope import UNDEFINED, Scope
 from tvmscript.parser.tir_loops import Loop, serial
 from tvmscript.parser.tir_types import (

@@ -16,7 +16,7 @@ from tvmscript.ir.errors import Diagnostic, ScriptError, Span
 from tvmscript.ir.traversal import collector_paused
 from tvmscript.metadata.omitted import OmittedMetadata
 from tvmscript.parser import hints, limits
-from tvmscript.parser.evaluator import Reading
+from tvmscript.parser.reading import Reading
 from tvmscript.parser.recovery import GiveUp, Recovery
 from tvmscript.parser.sandbox import Location
 from tvmscript.parser.scope import UNDEFINED

@@ -11,7 +11,7 @@ from tvmscript.dumps.encoding import decoded, encoding_of
 from tvmscript.grammar.reader import new_source
 from tvmscript.ir.errors import Diagnostic
 from tvmscript.metadata.omitted import OmittedMetadata, new_origin
-from tvmscript.parser.evaluator import parsing
+from tvmscript.parser.reading import parsing
 from tvmscript.parser.sandbox import Location
 from tvmscript.runtime.files import PathLike, replacing
 from tvmscript.tools.functions import Definition

@@ -21,8 +21,8 @@ from tvmscript.ir.types import TensorType
 from tvmscript.metadata.releases import WRITTEN, release_named
 from tvmscript.ops import Operator
 from tvmscript.ops.sugar import typed
+from tvmscript.parser.closures import Lambda
 from tvmscript.parser.definitions import Decorator
-from tvmscript.parser.evaluator import Lambda
 from tvmscript.parser.tir_loops import Loop
 from tvmscript.printer.releases.limits import NOT_IN_TVM
 from tvmscript.tools.checking import Report, examine

@@ -17,9 +17,9 @@ from tvmscript.ir.relax import Call, Constant, Function, Tuple, TupleGetItem, as
 from tvmscript.ir.traversal import rewrite
 from tvmscript.ops import Operator
 from tvmscript.ops.sugar import typed
-from tvmscript.parser.evaluator import Reading
 from tvmscript.parser.functions import Options, declared_type
 from tvmscript.parser.namespaces import R, in_relax
+from tvmscript.parser.reading import Reading
 from tvmscript.parser.relax import RelaxParser
 from tvmscript.parser.relax_names import call_by_name, narrow_scalar, prim_value
 from tvmscript.parser.scope import Scope

@@ -21,9 +21,9 @@ from tvmscript.ir.prim import IntImm, intrinsic_name
 from tvmscript.ir.traversal import variables
 from tvmscript.parser import tir_forms as forms
 from tvmscript.parser.dating import discarded
-from tvmscript.parser.evaluator import Reading
 from tvmscript.parser.functions import Options, declared_type
 from tvmscript.parser.namespaces import T, in_tir
+from tvmscript.parser.reading import Reading
 from tvmscript.parser.releases.relax import TIES
 from tvmscript.parser.scope import Deferred, Scope
 from tvmscript.parser.tir import TirParser

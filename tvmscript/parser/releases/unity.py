@@ -14,9 +14,9 @@ from tvmscript.ir.relax import Call, ExternFunc, Function, as_expr
 from tvmscript.ir.types import TensorType
 from tvmscript.ops import inference
 from tvmscript.parser.definitions import function_decorator
-from tvmscript.parser.evaluator import Reading
 from tvmscript.parser.functions import Options
 from tvmscript.parser.namespaces import Namespace, R, in_relax
+from tvmscript.parser.reading import Reading
 from tvmscript.parser.releases.relax import DatedRelaxParser
 from tvmscript.parser.scope import Scope
 
