@@ -2,13 +2,16 @@
 
     python benchmarks/schedules.py [--count N] [--seed N] [--only STEP ...] [--show N]
 
-After each step both functions are compared node for node. A schedule ends at the first step on
-which they part, and our function is then run on "numpy" beside the unscheduled one.
+After each step both functions are compared node for node, and by their blocks' names. A schedule
+ends at the first step on which they part, and our function is then run on "numpy" beside the
+unscheduled one. TVM is wrong where it parts from us and its function gives other values, reads
+memory that was never written, or goes out of bounds.
 """
 
 import collections
 import difflib
 import random
+import re
 import sys
 from pathlib import Path
 
@@ -91,7 +94,8 @@ def compared(tvm, sch, line, wanted):
     ours = after.mod["main"]
     if theirs is None:
         return "only TVM refuses", after, sch.mod["main"].script()
-    if ir.structural_equal(ours, func := parsed(theirs)):
+    names = (re.findall(r'T.sblock\("(.*)"', text) for text in (ours.script(), theirs))
+    if ir.structural_equal(ours, func := parsed(theirs)) and next(names) == next(names):
         return "equal", after, ""
     lines = (text.splitlines() for text in (ours.script(), func.script() if func else theirs))
     shown = "\n".join(difflib.unified_diff(*lines, "ours", "TVM's", lineterm="", n=3))

@@ -119,7 +119,7 @@ _NAMES: dict[str, dict[str, str]] = {
         ),
     },
     "the inner state of TVM's schedules (use the queries of Schedule)": {
-        "tir": ("SBlockDependenceInfo SBlockScope sblock_dependence_info sblock_scope"),
+        "tir": "SBlockDependenceInfo SBlockScope sblock_dependence_info sblock_scope",
     },
     "layouts as strings (use IndexMap.from_func)": {
         "tir": "SBijectiveLayout SLayout data_layout sbijective_layout slayout",

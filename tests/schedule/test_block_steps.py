@@ -139,6 +139,12 @@ def test_random_steps_keep_the_values(seed):
         (cases.pooling, "", "reindex('P', ('read', 0))", "only a condition"),
         (cases.stencil, "", "reverse_compute_inline('C')", "exactly one element"),
         (cases.dense, "", "compute_inline('C')", "a reduction"),
+        (cases.dense, "blockize(loop(0, 2))", "pad_einsum('C', [4])", "only a part of A"),
+        (cases.opaque, "", "compute_at('outer', loop(2, 0))", "where it is not defined"),
+        (cases.dense, "", "cache_read('C', 0, 'nearby')", "not a storage scope"),
+        (cases.dense, "", "annotate(block(0), 'note', print)", "an annotation is"),
+        (cases.dense, "", "transform_block_layout('D', lambda i, j: (i + 1, j))", "same size"),
+        (cases.dense, "", "transform_layout('C', 'C', lambda i, j: (i, j // 4, j % 4))", "pads C"),
         (
             cases.dense,
             "reorder(loop(0, 2), loop(0, 1))",
@@ -177,6 +183,11 @@ def test_a_refused_step_changes_nothing(workload, before, step, reason):
         (cases.dense, "split(loop(0, 2), [None, 8]); rfactor(loop(0, 3), 0)"),
         (cases.dense, "split(loop(0, 0), [None, 4]); rfactor(loop(0, 3), 0)"),
         (cases.stencil, "reverse_compute_at('C', loop(0, 0))"),
+        # The producer keeps the guard of its split beside the bound from its consumer.
+        (
+            cases.reshape,
+            "compute_inline('C'); split(loop(0, 2), [4, None]); reverse_compute_inline('D')",
+        ),
         (cases.recurrence, "cache_write('C', 0, 'local')"),
         (cases.recurrence, "cache_read('B', 0, 'local', ['B'])"),
         (cases.dense, "decompose_reduction('C', loop(0, 2)); cache_inplace(block(1), 0, 'local')"),

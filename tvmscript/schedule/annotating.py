@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tvmscript.ir.buffer import Buffer
+from tvmscript.ir.core import Expr
 from tvmscript.schedule import dataflow
 from tvmscript.schedule.errors import refusal
-from tvmscript.schedule.program import BlockSite, LoopSite, with_block, with_buffers
+from tvmscript.schedule.program import BlockSite, LoopSite, buffer_like, with_block, with_buffers
 
 _ALIGNMENTS = "buffer_dim_align"
-_SCOPES = ("global", "shared", "warp", "local", "wmma.", "m16n8k8.", "texture", "amx.", "metal.")
 
 
 def _of(site: BlockSite | LoopSite) -> dict[str, object]:
@@ -24,8 +24,18 @@ def _set(site: BlockSite | LoopSite, annotations: Mapping[str, object]) -> None:
         site.program.edit((site, site.stmt.replace(annotations=annotations)))
 
 
+def _is_data(value: object) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return all(map(_is_data, value.items() if isinstance(value, dict) else value))
+    return isinstance(value, str | int | float | Expr)
+
+
 def annotate(site: BlockSite | LoopSite, key: str, value: object) -> None:
     """As in TVM, a key that is already there keeps its value."""
+    if not isinstance(key, str) or not _is_data(value):
+        raise refusal(
+            "an annotation is a string and a number, a string, or a list or dict of those"
+        )
     _set(site, {**_of(site), key: _of(site).get(key, value)})
 
 
@@ -45,10 +55,8 @@ def _own_output(block: BlockSite, index: int) -> tuple[Buffer, BlockSite]:
 def set_scope(block: BlockSite, index: int, scope: str) -> None:
     if block.region(index, is_write=True).buffer.scope() == scope:
         return
-    if not scope.startswith(_SCOPES):
-        raise refusal(f"{scope!r} is not a storage scope", f"use one of {', '.join(_SCOPES)}")
     buffer, home = _own_output(block, index)
-    new = Buffer(f"{buffer.name}_{scope}", buffer.ty.replace(storage_scope=scope))
+    new = buffer_like(buffer, f"{buffer.name}_{scope}", buffer.shape, scope)
     block.program.edit((home, with_buffers(home.stmt, {buffer: new})))
 
 

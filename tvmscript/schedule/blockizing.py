@@ -29,9 +29,9 @@ from tvmscript.schedule.program import (
     loop_ranges,
     new_axis,
     put,
-    renamed,
+    starts_at_zero,
 )
-from tvmscript.schedule.reductions import copied_loops
+from tvmscript.schedule.reductions import init_block, init_nest
 
 
 class _Parts(NamedTuple):
@@ -51,6 +51,8 @@ def blockize(loop: LoopSite, keep_units: bool) -> str:
         raise refusal(f"{loop} is not a plain nest around one block")
     (block,) = loop.blocks
     old, loops = block.block, block.loops_under(loop.parent)
+    if not starts_at_zero(old.iter_vars) or any(each.stmt.step is not None for each in block.loops):
+        raise refusal(f"the axes of {block} do not all count from 0, in steps of 1")
     inner_vars = {each.var for each in loops}
     guards = [(inner_vars.isdisjoint(variables(t)), t) for t in conjuncts(block.stmt.predicate)]
     outer_guard = scalars.all_of(*(test for is_outer, test in guards if is_outer))
@@ -86,7 +88,7 @@ def blockize(loop: LoopSite, keep_units: bool) -> str:
             raise refusal(
                 f"{loop} computes some elements of {block} again, each time from its init"
             )
-        init = _tile_init(realize, loops)
+        init = init_nest(block, init_block(realize, "_init"), loops)
         realize = realize.replace(block=new.replace(init=None, reads=(*new.writes, *new.reads)))
     body: Stmt = realize
     for each in reversed(loops):
@@ -111,21 +113,6 @@ def _simplified(block: SBlock, values: Mapping[Var, Expr], facts: Facts) -> SBlo
         return facts.simplify(put(part, values))
 
     return rewrite(block, rule, is_part)
-
-
-def _tile_init(realize: SBlockRealize, loops: Sequence[LoopSite]) -> Stmt:
-    old = realize.block
-    pairs = [
-        (a, v) for a, v in zip(old.iter_vars, realize.iter_values) if a.iter_type == IterVar.DataPar
-    ]
-    axes = [axis.replace(var=renamed(axis.var, "_init")) for axis, _ in pairs]
-    init = SBlock((), (), old.writes, BlockName(f"{old.name_hint}_init"), old.init)
-    init = put(init, {a.var: b.var for (a, _), b in zip(pairs, axes)}).replace(iter_vars=axes)
-    values = [value for _, value in pairs]
-    kept = [loop for loop in loops if loop.var in set(variables(values))]
-    dropped = {loop.var for loop in loops if loop not in kept}
-    guards = (test for test in conjuncts(realize.predicate) if dropped.isdisjoint(variables(test)))
-    return copied_loops(kept, SBlockRealize(values, scalars.all_of(*guards), init))
 
 
 def _relaxed(regions: Iterable[BufferRegion], ranges: Ranges, facts: Facts) -> list[BufferRegion]:
@@ -224,29 +211,11 @@ def blockize_blocks(blocks: Sequence[BlockSite]) -> str:
     ]
     if set(held) != set(blocks) or any(b - a != 1 for a, b in pairwise(positions)):
         raise refusal("only blocks that follow one another, with their own loops, can become one")
-    if any(
-        block.loops_of(IterVar.CommReduce)
-        & {e.var for e in holder.loops + [holder] if isinstance(e, LoopSite)}
-        for block in held
-    ):
-        raise refusal("the loops around these blocks run over a reduction")
     outer = [*holder.loops, holder] if isinstance(holder, LoopSite) else []
+    if any(loop.var in block.loops_of(IterVar.CommReduce) for block in held for loop in outer):
+        raise refusal("the loops around these blocks run over a reduction")
     axes = [IterVar(loop.range, Var(f"v{loop.var.name}", loop.var.ty)) for loop in outer]
-    regions = []
-    for is_write in (False, True):
-        found: dict[Buffer, list[Box]] = {}
-        for block in held:
-            for region in block.bound(block.block.writes if is_write else block.block.reads):
-                box = boxes.relaxed(region, loop_ranges(block.loops_under(holder)), block.facts)
-                found.setdefault(region.buffer, []).append(box)
-        regions.append(
-            [
-                BufferRegion(
-                    buffer, [boxes.hull(ends, Facts()).range(Facts()) for ends in zip(*each)]
-                )
-                for buffer, each in found.items()
-            ]
-        )
+    regions = (_joint_regions(held, holder, is_write) for is_write in (False, True))
     name = BlockName("outer_" + "".join(f"{block.name}_" for block in blocks))
     whole = SBlock((), *regions, name, tir.sequence(part.stmt for part in parts))
     whole = put(whole, {loop.var: axis.var for loop, axis in zip(outer, axes)}).replace(
@@ -255,3 +224,17 @@ def blockize_blocks(blocks: Sequence[BlockSite]) -> str:
     realize = SBlockRealize([loop.var for loop in outer], scalars.TRUE, whole)
     first.program.edit((parts[0], realize), *((part, NOTHING) for part in parts[1:]))
     return name
+
+
+def _joint_regions(blocks: Sequence[BlockSite], holder: Site, is_write: bool) -> list[BufferRegion]:
+    found: dict[Buffer, list[Box]] = {}
+    for block in blocks:
+        for region in block.block.writes if is_write else block.block.reads:
+            found.setdefault(region.buffer, []).append(
+                dataflow.touched(block, region, holder) or []
+            )
+    facts = Facts(sizes=holder.program.sizes)
+    return [
+        BufferRegion(buffer, [boxes.hull(ends, facts).range(facts) for ends in zip(*each)])
+        for buffer, each in found.items()
+    ]

@@ -106,7 +106,7 @@ def only_writer(home: BlockSite, buffer: Buffer) -> BlockSite | None:
 def require_sole_source(block: BlockSite, buffer: Buffer) -> None:
     """Refuse unless a box around what `block` writes can be copied over `buffer`."""
     only_writer(block.scope, buffer)
-    if buffer in block.reads and block.block.init is None:
+    if _reads_old_values(block, buffer):
         raise refusal(f"{block} reads {buffer.name} too", "use cache_inplace")
     if buffer in set(block.scope.block.alloc_buffers):
         return  # The elements that are not written have no values to lose.
@@ -118,6 +118,15 @@ def require_sole_source(block: BlockSite, buffer: Buffer) -> None:
         if not ((is_exact and is_plain) or (is_dense and dataflow.fills_domain(block))):
             raise refusal(f"{block} leaves gaps in {buffer.name}, which a copy would overwrite")
         dataflow.require_unconditional(block, block.scope)
+
+
+def _reads_old_values(block: BlockSite, buffer: Buffer) -> bool:
+    if buffer not in block.reads or block.block.init is not None:
+        return False
+    users = [inner for inner in block.blocks if buffer in inner.reads | inner.writes]
+    if not users or buffer in dataflow.unstated(block) or _reads_old_values(users[0], buffer):
+        return True
+    return not all(dataflow.is_supplied(each, users[0], buffer, block) for each in users[1:])
 
 
 def place_between(writer: BlockSite, readers: Sequence[BlockSite]) -> tuple[Site, int]:

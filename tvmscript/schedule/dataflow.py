@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tvmscript.ir import prim, scalars, tir
-from tvmscript.ir.buffer import Buffer, BufferRegion
+from tvmscript.ir.buffer import Buffer, BufferRegion, Range
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.tir import IterVar
@@ -66,12 +66,13 @@ def owner(block: BlockSite, buffer: Buffer) -> BlockSite | None:
     return None
 
 
-def unstated(top: Site) -> set[Buffer]:
-    """The buffers that `top` uses outside its blocks, where no region tells of it."""
+def unstated(top: Site, headers: bool = True) -> set[Buffer]:
+    """The buffers that `top` uses outside its blocks, where no region tells of it. The blocks'
+    `headers` are their bindings and predicates."""
     used: list[object] = []
     for site in top.inside():
         if isinstance(site, BlockSite):
-            used += site.stmt.iter_values, site.stmt.predicate
+            used += (site.stmt.iter_values, site.stmt.predicate) if headers else ()
         elif not isinstance(site.stmt, tir.SBlock):
             used += (part for part in children(site.stmt) if not isinstance(part, tir.Stmt))
     return {var for var in variables(used) if isinstance(var, Buffer)}
@@ -176,7 +177,7 @@ def mask(block: BlockSite) -> list[Expr]:
 
 def fills_domain(block: BlockSite) -> bool:
     """Whether the loops take `block` over all of its axes' ranges."""
-    if not has_only_guards(block):
+    if not has_only_guards(block) or any(loop.stmt.step is not None for loop in block.loops):
         return False
     facts, ranges = block.facts, loop_ranges(block.loops)
     values, axes = block.stmt.iter_values, block.block.iter_vars
@@ -197,14 +198,29 @@ def may_fill_domain(block: BlockSite) -> bool:
     return fills_domain(block) if is_output(block) else has_only_guards(block)
 
 
-def require_movable(block: BlockSite) -> None:
+def reach(block: BlockSite) -> dict[Var, Range]:
+    """The box of values that the axes of `block` take, or may as well take."""
+    axes = block.block.iter_vars
+    if may_fill_domain(block):
+        return axis_ranges(axes)
+    values, ranges = block.stmt.iter_values, loop_ranges(block.loops)
+    found = iter_maps.detect(values, ranges, block.facts, block.stmt.predicate)
+    if found is None or not found.is_dense or not has_only_guards(block):
+        raise refusal(f"{block} runs over only a part of its axes' ranges")
+    return {
+        axis.var: Range(*(scalars.cast(n, axis.var.dtype) for n in (each.least, each.extent)))
+        for axis, each in zip(axes, found.sums)
+    }
+
+
+def require_movable(block: BlockSite, headers: bool = True) -> None:
     """Refuse unless `block` could run at any time between its producers and its consumers."""
     if not (is_complete(block) or is_reduction(block)):
         raise refusal(
             f"{block} is neither elementwise nor a reduction with an init",
             "it may read what it writes, or have an axis that is neither spatial nor reducing",
         )
-    if loose := unstated(block.scope) & (block.reads | block.writes):
+    if loose := unstated(block.scope, headers) & (block.reads | block.writes):
         raise refusal(f"{loose.pop().name} is also used outside any block")
     for other in siblings(block):
         first, second = (other, block) if other.order < block.order else (block, other)
@@ -217,6 +233,8 @@ def require_unconditional(site: Site, top: Site) -> None:
     between = site.ancestors[len(top.ancestors) + 1 :]
     if not all(isinstance(each.stmt, tir.For | tir.SeqStmt | tir.SBlock) for each in between):
         raise refusal(f"{site} is inside a statement that is not a loop, such as an if")
+    if any(loop.stmt.step is not None for loop in site.loops_under(top)):
+        raise refusal(f"{site} is inside a loop with a step")
 
 
 def touched(block: BlockSite, region: BufferRegion, top: Site, exact: bool = False) -> Box | None:
@@ -246,7 +264,7 @@ def is_self_contained(loop: LoopSite) -> bool:
         return False
     for buffer in written:
         first, *others = (b for b in blocks if buffer in b.reads or buffer in b.writes)
-        if others and (buffer not in first.writes or buffer in first.reads):
+        if buffer not in first.writes:
             return False
         if not all(is_supplied(other, first, buffer, loop) for other in others):
             return False

@@ -22,6 +22,7 @@ from tvmscript.schedule.program import (
     insertion,
     new_axis,
     over_axes,
+    starts_at_zero,
     up_to,
     with_block,
     with_buffers,
@@ -32,6 +33,9 @@ def pad_einsum(block: BlockSite, multiples: Sequence[int]) -> None:
     axes, facts = block.block.iter_vars, block.scope.facts
     if len(multiples) != len(axes) or any(each < 1 for each in multiples):
         raise refusal(f"{block} needs {len(axes)} positive multiples, not {list(multiples)}")
+    if not starts_at_zero(axes):
+        raise refusal(f"an axis of {block} does not start at 0")
+    dataflow.require_unconditional(block, block.scope)
     loops = {loop.var: loop for loop in block.loops}
     sizes: dict[Var, Expr] = {}
     edits: list[Edit] = []
@@ -92,10 +96,13 @@ def _padded_buffers(block: BlockSite, sizes: dict[Var, Expr]) -> dict[Buffer, Bu
                 shape[at] = sizes[index]
         if any(new is not old for new, old in zip(shape, buffer.shape)):
             padded[buffer] = buffer_like(buffer, f"{buffer.name}_pad", shape)
-    for region in block.block.writes:
+    # The copies are of whole buffers, which a block around this one may not state that it reads.
+    inputs = block.block.reads if block.scope.outer_block else ()
+    for region in (*inputs, *block.block.writes):
         whole = (extents.get(s.min, 1) if isinstance(s.min, Var) else 1 for s in region.region)
         if region.buffer in padded and not all(map(block.facts.equal, whole, region.buffer.shape)):
-            raise refusal(f"{block} writes only a part of {region.buffer.name}")
+            raise refusal(f"{block} uses only a part of {region.buffer.name}")
+    for region in block.block.writes:
         spatial = (a.var for a in block.block.iter_vars if a.iter_type == IterVar.DataPar)
         if not set(variables(region)).issuperset(var for var in spatial if var in sizes):
             raise refusal(f"the padded runs of {block} would overwrite {region.buffer.name}")

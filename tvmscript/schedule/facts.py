@@ -161,6 +161,8 @@ class Facts:
             expr = _NEGATIONS[type(test)](test.a, test.b)
         if isinstance(expr, prim.Comparison) and is_index(expr.a):
             return self._comparison(type(expr), expr.a, expr.b)
+        if isinstance(expr, prim.GT | prim.GE):
+            expr = (prim.LT if type(expr) is prim.GT else prim.LE)(expr.b, expr.a)
         return self._with_simple_operands(expr)
 
     def _with_simple_operands(self, expr: Expr) -> Expr:
@@ -201,7 +203,6 @@ class Facts:
         for low, high in ((a, b), (b, a)):
             if self.at_most(low, high):
                 return self.sum(low if kind is prim.Min else high)
-        a, b = (b, a) if isinstance(a, prim.IntImm) else (a, b)
         if isinstance(b, prim.IntImm):
             if isinstance(a, prim.Sub) and isinstance(a.a, prim.IntImm):
                 opposite = prim.Max if kind is prim.Min else prim.Min
@@ -324,13 +325,17 @@ class Facts:
             opposite = self._comparison(prim.LT, b, a)
             if not isinstance(opposite, prim.Comparison):
                 return scalars.logical_not(opposite)
+            if type(opposite) is prim.LT and self.at_most(b, a):
+                return self._comparison(prim.EQ, b, a)
             return (prim.LE if type(opposite) is prim.LT else prim.LT)(opposite.b, opposite.a)
         if (holds := self.at_most(a + 1, b)) or self.at_most(b, a):
             return scalars.literal(holds)
-        return self._less(self.sum(a).plus(self.sum(b), -1).joined(), a.dtype)
+        left, right = self.sum(a), self.sum(b)
+        return self._less(left.plus(right, -1).joined(), a.dtype, is_one_sided=not right.digits)
 
-    def _less(self, gap: Sum, dtype: DataType) -> Expr:
-        """`gap < 0`, with no term negative and no factor common to all of them."""
+    def _less(self, gap: Sum, dtype: DataType, is_one_sided: bool = False) -> Expr:
+        """`gap < 0`, with no factor common to all its terms. The negative ones go to the other
+        side, unless that is to stay a constant."""
         large = Sum(tuple(digit for digit in gap.digits if abs(digit.scale) > 1), gap.base)
         step = math.gcd(*(digit.scale for digit in large.digits))
         small = gap.plus(large, -1)
@@ -350,13 +355,15 @@ class Facts:
                 step = 1
         if step > 1:
             scaled = large.separated(step)[0]._replace(base=gap.base // step)
-            return self._less(scaled.plus(small), dtype)
+            return self._less(scaled.plus(small), dtype, is_one_sided)
         left = Sum(tuple(digit for digit in gap.digits if digit.scale > 0))
         right = left.plus(Sum(gap.digits), -1)
         if len(gap.digits) == 1 and (only := gap.digits[0]).lower > 1:
             bound = (-gap.base if left.digits else gap.base + 1) * only.lower
             margin = self.sum(only._replace(lower=1).unscaled()).plus(Sum((), -bound))
             return self._less(margin if left.digits else Sum((), -1).plus(margin, -1), dtype)
+        if left.digits and is_one_sided:
+            return scalars.binary(prim.LT, Sum(gap.digits).written(dtype), -gap.base)
         if left.digits and right.digits and gap.base == -1:
             return prim.LE(left.written(dtype), right.written(dtype))
         if right.digits and (gap.base > 0 or not left.digits):

@@ -9,14 +9,15 @@ from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.node import Node
-from tvmscript.ir.tir import BufferStore, SBlock, SBlockRealize, Stmt
+from tvmscript.ir.tir import BufferStore, IterVar, SBlock, SBlockRealize, Stmt
 from tvmscript.ir.traversal import outside_variables, rewrite, variables, walk
 from tvmscript.schedule import boxes, dataflow, iter_maps
 from tvmscript.schedule.boxes import Interval
 from tvmscript.schedule.errors import refusal
-from tvmscript.schedule.facts import Facts, Ranges, is_constant
+from tvmscript.schedule.facts import Facts, Ranges, conjuncts, is_constant
 from tvmscript.schedule.program import (
     BlockSite,
+    Edit,
     Site,
     axis_ranges,
     element,
@@ -28,6 +29,7 @@ from tvmscript.tir.regions import accessed_regions
 
 
 def compute_inline(block: BlockSite) -> None:
+    dataflow.require_movable(block, headers=False)  # The formula goes into predicates too.
     store = _only_store(block)
     if dataflow.is_output(block):
         raise refusal(f"{block} writes an output, so cannot be inlined")
@@ -55,7 +57,54 @@ def compute_inline(block: BlockSite) -> None:
 
 
 def reverse_compute_inline(block: BlockSite) -> None:
-    store = _only_store(block)
+    dataflow.require_movable(block)
+    store, producer = _only_store(block), _only_producer(block)
+    (buffer,) = producer.writes
+    loads = [p for p in walk(store) if isinstance(p, BufferLoad) and p.buffer is buffer]
+    if not loads or not all(structural_equal(load.indices, loads[0].indices) for load in loads):
+        raise refusal(f"{block} does not read exactly one element of {buffer.name}")
+    _require_led_by(block, producer, loads[0])
+    source = _innermost_store(producer, buffer)
+    written, axes = source.stmt, axis_ranges(block.block.iter_vars)
+    assert isinstance(written, BufferStore)
+    values = _inverse(block, loads[0].indices, axes, written.indices)
+    loaded, marker = {id(load) for load in loads}, Var("loaded", written.value.ty)
+    result: Stmt = rewrite(store, lambda p: marker if id(p) in loaded else p, outside_variables)
+    result = put(result, {**values, marker: written.value})
+
+    # The producer may compute elements that no run of the consumer reads.
+    tests = [a == b for a, b in zip(put(loads[0].indices, values), written.indices)]
+    for var, span in axes.items():
+        tests += values[var] >= span.min, values[var] < span.min + span.extent
+    predicate = producer.stmt.predicate
+    if (needed := source.facts.simplify(scalars.all_of(*tests))) is not scalars.TRUE:
+        if producer.block.body is written:
+            predicate = _narrowed(producer, needed)
+        else:
+            result = tir.IfThenElse(needed, result)
+
+    def merged(part: Node) -> Node:
+        if isinstance(part, SBlockRealize) and part.block.name_hint is producer.name:
+            return part.replace(predicate=predicate)
+        return result if part is written else part
+
+    _eliminate(block, buffer, merged)
+
+
+def _narrowed(block: BlockSite, condition: Expr) -> Expr:
+    """The predicate of `block` with a `condition` on its axes. As in TVM, an axis that the
+    condition bounds loses its own guards."""
+    bounded = {test.a for test in conjuncts(condition) if isinstance(test, prim.LT)}
+    values = [v for axis, v in block.axes(IterVar.DataPar).items() if axis.var in bounded]
+    guards = conjuncts(block.stmt.predicate)
+    shared = variables([v for a, v in block.axes(IterVar.DataPar).items() if a.var not in bounded])
+    own = set(variables(values)).difference(shared)
+    kept = [test for test in guards if not own.issuperset(variables(test))]
+    tests = block.bound(scalars.all_of(*dataflow.mask(block), condition))
+    return scalars.all_of(*kept, Facts().simplify(tests))
+
+
+def _only_producer(block: BlockSite) -> BlockSite:
     writers = dataflow.producers(block)
     if len(writers) != 1:
         raise refusal(f"{block} has {len(writers)} producers, but can be inlined only into one")
@@ -65,58 +114,25 @@ def reverse_compute_inline(block: BlockSite) -> None:
         raise refusal(f"{producer} does not just set the elements of one buffer")
     if dataflow.is_output(producer) or dataflow.consumers(producer) != [block]:
         raise refusal(f"what {producer} writes is needed by more than {block}")
-    (buffer,) = producer.writes
-    loads = [p for p in walk(store) if isinstance(p, BufferLoad) and p.buffer is buffer]
-    if not loads or not all(structural_equal(load.indices, loads[0].indices) for load in loads):
-        raise refusal(f"{block} does not read exactly one element of {buffer.name}")
+    return producer
+
+
+def _require_led_by(block: BlockSite, producer: BlockSite, load: BufferLoad) -> None:
+    """Refuse unless `block` runs just where `producer` writes the element that it loads."""
     if not dataflow.may_fill_domain(block) or dataflow.mask(block):
         raise refusal(f"{block} runs over only a part of its axes' ranges")
-    read, axes = loads[0].indices, axis_ranges(block.block.iter_vars)
-    box = boxes.relaxed(element(buffer, read), axes, block.facts)
-    is_inside = all(
-        Interval.below(n).holds(ends, block.facts) for n, ends in zip(buffer.shape, box)
-    )
-    is_supplied = dataflow.is_supplied(block, producer, buffer, block.scope)
+    buffer, facts = load.buffer, block.facts
+    box = boxes.relaxed(element(buffer, load.indices), axis_ranges(block.block.iter_vars), facts)
+    is_inside = all(Interval.below(n).holds(ends, facts) for n, ends in zip(buffer.shape, box))
     # An element that is read whatever happens has been written, or the result was never defined.
-    is_chosen = any(
-        isinstance(p, prim.Select) or prim.intrinsic_name(p) == "if_then_else" for p in walk(store)
+    parts = walk(block.block.body)
+    may_skip = any(
+        type(p) is prim.Select or prim.intrinsic_name(p) == "if_then_else" for p in parts
     )
-    if not is_inside or (is_chosen and not is_supplied):
+    if not is_inside or (
+        may_skip and not dataflow.is_supplied(block, producer, buffer, block.scope)
+    ):
         raise refusal(f"{block} reads elements of {buffer.name} that {producer} leaves out")
-    source = _innermost_store(producer, buffer)
-    facts = source.facts
-    assert isinstance(source.stmt, BufferStore)
-    written = source.stmt
-    values = _inverse(block, read, axes, written.indices)
-    tests = [a == b for a, b in zip(put(read, values), written.indices)]
-    for var, span in axes.items():
-        tests += values[var] >= span.min, values[var] < span.min + span.extent
-    needed = scalars.all_of(*tests)
-    loaded = {id(load) for load in loads}
-    marker = Var("loaded", written.value.ty)
-    result: Stmt = rewrite(store, lambda p: marker if id(p) in loaded else p, outside_variables)
-    result = put(result, {**values, marker: written.value})
-    predicate = producer.stmt.predicate
-    if (guard := facts.simplify(needed)) is not scalars.TRUE:
-        if producer.block.body is written:
-            # These tests replace the producer's guards, so some that its axes imply must stay.
-            open_tests = (
-                test
-                for test in tests
-                if not (facts.proves(test) and facts.proves(producer.bound(test)))
-            )
-            predicate = Facts().simplify(
-                producer.bound(scalars.all_of(*dataflow.mask(producer), *open_tests))
-            )
-        else:
-            result = tir.IfThenElse(guard, result)
-
-    def merged(part: Node) -> Node:
-        if isinstance(part, SBlockRealize) and part.block.name_hint is producer.name:
-            return part.replace(predicate=predicate)
-        return result if part is written else part
-
-    _eliminate(block, buffer, merged)
 
 
 def _innermost_store(producer: BlockSite, buffer: Buffer) -> Site:
@@ -127,7 +143,6 @@ def _innermost_store(producer: BlockSite, buffer: Buffer) -> Site:
 
 
 def _only_store(block: BlockSite) -> BufferStore:
-    dataflow.require_movable(block)
     body = block.block.body
     if not dataflow.is_complete(block) or block.block.init is not None:
         raise refusal(f"{block} is a reduction, so cannot be inlined")
@@ -168,11 +183,16 @@ def _eliminate(block: BlockSite, buffer: Buffer, rule: Callable[[Node], Node]) -
             writes=[region for region in writes if region.buffer in outputs],
         )
 
-    def without_buffer(scope: SBlockRealize) -> Stmt:
-        body = rewrite(scope.block.body, with_regions, outside_variables)
-        if buffer in set(variables(body)):
+    def rewritten(site: Site) -> Edit:
+        new = rewrite(site.stmt, with_regions, outside_variables)
+        if buffer in set(variables(new)):
             raise refusal(f"{buffer.name} is used other than by loading its elements")
-        kept = [each for each in scope.block.alloc_buffers if each is not buffer]
-        return with_block(scope, body=body, alloc_buffers=kept)
+        return site, new
 
-    block.program.edit(removal(block), (block.scope, without_buffer))
+    # The block's own statement may hold its consumers too, so it leaves before they are rewritten.
+    program, name = block.program, block.scope.name
+    program.edit(removal(block))
+    home = program.block(name)
+    users = [site for site in home.statements if buffer in set(variables(site.stmt))]
+    kept = [each for each in home.block.alloc_buffers if each is not buffer]
+    program.edit(*map(rewritten, users), (home, lambda stmt: with_block(stmt, alloc_buffers=kept)))

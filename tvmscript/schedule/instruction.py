@@ -178,6 +178,13 @@ class Instruction:
         return self.as_python({})
 
 
+def plain(value: object) -> object:
+    """Python's own bool or int for a literal that one stands for."""
+    if isinstance(value, IntImm) and value.dtype in ("bool", "int32"):
+        return bool(value) if value.dtype == "bool" else value.value
+    return value
+
+
 def _spelled(value: object, names: Mapping[Handle, str]) -> str:
     if isinstance(value, SBlockRV | LoopRV):
         return names.get(value, "_")
@@ -203,6 +210,6 @@ def _spelled(value: object, names: Mapping[Handle, str]) -> str:
         new = {var: Var(name, var.ty) for var, name in zip(value.initial_indices, own)}
         results = " ".join(f"{each!r}," for each in substitute(value.final_indices, new))
         return f"lambda {', '.join(own)}: ({results})"
-    if isinstance(value, IntImm) and value.dtype != "int32":
+    if isinstance(value := plain(value), IntImm):
         return f"T.{value.dtype}({value.value})"
     return repr(value)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr, Var
-from tvmscript.ir.traversal import variables
+from tvmscript.ir.traversal import variables, walk
 from tvmscript.ir.types import Dim
 from tvmscript.schedule.facts import Facts, Ranges, conjuncts, factors, is_constant, is_index, plain
 
@@ -74,8 +74,12 @@ class IterSum(NamedTuple):
         return self.pieces[0].scale if self.pieces else 1
 
     @property
+    def has_unit_step(self) -> bool:
+        return is_constant(self.scale, 1) or is_constant(self.scale, -1)
+
+    @property
     def least(self) -> Dim:
-        """The lowest value, if the scale is 1 or -1."""
+        """The lowest value, if it `has_unit_step`."""
         return self.base - (self.extent - 1) if is_constant(self.scale, -1) else self.base
 
     def written(self) -> Dim:
@@ -115,7 +119,7 @@ def simplified(
     found = detect(indices, ranges, facts, predicate, keep_units)
     if found is None and predicate is not scalars.TRUE:
         found = detect(indices, ranges, facts, keep_units=keep_units)
-    if found is None:
+    if found is None or not found.is_rewritten:
         return list(indices)
     return [scalars.cast(new.written(), old.dtype) for new, old in zip(found.sums, indices)]
 
@@ -136,8 +140,9 @@ class IterMap:
         self._fusions: list[Counter] = []
         self._bounded: list[tuple[tuple[Piece, ...], Counter]] = []
         self.has_gaps = False
+        self.is_rewritten = True  # TVM leaves some maps as they were written.
         self.is_padded = False  # Some division leaves a remainder, so the image is not a box.
-        for condition in sorted(conjuncts(predicate), key=lambda each: len(variables(each))):
+        for condition in sorted(conjuncts(predicate), key=lambda each: len(list(walk(each)))):
             self._bound(condition)
         self.sums = [self.fused(self._parsed(index)) for index in indices]
         self._uses: dict[Counter, list[Piece]] = {}
@@ -161,8 +166,13 @@ class IterMap:
     def is_dense(self) -> bool:
         """Whether the indices take every value in a box."""
         return not (self.is_padded or self.has_gaps) and all(
-            is_constant(each.scale, 1) or is_constant(each.scale, -1) for each in self.sums
+            each.has_unit_step for each in self.sums
         )
+
+    @property
+    def starts_at_zero(self) -> bool:
+        """Whether each index counts 0, 1, 2 and so on, if perhaps backwards."""
+        return all(each.has_unit_step and self._facts.equal(each.least, 0) for each in self.sums)
 
     def inverse(self, outputs: Sequence[Expr]) -> dict[Var, Expr]:
         """The variables of an injective map, in terms of the values of its indices."""
@@ -217,8 +227,6 @@ class IterMap:
                 raise NotAffineError
             return IterSum((), plain(expr))
         a, b = self._parsed(expr.a), self._parsed(expr.b)
-        if not (a.pieces or b.pieces or self._varies(expr)):
-            return IterSum((), expr)
         if not (a.pieces or b.pieces):
             return IterSum((), plain(scalars.on_data(type(expr), a.base, b.base)))
         if isinstance(expr, prim.Add | prim.Sub):
@@ -248,6 +256,8 @@ class IterMap:
             return IterSum() if remainder else value
         quotient = self._facts.quotient
         (piece,), base = self.fused(value) if len(value.pieces) > 1 else value
+        if len(value.pieces) > len(joined := self._joined(list(value.pieces))) == 1:
+            self.is_rewritten &= quotient(joined[0].extent * joined[0].scale, divisor) is not None
         whole, scale = quotient(base, divisor), piece.scale
         if not is_constant(scale, 1):
             if whole is not None and (left := quotient(scale, divisor)) is not None:
@@ -268,6 +278,7 @@ class IterMap:
                 raise NotAffineError
             count = self._simple(scalars.ceil_divide(piece.extent, divisor))
             self.is_padded = True
+            self.is_rewritten &= not is_constant(count, 1)
         if remainder:
             is_top = piece.is_top and is_constant(count, 1)
             return IterSum((piece._replace(extent=divisor, scale=scale, is_top=is_top),))
@@ -298,6 +309,7 @@ class IterMap:
         facts, base = self._facts, value.base
         pending = _lowest_first(self._joined(list(value.pieces)))
         unit, ordered, repeats = pending[0].scale, list[Piece](), False
+        self.is_rewritten &= not (isinstance(unit, int) and unit < 0 and len(value.pieces) > 1)
         expected: Dim = 1
         extent: Dim = 1
         while pending:
@@ -313,7 +325,6 @@ class IterMap:
             return IterSum((ordered[0]._replace(scale=unit),), base)
         counter = self._fusion(tuple(ordered), extent)
         counter.repeats = repeats
-        self.has_gaps |= isinstance(unit, int) and unit < 0  # TVM leaves these sums as they are.
         return IterSum((Piece.whole(counter, unit),), base)
 
     def _next_step(self, steps: Sequence[Dim | None], expected: Dim) -> tuple[int, Dim]:
@@ -406,7 +417,7 @@ class IterMap:
 
 
 def _product(a: Dim, b: Dim) -> Dim:
-    return b * a if isinstance(a, int) else a * b
+    return product if isinstance(product := a * b, int) else Facts().simplify(product)
 
 
 def _scaled(value: IterSum, by: Dim) -> IterSum:

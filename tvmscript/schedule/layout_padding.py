@@ -11,7 +11,6 @@ from tvmscript.ir.node import Node
 from tvmscript.ir.tir import BufferStore, IndexMap, SBlock, SBlockRealize, Stmt
 from tvmscript.ir.traversal import (
     rewrite,
-    substitute,
     variables,
 )
 from tvmscript.schedule import dataflow, index_maps, iter_maps
@@ -21,6 +20,7 @@ from tvmscript.schedule.program import (
     BlockName,
     BlockSite,
     Edit,
+    LoopSite,
     Program,
     Site,
     axis_ranges,
@@ -50,7 +50,7 @@ class Padding:
         new: Buffer,
         indices: Sequence[Expr],
         found: iter_maps.IterMap,
-        value: IndexMap,
+        value: IndexMap | None,
         facts: Facts,
     ) -> None:
         self.old, self.new = old, new
@@ -59,8 +59,12 @@ class Padding:
         self.indices = [axis.var for axis in self.axes]
         facts = facts.within(axis_ranges(self.axes))
         self.condition = facts.simplify(found.padding(self.indices))
-        self.inverse = [facts.simplify(each) for each in found.inverse(self.indices).values()]
-        self.value = index_maps.applied(value, self.indices, Facts())[0]
+        self.inverse = [Facts().simplify(each) for each in found.inverse(self.indices).values()]
+        if value is not None:
+            self.value = index_maps.applied(value, self.indices, Facts())[0]
+        elif self.condition is not scalars.FALSE:
+            where = f"where {self.condition!r}"
+            raise refusal(f"the index map pads {old.name} {where}", "give a pad_value")
 
     def write(self, program: Program, top: Site) -> None:
         if self.condition is scalars.FALSE:
@@ -103,24 +107,10 @@ class Padding:
         return nest(zip(loops, self.new.shape), realize)
 
     def _with_the_elements(self, block: BlockSite) -> Edit | None:
-        """The edit that has the writer fill the padding too, if it has a loop for each index."""
-        if block.stmt.predicate is not scalars.TRUE or block.blocks or block.writes != {self.old}:
+        """The edit that has `block` fill the padding too, if it has a loop for each index."""
+        loops = self._loops_over_the_buffer(block)
+        if loops is None:
             return None
-        bindings = dict(zip((axis.var for axis in block.block.iter_vars), block.stmt.iter_values))
-        written = block.block.writes[0].region
-        points = (span.min for span in written if is_constant(span.extent, 1))
-        replaced = [index for index in points if isinstance(index, Var) and index in bindings]
-        loops = [loop for loop in block.loops if any(bindings[var] is loop.var for var in replaced)]
-        if not loops or len(loops) != len(written) or len(loops[0].blocks) != 1:
-            return None
-        for at, (loop, var, size) in enumerate(zip(loops, replaced, self.old.shape)):
-            is_whole = is_constant(loop.stmt.min, 0) and block.facts.equal(loop.stmt.extent, size)
-            if (
-                not is_whole
-                or bindings[var] is not loop.var
-                or (at and loop.parent is not loops[at - 1])
-            ):
-                return None
 
         def padded(part: Node) -> Node:
             if isinstance(part, BufferStore):
@@ -128,21 +118,42 @@ class Padding:
                 return BufferStore(self.new, value, self.indices)
             return part
 
-        kept = [axis for axis in block.block.iter_vars if axis.var not in set(replaced)]
+        old = variables([span.min for span in block.block.writes[0].region])
+        pairs = zip(block.block.iter_vars, block.stmt.iter_values)
+        axes = {axis: value for axis, value in pairs if axis.var not in set(old)}
         outer = [Var(name, var.ty) for name, var in zip(self.names, self.indices)]
-        new = rewrite(
-            put(block.block.replace(iter_vars=kept), dict(zip(replaced, self.inverse))), padded
-        )
-        body: Stmt = SBlockRealize(
-            [*outer, *(bindings[axis.var] for axis in kept)],
-            scalars.TRUE,
-            new.replace(iter_vars=[*self.axes, *kept]),
-        )
+        new = put(block.block.replace(iter_vars=()), dict(zip(old, self.inverse)))
+        values: dict[Var, Expr] = dict(zip(self.indices, outer))
+        if len(axes) < len(block.block.iter_vars):  # Otherwise the block uses the loops themselves.
+            own = [axis.replace(var=renamed(axis.var)) for axis in self.axes]
+            axes = {**dict(zip(own, outer)), **axes}
+            values = {var: axis.var for var, axis in zip(self.indices, own)}
+        new = put(rewrite(new, padded), values).replace(iter_vars=list(axes))
+        body: Stmt = SBlockRealize(list(axes.values()), scalars.TRUE, new)
         for loop in reversed(block.loops_under(loops[-1])):
             body = loop.stmt.replace(body=body)
-        if not {loop.var for loop in loops}.isdisjoint(variables(body)) or dataflow.unstated(
-            loops[0]
-        ):
+        if not {loop.var for loop in loops}.isdisjoint(variables(body)):
             return None
-        fresh = {var: renamed(var) for var in self.indices}  # Another block may have them too.
-        return loops[0], nest(zip(outer, self.new.shape), substitute(body, fresh))
+        return loops[0], nest(zip(outer, self.new.shape), body)
+
+    def _loops_over_the_buffer(self, block: BlockSite) -> list[LoopSite] | None:
+        """The perfect nest whose variables are the indices that `block` writes, in their order."""
+        if block.stmt.predicate is not scalars.TRUE or block.blocks or block.writes != {self.old}:
+            return None
+        by_var = {id(loop.var): loop for loop in block.loops}
+        loops: list[LoopSite] = []
+        for span, size in zip(block.block.writes[0].region, self.old.shape):
+            loop = by_var.get(id(block.bound(span.min))) if isinstance(span.min, Var) else None
+            if (
+                loop is None
+                or not is_constant(span.extent, 1)
+                or loops[-1:] not in ([], [loop.parent])
+            ):
+                return None
+            if not (is_constant(loop.stmt.min, 0) and block.facts.equal(loop.stmt.extent, size)):
+                return None
+            if loop.stmt.kind is not tir.ForKind.SERIAL or loop.stmt.annotations:
+                return None
+            loops.append(loop)
+        is_alone = loops and loops[0].blocks == [block] and not dataflow.unstated(loops[0])
+        return loops if is_alone else None

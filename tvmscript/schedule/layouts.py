@@ -52,7 +52,7 @@ def transform_layout(
     if len(mapping.initial_indices) != len(old.shape):
         raise refusal(f"{old.name} has rank {len(old.shape)}, which the index map does not take")
     indices = index_maps.applied(mapping, list(ranges), Facts())
-    found = iter_maps.detect(indices, ranges, facts)
+    found = iter_maps.detect(indices, ranges, facts, keep_units=True)
     if not is_injective and (found is None or not found.is_injective):
         hint = "if it does not, pass assume_injective_transform=True"
         raise refusal("the index map may give two elements the same place", hint)
@@ -60,10 +60,10 @@ def transform_layout(
     new = buffer_like(old, old.name, shape)
     if pad_value is not None:
         require_pad_value(pad_value, old)
-        if found is not None and not is_injective:
-            Padding(old, new, indices, found, pad_value, facts).write(
-                program, home or program.sites[0]
-            )
+    if found is not None and not is_injective:
+        if not found.starts_at_zero:
+            raise refusal("each index of the new layout must count from 0, in steps of 1")
+        Padding(old, new, indices, found, pad_value, facts).write(program, home or program.sites[0])
     body = _remapped(program.sites[0], old, new, mapping)
     if old in set(variables(body)):
         raise refusal(f"{old.name} is used other than by its elements, so its layout is fixed")
@@ -77,7 +77,7 @@ def _remapped(site: Site, old: Buffer, new: Buffer, mapping: IndexMap) -> Stmt:
     def mapped(part: _Access, condition: Expr) -> _Access:
         if part.buffer is not old:
             return part
-        indices = index_maps.applied(mapping, part.indices, site.facts.keeping_units())
+        indices = index_maps.applied(mapping, part.indices, Facts())
         return part.replace(buffer=new, indices=_in_pieces(indices, site.facts, condition))
 
     inner = {id(part.stmt): _remapped(part, old, new, mapping) for part in site.parts}
@@ -144,7 +144,7 @@ def transform_block_layout(block: BlockSite, mapping: IndexMap) -> None:
     ranges, facts = axis_ranges(old), block.scope.facts
     indices = index_maps.applied(mapping, list(ranges), Facts())
     found = iter_maps.detect(indices, ranges, facts, keep_units=True)
-    if found is None or not found.is_injective or not found.is_dense:
+    if not (found and found.is_injective and found.is_dense and found.starts_at_zero):
         raise refusal(
             f"the index map does not turn the axes of {block} into a box of the same size"
         )
@@ -157,7 +157,7 @@ def transform_block_layout(block: BlockSite, mapping: IndexMap) -> None:
         if len(kinds) > 1:
             raise refusal(f"the index {index!r} mixes spatial and reducing axes")
         axes.append(new_axis(f"v{at}", size, kinds.pop() if kinds else IterVar.DataPar))
-    facts = facts.within(axis_ranges(axes))
+    facts = Facts(axis_ranges(axes), facts.sizes)
     inverse = {var: Facts().simplify(v) for var, v in found.inverse([a.var for a in axes]).items()}
     new = _simplified_accesses(put(block.block.replace(iter_vars=()), inverse), facts)
     if not {loop.var for loop in loops}.isdisjoint(variables(new)):

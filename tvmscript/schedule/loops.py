@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
-from tvmscript.ir import scalars, tir
+from tvmscript.ir import prim, scalars, tir
+from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.tir import For, IterVar, SBlockRealize, Stmt
-from tvmscript.ir.traversal import variables
+from tvmscript.ir.traversal import variables, walk
 from tvmscript.ir.types import Dim
 from tvmscript.schedule import dataflow, iter_maps, kinds
 from tvmscript.schedule.errors import refusal
@@ -56,7 +57,10 @@ def split(
     for part, extent in zip(parts[1:], extents[1:]):
         position = position * extent + part
     body = put(stmt.body, {var: stmt.min + position})
-    if not (unguarded or facts.at_most(math.prod(extents), stmt.extent)):
+    # As in TVM, a fixed number of parts of a symbolic size gets a guard even if they are exact.
+    is_parted = any(each is None for each in factors[1:]) and not isinstance(rest, prim.IntImm)
+    is_parted &= not is_constant(covered, 1)
+    if not (unguarded or (not is_parted and facts.at_most(math.prod(extents), stmt.extent))):
         body = _guarded(body, position < stmt.extent)
     _replace(loop, nest(zip(parts, extents), body), parts[0], keep_units)
     return parts
@@ -165,11 +169,21 @@ def _with_sizes(loop: LoopSite, counts: object) -> Facts:
     return Facts(loop.facts.ranges, (*loop.facts.sizes, *variables(counts)))
 
 
+def _may_change(loop: LoopSite) -> bool:
+    """Whether the range of `loop` may be another if it is evaluated again inside the loop."""
+    calls = (prim.intrinsic_name(p) for p in walk(loop.range) if isinstance(p, prim.PrimCall))
+    if any(name is None or name.startswith(("call_", "tvm_")) for name in calls):
+        return True
+    read = {var for var in variables(loop.range) if isinstance(var, Buffer)}
+    inside = {*dataflow.unstated(loop), *(b for block in loop.blocks for b in block.writes)}
+    return not read.isdisjoint(inside)
+
+
 def _plain(loop: LoopSite, action: str) -> For:
     stmt = loop.stmt
     if stmt.thread_binding or stmt.annotations or stmt.step is not None:
         raise refusal(f"{loop} cannot be {action}: it has a thread, a step or annotations")
-    if has_jumps(stmt) or reads_memory(loop.range):
+    if has_jumps(stmt) or _may_change(loop):
         raise refusal(f"{loop} cannot be {action}: its length depends on data")
     return stmt
 

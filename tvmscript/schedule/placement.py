@@ -18,12 +18,11 @@ from tvmscript.ir.traversal import variables
 from tvmscript.schedule import boxes, dataflow, iter_maps, kinds
 from tvmscript.schedule.boxes import Box, Interval
 from tvmscript.schedule.errors import refusal
-from tvmscript.schedule.facts import Facts, is_constant
+from tvmscript.schedule.facts import Facts, Ranges, is_constant
 from tvmscript.schedule.program import (
     BlockSite,
     LoopSite,
     axis_ranges,
-    domain,
     insertion,
     loop_ranges,
     nest,
@@ -48,7 +47,8 @@ def compute_at(block: BlockSite, loop: LoopSite, keep_units: bool, index: int) -
         for region in block.block.writes
         if (box := _footprint(readers, region.buffer, loop, is_write=False)) is not None
     ]
-    _move(block, loop, position, _union(needs, loop.facts), keep_units)
+    axes = axis_ranges(block.block.iter_vars)
+    _move(block, loop, position, _nest(block, axes, _union(needs, loop.facts), loop, keep_units))
 
 
 def reverse_compute_at(block: BlockSite, loop: LoopSite, keep_units: bool, index: int) -> None:
@@ -56,8 +56,7 @@ def reverse_compute_at(block: BlockSite, loop: LoopSite, keep_units: bool, index
     writers = _all_under(dataflow.producers(block), loop, f"producer of {block}")
     if not writers:
         raise refusal(f"{block} reads nothing that {loop} writes")
-    if not dataflow.may_fill_domain(block):
-        raise refusal(f"{block} runs over only a part of its axes' ranges")
+    reach = dataflow.reach(block)
     for writer in writers:
         dataflow.require_unconditional(writer, block.scope)
     position = _position(index, max(map(loop.position_of, writers)) + 1, len(loop.statements))
@@ -67,8 +66,8 @@ def reverse_compute_at(block: BlockSite, loop: LoopSite, keep_units: bool, index
         if (box := _footprint(writers, region.buffer, loop, is_write=True)) is not None
     ]
     needs = _union([each for _, each in solved], loop.facts)
-    _require_all_written(block, [region for region, _ in solved], writers)
-    _move(block, loop, position, needs, keep_units)
+    _require_all_written(block, reach, [region for region, _ in solved], writers)
+    _move(block, loop, position, _nest(block, reach, needs, loop, keep_units))
 
     program = block.program
     block, loop = program.block(block.name), program.loop(loop.var)
@@ -109,12 +108,12 @@ def _position(index: int, first: int, last: int) -> int:
 
 
 def _require_all_written(
-    block: BlockSite, regions: Sequence[BufferRegion], writers: Sequence[BlockSite]
+    block: BlockSite, reach: Ranges, regions: Sequence[BufferRegion], writers: Sequence[BlockSite]
 ) -> None:
     """Refuse if some runs of `block` read nothing that `writers` write: those would be lost."""
     for region in regions:
         buffer, facts = region.buffer, block.scope.facts
-        read = boxes.relaxed(region, axis_ranges(block.block.iter_vars), facts)
+        read = boxes.relaxed(region, reach, facts)
         if not any(
             all(
                 a.holds(b, facts)
@@ -138,7 +137,9 @@ def _footprint(
     blocks: Sequence[BlockSite], buffer: Buffer, loop: LoopSite, is_write: bool
 ) -> Box | None:
     """A box around what `blocks` read or write of `buffer` in one iteration of `loop`."""
-    shared = [each for each in (*loop.loops_under(None), loop) if _shares(buffer, each)]
+    # Threads that share a buffer fill it together, but each goes on with only its own part.
+    around = () if is_write else (*loop.loops_under(None), loop)
+    shared = [each for each in around if _shares(buffer, each)]
     found = []
     for block in blocks:
         ranges = loop_ranges([*shared, *block.loops_under(loop)])
@@ -200,19 +201,21 @@ def _solved_axis(
     }
 
 
-def _move(block: BlockSite, loop: LoopSite, position: int, needs: _Needs, keep_units: bool) -> None:
+def _move(block: BlockSite, loop: LoopSite, position: int, moved: Stmt) -> None:
     program = block.program
-    moved = _nest(block, needs, loop.facts, keep_units)
     program.edit(removal(block), insertion(loop, position, moved))
     kinds.require_still_independent(program.block(block.name))
 
 
-def _nest(block: BlockSite, needs: _Needs, facts: Facts, keep_units: bool) -> Stmt:
-    """`block` in new loops, which take its axes over `needs` as far as those are in range."""
+def _nest(block: BlockSite, reach: Ranges, needs: _Needs, loop: LoopSite, keep_units: bool) -> Stmt:
+    """`block` in new loops, which take its axes over `needs` as far as those are in `reach`."""
+    facts = Facts(loop_ranges([*loop.loops, loop]), block.program.sizes)
     loops: list[tuple[Var, Expr]] = []
-    values, guards = [], []
+    values: list[Expr] = []
+    guards = []
     for axis in block.block.iter_vars:
-        whole = Interval.of(domain(axis)).simplified(facts)
+        earlier = dict(zip((each.var for each in block.block.iter_vars), values))
+        whole = Interval.of(put(reach[axis.var], earlier)).simplified(facts)
         span = boxes.clipped(needs.get(axis.var, whole).simplified(facts), whole, facts).range(
             facts
         )

@@ -13,7 +13,7 @@ from typing import TypeAlias, TypeVar
 
 from tvmscript.ir import scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferRegion, Range
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Expr, PointerType, Var
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.node import Node
 from tvmscript.ir.prim import PrimCall, intrinsic_name
@@ -28,10 +28,12 @@ from tvmscript.ir.traversal import (
     with_children,
 )
 from tvmscript.schedule.errors import refusal
-from tvmscript.schedule.facts import Facts
+from tvmscript.schedule.facts import Facts, is_constant
 
 T = TypeVar("T")
 NOTHING = tir.Evaluate(0)
+_SCOPES = ("global", "shared", "warp", "local", "wmma.", "m16n8k8.", "texture", "amx.", "metal.")
+_ADDRESSES = ("buffer_data", "tvm_access_ptr", "address_of")
 
 
 class BlockName(str):
@@ -156,8 +158,12 @@ class BlockSite(Site):
 
     def loops_of(self, *kinds: int) -> set[Var]:
         """The variables that the axes of these kinds are bound to."""
+        return set(variables([[*self.axes(kind).values()] for kind in kinds]))
+
+    def axes(self, kind: int) -> dict[IterVar, Expr]:
+        """The axes of one kind, with their values."""
         pairs = zip(self.block.iter_vars, self.stmt.iter_values)
-        return set(variables([value for axis, value in pairs if axis.iter_type in kinds]))
+        return {axis: value for axis, value in pairs if axis.iter_type == kind}
 
     def region(self, index: int, is_write: bool) -> BufferRegion:
         regions = self.block.writes if is_write else self.block.reads
@@ -304,11 +310,17 @@ def axis_ranges(axes: Iterable[IterVar]) -> dict[Var, Range]:
     return {axis.var: domain(axis) for axis in axes}
 
 
+def starts_at_zero(axes: Iterable[IterVar]) -> bool:
+    return all(is_constant(domain(axis).min, 0) for axis in axes)
+
+
 def loop_ranges(loops: Iterable[LoopSite]) -> dict[Var, Range]:
     return {loop.var: loop.range for loop in loops}
 
 
 def buffer_like(old: Buffer, name: str, shape: Iterable[Expr], scope: str | None = None) -> Buffer:
+    if scope is not None and not str(scope).startswith(_SCOPES):
+        raise refusal(f"{scope!r} is not a storage scope", f"use one of {', '.join(_SCOPES)}")
     shape = tuple(shape)
     strides = old.strides if structural_equal(shape, old.shape) else ()
     ty = old.ty.replace(shape=shape, strides=strides, storage_scope=scope or old.scope())
@@ -369,14 +381,13 @@ def with_buffers(root: T, buffers: Mapping[Buffer, Buffer]) -> T:
             if view.scope() != scope:
                 buffers[view] = Buffer(view.name, view.ty.replace(storage_scope=scope))
 
+    new = set(buffers.values())
+
     def rule(part: Node) -> Node:
-        if isinstance(part, PrimCall) and intrinsic_name(part) == "buffer_data":
-            buffer = part.args[0]
-            return (
-                buffer.data
-                if isinstance(buffer, Buffer) and buffer in set(buffers.values())
-                else part
-            )
+        if isinstance(part, PrimCall) and intrinsic_name(part) in _ADDRESSES:
+            first = next((var for var in variables(part) if isinstance(var, Buffer)), None)
+            if first in new and first is not None and isinstance(part.ty, PointerType):
+                return part.replace(ty=part.ty.replace(storage_scope=first.scope()))
         return buffers.get(part, part) if isinstance(part, Buffer) else part
 
     return rewrite(root, rule, outside_variables)

@@ -44,53 +44,58 @@ def decompose_reduction(block: BlockSite, loop: LoopSite) -> str:
     if not dataflow.runs_once(block, loops):
         raise refusal(f"{loop} computes some elements of {block} again, each time from its init")
     old = block.block
-    spatial = [
-        (a, v)
-        for a, v in zip(old.iter_vars, block.stmt.iter_values)
-        if a.iter_type == IterVar.DataPar
-    ]
-    axes = [axis.replace(var=renamed(axis.var)) for axis, _ in spatial]
-    init = SBlock(
-        (),
-        (),
-        old.writes,
-        BlockName(f"{old.name_hint}_init"),
-        old.init,
-        annotations=old.annotations,
-    )
-    init = put(init, {a.var: b.var for (a, _), b in zip(spatial, axes)}).replace(iter_vars=axes)
-    if not {a.var for a in old.iter_vars}.isdisjoint(variables(init)) or old.match_buffers:
-        raise refusal(f"the init of {block} depends on more than its spatial axes")
-    kept = [each for each in loops if each.var in block.loops_of(IterVar.DataPar)]
-    realize = SBlockRealize([value for _, value in spatial], _first_guard(block, loops, kept), init)
+    init = init_block(block.stmt)
+    start = init_nest(block, with_block(init, annotations=old.annotations), loops, "_init")
     reads = [region for region in old.writes if region.buffer not in block.reads] + list(old.reads)
-    update = with_block(
-        block.stmt,
-        init=None,
-        reads=reads,
-        name_hint=BlockName(f"{old.name_hint}_update", old.name_hint),
-    )
-    start = copied_loops(kept, realize, "_init")
+    name = BlockName(f"{old.name_hint}_update", formerly=old.name_hint)
+    update = with_block(block.stmt, init=None, reads=reads, name_hint=name)
     block.program.edit((block, update), (loop, lambda stmt: tir.sequence((start, stmt))))
-    return init.name_hint
+    return init.block.name_hint
 
 
-def copied_loops(loops: Iterable[LoopSite], body: Stmt, suffix: str = "") -> Stmt:
+def init_block(realize: SBlockRealize, suffix: str = "") -> SBlockRealize:
+    """The init of a block as a block of its own, with copies of the spatial axes."""
+    old = realize.block
+    pairs = zip(old.iter_vars, realize.iter_values)
+    spatial = {axis: value for axis, value in pairs if axis.iter_type == IterVar.DataPar}
+    axes = [axis.replace(var=renamed(axis.var, suffix)) for axis in spatial]
+    init = SBlock((), (), old.writes, BlockName(f"{old.name_hint}_init"), old.init)
+    init = put(init, {a.var: b.var for a, b in zip(spatial, axes)}).replace(iter_vars=axes)
+    return SBlockRealize(list(spatial.values()), realize.predicate, init)
+
+
+def init_nest(
+    block: BlockSite, init: SBlockRealize, loops: Sequence[LoopSite], suffix: str = ""
+) -> Stmt:
+    """`init` inside copies of those of the `loops` around `block` that it uses."""
+    kept = [loop for loop in loops if loop.var in set(variables(init.iter_values))]
+    dropped = {loop.var for loop in loops if loop not in kept}
+    # A guard that has only loops of the reduction in it says nothing of which elements there are.
+    reducing = block.loops_of(IterVar.CommReduce) | block.program.sizes
+    tests = [
+        test
+        for test in conjuncts(init.predicate)
+        if dropped.isdisjoint(used := variables(test)) or not reducing.issuperset(used)
+    ]
+    return _copied_loops(
+        kept, init.replace(predicate=_first_guard(block, tests, loops, kept)), suffix
+    )
+
+
+def _copied_loops(loops: Iterable[LoopSite], body: Stmt, suffix: str = "") -> Stmt:
     """`body` inside loops like these, with variables of their own."""
     for loop in reversed(list(loops)):
         body = substitute(loop.stmt.replace(body=body), {loop.var: renamed(loop.var, suffix)})
     return body
 
 
-def _first_guard(block: BlockSite, loops: Sequence[LoopSite], kept: Sequence[LoopSite]) -> Expr:
-    """The predicate of `block` in the first iteration of those `loops` that are not `kept`."""
+def _first_guard(
+    block: BlockSite, tests: Iterable[Expr], loops: Sequence[LoopSite], kept: Sequence[LoopSite]
+) -> Expr:
+    """The `tests` of `block` in the first iteration of those `loops` that are not `kept`."""
     starts = {loop.var: loop.stmt.min for loop in loops if loop not in kept}
-    tests = []
-    for test in conjuncts(block.stmt.predicate):
-        if not starts.keys().isdisjoint(variables(test)):
-            test = block.facts.simplify(put(test, starts))
-        tests.append(test)
-    return scalars.all_of(*tests)
+    first = ((test, put(test, starts)) for test in tests)
+    return scalars.all_of(*(old if new is old else block.facts.simplify(new) for old, new in first))
 
 
 def _require_reduction(block: BlockSite) -> None:
@@ -111,8 +116,9 @@ def rfactor(loop: LoopSite, position: int) -> str:
     old, loops, spatial = block.block, block.loops, block.loops_of(IterVar.DataPar)
     if loop.stmt.kind is not ForKind.SERIAL or loop.var in spatial:
         raise refusal(f"{loop} is not a serial loop over just the reduction of {block}")
-    kept = [each for each in loops if each is loop or each.var in spatial]
-    if any(len(each.blocks) > 1 for each in loops if each.var not in spatial):
+    reducing = block.loops_of(IterVar.CommReduce) | {loop.var}
+    kept = [each for each in loops if each is loop or each.var not in reducing]
+    if any(len(each.blocks) > 1 for each in loops if each.var in reducing):
         raise refusal(f"a loop over the reduction of {block} holds other blocks too")
     caches.nest_position(block, block.reads - block.writes, lambda other: other.writes)
     if not spatial.isdisjoint(block.loops_of(IterVar.CommReduce)):
@@ -154,21 +160,17 @@ def rfactor(loop: LoopSite, position: int) -> str:
     first = first.replace(annotations=old.annotations)
 
     last = axis_of(loop, IterVar.CommReduce)
-    pairs = [
-        (a, v)
-        for a, v in zip(old.iter_vars, block.stmt.iter_values)
-        if a.iter_type == IterVar.DataPar
-    ]
+    outer = block.axes(IterVar.DataPar)
     terms = [BufferLoad(each, widened(indices, last.var - loop.stmt.min)) for each in partials]
     reads = [element(term.buffer, term.indices) for term in terms]
-    second = reduction.block(
-        old.name_hint, [last, *(a for a, _ in pairs)], totals, indices, terms, reads
-    )
+    second = reduction.block(old.name_hint, [last, *outer], totals, indices, terms, reads)
     second = second.replace(annotations=old.annotations)
     total = SBlockRealize(
-        [loop.var, *(v for _, v in pairs)], _first_guard(block, loops, kept), second
+        [loop.var, *outer.values()],
+        _first_guard(block, conjuncts(block.stmt.predicate), loops, kept),
+        second,
     )
-    partial = copied_loops(loops, SBlockRealize(list(axes.values()), block.stmt.predicate, first))
+    partial = _copied_loops(loops, SBlockRealize(list(axes.values()), block.stmt.predicate, first))
     block.program.edit(
         (block, total),
         *((each, lambda stmt: stmt.body) for each in loops if each not in kept),
@@ -271,22 +273,19 @@ class _Reduction:
         reads: Sequence[BufferRegion],
     ) -> SBlock:
         """The same reduction of other `terms` into other `buffers`."""
-        results = self.combine([BufferLoad(buffer, indices) for buffer in buffers], terms)
-        binds = []
-        if len(buffers) > 1:
-            binds = [
-                tir.Bind(Var(f"v_{b.name}", value.ty), value) for b, value in zip(buffers, results)
-            ]
-            results = [bind.var for bind in binds]
-        elif not any(axis.iter_type == IterVar.CommReduce for axis in axes):
-            store = BufferStore(buffers[0], terms[0], indices)  # There is only one term.
-            return SBlock(axes, reads, [element(buffers[0], indices)], name, store)
-        init, body = (
-            [BufferStore(buffer, value, indices) for buffer, value in zip(buffers, values)]
-            for values in (self.identities, results)
-        )
         writes = [element(buffer, indices) for buffer in buffers]
-        return SBlock(axes, reads, writes, name, tir.sequence((*binds, *body)), tir.sequence(init))
+
+        def stores(values: _Values) -> Stmt:
+            return tir.sequence(BufferStore(b, value, indices) for b, value in zip(buffers, values))
+
+        if not any(axis.iter_type == IterVar.CommReduce for axis in axes):
+            return SBlock(axes, reads, writes, name, stores(terms))  # There is only one term.
+        results = self.combine([BufferLoad(buffer, indices) for buffer in buffers], terms)
+        body = stores(results)
+        if len(buffers) > 1:
+            binds = [tir.Bind(Var(f"v_{b.name}", r.ty), r) for b, r in zip(buffers, results)]
+            body = tir.sequence((*binds, stores([bind.var for bind in binds])))
+        return SBlock(axes, reads, writes, name, body, stores(self.identities))
 
 
 def _is_identity(value: Expr, identity: Callable[[DataType], Expr]) -> bool:

@@ -14,7 +14,7 @@ from tvmscript.ir.traversal import outside_variables, rewrite, variables, walk
 from tvmscript.schedule import boxes, caches, dataflow, index_maps, iter_maps
 from tvmscript.schedule.boxes import Interval
 from tvmscript.schedule.errors import refusal
-from tvmscript.schedule.facts import Facts, conjuncts, is_constant
+from tvmscript.schedule.facts import Facts, conjuncts
 from tvmscript.schedule.program import (
     BlockName,
     BlockSite,
@@ -31,23 +31,27 @@ from tvmscript.schedule.program import (
     over_axes,
     put,
     renamed,
+    starts_at_zero,
 )
 
 
 def reindex(block: BlockSite, index: int, is_write: bool) -> str:
     """Have `block` use a copy of a buffer whose indices are just its axes."""
     buffer = block.region(index, is_write).buffer
-    facts = Facts(axis_ranges(block.block.iter_vars)).keeping_units()
-    indices = [facts.simplify(each) for each in _only_indices(block, buffer, is_write)]
+    facts, written = (
+        Facts(axis_ranges(block.block.iter_vars)),
+        _only_indices(block, buffer, is_write),
+    )
+    indices = [each if isinstance(each, Var) else facts.simplify(each) for each in written]
     axes = _axes_in(block, indices)
-    if not all(is_constant(domain(axis).min, 0) for axis in axes):
+    if not starts_at_zero(axes):
         raise refusal(f"an axis of {block} does not start at 0")
     position = caches.nest_position(block, [buffer], lambda b: b.reads if is_write else b.writes)
     shape = [domain(axis).extent for axis in axes]
     copy = buffer_like(buffer, f"{buffer.name}_reindex", shape)
     new = [new_axis(f"v{at}", size) for at, size in enumerate(shape)]
     stage = _stage(
-        BlockName(f"{copy.name}_reindex"),
+        BlockName(f"{(buffer if is_write else copy).name}_reindex"),
         axes,
         new,
         BufferLoad(buffer, indices),

@@ -20,6 +20,10 @@ from tvmscript.tir.verify import is_well_formed, verify
 _BY_METHOD = {kind.method: kind for kind in KINDS.values()}
 
 
+class _UnknownHandleError(ScheduleError, IndexError):
+    pass
+
+
 class ScheduleDebugMask(IntEnum):
     VERIFY_SREF_TREE = 1
     VERIFY_CACHED_FLAGS = 2
@@ -44,7 +48,7 @@ class StmtSRef(NamedTuple):
 
 
 class ScheduleState:
-    """With a `debug_mask`, the function is verified after each step."""
+    """The function is verified after each step, whatever `debug_mask` and `enable_check` are."""
 
     def __init__(
         self, mod: IRModule | PrimFunc, *, debug_mask: str | int = "none", enable_check: bool = True
@@ -84,7 +88,8 @@ class ScheduleState:
 
     def site(self, handle: Handle) -> BlockSite | LoopSite:
         if handle not in self._handles:
-            raise refusal("this block or loop belongs to another schedule, or has been removed")
+            message = "this block or loop belongs to another schedule, or has been removed"
+            raise _UnknownHandleError("illegal-schedule", message)
         name, key = self._handles[handle]
         return (
             self.program(name).loop(key) if isinstance(key, Var) else self.program(name).block(key)
@@ -128,8 +133,8 @@ class ScheduleState:
         before = program.func
         with program.all_or_nothing():
             result = step(*sites)
-            if self.debug_mask and program.func is not before and is_well_formed(before):
-                verify(program.func)
+            if program.func is not before:
+                _require_well_formed(method, before, program.func)
         if program.func is not before:
             self._module[name] = program.func
         outputs: list[Handle] = []
@@ -139,3 +144,12 @@ class ScheduleState:
             self._handles[outputs[-1]] = name, key
         self.record(method, arguments, outputs)
         return outputs
+
+
+def _require_well_formed(method: str, before: PrimFunc, after: PrimFunc) -> None:
+    """A block that uses a loop's variable directly, for one, cannot leave that loop."""
+    try:
+        verify(after)
+    except IRError as error:
+        if is_well_formed(before):
+            raise refusal(f"after {method}, {error.message}") from None

@@ -8,7 +8,14 @@ from itertools import takewhile
 
 from tvmscript import ir
 from tvmscript.ir.errors import IRError
-from tvmscript.schedule.instruction import Handle, Instruction, InstructionKind, LoopRV, SBlockRV
+from tvmscript.schedule.instruction import (
+    Handle,
+    Instruction,
+    InstructionKind,
+    LoopRV,
+    SBlockRV,
+    plain,
+)
 
 
 def mapped(value: object, change: Callable[[object], object]) -> object:
@@ -83,7 +90,7 @@ class Trace:
         names = self._names()
 
         def as_attribute(value: object) -> object:
-            return ir.save_json(value) if isinstance(value, ir.Node) else value
+            return ir.save_json(value) if isinstance(value := plain(value), ir.Node) else value
 
         def as_input(value: object) -> object:
             if isinstance(value, SBlockRV | LoopRV):
