@@ -223,6 +223,9 @@ class Expr(Node, Arithmetic):
         def ty(self) -> Type | None:
             """The expression's `Type`, or None until a builder has inferred it."""
 
+        def __index__(self) -> int:
+            """Only an `IntImm` has it, but a checker cannot tell which sizes are fixed."""
+
     __hash__ = object.__hash__
 
     def __eq__(self, other: object) -> Condition:  # type: ignore[override]

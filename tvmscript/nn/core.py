@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
 
 from tvmscript.ir.dtype import DTypeLike
 from tvmscript.ir.module import IRModule
@@ -98,6 +98,21 @@ class Module(SubroutineMixin):
                 convert(dtype=dtype)
         if dtype is not None and isinstance(getattr(self, "dtype", None), str):
             self._set_child("dtype", dtype)
+
+    @overload
+    def export_tvm(
+        self, spec: ModuleSpecType, debug: bool = False, allow_extern: Literal[False] = False
+    ) -> tuple[IRModule, list[tuple[str, Parameter]]]: ...
+
+    @overload
+    def export_tvm(
+        self, spec: ModuleSpecType, debug: bool = False, *, allow_extern: Literal[True]
+    ) -> tuple[IRModule, list[tuple[str, Parameter]], list[ExternModule]]: ...
+
+    @overload
+    def export_tvm(
+        self, spec: ModuleSpecType, debug: bool, allow_extern: Literal[True]
+    ) -> tuple[IRModule, list[tuple[str, Parameter]], list[ExternModule]]: ...
 
     def export_tvm(
         self, spec: ModuleSpecType, debug: bool = False, allow_extern: bool = False
