@@ -9,9 +9,13 @@ import pytest
 from native import compiled, run
 from results import assert_targets_agree
 
+import tvmscript
 from tvmscript.backend.cpu.toolchain import toolchain
 
 RANDOM = np.random.default_rng(0)
+reads_x86 = pytest.mark.skipif(
+    platform.machine() != "x86_64" or not shutil.which("objdump"), reason="it reads x86 code"
+)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])
@@ -46,9 +50,7 @@ def main(x: R.Tensor((1, 32, 14, 14), "float32"), k: R.Tensor((32, 32, 3, 3), "f
     assert_targets_agree(text, *(RANDOM.standard_normal(s, np.float32) / 4 for s in shapes))
 
 
-@pytest.mark.skipif(
-    platform.machine() != "x86_64" or not shutil.which("objdump"), reason="it reads x86 code"
-)
+@reads_x86
 def test_loops_over_lanes_are_vectorised(tmp_path):
     """Kernels spell a vector's multiply-add as a loop, and are slow if it stays one."""
     source = """
@@ -60,3 +62,17 @@ void multiply(vector *a, vector *b) {
 }"""
     toolchain().compile(source, code := tmp_path / "code.o")
     assert re.findall(r"mul([ps])s", run("objdump", "-d", code)) == ["p"]
+
+
+@reads_x86
+def test_a_depthwise_convolution_multiplies_whole_vectors(tmp_path):
+    text = """
+@R.function
+def main(x: R.Tensor((1, 14, 14, 96), "float32"), k: R.Tensor((96, 1, 3, 3), "float32")):
+    return R.nn.conv2d(x, k, padding=[1, 1], groups=96, data_layout="NHWC")
+"""
+    if "__FMA__" not in toolchain().macros:
+        pytest.skip("the processor has no multiply-add")
+    built = tvmscript.compile(tvmscript.script.from_source(text), "c")
+    built.export_library(library := tmp_path / "library.so")
+    assert set(re.findall(r"vfmadd\d+([ps])s", run("objdump", "-d", library))) == {"p"}
