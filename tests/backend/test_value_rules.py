@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from results import compiled
 
+import tvmscript
 from tvmscript import relax, te, tir
 from tvmscript.ir import DataType, scalars
 from tvmscript.runtime import numerics
@@ -88,6 +89,26 @@ def test_operators_and_casts(dtype):
     found, wanted = (compiled(module, target)(*args) for target in ("c", "numpy"))
     for each in zip(found, wanted, [*binary, *unary, *wanted_types], strict=True):
         assert_same_bits(*each, *args)
+
+
+@pytest.mark.parametrize("bits", [8, 32, 64])
+def test_floor_division_by_a_power_of_two_is_a_shift(bits):
+    dtype, powers = f"int{bits}", [2, 8, 1 << bits - 2]
+    lines = [
+        f"        B[{row}, {column}, i] = A[i] {symbol} T.{dtype}({power})"
+        for row, power in enumerate(powers)
+        for column, symbol in enumerate(["//", "%"])
+    ]
+    header = f"""
+@T.prim_func
+def main(A: T.Buffer((7,), "{dtype}"), B: T.Buffer((3, 2, 7), "{dtype}")):
+    for i in range(7):
+"""
+    built = tvmscript.compile(tvmscript.script.from_source(header + "\n".join(lines)), "c")
+    a = np.array([np.iinfo(dtype).min, -9, -8, -1, 0, 9, np.iinfo(dtype).max], dtype)
+    built(a, found := np.zeros((3, 2, 7), dtype))
+    np.testing.assert_array_equal(found, [np.divmod(a, power) for power in powers])
+    assert ")floordiv_signed(" not in built.inspect_source()
 
 
 FOLDED = {

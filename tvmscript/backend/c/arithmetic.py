@@ -103,6 +103,13 @@ def natural_division(kind: type[prim.BinaryOp], a: str, b: str, dtype: DataType)
     return f"(({own})(({unsigned}){a} {symbol} ({unsigned}){b}))"
 
 
+def floor_division_by_bits(kind: type[prim.BinaryOp], a: str, power: int, dtype: DataType) -> str:
+    """By a power of two, whatever the sign of `a`. The general form has branches, which gcc 11
+    does not move out of a vector loop."""
+    step = f">> {power.bit_length() - 1}" if kind is prim.FloorDiv else f"& {power - 1}"
+    return f"(({source.storage_type(dtype)})({a} {step}))"
+
+
 def is_only_for_floats(name: str) -> bool:
     """Of integers, such a function is computed in float64 and then converted."""
     return name not in _TESTS and name not in (*_ROUNDINGS, "pow", "popcount", "clz", "fabs", "fma")

@@ -232,10 +232,14 @@ class ExpressionWriter:
 
         def formula(x: str, y: str) -> str:
             if kind in arithmetic.DIVISIONS and not dtype.is_float:
-                if not (isinstance(expr.b, prim.IntImm) and expr.b.value):
+                divisor = expr.b.value if isinstance(expr.b, prim.IntImm) else 0
+                if not divisor:
                     self.fail("ZeroDivisionError", "integer division by zero", when=f"{y} == 0")
                 if self.holds(expr.a >= 0) and self.holds(expr.b >= 0):
                     return arithmetic.natural_division(kind, x, y, dtype)
+                is_floor = kind in (prim.FloorDiv, prim.FloorMod)
+                if is_floor and dtype.kind == "int" and divisor > 0 and divisor.bit_count() == 1:
+                    return arithmetic.floor_division_by_bits(kind, x, divisor, dtype)
             if kind in (prim.Min, prim.Max) and isinstance(expr.b, prim.FloatImm):
                 bound = expr.b.value
                 if abs(bound) > 1e-3 or (
