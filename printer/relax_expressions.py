@@ -22,7 +22,7 @@ from tvmscript.printer.core import Printer, prints
 from tvmscript.printer.definitions import attribute_map
 from tvmscript.printer.literals import Parenthesized, Verbatim
 from tvmscript.printer.names import identifier
-from tvmscript.printer.releases import limits
+from tvmscript.printer.releases import limits, proofs
 from tvmscript.printer.releases.calls import respelled, with_integer_flags
 from tvmscript.printer.scalars import typed_integer
 from tvmscript.printer.types import dimensions, inner_type
@@ -132,6 +132,8 @@ def _call(p: Printer, call: Call) -> str:
         )
     elif declared.name in limits.MISTYPED_BY_TVM:
         limits.check_operator_call(p, declared.name, call)
+    elif declared.name in proofs.EQUAL_SIZES:
+        proofs.check_sizes(p, declared.name, call)
     if declared and declared.spell:
         args, keywords = declared.spell(call)
     if (call.ty_args or call.op is _INPLACE_PACKED) and "out_ty" not in keywords:

@@ -193,6 +193,11 @@ def _grid_sample(call: Call) -> str | None:
     return None if is_same or _dims(call) is None else "with its grid's coordinates in axis 1"
 
 
+def _pixel_shuffle(call: Call) -> str | None:
+    dims = _dims(call.args[0])
+    return "of a symbolic number of channels" if dims and type(dims[-3]) is not int else None
+
+
 MISTYPED_BY_TVM: dict[str, Callable[[Call], str | None]] = {
     "arange": _arange,
     "strided_slice": _strided_slice,
@@ -203,6 +208,7 @@ MISTYPED_BY_TVM: dict[str, Callable[[Call], str | None]] = {
     "median": _median,
     "slice_scatter": _slice_scatter,
     "image.grid_sample": _grid_sample,
+    "nn.pixel_shuffle": _pixel_shuffle,
 }
 
 
@@ -210,5 +216,5 @@ def check_operator_call(p: Printer, name: str, call: Call) -> None:
     if name in p.dialect.fixed_operators or call.ty is None:
         return
     if which := MISTYPED_BY_TVM[name](call):
-        hint = "TVM infers another shape for it; say the same with other operators"
+        hint = "TVM does not infer its shape; say the same with other operators"
         p.unreadable(f"an R.{name} {which}", hint)

@@ -146,3 +146,13 @@ def test_a_slice_that_reverses_a_free_axis_keeps_its_size(end):
     )
     module = assert_imports(model, [floats(5, 2)], [floats(1, 2)], [floats(0, 2)])
     assert operators(module) == ["flip"]
+
+
+def test_a_scatter_states_the_shape_of_its_updates_so_that_tvm_reads_it():
+    model = model_of(
+        """g (float[4] x, float[n] updates, int64[m, 1] places) => (float[4] y) {
+            y = ScatterND(x, places, updates)
+        }"""
+    )
+    module = assert_imports(model, [floats(4), floats(2), ints(3, 0)[:, None]])
+    assert "R.match_cast(updates" in module.script(dialect="0.27")

@@ -95,6 +95,15 @@ CAPTURING = function("return R.sum(x)", params="", name="inner").splitlines()
 IMAGE = 'x: R.Tensor((1, 2, 3, 4), "float32")'
 BLOCK = "for i in range(4):", '    with T.sblock("b"):', "        A[0] = 1"
 MATRIX = 'x: R.Tensor("float32", ndim=2)'
+
+
+def sized(call, **shapes):
+    """`i` and `j` hold integers."""
+    dtypes = {name: "int32" if name in "ij" else "float32" for name in shapes}
+    params = (f'{name}: R.Tensor(({dims}), "{dtypes[name]}")' for name, dims in shapes.items())
+    return function(f"return {call}", params=", ".join(params))
+
+
 UNREADABLE = [
     (function("return x", params='x: R.Tensor(("n",)), n: T.int64'), ALL[1:], "an earlier one"),
     (module(ONES, function("return M.ones(3)")), ALL[1:], "uses its parameter n"),
@@ -121,6 +130,13 @@ UNREADABLE = [
     (function("return R.cumsum(x)", params=MATRIX), ALL, "without an axis"),
     (function('return R.einsum((x,), "ij->i")', params=MATRIX), ALL, "only the rank"),
     (function("return R.median(x, [0, 1])", params='x: R.Tensor("float32")'), ALL, "several axes"),
+    (sized("R.nn.pixel_shuffle(a, 2)", a='"n", 3, 3'), ALL, "number of channels"),
+    (sized("R.ewise_fma(a, b, b)", a='"n",', b='"m",'), ALL, "may not agree"),
+    (sized("R.dequantize(i, a, j, 0)", i='"n", 4', a="2,", j="2,"), ALL, "may not agree"),
+    (sized("R.scatter_nd(a, i, b)", a="4,", i='"n", 1', b='"m",'), ALL, "may not agree"),
+    (sized("R.scatter_nd(a, i, b)", a='4, "n"', i="3, 1", b='3, "m"'), ALL, "may not agree"),
+    (sized("R.multinomial_from_uniform(a, b, i)", a="3, 5", b='"n", 1', i="2, 1"), ALL, "agree"),
+    (sized("R.vision.non_max_suppression(a, i, j)", a='"n", 7, 6', i="2,", j="2, 7"), ALL, "agree"),
 ]
 
 

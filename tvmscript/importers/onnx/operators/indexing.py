@@ -10,6 +10,7 @@ from tvmscript.importers.onnx.table import converts
 from tvmscript.importers.shapes import integer, iota
 from tvmscript.ir.dtype import FLOAT64, INT64
 from tvmscript.ops.rules import axis_of
+from tvmscript.ops.tensor.gather import coordinate_count
 
 
 @converts("Gather")
@@ -54,7 +55,8 @@ def _scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "n
     def scatter(data: Array, values: Array, how: str) -> Array:
         return R.scatter_nd(data, indices, values, how)
 
-    return _scattered(scatter, x, updates, reduction)
+    slices = (*indices.shape[:-1], *x.shape[coordinate_count(indices.shape, x.ndim) :])
+    return _scattered(scatter, x, updates.with_shape(slices), reduction)
 
 
 @converts("NonZero")
