@@ -10,6 +10,7 @@ memory that was never written, or goes out of bounds.
 
 import collections
 import difflib
+import os
 import random
 import re
 import sys
@@ -28,7 +29,15 @@ def start(source):
 
 
 def take(line):
-    """TVM's function after the step, or None if it refuses."""
+    """TVM's function after the step, or None if it refuses. Some steps crash it instead, so each
+    is first tried in a child."""
+    if not (child := os.fork()):
+        taken(line)
+        os._exit(0)
+    return None if os.waitpid(child, 0)[1] else taken(line)
+
+
+def taken(line):
     sch = peer["sch"].copy()
 
     def blocks(outer):

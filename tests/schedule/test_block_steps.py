@@ -140,6 +140,7 @@ def test_random_steps_keep_the_values(seed):
         (cases.stencil, "", "reverse_compute_inline('C')", "exactly one element"),
         (cases.dense, "", "compute_inline('C')", "a reduction"),
         (cases.dense, "blockize(loop(0, 2))", "pad_einsum('C', [4])", "only a part of A"),
+        (cases.recurrence, "split(loop(2, 1), [None, 3])", "pad_einsum('C', [1, 4])", "skips"),
         (cases.opaque, "", "compute_at('outer', loop(2, 0))", "where it is not defined"),
         (cases.dense, "", "cache_read('C', 0, 'nearby')", "not a storage scope"),
         (cases.dense, "", "annotate(block(0), 'note', print)", "an annotation is"),
