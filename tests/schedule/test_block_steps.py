@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import schedule_cases as cases
 
+import tvmscript
 from tvmscript import ir, s_tir, te
 from tvmscript.s_tir.schedule import Instruction, InstructionKind, SBlockRV, Trace
 from tvmscript.s_tir.schedule.testing import (
@@ -306,6 +307,16 @@ def test_a_trace_prints_and_is_json():
     verify_trace_roundtrip(sch, function(cases.dense))
     with pytest.raises(ValueError, match="no earlier step gives 'l1'"):
         Trace.apply_json_to_schedule([rows[2:], []], sch)
+
+
+def test_a_name_in_a_trace_from_a_file_calls_nothing_of_pythons():
+    func = function(cases.dense)
+    written, read = s_tir.Schedule(func), s_tir.Schedule(func)
+    call = tvmscript.relax.Call(tvmscript.ir.GlobalVar("globals"), [])
+    written.annotate(written.get_sblock("C"), "note", call)
+    s_tir.Trace.apply_json_to_schedule(json.loads(json.dumps(written.trace.as_json())), read)
+    with pytest.raises(NameError, match="globals"):
+        verify_trace_roundtrip(read, func, text_format="python")
 
 
 def test_a_trace_can_be_put_together():

@@ -35,8 +35,9 @@ def verify_trace_roundtrip(
         if each == "json":
             Trace.apply_json_to_schedule(json.loads(json.dumps(sch.trace.as_json())), replayed)
         elif each == "python":
-            # The text is that of the caller's own steps, with every string in it quoted.
-            exec("\n".join(sch.trace.as_python()), {"sch": replayed, "T": T})
+            # A trace may come from a file. Its strings are quoted, but an annotation can be a call
+            # of any identifier, so none of Python's own is in reach.
+            exec("\n".join(sch.trace.as_python()), {"__builtins__": {}, "sch": replayed, "T": T})
         else:
             raise IRError("bad-argument", f'text_format is "python" or "json", not {each!r}')
         assert_structural_equal(replayed.mod, sch.mod)
