@@ -23,14 +23,6 @@ def dims_of(x: Expr) -> Dims | None:
     return getattr(typed(x).ty, "dims", None)
 
 
-def have_one_shape(a: Expr, b: Expr) -> bool:
-    """Whether two tensors are known to."""
-    own, other = dims_of(a), dims_of(b)
-    if own is None or other is None:
-        return False
-    return len(own) == len(other) and all(map(arith.equal, own, other))
-
-
 def number(value: float | Expr, like: Expr) -> Expr:
     """A tensor of rank 0 with the dtype of `like`, from a number or a scalar such as a size."""
     if isinstance(value, prim.IntImm | prim.FloatImm):
@@ -68,9 +60,8 @@ def widened(x: Expr) -> Expr:
 
 def summed_to(partial: Expr, x: Expr) -> Expr:
     """The gradient for `x`, from that for a broadcast of it."""
-    if have_one_shape(partial, x):
+    if arith.same_dims(dims_of(partial), dims := dims_of(x)):
         return partial
-    dims = dims_of(x)
     return R.collapse_sum_like(partial, x) if dims is None else R.collapse_sum_to(partial, dims)
 
 

@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from string import ascii_letters
 from typing import Any, NamedTuple
 
 from tvmscript import arith, te
@@ -26,7 +27,6 @@ _EQUATION = rf"({_TERM}(?:,{_TERM})*)(?:->({_TERM}))?"
 
 # A letter, or for an axis that an ellipsis stands for, its position from the ellipsis's end.
 Label = str | int
-_LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 
 class _Equation(NamedTuple):
@@ -177,14 +177,14 @@ def _(grad: Expr, _: Expr, operands: Expr, *, subscripts: str) -> Partials:
     tensors = list(operands)
     equation = _equation(subscripts, [each.ndim for each in tensors])
     sizes = _sizes(equation, [each.shape for each in tensors])
-    letters = dict(zip(sizes, _LETTERS))
+    letters = dict(zip(sizes, ascii_letters))
 
     def partial(at: int) -> Expr:
         """The gradient contracted with the other operands, and with what they leave out."""
         factors = [(grad, equation.output), *zip(tensors, equation.inputs)]
         own, labels = factors.pop(at + 1)
         terms = [(each, "".join(map(letters.__getitem__, its))) for each, its in factors]
-        unused, result = iter(_LETTERS[len(sizes) :]), ""
+        unused, result = iter(ascii_letters[len(sizes) :]), ""
         for label in labels:
             letter, size = letters[label], sizes[label]
             if letter in result:  # The operand was read on a diagonal.

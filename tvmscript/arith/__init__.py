@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tvmscript.aliases import late_attributes
@@ -13,7 +13,7 @@ from tvmscript.arith.requirements import require
 from tvmscript.ir.core import Condition
 from tvmscript.ir.types import Dim, as_dim
 
-__all__ = ["Analyzer", "decide", "equal", "product", "require", "simplify"]
+__all__ = ["Analyzer", "decide", "equal", "product", "require", "same_dims", "simplify"]
 
 __getattr__ = late_attributes(
     __name__, {"arith.intervals": "ConstIntBound", "ir.enumerations": "ProofStrength"}
@@ -36,6 +36,11 @@ def equal(a: Dim, b: Dim) -> bool | None:
         return a is b or bool(a == b)
     analyzer = Analyzer(sizes=True)
     return analyzer.can_prove_equal(a, b) or analyzer.decide(a == b)
+
+
+def same_dims(a: Sequence[Dim] | None, b: Sequence[Dim] | None) -> bool:
+    """Whether two shapes are known to be equal."""
+    return a is not None and b is not None and len(a) == len(b) and all(map(equal, a, b))
 
 
 def product(dims: Iterable[Dim]) -> Dim:

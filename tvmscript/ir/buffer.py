@@ -150,8 +150,7 @@ class Buffer(Var):
             access_mask = ("r" in access_mask) + 2 * ("w" in access_mask)
         start, dtype = self.elem_offset + offset, self.dtype
         if extent is None:
-            size = self.strides[0] * self.shape[0] if self.strides else math.prod(self.shape)
-            extent = scalars.binary(Div, size - offset, content_lanes)
+            extent = scalars.binary(Div, self._span() - offset, content_lanes)
         if content_lanes != 1:
             start = scalars.binary(Div, start, content_lanes)
             dtype = dtype.with_lanes(dtype.lanes * content_lanes)
@@ -171,8 +170,10 @@ class Buffer(Var):
 
     def get_flattened_buffer(self) -> Buffer:
         """A buffer of one dimension that spans the same elements."""
-        size = self.strides[0] * self.shape[0] if self.strides else math.prod(self.shape)
-        return Buffer(self.name, self.ty.replace(shape=[size], strides=()))
+        return Buffer(self.name, self.ty.replace(shape=[self._span()], strides=()))
+
+    def _span(self) -> Expr | int:
+        return self.strides[0] * self.shape[0] if self.strides else math.prod(self.shape)
 
     def with_dtype(self, dtype: DTypeLike) -> Buffer:
         return Buffer(self.name, self.ty.replace(dtype=dtype))

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from tvmscript.arith.facts import is_index
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import BufferRegion, Range
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.traversal import variables
 from tvmscript.schedule import iter_maps
-from tvmscript.schedule.facts import Facts, Ranges, conjuncts, is_constant, is_index
+from tvmscript.schedule.facts import Facts, Ranges, conjuncts, is_constant
 from tvmscript.tir.unblock import reads_memory
 
 

@@ -120,6 +120,12 @@ def require_sole_source(block: BlockSite, buffer: Buffer) -> None:
         dataflow.require_unconditional(block, block.scope)
 
 
+def skips_kept_elements(block: BlockSite, buffer: Buffer) -> bool:
+    """Whether copying all of the axes' ranges back to `buffer` could overwrite values that `block`
+    leaves alone. A buffer of its own scope has none to lose."""
+    return buffer not in set(block.scope.block.alloc_buffers) and not dataflow.fills_domain(block)
+
+
 def _reads_old_values(block: BlockSite, buffer: Buffer) -> bool:
     if buffer not in block.reads or block.block.init is not None:
         return False

@@ -245,6 +245,12 @@ def touched(block: BlockSite, region: BufferRegion, top: Site, exact: bool = Fal
     return found if exact or found is not None else boxes.relaxed(region, ranges, block.facts)
 
 
+def stays_in_range(block: BlockSite, region: BufferRegion) -> bool:
+    """Whether `region` lies inside its buffer for all values of the axes of `block`."""
+    box = boxes.relaxed(region, axis_ranges(block.block.iter_vars), block.facts)
+    return all(Interval.below(n).holds(x, block.facts) for n, x in zip(region.buffer.shape, box))
+
+
 def is_supplied(reader: BlockSite, writer: BlockSite, buffer: Buffer, top: Site) -> bool:
     """Whether, in one run of the body of `top`, `writer` writes every element of `buffer` that
     `reader` uses."""

@@ -71,6 +71,12 @@ class Sum(NamedTuple):
         base = self.base if self.base % divisor else 0
         return Sum(tuple(whole), (self.base - base) // divisor), Sum(rest, base)
 
+    def is_one_digit_within(self, divisor: int) -> bool:
+        """Whether it is only a digit, whose scale is a positive factor of `divisor`."""
+        if len(self.digits) != 1 or self.base:
+            return False
+        return self.digits[0].scale > 0 and not divisor % self.digits[0].scale
+
     def joined(self) -> Sum:
         for low, high in permutations(self.digits, 2):
             if both := low.joined(high):

@@ -61,8 +61,7 @@ def pad_einsum(block: BlockSite, multiples: Sequence[int]) -> None:
     outputs = [buffer for buffer in padded if buffer in block.writes]
     for buffer in outputs:
         caches.require_sole_source(block, buffer)
-        is_own = buffer in set(block.scope.block.alloc_buffers)
-        if not (is_own or dataflow.fills_domain(block)):
+        if caches.skips_kept_elements(block, buffer):
             raise refusal(f"{block} skips a part of {buffer.name}, which a copy would overwrite")
     caches.nest_position(block, inputs, lambda other: other.writes)
     position, home = caches.nest_position(block, outputs, lambda other: other.reads), block.scope

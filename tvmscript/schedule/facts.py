@@ -9,9 +9,10 @@ from itertools import permutations
 from typing import TypeAlias
 
 from tvmscript.arith import Analyzer
+from tvmscript.arith.facts import OPPOSITES, is_index
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import Range
-from tvmscript.ir.core import Condition, Expr, PrimType, Var
+from tvmscript.ir.core import Condition, Expr, Var
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.traversal import children, refolded, with_children
 from tvmscript.ir.types import Dim
@@ -20,12 +21,6 @@ from tvmscript.schedule.digits import Digit, Sum
 Ranges: TypeAlias = Mapping[Var, Range]
 _Limits: TypeAlias = tuple[float, float]  # Whole numbers, or infinite.
 _ANY = (-math.inf, math.inf)
-_NEGATIONS = {prim.LT: prim.GE, prim.LE: prim.GT, prim.EQ: prim.NE}
-_NEGATIONS |= {negation: kind for kind, negation in _NEGATIONS.items()}
-
-
-def is_index(expr: Expr) -> bool:
-    return type(expr.ty) is PrimType and expr.dtype.kind == "int" and expr.dtype.lanes == 1
 
 
 def plain(value: Dim) -> Dim:
@@ -158,7 +153,7 @@ class Facts:
             and isinstance(test := expr.a, prim.Comparison)
             and is_index(test.a)
         ):
-            expr = _NEGATIONS[type(test)](test.a, test.b)
+            expr = OPPOSITES[type(test)](test.a, test.b)
         if isinstance(expr, prim.Comparison) and is_index(expr.a):
             return self._comparison(type(expr), expr.a, expr.b)
         if isinstance(expr, prim.GT | prim.GE):
@@ -257,12 +252,7 @@ class Facts:
         if parts := self._low_part(rest, divisor):
             rest = Sum(parts[:1])
         first = rest.digits[0]
-        if (
-            len(rest.digits) == 1
-            and not rest.base
-            and first.scale > 0
-            and not divisor % first.scale
-        ):
+        if rest.is_one_digit_within(divisor):
             lower = first.lower * (divisor // first.scale)
             if not (first.upper or 0) % lower:
                 return whole.plus(Sum((first._replace(scale=1, lower=lower),)))
@@ -282,12 +272,7 @@ class Facts:
         if parts := self._low_part(rest, divisor):
             return self._remainder(Sum(parts[:1]), divisor, dtype).plus(parts[1])
         first = rest.digits[0]
-        if (
-            len(rest.digits) == 1
-            and not rest.base
-            and first.scale > 0
-            and not divisor % first.scale
-        ):
+        if rest.is_one_digit_within(divisor):
             upper = first.lower * (divisor // first.scale)
             if not (first.upper or 0) % upper:
                 if isinstance(first.source, prim.Add | prim.Sub) and (

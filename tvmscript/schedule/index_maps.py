@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
+from tvmscript.arith.facts import is_index
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import DataType
@@ -14,7 +15,7 @@ from tvmscript.ir.traversal import children, fold, outside_variables, with_child
 from tvmscript.schedule import boxes, iter_maps
 from tvmscript.schedule.boxes import Interval
 from tvmscript.schedule.errors import refusal
-from tvmscript.schedule.facts import Facts, Ranges, is_constant, is_index
+from tvmscript.schedule.facts import Facts, Ranges, is_constant
 
 N = TypeVar("N", bound=Node)
 

@@ -11,8 +11,7 @@ from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.node import Node
 from tvmscript.ir.tir import BufferStore, IterVar, SBlock, SBlockRealize, Stmt
 from tvmscript.ir.traversal import outside_variables, rewrite, variables, walk
-from tvmscript.schedule import boxes, dataflow, iter_maps
-from tvmscript.schedule.boxes import Interval
+from tvmscript.schedule import dataflow, iter_maps
 from tvmscript.schedule.errors import refusal
 from tvmscript.schedule.facts import Facts, Ranges, conjuncts, is_constant
 from tvmscript.schedule.program import (
@@ -121,9 +120,8 @@ def _require_led_by(block: BlockSite, producer: BlockSite, load: BufferLoad) -> 
     """Refuse unless `block` runs just where `producer` writes the element that it loads."""
     if not dataflow.may_fill_domain(block) or dataflow.mask(block):
         raise refusal(f"{block} runs over only a part of its axes' ranges")
-    buffer, facts = load.buffer, block.facts
-    box = boxes.relaxed(element(buffer, load.indices), axis_ranges(block.block.iter_vars), facts)
-    is_inside = all(Interval.below(n).holds(ends, facts) for n, ends in zip(buffer.shape, box))
+    buffer = load.buffer
+    is_inside = dataflow.stays_in_range(block, element(buffer, load.indices))
     # An element that is read whatever happens has been written, or the result was never defined.
     parts = walk(block.block.body)
     may_skip = any(

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from itertools import permutations
 from typing import NamedTuple
 
+from tvmscript.arith.facts import is_index
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.traversal import variables, walk
 from tvmscript.ir.types import Dim
-from tvmscript.schedule.facts import Facts, Ranges, conjuncts, factors, is_constant, is_index, plain
+from tvmscript.schedule.facts import Facts, Ranges, conjuncts, factors, is_constant, plain
 
 
 @dataclass(eq=False)

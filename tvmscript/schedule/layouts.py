@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 
+from tvmscript.arith.facts import is_index
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion
 from tvmscript.ir.core import Expr, Var
@@ -17,7 +18,7 @@ from tvmscript.ir.traversal import (
 )
 from tvmscript.schedule import dataflow, index_maps, iter_maps
 from tvmscript.schedule.errors import refusal
-from tvmscript.schedule.facts import Facts, is_index
+from tvmscript.schedule.facts import Facts
 from tvmscript.schedule.layout_padding import Padding, require_pad_value
 from tvmscript.schedule.program import (
     BlockSite,

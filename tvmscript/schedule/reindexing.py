@@ -11,8 +11,7 @@ from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.node import Node
 from tvmscript.ir.tir import BufferStore, IndexMap, IterVar, SBlock, SBlockRealize, Stmt
 from tvmscript.ir.traversal import outside_variables, rewrite, variables, walk
-from tvmscript.schedule import boxes, caches, dataflow, index_maps, iter_maps
-from tvmscript.schedule.boxes import Interval
+from tvmscript.schedule import caches, dataflow, index_maps, iter_maps
 from tvmscript.schedule.errors import refusal
 from tvmscript.schedule.facts import Facts, conjuncts
 from tvmscript.schedule.program import (
@@ -128,7 +127,7 @@ def _only_indices(block: BlockSite, buffer: Buffer, is_write: bool) -> tuple[Exp
     """The indices at which each run of `block` uses `buffer`, if they can all be copied ahead."""
     if is_write:
         caches.require_sole_source(block, buffer)
-        if buffer not in set(block.scope.block.alloc_buffers) and not dataflow.fills_domain(block):
+        if caches.skips_kept_elements(block, buffer):
             raise refusal(f"{block} runs over only a part of its axes' ranges")
     elif buffer in block.writes:
         raise refusal(f"{block} writes {buffer.name} too")
@@ -146,14 +145,9 @@ def _only_indices(block: BlockSite, buffer: Buffer, is_write: bool) -> tuple[Exp
     branches = (
         isinstance(p, tir.IfThenElse) or prim.intrinsic_name(p) == "if_then_else" for p in parts
     )
-    if any(branches) or dataflow.mask(block):
-        box = boxes.relaxed(
-            element(buffer, indices), axis_ranges(block.block.iter_vars), block.facts
-        )
-        if not all(
-            Interval.below(n).holds(each, block.facts) for n, each in zip(buffer.shape, box)
-        ):
-            raise refusal(f"only a condition keeps the indices of {buffer.name} in range")
+    is_guarded = any(branches) or dataflow.mask(block)
+    if is_guarded and not dataflow.stays_in_range(block, element(buffer, indices)):
+        raise refusal(f"only a condition keeps the indices of {buffer.name} in range")
     return indices
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import ClassVar
 
+from tvmscript.arith.facts import is_index
 from tvmscript.ir import scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad, BufferRegion, Range
 from tvmscript.ir.core import Expr, Var
@@ -17,7 +18,7 @@ from tvmscript.ir.traversal import outside_variables, rewrite, variables, walk
 from tvmscript.schedule import index_maps
 from tvmscript.schedule.blockizing import blockize
 from tvmscript.schedule.errors import ScheduleError, refusal
-from tvmscript.schedule.facts import Facts, is_index
+from tvmscript.schedule.facts import Facts
 from tvmscript.schedule.program import BlockSite, LoopSite, axis_ranges, distinct, with_block
 
 

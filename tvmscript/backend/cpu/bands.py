@@ -102,8 +102,7 @@ def _site(graph: Graph, reader: Stage, stage: Stage) -> ProducerLoad | None:
     sites = [load for load in reader.loads if graph.layout[load.tensor].memory is memory]
     if len(sites) != 1 or len(reader.axes) != len(_CHANNELS_LAST) or reader.is_empty:
         return None
-    image = reader.unit_axes.get(reader.axes[0], reader.axes[0])
-    is_alike = reader.facts.can_prove_equal(sites[0].indices[0], image)
+    is_alike = reader.facts.can_prove_equal(sites[0].indices[0], reader.indices[0])
     return (
         sites[0]
         if is_alike and reader.facts.can_prove_equal(reader.shape[0], stage.shape[0])
@@ -138,10 +137,7 @@ def _pointwise(stage: Stage, window: Stage) -> Contraction | None:
         return None
 
     def is_same(at: int) -> bool:
-        own, equal = (
-            stage.unit_axes.get(stage.axes[at], stage.axes[at]),
-            stage.facts.can_prove_equal,
-        )
+        own, equal = stage.indices[at], stage.facts.can_prove_equal
         return equal(sites[0].indices[at], own) and equal(window.shape[at], stage.shape[at])
 
     return parts if all(map(is_same, (0, _Y, _X))) and is_static(stage.shape[1:]) else None

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tvmscript import arith, te
-from tvmscript.backend.graph.contractions import as_contraction
+from tvmscript.backend.graph.contractions import as_contraction, deep_axis
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.indexing import estimate
 from tvmscript.backend.graph.stages import Border, Stage, Step, part_of, stage_of
 from tvmscript.backend.graph.storage import Layout, Storage, arranged
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Expr
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.scalars import maximum, minimum
 from tvmscript.ir.types import Dim, Dims, as_dim
@@ -77,8 +77,7 @@ def _is_deep(reader: Stage, pad: Stage) -> bool:
     parts = as_contraction(reader)
     if parts is None or parts.left.tensor is not pad.tensor:
         return False
-    deep = {var for var, extent in reader.over if estimate([extent]) >= _DEEP}
-    return any(isinstance(index, Var) and index in deep for index in parts.left.element.indices)
+    return deep_axis(reader, parts.left, _DEEP) is not None
 
 
 def store_borders(graph: Graph) -> Graph:

@@ -22,7 +22,7 @@ def _joining(graph: Graph, stage: Stage, seams: Seams) -> Stage:
     joined = stage_of(te.concatenate(seams.pieces, seams.axis), graph.sizes)
     return replace(
         stage,
-        body=simplified(joined.at([stage.unit_axes.get(x, x) for x in stage.axes]), stage.facts),
+        body=simplified(joined.at(stage.indices), stage.facts),
     )
 
 
@@ -89,7 +89,7 @@ def _saves_a_copy(graph: Graph, piece: Stage) -> bool:
 
 
 def _is_same_element(stage: Stage, load: ProducerLoad) -> bool:
-    own = [stage.unit_axes.get(var, var) for var in stage.axes]
+    own = stage.indices
     pairs = (*load.indices, *load.tensor.shape), (*own, *stage.shape)
     return len(own) == len(load.indices) and all(map(stage.facts.can_prove_equal, *pairs))
 

@@ -12,7 +12,7 @@ from tvmscript.backend.graph.stages import Reduction, Stage
 from tvmscript.backend.graph.storage import is_direct
 from tvmscript.backend.instructions import ACCUMULATORS, Multiply, best_multiply
 from tvmscript.ir import prim
-from tvmscript.ir.core import Expr
+from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.traversal import outside_variables, variables, walk
 from tvmscript.ir.types import as_dim
@@ -112,6 +112,13 @@ def slides(stage: Stage, index: Expr) -> bool:
     """Whether `index` is that of a tap of a sliding window."""
     own = set(variables(index))
     return not (own.isdisjoint(dict(stage.loops)) or own.isdisjoint(dict(stage.over)))
+
+
+def deep_axis(stage: Stage, operand: Operand, least: int) -> int | None:
+    """The axis of `operand` that is simply a loop of the reduction, of at least so many steps."""
+    deep = {var for var, extent in stage.over if estimate([extent]) >= least}
+    indices = enumerate(operand.element.indices)
+    return next((at for at, index in indices if isinstance(index, Var) and index in deep), None)
 
 
 def is_window(stage: Stage, operand: Operand) -> bool:

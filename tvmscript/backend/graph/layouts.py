@@ -14,6 +14,7 @@ from tvmscript.backend.graph.contractions import (
     Grouped,
     as_contraction,
     as_grouped,
+    deep_axis,
     factors,
     slides,
 )
@@ -21,7 +22,6 @@ from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.indexing import Loop, estimate, extents, is_constant, stride
 from tvmscript.backend.graph.stages import Stage, Step, copy_of
 from tvmscript.backend.graph.storage import Layout, arranged, is_direct, packed
-from tvmscript.ir.core import Var
 from tvmscript.te.tensor import ProducerLoad
 
 _DEEP = 16  # Channels from which a convolution wants them innermost in its input.
@@ -123,9 +123,7 @@ def _channel_axis(reader: Stage, tensor: te.Tensor) -> int | None:
         return groups.data_axis if groups.data.tensor is tensor else None
     for _, data, _ in () if as_grouped(reader) else factors(reader):
         if data.tensor is tensor and any(slides(reader, x) for x in data.element.indices):
-            deep = {var for var, extent in reader.over if estimate([extent]) >= _DEEP}
-            indices = enumerate(data.element.indices)
-            return next((at for at, x in indices if isinstance(x, Var) and x in deep), None)
+            return deep_axis(reader, data, _DEEP)
     return None
 
 

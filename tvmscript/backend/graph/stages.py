@@ -80,6 +80,11 @@ class Stage:
         return {var: 0 for var, n in zip(self.axes, self.shape) if is_constant(n, 1)}
 
     @property
+    def indices(self) -> list[Dim]:
+        """Those of its own element, as its formulas have them."""
+        return [self.unit_axes.get(var, var) for var in self.axes]
+
+    @property
     def is_empty(self) -> bool:
         return any(is_constant(extent, 0) for extent in self.shape)
 

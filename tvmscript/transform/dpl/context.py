@@ -7,10 +7,11 @@ from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from tvmscript.arith import same_dims
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.relax import Binding, BindingBlock, Call, Tuple
 from tvmscript.ir.traversal import variables
-from tvmscript.transform.dpl.matching import same_dims, values_of
+from tvmscript.transform.dpl.matching import values_of
 
 if TYPE_CHECKING:
     from tvmscript.transform.dpl.pattern import DFPattern

@@ -5,24 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from tvmscript import arith
 from tvmscript.analysis.types import get_static_type
 from tvmscript.arith.subtyping import fits, match_symbols
 from tvmscript.ir.core import ANY, Expr, PrimType, Type, Var
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.relax import Binding, MatchCast, SeqExpr
 from tvmscript.ir.traversal import substitute, variables
-from tvmscript.ir.types import Dims
 
 if TYPE_CHECKING:
     from tvmscript.transform.dpl.pattern import DFPattern
 
 E = TypeVar("E", bound=Expr)
-
-
-def same_dims(a: Dims | None, b: Dims | None) -> bool:
-    """Whether two shapes are known to be equal."""
-    return a is not None and b is not None and len(a) == len(b) and all(map(arith.equal, a, b))
 
 
 def exact_type(expr: Expr) -> Type:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from itertools import pairwise
 from typing import Self, TypeAlias, TypeVar, dataclass_transform
 
+from tvmscript.arith import same_dims
 from tvmscript.ir.core import BaseFunc, Expr, GlobalVar, Op, Scalar, Type, Var
 from tvmscript.ir.dtype import DataType, DTypeLike
 from tvmscript.ir.equality import structural_equal
@@ -24,7 +25,7 @@ from tvmscript.ir.relax import (
 )
 from tvmscript.ir.types import ShapeExpr, TensorType, as_dim
 from tvmscript.transform.dpl.context import DFConstraint, Edge, PatternContext, SameShapeConstraint
-from tvmscript.transform.dpl.matching import Match, same_dims
+from tvmscript.transform.dpl.matching import Match
 
 __all__ = [
     "AndPattern", "AttrPattern", "CallPattern", "ConstantPattern", "DFPattern", "DataTypePattern",
