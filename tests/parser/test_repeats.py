@@ -11,6 +11,7 @@ from tvmscript.ir.errors import ScriptError
 from tvmscript.ir.tir import IterVar
 from tvmscript.ir.traversal import walk
 from tvmscript.ops import inference
+from tvmscript.parser.evaluator import Evaluator
 from tvmscript.script import from_source
 
 
@@ -103,6 +104,16 @@ def test_an_error_in_a_repeated_call_is_the_one_that_the_whole_tree_gives(second
             DumpFile.of(new_source(text), {}, folds_calls=folds_calls).read()
         reports.append(str(caught.value))
     assert reports[0] == reports[1]
+
+
+def test_a_repeated_call_that_fails_is_made_once():
+    text = script("a? = R.reshape(x, (3, 2))", "b? = R.reshape(7, (3, 2))")
+    with (
+        mock.patch.object(Evaluator, "call", autospec=True, side_effect=Evaluator.call) as spy,
+        pytest.raises(ScriptError),
+    ):
+        DumpFile.of(new_source(text), {}, folds_calls=True).read()
+    assert [call.args[2][:1] for call in spy.call_args_list].count([7]) == 1
 
 
 def test_a_repeated_call_of_a_kernel_is_checked_once():

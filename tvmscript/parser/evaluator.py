@@ -472,18 +472,23 @@ class Evaluator:
         return args, keywords
 
     def called(
-        self, node: syntax.Call, callee: object, args: list[object], keywords: dict[str, object]
+        self,
+        node: syntax.Call | syntax.Phrase,
+        callee: object,
+        args: list[object],
+        keywords: dict[str, object],
     ) -> object:
         """The result of the call `node`, whose parts have these values."""
         try:
             value = self.call(callee, args, keywords)
         except IRError as error:
-            raise self.located(error, node, callee) from error
+            raise self.located(error, self._parsed(node), callee) from error
         except Exception as error:
             if not (callable(callee) and python_errors.is_from_operands(error)):
                 raise
             if python_errors.accepts(callee, args, keywords):
                 raise
+            node = self._parsed(node)
             name = self.reading.reader.source.text[node.callee.start : node.callee.end][:60]
             refusal = self._refusal(
                 error, partial(python_errors.of_call, name, callee, args, keywords)
@@ -492,6 +497,12 @@ class Evaluator:
         if type(value) is Call:
             self.calls.append((value, node, callee))
         return value
+
+    def _parsed(self, node: syntax.Call | syntax.Phrase) -> syntax.Call:
+        """A repeated call is parsed only to say which of its parts is at fault."""
+        call = self.reading.reader.phrase(node) if isinstance(node, syntax.Phrase) else node
+        assert type(call) is syntax.Call
+        return call
 
     def call(self, callee: object, args: list[object], keywords: dict[str, object]) -> object:
         if not callable(callee):

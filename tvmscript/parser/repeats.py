@@ -49,23 +49,25 @@ def evaluate(evaluator: Evaluator, node: syntax.Phrase) -> object:
     key = start[1], len(words), node.text[start.end() :]
     precedent = evaluator.reading.precedents.get(key)
     if precedent is not None and evaluator.still_mean(precedent.names):
-        try:
-            value = _again(evaluator, precedent, start[2], words)
-        except Exception:  # Only the tree can tell where the fault is.
-            value = UNDEFINED
+        value = _again(evaluator, node, precedent, start[2], words)
         if value is not UNDEFINED:
-            if type(value) is Call:
-                evaluator.calls.append((value, node, precedent.callee))
             return value
     return _first(evaluator, node, key, start[2])
 
 
-def _again(evaluator: Evaluator, first: Precedent, bracket: str | None, words: list[str]) -> object:
+def _again(
+    evaluator: Evaluator,
+    node: syntax.Phrase,
+    first: Precedent,
+    bracket: str | None,
+    words: list[str],
+) -> object:
+    """UNDEFINED, before anything is called, unless each word is a plain number or a variable."""
     values: list[object] = []
     are_tensors = True
     for word in words:
-        if word.isdigit() and len(word) <= MAX_DIGITS:
-            values.append(int(word, 0))
+        if word.isdigit() and len(word) <= MAX_DIGITS and (word[0] != "0" or word == "0"):
+            values.append(int(word))
             are_tensors = False
         elif isinstance(var := evaluator.scope[word], Var):
             values.append(evaluator.lookup(word))
@@ -75,10 +77,12 @@ def _again(evaluator: Evaluator, first: Precedent, bracket: str | None, words: l
     call = first.call
     if call is not None and are_tensors and evaluator.may_repeat(first.callee):
         args = (*values, *call.args[len(values) :])
-        return Call.make(call.op, args, call.attrs, call.ty_args, None)
+        call = Call.make(call.op, args, call.attrs, call.ty_args, None)
+        evaluator.calls.append((call, node, first.callee))
+        return call
     if bracket:
         values = [tuple(values) if bracket == "(" else values]
-    return evaluator.call(first.callee, values + first.args, first.keywords.copy())
+    return evaluator.called(node, first.callee, values + first.args, first.keywords.copy())
 
 
 def _first(evaluator: Evaluator, phrase: syntax.Phrase, key: Key, bracket: str | None) -> object:
