@@ -64,6 +64,10 @@ REFUSED = [
     (tir("k: T.let = 6", "B = T.match_buffer(b, (k,))", params="b: T.handle"), "defined-twice"),
     (block("T.where(v < 2)", "A[v] = 1"), "undefined-variable"),
     (block("w = T.axis.spatial(4, v)", "A[w] = 1"), "undefined-variable"),
+    (tir("for i in T.serial(4, annotations={'a': T.int32()}):", "    pass"), "undefined-variable"),
+    (block("T.sblock_attr({'a': [T.int32()]})", "A[v] = 1"), "undefined-variable"),
+    (tir("B = T.alloc_buffer((4,), annotations={'a': T.int32()})"), "undefined-variable"),
+    (tir("T.func_attr({'a': T.int32()})", "A[0] = 1"), "undefined-variable"),
 ]
 ACCEPTED = [
     relax("y = R.call_inplace_packed('f', x, inplace_indices=[0], ty_args=())"),
@@ -96,3 +100,8 @@ def test_a_syntax_error_inside_a_type_does_not_stop_the_other_tools():
     document = tools.Document(relax().replace("(4,)", "(2.shape, 1)"))
     assert tools.upgrade(document, "0.27").text == document.text
     assert [each.code for each in tools.examine_for(document, "0.27").diagnostics] == ["syntax"]
+
+
+def test_upgrade_takes_a_pad_value_out_of_all_its_constants():
+    text = "from tvm.script import relax as R\n" + relax("y = R.nn.pad(x, R.const(R.const(1)))")
+    assert "R.nn.pad(x, pad_value=1)" in tools.upgrade(tools.Document(text), "0.27").text

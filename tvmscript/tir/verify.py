@@ -81,15 +81,17 @@ def _steps(node: Node) -> list[_Step]:
     match node:
         case tir.PrimFunc():
             sizes = [(_MATCH, param.ty) for param in node.params]
-            return [*((_DEFINE, param) for param in node.params), *sizes, *_uses(node.body)]
+            params: list[_Step] = [(_DEFINE, param) for param in node.params]
+            return params + sizes + _uses(node.attrs, node.body)
         case tir.Bind():
             return _uses(node.value) + _definitions(node.var)
         case tir.AllocBuffer() | tir.DeclBuffer():
-            return _uses(getattr(node, "data", None)) + _definitions(node.buffer)
+            given = node.annotations if isinstance(node, tir.AllocBuffer) else node.data
+            return _uses(given) + _definitions(node.buffer)
         case tir.MatchBufferRegion():
             return [*_uses(node.source), (_MATCH, node.buffer.ty), (_DEFINE, node.buffer)]
         case tir.For():
-            inside = _definitions(node.loop_var) + _uses(node.body)
+            inside = _definitions(node.loop_var) + _uses(node.annotations, node.body)
             return _uses(node.min, node.extent, node.step) + _scoped(inside)
         case prim.Let():
             return _uses(node.value) + _scoped(_definitions(node.var) + _uses(node.body))
@@ -101,7 +103,7 @@ def _steps(node: Node) -> list[_Step]:
             axes = [axis.var for axis in node.iter_vars]
             header = _uses([axis.dom for axis in node.iter_vars])
             header += _definitions(*axes, *node.alloc_buffers)
-            header += _uses(node.match_buffers, node.reads, node.writes)
+            header += _uses(node.match_buffers, node.reads, node.writes, node.annotations)
             return _scoped(header + _scoped(_uses(node.init)) + _uses(node.body))
         case tir.IfThenElse() | tir.While():
             return [step for part in children(node) for step in _scoped(_uses(part))]

@@ -285,9 +285,13 @@ def _pad(port: Port, call: syntax.Call, site: Site) -> None:
         if is_number or port.changes_meaning(20, site, "the third argument is the value"):
             value = given[2]
             name_positionals(port, call, 2, ["pad_value", "pad_mode"])
-    tensor = port.opened(value_of(value)) if value else None
-    if type(tensor) is syntax.Call and site.frame.member(tensor) == "R.const" and tensor.arguments:
-        port.patch.rewrite(tensor, port.patch.code(value_of(tensor.arguments[0])))
+    tensor = number = port.opened(value_of(value)) if value else None
+    while type(number) is syntax.Call and site.frame.member(number) == "R.const":
+        if not number.arguments:
+            return
+        number = port.opened(value_of(number.arguments[0]))
+    if tensor and number and number is not tensor:
+        port.patch.rewrite(tensor, port.patch.code(number))
 
 
 def _earlier_default(name: str, default: object, port: Port, call: syntax.Call, site: Site) -> None:
