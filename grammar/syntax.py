@@ -128,6 +128,10 @@ class Comprehension(Expression):
     clauses: list[ForClause | Expression]  # An expression is the test of an `if` clause.
 
 
+class SetComprehension(Expression):
+    items: Comprehension
+
+
 class ForClause(Syntax):
     target: Expression
     iterable: Expression
@@ -237,6 +241,13 @@ class Return(Statement):
 class Assert(Statement):
     test: Expression
     message: Expression | None
+
+
+class Raise(Statement):
+    """It has no meaning, but may stand in a branch that is not taken."""
+
+    error: Expression | None
+    cause: Expression | None
 
 
 class Pass(Statement):

@@ -51,7 +51,8 @@ def origin(error):
 
 
 def roundtrip(definition, text):
-    """What only an earlier release can say need only survive in that one's dialect."""
+    """What only an earlier release can say need only survive in that one's dialect, and what none
+    can say in our own."""
 
     def through(dialect):
         printed = definition.script(show_meta=True, dialect=dialect)
@@ -59,11 +60,11 @@ def roundtrip(definition, text):
 
     try:
         through("0.27")
-    except ValueError:
+    except ValueError as error:
         dialect = f"0.{max(opened(text, '<seed>').reading.age.latest, 25)}"
-        if dialect == "0.27":
+        if dialect == "0.27" and getattr(error, "code", None) != "not-in-release":
             raise
-        through(dialect)
+        through(None if dialect == "0.27" else dialect)
 
 
 def reading_failure(text):
@@ -86,7 +87,9 @@ def checking_failure(text, refusal):
     report = tools.examine(document) if len(text) % 3 else tools.examine_for(document, "0.27")
     shown = "\n".join(map(str, report.diagnostics))
     codes = {each.code for each in report.diagnostics if each.severity == "error"} - ONLY_CHECKED
-    if refusal and refusal.code != "no-definition" and not report.diagnostics:
+    # A text with only macros has nothing to return, and `check` leaves other Python alone.
+    has_only_macros = not report.definitions and re.search(r"(?m)^@\w+\.(macro|inline)", text)
+    if refusal and refusal.code != "no-definition" and not (report.diagnostics or has_only_macros):
         return f"check-misses-{refusal.code}", str(refusal)
     if not refusal and codes and len(MARK.findall(text)) == 1:
         return f"check-invents-{min(codes)}", shown

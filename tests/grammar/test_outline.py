@@ -44,7 +44,7 @@ def test_the_standard_library(module):
         ("from . import a, b as c", "a c"),
         ("from m import *", "*"),
         ("async with f(k=1) as a: pass", "a"),
-        ("raise E(k=1)", ""),
+        ("yield E(k=1)", ""),
     ],
 )
 def test_an_unreadable_line_has_every_name_that_it_binds(line, names):

@@ -231,3 +231,13 @@ def test_a_macro_in_a_class_is_a_method():
         Filler.fill(filler, A)
 
     assert bound.script().count("A[0] = 3") == 2
+
+
+def test_sets_and_fields_that_show_their_text_mean_what_they_do_in_python():
+    word = "a"
+
+    @T.prim_func
+    def kernel():
+        T.func_attr({"count": len({n % 2 for n in range(5)}), "name": f"{word=} {word = :>2}"})
+
+    assert (kernel.attrs["count"], kernel.attrs["name"]) == (2, f"{word=} {word = :>2}")

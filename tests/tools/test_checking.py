@@ -286,3 +286,26 @@ def test_a_set_is_no_syntax_error():
 def test_a_note_names_what_an_f_string_depends_on():
     text = inside("def make(stage):", kernel('with T.sblock(f"b_{stage}"):', "    A[0, 0] = 0"))
     assert "depends on stage is" in notes(text)[0]
+
+
+def test_a_type_rule_may_ask_for_the_value_of_a_binding_that_failed():
+    view = "y = R.memory.view(x, R.shape([16]), kind, R.tuple())"
+    assert findings(graph("kind: R.Any = R.dtyp()", view, "return y"))[0] == (3, "unknown-name")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["print(A.shape)"],
+        ["if False:", "    raise ValueError('no') from None"],
+        ["count = T.meta_var(len({n for n in (1, 2)}))"],
+        ["with T.sblock(f'{A.dtype = }'):", "    A[0, 0] = 0"],
+    ],
+)
+def test_python_that_runs_while_a_kernel_is_read_is_no_error(lines):
+    assert findings(kernel(*lines, "A[0, 0] = 0")) == []
+    assert findings(kernel(*lines, "A[0] = 0")) == [(len(lines) + 3, "index-count")]
+
+
+def test_a_raise_that_is_reached_is_an_error():
+    assert findings(kernel("raise ValueError('no')")) == [(3, "unsupported")]

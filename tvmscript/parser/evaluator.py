@@ -58,6 +58,8 @@ class Evaluator:
     A value is whatever the text computes: IR, one of Python's, or a member of a namespace.
     """
 
+    other_builtins = sandbox.OTHER_BUILTINS
+
     def __init__(self, reading: Reading, scope: Scope) -> None:
         self.reading, self.scope = reading, scope
         # The Relax calls of the current statement, so that a type error can point at one.
@@ -165,7 +167,7 @@ class Evaluator:
             raise IRError(UNREADABLE_LINE, "this line has a syntax error")
         if name == "metadata" and self.reading.omitted:
             return self.reading.omitted
-        if name in sandbox.OTHER_BUILTINS:
+        if name in self.other_builtins:
             raise sandbox.needs_python(f"{name} is Python's own")
         if self.scope[ANY_NAME] is not UNDEFINED and name != "metadata":
             raise sandbox.needs_python(f"{name} may come from `import *`")
@@ -297,6 +299,9 @@ class Evaluator:
         for literal, field, spec, conversion in fields:
             text += literal
             if field is not None:
+                if field.rstrip().endswith("="):  # `{n=}` shows its own text, then the repr.
+                    text, field = text + field, field.rstrip()[:-1]
+                    conversion = conversion or (None if spec else "r")
                 value = self.evaluate(self.reading.reader.field(field, node))
                 limits.check_size([text, value])
                 if re.search(r"\d{4}", spec or ""):
@@ -325,6 +330,13 @@ class Evaluator:
             else:
                 _in_python(entries.update, [self.evaluate(entry)])
         return entries
+
+    def _set(self, node: syntax.Set | syntax.SetComprehension) -> set[object]:
+        if isinstance(node, syntax.Set):
+            items = self._items(node.items)
+        else:
+            items = self.unpacked(self.evaluate(node.items))
+        return sandbox.set_of(items, self.reading.trusted)
 
     def _comprehension(self, node: syntax.Comprehension) -> object:
         results: list[object] = []
@@ -554,7 +566,8 @@ _RULES: dict[type, Callable[[Evaluator, Any], object]] = {
     syntax.Text: Evaluator._text,
     syntax.Tuple: lambda self, node: tuple(self._items(node.items)),
     syntax.List: lambda self, node: self._items(node.items),
-    syntax.Set: lambda self, node: sandbox.set_of(self._items(node.items), self.reading.trusted),
+    syntax.Set: Evaluator._set,
+    syntax.SetComprehension: Evaluator._set,
     syntax.Dict: Evaluator._dict,
     syntax.Entry: lambda self, node: (self.evaluate(node.key), self.evaluate(node.value)),
     syntax.Starred: _misplaced_star,

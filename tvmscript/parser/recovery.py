@@ -352,7 +352,8 @@ def _trusts_annotation(
     var = parser.scope[statement.target.name] = parser.emitter.new_variable(
         statement.target.name, ty
     )
-    parser.emitter.add_binding(VarBinding(var, var))
+    # Type rules follow variables to their values, so this one's must be another variable.
+    parser.emitter.add_binding(VarBinding(var, Var(var.name, ty)))
     return True
 
 

@@ -53,6 +53,7 @@ _DATAFLOW = object()
 
 class RelaxParser(FunctionParser):
     language = "Relax"
+    other_builtins = FunctionParser.other_builtins - {"print"}  # Here R.print is what was meant.
 
     def __init__(
         self,

@@ -105,8 +105,8 @@ BUILTINS: dict[str, object] = {
 # Python's own names that scripts use, but that a text cannot.
 OTHER_BUILTINS = {
     "__name__", "bin", "callable", "chr", "filter", "format", "frozenset", "getattr", "hasattr",
-    "hex", "isinstance", "issubclass", "iter", "map", "next", "ord", "pow", "repr", "round", "set",
-    "str", "type",
+    "hex", "isinstance", "issubclass", "iter", "map", "next", "ord", "pow", "print", "repr",
+    "round", "set", "str", "type",
 }  # fmt: skip
 # The modules that an `import` in a text stands for. It imports nothing.
 TYPING = Namespace("typing", is_partial=True)
