@@ -31,9 +31,16 @@ _INLINE_DTYPES = ("bool", "int8", "int16", "int32", "int64", "float16", "float32
 _WITH_FLAGS = ("assert_op", "unique")
 _INPLACE_PACKED = Op.get("relax.call_inplace_packed")  # TVM asks for its `ty_args`, even if none.
 
-prints(Op)(lambda p, op: f"R.{op.name.removeprefix('relax.')}")
 prints(DataTypeImm)(lambda p, dtype: f'R.dtype("{dtype.value}")')
 prints(ShapeExpr)(lambda p, shape: f"R.shape([{', '.join(dimensions(p, shape.ty.dims))}])")
+
+
+@prints(Op)
+def _operator(p: Printer, op: Op) -> str:
+    """A name that no operator declares may be any text."""
+    if op in DECLARED:
+        return f"R.{op.name.removeprefix('relax.')}"
+    return p.call("tvm.ir.Op.get", (op.name,))
 
 
 @prints(TupleGetItem)
@@ -155,7 +162,10 @@ def _call(p: Printer, call: Call) -> str:
         # TVM reads a plain integer as int32 in the call of a function.
         parts = [typed_integer(a) if type(a) is IntImm else text for a, text in zip(args, parts)]
     for name, value in keywords.items():
-        parts.append(f"{name}={attribute(p, value)}" if declared else _free_keyword(p, name, value))
+        if declared and name.isidentifier():
+            parts.append(f"{name}={attribute(p, value)}")
+        else:
+            parts.append(_free_keyword(p, name, value))
     return f"{p.text(callee)}({', '.join(parts)})"
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tvmscript import ir, relax
 from tvmscript.script import from_source
 
 DUMP = """\
@@ -67,3 +68,10 @@ def test_show_has_colour_only_in_a_terminal(is_terminal, capsys, monkeypatch):
     from_source(DUMP).show()
     shown = capsys.readouterr().out
     assert "\x1b[" in shown if is_terminal else shown == DUMP + "\n"
+
+
+def test_the_names_of_operators_and_attributes_stay_text():
+    x, code = relax.Var("x"), "x if 0 else exit()"
+    assert repr(ir.Op(code)) == f'tvm.ir.Op.get("{code}")'
+    call = relax.Call(ir.Op.get("relax.exp"), [x], {code: 1})
+    assert repr(call) == f'R.exp(x, **{{"{code}": 1}})'

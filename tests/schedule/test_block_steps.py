@@ -319,6 +319,16 @@ def test_a_name_in_a_trace_from_a_file_calls_nothing_of_pythons():
         verify_trace_roundtrip(read, func, text_format="python")
 
 
+@pytest.mark.parametrize(
+    "line", ["T.__class__", "(lambda T: T.gi_frame)(x for x in ())", "match sch:\n  case _: 0"]
+)
+def test_the_text_of_a_trace_reaches_only_steps_and_tir(line, monkeypatch):
+    func = function(cases.dense)
+    monkeypatch.setattr(Trace, "as_python", lambda _: [line])
+    with pytest.raises(ir.IRError, match="no part of a step"):
+        verify_trace_roundtrip(s_tir.Schedule(func), func, text_format="python")
+
+
 def test_a_trace_can_be_put_together():
     block, trace = SBlockRV(), Trace([], {})
     trace.append(Instruction(InstructionKind.get("GetSBlock"), [], ["B", "main"], [block]))

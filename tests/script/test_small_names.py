@@ -193,3 +193,9 @@ def test_analyses_of_statements():
     assert [each.name for each in tirx.analysis.undefined_vars(loop, [A])] == ["B"]
     reads, writes = s_tir.analysis.get_sblock_read_write_region(loop.body.block, {})
     assert reads[0].buffer is A and writes[0].buffer is B
+
+
+def test_json_cannot_put_text_in_the_place_of_a_number():
+    text = ir.save_json(tirx.decl_buffer((4,), offset_factor=7))
+    with pytest.raises(ir.IRError, match="offset_factor of a BufferType cannot be 'exit'"):
+        ir.load_json(text.replace('"offset_factor": 7', '"offset_factor": "exit"'))

@@ -57,6 +57,15 @@ def save_json(node: object) -> str:
     return json.dumps({_KEY: _VERSION, "nodes": rows, "root": encoded(node)})
 
 
+def _made(kind: type[Node], values: dict[str, object]) -> Node:
+    """Constructors take a plain number on trust, and the printer writes it without quotes."""
+    for field in kind.node_fields:
+        value = values.get(field.name, 0)
+        if field.annotation in ("bool", "int", "float") and not isinstance(value, int | float):
+            raise ValueError(f"the {field.name} of a {kind.__name__} cannot be {value!r:.60}")
+    return kind(**values)
+
+
 def load_json(json_str: str) -> Any:
     """What `save_json` was given, or else the `metadata` of a dump."""
     if _KEY not in json_str[:100]:
@@ -86,7 +95,8 @@ def load_json(json_str: str) -> Any:
                 f"its format is {document[_KEY]!r:.20}, and this release reads {_VERSION}"
             )
         for kind, fields in document["nodes"]:
-            made.append(node_class(kind)(**{name: decoded(item) for name, item in fields.items()}))
+            values = {name: decoded(item) for name, item in fields.items()}
+            made.append(_made(node_class(kind), values))
         return decoded(document["root"])
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise IRError("bad-metadata", f"cannot load this JSON: {error}") from None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import json
 from collections.abc import Sequence
 
 from tvmscript.ir import IRModule, assert_structural_equal
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.tir import PrimFunc
+from tvmscript.schedule.instruction import KINDS
 from tvmscript.schedule.schedule import Schedule
 from tvmscript.schedule.trace import Trace
 from tvmscript.script import tir as T
@@ -18,6 +20,17 @@ def assert_structural_equal_ignore_global_symbol(
 ) -> None:
     left, right = (func.with_attr("global_symbol", "") for func in (func1, func2))
     assert_structural_equal(left, right, map_free_vars)
+
+
+def _replay(text: str, sch: Schedule) -> None:
+    """A trace may come from a file, so its text gets none of Python's own names, and no attribute
+    that could lead to them."""
+    known = {kind.method for kind in KINDS.values()} | {name for name in dir(T) if name[0] != "_"}
+    for part in ast.walk(ast.parse(text)):
+        is_other_statement = isinstance(part, ast.stmt) and type(part) not in (ast.Assign, ast.Expr)
+        if is_other_statement or (isinstance(part, ast.Attribute) and part.attr not in known):
+            raise IRError("bad-trace", f"{ast.unparse(part)!r:.60} is no part of a step")
+    exec(text, {"__builtins__": {}, "sch": sch, "T": T})
 
 
 def verify_trace_roundtrip(
@@ -35,9 +48,7 @@ def verify_trace_roundtrip(
         if each == "json":
             Trace.apply_json_to_schedule(json.loads(json.dumps(sch.trace.as_json())), replayed)
         elif each == "python":
-            # A trace may come from a file. Its strings are quoted, but an annotation can be a call
-            # of any identifier, so none of Python's own is in reach.
-            exec("\n".join(sch.trace.as_python()), {"__builtins__": {}, "sch": replayed, "T": T})
+            _replay("\n".join(sch.trace.as_python()), replayed)
         else:
             raise IRError("bad-argument", f'text_format is "python" or "json", not {each!r}')
         assert_structural_equal(replayed.mod, sch.mod)
