@@ -18,9 +18,15 @@ class Multiply(NamedTuple):
     rows: int
     columns: int
     depth: int
+    other: DataType | None = None  # The second operand's dtype, if it is not `operand` too.
+    registers: int = 1  # That each operand takes while it is multiplied.
+
+    @property
+    def operands(self) -> tuple[DataType, DataType]:
+        return self.operand, self.other or self.operand
 
 
-_FLOAT16, _BFLOAT16 = DataType("float16"), DataType("bfloat16")
+_FLOAT16, _BFLOAT16, _INT8, _UINT8 = map(DataType, ("float16", "bfloat16", "int8", "uint8"))
 
 # The first row that applies is the one to use.
 MULTIPLIES = (
@@ -30,6 +36,13 @@ MULTIPLIES = (
     Multiply("fma.f32", "cuda", FLOAT32, FLOAT32, 1, 1, 1),
     Multiply("fma.f64", "cuda", FLOAT64, FLOAT64, 1, 1, 1),
     Multiply("mad.s32", "cuda", INT32, INT32, 1, 1, 1),
+    Multiply("vpdpbusd", "AVX512VNNI", _UINT8, INT32, 1, 16, 4, _INT8),
+    Multiply("vpmaddwd", "AVX512BW", _UINT8, INT32, 1, 16, 4, _INT8, registers=2),
+    Multiply("vdpbf16ps", "AVX512BF16", _BFLOAT16, FLOAT32, 1, 16, 2),
+    Multiply("vex_vpdpbusd", "AVXVNNI", _UINT8, INT32, 1, 8, 4, _INT8),
+    Multiply("vpmaddwd", "AVX2", _UINT8, INT32, 1, 8, 4, _INT8, registers=2),
+    Multiply("sdot", "DOTPROD", _INT8, INT32, 1, 4, 4),
+    Multiply("bfdot", "BF16", _BFLOAT16, FLOAT32, 1, 4, 2),
     Multiply("vfmadd231ps", "AVX512F", FLOAT32, FLOAT32, 1, 16, 1),
     Multiply("vfmadd231pd", "AVX512F", FLOAT64, FLOAT64, 1, 8, 1),
     Multiply("vpmulld", "AVX512F", INT32, INT32, 1, 16, 1),
@@ -53,5 +66,11 @@ def best_multiply(
         for row in MULTIPLIES
         if row.feature in features
         and row.accumulator is accumulator
-        and (row.operand is accumulator or operands == (row.operand, row.operand))
+        and (row.operand is accumulator or row.operands in (operands, operands[::-1]))
     )
+
+
+def narrow_multiply(features: Collection[str], accumulator: DataType) -> Multiply | None:
+    """The best instruction whose operands are narrower than its `accumulator`."""
+    rows = (row for row in MULTIPLIES if row.feature in features and row.accumulator is accumulator)
+    return next((row for row in rows if row.operand is not accumulator), None)

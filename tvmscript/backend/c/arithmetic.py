@@ -31,7 +31,7 @@ def _real(dtype: DataType) -> str:
 def _narrowed(text: str, dtype: DataType) -> str:
     """The result of C's arithmetic, which is done in int or float at least, brought to `dtype`."""
     if is_narrow_float(dtype):
-        return source.loaded(source.stored(text, dtype), dtype)
+        return source.rounded(text, dtype)
     if dtype.kind == "bool":
         return f"({text} != 0)"
     return source.wrapped(text, dtype) if dtype.bits < 32 else text

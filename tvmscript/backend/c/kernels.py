@@ -24,6 +24,7 @@ from tvmscript.tir.unblock import reads_memory, strides_of
 
 PREFETCH = "tvmscript_prefetch"  # An external call by name only: a hint to load an address.
 WORTHWHILE = "tvmscript.worthwhile"  # On a parallel loop: the condition for using threads.
+MACRO = "tvmscript_macro_"  # Before the name of an external call that is one of narrow.h.
 OUTLINED = "compute_scope"  # Around statements that cannot fail and get a function of their own.
 _NO_EFFECT = ("assume", "ignore_loop_partition")
 _MOST_UNROLLED = 64
@@ -359,6 +360,13 @@ class KernelWriter(ArgumentWriter):
             return f"__builtin_prefetch({texts[0]}, 0, 2)"
         if symbol == THREADS:
             return "(int64_t)team_size()"
+        if symbol.startswith(MACRO) and self.is_trusted:
+            names = (
+                x if a.dtype is HANDLE else self.simple(x, a.dtype) for x, a in zip(texts, args)
+            )
+            kind = self.unit.value_type(dtype)
+            call = f"{symbol.removeprefix(MACRO)}({', '.join((kind, *names))})"
+            return call if dtype.kind == "void" else self.named(call, kind)
         kinds = [
             "const void *" if isinstance(a, StringImm | Buffer) else self.unit.value_type(a.dtype)
             for a in args

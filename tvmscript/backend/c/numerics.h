@@ -100,6 +100,17 @@ INLINE uint32_t encode(Narrow format, float x) {
   return magnitude > 0x7f800000 ? format.nan : code;
 }
 
+/* The same as decoding the encoded `x`, for a format that has infinities and -0. Added to a large
+   enough power of two, a magnitude is rounded to the format's step by the hardware. */
+INLINE float rounded(Narrow format, float x) {
+  float size = __builtin_fabsf(x), largest = decode(format, format.largest);
+  float least_normal = float_of_bits((uint32_t)(128 - format.bias) << 23);
+  float within = size < least_normal ? least_normal : size < largest ? size : largest;
+  float aligner = float_of_bits((bits_of_float(within) & 0x7f800000) + ((23 - format.mantissa) << 23));
+  float near = (size + aligner) - aligner;
+  return __builtin_copysignf(near > largest ? __builtin_inff() : near, x);
+}
+
 INLINE float decode_bfloat16(uint32_t code) { return float_of_bits(code << 16); }
 INLINE uint32_t encode_bfloat16(float x) {
   uint32_t bits = bits_of_float(x);

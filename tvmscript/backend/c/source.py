@@ -164,6 +164,13 @@ def _codec(direction: str, dtype: DataType, text: str) -> str:
     return f"{direction}({_format_of(dtype)}, {text})"
 
 
+def rounded(text: str, dtype: DataType) -> str:
+    """A float of C as the nearest value of the narrow `dtype`."""
+    if dtype == "float16":
+        return f"rounded({_format_of(dtype)}, {text})"
+    return loaded(stored(text, dtype), dtype)
+
+
 def is_sub_byte(dtype: DataType) -> bool:
     """Such an integer is stored in the low bits of a byte of its own, as NumPy has it."""
     return dtype.is_integer and dtype.bits < 8

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _SEVERAL_UNITS = "#define _GNU_SOURCE\n#define SHARED extern"
-KERNEL_HEADERS = ("numerics", "vectors", "faults", "parallel")
+KERNEL_HEADERS = ("numerics", "vectors", "narrow", "faults", "parallel")
 
 
 def header(name: str) -> str:

@@ -10,8 +10,9 @@ from functools import partial
 from tvmscript import arith, te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder
+from tvmscript.backend.cpu.lanes import vector_at
 from tvmscript.backend.cpu.loops import write_stage
-from tvmscript.backend.cpu.vectors import vector_at, vector_loop
+from tvmscript.backend.cpu.vectors import vector_loop
 from tvmscript.backend.graph.contractions import Grouped
 from tvmscript.backend.graph.indexing import (
     Loop,

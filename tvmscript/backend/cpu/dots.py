@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from tvmscript import arith, te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder
-from tvmscript.backend.cpu.vectors import lane_sums, vector_at, vector_loop
+from tvmscript.backend.cpu.lanes import vector_at
+from tvmscript.backend.cpu.vectors import lane_sums, vector_loop
 from tvmscript.backend.graph.contractions import Operand, as_contraction, factors
 from tvmscript.backend.graph.indexing import (
     Loop,

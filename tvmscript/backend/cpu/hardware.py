@@ -21,7 +21,8 @@ class Hardware(NamedTuple):
     @staticmethod
     def with_features(macros: Collection[str]) -> Hardware:
         """From what a C compiler predefines for the processor."""
-        features = frozenset(["cpu", *processor.features(macros)])
+        on_arm = (name for name in ("DOTPROD", "BF16") if f"__ARM_FEATURE_{name}" in macros)
+        features = frozenset(["cpu", *processor.features(macros), *on_arm])
         if "AVX512F" in features:
             return Hardware(features, 64, 32, 1 << 20)
         if "AVX" in features:

@@ -12,7 +12,8 @@ from tvmscript import arith
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.accumulators import Accumulator, accumulator_of
 from tvmscript.backend.cpu.builder import CpuBuilder
-from tvmscript.backend.cpu.vectors import transpose_square, vector_at, vector_loop
+from tvmscript.backend.cpu.lanes import vector_at
+from tvmscript.backend.cpu.vectors import transpose_square, vector_loop
 from tvmscript.backend.graph.indexing import (
     Loop,
     Point,

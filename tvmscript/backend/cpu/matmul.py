@@ -15,13 +15,22 @@ from tvmscript import arith, te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder, Window
 from tvmscript.backend.cpu.hardware import CACHE_LINE
-from tvmscript.backend.cpu.loops import write_elements
+from tvmscript.backend.cpu.lanes import address_of, macro, on_vectors, widened_vector
+from tvmscript.backend.cpu.loops import write_stage
+from tvmscript.backend.cpu.operands import Groups, operands_of
 from tvmscript.backend.cpu.padding import reads_data
-from tvmscript.backend.cpu.tiles import MOST_ROWS, choose_tile, multiply_tile, prefetch
+from tvmscript.backend.cpu.panels import Panels
+from tvmscript.backend.cpu.tiles import (
+    MOST_ROWS,
+    Factors,
+    Scaling,
+    choose_tile,
+    multiply_tile,
+    prefetch,
+)
 from tvmscript.backend.cpu.vectors import after, vector_loop
 from tvmscript.backend.graph.contractions import Contraction, is_window
 from tvmscript.backend.graph.indexing import (
-    Datum,
     Loop,
     Point,
     estimate,
@@ -32,14 +41,16 @@ from tvmscript.backend.graph.indexing import (
     replaced,
     stride,
 )
+from tvmscript.backend.graph.stages import stage_of
 from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Condition, Expr, Var
-from tvmscript.ir.dtype import INT64
-from tvmscript.ir.scalars import any_of, cast, ceil_divide, maximum, minimum
+from tvmscript.ir.dtype import INT32, INT64
+from tvmscript.ir.scalars import any_of, ceil_divide, maximum, minimum
+from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import Dim, as_dim
 
 _MOST_PARTIAL_ROWS = 240  # Rows whose unfinished sums are kept while the sum is done in blocks.
-_SHORT_TILES = (2, 4)
+_SHORT_TILES = {True: (2, 4), False: (1, 3)}  # Narrow weights arrive too fast to spare a row.
 _FEW_TILES = 16
 
 
@@ -62,40 +73,35 @@ class Product:
     def __init__(self, b: CpuBuilder, parts: Contraction, window: Window | None = None) -> None:
         self.b, self.stage, self.parts, self.dtype = b, parts.stage, parts, parts.accumulator
         self.origin, self.height = window or Window(0, points(parts.rows))
-        self.width, (left, right) = parts.column[1], (parts.left, parts.right)
+        self.width = parts.column[1]
         b.know(self.stage.loops + self.stage.over)
-        # The left operand is decoded as it is multiplied, and the right one as it is packed.
-        self._element = Datum("element", left.element.ty)
-        address = b.at(b.layout[left.tensor].address(left.element.indices))
-        formulas = address, left.decoding(self._element), right.decoded
-        steps, formulas = nests.split_at_divisions(b, list(self.stage.over), formulas)
-        self.address, self._decoded, factor = formulas
-        # The innermost step is the one that moves least through the left operand.
-        self.steps = sorted(
-            steps, key=lambda loop: -abs(estimate([stride(self.address, loop[0], b.facts)]))
-        )
+        self.operands = operands = operands_of(b, parts, is_alone=window is None)
+        self.steps, self.address = operands.steps, operands.address
         self.depth = points(self.steps)
         # If the rows are sure to fill a tile, the last one overlaps the one before; otherwise it
         # repeats the last row.
         self.overlaps = type(self.height) is int or b.facts.can_prove(self.height >= MOST_ROWS)
         row, _ = b.new_loop("row", self.height)
         is_even = self.overlaps and type(stride(self._row_address(row, {}), row, b.facts)) is int
-        instruction = parts.instruction(b.hardware.features)
         b.note("tiles")
-        self.tile = choose_tile(b.hardware, instruction, self.height, self.width, is_even)
+        self.tile = choose_tile(b.hardware, operands.instruction, self.height, self.width, is_even)
         self.tiles = ceil_divide(self.height, self.tile.rows)
         self.panels = ceil_divide(self.width, self.tile.width)
-        self._factor = cast(factor, instruction.operand)
-        self.packed = self._panels()
-        constant = b.prepacked(self.packed)
-        self.is_prepacked = constant is not None
-        self.packed = constant or self.packed
+        self._packed = {
+            key: Panels(b, parts, self.steps, formula, self.tile.width)
+            for key, formula in operands.packed.items()
+        }
+        self.packed = next(iter(self._packed.values()))  # The others have only scales.
+        constant = self.packed.is_prepacked
         # A panel that serves few tiles, or has sliding windows, is packed just before its use.
         is_brief = type(self.tiles) is int and self.tiles <= _FEW_TILES and type(self.depth) is int
-        self.packs_late = not (constant or window) and (is_brief or is_window(self.stage, right))
-        if not (constant or self.packs_late):
-            b.prerequisites[self.packed] = self._pack_all
-        self._reads_data = reads_data(b, parts, self.steps, self.packed)
+        is_sliding = is_window(self.stage, parts.right)
+        self.packs_late = not (constant or window) and (is_brief or is_sliding)
+        for panels in self._packed.values():
+            if not (panels.is_prepacked or (self.packs_late and panels is self.packed)):
+                b.prerequisites[panels.tensor] = partial(self._pack_all, panels)
+        self._start = self._row_starts(operands.groups) if operands.groups else None
+        self._reads_data = reads_data(b, parts, self.steps)
 
     def _row_point(self, row: Dim) -> Point:
         indices = te.unflatten_index(self.origin + row, extents(self.parts.rows))
@@ -104,48 +110,28 @@ class Product:
     def _row_address(self, row: Dim, point: Point) -> Expr:
         return self.b.at(self.address, self._row_point(row) | point)
 
-    def _panels(self) -> te.Tensor:
-        batch, (column, width), across = self.parts.batch, self.parts.column, self.tile.width
-
-        def element(*indices: Dim) -> Expr:
-            *lead, lane = indices
-            position = lead.pop(len(batch)) * across + lane
-            # A last panel that is not full repeats its last column, whose sums are not used.
-            if not is_constant(width % across, 0):
-                position = minimum(position, width - 1)
-            point = {var: index for (var, _), index in zip([*batch, *self.steps], lead)}
-            return replaced(self._factor, {**point, column: position})
-
-        shape = (*extents(batch), self.panels, *extents(self.steps), across)
-        return te.compute(shape, element, "pack")
-
-    def _pack_all(self, b: CpuBuilder) -> None:
+    def _pack_all(self, panels: Panels, b: CpuBuilder) -> None:
         """With no rows the program reads nothing, and the operand's indices may not be valid."""
-        loops = [*self.parts.batch, (panel := Var("panel", INT64), self.panels)]
-        work = arith.product((self.depth, self.tile.width))
-        with b.only_if(points(self.parts.rows) > 0), nests.tasks(b, loops, work) as point:
-            self._pack(b, point, point.pop(panel))
+        loops = [*panels.batch, (panel := Var("panel", INT64), self.panels)]
+        with b.only_if(points(self.parts.rows) > 0), nests.tasks(b, loops, panels.size) as point:
+            panels.pack(b, point, point.pop(panel))
 
-    def _pack(self, b: CpuBuilder, batch: Point, panel: Dim) -> None:
-        """One panel. The columns that a last one lacks are zeros."""
-        across, lead = self.tile.width, [batch[var] for var, _ in self.parts.batch]
-        b.know(self.steps)
+    def _row_starts(self, groups: Groups) -> Expr:
+        """Where each row's sum of each group starts, which a kernel before this one works out."""
+        if groups.start.is_closed:
+            return groups.start
+        used, (var, length) = set(variables(groups.start)), groups.terms
+        loops = [x for x in (*self.stage.loops, *self.steps) if x[0] in used]
+        term = te.reduce_axis(length)
 
-        def element(lane: Dim) -> Expr:
-            return b.element(self.packed, [*lead, panel, *dict(self.steps), lane])
+        def element(*indices: Var) -> Expr:
+            point: Point = {**dict(zip(dict(loops), indices)), var: term.var}
+            return te.sum(replaced(groups.start, point), term)
 
-        count = b.part("count", self.width, panel * across, across)
-        if count is not across:
-            with b.when(count < across):
-                whole = b.new_loop("lane", across)
-                write_elements(
-                    b, [*self.steps, whole], element(whole[0]), cast(0, self.packed.dtype)
-                )
-        lane = b.new_loop("lane", count)
-        point = {**batch, self.parts.column[0]: panel * across + lane[0]}
-        write_elements(
-            b, [*self.steps, lane], element(lane[0]), b.at(b.lowered(self._factor), point)
-        )
+        starts = te.compute(extents(loops), element, "starts")
+        stage = stage_of(starts, self.b.graph.sizes)
+        self.b.prerequisites[starts] = partial(write_stage, stage=stage)
+        return starts[list(dict(loops))]
 
     # Orders of tiles
 
@@ -170,7 +156,7 @@ class Product:
         if self.packs_late:
             return self._write_by_panels()
         b, tile, cache = self.b, self.tile, self.b.hardware.cache_bytes
-        panel_bytes = estimate([self.depth]) * tile.width * self.dtype.itemsize
+        panel_bytes = self.packed.bytes
         is_small = panel_bytes * estimate([self.panels]) <= cache // 4
         if is_small and estimate([self.tiles]) >= estimate([self.panels]):
             number, panel = Var("tile", INT64), Var("panel", INT64)
@@ -180,12 +166,12 @@ class Product:
             return
         # A band of the left operand stays in the cache, beside one panel and the next.
         row_count = estimate(extents(self.parts.rows + self.parts.batch))
-        row_bytes = (
-            estimate(self.parts.left.tensor.shape) * self.dtype.itemsize // max(row_count, 1)
-        )
+        left = self.parts.left.tensor
+        row_bytes = estimate(left.shape) * left.dtype.itemsize // max(row_count, 1)
         band_rows = max(96, cache // 2 // max(row_bytes, 1))
         blocks = ceil_divide(panel_bytes, cache * 3 // 8) if type(self.depth) is int else 1
-        if blocks > 1:
+        groups = self.operands.groups
+        if blocks > 1 and not (groups and groups.run == len(self.steps)):
             self._write_in_blocks(min(band_rows, _MOST_PARTIAL_ROWS) // tile.rows, blocks)
         else:
             self._write_in_bands(band_rows // tile.rows)
@@ -197,8 +183,9 @@ class Product:
         b.note("panel by panel")
         loops = [*self.parts.batch, (panel, self.panels)]
         with b.only_if(self.height > 0), nests.tasks(b, loops, self._work(self.tiles)) as point:
-            b.keep_local(self.packed, range(len(loops), self.packed.ndim))
-            self._pack(b, point, point[panel])
+            packed = self.packed.tensor
+            b.keep_local(packed, range(len(self.packed.batch) + 1, packed.ndim))
+            self.packed.pack(b, point, point[panel])
             with b.counting(self.tiles, "tile") as number:
                 self._compute(_Place(point, number, point[panel]))
 
@@ -241,9 +228,7 @@ class Product:
                 start = block * size
                 steps = b.part("size", length, start, size)
                 with b.counting(count, "turn") as turn:
-                    self._multiply(
-                        *tile_at(turn), Window(start, steps), self.depth // length * size
-                    )
+                    self._multiply(*tile_at(turn), Window(start, steps), size)
             with b.counting(count, "turn") as turn:
                 self._finish(*tile_at(turn))
 
@@ -272,54 +257,62 @@ class Product:
         place: _Place,
         sums: Callable[[Dim], BufferLoad],
         block: Window | None = None,
-        depth: Dim | None = None,
+        longest: int | None = None,
     ) -> None:
-        """`block` limits the outermost step, so that there are about `depth` steps in all."""
-        b, steps = self.b, list(self.steps)
+        """`block` limits the outermost step, to at most `longest` values."""
+        b, steps, operands = self.b, list(self.steps), self.operands
         outermost, shift = steps[0][0], block.start if block else 0
         if block:
             steps[0] = outermost, block.size
-        lead = [place.batch[var] for var, _ in self.parts.batch]
 
         def moved(step: Point) -> Point:
-            return {**step, outermost: step[outermost] + shift}
+            return place.batch | step | {outermost: step.get(outermost, 0) + shift}
 
-        def right(step: Point) -> BufferLoad:
-            indices = [*lead, place.panel, *moved(step).values(), 0]
-            return b.at(b.element(self.packed, indices))
+        def columns(formula: Expr) -> Callable[[int, Point], Expr]:
+            return lambda number, step: self._columns(formula, place.panel, number, moved(step))
 
         def fetch_ahead(step: Point) -> None:
             """Each turn brings its share of the next panel from memory, a little at every step."""
-            span, line = self.depth if depth is None else depth, CACHE_LINE // self.dtype.itemsize
-            pace = (
-                ceil_divide(self.tile.width, place.turns) if type(place.turns) is int else line // 2
-            )
-            panel = right(dict.fromkeys(step, 0))
-            progress = place.turn * span + te.flat_index(list(step.values()), extents(steps))
+            packed, width = self.packed, self.tile.width
+            own = [(x, longest if longest and x is outermost else n) for x, n in packed.steps]
+            span, line = points(own), CACHE_LINE // packed.tensor.dtype.itemsize
+            pace = ceil_divide(width, place.turns) if type(place.turns) is int else line // 2
+            panel = packed.at(b, moved(dict.fromkeys(step, 0)), place.panel)
+            progress = place.turn * span + te.flat_index([step[x] for x, _ in own], extents(own))
             for offset in range(0, pace, line):
-                ahead = panel.indices[0] + span * self.tile.width + progress * pace + offset
+                ahead = panel.indices[0] + span * width + progress * pace + offset
                 prefetch(b, panel.buffer[b.at(ahead)])
 
         def multiply(rows: int) -> None:
             numbers = self._rows_of(place, rows)
             element = self._left_elements(place, numbers)
 
+            def by_row(formula: Expr) -> Callable[[int, Point], Expr]:
+                lowered = b.lowered(formula)
+                return lambda row, step: b.at(lowered, self._row_point(numbers[row]) | moved(step))
+
             def is_needed(step: Point) -> Condition:
                 assert self._reads_data is not None
-                places = (self._row_point(row) | place.batch | moved(step) for row in numbers)
-                return any_of(*map(partial(b.at, self._reads_data), places))
+                return any_of(*(by_row(self._reads_data)(row, step) for row in range(rows)))
 
-            streams = self.is_prepacked and place.turns is not None
+            factors = Factors(lambda row, step: element(row, moved(step)), columns(operands.right))
+            if operands.left is None:
+                factors = factors._replace(add=self._add_words)
+            if self.packed.is_prepacked and place.turns is not None:
+                factors = factors._replace(each_step=fetch_ahead)
+            scaling = None
+            if (groups := operands.groups) and self._start is not None:
+                scales = Factors(by_row(groups.left), columns(groups.right))
+                scaling = Scaling(groups.run, by_row(self._start), scales)
             multiply_tile(
                 b,
                 self.tile._replace(rows=rows),
                 steps,
-                left=lambda row, step: element(row, moved(step)),
-                right=right,
+                factors,
                 results=sums,
                 resumes=block.start > 0 if block else False,
-                each_step=fetch_ahead if streams else None,
                 is_needed=None if self._reads_data is None else is_needed,
+                scaling=scaling,
             )
 
         # Of an unknown number of rows the last tile may need few, and in decoding there is one.
@@ -329,12 +322,28 @@ class Product:
                     first = sums(row)
                     vector_loop(b, self.tile.width, lambda j: (after(first, j), 0))
                 otherwise.enter_context(b.otherwise())  # Only here may the rows' addresses fail.
-            for rows in _SHORT_TILES if not self.overlaps else ():
+            for rows in () if self.overlaps else _SHORT_TILES[operands.is_plain]:
                 if rows < self.tile.rows:
                     with b.when(self.height - place.number * self.tile.rows <= rows):
                         multiply(rows)
                     otherwise.enter_context(b.otherwise())
             multiply(self.tile.rows)
+
+    def _columns(self, formula: Expr, panel: Dim, number: int, point: Point) -> Expr:
+        """One vector of a `formula` of what is packed."""
+        b, lanes, used = self.b, self.tile.lanes, set(variables(formula))
+        vectors = {
+            id(key): widened_vector(panels.at(b, point, panel, number * lanes), lanes)
+            for key, panels in self._packed.items()
+            if key in used
+        }
+        return on_vectors(b.at(formula, point), vectors, lanes)
+
+    def _add_words(self, row: Expr, column: Expr, sums: Expr) -> Expr:
+        instruction = self.operands.instruction
+        is_in_order = self.operands.element.dtype is instruction.operand
+        pair = (row, column) if is_in_order else (column, row)
+        return macro(instruction.name, sums.dtype, sums, *pair)
 
     def _rows_of(self, place: _Place, count: int) -> list[Dim]:
         b, height = self.b, self.height
@@ -358,12 +367,13 @@ class Product:
 
         def element(row: int, step: Point) -> Expr:
             distance = self._row_address(rows[row], place.batch | step) - corners[row]
-            point = {self._element: source[bases[row] + b.at(distance)], **place.batch, **step}
-            is_plain = self._decoded is self._element
-            factor = replaced(
-                self._decoded, point if is_plain else point | self._row_point(rows[row])
-            )
-            return cast(factor, self.dtype)
+            stored, left = source[bases[row] + b.at(distance)], self.operands.left
+            if left is None:
+                return macro("load_word", INT32, address_of(stored))
+            if left is self.operands.element:
+                return stored
+            point = self._row_point(rows[row]) | step | {self.operands.element: stored}
+            return replaced(b.lowered(left), point)
 
         return element
 

@@ -53,16 +53,24 @@ def merge_innermost(
     b: CpuBuilder, loops: list[Loop], formulas: Formulas
 ) -> tuple[list[Loop], Formulas]:
     """Make one loop of the innermost ones, as far as every address runs straight through them."""
+    return merge_along(b, loops, formulas, [])[:2]
+
+
+def merge_along(
+    b: CpuBuilder, loops: list[Loop], formulas: Formulas, others: list[Dim]
+) -> tuple[list[Loop], Formulas, list[Dim]]:
+    """As `merge_innermost`, with `others` that may gain divisions."""
     while len(loops) > 1:
         (outer, rows), (inner, length) = loops[-2:]
         if is_constant(length, 0):
             break
         both = b.new_loop(inner.name, arith.product((rows, length)))
-        merged = b.at(formulas, {outer: both[0] // length, inner: both[0] % length})
+        point = {outer: both[0] // length, inner: both[0] % length}
+        merged = b.at(formulas, point)
         if len(_divisions(merged)) > len(_divisions(formulas)):
             break
-        loops, formulas = [*loops[:-2], both], merged
-    return loops, formulas
+        loops, formulas, others = [*loops[:-2], both], merged, b.at(others, point)
+    return loops, formulas, others
 
 
 @contextmanager

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tvmscript import te
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.graph.constants import constant_data
-from tvmscript.backend.graph.contractions import Contraction
+from tvmscript.backend.graph.contractions import Contraction, is_view
 from tvmscript.backend.graph.indexing import Loop, estimate, stride
 from tvmscript.ir import scalars
 from tvmscript.ir.core import Expr
@@ -20,14 +19,14 @@ _DEEP = 32  # Steps of a tap, beside which the test costs little.
 _LEAST_SHARE = 0.1  # Of an axis, that is padding.
 
 
-def reads_data(
-    b: CpuBuilder, parts: Contraction, steps: Sequence[Loop], weights: te.Tensor
-) -> Expr | None:
+def reads_data(b: CpuBuilder, parts: Contraction, steps: Sequence[Loop]) -> Expr | None:
     """The condition on which the innermost of `steps` adds anything to a row, if it is worth
-    testing. Zeros add nothing only if all `weights` are finite."""
-    load, data = parts.left.element, constant_data(weights)
+    testing. Zeros add nothing only if all weights are finite."""
+    load, data = parts.left.element, constant_data(parts.right.tensor)
     margin = b.layout[load.tensor].margin
     if margin is None or data is None or parts.left.decoded is not load:
+        return None
+    if not is_view(parts.right.decoded):
         return None
     if estimate([steps[-1][1]]) < _DEEP or len(steps) != len(parts.stage.over):
         return None

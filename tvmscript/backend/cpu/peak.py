@@ -10,9 +10,9 @@ from tvmscript.backend.c.program import Program
 from tvmscript.backend.cpu.artifacts import Artifact
 from tvmscript.backend.cpu.builds import Build
 from tvmscript.backend.cpu.hardware import Hardware
+from tvmscript.backend.cpu.lanes import vector_at
 from tvmscript.backend.cpu.library import NativeModule
 from tvmscript.backend.cpu.toolchain import Toolchain
-from tvmscript.backend.cpu.vectors import vector_at
 from tvmscript.ir import prim
 from tvmscript.ir.dtype import FLOAT32
 from tvmscript.ir.module import IRModule

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, update_wrapper
 
 from tvmscript.backend.cpu.attention import write_attention
 from tvmscript.backend.cpu.bands import group_bands, write_band
@@ -21,6 +21,7 @@ from tvmscript.backend.graph.axis_splitting import split_axis
 from tvmscript.backend.graph.contractions import as_contraction, as_grouped
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.groups import Attention, Band, StageGroup
+from tvmscript.backend.graph.narrow_operands import narrow_operands
 from tvmscript.backend.graph.stages import Procedure, Stage
 from tvmscript.backend.launches import Launch, Scheduler, launch_of_procedure
 from tvmscript.backend.repeats import Repeats
@@ -46,7 +47,8 @@ PIPELINE = (
 
 def scheduler(hardware: Hardware) -> Scheduler:
     registers = Registers(hardware.vector_bytes, hardware.vector_registers)
-    return Scheduler(PIPELINE, partial(_launches, hardware, Repeats()), registers)
+    narrow = update_wrapper(partial(narrow_operands, features=hardware.features), narrow_operands)
+    return Scheduler((narrow, *PIPELINE), partial(_launches, hardware, Repeats()), registers)
 
 
 def _launches(hardware: Hardware, repeats: Repeats, graph: Graph) -> Iterator[Launch]:

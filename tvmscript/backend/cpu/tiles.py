@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
 from tvmscript.backend.c.kernels import OUTLINED, PREFETCH
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.hardware import Hardware
-from tvmscript.backend.cpu.vectors import after, vector_at
+from tvmscript.backend.cpu.lanes import address_of, vector_at
+from tvmscript.backend.cpu.vectors import after
 from tvmscript.backend.graph.indexing import Loop, Point, estimate, extents, points
 from tvmscript.backend.instructions import Multiply
-from tvmscript.backend.long_sums import BlockedSums
+from tvmscript.backend.long_sums import BlockedSums, Blocks
 from tvmscript.ir import prim, scalars, tir
-from tvmscript.ir.buffer import BufferLoad
-from tvmscript.ir.core import Condition, Expr
-from tvmscript.ir.dtype import FLOAT32, HANDLE, VOID
+from tvmscript.ir.buffer import Buffer, BufferLoad
+from tvmscript.ir.core import Condition, Expr, Var
+from tvmscript.ir.dtype import FLOAT32, INT32, INT64, VOID
 from tvmscript.ir.types import Dim
 
 _MOST_POINTERS = 8  # Rows at unrelated addresses each take a general register.
 MOST_ROWS = 14
-_SHORT_LOOP = 7
+_SHORT_LOOP = 8
 _DEEP = 128
 
 
@@ -57,73 +58,130 @@ def choose_tile(
             1, min(max(height, 1), MOST_ROWS if evenly_spaced else _MOST_POINTERS) + 1
         )
         for vectors in range(1, 5)
-        if (tall + 1) * vectors + 1 <= hardware.vector_registers
+        if tall * vectors + (vectors + 1) * instruction.registers <= hardware.vector_registers
     )
     return min(tiles, key=cycles)
 
 
 def prefetch(b: CpuBuilder, element: Expr) -> None:
-    address = prim.intrinsic("address_of", HANDLE, element)
-    b.emit(tir.Evaluate(prim.intrinsic("call_extern", VOID, PREFETCH, address)))
+    b.emit(tir.Evaluate(prim.intrinsic("call_extern", VOID, PREFETCH, address_of(element))))
+
+
+class Factors(NamedTuple):
+    """At each step of a sum: a scalar for each row of a tile, and a vector for its columns."""
+
+    left: Callable[[int, Point], Expr]
+    right: Callable[[int, Point], Expr]
+    add: Callable[[Expr, Expr, Expr], Expr] = lambda a, b, sums: prim.intrinsic(
+        "fma", sums.dtype, a, b, sums
+    )
+    each_step: Callable[[Point], None] = lambda _: None
+
+
+class Scaling(NamedTuple):
+    """The last `run` steps are summed in integers from each row's `start`, and then scaled."""
+
+    run: int
+    start: Callable[[int, Point], Expr]
+    scales: Factors
 
 
 def multiply_tile(
     b: CpuBuilder,
     tile: RegisterTile,
     steps: Sequence[Loop],
-    left: Callable[[int, Point], Expr],
-    right: Callable[[Point], BufferLoad],
+    factors: Factors,
     results: Callable[[int], BufferLoad],
     resumes: Condition = False,
-    each_step: Callable[[Point], None] | None = None,
     is_needed: Callable[[Point], Condition] | None = None,
+    scaling: Scaling | None = None,
 ) -> None:
-    """Add up `left(row, step)` times the `tile.width` elements from `right(step)` on, over `steps`.
+    """Add up the products of `factors` over `steps`.
 
     A row's sums go to the elements from `results(row)` on, and are added to those if it `resumes`.
     The innermost loop runs only where it `is_needed`, at a point of the outer ones.
     """
-    dtype = results(0).dtype.with_lanes(tile.lanes)
+    dtype, count = results(0).dtype.with_lanes(tile.lanes), tile.rows * tile.vectors
     b.begin()
-    sums = b.allocate("sums", [tile.rows * tile.vectors], dtype)
-
-    def vector(first: BufferLoad, number: int) -> Expr:
-        return vector_at(b.at(after(first, number * tile.lanes)), tile.lanes)
-
-    places = [(row, number) for row in range(tile.rows) for number in range(tile.vectors)]
-    zero = scalars.constant(0, dtype)
-
-    each_sum = partial(b.store_unrolled, len(places))
-    for at in range(len(places)):
+    sums, zero = b.allocate("sums", [count], dtype), scalars.constant(0, dtype)
+    for at in range(count):
         b.store(sums[at], zero)
-    terms = points(steps) if dtype.element is FLOAT32 else 0
-    blocks = BlockedSums(b, terms, sums.__getitem__, len(places), each_sum, dtype)
-    last = steps[-1][1]
-    unrolled = last if len(steps) > 1 and type(last) is int and last <= _SHORT_LOOP else None
-    *outer, (inner, length) = steps if unrolled is None else steps[:-1]
-    with ExitStack() as loops:
-        point = loops.enter_context(b.nest(outer))
-        if is_needed:
-            loops.enter_context(b.only_if(is_needed(point)))
-        point[inner] = loops.enter_context(blocks.counting(length, inner.name, terms=unrolled or 1))
-        if unrolled is not None:
-            var = steps[-1][0]
-            point[var] = loops.enter_context(b.unrolled(unrolled, var.name))
-        first = right(point)
-        columns = [b.bind("column", vector(first, number)) for number in range(tile.vectors)]
-        if each_step:
-            each_step(point)
-        for row in range(tile.rows):
-            factor = b.bind("row", prim.Broadcast(left(row, point), tile.lanes))
-            for number, column in enumerate(columns):
-                total = sums[row * tile.vectors + number]
-                b.store(total, prim.intrinsic("fma", dtype, factor, column, total))
+    outer = steps[: -scaling.run] if scaling else steps
+    terms = points(outer) if dtype.element is FLOAT32 else 0
+    blocks = BlockedSums(b, terms, sums.__getitem__, count, partial(b.store_unrolled, count), dtype)
+    with _stepping(b, outer, blocks, is_needed, may_unroll=not scaling) as point:
+        if scaling:
+            _add_group(b, tile, steps[len(outer) :], factors, scaling, point, sums)
+        else:
+            _add_products(b, tile, factors, point, sums)
     blocks.finish()
-    for at, (row, number) in enumerate(places):
-        target = vector(results(row), number)
+    for at in range(count):
+        row, number = divmod(at, tile.vectors)
+        target = vector_at(b.at(after(results(row), number * tile.lanes)), tile.lanes)
         # What was there is added last, so that a long sum is one of short ones.
         before = None if resumes is False else scalars.if_then_else(resumes, target, zero)
         b.store(target, sums[at] if before is None else before + sums[at])
     # In a function of its own, a long sum keeps the registers that an epilogue would take.
     body, is_long = b.end(), estimate(extents(steps)) >= _DEEP
     b.emit(tir.AttrStmt(0, OUTLINED, scalars.literal(0), body) if is_long else body)
+
+
+@contextmanager
+def _stepping(
+    b: CpuBuilder,
+    steps: Sequence[Loop],
+    blocks: Blocks,
+    is_needed: Callable[[Point], Condition] | None = None,
+    may_unroll: bool = True,
+) -> Iterator[Point]:
+    """The loops of a sum. A short last one is unrolled."""
+    steps = steps or [(Var("step", INT64), 1)]
+    var, last = steps[-1]
+    is_short = may_unroll and len(steps) > 1 and type(last) is int and last <= _SHORT_LOOP
+    unrolled = estimate([last]) if is_short else 1
+    *outer, (inner, length) = steps[:-1] if is_short else steps
+    with ExitStack() as loops:
+        point = loops.enter_context(b.nest(outer))
+        if is_needed:
+            loops.enter_context(b.only_if(is_needed(point)))
+        point[inner] = loops.enter_context(blocks.counting(length, inner.name, terms=unrolled or 1))
+        if is_short:
+            point[var] = loops.enter_context(b.unrolled(unrolled, var.name))
+        yield point
+
+
+def _add_products(
+    b: CpuBuilder, tile: RegisterTile, factors: Factors, point: Point, sums: Buffer
+) -> None:
+    columns = [b.bind("column", factors.right(number, point)) for number in range(tile.vectors)]
+    factors.each_step(point)
+    for row in range(tile.rows):
+        factor = b.bind("row", prim.Broadcast(factors.left(row, point), tile.lanes))
+        for at, column in enumerate(columns, row * tile.vectors):
+            b.store(sums[at], factors.add(factor, column, sums[at]))
+
+
+def _add_group(
+    b: CpuBuilder,
+    tile: RegisterTile,
+    run: Sequence[Loop],
+    factors: Factors,
+    scaling: Scaling,
+    group: Point,
+    sums: Buffer,
+) -> None:
+    count = tile.rows * tile.vectors
+    exact = b.allocate("exact", [count], INT32.with_lanes(tile.lanes))
+    for row in range(tile.rows):
+        start = b.bind("start", prim.Broadcast(scaling.start(row, group), tile.lanes))
+        for at in range(row * tile.vectors, (row + 1) * tile.vectors):
+            b.store(exact[at], start)
+    with _stepping(b, run, Blocks(b, 0, lambda: None)) as point:
+        _add_products(b, tile, factors, group | point, exact)
+    numbers = iter(range(count))
+
+    def add(left: Expr, right: Expr, total: Expr) -> Expr:
+        whole = scalars.cast(exact[next(numbers)], total.dtype)
+        return scaling.scales.add(whole, left * right, total)
+
+    _add_products(b, tile, scaling.scales._replace(add=add), group, sums)

@@ -6,28 +6,25 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise, zip_longest
 
 from tvmscript.backend.cpu.builder import CpuBuilder
-from tvmscript.backend.graph.indexing import cuts, is_check, is_constant, replaced
+from tvmscript.backend.cpu.lanes import vector_at
+from tvmscript.backend.cpu.staging import mixes_widths, store_staged
+from tvmscript.backend.graph.indexing import Point, cuts, is_check, is_constant, replaced
 from tvmscript.backend.graph.stages import Stage
 from tvmscript.backend.kernel_builder import Store
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, Var
-from tvmscript.ir.dtype import INT64
+from tvmscript.ir.dtype import FLOAT32, INT64
 from tvmscript.ir.node import Node
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.traversal import outside_variables, variables, walk
-from tvmscript.ir.types import Dim, as_dim, dim_expr
+from tvmscript.ir.types import Dim
 
 _MOST_PIECES = 8
 
 
 def after(element: BufferLoad, count: Dim) -> BufferLoad:
     return element.buffer[element.indices[0] + count]
-
-
-def vector_at(first: BufferLoad, lanes: int) -> BufferLoad:
-    start = dim_expr(as_dim(first.indices[0]))
-    return first.buffer[prim.Ramp(start, scalars.constant(1, INT64), lanes)]
 
 
 def vector_loop(
@@ -57,9 +54,19 @@ def vector_loop(
         seams = seams if len(seams) < _MOST_PIECES else []
         if seams:
             b.note("pieces")
-        lanes = b.hardware.lanes(stores[0][0].dtype)
+        is_mixed, dtype = mixes_widths(stores), stores[0][0].dtype
+        lanes = b.hardware.lanes(FLOAT32 if is_mixed else dtype)
         for start, stop in pairwise((0, *seams, extent)):
             for first, count in _runs(b, stop - start, lanes if may_repeat else 1):
+                if is_mixed and not b.facts.can_prove(count < lanes):
+                    b.note("wide lanes")
+                    with b.counting(count // lanes, "vector") as number:
+                        own, _ = b.new_loop("lane", lanes)
+                        point: Point = {lane: start + first + number * lanes + own}
+                        store_staged(b, b.at(stores, point), own, lanes)
+                    first, count = first + count // lanes * lanes, b.index("rest", count % lanes)
+                    if is_constant(count, 0):
+                        continue
                 with b.counting(count, "lane", ForKind.VECTORIZED) as position:
                     point = {lane: start + first + position}
                     b.store_all(b.at(stores, point) if seams else replaced(stores, point))

@@ -16,7 +16,8 @@ from tvmscript.backend.cpu import cook_toom, nests
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.cook_toom import TAPS, along_each_axis
 from tvmscript.backend.cpu.hardware import CACHE_LINE, Hardware
-from tvmscript.backend.cpu.tiles import choose_tile, multiply_tile, prefetch
+from tvmscript.backend.cpu.lanes import vector_at
+from tvmscript.backend.cpu.tiles import Factors, choose_tile, multiply_tile, prefetch
 from tvmscript.backend.cpu.vectors import after, vector_loop
 from tvmscript.backend.graph.constants import constant_tensor
 from tvmscript.backend.graph.indexing import Point, estimate
@@ -119,13 +120,17 @@ class WideProducts:
             for offset in range(0, pace, CACHE_LINE // FLOAT32.itemsize):
                 prefetch(b, b.at(after(first, depth * span + progress * pace + offset)))
 
+        def left(row: int, at: Point) -> Expr:
+            return element(self.inputs, patches[row], product, start + at[step])
+
+        def right(number: int, at: Point) -> Expr:
+            return vector_at(b.at(filter_at(product, at[step], number * tile.lanes)), tile.lanes)
+
         multiply_tile(
             b,
             tile,
             [(step, depth)],
-            left=lambda row, at: element(self.inputs, patches[row], product, start + at[step]),
-            right=lambda at: b.at(filter_at(product, at[step])),
+            Factors(left, right, each_step=fetch_ahead),
             results=lambda row: element(self.tensor, rows[row], product, panel * tile.width),
             resumes=start > 0,
-            each_step=fetch_ahead,
         )

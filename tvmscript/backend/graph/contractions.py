@@ -7,6 +7,7 @@ from itertools import starmap
 from typing import NamedTuple
 
 from tvmscript import te
+from tvmscript.backend.graph.decoding import stored_element
 from tvmscript.backend.graph.indexing import Loop, Loops, estimate, extents, swapped
 from tvmscript.backend.graph.stages import Reduction, Stage
 from tvmscript.backend.graph.storage import is_direct
@@ -25,8 +26,8 @@ _FEWEST_ROWS = 3  # With fewer, rearranging the other operand costs more than it
 class Operand(NamedTuple):
     """An `element` of a stored tensor, and the formula that makes a factor of it.
 
-    `decoded` may convert the element or put padding in its place. It is not yet widened to the
-    accumulator's dtype, since an instruction may do that as it multiplies.
+    `decoded` may convert the element, unpack and scale it, or put padding in its place. It is not
+    yet widened to the accumulator's dtype, since an instruction may do that as it multiplies.
     """
 
     element: ProducerLoad
@@ -102,10 +103,9 @@ def is_view(formula: Expr) -> bool:
 
 
 def _as_operand(factor: Expr) -> Operand | None:
-    if not is_view(factor):
-        return None
+    element = loads(factor)[0] if is_view(factor) else stored_element(factor)
     decoded = factor.value if isinstance(factor, prim.Cast) and is_widening(factor) else factor
-    return Operand(loads(factor)[0], decoded)
+    return None if element is None else Operand(element, decoded)
 
 
 def slides(stage: Stage, index: Expr) -> bool:
@@ -131,7 +131,7 @@ def is_window(stage: Stage, operand: Operand) -> bool:
 
 
 def factors(stage: Stage) -> list[tuple[Reduction, Operand, Operand]]:
-    """If `stage` is a sum of products of two views: it and those, in both orders."""
+    """If `stage` is a sum of products of two operands: it and those, in both orders."""
     if not (isinstance(stage, Reduction) and isinstance(stage.term, prim.Mul)):
         return []
     if not (stage.reducer.is_sum and stage.term.dtype in ACCUMULATORS):

@@ -138,7 +138,7 @@ def _with_epilogue(
 ) -> Reduction:
     facts = knowing(sizes, reader.loops + stage.over)
     term = simplified(replaced(stage.term, dict(zip(stage.axes, site.indices))), facts)
-    epilogue = reader.with_loads(stage.tensor, lambda _: stage.accumulator)
+    epilogue = reader.with_loads(stage.tensor, lambda _: stage.at(site.indices))
     epilogue = replace(epilogue, facts=facts, origins=stage.origins + reader.origins)
     return reducing(epilogue, stage.reducer, term, stage.over, stage.accumulator)
 

@@ -1,0 +1,95 @@
+/* Numbers of fewer than 32 bits, in vectors whose lanes have 32. `T` is the type of the result,
+   and no vector is wider than the processor's. These name their instructions, because gcc makes
+   scalar code of conversions between widths, and the header of intrinsics is slow to compile. */
+#define BY_LANES(T, formula) ({                                                                   \
+  T made;                                                                                         \
+  for (int lane = 0; lane < sizeof made / 4; lane++) made[lane] = formula;                        \
+  made;                                                                                           \
+})
+#define ARRAY_AT(at, scalar, like) (*(scalar(*)[sizeof(like) / 4])(at))
+#define LOADED_BY(instruction, scalar, T, at) ({                                                  \
+  T made;                                                                                         \
+  __asm__(instruction " %1, %0" : "=v"(made) : "m"(ARRAY_AT(at, scalar, T)));                     \
+  made;                                                                                           \
+})
+#define STORE_BY(instruction, scalar, at, value)                                                  \
+  ({ __asm__(instruction " %1, %0" : "=m"(ARRAY_AT(at, scalar, value)) : "v"(value)); })
+#define STORE_BY_LANES(scalar, at, value, formula)                                                \
+  ({ for (int lane = 0; lane < sizeof value / 4; lane++) ((scalar *)(at))[lane] = formula; })
+#define VECTOR_OF(scalar, like) scalar __attribute__((vector_size(sizeof(like))))
+#define FLOAT16 ((Narrow){16, 10, 15, 0x7bff, 0x7c00, 0x7e00})
+
+/* The 32 bits from an element on. */
+#define load_word(T, at) (*(T __attribute__((aligned(1), may_alias)) *)(at))
+
+#ifdef __AVX2__
+#define LOAD_INTEGERS LOADED_BY
+#else
+#define LOAD_INTEGERS(instruction, scalar, T, at) BY_LANES(T, ((scalar *)(at))[lane])
+#endif
+#define load_int8(T, at) LOAD_INTEGERS("vpmovsxbd", int8_t, T, at)
+#define load_uint8(T, at) LOAD_INTEGERS("vpmovzxbd", uint8_t, T, at)
+#define load_int16(T, at) LOAD_INTEGERS("vpmovsxwd", int16_t, T, at)
+#define load_uint16(T, at) LOAD_INTEGERS("vpmovzxwd", uint16_t, T, at)
+#define load_bfloat16(T, at) ((T)(load_uint16(VECTOR_OF(uint32_t, T), at) << 16))
+
+/* These keep the low bits of each lane. */
+#ifdef __AVX512VL__
+#define STORE_INTEGERS STORE_BY
+#else
+#define STORE_INTEGERS(instruction, scalar, at, value) STORE_BY_LANES(scalar, at, value, value[lane])
+#endif
+#define store_int8(T, at, value) STORE_INTEGERS("vpmovdb", uint8_t, at, value)
+#define store_int16(T, at, value) STORE_INTEGERS("vpmovdw", uint16_t, at, value)
+#define store_uint8 store_int8
+#define store_uint16 store_int16
+#define store_bfloat16(T, at, value) ({                                                           \
+  __auto_type codes = BY_LANES(VECTOR_OF(uint32_t, value), encode_bfloat16(value[lane]));         \
+  store_uint16(T, at, codes);                                                                     \
+})
+#define round_bfloat16(T, value) BY_LANES(T, decode_bfloat16(encode_bfloat16(value[lane])))
+
+#ifdef __F16C__
+#define load_float16(T, at) LOADED_BY("vcvtph2ps", uint16_t, T, at)
+#define store_float16(T, at, value) STORE_BY("vcvtps2ph $0,", uint16_t, at, value)
+#define round_float16(T, value) ({                                                                \
+  uint16_t codes[sizeof(T) / 4];                                                                  \
+  store_float16(void, codes, value);                                                              \
+  load_float16(T, codes);                                                                         \
+})
+#else
+#define load_float16(T, at) BY_LANES(T, decode(FLOAT16, ((uint16_t *)(at))[lane]))
+#define store_float16(T, at, value) STORE_BY_LANES(uint16_t, at, value, encode(FLOAT16, value[lane]))
+#define round_float16(T, value) BY_LANES(T, rounded(FLOAT16, value[lane]))
+#endif
+
+/* A float as a narrow integer, which is still held in 32 bits. */
+#define saturate(T, x, least, greatest)                                                           \
+  ((T)(x != x ? 0.0f : (x > least ? x : least) < greatest ? (x > least ? x : least) : greatest))
+
+/* Each lane of `sums` gains the dot product of the numbers in that lane of `a` and of `b`. The
+   names are those of the table of instructions. */
+#define DOT(instruction, place, T, sums, a, b) ({                                                 \
+  T total = sums;                                                                                 \
+  __asm__(instruction : "+" place(total) : place(a), place(b));                                   \
+  total;                                                                                          \
+})
+#define vpdpbusd(...) DOT("vpdpbusd %2, %1, %0", "v", __VA_ARGS__)
+#define vex_vpdpbusd(...) DOT("%{vex%} vpdpbusd %2, %1, %0", "x", __VA_ARGS__)
+#define vdpbf16ps(...) DOT("vdpbf16ps %2, %1, %0", "v", __VA_ARGS__)
+#define sdot(...) DOT("sdot %0.4s, %1.16b, %2.16b", "w", __VA_ARGS__)
+#define bfdot(...) DOT("bfdot %0.4s, %1.8h, %2.8h", "w", __VA_ARGS__)
+
+/* The same as vpdpbusd, from the even and the odd bytes widened to 16 bits. vpmaddubsw would be
+   quicker, but it saturates. */
+#define MULTIPLY_PAIRS(T, a, b) ({                                                                \
+  T products;                                                                                     \
+  __asm__("vpmaddwd %2, %1, %0" : "=v"(products) : "v"(a), "v"(b));                               \
+  products;                                                                                       \
+})
+#define vpmaddwd(T, sums, a, b) ({                                                                \
+  typedef VECTOR_OF(uint16_t, T) Unsigned;                                                        \
+  typedef VECTOR_OF(int16_t, T) Signed;                                                           \
+  sums + MULTIPLY_PAIRS(T, (Unsigned)a & 255, (Signed)b << 8 >> 8) +                              \
+      MULTIPLY_PAIRS(T, (Unsigned)a >> 8, (Signed)b >> 8);                                        \
+})
