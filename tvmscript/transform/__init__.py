@@ -46,6 +46,7 @@ from tvmscript.transform.passes import (
     prim_func_pass,
 )
 from tvmscript.transform.patterns import AnnotateTIROpPattern, OpPatternKind
+from tvmscript.transform.quantize import Quantize
 from tvmscript.transform.simplify import StmtSimplify, StmtSimplifyConfig
 
 __all__ = [
@@ -60,7 +61,7 @@ __all__ += [
     "DumpIR", "PassInstrument", "PassPrintingInstrument", "PassTimingInstrument", "PrintAfterAll",
     "PrintBeforeAll", "register_legalize", "Gradient", "StmtSimplify", "StmtSimplifyConfig",
 ]  # fmt: skip
-__all__ += ["AttachExternModules"]
+__all__ += ["AttachExternModules", "Quantize"]
 __all__ += [
     "AttachGlobalSymbol", "BundleModelParams", "ConvertToDataflow", "FuseOpsByPattern",
     "FusionPattern", "LiftTransformParams", "MergeCompositeFunctions", "NormalizeGlobalVar",

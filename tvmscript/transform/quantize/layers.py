@@ -1,0 +1,160 @@
+"""Finds the calls that read a constant weight: products, convolutions and embeddings."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tvmscript.interpreter import operators
+from tvmscript.interpreter.relax import Frame, Interpreter
+from tvmscript.ir.core import Expr, Op, Var
+from tvmscript.ir.module import IRModule
+from tvmscript.ir.omitted import Omitted
+from tvmscript.ir.relax import Call, Constant, Function, Tuple, TupleGetItem, VarBinding
+from tvmscript.ir.traversal import outside_variables, variables, walk
+from tvmscript.ir.types import TensorType
+from tvmscript.ops import DECLARED
+
+_FLOATS = ("float32", "float16", "bfloat16")
+_REARRANGEMENTS = (
+    "permute_dims", "reshape", "flatten", "expand_dims", "squeeze", "strided_slice", "split",
+    "concat", "astype",
+)  # fmt: skip
+_CONVOLUTIONS = [f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")]
+
+# Shorter sums do not fill the narrow instructions, and smaller tables have nothing to save.
+_LEAST_DEPTH = 16
+_LEAST_CHANNELS = 8
+_LEAST_TABLE = 4096
+
+
+class Weight:
+    """An array that is equal to any other with its elements, so that ties are found even where an
+    exporter has stored a transposed copy."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+    def __hash__(self) -> int:
+        return hash((self.array.shape, self.array.flat[:64].tobytes()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Weight) and np.array_equal(self.array, other.array)
+
+
+class Product(NamedTuple):
+    """A matmul. `weight` has a row for each output, and `operand` is the activation's position."""
+
+    weight: Weight
+    operand: int
+
+
+class Convolution(NamedTuple):
+    """`axis` is that of the output channels in `weight`."""
+
+    weight: Weight
+    axis: int
+    operand: int = 0
+
+
+class Embedding(NamedTuple):
+    """A `take` of rows."""
+
+    weight: Weight
+
+
+Layer = Product | Convolution | Embedding
+
+
+def _operator(value: Expr) -> str:
+    is_operator = isinstance(value, Call) and isinstance(value.op, Op)
+    return DECLARED[value.op].name if is_operator else ""
+
+
+def _is_float(operand: Expr) -> bool:
+    ty = operand.ty
+    return isinstance(ty, TensorType) and ty.dtype in _FLOATS and ty.ndim > 0
+
+
+@dataclass
+class _Constants:
+    """The floats that are constants, or only those rearranged."""
+
+    bound: dict[Var, Expr]
+
+    def array(self, operand: Expr) -> np.ndarray | None:
+        found = self._value(operand) if _is_float(operand) else None
+        is_usable = isinstance(found, np.ndarray) and found.size and np.isfinite(found).all()
+        return np.asarray(found) if is_usable else None
+
+    def _value(self, expr: Expr) -> object:
+        while isinstance(expr, Var) and expr in self.bound:
+            expr = self.bound[expr]
+        if isinstance(expr, Omitted):
+            raise expr.error()
+        if isinstance(expr, Constant):
+            return expr.value.numpy() if _is_float(expr) else None
+        if isinstance(expr, Tuple):
+            fields = tuple(map(self._value, expr.fields))
+            return None if any(field is None for field in fields) else fields
+        if isinstance(expr, TupleGetItem):
+            whole = self._value(expr.tuple_value)
+            return whole[expr.index] if isinstance(whole, tuple) else None
+        if isinstance(expr, Call) and _operator(expr) in _REARRANGEMENTS:
+            return self._rearranged(expr)
+        return None
+
+    def _rearranged(self, call: Call) -> object:
+        source, *others = call.args
+        if variables(others) or (first := self._value(source)) is None:
+            return None
+        frame = Frame(Interpreter(IRModule()), {})
+        return operators.apply(DECLARED[call.op], call, [first, *map(frame.evaluate, others)])
+
+
+def _product(call: Call, constants: _Constants) -> Product | None:
+    for operand in (0, 1):
+        weight = constants.array(call.args[1 - operand])
+        if weight is not None and weight.ndim > 1 and _is_float(call.args[operand]):
+            rows = weight if operand else weight.swapaxes(-1, -2)
+            return Product(Weight(rows), operand) if rows.shape[-1] >= _LEAST_DEPTH else None
+    return None
+
+
+def _convolution(call: Call, constants: _Constants) -> Convolution | None:
+    layout, groups = call.attrs.kernel_layout, call.attrs.groups
+    weight = constants.array(call.args[1])
+    if weight is None or not layout.isalpha() or not _is_float(call.args[0]):
+        return None
+    if groups > 1 and _operator(call).endswith("transpose"):  # No one axis has its outputs.
+        return None
+    is_deep = weight.shape[layout.index("I")] >= _LEAST_CHANNELS
+    is_wide = groups == 1 or weight.shape[layout.index("O")] // groups >= _LEAST_CHANNELS
+    return Convolution(Weight(weight), layout.index("O")) if is_deep and is_wide else None
+
+
+def _embedding(call: Call, constants: _Constants) -> Embedding | None:
+    table = constants.array(call.args[0]) if call.attrs.axis in (0, -2) else None
+    if table is None or table.ndim != 2 or call.attrs.mode == "nan":
+        return None
+    is_known = getattr(call.ty, "dims", None) is not None
+    return Embedding(Weight(table)) if is_known and table.shape[1] >= _LEAST_DEPTH else None
+
+
+def is_small_table(weight: Weight) -> bool:
+    return weight.array.size < _LEAST_TABLE
+
+
+def layers_of(function: Function, mutable: Collection[Var]) -> Iterator[tuple[Var, Layer]]:
+    """Each layer, after the variable that is bound to it. A weight that is `mutable`, or that has
+    an infinity or a NaN, makes none."""
+    bindings = [part for part in walk(function, outside_variables) if type(part) is VarBinding]
+    constants = _Constants({b.var: b.value for b in bindings if b.var not in mutable})
+    finders = {"matmul": _product, "take": _embedding} | dict.fromkeys(_CONVOLUTIONS, _convolution)
+    for binding in bindings:
+        call, find = binding.value, finders.get(_operator(binding.value))
+        if find and isinstance(call, Call) and _is_float(call) and (layer := find(call, constants)):
+            yield binding.var, layer
