@@ -64,8 +64,17 @@
 #endif
 
 /* A float as a narrow integer, which is still held in 32 bits. */
-#define saturate(T, x, least, greatest)                                                           \
-  ((T)(x != x ? 0.0f : (x > least ? x : least) < greatest ? (x > least ? x : least) : greatest))
+#define saturate(T, x, least, greatest) ((T)(x != x ? 0 : x < least ? least : x > greatest ? greatest : x))
+#ifdef __AVX2__ /* Of a NaN and a number, vmaxps gives the second. */
+#define saturate_vector(T, x, least, greatest) ({                                                 \
+  __auto_type kept = least ? (__typeof__(x))((T)x & (x == x)) : x;                                \
+  __asm__("vmaxps %1, %0, %0" : "+v"(kept) : "v"(least - (__typeof__(x)){0}));                    \
+  __asm__("vminps %1, %0, %0" : "+v"(kept) : "v"(greatest - (__typeof__(x)){0}));                 \
+  __builtin_convertvector(kept, T);                                                               \
+})
+#else
+#define saturate_vector(T, x, least, greatest) BY_LANES(T, saturate(int32_t, x[lane], least, greatest))
+#endif
 
 /* Each lane of `sums` gains the dot product of the numbers in that lane of `a` and of `b`. The
    names are those of the table of instructions. */

@@ -6,7 +6,7 @@ poorly. So narrow numbers are widened as they are loaded, and narrowed as they a
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from tvmscript.arith import Analyzer
 from tvmscript.backend.c.kernels import MACRO
@@ -19,7 +19,8 @@ from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import outside_variables, rewrite, variables, walk
 from tvmscript.ir.types import as_dim, dim_expr
 
-NARROW = frozenset(map(DataType, ("int8", "uint8", "int16", "uint16", "float16", "bfloat16")))
+_FLOAT16, _BFLOAT16 = DataType("float16"), DataType("bfloat16")
+NARROW = frozenset([*map(DataType, ("int8", "uint8", "int16", "uint16")), _FLOAT16, _BFLOAT16])
 _STAY_IN_RANGE = (prim.BitwiseAnd, prim.BitwiseOr, prim.BitwiseXor, prim.RShift, prim.Min, prim.Max)
 _ARITHMETIC = (prim.Add, prim.Sub, prim.Mul, prim.LShift, *_STAY_IN_RANGE)
 
@@ -125,24 +126,34 @@ def unrounded(value: Expr, dtype: DataType) -> Expr:
     return inner.value if isinstance(inner, prim.Cast) and is_rounded else value
 
 
+def conversion(part: Node) -> tuple[Expr, Callable[[Expr], Expr]] | None:
+    """If `part` of a `widened` formula narrows a float: that float, and how to narrow vectors."""
+    if isinstance(part, prim.Cast) and (value := unrounded(part, _FLOAT16)) is not part:
+        return value, lambda vector: macro("round_float16", vector.dtype, vector)
+    if isinstance(part, prim.Cast) and (value := unrounded(part, _BFLOAT16)) is not part:
+        return value, lambda vector: macro("round_bfloat16", vector.dtype, vector)
+    name = part.args[0] if isinstance(part, prim.PrimCall) and part.args else None
+    if isinstance(part, prim.PrimCall) and getattr(name, "value", None) == MACRO + "saturate":
+        _, value, *limits = part.args
+        if value.dtype is FLOAT32:
+            return value, lambda x: macro("saturate_vector", INT32.like(x.dtype), x, *limits)
+    return None
+
+
 def on_vectors(formula: Expr, vectors: Mapping[int, Expr], lanes: int) -> Expr:
     """`formula` in `wide` lanes, where some of its parts, given by their ids, are `vectors`."""
     keys = {at: Datum("lane", prim_type(vector.dtype.element)) for at, vector in vectors.items()}
     leaves = dict[Var, Expr](zip(keys.values(), vectors.values()))
 
-    def varies(part: Node) -> bool:
-        return not leaves.keys().isdisjoint(variables(part))
-
     def vector(part: Expr) -> Expr:
-        if not varies(part):
+        if leaves.keys().isdisjoint(variables(part)):
             return prim.Broadcast(part, lanes)
         if isinstance(part, Var):
             return leaves[part]
         if isinstance(part, _ARITHMETIC) and part.dtype.bits >= 32:
             return type(part)(vector(part.a), vector(part.b))
-        for dtype in ("float16", "bfloat16"):
-            if (value := unrounded(part, DataType(dtype))) is not part:
-                return macro(f"round_{dtype}", FLOAT32.with_lanes(lanes), vector(value))
+        if narrowing := conversion(part):
+            return narrowing[1](vector(narrowing[0]))
         if isinstance(part, prim.Cast) and min(part.dtype.bits, part.value.dtype.bits) >= 32:
             return scalars.cast(vector(part.value), part.dtype.with_lanes(lanes))
         raise NotVectorisable
