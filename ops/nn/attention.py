@@ -30,6 +30,7 @@ from tvmscript.ops.rules import (
 from tvmscript.ops.samples import case, f16, f32, f64, i32, i64
 from tvmscript.ops.sums import array_matmul, array_sum
 
+MASKED = "masked"  # On the scores: a key that their mask hides need not be read, nor its value.
 _BAD_STARTS = "the starts of the sequences must ascend from 0 to at most the total length"
 
 
@@ -165,7 +166,7 @@ def _attend(
             total += te.cast(bias[*at, j], dtype)
         return te.select(sees(i, j), total, te.lowest(dtype))
 
-    weights = softmax_or_zeros(te.compute(shape, score, "scores"))
+    weights = softmax_or_zeros(te.compute(shape, score, "scores", attrs={MASKED: True}))
     mixed = te.compute(
         (batch, length, shared, group, value.shape[3]),
         lambda b, i, h, g, e: te.sum(weights[b, h, g, i, k] * value[b, k, h, e], k),

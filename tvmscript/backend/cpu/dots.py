@@ -11,25 +11,24 @@ from collections.abc import Sequence
 from tvmscript import arith, te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder
-from tvmscript.backend.cpu.lanes import vector_at
+from tvmscript.backend.cpu.lanes import NotVectorisable, along, vector_at
 from tvmscript.backend.cpu.vectors import lane_sums, vector_loop
 from tvmscript.backend.graph.contractions import Operand, as_contraction, factors
 from tvmscript.backend.graph.indexing import (
     Loop,
+    Loops,
     Point,
     estimate,
     extents,
     has_checks,
-    is_constant,
     is_static,
     points,
     replaced,
-    stride,
 )
 from tvmscript.backend.graph.stages import Reduction, Stage
 from tvmscript.backend.long_sums import BLOCK
 from tvmscript.ir import prim, scalars
-from tvmscript.ir.buffer import Buffer, BufferLoad
+from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.scalars import ceil_divide, minimum
@@ -41,42 +40,52 @@ _FEW_ROWS = 12  # That are not worth transposing the other operand for.
 _DEEP = 256  # Terms beside which adding up the lanes costs little.
 
 
-def as_dots(b: CpuBuilder, stage: Stage) -> Dots | None:
+def as_dots(b: CpuBuilder, stage: Stage, rows: Loops | None = None) -> Dots | None:
+    """If the caller knows that some `rows` are few, each has tiles of its own."""
     choices = [each for each in factors(stage) if not each[1].is_constant]
     if not choices or not stage.loops or has_checks(stage.formulas[0]):
         return None
-    (stage, data, other), lanes = choices[0], b.hardware.lanes(choices[0][0].accumulator.dtype)
-    if any(
-        x.decoded is not x.element or x.element.dtype is not stage.accumulator.dtype
-        for x in (data, other)
-    ):
+    stage, data, other = choices[0]
+    dtype = stage.accumulator.dtype
+    lanes, is_plain = b.hardware.lanes(dtype), other.decoded is other.element
+    depth = estimate(extents(stage.over))
+    if not is_static(extents(stage.over)) or depth > BLOCK * lanes:
         return None
-    if (
-        not is_static(extents(stage.over))
-        or (depth := estimate(extents(stage.over))) > BLOCK * lanes
-    ):
-        return None
-    if parts := as_contraction(stage):
+    if rows is None and (parts := as_contraction(stage)):
         sides = [points(parts.rows), parts.column[1]]
-        rows, columns = (n if type(n) is int else _DEEP for n in sides)
-        is_short = rows <= _FEW_ROWS and not parts.right.is_constant
-        if not (is_short or (2 * columns <= lanes and depth >= _DEEP)):
+        height, columns = (n if type(n) is int else _DEEP for n in sides)
+        is_short = height <= _FEW_ROWS and not parts.right.is_constant
+        is_thin = 2 * columns <= lanes and depth >= _DEEP and other.element.dtype is dtype
+        if not (is_short or is_thin):
             return None
     b.know(stage.loops + stage.over)
+    left, right = (scalars.cast(each.decoded, dtype) for each in (data, other))
 
-    def runs_along(operand: Operand, var: Var) -> bool:
-        address = b.layout[operand.tensor].address(operand.element.indices)
-        return is_constant(stride(address, var, b.facts), 1)
+    def runs_along(factor: Expr, loop: Loop) -> bool:
+        """Whether each whole vector of the loop, and the one at its end, can be loaded."""
+        var, length = loop[0], estimate([loop[1]])
+        lowered, block = b.lowered(factor), b.new_loop("block", length // lanes)[0]
+        try:
+            for start in (block * lanes, length - lanes):
+                _vector(b, lowered, {}, var, start, lanes)
+        except NotVectorisable:
+            return False
+        return var in set(variables(factor))
 
     for loop in stage.over:
-        is_long = estimate([loop[1]]) >= lanes and runs_along(data, loop[0])
-        if is_long and (other.is_constant or runs_along(other, loop[0])):
-            element = (
-                other.element if runs_along(other, loop[0]) else _turned(b, stage, other, loop)
-            )
+        if estimate([loop[1]]) >= lanes and runs_along(left, loop):
+            element = right if runs_along(right, loop) else None
+            if element is None and other.is_constant and is_plain:
+                element = _turned(b, stage, other, loop)
             if element is not None:
-                return Dots(b, stage, b.lowered((data.element, element)), loop)
+                pair = b.lowered((left, scalars.cast(element, dtype)))
+                return Dots(b, stage, pair, loop, rows or ())
     return None
+
+
+def _vector(b: CpuBuilder, factor: Expr, point: Point, var: Var, start: Dim, lanes: int) -> Expr:
+    lane, _ = b.new_loop("lane", lanes)
+    return along(b.at(factor, point | {var: start + lane}), lane, lanes, b.facts)
 
 
 def _turned(b: CpuBuilder, stage: Stage, weights: Operand, inner: Loop) -> Expr | None:
@@ -94,14 +103,14 @@ class Dots:
     """A tile has a side for each of the two `operands`: a loop on which only that one depends."""
 
     def __init__(
-        self, b: CpuBuilder, stage: Reduction, operands: Sequence[Expr], inner: Loop
+        self, b: CpuBuilder, stage: Reduction, operands: Sequence[Expr], inner: Loop, untiled: Loops
     ) -> None:
         self.b, self.stage, self.operands, self.inner = b, stage, operands, inner
-        self.dtype = stage.accumulator.dtype
+        self.dtype, self.untiled = stage.accumulator.dtype, dict(untiled)
         self.lanes = b.hardware.lanes(self.dtype)
         self.sides: list[Loop] = []
         for own, other in itertools.permutations(set(variables(each)) for each in operands):
-            alone = [loop for loop in stage.loops if loop[0] in own - other]
+            alone = [loop for loop in stage.loops if loop[0] in own - other - {*self.untiled}]
             self.sides.append(alone[-1] if alone else (Var("side", INT64), 1))
         lengths, room = [estimate([n]) for _, n in self.sides], b.hardware.vector_registers // 2
 
@@ -112,7 +121,8 @@ class Dots:
         tiles = itertools.product(*(range(1, min(n, _MOST_SIDE) + 1) for n in lengths))
         self.tile = min((tile for tile in tiles if tile[0] * tile[1] <= room), key=cycles)
 
-    def write(self) -> None:
+    def write(self, fixed: Point | None = None) -> None:
+        """All results on every thread, or on this one those where some axes are `fixed`."""
         b, stage, (tall, wide) = self.b, self.stage, self.tile
         b.note("dots")
         numbers = [
@@ -121,9 +131,11 @@ class Dots:
         ]
         # The longer side is the outer one, so that its operand passes by once.
         ordered = sorted(numbers, key=lambda loop: -estimate([loop[1]]))
-        loops = [*(loop for loop in stage.loops if loop[0] not in dict(self.sides)), *ordered]
+        taken = dict(self.sides) | (fixed or {})
+        others = [loop for loop in stage.loops if loop[0] not in taken]
+        loops = [*others, *ordered]
         work = arith.product((tall * wide, points(stage.over) // self.lanes + 4))
-        with nests.spread(b, loops, work) as point:
+        with nests.spread(b, loops, work) if fixed is None else b.nest(loops) as point:
             starts, counts, places = list[Dim](), list[Dim](), list[list[Point]]()
             count: Dim
             for (number, _), (var, length), size in zip(numbers, self.sides, self.tile):
@@ -139,7 +151,7 @@ class Dots:
                 starts.append(start)
                 counts.append(count)
                 places.append([{var: index} for index in indices])
-            point |= stage.unit_axes
+            point |= stage.unit_axes | (fixed or {})
             done = self._sums(
                 [[b.at(x, point | at) for at in own] for x, own in zip(self.operands, places)]
             )
@@ -162,10 +174,9 @@ class Dots:
         for at in range(count):
             b.store(sums[at], zero)
 
-        def add(point: Point, skipped: int = 0) -> None:
+        def add(point: Point, start: Dim, skipped: int = 0) -> None:
             def load(element: Expr) -> Expr:
-                assert isinstance(element, BufferLoad)
-                value: Expr = b.bind("factor", vector_at(b.at(element, point), lanes))
+                value: Expr = b.bind("factor", _vector(b, element, point, inner, start, lanes))
                 if skipped:
                     kept = [lane + lanes * (lane < skipped) for lane in range(lanes)]
                     value = b.bind("factor", prim.Shuffle([value, zero], kept))
@@ -178,9 +189,9 @@ class Dots:
         assert type(length) is int
         with b.nest([loop for loop in self.stage.over if loop is not self.inner]) as point:
             with b.counting(length // lanes, "block") as block:
-                add(point | {inner: block * lanes})
+                add(point, block * lanes)
             if length % lanes:  # A last vector ends with the row, less what was already added.
-                add(point | {inner: length - lanes}, -length % lanes)
+                add(point, length - lanes, -length % lanes)
         done = b.allocate("done", [ceil_divide(count, lanes) * lanes], self.dtype)
         for first in range(0, count, lanes):
             group = [sums[at] for at in range(first, min(first + lanes, count))]

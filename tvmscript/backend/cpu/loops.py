@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -56,12 +57,18 @@ def reduces_along_rows(layout: Layout, stage: Stage) -> bool:
     return not (is_short or is_window or layout.contiguous_loop(stage, stage.over) is None)
 
 
-def write_stage(b: CpuBuilder, stage: Stage, fixed: Point | None = None) -> None:
-    """All of `stage` on every thread, or on this one the part where some axes are `fixed`."""
+def write_stage(
+    b: CpuBuilder, stage: Stage, fixed: Point | None = None, length: Dim | None = None
+) -> None:
+    """All of `stage` on every thread, or on this one the part where some axes are `fixed`. With a
+    `length`, the other loops stop there."""
     if stage.is_empty:
         return
     loops = [loop for loop in b.layout.loops(stage) if loop[0] not in (fixed or ())]
     b.know([*loops, *stage.over])
+    if length is not None:
+        loops = [(var, length) for var, _ in loops]
+        stage = replace(stage, over=tuple((var, length) for var, _ in stage.over))
     formulas = b.element(stage.tensor, stage.axes), *b.lowered(stage.formulas[::-1])
     formulas, is_threaded = b.at(formulas, stage.unit_axes | (fixed or {})), fixed is None
     if not isinstance(stage, Reduction):

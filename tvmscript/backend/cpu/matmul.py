@@ -67,10 +67,14 @@ class _Place(NamedTuple):
 class Product:
     """One contraction. A right operand that is not constant is packed by a kernel before `b`'s.
 
-    With a `window`, it is a part of a larger kernel and computes only those rows.
+    With a `window`, it is a part of a larger kernel and computes only those rows. The kernel uses
+    it only where there are `fewest` rows or more.
     """
 
-    def __init__(self, b: CpuBuilder, parts: Contraction, window: Window | None = None) -> None:
+    def __init__(
+        self, b: CpuBuilder, parts: Contraction, window: Window | None = None, fewest: int = 1
+    ) -> None:
+        self._is_used = points(parts.rows) >= fewest
         self.b, self.stage, self.parts, self.dtype = b, parts.stage, parts, parts.accumulator
         self.origin, self.height = window or Window(0, points(parts.rows))
         self.width = parts.column[1]
@@ -113,7 +117,7 @@ class Product:
     def _pack_all(self, panels: Panels, b: CpuBuilder) -> None:
         """With no rows the program reads nothing, and the operand's indices may not be valid."""
         loops = [*panels.batch, (panel := Var("panel", INT64), self.panels)]
-        with b.only_if(points(self.parts.rows) > 0), nests.tasks(b, loops, panels.size) as point:
+        with b.only_if(self._is_used), nests.tasks(b, loops, panels.size) as point:
             panels.pack(b, point, point.pop(panel))
 
     def _row_starts(self, groups: Groups) -> Expr:
@@ -135,13 +139,19 @@ class Product:
 
     # Orders of tiles
 
-    def write_window(self, batch: Point) -> None:
-        """All tiles at one point of the batch, on the thread at hand."""
+    def write_window(
+        self, batch: Point, columns: Dim | None = None, depth: Dim | None = None
+    ) -> None:
+        """All tiles at one point of the batch, on the thread at hand: perhaps only those of the
+        first `columns`, or with only the first `depth` terms of a sum over one axis."""
+        panels = self.panels if columns is None else ceil_divide(columns, self.tile.width)
+        assert depth is None or (len(self.steps) == 1 and self.operands.left is not None)
         with (
-            self.b.counting(self.panels, "panel") as panel,
+            self.b.counting(panels, "panel") as panel,
             self.b.counting(self.tiles, "tile") as number,
         ):
-            self._compute(_Place(batch, number, panel, number, self.tiles))
+            block = None if depth is None else Window(0, depth)
+            self._compute(_Place(batch, number, panel, number, self.tiles), block)
 
     def write_rows(self) -> None:
         """All tiles of a product without a batch, row after row, on the thread at hand."""
@@ -238,18 +248,20 @@ class Product:
         start = number * self.tile.rows
         return minimum(start, self.height - self.tile.rows) if self.overlaps else start
 
-    def _compute(self, place: _Place) -> None:
+    def _compute(self, place: _Place, block: Window | None = None) -> None:
         b, stage, tile = self.b, self.stage, self.tile
         is_exact = is_constant(self.height % tile.rows, 0) and is_constant(
             self.width % tile.width, 0
         )
         if stage.body is stage.accumulator and is_exact:  # The sums go straight to their places.
             self._multiply(
-                place, lambda row: self._formulas(place, place.number * tile.rows + row, 0)[0]
+                place,
+                lambda row: self._formulas(place, place.number * tile.rows + row, 0)[0],
+                block,
             )
             return
         sums = b.allocate("sums", [tile.rows * tile.width], self.dtype)
-        self._multiply(place, lambda row: sums[row * tile.width])
+        self._multiply(place, lambda row: sums[row * tile.width], block)
         self._finish(place, lambda row: sums[row * tile.width])
 
     def _multiply(

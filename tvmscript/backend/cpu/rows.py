@@ -14,6 +14,7 @@ from tvmscript.backend.graph.grouping import grouped_by_rows
 from tvmscript.backend.graph.groups import RowGroup
 from tvmscript.backend.graph.indexing import Point, estimate, extents, points
 from tvmscript.ir.core import Var
+from tvmscript.ir.types import Dim
 
 _LONGEST_ROW = 1 << 16  # Elements. Longer rows are few, and better shared among threads.
 _ELEMENTS_AT_ONCE = 4096
@@ -46,9 +47,15 @@ def rows_at_once(group: RowGroup) -> int:
 
 
 def write_rows(
-    b: CpuBuilder, group: RowGroup, point: Point, along: Var | None, window: Window
+    b: CpuBuilder,
+    group: RowGroup,
+    point: Point,
+    along: Var | None,
+    window: Window,
+    length: Dim | None = None,
 ) -> None:
-    """The rows at `point`, which has all of `rows` but `along`, and in `window` along that."""
+    """The rows at `point`, which has all of `rows` but `along`, and in `window` along that.
+    With a `length`, only so much of each."""
     for stage in group.stages:
         shared, tensor = group.shared[stage], stage.tensor
         if stage is not group.root:
@@ -58,7 +65,7 @@ def write_rows(
             b.keep_local(tensor, kept, axis, window)
         with b.counting(window.size, "row") as offset:
             row = point if along is None else {**point, along: window.start + offset}
-            write_stage(b, stage, {shared[var]: row[var] for var, _ in group.rows})
+            write_stage(b, stage, {shared[var]: row[var] for var, _ in group.rows}, length)
 
 
 def write_row_group(b: CpuBuilder, group: RowGroup) -> None:

@@ -10,6 +10,7 @@ from tvmscript.backend.cpu.bands import group_bands, write_band
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.depthwise import as_depthwise
 from tvmscript.backend.cpu.dots import as_dots
+from tvmscript.backend.cpu.few_rows import FEW_ROWS, may_have_few_rows, write_in_place
 from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.loops import write_stage
 from tvmscript.backend.cpu.matmul import Product
@@ -18,9 +19,10 @@ from tvmscript.backend.cpu.vectors import fill_border
 from tvmscript.backend.cpu.winograd import as_winograd
 from tvmscript.backend.graph import borders, concatenation, constants, fusion, grouping, layouts
 from tvmscript.backend.graph.axis_splitting import split_axis
-from tvmscript.backend.graph.contractions import as_contraction, as_grouped
+from tvmscript.backend.graph.contractions import Contraction, as_contraction, as_grouped
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.groups import Attention, Band, StageGroup
+from tvmscript.backend.graph.indexing import points
 from tvmscript.backend.graph.narrow_operands import narrow_operands
 from tvmscript.backend.graph.stages import Procedure, Stage
 from tvmscript.backend.launches import Launch, Scheduler, launch_of_procedure
@@ -95,6 +97,15 @@ def _write_alone(b: CpuBuilder, stage: Stage) -> None:
     if dots := as_dots(b, stage):
         dots.write()
     elif parts := as_contraction(stage):
-        Product(b, parts).write()
+        _write_product(b, parts)
     else:
         write_stage(b, stage)
+
+
+def _write_product(b: CpuBuilder, parts: Contraction) -> None:
+    if not may_have_few_rows(b, parts):
+        return Product(b, parts).write()
+    with b.when(points(parts.rows) <= FEW_ROWS):
+        write_in_place(b, parts)
+    with b.otherwise():
+        Product(b, parts, fewest=FEW_ROWS + 1).write()

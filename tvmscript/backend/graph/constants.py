@@ -88,6 +88,7 @@ def precomputed(stage: Stage) -> te.Tensor:
 def fold_constants(graph: Graph) -> Graph:
     """Compute the stages that read only constants."""
     folded: dict[te.Tensor, te.Tensor] = {}
+    views: dict[te.Tensor, Stage] = {}  # Those of constants.
 
     def rule(part: Node) -> Node:
         if isinstance(part, ProducerLoad) and part.tensor in folded:
@@ -95,7 +96,11 @@ def fold_constants(graph: Graph) -> Graph:
         return part
 
     def with_constants(stage: Stage) -> Stage:
-        if not any(load.tensor in folded for load in stage.loads):
+        read = dict.fromkeys(load.tensor for load in stage.loads)
+        if all(tensor in folded or tensor in views or constant_data(tensor) for tensor in read):
+            for view in (views[tensor] for tensor in read if tensor in views):
+                stage = stage.with_loads(view.tensor, lambda load: view.at(load.indices))  # noqa: B023
+        if folded.keys().isdisjoint(read):
             return stage
         return stage.rewritten(
             lambda formulas: simplified(rewrite(formulas, rule, outside_variables), stage.facts)
@@ -109,6 +114,8 @@ def fold_constants(graph: Graph) -> Graph:
             constant := _as_constant(step := with_constants(step), step.tensor in stored)
         ) is None:
             steps.append(step)
+            if is_direct(step.body) and is_computable(step):
+                views[step.tensor] = step
         else:
             folded[step.tensor] = constant
             steps += Graph.of([constant], ()).steps  # A lone number is a formula again.

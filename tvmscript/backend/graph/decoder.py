@@ -14,9 +14,11 @@ from tvmscript.backend.graph.decoding import (
     stored_element,
     typical_bytes,
 )
+from tvmscript.backend.graph.fusion import widened_last
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.indexing import simplified, swapped
 from tvmscript.backend.graph.stages import Stage, Step, stage_of
+from tvmscript.backend.graph.storage import is_direct
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import INT32, DataType
@@ -48,7 +50,8 @@ class Decoder:
             body = self.decoded(stage.body, stage) if is_cheap(stage.body) else None
         if body is not None and is_cheap(body):
             read = sum(map(typical_bytes, {load.tensor for load in loads(body)}))
-            if read < 0.75 * typical_bytes(stage.tensor):
+            is_widened_in_vain = is_direct(body) and not is_direct(stage.body)
+            if read < 0.75 * typical_bytes(stage.tensor) or is_widened_in_vain:
                 self._formulas[stage.tensor] = replace(stage, body=body)
 
     def _note_if_known(self, stage: Stage) -> None:
@@ -65,7 +68,7 @@ class Decoder:
 
         def rule(part: Node) -> Node:
             if type(part) is not ProducerLoad:
-                return refolded(part)
+                return widened_last(refolded(part))
             known = self._formulas.get(part.tensor)
             return known.at(part.indices) if known else _in_closed_form(part)
 

@@ -41,7 +41,7 @@ _MOST_STAGES = 48
 def _inlined_into(reader: Stage, stage: Stage) -> Stage:
     reader = reader.with_loads(stage.tensor, lambda load: stage.at(load.indices))
     if isinstance(stage.body, prim.Cast):
-        reader = reader.rewritten(lambda each: rewrite(each, _widened_last, outside_variables))
+        reader = reader.rewritten(lambda each: rewrite(each, widened_last, outside_variables))
     origins = () if is_direct(stage.body) else stage.origins
     return replace(reader, origins=origins + reader.origins) if origins else reader
 
@@ -170,7 +170,7 @@ def _is_cheap_view(graph: Graph, stage: Stage) -> bool:
     return is_input or stage.body.dtype.bits >= source.dtype.bits
 
 
-def _widened_last(part: Node) -> Node:
+def widened_last(part: Node) -> Node:
     """Cancel a narrowing against the widening inside it, and pad with zeros before widening."""
     if isinstance(part, prim.Cast) and isinstance(wide := part.value, prim.Cast):
         is_exact = is_widening(wide) and wide.dtype.kind == part.dtype.kind

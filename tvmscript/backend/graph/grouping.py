@@ -8,6 +8,7 @@ from dataclasses import replace
 from tvmscript.backend.graph.contractions import Contraction, as_contraction
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.groups import Attention, Group, RowGroup
+from tvmscript.backend.graph.indexing import estimate
 from tvmscript.backend.graph.stages import Procedure, Stage
 
 _MOST_MEMBERS = 16
@@ -54,7 +55,12 @@ def group_attention(graph: Graph, is_good: Callable[[Attention], bool] = lambda 
 def _of_activations(stage: Stage) -> Contraction | None:
     """Weights are too large to be read again for every few rows."""
     parts = as_contraction(stage)
-    return parts if parts and len(parts.rows) == 1 and not parts.right.is_constant else None
+    if parts is None or not parts.rows or parts.right.is_constant:
+        return None
+    # Heads that share their keys are rows too, but only the longest axis is cut in windows.
+    row = max(reversed(parts.rows), key=lambda loop: estimate([loop[1]]))
+    heads = tuple(loop for loop in parts.rows if loop is not row)
+    return parts._replace(batch=parts.batch + heads, rows=(row,))
 
 
 def _as_attention(graph: Graph, groups: dict[Stage, RowGroup], last: Stage) -> Attention | None:

@@ -8,7 +8,7 @@ operands, since the sum of `(a - y) * (b - z)` is that of `a * b`, less `y` time
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import FLOAT32, INT32, DataType
 from tvmscript.ir.traversal import variables
+from tvmscript.runtime.numerics import is_narrow_float
 from tvmscript.te.tensor import ProducerLoad, Reduce
 
 _NARROWEST_GROUP = 16  # Of a convolution's results, below which vectors run across the groups.
@@ -48,7 +49,8 @@ def narrow_operands(graph: Graph, features: Collection[str]) -> Graph:
     for step in graph.steps:
         if isinstance(step, Stage):
             decoder.visit(step)
-            step = _narrowed(decoder, step, features) if isinstance(step, Reduction) else step
+        if isinstance(step, Reduction):
+            step = _narrowed(decoder, step, features)
         steps += *decoder.added, step
         decoder.added.clear()
     return _without_unread(graph, steps)
@@ -64,6 +66,10 @@ def _without_unread(graph: Graph, steps: Sequence[Step]) -> Graph:
 
 
 def _narrowed(decoder: Decoder, stage: Reduction, features: Collection[str]) -> Reduction:
+    if decoder.is_known(stage.tensor):
+        return stage
+    if factors(widened := _in_float32(stage)):
+        stage = widened
     if not (factors(stage) and isinstance(stage.term, prim.Mul)):
         return stage
     if (groups := as_grouped(stage)) and groups.run < _NARROWEST_GROUP:
@@ -74,7 +80,7 @@ def _narrowed(decoder: Decoder, stage: Reduction, features: Collection[str]) -> 
         return factor.element is not None and decoder.is_known(factor.element.tensor)
 
     left, right = (right, left) if is_known(left) and not is_known(right) else (left, right)
-    if right.element is None or decoder.is_known(stage.tensor):
+    if right.element is None:
         return stage
     bytewise, halfwise = (narrow_multiply(features, dtype) for dtype in (INT32, FLOAT32))
     if bytewise and left.affine and right.affine and left.affine.quants is left.element:
@@ -82,9 +88,28 @@ def _narrowed(decoder: Decoder, stage: Reduction, features: Collection[str]) -> 
             return summed
         if is_known(right) and left.affine.quants.dtype == "int8" and is_zero(left.affine.zero):
             return _scaled_last(stage, left, right)  # The schedule scales each group's sum.
-    if not (halfwise and all(_widens(each.decoded, halfwise.operand) for each in (left, right))):
+    is_half = halfwise and all(_widens(each.decoded, halfwise.operand) for each in (left, right))
+    if not is_half:
         left = left._replace(decoded=left.wide, affine=None)
     return _scaled_last(stage, left, right)
+
+
+def _in_float32(stage: Reduction) -> Reduction:
+    """A sum of products of narrow floats that is rounded only at its end. Since a sum may be
+    reordered, a program cannot count on the roundings in between."""
+    term = stage.term
+    if not (isinstance(term, prim.Mul) and is_narrow_float(term.dtype) and stage.reducer.is_sum):
+        return stage
+    a, b = (scalars.cast(factor, FLOAT32) for factor in (term.a, term.b))
+    return _summing(stage, a, b, lambda total: scalars.cast(total, term.dtype))
+
+
+def _summing(stage: Reduction, a: Expr, b: Expr, finished: Callable[[Expr], Expr]) -> Reduction:
+    """`stage` with a sum of `a * b`, which gives its old sum when it is `finished`."""
+    accumulator, reducer = Datum("accumulator", a.ty), te.sum(a * b, [te.reduce_axis(1)])
+    assert isinstance(reducer, Reduce)
+    body = replaced(stage.body, {stage.accumulator: finished(accumulator)})
+    return replace(stage, term=a * b, body=body, accumulator=accumulator, reducer=reducer)
 
 
 def _factor(decoder: Decoder, stage: Stage, wide: Expr) -> _Factor:
@@ -135,19 +160,16 @@ def _in_integers(
     (a, y), (b, z) = (
         _stored_as(decoder, each, dtype) for each, dtype in zip((left, right), instruction.operands)
     )
-    accumulator = Datum("accumulator", a.ty)
-    total: Expr = accumulator
-    if not is_zero(y):
-        total -= y * _summed(decoder, stage, b)
-    if not is_zero(z):
-        total -= z * (_summed(decoder, stage, a) - y * scalars.cast(points(stage.over), INT32))
-    total = scalars.cast(total, stage.accumulator.dtype)
-    if scales := left.scales + right.scales:
-        total *= math.prod(scales[1:], start=scales[0])
-    reducer = te.sum(a * b, [te.reduce_axis(1)])
-    assert isinstance(reducer, Reduce)
-    body = replaced(stage.body, {stage.accumulator: total})
-    return replace(stage, term=a * b, body=body, accumulator=accumulator, reducer=reducer)
+
+    def finished(total: Expr) -> Expr:
+        if not is_zero(y):
+            total -= y * _summed(decoder, stage, b)
+        if not is_zero(z):
+            total -= z * (_summed(decoder, stage, a) - y * scalars.cast(points(stage.over), INT32))
+        total, scales = scalars.cast(total, stage.accumulator.dtype), left.scales + right.scales
+        return total * math.prod(scales[1:], start=scales[0]) if scales else total
+
+    return _summing(stage, a, b, finished)
 
 
 def _stored_as(decoder: Decoder, operand: Affine, dtype: DataType) -> tuple[Expr, Expr]:
