@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from tvmscript import arith, te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder
-from tvmscript.backend.cpu.lanes import NotVectorisable, along, vector_at
-from tvmscript.backend.cpu.vectors import lane_sums, vector_loop
+from tvmscript.backend.cpu.lanes import NotVectorisable, vector_at
+from tvmscript.backend.cpu.vectors import lane_sums, vector_along, vector_loop
 from tvmscript.backend.graph.contractions import Operand, as_contraction, factors
 from tvmscript.backend.graph.indexing import (
     Loop,
@@ -67,7 +67,7 @@ def as_dots(b: CpuBuilder, stage: Stage, rows: Loops | None = None) -> Dots | No
         lowered, block = b.lowered(factor), b.new_loop("block", length // lanes)[0]
         try:
             for start in (block * lanes, length - lanes):
-                _vector(b, lowered, {}, var, start, lanes)
+                vector_along(b, lowered, var, start, lanes)
         except NotVectorisable:
             return False
         return var in set(variables(factor))
@@ -81,11 +81,6 @@ def as_dots(b: CpuBuilder, stage: Stage, rows: Loops | None = None) -> Dots | No
                 pair = b.lowered((left, scalars.cast(element, dtype)))
                 return Dots(b, stage, pair, loop, rows or ())
     return None
-
-
-def _vector(b: CpuBuilder, factor: Expr, point: Point, var: Var, start: Dim, lanes: int) -> Expr:
-    lane, _ = b.new_loop("lane", lanes)
-    return along(b.at(factor, point | {var: start + lane}), lane, lanes, b.facts)
 
 
 def _turned(b: CpuBuilder, stage: Stage, weights: Operand, inner: Loop) -> Expr | None:
@@ -176,7 +171,9 @@ class Dots:
 
         def add(point: Point, start: Dim, skipped: int = 0) -> None:
             def load(element: Expr) -> Expr:
-                value: Expr = b.bind("factor", _vector(b, element, point, inner, start, lanes))
+                value: Expr = b.bind(
+                    "factor", vector_along(b, b.at(element, point), inner, start, lanes)
+                )
                 if skipped:
                     kept = [lane + lanes * (lane < skipped) for lane in range(lanes)]
                     value = b.bind("factor", prim.Shuffle([value, zero], kept))

@@ -7,9 +7,15 @@ from __future__ import annotations
 
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.dots import as_dots
+from tvmscript.backend.cpu.lanes import NotVectorisable
 from tvmscript.backend.cpu.loops import write_stage
+from tvmscript.backend.cpu.tiles import Factors, RegisterTile, multiply_tile
+from tvmscript.backend.cpu.vectors import vector_along, vector_loop
 from tvmscript.backend.graph.contractions import Contraction, is_window
-from tvmscript.backend.graph.indexing import Point, points
+from tvmscript.backend.graph.indexing import Point, has_checks, points
+from tvmscript.backend.kernel_builder import Store
+from tvmscript.ir.scalars import cast, minimum
+from tvmscript.ir.types import Dim
 
 FEW_ROWS = 2
 
@@ -26,5 +32,34 @@ def write_in_place(b: CpuBuilder, parts: Contraction, fixed: Point | None = None
     b.note("few rows")
     if dots := as_dots(b, parts.stage, parts.rows + parts.batch):
         dots.write(fixed)
-    else:
+    elif not (fixed and _in_one_tile(b, parts, fixed)):
         write_stage(b, parts.stage, fixed)
+
+
+def _in_one_tile(b: CpuBuilder, parts: Contraction, row: Point) -> bool:
+    """Write a short `row` whose sums all stay in registers, if the operands allow that."""
+    stage, (column, width), dtype = parts.stage, parts.column, parts.accumulator
+    lanes, most = b.hardware.lanes(dtype), b.hardware.vector_registers // 2
+    if type(width) is not int or not lanes <= width <= most * lanes or has_checks(stage.term):
+        return False
+    b.know(stage.over)
+    left, right = (b.at(b.lowered(cast(x.decoded, dtype)), row) for x in (parts.left, parts.right))
+    # The last vector is moved back to fit.
+    starts = [min(start, width - lanes) for start in range(0, width, lanes)]
+    try:
+        vectors = [vector_along(b, right, column, start, lanes) for start in starts]
+    except NotVectorisable:
+        return False
+    sums = b.allocate("sums", [len(starts) * lanes], dtype)
+    factors = Factors(lambda _, step: b.at(left, step), lambda at, step: b.at(vectors[at], step))
+    multiply_tile(b, RegisterTile(1, len(starts), lanes), stage.over, factors, lambda _: sums[0])
+    formulas = b.at((b.element(stage.tensor, stage.axes), b.lowered(stage.body)), stage.unit_axes)
+    with b.counting(len(starts), "vector") as number:
+        start = b.index("start", minimum(number * lanes, width - lanes), width - lanes + 1)
+
+        def statement(lane: Dim) -> Store:
+            total = {stage.accumulator: sums[number * lanes + lane]}
+            return b.at(formulas, row | total | {column: start + lane})
+
+        vector_loop(b, lanes, statement)
+    return True

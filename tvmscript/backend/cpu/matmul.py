@@ -88,7 +88,10 @@ class Product:
         row, _ = b.new_loop("row", self.height)
         is_even = self.overlaps and type(stride(self._row_address(row, {}), row, b.facts)) is int
         b.note("tiles")
-        self.tile = choose_tile(b.hardware, operands.instruction, self.height, self.width, is_even)
+        copies = 2 if operands.groups else 1  # A group's sums are beside the whole ones.
+        self.tile = choose_tile(
+            b.hardware, operands.instruction, self.height, self.width, is_even, copies
+        )
         self.tiles = ceil_divide(self.height, self.tile.rows)
         self.panels = ceil_divide(self.width, self.tile.width)
         self._packed = {

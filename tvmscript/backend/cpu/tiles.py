@@ -38,10 +38,16 @@ class RegisterTile(NamedTuple):
 
 
 def choose_tile(
-    hardware: Hardware, instruction: Multiply, rows: Dim, columns: Dim, evenly_spaced: bool
+    hardware: Hardware,
+    instruction: Multiply,
+    rows: Dim,
+    columns: Dim,
+    evenly_spaced: bool,
+    copies: int = 1,
 ) -> RegisterTile:
     """The tile that takes the fewest cycles, on a core that does two multiply-adds and two loads a
-    cycle, with a latency of four, and gets a vector from its second cache every other cycle."""
+    cycle, with a latency of four, and gets a vector from its second cache every other cycle. Each
+    sum takes so many `copies` of a register."""
     lanes, height, width = instruction.columns, estimate([rows]), estimate([columns])
 
     def cycles(tile: RegisterTile) -> float:
@@ -58,7 +64,8 @@ def choose_tile(
             1, min(max(height, 1), MOST_ROWS if evenly_spaced else _MOST_POINTERS) + 1
         )
         for vectors in range(1, 5)
-        if tall * vectors + (vectors + 1) * instruction.registers <= hardware.vector_registers
+        if copies * tall * vectors + (vectors + 1) * instruction.registers
+        <= hardware.vector_registers
     )
     return min(tiles, key=cycles)
 

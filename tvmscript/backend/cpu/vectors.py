@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise, zip_longest
 
 from tvmscript.backend.cpu.builder import CpuBuilder
-from tvmscript.backend.cpu.lanes import vector_at
+from tvmscript.backend.cpu.lanes import along, vector_at
 from tvmscript.backend.cpu.staging import mixes_widths, store_staged
 from tvmscript.backend.graph.indexing import Point, cuts, is_check, is_constant, replaced
 from tvmscript.backend.graph.stages import Stage
@@ -25,6 +25,12 @@ _MOST_PIECES = 8
 
 def after(element: BufferLoad, count: Dim) -> BufferLoad:
     return element.buffer[element.indices[0] + count]
+
+
+def vector_along(b: CpuBuilder, formula: Expr, var: Var, start: Dim, lanes: int) -> Expr:
+    """`formula` at so many values of `var` from `start` on. It may raise `NotVectorisable`."""
+    lane, _ = b.new_loop("lane", lanes)
+    return along(b.at(formula, {var: start + lane}), lane, lanes, b.facts)
 
 
 def vector_loop(
