@@ -31,7 +31,8 @@ class Case:
         builder = relax.BlockBuilder()
         with builder.function("main", params):
             builder.emit_func_output(self.compute(*params))
-        return builder.get()["main"]
+        module = builder.get()
+        return module if len(module.definitions) > 1 else module["main"]
 
     def arguments(self):
         random, dtype = np.random.default_rng(0), DataType(self.dtype)

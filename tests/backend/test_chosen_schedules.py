@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from kernel_cases import CASES, Case, attention, transposed, weight
+from narrow_cases import NARROW
 from results import assert_same, compiled
 
 import tvmscript
@@ -123,7 +124,8 @@ ON_A_CPU = {
 @on_x86
 def test_on_a_cpu(golden):
     lines = (f"{name}: {schedules(case, 'c -mcpu=x86-64-v4')}\n" for name, case in ON_A_CPU.items())
-    golden("backend/schedules.cpu.txt", "".join(lines))
+    narrow = (f"{name}: {schedules(case, 'c -mcpu=cooperlake')}\n" for name, case in NARROW.items())
+    golden("backend/schedules.cpu.txt", "".join([*lines, *narrow]))
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ MULTIPLIES = (
     Multiply("vex_vpdpbusd", "AVXVNNI", _UINT8, INT32, 1, 8, 4, _INT8),
     Multiply("vpmaddwd", "AVX2", _UINT8, INT32, 1, 8, 4, _INT8, registers=2),
     Multiply("sdot", "DOTPROD", _INT8, INT32, 1, 4, 4),
-    Multiply("bfdot", "BF16", _BFLOAT16, FLOAT32, 1, 4, 2),
+    Multiply("bfdot", "BF16_VECTOR_ARITHMETIC", _BFLOAT16, FLOAT32, 1, 4, 2),
     Multiply("vfmadd231ps", "AVX512F", FLOAT32, FLOAT32, 1, 16, 1),
     Multiply("vfmadd231pd", "AVX512F", FLOAT64, FLOAT64, 1, 8, 1),
     Multiply("vpmulld", "AVX512F", INT32, INT32, 1, 16, 1),

@@ -175,9 +175,15 @@ class ExpressionWriter:
                 of,
             )
         if isinstance(expr, prim.Cast):
-            found = expr.value.dtype.element
+            found, inner = expr.value.dtype.element, expr.value
+            was_float = isinstance(inner, prim.PrimCall) or (
+                isinstance(inner, prim.Cast) and inner.value.dtype.is_float
+            )
+            # gcc 12.2 makes a truncation of the two conversions, which leaves -0 as it is.
+            is_back = was_float and found.is_integer and dtype.is_float
+            form = "({0} ? {1} : 0)" if is_back else "{1}"
             return self.lanewise(
-                expr.dtype, lambda x: arithmetic.cast(x, found, dtype), (expr.value,), of
+                expr.dtype, lambda x: form.format(x, arithmetic.cast(x, found, dtype)), (inner,), of
             )
         if isinstance(expr, prim.Not | prim.BitwiseNot):
             form = "(!{})" if dtype.kind == "bool" else source.wrapped("~{}", dtype)

@@ -21,7 +21,7 @@ class Hardware(NamedTuple):
     @staticmethod
     def with_features(macros: Collection[str]) -> Hardware:
         """From what a C compiler predefines for the processor."""
-        on_arm = (name for name in ("DOTPROD", "BF16") if f"__ARM_FEATURE_{name}" in macros)
+        on_arm = (row.feature for row in MULTIPLIES if f"__ARM_FEATURE_{row.feature}" in macros)
         features = frozenset(["cpu", *processor.features(macros), *on_arm])
         if "AVX512F" in features:
             return Hardware(features, 64, 32, 1 << 20)

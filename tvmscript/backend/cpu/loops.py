@@ -43,6 +43,7 @@ _MOST_UNROLLED = 49  # Terms of a reduction that is written out, such as a 7 x 7
 _MOST_LOADS = 40  # In one pass of a loop over windows, whose operands should stay in registers.
 _CHUNK = 4096  # Elements of a long row that make one task.
 _TURNED = 16  # Elements written at a time where the reads run across the writes.
+_INTERLEAVED = 4
 _TERMS_AT_ONCE = 4  # Added to a row of accumulators in one pass over it.
 _PARTS = 16  # Of one long reduction, which threads share.
 _LONG = 1 << 16
@@ -155,6 +156,8 @@ class _Nest:
             return self._in_rows(None)
         b, (load, across) = self.b, found
         lanes = b.hardware.lanes(load.dtype)
+        if type(count := self.loops[-1][1]) is int and 0 < count <= _INTERLEAVED:
+            return self._interleaved(across, count)
         fits = all_of(across[1] >= lanes, self.loops[-1][1] >= lanes)
         if load.dtype.bits < 32 or b.facts.can_prove(~fits):
             return self._in_rows(across)
@@ -163,6 +166,18 @@ class _Nest:
         if not b.facts.can_prove(fits):
             with b.otherwise():
                 self._in_rows(across)
+
+    def _interleaved(self, across: Loop, count: int) -> None:
+        """The innermost loop is too short for a vector, as an image's colours are."""
+        b, (*outer, (inner, _)) = self.b, self.loops
+        b.note("interleaved")
+        self.loops = [*(loop for loop in outer if loop is not across), across]
+        with self._rows(_CHUNK if self.is_threaded else None, count) as row:
+
+            def statements(lane: Dim) -> list[Store]:
+                return [b.at(self.store, row.at(lane, {inner: at})) for at in range(count)]
+
+            vector_loop(b, row.length, statements, may_repeat=True)
 
     def _in_rows(self, across: Loop | None) -> None:
         b = self.b

@@ -166,7 +166,7 @@ def _in_words(b: CpuBuilder, parts: Contraction) -> Operands | None:
         )
         for at in range(depth)
     )
-    b.note(f"{left.element.dtype} words")
+    b.note("words")
     return Operands(
         instruction,
         [*steps[:-1], word],

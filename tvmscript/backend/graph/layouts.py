@@ -123,7 +123,8 @@ def _channel_axis(reader: Stage, tensor: te.Tensor) -> int | None:
         return groups.data_axis if groups.data.tensor is tensor else None
     for _, data, _ in () if as_grouped(reader) else factors(reader):
         if data.tensor is tensor and any(slides(reader, x) for x in data.element.indices):
-            return deep_axis(reader, data, _DEEP)
+            # Narrow numbers are multiplied several neighbours at a time.
+            return deep_axis(reader, data, _DEEP if data.decoded.dtype.bits >= 32 else 2)
     return None
 
 
