@@ -3,6 +3,10 @@
 A network is NAME.onnx, which is imported, with its inputs in NAME.inputs.npz. Or it is a dump,
 NAME.tvmscript.txt, with a NAME.onnx of the same parameters for the peers, and NAME.params.json,
 which says how to fill them.
+
+With `--precision`, ours goes through `Quantize`, calibrated on its inputs, and OpenVINO picks its
+own precision, which is bfloat16 where the processor has it. An error is the distance from ONNX
+Runtime's results over their length.
 """
 
 import json
@@ -76,12 +80,14 @@ def model_with_weights(stem):
         yield file.name
 
 
-def prepare_ours(stem):
+def prepare_ours(stem, precision="float32"):
     """Gives the seconds to load and to compile, and the operations on floats of one call."""
     import tvmscript
 
     inputs, start = load_inputs(stem), time.perf_counter()
     module = load_module(stem)
+    if precision != "float32":
+        module = tvmscript.relax.transform.Quantize(precision, [inputs])(module)
     loaded = time.perf_counter()
     main = tvmscript.compile(module, "c")["main"]
     seconds = loaded - start, time.perf_counter() - loaded
@@ -106,12 +112,12 @@ def prepare_onnxruntime(stem, threads):
     STATE["run"] = lambda: session.run(None, feed)[0]
 
 
-def prepare_openvino(stem, threads):
+def prepare_openvino(stem, threads, precision):
     """Whether it can run the network. Left alone, it would compute float32 in bfloat16."""
     import openvino
 
     options = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
-    if not stem.endswith(NARROW):
+    if precision == "float32" and not stem.endswith(NARROW):
         options["INFERENCE_PRECISION_HINT"] = "f32"
     inputs = load_inputs(stem)
     try:
@@ -164,25 +170,27 @@ harness.serve_if_asked(
 )
 
 
-def compare(stem, peer, threads, cache):
+def compare(stem, peer, threads, precision, cache):
     settings = {"OMP_NUM_THREADS": threads, "TVMSCRIPT_CACHE": cache}
     with (
         harness.Side(sys.executable, __file__, **settings) as us,
         harness.Side(peer, __file__) as onnxruntime,
         harness.Side(peer, __file__) as openvino,
     ):
-        loading, compiling, operations = us("ours", stem)
+        loading, compiling, operations = us("ours", stem, precision)
         onnxruntime("onnxruntime", stem, threads)
-        sides = [us, onnxruntime, *[openvino] * openvino("openvino", stem, threads)]
-        found, wanted = np.array(us("sample")), np.array(onnxruntime("sample"))
-        error = np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
-        assert error < (0.05 if stem.endswith(NARROW) else 1e-3), f"{stem} is off by {error}"
+        sides = [us, onnxruntime, *[openvino] * openvino("openvino", stem, threads, precision)]
+        found, wanted, *others = (np.array(side("sample")) for side in sides)
+        errors = [np.linalg.norm(x - wanted) / np.linalg.norm(wanted) for x in (found, *others)]
+        if precision == "float32":
+            allowed = 0.05 if stem.endswith(NARROW) else 1e-3
+            assert errors[0] < allowed, f"{stem} is off by {errors[0]}"
         ours, *theirs = harness.in_turns([partial(side, "time") for side in sides], rounds=3)
         memory = f"{us('memory'):.0f} / {onnxruntime('memory'):.0f}"
         share = operations / ours / 1e9 / us("peak")
     ratios = [*(f"{each / ours:.2f}" for each in theirs), "fails"][:2]
     cells = f"{ours * 1e3:.2f}", *ratios, f"{share:.0%}", f"{loading:.2f}", f"{compiling:.1f}"
-    harness.row(Path(stem).name, threads, *cells, memory)
+    harness.row(Path(stem).name, threads, *cells, memory, " / ".join(f"{e:.1e}" for e in errors))
     return theirs[0] / ours, min(theirs) / ours
 
 
@@ -191,16 +199,25 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, len(os.sched_getaffinity(0))])
+    parser.add_argument("--precision", choices=["bfloat16", "int8", "int4"], default="float32")
     options = parser.parse_args()
-    names = options.names or sorted(path.stem for path in options.folder.glob("*.onnx"))
+    names = options.names or sorted(
+        path.stem
+        for path in options.folder.glob("*.onnx")
+        if options.precision == "float32" or not path.stem.endswith(NARROW)
+    )
     harness.heading(
         "Network", "Threads", "Time (ms)", "Beside ONNX Runtime", "Beside OpenVINO",
         "Share of peak", "Load (s)", "Compile (s)", "Memory (MB), ours / ONNX Runtime's",
+        "Error, ours / OpenVINO's",
     )  # fmt: skip
     means = []
     for threads in options.threads:
         with tempfile.TemporaryDirectory() as cache:
-            ratios = [compare(str(options.folder / n), options.peer, threads, cache) for n in names]
+            ratios = [
+                compare(str(options.folder / n), options.peer, threads, options.precision, cache)
+                for n in names
+            ]
         means.append((threads, *map(statistics.geometric_mean, zip(*ratios))))
     for threads, first, faster in means:
         print(f"\nThreads: {threads}. Geometric mean beside ONNX Runtime: {first:.2f}", end="; ")

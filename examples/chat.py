@@ -8,6 +8,7 @@ import json
 import re
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
 
@@ -185,16 +186,24 @@ def load_weights(llama, folder):
         parameter.data = np.concatenate(parts, dtype="float32")
 
 
-def export(folder, precision, method="next_token"):
+def quantized(module, precision, vocabulary):
+    """The channels that have outliers are the same for any text, so random tokens show them."""
+    tokens = np.random.default_rng(0).integers(vocabulary // 8 + 1, size=256)
+    caches = tvmscript.compile(module, "numpy")["_initialize_effect"]()
+    return relax.transform.Quantize(precision, [[tokens, [len(tokens)], caches]])(module)
+
+
+def export(folder, precision, method=Llama.next_token):
     """A module with the weights in it. `_initialize_effect()` gives empty caches, and
-    `method(tokens, [total], caches)` gives its result and the caches."""
+    `main(tokens, [total], caches)` gives the result of `method` and the caches."""
     config = Config(read_json(folder / "config.json"))
     llama = Llama(config, "float32" if precision == "float32" else "float16")
     load_weights(llama, folder)
     modes = {"param_mode": "none", "effect_mode": "packed"}
     spec = {"tokens": nn.spec.Tensor(["count"], "int64"), "total": int, "$": modes}
-    module, _ = llama.export_tvm({method: spec})
-    return module if precision == "float32" else relax.transform.Quantize(precision)(module)
+    llama.main = partial(method, llama)
+    module, _ = llama.export_tvm({"main": spec})
+    return module if precision == "float32" else quantized(module, precision, config.vocabulary)
 
 
 class Model:
@@ -207,7 +216,7 @@ class Model:
         tokens = np.array(token_ids, "int64")
         if tokens.ndim != 1 or not tokens.size:
             raise ValueError("a prompt is a sequence of at least one token")
-        step, caches = self.network["next_token"], self.network["_initialize_effect"]()
+        step, caches = self.network["main"], self.network["_initialize_effect"]()
         total = len(tokens)
         while True:
             tokens, caches = step(tokens, [total], caches)

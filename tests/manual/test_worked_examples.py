@@ -27,6 +27,21 @@ CONTINUATIONS = {
         326, 262, 4695, 547, 407, 6868, 284,
     ],
 }  # fmt: skip
+CHAT_CONTINUATIONS = {
+    (504, 1450, 970, 288, 835, 253, 1789, 314): [
+        288, 26764, 2747, 281, 357, 30, 669, 416, 325, 738, 1789, 1380, 9527, 28, 2329, 5836, 28,
+        355, 908, 915, 6858, 288, 4534, 10546,
+    ],
+    (38634,): [198, 198, 57, 744, 2385, 288, 346, 1834, 288, 2667, 957, 15010, 327, 260, 3787, 288],
+}  # fmt: skip
+CHAT_ANSWERS = {
+    "My name is Zoë. Say hello.": "Hello Zoë, welcome to our little corner of the world. I'm here "
+    "to help you navigate the complexities of the human experience. What brings you to our little "
+    "corner today? Are you looking for",
+    "What is my name?": "My name is Zoë, and I'm a kind and gentle soul. I'm here to help you "
+    "understand the world around you, to share your thoughts and feelings, and to offer guidance "
+    "and support",
+}
 
 
 def example(name):
@@ -55,6 +70,17 @@ def test_generation_gives_the_tokens_of_transformers():
     for prompt, wanted in CONTINUATIONS.items():
         assert list(islice(generate.tokens_after(prompt), len(wanted))) == wanted
     assert generate("Paris", 3) == "Paris The first time"
+
+
+@pytest.mark.download
+def test_chat_gives_the_tokens_of_transformers():
+    chat = example("chat")
+    model = chat.Model(chat.MODEL, "float32")
+    for prompt, wanted in CHAT_CONTINUATIONS.items():
+        assert list(islice(model.generate(prompt), len(wanted))) == wanted
+    conversation = chat.Chat(model)
+    for question, answer in CHAT_ANSWERS.items():
+        assert "".join(conversation.reply(question, 40)) == answer
 
 
 def test_training_raises_the_accuracy():

@@ -37,9 +37,23 @@ def _sizes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
     return {name.strip(): int(size) for name, size in pairs}
 
 
+def _calibration(context: click.Context, _: object, paths: tuple[str, ...]) -> tuple[str, ...]:
+    if paths and not context.params["precision"]:
+        raise click.UsageError("--calibration needs --precision")
+    return paths
+
+
 size_option = click.option(
     "--size", "sizes", multiple=True, metavar="NAME=SIZE", callback=_sizes,
     help="A value for a symbolic dimension.",
+)  # fmt: skip
+precision_option = click.option(
+    "--precision", type=click.Choice(["bfloat16", "int8", "int4"]), is_eager=True,
+    help="Quantize the constant weights, which changes the results.",
+)  # fmt: skip
+calibration_option = click.option(
+    "--calibration", multiple=True, metavar="ARRAYS", callback=_calibration,
+    help="Typical inputs of one call, which make int8 and int4 more exact.",
 )  # fmt: skip
 json_option = click.option("--json", "as_json", is_flag=True, help="Write a JSON object per line.")
 file_argument = click.argument("file")

@@ -32,6 +32,8 @@ class _ProgramOptions(TypedDict):
     function: str | None
     weights: tuple[str, ...]
     sizes: dict[str, int]
+    precision: str | None
+    calibration: tuple[str, ...]
 
 
 class _BuildOptions(_ProgramOptions):
@@ -96,6 +98,8 @@ def _load_arguments(entry: tools.Entry, inputs: Iterable[str], weights: Iterable
 @click.option("-r", "--random-inputs", is_flag=True, help="Draw the values that no file gives.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="For --random-inputs.")
 @console.size_option
+@console.precision_option
+@console.calibration_option
 @click.option("-t", "--target", help="c, numpy or cuda.  [default: c if there is a compiler]")
 @click.option("--threads", type=click.IntRange(1, 4096), help="[default: all usable cores]")
 @click.option("--repeat", type=click.IntRange(1), help="Call this often, and report the best.")
@@ -111,7 +115,7 @@ def run(file: str, inputs: tuple[str, ...], **options: Unpack[_RunOptions]) -> N
     """
     if options["trace"] and (options["profile"] or options["target"] not in (None, "numpy")):
         raise click.UsageError("--trace runs on the numpy target, which has no kernels to profile")
-    _claim(options["output"], file, [*inputs, *options["weights"]])
+    _claim(options["output"], file, [*inputs, *options["weights"], *options["calibration"]])
     if options["output"]:
         tools.array_format(options["output"])
     fixed, later = console.divided_sizes(file, options["sizes"])
@@ -127,10 +131,16 @@ def run(file: str, inputs: tuple[str, ...], **options: Unpack[_RunOptions]) -> N
         sizes = "".join(f", {var.name}={size}" for var, size in entry.sizes.items())
         say(f"random values for {counted(len(drawn), 'parameter')} (seed {options['seed']}{sizes})")
     runtime.set_num_threads(options["threads"] or 0)
+    exact = entry
     try:
+        if options["precision"]:
+            with progress(f"quantizing to {options['precision']}"):
+                entry = tools.quantize_entry(exact, options["precision"], options["calibration"])
         if options["trace"]:
             sys.exit(_trace(entry, options["output"]))
-        _time(file, entry, options)
+        results = _time(file, entry, options)
+        if entry is not exact:
+            _compare(results, exact, options["target"])
     except tools.RunError as error:
         say_diagnostic(f"error: {entry.name} failed with {error}")
         sys.exit(FINDINGS)
@@ -143,7 +153,15 @@ def _report(results: Mapping[str, object], output: str | None) -> None:
         tools.write_arrays(results, output)
 
 
-def _time(file: str, entry: tools.Entry, options: _RunOptions) -> None:
+def _compare(results: Mapping[str, object], exact: tools.Entry, target: str | None) -> None:
+    with progress("compiling and running in full precision"), interruptible():
+        wanted = tools.run(exact, target).results
+    for name, value in results.items():
+        if distance := tools.distance(value, wanted.get(name)):
+            say(f"{name}, beside full precision: {distance}")
+
+
+def _time(file: str, entry: tools.Entry, options: _RunOptions) -> Mapping[str, object]:
     with progress(f"compiling and running {entry.name}"), interruptible():
         done = tools.run(entry, options["target"], options["repeat"] or 1)
     _report(done.results, options["output"])
@@ -156,6 +174,7 @@ def _time(file: str, entry: tools.Entry, options: _RunOptions) -> None:
         with progress("profiling"), interruptible():
             kernels = tools.profile(entry, options["target"], options["repeat"] or 5)
         print_profile(kernels, file)
+    return done.results
 
 
 def _trace(entry: tools.Entry, output: str | None) -> int | None:
@@ -196,6 +215,8 @@ def _building(command: Callable[..., None]) -> Callable[..., None]:
         console.function_option,
         _weights_option,
         console.size_option,
+        console.precision_option,
+        console.calibration_option,
         click.option("-t", "--target", default="c", show_default=True, help="c or cuda."),
         click.option("--mcpu", help="The processor, such as haswell.  [default: this one]"),
         click.option("--arch", help="The GPU, such as sm_90. For c, the same as --mcpu."),
@@ -215,6 +236,9 @@ def _specialized(file: str, options: _BuildOptions) -> tuple[Definition, str]:
         module = entry.alone() if options["function"] else entry.bound()
     if later:
         module = tools.with_sizes(module, later)
+    if options["precision"]:
+        with progress(f"quantizing to {options['precision']}"):
+            module = tools.quantize(module, options["precision"], options["calibration"])
     return module, _target(options["target"], options["mcpu"], options["arch"])
 
 
@@ -223,7 +247,7 @@ def _specialized(file: str, options: _BuildOptions) -> tuple[Definition, str]:
 @click.option("-o", "--output", required=True, metavar="FILE", help="Such as model.so.")
 def compile_(file: str, output: str, **options: Unpack[_BuildOptions]) -> None:
     """Build a shared library, weights included, that runs with tvm-ffi alone."""
-    _claim(output, file, options["weights"])
+    _claim(output, file, [*options["weights"], *options["calibration"]])
     module, target = _specialized(file, options)
     with progress(f"compiling for {target}"):
         names = tools.compile_library(module, output, target)
@@ -241,7 +265,7 @@ def compile_(file: str, output: str, **options: Unpack[_BuildOptions]) -> None:
 @click.option("-o", "--output", metavar="FILE", help="[default: standard output]")
 def lower(file: str, stage: str, output: str | None, **options: Unpack[_BuildOptions]) -> None:
     """Print a stage of lowering, from the parsed module down to the C."""
-    _claim(output, file, options["weights"])
+    _claim(output, file, [*options["weights"], *options["calibration"]])
     module, target = _specialized(file, options)
     with progress(f"lowering to {stage}"):
         lowered = tools.lower(module, stage, target)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
@@ -56,6 +57,8 @@ def prove_round_trip(file: str, name: str, definition: Node, dialect: str | None
 @click.option("--to", metavar="RELEASE", help="0.25, 0.26 or 0.27. An ONNX model needs none.")
 @console.dialect_option
 @console.size_option
+@console.precision_option
+@console.calibration_option
 @click.option("-o", "--output", metavar="OUT", help="A file, or a folder.  [default: shown]")
 @click.option("--in-place", is_flag=True, help="Replace each FILE.")
 @click.option("--standalone", is_flag=True, help="Write real imports, for TVM or tvmscript.")
@@ -68,6 +71,8 @@ def convert(
     to: str | None,
     dialect: str | None,
     sizes: dict[str, int],
+    precision: str | None,
+    calibration: tuple[str, ...],
     output: str | None,
     in_place: bool,
     standalone: bool,
@@ -77,18 +82,25 @@ def convert(
 
     Each is read back and compared first.
     """
-    if to is None and not all(map(is_model, files)):
+    if to is None and not precision and not all(map(is_model, files)):
         raise click.MissingParameter(param_hint="'--to'", param_type="option")
     destinations = dict(zip(files, files if in_place else _destinations(files, output)))
     if in_place and (output or STANDARD_STREAM in files or any(map(is_stream, files))):
         raise click.UsageError("--in-place takes files, and no --output")
+    if in_place and precision:
+        raise click.UsageError("--in-place with --precision would lose the exact weights")
     for destination in () if in_place else destinations.values():
-        console.claim_output(destination, files, "choose another output, or use --in-place")
+        hint = "choose another output" + ("" if precision else ", or use --in-place")
+        console.claim_output(destination, [*files, *calibration], hint)
+    quantize = None
+    if precision:
+        quantize = partial(tools.quantize, precision=precision, calibration=calibration)
 
     def rewrite(file: str) -> None:
         destination = destinations[file]
         if destination is None and is_model(file) and to is None and sys.stdout.isatty():
             module = console.read_definition(file, None, dialect, sizes)
+            module = quantize(module) if quantize else module
             return console.emit(f"{module.script()}\n")  # A reader has no use for the weights.
         with progress(f"converting {file}"):
             source = sys.stdin.buffer if file == STANDARD_STREAM else file
@@ -100,6 +112,7 @@ def convert(
                 weights=weights,
                 standalone=standalone,
                 sizes=sizes,
+                transform=quantize,
             )
         for warning in done.warnings:
             console.say_diagnostic(str(warning))

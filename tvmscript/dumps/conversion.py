@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import BinaryIO, NamedTuple
 
@@ -59,6 +59,7 @@ def convert(
     weights: bool | None = None,
     standalone: bool | str = False,
     sizes: Mapping[str, int] = {},
+    transform: Callable[[Node], Node] | None = None,
 ) -> Conversion:
     """Rewrite the file `source`, whose release is `dialect` if that is given, for the release `to`.
 
@@ -69,15 +70,22 @@ def convert(
     error. The release is 0.27 by default.
 
     An .onnx file is imported, with `sizes` for its free axes, and by default gets a weights file.
+    So does the result of a `transform`, such as a pass, which is given the file's one definition.
+    That is a new program, so it keeps no comments and cannot take the place of `source`.
     """
     if weights and (destination is None or is_stream(destination)):
         raise IRError("argument-count", "a weights file needs a text file to lie beside")
     if isinstance(source, str | os.PathLike) and is_model(source):
-        return _converted_model(source, destination, to, weights, standalone, sizes)
+        if destination is not None:
+            check_output(destination, with_companions([os.fspath(source)]))
+        module = load_model(source, sizes=sizes)
+        made = transform(module) if transform else module
+        text = _written_anew(made, destination, to, weights, standalone)
+        return Conversion(text, Dating("ONNX", "ONNX", []), [])
     if sizes:
         raise IRError("argument-count", "sizes are fixed only in converting an ONNX model")
     target = dialect_named(to or "0.27")
-    in_place = _is_same_file(source, destination)
+    in_place = not transform and _is_same_file(source, destination)
     if destination is not None and not in_place:
         check_output(destination, _inputs(source))
     with parsing():
@@ -88,6 +96,12 @@ def convert(
             file = DumpFile.of(piped, {}, dialect)
         file.read()
         dating, around = file.dating(), surroundings(file)
+    if transform:
+        if len(file.written) > 1:
+            message = f"a file to transform must have one definition, not {len(file.written)}"
+            raise IRError("argument-count", message)
+        text = _written_anew(transform(file.read()), destination, to, weights, standalone)
+        return Conversion(text, dating, dating.doubts)
     if in_place:
         outer = outer_names(file)
         computed = [first_parse_time_code(file, node, outer) for node in file.written.values()]
@@ -113,17 +127,13 @@ def convert(
     return Conversion(text, dating, dating.doubts + around.losses)
 
 
-def _converted_model(
-    source: PathLike,
+def _written_anew(
+    module: Node,
     destination: PathLike | None,
     to: str | None,
     weights: bool | None,
     standalone: bool | str,
-    sizes: Mapping[str, int],
-) -> Conversion:
-    if destination is not None:
-        check_output(destination, with_companions([os.fspath(source)]))
-    module = load_model(source, sizes=sizes)
+) -> str:
     target = dialect_named(to or faithful_dialect(module))
     writer = None if weights is False else weights_writer(destination)
     p, (code,) = printed([module], target, [{}])
@@ -141,7 +151,7 @@ def _converted_model(
         compare()
     else:
         write_dump(destination, [text], writer, compare)
-    return Conversion(text, Dating("ONNX", "ONNX", []), [])
+    return text
 
 
 def _converted(

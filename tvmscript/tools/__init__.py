@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tvmscript.tools.graph_svg import svg
     from tvmscript.tools.graphs import dot, graph
     from tvmscript.tools.module_info import info
+    from tvmscript.tools.precision import distance, quantize, quantize_entry
     from tvmscript.tools.reducer import CommandTest, reduce
     from tvmscript.tools.refusals import examine_for
     from tvmscript.tools.round_trips import roundtrip
@@ -30,6 +31,7 @@ __all__ = [
     "compile_library", "convert", "diff", "dot", "format_document", "graph", "info", "lower",
     "paired", "profile", "read_arrays", "reduce", "roundtrip", "run", "summary", "svg", "trace",
     "upgrade", "with_sizes", "write_arrays", "write_text",
+    "distance", "quantize", "quantize_entry",
 ]  # fmt: skip
 
 __getattr__ = late_attributes(
@@ -45,6 +47,7 @@ __getattr__ = late_attributes(
         "tools.formatting": "format_document",
         "tools.functions": "with_sizes",
         "tools.graphs": "dot graph",
+        "tools.precision": "distance quantize quantize_entry",
         "tools.reducer": "CommandTest reduce",
         "tools.refusals": "examine_for",
         "tools.round_trips": "roundtrip",

@@ -1,7 +1,7 @@
 """Post-training quantization: products and convolutions by constant weights, in narrower numbers.
 
-`layers` finds them, `calibration` watches their inputs, `rounding` chooses the weights' numbers,
-and `rewriting` puts the `formulas` that decode those in the layers' places.
+`layers` finds them and `calibration` watches their inputs. `storage` makes the narrow constants, by
+`smoothing` and `rounding`, and `rewriting` puts the `formulas` that use them in the layers' places.
 """
 
 from __future__ import annotations
@@ -30,8 +30,8 @@ def Quantize(precision: str, calibration: Iterable[Sequence[object]] | None = No
         raise IRError("bad-calibration", message, "for one call of main(x), pass [[x]]")
 
     def transform(mod: IRModule) -> IRModule:
-        from tvmscript.transform.quantize.rewriting import quantized  # It loads NumPy.
+        from tvmscript.transform.quantize.rewriting import Quantizer  # It loads NumPy.
 
-        return quantized(mod, precision, samples)
+        return Quantizer(mod, precision, samples).run()
 
     return named_pass("Quantize", transform)

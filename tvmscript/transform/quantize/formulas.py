@@ -9,7 +9,7 @@ import numpy as np
 
 from tvmscript.ir.core import Expr
 from tvmscript.ir.data import TensorData
-from tvmscript.ir.relax import Constant, const
+from tvmscript.ir.relax import Call, Constant, const
 from tvmscript.ir.types import TensorType
 from tvmscript.ops.declaration import R
 from tvmscript.ops.sugar import typed
@@ -39,12 +39,12 @@ def transposed(x: Expr) -> Expr:
 
 
 class Stored(NamedTuple):
-    """A weight as the module holds it: bfloat16, int8, or bytes of two int4."""
+    """A weight as the module holds it: bfloat16, or groups of int8 or of int4, with scales."""
 
     numbers: Expr
     scales: Expr | None = None
 
-    def rows(self, take: Expr) -> Stored:
+    def rows(self, take: Call) -> Stored:
         """The part that a call of `R.take` on the original would have read."""
         indices, mode = take.args[1], take.attrs.mode
         return Stored(*(R.take(part, indices, 0, mode) for part in self if part is not None))
@@ -53,14 +53,14 @@ class Stored(NamedTuple):
         if self.scales is None:
             return self.numbers
         ty = tensor_type(self.numbers)
-        if ty.dtype == "int8":
-            return R.astype(self.numbers, "float32") * self.scales
         assert ty.dims is not None
         *rows, groups, size = ty.dims
-        halves = (R.expand_dims(self.numbers, [-1]) >> const([0, 4], "uint8")) & 15
-        nibbles = R.reshape(halves, (*rows, groups, 2 * size))
-        steps = R.astype(nibbles, "float32") - 8
-        return R.reshape(steps * R.astype(self.scales, "float32"), (*rows, groups * 2 * size))
+        steps: Expr = R.astype(self.numbers, "float32")
+        if ty.dtype == "uint8":
+            size *= 2
+            halves = (R.expand_dims(self.numbers, [-1]) >> const([0, 4], "uint8")) & 15
+            steps = R.astype(R.reshape(halves, (*rows, groups, size)), "float32") - 8
+        return R.reshape(steps * cast(self.scales, "float32"), (*rows, groups * size))
 
 
 def rounded_rows(x: Expr, depth: int, group: int) -> Expr:
@@ -75,7 +75,7 @@ def rounded_rows(x: Expr, depth: int, group: int) -> Expr:
 
 
 def rounded_tensor(x: Expr, bounds: tuple[float, float] | None) -> Expr:
-    """`x` by way of uint8, whose steps span zero and `bounds`, or else its elements."""
+    """`x` by way of uint8, whose steps span `bounds`, or else zero and its elements."""
     scale: Expr
     zero: Expr
     if bounds is None:
@@ -83,7 +83,7 @@ def rounded_tensor(x: Expr, bounds: tuple[float, float] | None) -> Expr:
         scale = R.maximum(high - low, const(_TINY)) * const(1 / 255)
         zero = R.astype(R.round(-low / scale), "uint8")
     else:
-        least, greatest = min(bounds[0], 0), max(bounds[1], 0)
+        least, greatest = bounds
         step = (greatest - least) / 255
         scale, zero = const(step), const(round(-least / step), "uint8")
     return R.dequantize(R.quantize(x, scale, zero, -1, "uint8"), scale, zero)

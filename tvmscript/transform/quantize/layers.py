@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -25,10 +25,9 @@ _REARRANGEMENTS = (
 )  # fmt: skip
 _CONVOLUTIONS = [f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")]
 
-# Shorter sums do not fill the narrow instructions, and smaller tables have nothing to save.
+# Shorter sums do not fill the narrow instructions.
 _LEAST_DEPTH = 16
 _LEAST_CHANNELS = 8
-_LEAST_TABLE = 4096
 
 
 class Weight:
@@ -37,27 +36,38 @@ class Weight:
 
     def __init__(self, array: np.ndarray) -> None:
         self.array = array
+        self._hash = hash((array.shape, array.flat[:: array.size // 61 + 1].tobytes()))
+
+    def floats(self) -> np.ndarray:
+        return self.array.astype(np.float32, copy=False)
 
     def __hash__(self) -> int:
-        return hash((self.array.shape, self.array.flat[:64].tobytes()))
+        return self._hash
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Weight) and np.array_equal(self.array, other.array)
 
 
+class Input(NamedTuple):
+    """A layer's other operand. A product sums along its "rows", or on the right its "columns"."""
+
+    value: Expr
+    role: Literal["rows", "columns", "image"]
+
+
 class Product(NamedTuple):
-    """A matmul. `weight` has a row for each output, and `operand` is the activation's position."""
+    """A matmul. `weight` has a row for each output."""
 
     weight: Weight
-    operand: int
+    input: Input
 
 
 class Convolution(NamedTuple):
     """`axis` is that of the output channels in `weight`."""
 
     weight: Weight
+    input: Input
     axis: int
-    operand: int = 0
 
 
 class Embedding(NamedTuple):
@@ -70,8 +80,7 @@ Layer = Product | Convolution | Embedding
 
 
 def _operator(value: Expr) -> str:
-    is_operator = isinstance(value, Call) and isinstance(value.op, Op)
-    return DECLARED[value.op].name if is_operator else ""
+    return DECLARED[value.op].name if isinstance(value, Call) and isinstance(value.op, Op) else ""
 
 
 def _is_float(operand: Expr) -> bool:
@@ -108,6 +117,7 @@ class _Constants:
         return None
 
     def _rearranged(self, call: Call) -> object:
+        assert isinstance(call.op, Op)
         source, *others = call.args
         if variables(others) or (first := self._value(source)) is None:
             return None
@@ -120,7 +130,8 @@ def _product(call: Call, constants: _Constants) -> Product | None:
         weight = constants.array(call.args[1 - operand])
         if weight is not None and weight.ndim > 1 and _is_float(call.args[operand]):
             rows = weight if operand else weight.swapaxes(-1, -2)
-            return Product(Weight(rows), operand) if rows.shape[-1] >= _LEAST_DEPTH else None
+            source = Input(call.args[operand], "columns" if operand else "rows")
+            return Product(Weight(rows), source) if rows.shape[-1] >= _LEAST_DEPTH else None
     return None
 
 
@@ -133,7 +144,8 @@ def _convolution(call: Call, constants: _Constants) -> Convolution | None:
         return None
     is_deep = weight.shape[layout.index("I")] >= _LEAST_CHANNELS
     is_wide = groups == 1 or weight.shape[layout.index("O")] // groups >= _LEAST_CHANNELS
-    return Convolution(Weight(weight), layout.index("O")) if is_deep and is_wide else None
+    layer = Convolution(Weight(weight), Input(call.args[0], "image"), layout.index("O"))
+    return layer if is_deep and is_wide else None
 
 
 def _embedding(call: Call, constants: _Constants) -> Embedding | None:
@@ -142,10 +154,6 @@ def _embedding(call: Call, constants: _Constants) -> Embedding | None:
         return None
     is_known = getattr(call.ty, "dims", None) is not None
     return Embedding(Weight(table)) if is_known and table.shape[1] >= _LEAST_DEPTH else None
-
-
-def is_small_table(weight: Weight) -> bool:
-    return weight.array.size < _LEAST_TABLE
 
 
 def layers_of(function: Function, mutable: Collection[Var]) -> Iterator[tuple[Var, Layer]]:

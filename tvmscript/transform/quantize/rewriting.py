@@ -2,63 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-
-import ml_dtypes
-import numpy as np
+from collections.abc import Callable, Sequence
 
 from tvmscript.analysis.liveness import remove_all_unused
 from tvmscript.analysis.overwrites import Overwrites
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Expr, Op, Var
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.relax import Call, Function, const
 from tvmscript.ops import DECLARED
 from tvmscript.ops.declaration import R
 from tvmscript.tir.dependence import written_buffers
-from tvmscript.transform.quantize import formulas, rounding
-from tvmscript.transform.quantize.calibration import Statistics, calibrate
-from tvmscript.transform.quantize.formulas import Stored, cast, constant, tensor_type, transposed
+from tvmscript.transform.quantize import formulas
+from tvmscript.transform.quantize.calibration import calibrate
+from tvmscript.transform.quantize.formulas import Stored, cast, tensor_type, transposed
 from tvmscript.transform.quantize.layers import (
     Convolution,
     Embedding,
+    Input,
     Product,
     Weight,
-    is_small_table,
     layers_of,
 )
+from tvmscript.transform.quantize.storage import Storage
 from tvmscript.transform.rewriter import Rewriter
 
-_LARGEST_GROUP = 128
+_LEAST_TABLE = 4096  # A smaller one has nothing to save.
 
 
-def _group_size(depth: int) -> int:
-    sizes = [size for size in range(32, _LARGEST_GROUP + 1, 32) if depth % size == 0]
-    return max(sizes, default=depth)
-
-
-class _Quantizer(Rewriter):
+class Quantizer(Rewriter):
     def __init__(
         self, module: IRModule, precision: str, samples: Sequence[Sequence[object]]
     ) -> None:
         super().__init__(module)
-        self.precision = precision
+        self.is_float = precision == "bfloat16"
         self.mutable = Overwrites(module, lambda func: written_buffers(func.body)).variables
         self.layers = {
             name: dict(layers_of(function, self.mutable))
             for name, function in module.definitions.items()
             if isinstance(function, Function)
         }
-        self.statistics = calibrate(module, self.layers, samples)
-        every = (layer for layers in self.layers.values() for layer in layers.values())
-        self.multiplied = {layer.weight for layer in every if isinstance(layer, Product)}
-        self._stored: dict[tuple[Weight, int | None], Stored] = {}
-        self._shared: dict[Hashable, Var] = {}
+        self.observed = calibrate(module, self.layers, samples)
+        # A matrix that is multiplied both ways is stored for the first. The other is its mirror.
+        self.mirrors: dict[Weight, Weight] = {}
+        products: dict[Weight, list[Product]] = {}
+        for layer in (each for layers in self.layers.values() for each in layers.values()):
+            if isinstance(layer, Product):
+                mirror = Weight(layer.weight.array.swapaxes(-1, -2))
+                if layer.weight not in products and mirror in products:
+                    self.mirrors[layer.weight] = mirror
+                else:
+                    products.setdefault(layer.weight, []).append(layer)
+        stored = (product for alike in products.values() for product in alike)
+        self.storage = Storage(precision, stored, self.observed)
+        self._rounded: dict[Input, Var] = {}
 
     def function(self, function: Function) -> Function:
-        outer, self._shared = self._shared, {}
+        outer, self._rounded = self._rounded, {}
         rebuilt = super().function(function)
-        self._shared = outer
-        return remove_all_unused(rebuilt)
+        self._rounded = outer
+        return remove_all_unused(rebuilt) if self.layers[self.function_name] else rebuilt
 
     def rewrite(self, value: Expr, var: Var) -> Expr:
         layer = self.layers[self.function_name].get(var)
@@ -67,73 +69,74 @@ class _Quantizer(Rewriter):
         if isinstance(layer, Product):
             narrow = self._product(value, layer)
         elif isinstance(layer, Convolution):
-            narrow = self._convolution(value, layer, self.statistics.get(var, Statistics()))
+            narrow = self._convolution(value, layer)
         else:
             narrow = self._embedding(value, layer)
         return cast(narrow, tensor_type(value).dtype)
 
-    def _once(self, x: Expr, form: Hashable, make: Callable[[], Expr]) -> Expr:
-        """What `make` computes from `x`, bound once for all the layers that want it in `form`."""
-        if x in self.mutable or self._shared.get((x, form)) not in self.emitter.scopes.visible:
-            self._shared[x, form] = self.emit(make())
-        return self._shared[x, form]
+    def _once(self, source: Input, rounded: Callable[[], Expr]) -> Expr:
+        """An input is rounded once, for all the layers that can see the result."""
+        is_visible = self._rounded.get(source) in self.emitter.scopes.visible
+        if not is_visible or source.value in self.mutable:
+            value = rounded()
+            self._rounded[source] = value if isinstance(value, Var) else self.emit(value)
+        return self._rounded[source]
 
-    def _store(self, weight: Weight, precision: str, axis: int | None = None) -> Stored:
-        """`axis` is a convolution's output channels. Otherwise each row has its own scales."""
-        if (weight, axis) not in self._stored:
-            array, parts = weight.array, tuple[np.ndarray, ...]()
-            if precision == "bfloat16":
-                parts = (array.astype(ml_dtypes.bfloat16),)
-            elif axis is not None:
-                numbers, scales = rounding.to_int8(array, (*{*range(array.ndim)} - {axis},))
-                parts = numbers, scales.ravel()
-            elif precision == "int8":
-                parts = rounding.to_int8(array, (-1,))
-            else:
-                parts = rounding.to_int4(array)
-            self._stored[weight, axis] = Stored(*map(constant, parts))
-        return self._stored[weight, axis]
+    def _restored(self, stored: Stored, weight: Weight) -> Expr:
+        """Rows of `weight` as they were before they were smoothed and padded."""
+        rows, depth = stored.decoded(), weight.array.shape[-1]
+        if self.storage.depth(weight) > depth:
+            rows = R.strided_slice(rows, [tensor_type(rows).ndim - 1], [0], [depth])
+        smoothed = self.storage.smoothings.get(weight)
+        return rows * const(smoothed.factors) if smoothed else rows
 
     def _product(self, call: Call, layer: Product) -> Expr:
-        x, weight = call.args[layer.operand], self._store(layer.weight, self.precision).decoded()
-        depth, padded = layer.weight.array.shape[-1], tensor_type(weight).dims[-1]
+        is_flipped = layer.input.role == "columns"
+        x = transposed(call.args[1]) if is_flipped else call.args[0]
+        mirror = self.mirrors.get(layer.weight)
+        stored = self.storage.matrix(mirror or layer.weight)
+        if self.is_float:
+            rounded = self._once(layer.input, lambda: cast(x, "bfloat16"))
+            weight = stored.numbers if mirror else transposed(stored.numbers)
+            product: Expr = R.matmul(rounded, weight, "float32")
+        elif mirror:  # Its scales change within each sum, so integers cannot be summed.
+            product = R.matmul(cast(x, "float32"), self._restored(stored, mirror))
+        else:
+            product = self._integer_product(cast(x, "float32"), layer, stored)
+        return transposed(product) if is_flipped and tensor_type(x).ndim > 1 else product
+
+    def _integer_product(self, x: Expr, layer: Product, stored: Stored) -> Expr:
+        weight, storage, rank = layer.weight, self.storage, tensor_type(x).ndim
+        smoothed, depth = storage.smoothings[weight], storage.depth(weight)
+        offsets = smoothed.offsets if smoothed else None
 
         def rounded() -> Expr:
-            rows = transposed(x) if layer.operand else x
-            if self.precision == "bfloat16":
-                return cast(rows, "bfloat16")
-            rows = cast(rows, "float32")
-            if padded > depth:
-                rows = R.nn.pad(rows, [0] * (2 * tensor_type(x).ndim - 1) + [padded - depth])
-            return formulas.rounded_rows(rows, padded, _group_size(padded))
+            rows = x if offsets is None else x - const(offsets)
+            rows = rows * const(smoothed.factors) if smoothed else rows
+            if padding := depth - weight.array.shape[-1]:
+                rows = R.nn.pad(rows, [0] * (2 * rank - 1) + [padding])
+            return formulas.rounded_rows(rows, depth, storage.group(weight))
 
-        out_dtype = "float32" if self.precision == "bfloat16" else None
-        product = R.matmul(self._once(x, layer.operand, rounded), transposed(weight), out_dtype)
-        return transposed(product) if layer.operand and tensor_type(x).ndim > 1 else product
+        product = R.matmul(self._once(layer.input, rounded), transposed(stored.decoded()))
+        if offsets is None:
+            return product
+        bias = weight.floats() @ offsets
+        return product + const(bias[..., None, :] if min(bias.ndim, rank) > 1 else bias)
 
-    def _convolution(self, call: Call, layer: Convolution, seen: Statistics) -> Expr:
-        x, stored = call.args[0], self._store(layer.weight, self.precision, layer.axis)
-        attrs = dict(call.attrs)
-        if self.precision == "bfloat16":
-            data, weight = self._once(x, 0, lambda: cast(x, "bfloat16")), stored.numbers
-            attrs["out_dtype"] = "float32"
+    def _convolution(self, call: Call, layer: Convolution) -> Expr:
+        assert isinstance(call.op, Op)
+        x, stored = call.args[0], self.storage.filters(layer.weight, layer.axis)
+        if self.is_float:
+            data, weight = self._once(layer.input, lambda: cast(x, "bfloat16")), stored.numbers
         else:
-            wide = cast(x, "float32")
-            data = self._once(x, "tensor", lambda: formulas.rounded_tensor(wide, seen.bounds))
+            wide, bounds = cast(x, "float32"), self.observed[layer.input].bounds
+            data = self._once(layer.input, lambda: formulas.rounded_tensor(wide, bounds))
             weight = R.dequantize(*stored, const(0, "int8"), layer.axis)
-            attrs["out_dtype"] = None
+        attrs = {**call.attrs, "out_dtype": "float32" if self.is_float else None}
         return DECLARED[call.op](data, weight, **attrs)
 
     def _embedding(self, call: Call, layer: Embedding) -> Expr:
-        if layer.weight not in self.multiplied and is_small_table(layer.weight):
+        table = layer.weight
+        if table not in self.storage.smoothings and table.array.size < _LEAST_TABLE:
             return call
-        rows = self._store(layer.weight, self.precision).rows(call).decoded()
-        width = layer.weight.array.shape[-1]
-        if tensor_type(rows).dims[-1] == width:
-            return rows
-        return R.strided_slice(rows, [-1], [0], [width])
-
-
-def quantized(module: IRModule, precision: str, samples: Sequence[Sequence[object]]) -> IRModule:
-    quantizer = _Quantizer(module, precision, samples)
-    return quantizer.run()
+        return self._restored(self.storage.matrix(table).rows(call), table)
