@@ -10,9 +10,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import os
-
-E_ = os.environ.get
 
 # Fewer rows than this say little of other inputs.
 LEAST_ROWS = 16
@@ -33,14 +30,10 @@ def _relative(sizes: np.ndarray, floor: float) -> np.ndarray:
 
 
 def _offsets(rows: np.ndarray) -> np.ndarray | None:
-    """The medians of the channels that keep to one side of zero. A mean would follow the few
-    tokens at which a language model's activations are huge."""
+    """The medians of the channels that lie off zero by more than chance. A mean would follow
+    the few tokens at which a language model's activations are huge."""
     low, median, high = np.quantile(rows, [0.25, 0.5, 0.75], axis=0).astype(np.float32)
-    is_shifted = (low > 0) | (high < 0)
-    if E_("ALL"):
-        return median
-    if E_("NOOFF"):
-        return None
+    is_shifted = abs(median) > 4 * (high - low) / np.sqrt(len(rows))
     return median * is_shifted if is_shifted.any() else None
 
 
@@ -57,8 +50,6 @@ def smoothing(weights: Sequence[np.ndarray], rows: np.ndarray | None, share: flo
         squares = np.square(centered / np.where(lengths > 0, lengths, 1))
         peaks = _relative(np.square(squares).mean(0) ** 0.25, 0.1)
         power = _relative(squares.mean(0), 0.1)
-        if E_("RMS"):
-            peaks = power**0.5
     matrices = (weight.reshape(-1, depth) for weight in weights)
     columns = _relative(np.sqrt(sum(np.einsum("ij,ij->j", w, w) for w in matrices)), 0.01)
     factors = (columns / peaks) ** share
