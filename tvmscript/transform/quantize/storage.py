@@ -14,8 +14,6 @@ from tvmscript.transform.quantize.formulas import Stored, constant
 from tvmscript.transform.quantize.layers import Input, Product, Weight
 from tvmscript.transform.quantize.smoothing import LEAST_ROWS, Smoothing, smoothing
 
-# int4 has too few steps to take over as much of the activations' unevenness as int8 does.
-_SHARES = {"int8": 0.5, "int4": 0.25}
 # A kernel rescales its sums after each group, so groups are as long as the outliers allow.
 _LONGEST_SMOOTHED_GROUP, _LONGEST_GROUP = 128, 64
 # Smaller or narrower tables are positions, angles and the like, which int4 would spoil.
@@ -49,11 +47,13 @@ class Storage:
         for weights, inputs in _families(products):
             seen = [rows for each in inputs if (rows := observed[each].rows) is not None]
             sample = np.concatenate(seen) if sum(map(len, seen)) >= LEAST_ROWS else None
-            found = None
+            arrays, found = [each.floats() for each in weights], None
             if sample is not None:
                 self._calibrated.update(weights)
-            if sample is not None or precision == "int4":
-                found = smoothing([each.floats() for each in weights], sample, _SHARES[precision])
+                # int4 has too few steps to take over as much from the inputs as int8 does.
+                found = smoothing(arrays, sample, 0.25 if precision == "int4" else 0.5)
+            elif precision == "int4":  # Here it pays to even out the weights alone.
+                found = smoothing(arrays, None, 0.5)
             self.smoothings |= dict.fromkeys(weights, found)
 
     def depth(self, weight: Weight) -> int:
