@@ -99,7 +99,7 @@ def cached(q, k, v, **options):
     return R.nn.attention(q, k, v, causal_mask="BottomRight", **options)
 
 
-WORDS, DECODED, LANES, FEW = "words", "decoded", "wide lanes", "few rows"
+WORDS, DECODED, LANES, FEW = "words", "decoded", "staged", "few rows"
 BYTES, NIBBLES, SKIPPED = "groups of bytes", "groups of nibbles", "masked keys skipped"
 IMAGE = (2, 24, 9, 11)
 NARROW = {

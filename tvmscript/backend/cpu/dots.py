@@ -12,7 +12,8 @@ from tvmscript import arith, te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.lanes import NotVectorisable, vector_at
-from tvmscript.backend.cpu.vectors import lane_sums, vector_along, vector_loop
+from tvmscript.backend.cpu.tiles import prefetch
+from tvmscript.backend.cpu.vectors import after, lane_sums, vector_along, vector_loop
 from tvmscript.backend.graph.contractions import Operand, as_contraction, factors
 from tvmscript.backend.graph.indexing import (
     Loop,
@@ -24,16 +25,17 @@ from tvmscript.backend.graph.indexing import (
     is_static,
     points,
     replaced,
+    stride,
 )
 from tvmscript.backend.graph.stages import Reduction, Stage
 from tvmscript.backend.long_sums import BLOCK
 from tvmscript.ir import prim, scalars
-from tvmscript.ir.buffer import Buffer
+from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.scalars import ceil_divide, minimum
-from tvmscript.ir.traversal import variables
-from tvmscript.ir.types import Dim
+from tvmscript.ir.traversal import outside_variables, variables, walk
+from tvmscript.ir.types import Dim, as_dim
 
 _MOST_SIDE = 8  # Rows at unrelated addresses each take a general register.
 _FEW_ROWS = 12  # That are not worth transposing the other operand for.
@@ -47,7 +49,7 @@ def as_dots(b: CpuBuilder, stage: Stage, rows: Loops | None = None) -> Dots | No
         return None
     stage, data, other = choices[0]
     dtype = stage.accumulator.dtype
-    lanes, is_plain = b.hardware.lanes(dtype), other.decoded is other.element
+    lanes, may_turn = b.hardware.lanes(dtype), other.decoded is other.element
     depth = estimate(extents(stage.over))
     if not is_static(extents(stage.over)) or depth > BLOCK * lanes:
         return None
@@ -56,8 +58,12 @@ def as_dots(b: CpuBuilder, stage: Stage, rows: Loops | None = None) -> Dots | No
         height, columns = (n if type(n) is int else _DEEP for n in sides)
         is_short = height <= _FEW_ROWS and not parts.right.is_constant
         is_thin = 2 * columns <= lanes and depth >= _DEEP and other.element.dtype is dtype
-        if not (is_short or is_thin):
+        # Read where they lie, weights that are tied to an embedding are stored only once.
+        is_whole = estimate(other.tensor.shape) >= depth * columns  # Not several to a byte.
+        is_lone = height == 1 and depth >= _DEEP and is_whole
+        if not (is_short or is_thin or is_lone):
             return None
+        may_turn &= is_short or is_thin
     b.know(stage.loops + stage.over)
     left, right = (scalars.cast(each.decoded, dtype) for each in (data, other))
 
@@ -75,7 +81,7 @@ def as_dots(b: CpuBuilder, stage: Stage, rows: Loops | None = None) -> Dots | No
     for loop in stage.over:
         if estimate([loop[1]]) >= lanes and runs_along(left, loop):
             element = right if runs_along(right, loop) else None
-            if element is None and other.is_constant and is_plain:
+            if element is None and other.is_constant and may_turn:
                 element = _turned(b, stage, other, loop)
             if element is not None:
                 pair = b.lowered((left, scalars.cast(element, dtype)))
@@ -161,6 +167,18 @@ class Dots:
 
                 vector_loop(b, counts[0], statement)
 
+    def _fetch_ahead(self, elements: list[list[Expr]], point: Point) -> None:
+        """Rows that are used once are streams too short for the processor to foresee."""
+        b, at = self.b, max((0, 1), key=lambda side: estimate([self.sides[side][1]]))
+
+        def largest(formula: Expr) -> BufferLoad:
+            found = (x for x in walk(formula, outside_variables) if isinstance(x, BufferLoad))
+            return max(found, key=lambda load: estimate(map(as_dim, load.buffer.shape)))
+
+        step = stride(largest(self.operands[at]).indices[0], self.sides[at][0], b.facts)
+        for element in elements[at] if step is not None and self.tile[1 - at] == 1 else ():
+            prefetch(b, b.at(after(largest(element), 2 * self.tile[at] * (step or 0)), point))
+
     def _sums(self, elements: list[list[Expr]]) -> Buffer:
         """The sum for each pair of the operands' `elements`, a column after another."""
         b, lanes, (inner, length) = self.b, self.lanes, self.inner
@@ -179,6 +197,7 @@ class Dots:
                     value = b.bind("factor", prim.Shuffle([value, zero], kept))
                 return value
 
+            self._fetch_ahead(elements, point | {inner: start})
             lefts, rights = (list(map(load, own)) for own in elements)
             for at, (right, left) in enumerate(itertools.product(rights, lefts)):
                 b.store(sums[at], prim.intrinsic("fma", vector, left, right, sums[at]))

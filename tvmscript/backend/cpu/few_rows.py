@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.dots import as_dots
+from tvmscript.backend.cpu.hardware import CACHE_LINE
 from tvmscript.backend.cpu.lanes import NotVectorisable
 from tvmscript.backend.cpu.loops import write_stage
-from tvmscript.backend.cpu.tiles import Factors, RegisterTile, multiply_tile
+from tvmscript.backend.cpu.tiles import Factors, RegisterTile, multiply_tile, prefetch
 from tvmscript.backend.cpu.vectors import vector_along, vector_loop
 from tvmscript.backend.graph.contractions import Contraction, is_window
 from tvmscript.backend.graph.indexing import Point, has_checks, points
@@ -18,6 +19,7 @@ from tvmscript.ir.scalars import cast, minimum
 from tvmscript.ir.types import Dim
 
 FEW_ROWS = 2
+_AHEAD = 16  # Steps, in which a line comes from memory.
 
 
 def may_have_few_rows(b: CpuBuilder, parts: Contraction) -> bool:
@@ -51,7 +53,17 @@ def _in_one_tile(b: CpuBuilder, parts: Contraction, row: Point) -> bool:
     except NotVectorisable:
         return False
     sums = b.allocate("sums", [len(starts) * lanes], dtype)
-    factors = Factors(lambda _, step: b.at(left, step), lambda at, step: b.at(vectors[at], step))
+
+    def fetch_ahead(step: Point) -> None:
+        var, first = stage.over[-1][0], b.load(parts.right.element)
+        for start in range(0, width, CACHE_LINE // first.dtype.itemsize):
+            prefetch(b, b.at(first, row | step | {var: step[var] + _AHEAD, column: start}))
+
+    factors = Factors(
+        lambda _, step: b.at(left, step),
+        lambda at, step: b.at(vectors[at], step),
+        each_step=fetch_ahead,
+    )
     multiply_tile(b, RegisterTile(1, len(starts), lanes), stage.over, factors, lambda _: sums[0])
     formulas = b.at((b.element(stage.tensor, stage.axes), b.lowered(stage.body)), stage.unit_axes)
     with b.counting(len(starts), "vector") as number:

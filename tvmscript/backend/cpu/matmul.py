@@ -125,15 +125,15 @@ class Product:
 
     def _row_starts(self, groups: Groups) -> Expr:
         """Where each row's sum of each group starts, which a kernel before this one works out."""
-        if groups.start.is_closed:
-            return groups.start
-        used, (var, length) = set(variables(groups.start)), groups.terms
+        if groups.numbers.is_closed:
+            return groups.numbers
+        used, (var, length) = set(variables(groups.numbers)), groups.terms
         loops = [x for x in (*self.stage.loops, *self.steps) if x[0] in used]
         term = te.reduce_axis(length)
 
         def element(*indices: Var) -> Expr:
             point: Point = {**dict(zip(dict(loops), indices)), var: term.var}
-            return te.sum(replaced(groups.start, point), term)
+            return te.sum(replaced(groups.numbers, point), term)
 
         starts = te.compute(extents(loops), element, "starts")
         stage = stage_of(starts, self.b.graph.sizes)
@@ -313,12 +313,16 @@ class Product:
             factors = Factors(lambda row, step: element(row, moved(step)), columns(operands.right))
             if operands.left is None:
                 factors = factors._replace(add=self._add_words)
-            if self.packed.is_prepacked and place.turns is not None:
+            # A lone tile reads the panels as one stream, which the processor fetches best itself.
+            is_lone = rows < self.tile.rows or place.turns is None or is_constant(place.turns, 1)
+            if self.packed.is_prepacked and not is_lone:
                 factors = factors._replace(each_step=fetch_ahead)
             scaling = None
             if (groups := operands.groups) and self._start is not None:
                 scales = Factors(by_row(groups.left), columns(groups.right))
-                scaling = Scaling(groups.run, by_row(self._start), scales)
+                scaling = Scaling(
+                    groups.run, Factors(by_row(self._start), columns(groups.offset)), scales
+                )
             multiply_tile(
                 b,
                 self.tile._replace(rows=rows),

@@ -40,12 +40,14 @@ _LOW_NIBBLES = 0x0F0F0F0F
 
 
 class Groups(NamedTuple):
-    """The last `run` steps are summed in integers, from the `start` of each row. That sum is then
-    multiplied by a scale of the `left` operand and one of the `right`."""
+    """The last `run` steps are summed in integers,. That sum starts from the sum of the row's
+    `numbers` times the column's `offset`, and is then multiplied by a scale of the `left` operand
+    and one of the `right`."""
 
     run: int
-    start: Expr
-    terms: Loop  # What `start` is summed over.
+    numbers: Expr
+    terms: Loop  # What `numbers` are summed over.
+    offset: Expr
     left: Expr
     right: Expr
 
@@ -192,9 +194,9 @@ def _in_groups(b: CpuBuilder, parts: Contraction) -> Operands | None:
     if not (instruction and left and right and parts.accumulator is FLOAT32):
         return None
     is_signed = left.quants is parts.left.element and left.quants.dtype is _INT8
-    if not (is_signed and is_zero(left.zero) and isinstance(right.zero, prim.IntImm)):
+    if not (is_signed and is_zero(left.zero)):
         return None
-    scales = _scale(left), _scale(right)
+    scales = _scale(left), _scale(right), right.zero
     steps, point, address = _ordered(b, parts, *scales)
     (inner, length), scales = steps[-1], b.at(scales, point)
     least, greatest = right.limits
@@ -216,13 +218,15 @@ def _in_groups(b: CpuBuilder, parts: Contraction) -> Operands | None:
         run.append(half := b.new_loop("half", 2))
         factor = key >> scalars.cast(half[0] * 4, INT32) & _LOW_NIBBLES
         first += half[0] * instruction.depth
-    scale = _apart(scales[1], packed)
-    if not (_is_fixed(parts.right.decoded) and is_vectorisable(scale, packed)):
+    scale, offset = _apart(scales[1], packed), _apart(-shift - scales[2], packed)
+    if not _is_fixed(parts.right.decoded) or parts.column[0] in set(variables((scale, offset))):
         return None
-    if parts.column[0] in set(variables(scale)):
+    if not all(is_vectorisable(each, packed) for each in (scale, offset)):
         return None
-    start = scalars.cast(b.at(left.quants, point), INT32) * -(shift + right.zero.value)
-    groups = Groups(len(run), start, steps[-1], scales[0], scale)
+    numbers = scalars.cast(b.at(left.quants, point), INT32)
+    if offset.is_closed:  # It is cheaper to apply to each row than to each tile.
+        numbers, offset = numbers * offset, scalars.constant(1, INT32)
+    groups = Groups(len(run), numbers, steps[-1], offset, scales[0], scale)
     b.note("groups of nibbles" if run[1:] else "groups of bytes")
     address, element = b.at(address, {inner: first}), Datum("element", left.quants.ty)
     return Operands(instruction, steps[:-1] + run, address, element, None, factor, packed, groups)

@@ -1,4 +1,5 @@
-"""One vector's worth of stores that read or write narrow numbers, staged through wide arrays."""
+"""One vector's worth of stores, with what a C compiler vectorises poorly staged through arrays:
+narrow numbers, and loads of every second, third or fourth element."""
 
 from __future__ import annotations
 
@@ -16,7 +17,7 @@ from tvmscript.backend.cpu.lanes import (
     widened,
     widened_vector,
 )
-from tvmscript.backend.graph.indexing import is_constant, replaced, stride, swapped
+from tvmscript.backend.graph.indexing import replaced, stride, swapped
 from tvmscript.backend.kernel_builder import Store, is_unconditional
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import BufferLoad
@@ -24,12 +25,43 @@ from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import FLOAT32
 from tvmscript.ir.traversal import outside_variables, post_order, variables, walk
 
+_STRIDES = (2, 3, 4)
 
-def mixes_widths(stores: Sequence[Store]) -> bool:
-    """Whether there are narrow floats, or narrow integers beside wider data."""
+
+def needs_staging(b: CpuBuilder, stores: Sequence[Store], lane: Var) -> bool:
+    """Whether there are narrow floats, narrow integers beside wider data, or strided loads."""
     parts = (x for x in walk(stores, outside_variables) if isinstance(x, BufferLoad | prim.Cast))
     dtypes = {x.dtype for x in parts if x.dtype.is_float or x.dtype.bits < 64}
-    return not NARROW.isdisjoint(dtypes) and any(x.is_float or x.bits == 32 for x in dtypes)
+    if not NARROW.isdisjoint(dtypes) and any(x.is_float or x.bits == 32 for x in dtypes):
+        return True
+    values = walk([value for _, value in stores], is_unconditional)
+    return any(_step(b, part, lane) in _STRIDES for part in values)
+
+
+def _step(b: CpuBuilder, part: object, lane: Var) -> int | None:
+    """How far apart the elements of neighbouring lanes are, if they fit lanes of 32 bits."""
+    if not (
+        isinstance(part, BufferLoad) and wide(part.dtype).bits == 32 and len(part.indices) == 1
+    ):
+        return None
+    step = stride(part.indices[0], lane, b.facts)
+    return step if type(step) is int else None
+
+
+def _strided(b: CpuBuilder, first: BufferLoad, step: int, lanes: int) -> Expr:
+    """From whole vectors. The last one ends with the last element, so nothing past it is read."""
+    starts = [min(at * lanes, (lanes - 1) * (step - 1)) for at in range(step)]
+    vectors = [widened_vector(b.at(first.buffer[first.indices[0] + at]), lanes) for at in starts]
+    taken = vectors[0]
+    for number, (start, vector) in enumerate(zip(starts, vectors)):
+        own = range(number * lanes, (number + 1) * lanes)
+        before = step if number == 1 else 1  # The first two vectors are thinned out together.
+        chosen = [
+            lanes + at * step - start if at * step in own else at * before % lanes
+            for at in range(lanes)
+        ]
+        taken = prim.Shuffle([taken, vector], chosen) if number else taken
+    return taken
 
 
 def store_staged(b: CpuBuilder, stores: Sequence[Store], lane: Var, lanes: int) -> None:
@@ -40,10 +72,7 @@ def store_staged(b: CpuBuilder, stores: Sequence[Store], lane: Var, lanes: int) 
 
     def first(part: object) -> BufferLoad | None:
         """Of narrow elements that follow one another."""
-        if not (is_narrow(part) and len(part.indices) == 1):
-            return None
-        is_contiguous = is_constant(stride(part.indices[0], lane, b.facts), 1)
-        return b.at(part, {lane: 0}) if is_contiguous else None
+        return b.at(part, {lane: 0}) if is_narrow(part) and _step(b, part, lane) == 1 else None
 
     def array_of(vector: Expr) -> Expr:
         array = b.allocate("wide", [lanes], vector.dtype.element)
@@ -59,6 +88,8 @@ def store_staged(b: CpuBuilder, stores: Sequence[Store], lane: Var, lanes: int) 
     for part in walk(values, is_unconditional):
         if (start := first(part)) is not None:
             given[id(part)] = array_of(widened_vector(start, lanes))
+        elif isinstance(part, BufferLoad) and (step := _step(b, part, lane)) in _STRIDES:
+            given[id(part)] = array_of(_strided(b, b.at(part, {lane: 0}), step or 1, lanes))
         elif is_narrow(part) and lane not in set(variables(part)):
             given[id(part)] = b.bind("wide", scalars.cast(part, wide(part.dtype)))
     values = [unrounded(widened(x, given), target.dtype) for x, (target, _) in zip(values, stores)]

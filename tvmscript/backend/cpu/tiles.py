@@ -86,10 +86,10 @@ class Factors(NamedTuple):
 
 
 class Scaling(NamedTuple):
-    """The last `run` steps are summed in integers from each row's `start`, and then scaled."""
+    """The last `run` steps are summed in integers from the products of `start`, then scaled."""
 
     run: int
-    start: Callable[[int, Point], Expr]
+    start: Factors
     scales: Factors
 
 
@@ -179,10 +179,7 @@ def _add_group(
 ) -> None:
     count = tile.rows * tile.vectors
     exact = b.allocate("exact", [count], INT32.with_lanes(tile.lanes))
-    for row in range(tile.rows):
-        start = b.bind("start", prim.Broadcast(scaling.start(row, group), tile.lanes))
-        for at in range(row * tile.vectors, (row + 1) * tile.vectors):
-            b.store(exact[at], start)
+    _add_products(b, tile, scaling.start._replace(add=lambda x, y, _: x * y), group, exact)
     with _stepping(b, run, Blocks(b, 0, lambda: None)) as point:
         _add_products(b, tile, factors, group | point, exact)
     numbers = iter(range(count))

@@ -7,7 +7,7 @@ from itertools import pairwise, zip_longest
 
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.lanes import along, vector_at
-from tvmscript.backend.cpu.staging import mixes_widths, store_staged
+from tvmscript.backend.cpu.staging import needs_staging, store_staged
 from tvmscript.backend.graph.indexing import Point, cuts, is_check, is_constant, replaced
 from tvmscript.backend.graph.stages import Stage
 from tvmscript.backend.kernel_builder import Store
@@ -60,12 +60,12 @@ def vector_loop(
         seams = seams if len(seams) < _MOST_PIECES else []
         if seams:
             b.note("pieces")
-        is_mixed, dtype = mixes_widths(stores), stores[0][0].dtype
-        lanes = b.hardware.lanes(FLOAT32 if is_mixed else dtype)
+        is_staged, dtype = needs_staging(b, stores, lane), stores[0][0].dtype
+        lanes = b.hardware.lanes(FLOAT32 if is_staged else dtype)
         for start, stop in pairwise((0, *seams, extent)):
             for first, count in _runs(b, stop - start, lanes if may_repeat else 1):
-                if is_mixed and not b.facts.can_prove(count < lanes):
-                    b.note("wide lanes")
+                if is_staged and not b.facts.can_prove(count < lanes):
+                    b.note("staged")
                     with b.counting(count // lanes, "vector") as number:
                         own, _ = b.new_loop("lane", lanes)
                         point: Point = {lane: start + first + number * lanes + own}

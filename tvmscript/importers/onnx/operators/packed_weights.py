@@ -13,6 +13,8 @@ from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dim
 from tvmscript.ops.rules import axis_of, require_positive, require_rank
 
+_INT8_ALLOWED = 4  # The accuracy_level at which the data may be rounded to bytes, block by block.
+
 
 @converts("MatMulNBits", domain=MICROSOFT)
 def _matmul_n_bits(
@@ -27,7 +29,7 @@ def _matmul_n_bits(
     N: int,
     block_size: int,
     bits: int = 4,
-    accuracy_level: int = 0,  # It only allows narrower arithmetic.
+    accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Array:
     if weight_prepacked:
@@ -48,8 +50,11 @@ def _matmul_n_bits(
     else:  # It names each row's block.
         quants = quants.reshape(N, -1)[:, :K]
         zero_points, scales = (R.take(p, g_idx[:K], 1) if p.ndim else p for p in parameters)
+    dtype = a.dtype
+    if accuracy_level == _INT8_ALLOWED and g_idx is None and K % block_size == 0:
+        a, scales = rounded_in_blocks(a.astype(FLOAT32), block_size), stored(scales).astype(FLOAT32)
     weights = (stored(quants).astype(scales.dtype) - zero_points.astype(scales.dtype)) * scales
-    product = a @ weights.reshape(N, -1)[:, :K].transpose(1, 0)
+    product = (a @ weights.reshape(N, -1)[:, :K].transpose(1, 0)).astype(dtype)
     return product if bias is None else product + bias
 
 
