@@ -258,6 +258,7 @@ def test_weights_beyond_the_range_of_float16(precision, size):
         lambda x: op.nn.conv1d(x[:, :3], weight(32, 3, 3)),
         lambda x: x[..., :8] @ weight(8, 24),
         lambda x: x @ relax.const(np.full((64, 4), np.inf, "float32")),
+        lambda x: x @ relax.const(np.triu(np.full((64, 4), -3e38, "float32"))),
         lambda x: op.astype(x, "float64") @ relax.const(normal(64, 24), "float64"),
     ],
 )
@@ -274,6 +275,15 @@ def test_a_second_time_changes_nothing(precision):
 
     once = Quantize(precision)(module_of(body, (9,), "int64"))
     assert_structural_equal(Quantize(precision)(once), once)
+
+
+def test_a_long_chain_of_views():
+    def body(x):
+        for _ in range(1500):
+            x = op.permute_dims(x)
+        return x @ weight(64, 24)
+
+    assert large_constants(Quantize("int8")(module_of(body, (N, 64)))) == ["int8"]
 
 
 def test_calibration_smooths_outliers_for_other_inputs():

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tvmscript.interpreter import operators
 from tvmscript.interpreter.relax import Frame, Interpreter
 from tvmscript.ir.core import Expr, Op, Var
 from tvmscript.ir.module import IRModule
-from tvmscript.ir.omitted import Omitted
+from tvmscript.ir.omitted import require_values
 from tvmscript.ir.relax import Call, Constant, Function, Tuple, TupleGetItem, VarBinding
 from tvmscript.ir.traversal import outside_variables, variables, walk
 from tvmscript.ir.types import TensorType
@@ -28,6 +26,7 @@ _CONVOLUTIONS = [f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", 
 # Shorter sums do not fill the narrow instructions.
 _LEAST_DEPTH = 16
 _LEAST_CHANNELS = 8
+_HUGE = 1e15  # A constant with such a number is a mask, whose other numbers would be lost.
 
 
 class Weight:
@@ -88,41 +87,33 @@ def _is_float(operand: Expr) -> bool:
     return isinstance(ty, TensorType) and ty.dtype in _FLOATS and ty.ndim > 0
 
 
-@dataclass
 class _Constants:
-    """The floats that are constants, or only those rearranged."""
+    """The values of the variables that are constant floats, or only those rearranged."""
 
-    bound: dict[Var, Expr]
+    def __init__(self) -> None:
+        self._values: dict[Var, object] = {}
+        self._frame = Frame(Interpreter(IRModule()), self._values)
+
+    def note(self, binding: VarBinding) -> None:
+        value = binding.value
+        if isinstance(value, Call) and _operator(value) in _REARRANGEMENTS:
+            is_known = self._knows(value.args[0]) and not variables((*value.args[1:], value.ty))
+        else:
+            is_known = self._knows(value.tuple_value if type(value) is TupleGetItem else value)
+        if is_known:
+            self._values[binding.var] = self._frame.evaluate(value)
+
+    def _knows(self, operand: Expr) -> bool:
+        if isinstance(operand, Tuple):
+            return all(map(self._knows, operand.fields))
+        return _is_float(operand) if isinstance(operand, Constant) else operand in self._values
 
     def array(self, operand: Expr) -> np.ndarray | None:
-        found = self._value(operand) if _is_float(operand) else None
-        is_usable = isinstance(found, np.ndarray) and found.size and np.isfinite(found).all()
-        return np.asarray(found) if is_usable else None
-
-    def _value(self, expr: Expr) -> object:
-        while isinstance(expr, Var) and expr in self.bound:
-            expr = self.bound[expr]
-        if isinstance(expr, Omitted):
-            raise expr.error()
-        if isinstance(expr, Constant):
-            return expr.value.numpy() if _is_float(expr) else None
-        if isinstance(expr, Tuple):
-            fields = tuple(map(self._value, expr.fields))
-            return None if any(field is None for field in fields) else fields
-        if isinstance(expr, TupleGetItem):
-            whole = self._value(expr.tuple_value)
-            return whole[expr.index] if isinstance(whole, tuple) else None
-        if isinstance(expr, Call) and _operator(expr) in _REARRANGEMENTS:
-            return self._rearranged(expr)
-        return None
-
-    def _rearranged(self, call: Call) -> object:
-        assert isinstance(call.op, Op)
-        source, *others = call.args
-        if variables(others) or (first := self._value(source)) is None:
+        if not (_is_float(operand) and self._knows(operand)):
             return None
-        frame = Frame(Interpreter(IRModule()), {})
-        return operators.apply(DECLARED[call.op], call, [first, *map(frame.evaluate, others)])
+        found = np.asarray(self._frame.evaluate(operand))
+        is_usable = found.size and -_HUGE < float(found.min()) <= float(found.max()) < _HUGE
+        return found if is_usable else None
 
 
 def _product(call: Call, constants: _Constants) -> Product | None:
@@ -157,12 +148,15 @@ def _embedding(call: Call, constants: _Constants) -> Embedding | None:
 
 
 def layers_of(function: Function, mutable: Collection[Var]) -> Iterator[tuple[Var, Layer]]:
-    """Each layer, after the variable that is bound to it. A weight that is `mutable`, or that has
-    an infinity or a NaN, makes none."""
-    bindings = [part for part in walk(function, outside_variables) if type(part) is VarBinding]
-    constants = _Constants({b.var: b.value for b in bindings if b.var not in mutable})
+    """Each layer, after the variable that is bound to it. A `mutable` weight makes none."""
+    require_values(function)
+    constants = _Constants()
     finders = {"matmul": _product, "take": _embedding} | dict.fromkeys(_CONVOLUTIONS, _convolution)
-    for binding in bindings:
+    for binding in walk(function, outside_variables):
+        if type(binding) is not VarBinding:
+            continue
+        if binding.var not in mutable:
+            constants.note(binding)
         call, find = binding.value, finders.get(_operator(binding.value))
         if find and isinstance(call, Call) and _is_float(call) and (layer := find(call, constants)):
             yield binding.var, layer
