@@ -17,7 +17,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 import tvmscript
-from tvmscript import relax
+from tvmscript import relax, runtime
 from tvmscript.relax.frontend import nn
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -219,7 +219,7 @@ class Model:
         step, caches = self.network["main"], self.network["_initialize_effect"]()
         total = len(tokens)
         while True:
-            tokens, caches = step(tokens, [total], caches)
+            tokens, caches = step(tokens, runtime.ShapeTuple([total]), caches)
             total += 1
             yield tokens.numpy().item()
 

@@ -125,9 +125,10 @@ def test_logits(name, tmp_path):
     np.testing.assert_allclose(found, reference_logits(CONFIGS[name], weights, PROMPT), atol=1e-4)
 
 
-def test_greedy_tokens_of_two_prompts_at_once(tmp_path):
+def test_greedy_tokens_of_two_prompts_at_once(tmp_path, monkeypatch):
     config = CONFIGS["llama3"]
     weights, model = write_checkpoint(tmp_path, config), chat.Model(tmp_path, "float32", "c")
+    monkeypatch.delattr(tvmscript.runtime.PackedFunc, "_call_on_copies")  # No step goes that way.
     texts = [list(PROMPT), PROMPT[:1]]
     for tokens in islice(zip(*map(model.generate, map(tuple, texts))), 12):
         for text, token in zip(texts, tokens):

@@ -74,6 +74,8 @@ class PackedFunc:
                 handles.append(arg)
             elif type(arg) in _WITHOUT_ARRAYS:
                 handles.append(to_packed(arg))
+            elif type(arg) is tuple and set(map(type, arg)) == {tvm_ffi.List}:  # A model's caches.
+                handles.append(arg)
             else:
                 return self._call_on_copies(args)
         return self.handle(*handles)
@@ -141,8 +143,10 @@ def _tuple_from(items: tvm_ffi.Array[object]) -> tuple[object, ...]:
     fields = []
     for at in range(_ARRAY_SIZE(items)):
         item = _ARRAY_ITEM(items, at)
-        is_plain = type(item) is tvm_ffi.Tensor and not TENSOR_CLASSES
-        fields.append(Tensor(None, item) if is_plain else from_packed(item))
+        if type(item) is tvm_ffi.Tensor and not TENSOR_CLASSES:
+            fields.append(Tensor(None, item))
+        else:
+            fields.append(item if type(item) is tvm_ffi.List else from_packed(item))
     return tuple(fields)
 
 
