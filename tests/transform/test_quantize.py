@@ -149,10 +149,17 @@ def test_a_matrix_that_is_multiplied_both_ways_is_one_constant(precision):
     assert len(large_constants(narrow)) == 1
 
 
-@pytest.mark.parametrize(("shape", "dtype"), [((4096, 160), "uint8"), ((100, 64), "int8")])
-def test_only_a_vocabulary_is_looked_up_in_int4(shape, dtype):
+@pytest.mark.parametrize(
+    ("precision", "shape", "dtype"),
+    [
+        ("int4", (4096, 160), "uint8"),
+        ("int4", (100, 64), "int8"),
+        ("bfloat16", (99, 64), "float16"),
+    ],
+)
+def test_a_table_that_is_only_looked_up(precision, shape, dtype):
     module = module_of(lambda ids: op.take(weight(*shape), ids, 0), (2, N), "int32")
-    narrow = checked(module, "int4", np.arange(10, dtype="int32").reshape(2, 5))
+    narrow = checked(module, precision, np.arange(10, dtype="int32").reshape(2, 5))
     assert dtype in large_constants(narrow) and "float32" not in large_constants(narrow)
 
 

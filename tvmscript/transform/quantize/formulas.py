@@ -39,7 +39,7 @@ def transposed(x: Expr) -> Expr:
 
 
 class Stored(NamedTuple):
-    """A weight as the module holds it: bfloat16, or groups of int8 or of int4, with scales."""
+    """A weight as the module holds it: 16-bit floats, or groups of int8 or of int4, with scales."""
 
     numbers: Expr
     scales: Expr | None = None

@@ -36,7 +36,15 @@ def _families(products: Iterable[Product]) -> Iterator[tuple[list[Weight], list[
         yield weights, [member for member in family if isinstance(member, Input)]
 
 
+def _halved(weight: Weight, is_multiplied: bool) -> np.ndarray:
+    """A table that is only looked up may be float16, which is as small and has three more bits."""
+    fits_float16 = not is_multiplied and 1e-2 < abs(weight.floats()).max() < 6e4
+    return weight.array.astype(np.float16 if fits_float16 else ml_dtypes.bfloat16)
+
+
 class Storage:
+    """`smoothings` has each weight of a product, with None if it is rounded as it is."""
+
     def __init__(
         self, precision: str, products: Iterable[Product], observed: Mapping[Input, Observed]
     ) -> None:
@@ -75,7 +83,7 @@ class Storage:
     def _matrix(self, weight: Weight) -> Stored:
         """A product's weight, or an embedding's table."""
         if self.precision == "bfloat16":
-            return Stored(constant(weight.array.astype(ml_dtypes.bfloat16)))
+            return Stored(constant(_halved(weight, is_multiplied=weight in self.smoothings)))
         smoothed = self.smoothings.get(weight)
         rows = weight.floats() / smoothed.factors if smoothed else weight.floats()
         if self._is_int4(weight):
@@ -87,7 +95,7 @@ class Storage:
     def _filters(self, weight: Weight, axis: int) -> Stored:
         """A convolution's weight, whose output channels are along `axis`."""
         if self.precision == "bfloat16":
-            return self.matrix(weight)
+            return Stored(constant(_halved(weight, is_multiplied=True)))
         others = tuple(each for each in range(weight.array.ndim) if each != axis)
         numbers, scales = rounding.to_int8(weight.floats(), others)
         return Stored(constant(numbers), constant(scales.ravel()))
