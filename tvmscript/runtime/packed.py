@@ -140,7 +140,7 @@ def _tensor_handle(tensor: Tensor) -> tvm_ffi.Tensor:
 
 def _tuple_from(items: tvm_ffi.Array[object]) -> tuple[object, ...]:
     """An array's own iterator asks for its length again at each item."""
-    fields = []
+    fields: list[object] = []
     for at in range(_ARRAY_SIZE(items)):
         item = _ARRAY_ITEM(items, at)
         if type(item) is tvm_ffi.Tensor and not TENSOR_CLASSES:
