@@ -149,10 +149,17 @@ def test_a_matrix_that_is_multiplied_both_ways_is_one_constant(precision):
     assert len(large_constants(narrow)) == 1
 
 
-@pytest.mark.parametrize(("shape", "dtype"), [((4096, 160), "uint8"), ((100, 64), "int8")])
-def test_only_a_vocabulary_is_looked_up_in_int4(shape, dtype):
+@pytest.mark.parametrize(
+    ("precision", "shape", "dtype"),
+    [
+        ("int4", (4096, 160), "uint8"),
+        ("int4", (100, 64), "int8"),
+        ("bfloat16", (99, 64), "float16"),
+    ],
+)
+def test_a_table_that_is_only_looked_up(precision, shape, dtype):
     module = module_of(lambda ids: op.take(weight(*shape), ids, 0), (2, N), "int32")
-    narrow = checked(module, "int4", np.arange(10, dtype="int32").reshape(2, 5))
+    narrow = checked(module, precision, np.arange(10, dtype="int32").reshape(2, 5))
     assert dtype in large_constants(narrow) and "float32" not in large_constants(narrow)
 
 
@@ -258,6 +265,7 @@ def test_weights_beyond_the_range_of_float16(precision, size):
         lambda x: op.nn.conv1d(x[:, :3], weight(32, 3, 3)),
         lambda x: x[..., :8] @ weight(8, 24),
         lambda x: x @ relax.const(np.full((64, 4), np.inf, "float32")),
+        lambda x: x @ relax.const(np.triu(np.full((64, 4), -3e38, "float32"))),
         lambda x: op.astype(x, "float64") @ relax.const(normal(64, 24), "float64"),
     ],
 )
@@ -274,6 +282,15 @@ def test_a_second_time_changes_nothing(precision):
 
     once = Quantize(precision)(module_of(body, (9,), "int64"))
     assert_structural_equal(Quantize(precision)(once), once)
+
+
+def test_a_long_chain_of_views():
+    def body(x):
+        for _ in range(1500):
+            x = op.permute_dims(x)
+        return x @ weight(64, 24)
+
+    assert large_constants(Quantize("int8")(module_of(body, (N, 64)))) == ["int8"]
 
 
 def test_calibration_smooths_outliers_for_other_inputs():
