@@ -136,6 +136,10 @@ NARROW = {
     "four bits": Case(
         lambda x: R.linear(in_groups(x, 64), nibbles(70, 128)), ("n", 128), uses=NIBBLES
     ),
+    "four bits with zero points": Case(
+        lambda x: R.linear(in_groups(x, 32), nibbles(70, 64, zero=False)), (9, 64), uses=NIBBLES
+    ),
+    "tied bytes": Case(lambda x: R.linear(in_groups(x, 96), decoded(70, 288)), (1, 288), uses="dots"),
     "four bits by whole rows": Case(
         lambda x: R.linear(in_groups(x, 96), nibbles(20, 96)), (1, 96), uses=NIBBLES
     ),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tvmscript import arith
 from tvmscript.importers import gguf, shapes
 from tvmscript.importers.arrays import Array, R, constant, is_equal
+from tvmscript.importers.builder import current
 from tvmscript.importers.onnx.files import dtype_of
 from tvmscript.importers.onnx.table import MICROSOFT, converts
 from tvmscript.importers.quantization import UINT8, spread, stored, unpacked
@@ -12,6 +13,7 @@ from tvmscript.ir.dtype import FLOAT32
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.types import Dim
 from tvmscript.ops.rules import axis_of, require_positive, require_rank
+from tvmscript.transform.quantize.formulas import rounded_rows
 
 _INT8_ALLOWED = 4  # The accuracy_level at which the data may be rounded to bytes, block by block.
 
@@ -52,7 +54,8 @@ def _matmul_n_bits(
         zero_points, scales = (R.take(p, g_idx[:K], 1) if p.ndim else p for p in parameters)
     dtype = a.dtype
     if accuracy_level == _INT8_ALLOWED and g_idx is None and K % block_size == 0:
-        a, scales = rounded_in_blocks(a.astype(FLOAT32), block_size), stored(scales).astype(FLOAT32)
+        a = Array.of(current().emit(rounded_rows(a.astype(FLOAT32).expr, K, block_size))[0])
+        scales = stored(scales).astype(FLOAT32)
     weights = (stored(quants).astype(scales.dtype) - zero_points.astype(scales.dtype)) * scales
     product = (a @ weights.reshape(N, -1)[:, :K].transpose(1, 0)).astype(dtype)
     return product if bias is None else product + bias
