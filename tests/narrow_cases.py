@@ -115,7 +115,8 @@ NARROW = {
         lambda x: conv(rounded_as_it_runs(x), decoded(20, 24, 3, 3, zero=3)), IMAGE, uses=WORDS
     ),
     "a convolution of bytes": Case(
-        lambda x: conv(rounded(x, "int8", -128), decoded(40, 24, 3, 3), strides=2), IMAGE, uses=WORDS
+        lambda x: conv(rounded(x, "int8", -128), decoded(40, 24, 3, 3), strides=2), IMAGE,
+        uses=WORDS,
     ),
     "three channels of bytes": Case(
         lambda x: conv(rounded(x), decoded(16, 3, 3, 3)), (1, 3, "m", 20), uses=WORDS
@@ -139,16 +140,21 @@ NARROW = {
     "four bits with zero points": Case(
         lambda x: R.linear(in_groups(x, 32), nibbles(70, 64, zero=False)), (9, 64), uses=NIBBLES
     ),
-    "tied bytes": Case(lambda x: R.linear(in_groups(x, 96), decoded(70, 288)), (1, 288), uses="dots"),
+    "tied bytes": Case(
+        lambda x: R.linear(in_groups(x, 96), decoded(70, 288)), (1, 288), uses="dots"
+    ),
     "four bits by whole rows": Case(
         lambda x: R.linear(in_groups(x, 96), nibbles(20, 96)), (1, 96), uses=NIBBLES
     ),
-    "weights of bytes": Case(lambda x: R.linear(x, decoded(70, 50, zero=None)), ("n", 50), uses=DECODED),
+    "weights of bytes": Case(
+        lambda x: R.linear(x, decoded(70, 50, zero=None)), ("n", 50), uses=DECODED
+    ),
     "weights of four bits": Case(
         lambda x: R.linear(x, nibbles(70, 96, zero=False)), (5, 96), uses=DECODED
     ),
     "weights that round to float16": Case(
-        lambda x: R.linear(x, nibbles(40, 64, dtype="float16")), (1, 64), dtype="float16", uses=DECODED
+        lambda x: R.linear(x, nibbles(40, 64, dtype="float16")), (1, 64),
+        dtype="float16", uses=DECODED,
     ),
     "weights of float16": Case(
         lambda x: R.nn.gelu(R.linear(x, weight(50, 77, dtype="float16"))),
@@ -167,7 +173,8 @@ NARROW = {
         (7, 33), uses=DECODED,
     ),
     "two activations of bfloat16": Case(
-        lambda x, y: R.matmul(x, y, "float32"), (2, 19, 50), (2, 50, 21), dtype="bfloat16", uses=WORDS
+        lambda x, y: R.matmul(x, y, "float32"), (2, 19, 50), (2, 50, 21),
+        dtype="bfloat16", uses=WORDS,
     ),
     "a convolution of bfloat16": Case(lambda x: brain_conv(x, 40, 24, 3, 3), IMAGE, uses=WORDS),
     "a cache": Case(cached, (1, "n", 6, 40), *[(1, "keys", 2, 40)] * 2, uses=FEW),
