@@ -183,13 +183,14 @@ class KernelBuilder(Builder):
         for (target, _), value in zip(stores, values):
             self.store(target, value)
 
-    def launch(self, stages: Sequence[Stage], result: te.Tensor | None = None) -> Launch:
-        """The finished kernel, which computes `stages` and writes `result`, or else the last."""
-        output = self.layout[result or stages[-1].tensor].memory
-        self.buffer(output)
+    def launch(self, stages: Sequence[Stage], *results: te.Tensor) -> Launch:
+        """The finished kernel, which computes `stages` and writes `results`, or else the last."""
+        written = [self.layout[result].memory for result in results or [stages[-1].tensor]]
+        for memory in written:
+            self.buffer(memory)
         views = [tir.DeclBuffer(self._flat[m], param.data) for m, param in self._parameters.items()]
-        inputs = [pair for pair in self._parameters.items() if pair[0] is not output]
-        outputs = [(output, self._parameters[output])]
+        outputs = [(memory, self._parameters[memory]) for memory in written]
+        inputs = [pair for pair in self._parameters.items() if pair[0] not in dict(outputs)]
         origins = [op for stage in stages for op in stage.origins]
         body = tir.sequence([*views, self.finish()])
         made = launch_of(origins, inputs, outputs, body, list(self._schedules))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -45,7 +46,7 @@ from tvmscript.backend.graph.stages import stage_of
 from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Condition, Expr, Var
 from tvmscript.ir.dtype import INT32, INT64
-from tvmscript.ir.scalars import any_of, ceil_divide, maximum, minimum
+from tvmscript.ir.scalars import any_of, cast, ceil_divide, maximum, minimum
 from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import Dim, as_dim
 
@@ -125,8 +126,6 @@ class Product:
 
     def _row_starts(self, groups: Groups) -> Expr:
         """Where each row's sum of each group starts, which a kernel before this one works out."""
-        if groups.numbers.is_closed:
-            return groups.numbers
         used, (var, length) = set(variables(groups.numbers)), groups.terms
         loops = [x for x in (*self.stage.loops, *self.steps) if x[0] in used]
         term = te.reduce_axis(length)
@@ -137,6 +136,8 @@ class Product:
 
         starts = te.compute(extents(loops), element, "starts")
         stage = stage_of(starts, self.b.graph.sizes)
+        if groups.offset.is_closed:  # It is cheaper to apply to each row than to each tile.
+            stage = replace(stage, body=stage.body * groups.offset)
         self.b.prerequisites[starts] = partial(write_stage, stage=stage)
         return starts[list(dict(loops))]
 
@@ -320,9 +321,8 @@ class Product:
             scaling = None
             if (groups := operands.groups) and self._start is not None:
                 scales = Factors(by_row(groups.left), columns(groups.right))
-                scaling = Scaling(
-                    groups.run, Factors(by_row(self._start), columns(groups.offset)), scales
-                )
+                offset = cast(1, INT32) if groups.offset.is_closed else groups.offset
+                scaling = Scaling(groups.run, Factors(by_row(self._start), columns(offset)), scales)
             multiply_tile(
                 b,
                 self.tile._replace(rows=rows),

@@ -224,8 +224,6 @@ def _in_groups(b: CpuBuilder, parts: Contraction) -> Operands | None:
     if not all(is_vectorisable(each, packed) for each in (scale, offset)):
         return None
     numbers = scalars.cast(b.at(left.quants, point), INT32)
-    if offset.is_closed:  # It is cheaper to apply to each row than to each tile.
-        numbers, offset = numbers * offset, scalars.constant(1, INT32)
     groups = Groups(len(run), numbers, steps[-1], offset, scales[0], scale)
     b.note("groups of nibbles" if run[1:] else "groups of bytes")
     address, element = b.at(address, {inner: first}), Datum("element", left.quants.ty)

@@ -23,7 +23,7 @@ _MOST_ROWS = 8
 
 def group_rows(graph: Graph) -> Graph:
     """Join stages that work on the same rows, as long as each has whole vectors within a row."""
-    return grouped_by_rows(graph, _is_vectorised)
+    return grouped_by_rows(graph, _is_vectorised, stores_more=True)
 
 
 def _is_vectorised(graph: Graph, group: RowGroup) -> bool:
@@ -58,7 +58,7 @@ def write_rows(
     With a `length`, only so much of each."""
     for stage in group.stages:
         shared, tensor = group.shared[stage], stage.tensor
-        if stage is not group.root:
+        if stage is not group.root and stage not in group.stored:
             inner = dict(group.inner_loops(stage))
             kept = [at for at in b.layout[tensor].order if stage.axes[at] in inner]
             axis = None if along is None else stage.position(shared[along])

@@ -21,7 +21,7 @@ from tvmscript.backend.graph import borders, concatenation, constants, fusion, g
 from tvmscript.backend.graph.axis_splitting import split_axis
 from tvmscript.backend.graph.contractions import Contraction, as_contraction, as_grouped
 from tvmscript.backend.graph.graph import Graph
-from tvmscript.backend.graph.groups import Attention, Band, StageGroup
+from tvmscript.backend.graph.groups import Attention, Band, RowGroup, StageGroup
 from tvmscript.backend.graph.indexing import points
 from tvmscript.backend.graph.narrow_operands import narrow_operands
 from tvmscript.backend.graph.stages import Procedure, Stage
@@ -82,7 +82,8 @@ def _kernels(new_builder: Callable[[], CpuBuilder], group: StageGroup) -> Iterat
     for tensor, write in b.prerequisites.items():
         write(before := new_builder())
         yield before.launch([], tensor)
-    yield b.launch(group.stages)
+    stored = group.stored if isinstance(group, RowGroup) else ()
+    yield b.launch(group.stages, root.tensor, *(stage.tensor for stage in stored))
 
 
 def _write_alone(b: CpuBuilder, stage: Stage) -> None:

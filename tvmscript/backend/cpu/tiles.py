@@ -63,7 +63,8 @@ def choose_tile(
         for tall in range(
             1, min(max(height, 1), MOST_ROWS if evenly_spaced else _MOST_POINTERS) + 1
         )
-        for vectors in range(1, 5)
+        # An unknown size is often a multiple of a power of two.
+        for vectors in ((1, 2, 3, 4) if type(columns) is int else (1, 2, 4))
         if copies * tall * vectors + (vectors + 1) * instruction.registers
         <= hardware.vector_registers
     )

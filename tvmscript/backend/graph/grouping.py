@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tvmscript.backend.graph.contractions import Contraction, as_contraction
@@ -14,23 +14,41 @@ from tvmscript.backend.graph.stages import Procedure, Stage
 _MOST_MEMBERS = 16
 
 
-def grouped_by_rows(graph: Graph, is_good: Callable[[Graph, RowGroup], bool]) -> Graph:
+def grouped_by_rows(
+    graph: Graph, is_good: Callable[[Graph, RowGroup], bool], stores_more: bool = False
+) -> Graph:
     """Put each stage in the group of its readers, if the target `is_good` at that larger group.
 
-    A group stands where its last stage stood.
+    A group stands where its last stage stood. If the target `stores_more` than one tensor in a
+    kernel, a group that rounds to narrow numbers also takes in what later kernels read too.
     """
     roots: dict[Stage, Stage] = {}
     groups: dict[Stage, RowGroup] = {}
-    for stage in reversed(graph.stages):
+    places = {stage: at for at, stage in enumerate(graph.stages)}
+
+    def larger_groups(stage: Stage) -> Iterator[RowGroup]:
         readers = graph.readers(stage.tensor)
-        theirs = {roots[reader] for reader in readers}
-        if len(theirs) == 1 and graph.is_private(stage.tensor) and not as_contraction(stage):
-            group = groups[root := theirs.pop()]
-            has_room = len(group.shared) < _MOST_MEMBERS and not as_contraction(root)
-            if has_room and is_good(graph, joined := group.joined_by(stage, readers)):
-                roots[stage], groups[root] = root, joined
-                continue
-        roots[stage], groups[stage] = stage, RowGroup.of(stage)
+        if not (readers and graph.is_private(stage.tensor)) or as_contraction(stage):
+            return
+        group = groups[root := roots[readers[-1]]]
+        if len(group.shared) >= _MOST_MEMBERS or as_contraction(root):
+            return
+        inside = [reader for reader in readers if roots[reader] is root]
+        joined = group.joined_by(stage, inside)
+        is_rounding = stores_more and root.tensor.dtype.bits < 32 and graph.is_private(root.tensor)
+        if len(inside) < len(readers):
+            is_later = all(roots[x] is root or places[x] > places[root] for x in readers)
+            if not (is_rounding and is_later):
+                return
+            joined = replace(joined, stored=(*joined.stored, stage))
+        yield joined
+        if is_rounding and len(joined.rows) > 1:  # Elementwise stages share whole rows too.
+            yield replace(joined, rows=joined.rows[:-1])
+
+    for stage in reversed(graph.stages):
+        good = (group for group in larger_groups(stage) if is_good(graph, group))
+        group = next(good, None) or RowGroup.of(stage)
+        roots[stage], groups[group.root] = group.root, group
     found = (step if isinstance(step, Procedure) else groups.get(step) for step in graph.steps)
     return replace(graph, groups=tuple(group for group in found if group is not None))
 
@@ -70,7 +88,8 @@ def _as_attention(graph: Graph, groups: dict[Stage, RowGroup], last: Stage) -> A
     root, outer = graph.producers[result.left.tensor], result.batch + result.rows
     if as_contraction(root) or graph.readers(root.tensor) != [last]:
         return None
-    weights = groups[root]
+    if (weights := groups[root]).stored:
+        return None
     if len(weights.shared) == 1 and root.loops:  # With no reduction, any axes may be its rows.
         weights = RowGroup.of(root, root.loops[:-1])
     to_weights = RowGroup.of(last, outer).matching_axes(root, [last])

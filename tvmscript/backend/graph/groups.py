@@ -18,12 +18,13 @@ AxisMap: TypeAlias = Mapping[Var, Var]
 class RowGroup:
     """Stages that work on the same rows, such as a softmax's or a norm's, or one stage alone.
 
-    `rows` are loops of the root, the last stage; the others are read only within the group.
+    `rows` are loops of the root, the last stage. Only it and the `stored` stages are read outside.
     `shared` has each stage's own axis for each of `rows`, from the root backwards.
     """
 
     rows: Loops
     shared: Mapping[Stage, AxisMap]
+    stored: tuple[Stage, ...] = ()
 
     @staticmethod
     def of(root: Stage, rows: Loops | None = None) -> RowGroup:
@@ -63,7 +64,7 @@ class RowGroup:
         """The group with `stage` too, and with only the rows that all of them share."""
         matched = self.matching_axes(stage, readers)
         rows = tuple(loop for loop in self.rows if loop[0] in matched)
-        return RowGroup(rows, {**self.shared, stage: matched})
+        return RowGroup(rows, {**self.shared, stage: matched}, self.stored)
 
 
 class Attention(NamedTuple):
