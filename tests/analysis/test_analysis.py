@@ -208,3 +208,30 @@ def test_function_types_and_devices_relate_as_in_tvm():
     assert analysis.definable_tir_vars_in_type(function(n)) == [n]
     anywhere, cpu = (relax.TensorType([4], vdevice=relax.VDevice(t)) for t in (None, "llvm"))
     assert (check(anywhere, cpu), check(cpu, anywhere)) == (result.PASS, result.FAIL_L1)
+
+
+@pytest.mark.parametrize(
+    "binding",
+    [
+        "y = R.call_tir(Module.kernel, [x], R.Tensor([8], 'float32'))",
+        "y = R.call_tir(Module.kernel, [x, x], R.Tensor([4], 'float32'))",
+        "y = R.call_tir_inplace(Module.kernel, [x, x], 1, R.Tensor([4], 'int8'))",
+        "y: R.Tensor([8], 'float32') = R.exp(x)",
+    ],
+)
+def test_without_checks_a_false_type_is_left_for_the_verifier(binding):
+    text = f"""
+@I.ir_module
+class Module:
+    @T.prim_func
+    def kernel(A: T.Buffer(4), B: T.Buffer(4)):
+        B[0] = A[0]
+
+    @R.function
+    def main(x: R.Tensor([4], "float32")):
+        {binding}
+        return y
+"""
+    assert not analysis.check_well_formed(from_source(text, check_well_formed=False))
+    with pytest.raises(ir.ScriptError):
+        from_source(text)

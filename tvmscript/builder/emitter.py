@@ -39,6 +39,7 @@ _EMPTY = Tuple(())
 _NO_PAIR = (None, None)
 _settle_type = vars(Call)["ty"].__set__  # As `settle` would, in a third of its time.
 _LITERALS = (Constant, ShapeExpr, IntImm)
+_KERNEL_CALLS = {Op("relax.call_tir"), Op("relax.call_tir_inplace")}
 NEEDS_A_BINDING = (Call, TupleGetItem, If, Function)
 
 
@@ -69,12 +70,15 @@ class Emitter:
     """The steps of building that the parser, `BlockBuilder` and passes all take.
 
     Unless `checks` is off, it refuses a variable that is not visible and a misplaced effect.
-    An error from a type rule carries the call at fault as `culprit`.
+    If it `trusts_types`, an annotation or a kernel's `out_ty` stands even where it cannot hold,
+    for the verifier to find. An error from a type rule carries the call at fault as `culprit`.
     """
 
-    def __init__(self, module: IRModule | None = None, checks: bool = True) -> None:
+    def __init__(
+        self, module: IRModule | None = None, checks: bool = True, trusts_types: bool = False
+    ) -> None:
         self.module = IRModule() if module is None else module
-        self.checks = checks
+        self.checks, self.trusts_types = checks, trusts_types
         self.names = NameSupply()
         self.scopes = Scopes()
         self.bodies: list[Body] = []
@@ -198,7 +202,7 @@ class Emitter:
             self._agreeing[id(found)] = found, stated
             return
         self.check_type(stated)
-        if fits(found, stated) is False:
+        if not self.trusts_types and fits(found, stated) is False:
             message = f"the annotation is {stated!r}, but the value is {found!r}"
             raise IRError("annotation-mismatch", message, _difference(found, stated))
 
@@ -460,6 +464,8 @@ class Emitter:
                 self.check_type(ty)
             return inference.call_type(call, self.scopes.visible.__contains__, self._values)
         except IRError as error:
+            if self.trusts_types and call.op in _KERNEL_CALLS and len(call.ty_args) == 1:
+                return call.ty_args[0]
             if isinstance(call.op, Op):
                 error.message = f"{inference.callee_name(call)}: {error.message}"
             if error.code in ("shape-mismatch", "rank-mismatch") and not error.hint:

@@ -260,7 +260,9 @@ class FunctionParser(Evaluator):
 
     def _named_size(self, name: str, dtype: DataType) -> Var:
         known = self.scope[name]
-        if name not in self.symbols and is_prim(known) and isinstance(known, Var):
+        is_outer = name not in self.symbols and is_prim(known)
+        # As in Python, a name that the body declares is the function's own throughout.
+        if is_outer and isinstance(known, Var) and all(name != d[0] for d in self.declarations()):
             return known
         return self.symbol(name, INT64 if isinstance(known, Symbol | Deferred | TypeVar) else dtype)
 

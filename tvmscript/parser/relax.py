@@ -66,7 +66,7 @@ class RelaxParser(FunctionParser):
         super().__init__(reading, scope, node, module, options)
         if scope["R"] is R:  # Each line asks for it, and a name is soonest found here.
             self.scope["R"] = R
-        self.emitter = Emitter(module, self.checks)
+        self.emitter = Emitter(module, self.checks, trusts_types=not self.checks)
         self.is_pure = options["pure"]
         self.returns: Type | None = None
         self._reads_shape = False
