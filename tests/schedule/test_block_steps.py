@@ -315,17 +315,23 @@ def test_a_name_in_a_trace_from_a_file_calls_nothing_of_pythons():
     call = tvmscript.relax.Call(tvmscript.ir.GlobalVar("globals"), [])
     written.annotate(written.get_sblock("C"), "note", call)
     s_tir.Trace.apply_json_to_schedule(json.loads(json.dumps(written.trace.as_json())), read)
-    with pytest.raises(NameError, match="globals"):
+    with pytest.raises(ir.ScriptError, match="globals is not defined"):
         verify_trace_roundtrip(read, func, text_format="python")
 
 
 @pytest.mark.parametrize(
-    "line", ["T.__class__", "(lambda T: T.gi_frame)(x for x in ())", "match sch:\n  case _: 0"]
+    "line",
+    [
+        "sch.state",
+        "T.__class__",
+        "(lambda T: T.gi_frame)(x for x in ())",
+        "match sch:\n  case _: 0",
+    ],
 )
 def test_the_text_of_a_trace_reaches_only_steps_and_tir(line, monkeypatch):
     func = function(cases.dense)
     monkeypatch.setattr(Trace, "as_python", lambda _: [line])
-    with pytest.raises(ir.IRError, match="no part of a step"):
+    with pytest.raises(ir.ScriptError, match="<trace>:1:"):
         verify_trace_roundtrip(s_tir.Schedule(func), func, text_format="python")
 
 

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-import ast
 import json
 from collections.abc import Sequence
 
+from tvmscript.grammar import syntax
+from tvmscript.grammar.reader import Reader, new_source
 from tvmscript.ir import IRModule, assert_structural_equal
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.tir import PrimFunc
+from tvmscript.parser.evaluator import Evaluator
+from tvmscript.parser.namespaces import Namespace
+from tvmscript.parser.reading import Reading, parsing
+from tvmscript.parser.scope import Scope
 from tvmscript.schedule.instruction import KINDS
 from tvmscript.schedule.schedule import Schedule
 from tvmscript.schedule.trace import Trace
@@ -23,14 +28,19 @@ def assert_structural_equal_ignore_global_symbol(
 
 
 def _replay(text: str, sch: Schedule) -> None:
-    """A trace may come from a file, so its text gets none of Python's own names, and no attribute
-    that could lead to them."""
-    known = {kind.method for kind in KINDS.values()} | {name for name in dir(T) if name[0] != "_"}
-    for part in ast.walk(ast.parse(text)):
-        is_other_statement = isinstance(part, ast.stmt) and type(part) not in (ast.Assign, ast.Expr)
-        if is_other_statement or (isinstance(part, ast.Attribute) and part.attr not in known):
-            raise IRError("bad-trace", f"{ast.unparse(part)!r:.60} is no part of a step")
-    exec(text, {"__builtins__": {}, "sch": sch, "T": T})
+    """A trace may come from a file, so the parser's evaluator reads it: it sees only `T` and the
+    steps of `sch`."""
+    steps = Namespace("sch", shared={k.method: getattr(sch, k.method) for k in KINDS.values()})
+    reader = Reader(new_source(text, "<trace>"))
+    evaluator = Evaluator(Reading(reader), Scope(names={"sch": steps, "T": T}))
+    with parsing():
+        for statement in reader.statements():
+            if isinstance(statement, syntax.Assign):
+                evaluator.run_assignment(statement, evaluator.define)
+            elif isinstance(statement, syntax.ExpressionStatement):
+                evaluator.evaluate(statement.value)
+            else:
+                raise evaluator.error(statement, "bad-trace", "this is not a step of a schedule")
 
 
 def verify_trace_roundtrip(
