@@ -25,6 +25,7 @@ def simplified(func, *options):
 
 
 LOOPS = "for x, y in T.grid(4, 4):\n  "
+BITS = 'n = T.bind(T.Cast("int32", T.ceil(T.log2(T.Cast("float64", x + 13)))))\n  '
 
 
 @pytest.mark.parametrize(
@@ -45,6 +46,9 @@ LOOPS = "for x, y in T.grid(4, 4):\n  "
             "if i < j and j < 5:\n  A[0] = 1",
             CHAINS,
         ),
+        ("if i // 4 < 2:\n  A[0] = 1", "if i < 8:\n  A[0] = 1"),
+        ("if i // 4 < 2**30:\n  A[0] = 1", "if i // 4 < 2**30:\n  A[0] = 1"),
+        (LOOPS + BITS + "A[0] = T.Select(n == 4, 1, 2)", LOOPS + BITS + "A[0] = 1"),
         ("if i < 9 and i < 5:\n  A[0] = 1", "if i < 5:\n  A[0] = 1", BRANCHES),
         (
             "if i < 1 or j < 2 and i < 9:\n  A[0] = 1",
@@ -113,3 +117,19 @@ def test_random_programs_keep_their_values(count=40):
                 run(result, np.zeros(4, "float32"), i, j)
             assert (found[0] == found[1]).all(), f"{i}, {j}\n{before.script()}\n{after.script()}"
     assert changed > count // 2
+
+
+def test_statements_may_nest_deeper_than_python_recurses():
+    data, body = tirx.decl_buffer((1,), "int32"), tirx.Evaluate(1)
+    for _ in range(2000):
+        body = tirx.While(data[0] > 0, tirx.IfThenElse(tirx.const(1) < 2, body, None))
+    loop, depth = simplified(tirx.PrimFunc([data], body)).body, 0
+    while isinstance(loop, tirx.While):
+        loop, depth = loop.body, depth + 1
+    assert depth == 2000
+
+
+def test_the_analyzer_writes_conditions_as_the_pass_does():
+    i, j = tirx.Var("i", "int32"), tirx.Var("j", "int32")
+    found = tvmscript.sym.Analyzer().canonical_simplify(tirx.all(i > j, i - 5 < j))
+    assert repr(found) == "j < i and i < j + 5"

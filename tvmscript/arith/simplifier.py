@@ -21,6 +21,7 @@ from tvmscript.ir.traversal import children, fold, outside_variables, refolded, 
 T = TypeVar("T")
 _MOST_TERMS = 32  # Of a conjunction or a disjunction whose terms are compared in pairs.
 _MOST_INLINED = 32  # Nodes of a value that takes the place of its variable.
+_MOST_COUNTED = 10**9  # Below it, rounding cannot change `ceil(log2(x))`.
 _MIRRORED: dict[type, type[prim.Comparison]] = {prim.GT: prim.LT, prim.GE: prim.LE}
 _DIVISIONS = (prim.Div, prim.Mod, prim.FloorDiv, prim.FloorMod)
 
@@ -116,10 +117,16 @@ class Simplifier(Facts):
         return copy
 
     def define(self, var: Var, value: Expr) -> None:
-        """Write `value`, which is simplified, for `var` from here on if it is short and fixed."""
+        """Write `value`, which is simplified, for `var` from here on if it is short and fixed.
+        Of the number of bits that TVM's sorts compute, learn the range."""
         is_scalar = prim.is_prim(value) and value.ty == var.ty
         if is_scalar and is_fixed(value) and _size(value) <= _MOST_INLINED:
             self._values[var] = value
+        elif isinstance(counted := _bits_of(value), prim.Cast) and is_index(counted.value):
+            low, high = self.constant_bounds(counted.value)
+            if is_fixed(counted) and low and high and 1 <= low <= high < _MOST_COUNTED:
+                least, most = (low - 1).bit_length(), (high - 1).bit_length()
+                self.bind(var, least, most - least + 1)
 
     def simplified(self, root: T) -> T:
         def enter(part: Node) -> bool:
@@ -206,6 +213,12 @@ class Simplifier(Facts):
     def _divided(self, value: Polynomial, bound: int) -> tuple[Polynomial, int]:
         """`value < bound` with smaller coefficients: `i * 4 + j < 12` is `i < 3` if `j < 4`."""
         scale = max(value.values())
+        quotient_of = self._sole_atom(value)
+        if quotient_of and quotient_of.kind is prim.FloorDiv:  # `i // 4 < 2` is `i < 8`.
+            dividend, divisor = quotient_of.operands[0], quotient_of.operands[1].constant or 0
+            if divisor > 0:
+                offset = dividend.get((), 0)
+                return dividend.plus(-offset), bound * divisor - offset
         if scale > 1:
             quotient, rest = value.split((), scale)
             if not rest or (bound % scale == 0 and self._within(rest, Polynomial.of(scale))):
@@ -293,12 +306,20 @@ def _mirrored(test: prim.Comparison) -> prim.Comparison:
     return _MIRRORED[type(test)](test.b, test.a) if is_mirrored else test
 
 
+def _bits_of(part: Node) -> Expr | None:
+    """The float64 `x`, if `part` is `ceil(log2(x))` as an integer."""
+    if not (isinstance(part, prim.Cast) and is_index(part)):
+        return None
+    operand = operand_of("log2", operand_of("ceil", part.value))
+    return operand if operand is not None and operand.dtype is FLOAT64 else None
+
+
 def _folded(part: Node) -> Node:
     """As `refolded`, for floats too, and for the number of bits that TVM's sorts compute."""
-    if isinstance(part, prim.Cast) and is_index(part):
-        operand = operand_of("log2", operand_of("ceil", part.value))
-        if type(operand) is prim.FloatImm and operand.dtype is FLOAT64 and 1 <= operand.value < 1e9:
-            return scalars.constant(math.ceil(math.log2(operand.value)), part.dtype)
+    counted = _bits_of(part)
+    if type(counted) is prim.FloatImm and 1 <= counted.value < _MOST_COUNTED:
+        assert isinstance(part, Expr)
+        return scalars.constant(math.ceil(math.log2(counted.value)), part.dtype)
     if isinstance(part, prim.BinaryOp) and prim.FloatImm in (type(part.a), type(part.b)):
         return scalars.on_data(type(part), part.a, part.b)
     return refolded(part)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
+from typing import TypeAlias
 
 from tvmscript.arith.facts import is_fixed, is_index
 from tvmscript.arith.simplifier import Options, Simplifier, has_calls
@@ -18,15 +19,33 @@ from tvmscript.transform.passes import Pass, PassContext, PassInfo, PrimFuncPass
 
 StmtSimplifyConfig = Options
 _NOTHING = tir.sequence(())
+# A rule yields each statement inside, with what is known there, and is sent it back simplified.
+_Steps: TypeAlias = Generator[tuple[Stmt, Simplifier], Stmt, Stmt]
 
 
-def _simplified(stmt: Stmt, known: Simplifier) -> Stmt:
+def _simplified(body: Stmt, known: Simplifier) -> Stmt:
+    """The rules wait on a list, so that a long chain of `elif`s needs no recursion."""
+    waiting, done = [_steps(body, known)], None
+    while waiting:
+        try:
+            inner = next(waiting[-1]) if done is None else waiting[-1].send(done)
+        except StopIteration as finished:
+            waiting.pop()
+            done = finished.value
+        else:
+            waiting.append(_steps(*inner))
+            done = None
+    assert done is not None
+    return done
+
+
+def _steps(stmt: Stmt, known: Simplifier) -> _Steps:
     """`known` learns what the statements that follow `stmt` may rely on, unless it is replaced."""
     match stmt:
         case tir.SeqStmt():
             parts = []
             for each in stmt.seq:
-                parts.append(done := _simplified(each, known))
+                parts.append(done := (yield each, known))
                 if type(done) is tir.AssertStmt:
                     known = known.assuming(done.condition)
             return tir.sequence(parts)
@@ -37,13 +56,13 @@ def _simplified(stmt: Stmt, known: Simplifier) -> Stmt:
         case tir.BufferStore():
             return _store(stmt.buffer, *known.simplified((stmt.value, stmt.indices)))
         case tir.IfThenElse():
-            return _branch(stmt, known)
+            return (yield from _branch(stmt, known))
         case tir.For():
             start, extent, step = known.simplified((stmt.min, stmt.extent, stmt.step))
-            body = _simplified(stmt.body, _ranging(known, stmt.loop_var, start, extent))
+            body = yield stmt.body, _ranging(known, stmt.loop_var, start, extent)
             return stmt.replace(min=start, extent=extent, step=step, body=body)
         case tir.While():
-            body = _simplified(stmt.body, known.clone())
+            body = yield stmt.body, known.clone()
             return tir.While(known.simplified(stmt.condition), body)
         case tir.AttrStmt():
             value, inner = known.simplified(stmt.value), known.clone()
@@ -52,9 +71,9 @@ def _simplified(stmt: Stmt, known: Simplifier) -> Stmt:
                 and type(stmt.node) is tir.IterVar
             ):
                 inner = _ranging(known, stmt.node.var, IntImm(value.dtype, 0), value)
-            return stmt.replace(value=value, body=_simplified(stmt.body, inner))
+            return stmt.replace(value=value, body=(yield stmt.body, inner))
         case tir.SBlockRealize():
-            return _realized(stmt, known)
+            return (yield from _realized(stmt, known))
         case tir.Evaluate() | tir.Return() | tir.AssertStmt() | tir.DeclBuffer():
             return known.simplified(stmt)
     return stmt
@@ -67,14 +86,14 @@ def _store(buffer: Buffer, value: Expr, indices: tuple[Expr, ...]) -> Stmt:
     return tir.BufferStore(buffer, value, indices)
 
 
-def _branch(stmt: tir.IfThenElse, known: Simplifier) -> Stmt:
+def _branch(stmt: tir.IfThenElse, known: Simplifier) -> _Steps:
     condition = known.simplified(stmt.condition)
     if type(condition) is IntImm:
         taken = stmt.then_case if condition.value else stmt.else_case
-        return _NOTHING if taken is None else _simplified(taken, known.clone())
-    then, otherwise = _simplified(stmt.then_case, known.assuming(condition)), stmt.else_case
+        return _NOTHING if taken is None else (yield taken, known.clone())
+    then, otherwise = (yield stmt.then_case, known.assuming(condition)), stmt.else_case
     if otherwise is not None:
-        otherwise = _simplified(otherwise, known.assuming(condition, False))
+        otherwise = yield otherwise, known.assuming(condition, False)
     return tir.IfThenElse(condition, then, otherwise)
 
 
@@ -88,7 +107,7 @@ def _ranging(known: Simplifier, var: Var, start: Expr, extent: Expr) -> Simplifi
     return inner
 
 
-def _realized(stmt: tir.SBlockRealize, known: Simplifier) -> Stmt:
+def _realized(stmt: tir.SBlockRealize, known: Simplifier) -> _Steps:
     values, predicate = known.simplified((stmt.iter_values, stmt.predicate))
     block, inner = stmt.block, known.assuming(predicate)
     for axis, value in zip(block.iter_vars, values):
@@ -98,10 +117,8 @@ def _realized(stmt: tir.SBlockRealize, known: Simplifier) -> Stmt:
             if inner.decide(value >= start) and inner.decide(value < start + extent):
                 inner = _ranging(inner, axis.var, start, extent)
     reads, writes = inner.simplified((block.reads, block.writes))
-    init = None if block.init is None else _simplified(block.init, inner.clone())
-    block = block.replace(
-        reads=reads, writes=writes, init=init, body=_simplified(block.body, inner)
-    )
+    init = None if block.init is None else (yield block.init, inner.clone())
+    block = block.replace(reads=reads, writes=writes, init=init, body=(yield block.body, inner))
     return tir.SBlockRealize(values, predicate, block)
 
 
