@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from results import TARGETS, assert_same, compiled
 
+from tvmscript import relax, te
 from tvmscript.ir import Function, PrimFunc, assert_structural_equal, tir
 from tvmscript.ir.traversal import walk
 from tvmscript.relax import analysis, transform
@@ -137,3 +138,71 @@ def test_a_group_that_returns_what_it_overwrites_is_called_in_place(target):
     fused = transform.FuseTIR()(from_source(IN_PLACE))
     assert len(fused["group"].params) == 2 and "call_tir_inplace" in fused["main"].script()
     assert_same(compiled(fused, target)(X), np.exp(X) + 2 * X)
+
+
+def lowered(*bindings):
+    lines = "".join(f"\n            {line}" for line in bindings)
+    return relax.get_pipeline("zero")(from_source(f"""
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor((4,), "float32")):
+        with R.dataflow():{lines}
+            R.output(z)
+        return z
+"""))  # fmt: skip
+
+
+def test_aliases_and_unused_bindings_go():
+    fused = lowered("y = R.exp(-x)", "unused = R.sort(x)", "z = y")
+    assert len(list(fused["main"].body.bindings())) == 1
+    assert sorted(fused.definitions) == ["fused_tir_negative_tir_exp", "main"]
+
+
+def test_an_operand_that_a_kernel_gets_twice_is_read_once():
+    builder, x = relax.BlockBuilder(), relax.Var("x", relax.TensorType([4], "float32"))
+    pair = [te.placeholder((4,), name=name) for name in "AB"]
+    kernel = builder.add_func(te.create_prim_func([*pair, pair[0] * pair[1]], "int64"), "product")
+    with builder.function("group", [x], {"Primitive": True}, private=True):
+        builder.emit_func_output(relax.call_tir(kernel, [x, x], x.ty))
+    with builder.function("main", [y := relax.Var("y", x.ty)]):
+        builder.emit_func_output(builder.get().get_global_var("group")(y))
+    fused = transform.FuseTIR()(builder.get())["group"]
+    assert [len(part.reads) for part in walk(fused) if type(part) is tir.SBlock] == [0, 1]
+
+
+OVERWRITING = """
+@I.ir_module
+class Module:
+    @T.prim_func(private=True, s_tir=True)
+    def triple(A: T.Buffer(T.int64(4))):
+        for i in range(T.int64(4)):
+            with T.sblock("triple"):
+                v = T.axis.remap("S", [i])
+                A[v] = A[v] * 3
+
+    @R.function
+    def main(x: R.Tensor((4,), "float32")):
+        with R.dataflow():
+            y = x + x
+            early = -{read}
+            z = R.call_tir_inplace(Module.triple, [y], 0, R.Tensor((4,), "float32"))
+            result = z + early
+            R.output(result)
+        return result
+"""
+
+
+@pytest.mark.parametrize(("read", "calls", "factor"), [("x", 1, 5), ("y", 4, 4)])
+def test_an_in_place_call_is_fused_unless_another_reads_what_it_overwrites(read, calls, factor):
+    fused = relax.get_pipeline("zero")(from_source(OVERWRITING.format(read=read)))
+    assert len(list(fused["main"].body.bindings())) == calls
+    for target in TARGETS:
+        assert_same(compiled(fused, target)(X), X * factor)
+
+
+def test_a_private_kernel_stays_only_if_it_is_called_even_by_name():
+    text = OVERWRITING.format(read="x").replace("R.call_tir_inplace(Module.triple, [y], 0,", "{}(")
+    for call, stays in (('R.call_dps_packed("triple", (), ', True), ("R.match_cast(y, ", False)):
+        fused = transform.FuseTIR()(from_source(text.replace("{}(", call)))
+        assert ("triple" in fused) == stays

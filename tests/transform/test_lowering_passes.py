@@ -36,19 +36,25 @@ FUSIONS = {
     "epilogue": (["y = R.nn.relu(R.matmul(x, w) + R.const(1.0))"], ["fused_matmul_add_relu"]),
     "two anchors": (
         ["y = R.matmul(x, w) - R.matmul(x, -w)"],
-        ["fused_matmul_subtract", "matmul", "negative"],
+        ["fused_matmul_subtract", "matmul", "tir_negative"],
     ),
-    "diamond": (["a = -x", "y = R.exp(a) * R.abs(a)"], ["fused_negative_tir_exp_tir_abs_multiply"]),
-    "into a reduction": (["y = -R.sum(x * x, axis=1)"], ["fused_multiply_sum", "negative"]),
-    "used outside": (["a = -x", "y = (a, a * a)"], ["multiply", "negative"]),
+    "diamond": (
+        ["a = -x", "y = R.exp(a) * R.abs(a)"],
+        ["fused_tir_negative_tir_exp_tir_abs_multiply"],
+    ),
+    "into a reduction": (["y = -R.sum(x * x, axis=1)"], ["fused_multiply_sum", "tir_negative"]),
+    "used outside": (["a = -x", "y = (a, a * a)"], ["multiply", "tir_negative"]),
     "tuple inside": (["t = R.split(x, 2, axis=1)", "y = t[0] * t[1]"], ["fused_split_multiply"]),
-    "tuple outside": (["t = R.topk(x, 2)", "y = -R.abs(t[0])"], ["fused_tir_abs_negative", "topk"]),
+    "tuple outside": (
+        ["t = R.topk(x, 2)", "y = -R.abs(t[0])"],
+        ["fused_tir_abs_tir_negative", "topk"],
+    ),
     "derived size": (
         ["a = R.sort(R.reshape(x, (-1,)))", "y = -(a * a)"],
-        ["fused_multiply_negative", "reshape", "sort"],
+        ["fused_multiply_tir_negative", "reshape", "sort"],
     ),
-    "constants": (["y = -(x + R.const([1, 2, 3, 4], 'float32'))"], ["fused_add_negative"]),
-    "shape from data": (["y = R.unique(-x)"], ["negative"]),
+    "constants": (["y = -(x + R.const([1, 2, 3, 4], 'float32'))"], ["fused_add_tir_negative"]),
+    "shape from data": (["y = R.unique(-x)"], ["tir_negative"]),
 }
 
 
@@ -144,4 +150,4 @@ class Module:
 def test_a_product_takes_its_epilogue_before_injective_calls_are_fused():
     lines = 'a = R.matmul(x, R.ones((4, 4), "float32"))', "b = R.exp(a)", "c = R.flip(b, 0)"
     mod = relax.get_pipeline("zero")(module(*lines, "y = R.permute_dims(c)"))
-    assert {"fused_matmul_tir_exp", "fused_flip_permute_dims"} <= set(mod.definitions)
+    assert {"fused_matmul_tir_exp", "fused_flip_transpose"} <= set(mod.definitions)

@@ -252,3 +252,9 @@ def test_editing_a_block():
     after = editor.mutate_irmodule(IRModule({"main": before}))["main"]
     check(after, dataflow("m = -y; c = R.cos(m); b = R.abs(c)"))
     assert after.body.blocks[0] is editor.mutated_dfb()
+
+
+def test_a_rewriter_is_a_pass():
+    rewriter = template("R.nn.leakyrelu(a, 0.0)", "R.nn.relu(a)")
+    before = IRModule({"main": dataflow("a = R.nn.leakyrelu(x, 0.0)")})
+    check(relax.transform.Sequential([rewriter])(before)["main"], dataflow("a = R.nn.relu(x)"))

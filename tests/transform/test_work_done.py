@@ -79,7 +79,10 @@ class Module:
 """)
     mod = transform.Sequential(relax.get_pipeline("zero").passes[:-1])(mod)
     with mock.patch.object(concatenation, "bound_symbols", None):
-        assert sorted(transform.FuseTIR()(mod).definitions) == ["fused_concat_concat1", "main"]
+        assert sorted(transform.FuseTIR()(mod).definitions) == [
+            "fused_concatenate_concatenate1",
+            "main",
+        ]
 
 
 def test_a_reshape_that_keeps_the_symbolic_dimensions_needs_no_proof():

@@ -122,7 +122,11 @@ class _OutputChooser(Rewriter):
         return chosen
 
 
+def canonicalized(mod: IRModule) -> IRModule:
+    return _OutputChooser(_AliasRemover(mod)).run()
+
+
 def CanonicalizeBindings() -> Pass:
     """See through aliases, constants, known tuples and matches that cannot fail, and keep as
     outputs of a dataflow block only the variables that are used outside it."""
-    return named_pass("CanonicalizeBindings", lambda mod: _OutputChooser(_AliasRemover(mod)).run())
+    return named_pass("CanonicalizeBindings", canonicalized)

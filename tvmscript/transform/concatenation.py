@@ -26,6 +26,7 @@ from tvmscript.te.prim_funcs import assertion
 from tvmscript.te.raising import bound_symbols
 from tvmscript.tir.blocks import Block
 from tvmscript.tir.nests import Nest, PlainKernel
+from tvmscript.tir.regions import accessed_regions
 from tvmscript.transform.legalize import is_spelled_out
 
 # What a Relax value is in the kernel: a buffer, a scalar, or a tuple of those.
@@ -180,6 +181,8 @@ class _Concatenation:
                 found = values.get(part)
                 return Var.make(part.name, part.ty, part.is_size) if found is None else found
             if type(part) is tir.SBlock:
+                if len({region.buffer for region in part.reads}) < len(part.reads):
+                    part = part.replace(reads=accessed_regions(part)[0])  # An operand came twice.
                 return copied(part, name_hint=self.block_names.fresh(part.name_hint))
             return refolded(part) if folds else part
 

@@ -27,6 +27,7 @@ from tvmscript.transform.rewriter import Rewriter
 
 # A result may have this many elements, or twice as many as its operands.
 _SMALL = 4096
+_SMALL_FROM_NOTHING = 1024  # For `zeros` and its like, as in TVM.
 _RUN_TIME_ERRORS = (
     ArithmeticError,
     AssertionError,
@@ -118,7 +119,8 @@ class _Folder(Rewriter):
             return None
         require_values(args)
         given = sum(_elements(part.ty) for part in walk(args) if isinstance(part, Constant))
-        if _elements(value.ty) > max(_SMALL, 2 * given) or given == math.inf:
+        most = max(_SMALL, 2 * given) if given else _SMALL_FROM_NOTHING
+        if _elements(value.ty) > most or given == math.inf:
             return None
         if is_kernel_call(value) and not _is_self_contained(kernel_of(self.module, args[0])):
             return None

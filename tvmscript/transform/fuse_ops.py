@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from tvmscript.analysis.liveness import remove_all_unused
 from tvmscript.arith.subtyping import defined_symbols
 from tvmscript.builder.emitter import Emitter
 from tvmscript.ir.core import BaseFunc, Expr, GlobalVar, Var
@@ -15,6 +17,7 @@ from tvmscript.ir.relax import (
     BindingBlock,
     Call,
     DataflowBlock,
+    DataflowVar,
     Function,
     Tuple,
     TupleGetItem,
@@ -22,7 +25,7 @@ from tvmscript.ir.relax import (
 )
 from tvmscript.ir.traversal import substitute, variables
 from tvmscript.ir.types import ShapeExpr, ShapeType
-from tvmscript.ops.system.calls import call_tir
+from tvmscript.ops.system.calls import call_tir, call_tir_inplace
 from tvmscript.transform.fusion_groups import fusion_groups
 from tvmscript.transform.legalize import FunctionAdder
 from tvmscript.transform.passes import Pass, named_pass
@@ -40,6 +43,29 @@ def kernel_of(module: IRModule, callee: Expr) -> BaseFunc | None:
     return module[callee] if isinstance(callee, GlobalVar) else None
 
 
+def _is_fusable(call: Call) -> bool:
+    return call.op in (call_tir.op, call_tir_inplace.op) and len(call.args) == 2
+
+
+def _overwrites_only_temporaries(bindings: Sequence[Binding]) -> bool:
+    """Fusion delays a binding, which must not move past an in-place write to its input. None can
+    if each tensor that is overwritten comes from a kernel, and only its overwriter uses it."""
+    overwritten = [
+        (value.args[1].fields if value.op is call_tir_inplace.op else value.args[1:])[index]
+        for binding in bindings
+        if isinstance(value := binding.value, Call)
+        for index in value.attrs.get("inplace_indices", ())
+        if index != -1
+    ]
+    if not overwritten:
+        return True
+    uses = Counter(var for binding in bindings for var in variables(binding.value))
+    fresh = {b.var for b in bindings if isinstance(b.value, Call) and _is_fusable(b.value)}
+    return all(
+        type(each) is DataflowVar and each in fresh and uses[each] == 1 for each in overwritten
+    )
+
+
 class _Grouper(FunctionAdder):
     def reset(self) -> None:
         super().reset()
@@ -47,18 +73,18 @@ class _Grouper(FunctionAdder):
         self._alike: dict[Hashable, tuple[GlobalVar, list[Expr]]] = {}
 
     def function(self, function: Function) -> Function:
-        return function if function.attrs.get("Primitive") else super().function(function)
+        if function.attrs.get("Primitive"):
+            return function
+        return remove_all_unused(super().function(function))
 
     def block(self, block: BindingBlock) -> None:
-        # Fusion delays a binding, which must not move past an in-place write to its input.
-        overwrites = any("inplace_indices" in getattr(b.value, "attrs", ()) for b in block.bindings)
-        if isinstance(block, DataflowBlock) and not overwrites:
+        if isinstance(block, DataflowBlock) and _overwrites_only_temporaries(block.bindings):
             block = DataflowBlock(self._regrouped(block.bindings))
         super().block(block)
 
     def _kind(self, binding: Binding) -> int:
         value = binding.value
-        if type(binding) is VarBinding and isinstance(value, Call) and is_kernel_call(value):
+        if type(binding) is VarBinding and isinstance(value, Call) and _is_fusable(value):
             kernel = kernel_of(self.module, value.args[0])
             return int(kernel.attrs.get("op_pattern", Kind.kOpaque)) if kernel else Kind.kOpaque
         is_item = type(binding) is VarBinding and isinstance(value, TupleGetItem)
@@ -77,7 +103,8 @@ class _Grouper(FunctionAdder):
                 else:
                     inside[member.var] = member
             members = list(inside.values())
-            regrouped += [self._outlined(members, group)] if len(members) > 1 else members
+            has_kernel = any(isinstance(member.value, Call) for member in members)
+            regrouped += [self._outlined(members, group)] if has_kernel and group[1:] else members
         return tuple(regrouped)
 
     def _outlined(self, members: list[Binding], group: Sequence[Binding]) -> Binding:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tvmscript.analysis.calls import reachable
+from tvmscript.analysis.liveness import remove_all_unused
 from tvmscript.arith.subtyping import match_symbols
 from tvmscript.ir.core import Expr, GlobalVar, Var
 from tvmscript.ir.module import IRModule
@@ -13,8 +14,10 @@ from tvmscript.ir.types import TensorType
 from tvmscript.ops.rules import type_of
 from tvmscript.ops.system.calls import call_tir, call_tir_inplace
 from tvmscript.tir.nests import plain_kernel
+from tvmscript.transform.canonicalize import canonicalized
 from tvmscript.transform.concatenation import concatenated
 from tvmscript.transform.legalize import is_spelled_out
+from tvmscript.transform.linking import called_by_name
 from tvmscript.transform.passes import Pass, named_pass
 from tvmscript.transform.rewriter import Rewriter
 
@@ -72,19 +75,44 @@ def _is_shaped(operand: Expr) -> bool:
     return type(operand.ty) is TensorType and is_spelled_out(operand.ty)
 
 
+def _has_aliases(function: Function) -> bool:
+    """Only a binding that is not a call may be one."""
+    return any(type(binding.value) is not Call for binding in function.body.bindings())
+
+
+def _drop_unused_kernels(mod: IRModule, leaves: set[str]) -> None:
+    """The `leaves` call nothing, which saves a walk over each of them."""
+    private = {
+        name
+        for name, each in mod.definitions.items()
+        if isinstance(each, PrimFunc) and "global_symbol" not in each.attrs
+    }
+    roots = sorted(mod.definitions.keys() - private)
+    unused = private.difference(reachable(mod, roots, leaves))
+    if unused:
+        named = called_by_name(mod, leaves=leaves).values()
+        for name in unused.difference(reachable(mod, named, leaves)):
+            del mod[name]
+
+
 def FuseTIR() -> Pass:
     """Replace each private function with the attribute "Primitive" by one PrimFunc, and drop the
-    kernels that only it called. A group stays unless all its kernels are plain loop nests."""
+    private kernels that nothing calls. A group stays unless all its kernels are plain loop nests.
+
+    As in TVM, aliases and unused bindings go too.
+    """
 
     def transform(mod: IRModule) -> IRModule:
-        groups = [name for name, func in mod.definitions.items() if func.attrs.get("Primitive")]
         fuser = _Fuser(mod)
         fused, plain = fuser.run(), fuser.plain_kernels
-        parts = set(reachable(mod, groups, plain))
-        parts = {name for name in parts if "global_symbol" not in mod[name].attrs}
-        kept = reachable(fused, sorted(fused.definitions.keys() - parts), {*plain, *fuser.fused})
-        for name in parts.difference(kept):
-            del fused[name]
+        callers = {
+            name: each
+            for name, each in fused.definitions.items()
+            if isinstance(each, Function) and not each.attrs.get("Primitive")
+        }
+        tidy = canonicalized(fused.clone()) if any(map(_has_aliases, callers.values())) else fused
+        fused.update({name: remove_all_unused(tidy[name]) for name in callers})
+        _drop_unused_kernels(fused, {*plain, *fuser.fused})
         return fused
 
     return named_pass("FuseTIR", transform)

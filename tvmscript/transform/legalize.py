@@ -30,6 +30,18 @@ from tvmscript.transform.true_shapes import with_true_shapes
 
 Legalizer = Callable[[BlockBuilder, Call], Expr]
 REGISTERED: dict[str, Legalizer] = {}
+# Programs look kernels up by name, so these are TVM's where they are not the operator's.
+_KERNEL_NAMES = {
+    "astype": "cast", "batch_flatten": "reshape", "bucketize": "searchsorted",
+    "collapse_sum_like": "collapse_sum", "collapse_sum_to": "collapse_sum", "concat": "concatenate",
+    "flatten": "reshape", "full_like": "full", "gather_elements": "gather",
+    "gather_nd": "te_gather_nd", "leakyrelu": "leaky_relu", "ones_like": "ones",
+    "permute_dims": "transpose", "zeros_like": "zeros",
+}  # fmt: skip
+_PREFIXED = {
+    *INTRINSICS, "abs", "bitwise_not", "clip", "isfinite", "isinf", "logical_not", "negative",
+    "sign", "square",
+}  # fmt: skip
 
 
 class FunctionAdder(Rewriter):
@@ -113,10 +125,13 @@ def lowered_call(call: Call, add: AddFunction) -> Call | None:
     shapes = [tensor.shape for op in producers_first(results) for tensor in op.outputs]
     if any(isinstance(var, Extent) for var in variables(shapes)):
         return None
-    name = call.op.name.rpartition(".")[2]
+    return kernel.call(add, _kernel_name(call.op), results, type_of(call), checks)
+
+
+def _kernel_name(op: Op) -> str:
+    name = op.name.rpartition(".")[2]
     # TVM links a function called "exp" to itself in place of the C library's.
-    name = f"tir_{name}" if name in INTRINSICS or name == "abs" else name
-    return kernel.call(add, name, results, type_of(call), checks)
+    return _KERNEL_NAMES.get(name, f"tir_{name}" if name in _PREFIXED else name)
 
 
 def _operands(call: Call) -> list[Expr]:

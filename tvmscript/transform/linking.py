@@ -34,10 +34,14 @@ def _symbol(part: Node) -> str | None:
     return None
 
 
-def called_by_name(module: IRModule, outside: Collection[str] = ()) -> dict[str, str]:
-    """Those of `own_symbols` that the module calls, leaving the functions `outside` out."""
+def called_by_name(
+    module: IRModule, outside: Collection[str] = (), leaves: Collection[str] = ()
+) -> dict[str, str]:
+    """Those of `own_symbols` that the module calls, leaving the functions `outside` out. The
+    `leaves` are known to call nothing."""
     own = {symbol: name for symbol, name in own_symbols(module).items() if name not in outside}
-    callers = [function for name, function in module.definitions.items() if name not in outside]
+    skipped = {*outside, *leaves}
+    callers = [function for name, function in module.definitions.items() if name not in skipped]
     parts = walk(callers, outside_variables) if own else ()
     return {symbol: own[symbol] for symbol in map(_symbol, parts) if symbol in own}
 

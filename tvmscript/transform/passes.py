@@ -83,9 +83,9 @@ class PassContext:
         return [getattr(each, event)(*arguments) for each in listeners]
 
 
-def pass_instrument(cls: type) -> type:
+def pass_instrument(pi_cls: type) -> type:
     """TVM needs this decorator on an instrument's class. Here it changes nothing."""
-    return cls
+    return pi_cls
 
 
 class Pass:
@@ -95,6 +95,10 @@ class Pass:
 
     def __init__(self, transform: Callable[..., object], info: PassInfo) -> None:
         self._transform, self.info = transform, info
+
+    @property
+    def pass_info(self) -> PassInfo:
+        return self.info
 
     def __call__(self, mod: IRModule) -> IRModule:
         if not isinstance(mod, IRModule):

@@ -28,6 +28,7 @@ from tvmscript.transform.dpl.pattern import DFPattern, OrPattern, TuplePattern, 
 from tvmscript.transform.dpl.replacing import replace_in_module, replace_values
 from tvmscript.transform.dpl.templates import Template
 from tvmscript.transform.ordering import producers
+from tvmscript.transform.passes import Pass, PassContext, PassInfo
 
 Matches: TypeAlias = dict[DFPattern, Expr]
 # It may return None, or the expression that it was given, to leave a match alone.
@@ -101,9 +102,11 @@ class _Run:
         self.chosen[var] = self.by_name(result)
 
 
-class PatternMatchingRewriter:
+class PatternMatchingRewriter(Pass):
     """Called on a function or a module, it replaces matches until none is left. `a | b` applies
     both, and prefers `a`."""
+
+    info = PassInfo(0, "PatternMatchingRewriter")
 
     @staticmethod
     def from_pattern(pattern: DFPattern, func: Callback) -> PatternMatchingRewriter:
@@ -144,13 +147,16 @@ class PatternMatchingRewriter:
     @overload
     def __call__(self, obj: IRModule) -> IRModule: ...
     def __call__(self, obj: Function | IRModule) -> Function | IRModule:
-        with collector_paused():
-            if isinstance(obj, IRModule):
-                return replace_in_module(obj, lambda mod: partial(self._new_values, mod=mod))
-            if isinstance(obj, Function):
+        if isinstance(obj, IRModule):
+            return super().__call__(obj)
+        if isinstance(obj, Function):
+            with collector_paused():
                 return replace_values(obj, self._new_values)
         message = f"a rewriter takes a Relax function or a module, not a {type(obj).__name__}"
         raise IRError("not-a-function", message)
+
+    def _run(self, mod: IRModule, context: PassContext) -> IRModule:
+        return replace_in_module(mod, lambda mod: partial(self._new_values, mod=mod))
 
     def _new_values(
         self, bindings: Sequence[Binding], mod: IRModule | None = None
