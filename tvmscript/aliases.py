@@ -5,6 +5,7 @@ Paths here are relative to the package. Nothing is imported until it is asked fo
 
 from __future__ import annotations
 
+import builtins
 import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -24,8 +25,8 @@ def _by_path(groups: Mapping[str, str]) -> dict[str, str]:
 _PATHS_BY_TARGET = {
     "analysis": "analysis.analysis relax.analysis relax.analysis.analysis",
     "analysis.mutator": "relax.expr_functor",
-    "analysis.statements": "tir.analysis tir.stmt_functor",
-    "arith.sym": "sym",
+    "analysis.statements": "tir.analysis tir.analysis.analysis tir.stmt_functor",
+    "arith.sym": "sym sym.analyzer",
     "importers.onnx": "relax.frontend.onnx relax.frontend.onnx.onnx_frontend",
     "importers.torch": "relax.frontend.torch",
     "ir": "ir.attrs ir.base ir.expr ir.function ir.global_info ir.op ir.type",
@@ -39,6 +40,7 @@ _PATHS_BY_TARGET = {
         "relax.block_builder relax.expr relax.global_info relax.ty relax.type relax.utils "
         "relax.vm_build"
     ),
+    "relax.frontend": "relax.frontend.common",
     "relax.training": "relax.training.utils",
     "relax:op": "relax.op",
     "runtime": "_ffi _ffi.registry nd relax.vm runtime.ndarray runtime.vm",
@@ -102,7 +104,7 @@ class Refusal(ModuleType):
         return Refusal(f"{self.__name__}.{name}", self.__doc__)
 
     def __call__(self, *_: object, **__: object) -> NoReturn:
-        raise NotImplementedError(_omission(self.__name__, str(self.__doc__)))
+        raise NotImplementedError(_omission(self.__name__.removeprefix(_ROOT), str(self.__doc__)))
 
     __getitem__ = __iter__ = __mro_entries__ = __call__
 
@@ -117,9 +119,12 @@ class Refusal(ModuleType):
 
 
 def _refusal(path: str) -> Refusal | None:
+    """What stands for `path`, if it is refused or lies inside what is."""
     from tvmscript.left_out import REFUSED
 
-    return Refusal(path, REFUSED[path]) if path in REFUSED else None
+    outer = sys.modules.get(_ROOT + path.rpartition(".")[0])
+    what = outer.__doc__ if isinstance(outer, Refusal) else REFUSED.get(path)
+    return None if what is None else Refusal(_ROOT + path, what)
 
 
 class _Lacking:
@@ -154,7 +159,7 @@ def _aliased(path: str) -> ModuleType | None:
         return _load(_ALIASES[path])
     outer, _, name = path.rpartition(".")
     parent = sys.modules.get(_ROOT + outer)
-    if parent is None or parent.__name__ == _ROOT + outer:
+    if parent is None or parent.__name__ == _ROOT + outer or isinstance(parent, Refusal):
         return None
     if hasattr(parent, "__file__"):
         return import_module(f"{parent.__name__}.{name}")
@@ -230,7 +235,8 @@ def late_attributes(
             found = getattr(_load(otherwise), name)
         else:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        setattr(module, name, found)
+        if not hasattr(builtins, name):  # The module's own code may call Python's `bool`.
+            setattr(module, name, found)
         return found
 
     return fetch

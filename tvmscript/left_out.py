@@ -16,6 +16,10 @@ _NAMES: dict[str, dict[str, str]] = {
         "contrib": "cublas cublaslt cudnn cutlass dnnl hexagon hipblas mkl nnpack thrust tvmjs",
         "tir": "adreno backend hexagon opencl rocm trn vulkan",
     },
+    "vendors' tensor intrinsics (register your own with TensorIntrin.register)": {
+        "tir": "tensor_intrin",
+        "testing": "tir",
+    },
     "vendors' back ends for Relax (use tvmscript.compile, or FuseOpsByPattern for your own)": {
         "relax.backend": (
             "DispatchSampling DispatchSortScan adreno contrib cpu_generic cuda dispatch_sampling "
@@ -105,9 +109,6 @@ _NAMES: dict[str, dict[str, str]] = {
         "transform": "Apply Filter",
     },
     "this check (use verify_well_formed)": {"analysis.statements": "verify_ssa"},
-    "this analysis (use get_sblock_read_write_region)": {
-        "analysis.statements": "get_sblock_access_region",
-    },
     "these estimates (use tvmscript.tools.info)": {
         "analysis.statements": "calculate_allocated_bytes estimate_tir_flops",
     },
@@ -177,7 +178,7 @@ _NAMES: dict[str, dict[str, str]] = {
     "TVM's utilities (use tempfile, subprocess, functools and pytest)": {
         "ir": "deprecated",
         "": "libinfo support tvm_wrap_excepthook",
-        "contrib": "cc download nvcc pickle_memoize tar utils",
+        "contrib": "cc dlpack download nvcc pickle_memoize random tar utils",
         "testing": (
             "identity_after install_request_hook is_ampere_or_newer locking np_dtype_from_str "
             "run_with_gpu_lock strtobool terminate_self"
@@ -190,7 +191,10 @@ _NAMES: dict[str, dict[str, str]] = {
         "topi": "gpu testing vision",
     },
     "trainers, optimizers and losses (use relax.transform.Gradient)": {
-        "relax.training": "AppendLoss SetupTrainer Trainer loss optimizer",
+        "relax.training": "AppendLoss SetupTrainer Trainer loss optimizer setup_trainer trainer",
+    },
+    "the other ways in from PyTorch (use from_exported_program, or torch.compile)": {
+        "importers.torch": "dynamo dynamo_capture_subgraphs from_fx fx_translator relax_dynamo",
     },
     "the paged cache's kernels (use nn.KVCache)": {
         "nn.llm": "tree_attn",

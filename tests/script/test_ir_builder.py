@@ -159,3 +159,10 @@ def test_jit():
     for wrong in ({}, {"N": 1, "Z": 1}, {"N": 1, "extra": 1}):
         with pytest.raises(TypeError):
             fill.specialize(**wrong)
+
+
+def test_a_name_of_t_does_not_hide_pythons_own():
+    assert B.bool(True)
+    with IRBuilder() as builder, B.prim_func():
+        B.func_name("named")
+    assert builder.get().attrs["global_symbol"] == "named"

@@ -199,3 +199,54 @@ def test_json_cannot_put_text_in_the_place_of_a_number():
     text = ir.save_json(tirx.decl_buffer((4,), offset_factor=7))
     with pytest.raises(ir.IRError, match="offset_factor of a BufferType cannot be 'exit'"):
         ir.load_json(text.replace('"offset_factor": 7', '"offset_factor": "exit"'))
+
+
+def test_index_maps():
+    tiles = tirx.IndexMap.from_func(lambda i: [i // 4, i % 4])
+    assert tiles.map_indices([6]) == [1, 2] and tiles.map_shape([14]) == [4, 4]
+    assert tiles.inverse([16]).is_equivalent_to(tirx.IndexMap.from_func(lambda a, b: b + 4 * a))
+    assert not tiles.is_equivalent_to(tirx.IndexMap.from_func(lambda i: [i % 4, i // 4]))
+    assert repr(tiles.non_surjective_inverse([14])[1]) == "axis0 == 3 and 2 <= axis1"
+    moved = tiles.map_tensor(tvmscript.runtime.tensor(arr=np.arange(1, 7))).numpy()
+    assert moved.tolist() == [[1, 2, 3, 4], [5, 6, 0, 0]]
+    with pytest.raises(ir.IRError, match="no inverse where"):
+        tiles.inverse([14])
+    with pytest.raises(ir.IRError, match="not provably one to one"):
+        tirx.IndexMap.from_func(lambda i: [i // 4]).inverse([16])
+
+
+def test_a_use_of_an_address_is_an_access_of_its_own_kind():
+    @T.prim_func(s_tir=True)
+    def func(A: T.Buffer(4), B: T.Buffer(4), C: T.Buffer(4)):
+        with T.sblock("root"):
+            B[0] = A[1]
+            T.call_extern("int32", "fill", C.data)
+
+    regions = s_tir.analysis.get_sblock_access_region(func.body.block, {})
+    assert [[each.buffer.name for each in kind] for kind in regions] == [["A"], ["B"], ["C"]]
+
+
+def test_a_vector_index_needs_no_ramp_around_it():
+    data, at = tirx.decl_buffer((8,)), tirx.Ramp(0, 2, 4)
+    assert data.vstore([at], data.vload([at])).indices == (at,)
+
+
+def test_a_size_that_the_body_declares_is_not_the_one_around_the_function():
+    @R.function
+    def zeros(x: R.Tensor(["n"], "float32")):
+        n = T.int64()
+        return R.zeros([n], "int8")
+
+    assert zeros.ret_ty.shape[0] is zeros.params[0].ty.shape[0] is not n
+
+
+def test_a_sequence_inside_another_is_spliced_in():
+    one, two, three = map(tirx.Evaluate, (1, 2, 3))
+    assert tirx.SeqStmt([one, tirx.SeqStmt([two, three])]).seq == (one, two, three)
+
+
+def test_the_attributes_of_a_compute_annotate_its_block():
+    x = te.placeholder((4,))
+    y = te.compute((6,), lambda i: te.pad(x, [1], [1])[i], attrs={"schedule_rule": "mine"})
+    text = te.create_prim_func([x, y]).script()
+    assert text.count("sblock_attr") == 1 and '{"schedule_rule": "mine"}' in text

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from functools import reduce
 from importlib import import_module
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -51,6 +52,9 @@ def test_an_alias_is_no_second_copy(path, name, meaning):
         "from tvmscript.tirx.transform import StorageRewrite; StorageRewrite()",
         "from tvmscript.tirx.layout import Axis; Axis.laneid(1)",
         "from tvmscript.script.printer.doc import IdDoc\nclass Mine(IdDoc): pass",
+        "from tvmscript.s_tir.tensor_intrin.x86 import VNNI_DOT_16x4_INTRIN as name; name[0]",
+        "import tvmscript.relax.backend.cuda.cublas as cublas; cublas.partition_for_cublas(None)",
+        "from tvmscript.runtime.script_printer import _script; _script(None)",
         "tvmscript.sym.Analyzer().int_set",
         "relax.analysis.has_reshape_pattern(None)",
         "from tvmscript import topi; topi.nn.bitserial_dense(1)",
@@ -63,6 +67,8 @@ def test_what_is_left_out_says_so(code):
 
 def test_each_refusal_can_be_reached():
     for path in left_out.REFUSED:
+        if path.startswith("importers.torch") and not find_spec("torch"):
+            continue
         module, _, name = f"tvmscript.{path}".rpartition(".")
         assert isinstance(getattr(__import__(module, fromlist=[name]), name), aliases.Refusal), path
 

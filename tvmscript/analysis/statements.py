@@ -10,7 +10,7 @@ from tvmscript.ir.core import Expr, Op, Scalar, Type, Var
 from tvmscript.ir.module import IRModule
 from tvmscript.ir.node import N, Node
 from tvmscript.ir.tir import PrimFunc, SBlock, Stmt
-from tvmscript.tir.regions import Regions, accessed_regions
+from tvmscript.tir.regions import Regions, access_kinds, accessed_regions
 from tvmscript.tir.verify import faults, is_well_formed, verify
 
 
@@ -64,6 +64,11 @@ def undefined_vars(node: Stmt | Expr, defs: Iterable[Var] | None = None) -> list
 def get_sblock_read_write_region(block: SBlock, buffer_var_map: object = None) -> list[Regions]:
     """What the body of `block` reads and what it writes, whatever the block states."""
     return list(accessed_regions(block))
+
+
+def get_sblock_access_region(block: SBlock, buffer_var_map: object = None) -> list[Regions]:
+    """What the body of `block` reads, what it writes, and the buffers whose address it takes."""
+    return list(access_kinds(block))
 
 
 def is_pure_function(func: PrimFunc) -> bool:

@@ -161,7 +161,8 @@ class Buffer(Var):
         """The element at `begin`, or the vector of `dtype` that starts there."""
         *outer, last = begin if isinstance(begin, Sequence) else [begin]
         lanes = DataType(dtype or self.dtype).lanes // self.dtype.lanes
-        return self[(*outer, Ramp(last, 1, lanes) if lanes > 1 else last)]
+        is_one_place = scalars.scalar(last).dtype.lanes == 1
+        return self[(*outer, Ramp(last, 1, lanes) if lanes > 1 and is_one_place else last)]
 
     def vstore(self, begin: Scalar | Sequence[Scalar], value: Scalar) -> Node:
         """The statement that stores `value`, which may be a vector, from `begin` on."""

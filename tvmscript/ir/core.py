@@ -463,8 +463,11 @@ class HasAttrs(Node):
         @property
         def attrs(self) -> Attrs: ...
 
-    def with_attr(self, attr_key: str | Mapping[str, object], attr_value: object = None) -> Self:
-        return self.with_attrs({attr_key: attr_value} if isinstance(attr_key, str) else attr_key)
+    def with_attr(
+        self, attr_key_or_dict: str | Mapping[str, object], attr_value: object = None
+    ) -> Self:
+        given = attr_key_or_dict
+        return self.with_attrs({given: attr_value} if isinstance(given, str) else given)
 
     def with_attrs(self, attr_map: Mapping[str, object]) -> Self:
         return self.replace(attrs=attribute_map({**self.attrs, **attr_map}))

@@ -11,7 +11,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["calculus", "np"]
+__all__ = ["calculus", "map_queries", "np"]
 
 _HOMES = {
     "literal": "tvmscript.ir.scalars",
@@ -77,6 +77,7 @@ if TYPE_CHECKING:
     from tvmscript.printer.underline import difference
     from tvmscript.runtime.devices import target_of_device
     from tvmscript.runtime.structural import boxed
+    from tvmscript.schedule import map_queries
     from tvmscript.tir.access import load
     from tvmscript.tir.intrinsics import operator_named
     from tvmscript.tir.lambdas import index_map
@@ -93,6 +94,7 @@ if TYPE_CHECKING:
 else:
     np = _LateModule("numpy")
     calculus = _LateModule("tvmscript.ops.calculus")
+    map_queries = _LateModule("tvmscript.schedule.map_queries")
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

@@ -326,6 +326,6 @@ def select(condition: Scalar, a: Scalar, b: Scalar) -> Expr:
     return _choice(prim.Select, condition, a, b)
 
 
-def if_then_else(condition: Scalar, a: Scalar, b: Scalar) -> Expr:
-    """`a` if `condition` holds, else `b`. Only that one is evaluated, so it may guard a load."""
-    return _choice(lambda *args: intrinsic("if_then_else", args[1].dtype, *args), condition, a, b)
+def if_then_else(cond: Scalar, t: Scalar, f: Scalar) -> Expr:
+    """`t` if `cond` holds, else `f`. Only that one is evaluated, so it may guard a load."""
+    return _choice(lambda *args: intrinsic("if_then_else", args[1].dtype, *args), cond, t, f)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from tvmscript.ir import late
 from tvmscript.ir.buffer import Buffer, BufferRegion, BufferType, Range
@@ -36,6 +36,9 @@ from tvmscript.ir.scalars import cast
 from tvmscript.ir.traversal import walk
 from tvmscript.ir.types import FuncType, TensorType
 
+if TYPE_CHECKING:
+    from tvmscript.runtime import Tensor
+
 
 class Stmt(Node):
     """Something that a PrimFunc does."""
@@ -48,6 +51,10 @@ class SeqStmt(Stmt):
     """Statements in order. What one of them declares is visible to the rest."""
 
     seq: tuple[Stmt, ...]
+
+    def __new__(cls, seq: Iterable[Stmt], span: object = None) -> SeqStmt:
+        """A sequence inside another has no text of its own, so it is spliced in."""
+        return cls.make(tuple([stmt for part in seq for stmt in statements(part)]))
 
     def __getitem__(self, index: int) -> Stmt:
         return self.seq[index]
@@ -72,7 +79,7 @@ def is_nothing(stmt: Stmt) -> bool:
 def sequence(parts: Iterable[Stmt]) -> Stmt:
     """One statement that does all of `parts`, with no sequence or `Evaluate(0)` in a sequence."""
     flat = tuple([stmt for part in parts for stmt in statements(part) if not is_nothing(stmt)])
-    return flat[0] if len(flat) == 1 else SeqStmt(flat) if flat else Evaluate(0)
+    return flat[0] if len(flat) == 1 else SeqStmt.make(flat) if flat else Evaluate(0)
 
 
 @node
@@ -293,6 +300,33 @@ class IndexMap(Node):
     def from_func(*args: Any, **keywords: Any) -> IndexMap:
         """See `tvmscript.tir.lambdas.index_map`."""
         return late.index_map(*args, **keywords)
+
+    # TVM's `analyzer` has no effect on these.
+
+    def map_indices(self, indices: Sequence[Scalar], analyzer: object = None) -> list[Expr]:
+        return late.map_queries.map_indices(self, indices)
+
+    def map_shape(self, shape: Sequence[Scalar], analyzer: object = None) -> list[Expr]:
+        """The shape that holds the image of `shape`, padded to whole tiles."""
+        return late.map_queries.map_shape(self, shape)
+
+    def map_tensor(self, arr_src: Tensor) -> Tensor:
+        """A copy with each element at its new place, and with zeros in any padding."""
+        return late.map_queries.map_tensor(self, arr_src)
+
+    def inverse(self, shape: Sequence[Range | Scalar], analyzer: object = None) -> IndexMap:
+        """The map back to `shape`, whose image must have no padding."""
+        return late.map_queries.inverse(self, shape)
+
+    def non_surjective_inverse(
+        self, shape: Sequence[Range | Scalar], analyzer: object = None
+    ) -> tuple[IndexMap, Expr]:
+        """The map back to `shape`, and the condition on its indices that they are in padding."""
+        return late.map_queries.non_surjective_inverse(self, shape)
+
+    def is_equivalent_to(self, other_map: IndexMap, analyzer: object = None) -> bool:
+        """Whether both are proved to give the same indices."""
+        return late.map_queries.are_equivalent(self, other_map)
 
 
 def _as_relax_type(ty: Type | None) -> Type:

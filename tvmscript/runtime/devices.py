@@ -89,17 +89,17 @@ def target_of_device(which: Device | str) -> Target:
     return Target("llvm" if found.type == "cpu" else found.type)
 
 
-def cpu(index: int = 0) -> Device:
-    return Device("cpu", index)
+def cpu(dev_id: int = 0) -> Device:
+    return Device("cpu", dev_id)
 
 
-def cuda(index: int = 0) -> Device:
-    return Device("cuda", index)
+def cuda(dev_id: int = 0) -> Device:
+    return Device("cuda", dev_id)
 
 
-def ext_dev(index: int = 0) -> Device:
+def ext_dev(dev_id: int = 0) -> Device:
     """The device whose memory an extension allocates."""
-    return Device("ext_dev", index)
+    return Device("ext_dev", dev_id)
 
 
 def enabled(kind: str) -> bool:

@@ -136,15 +136,15 @@ class VirtualMachine(Executable):
 
     def __init__(
         self,
-        executable: Executable,
+        rt_mod: Executable,
         device: Device | Sequence[Device] | None = None,
         memory_cfg: str | Mapping[Device, str] | None = None,
     ) -> None:
-        if not isinstance(executable, Executable):
-            kind = type(executable).__name__
+        if not isinstance(rt_mod, Executable):
+            kind = type(rt_mod).__name__
             raise TypeError(f"a VirtualMachine runs what tvmscript.compile returns, not a {kind}")
-        super().__init__(executable.names)
-        self.executable = executable
+        super().__init__(rt_mod.names)
+        self.executable = rt_mod
         self._arguments: dict[str, tuple[object, ...]] = {}
         self._outputs: dict[str, object] = {}
 

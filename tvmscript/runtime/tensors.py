@@ -91,9 +91,9 @@ class Tensor:
         staging.download()
         return np.asarray(staging.elements, order="C")
 
-    def copyfrom(self, source: ArrayLike) -> Tensor:
+    def copyfrom(self, source_array: ArrayLike) -> Tensor:
         """Overwrite the elements with those of an array of the same shape."""
-        array = np.asarray(source)
+        array = np.asarray(source_array)
         if array.shape != self.shape:
             raise ValueError(f"cannot copy the shape {array.shape} into the shape {self.shape}")
         if self._is_on_gpu:
@@ -275,9 +275,9 @@ def empty(shape: Shape, dtype: DTypeLike = "float32", device: Device | None = No
     return Tensor(np.empty(shape, DataType(dtype).numpy()))
 
 
-def tensor(data: ArrayLike, device: Device | None = None) -> Tensor:
+def tensor(arr: ArrayLike, device: Device | None = None) -> Tensor:
     """A copy of an array, nested lists or another tensor."""
-    array = np.asarray(from_dlpack(data) if _is_foreign(data) else data)
+    array = np.asarray(from_dlpack(arr) if _is_foreign(arr) else arr)
     return empty(array.shape, array.dtype.name, device).copyfrom(array)
 
 

@@ -14,11 +14,16 @@ from tvmscript.ir.tir import IndexMap
 from tvmscript.ir.traversal import substitute
 
 
-class SBlockRV:
+class _Unique:
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+
+class SBlockRV(_Unique):
     """A block, which stays the same one whatever happens to its loops."""
 
 
-class LoopRV:
+class LoopRV(_Unique):
     """A loop, until a step replaces it."""
 
 
@@ -26,7 +31,7 @@ Handle: TypeAlias = SBlockRV | LoopRV
 BUFFER_ROLES = ("read", "write")
 
 
-class InstructionKind:
+class InstructionKind(_Unique):
     """A step of `Schedule`. Its `parameters` are the method's: those with "@" are attributes and
     the others inputs, among which a list with "*" is spread. "/" ends those passed by position."""
 
@@ -144,7 +149,7 @@ KINDS = {
 }
 
 
-class Instruction:
+class Instruction(_Unique):
     def __init__(
         self,
         kind: InstructionKind,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import NamedTuple, Self
 
+from tvmscript.aliases import lacks
 from tvmscript.ir.core import Var
 from tvmscript.ir.errors import IRError, did_you_mean
 from tvmscript.ir.module import IRModule
@@ -47,6 +48,7 @@ class StmtSRef(NamedTuple):
         return self == other
 
 
+@lacks("get_sblock_scope replace", "the inner state of TVM's schedules (use Schedule's steps)")
 class ScheduleState:
     """The function is verified after each step, whatever `debug_mask` and `enable_check` are."""
 
@@ -55,7 +57,7 @@ class ScheduleState:
     ) -> None:
         if not isinstance(mod, IRModule | PrimFunc):
             raise IRError("not-a-module", f"expected a module or a PrimFunc, not {mod!r}")
-        mask = {"none": 0, "all": -1}.get(debug_mask) if isinstance(debug_mask, str) else debug_mask
+        mask = {"none": 0, "all": 3}.get(debug_mask) if isinstance(debug_mask, str) else debug_mask
         if not isinstance(mask, int):
             raise IRError(
                 "bad-argument", f'debug_mask is "all", "none" or a number, not {debug_mask!r}'
@@ -94,6 +96,13 @@ class ScheduleState:
         return (
             self.program(name).loop(key) if isinstance(key, Var) else self.program(name).block(key)
         )
+
+    def get_sref(self, stmt: SBlock | For) -> StmtSRef | None:
+        """Where a block or a loop of the module stands."""
+        functions = self._module.definitions.items()
+        programs = (self.program(name) for name, each in functions if isinstance(each, PrimFunc))
+        sites = (s for each in programs for s in each.sites if isinstance(s, BlockSite | LoopSite))
+        return next((sref for sref in map(StmtSRef, sites) if sref.stmt is stmt), None)
 
     def forget(self, handle: Handle) -> None:
         self._handles.pop(handle, None)

@@ -137,10 +137,10 @@ class MathFunction:
         self.name, self.__name__ = name, name.replace("fabs", "abs")
 
     @overload
-    def __call__(self, x: Scalar, /) -> Expr: ...
+    def __call__(self, x: Scalar) -> Expr: ...
     @overload
-    def __call__(self, x: Tensor, /) -> Tensor: ...
-    def __call__(self, x: Tensor | Scalar, /) -> Tensor | Expr:
+    def __call__(self, x: Tensor) -> Tensor: ...
+    def __call__(self, x: Tensor | Scalar) -> Tensor | Expr:
         return math_call(self.name, x)
 
 

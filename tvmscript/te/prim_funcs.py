@@ -29,6 +29,7 @@ from tvmscript.tir import functions
 from tvmscript.tir.blocks import Block
 from tvmscript.tir.intrinsics import INTRINSICS
 
+_BACKEND_HINTS = ("border", "seams")  # Of `te.pad` and `te.concatenate`. They mean nothing in TIR.
 # TIR spells these calls in other ways for some dtypes.
 _SPELLED: dict[str, Callable[..., Expr]] = {
     "isinf": functions.isinf,
@@ -144,6 +145,7 @@ class LoopNests:
 
     def _loops(self, op: ComputeOp) -> Stmt:
         block, loops = self._block(op.name), []
+        block.annotations |= {k: v for k, v in op.attrs.items() if k not in _BACKEND_HINTS}
         values: dict[Var, Expr] = {}
         for axis in (*op.axis, *op.reduce_axis):
             assert axis.dom is not None

@@ -24,7 +24,7 @@ class Reducer(Protocol):
     __name__: str
 
     def __call__(
-        self, source: Scalar, axis: Scalar | Sequence[Scalar], where: Condition | None = None
+        self, expr: Scalar, axis: Scalar | Sequence[Scalar], where: Condition | None = None
     ) -> Expr: ...
 
 
@@ -44,29 +44,29 @@ def highest(dtype: DataType) -> Expr:
 
 
 def comm_reducer(
-    combine: _Combine, identity: Callable[[DataType], Scalar], name: str = "reduce"
+    fcombine: _Combine, fidentity: Callable[[DataType], Scalar], name: str = "reduce"
 ) -> Reducer:
-    """A reduction like `sum`. `combine` must be commutative and associative: the order is free."""
+    """A reduction like `sum`. `fcombine` must be commutative and associative: the order is free."""
 
     def reduce(
-        source: Scalar, axis: Scalar | Sequence[Scalar], where: Condition | None = None
+        expr: Scalar, axis: Scalar | Sequence[Scalar], where: Condition | None = None
     ) -> Expr:
         if not isinstance(axis, IterVar | Sequence):  # As in TVM, `max(a, b)` combines two.
-            return combine(*scalars.matched(source, axis))
-        if isinstance(source, tuple | list):
+            return fcombine(*scalars.matched(expr, axis))
+        if isinstance(expr, tuple | list):
             hint = "reduce each value by itself, or write a PrimFunc"
             raise IRError("unsupported", "a reduction combines one value, not several", hint)
-        value = scalars.scalar(source)
+        value = scalars.scalar(expr)
         axes = tuple(axis) if isinstance(axis, Sequence) else (axis,)
         if not all(isinstance(each, IterVar) for each in axes):  # As in `te.max(x, 0)`.
-            return functools.reduce(combine, map(scalars.scalar, axes), value)
-        neutral = scalars.cast(identity(value.dtype), value.dtype)
+            return functools.reduce(fcombine, map(scalars.scalar, axes), value)
+        neutral = scalars.cast(fidentity(value.dtype), value.dtype)
         if where is not None:
             value = scalars.if_then_else(where, value, neutral)
         if not axes:
             return value
         a, b = Var("x", value.ty), Var("y", value.ty)
-        return Reduce(CommReducer((a,), (b,), (combine(a, b),), (neutral,)), value, axes)
+        return Reduce(CommReducer((a,), (b,), (fcombine(a, b),), (neutral,)), value, axes)
 
     reduce.__name__ = name
     return reduce

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn, TypeAlias
@@ -62,3 +63,11 @@ def fixture(
 
 def skip_if_32bit(reason: str) -> pytest.MarkDecorator:
     return pytest.mark.skipif(sys.maxsize < 1 << 32, reason=reason)
+
+
+def _skip_if_set(variable: str) -> pytest.MarkDecorator:
+    is_set = os.environ.get(variable, "").lower() in ("1", "true", "yes")
+    return pytest.mark.skipif(is_set, reason=f"{variable} is set")
+
+
+slow, skip_if_wheel_test = _skip_if_set("SKIP_SLOW_TESTS"), _skip_if_set("WHEEL_TEST")

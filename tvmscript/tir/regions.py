@@ -33,27 +33,37 @@ _NEGATED: dict[_Kind, _Kind] = {
 def accessed_regions(block: tir.SBlock) -> tuple[Regions, Regions]:
     """The reads and the writes of `block`: for each buffer from outside, in order of first use,
     the smallest box over all accesses. With an `init`, what is written is not counted as read."""
-    finder = _Accesses(block)
-    finder.expressions([axis.dom for axis in block.iter_vars if axis.dom is not None])
-    for part in (block.init, block.body):
-        if part is not None:
-            finder.statement(part)
-    reads = finder.reads
-    if block.init is not None:
-        reads = {buffer: box for buffer, box in reads.items() if buffer not in finder.writes}
-    return finder.regions(reads), finder.regions(finder.writes)
+    return _Accesses(block, opaque_apart=False).find()[:2]
+
+
+def access_kinds(block: tir.SBlock) -> tuple[Regions, Regions, Regions]:
+    """As `accessed_regions`, but the uses of a buffer's address come third, by themselves."""
+    return _Accesses(block, opaque_apart=True).find()
 
 
 class _Accesses:
-    def __init__(self, block: tir.SBlock) -> None:
+    def __init__(self, block: tir.SBlock, opaque_apart: bool) -> None:
+        self.block = block
         self.reads: dict[Buffer, list[Interval]] = {}
         self.writes: dict[Buffer, list[Interval]] = {}
+        self.opaque: dict[Buffer, list[Interval]] = {}
+        self._escapes = (self.opaque,) if opaque_apart else (self.reads, self.writes)
         self._analyzer = Analyzer()
         # The block's own variables and buffers: no region may mention them.
         self._inner: dict[Var, Interval] = dict.fromkeys(block.alloc_buffers)
         self._values: dict[Var, Expr] = {}
         self._matches = {match.buffer: match.source for match in block.match_buffers}
         self._inner.update(dict.fromkeys(self._matches))
+
+    def find(self) -> tuple[Regions, Regions, Regions]:
+        block, reads = self.block, self.reads
+        self.expressions([axis.dom for axis in block.iter_vars if axis.dom is not None])
+        for part in (block.init, block.body):
+            if part is not None:
+                self.statement(part)
+        if block.init is not None:
+            reads = {buffer: box for buffer, box in reads.items() if buffer not in self.writes}
+        return self.regions(reads), self.regions(self.writes), self.regions(self.opaque)
 
     def regions(self, boxes: dict[Buffer, list[Interval]]) -> Regions:
         return tuple(
@@ -121,7 +131,7 @@ class _Accesses:
                 self._record(self.reads, expr.buffer, map(self._interval, expr.indices))
                 pending += reversed(expr.indices)
             elif type(expr) is Buffer:  # Its address escapes, so anything may happen to it.
-                for boxes in (self.reads, self.writes):
+                for boxes in self._escapes:
                     self._record(boxes, expr, [None] * len(expr.shape))
             elif type(expr) is prim.PrimCall and prim.intrinsic_name(expr) == "if_then_else":
                 self._branches(expr.args[0], lambda e: self.expressions([e]), *expr.args[1:])
