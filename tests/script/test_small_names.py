@@ -250,3 +250,22 @@ def test_the_attributes_of_a_compute_annotate_its_block():
     y = te.compute((6,), lambda i: te.pad(x, [1], [1])[i], attrs={"schedule_rule": "mine"})
     text = te.create_prim_func([x, y]).script()
     assert text.count("sblock_attr") == 1 and '{"schedule_rule": "mine"}' in text
+
+
+def test_an_axis_of_one_element_keeps_its_index_unless_it_is_stretched():
+    row, rows = te.placeholder((1, 4), name="row"), te.placeholder((3, 4), name="rows")
+    assert "row[v_i0, v_i1]" in te.create_prim_func([row, row + 1.0]).script()
+    assert "row[0, v_i1]" in te.create_prim_func([row, rows, row + rows]).script()
+
+
+def test_an_instrument_may_call_the_methods_that_it_inherits():
+    class Counting(tvmscript.instrument.PassInstrument):
+        names = ()
+
+        def should_run(self, mod, info):
+            self.names += (info.name,)
+            return super().should_run(mod, info)
+
+    with tvmscript.transform.PassContext(instruments=[counting := Counting()]):
+        relax.transform.Normalize()(Module)
+    assert counting.names == ("Normalize",)

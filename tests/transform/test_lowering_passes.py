@@ -49,6 +49,10 @@ FUSIONS = {
         ["t = R.topk(x, 2)", "y = -R.abs(t[0])"],
         ["fused_tir_abs_tir_negative", "topk"],
     ),
+    "field of a field": (
+        ["t = ((x, w), x)", "u = t[0]", "y = R.exp(u[0])"],
+        ["fused_tir_exp"],
+    ),
     "derived size": (
         ["a = R.sort(R.reshape(x, (-1,)))", "y = -(a * a)"],
         ["fused_multiply_tir_negative", "reshape", "sort"],

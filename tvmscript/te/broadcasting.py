@@ -39,7 +39,7 @@ def broadcast_indices(own: Dims, shape: Dims, indices: Sequence[_I]) -> list[_I 
     """Where a tensor of shape `own`, stretched to `shape`, keeps the element at `indices`."""
     skipped = len(shape) - len(own)
     return [
-        0 if _is_one(dim)
+        0 if _is_one(dim) and not _is_one(full)
         else index if type(dim) is int or arith.equal(dim, full)
         else scalars.select(dim == 1, 0, index)
         for dim, full, index in zip(own, shape[skipped:], indices[skipped:])

@@ -51,7 +51,7 @@ def _overwrites_only_temporaries(bindings: Sequence[Binding]) -> bool:
     """Fusion delays a binding, which must not move past an in-place write to its input. None can
     if each tensor that is overwritten comes from a kernel, and only its overwriter uses it."""
     overwritten = [
-        (value.args[1].fields if value.op is call_tir_inplace.op else value.args[1:])[index]
+        [*(value.args[1] if value.op is call_tir_inplace.op else value.args[1:])][index]
         for binding in bindings
         if isinstance(value := binding.value, Call)
         for index in value.attrs.get("inplace_indices", ())

@@ -20,6 +20,21 @@ class PassInstrument:
     def name(self) -> str:
         return type(self).__name__
 
+    def enter_pass_ctx(self) -> None:
+        pass
+
+    def exit_pass_ctx(self) -> None:
+        pass
+
+    def should_run(self, mod: IRModule, info: PassInfo) -> bool:
+        return True
+
+    def run_before_pass(self, mod: IRModule, info: PassInfo) -> None:
+        pass
+
+    def run_after_pass(self, mod: IRModule, info: PassInfo) -> None:
+        pass
+
 
 @dataclass
 class _Timing:
