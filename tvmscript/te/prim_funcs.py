@@ -29,7 +29,8 @@ from tvmscript.tir import functions
 from tvmscript.tir.blocks import Block
 from tvmscript.tir.intrinsics import INTRINSICS
 
-_BACKEND_HINTS = ("border", "seams")  # Of `te.pad` and `te.concatenate`. They mean nothing in TIR.
+# Of `te.pad`, `te.concatenate` and attention. They mean nothing in TIR.
+_BACKEND_HINTS = ("border", "seams", "masked")
 # TIR spells these calls in other ways for some dtypes.
 _SPELLED: dict[str, Callable[..., Expr]] = {
     "isinf": functions.isinf,

@@ -84,8 +84,8 @@ def test_a_kernel_that_sums_in_float16_rounds_once():
 @pytest.mark.parametrize("target", TARGETS)
 def test_conversions_of_whole_vectors_follow_the_rules(target):
     """Every float16, the floats around and between them, and so the ties of narrower types."""
-    halves = np.arange(1 << 16, dtype="uint16").view("float16").astype("float32")
     with np.errstate(all="ignore"):
+        halves = np.arange(1 << 16, dtype="uint16").view("float16").astype("float32")
         ties = (halves[:-1] + halves[1:]) / 2
     x = np.concatenate([halves, ties, np.nextafter(ties, np.float32(0)), [65520, 3.4e38, 1e-40]])
     narrow = ("float16", "bfloat16", "int8", "uint8", "int16", "uint16")
