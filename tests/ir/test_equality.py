@@ -23,10 +23,17 @@ def node_classes():
                 yield kind
 
 
+def stand_in(field, leaf):
+    if field.annotation == "tuple[Range, ...]":
+        return (filled(ir.buffer.Range, min=leaf),)
+    return (leaf,) if field.annotation.startswith("tuple[") else leaf
+
+
 def filled(kind, /, **fields):
     """A node whose fields hold stand-ins, so that a new class needs no example here."""
     made = object.__new__(kind)
-    settle(made, **{field.name: ir.AnyType() for field in kind.node_fields} | fields)
+    for field in kind.node_fields:
+        settle(made, **{field.name: stand_in(field, fields.get(field.name, ir.AnyType()))})
     if any(field.name == "is_closed" for field in kind.node_fields):
         settle(made, is_closed=False)
     return made
@@ -55,7 +62,28 @@ def test_changing_one_field_is_reported_at_that_field(kind, field):
     if f"{kind.__name__}.{field.name}" in NOT_COMPARED:
         assert found is None and len(hashes) == 1
     else:
-        assert found.steps == (field.name,) and len(hashes) == 2
+        assert found.steps[0] == field.name and len(hashes) == 2
+
+
+@pytest.mark.parametrize("field", ir.relax.Call.compared_fields, ids=lambda field: field.name)
+def test_each_field_of_a_bound_call_counts(field):
+    calls = filled(ir.relax.Call), filled(ir.relax.Call, **{field.name: ir.StringType()})
+    assert len({structural_hash(filled(ir.relax.VarBinding, value=each)) for each in calls}) == 2
+
+
+def test_a_block_hashes_by_which_regions_it_reads_and_which_it_writes():
+    text = """
+@T.prim_func(s_tir=True)
+def f(A: T.Buffer((4,)), B: T.Buffer((4,))):
+    with T.sblock("b"):
+        vi = T.axis.spatial(4, 0)
+        T.reads({})
+        T.writes({})
+        B[vi] = A[vi]
+"""
+    regions = [("A[vi]", "B[vi]"), ("A[vi], B[vi]", ""), ("", "A[vi], B[vi]"), ("A[0:4]", "B[vi]")]
+    regions += [("A[0:2]", "B[vi]")]
+    assert len({structural_hash(from_source(text.format(*each))) for each in regions}) == 5
 
 
 @pytest.mark.parametrize(

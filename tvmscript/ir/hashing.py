@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 from zlib import crc32
 
-from tvmscript.ir.core import Var
+from tvmscript.ir import relax, tir
+from tvmscript.ir.buffer import BufferLoad, BufferRegion
+from tvmscript.ir.core import GlobalVar, Var
 from tvmscript.ir.data import TensorData
-from tvmscript.ir.node import NO_ATTRS, Node, Role
-from tvmscript.ir.plans import EXPRESSION, PART, PATTERN, PLAIN, PLANS, SCOPE, VARIABLE
+from tvmscript.ir.node import NO_ATTRS, Node, Role, tuple_getter
+from tvmscript.ir.plans import EXPRESSION, PART, PATTERN, PLAIN, PLANS, SCOPE, VARIABLE, Plans, Step
 from tvmscript.ir.traversal import SEQUENCES, nodes_in
 
 _NO_ENTRIES = -5
 # An expression may be shared exponentially often, so we remember its hash. That doubles its cost,
 # so after each definition this many are simply written out. Inside a remembered one, none is.
 _ALLOWANCE = 32
+# Further sorts: a part that is never closed, a function's name, a role, and all that is no node.
+_OPEN_PART, _REFERENCE, _ROLE, _OTHER = range(-4, 0)
 
 
 @lru_cache(maxsize=1 << 12)
@@ -55,6 +59,49 @@ def _plain_hash(attrs: Mapping[str, object], known: dict[Hashable, int]) -> int 
     return found
 
 
+def _parts_of_binding(binding: relax.VarBinding) -> tuple[object, ...]:
+    if type(value := binding.value) is relax.Call:
+        return (binding.var, value.op, *value.args, value.attrs, value.ty_args)
+    return binding.var, value
+
+
+def _parts_of_block(block: tir.SBlock) -> tuple[object, ...]:
+    own = block.alloc_buffers, block.match_buffers
+    defined = (Role.BINDS, *own, Role.PLAIN) if own[0] or own[1] else ()
+    regions = (*block.reads, block.annotations, *block.writes)
+    return (*block.iter_vars, *defined, *regions, block.body, block.init)
+
+
+def _parts_of_region(region: BufferRegion) -> list[object]:
+    parts: list[object] = [region.buffer]
+    for span in region.region:
+        parts += span.min, span.extent
+    return parts
+
+
+# Going into a tuple costs as much as going into a node, and a third of what a module holds are
+# the tuples of these few classes. So they give the items in place of the tuple.
+_FLAT_PARTS: dict[type, Callable[[Any], Iterable[object]]] = {
+    relax.Call: lambda call: (call.op, *call.args, call.attrs, call.ty_args),
+    relax.Tuple: lambda node: (*node.fields, None),
+    relax.VarBinding: _parts_of_binding,
+    BufferLoad: lambda load: (load.buffer, *load.indices),
+    BufferRegion: _parts_of_region,
+    tir.BufferStore: lambda store: (store.buffer, store.value, *store.indices),
+    tir.SBlock: _parts_of_block,
+    tir.SBlockRealize: lambda node: (*node.iter_values, node.predicate, node.block),
+}
+
+
+def _step(plans: Plans, kind: type) -> Step:
+    if (plan := plans[kind]) is None:
+        return _ROLE if kind is Role else _OTHER, 0, tuple_getter(()), plans
+    is_open = plan.sort == PART and getattr(kind, "is_closed", None) is False
+    sort = _REFERENCE if kind is GlobalVar else _OPEN_PART if is_open else plan.sort
+    parts = plan.parts if plans.binds else _FLAT_PARTS.get(kind, plan.parts)
+    return sort, plan.tag, parts, plan.first
+
+
 def structural_hash(root: object, map_free_vars: bool = False) -> int:
     """Equal for structurally equal nodes. A variable counts by when it was introduced.
 
@@ -66,13 +113,14 @@ def structural_hash(root: object, map_free_vars: bool = False) -> int:
     introduced: list[int] = []
     shared: dict[int, int] = {}  # Hashes that hold while the variables keep their numbers.
     tokens: list[int] = []
-    outer: list[Iterator[Any]] = []  # What is left of the nodes and tuples around `parts`.
     parts: Iterator[Any] = iter((root,))
-    # The nodes whose tokens are to become one hash: each with its depth, its first token, and
-    # `count`, `allowance` and the number of variables in scope at its start.
-    unfinished: list[tuple[Node, int, int, int, int, int]] = []
-    # `count` is that of all definitions so far.
-    plans, count, allowance, finishing_depth = PLAIN, 0, _ALLOWANCE, -1
+    # The nodes whose tokens are to become one hash. The innermost ends when `resuming` is taken up
+    # again. Each has its first token, and as they were at its start `resuming`, `count`,
+    # `allowance` and the number of variables in scope.
+    unfinished: list[tuple[Node, int, Iterator[Any], int, int, int]] = []
+    resuming: Iterator[Any] = iter(())
+    outer = [resuming]  # What is left of the nodes and tuples around `parts`.
+    plans, count, allowance = PLAIN, 0, _ALLOWANCE  # `count` is that of all definitions so far.
     while True:
         for value in parts:
             token = known.get(id(value))
@@ -82,23 +130,18 @@ def structural_hash(root: object, map_free_vars: bool = False) -> int:
             kind = type(value)
             if kind is tuple:
                 tokens.append(len(value))
-                inner = value
-            elif kind is Role:
-                plans = PLANS[value]
-                continue
-            elif (plan := plans[kind]) is None:
-                if isinstance(value, dict):
-                    token = _plain_hash(value, known)
-                elif not isinstance(value, SEQUENCES):
-                    token = _leaf_hash(value)
-                if token is not None:
-                    known[id(value)] = token
-                    tokens.append(token)
-                    continue
-                inner = (_entries(value) if isinstance(value, dict) else tuple(value),)
-            elif (sort := plan.sort) == VARIABLE:
-                tokens.append(plan.tag)
+                outer.append(parts)
+                parts = iter(value)
+                break
+            try:
+                sort, tag, parts_of, first = plans.steps[kind]
+            except KeyError:
+                sort, tag, parts_of, first = plans.steps[kind] = _step(plans, kind)
+            if sort == _OPEN_PART:
+                inner, plans = parts_of(value), first
+            elif sort == VARIABLE:
                 if plans is PLAIN and not map_free_vars:
+                    tokens.append(tag)
                     continue
                 if token is not None:  # It is bound again, and so gets another number.
                     shared.clear()
@@ -109,39 +152,57 @@ def structural_hash(root: object, map_free_vars: bool = False) -> int:
                 if allowance:
                     allowance = _ALLOWANCE
                 if value.is_size is not False:
-                    tokens.append(hash(value.is_size))
+                    tag += hash(value.is_size)
                 key, plans = id(value.ty), plans.next
                 token = known.get(key) or shared.get(key)
                 if token is not None:
+                    tokens.append(tag)
                     tokens.append(token)
                     continue
                 inner, plans = (value.ty, plans.role), PATTERN
+            elif sort == EXPRESSION and allowance > 1 and not value.is_closed:
+                allowance -= 1
+                inner, plans = parts_of(value), first
+            elif sort == _ROLE:
+                plans = PLANS[value]
+                continue
+            elif sort == _REFERENCE:
+                tokens.append(tag + _leaf_hash(value.name_hint))
+                continue
+            elif sort == _OTHER:
+                if isinstance(value, dict):
+                    token = _plain_hash(value, known)
+                elif not isinstance(value, SEQUENCES):
+                    token = _leaf_hash(value)
+                if token is not None:
+                    known[id(value)] = token
+                    tokens.append(token)
+                    continue
+                outer.append(parts)
+                parts = iter((_entries(value) if isinstance(value, dict) else tuple(value),))
+                break
             else:
-                if sort == EXPRESSION and allowance > 1 and not value.is_closed:
-                    allowance -= 1
-                elif sort != PART or value.is_closed:
+                if sort != PART or value.is_closed:
                     if id(value) in shared:
                         tokens.append(shared[id(value)])
                         continue
-                    finishing_depth = len(outer)
-                    start = len(tokens), count, allowance, len(introduced)
-                    unfinished.append((value, finishing_depth, *start))
-                    allowance = _ALLOWANCE if sort == SCOPE else 0
-                tokens.append(plan.tag)
-                parts_of, plans = plan.parts, plan.first
-                inner = parts_of(value)
+                    unfinished.append(
+                        (value, len(tokens), resuming, count, allowance, len(introduced))
+                    )
+                    resuming, allowance = parts, _ALLOWANCE if sort == SCOPE else 0
+                inner, plans = parts_of(value), first
+            tokens.append(tag)
             outer.append(parts)
             parts = iter(inner)
             break
         else:
-            if not outer:
-                return hash(tuple(tokens)) & (1 << 63) - 1
             parts = outer.pop()
-            if len(outer) == finishing_depth:
-                owner, _, first, earlier_count, allowance, in_scope = unfinished.pop()
-                finishing_depth = unfinished[-1][1] if unfinished else -1
-                token = hash(tuple(tokens[first:]))
-                tokens[first:] = (token,)
+            if parts is resuming:
+                if not unfinished:
+                    return hash(tuple(tokens)) & (1 << 63) - 1
+                owner, start, resuming, earlier_count, allowance, in_scope = unfinished.pop()
+                token = hash(tuple(tokens[start:]))
+                tokens[start:] = (token,)
                 if owner.opens_scope:
                     for key in introduced[in_scope:]:
                         known.pop(key, None)

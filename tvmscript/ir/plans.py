@@ -6,6 +6,8 @@ fields that bind nothing need no bookkeeping.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
 from zlib import crc32
 
 from tvmscript.ir.core import Expr, Type, Var
@@ -15,6 +17,8 @@ _MARKS = {Role.PLAIN: "_plain", Role.BINDS: "_binds", Role.PATTERN: "_pattern"}
 # What a walk does with a node, beside taking its fields. A scope's variables are forgotten after
 # it. Expressions and types may be shared, exponentially often, so their results are remembered.
 PART, VARIABLE, SCOPE, EXPRESSION, TYPE = range(5)
+# A plan's `sort`, `tag`, `parts` and `first`.
+Step: TypeAlias = tuple[int, int, Callable[[Node], Iterable[object]], "Plans"]
 
 
 class Plan:
@@ -43,13 +47,15 @@ class Plan:
 
 class Plans(dict[type, Plan | None]):
     """The plan for each class of node in one role, and None for other classes. `next` has
-    the plans for what follows a variable that the role has introduced."""
+    the plans for what follows a variable that the role has introduced. `steps` is hashing's
+    digest of the plans, since Python reads a plain dict of plain tuples twice as fast."""
 
-    __slots__ = ("binds", "next", "role")
+    __slots__ = ("binds", "next", "role", "steps")
 
     def __init__(self, role: Role, after_variable: Plans | None = None) -> None:
         self.role, self.binds = role, role is Role.BINDS
         self.next = self if after_variable is None else after_variable
+        self.steps: dict[type, Step] = {}
 
     def __missing__(self, kind: type) -> Plan | None:
         plan = self[kind] = Plan(kind, self.role) if issubclass(kind, Node) else None

@@ -8,6 +8,7 @@ from tvmscript.ir import scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferRegion, Range
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.node import NO_ATTRS
 from tvmscript.ir.traversal import walk
 from tvmscript.ir.types import as_dim
 
@@ -62,7 +63,7 @@ class Block:
             self.init,
             tuple(self.buffers),
             tuple(self.matches),
-            self.annotations,
+            self.annotations or NO_ATTRS,
         )
         predicate = scalars.TRUE if self.predicate is None else self.predicate
         return tir.SBlockRealize(tuple(self.values), predicate, block)
