@@ -158,8 +158,7 @@ class Lexer(dict[str, tuple[str, object, int]]):
         brackets: list[int] = []
         offset = -1
         self._pieces = _pieces_of(self.text, self._token)
-        for raw in self._pieces:
-            kind, value, nesting = self[raw]
+        for raw, (kind, value, nesting) in zip(self._pieces, map(self.__getitem__, self._pieces)):
             if nesting:
                 if nesting > 0:
                     brackets.append(offset)

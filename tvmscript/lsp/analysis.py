@@ -78,6 +78,11 @@ class Analysis:
             names = {"__file__": sandbox.Location(path), **given}
             self.diagnostics = self._reported(self._examined(document, names), unclosed)
 
+    def __del__(self) -> None:
+        """Undo the cycles of the reading, which the server's collector would find only late."""
+        if reading := getattr(self, "reading", None):
+            reading.close()
+
     def _examined(self, document: Document, names: Mapping[str, object]) -> list[Diagnostic]:
         try:
             return examine_with(document, self.reading, self.observed, names).diagnostics

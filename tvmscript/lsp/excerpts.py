@@ -45,6 +45,13 @@ class Outline:
         self.owners = [self.root] * len(analysis.lines)  # The innermost part of each row.
         self._fill(self.root, self.root, analysis.tree)
 
+    def __del__(self) -> None:
+        """As for the analysis: a part and its children are a cycle."""
+        parts = [self.root]
+        for part in parts:
+            part.parent = None
+            parts += part.children
+
     def _fill(self, parent: Part, scope: Part, block: Sequence[Statement]) -> None:
         analysis = self.analysis
         starts = [analysis.row(node.start) for node in block]

@@ -7,7 +7,6 @@ stroke may, so first an excerpt around the edit is read, and its diagnostics are
 from __future__ import annotations
 
 import asyncio
-import gc
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
@@ -134,10 +133,6 @@ class OpenFile:
         if (outline := future.result()) is None:
             return
         self._outline, analysis = outline, outline.analysis
-        if len(analysis.lines) > LONG:
-            # The reading that this replaces has cycles. Left to itself, the collector lets dozens
-            # pile up, and then stops every thread for a second or two.
-            self._worker.submit(gc.collect)
         if analysis.text is self.text:
             self._report(
                 [diagnostics.converted(analysis, self.uri, d) for d in analysis.diagnostics]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
@@ -10,11 +9,13 @@ from importlib.metadata import version
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 from pygls.protocol import LanguageServerProtocol, lsp_method
+from pygls.protocol.json_rpc import RPCMessage
 
 from tvmscript.lsp.analysis import Analysis
 from tvmscript.lsp.completion import completion
 from tvmscript.lsp.cursor import Cursor, cursor_at
 from tvmscript.lsp.definitions import definition
+from tvmscript.lsp.garbage import Collector
 from tvmscript.lsp.hover import hover
 from tvmscript.lsp.inlay_hints import inlay_hints
 from tvmscript.lsp.open_files import OpenFile
@@ -23,10 +24,15 @@ from tvmscript.lsp.signatures import signature_help
 
 _files: dict[str, OpenFile] = {}
 _worker = ThreadPoolExecutor(1)
+_collector = Collector()
 
 
 class _Protocol(LanguageServerProtocol):
     """The texts are in `_files`, so pygls need not keep its own copies up to date."""
+
+    def handle_message(self, message: RPCMessage) -> None:
+        _collector.postpone()
+        super().handle_message(message)
 
     @lsp_method(types.TEXT_DOCUMENT_DID_OPEN)
     def lsp_text_document__did_open(self, params: types.DidOpenTextDocumentParams) -> None:
@@ -49,9 +55,8 @@ server = LanguageServer("tvmscript", version("tvmscript"), protocol_cls=_Protoco
 
 def serve() -> None:
     """Speak the protocol on standard input and output, until the editor leaves."""
-    # The collector would go through all that was imported, again and again. And while a file is
-    # read on the worker's thread, each step of answering a message waits this long for its turn.
-    gc.freeze()
+    _collector.take_over()
+    # While a file is read on the worker's thread, each step of an answer waits this long.
     sys.setswitchinterval(0.0005)
     server.start_io()
 

@@ -85,17 +85,12 @@ class File:
                     self._top.bind(name, failing(error))
 
     def close(self) -> None:
-        """Clear the scopes. They and their values form cycles, which would keep a dropped module's
-        weights in memory, and their file open, until the collector next ran."""
-        for scope in self._findings.scopes:
-            scope.clear()
-        self._findings.unvisited.clear()
         self.reading.close()
 
     def marked(self) -> list[Marked]:
         """The modules and functions at any depth, in the order of the text."""
-        while self._findings.unvisited:
-            self._findings.unvisited.pop()()
+        while self.reading.unvisited:
+            self.reading.unvisited.pop()()
         return sorted(self._findings.marked, key=lambda each: each.node.start)
 
     def macros(self) -> list[syntax.Definition]:
@@ -114,11 +109,11 @@ class File:
         if name in nested:
             return nested[name].get()
         if not self.definitions:
-            if self._unreadable:
-                raise self._unreadable[0]
             if nested:
                 message = "this text has its definitions inside other Python"
                 raise self._at_start("no-definition", message, f"name one: {', '.join(nested)}")
+            if self._unreadable:
+                raise self._unreadable[0]
             hint = "mark one with @I.ir_module, @R.function or @T.prim_func"
             raise self._at_start("no-definition", "this text defines nothing", hint)
         if name is not None and name not in self.definitions:
@@ -221,9 +216,11 @@ def from_source(
     TVM's sake; each function's own decorator decides. The text is dated by what is in it, unless
     `dialect`, from "0.19" to "0.27", names the release of TVM that it was written for.
     """
-    with parsing(), closing(opened(text, filename, dialect, extra_vars, check_well_formed)) as file:
-        definition = file.read(name)
-    file.reading.warn_of_faults(stacklevel=2)
+    with parsing():
+        with closing(opened(text, filename, dialect, extra_vars, check_well_formed)) as file:
+            definition = file.read(name)
+        file.reading.warn_of_faults(stacklevel=2)
+        del file  # Or the collector, once it is back, would go through the whole syntax tree.
     return definition
 
 

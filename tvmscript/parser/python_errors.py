@@ -176,3 +176,9 @@ def _listed(args: Sequence[object], keywords: Mapping[str, object]) -> str:
     given += [f"{key}={describe(value)}" for key, value in keywords.items()]
     shown = given[:_MAX_LISTED] + ["..."] * (len(given) > _MAX_LISTED)
     return f"({', '.join(shown)})"
+
+
+def drop_frames(error: BaseException | None) -> None:
+    """A name that failed keeps its error, whose tracebacks would keep the whole parser alive."""
+    while error is not None:
+        error.__traceback__, error = None, error.__context__

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -19,6 +19,7 @@ from tvmscript.metadata.releases import HEADER, LATEST
 from tvmscript.parser import hints, limits, repeats
 from tvmscript.parser.dating import Age, age_of, doubt
 from tvmscript.parser.python_errors import UserCodeError
+from tvmscript.parser.scope import Scope
 
 if TYPE_CHECKING:
     from tvmscript.parser.closures import Closure
@@ -44,13 +45,19 @@ class Reading:
         # of `a.b` is kept as if it were empty.
         self.values: dict[tuple[int, int], object] | None = None
         self.closures: WeakSet[Closure] = WeakSet()
+        self.scopes: list[Scope] = []  # Of the Python around the definitions.
+        self.unvisited: list[Callable[[], None]] = []  # Each takes the body of a Python definition.
         self._statements: list[Statement] = []
 
     def close(self) -> None:
-        """Empty the lambdas and macros. Each forms a cycle with the scope that names it, which
-        would keep the module and its constants alive until the collector next ran."""
+        """Empty the scopes, lambdas and macros. They form cycles, which would keep a dropped
+        module's weights in memory, and their file open, until the collector next ran."""
         for closure in list(self.closures):
             vars(closure).clear()
+        for scope in self.scopes:
+            scope.clear()
+        self.unvisited.clear()
+        self.recovery = None
 
     def date(self, statements: list[Statement], dialect: str | None) -> None:
         """By the definitions at the top level."""

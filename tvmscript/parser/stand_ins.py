@@ -15,6 +15,7 @@ from tvmscript.ir.core import Var
 from tvmscript.ir.errors import IRError, ScriptError
 from tvmscript.parser.evaluator import Evaluator
 from tvmscript.parser.namespaces import Namespace
+from tvmscript.parser.python_errors import drop_frames
 from tvmscript.parser.scope import Deferred
 
 _SHAPED = ("Buffer", "Tensor", "match_buffer", "alloc_buffer", "sblock_alloc_buffer", "decl_buffer")
@@ -39,9 +40,9 @@ def stand_ins(outer: Evaluator, definition: syntax.Definition) -> StandIns:
     reader = outer.reading.reader
     nodes = list(reader.walk(definition))
     own = {node.name for node in nodes if type(node) is syntax.Parameter}
-    own.update(
-        name for n in nodes if isinstance(n, syntax.Statement) for name in syntax.bound_names(n)
-    )
+    for node in nodes:
+        if type(node) is syntax.FunctionDef or type(node) is syntax.ClassDef:
+            own.update([node.name], *map(syntax.bound_names, node.body))
     has_tir = reader.source.text.find("prim_func", definition.start, definition.end) >= 0
     names: dict[str, object] = {}
     for call in (node for node in nodes if type(node) is syntax.Call):
@@ -86,8 +87,8 @@ def _is_unknown(outer: Evaluator, name: str) -> bool:
         return False
     try:
         value.get()
-    except ScriptError as error:
-        return error.diagnostics[0].code == "needs-python"
-    except IRError as error:
-        return error.code == "needs-python"
+    except (ScriptError, IRError) as error:
+        drop_frames(error)
+        cause = error.diagnostics[0] if isinstance(error, ScriptError) else error
+        return cause.code == "needs-python"
     return False

@@ -7,7 +7,7 @@ give stands for the error `needs-python`.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, NoReturn
 
@@ -49,12 +49,10 @@ class Findings:
         self.reading = reading
         self.marked: list[Marked] = []
         self.macros: list[syntax.Definition] = []
-        self.unvisited: list[Callable[[], None]] = []  # Each takes the body of a Python definition.
-        self.scopes: list[Scope] = []
 
     def scope(self, outer: Scope | None, names: Mapping[str, object] = {}) -> Scope:
-        self.scopes.append(Scope(outer, names))
-        return self.scopes[-1]
+        self.reading.scopes.append(scope := Scope(outer, names))
+        return scope
 
 
 class Suite:
@@ -214,7 +212,7 @@ class Suite:
         value: object = None
         if (mark := mark_of(self.names, node)) is None:
             self._functions.append(node)
-            self.findings.unvisited.append(partial(self._visit, node, self.names, f"{title}."))
+            here.reading.unvisited.append(partial(self._visit, node, self.names, f"{title}."))
             if type(node) is syntax.FunctionDef and not node.decorators:
                 value = Deferred(partial(Helper, here, node, self._seen_by_functions))
         elif mark.read is MACRO.read:

@@ -201,6 +201,8 @@ class _Accesses:
     def _hull(self, a: Interval, b: Interval) -> Interval:
         if a is None or b is None:
             return None
+        if a[0] is b[0] and a[1] is b[1]:
+            return self._between(*a)
         return self._between(
             self._extreme(prim.Min, a[0], b[0]), self._extreme(prim.Max, a[1], b[1])
         )
@@ -214,6 +216,8 @@ class _Accesses:
 
     def _interval(self, index: Expr) -> Interval:
         index = index.astype("int32") if index.ty == "bool" else index
+        if type(index) is Var and index not in self._values:  # As most indices are.
+            return self._inner.get(index, (index, index))
         return fold(substitute(index, self._values), self._bounds)
 
     def _bounds(self, expr: Node, of: Callable[[Node], Interval]) -> Interval:

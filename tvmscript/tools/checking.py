@@ -60,10 +60,20 @@ def examine(
     is_unmarked = _IMPORT.search(document.text) and not _ANY_MARK.search(document.text)
     if name is None and is_unmarked and _is_plain_python(document):
         return Report([], [])
+    with collector_paused():  # Until the syntax tree is gone, so that it is never gone through.
+        return _examined(document, name, values)
+
+
+def _examined(
+    document: Document, name: str | None, values: dict[tuple[int, int], object] | None
+) -> Report:
     reader = RepairingReader(document.source)
     reading, names = Reading(reader), {"__file__": Location(document.path, verifies=True)}
     reading.values = values
-    return examine_with(document, reading, Recovery(reader), names, name)
+    report = examine_with(document, reading, Recovery(reader), names, name)
+    if values is None:  # Among them are macros, which this would empty.
+        reading.close()
+    return report
 
 
 def examine_with(
