@@ -146,3 +146,13 @@ def test_a_notebook_keeps_its_magics_and_all_but_its_code():
 
     command("fmt", saved("a.ipynb", notebook(WRITTEN)))
     assert Path("a.ipynb").read_text() == notebook(LAID_OUT)
+
+
+@pytest.mark.parametrize("arguments", [["fmt"], ["upgrade", "--from", "0.19", "--to", "0.27"]])
+def test_a_read_only_file_is_left_and_the_others_are_written(arguments):
+    text = "from tvm.script import tir as T\n@T.prim_func\ndef f( ):\n    T.evaluate(0)\n"
+    locked, free = Path(saved("a.py", text)), Path(saved("b.py", text))
+    locked.chmod(0o444)
+    assert "would be" in command(*arguments, "--check", locked, status=1)
+    assert "a.py: error: the file is read-only" in command(*arguments, ".", status=2)
+    assert locked.read_text() == text != free.read_text()

@@ -68,6 +68,8 @@ REFUSED = [
     (block("T.sblock_attr({'a': [T.int32()]})", "A[v] = 1"), "undefined-variable"),
     (tir("B = T.alloc_buffer((4,), annotations={'a': T.int32()})"), "undefined-variable"),
     (tir("T.func_attr({'a': T.int32()})", "A[0] = 1"), "undefined-variable"),
+    (relax("y = (lambda a, a: a)(x, x)"), "bad-parameter"),
+    (relax("y = (lambda a=1, b: a)(x, x)"), "bad-parameter"),
 ]
 ACCEPTED = [
     relax("y = R.call_inplace_packed('f', x, inplace_indices=[0], ty_args=())"),
@@ -105,3 +107,26 @@ def test_a_syntax_error_inside_a_type_does_not_stop_the_other_tools():
 def test_upgrade_takes_a_pad_value_out_of_all_its_constants():
     text = "from tvm.script import relax as R\n" + relax("y = R.nn.pad(x, R.const(R.const(1)))")
     assert "R.nn.pad(x, pad_value=1)" in tools.upgrade(tools.Document(text), "0.27").text
+
+
+def test_an_axis_that_is_narrower_than_its_loop_is_checked():
+    text = block("A[v + v * 3] = 0").replace("range(4)", "range(2**31)")
+    assert [each.code for each in tools.check(tools.Document(text))] in ([], ["out-of-range"])
+
+
+@pytest.mark.parametrize("line", ["y = R.nn.pad(x, [1, 1], z=-x())", "y = R.split(1.5, 2)[2]"])
+def test_the_operands_of_a_failed_statement_need_no_type(line):
+    assert tools.examine_for(tools.Document(relax(line)), "0.27").diagnostics
+
+
+def test_upgrade_leaves_a_renamed_scalar_parameter_alone():
+    text = "@R.function\ndef f(k: R.Prim(value='n')):\n    n = T.int64()\n    m = k\n    return m\n"
+    once = tools.upgrade(tools.Document(text, dialect="0.25"), "0.27").text
+    assert "m = n\n" in once
+    assert tools.upgrade(tools.Document(once, dialect="0.25"), "0.27").text == once
+
+
+def test_nested_definitions_are_named_beside_a_line_of_a_log():
+    text = "=====\nif True:\n" + module(relax()).partition("Module:\n")[2]
+    with pytest.raises(ScriptError, match="name one: main"):
+        from_source(text)

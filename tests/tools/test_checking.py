@@ -309,3 +309,37 @@ def test_python_that_runs_while_a_kernel_is_read_is_no_error(lines):
 
 def test_a_raise_that_is_reached_is_an_error():
     assert findings(kernel("raise ValueError('no')")) == [(3, "unsupported")]
+
+
+@pytest.mark.parametrize(
+    ("body", "lines"),
+    [
+        (["A[0, 0] = other.VALUE", "A[4, 0] = 0"], [5]),
+        (["for i in range(5):", "    x = other.f(i)", "    A[0, 0] = x", "    A[i, 0] = 0"], [7]),
+        (["A[4, 0] = 0", "other.macro(A)", "A[5, 0] = 0"], [4]),
+        (["T.func_attr(other.ATTRS)", "A[4, 0] = 0"], [5]),
+        (["if other.FLAG:", "    A[4, 0] = 0", "A[5, 0] = 0"], [6]),
+        (["for i in range(other.count()):", "    A[4, 0] = 0"], []),
+        (["for i in range(5):", "    A[i, 0] = 0", "    other.leave(i)"], []),
+        (["for i in range(5):", "    if other.f(i):", "        break", "    A[i, 0] = 0"], []),
+        (["assert other.FLAG, 'no'", "A[4, 0] = 0"], []),
+        (["for i in range(5):", " with T.sblock():", "  T.where(other.f(i))", "  A[i, 0] = 0"], []),
+        (["for i in range(5):", "    ok = other.f(i)", "    if ok:", "        A[i, 0] = 0"], []),
+    ],
+)
+def test_a_skipped_statement_hides_only_the_indices_that_it_may_guard(body, lines):
+    assert findings(f"import other\n{kernel(*body)}") == [(n, "out-of-range") for n in lines]
+
+
+def test_an_index_is_checked_beside_another_error():
+    found = findings(kernel("A[0] = 0", "A[4, 0] = 0"))
+    assert found == [(3, "index-count"), (4, "out-of-range")]
+
+
+def test_print_adds_nothing_to_a_function(capsys):
+    plain = from_source(graph("return x"))
+    assert_structural_equal(plain, from_source(graph("print('x', x.shape, end='')", "return x")))
+    assert capsys.readouterr().out == ""
+    (found,) = tools.check(tools.Document(graph("print('x is', x)", "return x")))
+    assert (found.code, found.severity) == ("python-print", "warning")
+    assert findings(graph("print(y)", "return x")) == [(3, "undefined-name")]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import errno
 import io
+import os
 from typing import NamedTuple
 
 import click
@@ -40,6 +42,7 @@ class Rewrite(NamedTuple):
         if is_changed and shows_diff:
             self._show_diff()
         elif is_changed and not is_dry:
+            _refuse_if_read_only(self.file)
             console.emit(document.contents(self.text), self.file, encoding=document.encoding)
         if is_changed or self.is_named:
             outcome = f"{'would be ' * is_dry}{verb}" if is_changed else "unchanged"
@@ -52,6 +55,12 @@ class Rewrite(NamedTuple):
         lines = difflib.unified_diff(_lines(self.document.text), _lines(self.text), name, name)
         ending = "\n\\ No newline at end of file\n"
         console.emit("".join(x if x.endswith("\n") else x + ending for x in lines), language="diff")
+
+
+def _refuse_if_read_only(file: str) -> None:
+    """Replacing a file asks only the folder's permission, and root may write to any."""
+    if not (os.stat(file).st_mode & 0o222 and os.access(file, os.W_OK)):
+        raise PermissionError(errno.EACCES, "the file is read-only, so it is left as it is", file)
 
 
 def _lines(text: str) -> list[str]:

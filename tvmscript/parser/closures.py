@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from tvmscript.grammar import syntax
+from tvmscript.ir.errors import IRError
 from tvmscript.parser import limits
 from tvmscript.parser.scope import Scope
 
@@ -39,9 +40,12 @@ class Closure:
             plain = Parameter.KEYWORD_ONLY if follows_star else Parameter.POSITIONAL_OR_KEYWORD
             kind = kinds[each.stars] if each.stars else plain
             default = self.defaults.get(each.name, Parameter.empty)
-            parameters.append(Parameter(each.name, kind, default=default))
+            parameters.append(partial(Parameter, each.name, kind, default=default))
             follows_star |= each.stars is not None
-        return Signature(parameters)
+        try:
+            return Signature([make() for make in parameters])
+        except ValueError as error:  # Such as a name that is given twice.
+            raise IRError("bad-parameter", f"Python refuses these parameters: {error}") from None
 
     def bound(self, args: tuple[object, ...], keywords: dict[str, object]) -> dict[str, object]:
         arguments = self.__signature__.bind(*args, **keywords)

@@ -58,8 +58,6 @@ class Evaluator:
     A value is whatever the text computes: IR, one of Python's, or a member of a namespace.
     """
 
-    other_builtins = sandbox.OTHER_BUILTINS
-
     def __init__(self, reading: Reading, scope: Scope) -> None:
         self.reading, self.scope = reading, scope
         # The Relax calls of the current statement, so that a type error can point at one.
@@ -167,7 +165,7 @@ class Evaluator:
             raise IRError(UNREADABLE_LINE, "this line has a syntax error")
         if name == "metadata" and self.reading.omitted:
             return self.reading.omitted
-        if name in self.other_builtins:
+        if name in sandbox.OTHER_BUILTINS:
             raise sandbox.needs_python(f"{name} is Python's own")
         if self.scope[ANY_NAME] is not UNDEFINED and name != "metadata":
             raise sandbox.needs_python(f"{name} may come from `import *`")

@@ -23,7 +23,6 @@ FOR_PYTHON = "import the file in Python, where the decorators can use it"
 _FOR_NAMES = {
     "cls": "start the function with `cls = Module`, giving the name of its class",
     "self": "call a function of the module through its class: Module.name(...)",
-    "print": "use R.print, in a function marked @R.function(pure=False)",
 }
 
 

@@ -20,18 +20,19 @@ from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import BaseFunc, Var
 from tvmscript.ir.errors import Diagnostic, ScriptError, Span
 from tvmscript.ir.relax import VarBinding
-from tvmscript.ir.tir import BufferStore, PrimFunc
+from tvmscript.ir.tir import PrimFunc
 from tvmscript.ir.types import TensorType
 from tvmscript.parser import limits
+from tvmscript.parser.accesses import Accesses
 from tvmscript.parser.definitions import ModuleParser
 from tvmscript.parser.evaluator import UNREADABLE_LINE, Evaluator
 from tvmscript.parser.functions import FunctionParser
+from tvmscript.parser.python_errors import drop_frames
 from tvmscript.parser.relax import RelaxParser
 from tvmscript.parser.scope import Scope
 from tvmscript.parser.skipping import free_names, note_on_skipped, read_first
 from tvmscript.parser.stand_ins import StandIns, stand_ins
 from tvmscript.parser.tir import TirParser
-from tvmscript.tir.out_of_range import out_of_range
 
 MAX_ERRORS = 100
 _Made = TypeVar("_Made")
@@ -72,7 +73,7 @@ class Recovery:
         self._reports = self._failures = self._statements = 0
         self._notes: list[Diagnostic] = []
         self._now = _Definition(0)
-        self._accesses: dict[tuple[int, ...], list[tuple[BufferLoad, Span]]] = {}
+        self._accesses = Accesses()
         self._placeholders: dict[int, Var] = {}  # By `id`, since a name may mean what has no hash.
 
     @property
@@ -90,7 +91,7 @@ class Recovery:
     def report(
         self, error: ScriptError, reader: Evaluator | None = None, is_in_doubt: bool = False
     ) -> None:
-        _drop_frames(error)
+        drop_frames(error)
         for found in error.diagnostics:
             if found.code in _SKIPPED:
                 self._now.skipped.setdefault(found.message, found)
@@ -199,24 +200,21 @@ class Recovery:
             else:
                 self.report(error, parser, self._failures > self._now.failures_before_function)
         else:
-            if self._failures == self._now.failures_before_function:
-                self._check_indices(parser, built)
+            is_whole = self._failures == self._now.failures_before_function
+            if isinstance(built, PrimFunc):
+                self._check_indices(parser, built, is_whole)
+            if is_whole:
                 return built
         if is_relax and node.returns is None:  # So callers cannot know what it returns.
             self._now.failed_functions.add(node.name)
         return declared
 
     def note_access(self, load: BufferLoad, span: Span) -> None:
-        self._accesses.setdefault(_element(load), []).append((load, span))
+        self._accesses.note(load, span, self._now.is_in_doubt)
 
-    def _check_indices(self, parser: FunctionParser, function: BaseFunc) -> None:
-        faults = out_of_range(function) if isinstance(function, PrimFunc) else []
-        for fault in faults:
-            # A store has only the indices of the element that was written as its target.
-            written = self._accesses.get(_element(fault.access), [])
-            exact = [span for load, span in written if load is fault.access]
-            span = [parser.span(parser.node), *(span for _, span in written), *exact][-1]
-            found = Diagnostic("out-of-range", str(fault), span)
+    def _check_indices(self, parser: FunctionParser, function: PrimFunc, is_whole: bool) -> None:
+        for found in self._accesses.faults(function, parser.span(parser.node), is_whole):
+            span = found.span
             if parser.reading.is_dump:  # It shows what a compiler made, right or wrong.
                 parser.reading.doubts[span] = found._replace(severity="warning")
             else:
@@ -234,6 +232,8 @@ class Recovery:
         except ScriptError as error:
             self.report(error, reader, is_in_doubt or self._failures > failures)
             undo()
+            if isinstance(reader, TirParser):
+                self._accesses.note_failure(reader.node, statement)
             if is_in_doubt or error.diagnostics[0].code in _SKIPPED:
                 self._check_spelling(reader, *read_first(statement))
             self._bind_placeholders(reader, statement, error)
@@ -305,16 +305,6 @@ class Recovery:
             reader.emitter.scopes.visible.add(var)
 
 
-def _drop_frames(error: BaseException | None) -> None:
-    """A name that failed keeps its error, whose tracebacks would keep the whole parser alive."""
-    while error is not None:
-        error.__traceback__, error = None, error.__context__
-
-
-def _element(access: BufferLoad | BufferStore) -> tuple[int, ...]:
-    return id(access.buffer), *map(id, access.indices)
-
-
 def _faulty_parameters(parser: FunctionParser, error: ScriptError) -> list[syntax.Parameter]:
     """The parameters whose annotation raised `error`, which may lie in a constant that it uses."""
     parameters, place = parser.node.parameters or [], error.diagnostics[0].span.start
@@ -325,6 +315,7 @@ def _faulty_parameters(parser: FunctionParser, error: ScriptError) -> list[synta
             with parser.active():
                 each.annotation and parser.evaluate(each.annotation)
         except ScriptError as again:
+            drop_frames(again)
             if again.diagnostics[0] == error.diagnostics[0]:
                 return [each]
     return []

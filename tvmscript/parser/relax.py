@@ -53,7 +53,6 @@ _DATAFLOW = object()
 
 class RelaxParser(FunctionParser):
     language = "Relax"
-    other_builtins = FunctionParser.other_builtins - {"print"}  # Here R.print is what was meant.
 
     def __init__(
         self,
@@ -307,6 +306,18 @@ class RelaxParser(FunctionParser):
             self.emitter.bind(value, "_")
         elif not (value is None or value is ... or isinstance(value, str)):
             raise IRError("unused-value", f"{describe(value)} is not used")
+        elif syntax.path_of(statement.value) == ["print"] and not self.reading.trusted:
+            self._doubt_print(statement.value)
+
+    def _doubt_print(self, call: Expression) -> None:
+        given = map(syntax.name_of, getattr(call, "arguments", None) or ())
+        if any(type(getattr(self.scope[name], "ty", None)) is TensorType for name in given):
+            span = self.span(call)
+            message = "print runs while the function is read, so it shows no elements"
+            hint = "use R.print, in a function marked @R.function(pure=False)"
+            self.reading.doubts[span] = Diagnostic(
+                "python-print", message, span, hint, severity="warning"
+            )
 
     # Blocks
 

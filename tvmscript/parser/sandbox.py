@@ -101,11 +101,12 @@ BUILTINS: dict[str, object] = {
     "range": _range, "int": lambda *args: limits.check_integer(int(*args)),
     **{f.__name__: _over_lists(f) for f in (list, tuple, zip, enumerate, reversed, min, max)},
     "sum": _fold("+", 0),
+    "print": lambda *_, **__: None,  # It adds nothing to the IR, and a text has no effects.
 }  # fmt: skip
 # Python's own names that scripts use, but that a text cannot.
 OTHER_BUILTINS = {
     "__name__", "bin", "callable", "chr", "filter", "format", "frozenset", "getattr", "hasattr",
-    "hex", "isinstance", "issubclass", "iter", "map", "next", "ord", "pow", "print", "repr",
+    "hex", "isinstance", "issubclass", "iter", "map", "next", "ord", "pow", "repr",
     "round", "set", "str", "type",
 }  # fmt: skip
 # The modules that an `import` in a text stands for. It imports nothing.

@@ -62,7 +62,10 @@ class _Place(NamedTuple):
 
 
 def out_of_range(function: tir.PrimFunc) -> list[OutOfRange]:
-    return _Search().run(function)
+    try:
+        return _Search().run(function)
+    except IRError:  # The search does arithmetic of its own, which may overflow a dtype.
+        return []
 
 
 class _Search:
@@ -124,7 +127,9 @@ class _Search:
         return _Place((*place.loops, _Loop(var, first, extent)), place.conditions)
 
     def _define(self, var: Var, value: Expr) -> None:
-        self._values[var] = self._expanded(value)
+        value = self._expanded(value)
+        is_number = prim.is_prim(var) and prim.is_prim(value)
+        self._values[var] = scalars.cast(value, var.dtype) if is_number else value
 
     def _expanded(self, value: Expr) -> Expr:
         if type(value) is Var:

@@ -115,7 +115,10 @@ class _Refusals:
 
     def _type(self, node: Syntax) -> object:
         value = self._value(node)
-        return typed(value).ty if isinstance(value, Expr) else None
+        try:
+            return typed(value).ty if isinstance(value, Expr) else None
+        except IRError:  # Its statement failed, which has been reported.
+            return None
 
     def _is_tensor(self, node: Syntax) -> bool:
         return type(self._type(node)) is TensorType

@@ -34,7 +34,8 @@ class _Aliases:
         signature = port.patch.text[node.start : node.body[0].start]
         quoted = " ".join(re.findall(r"""["']([^"'\n]*)["']""", signature))
         self.is_size = dict.fromkeys(re.findall(r"\w+", quoted), True)
-        self.is_size |= {each.name: False for each in node.parameters or ()}
+        self.parameters = {each.name for each in node.parameters or ()}
+        self.is_size |= dict.fromkeys(self.parameters, False)
 
     def run(self, statements: Sequence[Statement]) -> None:
         for node in statements:
@@ -53,6 +54,8 @@ class _Aliases:
             return
         opened = self.port.opened(value)
         is_size = self._is_shape(opened) if is_unpacked else self._is_size(opened)
+        # A parameter that is declared again in the body is what `_stated_value` leaves.
+        is_size &= syntax.name_of(opened) not in self.parameters
         member = self.frame.member(opened) if type(opened) is syntax.Call else ""
         is_kept = member in ("T.meta_var", "I.meta_var", "T.var", "T.Var", "T.SizeVar")
         if type(opened) is syntax.Call and _DECLARATION.match(member):
