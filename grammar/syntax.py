@@ -262,6 +262,10 @@ class Continue(Statement):
     pass
 
 
+class Nonlocal(Statement):
+    names: list[str]
+
+
 class Import(Statement):
     aliases: list[Alias]
 

@@ -15,6 +15,7 @@ import signal
 import sys
 import traceback
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
@@ -58,13 +59,14 @@ def roundtrip(definition, text):
         printed = definition.script(show_meta=True, dialect=dialect)
         assert_structural_equal(definition, from_source(printed, filename="<printed>"))
 
+    with suppress(ValueError):
+        return through("0.27")
     try:
-        through("0.27")
+        through(f"0.{max(opened(text, '<seed>').reading.age.latest, 25)}")
     except ValueError as error:
-        dialect = f"0.{max(opened(text, '<seed>').reading.age.latest, 25)}"
-        if dialect == "0.27" and getattr(error, "code", None) != "not-in-release":
+        if getattr(error, "code", None) != "not-in-release":
             raise
-        through(None if dialect == "0.27" else dialect)
+        through(None)
 
 
 def reading_failure(text):

@@ -343,3 +343,20 @@ def test_print_adds_nothing_to_a_function(capsys):
     (found,) = tools.check(tools.Document(graph("print('x is', x)", "return x")))
     assert (found.code, found.severity) == ("python-print", "warning")
     assert findings(graph("print(y)", "return x")) == [(3, "undefined-name")]
+
+
+def test_what_a_skipped_call_gives_is_not_taken_for_a_tensor():
+    text = "import other\n" + graph("parts = other.split(x)", "return parts[0]")
+    assert findings(text, release="0.27") == []
+
+
+def test_nonlocal_is_read_as_tvm_reads_it():
+    dtype = "int8"
+
+    @T.prim_func
+    def f(A: T.Buffer((4,), dtype)):
+        nonlocal dtype
+        A[0] = 1
+
+    assert f.params[0].dtype == "int8"
+    assert findings(factory(graph("nonlocal n, dtype", "return x"))) == []

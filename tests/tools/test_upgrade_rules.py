@@ -331,3 +331,55 @@ def test_a_slice_that_is_bound_becomes_a_load():
     kernel = f"@T.prim_func\n{KERNEL}    v = A[k : k + n]\n    A[0:n] = v * v"
     done = upgraded(f"{OLD_IMPORTS}def make(n):\n{block(kernel)}")
     assert "v: T.let = A[T.Ramp(k, 1, n)]" in done.text and not done.findings
+
+
+def factory(code, parameters="n, dtype"):
+    return f"{OLD_IMPORTS}def make({parameters}):\n{block(code)}"
+
+
+SIGNATURE = "@R.function\ndef f(x: R.Tensor((n, 4), dtype)):"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("\n    return x", "\n    nonlocal n, dtype\n    return x"),
+        (" return x", " nonlocal n, dtype; return x"),
+        ("\n    return R.astype(x, dtype)", "\n    nonlocal n\n    return R.astype(x, dtype)"),
+        ("\n    nonlocal n, dtype\n    return x", "\n    nonlocal n, dtype\n    return x"),
+        ("\n    n = T.int64()\n    return x", "\n    nonlocal dtype\n    n = T.int64()\n    return x"),
+    ],
+)  # fmt: skip
+def test_a_name_that_only_a_relax_signature_uses_is_captured(old, new):
+    done = upgraded(factory(SIGNATURE + old))
+    assert done.text == factory(SIGNATURE + new).replace(OLD_IMPORTS, NEW_IMPORTS)
+    compile(done.text, "upgraded.py", "exec")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{OLD_IMPORTS}n, dtype = 1, 'int8'\ndef make():\n{block(SIGNATURE + ' return x')}",
+        factory(f"global n, dtype\nn, dtype = 1, 'int8'\n{SIGNATURE} return x", ""),
+        factory(f"class Case:\n    n, dtype = 1, 'int8'\n{block(SIGNATURE + ' return x')}", ""),
+    ],
+)
+def test_only_a_functions_variable_is_captured(text):
+    assert "nonlocal" not in upgraded(text).text
+
+
+def test_a_captured_constant_is_still_proved():
+    done = upgraded(factory(f"n, dtype = 2, 'int8'\n{SIGNATURE}\n    return x", ""))
+    assert "nonlocal n, dtype" in done.text and done.proved == ["make.f"]
+
+
+def test_a_buffer_that_a_helper_names_before_it_returns_it_is_no_binding():
+    helper = "def local():\n    made = T.alloc_buffer(1, dtype)\n    return made\n"
+    done = upgraded(factory(f"{helper}@T.prim_func\n{KERNEL}    acc = local()\n    fill(acc)"))
+    assert "    acc = local()" in done.text
+
+
+def test_an_address_that_has_its_stated_type_is_not_converted():
+    line = 'p: T.handle("float32") = T.address_of(A[1])'
+    done = upgraded(f"{OLD_IMPORTS}@T.prim_func\n{KERNEL}    {line}\n    T.evaluate(p)\n")
+    assert done.proved == ["f"] and "reinterpret" not in done.text

@@ -67,11 +67,15 @@ class Evaluator:
             vars(self)["evaluate"] = partial(self._keeping, reading.values)
 
     def _keeping(self, values: dict[tuple[int, int], object], node: Expression) -> object:
+        def keep(start: int, end: int, value: object) -> None:
+            recovery = self.reading.recovery  # The type of a placeholder says nothing.
+            values[start, end] = None if recovery and recovery.is_placeholder(value) else value
+
         if type(node) is syntax.Dotted:
-            values[node.start, node.start] = self.scope[node.path[0]]
+            keep(node.start, node.start, self.scope[node.path[0]])
         elif type(node) is syntax.Subscript and type(node.value) is syntax.Name:
-            values[node.value.start, node.value.end] = self.scope[node.value.name]
-        value = values[node.start, node.end] = type(self).evaluate(self, node)
+            keep(node.value.start, node.value.end, self.scope[node.value.name])
+        keep(node.start, node.end, value := type(self).evaluate(self, node))
         return value
 
     def evaluate(self, node: Expression) -> object:

@@ -131,7 +131,8 @@ class FunctionParser(Evaluator):
 
     # How to read each class of statement. A subclass adds to a copy.
     statement_rules: ClassVar[dict[type, Callable[[Any, Any], None]]] = {
-        syntax.Pass: lambda self, _: None
+        syntax.Pass: lambda self, _: None,
+        syntax.Nonlocal: lambda self, _: None,  # It only makes Python capture the names.
     }
     language: ClassVar[str]
     is_reading = True  # Or else Python is calling the forms, under an `IRBuilder`.

@@ -137,7 +137,10 @@ class Suite:
     def _note_changes(self, node: syntax.Definition) -> None:
         """Any call of a Python function may change what its body changes."""
         code = self.findings.reading.reader.source.text[node.start : node.end]
-        self._rebound.update(re.findall(r"\w+", " ".join(re.findall(_DECLARED_OUTER, code))))
+        for found in re.finditer(_DECLARED_OUTER, code):
+            at = node.start + found.start(1)  # In a definition of ours, it changes nothing.
+            if not any(each.start <= at < each.end for each in syntax.marked_definitions([node])):
+                self._rebound.update(re.findall(r"\w+", found[1]))
         if mutated := set(re.findall(_MUTATED, code)):
             own = {each.name for each in getattr(node, "parameters", None) or ()}
             own.update(name for each in node.body for name in syntax.bound_names(each))

@@ -9,6 +9,7 @@ from tvmscript.ir.traversal import collector_paused
 from tvmscript.metadata.releases import READ, WRITTEN, release_named
 from tvmscript.tools.documents import Document
 from tvmscript.tools.upgrading.calls import port_calls
+from tvmscript.tools.upgrading.captures import port_captures
 from tvmscript.tools.upgrading.comments import keep_comments, port_printed_comments
 from tvmscript.tools.upgrading.constants import port_constants
 from tvmscript.tools.upgrading.kernel_calls import port_kernel_calls
@@ -34,6 +35,7 @@ _STEPS = (
     port_calls,
     port_vector_loads,
     port_kernel_calls,
+    port_captures,
     keep_comments,
 )
 

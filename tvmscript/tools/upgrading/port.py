@@ -14,6 +14,8 @@ from tvmscript.grammar.reader import Reader
 from tvmscript.grammar.syntax import Expression, Syntax
 from tvmscript.ir.errors import Diagnostic, ScriptError, Source, Span
 from tvmscript.parser.dating import Age, age_of
+from tvmscript.tools.checking import examine
+from tvmscript.tools.documents import Document
 from tvmscript.tools.upgrading.patch import Patch
 from tvmscript.tools.upgrading.sites import Frame, Site, imported, sites_of
 
@@ -69,6 +71,14 @@ class Port:
             if type(parent) is syntax.ClassDef or path[:-1] in (["self"], ["cls"]):
                 names.update(path[-1:])
         return names
+
+    @cached_property
+    def values(self) -> dict[tuple[int, int], object]:
+        """Those of the old text's expressions that can be read, by their offsets."""
+        found: dict[tuple[int, int], object] = {}
+        release = f"0.{self.age_of(None).latest}"
+        examine(Document(self.reader.source.text, dialect=release), values=found)
+        return found
 
     @cached_property
     def imports_us(self) -> bool:

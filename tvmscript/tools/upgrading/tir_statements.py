@@ -15,6 +15,7 @@ from itertools import count
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Expression, Statement, Syntax
+from tvmscript.ir.core import Expr
 from tvmscript.tools.upgrading.calls import name_positionals, rename_callee, rename_keyword
 from tvmscript.tools.upgrading.names import in_namespace, respell_uses
 from tvmscript.tools.upgrading.port import Port, argument, positionals, string_of, value_of
@@ -62,6 +63,7 @@ class _Body:
             if each.annotation and "Buffer" in self.patch.code(each.annotation)
         }
         self.buffers.update(re.findall(r"(?<![\w.])(\w+)(?:\[|\.(?:data|access_ptr)\b)", self.code))
+        self.buffers.update(re.findall(r"\.(?:buffer_store|BufferLoad)\(\s*(\w+)\s*,", self.code))
 
     def run(self, statements: Sequence[Statement]) -> None:
         for node in statements:
@@ -151,15 +153,21 @@ class _Body:
         return _Kind.NAMED if is_opaque and is_buffer else _Kind.SCALAR
 
     def _result_of(self, call: syntax.Call) -> Expression | None:
-        """What a helper of this file returns, going by its first `return`."""
+        """What a helper of this file returns, going by its first `return` and by what was last
+        assigned to a name there."""
         binding = self.frame.scope.get(syntax.name_of(call.callee))
         helper = binding.statement if binding else None
         if type(helper) is syntax.Assign and type(helper.value) is syntax.Lambda:
             return helper.value.body
         pending = list(helper.body) if type(helper) is syntax.FunctionDef else []
+        assigned: dict[str, Expression] = {}
         while pending:
             if type(statement := pending.pop(0)) is syntax.Return:
-                return statement.value
+                return assigned.get(syntax.name_of(statement.value), statement.value)
+            if isinstance(statement, syntax.Assign | syntax.AnnotatedAssign):
+                name, value = syntax.name_of(statement.target), statement.value
+                if name and isinstance(value, Expression):
+                    assigned[name] = assigned.get(syntax.name_of(value), value)
             pending[:0] = [each for block in syntax.blocks_of(statement) for each in block]
         return None
 
@@ -240,10 +248,16 @@ class _Body:
         elif member in ("T.handle", "T.Ptr") and self.port.target >= 26:
             # Every address was a mere handle, and now has a type that must match.
             is_plain = not isinstance(stated, syntax.Call | syntax.Subscript)
-            if not (is_plain and _UNTYPED_ADDRESS.match(self.frame.member(value))):
+            is_untyped = is_plain and _UNTYPED_ADDRESS.match(self.frame.member(value))
+            if not (is_untyped or self._has_type(value, stated)):
                 self.patch.wrap(
                     value, f"{self._name('reinterpret')}({code}{'()' * is_plain}.ty, ", ")"
                 )
+
+    def _has_type(self, value: Expression, stated: Expression) -> bool:
+        """Whether the definition can be read this far, and the address has its stated type."""
+        found, wanted = (self.port.values.get((n.start, n.end)) for n in (value, stated))
+        return isinstance(found, Expr) and isinstance(wanted, Expr) and found.ty == wanted.ty
 
     def _allocate(self, call: Expression) -> bool:
         """Port `T.allocate`, which gave an address where its successor gives a buffer."""
