@@ -321,3 +321,22 @@ def test_what_a_release_cannot_express(text, dialect, construct):
     with pytest.raises(IRError, match=f"TVM {dialect} cannot express .*{construct}"):
         original.script(dialect=dialect)
     assert "def " in repr(original)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "written", "meant"),
+    [
+        ("int8", "A[0] << 4", "A[0] << T.int8(4)"),
+        ("uint8", "15 & A[0] >> 4", "T.uint8(15) & A[0] >> T.uint8(4)"),
+        ("uint16", "A[0] != 1", "A[0] != T.uint16(1)"),
+        ("bool", "A[0] == 0", "A[0] == T.bool(False)"),
+        ("uint8", "A[0] | 256", 'T.Cast("int32", A[0]) | 256'),
+        ("uint8", "A[0] + 1", 'T.Cast("int32", A[0]) + 1'),
+        ("bool", "A[0] << 1", 'T.Cast("int32", A[0]) << 1'),
+        ("int8", "A[0] << T.int32(4)", 'T.Cast("int32", A[0]) << 4'),
+    ],
+)
+def test_a_plain_integer_does_not_widen_a_shift_a_mask_or_an_equality(dtype, written, meant):
+    params = f'A: T.Buffer((4,), "{dtype}")'
+    a, b = (from_source(kernel(f"T.evaluate({e})", params=params)) for e in (written, meant))
+    assert_structural_equal(a, b)

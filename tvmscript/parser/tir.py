@@ -53,6 +53,8 @@ from tvmscript.parser.variables import makes_variable
 from tvmscript.tir.access import integer, reshaped
 from tvmscript.tir.builder import Builder
 
+# As in TVM, a plain number does not widen the other operand of these.
+_KEEP_THE_WIDTH = frozenset({"==", "!=", "&", "|", "^", "<<", ">>"})
 _OF_RELAX = (Call, Tuple)
 _ACTIONS = (tir.Evaluate, tir.BufferStore)
 
@@ -234,6 +236,13 @@ class TirParser(FunctionParser):
         if type(value) is Buffer and name in ("view", "vstore"):
             return partial(self._view if name == "view" else self._vector_store, value)
         return super().attribute(value, name)
+
+    def apply(self, symbol: str, *operands: object) -> object:
+        if symbol in _KEEP_THE_WIDTH:
+            a, b = operands
+            if not (symbol in ("<<", ">>") and "bool" in (getattr(x, "ty", "") for x in operands)):
+                operands = _as_narrow_as(b, a), _as_narrow_as(a, b)
+        return super().apply(symbol, *operands)
 
     def apply_in_python(self, symbol: str, operands: tuple[object, ...]) -> object:
         if symbol == "+" and {*map(type, operands)} == {tuple, list}:  # In TVM a shape is a list.
@@ -506,6 +515,16 @@ class TirParser(FunctionParser):
         syntax.Continue: _jump,
         syntax.FunctionDef: _local_macro,
     }
+
+
+def _as_narrow_as(other: object, number: object) -> object:
+    """One of Python's ints in the dtype of the `other` operand, if that holds it."""
+    if type(number) is int and isinstance(other, Expr) and is_prim(other):
+        dtype = other.dtype.element
+        is_narrow = dtype.kind in ("int", "uint", "bool") and dtype.bits < 32
+        if is_narrow and dtype.limits[0] <= number <= dtype.limits[1]:
+            return scalars.constant(number, dtype)
+    return number
 
 
 def _call_of(callee: GlobalVar, returns: Any, /, *args: Any, **keywords: Any) -> Expr:
