@@ -1,5 +1,7 @@
 """An excerpt is short, and finds what a whole reading does."""
 
+import asyncio
+import gc
 import re
 from textwrap import indent
 
@@ -12,6 +14,8 @@ from lsprotocol import types
 from pygls.workspace import PositionCodec
 
 from tvmscript import relax
+from tvmscript.ir.traversal import collector_paused
+from tvmscript.lsp import garbage
 from tvmscript.lsp.analysis import Analysis
 from tvmscript.lsp.excerpts import Outline, excerpt
 from tvmscript.lsp.stored_metadata import StoredMetadata
@@ -120,3 +124,29 @@ def test_an_edit_gives_the_editors_text(content, typed, data):
     assert "\n".join(new.lines) == content[:start] + typed + content[end:]
     for row, line in enumerate(new.lines):
         assert (origin := new.row_in(old, row)) is None or old.lines[origin] == line
+
+
+@pytest.mark.parametrize("name", TEXTS)
+def test_a_reading_is_freed_without_the_collector(name):
+    text = Text.of(TEXTS[name], PositionCodec())
+    Outline(Analysis(text, text.lines, None, {}))  # The first loads code.
+    gc.collect()
+    with collector_paused():
+        Outline(Analysis(text, text.lines, None, {}))
+        assert gc.collect() < 100
+
+
+def test_cycles_are_collected_in_a_pause_and_even_without_one(monkeypatch):
+    collections = []
+    monkeypatch.setattr(garbage.gc, "collect", lambda: collections.append(1))
+
+    async def count(idle, messages):
+        monkeypatch.setattr(garbage, "_IDLE", idle)
+        collector = garbage.Collector()
+        collections.clear()
+        for _ in range(messages):
+            collector.postpone()
+        await asyncio.sleep(0.02)
+        return len(collections)
+
+    assert [asyncio.run(count(*each)) for each in [(60, 3), (0.001, 3), (60, 500)]] == [0, 1, 1]

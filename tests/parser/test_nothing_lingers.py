@@ -4,7 +4,7 @@ import gc
 
 import pytest
 
-from tvmscript import relax
+from tvmscript import relax, tools
 from tvmscript.ir import IRModule, assert_structural_equal
 from tvmscript.ir.traversal import collector_paused
 from tvmscript.script import date_source, from_source
@@ -83,8 +83,12 @@ def decorated():
             return twice(R.const([i for i in (1, 2)], "float32"))  # noqa: C416
 
 
+def checked():
+    assert tools.check(tools.Document(MODULE)) == []
+
+
 @pytest.mark.parametrize(
-    "read", [lambda: from_source(MODULE), lambda: date_source(MODULE), decorated]
+    "read", [lambda: from_source(MODULE), lambda: date_source(MODULE), decorated, checked]
 )
 def test_constants_go_with_their_module_without_the_collector(read):
     def constants():

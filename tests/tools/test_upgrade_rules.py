@@ -347,7 +347,7 @@ SIGNATURE = "@R.function\ndef f(x: R.Tensor((n, 4), dtype)):"
         (" return x", " nonlocal n, dtype; return x"),
         ("\n    return R.astype(x, dtype)", "\n    nonlocal n\n    return R.astype(x, dtype)"),
         ("\n    nonlocal n, dtype\n    return x", "\n    nonlocal n, dtype\n    return x"),
-        ("\n    n = T.int64()\n    return x", "\n    nonlocal dtype\n    n = T.int64()\n    return x"),
+        (" n = T.int64(); return x", " nonlocal dtype; n = T.int64(); return x"),
     ],
 )  # fmt: skip
 def test_a_name_that_only_a_relax_signature_uses_is_captured(old, new):

@@ -80,7 +80,8 @@ def _parts_of_region(region: BufferRegion) -> list[object]:
 
 
 # Going into a tuple costs as much as going into a node, and a third of what a module holds are
-# the tuples of these few classes. So they give the items in place of the tuple.
+# the tuples of these few classes. So they give the items in place of the tuple. A test
+# fails if one of them leaves a field out.
 _FLAT_PARTS: dict[type, Callable[[Any], Iterable[object]]] = {
     relax.Call: lambda call: (call.op, *call.args, call.attrs, call.ty_args),
     relax.Tuple: lambda node: (*node.fields, None),

@@ -50,7 +50,7 @@ def _captured(port: Port, node: syntax.FunctionDef, site: Site) -> set[str]:
         site.frame.member, parent.decorators or ()
     )
     members = parent.body if is_module and type(parent) is syntax.ClassDef else [node]
-    names = set()
+    names: set[str] = set()
     for member in members:
         if type(member) is syntax.FunctionDef:
             own = {each.name for each in member.parameters or ()}
