@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from operator import itemgetter
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, Literal, NamedTuple, TypeAlias, overload
 
 from tvmscript.grammar import syntax
 from tvmscript.grammar.syntax import Syntax
@@ -73,22 +73,18 @@ def _slice_of(slots: list[int]) -> slice:
 _REDUCTIONS = [_reduction(*rule) for rule in TABLES["rules"]]
 
 
-class _Gotos(dict[tuple[int, str], tuple[int, int | None]]):
+_Goto: TypeAlias = tuple[int, int | None]
+
+
+def _goto(symbol: str, below: int, lookahead: str) -> _Goto:
     """After a reduction to `symbol` and the rules that only rename its result: the state and its
-    action, by the state below and the next token."""
-
-    def __init__(self, symbol: str) -> None:
-        self.symbol = symbol
-
-    def __missing__(self, key: tuple[int, str]) -> tuple[int, int | None]:
-        (below, lookahead), symbol = key, self.symbol
-        while True:
-            state = _STATES[below][symbol]
-            action = _STATES[state].get(lookahead)
-            if action is None or action not in _RENAMINGS:
-                self[key] = state, action
-                return state, action
-            symbol = _RENAMINGS[action]
+    action."""
+    while True:
+        state = _STATES[below][symbol]
+        action = _STATES[state].get(lookahead)
+        if action is None or action not in _RENAMINGS:
+            return state, action
+        symbol = _RENAMINGS[action]
 
 
 # The symbol that each such rule gives, by its action.
@@ -97,7 +93,8 @@ _RENAMINGS = {
     for number, (symbol, length, name, _) in enumerate(TABLES["rules"])
     if length == 1 and name is None
 }
-_GOTOS = {symbol: _Gotos(symbol) for symbol in {each.symbol for each in _REDUCTIONS}}
+# What `_goto` has given, by its arguments in turn. Only plain dicts are read at full speed.
+_GOTOS: dict[str, dict[int, dict[str, _Goto]]] = {each.symbol: {} for each in _REDUCTIONS}
 # By action, so from the end. Plain tuples are unpacked four times as quickly as named ones.
 _STEPS = [(r.slots, r.pick, r.node, r.action, _GOTOS[r.symbol]) for r in reversed(_REDUCTIONS)]
 
@@ -125,7 +122,11 @@ def run(tokens: list[Token], start: str) -> object:
                 result = build(*pick(stack))
             if slots > 3:
                 del stack[3 - slots :]
-            state, action = gotos[stack[-6], kind]
+            try:
+                state, action = gotos[stack[-6]][kind]
+            except KeyError:
+                found = _goto(_REDUCTIONS[~action].symbol, stack[-6], kind)
+                state, action = gotos.setdefault(stack[-6], {})[kind] = found
             stack[-3] = state
             stack[-1] = result
         if action is None:

@@ -208,6 +208,8 @@ class _Accesses:
         )
 
     def _extreme(self, kind: _Kind, a: Expr, b: Expr) -> Expr:
+        if type(a) is type(b) is Var and a is not b:  # Nothing is known of their order.
+            return scalars.binary(kind, a, b)
         for kept, other in ((a, b), (b, a)):
             low, high = (kept, other) if kind is prim.Min else (other, kept)
             if low is high or self._analyzer.can_prove(low <= high):
