@@ -18,7 +18,10 @@ _SUM = re.compile(rf"(?:(.+?) *\+ *)?{_NUMBER}", re.DOTALL)
 
 
 def port_vector_loads(port: Port) -> None:
-    for node, site in port.each(syntax.Subscript) if port.target >= 27 else ():
+    for node, site in port.each(syntax.Subscript):
+        is_bound = type(getattr(site.parent, "target", None)) is syntax.Name
+        if port.target < 27 and not is_bound:  # `T.let` has never taken a region.
+            continue
         last = (syntax.items_of(node.key) or [node.key])[-1]
         if type(last) is syntax.Slice and site.frame.language == "T" and _is_load(port, node, site):
             _ramp(port, last, site)
