@@ -30,7 +30,9 @@ with atheris.instrument_imports(include=["tvmscript"], exclude=["tvmscript.gramm
     from tvmscript.parser.python_errors import InternalCompilerError
     from tvmscript.tools import checking, refusals, upgrading  # noqa: F401
 
-CPU_SECONDS = 20  # For one text, slowed by the instrumentation.
+# For one text. An endless loop reaches the limit of steps in a second, but the text is read several
+# times, and the instrumentation slows that.
+CPU_SECONDS = 60
 MEMORY_BYTES = 4 << 30
 ONLY_CHECKED = {"out-of-range", "bound-twice", "not-in-release"}
 MARK = re.compile(r"(?m)^[^#\n]*@")

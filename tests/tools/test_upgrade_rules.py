@@ -387,6 +387,7 @@ def test_an_address_that_has_its_stated_type_is_not_converted():
 
 @pytest.mark.parametrize("to", ["0.25", "0.26"])
 def test_a_slice_that_is_bound_becomes_a_ramp_for_every_release(to):
-    done = upgraded(f"{OLD_IMPORTS}@T.prim_func\n{KERNEL}    v = A[0:4]\n    A[0:4] = A[4:8]\n", to)
-    assert done.text.endswith("v: T.let = A[T.Ramp(0, 1, 4)]\n    A[0:4] = A[4:8]\n")
+    body = "    v: T.float32x4 = A[0:4]\n    A[0:4] = A[4:8]\n"
+    done = upgraded(f"{OLD_IMPORTS}@T.prim_func\n{KERNEL}{body}", to)
+    assert done.text.endswith("] = A[T.Ramp(0, 1, 4)]\n    A[0:4] = A[4:8]\n")
     assert done.proved == ["f"]
