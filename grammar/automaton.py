@@ -125,6 +125,7 @@ def run(tokens: list[Token], start: str) -> object:
             try:
                 state, action = gotos[stack[-6]][kind]
             except KeyError:
+                assert action is not None
                 found = _goto(_REDUCTIONS[~action].symbol, stack[-6], kind)
                 state, action = gotos.setdefault(stack[-6], {})[kind] = found
             stack[-3] = state

@@ -68,6 +68,8 @@ REFUSED = [
     (block("T.sblock_attr({'a': [T.int32()]})", "A[v] = 1"), "undefined-variable"),
     (tir("B = T.alloc_buffer((4,), annotations={'a': T.int32()})"), "undefined-variable"),
     (tir("T.func_attr({'a': T.int32()})", "A[0] = 1"), "undefined-variable"),
+    (tir("T.StringImm(A[0])"), "argument-type"),
+    (tir("T.evaluate(tvm.tirx.StringImm(1))"), "argument-type"),
     (relax("y = (lambda a, a: a)(x, x)"), "bad-parameter"),
     (relax("y = (lambda a=1, b: a)(x, x)"), "bad-parameter"),
 ]

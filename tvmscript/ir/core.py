@@ -410,6 +410,11 @@ class StringImm(Expr):
     ty: StringType = derived(lambda _: STRING)
     is_closed = True
 
+    def __new__(cls, value: str, span: object = None) -> StringImm:
+        if not isinstance(value, str):
+            raise IRError("argument-type", f"expected a string, not a {type(value).__name__}")
+        return cls.make(value)
+
 
 def attribute_map(attrs: Mapping[str, object] | None) -> Attrs:
     """`attrs` as a function or a module holds them. A value that cannot be printed is refused."""
