@@ -109,7 +109,7 @@ def Shuffle(vectors: _Any, indices: _Any, span: _Any = None) -> _Any:
     """The lanes numbered `indices` of `vectors` laid end to end."""
 def SizeVar(name: _b.str = "size", dtype: _Any = "int32") -> _Any:
     """A variable that is known not to be negative."""
-def StringImm(value: _Any) -> _Any:
+def StringImm(value: _b.str, span: _Any = None) -> Expr:
     """A string."""
 def Sub(a: _Any, b: _Any) -> _Any:
     """The difference."""
