@@ -92,7 +92,7 @@ def checking_failure(text, refusal):
     shown = "\n".join(map(str, report.diagnostics))
     codes = {each.code for each in report.diagnostics if each.severity == "error"} - ONLY_CHECKED
     # A text with only macros has nothing to return, and `check` leaves other Python alone.
-    has_only_macros = not report.definitions and re.search(r"(?m)^@\w+\.(macro|inline)", text)
+    has_only_macros = not report.definitions and re.search(r"(?m)^ *@\w+\.(macro|inline)", text)
     if refusal and refusal.code != "no-definition" and not (report.diagnostics or has_only_macros):
         return f"check-misses-{refusal.code}", str(refusal)
     if not refusal and codes and len(MARK.findall(text)) == 1:
