@@ -15,6 +15,7 @@ import signal
 import sys
 import traceback
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
@@ -29,7 +30,9 @@ with atheris.instrument_imports(include=["tvmscript"], exclude=["tvmscript.gramm
     from tvmscript.parser.python_errors import InternalCompilerError
     from tvmscript.tools import checking, refusals, upgrading  # noqa: F401
 
-CPU_SECONDS = 20  # For one text, slowed by the instrumentation.
+# For one text. An endless loop reaches the limit of steps in a second, but the text is read several
+# times, and the instrumentation slows that.
+CPU_SECONDS = 60
 MEMORY_BYTES = 4 << 30
 ONLY_CHECKED = {"out-of-range", "bound-twice", "not-in-release"}
 MARK = re.compile(r"(?m)^[^#\n]*@")
@@ -58,13 +61,14 @@ def roundtrip(definition, text):
         printed = definition.script(show_meta=True, dialect=dialect)
         assert_structural_equal(definition, from_source(printed, filename="<printed>"))
 
+    with suppress(ValueError):
+        return through("0.27")
     try:
-        through("0.27")
+        through(f"0.{max(opened(text, '<seed>').reading.age.latest, 25)}")
     except ValueError as error:
-        dialect = f"0.{max(opened(text, '<seed>').reading.age.latest, 25)}"
-        if dialect == "0.27" and getattr(error, "code", None) != "not-in-release":
+        if getattr(error, "code", None) != "not-in-release":
             raise
-        through(None if dialect == "0.27" else dialect)
+        through(None)
 
 
 def reading_failure(text):
@@ -88,7 +92,7 @@ def checking_failure(text, refusal):
     shown = "\n".join(map(str, report.diagnostics))
     codes = {each.code for each in report.diagnostics if each.severity == "error"} - ONLY_CHECKED
     # A text with only macros has nothing to return, and `check` leaves other Python alone.
-    has_only_macros = not report.definitions and re.search(r"(?m)^@\w+\.(macro|inline)", text)
+    has_only_macros = not report.definitions and re.search(r"(?m)^ *@\w+\.(macro|inline)", text)
     if refusal and refusal.code != "no-definition" and not (report.diagnostics or has_only_macros):
         return f"check-misses-{refusal.code}", str(refusal)
     if not refusal and codes and len(MARK.findall(text)) == 1:

@@ -58,8 +58,6 @@ class Evaluator:
     A value is whatever the text computes: IR, one of Python's, or a member of a namespace.
     """
 
-    other_builtins = sandbox.OTHER_BUILTINS
-
     def __init__(self, reading: Reading, scope: Scope) -> None:
         self.reading, self.scope = reading, scope
         # The Relax calls of the current statement, so that a type error can point at one.
@@ -69,11 +67,15 @@ class Evaluator:
             vars(self)["evaluate"] = partial(self._keeping, reading.values)
 
     def _keeping(self, values: dict[tuple[int, int], object], node: Expression) -> object:
+        def keep(start: int, end: int, value: object) -> None:
+            recovery = self.reading.recovery  # The type of a placeholder says nothing.
+            values[start, end] = None if recovery and recovery.is_placeholder(value) else value
+
         if type(node) is syntax.Dotted:
-            values[node.start, node.start] = self.scope[node.path[0]]
+            keep(node.start, node.start, self.scope[node.path[0]])
         elif type(node) is syntax.Subscript and type(node.value) is syntax.Name:
-            values[node.value.start, node.value.end] = self.scope[node.value.name]
-        value = values[node.start, node.end] = type(self).evaluate(self, node)
+            keep(node.value.start, node.value.end, self.scope[node.value.name])
+        keep(node.start, node.end, value := type(self).evaluate(self, node))
         return value
 
     def evaluate(self, node: Expression) -> object:
@@ -167,7 +169,7 @@ class Evaluator:
             raise IRError(UNREADABLE_LINE, "this line has a syntax error")
         if name == "metadata" and self.reading.omitted:
             return self.reading.omitted
-        if name in self.other_builtins:
+        if name in sandbox.OTHER_BUILTINS:
             raise sandbox.needs_python(f"{name} is Python's own")
         if self.scope[ANY_NAME] is not UNDEFINED and name != "metadata":
             raise sandbox.needs_python(f"{name} may come from `import *`")

@@ -7,7 +7,7 @@ give stands for the error `needs-python`.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, NoReturn
 
@@ -49,12 +49,10 @@ class Findings:
         self.reading = reading
         self.marked: list[Marked] = []
         self.macros: list[syntax.Definition] = []
-        self.unvisited: list[Callable[[], None]] = []  # Each takes the body of a Python definition.
-        self.scopes: list[Scope] = []
 
     def scope(self, outer: Scope | None, names: Mapping[str, object] = {}) -> Scope:
-        self.scopes.append(Scope(outer, names))
-        return self.scopes[-1]
+        self.reading.scopes.append(scope := Scope(outer, names))
+        return scope
 
 
 class Suite:
@@ -139,7 +137,10 @@ class Suite:
     def _note_changes(self, node: syntax.Definition) -> None:
         """Any call of a Python function may change what its body changes."""
         code = self.findings.reading.reader.source.text[node.start : node.end]
-        self._rebound.update(re.findall(r"\w+", " ".join(re.findall(_DECLARED_OUTER, code))))
+        for found in re.finditer(_DECLARED_OUTER, code):
+            at = node.start + found.start(1)  # In a definition of ours, it changes nothing.
+            if not any(each.start <= at < each.end for each in syntax.marked_definitions([node])):
+                self._rebound.update(re.findall(r"\w+", found[1]))
         if mutated := set(re.findall(_MUTATED, code)):
             own = {each.name for each in getattr(node, "parameters", None) or ()}
             own.update(name for each in node.body for name in syntax.bound_names(each))
@@ -214,7 +215,7 @@ class Suite:
         value: object = None
         if (mark := mark_of(self.names, node)) is None:
             self._functions.append(node)
-            self.findings.unvisited.append(partial(self._visit, node, self.names, f"{title}."))
+            here.reading.unvisited.append(partial(self._visit, node, self.names, f"{title}."))
             if type(node) is syntax.FunctionDef and not node.decorators:
                 value = Deferred(partial(Helper, here, node, self._seen_by_functions))
         elif mark.read is MACRO.read:

@@ -211,11 +211,15 @@ class _Accesses:
     def _hull(self, a: Interval, b: Interval) -> Interval:
         if a is None or b is None:
             return None
+        if a[0] is b[0] and a[1] is b[1]:
+            return self._between(*a)
         return self._between(
             self._extreme(prim.Min, a[0], b[0]), self._extreme(prim.Max, a[1], b[1])
         )
 
     def _extreme(self, kind: _Kind, a: Expr, b: Expr) -> Expr:
+        if type(a) is type(b) is Var and a is not b:  # Nothing is known of their order.
+            return scalars.binary(kind, a, b)
         for kept, other in ((a, b), (b, a)):
             low, high = (kept, other) if kind is prim.Min else (other, kept)
             if low is high or self._analyzer.can_prove(low <= high):
@@ -224,6 +228,8 @@ class _Accesses:
 
     def _interval(self, index: Expr) -> Interval:
         index = index.astype("int32") if index.ty == "bool" else index
+        if type(index) is Var and index not in self._values:  # As most indices are.
+            return self._inner.get(index, (index, index))
         return fold(substitute(index, self._values), self._bounds)
 
     def _bounds(self, expr: Node, of: Callable[[Node], Interval]) -> Interval:
