@@ -36,6 +36,7 @@ from tvmscript.tir.lanes import lane_of
 from tvmscript.tir.unblock import reads_memory
 
 _SIMPLE = re.compile(r"[\w.]+|\(-[\w.+-]+\)")
+_NATIVE_LANES = {2, 4, 8, 16}
 _LONGEST = 160  # A longer expression gets a variable, which also bounds C's nesting.
 _NATIVE_ON_VECTORS = (prim.Add, prim.Sub, prim.Mul)
 # Calls that translate their own operands.
@@ -151,13 +152,21 @@ class ExpressionWriter:
             return self._call(expr, of)
         if isinstance(expr, prim.Shuffle):
             lengths = {vector.dtype.lanes for vector in (expr, *expr.vectors)}
-            if len(expr.vectors) == 2 and len(lengths) == 1 and expr.dtype.lanes in (2, 4, 8, 16):
+            if len(expr.vectors) == 2 and len(lengths) == 1 and lengths <= _NATIVE_LANES:
                 parts = (*map(of, expr.vectors), *map(of, expr.indices))
                 return f"SHUFFLE({', '.join(parts)})"
             lanes = self._lanes(expr.vectors, of)
             chosen = [at.value for at in expr.indices if isinstance(at, prim.IntImm)]
             if len(chosen) < len(expr.indices):
                 raise IRError("unsupported", "the indices of a T.Shuffle must be constants")
+            if (
+                len(expr.vectors) == 1
+                and expr.dtype in self.fused_vectors
+                and lengths <= _NATIVE_LANES
+            ):
+                vector = self.simple(of(expr.vectors[0]), expr.vectors[0].dtype)
+                kind = self.unit.value_type(expr.dtype)
+                return f"SPREAD({kind}, {vector}, {', '.join(map(str, chosen))})"
             return self._vector(expr.dtype, [lanes[at] for at in chosen])
         if isinstance(expr, prim.Broadcast):
             return self._vector(

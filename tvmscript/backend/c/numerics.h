@@ -9,7 +9,14 @@
 
 #if defined(__clang__) || __GNUC__ >= 12
 #define SHUFFLE __builtin_shufflevector
+#define SPREAD(T, a, ...) ((T)__builtin_shufflevector(a, a, __VA_ARGS__))
 #else
+#define SPREAD(T, a, ...) ({                                                                      \
+  const int chosen[] = {__VA_ARGS__};                                                             \
+  T spread;                                                                                       \
+  _Pragma("GCC unroll 16") for (int at = 0; at < sizeof chosen / sizeof(int); at++) spread[at] = a[chosen[at]]; \
+  spread;                                                                                         \
+})
 /* Both vectors must have the very same type, and the mask needs integers as wide as their lanes. A
    comparison's lanes are such integers, but its vector type cannot be used for a literal. */
 #define SHUFFLE(a, b, ...) ({                                                                     \

@@ -175,6 +175,8 @@ class Product:
         if is_small and estimate([self.tiles]) >= estimate([self.panels]):
             number, panel = Var("tile", INT64), Var("panel", INT64)
             loops = [*self.parts.batch, (number, self.tiles), (panel, self.panels)]
+            if self._has_groups_within_rows(panel_bytes):
+                loops.insert(0, loops.pop(-2))
             with nests.tasks(b, loops, self._work(1)) as point:
                 self._compute(_Place(point, point[number], point[panel]))
             return
@@ -189,6 +191,15 @@ class Product:
             self._write_in_blocks(min(band_rows, _MOST_PARTIAL_ROWS) // tile.rows, blocks)
         else:
             self._write_in_bands(band_rows // tile.rows)
+
+    def _has_groups_within_rows(self, panel_bytes: int) -> bool:
+        """Whether each point of the batch reads a short piece of the same rows, as the groups of a
+        convolution do, and the cache holds the panels of them all."""
+        batch, facts = self.parts.batch, self.b.facts
+        steps = [stride(self.address, var, facts) for var, _ in (*batch, *self.parts.rows[-1:])]
+        is_inside = bool(batch) and estimate(steps[:-1]) < estimate(steps[-1:])
+        size = panel_bytes * estimate([self.panels, *extents(batch)])
+        return is_inside and self.packed.is_prepacked and size <= self.b.hardware.cache_bytes // 2
 
     def _write_by_panels(self) -> None:
         """A thread packs one panel, uses it for every tile, and packs the next in its place.

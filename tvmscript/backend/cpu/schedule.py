@@ -36,6 +36,7 @@ PIPELINE = (
     borders.narrow_borders,
     concatenation.cut_concatenations,
     fusion.fuse_epilogues,
+    layouts.keep_planes,
     layouts.alias_reshapes,
     layouts.lay_out,
     borders.store_borders,

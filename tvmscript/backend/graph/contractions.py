@@ -174,6 +174,8 @@ def _with_roles(stage: Reduction, left: Operand, right: Operand) -> Contraction 
     rows = tuple(loop for loop in stage.loops if loop[0] not in in_right)
     if not columns or estimate([columns[-1][1]]) < _FEWEST_COLUMNS:
         return None
+    if stage.column is not None and stage.column is not columns[-1][0]:
+        return None
     if not right.is_constant and estimate(extents(rows)) < _FEWEST_ROWS:
         return None
     batch = tuple(each for each in stage.loops if each[0] in in_right and each is not columns[-1])

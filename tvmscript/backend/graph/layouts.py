@@ -25,6 +25,7 @@ from tvmscript.backend.graph.storage import Layout, arranged, is_direct, packed
 from tvmscript.te.tensor import ProducerLoad
 
 _DEEP = 16  # Channels from which a convolution wants them innermost in its input.
+_LIGHT = 32  # Terms of a sum.
 _LONG_ROW, _SMALL_WINDOW = 48, 9
 
 
@@ -78,7 +79,9 @@ def lay_out(graph: Graph) -> Graph:
         if inner and inner[0] is not step.loops[-1][0]:
             if graph.is_movable(tensor):
                 arrange(tensor, step.position(inner[0]))
-            elif step.over and (tensor in graph.pinned or graph.layout[tensor].is_alias):
+            elif (step.over or _is_scattered(graph.layout, step, inner)) and (
+                tensor in graph.pinned or graph.layout[tensor].is_alias
+            ):
                 arrange(
                     own := te.placeholder(step.shape, tensor.dtype, tensor.name),
                     step.position(inner[0]),
@@ -89,11 +92,37 @@ def lay_out(graph: Graph) -> Graph:
     return graph.with_steps(steps)
 
 
+def _is_scattered(layout: Layout, stage: Stage, channels: Loop) -> bool:
+    """Whether a row of `stage` reads by uneven steps, as one that interleaves phases does. It is
+    then quicker to move whole vectors of `channels` first, and to transpose after that."""
+    addresses = (layout[x.tensor].address(x.indices) for x in stage.loads if is_direct(x))
+    is_uneven = any(stride(at, stage.loops[-1][0], stage.facts) is None for at in addresses)
+    return is_uneven and estimate([channels[1]]) >= _DEEP
+
+
+def keep_planes(graph: Graph) -> Graph:
+    """Let the vectors of a light pointwise convolution run along the rows of its image, if it both
+    reads and writes images in a given order. Transposing those would take longer than it does."""
+
+    def along_rows(stage: Stage) -> Stage:
+        if stage.tensor not in graph.pinned or not _wants_other_order(stage):
+            return stage
+        var, length = stage.loops[-1]
+        is_light = estimate(extents(stage.over)) <= _LIGHT and estimate([length]) >= _DEEP
+        for reduction, data, weights in factors(stage) if is_light else ():
+            is_input = data.tensor not in graph.producers and weights.is_constant
+            if is_input and data.element.indices[-1] is var:
+                return replace(reduction, column=var)
+        return stage
+
+    return graph.with_steps(along_rows(s) if isinstance(s, Stage) else s for s in graph.steps)
+
+
 def _across_channels(stage: Stage) -> Grouped | None:
     """A grouped convolution whose vectors should run across its channels, whatever comes before.
     A depthwise one with a small window does as well along long rows that it reads without gaps."""
     parts = as_grouped(stage)
-    if parts is None or estimate([parts.channel[1]]) < _DEEP:
+    if parts is None or parts.stage.column is not None or estimate([parts.channel[1]]) < _DEEP:
         return None
     (var, length), index = stage.loops[-1], parts.data.element.indices[-1]
     has_rows = estimate([length]) >= _LONG_ROW and is_constant(stride(index, var, stage.facts), 1)

@@ -138,6 +138,7 @@ class Reduction(Stage):
     term: Expr
     accumulator: Var
     reducer: Reduce
+    column: Var | None = None  # The axis that a contraction's vectors must run along.
 
     @property
     def formulas(self) -> Exprs:
