@@ -38,6 +38,8 @@ from tvmscript.ops.sums import LONGEST_PLAIN_SUM
 
 _MOST_TAPS = 7  # Whose weights are in registers at a time.
 _MOST_NEIGHBOURS = 14
+# In a row of an unknown length; and in a shorter row, which two such runs cover.
+_NEIGHBOURS, _FEW_NEIGHBOURS = 7, 3
 
 
 def as_depthwise(b: CpuBuilder, parts: Grouped) -> Depthwise | None:
@@ -80,7 +82,9 @@ class Depthwise:
         spare = b.hardware.vector_registers - min(estimate([self.along[1]]), _MOST_TAPS) - 2
         length, most = self.beside[1], min(spare, _MOST_NEIGHBOURS)
         # The neighbours in a run.
-        self.count = ceil_divide(length, ceil_divide(length, most)) if type(length) is int else 7
+        self.count = (
+            ceil_divide(length, ceil_divide(length, most)) if type(length) is int else _NEIGHBOURS
+        )
         self.runs = Var("run", INT64), ceil_divide(length, self.count)
         self.blocks = ceil_divide(self.channels, self.lanes)
         loops = [*self.rows, members, self.along]
@@ -116,7 +120,10 @@ class Depthwise:
                 point, b.index("start", minimum(number * count, length - count)), count
             )
         if type(length) is not int:
-            with b.when(length < count), b.counting(length, "place") as place:
+            few = _FEW_NEIGHBOURS
+            with b.when((length >= few) & (length < count)), b.counting(2, "half") as half:
+                self._neighbours(point, b.index("start", half * (length - few)), few)
+            with b.when(length < few), b.counting(length, "place") as place:
                 self._neighbours(point, place, 1)
 
     def _neighbours(self, point: Point, start: Dim, count: int) -> None:

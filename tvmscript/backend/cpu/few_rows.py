@@ -10,8 +10,8 @@ from tvmscript.backend.cpu.dots import as_dots
 from tvmscript.backend.cpu.hardware import CACHE_LINE
 from tvmscript.backend.cpu.lanes import NotVectorisable
 from tvmscript.backend.cpu.loops import write_stage
-from tvmscript.backend.cpu.tiles import Factors, RegisterTile, multiply_tile, prefetch
-from tvmscript.backend.cpu.vectors import vector_along, vector_loop
+from tvmscript.backend.cpu.tiles import Factors, RegisterTile, multiply_tile
+from tvmscript.backend.cpu.vectors import prefetch, vector_along, vector_loop
 from tvmscript.backend.graph.contractions import Contraction, is_window
 from tvmscript.backend.graph.indexing import Point, has_checks, points
 from tvmscript.backend.kernel_builder import Store

@@ -14,7 +14,7 @@ from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.accumulators import Accumulator, accumulator_of
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.lanes import vector_at
-from tvmscript.backend.cpu.vectors import transpose_square, vector_loop
+from tvmscript.backend.cpu.vectors import after, prefetch, transpose_square, vector_loop
 from tvmscript.backend.graph.indexing import (
     Loop,
     Point,
@@ -211,8 +211,11 @@ class _Nest:
             )
             square = b.allocate("square", [lanes * lanes], load.dtype)
             corners = ({**point, across[0]: row, inner[0]: column + at} for at in range(lanes))
-            lines = [vector_at(b.at(load, corner), lanes) for corner in corners]
-            transpose_square(b, lines, square)
+            lines = [b.at(load, corner) for corner in corners]
+            # The squares read more streams at a time than the processor can follow.
+            for line in lines if self.is_threaded else ():
+                prefetch(b, after(line, 2 * lanes))
+            transpose_square(b, [vector_at(line, lanes) for line in lines], square)
             with b.counting(lanes, "row") as offset:
 
                 def statement(lane: Dim) -> Store:

@@ -27,9 +27,8 @@ from tvmscript.backend.cpu.tiles import (
     Scaling,
     choose_tile,
     multiply_tile,
-    prefetch,
 )
-from tvmscript.backend.cpu.vectors import after, vector_loop
+from tvmscript.backend.cpu.vectors import after, prefetch, vector_loop
 from tvmscript.backend.graph.contractions import Contraction, is_window
 from tvmscript.backend.graph.indexing import (
     Loop,

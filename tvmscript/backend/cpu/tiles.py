@@ -7,10 +7,10 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from tvmscript.backend.c.kernels import OUTLINED, PREFETCH
+from tvmscript.backend.c.kernels import OUTLINED
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.hardware import Hardware
-from tvmscript.backend.cpu.lanes import address_of, vector_at
+from tvmscript.backend.cpu.lanes import vector_at
 from tvmscript.backend.cpu.vectors import after
 from tvmscript.backend.graph.indexing import Loop, Point, estimate, extents, points
 from tvmscript.backend.instructions import Multiply
@@ -18,7 +18,7 @@ from tvmscript.backend.long_sums import BlockedSums, Blocks
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Condition, Expr, Var
-from tvmscript.ir.dtype import FLOAT32, INT32, INT64, VOID
+from tvmscript.ir.dtype import FLOAT32, INT32, INT64
 from tvmscript.ir.types import Dim
 
 _MOST_POINTERS = 8  # Rows at unrelated addresses each take a general register.
@@ -69,10 +69,6 @@ def choose_tile(
         <= hardware.vector_registers
     )
     return min(tiles, key=cycles)
-
-
-def prefetch(b: CpuBuilder, element: Expr) -> None:
-    b.emit(tir.Evaluate(prim.intrinsic("call_extern", VOID, PREFETCH, address_of(element))))
 
 
 class Factors(NamedTuple):

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise, zip_longest
 
+from tvmscript.backend.c.kernels import PREFETCH
 from tvmscript.backend.cpu.builder import CpuBuilder
-from tvmscript.backend.cpu.lanes import along, vector_at
+from tvmscript.backend.cpu.lanes import address_of, along, vector_at
 from tvmscript.backend.cpu.staging import needs_staging, store_staged
 from tvmscript.backend.graph.indexing import Point, cuts, is_check, is_constant, replaced
 from tvmscript.backend.graph.stages import Stage
 from tvmscript.backend.kernel_builder import Store
-from tvmscript.ir import prim, scalars
+from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, Var
-from tvmscript.ir.dtype import FLOAT32, INT64
+from tvmscript.ir.dtype import FLOAT32, INT64, VOID
 from tvmscript.ir.node import Node
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.traversal import outside_variables, variables, walk
@@ -25,6 +26,10 @@ _MOST_PIECES = 8
 
 def after(element: BufferLoad, count: Dim) -> BufferLoad:
     return element.buffer[element.indices[0] + count]
+
+
+def prefetch(b: CpuBuilder, element: Expr) -> None:
+    b.emit(tir.Evaluate(prim.intrinsic("call_extern", VOID, PREFETCH, address_of(element))))
 
 
 def vector_along(b: CpuBuilder, formula: Expr, var: Var, start: Dim, lanes: int) -> Expr:

@@ -17,8 +17,8 @@ from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.cook_toom import TAPS, along_each_axis
 from tvmscript.backend.cpu.hardware import CACHE_LINE, Hardware
 from tvmscript.backend.cpu.lanes import vector_at
-from tvmscript.backend.cpu.tiles import Factors, choose_tile, multiply_tile, prefetch
-from tvmscript.backend.cpu.vectors import after, vector_loop
+from tvmscript.backend.cpu.tiles import Factors, choose_tile, multiply_tile
+from tvmscript.backend.cpu.vectors import after, prefetch, vector_loop
 from tvmscript.backend.graph.constants import constant_tensor
 from tvmscript.backend.graph.indexing import Point, estimate
 from tvmscript.backend.instructions import best_multiply
