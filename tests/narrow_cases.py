@@ -45,6 +45,11 @@ def in_groups(x, size):
     return R.reshape(wide(R.astype(groups * R.const(127.0), "int8")) * scale, x.shape)
 
 
+def normed_and_rounded(x):
+    y = relax.BlockBuilder.current().emit(x / R.max(R.abs(x), [-1], True))
+    return R.linear(halves(y), weight(64, 64, dtype="bfloat16"), out_dtype="float32") + y
+
+
 def nibbles(columns, depth, size=32, dtype="float32", zero=True):
     """Two numbers in each byte, and a float16 scale for each group of them."""
     packed = integers("uint8", columns, depth // size, size // 2, 1)
@@ -134,6 +139,7 @@ NARROW = {
     "scaled groups": Case(
         lambda x: R.linear(in_groups(x, 48), decoded(70, 96)), ("n", 96), uses=BYTES
     ),
+    "a norm that is rounded and kept": Case(normed_and_rounded, ("n", 64), uses="row group"),
     "four bits": Case(
         lambda x: R.linear(in_groups(x, 64), nibbles(70, 128)), ("n", 128), uses=NIBBLES
     ),

@@ -113,6 +113,11 @@ ON_A_CPU = {
         lambda x: R.mean(R.nn.max_pool2d(conv(x, 48, 5), 3, 2, 1, ceil_mode=True), [2, 3]),
         (2, 3, 70, 50),
     ),
+    "a lone pointwise convolution": Case(lambda x: conv(x, 24, 1, groups=3), (2, 24, 5, 37)),
+    "every second, third and fourth element": Case(
+        lambda x: tuple(R.nn.max_pool2d(x, 3, (1, step)) for step in (2, 3, 4)), (1, 2, 5, 147)
+    ),
+    "groups on a narrow image": Case(lambda x: conv(x, 32, 5, groups=32), (1, 32, 4, "m")),
     "a dense block": Case(dense_block, (1, 8, 20, 20)),
     "winograd on any size": Case(lambda x: conv(x, 64), (1, 64, "n", "m")),
     "winograd": Case(lambda x: conv(x, 64), (1, 64, 28, 28)),

@@ -49,7 +49,8 @@ def test_each_pass_does_its_part(target, golden, monkeypatch):
     graphs = graphs_of(target)
     assert ["parsed", "linked", *graphs, "scheduled", "source"] == stages(target)
     texts = [graph_text(graph) for graph in graphs.values()]
-    assert [name for name, a, b in zip(list(graphs)[1:], texts, texts[1:]) if a == b] == []
+    idle = {name for name, a, b in zip(list(graphs)[1:], texts, texts[1:]) if a == b}
+    assert idle <= {"keep_planes"}  # It is for lone layers, and test_chosen_schedules.py has one.
     golden(f"backend/graph.{target.split()[0]}.txt", f"{texts[-1]}\n")
 
 

@@ -87,7 +87,8 @@ def test_conversions_of_whole_vectors_follow_the_rules(target):
     with np.errstate(all="ignore"):
         halves = np.arange(1 << 16, dtype="uint16").view("float16").astype("float32")
         ties = (halves[:-1] + halves[1:]) / 2
-    x = np.concatenate([halves, ties, np.nextafter(ties, np.float32(0)), [65520, 3.4e38, 1e-40]])
+        below = np.nextafter(ties, np.float32(0))
+    x = np.concatenate([halves, ties, below, np.float32([65520, 3.4e38, 1e-40])])
     narrow = ("float16", "bfloat16", "int8", "uint8", "int16", "uint16")
 
     def converted(x):
@@ -121,3 +122,15 @@ def test_an_infinity_of_bfloat16_stays_one():
     case = Case(lambda x: R.matmul(x, weights, "float32"), x.shape, dtype="bfloat16")
     result = tvmscript.compile(case.function())["main"](x).numpy()
     assert np.isposinf(result[0]).all() and (result[1:] == 33).all()
+
+
+@pytest.mark.parametrize("mask", ["TopLeft", "BottomRight"])
+def test_keys_that_are_hidden_from_a_whole_window_are_not_read(mask):
+    """The values of the later keys are NaN, which shows wherever one is read."""
+    shapes = (1, "n", 4, 16), (1, "keys", 2, 16), (1, "keys", 2, 16)
+    function = Case(lambda *x: R.nn.attention(*x, causal_mask=mask), *shapes).function()
+    random = np.random.default_rng(0)
+    q, k, v = (random.standard_normal((1, 100, heads, 16), "float32") for heads in (4, 2, 2))
+    wanted = compiled(function, "numpy")(q, k, v)
+    v[:, 64:] = np.nan
+    assert_same(compiled(function, "c")(q, k, v)[:, :24], wanted[:, :24])

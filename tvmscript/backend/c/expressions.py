@@ -153,7 +153,8 @@ class ExpressionWriter:
         if isinstance(expr, prim.Shuffle):
             lengths = {vector.dtype.lanes for vector in (expr, *expr.vectors)}
             if len(expr.vectors) == 2 and len(lengths) == 1 and lengths <= _NATIVE_LANES:
-                parts = (*map(of, expr.vectors), *map(of, expr.indices))
+                names = (self.simple(of(vector), vector.dtype) for vector in expr.vectors)
+                parts = (*names, *map(of, expr.indices))
                 return f"SHUFFLE({', '.join(parts)})"
             lanes = self._lanes(expr.vectors, of)
             chosen = [at.value for at in expr.indices if isinstance(at, prim.IntImm)]
