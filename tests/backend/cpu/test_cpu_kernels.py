@@ -66,3 +66,16 @@ def test_extremes_of_rows_with_ties_and_ragged_ends(dtype):
         x = random.integers(0, spreads, (6, 77 if length == "keys" else length)).astype(dtype)
         x[4, -1], x[5, ::3] = 255, np.nan if dtype == "float32" else 255
         assert_same(compiled(function, "c")(x), compiled(function, "numpy")(x))
+
+
+@pytest.mark.parametrize("width", [4, 8, 16])
+@pytest.mark.parametrize("target", TARGETS)
+def test_columns_that_are_not_innermost_in_the_result(width, target):
+    """Narrow groups make a row of the image the columns, but the channels are stored last."""
+
+    def grouped(x):
+        return R.nn.conv2d(x, weight(6, 5, 1, 2), groups=2, data_layout="NHWC")
+
+    case = Case(grouped, (1, 3, width + 1, 10))
+    (args,) = case.arguments()
+    assert_same(*(compiled(case.function(), each)(*args) for each in (target, "numpy")))

@@ -13,6 +13,7 @@ import tvmscript
 from tvmscript.backend import lowered
 from tvmscript.backend.cpu.toolchain import toolchain
 from tvmscript.backend.launches import SCHEDULE
+from tvmscript.ir.dtype import DataType
 from tvmscript.ir.relax import Constant
 from tvmscript.ir.traversal import walk
 from tvmscript.script import relax as R
@@ -113,6 +114,14 @@ def test_narrow_integers_wrap_beside_floats(dtype):
     case = Case(mixed, (3, 77), (3, 77), dtype=dtype)
     args = np.random.default_rng(0).integers(0, 1 << 16, (2, 3, 77)).astype(dtype)
     assert_same(*(compiled(case.function(), target)(*args) for target in ("c", "numpy")))
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "bool", "int4"])
+def test_weights_that_no_vector_can_load(dtype):
+    weights = R.astype(R.const(np.eye(16, 3).astype(DataType(dtype).numpy())), "float32")
+    x = np.arange(80, dtype="float32").reshape(5, 16)
+    result = compiled(Case(lambda x: R.matmul(x, weights), x.shape).function(), "c")(x)
+    assert_same(result, x[:, :3])
 
 
 def test_an_infinity_of_bfloat16_stays_one():

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from tvmscript import arith, te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder
-from tvmscript.backend.cpu.lanes import NotVectorisable, vector_at
+from tvmscript.backend.cpu.lanes import NotVectorisable, vector_at, wide
 from tvmscript.backend.cpu.vectors import after, lane_sums, prefetch, vector_along, vector_loop
 from tvmscript.backend.graph.contractions import Operand, as_contraction, factors
 from tvmscript.backend.graph.indexing import (
@@ -48,7 +48,8 @@ def as_dots(b: CpuBuilder, stage: Stage, rows: Loops | None = None) -> Dots | No
         return None
     stage, data, other = choices[0]
     dtype = stage.accumulator.dtype
-    lanes, may_turn = b.hardware.lanes(dtype), other.decoded is other.element
+    lanes = b.hardware.lanes(dtype)
+    may_turn = other.decoded is other.element and wide(other.element.dtype).bits >= 32
     depth = estimate(extents(stage.over))
     if not is_static(extents(stage.over)) or depth > BLOCK * lanes:
         return None

@@ -267,7 +267,9 @@ class Product:
         is_exact = is_constant(self.height % tile.rows, 0) and is_constant(
             self.width % tile.width, 0
         )
-        if stage.body is stage.accumulator and is_exact:  # The sums go straight to their places.
+        steps = b.layout[stage.tensor].strides
+        is_in_order = is_constant(steps[stage.position(self.parts.column[0])], 1)
+        if stage.body is stage.accumulator and is_exact and is_in_order:  # No epilogue is needed.
             self._multiply(
                 place,
                 lambda row: self._formulas(place, place.number * tile.rows + row, 0)[0],

@@ -40,7 +40,7 @@ _LOW_NIBBLES = 0x0F0F0F0F
 
 
 class Groups(NamedTuple):
-    """The last `run` steps are summed in integers,. That sum starts from the sum of the row's
+    """The last `run` steps are summed in integers. That sum starts from the sum of the row's
     `numbers` times the column's `offset`, and is then multiplied by a scale of the `left` operand
     and one of the `right`."""
 
