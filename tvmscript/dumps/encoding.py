@@ -23,6 +23,9 @@ def encoding_of(data: bytes) -> str:
 
 def decoded(data: bytes, name: str) -> str:
     """The text of the file called `name`, without the colours of one that `show` printed."""
+    if data.startswith(b"\x7fELF"):
+        message, hint = "this is a compiled library", "open it with tvmscript.runtime.load_module"
+        raise ScriptError([Diagnostic("encoding", message, Span(new_source("", name), 0, 0), hint)])
     encoding = encoding_of(data)
     try:
         text = data.decode(encoding)

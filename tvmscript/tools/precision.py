@@ -31,7 +31,7 @@ def quantize(mod: Definition, precision: str, calibration: Iterable[PathLike] = 
     narrow = Quantize(precision, [_arguments(module, path) for path in calibration])(module)
     if structural_equal(narrow, module):
         message = f"no product, convolution or embedding has a constant weight to make {precision}"
-        hint = "weights that are parameters become constants with --weights of run and compile"
+        hint = "it may be narrow already; parameters become constants with --weights"
         raise IRError("nothing-to-quantize", message, hint)
     return narrow
 
