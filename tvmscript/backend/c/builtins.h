@@ -74,13 +74,15 @@ SUPPORT int cache_append(Value *out, const Value *cache, const Value *value) {
   int64_t filled = filled_of(cache)->v_int64, end = filled + rows->shape[0];
   int64_t row = elements_after(buffer, 0) * itemsize_of(buffer->dtype);
   Value old __attribute__((cleanup(release))) = {0}; /* The rows may be a view of it. */
+  Value written __attribute__((cleanup(release))) = {0}; /* On a GPU, the copy is only queued. */
   if (end < 0 || end > buffer->shape[0]) {
     Value grown = {0};
     if (make_rows(&grown, cache, larger(end, 2 * buffer->shape[0]), 0)) return -1;
     copy_elements(data_of(&grown), buffer_of(cache));
     old = *buffer_of(cache), *buffer_of(cache) = grown;
   }
-  copy_elements((char *)data_of(buffer_of(cache)) + filled * row, value);
+  if (retain(&written, buffer_of(cache))) return -1;
+  copy_elements((char *)data_of(&written) + filled * row, value);
   filled_of(cache)->v_int64 = end;
   return retain(out, cache);
 }
