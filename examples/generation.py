@@ -69,14 +69,15 @@ class Generator:
         folder = model if Path(model).is_dir() else snapshot_download(model, allow_patterns=files)
         self.tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json").compile()
         self.network = tvmscript.compile(gpt2(load_file(f"{folder}/model.safetensors")), target)
+        self.device = tvmscript.device(target or "cpu")
 
     def tokens_after(self, prompt):
         """Yields tokens until the model runs out of positions."""
-        tokens = np.array(self.tokenizer.encode(prompt).ids or [END_OF_TEXT], "int64")
-        caches = self.network["start"]()
-        for total in range(len(tokens), MAX_TOKENS + 1):
-            tokens = self.network["step"](tokens, [total], caches).numpy()
-            yield tokens.item()
+        ids = np.array(self.tokenizer.encode(prompt).ids or [END_OF_TEXT], "int64")
+        tokens, caches = tvmscript.runtime.tensor(ids, self.device), self.network["start"]()
+        for total in range(len(ids), MAX_TOKENS + 1):
+            tokens = self.network["step"](tokens, [total], caches)
+            yield tokens.numpy().item()
 
     def __call__(self, prompt, count):
         tokens = takewhile(lambda token: token != END_OF_TEXT, self.tokens_after(prompt))

@@ -126,6 +126,10 @@ int64_t emulated_count(const char *name) { return name == std::string("allocatio
 void emulated_plant(const char *name, int status) { failing = name, failing_status = status; }
 
 CUresult cuInit(unsigned) { ENTER_ANYWHERE return CUDA_SUCCESS; }
+// A planted status is the version.
+CUresult cuDriverGetVersion(int *version) {
+  return *version = failing == __func__ ? (failing.clear(), failing_status) : CUDA_VERSION, CUDA_SUCCESS;
+}
 CUresult cuGetErrorString(CUresult, const char **text) { return *text = cause, CUDA_SUCCESS; }
 CUresult cuDeviceGetCount(int *count) { ENTER_ANYWHERE return *count = 2, CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice *device, int index) { ENTER_ANYWHERE return *device = index, CUDA_SUCCESS; }

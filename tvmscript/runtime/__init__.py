@@ -10,6 +10,7 @@ from tvmscript.runtime.devices import Device, cpu, cuda, device, enabled, ext_de
 
 if TYPE_CHECKING:
     from tvmscript.runtime import cpp
+    from tvmscript.runtime.cuda_driver import empty_cache
     from tvmscript.runtime.executable import Executable, VirtualMachine
     from tvmscript.runtime.extensions import (
         Object,
@@ -31,10 +32,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Device", "Executable", "Module", "Object", "PackedFunc", "ShapeTuple", "Tensor",
-    "VirtualMachine", "convert", "cpp", "cpu", "cuda", "device", "empty", "enabled", "ext_dev",
-    "extract_ext_funcs", "from_dlpack", "get_global_func", "list_global_func_names", "load_module",
-    "num_threads", "register_global_func", "register_object", "register_tensor_class",
-    "remove_global_func", "set_num_threads", "tensor",
+    "VirtualMachine", "convert", "cpp", "cpu", "cuda", "device", "empty", "empty_cache", "enabled",
+    "ext_dev", "extract_ext_funcs", "from_dlpack", "get_global_func", "list_global_func_names",
+    "load_module", "num_threads", "register_global_func", "register_object",
+    "register_tensor_class", "remove_global_func", "set_num_threads", "tensor",
 ]  # fmt: skip
 
 __getattr__ = late_attributes(
@@ -43,6 +44,7 @@ __getattr__ = late_attributes(
         "ir": "DataType Scriptable=Node",
         "ir.enumerations": "DataTypeCode",
         "tir.constructors": "const",
+        "runtime.cuda_driver": "empty_cache",
         "runtime.devices": "device_from_target=device",
         "runtime.extensions": "Object extract_ext_funcs register_object register_tensor_class",
         "runtime.executable": "Executable VirtualMachine",

@@ -15,7 +15,7 @@ import tvm_ffi
 
 from tvmscript.runtime.collectives import COLLECTIVES
 from tvmscript.runtime.devices import CPU
-from tvmscript.runtime.tensors import Tensor, as_handle, tensor
+from tvmscript.runtime.tensors import Tensor, as_handle, first_rows, tensor
 
 CACHE = "vm.builtin.attention_kv_cache_"
 
@@ -65,7 +65,10 @@ def create(rows: object, reserved: Sequence[int], count: int) -> object:
     first = _elements(rows, "the rows")
     if count > len(np.atleast_1d(first)):
         raise ValueError("the count must be at most that of the rows")
-    cache = tvm_ffi.List([as_handle(np.zeros(tuple(reserved), first.dtype)), 0])
+    assert isinstance(rows, tvm_ffi.Tensor)
+    zeros, device = np.zeros(tuple(reserved), first.dtype), Tensor(None, rows).device
+    buffer = tensor(zeros, device).handle() if device.type == "cuda" else as_handle(zeros)
+    cache = tvm_ffi.List([buffer, 0])
     append(cache, rows)
     if count >= 0:
         cache[1] = count
@@ -89,10 +92,11 @@ def append(cache: object, value: object) -> object:
 
 def view(cache: object, shape: Sequence[int] | None = None) -> tvm_ffi.Tensor:
     """The filled rows themselves. A `shape` must be theirs."""
-    _, buffer, count = _Cache.of(cache)
+    fields, buffer, count = _Cache.of(cache)
     if shape is not None and tuple(shape) != buffer[:count].shape:
         raise ValueError(f"the shape must be that of the filled rows, {buffer[:count].shape}")
-    return as_handle(buffer[:count])
+    is_on_gpu = Tensor(None, fields[0]).device.type == "cuda"
+    return first_rows(fields[0], count) if is_on_gpu else as_handle(buffer[:count])
 
 
 def update(cache: object, value: object) -> object:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import weakref
+from collections.abc import Callable
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
-from functools import cache
+from functools import cache, cached_property
 
 LIBRARY = "libcuda.so.1"
 _OUT_OF_MEMORY, _NO_DEVICE = 2, 100
 _COMPUTE_CAPABILITY = (75, 76)  # The attributes for its major and its minor number.
+EMPTY_CACHE = "__tvmscript_empty_cache"
+# That function of each loaded library that has one, by the library's path.
+block_caches: dict[str, Callable[[], object]] = {}
 
 
 class CudaError(RuntimeError):
@@ -49,9 +53,14 @@ class Gpu:
                 f"there is no GPU cuda:{index}: the driver finds {driver.device_count}; "
                 "check nvidia-smi and $CUDA_VISIBLE_DEVICES"
             )
-        self._driver, self._device, self._context = driver, c_int(), c_void_p()
+        self._driver, self._device = driver, c_int()
         driver.call("cuDeviceGet", byref(self._device), index)
-        driver.call("cuDevicePrimaryCtxRetain", byref(self._context), self._device)
+
+    @cached_property
+    def _context(self) -> c_void_p:
+        """Made on first use, since it takes memory on the GPU, which compiling does not need."""
+        self._driver.call("cuDevicePrimaryCtxRetain", byref(context := c_void_p()), self._device)
+        return context
 
     @property
     def capability(self) -> tuple[int, int]:
@@ -105,6 +114,13 @@ _driver, _gpu = cache(Driver), cache(Gpu)
 
 def gpu(index: int) -> Gpu:
     return _gpu(_driver(LIBRARY), index)
+
+
+def empty_cache() -> None:
+    """Give the driver the GPU memory that compiled modules keep for later calls, so that another
+    library can have it. Weights and live tensors stay."""
+    for free_blocks in list(block_caches.values()):
+        free_blocks()
 
 
 def device_count() -> int:

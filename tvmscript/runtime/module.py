@@ -18,7 +18,7 @@ import tvm_ffi
 
 from tvmscript.aliases import late_attributes
 from tvmscript.ir.relax import Constant
-from tvmscript.runtime import threads
+from tvmscript.runtime import cuda_driver, threads
 from tvmscript.runtime.copies import Parameter, Use
 from tvmscript.runtime.executable import Executable, Function
 from tvmscript.runtime.packed import PackedFunc, from_packed, to_packed
@@ -165,6 +165,8 @@ def load_module(path: str | os.PathLike[str], share_symbols: bool = False) -> Mo
     module = Module(tvm_ffi.get_global_func("ffi.Module.load_from_file.so")(spelling, "so"))
     if module.handle.implements_function(SET_THREADS):
         threads.manage(spelling, module.handle[SET_THREADS])
+    if module.handle.implements_function(cuda_driver.EMPTY_CACHE):
+        cuda_driver.block_caches[spelling] = module.handle[cuda_driver.EMPTY_CACHE]
     return module
 
 

@@ -239,6 +239,12 @@ def described_as_on(array: np.ndarray, device: Device) -> tvm_ffi.Tensor:
     return handle
 
 
+def first_rows(handle: tvm_ffi.Tensor, count: int) -> tvm_ffi.Tensor:
+    """A view of a GPU's tensor."""
+    whole = Tensor(None, handle)
+    return described_as_on(_by_address(handle, whole.dtype)[:count], whole.device)
+
+
 def _on_gpu(shape: tuple[int, ...], dtype: DataType, device: Device) -> tvm_ffi.Tensor:
     size = math.prod(shape) * dtype.itemsize
     memory = np.asarray(cuda_driver.Allocation(cuda_driver.gpu(device.index), size))

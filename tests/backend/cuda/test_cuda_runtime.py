@@ -15,6 +15,8 @@ from tiers import RUNNING, TIERS, check, entered, needs_emulator, needs_gpu, nee
 import tvmscript
 from tvmscript import relax
 from tvmscript.backend.cpu.toolchain import CompilerError
+from tvmscript.backend.cuda.hardware import Hardware
+from tvmscript.backend.cuda.toolchain import Nvcc
 from tvmscript.ir.errors import IRError
 from tvmscript.runtime import Tensor, cuda_driver, empty, from_dlpack, tensor
 from tvmscript.runtime.tensors import described_as_on
@@ -274,6 +276,38 @@ def test_a_missing_compiler_and_a_bad_architecture_are_named(monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda _: None)
     with pytest.raises(CompilerError, match=r"needs nvcc.*tvmscript\[cuda\]"):
         tvmscript.compile(function, "cuda")
+
+
+@needs_emulator
+def test_an_old_driver_is_named(emulator):
+    source = "@R.function\ndef main(x: R.Tensor((3,), 'int8')):\n    return x"
+    built = tvmscript.compile(tvmscript.script.from_source(source), "cuda")
+    x = on_gpu(np.arange(3, dtype="int8"))
+    emulator.plant_failure("cuDriverGetVersion", 11080)
+    with pytest.raises(RuntimeError, match=r"driver is too old: it supports CUDA 11\.8, and"):
+        built(x)
+    assert built(x).numpy().tolist() == [0, 1, 2]
+
+
+def test_an_old_nvcc_is_named(monkeypatch, tmp_path):
+    printed = {"--version": "tools, release 11.8, V11.8.89", "--list-gpu-code": "sm_75\nsm_90\n"}
+    monkeypatch.setattr(Nvcc, "run", lambda _, arguments: printed[arguments[0]])
+    with pytest.raises(CompilerError, match=r"nvcc is too old: it is release 11\.8, and .* 12 or"):
+        Nvcc("nvcc").image("", "sm_80")
+    with pytest.raises(CompilerError, match=r"too old for sm_100a: its newest .* is sm_90"):
+        Nvcc("nvcc").compile("", "sm_100a", tmp_path / "image")
+    with pytest.raises(CompilerError, match="cannot build for sm_70, only for sm_75, sm_90"):
+        Nvcc("nvcc").compile("", "sm_70", tmp_path / "image")
+
+
+@needs_emulator
+def test_asking_for_the_architecture_makes_no_context(emulator):
+    cuda_driver._gpu.cache_clear()
+    before = emulator.count("cuDevicePrimaryCtxRetain")
+    assert Hardware.with_options({}).architecture == "sm_90"
+    assert emulator.count("cuDevicePrimaryCtxRetain") == before
+    on_gpu(floats(1))
+    assert emulator.count("cuDevicePrimaryCtxRetain") == before + 1
 
 
 @pytest.mark.gpu

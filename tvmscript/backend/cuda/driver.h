@@ -33,10 +33,13 @@ SUPPORT int check_status(CUresult status, const char *call) {
   if (status == CUDA_SUCCESS) return 0;
   const char *text = 0;
   driver.cuGetErrorString(status, &text);
-  int is_foreign = status == CUDA_ERROR_NO_BINARY_FOR_GPU || status == CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
+  const char *advice = "";
+  if (status == CUDA_ERROR_NO_BINARY_FOR_GPU) advice = "; the kernels are built for " ARCHITECTURE ": compile them with this GPU's -arch";
+  if (status == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
+    advice = "; the driver is too old to translate kernels that are built for " ARCHITECTURE ": update it, or compile them with this GPU's -arch";
+  }
   return raise_error(status == CUDA_ERROR_OUT_OF_MEMORY ? "MemoryError" : "RuntimeError", "%s failed: %s%s", call,
-                     text ? text : "unknown error",
-                     is_foreign ? "; the kernels are built for " ARCHITECTURE ": compile them with this GPU's -arch" : "");
+                     text ? text : "unknown error", advice);
 }
 
 #define CUDA(name, ...) check_status(driver.name(__VA_ARGS__), #name)
@@ -45,6 +48,13 @@ static int load_driver(void) {
   void *library = dlopen(DRIVER_LIBRARY, RTLD_NOW);
   if (!library) {
     return raise_error("RuntimeError", "NVIDIA's driver cannot be loaded (%s): install it, or use the target \"c\"", dlerror());
+  }
+  /* A driver runs code from any toolkit of its own major version, or of an earlier one. */
+  int version = 0;
+  __typeof__(cuDriverGetVersion) *get_version = dlsym(library, "cuDriverGetVersion");
+  if (get_version && !get_version(&version) && version / 1000 < CUDA_VERSION / 1000) {
+    return raise_error("RuntimeError", "NVIDIA's driver is too old: it supports CUDA %d.%d, and the kernels are built with CUDA %d; "
+                       "update it, or compile with an older nvcc", version / 1000, version % 1000 / 10, CUDA_VERSION / 1000);
   }
 #define FIND(name)                                         \
   if (!(driver.name = dlsym(library, EXPANDED(name))))     \
@@ -87,11 +97,30 @@ typedef struct Block {
   CUstream stream;
 } Block;
 
-enum { MOST_SPARE_BLOCKS = 32 };
 static Block *spare_blocks; /* The most recently returned block is first. */
 static pthread_mutex_t blocks_lock = PTHREAD_MUTEX_INITIALIZER;
 
+/* The cache has room for the blocks of the largest call and for its arguments, which in decoding
+   are the results of the call before. */
+enum { FEWEST_KEPT_BLOCKS = 32 };
+static int kept_blocks = FEWEST_KEPT_BLOCKS;
+
+SUPPORT void keep_blocks_for_call(int taken) {
+  int wanted = FEWEST_KEPT_BLOCKS + 2 * taken;
+  if (wanted > __atomic_load_n(&kept_blocks, __ATOMIC_RELAXED)) __atomic_store_n(&kept_blocks, wanted, __ATOMIC_RELAXED);
+}
+
 /* This runs in destructors, which cannot raise. What fails here fails the next call as well. */
+static void free_block(Block *block) {
+  CUcontext context;
+  if (!driver.cuCtxPushCurrent(contexts[block->device])) {
+    driver.cuCtxSynchronize();
+    driver.cuMemFree((CUdeviceptr)block->data);
+    driver.cuCtxPopCurrent(&context);
+  }
+  free(block);
+}
+
 SUPPORT void free_spare_blocks(int kept) {
   pthread_mutex_lock(&blocks_lock);
   Block **link = &spare_blocks;
@@ -99,42 +128,48 @@ SUPPORT void free_spare_blocks(int kept) {
   Block *surplus = *link;
   *link = 0;
   pthread_mutex_unlock(&blocks_lock);
-  for (Block *block; (block = surplus); free(block)) {
-    CUcontext context;
-    surplus = block->next;
-    if (driver.cuCtxPushCurrent(contexts[block->device])) continue;
-    driver.cuCtxSynchronize();
-    driver.cuMemFree((CUdeviceptr)block->data);
-    driver.cuCtxPopCurrent(&context);
-  }
+  for (Block *block; (block = surplus); free_block(block)) surplus = block->next;
 }
 
-static int allocate_block(Block *block) {
-  CUdeviceptr address = 0;
-  CUresult status = driver.cuMemAlloc(&address, (size_t)block->capacity);
-  if (status == CUDA_ERROR_OUT_OF_MEMORY) {
-    free_spare_blocks(0);
-    status = driver.cuMemAlloc(&address, (size_t)block->capacity);
-  }
-  block->data = (char *)address;
-  return check_status(status, "cuMemAlloc");
+TVM_FFI_DLL_EXPORT int __tvm_ffi___tvmscript_empty_cache(void *self, const Value *args, int32_t count, Value *result) {
+  return free_spare_blocks(0), 0;
 }
 
-SUPPORT Block *take_block(int device, CUstream stream, int64_t bytes) {
-  if (bytes < 0) return raise_error("MemoryError", "a tensor is too large to allocate"), (Block *)0;
-  bytes = bytes ? (bytes + 15) / 16 * 16 : 16;
+/* Take the smallest spare block whose capacity is in a range, if there is one. */
+SUPPORT Block *take_spare_block(int device, CUstream stream, int64_t least, int64_t most) {
   pthread_mutex_lock(&blocks_lock);
   Block **best = 0;
   for (Block **link = &spare_blocks, *each; (each = *link); link = &each->next) {
-    int fits = each->device == device && each->stream == stream && bytes <= each->capacity && each->capacity <= 2 * bytes;
+    int fits = each->device == device && each->stream == stream && least <= each->capacity && each->capacity <= most;
     if (fits && (!best || each->capacity < (*best)->capacity)) best = link;
   }
   Block *block = best ? *best : 0;
   if (block) *best = block->next;
   pthread_mutex_unlock(&blocks_lock);
-  if (block || !(block = allocate(sizeof *block))) return block;
-  *block = (Block){0, 0, bytes, device, stream};
-  if (!ON_DEVICE(device, allocate_block(block))) return block;
+  return block;
+}
+
+/* If memory is short, the block gets only the `bytes` that it needs. */
+static int allocate_block(Block *block, int64_t bytes) {
+  CUdeviceptr address = 0;
+  CUresult status = driver.cuMemAlloc(&address, (size_t)block->capacity);
+  if (status == CUDA_ERROR_OUT_OF_MEMORY) {
+    free_spare_blocks(0);
+    status = driver.cuMemAlloc(&address, (size_t)(block->capacity = bytes));
+  }
+  block->data = (char *)address;
+  return check_status(status, "cuMemAlloc");
+}
+
+/* A spare block that is a little too small suggests a tensor that grows with each call, as a cache
+   of keys does. It is replaced by one with room to grow, so allocations become ever rarer. */
+SUPPORT Block *new_block(int device, CUstream stream, int64_t bytes) {
+  Block *outgrown = take_spare_block(device, stream, bytes / 2, bytes - 1), *block;
+  int64_t capacity = outgrown ? bytes + bytes / 32 * 16 : bytes;
+  if (outgrown) free_block(outgrown);
+  if (!(block = allocate(sizeof *block))) return 0;
+  *block = (Block){0, 0, capacity, device, stream};
+  if (!ON_DEVICE(device, allocate_block(block, bytes))) return block;
   free(block);
   return 0;
 }
@@ -145,5 +180,5 @@ SUPPORT void return_block(Block **block) {
   spare_blocks = *block;
   pthread_mutex_unlock(&blocks_lock);
   *block = 0;
-  free_spare_blocks(is_abandoned() ? 0 : MOST_SPARE_BLOCKS);
+  free_spare_blocks(is_abandoned() ? 0 : __atomic_load_n(&kept_blocks, __ATOMIC_RELAXED));
 }

@@ -48,7 +48,8 @@ class _HostWriter(HostWriter):
     ending = (
         "  status = 0;",
         "done:",
-        "  if (status >= 0 && finish()) status = -1;",
+        # Even after a failure, since a cache already counts the rows that are queued for it.
+        "  if (finish()) status = -1;",
         "  close_session(outer);",
     )
 

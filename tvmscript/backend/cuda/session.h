@@ -5,7 +5,7 @@
 #include <tvm/ffi/extra/c_env_api.h>
 
 enum { KERNELS = sizeof kernel_table / sizeof *kernel_table, CLEAR_KERNEL = 0, COPY_KERNEL = 1 };
-enum { MOST_LAUNCHES = 2048, MOST_WORDS = 32768, MOST_ARGUMENTS = 512, REPLAYS = 8, WORTH_A_GRAPH = 3 };
+enum { MOST_LAUNCHES = 2048, MOST_WORDS = 32768, MOST_ARGUMENTS = 512, MOST_RETIRED = 2048, REPLAYS = 8, WORTH_A_GRAPH = 3 };
 
 /* An argument of a kernel, in the first bytes of a word. */
 #define ARGUMENT(T, value) (union { uint64_t word[1]; struct { T x; char rest[8]; } as; }){.as = {value}}.word[0]
@@ -39,9 +39,13 @@ typedef struct Session {
   struct Resident *resident;
   CUstream stream;
   CUdeviceptr fault;
-  int is_fault_clear, may_fault, has_failed, oldest;
+  int is_fault_clear, may_fault, has_failed, oldest, blocks_taken;
   Queue queue;
   Replay replays[REPLAYS];
+  /* References that the call has dropped, but whose memory the queue may still use. */
+  int retired_count;
+  int64_t retired_bytes;
+  Value retired[MOST_RETIRED];
 } Session;
 
 /* A module on one device. Modules that differ only in their weights share this library. */
@@ -140,13 +144,24 @@ static int run_queue(void) {
   return raise_fault(&fault), -1;
 }
 
-INLINE void empty_queue(void) { session->queue.count = session->queue.size = session->may_fault = 0; }
-
 /* Once this has failed it keeps failing, so a caller that cannot report errors may ignore one. */
 SUPPORT int finish(void) {
   if (session->queue.count && !session->has_failed) session->has_failed = ON_DEVICE(session->resident->device, run_queue());
-  empty_queue();
+  session->queue.count = session->queue.size = session->may_fault = session->retired_bytes = 0;
+  while (session->retired_count) {
+    Value last = session->retired[--session->retired_count]; /* A destructor may call us again. */
+    release(&last);
+  }
   return -session->has_failed;
+}
+
+/* Release `value` once the kernels that are queued have run. */
+SUPPORT void retire(Value *value) {
+  if (session && session->retired_count == MOST_RETIRED) finish();
+  if (!session || !session->queue.count || value->type_index < kTVMFFIStaticObjectBegin) return release(value);
+  if (is_tensor(value)) session->retired_bytes += bytes_in(value);
+  session->retired[session->retired_count++] = *value;
+  *value = (Value){0};
 }
 
 /* `extents` are those of the grid and then of a block. The fault's address goes before `words`. */
@@ -262,11 +277,12 @@ SUPPORT int open_session(const char *source, const Value *args, int count) {
   return 0;
 }
 
-/* Only a call that failed has anything left in its queue, which then never runs. */
+/* After `finish`. */
 SUPPORT void close_session(Session *outer) {
-  empty_queue();
   session->has_failed = 0;
   if (session == outer) return;
+  keep_blocks_for_call(session->blocks_taken);
+  session->blocks_taken = 0;
   pthread_mutex_lock(&residents_lock);
   session->next = session->resident->idle;
   session->resident->idle = session;

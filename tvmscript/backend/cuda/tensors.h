@@ -5,7 +5,18 @@ enum { MOST_AXES = 16, VECTOR_BYTES = 16, THREADS = 256 };
 
 INLINE int is_on_host(const Value *value) { return tensor_of(value)->device.device_type == kDLCPU; }
 
-SUPPORT Block *device_arena_take(int64_t bytes) { return take_block(session->resident->device, session->stream, bytes); }
+/* With so many bytes in retired tensors, waiting for them is better than allocating more. */
+enum { WORTH_A_WAIT = 64 << 20 };
+
+SUPPORT Block *device_arena_take(int64_t bytes) {
+  if (bytes < 0 || bytes >> 60) return raise_error("MemoryError", "a tensor is too large to allocate"), (Block *)0;
+  bytes = bytes ? (bytes + VECTOR_BYTES - 1) / VECTOR_BYTES * VECTOR_BYTES : VECTOR_BYTES;
+  int device = session->resident->device;
+  Block *block = take_spare_block(device, session->stream, bytes, 2 * bytes);
+  if (!block && session->retired_bytes >= WORTH_A_WAIT) return finish() ? 0 : device_arena_take(bytes);
+  session->blocks_taken++;
+  return block ? block : new_block(device, session->stream, bytes);
+}
 
 /* A tensor in a block. The block is returned to the cache when the tensor is freed. */
 typedef struct {
@@ -83,15 +94,12 @@ SUPPORT void device_write_back(const Value *value, const Value *packed) {
 }
 
 SUPPORT int device_retain(Value *out, const Value *value) {
-  if (value->type_index != kTVMFFIDLTensorPtr || is_on_host(value)) return finish() || retain(out, value);
-  if (device_copy_tensor(out, value) || finish()) return release(out), -1;
-  return 0;
+  if (value->type_index != kTVMFFIDLTensorPtr || is_on_host(value)) return retain(out, value);
+  return device_copy_tensor(out, value) ? retire(out), -1 : 0;
 }
 
-/* Queued kernels may still need a tensor's memory. */
-SUPPORT void device_release(Value *value) {
-  if (session && value->type_index >= kTVMFFIStaticObjectBegin && value->type_index != kTVMFFIShape) finish();
-  release(value);
+SUPPORT void retire_all(Value *values, int count) {
+  for (int i = 0; i < count; i++) retire(values + i);
 }
 
 SUPPORT int device_check_tensor(const Value *value, const DLDataType *dtype, const char *wanted, int ndim, const char *what) {
@@ -127,7 +135,7 @@ SUPPORT int device_gather(int (*make)(Value *, const Value *, int), Value *out, 
   int kept = 0;
   for (owned[0] = (Value){0}; kept < count && !device_retain(owned + kept, fields + kept);) owned[++kept] = (Value){0};
   int status = kept < count || make(out, owned, count);
-  release_all(owned, kept);
+  retire_all(owned, kept);
   return status;
 }
 
@@ -219,7 +227,8 @@ SUPPORT void finish_with(Block **block) {
 #define read_bytes(host, data, bytes) exchange(data, host, bytes, 0)
 #define write_back device_write_back
 #define retain device_retain
-#define release device_release
+#define release retire
+#define release_all retire_all
 #define check_tensor device_check_tensor
 #define truth_of device_truth_of
 #define call_value device_call_value

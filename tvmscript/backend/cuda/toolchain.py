@@ -17,6 +17,10 @@ from tvmscript.backend.cpu.toolchain import CompilerError, Toolchain, Tuning, fi
 
 # No operation is fused unless we ask for it, as on the CPU.
 _FLAGS = ["-std=c++17", "-fmad=false", "-w"]
+_OLDEST_RELEASE = 12  # The host's code calls the graph functions as its cuda.h declares them.
+_UPGRADE = (
+    "put a newer CUDA toolkit on the PATH, or take this one off it and install tvmscript[cuda]"
+)
 
 
 def find_nvcc() -> str | None:
@@ -40,7 +44,26 @@ class Nvcc:
 
     @cached_property
     def version(self) -> str:
-        return self.run(["--version"])
+        text = self.run(["--version"])
+        release = re.search(r"release (\d+)\.\d+", text)
+        if release and int(release[1]) < _OLDEST_RELEASE:
+            raise CompilerError(
+                f"{self.command} is too old: it is {release[0]}, and the target "
+                f'"cuda" needs {_OLDEST_RELEASE} or later; {_UPGRADE}'
+            )
+        return text
+
+    def _require(self, architecture: str) -> None:
+        known = sorted(map(int, re.findall(r"sm_(\d+)", self.run(["--list-gpu-code"]))))
+        level = int(architecture.strip("sm_af"))
+        if level > known[-1]:
+            raise CompilerError(
+                f"{self.command} is too old for {architecture}: its newest architecture is "
+                f"sm_{known[-1]}; {_UPGRADE}"
+            )
+        if level not in known:
+            names = ", ".join(f"sm_{each}" for each in known)
+            raise CompilerError(f"{self.command} cannot build for {architecture}, only for {names}")
 
     @cached_property
     def includes(self) -> list[str]:
@@ -51,6 +74,7 @@ class Nvcc:
     def compile(self, source: str, architecture: str, output: Path) -> str:
         """Write an image with machine code for `architecture`, and PTX that the driver compiles for
         later ones. Returns ptxas's report on each kernel's registers, memory and spills."""
+        self._require(architecture)
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "kernels.cu")).write_text(source, encoding="utf-8")
             options = [*_FLAGS, f"-arch={architecture}", "-fatbin", "-Xptxas=-v"]
