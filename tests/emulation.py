@@ -37,8 +37,8 @@ def driver_path():
 
 
 def image(_, source, architecture):
-    kernels = re.findall(r"(?m)^KERNEL(\(\w+, \d+\))", source)
-    lines = ['#include "threads.h"', source, *(f"EMULATE{kernel}" for kernel in kernels)]
+    kernels = re.findall(r"(?m)^KERNEL\((\w+, \d+)", source)
+    lines = ['#include "threads.h"', source, *(f"EMULATE({kernel})" for kernel in kernels)]
     return build("\n".join(lines), "-Og", *CHECKS, driver_path()).encode() + b"\0"
 
 

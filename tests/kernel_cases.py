@@ -98,7 +98,9 @@ GROUPS = {
         "column_sums": Case(lambda x: R.sum(x, 0), (1031, 36), kernels=2),
         "many_columns": Case(lambda x: R.min(x, 0), (3, 33000), uses=VECTORS),
         "total": Case(lambda x: R.mean(x), (131, 1001), kernels=2, uses=SHUFFLES),
-        "any_rows": Case(lambda x: R.sum(x * x, 1), ("n", "keys"), uses=SHUFFLES, dtype="float64"),
+        "any_rows": Case(
+            lambda x: R.sum(x * x, 1), ("n", "keys"), kernels=3, uses=SHUFFLES, dtype="float64"
+        ),
         "softmax": Case(R.nn.softmax, (5, 1003), uses=SHUFFLES),
         "any_softmax": Case(R.nn.log_softmax, ("n", "keys"), uses=SHUFFLES, **half),
         "channel_softmax": Case(lambda x: R.nn.softmax(x, 1), (2, 21, 9, 5)),
@@ -111,7 +113,7 @@ GROUPS = {
         "large_tiles": Case(lambda x, y: R.nn.relu(R.matmul(x, y)), (33, 250, 20), (33, 20, 252)),
         "middle_tiles": Case(R.matmul, (35, 120, 9), (35, 9, 122), dtype="float64", uses=TILES),
         "split_terms": Case(lambda x: R.tanh(R.linear(x, weight(44, 900))), (19, 900), kernels=2),
-        "any_sizes": Case(R.matmul, ("n", "m"), ("m", "keys"), uses=TILES),
+        "any_sizes": Case(R.matmul, ("n", "m"), ("m", "keys"), kernels=3, uses=TILES),
         "integers": Case(R.matmul, (20, 33), (33, 9), dtype="int32", uses=TILES),
         "one_row": Case(R.linear, (1, 500), (77, 500), uses=SHUFFLES),
         "halves": Case(R.matmul, (45, 37), (37, 51), uses=CORES, **half),
@@ -122,7 +124,7 @@ GROUPS = {
         ),
         "brain_floats": Case(
             lambda x: R.linear(x, weight(40, 72, dtype="bfloat16")),
-            ("n", 72), dtype="bfloat16", uses=CORES,
+            ("n", 72), dtype="bfloat16", kernels=None, uses=CORES,
         ),
         "convolution": Case(
             lambda x, w: R.nn.conv2d(x, w, 2, 1),

@@ -110,6 +110,7 @@ CUresult capture(CUgraphNode_st &node, const CUDA_KERNEL_NODE_PARAMS &p) {
 void launch(CUgraphNode_st node, CUstream stream) {
   counts["stream"] = (intptr_t)stream;
   counts["kernels"]++;
+  counts["blocks"] += node.grid.x * node.grid.y * node.grid.z;
   pending.push_back({stack.back(), stream, [=]() mutable {
     std::vector<void *> arguments;
     for (std::string &argument : node.arguments) arguments.push_back(argument.data());

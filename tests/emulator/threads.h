@@ -30,6 +30,7 @@ int emulated_lane();
 
 inline void __syncwarp(unsigned mask = ~0u) { emulated_exchange(mask, 0, emulated_lane()); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return (unsigned __int128)a * b >> 64; }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 
 template <typename T>

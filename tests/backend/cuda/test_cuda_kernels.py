@@ -7,7 +7,7 @@ from kernel_cases import CASES, CORES, GROUPS
 from tiers import RUNNING, TIERS, check, joined, needs_nvcc, program_of
 
 import tvmscript
-from tvmscript.backend.cuda.toolchain import nvcc
+from tvmscript.backend.cuda.toolchain import nvcc, spilling
 
 
 def module_of(cases):
@@ -37,6 +37,10 @@ def test_kernels_compile_without_spills(group, architecture, tmp_path):
     )
     assert len(frames) == source.count("\nKERNEL(")
     del frames["copy_strided"]
+    # Two blocks of the largest tiles fit in a multiprocessor's 64K registers.
+    used = dict(re.findall(r"(?s)properties for (\w+).*?Used (\d+) registers", report))
+    for name in re.findall(r"KERNEL\((\w+), 256,", source):
+        assert int(used[name]) <= 128
     assert {k: v for k, v in frames.items() if v != "0 bytes stack frame, 0 bytes spill"} == {}
 
 
@@ -53,3 +57,37 @@ def test_tf32_is_used_on_request(tier):
     calls = [(name, arrays) for name, case in cases.items() for arrays in case.arguments()]
     built = check(tier, module_of(cases), calls, "cuda -tf32", ulps=1 << 14)
     assert "precision::tf32" in built.inspect_source()
+
+
+@pytest.mark.parametrize("name", ["large_tiles", "large_halves", "convolution"])
+def test_tiles_are_copied_asynchronously_from_sm_80_on(name):
+    for level in (75, 80):
+        made = program_of(module_of({name: CASES[name]}), f"cuda -arch=sm_{level}")
+        assert ("__pipeline_memcpy_async" in made.device_source()) == (level >= 80)
+        assert re.match(r"KERNEL\(\w+, \d+, 2\)", made.device.definitions[0])
+
+
+@pytest.mark.parametrize("tier", RUNNING)
+def test_tiles_are_right_without_asynchronous_copies(tier):
+    cases = {name: CASES[name] for name in ("matmul", "turned_halves")}
+    calls = [(name, arrays) for name, case in cases.items() for arrays in case.arguments()]
+    check(tier, module_of(cases), calls, "cuda -arch=sm_75")
+
+
+GREEDY = """
+#define KERNEL(name, threads, blocks) \\
+  extern "C" __global__ void __launch_bounds__(threads, blocks) name
+KERNEL(greedy, 256, 2)(volatile float *x) {
+  float held[160];
+#pragma unroll
+  for (int i = 0; i < 160; i++) held[i] = x[i];
+#pragma unroll
+  for (int i = 0; i < 160; i++) x[i] = held[159 - i];
+}
+"""
+
+
+@needs_nvcc
+def test_a_kernel_that_would_spill_gets_all_the_registers(tmp_path):
+    report = nvcc().compile(GREEDY, "sm_80", tmp_path / "kernels.fatbin")
+    assert not spilling(report) and int(re.search(r"Used (\d+) registers", report)[1]) > 160

@@ -18,6 +18,9 @@ from tvmscript.tir.unblock import is_statement
 TAGS = tuple(f"{level}Idx.{axis}" for level in ("block", "thread") for axis in "xyz")
 WARP = 32
 SHARED_BYTES = 48 << 10  # What a block may declare.
+# TVM's attributes: around stores that may be asynchronous copies, and what first waits for those.
+ASYNC_COPIES, ASYNC_WAIT = "async_scope", "async_wait_queue_scope"
+ASYNC_BYTES = (4, 8, 16)  # What one such copy can move.
 _COOPERATION = ("tvm_storage_sync", "tvm_warp_", "tvm_thread_allreduce", "tvm_mma_sync")
 
 

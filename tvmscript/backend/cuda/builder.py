@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from tvmscript import te
-from tvmscript.backend.cuda.bindings import barrier
+from tvmscript.backend.cuda.bindings import ASYNC_COPIES, barrier
 from tvmscript.backend.cuda.hardware import VECTOR_BYTES, Hardware
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.indexing import (
@@ -20,9 +21,9 @@ from tvmscript.backend.graph.indexing import (
 )
 from tvmscript.backend.graph.stages import Reduction, Stage
 from tvmscript.backend.kernel_builder import KernelBuilder, is_unconditional
-from tvmscript.ir import prim, scalars
+from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import BufferLoad
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Condition, Expr, Var
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.node import Node
@@ -81,6 +82,25 @@ class GpuBuilder(KernelBuilder):
 
     def barrier(self, scope: str = "shared") -> None:
         self.emit(barrier(scope))
+
+    def choose(self, kernels: Sequence[tuple[Condition, Callable[[], None]]]) -> None:
+        """Write several kernels, of which the host launches the first whose condition holds, or
+        else the last."""
+        (condition, write), *others = kernels
+        if not others or self.facts.can_prove(condition):
+            return write()
+        self.note("chosen at launch")
+        with self.when(condition):
+            write()
+        with self.otherwise():
+            self.choose(others)
+
+    @contextmanager
+    def marked(self, key: str) -> Iterator[None]:
+        self.begin()
+        yield
+        body = self.end()
+        self.emit(tir.AttrStmt(0, key, dim_expr(0), body))
 
     # Formulas
 
@@ -182,6 +202,30 @@ class GpuBuilder(KernelBuilder):
             self._copy(target, choice[1], lane, width)
         with self.otherwise(), self.unrolled(width, "lane") as position:
             self.store(replaced(target, {lane: position}), choice[2])
+
+    def is_copy(self, formula: Expr) -> bool:
+        """Whether `formula` is an element of global memory as it is stored, or else padding."""
+        if choice := _as_choice(formula):
+            return choice[2].is_closed and self.is_copy(choice[1])
+        return isinstance(formula, BufferLoad) and formula.buffer.scope() == "global"
+
+    def copy_async(self, width: int, statement: Callable[[Dim], tuple[Expr, Expr]]) -> None:
+        """As `store_lanes`, to shared memory, of values for which `is_copy` holds."""
+
+        def copy(target: Expr, value: Expr) -> None:
+            if not (choice := _as_choice(value)):
+                return self.store(target, value)
+            with self.when(choice[0]):
+                copy(target, choice[1])
+            with self.otherwise():
+                self.store(target, choice[2])
+
+        self.note("asynchronous copies")
+        with self.marked(ASYNC_COPIES):
+            if width == 1:
+                copy(*statement(0))
+            else:
+                self.store_lanes(width, statement)
 
     def _with_loads_ahead(self, formula: Expr, lane: Var, width: int) -> Expr:
         """`formula` over registers, into which the vectors that it always reads are loaded here."""

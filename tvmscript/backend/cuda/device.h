@@ -48,6 +48,17 @@ INLINE void copy_packet(T *target, const T *source) {
   *(Packet<T, N> *)target = *(const Packet<T, N> *)source;
 }
 
+/* Division by a size whose reciprocal the host has found: see `reciprocal_of` in session.h. */
+INLINE int64_t natural_quotient(int64_t a, uint64_t multiplier, int shift) {
+  return (int64_t)((__umul64hi(multiplier, (uint64_t)a) + (uint64_t)a) >> shift);
+}
+
+INLINE int64_t floor_quotient(int64_t a, int64_t b, uint64_t multiplier, int shift) {
+  int64_t sign = a >> 63;
+  uint64_t quotient = (uint64_t)(sign ^ natural_quotient(a ^ sign, multiplier, shift));
+  return (int64_t)(b > 0 ? quotient : -quotient - (-quotient * (uint64_t)b != (uint64_t)a));
+}
+
 /* The hardware converts float16, to the same values as numerics.h. */
 #ifdef __CUDA_ARCH__
 INLINE float decode_on_device(Narrow format, uint32_t code) {
@@ -70,7 +81,7 @@ INLINE uint32_t encode_on_device(Narrow format, float value) {
   for (int64_t item = (int64_t)blockIdx.x * blockDim.x + threadIdx.x; item < (count); item += (int64_t)gridDim.x * blockDim.x)
 
 /* `data` is aligned for vectors. */
-KERNEL(clear_bytes, 256)(Fault *fault, char *data, int64_t bytes) {
+KERNEL(clear_bytes, 256, 2)(Fault *fault, char *data, int64_t bytes) {
   EACH_ITEM(item, (bytes + 15) / 16) {
     if (item * 16 + 16 <= bytes) {
       ((Packet<uint32_t, 4> *)data)[item] = {};
@@ -89,7 +100,7 @@ struct Layout {
 };
 
 /* Copy `count` units between memory that is laid out as `layout` says and packed memory. */
-KERNEL(copy_strided, 256)(Fault *fault, char *strided, char *packed, int64_t count, int64_t outwards, Layout layout) {
+KERNEL(copy_strided, 256, 2)(Fault *fault, char *strided, char *packed, int64_t count, int64_t outwards, Layout layout) {
   EACH_ITEM(item, count) {
     char *apart = strided, *together = packed + item * layout.unit;
     for (int64_t axis = 0, rest = item; axis < layout.count; rest /= layout.axes[axis++].extent) {

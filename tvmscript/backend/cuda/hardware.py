@@ -41,6 +41,10 @@ class Hardware(NamedTuple):
         return int(self.architecture.strip("sm_af"))
 
     @property
+    def has_async_copies(self) -> bool:
+        return self.level >= 80
+
+    @property
     def features(self) -> frozenset[str]:
         """As the table of instructions names them."""
         newer = ["sm_80", *["tf32"] * self.allows_tf32] if self.level >= 80 else []

@@ -11,7 +11,15 @@ from tvmscript.backend.c import arithmetic, source
 from tvmscript.backend.c.kernels import KernelWriter
 from tvmscript.backend.c.source import TranslationUnit
 from tvmscript.backend.cuda import fragments
-from tvmscript.backend.cuda.bindings import as_binding, bindings_in, is_shared
+from tvmscript.backend.cuda.bindings import (
+    ASYNC_BYTES,
+    ASYNC_COPIES,
+    ASYNC_WAIT,
+    as_binding,
+    bindings_in,
+    is_shared,
+)
+from tvmscript.backend.cuda.divisors import Divisors
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, Var
@@ -24,6 +32,7 @@ from tvmscript.tir.calls import string_operand
 from tvmscript.tir.unblock import reads_memory
 
 _MOST_THREADS = 1024
+_MOST_THREADS_IN_PAIRS = 256  # Two such blocks still have 128 registers a thread.
 _MOST_UNROLLED = 64
 _SHUFFLES = {
     f"tvm_warp_shuffle{kind}": f"__shfl{kind}_sync" for kind in ("", "_up", "_down", "_xor")
@@ -31,6 +40,8 @@ _SHUFFLES = {
 
 
 def _first_lane(vector: BufferLoad) -> BufferLoad:
+    if vector.dtype.lanes == 1:
+        return vector
     (lanes,) = vector.indices
     assert isinstance(lanes, prim.Ramp)
     return BufferLoad(vector.buffer, (lanes.base,))
@@ -70,12 +81,16 @@ class DeviceWriter(KernelWriter):
     machine = "a GPU"
     unit: DeviceUnit
 
-    def __init__(self, unit: DeviceUnit, launcher: KernelWriter, nest: tir.Stmt) -> None:
+    def __init__(
+        self, unit: DeviceUnit, launcher: KernelWriter, nest: tir.Stmt, divisors: Divisors
+    ) -> None:
         super().__init__(unit, launcher.kernel, launcher.is_trusted, launcher.find)
         self.escape, self._in_parallel = "return;", True
         self.facts, self._capacities = launcher.facts, dict(launcher._capacities)
         self.nest, self.symbol = nest, unit.name(launcher.kernel.symbol)
-        self._may_fault = False
+        self._may_fault = self._is_async = False
+        self._divisors = divisors
+        self._reciprocals = [(unit.name("multiplier"), unit.name("shift")) for _ in divisors.found]
         # Raising leaves the arithmetic that may wrap inside casts.
         casts = (part for part in walk(nest) if isinstance(part, prim.Cast))
         narrowed = [c.value for c in casts if c.dtype.is_integer and c.value.dtype is INT64]
@@ -88,8 +103,11 @@ class DeviceWriter(KernelWriter):
         extents = [as_dim(each.extent) for each in bindings_in(self.nest) if each.is_in_block]
         threads = math.prod(n if type(n) is int else _MOST_THREADS for n in extents)
         declared = self._parameters(parameters, exclusive=self.is_trusted)
+        declared += "".join(", uint64_t {}, int {}".format(*pair) for pair in self._reciprocals)
         bound = max(1, min(threads, _MOST_THREADS))
-        with self.code.block(f"KERNEL({self.symbol}, {bound})({declared})"):
+        # A second block has work for the multiprocessor while the first waits at a barrier.
+        blocks = 2 if bound <= _MOST_THREADS_IN_PAIRS else 1
+        with self.code.block(f"KERNEL({self.symbol}, {bound}, {blocks})({declared})"):
             if any(isinstance(p, BufferLoad) and p.dtype.is_integer for p in walk(self.nest)):
                 # These may be indices that a kernel which failed was to have checked and stored.
                 self.code.line("if (fault->site) return;")
@@ -118,6 +136,17 @@ class DeviceWriter(KernelWriter):
         else:
             super()._control(stmt)
 
+    def _attribute(self, stmt: tir.AttrStmt) -> None:
+        """In others' kernels copies stay synchronous, which is right wherever they wait."""
+        if not self.is_trusted or stmt.attr_key not in (ASYNC_COPIES, ASYNC_WAIT):
+            return super()._attribute(stmt)
+        self.unit.includes["#include <cuda_pipeline_primitives.h>"] = None
+        if stmt.attr_key == ASYNC_WAIT:
+            self.code.line("__pipeline_commit(), __pipeline_wait_prior(0);")
+        self._is_async = stmt.attr_key == ASYNC_COPIES
+        self.statement(stmt.body)
+        self._is_async = False
+
     def loop_pragma(self, loop: tir.For, may_exit: bool) -> str | None:
         count = as_dim(loop.extent)
         is_short = type(count) is int and count <= _MOST_UNROLLED
@@ -141,10 +170,16 @@ class DeviceWriter(KernelWriter):
 
     def store(self, element: BufferLoad, value: Expr) -> None:
         """Our own kernels copy whole vectors only where both are aligned."""
-        if not (self.is_trusted and element.dtype.lanes > 1 and isinstance(value, BufferLoad)):
+        lanes = element.dtype.lanes
+        size = lanes * element.dtype.element.itemsize
+        is_async = self._is_async and size in ASYNC_BYTES and is_shared(element.buffer)
+        if not (self.is_trusted and (lanes > 1 or is_async) and isinstance(value, BufferLoad)):
             return super().store(element, value)
-        addresses = (self.address(_first_lane(each)) for each in (element, value))
-        self.code.line(f"copy_packet<{element.dtype.lanes}>({', '.join(addresses)});")
+        addresses = ", ".join(self.address(_first_lane(each)) for each in (element, value))
+        if is_async and value.buffer.scope() == "global":
+            self.code.line(f"__pipeline_memcpy_async({addresses}, {size});")
+        else:
+            self.code.line(f"copy_packet<{lanes}>({addresses});")
 
     # Expressions
 
@@ -156,6 +191,8 @@ class DeviceWriter(KernelWriter):
         kind, dtype = type(expr), expr.dtype
         if kind in arithmetic.DIVISIONS and dtype is INT64 and self._is_small_division(expr):
             return f"((int64_t){arithmetic.natural_division(kind, a, b, DataType('int32'))})"
+        if (number := self._divisors.number_of(expr)) is not None:
+            return self._by_reciprocal(expr, a, b, ", ".join(self._reciprocals[number]))
         wraps = kind in (prim.Add, prim.Sub, prim.Mul) and dtype.kind == "int" and dtype.bits >= 32
         if not wraps or (dtype is INT64 and self._is_own_index(expr)):
             return super()._binary(expr, a, b)
@@ -163,6 +200,17 @@ class DeviceWriter(KernelWriter):
         own, texts = source.storage_type(dtype.element), {id(expr.a): a, id(expr.b): b}
         form = f"(({own})((u{own}){{}} {expr.symbol} (u{own}){{}}))"
         return self.lanewise(dtype, form.format, (expr.a, expr.b), lambda part: texts[id(part)])
+
+    def _by_reciprocal(self, expr: prim.BinaryOp, a: str, b: str, reciprocal: str) -> str:
+        a, b = self.simple(a, INT64), self.simple(b, INT64)
+        if not self.holds(expr.b > 0):
+            self.fail("ZeroDivisionError", "integer division by zero", when=f"{b} == 0")
+        if self.holds(expr.a >= 0) and self.holds(expr.b >= 0):
+            quotient = f"natural_quotient({a}, {reciprocal})"
+        else:
+            quotient = f"floor_quotient({a}, {b}, {reciprocal})"
+        remainder = f"((int64_t)((uint64_t){a} - (uint64_t){quotient} * (uint64_t){b}))"
+        return quotient if isinstance(expr, prim.FloorDiv) else remainder
 
     def _is_own_index(self, expr: prim.BinaryOp) -> bool:
         """Such arithmetic stays signed, which lets nvcc reason about addresses."""

@@ -9,6 +9,7 @@ from tvmscript.backend.c.buffers import pointer_type
 from tvmscript.backend.c.kernels import KernelSignature, KernelWriter, maybe_written
 from tvmscript.backend.c.source import TranslationUnit
 from tvmscript.backend.cuda.bindings import TAGS, as_binding, bindings_in
+from tvmscript.backend.cuda.divisors import Divisors
 from tvmscript.backend.cuda.kernels import DeviceUnit, DeviceWriter
 from tvmscript.ir import scalars, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad
@@ -50,7 +51,11 @@ class Launcher(KernelWriter):
             "int64_t", [self.value(bound[t]) if t in bound else "1" for t in TAGS]
         )
         words = [f"ARGUMENT({self.types[var]}, {self.names[var]})" for var in parameters]
-        number = DeviceWriter(self.device, self, nest).write_kernel(parameters)
+        divisors = Divisors(nest, parameters if self.is_trusted else ())
+        for divisor in divisors.found:
+            reciprocal = self.named(f"reciprocal_of({self.value(divisor)})", "Reciprocal")
+            words += f"{reciprocal}.multiplier", f"ARGUMENT(int, {reciprocal}.shift)"
+        number = DeviceWriter(self.device, self, nest, divisors).write_kernel(parameters)
         self.attempt(
             f"enqueue({number}, {extents}, {len(words)}, {source.array('uint64_t', words)})"
         )

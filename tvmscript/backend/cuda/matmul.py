@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
+from tvmscript.backend.cuda.bindings import ASYNC_WAIT
 from tvmscript.backend.cuda.builder import GpuBuilder, point_at
 from tvmscript.backend.cuda.hardware import MULTIPROCESSORS
 from tvmscript.backend.cuda.multipliers import RUN, Cores, Run, TensorCores, Tiling
@@ -24,7 +27,7 @@ from tvmscript.backend.graph.indexing import (
 from tvmscript.backend.instructions import Multiply
 from tvmscript.backend.long_sums import Blocks, may_drift
 from tvmscript.ir import scalars
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Condition, Expr, Var
 from tvmscript.ir.dtype import FLOAT32, INT64
 from tvmscript.ir.scalars import ceil_divide
 from tvmscript.ir.types import Dim
@@ -40,7 +43,8 @@ _TILINGS = (
 _FEWEST_ROWS = 8  # With fewer, reading the other operand sets the pace, as in a reduction.
 _FEWEST_TERMS = 4
 _SHORTEST_PART = 128  # Terms that a block should have left when a product is split.
-_MOST_PARTS_IF_UNKNOWN = 4  # If the product turns out to be large, its parts only cost memory.
+_MOST_PARTS_IF_UNKNOWN = 4  # They are as many for one tile as for nearly enough tiles.
+_LARGE = 1 << 12  # A size that fills every tile.
 
 
 class Factors(NamedTuple):
@@ -68,51 +72,96 @@ def factors_of(b: GpuBuilder, parts: Contraction) -> Factors:
     instruction = parts.instruction(["cuda"] if can_fail(stage) else b.hardware.features)
     left = b.at(b.lowered(parts.left.decoded))
     over = b.in_memory_order(stage.over, left)
-    right = b.at(b.lowered(_packed(parts.right, [*parts.batch, *over, parts.column])))
+    right = b.at(b.lowered(parts.right.decoded))
     left, right = (scalars.cast(factor, instruction.operand) for factor in (left, right))
     return Factors(left, right, over, instruction)
 
 
-def _packed(operand: Operand, loops: list[Loop]) -> Expr:
-    """An operand's formula. If it is constant, its axes are put in the order of `loops`."""
+def with_packed_weights(b: GpuBuilder, parts: Contraction) -> Contraction:
+    """If the right operand is constant, put its axes in the order in which tiles take them."""
+    operand, indices = parts.right, parts.right.element.indices
+    if not operand.is_constant:
+        return parts
+    loops = [*parts.batch, *factors_of(b, parts).over, parts.column]
     ranks: dict[Expr, int] = {var: rank for rank, (var, _) in enumerate(loops)}
-    indices = operand.element.indices
     order = sorted(range(len(indices)), key=lambda at: ranks.get(indices[at], -1))
-    if not operand.is_constant or order == sorted(order):
-        return operand.decoded
+    if order == sorted(order):
+        return parts
     turned = constant_tensor(constant_array(operand.tensor).transpose(order))
-    return operand.decoding(turned[[indices[at] for at in order]])
+    element = turned[[indices[at] for at in order]]
+    return parts._replace(right=Operand(element, operand.decoding(element)))
 
 
-def plan(parts: Contraction) -> tuple[Tiling, int]:
-    """The tiling, and the number of parts into which the terms are split."""
-    stage = parts.stage
-    sizes = [points(parts.rows), parts.column[1], points(parts.batch), points(stage.over)]
-    rows, columns, batch, terms = (estimate([size]) for size in sizes)
+class Sizes(NamedTuple):
+    """Of a batch of products' results."""
 
-    def blocks(tiling: Tiling) -> int:
-        return batch * ceil_divide(rows, tiling.rows) * ceil_divide(columns, tiling.columns)
+    batch: Dim
+    rows: Dim
+    columns: Dim
 
-    def is_well_filled(tiling: Tiling) -> bool:
-        return 4 * batch * rows * columns >= 3 * blocks(tiling) * tiling.rows * tiling.columns
+    @staticmethod
+    def of(parts: Contraction, unknown: int | None = None) -> Sizes:
+        """With `unknown`, that stands for each symbolic extent."""
+        groups = parts.batch, parts.rows, (parts.column,)
+        if unknown is None:
+            return Sizes(*map(points, groups))
+        return Sizes(*(math.prod(n if type(n) is int else unknown for _, n in g) for g in groups))
 
+    def blocks(self, tiling: Tiling) -> Dim:
+        down, across = (
+            ceil_divide(self.rows, tiling.rows),
+            ceil_divide(self.columns, tiling.columns),
+        )
+        return self.batch * down * across
+
+    def suits(self, tiling: Tiling) -> Condition:
+        """Whether the tiles are mostly full, and enough to keep a GPU busy."""
+        blocks, results = self.blocks(tiling), self.batch * self.rows * self.columns
+        is_well_filled = 4 * results >= 3 * blocks * tiling.rows * tiling.columns
+        return is_well_filled & (blocks >= MULTIPROCESSORS)
+
+
+def tilings_for(parts: Contraction, tilings: Sequence[Tiling]) -> list[tuple[Condition, Tiling]]:
+    """The first of `tilings` that suits, or else the last. If sizes are symbolic, all that may be
+    that one, each with its condition."""
+    sizes, large = Sizes.of(parts), Sizes.of(parts, _LARGE)
+    possible = [each for each in tilings[:-1] if large.suits(each)]
+    if is_static(sizes):
+        return [(True, [*possible, tilings[-1]][0])]
+    # Each is another kernel to compile.
+    return [*((sizes.suits(each), each) for each in possible[:2]), (True, tilings[-1])]
+
+
+class Plan(NamedTuple):
+    """If `shortfall` is positive there are too few blocks, and the terms are split in `parts`."""
+
+    tilings: list[tuple[Condition, Tiling]]
+    parts: int = 1
+    shortfall: Dim = 0
+
+
+def plan(parts: Contraction) -> Plan:
+    stage, terms = parts.stage, points(parts.stage.over)
     # The largest tile has no registers for wider sums, or for the second set that a long one needs.
-    is_short = type(sizes[-1]) is int and terms <= LONGEST_PLAIN_SUM
+    is_short = type(terms) is int and terms <= LONGEST_PLAIN_SUM
     may_be_largest = stage.term.dtype.itemsize <= 4 and (is_short or not may_drift(stage))
-    tilings = [each for each in _TILINGS[not may_be_largest :] if is_well_filled(each)]
-    if not any(type(size) is int for size in sizes[:2]):
-        return _TILINGS[1], 1  # It is likely to be large, where small tiles cost most.
-    tiling = next((each for each in tilings if blocks(each) >= MULTIPROCESSORS), _TILINGS[-1])
-    if type(sizes[-1]) is not int or not 0 < blocks(tiling) < MULTIPROCESSORS:
-        return tiling, 1
+    tilings = tilings_for(parts, _TILINGS[not may_be_largest :])
+    tiling, sizes = tilings[-1][1], Sizes.of(parts)
+    fewest = estimate([Sizes.of(parts, 1).blocks(tiling)])
+    if type(terms) is not int or not 0 < fewest < MULTIPROCESSORS:
+        return Plan(tilings)
     steps = ceil_divide(terms, tiling.depth)
-    count = max(1, min(2 * MULTIPROCESSORS // blocks(tiling), terms // _SHORTEST_PART))
+    count = max(1, min(2 * MULTIPROCESSORS // fewest, terms // _SHORTEST_PART))
     count = count if is_static(sizes) else min(count, _MOST_PARTS_IF_UNKNOWN)
-    return tiling, ceil_divide(steps, ceil_divide(steps, count))
+    count = ceil_divide(steps, ceil_divide(steps, count)) if steps else 1
+    return Plan(tilings, count, MULTIPROCESSORS - sizes.blocks(tiling))
 
 
 class Product:
-    """The sums of a block's tile of a product of `rows` and `column`."""
+    """The sums of a block's tile of a product of `rows` and `column`.
+
+    One that `may_be_async` takes up to twice the shared memory, and has a single call of `add`.
+    """
 
     def __init__(
         self,
@@ -122,6 +171,7 @@ class Product:
         column: Loop,
         tiling: Tiling,
         thread: Dim,
+        may_be_async: bool = False,
     ) -> None:
         self.b, self.rows, self.column, self.thread = b, rows, column, thread
         # A tile should feed the instruction at least twice.
@@ -138,6 +188,7 @@ class Product:
                 (size, tiling.depth),
                 tiling.threads,
                 on_tensor_cores,
+                may_be_async,
             )
             for formula, lines, size in (
                 (factors.left, rows, tiling.rows),
@@ -169,20 +220,26 @@ class Product:
 
     def add(self, top: Dim, edge: Dim, first: Dim, steps: Dim) -> None:
         """Add `steps` tiles of terms, from `first` on, to the sums at `top` and `edge`."""
-        b, tiles = self.b, ((self.left, top), (self.right, edge))
-        for tile, line in tiles:
-            tile.fetch(self.thread, line, first)
+        b, tiles = self.b, (self.left, self.right)
+
+        def fetch(step: Dim) -> None:
+            for tile, line in zip(tiles, (top, edge)):
+                tile.turn = step % 2
+                tile.fetch(self.thread, line, first + step * self.tiling.depth)
+
+        fetch(0)
         with b.counting(steps, "step") as step:
-            for tile, _ in tiles:
+            for tile in tiles:
                 tile.publish(self.thread)
-            b.barrier()
+            with b.marked(ASYNC_WAIT) if any(x.is_async for x in tiles) else nullcontext():
+                b.barrier()
             if not is_constant(steps, 1):
                 with b.when(step + 1 < steps):
-                    following = b.index("following", step + 1, steps)
-                    for tile, line in tiles:
-                        tile.fetch(self.thread, line, first + following * self.tiling.depth)
+                    fetch(b.index("following", step + 1, steps))
+            self.left.turn = self.right.turn = step % 2
             self.multiplier.multiply()
-            b.barrier()
+            if not all(tile.is_async for tile in tiles):  # The next step stores to this tile.
+                b.barrier()
             self.blocks.count(self.tiling.depth)
 
     def store(self, top: Dim, edge: Dim, element: tuple[Expr, Expr], total: Var) -> None:
@@ -209,7 +266,9 @@ class Product:
                     store_run(1, lane)
 
 
-def write_product(b: GpuBuilder, parts: Contraction, tiling: Tiling, part: Loop | None) -> None:
+def write_product(
+    b: GpuBuilder, parts: Contraction, tiling: Tiling, part: Loop | None = None
+) -> None:
     """`part` is the stage's loop over partial acc, if it is half of a split product."""
     stage, factors, in_rows = parts.stage, factors_of(b, parts), dict(parts.rows)
     rows = [loop for loop in b.layout.loops(stage) if loop[0] in in_rows]
@@ -223,7 +282,9 @@ def write_product(b: GpuBuilder, parts: Contraction, tiling: Tiling, part: Loop 
     block, thread = b.open_grid(points(grid), tiling.threads)
     point = b.point(block, grid)
     top, edge = point.pop(down) * tiling.rows, point.pop(across) * tiling.columns
-    product = Product(b, factors.at(b, point), rows, parts.column, tiling, thread)
+    product = Product(
+        b, factors.at(b, point), rows, parts.column, tiling, thread, b.hardware.has_async_copies
+    )
     steps = ceil_divide(points(stage.over), product.tiling.depth * (part[1] if part else 1))
     product.clear(steps * product.tiling.depth)
     product.add(top, edge, point[part[0]] * steps * product.tiling.depth if part else 0, steps)

@@ -126,7 +126,7 @@ class TensorCores:
         self._top = warp // across * self.height * _SIDE
         self._edge = warp % across * self.width * _SIDE
         self.sums = self._fragments("accumulator", self.height * self.width, _SIDE, self.dtype)
-        self._stride = _SIDE + RUN
+        self._stride = _SIDE  # With padding, the largest tiles would not fit in pairs.
         self._exchange = b.allocate(
             "exchange", [warps * _SIDE * self._stride], self.dtype, "shared"
         )

@@ -15,7 +15,7 @@ from tvmscript.backend.cuda.hardware import MULTIPROCESSORS
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.grouping import grouped_by_rows
 from tvmscript.backend.graph.groups import RowGroup
-from tvmscript.backend.graph.indexing import Loop, Point, estimate, extents, points
+from tvmscript.backend.graph.indexing import Loop, Point, estimate, extents, is_static, points
 from tvmscript.backend.graph.stages import Reduction, Stage
 from tvmscript.backend.kernel_builder import accumulated
 from tvmscript.backend.long_sums import BlockedSums, Blocks, may_drift
@@ -92,7 +92,7 @@ class Team:
     """
 
     def __init__(
-        self, b: GpuBuilder, size: int, member: Dim, part: Dim = 0, parts: int = 1
+        self, b: GpuBuilder, size: int, member: Dim, part: Dim = 0, parts: Dim = 1
     ) -> None:
         self.b, self.size, self.member = b, size, member
         self._first, self._stride = part * size + member, parts * size
@@ -110,7 +110,8 @@ class Team:
         width = b.widest(formula, loops, 1 << share.bit_length() - 1)
         width = width if b.divides(width, count) else 1
         pieces = count // width
-        is_short = type(pieces) is int and pieces <= _MOST_UNROLLED * self._stride
+        is_fixed = is_static([pieces, self._stride])
+        is_short = is_fixed and estimate([pieces]) <= _MOST_UNROLLED * estimate([self._stride])
         steps = ceil_divide(pieces if is_short else pieces - self._first, self._stride)
         counting = partial(blocks.counting, terms=width) if blocks else b.counting
         with counting(steps, "step", kind=ForKind.UNROLLED if is_short else ForKind.SERIAL) as step:
@@ -164,7 +165,7 @@ def write_rows(b: GpuBuilder, group: RowGroup, size: int, part: Loop | None = No
     number = block * (threads // size) + thread // size
     # Teams beyond the last row repeat it, so that whole warps shuffle, but they store nothing.
     point = point_at(b.index("row", scalars.minimum(number, points(rows) - 1), points(rows)), rows)
-    share = (b.index("part", point[part[0]], part[1]), estimate([part[1]])) if part else (0, 1)
+    share = (b.index("part", point[part[0]], part[1]), part[1]) if part else (0, 1)
     team = Team(b, size, b.index("member", thread % size, size), *share)
     compute_where_read(b, group)
     b.note("teams")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from tvmscript.backend.cuda import matmul
@@ -12,16 +12,18 @@ from tvmscript.backend.cuda.hardware import MULTIPROCESSORS, Hardware
 from tvmscript.backend.cuda.placement import external_calls
 from tvmscript.backend.cuda.pointwise import write_pointwise
 from tvmscript.backend.cuda.rows import compute_where_read, group_rows, team_size, write_rows
-from tvmscript.backend.cuda.split_reductions import Split, split
+from tvmscript.backend.cuda.split_reductions import split
 from tvmscript.backend.cuda.transposition import turned_loop, write_turned
 from tvmscript.backend.graph import constants, fusion, layouts
 from tvmscript.backend.graph.axis_splitting import split_grouped_axes
-from tvmscript.backend.graph.contractions import as_contraction
+from tvmscript.backend.graph.contractions import Contraction, as_contraction
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.groups import Attention, RowGroup
-from tvmscript.backend.graph.indexing import Loop, estimate, extents, is_static
+from tvmscript.backend.graph.indexing import Loop, estimate, extents, is_static, points
 from tvmscript.backend.graph.stages import Procedure, Reduction, Stage
 from tvmscript.backend.launches import Launch, Scheduler, launch_of_procedure
+from tvmscript.ir import scalars
+from tvmscript.ir.types import Dim, as_dim
 
 PIPELINE = (
     fusion.inline_views,
@@ -37,6 +39,8 @@ PIPELINE = (
 )
 _ENOUGH_THREADS = MULTIPROCESSORS * 2048
 _SHORTEST_SHARE = 64  # Terms that a thread should have left when a reduction is split.
+_MOST_PARTS_IF_UNKNOWN = 1024
+_MOST_TERMS = 1 << 40
 
 
 def scheduler(hardware: Hardware) -> Scheduler:
@@ -67,11 +71,7 @@ def _row_group(hardware: Hardware, graph: Graph, group: RowGroup) -> Iterator[La
         else:
             write_pointwise(b, root)
     elif parts and matmul.is_worth_tiles(parts):
-        tiling, count = matmul.plan(parts)
-        halves = split(graph, parts.stage, count)
-        b = GpuBuilder(halves.graph, hardware)
-        matmul.write_product(b, parts._replace(stage=halves.first), tiling, halves.part)
-        yield from _both_halves(b, root, halves)
+        yield from _product(hardware, graph, matmul.with_packed_weights(b, parts))
         return
     elif len(group.stages) == 1:
         yield from _reduction(hardware, graph, group.reductions[0])
@@ -102,29 +102,66 @@ def _team_size(probe: GpuBuilder, group: RowGroup) -> int:
     return 1 if is_across and rows >= (32 if is_alone else 4096) else team_size(rows, length)
 
 
-def _reduction(
-    hardware: Hardware, graph: Graph, stage: Reduction, may_split: bool = True
-) -> Iterator[Launch]:
+def _product(hardware: Hardware, graph: Graph, parts: Contraction) -> Iterator[Launch]:
+    tilings, count, shortfall = matmul.plan(parts)
+
+    def write(b: GpuBuilder, stage: Reduction, part: Loop | None) -> None:
+        own = parts._replace(stage=stage)
+        choices = tilings[-1:] if part else tilings
+        b.choose([(when, partial(matmul.write_product, b, own, x, part)) for when, x in choices])
+
+    return _whole_or_split(hardware, graph, parts.stage, count, shortfall, write)
+
+
+def _reduction(hardware: Hardware, graph: Graph, stage: Reduction) -> Iterator[Launch]:
     size = _team_size(GpuBuilder(graph, hardware), RowGroup.of(stage))
-    terms, threads = _weight(stage.over), max(1, estimate(stage.shape)) * size
-    if not stage.loops and not is_static(extents(stage.over)):
-        terms = _ENOUGH_THREADS * _SHORTEST_SHARE
-    if size == 1:  # Each thread may then take a vector of results.
-        threads = threads // 2 + 1
-    count = min(_ENOUGH_THREADS // threads, terms // (size * _SHORTEST_SHARE))
-    halves = split(graph, stage, count if count > 2 and may_split else 1)
-    b = GpuBuilder(halves.graph, hardware)
+    count = _parts(stage, size)
+    return _whole_or_split(hardware, graph, stage, count, count - 2, partial(_write_teams, size))
+
+
+def _parts(stage: Reduction, size: int) -> Dim:
+    """Into how many parts a reduction by teams of `size` could be split, and still have work."""
+
+    def parts(results: Dim, terms: Dim) -> Dim:
+        # A thread that is alone may take a vector of results.
+        threads = results // 2 + 1 if size == 1 else scalars.maximum(results, 1) * size
+        most = scalars.minimum(_ENOUGH_THREADS // threads, terms // (size * _SHORTEST_SHARE))
+        return as_dim(scalars.maximum(most, 1))
+
+    results, terms = points(stage.loops), points(stage.over)
+    fewest = estimate(n for n in extents(stage.loops) if type(n) is int)
+    most = estimate([parts(fewest, terms if type(terms) is int else _MOST_TERMS)])
+    if is_static([results, terms]) or most <= 2:
+        return most
+    return as_dim(scalars.minimum(parts(results, terms), _MOST_PARTS_IF_UNKNOWN))
+
+
+def _write_teams(size: int, b: GpuBuilder, stage: Reduction, part: Loop | None) -> None:
     if size == 1:
-        write_pointwise(b, halves.first, halves.part)
+        write_pointwise(b, stage, part)
     else:
-        write_rows(b, RowGroup.of(halves.first), size, halves.part)
-    yield from _both_halves(b, stage, halves)
+        write_rows(b, RowGroup.of(stage), size, part)
 
 
-def _both_halves(b: GpuBuilder, whole: Stage, halves: Split) -> Iterator[Launch]:
-    """The kernel that `b` has for the first half of `whole`, and any that finishes it."""
-    if halves.second:
-        b.note("split")
-    yield b.launch([halves.first])._replace(arithmetic=whole.arithmetic)
-    if halves.second:
-        yield from _reduction(b.hardware, halves.graph, halves.second, may_split=False)
+def _whole_or_split(
+    hardware: Hardware,
+    graph: Graph,
+    stage: Reduction,
+    count: Dim,
+    need: Dim,
+    write: Callable[[GpuBuilder, Reduction, Loop | None], None],
+) -> Iterator[Launch]:
+    """`write` makes the kernel for `stage`, or for the first half of it if `need` is positive."""
+    if (halves := split(graph, stage, count, need)) is None:
+        write(b := GpuBuilder(graph, hardware), stage, None)
+        yield b.launch([stage])
+        return
+    with (b := halves.builder(hardware)).only_if(halves.is_taken):
+        write(b, halves.first, halves.part)
+    b.note("split")
+    yield b.launch([halves.first])._replace(arithmetic=stage.arithmetic)
+    size = _team_size(halves.builder(hardware), RowGroup.of(halves.second))
+    b = halves.builder(hardware)
+    finish = partial(_write_teams, size, b, halves.second, None)
+    b.choose([(halves.is_taken, finish), (True, partial(write, b, stage, None))])
+    yield b.launch([halves.second])._replace(arithmetic=0)

@@ -63,6 +63,19 @@ static Resident *residents;
 static pthread_mutex_t residents_lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread Session *session;
 
+/* For 0 <= a < 2^63, a / |divisor| is (a + the high word of a * multiplier) >> shift. */
+typedef struct {
+  uint64_t multiplier;
+  int shift;
+} Reciprocal;
+
+SUPPORT Reciprocal reciprocal_of(int64_t divisor) {
+  uint64_t size = divisor < 0 ? -(uint64_t)divisor : (uint64_t)divisor;
+  if (size < 2) return (Reciprocal){0, 0};
+  int shift = 64 - __builtin_clzll(size - 1);
+  return (Reciprocal){(uint64_t)(((unsigned __int128)((1ull << shift) - size) << 64) / size) + 1, shift};
+}
+
 /* Running a queue */
 
 static CUDA_KERNEL_NODE_PARAMS parameters_of(const Launch *launch, uint64_t *words, void **arguments) {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from tvmscript.backend.cuda.bindings import ASYNC_BYTES
 from tvmscript.backend.cuda.builder import GpuBuilder, point_at
 from tvmscript.backend.cuda.hardware import VECTOR_BYTES
 from tvmscript.backend.graph.indexing import Loop, points
@@ -16,7 +17,8 @@ from tvmscript.ir.types import Dim
 class SharedTile:
     """`formula` at `size` points of `lines`, the product's rows or columns, and `depth` of `over`.
 
-    The block's `threads` fetch the next tile into registers while they multiply the one before.
+    The block's `threads` fetch the next tile while they multiply the one before: if it `is_async`,
+    straight into a second tile, and otherwise into registers, where they can decode and turn it.
     Neighbours fetch neighbouring elements, as vectors where they can. With `keeps_order` the tile
     lies as the operand does; otherwise the lines are innermost.
     """
@@ -29,6 +31,7 @@ class SharedTile:
         shape: tuple[int, int],
         threads: int,
         keeps_order: bool,
+        may_be_async: bool,
     ) -> None:
         self.b, self.formula, self.threads = b, formula, threads
         (self.lines, self.over), (self.size, self.depth) = loops, shape
@@ -45,13 +48,22 @@ class SharedTile:
         outer, inner = shape if self.has_depth_inside else shape[::-1]
         # The padding puts the lines of a column in different banks.
         self.stride = inner + VECTOR_BYTES // formula.dtype.itemsize
-        self._shared = b.allocate("tile", [outer * self.stride], formula.dtype, "shared")
-        self._fetched = b.allocate("fetched", [self._count * self._width], formula.dtype)
+        is_turned = self._width > 1 and self._along_depth and not keeps_order
+        is_whole = self._width * formula.dtype.itemsize in ASYNC_BYTES and not is_turned
+        self.is_async = may_be_async and is_whole and b.is_copy(formula)
+        self.turn: Dim = 0  # Which of an asynchronous operand's two tiles is meant.
+        self._room = outer * self.stride
+        self._shared = b.allocate(
+            "tile", [self._room * (1 + self.is_async)], formula.dtype, "shared"
+        )
+        if not self.is_async:
+            self._fetched = b.allocate("fetched", [self._count * self._width], formula.dtype)
 
     def __getitem__(self, place: tuple[Dim, Dim]) -> Expr:
         """The element at a line and a depth."""
         outer, inner = place if self.has_depth_inside else place[::-1]
-        return self.b.at(self._shared[outer * self.stride + inner])
+        start = self.turn * self._room if self.is_async else 0
+        return self.b.at(self._shared[start + outer * self.stride + inner])
 
     @contextmanager
     def _own_pieces(self, thread: Dim) -> Iterator[tuple[Dim, Dim, Dim]]:
@@ -73,8 +85,15 @@ class SharedTile:
     def fetch(self, thread: Dim, first_line: Dim, first_term: Dim) -> None:
         """Beyond the operand's ends there are zeros."""
         b, width, ends = self.b, self._width, (points(self.lines), points(self.over))
-        with self._own_pieces(thread) as (held, line, term):
-            line, term = first_line + line, first_term + term
+        with self._own_pieces(thread) as (held, own_line, own_term):
+
+            def target(lane: Dim) -> Expr:
+                down, along = self._steps(lane)
+                if self.is_async:
+                    return self[own_line + down, own_term + along]
+                return self._fetched[held + lane]
+
+            line, term = first_line + own_line, first_term + own_term
             tests = [place < end for place, end in zip((line, term), ends)]
             is_partial = not all(map(b.facts.can_prove, tests))
             with b.only_if(*tests):
@@ -87,15 +106,17 @@ class SharedTile:
                 def statement(lane: Dim) -> tuple[Expr, Expr]:
                     down, along = self._steps(lane)
                     point = point_at(line + down, self.lines) | point_at(term + along, self.over)
-                    return self._fetched[held + lane], b.at(self.formula, point)
+                    return target(lane), b.at(self.formula, point)
 
-                b.store_lanes(width, statement)
+                (b.copy_async if self.is_async else b.store_lanes)(width, statement)
             if is_partial:
                 with b.otherwise(), b.unrolled(width, "lane") as lane:
-                    b.store(self._fetched[held + lane], 0)
+                    b.store(target(lane), 0)
 
     def publish(self, thread: Dim) -> None:
         """Store what was fetched in shared memory."""
+        if self.is_async:
+            return
         with self._own_pieces(thread) as (held, line, term):
 
             def statement(lane: Dim) -> tuple[Expr, Expr]:

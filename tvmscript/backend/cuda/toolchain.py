@@ -29,6 +29,18 @@ def find_nvcc() -> str | None:
     return next(filter(None, map(shutil.which, ("nvcc", *wheels))), None)
 
 
+def spilling(report: str) -> list[str]:
+    """The kernels of which ptxas reports that they spill registers."""
+    return re.findall(r"properties for (\w+)\s+\d+ bytes stack frame, [1-9]\d* bytes spill", report)
+
+
+def _with_all_registers(source: str, kernels: Sequence[str]) -> str:
+    """`source`, in which `kernels` need not leave registers for a second block."""
+    for name in kernels:
+        source = re.sub(rf"(?m)^(KERNEL\({name}, \d+), \d+\)", r"\1, 1)", source)
+    return source
+
+
 class Nvcc:
     def __init__(self, command: str) -> None:
         self.command = command
@@ -73,12 +85,19 @@ class Nvcc:
 
     def compile(self, source: str, architecture: str, output: Path) -> str:
         """Write an image with machine code for `architecture`, and PTX that the driver compiles for
-        later ones. Returns ptxas's report on each kernel's registers, memory and spills."""
+        later ones. Returns ptxas's report on each kernel's registers, memory and spills.
+
+        A kernel that spills under its launch bounds is built again for one block at a time.
+        """
         self._require(architecture)
+        options = [*_FLAGS, f"-arch={architecture}", "-fatbin", "-Xptxas=-v", "-o", str(output)]
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "kernels.cu")).write_text(source, encoding="utf-8")
-            options = [*_FLAGS, f"-arch={architecture}", "-fatbin", "-Xptxas=-v"]
-            return self.run([*options, str(path), "-o", str(output)])
+            report = self.run([*options, str(path)])
+            if (relaxed := _with_all_registers(source, spilling(report))) == source:
+                return report
+            path.write_text(relaxed, encoding="utf-8")
+            return self.run([*options, str(path)])
 
     def image(self, source: str, architecture: str) -> bytes:
         """What the driver loads, from the cache if it is there."""
