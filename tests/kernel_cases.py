@@ -124,7 +124,7 @@ GROUPS = {
         ),
         "brain_floats": Case(
             lambda x: R.linear(x, weight(40, 72, dtype="bfloat16")),
-            ("n", 72), dtype="bfloat16", kernels=None, uses=CORES,
+            ("n", 72), dtype="bfloat16", uses=CORES,
         ),
         "convolution": Case(
             lambda x, w: R.nn.conv2d(x, w, 2, 1),
@@ -138,13 +138,22 @@ GROUPS = {
     "attention": {
         "attention": Case(attention, (2, 19, 10), (2, 75, 10), (2, 75, 6)),
         "long_attention": Case(attention, (1, 20, 40), (1, 450, 40), (1, 450, 72)),
-        "any_attention": Case(attention, (2, "n", 16), (2, "keys", 16), (2, "keys", 16)),
+        "any_attention": Case(attention, (2, "n", 16), (2, "keys", 16), (2, "keys", 16), kernels=2),
         "half_attention": Case(
             lambda *x: attention(*x, "float16"),
             (2, 19, 24), (2, 200, 24), (2, 200, 24), uses=CORES, **half,
         ),
         "causal_attention": Case(
             lambda *x: R.nn.attention(*x, causal_mask="TopLeft"), *[(1, 37, 2, 8)] * 3
+        ),
+        "tall_attention": Case(attention, (128, 50, 4), (128, 70, 4), (128, 70, 4)),
+        "wide_halves": Case(
+            lambda *x: R.nn.attention(*x, causal_mask="BottomRight"),
+            (1, "n", 2, 128), *[(1, "keys", 1, 128)] * 2, kernels=2, uses=CORES, **half,
+        ),
+        "other_weights": Case(
+            lambda q, k, v: R.matmul(R.exp(R.nn.log_softmax(R.matmul(q, transposed(k)))), v),
+            (1, 20, 8), (1, 250, 8), (1, 250, 8),
         ),
         "half_operator": Case(R.nn.attention, *[(1, 37, 2, 16)] * 3, uses=CORES, **half),
     },

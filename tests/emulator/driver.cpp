@@ -124,6 +124,7 @@ extern "C" {
 
 // For tests: how often a function was called, and a failure for its next call.
 int64_t emulated_count(const char *name) { return name == std::string("allocations") ? memory.size() : counts[name]; }
+void emulated_tally(const char *name) { counts[name]++; }
 void emulated_plant(const char *name, int status) { failing = name, failing_status = status; }
 
 CUresult cuInit(unsigned) { ENTER_ANYWHERE return CUDA_SUCCESS; }

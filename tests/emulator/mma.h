@@ -69,6 +69,7 @@ void store_matrix_sync(float *corner, const fragment<accumulator, M, N, K, float
 template <int M, int N, int K, typename A, typename B>
 void mma_sync(fragment<accumulator, M, N, K, float> &out, const A &a, const B &b, const fragment<accumulator, M, N, K, float> &in) {
   __syncwarp();
+  if (!emulated_lane()) emulated_tally("tile products");
   for (int own = 0; own < out.num_elements; own++) {
     int at = own * 32 + emulated_lane(), i = at / N, j = at % N;
     float sum = in.x[own];

@@ -15,6 +15,7 @@ void emulated_barrier(int line);
 // Waits for the lanes of `mask`, and gives the value that the lane `source` came with.
 uint64_t emulated_exchange(unsigned mask, uint64_t value, int source);
 int emulated_lane();
+void emulated_tally(const char *name);
 [[noreturn]] void emulated_failure(const char *why);
 }
 

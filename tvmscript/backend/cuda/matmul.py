@@ -207,14 +207,14 @@ class Product:
             self.carried = b.allocate("carried", [count], FLOAT32)
             b.store_unrolled(count, lambda at: (self.carried[at], 0))
 
-    def _sum(self, run: Run, lane: Dim) -> Expr:
+    def sum_at(self, run: Run, lane: Dim) -> Expr:
         own = run.sums[run.start + lane]
         return own + self.carried[run.number * RUN + lane] if self.blocks.are_many else own
 
     def _carry(self) -> None:
         with self.multiplier.runs() as run:
             self.b.store_unrolled(
-                RUN, lambda j: (self.carried[run.number * RUN + j], self._sum(run, j))
+                RUN, lambda j: (self.carried[run.number * RUN + j], self.sum_at(run, j))
             )
         self.multiplier.clear()
 
@@ -255,7 +255,8 @@ class Product:
                     b.store_lanes(
                         width,
                         lambda j: b.at(
-                            element, {**point, column: start + j, total: self._sum(run, first + j)}
+                            element,
+                            {**point, column: start + j, total: self.sum_at(run, first + j)},
                         ),
                     )
 

@@ -23,7 +23,8 @@ from tvmscript.runtime import cuda_driver
 _PRELUDE = """#include <math.h>
 #define INLINE static __device__ __forceinline__
 /* A multiprocessor must have room for `blocks`. If none are named, ptxas may spill to fit more. */
-#define KERNEL(name, threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks) name
+#define KERNEL(name, threads, blocks) \\
+  extern "C" __global__ void __launch_bounds__(threads, blocks) name
 #define restrict __restrict__
 
 /* Device code has these functions of the C compiler under their usual names. */

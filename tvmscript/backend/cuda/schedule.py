@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import partial, update_wrapper
 
 from tvmscript.backend.cuda import matmul
-from tvmscript.backend.cuda.attention import AttentionWriter, group_attention
+from tvmscript.backend.cuda.attention import group_attention
 from tvmscript.backend.cuda.builder import GpuBuilder
 from tvmscript.backend.cuda.hardware import MULTIPROCESSORS, Hardware
+from tvmscript.backend.cuda.online_attention import write_attention
 from tvmscript.backend.cuda.placement import external_calls
 from tvmscript.backend.cuda.pointwise import write_pointwise
 from tvmscript.backend.cuda.rows import compute_where_read, group_rows, team_size, write_rows
@@ -20,7 +21,8 @@ from tvmscript.backend.graph.contractions import Contraction, as_contraction
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.groups import Attention, RowGroup
 from tvmscript.backend.graph.indexing import Loop, estimate, extents, is_static, points
-from tvmscript.backend.graph.stages import Procedure, Reduction, Stage
+from tvmscript.backend.graph.narrow_operands import narrow_operands
+from tvmscript.backend.graph.stages import Procedure, Reduction
 from tvmscript.backend.launches import Launch, Scheduler, launch_of_procedure
 from tvmscript.ir import scalars
 from tvmscript.ir.types import Dim, as_dim
@@ -44,7 +46,8 @@ _MOST_TERMS = 1 << 40
 
 
 def scheduler(hardware: Hardware) -> Scheduler:
-    return Scheduler(PIPELINE, partial(_launches, hardware))
+    narrow = update_wrapper(partial(narrow_operands, features=hardware.features), narrow_operands)
+    return Scheduler((narrow, *PIPELINE), partial(_launches, hardware))
 
 
 def _launches(hardware: Hardware, graph: Graph) -> Iterator[Launch]:
@@ -52,7 +55,7 @@ def _launches(hardware: Hardware, graph: Graph) -> Iterator[Launch]:
         if isinstance(group, Procedure):
             yield launch_of_procedure(group)
         elif isinstance(group, Attention):
-            AttentionWriter(b := GpuBuilder(graph, hardware), group).write()
+            write_attention(b := GpuBuilder(graph, hardware), group)
             yield b.launch(group.stages)
         else:
             assert isinstance(group, RowGroup)
