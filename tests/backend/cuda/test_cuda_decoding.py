@@ -1,6 +1,9 @@
 """Decoding on the target "cuda": how often a token waits for the GPU, and allocates on it."""
 
 import gc
+import itertools
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -109,3 +112,27 @@ def test_a_cache_that_python_makes_stays_on_the_gpu(built):
     rows = from_dlpack(builtins.view(caches[0]))
     assert rows.device == tvmscript.cuda()
     assert rows.numpy().tolist() == [[0] * WIDTH, [1] * WIDTH]
+
+
+def test_the_example_decodes_with_one_wait_a_token(emulator):
+    for name in ("huggingface_hub", "safetensors", "tokenizers"):
+        pytest.importorskip(name)
+    gpt2 = runpy.run_path(str(Path(__file__).parents[3] / "examples/generation.py"))["gpt2"]
+    gpt2.__globals__.update(LAYERS=2, HEADS=2, WIDTH=16, ROW=(2, 8))
+    shapes = {"wte.weight": (50, 16), "wpe.weight": (20, 16), "ln_f.weight": (16,), "ln_f.bias": 16}
+    layers = {"ln_1": (16,), "ln_2": (16,), "attn.c_attn": (16, 48), "attn.c_proj": (16, 16)}
+    layers |= {"mlp.c_fc": (16, 64), "mlp.c_proj": (64, 16)}
+    for at, (name, shape) in itertools.product(range(2), layers.items()):
+        shapes |= {f"h.{at}.{name}.weight": shape, f"h.{at}.{name}.bias": shape[-1]}
+    random = np.random.default_rng(0)
+    module = gpt2({name: random.normal(size=size).astype("f4") for name, size in shapes.items()})
+    built, reference = (tvmscript.compile(module, target) for target in ("cuda", "numpy"))
+    caches, theirs, wanted = built["start"](), reference["start"](), np.arange(3)
+    tokens, costs = on_gpu(wanted), []
+    for total in range(3, 12):
+        before = tally(emulator)
+        tokens = built["step"](tokens, [total], caches)
+        costs.append((tally(emulator) - before).tolist())
+        wanted = reference["step"](wanted, [total], theirs).numpy()
+        assert_same(tokens.numpy(), wanted)
+    assert costs[3:] == [[1, 0]] * 6

@@ -13,7 +13,6 @@ from tvmscript.backend.graph.indexing import has_checks
 from tvmscript.ir import prim, tir
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT64
-from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import outside_variables, variables, walk
 from tvmscript.tir.unblock import reads_memory
 
@@ -28,13 +27,15 @@ class Divisors:
         self.found: list[Expr] = []
         self._numbers: dict[Hashable, int] = {}
         for part in walk(nest, outside_variables):
+            if not isinstance(part, prim.BinaryOp):
+                continue
             key = self._key(part)
             has_room = len(parameters) + 2 * (len(self.found) + 1) <= _MOST_ARGUMENTS
             if key is not None and key not in self._numbers and has_room:
                 self._numbers[key] = len(self.found)
                 self.found.append(part.b)
 
-    def _key(self, part: Node) -> Hashable | None:
+    def _key(self, part: prim.BinaryOp) -> Hashable | None:
         if not isinstance(part, prim.FloorDiv | prim.FloorMod) or part.dtype is not INT64:
             return None
         divisor = part.b
@@ -43,6 +44,6 @@ class Divisors:
         is_uniform = self._parameters.issuperset(variables(divisor))
         return self._facts.polynomial(divisor).key if is_uniform else None
 
-    def number_of(self, division: Node) -> int | None:
+    def number_of(self, division: prim.BinaryOp) -> int | None:
         """Where the divisor of `division` is in `found`."""
         return self._numbers.get(self._key(division))

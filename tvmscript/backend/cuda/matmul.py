@@ -32,6 +32,7 @@ from tvmscript.ir.dtype import FLOAT32, INT64
 from tvmscript.ir.scalars import ceil_divide
 from tvmscript.ir.types import Dim
 from tvmscript.ops.sums import LONGEST_PLAIN_SUM
+from tvmscript.te.tensor import ProducerLoad
 
 # From the most work for each load to the most blocks.
 _TILINGS = (
@@ -89,6 +90,7 @@ def with_packed_weights(b: GpuBuilder, parts: Contraction) -> Contraction:
         return parts
     turned = constant_tensor(constant_array(operand.tensor).transpose(order))
     element = turned[[indices[at] for at in order]]
+    assert isinstance(element, ProducerLoad)
     return parts._replace(right=Operand(element, operand.decoding(element)))
 
 

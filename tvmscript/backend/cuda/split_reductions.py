@@ -22,20 +22,20 @@ class Split(NamedTuple):
     """`first` has a partial result for each step of its loop `part`, and `second` finishes them.
     The first still has all of `over`: its schedule gives each part a share of that.
 
-    They run only if the split `is_taken`. A `count` that is symbolic has a variable in `part`.
+    They run only if the split `is_taken`. If `parts` is symbolic, `part` has a variable for it.
     """
 
     graph: Graph
     first: Reduction
     part: Loop
     second: Reduction
-    count: Dim
+    parts: Dim
     is_taken: Condition
 
     def builder(self, hardware: Hardware) -> GpuBuilder:
         b, parts = GpuBuilder(self.graph, hardware), self.part[1]
         if isinstance(parts, Var):
-            b.emit(tir.Bind(parts, dim_expr(self.count)))
+            b.emit(tir.Bind(parts, dim_expr(self.parts)))
             b.facts.bind(parts, 1)
         return b
 
