@@ -146,7 +146,7 @@ GROUPS = {
         "causal_attention": Case(
             lambda *x: R.nn.attention(*x, causal_mask="TopLeft"), *[(1, 37, 2, 8)] * 3
         ),
-        "tall_attention": Case(attention, (128, 50, 4), (128, 70, 4), (128, 70, 4)),
+        "tall_attention": Case(attention, (128, 50, 4), (128, 70, 4), (128, 70, 36)),
         "wide_halves": Case(
             lambda *x: R.nn.attention(*x, causal_mask="BottomRight"),
             (1, "n", 2, 128), *[(1, "keys", 1, 128)] * 2, kernels=2, uses=CORES, **half,

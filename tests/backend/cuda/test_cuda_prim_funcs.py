@@ -215,7 +215,7 @@ def test_a_bound_schedule_is_built_exported_and_loaded(tier, tmp_path):
     schedule[c].bind(thread, te.thread_axis("threadIdx.x"))
     with entered(tier):
         built = tvmscript.build(schedule, [a, b, c], "cuda", name="vector_add")
-        assert not built.on_host and ", 64)(" in built.inspect_source()
+        assert not built.on_host and ", 64, 2)(" in built.inspect_source()
         built.export_library(tmp_path / "add.so")
         add = tvmscript.runtime.load_module(tmp_path / "add.so")["vector_add"]
         add(on_gpu(floats(1000)), on_gpu(floats(1000)), sums := on_gpu(np.zeros(1000, "float32")))

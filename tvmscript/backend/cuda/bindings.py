@@ -21,6 +21,7 @@ SHARED_BYTES = 48 << 10  # What a block may declare.
 # TVM's attributes: around stores that may be asynchronous copies, and what first waits for those.
 ASYNC_COPIES, ASYNC_WAIT = "async_scope", "async_wait_queue_scope"
 ASYNC_BYTES = (4, 8, 16)  # What one such copy can move.
+UNROLL_BY = "tvmscript.unroll_by"  # On a loop that is to be unrolled only in part.
 _COOPERATION = ("tvm_storage_sync", "tvm_warp_", "tvm_thread_allreduce", "tvm_mma_sync")
 
 

@@ -15,6 +15,7 @@ from tvmscript.backend.cuda.bindings import (
     ASYNC_BYTES,
     ASYNC_COPIES,
     ASYNC_WAIT,
+    UNROLL_BY,
     as_binding,
     bindings_in,
     is_shared,
@@ -148,6 +149,8 @@ class DeviceWriter(KernelWriter):
         self._is_async = False
 
     def loop_pragma(self, loop: tir.For, may_exit: bool) -> str | None:
+        if self.is_trusted and UNROLL_BY in loop.annotations:
+            return f"unroll {loop.annotations[UNROLL_BY]}"
         count = as_dim(loop.extent)
         is_short = type(count) is int and count <= _MOST_UNROLLED
         return (

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from tvmscript.backend.cuda.bindings import ASYNC_WAIT
+from tvmscript.backend.cuda.bindings import ASYNC_WAIT, UNROLL_BY
 from tvmscript.backend.cuda.builder import GpuBuilder, point_at
 from tvmscript.backend.cuda.hardware import MULTIPROCESSORS
 from tvmscript.backend.cuda.multipliers import RUN, Cores, Run, TensorCores, Tiling
@@ -240,6 +240,9 @@ class Product:
                     fetch(b.index("following", step + 1, steps))
             self.left.turn = self.right.turn = step % 2
             self.multiplier.multiply()
+            if is_constant(steps, 1) and isinstance(self.multiplier, Cores):
+                # With no loop around them, ptxas would load all the factors ahead, and spill.
+                b.annotate_loop(UNROLL_BY, 4)
             if not all(tile.is_async for tile in tiles):  # The next step stores to this tile.
                 b.barrier()
             self.blocks.count(self.tiling.depth)

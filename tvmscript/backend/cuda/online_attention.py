@@ -26,10 +26,13 @@ from tvmscript.ir.dtype import FLOAT32
 from tvmscript.ir.scalars import ceil_divide
 from tvmscript.ir.types import Dim
 
-# For the narrower and the wider values: as many rows as registers and shared memory have room for,
-# and fewer, for more blocks.
-_NARROW = Tiling(64, 64, 16, 128), Tiling(16, 64, 32, 128)
-_WIDE = Tiling(32, 128, 16, 128), Tiling(16, 128, 32, 128)
+# For each width of the values: as many rows as registers and shared memory have room for, and
+# fewer, for more blocks.
+_TILINGS = (
+    (Tiling(64, 32, 16, 128), Tiling(16, 64, 32, 128)),
+    (Tiling(64, 64, 16, 128), Tiling(16, 64, 32, 128)),
+    (Tiling(32, 128, 16, 128), Tiling(16, 128, 32, 128)),
+)
 _SPAN = 64
 _LEAST = scalars.constant(np.finfo("float32").min.item(), FLOAT32)
 
@@ -44,7 +47,7 @@ def write_attention(b: GpuBuilder, attention: Attention) -> None:
     def write(tiling: Tiling) -> None:
         _OnlineWriter(b, attention, tiling, softmax).write()
 
-    tilings = _NARROW if estimate([width]) <= _NARROW[0].columns else _WIDE
+    tilings = next((x for x in _TILINGS if estimate([width]) <= x[0].columns), _TILINGS[-1])
     # Only the rows are to be chosen, so the columns count as filling their tiles.
     filled = ceil_divide(width, tilings[0].columns) * tilings[0].columns
     choices = tilings_for(attention.result._replace(column=(column, filled)), tilings)
