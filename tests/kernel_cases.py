@@ -106,6 +106,10 @@ GROUPS = {
         "channel_softmax": Case(lambda x: R.nn.softmax(x, 1), (2, 21, 9, 5)),
         "layer_norm": Case(layer_norm, ("n", 52), uses=SHUFFLES),
         "rms_norm": Case(lambda x, w: R.nn.rms_norm(x, w, -1), (3, 4100), (4100,), uses=VECTORS),
+        "large_window": Case(
+            lambda x, w: R.nn.conv2d(x, w, 1, 3, 1, 384, "NHWC", "HWIO"),
+            (1, 14, 14, 384), (7, 7, 1, 384), uses="unroll 1",
+        ),
         "group_norm": Case(lambda x, w: R.nn.group_norm(x, w, w, 3, 1, [2, 3]), (2, 6, 9, 5), (6,)),
     },
     "products": {

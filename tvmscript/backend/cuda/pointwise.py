@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from tvmscript.backend.cuda.bindings import UNROLL_BY
 from tvmscript.backend.cuda.builder import GpuBuilder, point_at
 from tvmscript.backend.cuda.hardware import MULTIPROCESSORS
 from tvmscript.backend.graph.indexing import (
@@ -27,6 +28,7 @@ from tvmscript.ir.types import Dim
 
 _THREADS = 256
 _MOST_UNROLLED = 49  # Terms of a reduction that is written out, such as a 7 x 7 window.
+_MOST_AHEAD = 25  # A larger window's rows stay a loop, or ptxas loads all of it ahead and spills.
 # With fewer results than this, a reduction gains more from threads than from vectors.
 _WORTH_VECTORS = MULTIPROCESSORS * _THREADS
 
@@ -45,6 +47,8 @@ def _terms(
     *outer, (inner, length) = over
     with b.nest(outer, kind) as point, blocks.counting(length, inner.name, kind) as step:
         yield point | {inner: step}
+    if is_window and estimate(extents(outer)) > 1 and estimate(extents(over)) > _MOST_AHEAD:
+        b.annotate_loop(UNROLL_BY, 1)
 
 
 def write_pointwise(b: GpuBuilder, stage: Stage, part: Loop | None = None) -> None:
