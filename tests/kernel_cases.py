@@ -98,12 +98,18 @@ GROUPS = {
         "column_sums": Case(lambda x: R.sum(x, 0), (1031, 36), kernels=2),
         "many_columns": Case(lambda x: R.min(x, 0), (3, 33000), uses=VECTORS),
         "total": Case(lambda x: R.mean(x), (131, 1001), kernels=2, uses=SHUFFLES),
-        "any_rows": Case(lambda x: R.sum(x * x, 1), ("n", "keys"), uses=SHUFFLES, dtype="float64"),
+        "any_rows": Case(
+            lambda x: R.sum(x * x, 1), ("n", "keys"), kernels=3, uses=SHUFFLES, dtype="float64"
+        ),
         "softmax": Case(R.nn.softmax, (5, 1003), uses=SHUFFLES),
         "any_softmax": Case(R.nn.log_softmax, ("n", "keys"), uses=SHUFFLES, **half),
         "channel_softmax": Case(lambda x: R.nn.softmax(x, 1), (2, 21, 9, 5)),
         "layer_norm": Case(layer_norm, ("n", 52), uses=SHUFFLES),
         "rms_norm": Case(lambda x, w: R.nn.rms_norm(x, w, -1), (3, 4100), (4100,), uses=VECTORS),
+        "large_window": Case(
+            lambda x, w: R.nn.conv2d(x, w, 1, 3, 1, 384, "NHWC", "HWIO"),
+            (1, 14, 14, 384), (7, 7, 1, 384), uses="unroll 1",
+        ),
         "group_norm": Case(lambda x, w: R.nn.group_norm(x, w, w, 3, 1, [2, 3]), (2, 6, 9, 5), (6,)),
     },
     "products": {
@@ -111,7 +117,7 @@ GROUPS = {
         "large_tiles": Case(lambda x, y: R.nn.relu(R.matmul(x, y)), (33, 250, 20), (33, 20, 252)),
         "middle_tiles": Case(R.matmul, (35, 120, 9), (35, 9, 122), dtype="float64", uses=TILES),
         "split_terms": Case(lambda x: R.tanh(R.linear(x, weight(44, 900))), (19, 900), kernels=2),
-        "any_sizes": Case(R.matmul, ("n", "m"), ("m", "keys"), uses=TILES),
+        "any_sizes": Case(R.matmul, ("n", "m"), ("m", "keys"), kernels=3, uses=TILES),
         "integers": Case(R.matmul, (20, 33), (33, 9), dtype="int32", uses=TILES),
         "one_row": Case(R.linear, (1, 500), (77, 500), uses=SHUFFLES),
         "halves": Case(R.matmul, (45, 37), (37, 51), uses=CORES, **half),
@@ -136,13 +142,22 @@ GROUPS = {
     "attention": {
         "attention": Case(attention, (2, 19, 10), (2, 75, 10), (2, 75, 6)),
         "long_attention": Case(attention, (1, 20, 40), (1, 450, 40), (1, 450, 72)),
-        "any_attention": Case(attention, (2, "n", 16), (2, "keys", 16), (2, "keys", 16)),
+        "any_attention": Case(attention, (2, "n", 16), (2, "keys", 16), (2, "keys", 16), kernels=2),
         "half_attention": Case(
             lambda *x: attention(*x, "float16"),
             (2, 19, 24), (2, 200, 24), (2, 200, 24), uses=CORES, **half,
         ),
         "causal_attention": Case(
             lambda *x: R.nn.attention(*x, causal_mask="TopLeft"), *[(1, 37, 2, 8)] * 3
+        ),
+        "tall_attention": Case(attention, (128, 50, 4), (128, 70, 4), (128, 70, 36)),
+        "wide_halves": Case(
+            lambda *x: R.nn.attention(*x, causal_mask="BottomRight"),
+            (1, "n", 2, 128), *[(1, "keys", 1, 128)] * 2, kernels=2, uses=CORES, **half,
+        ),
+        "other_weights": Case(
+            lambda q, k, v: R.matmul(R.exp(R.nn.log_softmax(R.matmul(q, transposed(k)))), v),
+            (1, 20, 8), (1, 250, 8), (1, 250, 8),
         ),
         "half_operator": Case(R.nn.attention, *[(1, 37, 2, 16)] * 3, uses=CORES, **half),
     },

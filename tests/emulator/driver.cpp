@@ -110,6 +110,7 @@ CUresult capture(CUgraphNode_st &node, const CUDA_KERNEL_NODE_PARAMS &p) {
 void launch(CUgraphNode_st node, CUstream stream) {
   counts["stream"] = (intptr_t)stream;
   counts["kernels"]++;
+  counts["blocks"] += node.grid.x * node.grid.y * node.grid.z;
   pending.push_back({stack.back(), stream, [=]() mutable {
     std::vector<void *> arguments;
     for (std::string &argument : node.arguments) arguments.push_back(argument.data());
@@ -123,9 +124,14 @@ extern "C" {
 
 // For tests: how often a function was called, and a failure for its next call.
 int64_t emulated_count(const char *name) { return name == std::string("allocations") ? memory.size() : counts[name]; }
+void emulated_tally(const char *name) { counts[name]++; }
 void emulated_plant(const char *name, int status) { failing = name, failing_status = status; }
 
 CUresult cuInit(unsigned) { ENTER_ANYWHERE return CUDA_SUCCESS; }
+// A planted status is the version.
+CUresult cuDriverGetVersion(int *version) {
+  return *version = failing == __func__ ? (failing.clear(), failing_status) : CUDA_VERSION, CUDA_SUCCESS;
+}
 CUresult cuGetErrorString(CUresult, const char **text) { return *text = cause, CUDA_SUCCESS; }
 CUresult cuDeviceGetCount(int *count) { ENTER_ANYWHERE return *count = 2, CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice *device, int index) { ENTER_ANYWHERE return *device = index, CUDA_SUCCESS; }

@@ -15,6 +15,7 @@ void emulated_barrier(int line);
 // Waits for the lanes of `mask`, and gives the value that the lane `source` came with.
 uint64_t emulated_exchange(unsigned mask, uint64_t value, int source);
 int emulated_lane();
+void emulated_tally(const char *name);
 [[noreturn]] void emulated_failure(const char *why);
 }
 
@@ -30,6 +31,7 @@ int emulated_lane();
 
 inline void __syncwarp(unsigned mask = ~0u) { emulated_exchange(mask, 0, emulated_lane()); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return (unsigned __int128)a * b >> 64; }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 
 template <typename T>

@@ -22,8 +22,9 @@ from tvmscript.runtime import cuda_driver
 
 _PRELUDE = """#include <math.h>
 #define INLINE static __device__ __forceinline__
-/* Without the 1, ptxas may spill registers to fit more blocks. */
-#define KERNEL(name, threads) extern "C" __global__ void __launch_bounds__(threads, 1) name
+/* A multiprocessor must have room for `blocks`. If none are named, ptxas may spill to fit more. */
+#define KERNEL(name, threads, blocks) \\
+  extern "C" __global__ void __launch_bounds__(threads, blocks) name
 #define restrict __restrict__
 
 /* Device code has these functions of the C compiler under their usual names. */
@@ -48,7 +49,8 @@ class _HostWriter(HostWriter):
     ending = (
         "  status = 0;",
         "done:",
-        "  if (status >= 0 && finish()) status = -1;",
+        # Even after a failure, since a cache already counts the rows that are queued for it.
+        "  if (finish()) status = -1;",
         "  close_session(outer);",
     )
 

@@ -17,12 +17,28 @@ from tvmscript.backend.cpu.toolchain import CompilerError, Toolchain, Tuning, fi
 
 # No operation is fused unless we ask for it, as on the CPU.
 _FLAGS = ["-std=c++17", "-fmad=false", "-w"]
+_OLDEST_RELEASE = 12  # The host's code calls the graph functions as its cuda.h declares them.
+_UPGRADE = (
+    "put a newer CUDA toolkit on the PATH, or take this one off it and install tvmscript[cuda]"
+)
 
 
 def find_nvcc() -> str | None:
     """On the PATH, or else where NVIDIA's wheels put it."""
     wheels = (str(Path(folder, "nvidia", "cu13", "bin", "nvcc")) for folder in sys.path if folder)
     return next(filter(None, map(shutil.which, ("nvcc", *wheels))), None)
+
+
+def spilling(report: str) -> list[str]:
+    """The kernels of which ptxas reports that they spill registers."""
+    return re.findall(r"properties for (\w+)\s+\d+ bytes stack frame, [1-9]\d* bytes spill", report)
+
+
+def _with_all_registers(source: str, kernels: Sequence[str]) -> str:
+    """`source`, in which `kernels` need not leave registers for a second block."""
+    for name in kernels:
+        source = re.sub(rf"(?m)^(KERNEL\({name}, \d+), \d+\)", r"\1, 1)", source)
+    return source
 
 
 class Nvcc:
@@ -40,7 +56,26 @@ class Nvcc:
 
     @cached_property
     def version(self) -> str:
-        return self.run(["--version"])
+        text = self.run(["--version"])
+        release = re.search(r"release (\d+)\.\d+", text)
+        if release and int(release[1]) < _OLDEST_RELEASE:
+            raise CompilerError(
+                f"{self.command} is too old: it is {release[0]}, and the target "
+                f'"cuda" needs {_OLDEST_RELEASE} or later; {_UPGRADE}'
+            )
+        return text
+
+    def _require(self, architecture: str) -> None:
+        known = sorted(map(int, re.findall(r"sm_(\d+)", self.run(["--list-gpu-code"]))))
+        level = int(architecture.strip("sm_af"))
+        if level > known[-1]:
+            raise CompilerError(
+                f"{self.command} is too old for {architecture}: its newest architecture is "
+                f"sm_{known[-1]}; {_UPGRADE}"
+            )
+        if level not in known:
+            names = ", ".join(f"sm_{each}" for each in known)
+            raise CompilerError(f"{self.command} cannot build for {architecture}, only for {names}")
 
     @cached_property
     def includes(self) -> list[str]:
@@ -50,11 +85,19 @@ class Nvcc:
 
     def compile(self, source: str, architecture: str, output: Path) -> str:
         """Write an image with machine code for `architecture`, and PTX that the driver compiles for
-        later ones. Returns ptxas's report on each kernel's registers, memory and spills."""
+        later ones. Returns ptxas's report on each kernel's registers, memory and spills.
+
+        A kernel that spills under its launch bounds is built again for one block at a time.
+        """
+        self._require(architecture)
+        options = [*_FLAGS, f"-arch={architecture}", "-fatbin", "-Xptxas=-v", "-o", str(output)]
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "kernels.cu")).write_text(source, encoding="utf-8")
-            options = [*_FLAGS, f"-arch={architecture}", "-fatbin", "-Xptxas=-v"]
-            return self.run([*options, str(path), "-o", str(output)])
+            report = self.run([*options, str(path)])
+            if (relaxed := _with_all_registers(source, spilling(report))) == source:
+                return report
+            path.write_text(relaxed, encoding="utf-8")
+            return self.run([*options, str(path)])
 
     def image(self, source: str, architecture: str) -> bytes:
         """What the driver loads, from the cache if it is there."""
