@@ -107,11 +107,11 @@ class Dots:
         self, b: CpuBuilder, stage: Reduction, operands: Sequence[Expr], inner: Loop, untiled: Loops
     ) -> None:
         self.b, self.stage, self.operands, self.inner = b, stage, operands, inner
-        self.dtype, self.untiled = stage.accumulator.dtype, dict(untiled)
+        self.dtype = stage.accumulator.dtype
         self.lanes = b.hardware.lanes(self.dtype)
         self.sides: list[Loop] = []
         for own, other in itertools.permutations(set(variables(each)) for each in operands):
-            alone = [loop for loop in stage.loops if loop[0] in own - other - {*self.untiled}]
+            alone = [loop for loop in stage.loops if loop[0] in own - other - {*dict(untiled)}]
             self.sides.append(alone[-1] if alone else (Var("side", INT64), 1))
         lengths, room = [estimate([n]) for _, n in self.sides], b.hardware.vector_registers // 2
 
@@ -133,8 +133,7 @@ class Dots:
         # The longer side is the outer one, so that its operand passes by once.
         ordered = sorted(numbers, key=lambda loop: -estimate([loop[1]]))
         taken = dict(self.sides) | (fixed or {})
-        others = [loop for loop in stage.loops if loop[0] not in taken]
-        loops = [*others, *ordered]
+        loops = [*(loop for loop in stage.loops if loop[0] not in taken), *ordered]
         work = arith.product((tall * wide, points(stage.over) // self.lanes + 4))
         with nests.spread(b, loops, work) if fixed is None else b.nest(loops) as point:
             starts, counts, places = list[Dim](), list[Dim](), list[list[Point]]()
@@ -176,8 +175,10 @@ class Dots:
             return max(found, key=lambda load: estimate(map(as_dim, load.buffer.shape)))
 
         step = stride(largest(self.operands[at]).indices[0], self.sides[at][0], b.facts)
-        for element in elements[at] if step is not None and self.tile[1 - at] == 1 else ():
-            prefetch(b, b.at(after(largest(element), 2 * self.tile[at] * (step or 0)), point))
+        if step is None or self.tile[1 - at] > 1:
+            return
+        for element in elements[at]:
+            prefetch(b, b.at(after(largest(element), 2 * self.tile[at] * step), point))
 
     def _sums(self, elements: list[list[Expr]]) -> Buffer:
         """The sum for each pair of the operands' `elements`, a column after another."""

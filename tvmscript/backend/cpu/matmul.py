@@ -175,6 +175,7 @@ class Product:
             number, panel = Var("tile", INT64), Var("panel", INT64)
             loops = [*self.parts.batch, (number, self.tiles), (panel, self.panels)]
             if self._has_groups_within_rows(panel_bytes):
+                b.note("groups within rows")
                 loops.insert(0, loops.pop(-2))
             with nests.tasks(b, loops, self._work(1)) as point:
                 self._compute(_Place(point, point[number], point[panel]))

@@ -9,15 +9,15 @@ from tvmscript import te
 from tvmscript.backend.graph.indexing import TYPICAL_SIZE, has_checks, replaced
 from tvmscript.backend.graph.storage import is_direct
 from tvmscript.ir import prim, scalars
-from tvmscript.ir.core import Expr, Var
+from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import FLOAT32, INT32, INT64
 from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import variables, walk
 from tvmscript.ir.types import as_dim
 from tvmscript.te.tensor import ProducerLoad, loads
 
-_CHEAP = (prim.Cast, prim.Add, prim.Sub, prim.Mul, prim.BitwiseAnd, prim.BitwiseOr)
-_CHEAP_TOO = (prim.BitwiseXor, prim.LShift, prim.RShift, prim.IntImm, prim.FloatImm, Var)
+_BITWISE = (prim.BitwiseAnd, prim.BitwiseOr, prim.BitwiseXor, prim.LShift, prim.RShift)
+_CHEAP = (prim.Cast, prim.Add, prim.Sub, prim.Mul, *_BITWISE)
 _MOST_PARTS = 32
 MOST_TERMS = (1 << 31) // (383 * 383)  # Whose sum fits an int32, whatever the zero points.
 
@@ -40,7 +40,7 @@ def is_cheap(formula: Expr) -> bool:
     for count, part in enumerate(walk(formula, is_on_data)):
         if count > _MOST_PARTS:
             return False
-        is_step = isinstance(part, _CHEAP + _CHEAP_TOO) or not is_on_data(part)
+        is_step = isinstance(part, _CHEAP) or not is_on_data(part)
         if not (is_direct(part) if isinstance(part, ProducerLoad) else is_step):
             return False
     return not has_checks(formula)
