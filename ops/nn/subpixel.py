@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tvmscript import arith, te
 from tvmscript.ir.core import Condition, Expr
-from tvmscript.ir.scalars import ceil_divide
+from tvmscript.ir.scalars import ceil_divide, select
 from tvmscript.ir.types import Dim, Dims
 from tvmscript.ops.nn.windows import Slide
 
@@ -37,6 +37,7 @@ class _Axis:
 
     def __init__(self, move: Slide, length: Dim, result: Dim) -> None:
         self.move, self.common = move, math.gcd(move.stride, move.dilation)
+        self._data_length = length
         self.period, self.gap = move.stride // self.common, move.dilation // self.common
         size, period = move.size, self.period
         if isinstance(size, int):
@@ -62,6 +63,9 @@ class _Axis:
         """Where that tap reads the padded data."""
         return element + self.start + self.before - (phases.taps - 1 - step) * self.gap
 
+    def has_data(self, source: Dim) -> Condition:
+        return te.all(source >= self.before, source - self.before < self._data_length)
+
     def locate(self, index: Expr) -> tuple[Dim, Dim, Condition]:
         """The phase and the element of a result, and whether it is in any phase."""
         place = index + self.move.before
@@ -86,9 +90,11 @@ def transposed(
         def element(n: Expr, column: Expr, *place: Expr) -> Expr:
             group, *phase, o = te.unflatten_index(column, columns)
             c, at = group * depth + channel.var, [step.var for step in steps]
-            value = padded[n, c, *map(_Axis.source, axes, kind, place, at)]
-            factor = weight[c, o, *map(_Axis.tap, axes, kind, phase, at)]
-            return te.sum(value * factor, [channel, *steps])
+            source = list(map(_Axis.source, axes, kind, place, at))
+            term = padded[n, c, *source] * weight[c, o, *map(_Axis.tap, axes, kind, phase, at)]
+            # The operator has no such padding, so an infinite weight must not meet it.
+            is_real = te.all(*map(_Axis.has_data, axes, source))
+            return te.sum(select(is_real, term, te.const(0, term.dtype)), [channel, *steps])
 
         shape = (dims[0], arith.product(columns), *(axis.length for axis in axes))
         return te.compute(shape, element, "phases")

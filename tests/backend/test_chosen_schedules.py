@@ -102,6 +102,9 @@ ON_A_CPU = {
     "a transposed convolution": Case(
         lambda x: R.nn.conv2d_transpose(x, weight(64, 32, 4, 4), 2, 1), (1, 64, 20, 20)
     ),
+    "a transposed convolution by an argument": Case(
+        lambda x, w: R.nn.conv2d_transpose(x, w, (3, 1), 1, 0, 2), (1, 16, "n", "m"), (16, 32, 6, 3)
+    ),
     "branches that are concatenated": Case(
         lambda x: conv(R.concat([R.exp(conv(x, 32, 1)), conv(x, 16, 1)], 1), 32, 5), (1, 8, 20, 20)
     ),

@@ -7,9 +7,9 @@ import sys
 
 import numpy as np
 import pytest
-from kernel_cases import Case
+from kernel_cases import Case, weight
 from results import TARGETS, as_arrays, assert_same, compiled
-from tiers import RUNNING, entered, joined, on_gpu
+from tiers import RUNNING, check, entered, joined, on_gpu
 
 import tvmscript
 from tvmscript import relax
@@ -226,3 +226,44 @@ growth = runpy.run_path({__file__!r})["growth_of_a_convolution"]
 assert (found := max(growth({target!r}, *each) for each in {shapes})) < 80, found
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("is_legalized", [False, True])
+@pytest.mark.parametrize("is_constant", [False, True])
+@pytest.mark.parametrize(
+    ("image", "kernel", "options"),
+    [
+        ((1, 3, 5, 6), (3, 20, 4, 4), {"strides": 2, "padding": 1}),
+        ((2, 4, "n", "m"), (4, 3, 3, 3), {"strides": (2, 1), "dilation": 2, "groups": 2}),
+        ((1, 32, 7), (32, 1, 5), {"strides": 2, "output_padding": 1, "groups": 32}),
+    ],
+)
+def test_an_infinite_weight_of_a_transposed_convolution_meets_no_padding(
+    image, kernel, options, is_constant, is_legalized
+):
+    weights = weight(*kernel).data.numpy().copy()
+    weights.flat[[0, -1, 7]] = np.inf, -np.inf, np.nan
+    convolve = getattr(R.nn, f"conv{len(image) - 2}d_transpose")
+    case = Case(
+        lambda x, w: convolve(x, R.const(weights) if is_constant else w, **options), image, kernel
+    )
+    module = tvmscript.IRModule({"main": case.function()})
+    native = compiled(
+        tvmscript.relax.transform.LegalizeOps()(module) if is_legalized else module, "c"
+    )
+    for x, finite in case.arguments():
+        for w in weights, finite:
+            with np.errstate(invalid="ignore"):
+                assert_same(native(x, w), compiled(module, "numpy")(x, w))
+
+
+@pytest.mark.parametrize("tier", RUNNING)
+def test_nor_does_it_on_a_gpu(tier):
+    case = Case(lambda x, w: R.nn.conv2d_transpose(x, w, 2, 1), (1, 3, 5, 6), (3, 20, 4, 4))
+    x, finite = next(case.arguments())
+    infinite = np.where(finite > 0.99, np.inf, finite)
+    assert np.isinf(infinite).any()
+    with np.errstate(invalid="ignore"):
+        check(
+            tier, joined({"main": case.function()}), [("main", [x, w]) for w in (infinite, finite)]
+        )

@@ -32,6 +32,7 @@ def everything(x, q):
     wide = [R.concat(pieces[:count], 1) for count in (2, 3)]
     y = [R.nn.conv2d(z, weight(8, z.shape[1], 3, 3), padding=4, dilation=4) for z in wide]
     y = R.nn.avg_pool2d(y[0], 2, 2) + R.nn.avg_pool2d(y[1], 2, 2)
+    y = R.nn.conv2d_transpose(y, weight(8, 4, 2, 2))
     q = R.astype(q, "float32")
     return y, R.reshape(attention(q, q, q), (-1,))
 

@@ -22,6 +22,7 @@ from tvmscript.backend.graph.axis_splitting import split_axis
 from tvmscript.backend.graph.contractions import Contraction, as_contraction, as_grouped
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.groups import Attention, Band, RowGroup, StageGroup
+from tvmscript.backend.graph.guards import drop_guards
 from tvmscript.backend.graph.indexing import points
 from tvmscript.backend.graph.narrow_operands import narrow_operands
 from tvmscript.backend.graph.stages import Procedure, Stage
@@ -51,7 +52,9 @@ PIPELINE = (
 def scheduler(hardware: Hardware) -> Scheduler:
     registers = Registers(hardware.vector_bytes, hardware.vector_registers)
     narrow = update_wrapper(partial(narrow_operands, features=hardware.features), narrow_operands)
-    return Scheduler((narrow, *PIPELINE), partial(_launches, hardware, Repeats()), registers)
+    return Scheduler(
+        (drop_guards, narrow, *PIPELINE), partial(_launches, hardware, Repeats()), registers
+    )
 
 
 def _launches(hardware: Hardware, repeats: Repeats, graph: Graph) -> Iterator[Launch]:

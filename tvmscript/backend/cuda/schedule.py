@@ -20,6 +20,7 @@ from tvmscript.backend.graph.axis_splitting import split_grouped_axes
 from tvmscript.backend.graph.contractions import Contraction, as_contraction
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.groups import Attention, RowGroup
+from tvmscript.backend.graph.guards import drop_guards
 from tvmscript.backend.graph.indexing import Loop, estimate, extents, is_static, points
 from tvmscript.backend.graph.narrow_operands import narrow_operands
 from tvmscript.backend.graph.stages import Procedure, Reduction
@@ -47,7 +48,7 @@ _MOST_TERMS = 1 << 40
 
 def scheduler(hardware: Hardware) -> Scheduler:
     narrow = update_wrapper(partial(narrow_operands, features=hardware.features), narrow_operands)
-    return Scheduler((narrow, *PIPELINE), partial(_launches, hardware))
+    return Scheduler((drop_guards, narrow, *PIPELINE), partial(_launches, hardware))
 
 
 def _launches(hardware: Hardware, graph: Graph) -> Iterator[Launch]:
