@@ -333,10 +333,15 @@ def test_what_a_release_cannot_express(text, dialect, construct):
         ("uint8", "A[0] | 256", 'T.Cast("int32", A[0]) | 256'),
         ("uint8", "A[0] + 1", 'T.Cast("int32", A[0]) + 1'),
         ("bool", "A[0] << 1", 'T.Cast("int32", A[0]) << 1'),
+        ("float16", "A[0] == 0.1", "A[0] == T.float16(0.1)"),
+        ("bfloat16", "0.1 < A[0]", "T.bfloat16(0.1) < A[0]"),
+        ("int8", "1 >= A[0]", "T.int8(1) >= A[0]"),
+        ("float16", "A[0] < 0.1", 'T.Cast("float32", A[0]) < T.float32(0.1)'),
+        ("float16", "A[0] != 1e6", 'T.Cast("float32", A[0]) != T.float32(1e6)'),
         ("int8", "A[0] << T.int32(4)", 'T.Cast("int32", A[0]) << 4'),
     ],
 )
-def test_a_plain_integer_does_not_widen_a_shift_a_mask_or_an_equality(dtype, written, meant):
+def test_a_plain_number_does_not_widen_a_shift_a_mask_or_a_comparison(dtype, written, meant):
     params = f'A: T.Buffer((4,), "{dtype}")'
     a, b = (from_source(kernel(f"T.evaluate({e})", params=params)) for e in (written, meant))
     assert_structural_equal(a, b)

@@ -52,9 +52,11 @@ from tvmscript.parser.tir_types import (
 from tvmscript.parser.variables import makes_variable
 from tvmscript.tir.access import integer, reshaped
 from tvmscript.tir.builder import Builder
+from tvmscript.tir.functions import GREATEST
 
 # As in TVM, a plain number does not widen the other operand of these.
 _KEEP_THE_WIDTH = frozenset({"==", "!=", "&", "|", "^", "<<", ">>"})
+_ORDERINGS = frozenset({"<", "<=", ">", ">="})  # Nor of these, if the number comes first.
 _OF_RELAX = (Call, Tuple)
 _ACTIONS = (tir.Evaluate, tir.BufferStore)
 
@@ -242,6 +244,8 @@ class TirParser(FunctionParser):
             a, b = operands
             if not (symbol in ("<<", ">>") and "bool" in (getattr(x, "ty", "") for x in operands)):
                 operands = _as_narrow_as(b, a), _as_narrow_as(a, b)
+        elif symbol in _ORDERINGS:
+            operands = _as_narrow_as(operands[1], operands[0]), operands[1]
         return super().apply(symbol, *operands)
 
     def apply_in_python(self, symbol: str, operands: tuple[object, ...]) -> object:
@@ -518,11 +522,12 @@ class TirParser(FunctionParser):
 
 
 def _as_narrow_as(other: object, number: object) -> object:
-    """One of Python's ints in the dtype of the `other` operand, if that holds it."""
-    if type(number) is int and isinstance(other, Expr) and is_prim(other):
-        dtype = other.dtype.element
-        is_narrow = dtype.kind in ("int", "uint", "bool") and dtype.bits < 32
-        if is_narrow and dtype.limits[0] <= number <= dtype.limits[1]:
+    """One of Python's numbers in the dtype of the `other` operand, if it is in that one's range."""
+    if isinstance(other, Expr) and is_prim(other) and (dtype := other.dtype.element).bits < 32:
+        if type(number) is int and dtype.kind in ("int", "uint", "bool"):
+            least, greatest = dtype.limits
+            return scalars.constant(number, dtype) if least <= number <= greatest else number
+        if type(number) is float and dtype.is_float and abs(number) <= GREATEST[dtype]:
             return scalars.constant(number, dtype)
     return number
 
