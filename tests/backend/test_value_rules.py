@@ -160,7 +160,7 @@ def test_every_code_of_a_narrow_float(dtype):
         marks = np.concatenate([values, (values[1:] + values[:-1]) / 2]).astype("float32")
         wide = np.concatenate([marks, edges("float32")])
         wide = np.concatenate([wide, np.nextafter(wide, -np.inf), np.nextafter(wide, np.inf)])
-        codes, narrow = np.resize(codes, len(wide)), wide.astype(kind.numpy())
+        codes, narrow = np.resize(codes, len(wide)), numerics.cast(wide, kind)
     module = program(lambda a, b: [a.astype("float32"), b.astype(dtype)], dtype, "float32")
     decoded, encoded = compiled(module, "c")(codes, wide)
     assert_same_bits(decoded, codes.astype("float32"), "decode", codes)

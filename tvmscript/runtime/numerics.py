@@ -45,6 +45,8 @@ def cast(value: ArrayLike, dtype: DataType) -> np.ndarray:
     array = widened(array)
     if is_narrow_float(dtype):
         array = array.astype(FLOAT32, copy=False)
+        if dtype == "float8_e8m0fnu":  # Before 0.7, ml_dtypes rounds all that are denormal up.
+            array = np.where((array > 0) & (array < 1.5 * 2**-127), 2**-127, array)
     elif dtype.is_integer and array.dtype.kind == "f":
         least, greatest = dtype.limits
         low, high = array <= float(least), array >= float(greatest + 1)
