@@ -13,9 +13,9 @@ from tvmscript import arith, te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder, Window
 from tvmscript.backend.cpu.depthwise import as_depthwise
+from tvmscript.backend.cpu.frames import fill_rows
 from tvmscript.backend.cpu.loops import write_stage
 from tvmscript.backend.cpu.matmul import Product
-from tvmscript.backend.cpu.vectors import fill_box
 from tvmscript.backend.graph.contractions import Contraction, as_contraction, as_grouped, slides
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.groups import Band, Group, RowGroup
@@ -166,7 +166,9 @@ def write_band(b: CpuBuilder, band: Band) -> None:
         size = b.index("size", (point[number[0]] + 1) * height // count - start, most + 1)
         top, rows = start * band.stride + band.top, (size - 1) * band.stride + band.span
         _keep_rows(b, first, window, Window(top, (most - 1) * band.stride + band.span))
-        _fill_frame(b, first, point[image], Window(top, rows))
+        if b.layout[first.tensor].border:
+            with b.counting(rows, "row") as row:
+                fill_rows(b, first, {0: point[image], _Y: top + row})
         low = b.index("low", minimum(maximum(top, 0), first.shape[_Y]))
         high = b.index("high", maximum(minimum(top + rows, first.shape[_Y]), low))
         _multiply(b, band.before, point[image], Window(low, high - low))
@@ -194,25 +196,6 @@ def _keep_rows(b: CpuBuilder, stage: Stage, reader: Stage, rows: Window) -> None
             local = storage._replace(memory=memory, strides=(0, *own.strides[1:]), offset=offset)
             b.layout = b.layout.with_storage(tensor, local)
     b.local(memory)
-
-
-def _fill_frame(b: CpuBuilder, stage: Stage, image: Dim, rows: Window) -> None:
-    """The part of the border that lies within `rows`."""
-    if (border := b.layout[stage.tensor].border) is None:
-        return
-    _, channels, height, width = stage.shape
-    left, right = border.before[_X], border.after[_X]
-    with b.counting(rows.size, "row") as offset:
-        y = rows.start + offset
-
-        def fill(*columns: tuple[Dim, Dim]) -> None:
-            for span in columns:
-                fill_box(b, stage, [(image, 1), (0, channels), (y, 1), span], border.fill)
-
-        with b.when((y < 0) | (y >= height)):
-            fill((-left, left + width + right))
-        with b.otherwise():
-            fill((-left, left), (width, right))
 
 
 def _multiply(b: CpuBuilder, parts: Contraction, image: Dim, rows: Window) -> None:

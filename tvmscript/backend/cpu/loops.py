@@ -15,6 +15,7 @@ from tvmscript.backend.cpu.accumulators import Accumulator, accumulator_of
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.lanes import vector_at
 from tvmscript.backend.cpu.vectors import after, prefetch, transpose_square, vector_loop
+from tvmscript.backend.graph.contractions import has_windows, slides
 from tvmscript.backend.graph.indexing import (
     Loop,
     Point,
@@ -36,7 +37,7 @@ from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT32, INT64
 from tvmscript.ir.scalars import all_of, cast, ceil_divide, minimum
-from tvmscript.ir.traversal import outside_variables, walk
+from tvmscript.ir.traversal import outside_variables, variables, walk
 from tvmscript.ir.types import Dim
 
 _MOST_UNROLLED = 49  # Terms of a reduction that is written out, such as a 7 x 7 window.
@@ -54,8 +55,13 @@ def reduces_along_rows(layout: Layout, stage: Stage) -> bool:
     if not stage.over or not stage.loops:
         return bool(stage.over)
     is_short = is_static(extents(stage.over)) and estimate(extents(stage.over)) < 16
-    is_window = layout.contiguous_loop(stage, stage.loops) is not None
-    return not (is_short or is_window or layout.contiguous_loop(stage, stage.over) is None)
+    run = layout.contiguous_loop(stage, stage.over)
+    if is_short or run is None or layout.contiguous_loop(stage, stage.loops) is not None:
+        return False
+    # A few taps of a strided window fill a vector less than its results do.
+    return not has_windows(stage) or estimate([run[1]]) > min(
+        estimate([layout.loops(stage)[-1][1]]), 8
+    )
 
 
 def write_stage(
@@ -80,7 +86,12 @@ def write_stage(
     elif is_static(terms) and 1 < estimate(terms) <= _MOST_UNROLLED:
         target, body, term = formulas
         body = replaced(body, {stage.accumulator: _unrolled(b, stage, term)})
-        _Nest(b, loops, (target, body), is_threaded).windows(estimate(terms))
+        nest = _Nest(b, loops, (target, body), is_threaded)
+        sliding = variables([x for load in stage.loads for x in load.indices if slides(stage, x)])
+        if loops[1:] and loops[-2][0] in set(sliding):
+            nest.windows(estimate(terms))
+        else:
+            nest.elementwise()
     else:
         _Nest(b, loops, formulas, is_threaded).reduce_across_columns(stage)
 

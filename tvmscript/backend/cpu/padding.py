@@ -15,7 +15,8 @@ from tvmscript.ir.core import Expr
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.traversal import variables
 
-_DEEP = 32  # Steps of a tap, beside which the test costs little.
+# Steps of a tap from which the test pays: if most taps are padding, and if a few are.
+_SHALLOW, _DEEP = 16, 64
 _LEAST_SHARE = 0.1  # Of an axis, that is padding.
 
 
@@ -28,13 +29,13 @@ def reads_data(b: CpuBuilder, parts: Contraction, steps: Sequence[Loop]) -> Expr
         return None
     if not is_view(parts.right.decoded):
         return None
-    if estimate([steps[-1][1]]) < _DEEP or len(steps) != len(parts.stage.over):
+    if (depth := estimate([steps[-1][1]])) < _SHALLOW or len(steps) != len(parts.stage.over):
         return None
     tests, outer = [], dict(steps[:-1])
     for index, length, before, after in zip(load.indices, load.tensor.shape, *margin[:2]):
         taps = [var for var in variables(index) if var in outer]
         is_clamped = any(stride(index, tap, b.facts) is None for tap in taps)
-        is_wide = estimate([before + after]) >= _LEAST_SHARE * estimate([length])
+        is_wide = depth >= _DEEP and estimate([before + after]) >= _LEAST_SHARE * estimate([length])
         if taps and (is_clamped or is_wide) and steps[-1][0] not in set(variables(index)):
             tests += [index >= before, index < length - after]
     is_zero = structural_equal(margin.fill, scalars.constant(0, margin.fill.dtype))

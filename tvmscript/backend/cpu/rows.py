@@ -8,7 +8,7 @@ from __future__ import annotations
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder, Window
 from tvmscript.backend.cpu.loops import reduces_along_rows, write_stage
-from tvmscript.backend.graph.contractions import as_grouped
+from tvmscript.backend.graph.contractions import as_grouped, has_windows
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.grouping import grouped_by_rows
 from tvmscript.backend.graph.groups import RowGroup
@@ -31,7 +31,7 @@ def _is_vectorised(graph: Graph, group: RowGroup) -> bool:
         if as_grouped(stage):
             return False
         inner, loops = group.inner_loops(stage), graph.layout.loops(stage)
-        if estimate(extents(inner + stage.over)) > _LONGEST_ROW:
+        if estimate(extents(inner if has_windows(stage) else inner + stage.over)) > _LONGEST_ROW:
             return False
         has_vectors = any(var is loops[-1][0] for var, _ in inner)
         is_one_number = not inner and not stage.over and stage is not group.root

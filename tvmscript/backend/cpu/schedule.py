@@ -11,11 +11,11 @@ from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.depthwise import as_depthwise
 from tvmscript.backend.cpu.dots import as_dots
 from tvmscript.backend.cpu.few_rows import FEW_ROWS, may_have_few_rows, write_in_place
+from tvmscript.backend.cpu.frames import fill_frame
 from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.loops import write_stage
 from tvmscript.backend.cpu.matmul import Product
 from tvmscript.backend.cpu.rows import group_rows, write_row_group
-from tvmscript.backend.cpu.vectors import fill_border
 from tvmscript.backend.cpu.winograd import as_winograd
 from tvmscript.backend.graph import borders, concatenation, constants, fusion, grouping, layouts
 from tvmscript.backend.graph.axis_splitting import split_axis
@@ -72,7 +72,7 @@ def _kernels(new_builder: Callable[[], CpuBuilder], group: StageGroup) -> Iterat
     if parts and (winograd := as_winograd(b.hardware, b.layout, parts)):
         yield from winograd.launches(new_builder)
         return
-    fill_border(b, root)
+    fill_frame(b, root)
     if root.is_empty:
         pass
     elif isinstance(group, Attention):

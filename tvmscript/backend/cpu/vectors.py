@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from itertools import pairwise, zip_longest
 
 from tvmscript.backend.c.kernels import PREFETCH
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.lanes import address_of, along, vector_at
 from tvmscript.backend.cpu.staging import needs_staging, store_staged
-from tvmscript.backend.graph.indexing import Point, cuts, is_check, is_constant, replaced
-from tvmscript.backend.graph.stages import Stage
+from tvmscript.backend.graph.indexing import Point, cuts, estimate, is_check, is_constant, replaced
 from tvmscript.backend.kernel_builder import Store
-from tvmscript.ir import prim, scalars, tir
+from tvmscript.ir import prim, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, Var
-from tvmscript.ir.dtype import FLOAT32, INT64, VOID
+from tvmscript.ir.dtype import FLOAT32, VOID
 from tvmscript.ir.node import Node
+from tvmscript.ir.scalars import ceil_divide, minimum
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.traversal import outside_variables, variables, walk
 from tvmscript.ir.types import Dim
 
 _MOST_PIECES = 8
+_FEWEST_LANES = 4
 
 
 def after(element: BufferLoad, count: Dim) -> BufferLoad:
@@ -66,9 +68,11 @@ def vector_loop(
         if seams:
             b.note("pieces")
         is_staged, dtype = needs_staging(b, stores, lane), stores[0][0].dtype
-        lanes = b.hardware.lanes(FLOAT32 if is_staged else dtype)
+        widest = b.hardware.lanes(FLOAT32 if is_staged else dtype)
         for start, stop in pairwise((0, *seams, extent)):
-            for first, count in _runs(b, stop - start, lanes if may_repeat else 1):
+            for first, count in _runs(b, stop - start, widest if may_repeat else 1):
+                is_narrower = may_repeat and type(count) is int and count >= _FEWEST_LANES
+                lanes = min(widest, estimate([count])) if is_narrower else widest
                 if is_staged and not b.facts.can_prove(count < lanes):
                     b.note("staged")
                     with b.counting(count // lanes, "vector") as number:
@@ -84,17 +88,28 @@ def vector_loop(
 
 
 def _runs(b: CpuBuilder, length: Dim, lanes: int) -> Iterator[tuple[Dim, Dim]]:
-    """Opens the loops and branches that cover `length` with whole vectors where it is long enough,
-    and gives the start and the length of the innermost loop in each."""
-    if b.facts.can_prove(length % lanes == 0) or b.facts.can_prove(length < lanes):
+    """Opens the loops and branches that cover `length` with whole vectors, or where it is shorter
+    with narrower ones, and gives the start and the length of the innermost loop in each."""
+    if b.facts.can_prove(length % lanes == 0) or b.facts.can_prove(length < _FEWEST_LANES):
         yield 0, length
         return
     b.note("overlap")
-    with b.only_if(length >= lanes), b.counting(scalars.ceil_divide(length, lanes), "run") as run:
-        yield b.index("first", scalars.minimum(run * lanes, length - lanes)), lanes
-    if not b.facts.can_prove(length >= lanes):
-        with b.otherwise():
-            yield 0, length
+    with ExitStack() as shorter:
+        while lanes >= _FEWEST_LANES:
+            if not b.facts.can_prove(length < lanes):
+                with (
+                    b.only_if(length >= lanes),
+                    b.counting(ceil_divide(length, lanes), "run") as run,
+                ):
+                    last = length - lanes
+                    yield b.index("first", minimum(run * lanes, last), last + 1), lanes
+                if b.facts.can_prove(length >= lanes):
+                    return
+                shorter.enter_context(b.otherwise())
+            lanes //= 2
+            if type(length) is not int:
+                break
+        yield 0, length
 
 
 def transpose_square(b: CpuBuilder, rows: Sequence[Expr], square: Buffer) -> None:
@@ -122,28 +137,3 @@ def lane_sums(b: CpuBuilder, vectors: Sequence[Expr]) -> Expr:
         )
         vectors = [b.bind("sum", even + odd) for even, odd in halves]
     return vectors[0]
-
-
-def fill_border(b: CpuBuilder, stage: Stage) -> None:
-    """Write the frame around a stage's tensor, if it has one."""
-    storage = b.layout[stage.tensor]
-    if storage.border is None:
-        return
-    b.note("border")
-    before, beyond, fill = storage.border
-    spans = [(-low, extent + low + high) for extent, low, high in zip(stage.shape, before, beyond)]
-    for axis in storage.order:
-        for side in ((-before[axis], before[axis]), (stage.shape[axis], beyond[axis])):
-            fill_box(b, stage, [*spans[:axis], side, *spans[axis + 1 :]], fill)
-        spans[axis] = (0, stage.shape[axis])
-
-
-def fill_box(b: CpuBuilder, stage: Stage, spans: Sequence[tuple[Dim, Dim]], fill: Expr) -> None:
-    """`spans` has a start and a length for each axis of the stage's tensor, or of its frame."""
-    if any(is_constant(length, 0) for _, length in spans):
-        return
-    axes = [Var(f"i{axis}", INT64) for axis in range(len(spans))]
-    *outer, (inner, length) = [(axes[at], spans[at][1]) for at in b.layout[stage.tensor].order]
-    target = b.element(stage.tensor, [start + var for var, (start, _) in zip(axes, spans)])
-    with b.nest(outer) as point:
-        vector_loop(b, length, lambda lane: (b.at(target, {**point, inner: lane}), fill))

@@ -18,9 +18,10 @@ from tvmscript import te
 from tvmscript.backend.cpu import cook_toom, nests
 from tvmscript.backend.cpu.builder import CpuBuilder, Window
 from tvmscript.backend.cpu.cook_toom import INPUTS, OUTPUTS, TAPS, along_each_axis
+from tvmscript.backend.cpu.frames import fill_frame
 from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.matmul import Product
-from tvmscript.backend.cpu.vectors import fill_border, vector_loop
+from tvmscript.backend.cpu.vectors import vector_loop
 from tvmscript.backend.cpu.winograd_filters import WideProducts
 from tvmscript.backend.graph.constants import constant_tensor, evaluated, is_computable
 from tvmscript.backend.graph.contractions import Contraction, as_contraction
@@ -184,7 +185,7 @@ class Winograd:
         else:
             self._product(b := new_builder()).write()
         yield b.launch(stages, self.products)
-        fill_border(b := new_builder(), self.stage)
+        fill_frame(b := new_builder(), self.stage)
         b.note("winograd")
         with nests.tasks(b, [(patch, self.count)], self.work) as point:
             self._transform_products(b, point[patch])
@@ -192,7 +193,7 @@ class Winograd:
 
     def _write_in_windows(self, b: CpuBuilder) -> None:
         """A few patches at a time go all the way, and stay in the cache."""
-        fill_border(b, self.stage)
+        fill_frame(b, self.stage)
         size = max(12, min(24, b.hardware.cache_bytes // 4 // self.work))
         with nests.windows(b, [], self.count, size, self.work * size) as (_, window):
             for tensor in (self.inputs, self.products):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tvmscript import arith, te
-from tvmscript.backend.graph.contractions import as_contraction, deep_axis
+from tvmscript.backend.graph.contractions import as_contraction, deep_axis, factors
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.indexing import estimate
 from tvmscript.backend.graph.stages import Border, Stage, Step, part_of, stage_of
@@ -16,7 +16,8 @@ from tvmscript.ir.scalars import maximum, minimum
 from tvmscript.ir.types import Dim, Dims, as_dim
 from tvmscript.te.tensor import ProducerLoad
 
-_DEEP = 32  # Channels that make up for working out an address at each tap.
+_DEEP = 16  # Channels that make up for working out an address at each tap.
+_SMALL_PLANE = 1 << 14  # Elements.
 
 
 def _widths(stage: Step) -> list[tuple[int, int]] | None:
@@ -96,6 +97,9 @@ def store_borders(graph: Graph) -> Graph:
             special[inside] = framed
             start = framed.address([-before for before, _ in widths])
             own = framed._replace(offset=as_dim(start), border=None, is_alias=True)
+        elif _is_read_by_planes(graph, pad, widths):
+            steps.append(replace(pad, border=None))
+            continue
         else:
             steps.append(copy := _inside(graph, pad, widths))
             start = own.address(pad.border.before)
@@ -103,6 +107,17 @@ def store_borders(graph: Graph) -> Graph:
             own = own._replace(is_alias=True)
         special[pad.tensor] = own._replace(margin=pad.border)
     return graph.with_steps(steps)
+
+
+def _is_read_by_planes(graph: Graph, pad: Stage, widths: list[tuple[int, int]]) -> bool:
+    """Whether only a pooling reads `pad`, one small plane after another. Each is then best padded
+    just before, in the cache."""
+    reader, *others = graph.readers(pad.tensor) or [pad]
+    order = graph.layout[pad.tensor].order
+    first = min(at for at, axis in enumerate(order) if any(widths[axis]))
+    is_small = estimate(pad.shape[axis] for axis in order[first:]) <= _SMALL_PLANE
+    is_pooling = bool(reader.over) and not (others or factors(reader))
+    return is_pooling and is_small and any(widths[order[-1]])
 
 
 def _framed(graph: Graph, pad: Stage, inside: te.Tensor) -> Storage | None:

@@ -114,6 +114,10 @@ def slides(stage: Stage, index: Expr) -> bool:
     return not (own.isdisjoint(dict(stage.loops)) or own.isdisjoint(dict(stage.over)))
 
 
+def has_windows(stage: Stage) -> bool:
+    return any(slides(stage, index) for load in stage.loads for index in load.indices)
+
+
 def deep_axis(stage: Stage, operand: Operand, least: int) -> int | None:
     """The axis of `operand` that is simply a loop of the reduction, of at least so many steps."""
     deep = {var for var, extent in stage.over if estimate([extent]) >= least}

@@ -12,20 +12,22 @@ from tvmscript import arith, te
 from tvmscript.backend.graph.constants import constant_data, constant_tensor
 from tvmscript.backend.graph.contractions import (
     Grouped,
+    Operand,
     as_contraction,
     as_grouped,
     deep_axis,
     factors,
+    has_windows,
     slides,
 )
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.indexing import Loop, estimate, extents, is_constant, stride
 from tvmscript.backend.graph.stages import Stage, Step, copy_of
 from tvmscript.backend.graph.storage import Layout, arranged, is_direct, packed
+from tvmscript.ir.traversal import variables
 from tvmscript.te.tensor import ProducerLoad
 
 _DEEP = 16  # Channels from which a convolution wants them innermost in its input.
-_LIGHT = 32  # Terms of a sum.
 _LONG_ROW, _SMALL_WINDOW = 48, 9
 
 
@@ -101,21 +103,41 @@ def _is_scattered(layout: Layout, stage: Stage, channels: Loop) -> bool:
 
 
 def keep_planes(graph: Graph) -> Graph:
-    """Let the vectors of a light pointwise convolution run along the rows of its image, if it both
-    reads and writes images in a given order. Transposing those would take longer than it does."""
+    """Let the vectors of a convolution run along the rows of its image, if it both reads and writes
+    images in a given order, and packing its windows moves less than transposing those would."""
 
     def along_rows(stage: Stage) -> Stage:
-        if stage.tensor not in graph.pinned or not _wants_other_order(stage):
-            return stage
-        var, length = stage.loops[-1]
-        is_light = estimate(extents(stage.over)) <= _LIGHT and estimate([length]) >= _DEEP
-        for reduction, data, weights in factors(stage) if is_light else ():
-            is_input = data.tensor not in graph.producers and weights.is_constant
-            if is_input and data.element.indices[-1] is var:
-                return replace(reduction, column=var)
+        if stage.tensor in graph.pinned and _wants_other_order(stage):
+            for reduction, data, weights in factors(stage):
+                if (
+                    weights.is_constant
+                    and _is_given(graph, data.tensor)
+                    and _packs_well(stage, data)
+                ):
+                    return replace(reduction, column=stage.loops[-1][0])
         return stage
 
     return graph.with_steps(along_rows(s) if isinstance(s, Stage) else s for s in graph.steps)
+
+
+def _is_given(graph: Graph, tensor: te.Tensor) -> bool:
+    """Whether no stage computes `tensor`, but to pad it."""
+    stage = graph.producers.get(tensor)
+    return stage is None or (
+        bool(stage.border) and all(_is_given(graph, x.tensor) for x in stage.loads)
+    )
+
+
+def _packs_well(stage: Stage, data: Operand) -> bool:
+    (var, length), used = stage.loops[-1], set(variables(data.element))
+    if data.decoded.dtype.bits < 32 or stride(data.element.indices[-1], var, stage.facts) is None:
+        return False
+    if type(length) is not int and has_windows(stage):  # Its rows may turn out to be short.
+        return False
+    is_full = -estimate([length]) % _DEEP * 3 <= estimate([length])  # Few lanes are idle.
+    windows = estimate(extent for each, extent in stage.loops + stage.over if each in used)
+    packed = windows // (groups.run if (groups := as_grouped(stage)) else 1)
+    return is_full and packed <= estimate(data.tensor.shape) + estimate(stage.shape)
 
 
 def _across_channels(stage: Stage) -> Grouped | None:
@@ -150,7 +172,9 @@ def _wanted_axis(graph: Graph, tensor: te.Tensor) -> int | None:
 def _channel_axis(reader: Stage, tensor: te.Tensor) -> int | None:
     if groups := _across_channels(reader):
         return groups.data_axis if groups.data.tensor is tensor else None
-    for _, data, _ in () if as_grouped(reader) else factors(reader):
+    for reduction, data, _ in () if as_grouped(reader) else factors(reader):
+        if reduction.column is not None:
+            return None
         if data.tensor is tensor and any(slides(reader, x) for x in data.element.indices):
             # Narrow numbers are multiplied several neighbours at a time.
             return deep_axis(reader, data, _DEEP if data.decoded.dtype.bits >= 32 else 2)
