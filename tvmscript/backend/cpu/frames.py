@@ -40,7 +40,7 @@ def fill_rows(b: CpuBuilder, stage: Stage, place: dict[int, Dim]) -> None:
     assert storage.border is not None
     (before, after, _), spans = storage.border, _whole(stage, storage.border)
     spans = [(place[axis], 1) if axis in place else span for axis, span in enumerate(spans)]
-    tests = ((at >= 0) & (at < stage.shape[axis]) for axis, at in place.items())
+    tests = ((at >= 0) & (at < stage.shape[axis]) for axis, at in [*place.items()][-1:])
     with b.only_if(is_inside := all_of(*tests)):
         inside = list(spans)
         for axis in (axis for axis in storage.order if axis not in place):
