@@ -17,7 +17,7 @@ from tvmscript.ir.data import TensorData
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.node import Attrs, derived, node
-from tvmscript.ir.prim import Add, FloatImm, IntImm, PrimExpr
+from tvmscript.ir.prim import Add, FloatImm, IntImm, Max, Min, PrimExpr
 from tvmscript.ir.tir import CommReducer, Evaluate, IterVar, Stmt
 from tvmscript.ir.traversal import outside_variables, post_order, substitute
 from tvmscript.ir.types import Dim, Dims, as_dim, dim_expr
@@ -134,6 +134,17 @@ class Reduce(PrimExpr):
         sides = {*reducer.lhs, *reducer.rhs}
         is_plain = isinstance(formula, Add) and {formula.a, formula.b} == sides
         return is_plain and getattr(self.identity, "value", None) == 0
+
+    @property
+    def extreme(self) -> type[Min | Max] | None:
+        """`Min` or `Max`, if that is all that it does."""
+        reducer, formula = self.combiner, self.combiner.result[0]
+        if isinstance(formula, Min | Max) and {formula.a, formula.b} == {
+            *reducer.lhs,
+            *reducer.rhs,
+        }:
+            return type(formula)
+        return None
 
     def combine(self, accumulator: Expr, value: Expr) -> Expr:
         reducer = self.combiner

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tvmscript.backend.graph.indexing import Datum
 from tvmscript.backend.graph.stages import Reduction
 from tvmscript.backend.kernel_builder import accumulated
 from tvmscript.ir import prim
@@ -15,7 +14,7 @@ class Accumulator:
 
     def __init__(self, stage: Reduction) -> None:
         self.stage, self.dtype, self.start = stage, stage.term.dtype, stage.reducer.identity
-        self.may_repeat_terms = _extreme_kind(stage) is not None
+        self.may_repeat_terms = stage.reducer.extreme is not None
 
     def merged(self, a: Expr, b: Expr) -> Expr:
         return self.stage.reducer.combine(a, b)
@@ -48,15 +47,6 @@ class _Extreme(Accumulator):
         return self.ranking.value(running)
 
 
-def _extreme_kind(stage: Reduction) -> type[prim.BinaryOp] | None:
-    """`Min` or `Max`, if that is all that the reduction does."""
-    a, b = Datum("a", stage.term.ty), Datum("b", stage.term.ty)
-    both = stage.reducer.combine(a, b)
-    if isinstance(both, prim.Min | prim.Max) and {both.a, both.b} == {a, b}:
-        return type(both)
-    return None
-
-
 def accumulator_of(stage: Reduction) -> Accumulator:
-    kind = _extreme_kind(stage) if stage.term.dtype in ("float32", "float64") else None
+    kind = stage.reducer.extreme if stage.term.dtype in ("float32", "float64") else None
     return _Extreme(stage, kind) if kind else Accumulator(stage)

@@ -35,7 +35,7 @@ def fill_frame(b: CpuBuilder, stage: Stage) -> None:
 
 
 def fill_rows(b: CpuBuilder, stage: Stage, place: dict[int, Dim]) -> None:
-    """The part of the frame at a `place` on the outer axes, of which only the last may be framed."""
+    """The frame at a `place` on the outer axes, of which only the last may be framed."""
     storage = b.layout[stage.tensor]
     assert storage.border is not None
     (before, after, _), spans = storage.border, _whole(stage, storage.border)

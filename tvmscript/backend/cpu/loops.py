@@ -293,11 +293,12 @@ class _Nest:
     def reduce_along_rows(self, stage: Reduction) -> None:
         """Each lane takes every so-many-th term of one result, and then the lanes are merged."""
         b, kind = self.b, accumulator_of(stage)
-        along = b.layout.contiguous_loop(stage, stage.over) or stage.over[-1]
-        over = [*(loop for loop in stage.over if loop[0] is not along[0]), along]
-        (*outer, (inner, length)), term = nests.merge_innermost(b, over, self.term)
+        over, term = nests.split_at_divisions(b, [*stage.over], self.term)
+        over = nests.in_memory_order(b, over, term)
+        (*outer, (inner, length)), term = nests.merge_innermost(b, over, term)
         width = _lanes_for(length, lanes := b.hardware.lanes(kind.dtype))
-        is_shared = self.is_threaded and not self.loops and estimate([length]) >= _LONG
+        is_long = type(length) is not int or length >= _LONG
+        is_shared = self.is_threaded and not self.loops and is_long
         b.note("reduce in parts" if is_shared else "reduce along rows")
         part, parts, blocks = Var("part", INT64), _PARTS if is_shared else 1, length // width
         with self._outer(self.loops, points(over)) as point:

@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tvmscript import arith
 from tvmscript.backend.c.kernels import WORTHWHILE
 from tvmscript.backend.cpu.builder import CpuBuilder, Window
-from tvmscript.backend.graph.indexing import Formulas, Loop, Point, estimate, is_constant, points
+from tvmscript.backend.graph.indexing import (
+    Formulas,
+    Loop,
+    Point,
+    estimate,
+    is_constant,
+    points,
+    stride,
+    typical,
+)
 from tvmscript.ir import prim
-from tvmscript.ir.core import Var
+from tvmscript.ir.buffer import BufferLoad
+from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.scalars import ceil_divide, minimum
 from tvmscript.ir.tir import ForKind
 from tvmscript.ir.traversal import outside_variables, walk
-from tvmscript.ir.types import Dim
+from tvmscript.ir.types import Dim, as_dim
 
 # Operations on single elements that take about as long as waking other threads does.
 _WORTH_THREADS = 1 << 15
@@ -47,6 +58,18 @@ def split_at_divisions(
         outer, inner = b.new_loop(var.name, extent // divisor), b.new_loop(var.name, divisor)
         loops = [each for loop in loops for each in ((outer, inner) if loop[0] is var else (loop,))]
         formulas = b.at(formulas, {var: outer[0] * divisor + inner[0]})
+
+
+def in_memory_order(b: CpuBuilder, loops: list[Loop], formula: Expr) -> list[Loop]:
+    """`loops` by how far they move through the largest buffer that `formula` reads."""
+    found = (x for x in walk(formula, outside_variables) if isinstance(x, BufferLoad))
+    main = max(found, key=lambda load: typical(map(as_dim, load.buffer.shape)), default=None)
+
+    def distance(loop: Loop) -> float:
+        step = None if main is None else stride(main.indices[0], loop[0], b.facts)
+        return math.inf if step is None else abs(typical([step])) or math.inf
+
+    return sorted(loops, key=distance, reverse=True)
 
 
 def merge_innermost(

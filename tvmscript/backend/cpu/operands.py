@@ -152,22 +152,22 @@ def _in_words(b: CpuBuilder, parts: Contraction) -> Operands | None:
     inner, length = steps[-1]
     if type(length) is not int or not is_constant(stride(address, inner, b.facts), 1):
         return None
-    # A last word may overlap the one before, with zeros to match. Zero times infinity is not zero.
-    if length < depth or (length % depth and instruction.operand.is_float):
+    if length < depth:
         return None
     word = b.new_loop(inner.name, scalars.ceil_divide(length, depth))
-    first, factor = (
-        b.at(scalars.minimum(word[0] * depth, length - depth)),
-        b.at(right.decoded, point),
-    )
-    terms = (
-        scalars.select(
-            b.at(first + at >= word[0] * depth),
-            b.at(factor, {inner: first + at}),
-            scalars.constant(0, factor.dtype),
-        )
-        for at in range(depth)
-    )
+    first = b.at(scalars.minimum(word[0] * depth, length - depth))
+    factor = b.at(right.decoded, point)
+
+    def term(at: int) -> Expr:
+        """A last word may overlap the one before, and has zeros to match. But zero times infinity
+        is not zero, so a float that two words have is halved in both."""
+        value = b.at(factor, {inner: first + at})
+        if instruction.operand.is_float and length % depth:
+            half = value * scalars.constant(0.5, value.dtype)
+            return scalars.select(b.at(first + at == length - depth), half, value)
+        zero = scalars.constant(0, value.dtype)
+        return scalars.select(b.at(first + at >= word[0] * depth), value, zero)
+
     b.note("words")
     return Operands(
         instruction,
@@ -175,7 +175,7 @@ def _in_words(b: CpuBuilder, parts: Contraction) -> Operands | None:
         b.at(address, {inner: first}),
         Datum("element", left.element.ty),
         None,
-        *_whole(_word(list(terms), 32 // depth)),
+        *_whole(_word([*map(term, range(depth))], 32 // depth)),
     )
 
 

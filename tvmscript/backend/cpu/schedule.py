@@ -25,6 +25,7 @@ from tvmscript.backend.graph.groups import Attention, Band, RowGroup, StageGroup
 from tvmscript.backend.graph.guards import drop_guards
 from tvmscript.backend.graph.indexing import points
 from tvmscript.backend.graph.narrow_operands import narrow_operands
+from tvmscript.backend.graph.requantizing import shorten_requantizing
 from tvmscript.backend.graph.stages import Procedure, Stage
 from tvmscript.backend.launches import Launch, Scheduler, launch_of_procedure
 from tvmscript.backend.repeats import Repeats
@@ -37,6 +38,7 @@ PIPELINE = (
     borders.narrow_borders,
     concatenation.cut_concatenations,
     fusion.fuse_epilogues,
+    shorten_requantizing,
     layouts.keep_planes,
     layouts.alias_reshapes,
     layouts.lay_out,

@@ -84,6 +84,19 @@ class Decoder:
         self.added.append(replace(stage, origins=like.origins if like else ()))
         return tensor
 
+    def formula_of(self, tensor: te.Tensor) -> Stage | None:
+        """How `tensor` is decoded, if it is."""
+        return self._formulas.get(tensor)
+
+    def view(self, stage: Stage, element: ProducerLoad) -> te.Tensor:
+        """A tensor that has `element` at each point of `stage`."""
+        is_whole = structural_equal(list(element.indices), list(map(dim_expr, stage.indices)))
+        if is_whole and structural_equal(element.tensor.shape, stage.shape):
+            return element.tensor
+        return self.add(
+            te.compute(stage.shape, lambda *at: replace(stage, body=element).at(at), "view")
+        )
+
     def with_other_sign(self, tensor: te.Tensor, dtype: DataType) -> te.Tensor:
         """The bytes of `tensor`, moved by 128 into the range of `dtype`."""
 
@@ -114,11 +127,7 @@ class Decoder:
         others = [load for load in loads(inside.body) if load is not element]
         if variables(zero) or not padded.isdisjoint(variables(others)):
             return None
-        view = te.compute(inside.shape, lambda *at: replace(inside, body=element).at(at), "view")
-        is_whole = structural_equal(list(element.indices), list(map(dim_expr, inside.indices)))
-        is_whole = is_whole and structural_equal(element.tensor.shape, inside.shape)
-        source = element.tensor if is_whole else self.add(view)
-        stored = self.add(te.pad(source, before, after, zero), pad)
+        stored = self.add(te.pad(self.view(inside, element), before, after, zero), pad)
         body = swapped(inside.body, {id(element): stored[inside.axes]})
         return replace(inside, body=body).at(pad.indices)
 

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 from tvmscript import te
-from tvmscript.backend.graph.indexing import TYPICAL_SIZE, has_checks, replaced
+from tvmscript.backend.graph.indexing import has_checks, typical
 from tvmscript.backend.graph.storage import is_direct
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import FLOAT32, INT32, INT64
 from tvmscript.ir.node import Node
-from tvmscript.ir.traversal import variables, walk
-from tvmscript.ir.types import as_dim
+from tvmscript.ir.traversal import walk
 from tvmscript.te.tensor import ProducerLoad, loads
 
 _BITWISE = (prim.BitwiseAnd, prim.BitwiseOr, prim.BitwiseXor, prim.LShift, prim.RShift)
@@ -23,10 +21,7 @@ MOST_TERMS = (1 << 31) // (383 * 383)  # Whose sum fits an int32, whatever the z
 
 
 def typical_bytes(tensor: te.Tensor) -> int:
-    """Unlike `estimate`, it is the same for a tensor and for that reshaped."""
-    dims = replaced(tensor.shape, dict.fromkeys(variables(tensor.shape), TYPICAL_SIZE))
-    sizes = (dim if type(dim) is int else TYPICAL_SIZE for dim in map(as_dim, dims))
-    return math.prod(sizes) * tensor.dtype.itemsize
+    return typical(tensor.shape) * tensor.dtype.itemsize
 
 
 def is_cheap(formula: Expr) -> bool:

@@ -90,9 +90,26 @@ def _is_better_inlined(graph: Graph, stage: Stage, readers: Sequence[Stage]) -> 
         return False
     if reader.border or (stage.border and reader.over):
         return False  # The border is better stored around the tensor.
+    if stage.tensor.dtype.bits == 8 and _has_rival(graph, stage, reader):
+        return False  # Only one reduction can end in the reader. This one is narrow here.
     loops, used = reader.loops + reader.over, set(variables(list(sites.values())))
     is_broadcast = any(var not in used for var, _ in loops)
     return not is_broadcast and estimate(extents(loops)) <= 2 * estimate(stage.shape)
+
+
+def _has_rival(graph: Graph, stage: Stage, reader: Stage) -> bool:
+    whole = (x.tensor for x in reader.loads if estimate(x.tensor.shape) == estimate(reader.shape))
+    ends = {tensor for tensor in whole if _ends_a_reduction(graph, tensor)}
+    return stage.tensor in ends and len(ends) > 1
+
+
+def _ends_a_reduction(graph: Graph, tensor: te.Tensor) -> bool:
+    """Whether `tensor` is made element by element of a reduction, on a way that nothing shares."""
+    while (stage := graph.producers.get(tensor)) and len(graph.readers(tensor)) == 1:
+        alike = (x.tensor for x in stage.loads if estimate(x.tensor.shape) == estimate(stage.shape))
+        if stage.over or (tensor := next(alike, stage.tensor)) is stage.tensor:
+            return bool(stage.over)
+    return False
 
 
 def _breaks_windows(view: Stage, reader: Stage) -> bool:

@@ -12,7 +12,15 @@ from tvmscript.ir import prim
 from tvmscript.ir.core import Expr, PrimType, Var
 from tvmscript.ir.dtype import BOOL, INT64
 from tvmscript.ir.node import Node, node
-from tvmscript.ir.traversal import children, outside_variables, post_order, refolded, rewrite, walk
+from tvmscript.ir.traversal import (
+    children,
+    outside_variables,
+    post_order,
+    refolded,
+    rewrite,
+    variables,
+    walk,
+)
 from tvmscript.ir.types import Dim, Dims, as_dim, dim_expr
 
 Loop: TypeAlias = tuple[Var, Dim]  # A variable that counts from zero, and its extent.
@@ -139,3 +147,9 @@ def is_static(dims: Iterable[Dim]) -> bool:
 def estimate(dims: Iterable[Dim | None]) -> int:
     """The number of points in a box, or a guess at it."""
     return math.prod(dim if type(dim) is int else TYPICAL_SIZE for dim in dims)
+
+
+def typical(dims: Iterable[Dim]) -> int:
+    """As `estimate`, but it guesses each variable, and so is the same for a box reshaped."""
+    dims = tuple(dims)
+    return estimate(map(as_dim, replaced(dims, dict.fromkeys(variables(dims), TYPICAL_SIZE))))

@@ -18,6 +18,7 @@ from tvmscript.backend.graph.decoder import Decoder
 from tvmscript.backend.graph.decoding import MOST_TERMS, Affine, as_affine, is_zero, stored_element
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.indexing import Datum, extents, points, replaced
+from tvmscript.backend.graph.narrow_pooling import pooled_as_stored
 from tvmscript.backend.graph.stages import Procedure, Reduction, Stage, Step
 from tvmscript.backend.instructions import Multiply, narrow_multiply
 from tvmscript.ir import prim, scalars
@@ -68,6 +69,8 @@ def _without_unread(graph: Graph, steps: Sequence[Step]) -> Graph:
 def _narrowed(decoder: Decoder, stage: Reduction, features: Collection[str]) -> Reduction:
     if decoder.is_known(stage.tensor):
         return stage
+    if pooled := pooled_as_stored(decoder, stage):
+        return pooled
     if factors(widened := _in_float32(stage)):
         stage = widened
     if not (factors(stage) and isinstance(stage.term, prim.Mul)):

@@ -62,11 +62,13 @@ class Product(NamedTuple):
 
 
 class Convolution(NamedTuple):
-    """`axis` is that of the output channels in `weight`."""
+    """`axis` is that of the output channels in `weight`. One that `is_stem` has few channels in,
+    as the first of a network does, and loses too much by integers."""
 
     weight: Weight
     input: Input
     axis: int
+    is_stem: bool
 
 
 class Embedding(NamedTuple):
@@ -133,10 +135,15 @@ def _convolution(call: Call, constants: _Constants) -> Convolution | None:
         return None
     if groups > 1 and _operator(call).endswith("transpose"):  # No one axis has its outputs.
         return None
-    is_deep = weight.shape[layout.index("I")] >= _LEAST_CHANNELS
-    is_wide = groups == 1 or weight.shape[layout.index("O")] // groups >= _LEAST_CHANNELS
-    layer = Convolution(Weight(weight), Input(call.args[0], "image"), layout.index("O"))
-    return layer if is_deep and is_wide else None
+    filters = weight.shape[layout.index("O")]
+    is_stem = weight.shape[layout.index("I")] < _LEAST_CHANNELS
+    is_wide = filters // groups >= _LEAST_CHANNELS
+    if is_stem:
+        is_fit = groups == 1 and is_wide and weight.size // filters >= _LEAST_DEPTH
+    else:
+        is_fit = groups == 1 or is_wide
+    layer = Convolution(Weight(weight), Input(call.args[0], "image"), layout.index("O"), is_stem)
+    return layer if is_fit else None
 
 
 def _embedding(call: Call, constants: _Constants) -> Embedding | None:

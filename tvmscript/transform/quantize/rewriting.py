@@ -37,7 +37,11 @@ class Quantizer(Rewriter):
         self.is_float = precision == "bfloat16"
         self.mutable = Overwrites(module, lambda func: written_buffers(func.body)).variables
         self.layers = {
-            name: dict(layers_of(function, self.mutable))
+            name: {
+                var: layer
+                for var, layer in layers_of(function, self.mutable)
+                if self.is_float or not (isinstance(layer, Convolution) and layer.is_stem)
+            }
             for name, function in module.definitions.items()
             if isinstance(function, Function)
         }
