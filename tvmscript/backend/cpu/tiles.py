@@ -106,8 +106,15 @@ def multiply_tile(
     The innermost loop runs only where it `is_needed`, at a point of the outer ones.
     """
     dtype, count = results(0).dtype.with_lanes(tile.lanes), tile.rows * tile.vectors
+    places = (divmod(at, tile.vectors) for at in range(count))
+    targets = [vector_at(b.at(after(results(r), n * tile.lanes)), tile.lanes) for r, n in places]
+    zero = scalars.constant(0, dtype)
+    if resumes is not False:  # A branch after the loops would make gcc spill the sums within them.
+        with b.when(~scalars.literal(resumes)):
+            for target in targets:
+                b.store(target, zero)
     b.begin()
-    sums, zero = b.allocate("sums", [count], dtype), scalars.constant(0, dtype)
+    sums = b.allocate("sums", [count], dtype)
     for at in range(count):
         b.store(sums[at], zero)
     outer = steps[: -scaling.run] if scaling else steps
@@ -119,12 +126,9 @@ def multiply_tile(
         else:
             _add_products(b, tile, factors, point, sums)
     blocks.finish()
-    for at in range(count):
-        row, number = divmod(at, tile.vectors)
-        target = vector_at(b.at(after(results(row), number * tile.lanes)), tile.lanes)
+    for at, target in enumerate(targets):
         # What was there is added last, so that a long sum is one of short ones.
-        before = None if resumes is False else scalars.if_then_else(resumes, target, zero)
-        b.store(target, sums[at] if before is None else before + sums[at])
+        b.store(target, sums[at] if resumes is False else target + sums[at])
     # In a function of its own, a long sum keeps the registers that an epilogue would take.
     body, is_long = b.end(), estimate(extents(steps)) >= _DEEP
     b.emit(tir.AttrStmt(0, OUTLINED, scalars.literal(0), body) if is_long else body)
