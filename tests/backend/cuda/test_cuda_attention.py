@@ -71,3 +71,23 @@ def test_extreme_scores_give_what_a_plain_softmax_does(tier):
     with np.errstate(all="ignore"):
         built = check(tier, module, calls)
     assert built.inspect_source().count("\nKERNEL(") == 4 and "earlier" in built.inspect_source()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("tier", RUNNING)
+def test_extreme_values_meet_weights_of_every_size(tier, dtype):
+    shapes = (1, 24, 1, 8), (1, 150, 1, 8), (1, 150, 1, 8), (1, 1, 24, 150)
+    case = Case(R.nn.attention, *shapes, dtype=dtype)
+    ((q, k, v, bias),) = case.arguments()
+    values, rows = v[0, :, 0], bias[0, 0]
+    values[3, 0], values[140, 1], values[3, 2], values[140, 2] = np.inf, -np.inf, np.inf, -np.inf
+    values[70, 3], values[:, 4], values[100, 4] = np.nan, 60000, 0
+    # The weights of the infinities: exact in 16 bits, too small for them, and really zero.
+    q[0, 0], rows[0] = 0, 0
+    rows[1, [3, 140]], rows[2, [3, 140]], rows[3, [3, 140]] = -20, -97, -np.inf
+    rows[4, 100] = 18  # All others are too small for float16, but their values are large.
+    with np.errstate(all="ignore"):
+        built = check(tier, joined({"main": case.function()}), [("main", [q, k, v, bias])])
+        wanted = tvmscript.compile(case.function(), "numpy")(q, k, v, bias).numpy()[0, :, 0]
+    assert (np.delete(wanted, 3, 0)[:, :2] == [np.inf, -np.inf]).all()
+    assert "mma_sync" in built.inspect_source()

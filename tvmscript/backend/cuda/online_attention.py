@@ -9,9 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import TypeAlias
 
+import ml_dtypes
 import numpy as np
 
+from tvmscript import te
 from tvmscript.backend.cuda.attention import LONGEST_SPAN, AttentionWriter, Span
 from tvmscript.backend.cuda.builder import GpuBuilder
 from tvmscript.backend.cuda.matmul import Product, factors_of, tilings_for
@@ -35,6 +38,9 @@ _TILINGS = (
 )
 _SPAN = 64
 _LEAST = scalars.constant(np.finfo("float32").min.item(), FLOAT32)
+# Weights are at most one. Moved to the top of float16's range, the small ones keep their digits.
+_FLOAT16_GAIN = 2.0**15
+_Operands: TypeAlias = tuple[Expr, Expr]
 
 
 def write_attention(b: GpuBuilder, attention: Attention) -> None:
@@ -152,28 +158,25 @@ class _OnlineWriter(AttentionWriter):
                 b.store(factors[self.own_row - self.top], factor)
             b.barrier()
 
-        product, pieces = self._product_with_values()
+        product, pieces, gain = self._product_with_values()
         product.start(factors.__getitem__)
         with self.each_span() as span:
             publish(self._weigh(span))
             for piece in pieces:
-                product.left.formula = piece
+                product.left.formula, product.right.formula = piece
                 self.add_span(product, span)
             product.end_span()
         self.team.combine(softmax.total, self.total)
         divisor = b.at(softmax.divisor, {softmax.total.accumulator: self.total})
         # The shifts differ only for a row of -inf, which then gives NaN, as the program does.
-        scale = _exp(self.shift - self._written_shift()) / divisor
+        scale = _exp(self.shift - self._written_shift()) / (divisor * gain)
         b.barrier()
         publish(scalars.if_then_else(self.keys > 0, scale, scalars.cast(0, FLOAT32)))
         self.store_result(product)
 
-    def _product_with_values(self) -> tuple[_RescaledProduct, list[Expr]]:
-        """The second product, and left operands for it whose sum is the float32 weights.
-
-        For 16-bit values and results they are a weight in that dtype and what the rounding lost,
-        so tensor cores do the work and the result is still right to its last place.
-        """
+    def _product_with_values(self) -> tuple[_RescaledProduct, list[_Operands], float]:
+        """The second product, and operands for it whose products add up to the wanted one, times
+        the number that comes last."""
         b, parts, dtype = self.b, self.second, self.second.right.decoded.dtype
         weight = self.read_weights()
         left = parts.left._replace(decoded=scalars.cast(parts.left.element, dtype))
@@ -181,8 +184,22 @@ class _OnlineWriter(AttentionWriter):
         is_narrow = dtype.bits == 16 and parts.stage.tensor.dtype is dtype
         is_narrow = is_narrow and narrow.instruction(b.hardware.features).operand is dtype
         factors = factors_of(b, narrow if is_narrow else parts).at(b, self.batch)
-        pieces = [factors.left]
-        if is_narrow:
-            pieces.append(scalars.cast(weight - scalars.cast(factors.left, FLOAT32), dtype))
         product = _RescaledProduct(b, factors, parts.rows, parts.column, self.tiling, self.thread)
-        return product, pieces
+        if not is_narrow:
+            return product, [(factors.left, factors.right)], 1.0
+        gain = _FLOAT16_GAIN if dtype == "float16" else 1.0
+        return product, _in_two_pieces(weight * gain, factors.right), gain
+
+
+def _in_two_pieces(weight: Expr, value: Expr) -> list[_Operands]:
+    """A float32 weight in the 16-bit dtype of `value`, and what the rounding lost. So tensor cores
+    do the work, and the result is still right to its last place.
+
+    An infinite value must meet only a piece that has the weight's sign. The first piece is kept
+    from underflowing, and the second, which may be zero or negative, gets only finite values.
+    """
+    dtype = value.dtype
+    least = float(ml_dtypes.finfo(dtype.numpy()).smallest_normal)
+    first = scalars.cast(te.select(weight > 0, te.maximum(weight, least), weight), dtype)
+    rest = scalars.cast(weight - scalars.cast(first, FLOAT32), dtype)
+    return [(first, value), (rest, te.select(te.isinf(value), te.const(0, dtype), value))]
