@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
 from tvmscript import arith, te
 from tvmscript.ir.core import Expr, Scalar, Var
+from tvmscript.ir.dtype import INT64
 from tvmscript.ir.tir import ForKind
-from tvmscript.ir.types import Dims
+from tvmscript.ir.types import Dim, Dims
 from tvmscript.tir.builder import Builder
 
 THREADS = "tvmscript_threads"  # An external call by name only: how many share a parallel loop.
@@ -25,15 +26,18 @@ class Registers(NamedTuple):
 
 _registers = ContextVar("registers", default=Registers())  # noqa: B039
 registers = _registers.get
+_is_for_gpu = ContextVar("is_for_gpu", default=False)
+is_for_gpu = _is_for_gpu.get  # If so, a long row needs an algorithm that many threads can share.
 
 
 @contextmanager
-def lowering_for(target: Registers) -> Iterator[None]:
-    token = _registers.set(target)
+def lowering_for(target: Registers, is_gpu: bool) -> Iterator[None]:
+    tokens = _registers.set(target), _is_for_gpu.set(is_gpu)
     try:
         yield
     finally:
-        _registers.reset(token)
+        _registers.reset(tokens[0])
+        _is_for_gpu.reset(tokens[1])
 
 
 @contextmanager
@@ -48,3 +52,14 @@ def independent(builder: Builder, extents: Dims) -> Iterator[tuple[Var, ...]]:
 
 def increment(builder: Builder, target: Expr, amount: Scalar = 1) -> None:
     builder.store(target, target + te.cast(amount, target.dtype))
+
+
+def leading_count(b: Builder, length: Dim, holds: Callable[[Expr], Expr]) -> Expr:
+    """A binary search: how many positions below `length` come before the first at which `holds`
+    is false. The steps depend on the length alone, so no branch depends on the data."""
+    low, size = b.variable("low", 0, INT64), b.variable("size", length + 1, INT64)
+    with b.repeat_while(size > 1):
+        half = b.bind("half", size >> 1)
+        increment(b, low, te.select(holds(low + half - 1), half, 0))
+        increment(b, size, -half)
+    return low

@@ -5,11 +5,11 @@ from __future__ import annotations
 from tvmscript import arith, te
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr
-from tvmscript.ir.dtype import FLOAT32, INT64, DataType
+from tvmscript.ir.dtype import FLOAT32, FLOAT64, INT64, DataType
 from tvmscript.ir.late import calculus, np
 from tvmscript.ir.types import Dims, TensorType
 from tvmscript.ops.declaration import Operator, R, operator
-from tvmscript.ops.procedures import independent
+from tvmscript.ops.procedures import independent, is_for_gpu
 from tvmscript.ops.rules import (
     axis_of,
     like,
@@ -22,6 +22,7 @@ from tvmscript.ops.rules import (
 from tvmscript.ops.samples import boolean, case, f16, f32, i8, i64
 from tvmscript.ops.sums import sum_dtype, summable
 from tvmscript.ops.tensor.gather import positions
+from tvmscript.ops.tensor.parallel_scan import ParallelScan
 from tvmscript.ops.tensor.reshape import flattened
 from tvmscript.runtime import numerics
 from tvmscript.te.reductions import Reducer
@@ -30,6 +31,8 @@ from tvmscript.tir.builder import Builder
 
 def _scanned(x: te.Tensor, axis: int, reducer: Reducer, exclusive: bool) -> te.Tensor:
     dtype = sum_dtype(x.dtype, x.shape[axis])
+    if is_for_gpu():
+        return ParallelScan(axis, reducer, exclusive, dtype).of(x)
     reduction = reducer(te.const(0, dtype), te.reduce_axis(1))
     assert isinstance(reduction, te.Reduce)
     outer, inner = x.shape[:axis], x.shape[axis + 1 :]
@@ -161,8 +164,11 @@ def _(
     _: TensorType, prob: te.Tensor, samples: te.Tensor, rows: te.Tensor, *, dtype: DataType
 ) -> te.Tensor:
     _require_columns(samples.shape, rows.shape)
-    totals, chosen = _scanned(prob, 1, te.sum, False), positions(rows, prob.shape[0])
-    k = te.reduce_axis(prob.shape[1])
+    if is_for_gpu():  # In float32, rounding between chunks could give an impossible class a share.
+        totals = ParallelScan(1, te.sum, False, FLOAT64).of(prob)
+    else:
+        totals = _scanned(prob, 1, te.sum, False)
+    chosen, k = positions(rows, prob.shape[0]), te.reduce_axis(prob.shape[1])
 
     def passed(i: Expr, _: Expr) -> Expr:
         return te.sum(te.cast(totals[chosen[i, 0], k] <= samples[i, 0], INT64), k)

@@ -15,7 +15,7 @@ from tvmscript.ir.scalars import ceil_divide
 from tvmscript.ir.types import Dim, TensorType
 from tvmscript.ops.declaration import R, operator
 from tvmscript.ops.parameters import Ints
-from tvmscript.ops.procedures import increment, independent
+from tvmscript.ops.procedures import independent, is_for_gpu, leading_count
 from tvmscript.ops.rules import (
     axis_of,
     known_dtype,
@@ -26,6 +26,7 @@ from tvmscript.ops.rules import (
     tensor_of,
 )
 from tvmscript.ops.samples import boolean, case, f16, f32, f64, i8, i32, i64, u8
+from tvmscript.ops.tensor.parallel_sort import merge_sort
 from tvmscript.ops.tensor.reductions import argmax, reduced, reduced_axes, require_elements
 from tvmscript.ops.tensor.sort_algorithms import Ranking, Sorter, key_of, select_least
 from tvmscript.ops.tensor.sorting_network import LANES, LONGEST, sort_lanes
@@ -50,6 +51,8 @@ def sorted_indices(
     """The positions of the first `count` elements in order along `axis`; by default, of all."""
     along, length = axis % x.ndim, x.shape[axis]
     count = length if count is None else count
+    if is_for_gpu():
+        return _merged_indices(x, along, descending, count)
     is_few = count is not length and (type(length) is not int or count <= length * _HEAP_SHARE)
 
     @te.procedure([x], (replaced(x.shape, along, count), INT64))
@@ -71,6 +74,21 @@ def sorted_indices(
                 b.store(result[at(rank)], sorter[rank])
 
     return sort
+
+
+def _merged_indices(x: te.Tensor, axis: int, descending: bool, count: Dim) -> te.Tensor:
+    others = replaced(x.shape, axis)
+
+    def key(row: Expr, position: Expr, _: Expr) -> Expr:
+        at = te.unflatten_index(row, others)
+        return key_of(x[(*at[:axis], position, *at[axis:])], descending)
+
+    order = merge_sort(te.compute((arith.product(others), x.shape[axis], 1), key, "keys"), count)
+    return te.compute(
+        replaced(x.shape, axis, count),
+        lambda *at: order[te.flat_index(replaced(at, axis), others), at[axis]],
+        "order",
+    )
 
 
 def _along(x: te.Tensor, order: te.Tensor, axis: int) -> te.Tensor:
@@ -105,7 +123,8 @@ def _(_: TensorType, x: te.Tensor, *, axis: int, descending: bool) -> te.Tensor:
     keys = te.elementwise(ranking.rank, x) if ranking else x
     rows = arith.product(replaced(x.shape, along))
     has_many_rows = type(rows) is not int or rows >= LANES // 2
-    if type(length) is int and length <= LONGEST and has_many_rows and x.dtype.bits >= 32:
+    suits_vectors = has_many_rows and x.dtype.bits >= 32 and not is_for_gpu()
+    if type(length) is int and length <= LONGEST and suits_vectors:
         return _sorted_by_network(x, along, length, descending, ranking)
     return _along(x, sorted_indices(keys, axis, descending), axis)
 
@@ -351,13 +370,10 @@ def _(
     def search(b: Builder, data: Buffer, limits: Buffer, counts: Buffer) -> None:
         with independent(b, x.shape) as at:
             key = b.bind("key", key_of(te.cast(data[at], dtype)))
-            # The steps depend on the length alone, so no branch depends on the data.
-            low, size = b.variable("low", 0, INT64), b.variable("size", keys.shape[0] + 1, INT64)
-            with b.repeat_while(size > 1):
-                half = b.bind("half", size >> 1)
-                limit = limits[low + half - 1]
-                increment(b, low, te.select(limit <= key if right else limit < key, half, 0))
-                increment(b, size, -half)
-            b.store(counts[at], low)
+
+            def is_passed(i: Expr) -> Expr:
+                return limits[i] <= key if right else limits[i] < key
+
+            b.store(counts[at], leading_count(b, keys.shape[0], is_passed))
 
     return search

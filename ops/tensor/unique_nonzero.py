@@ -17,9 +17,11 @@ from tvmscript.ir.relax import as_expr
 from tvmscript.ir.scalars import describe
 from tvmscript.ir.types import TensorType
 from tvmscript.ops.declaration import operator
-from tvmscript.ops.procedures import increment
+from tvmscript.ops.procedures import increment, independent, is_for_gpu
 from tvmscript.ops.rules import axis_of, replaced, require_scalar, tensor_of
 from tvmscript.ops.samples import boolean, case, f32, i32, i64
+from tvmscript.ops.tensor.parallel_scan import compacted, running_count
+from tvmscript.ops.tensor.parallel_sort import merge_sort
 from tvmscript.ops.tensor.reshape import flattened
 from tvmscript.ops.tensor.shapes import select_by_index
 from tvmscript.ops.tensor.sort_algorithms import Sorter, key_of
@@ -129,6 +131,50 @@ def _groups(x: te.Tensor, axis: int, is_sorted: Expr) -> tuple[te.Tensor, ...]:
     return group
 
 
+def _parallel_groups(x: te.Tensor, axis: int, is_sorted: Expr) -> tuple[te.Tensor, ...]:
+    """As `_groups`, for a GPU. In sorted order each group is a run, and a scan numbers those."""
+    length, others = x.shape[axis], replaced(x.shape, axis)
+    width, vector = arith.product(others), ((length,), INT64)
+
+    def key(_: Expr, position: Expr, column: Expr) -> Expr:
+        rest = te.unflatten_index(column, others)
+        found = key_of(x[(*rest[:axis], position, *rest[axis:])])
+        return te.if_then_else(column < width, found, te.const(0, found.dtype))
+
+    keys = te.compute((1, length, arith.simplify(te.maximum(width, 1))), key, "keys")
+    order, column = merge_sort(keys, length), te.reduce_axis(keys.shape[2], "column")
+
+    def starts_a_run(rank: Expr) -> Expr:
+        own, previous = (keys[0, order[0, at], column] for at in (rank, te.maximum(rank - 1, 0)))
+        return te.sum((own != previous) | (rank == 0), column)
+
+    runs = running_count(te.compute((length,), starts_a_run, "is_new"))
+    total, starts = compacted(runs)
+
+    @te.procedure([order, runs], ((length,), BOOL))
+    def mark(b: Builder, order: Buffer, runs: Buffer, is_first: Buffer) -> None:
+        with independent(b, (length,)) as (rank,):
+            b.store(is_first[order[0, rank]], runs[rank] < runs[rank + 1])
+
+    # In the order in which they come, a group's number is that of the first slices before its own.
+    earlier = runs if arith.decide(is_sorted) else running_count(mark)
+
+    @te.procedure([order, runs, starts, earlier], vector, vector, vector)
+    def group(b: Builder, *buffers: Buffer) -> None:
+        order, runs, starts, earlier, groups, firsts, sizes = buffers
+        with independent(b, (length,)) as (rank,):
+            run = b.bind("run", runs[rank + 1] - 1)
+            first = b.bind("first", order[0, starts[run]])
+            number = b.bind("number", te.if_then_else(is_sorted, run, earlier[first]))
+            b.store(groups[order[0, rank]], number)
+            with b.when(rank == starts[run]):
+                end = te.if_then_else(run + 1 < runs[length], starts[run + 1], length)
+                b.store(firsts[number], first)
+                b.store(sizes[number], end - rank)
+
+    return total, *group
+
+
 @unique.lowering
 def _(
     _: Type,
@@ -140,7 +186,8 @@ def _(
     axis: IntImm | None = None,
 ) -> te.Tensor | tuple[te.Tensor, ...]:
     data, along = (flattened(x), 0) if axis is None else (x, axis.value % x.ndim)
-    total, groups, firsts, sizes = _groups(data, along, te.cast(sorted, BOOL))
+    find = _parallel_groups if is_for_gpu() else _groups
+    total, groups, firsts, sizes = find(data, along, te.cast(sorted, BOOL))
     count = te.extent_from(total) if x.ndim else 1
     results = (
         te.compute(
@@ -164,8 +211,10 @@ def nonzero(x: TensorType) -> TensorType:
 nonzero.reference(lambda x: np.array(np.nonzero(np.atleast_1d(x))))
 
 
-@nonzero.lowering
-def _(_: TensorType, x: te.Tensor) -> te.Tensor:
+def _not_zero(x: te.Tensor) -> tuple[te.Tensor, ...]:
+    """The number of such elements, and a vector that starts with their flat positions."""
+    if is_for_gpu():
+        return compacted(running_count(flattened(x)))
     shape = x.shape or (1,)
 
     @te.procedure([x], ((), INT64), ((arith.product(shape),), INT64))
@@ -177,7 +226,12 @@ def _(_: TensorType, x: te.Tensor) -> te.Tensor:
             increment(b, count, te.cast(data[at], BOOL))
         b.store(total[()], count)
 
-    total, found = find
+    return find
+
+
+@nonzero.lowering
+def _(_: TensorType, x: te.Tensor) -> te.Tensor:
+    shape, (total, found) = x.shape or (1,), _not_zero(x)
     return te.compute(
         (len(shape), te.extent_from(total)),
         lambda axis, i: select_by_index(te.unflatten_index(found[i], shape), axis),

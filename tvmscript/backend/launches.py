@@ -37,6 +37,7 @@ class Scheduler(NamedTuple):
     pipeline: Sequence[Callable[[Graph], Graph]]
     launches: Callable[[Graph], Iterator[Launch]]
     registers: Registers = Registers()
+    is_gpu: bool = False
 
 
 def launch_of(

@@ -66,7 +66,7 @@ class Lowering:
         for name, function in source.definitions.items():
             if isinstance(function, relax.Function):
                 symbols = {v for ty in function.ty.params or () for v in defined_symbols(ty)}
-                with lowering_for(scheduler.registers):
+                with lowering_for(scheduler.registers, scheduler.is_gpu):
                     lowered = function.replace(body=self._sequence(function.body, symbols))
                 self.module[name] = _with_plain_variables(lowered)
 

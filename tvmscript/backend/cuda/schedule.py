@@ -47,7 +47,7 @@ _MOST_TERMS = 1 << 40
 
 def scheduler(hardware: Hardware) -> Scheduler:
     narrow = update_wrapper(partial(narrow_operands, features=hardware.features), narrow_operands)
-    return Scheduler((narrow, *PIPELINE), partial(_launches, hardware))
+    return Scheduler((narrow, *PIPELINE), partial(_launches, hardware), is_gpu=True)
 
 
 def _launches(hardware: Hardware, graph: Graph) -> Iterator[Launch]:
