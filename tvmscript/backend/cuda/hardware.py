@@ -16,6 +16,10 @@ _WITHOUT_A_GPU = "sm_80"
 _OLDEST = 70  # From here on, threads that have returned do not hold up a barrier.
 
 
+def architecture_of(index: int) -> str:
+    return "sm_{}{}".format(*cuda_driver.gpu(index).capability)
+
+
 class Hardware(NamedTuple):
     architecture: str
     allows_tf32: bool = False
@@ -25,8 +29,7 @@ class Hardware(NamedTuple):
         """Without an "arch", it is the first GPU's."""
         name = options.get("arch")
         if name is None:
-            has_gpu = cuda_driver.device_count()
-            name = "sm_{}{}".format(*cuda_driver.gpu(0).capability) if has_gpu else _WITHOUT_A_GPU
+            name = architecture_of(0) if cuda_driver.device_count() else _WITHOUT_A_GPU
         hardware = Hardware(str(name), bool(options.get("tf32")))
         if (
             not re.fullmatch(r"sm_[0-9]{2,3}[af]?", hardware.architecture)

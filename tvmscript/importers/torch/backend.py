@@ -67,7 +67,8 @@ class _Compiler:
         whole = [getattr(getattr(torch.ops.aten, name), overload) for name, overload in names]
         may_cast = any("autocast" in key_of(node) for node in graph.graph.nodes)
         if may_cast or torch._C._is_any_autocast_enabled():
-            whole = list(filter(_survives_autocast, whole))
+            kinds = gradients.device_kinds(graph)
+            whole = [op for op in whole if all(_survives_autocast(op, kind) for kind in kinds)]
         with _override_composite_implicit_decomp(dict.fromkeys(whole, _special_op_to_preserve_cia)):
             return aot_autograd(fw_compiler=self._pure)(graph, example_inputs)
 
@@ -85,9 +86,9 @@ class _Compiler:
         return make_boxed_func(Partition(graph, weights, target).compiled().forward)
 
 
-def _survives_autocast(op: OpOverload) -> bool:
+def _survives_autocast(op: OpOverload, kind: str) -> bool:
     """Whether it has the right dtypes if it is traced whole, and not as the operators inside it."""
-    has_rule = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "AutocastCPU")
+    has_rule = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), f"Autocast{kind.upper()}")
     return has_rule or op.__name__.startswith("upsample")
 
 

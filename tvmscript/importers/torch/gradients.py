@@ -61,6 +61,11 @@ def without_grad_modes(module: fx.GraphModule) -> fx.GraphModule | None:
     return forward
 
 
+def device_kinds(module: fx.GraphModule) -> set[str]:
+    """Which of "cpu" and "cuda" its tensors are on. Each has its own autocast."""
+    return {each.device.type for each in _examples(module.graph.nodes)} & {"cpu", "cuda"}
+
+
 def differentiable(
     compiled: Callable[..., Sequence[Argument]], module: fx.GraphModule
 ) -> Callable[..., Sequence[Argument]]:
@@ -69,7 +74,7 @@ def differentiable(
     # Dynamo compiles again for another state of autocast.
     casts = [
         (kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
-        for kind in {each.device.type for each in _examples(module.graph.nodes)} & {"cpu", "cuda"}
+        for kind in device_kinds(module)
     ]
 
     class Recomputed(torch.autograd.Function):

@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -16,6 +16,8 @@ from torch import fx
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from tvmscript.backend import driver
+from tvmscript.backend.cuda.hardware import architecture_of
+from tvmscript.backend.targets import resolve_target
 from tvmscript.importers.arrays import Array
 from tvmscript.importers.builder import ModelBuilder
 from tvmscript.importers.torch.decompositions import Decompositions
@@ -45,6 +47,7 @@ class _Build:
     weights: dict[int, Watched]
     owners: dict[int, weakref.ref[torch.Tensor]]
     inputs: list[tuple[int, bool]]  # The position of each parameter, and whether it is a tensor.
+    device: torch.device  # Where it runs.
     calls: int = 0
 
     def release(self, _: object = None) -> None:
@@ -65,7 +68,7 @@ class Program:
         target: str | None,
     ) -> None:
         self._graph, self._weights, self._decompositions = graph, sorted(weights), decompositions
-        self._device, self._target = device, target or ("cuda" if device.type == "cuda" else None)
+        self._device, self._target = device, target
         self._builds: dict[tuple[int, ...], _Build] = {}
         self._short_lives, self._lock = Counter[int](), threading.Lock()
         # A result is computed with its axes in the order that PyTorch would store them in.
@@ -120,10 +123,20 @@ class Program:
         module = self.module(weights)
         places = [at for at in range(len(args)) if at not in weights]
         kinds = [isinstance(param.ty, TensorType) for param in module["main"].params]
-        function = driver.compile(module, self._target)["main"]
-        build = _Build(function, weights, {}, list(zip(places, kinds)))
+        device, target = self._placement(any(kinds))
+        function = driver.compile(module, target)["main"]
+        build = _Build(function, weights, {}, list(zip(places, kinds)), device)
         build.owners = {at: weakref.ref(args[at], build.release) for at in weights}
         return build
+
+    def _placement(self, has_tensors: bool) -> tuple[torch.device, str | None]:
+        """Where a build runs, and its target. Without tensors to follow, a call takes GPU 0."""
+        is_on_gpu = self._device.type == "cuda"
+        gpu = self._device if is_on_gpu and has_tensors else torch.device("cuda", 0)
+        if is_on_gpu and self._target is None:
+            return gpu, f"cuda -arch={architecture_of(gpu.index)}"
+        is_for_gpu = resolve_target(self._target).kind == "cuda"
+        return gpu if is_for_gpu else torch.device("cpu"), self._target
 
     # Calling it
 
@@ -133,26 +146,38 @@ class Program:
             build.calls, function = build.calls + 1, build.function
         assert function is not None
         inputs = [
-            self._packed(args[at]) if is_tensor else args[at] for at, is_tensor in build.inputs
+            _packed(args[at], build.device) if is_tensor else args[at]
+            for at, is_tensor in build.inputs
         ]
         taken = {each.data_ptr() for each in inputs if isinstance(each, torch.Tensor)}
         shared = [from_dlpack(each) if isinstance(each, torch.Tensor) else each for each in inputs]
-        with tvm_ffi.use_torch_stream() if self._device.type == "cuda" else nullcontext():
+        with _on_current_stream(build.device):
             results = function(*shared)
-        return [_unpacked(*pair, taken) for pair in zip(results, self._inverses)]
+        return [_unpacked(*pair, taken, self._device) for pair in zip(results, self._inverses)]
 
-    def _packed(self, value: Argument) -> torch.Tensor:
-        if not isinstance(value, torch.Tensor):
-            dtype = torch.float64 if isinstance(value, float) else None
-            return torch.tensor(value, dtype=dtype, device=self._device)
-        return value.detach().to(self._device).resolve_neg().contiguous()
+
+def _on_current_stream(device: torch.device) -> AbstractContextManager[object]:
+    """PyTorch has one for each GPU. `use_torch_stream` would take that of the current GPU."""
+    if device.type != "cuda":
+        return nullcontext()
+    stream = torch.cuda.current_stream(device).cuda_stream
+    return tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", device.index), stream)
+
+
+def _packed(value: Argument, device: torch.device) -> torch.Tensor:
+    if not isinstance(value, torch.Tensor):
+        dtype = torch.float64 if isinstance(value, float) else None
+        return torch.tensor(value, dtype=dtype, device=device)
+    return value.detach().to(device).resolve_neg().contiguous()
 
 
 def _as_stored(value: Value, order: Sequence[int] | None) -> Value:
     return value.transpose(*order) if isinstance(value, Array) and order else value
 
 
-def _unpacked(result: Tensor | float, axes: Sequence[int] | None, taken: set[int]) -> Argument:
+def _unpacked(
+    result: Tensor | float, axes: Sequence[int] | None, taken: set[int], device: torch.device
+) -> Argument:
     """`taken` has the addresses of the inputs and of the results so far. No result is a view, so
     one that the compiled code found to be the same as another tensor is copied."""
     if not isinstance(result, Tensor):
@@ -160,6 +185,7 @@ def _unpacked(result: Tensor | float, axes: Sequence[int] | None, taken: set[int
     tensor = torch.from_dlpack(result)
     if axes is None:
         return tensor.item()
+    tensor = tensor.to(device)
     if tensor.data_ptr() in taken:
         tensor = tensor.clone()
     taken.add(tensor.data_ptr())
