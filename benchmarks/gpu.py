@@ -109,7 +109,7 @@ def main():
     options = parser.parse_args()
     if not tvmscript.cuda().exist:
         sys.exit("there is no GPU here")
-    tests = sorted(Path(__file__).parents[1].glob("tests/backend/cuda/test_*.py"))
+    tests = sorted(Path(__file__).parents[1].glob("tests/**/test_*cuda*.py"))
     command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", *tests]
     status = 0 if options.no_tests else subprocess.call(command)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False

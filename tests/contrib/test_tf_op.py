@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from native import compiled, run_python
 
+from tvmscript.runtime import cpp
+
 tf = pytest.importorskip("tensorflow")
 tf_op = pytest.importorskip("tvmscript.contrib.tf_op")
 
@@ -92,6 +94,44 @@ def test_a_library_for_a_gpu(tmp_path):
     else:
         with pytest.raises(tf.errors.OpError, match=r"(?i)cuda"):
             shift(A)
+
+
+BORROWER = """
+#include <tvm/ffi/extra/c_env_api.h>
+static tvm::ffi::Tensor kept;
+
+// Keeps `rows` rows of 1024 floats, and gives the last of them back after a write.
+void keep(tvm::ffi::TensorView rows, tvm::ffi::TensorView out) {
+  int64_t count = *(int64_t *)rows.data_ptr();
+  kept = tvm::ffi::Tensor::FromEnvAlloc(TVMFFIEnvTensorAlloc, {count, 1024}, out.dtype(), out.device());
+  float *last = (float *)kept.data_ptr() + (count - 1) * kept.stride(0) + 1023;
+  *(float *)out.data_ptr() = *last = kept.stride(0);
+}
+"""
+
+
+def test_a_function_allocates_through_tensorflow():
+    """This is the CPU's kernel, but the GPU's has the same code for it."""
+    path = cpp.build_inline("borrower", cpp_sources=BORROWER, functions="keep")
+    script = f"""
+import numpy as np, tensorflow as tf
+from tvmscript.contrib import tf_op
+library = tf_op.OpModule({path!r})
+for rows in (4096, 1):
+    found = float(library["keep"](np.int64(rows)))
+    print(found, tf.config.experimental.get_memory_info("CPU:0")["current"] >> 20)
+try:
+    library["keep"](np.int64(1 << 45))
+except tf.errors.ResourceExhaustedError:
+    print("exhausted")
+try:
+    library.module["keep"](np.ones(1, "int64"), np.ones(1, "float32"))
+except RuntimeError:
+    print("unset")
+"""
+    # Only with the allocator that it uses on a GPU does TensorFlow count the CPU's memory.
+    script = f"import os; os.environ['TF_CPU_ALLOCATOR_USE_BFC'] = 'true'{script}"
+    assert run_python("-c", script).split() == ["1024.0", "16", "1024.0", "0", "exhausted", "unset"]
 
 
 def test_errors_name_their_cause(module):

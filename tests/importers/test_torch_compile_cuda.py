@@ -63,7 +63,7 @@ def test_a_graph_runs_on_the_gpu_and_the_stream_of_its_tensors(gpus, index):
     run = fast(lambda x: (x * 2).cumsum(1).sort(0, descending=True).values)
     x = gpus.memory.fake(on_gpu(X, index))
     run(x)
-    copies = "cuMemcpyHtoDAsync", "cuMemcpyDtoH_v2", "cuMemcpyHtoD_v2"
+    copies = "uploaded", "cuMemcpyDtoH_v2", "cuMemcpyHtoD_v2"
     before = [*map(gpus.count, copies)]
     y = run(x)
     assert [*map(gpus.count, copies)] == before and gpus.count("stream") == 100 + index

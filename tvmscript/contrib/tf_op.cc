@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tensorflow/core/framework/allocation_description.pb.h"
@@ -49,6 +50,7 @@ absl::Status RaisedError() {
   const TVMFFIErrorCell* cell = TVMFFIErrorGetCellPtr(error);
   std::string kind(cell->kind.data, cell->kind.size);
   std::string text = kind + ": " + std::string(cell->message.data, cell->message.size);
+  if (kind == "MemoryError") return absl::ResourceExhaustedError(text);
   return kind == "ValueError" || kind == "TypeError" ? absl::InvalidArgumentError(text)
                                                      : absl::UnknownError(text);
 }
@@ -67,19 +69,24 @@ TVMFFIAny Boxed(TVMFFITypeIndex type, const void* address) {
   return value;
 }
 
+// A shape, and after it the strides of a contiguous tensor.
+std::vector<int64_t> WithStrides(std::vector<int64_t> sizes) {
+  const int rank = sizes.size();
+  sizes.resize(2 * rank);
+  for (int64_t axis = rank - 1, stride = 1; axis >= 0; stride *= sizes[axis--]) sizes[rank + axis] = stride;
+  return sizes;
+}
+
 // A tensor of TensorFlow's as DLPack describes it.
 struct Borrowed {
   Borrowed(const tf::Tensor& tensor, DLDataType dtype, DLDevice device) {
     const int rank = tensor.dims();
-    sizes.resize(2 * rank);
-    for (int64_t axis = rank - 1, stride = 1; axis >= 0; stride *= sizes[axis--]) {
-      sizes[axis] = tensor.dim_size(axis);
-      sizes[rank + axis] = stride;
-    }
+    const auto shape = tensor.shape().dim_sizes();
+    sizes = WithStrides({shape.begin(), shape.end()});
     view = {tensor.data(), device, rank, dtype, sizes.data(), sizes.data() + rank, 0};
   }
 
-  std::vector<int64_t> sizes;  // The shape, then the strides.
+  std::vector<int64_t> sizes;
   DLTensor view;
 };
 
@@ -99,6 +106,55 @@ class Adopted : public tf::TensorBuffer {
  private:
   Reference tensor_;
   size_t bytes_;
+};
+
+// While it lives, what this thread allocates through tvm-ffi comes from TensorFlow, which reserves
+// nearly all of a GPU's memory. The tensors may outlive the op, as weights and results do.
+class Lender {
+ public:
+  Lender(tf::Allocator* allocator, DLDevice device)
+      : allocator_(allocator), device_(device), outer_(std::exchange(current_, this)) {
+    TVMFFIEnvSetDLPackManagedTensorAllocator(Lend, 0, &before_);
+  }
+  ~Lender() {
+    TVMFFIEnvSetDLPackManagedTensorAllocator(before_, 0, nullptr);
+    current_ = outer_;
+  }
+
+ private:
+  struct Loan {
+    tf::Tensor memory;
+    std::vector<int64_t> sizes;
+    DLManagedTensorVersioned managed;
+  };
+
+  static int Lend(DLTensor* wanted, DLManagedTensorVersioned** out, void* errors,
+                  void (*raise)(void*, const char*, const char*)) {
+    const DLDevice device = wanted->device;
+    if (device.device_type != current_->device_.device_type || device.device_id != current_->device_.device_id) {
+      return raise(errors, "ValueError", "TensorFlow lends memory only on the op's own device"), -1;
+    }
+    int64_t bits = wanted->dtype.bits * wanted->dtype.lanes;
+    for (int axis = 0; axis < wanted->ndim; axis++) bits *= wanted->shape[axis];
+    auto loan = std::make_unique<Loan>();
+    loan->memory = tf::Tensor(current_->allocator_, tf::DT_UINT8, {(bits + 7) / 8});
+    if (!loan->memory.IsInitialized()) return raise(errors, "MemoryError", "TensorFlow is out of memory"), -1;
+    loan->sizes = WithStrides({wanted->shape, wanted->shape + wanted->ndim});
+    int64_t* sizes = loan->sizes.data();
+    loan->managed = {{DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+                     loan.get(),
+                     [](DLManagedTensorVersioned* self) { delete static_cast<Loan*>(self->manager_ctx); },
+                     0,
+                     {loan->memory.data(), device, wanted->ndim, wanted->dtype, sizes, sizes + wanted->ndim, 0}};
+    *out = &loan.release()->managed;
+    return 0;
+  }
+
+  static inline thread_local Lender* current_;  // tvm-ffi passes an allocator no context.
+  tf::Allocator* allocator_;
+  DLDevice device_;
+  Lender* outer_;
+  DLPackManagedTensorAllocator before_ = nullptr;
 };
 
 class CpuKernel : public tf::OpKernel {
@@ -131,6 +187,7 @@ class CpuKernel : public tf::OpKernel {
       TF_RETURN_IF_ERROR(dtype.status());
       args.push_back(Boxed(kTVMFFIDLTensorPtr, &tensors.emplace_back(tensor, *dtype, device).view));
     }
+    const Lender lender(context->device()->GetAllocator({}), device);
     auto result = Call(function_.get(), args);
     return result.ok() && returns_output_ ? Adopt(context, *std::move(result), shape) : result.status();
   }

@@ -149,7 +149,7 @@ def test_one_row_takes_many_blocks_and_planned_memory(compute, threads, waits, l
         built = tvmscript.compile(Case(compute, (length,)).function(), "cuda")
         x = on_gpu(near_one([20000], "float32"))
         built(x)
-        names = "blocks", "cuStreamSynchronize", "cuMemAlloc"
+        names = "blocks", "cuStreamSynchronize", "cuMemAlloc_v2"
         before = np.array([*map(emulator.count, names)])
         built(x)
         counts = [*map(emulator.count, names)] - before

@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <dlfcn.h>
 #include <stdarg.h>
+#include <tvm/ffi/extra/c_env_api.h>
 
 #define DRIVER_FUNCTIONS(F)                                                                        \
   F(cuInit) F(cuGetErrorString) F(cuDeviceGetCount) F(cuDeviceGet) F(cuDevicePrimaryCtxRetain)     \
@@ -87,6 +88,17 @@ SUPPORT int leave_device(int status) {
   return status || CUDA(cuCtxPopCurrent, &context);
 }
 
+/* A framework that reserves the GPU's memory, as TensorFlow does, names its allocator to tvm-ffi. */
+INLINE int has_lender(void) { return TVMFFIEnvGetDLPackManagedTensorAllocator() != 0; }
+
+/* Memory from that allocator. Releasing the tensor `loan` gives it back. */
+SUPPORT int borrow(Value *loan, int device, int64_t bytes) {
+  DLTensor wanted = {.device = {kDLCUDA, device}, .ndim = 1, .dtype = {kDLUInt, 8, 1}, .shape = &bytes};
+  if (TVMFFIEnvTensorAlloc(&wanted, &loan->v_ptr)) return -1;
+  loan->type_index = kTVMFFITensor;
+  return 0;
+}
+
 /* Allocating and freeing both stall a GPU, so blocks of its memory are cached. A result's user
    may have queued work on it, so a block is reused only by calls on the same stream. */
 typedef struct Block {
@@ -95,6 +107,7 @@ typedef struct Block {
   int64_t capacity;
   int device;
   CUstream stream;
+  Value loan; /* If the memory is borrowed. Then its lender does the caching. */
 } Block;
 
 static Block *spare_blocks; /* The most recently returned block is first. */
@@ -174,7 +187,21 @@ SUPPORT Block *new_block(int device, CUstream stream, int64_t bytes) {
   return 0;
 }
 
+SUPPORT Block *borrowed_block(int device, int64_t bytes) {
+  Block *block = allocate(sizeof *block);
+  if (!block) return 0;
+  *block = (Block){.capacity = bytes, .device = device};
+  if (borrow(&block->loan, device, bytes)) return free(block), (Block *)0;
+  block->data = data_of(&block->loan);
+  return block;
+}
+
 SUPPORT void return_block(Block **block) {
+  if (is_tensor(&(*block)->loan)) {
+    release(&(*block)->loan), free(*block);
+    *block = 0;
+    return;
+  }
   pthread_mutex_lock(&blocks_lock);
   (*block)->next = spare_blocks;
   spare_blocks = *block;

@@ -2,7 +2,6 @@
    never runs while the host's code does, and a queue that repeats can become a CUDA graph.
 
    The generated file defines `kernel_table`, `fault_sites`, IMAGE_OFFSET and ARCHITECTURE. */
-#include <tvm/ffi/extra/c_env_api.h>
 
 enum { KERNELS = sizeof kernel_table / sizeof *kernel_table, CLEAR_KERNEL = 0, COPY_KERNEL = 1 };
 enum { MOST_LAUNCHES = 2048, MOST_WORDS = 32768, MOST_ARGUMENTS = 512, MOST_RETIRED = 2048, REPLAYS = 8, WORTH_A_GRAPH = 3 };
@@ -54,6 +53,7 @@ typedef struct Resident {
   const char *source;
   int device;
   CUdeviceptr weights;
+  Value loan; /* If the weights' memory is borrowed. */
   CUmodule module;
   CUfunction kernels[KERNELS];
   Session *idle;
@@ -222,10 +222,18 @@ static void free_resident(Resident *resident) {
   CUcontext context;
   if (driver.cuCtxPushCurrent(contexts[resident->device])) return;
   for (Session *idle; (idle = resident->idle); free_session(idle)) resident->idle = idle->next;
-  if (resident->weights) driver.cuMemFree(resident->weights);
+  if (resident->weights && !is_tensor(&resident->loan)) driver.cuMemFree(resident->weights);
+  release(&resident->loan);
   if (resident->module) driver.cuModuleUnload(resident->module);
   driver.cuCtxPopCurrent(&context);
   free(resident);
+}
+
+static int allocate_weights(Resident *resident) {
+  if (!has_lender()) return CUDA(cuMemAlloc, &resident->weights, IMAGE_OFFSET);
+  if (borrow(&resident->loan, resident->device, IMAGE_OFFSET)) return -1;
+  resident->weights = (CUdeviceptr)data_of(&resident->loan);
+  return 0;
 }
 
 /* The kernels' image follows the weights. */
@@ -234,7 +242,7 @@ static int upload_module(Resident *resident, CUstream stream) {
   for (int i = 0; i < KERNELS; i++) {
     if (CUDA(cuModuleGetFunction, &resident->kernels[i], resident->module, kernel_table[i].name)) return -1;
   }
-  return IMAGE_OFFSET && (CUDA(cuMemAlloc, &resident->weights, IMAGE_OFFSET) ||
+  return IMAGE_OFFSET && (allocate_weights(resident) ||
                           CUDA(cuMemcpyHtoDAsync, resident->weights, resident->source, IMAGE_OFFSET, stream) ||
                           CUDA(cuStreamSynchronize, stream));
 }

@@ -12,8 +12,9 @@ SUPPORT Block *device_arena_take(int64_t bytes) {
   if (bytes < 0 || bytes >> 60) return raise_error("MemoryError", "a tensor is too large to allocate"), (Block *)0;
   bytes = bytes ? (bytes + VECTOR_BYTES - 1) / VECTOR_BYTES * VECTOR_BYTES : VECTOR_BYTES;
   int device = session->resident->device;
-  Block *block = take_spare_block(device, session->stream, bytes, 2 * bytes);
+  Block *block = has_lender() ? 0 : take_spare_block(device, session->stream, bytes, 2 * bytes);
   if (!block && session->retired_bytes >= WORTH_A_WAIT) return finish() ? 0 : device_arena_take(bytes);
+  if (has_lender()) return borrowed_block(device, bytes);
   session->blocks_taken++;
   return block ? block : new_block(device, session->stream, bytes);
 }
