@@ -20,14 +20,37 @@ def tile_products(case):
 
 @needs_emulator
 def test_scores_are_computed_once_and_masked_tiles_not_at_all():
-    def count(mask):
+    def count(mask, window=None):
         shapes = [(1, 256, 1, 128)] * 3
         return tile_products(
-            Case(lambda *x: R.nn.attention(*x, causal_mask=mask), *shapes, dtype="float16")
+            Case(
+                lambda *x: R.nn.attention(*x, causal_mask=mask, window_size=window),
+                *shapes,
+                dtype="float16",
+            )
         )
 
     whole = 3 * 16 * 16 * 8  # The scores, and the values times both pieces of the weights.
     assert (count(None), count("TopLeft")) == (whole, whole * 10 // 16)
+    assert count("TopLeft", 65) == whole * 7 // 16
+
+
+@pytest.mark.parametrize("tier", RUNNING)
+def test_sliding_windows_lose_no_key(tier):
+    def windowed(mask, size, rows, keys):
+        shapes = (1, rows, 2, 8), (1, keys, 1, 8), (1, keys, 1, 8)
+        return Case(lambda *x: R.nn.attention(*x, causal_mask=mask, window_size=size), *shapes)
+
+    cases = {
+        "one": windowed("TopLeft", 1, 200, 200),
+        "past_a_span": windowed("TopLeft", 66, 200, 200),
+        "beyond_the_keys": windowed("TopLeft", 9, 300, 70),
+        "before_the_keys": windowed("BottomRight", 30, 250, 150),
+        "symbolic": windowed("BottomRight", 77, "n", "keys"),
+    }
+    calls = [(name, arrays) for name, case in cases.items() for arrays in case.arguments()]
+    built = check(tier, joined({name: case.function() for name, case in cases.items()}), calls)
+    assert built.inspect_source().count("const skipped") >= len(cases)
 
 
 @needs_emulator

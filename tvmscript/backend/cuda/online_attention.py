@@ -21,7 +21,7 @@ from tvmscript.backend.cuda.matmul import Product, factors_of, tilings_for
 from tvmscript.backend.cuda.multipliers import RUN, Run, Tiling
 from tvmscript.backend.cuda.softmax import Softmax, as_softmax
 from tvmscript.backend.graph.groups import Attention
-from tvmscript.backend.graph.indexing import estimate
+from tvmscript.backend.graph.indexing import estimate, replaced
 from tvmscript.backend.graph.masks import last_seen
 from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr
@@ -60,6 +60,14 @@ def write_attention(b: GpuBuilder, attention: Attention) -> None:
     b.choose([(condition, partial(write, tiling)) for condition, tiling in choices])
 
 
+def _first_seen(attention: Attention) -> Expr | None:
+    """Where a row's sliding window starts. With rows and keys counted backwards, it ends there."""
+    scores, row, key = attention.scores, attention.scores.rows[0][0], attention.scores.column[0]
+    stage = scores.stage.rewritten(lambda formulas: replaced(formulas, {row: -row, key: -key}))
+    last = last_seen(attention._replace(scores=scores._replace(stage=stage)))
+    return None if last is None else -replaced(last, {row: -row})
+
+
 def _exp(exponent: Expr) -> Expr:
     return prim.intrinsic("exp", FLOAT32, exponent)
 
@@ -90,12 +98,17 @@ class _OnlineWriter(AttentionWriter):
         super().__init__(b, attention, tiling, _SPAN)
         b.note("online softmax")
         self.softmax = softmax
+        row, self._all_spans = self.first.rows[0][0], self.spans
+        self.skipped: Dim = 0  # Spans before those that a row of this block sees.
         if (last := last_seen(attention)) is not None:
             b.note("masked keys skipped")
             bottom = scalars.minimum(self.top + tiling.rows, self.height) - 1
-            seen = scalars.maximum(b.at(last, {self.first.rows[0][0]: bottom}) + 1, 0)
+            seen = scalars.maximum(b.at(last, {row: bottom}) + 1, 0)
             spans = scalars.minimum(ceil_divide(seen, _SPAN), self.spans)
             self.spans = b.index("spans", spans, self.spans + 1)
+        if (first := _first_seen(attention)) is not None:
+            hidden = scalars.maximum(b.at(first, {row: self.top}), 0)
+            self.skipped = b.index("skipped", hidden // _SPAN)
         self.peak = b.variable("peak", softmax.peak.reducer.identity)
         self.shift = b.variable("shift", _LEAST)  # It is finite even if all scores are -inf.
         self.total = b.variable("total", 0, FLOAT32)  # Of this thread's own keys.
@@ -109,7 +122,8 @@ class _OnlineWriter(AttentionWriter):
 
     @contextmanager
     def each_span(self) -> Iterator[Span]:
-        with self.b.counting(self.spans, "span") as number:
+        with self.b.counting(self.spans - self.skipped, "step") as step:
+            number = self.b.index("span", self.skipped + step, self._all_spans)
             span = Span(number, self.b.part("count", self.keys, number * _SPAN, _SPAN))
             self.compute_scores(span)
             yield span
