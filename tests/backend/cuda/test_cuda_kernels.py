@@ -91,3 +91,9 @@ KERNEL(greedy, 256, 2)(volatile float *x) {
 def test_a_kernel_that_would_spill_gets_all_the_registers(tmp_path):
     report = nvcc().compile(GREEDY, "sm_80", tmp_path / "kernels.fatbin")
     assert not spilling(report) and int(re.search(r"Used (\d+) registers", report)[1]) > 160
+
+
+@needs_nvcc
+def test_an_architecture_may_have_a_suffix(tmp_path):
+    source = program_of(module_of({"matmul": CASES["matmul"]}), "cuda").device_source()
+    assert "for 'sm_90a'" in nvcc().compile(source, "sm_90a", tmp_path / "kernels.fatbin")

@@ -34,11 +34,11 @@ def spilling(report: str) -> list[str]:
     return re.findall(r"properties for (\w+)\s+\d+ bytes stack frame, [1-9]\d* bytes spill", report)
 
 
-def _with_all_registers(source: str, kernels: Sequence[str]) -> str:
-    """`source`, in which `kernels` need not leave registers for a second block."""
+def _with_all_registers(ptx: str, kernels: Sequence[str]) -> str:
+    """`ptx`, in which `kernels` need not leave registers for a second block."""
     for name in kernels:
-        source = re.sub(rf"(?m)^(KERNEL\({name}, \d+), \d+\)", r"\1, 1)", source)
-    return source
+        ptx = re.sub(rf"(\.entry {name}\([^{{]*\.minnctapersm) \d+", r"\1 1", ptx)
+    return ptx
 
 
 class Nvcc:
@@ -87,17 +87,22 @@ class Nvcc:
         """Write an image with machine code for `architecture`, and PTX that the driver compiles for
         later ones. Returns ptxas's report on each kernel's registers, memory and spills.
 
-        A kernel that spills under its launch bounds is built again for one block at a time.
+        A kernel that spills under its launch bounds is assembled again for one block at a time.
+        That starts from the PTX, which takes most of the time to make.
         """
         self._require(architecture)
         options = [*_FLAGS, f"-arch={architecture}", "-fatbin", "-Xptxas=-v", "-o", str(output)]
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "kernels.cu")).write_text(source, encoding="utf-8")
-            report = self.run([*options, str(path)])
-            if (relaxed := _with_all_registers(source, spilling(report))) == source:
+            ptx = path.with_suffix(".ptx")
+            # Later GPUs can take the PTX only if it is not for a variant, such as sm_90a.
+            plain = architecture.rstrip("af")
+            self.run([*_FLAGS, f"-arch={plain}", "-ptx", "-o", str(ptx), str(path)])
+            report, text = self.run([*options, str(ptx)]), ptx.read_text(encoding="utf-8")
+            if (relaxed := _with_all_registers(text, spilling(report))) == text:
                 return report
-            path.write_text(relaxed, encoding="utf-8")
-            return self.run([*options, str(path)])
+            ptx.write_text(relaxed, encoding="utf-8")
+            return self.run([*options, str(ptx)])
 
     def image(self, source: str, architecture: str) -> bytes:
         """What the driver loads, from the cache if it is there."""
