@@ -98,12 +98,13 @@ def test_a_library_for_a_gpu(tmp_path):
 
 BORROWER = """
 #include <tvm/ffi/extra/c_env_api.h>
-static tvm::ffi::Tensor kept;
+using tvm::ffi::Tensor;
+static Tensor kept;
 
 // Keeps `rows` rows of 1024 floats, and gives the last of them back after a write.
 void keep(tvm::ffi::TensorView rows, tvm::ffi::TensorView out) {
   int64_t count = *(int64_t *)rows.data_ptr();
-  kept = tvm::ffi::Tensor::FromEnvAlloc(TVMFFIEnvTensorAlloc, {count, 1024}, out.dtype(), out.device());
+  kept = Tensor::FromEnvAlloc(TVMFFIEnvTensorAlloc, {count, 1024}, out.dtype(), out.device());
   float *last = (float *)kept.data_ptr() + (count - 1) * kept.stride(0) + 1023;
   *(float *)out.data_ptr() = *last = kept.stride(0);
 }

@@ -1,7 +1,7 @@
 """`torch.compile` on CUDA tensors.
 
-Without a GPU PyTorch has only fake ones, which have no elements. The emulator's memory stands behind
-them here, so all runs but PyTorch's own DLPack functions and streams.
+Without a GPU PyTorch has only fake ones, which have no elements. The emulator's memory stands
+behind them here, so all runs but PyTorch's own DLPack functions and streams.
 """
 
 from types import SimpleNamespace
@@ -48,7 +48,9 @@ def gpus(monkeypatch):
         return SimpleNamespace(cuda_stream=100 + device.index)
 
     memory, builds, build = Memory(), [], programs.driver.compile
-    monkeypatch.setattr(programs.driver, "compile", lambda *args: builds.append(args) or build(*args))
+    monkeypatch.setattr(
+        programs.driver, "compile", lambda *args: builds.append(args) or build(*args)
+    )
     monkeypatch.setattr(programs, "from_dlpack", memory.behind)
     monkeypatch.setattr(torch, "from_dlpack", memory.fake)
     monkeypatch.setattr(torch.cuda, "current_stream", stream)
