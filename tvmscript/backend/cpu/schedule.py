@@ -26,6 +26,7 @@ from tvmscript.backend.graph.guards import drop_guards
 from tvmscript.backend.graph.indexing import points
 from tvmscript.backend.graph.narrow_operands import narrow_operands
 from tvmscript.backend.graph.requantizing import shorten_requantizing
+from tvmscript.backend.graph.scales import store_scales
 from tvmscript.backend.graph.stages import Procedure, Stage
 from tvmscript.backend.launches import Launch, Scheduler, launch_of_procedure
 from tvmscript.backend.repeats import Repeats
@@ -45,6 +46,7 @@ PIPELINE = (
     borders.store_borders,
     concatenation.place_pieces,
     layouts.transpose_constants,
+    store_scales,
     group_rows,
     grouping.group_attention,
     group_bands,

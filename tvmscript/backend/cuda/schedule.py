@@ -23,6 +23,7 @@ from tvmscript.backend.graph.groups import Attention, RowGroup
 from tvmscript.backend.graph.guards import drop_guards
 from tvmscript.backend.graph.indexing import Loop, estimate, extents, is_static, points
 from tvmscript.backend.graph.narrow_operands import narrow_operands
+from tvmscript.backend.graph.scales import store_scales
 from tvmscript.backend.graph.stages import Procedure, Reduction
 from tvmscript.backend.launches import Launch, Scheduler, launch_of_procedure
 from tvmscript.ir import scalars
@@ -36,6 +37,7 @@ PIPELINE = (
     layouts.alias_reshapes,
     layouts.lay_out,
     layouts.transpose_constants,
+    store_scales,
     split_grouped_axes,
     group_rows,
     group_attention,

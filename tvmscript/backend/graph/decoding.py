@@ -89,6 +89,10 @@ def as_affine(formula: Expr, element: Expr) -> Affine | None:
     return None
 
 
+def is_byte(part: Node) -> bool:
+    return isinstance(part, prim.PrimExpr) and part.dtype in ("int8", "uint8")
+
+
 def is_zero(number: Expr) -> bool:
     return isinstance(number, prim.IntImm | prim.FloatImm) and number.value == 0
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tvmscript import te
 from tvmscript.backend.graph.constants import evaluated
-from tvmscript.backend.graph.decoding import is_zero
+from tvmscript.backend.graph.decoding import is_byte, is_zero
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.indexing import has_checks, swapped
 from tvmscript.backend.graph.stages import Stage, stage_of
@@ -22,25 +22,21 @@ from tvmscript.te.tensor import ProducerLoad
 
 def shorten_requantizing(graph: Graph) -> Graph:
     def shortened(stage: Stage) -> Stage:
+        if not any(map(is_byte, walk(stage.formulas, outside_variables))):
+            return stage
         return stage.rewritten(lambda formulas: rewrite(formulas, _shortened, outside_variables))
 
-    if not any(stage.tensor.dtype.bits == 8 for stage in graph.stages):
-        return graph
     return graph.with_steps(shortened(s) if isinstance(s, Stage) else s for s in graph.steps)
 
 
-def _is_byte(part: Node) -> bool:
-    return isinstance(part, prim.PrimExpr) and part.dtype in ("int8", "uint8")
-
-
 def _shortened(part: Node) -> Node:
-    if not (isinstance(part, prim.Cast) and _is_byte(part) and part.value.dtype.is_float):
+    if not (isinstance(part, prim.Cast) and is_byte(part) and part.value.dtype.is_float):
         return part
     if isinstance(part.value, prim.Add) and is_zero(part.value.b):
         part = part.replace(value=part.value.a)
-    inside = walk(part.value, lambda x: not _is_byte(x) and outside_variables(x))
-    unknowns = [x for x in inside if _is_byte(x) or isinstance(x, Var | ProducerLoad)]
-    if len(unknowns) != 1 or not _is_byte(byte := unknowns[0]) or has_checks(part):
+    inside = walk(part.value, lambda x: not is_byte(x) and outside_variables(x))
+    unknowns = [x for x in inside if is_byte(x) or isinstance(x, Var | ProducerLoad)]
+    if len(unknowns) != 1 or not is_byte(byte := unknowns[0]) or has_checks(part):
         return part
     assert isinstance(byte, Expr)
     undivided = rewrite(part, _undivided, lambda x: x is not byte and outside_variables(x))
