@@ -15,6 +15,7 @@ from tvmscript.backend.graph.contractions import (
     is_widening,
     slides,
 )
+from tvmscript.backend.graph.decoding import as_affine, is_byte, stored_element
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.indexing import (
     estimate,
@@ -31,7 +32,7 @@ from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Var
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.node import Node
-from tvmscript.ir.traversal import outside_variables, rewrite, variables
+from tvmscript.ir.traversal import outside_variables, rewrite, variables, walk
 from tvmscript.te.tensor import ProducerLoad
 
 # A kernel takes in no more stages than this, which bounds its registers and our time.
@@ -84,20 +85,39 @@ def _is_better_inlined(graph: Graph, stage: Stage, readers: Sequence[Stage]) -> 
     is_cast = isinstance(stage.body, prim.Cast) and is_direct(stage.body.value)
     if is_cast and _is_cheap_view(graph, stage):
         return not any(reader.border for reader in readers)
+    if _only_dequantizes(stage) and not any(each.over or each.border for each in readers):
+        return True
     (reader, *others) = readers
     sites = {reader.place_of(x): x for x in reader.loads if x.tensor is stage.tensor}
     if others or len(sites) > 1 or len(reader.origins) >= _MOST_STAGES:
         return False
     if reader.border or (stage.border and reader.over):
         return False  # The border is better stored around the tensor.
-    if stage.tensor.dtype.bits == 8 and _has_rival(graph, stage, reader):
-        return False  # Only one reduction can end in the reader. This one is narrow here.
+    is_shuffled = any(map(_shuffles, sites.values()))
+    # Bytes are cheap to store, and then cheaper to shuffle than what they are made of.
+    if is_byte(stage.body) and (_has_rival(graph, stage, reader) or is_shuffled):
+        return False
+    if "seams" in getattr(stage.tensor.op, "attrs", ()) and is_shuffled:
+        return False  # Its pieces would be chosen element by element.
     loops, used = reader.loops + reader.over, set(variables(list(sites.values())))
     is_broadcast = any(var not in used for var, _ in loops)
     return not is_broadcast and estimate(extents(loops)) <= 2 * estimate(stage.shape)
 
 
+def _only_dequantizes(stage: Stage) -> bool:
+    element = stored_element(stage.body)
+    return element is not None and is_byte(element) and as_affine(stage.body, element) is not None
+
+
+def _shuffles(site: ProducerLoad) -> bool:
+    """Whether an index is a quotient plus a remainder, which a mere reshape's is not."""
+    sums = (index for index in site.indices if isinstance(index, prim.Add))
+    kinds = (set(map(type, walk(index, outside_variables))) for index in sums)
+    return any({prim.FloorDiv, prim.FloorMod} <= each for each in kinds)
+
+
 def _has_rival(graph: Graph, stage: Stage, reader: Stage) -> bool:
+    """Whether `stage` and another operand of `reader` both end reductions. Only one can end there."""
     whole = (x.tensor for x in reader.loads if estimate(x.tensor.shape) == estimate(reader.shape))
     ends = {tensor for tensor in whole if _ends_a_reduction(graph, tensor)}
     return stage.tensor in ends and len(ends) > 1

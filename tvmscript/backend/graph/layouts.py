@@ -172,12 +172,17 @@ def _wanted_axis(graph: Graph, tensor: te.Tensor) -> int | None:
 def _channel_axis(reader: Stage, tensor: te.Tensor) -> int | None:
     if groups := _across_channels(reader):
         return groups.data_axis if groups.data.tensor is tensor else None
-    for reduction, data, _ in () if as_grouped(reader) else factors(reader):
+    for reduction, data, weights in () if as_grouped(reader) else factors(reader):
         if reduction.column is not None:
             return None
-        if data.tensor is tensor and any(slides(reader, x) for x in data.element.indices):
-            # Narrow numbers are multiplied several neighbours at a time.
-            return deep_axis(reader, data, _DEEP if data.decoded.dtype.bits >= 32 else 2)
+        if data.tensor is not tensor:
+            continue
+        # Narrow numbers are multiplied several neighbours at a time.
+        is_narrow = data.decoded.dtype.bits < 32
+        if (is_narrow and weights.is_constant) or any(
+            slides(reader, x) for x in data.element.indices
+        ):
+            return deep_axis(reader, data, 2 if is_narrow else _DEEP)
     return None
 
 
@@ -194,7 +199,21 @@ def _innermost_loop(graph: Graph, stage: Stage) -> Loop | None:
     if stage.seams and rearranged:
         return stage.axes[rearranged[0][-1]], stage.shape[rearranged[0][-1]]
     is_inherited = rearranged or stage.border
-    return graph.layout.contiguous_loop(stage, stage.loops) if is_inherited else None
+    if not is_inherited:
+        return None
+    return graph.layout.contiguous_loop(stage, stage.loops) or _shuffled_loop(graph.layout, stage)
+
+
+def _shuffled_loop(layout: Layout, stage: Stage) -> Loop | None:
+    """The one loop that runs along the innermost axis of what `stage` reads, by uneven steps."""
+    main = max(stage.loads, key=lambda load: estimate(load.tensor.shape), default=None)
+    used = (
+        set(variables(main.indices[layout[main.tensor].order[-1]]))
+        if main is not None and main.indices
+        else ()
+    )
+    loops = [loop for loop in stage.loops if loop[0] in used]
+    return loops[0] if len(loops) == 1 else None
 
 
 def transpose_constants(graph: Graph) -> Graph:
