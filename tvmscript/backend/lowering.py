@@ -16,6 +16,7 @@ from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.launches import Launch, Scheduler
 from tvmscript.backend.profiling import CLOCK, Site, scratch_bytes
 from tvmscript.backend.regions import Region
+from tvmscript.backend.sinking import sunk
 from tvmscript.builder.names import NameSupply
 from tvmscript.ir import relax
 from tvmscript.ir.core import UNIT, Expr, GlobalVar, Op, StringImm, TupleType, Type, Var
@@ -72,17 +73,16 @@ class Lowering:
 
     def _sequence(self, body: relax.SeqExpr, outer: Set[Var]) -> relax.SeqExpr:
         """`outer` are the symbolic dimensions that have values before `body`."""
+        body = sunk(body, self._overwritten)
         last_use, code, symbols = last_uses(body), _Bindings(self), set(outer)
         region = Region(self.module, symbols, self._named)
         for at, binding in enumerate([*body.bindings(), None]):
-            match binding:
-                case relax.VarBinding(var=var, value=relax.Constant() as constant):
-                    if var not in self._overwritten:
-                        self._named[var] = constant
             if binding is not None and region.take(binding):
                 continue
             needed = [var for var in region.bound if last_use.get(var, -1) >= at]
-            _RegionWriter(code, region).write(needed)
+            for result in _RegionWriter(code, region).write(needed):
+                if isinstance(result.value, relax.Constant) and result.var not in self._overwritten:
+                    self._named[result.var] = result.value
             region = Region(self.module, symbols, self._named)
             if binding is not None:
                 value = binding.value
@@ -164,12 +164,12 @@ class _RegionWriter:
         self._extents, self._requirements = region.extents, region.requirements
         self._outputs: dict[te.Tensor, te.Tensor] = {}  # What the graph has for each result.
 
-    def write(self, needed: list[Var]) -> None:
-        """`needed` are the region's variables that are read after it."""
+    def write(self, needed: list[Var]) -> list[relax.VarBinding]:
+        """Gives the bindings of the `needed` variables, those that are read after the region."""
         code, region, lowering = self.code, self.region, self.code.lowering
         code.emitted += region.preamble
         if not region.bound:
-            return
+            return []
         # A type may name the variable that holds its shape.
         wanted = {*needed, *variables([var.ty for var in needed])}
         values = {var: region.values[var] for var in region.bound if var in wanted}
@@ -180,7 +180,9 @@ class _RegionWriter:
         for launch in lowering.scheduler.launches(graph):
             self._launch(launch)
             self._check()
-        code.emitted += (relax.VarBinding(var, self._expression(v)) for var, v in values.items())
+        results = [relax.VarBinding(var, self._expression(value)) for var, value in values.items()]
+        code.emitted += results
+        return results
 
     def _location(self, tensor: te.Tensor) -> Expr:
         data = constant_data(tensor)

@@ -163,12 +163,14 @@ class _Nest:
     # Without a reduction
 
     def elementwise(self) -> None:
-        if (found := self._read_across()) is None:
+        b, found = self.b, self._read_across()
+        if self.loops[1:] and type(count := self.loops[-1][1]) is int and 0 < count <= _INTERLEAVED:
+            across = found[1] if found else self.loops[-2]
+            if found or estimate([across[1]]) > _INTERLEAVED:
+                return self._interleaved(across, count)
+        if found is None:
             return self._in_rows(None)
-        b, (load, across) = self.b, found
-        lanes = b.hardware.lanes(load.dtype)
-        if type(count := self.loops[-1][1]) is int and 0 < count <= _INTERLEAVED:
-            return self._interleaved(across, count)
+        (load, across), lanes = found, b.hardware.lanes(found[0].dtype)
         fits = all_of(across[1] >= lanes, self.loops[-1][1] >= lanes)
         if load.dtype.bits < 32 or b.facts.can_prove(~fits):
             return self._in_rows(across)

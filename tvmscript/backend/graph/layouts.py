@@ -28,6 +28,7 @@ from tvmscript.ir.traversal import variables
 from tvmscript.te.tensor import ProducerLoad
 
 _DEEP = 16  # Channels from which a convolution wants them innermost in its input.
+_MANY_PLANES = 256  # From which a pointwise one does, since the cache cannot keep a line of each.
 _LONG_ROW, _SMALL_WINDOW = 48, 9
 
 
@@ -177,12 +178,12 @@ def _channel_axis(reader: Stage, tensor: te.Tensor) -> int | None:
             return None
         if data.tensor is not tensor:
             continue
-        # Narrow numbers are multiplied several neighbours at a time.
-        is_narrow = data.decoded.dtype.bits < 32
-        if (is_narrow and weights.is_constant) or any(
-            slides(reader, x) for x in data.element.indices
-        ):
-            return deep_axis(reader, data, 2 if is_narrow else _DEEP)
+        is_window = any(slides(reader, index) for index in data.element.indices)
+        if not (is_window or weights.is_constant):
+            continue
+        if data.decoded.dtype.bits < 32:  # Several neighbours are multiplied at a time.
+            return deep_axis(reader, data, 2)
+        return deep_axis(reader, data, _DEEP if is_window else _MANY_PLANES)
     return None
 
 
