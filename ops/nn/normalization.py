@@ -424,19 +424,24 @@ def _(
 ) -> te.Tensor:
     at, shape, groups = channel_axis % data.ndim, data.shape, num_groups
     size = arith.simplify(shape[at] // groups)
-    grouped = te.compute(
-        (*shape[:at], groups, size, *shape[at + 1 :]),
-        lambda *i: data[*i[:at], i[at] * size + i[at + 1], *i[at + 2 :]],
-        "groups",
-    )
-    within = [at + 1] + [axis + (axis > at) for axis in axes_of(axes, data.ndim)]
-    standard = _standardised(grouped, within, epsilon)
-    joined = te.compute(
-        shape,
-        lambda *i: standard[*i[:at], *te.unflatten_index(i[at], (groups, size)), *i[at + 1 :]],
-        "group_norm",
-    )
-    return _rescaled(joined, affine, [at], **use)
+    spatial = axes_of(axes, data.ndim)
+
+    def group_means(x: te.Tensor) -> te.Tensor:
+        """For each channel, by way of its own mean, which suits any layout of `x`."""
+        each, member = _mean(x, spatial) if spatial else x, te.reduce_axis(size, "member")
+        sums = te.compute(
+            replaced(each.shape, at, groups),
+            lambda *i: te.sum(each[replaced(i, at, i[at] * size + member)], member),
+            "groups",
+        )
+        count = te.cast(size, x.dtype)
+        return te.compute(
+            each.shape, lambda *i: sums[replaced(i, at, i[at] // size)] / count, "mean"
+        )
+
+    centred = data - group_means(data)
+    standard = centred * te.rsqrt(group_means(centred * centred) + epsilon)
+    return _rescaled(standard, affine, [at], **use)
 
 
 @group_norm.decomposition

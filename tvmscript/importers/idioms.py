@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
+from tvmscript import arith
 from tvmscript.ir import relax
 from tvmscript.ir.core import Expr
 from tvmscript.ir.module import IRModule
@@ -26,6 +27,7 @@ _FORMULAS = {
     "nn.layer_norm": "rms_norm(x - mean(x), weight) + bias",
 }
 _PATTERNS = {name: ast.parse(text, mode="eval").body for name, text in _FORMULAS.items()}
+_GROUP_NORM = ast.parse("reshape(instance_norm(reshape(x), weight, bias))", mode="eval").body
 _OPERATORS = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"}
 
 # What each name of a pattern stands for. That of a function has its call.
@@ -43,7 +45,28 @@ def _whole(call: relax.Call, rewriter: Rewriter) -> Expr | None:
             for match in _Matcher(rewriter).matches(pattern, call, {}):
                 if match["x"].ty == call.ty and (whole := _call(name, match)) is not None:
                     return whole
-    return None
+    return _group_norm(call, rewriter) if _name(call) == "reshape" else None
+
+
+def _group_norm(call: relax.Call, rewriter: Rewriter) -> Expr | None:
+    """Exporters flatten each group into a row, and normalise it as if it were a channel."""
+    match = next(_Matcher(rewriter).matches(_GROUP_NORM, call, {}), None)
+    if match is None or not isinstance(norm := match["instance_norm"], relax.Call):
+        return None
+    x, attrs = match["x"], norm.attrs
+    image, rows = (getattr(each.ty, "dims", None) or () for each in (x, norm))
+    if x.ty != call.ty or len(image) < 3 or len(rows) != 3 or not arith.equal(image[0], rows[0]):
+        return None
+    channels, groups = image[1], rows[1]
+    if type(channels) is not int or type(groups) is not int or not groups or channels % groups:
+        return None
+    given = (rewriter.resolved(match[name]) for name in ("weight", "bias"))
+    arrays = [each.value.numpy() for each in given if isinstance(each, relax.Constant)]
+    if len(arrays) != 2 or (attrs["channel_axis"], *attrs["axes"]) != (1, 2):
+        return None
+    affine = (relax.const(array.repeat(channels // groups)) for array in arrays)
+    options = {name: attrs[name] for name in ("epsilon", "center", "scale")}
+    return PUBLIC["nn.group_norm"](x, *affine, groups, 1, [*range(2, len(image))], **options)
 
 
 def _call(name: str, match: Match) -> Expr | None:

@@ -59,9 +59,7 @@ def reduces_along_rows(layout: Layout, stage: Stage) -> bool:
     if is_short or run is None or layout.contiguous_loop(stage, stage.loops) is not None:
         return False
     # A few taps of a strided window fill a vector less than its results do.
-    return not has_windows(stage) or estimate([run[1]]) > min(
-        estimate([layout.loops(stage)[-1][1]]), 8
-    )
+    return not has_windows(stage) or estimate([run[1]]) > min(estimate([stage.loops[-1][1]]), 8)
 
 
 def write_stage(
@@ -79,7 +77,9 @@ def write_stage(
     formulas = b.element(stage.tensor, stage.axes), *b.lowered(stage.formulas[::-1])
     formulas, is_threaded = b.at(formulas, stage.unit_axes | (fixed or {})), fixed is None
     if not isinstance(stage, Reduction):
-        return _Nest(b, loops, formulas, is_threaded).elementwise()
+        for own, piece in nests.cut_outer(b, loops, formulas):
+            _Nest(b, own, piece, is_threaded).elementwise()
+        return
     along_rows, terms = reduces_along_rows(b.layout, stage) or not loops, extents(stage.over)
     if along_rows:
         _Nest(b, loops, formulas, is_threaded).reduce_along_rows(stage)
@@ -198,7 +198,7 @@ class _Nest:
         has_few_rows = self.is_threaded and estimate(extents(self.loops[:-1])) < 64
         chunk = _TURNED if across else _CHUNK if has_few_rows else None
         with self._rows(chunk, last=across) as row:
-            vector_loop(b, row.length, lambda lane: b.at(self.store, row.at(lane)), across is None)
+            vector_loop(b, row.length, lambda lane: b.at(self.store, row.at(lane)), may_repeat=True)
 
     def _read_across(self) -> tuple[BufferLoad, Loop] | None:
         """A load that jumps along the innermost loop, and the outer loop that it runs along."""

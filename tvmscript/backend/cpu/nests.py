@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 
 from tvmscript import arith
 from tvmscript.backend.c.kernels import WORTHWHILE
@@ -13,6 +14,7 @@ from tvmscript.backend.graph.indexing import (
     Formulas,
     Loop,
     Point,
+    cuts,
     estimate,
     is_constant,
     points,
@@ -31,6 +33,7 @@ from tvmscript.ir.types import Dim, as_dim
 # Operations on single elements that take about as long as waking other threads does.
 _WORTH_THREADS = 1 << 15
 _ENOUGH_TASKS = 256
+_MOST_NESTS = 4
 
 
 def _divisions(formulas: object) -> list[prim.BinaryOp]:
@@ -58,6 +61,23 @@ def split_at_divisions(
         outer, inner = b.new_loop(var.name, extent // divisor), b.new_loop(var.name, divisor)
         loops = [each for loop in loops for each in ((outer, inner) if loop[0] is var else (loop,))]
         formulas = b.at(formulas, {var: outer[0] * divisor + inner[0]})
+
+
+def cut_outer(
+    b: CpuBuilder, loops: list[Loop], formulas: Formulas
+) -> Iterator[tuple[list[Loop], Formulas]]:
+    """A nest for each piece of a concatenation along an outer loop, since their operands may lie
+    in different orders."""
+    for at, (var, extent) in enumerate(loops[:-1]):
+        if 0 < len(seams := cuts(formulas, var, extent, b.facts)) < _MOST_NESTS:
+            for start, stop in pairwise((0, *seams, extent)):
+                piece = b.new_loop(var.name, arith.simplify(stop - start))
+                yield (
+                    [*loops[:at], piece, *loops[at + 1 :]],
+                    b.at(formulas, {var: start + piece[0]}),
+                )
+            return
+    yield loops, formulas
 
 
 def in_memory_order(b: CpuBuilder, loops: list[Loop], formula: Expr) -> list[Loop]:

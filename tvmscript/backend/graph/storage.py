@@ -71,10 +71,9 @@ class Layout:
 
     def contiguous_loop(self, stage: Stage, loops: Sequence[Loop]) -> Loop | None:
         """Which of `loops` walks through the largest tensor that `stage` reads."""
-        candidates = [load for load in stage.loads if is_direct(load)]
-        if not candidates:
+        if not stage.loads:
             return None
-        main = max(candidates, key=lambda load: estimate(load.tensor.shape))
+        main = max(stage.loads, key=lambda load: estimate(load.tensor.shape))
         address = self[main.tensor].address(main.indices)
         steps = ((loop, stride(address, loop[0], stage.facts)) for loop in reversed(loops))
         return next((loop for loop, step in steps if is_constant(step, 1)), None)
