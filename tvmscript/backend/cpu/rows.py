@@ -17,6 +17,7 @@ from tvmscript.ir.core import Var
 from tvmscript.ir.types import Dim
 
 _LONGEST_ROW = 1 << 16  # Elements. Longer rows are few, and better shared among threads.
+_LONGEST_LONE_ROW = 1 << 14
 _ELEMENTS_AT_ONCE = 4096
 _MOST_ROWS = 8
 
@@ -27,11 +28,12 @@ def group_rows(graph: Graph) -> Graph:
 
 
 def _is_vectorised(graph: Graph, group: RowGroup) -> bool:
+    longest = _LONGEST_ROW if group.rows else _LONGEST_LONE_ROW
     for stage in group.shared:
         if as_grouped(stage):
             return False
         inner, loops = group.inner_loops(stage), graph.layout.loops(stage)
-        if estimate(extents(inner if has_windows(stage) else inner + stage.over)) > _LONGEST_ROW:
+        if estimate(extents(inner if has_windows(stage) else inner + stage.over)) > longest:
             return False
         has_vectors = any(var is loops[-1][0] for var, _ in inner)
         is_one_number = not inner and not stage.over and stage is not group.root

@@ -16,6 +16,7 @@ from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.loops import write_stage
 from tvmscript.backend.cpu.matmul import Product
 from tvmscript.backend.cpu.rows import group_rows, write_row_group
+from tvmscript.backend.cpu.split_sums import split_sums
 from tvmscript.backend.cpu.winograd import as_winograd
 from tvmscript.backend.graph import borders, concatenation, constants, fusion, grouping, layouts
 from tvmscript.backend.graph.axis_splitting import split_axis
@@ -43,6 +44,7 @@ PIPELINE = (
     layouts.keep_planes,
     layouts.alias_reshapes,
     layouts.lay_out,
+    split_sums,
     borders.store_borders,
     concatenation.place_pieces,
     layouts.transpose_constants,

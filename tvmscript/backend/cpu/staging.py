@@ -1,5 +1,5 @@
 """One vector's worth of stores, with what a C compiler vectorises poorly staged through arrays:
-narrow numbers, and loads of every second, third or fourth element."""
+narrow numbers, and loads of every so-many-th element."""
 
 from __future__ import annotations
 
@@ -23,9 +23,11 @@ from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import FLOAT32
+from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import outside_variables, post_order, variables, walk
 
 _STRIDES = (2, 3, 4)
+_COSTLY = frozenset(["exp", "log", "log1p", "tanh", "erf", "sigmoid", "sin", "cos"])
 
 
 def needs_staging(b: CpuBuilder, stores: Sequence[Store], lane: Var) -> bool:
@@ -34,8 +36,15 @@ def needs_staging(b: CpuBuilder, stores: Sequence[Store], lane: Var) -> bool:
     dtypes = {x.dtype for x in parts if x.dtype.is_float or x.dtype.bits < 64}
     if not NARROW.isdisjoint(dtypes) and any(x.is_float or x.bits == 32 for x in dtypes):
         return True
-    values = walk([value for _, value in stores], is_unconditional)
-    return any(_step(b, part, lane) in _STRIDES for part in values)
+    values = list(walk([value for _, value in stores], is_unconditional))
+    steps = [_step(b, part, lane) for part in values]
+    return any(step in _STRIDES or _is_gathered(step, values) for step in steps)
+
+
+def _is_gathered(step: int | None, parts: Sequence[Node]) -> bool:
+    """Given such a stride, a compiler may leave the whole loop scalar, costly functions and all."""
+    is_wide = step is not None and abs(step) > _STRIDES[-1]
+    return is_wide and any(prim.intrinsic_name(part) in _COSTLY for part in parts)
 
 
 def _step(b: CpuBuilder, part: object, lane: Var) -> int | None:
@@ -85,11 +94,15 @@ def store_staged(b: CpuBuilder, stores: Sequence[Store], lane: Var, lanes: int) 
 
     values = [scalars.cast(value, target.dtype) for target, value in stores]
     given: dict[int, Expr] = {}
-    for part in walk(values, is_unconditional):
+    for part in (parts := list(walk(values, is_unconditional))):
         if (start := first(part)) is not None:
             given[id(part)] = array_of(widened_vector(start, lanes))
         elif isinstance(part, BufferLoad) and (step := _step(b, part, lane)) in _STRIDES:
             given[id(part)] = array_of(_strided(b, b.at(part, {lane: 0}), step or 1, lanes))
+        elif isinstance(part, BufferLoad) and _is_gathered(_step(b, part, lane), parts):
+            array = b.allocate("wide", [lanes], wide(part.dtype))
+            store_all([(array[lane], scalars.cast(part, array.dtype))])
+            given[id(part)] = array[lane]
         elif is_narrow(part) and lane not in set(variables(part)):
             given[id(part)] = b.bind("wide", scalars.cast(part, wide(part.dtype)))
     values = [unrounded(widened(x, given), target.dtype) for x, (target, _) in zip(values, stores)]

@@ -54,10 +54,12 @@ _MANY_PATCHES = 96
 
 
 class Convolution(NamedTuple):
-    """A contraction whose left operand is read at `position + tap` for each of `slides`."""
+    """A contraction whose left operand is read at `position + tap` for each of `slides`.
+
+    `depth` has its other loops, such as the taps of a third axis. The channels are the last."""
 
     parts: Contraction
-    channel: Loop
+    depth: list[Loop]
     slides: list[tuple[Loop, Var]]
 
 
@@ -80,11 +82,14 @@ def _as_convolution(layout: Layout, parts: Contraction) -> Convolution | None:
         for row in parts.rows
         if is_constant(size, TAPS) and are_equal(steps[row[0]], steps[tap])
     ]
-    if len(channels) != 1 or len(slides) != len(taps) or len(taps) not in (1, 2):
+    if len(channels) != 1 or not slides or len(slides) != len(taps):
         return None
-    if not is_static(extents([*channels, parts.column])):
-        return None
-    return Convolution(parts, channels[0], slides)
+    depth = [*((tap, TAPS) for _, tap in slides[:-2]), *channels]
+    return (
+        Convolution(parts, depth, slides[-2:])
+        if is_static(extents([*depth, parts.column]))
+        else None
+    )
 
 
 def _is_wide(hardware: Hardware, patches: float, filters: int) -> bool:
@@ -94,10 +99,9 @@ def _is_wide(hardware: Hardware, patches: float, filters: int) -> bool:
 
 def _cycles(hardware: Hardware, convolution: Convolution, size: int) -> float:
     """An estimate for patches of `size` results an axis; 1 stands for the direct way."""
-    parts, channel, slides = convolution
-    channels, columns, *lengths = (
-        estimate([n]) for _, n in (channel, parts.column, *(row for row, _ in slides))
-    )
+    parts, depth, slides = convolution
+    channels, columns = estimate(extents(depth)), estimate([parts.column[1]])
+    lengths = [estimate([length]) for (_, length), _ in slides]
     lanes = hardware.lanes(FLOAT32)
     if size > min(lengths):
         return math.inf
@@ -120,11 +124,11 @@ def _cycles(hardware: Hardware, convolution: Convolution, size: int) -> float:
 
 def as_winograd(hardware: Hardware, layout: Layout, parts: Contraction) -> Winograd | None:
     convolution = _as_convolution(layout, parts)
-    if convolution is None or estimate([convolution.channel[1]]) < hardware.lanes(FLOAT32):
+    if convolution is None or estimate([convolution.depth[-1][1]]) < hardware.lanes(FLOAT32):
         return None
     if _cycles(hardware, convolution, OUTPUTS) >= _cycles(hardware, convolution, 1):
         return None
-    loops = [*((tap, TAPS) for _, tap in convolution.slides), convolution.channel, parts.column]
+    loops = [*((tap, TAPS) for _, tap in convolution.slides), *convolution.depth, parts.column]
 
     def element(*indices: Dim) -> Expr:
         return cast(replaced(parts.right.decoded, dict(zip(dict(loops), indices))), FLOAT32)
@@ -133,15 +137,18 @@ def as_winograd(hardware: Hardware, layout: Layout, parts: Contraction) -> Winog
     if not is_computable(ordering) or has_checks(ordering.body):
         return None
     weights = evaluated(ordering)
-    is_safe = cook_toom.keeps_meaning(weights.reshape(-1, *weights.shape[-2:]))
-    return Winograd(hardware, convolution, weights) if is_safe else None
+    planes = weights.reshape(TAPS ** len(convolution.slides), -1, *weights.shape[-2:])
+    if not all(map(cook_toom.keeps_meaning, planes.swapaxes(0, 1))):
+        return None
+    taps = weights.shape[: len(convolution.slides)]
+    return Winograd(hardware, convolution, weights.reshape(*taps, -1, weights.shape[-1]))
 
 
 class Winograd:
-    """`weights` have the axes (*taps, channel, column)."""
+    """`weights` have the axes (*taps, depth, column)."""
 
     def __init__(self, hardware: Hardware, convolution: Convolution, weights: np.ndarray) -> None:
-        self.parts, self.channel, self.slides = convolution
+        self.parts, self.depth, self.slides = convolution
         self.stage, self.rank = self.parts.stage, len(self.slides)
         sliding = {row[0] for row, _ in self.slides}
         self.patches = [
@@ -226,14 +233,21 @@ class Winograd:
         offsets = [(*range(INPUTS - 1), count + TAPS - 2) for count in counts]
         places = list(itertools.product(*offsets))
 
+        *planes, (channel, channels) = self.depth
+
         def statements(lane: Dim) -> list[Store]:
-            point = {**corner, self.channel[0]: lane}
+            point = {**corner, **plane, channel: lane}
             values = [b.at(left, point | dict(zip(taps, place))) for place in places]
             results = along_each_axis(cook_toom.of_inputs, values, self.rank)
-            targets = (b.element(self.inputs, [patch, at, lane]) for at in range(len(places)))
+            term = self._term(point)
+            targets = (b.element(self.inputs, [patch, at, term]) for at in range(len(places)))
             return list(zip(b.at(tuple(targets)), results))
 
-        vector_loop(b, self.channel[1], statements)
+        with b.nest(planes) as plane:
+            vector_loop(b, channels, statements)
+
+    def _term(self, point: Point) -> Dim:
+        return te.flat_index([point[var] for var, _ in self.depth], extents(self.depth))
 
     def _transform_products(self, b: CpuBuilder, patch: Dim) -> None:
         stage, size, (column, width) = self.stage, OUTPUTS, self.parts.column
@@ -279,17 +293,19 @@ class Winograd:
 
     def _convolve(self, b: CpuBuilder, corner: Point, counts: list[Dim], sums: Buffer) -> None:
         width = self.parts.column[1]
-        steps = [*((tap, TAPS) for _, tap in self.slides), self.channel]
+        taps = [tap for _, tap in self.slides]
+        steps = [*((tap, TAPS) for tap in taps), *self.depth]
         with self._results(b, corner, counts) as (point, first):
             vector_loop(b, width, lambda lane: (sums[first + lane], 0.0))
             with b.nest(steps) as step:
                 factor = b.bind("factor", b.at(b.load(self.parts.left.element), point | step))
 
                 def statement(lane: Dim) -> Store:
-                    total, weight = (
+                    total, at = (
                         sums[first + lane],
-                        b.lowered(self.weight((*step.values(), lane))),
+                        (*map(step.__getitem__, taps), self._term(step), lane),
                     )
+                    weight = b.lowered(self.weight(at))
                     return total, accumulated(self.stage, total, factor * b.at(weight))
 
                 vector_loop(b, width, statement)
