@@ -176,7 +176,10 @@ NARROW = {
     ),
     "an odd depth of bfloat16": Case(
         lambda x: R.linear(halves(x), weight(70, 33, dtype="bfloat16"), out_dtype="float32"),
-        (7, 33), uses=DECODED,
+        (7, 33), uses=WORDS,
+    ),
+    "three channels of bfloat16": Case(
+        lambda x: brain_conv(x, 16, 3, 7, 7, strides=2), (1, 3, "m", 20), uses=WORDS
     ),
     "two activations of bfloat16": Case(
         lambda x, y: R.matmul(x, y, "float32"), (2, 19, 50), (2, 50, 21),

@@ -13,6 +13,7 @@ from tvmscript.ir.relax import Tuple
 from tvmscript.ir.types import Dims, TensorType
 from tvmscript.ops.declaration import R, operator
 from tvmscript.ops.parameters import Ints
+from tvmscript.ops.procedures import registers
 from tvmscript.ops.rules import (
     axes_of,
     axis_of,
@@ -411,6 +412,39 @@ def _(
     return _array_rescaled(np.concatenate(parts, channel_axis), affine, [channel_axis], **use)
 
 
+def _in_groups(data: te.Tensor, at: int, groups: int, axes: Ints, epsilon: float) -> te.Tensor:
+    shape, size = data.shape, arith.simplify(data.shape[at] // groups)
+    grouped = te.compute(
+        (*shape[:at], groups, size, *shape[at + 1 :]),
+        lambda *i: data[*i[:at], i[at] * size + i[at + 1], *i[at + 2 :]],
+        "groups",
+    )
+    standard = _standardised(grouped, [at + 1] + [axis + (axis > at) for axis in axes], epsilon)
+    return te.compute(
+        shape,
+        lambda *i: standard[*i[:at], *te.unflatten_index(i[at], (groups, size)), *i[at + 1 :]],
+        "group_norm",
+    )
+
+
+def _by_channels(data: te.Tensor, at: int, groups: int, axes: Ints, epsilon: float) -> te.Tensor:
+    """The same from each channel's own means, which takes more stages but suits vectors."""
+    size = arith.simplify(data.shape[at] // groups)
+
+    def means(x: te.Tensor) -> te.Tensor:
+        each, member = _mean(x, axes), te.reduce_axis(size, "member")
+        sums = te.compute(
+            replaced(each.shape, at, groups),
+            lambda *i: te.sum(each[replaced(i, at, i[at] * size + member)], member),
+            "groups",
+        )
+        spread = te.compute(each.shape, lambda *i: sums[replaced(i, at, i[at] // size)], "groups")
+        return spread / te.cast(size, x.dtype)
+
+    centred = data - means(data)
+    return centred * te.rsqrt(means(centred * centred) + epsilon)
+
+
 @group_norm.lowering
 def _(
     _: TensorType,
@@ -422,26 +456,9 @@ def _(
     epsilon: float,
     **use: bool,
 ) -> te.Tensor:
-    at, shape, groups = channel_axis % data.ndim, data.shape, num_groups
-    size = arith.simplify(shape[at] // groups)
-    spatial = axes_of(axes, data.ndim)
-
-    def group_means(x: te.Tensor) -> te.Tensor:
-        """For each channel, by way of its own mean, which suits any layout of `x`."""
-        each, member = _mean(x, spatial) if spatial else x, te.reduce_axis(size, "member")
-        sums = te.compute(
-            replaced(each.shape, at, groups),
-            lambda *i: te.sum(each[replaced(i, at, i[at] * size + member)], member),
-            "groups",
-        )
-        count = te.cast(size, x.dtype)
-        return te.compute(
-            each.shape, lambda *i: sums[replaced(i, at, i[at] // size)] / count, "mean"
-        )
-
-    centred = data - group_means(data)
-    standard = centred * te.rsqrt(group_means(centred * centred) + epsilon)
-    return _rescaled(standard, affine, [at], **use)
+    at, spatial = channel_axis % data.ndim, tuple(axes_of(axes, data.ndim))
+    standardised = _by_channels if spatial and registers().size else _in_groups
+    return _rescaled(standardised(data, at, num_groups, spatial, epsilon), affine, [at], **use)
 
 
 @group_norm.decomposition

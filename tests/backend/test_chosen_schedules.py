@@ -45,6 +45,11 @@ def dense_block(x):
     return R.mean(R.concat(features, 1), [2, 3])
 
 
+def upsampled_and_normed(x):
+    large = R.image.resize2d(conv(x, 48), (40, 60), method="nearest_neighbor")
+    return conv(R.nn.group_norm(large, weight(48), weight(48), 4, 1, [2, 3]), 16, 5)
+
+
 ON_A_CPU = {
     "a chain of elementwise operators": Case(lambda x: R.exp(x) * x + x, (50, 70)),
     "a large one": Case(lambda x: R.exp(x) * x + x, (500, 700)),
@@ -122,6 +127,31 @@ ON_A_CPU = {
     ),
     "groups on a narrow image": Case(lambda x: conv(x, 32, 5, groups=32), (1, 32, 4, "m")),
     "a dense block": Case(dense_block, (1, 8, 20, 20)),
+    "a strided window on few channels": Case(
+        lambda x: conv(x, 10, 7, groups=5, strides=2), (1, 5, 37, 40)
+    ),
+    "a long line of a few channels": Case(
+        lambda x: R.nn.conv1d(x, weight(15, 1, 3), padding=1, groups=15), (1, 15, 3949)
+    ),
+    "lone groups with a stride": Case(
+        lambda x: conv(x, 96, 1, groups=3, strides=2), (1, 96, 9, 64)
+    ),
+    "a wide dilation on few channels": Case(
+        lambda x: R.nn.conv2d(x, weight(32, 16, 3, 3), padding=12, dilation=12), (2, 16, 13, 10)
+    ),
+    "pooling of short rows": Case(lambda x: R.nn.max_pool2d(x, 3, 2, 1), (2, 9, 21, 23)),
+    "a softmax of a few classes": Case(R.nn.log_softmax, (300, 13)),
+    "a pixel shuffle": Case(lambda x: R.nn.pixel_shuffle(conv(x, 12), 2), (1, 16, 9, 20)),
+    "heads that are concatenated": Case(
+        lambda x: R.concat([R.exp(y := transposed(x)), y], 1), (1, 70, 40)
+    ),
+    "a group norm after upsampling": Case(upsampled_and_normed, (1, 8, 20, 30)),
+    "a pointwise convolution of many planes": Case(
+        lambda x: R.mean(conv(R.exp(x), 32, 1), [2, 3]), (1, 256, 8, 8)
+    ),
+    "winograd on a volume": Case(
+        lambda x: R.nn.conv3d(x, weight(64, 32, 3, 3, 3), padding=1), (1, 32, 3, 9, 10)
+    ),
     "winograd on any size": Case(lambda x: conv(x, 64), (1, 64, "n", "m")),
     "winograd": Case(lambda x: conv(x, 64), (1, 64, 28, 28)),
     "winograd on a small image": Case(lambda x: conv(x, 64), (1, 64, 14, 14)),
@@ -151,6 +181,30 @@ def test_padding_is_multiplied_if_a_weight_is_not_finite():
     case = Case(lambda x: R.nn.conv2d(x, R.const(weights), padding=12, dilation=12), (1, 64, 9, 9))
     result = compiled(case.function(), "c")(*next(case.arguments()))
     assert np.isnan(result[0, 0]).all() and np.isfinite(result[0, 1:]).all()
+
+
+def kernel_text(case, target="c"):
+    lowering = lowered(case.function(), target)
+    return "".join(lowering.module[name].script() for name in lowering.kernels)
+
+
+def test_the_middle_of_a_reflected_row_of_any_length_is_a_plain_copy():
+    text = kernel_text(Case(lambda x: R.nn.pad(x, [0, 0, 3, 3], "reflect"), (8, "n")))
+    middle = [line for line in text.splitlines() if "first + lane" in line]
+    assert middle and not any("Select" in line for line in middle)
+
+
+def test_no_branch_follows_the_loops_of_a_deep_product():
+    """With one for each sum, gcc keeps those in memory."""
+    text = kernel_text(ON_A_CPU["a deep product"])
+    assert "blocks" in text and "if_then_else" not in text
+
+
+def test_a_sum_of_everything_follows_the_memory():
+    case = Case(lambda x: R.max(R.reshape(transposed(x), (-1, 96))), ("n", 12, 8))
+    assert schedules(case, "c") == "reduce in parts, threads"
+    for args in case.arguments():
+        assert_same(*(compiled(case.function(), target)(*args) for target in ("c", "numpy")))
 
 
 def test_on_a_gpu(golden):

@@ -8,6 +8,7 @@ import platform
 
 import pytest
 from kernel_cases import CASES, Case, attention, weight
+from narrow_cases import rounded
 from results import assert_targets_agree
 
 import tvmscript
@@ -23,9 +24,10 @@ CPU, GPU = "c -mcpu=x86-64-v3", "cuda -arch=sm_80"
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it names an x86 processor")
 
 
-def everything(x, q):
+def everything(x, q, image):
     """Something for each pass to do."""
-    y = R.nn.conv2d(R.astype(x, "float32"), weight(16, 4, 1, 1) * R.const(2.0))
+    x, q = (R.astype(R.astype(each, "float16"), "float32") for each in (x, q))
+    y = R.nn.conv2d(x, weight(16, 4, 1, 1) * R.const(2.0))
     y = R.nn.conv2d(R.nn.relu(y), weight(16, 1, 3, 3), padding=1, groups=16)
     y = R.nn.conv2d(R.nn.group_norm(y, weight(16), weight(16), 4, 1, [2, 3]), weight(8, 16, 1, 1))
     pieces = [R.nn.conv2d(y, weight(width, 8, 1, 1)) for width in (128, 96, 32)]
@@ -33,13 +35,15 @@ def everything(x, q):
     y = [R.nn.conv2d(z, weight(8, z.shape[1], 3, 3), padding=4, dilation=4) for z in wide]
     y = R.nn.avg_pool2d(y[0], 2, 2) + R.nn.avg_pool2d(y[1], 2, 2)
     y = R.nn.conv2d_transpose(y, weight(8, 4, 2, 2))
-    q = R.astype(q, "float32")
-    return y, R.reshape(attention(q, q, q), (-1,))
+    lone = R.nn.conv2d(image, weight(8, 4, 1, 1))
+    means = R.mean(rounded(rounded(R.nn.conv2d(image, weight(32, 4, 3, 3)))), [2, 3])
+    return y, R.reshape(attention(q, q, q), (-1,)), lone, means
 
 
 def graphs_of(target):
     seen = {}
-    function = Case(everything, (1, 4, 6, 6), (2, 20, 8), dtype="float16").function()
+    shapes = (1, 4, 6, 6), (2, 20, 8), (1, 4, 64, 64)
+    function = Case(everything, *shapes).function()
     lowered(function, target, observe=lambda name, graph: seen.update({name: graph}))
     return seen
 
@@ -51,7 +55,7 @@ def test_each_pass_does_its_part(target, golden, monkeypatch):
     assert ["parsed", "linked", *graphs, "scheduled", "source"] == stages(target)
     texts = [graph_text(graph) for graph in graphs.values()]
     idle = {name for name, a, b in zip(list(graphs)[1:], texts, texts[1:]) if a == b}
-    assert idle <= {"keep_planes"}  # It is for lone layers, and test_chosen_schedules.py has one.
+    assert not idle
     golden(f"backend/graph.{target.split()[0]}.txt", f"{texts[-1]}\n")
 
 

@@ -76,3 +76,16 @@ def test_a_piece_that_is_read_elsewhere_stays():
         "nn.silu",
         "add",
     ]
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_whole"), [([0, 3, -1], True), ([0, 4, -1], False), ([1, 3, -1], False)]
+)
+def test_a_group_norm(rows, is_whole):
+    """The last two have rows that are not groups of channels of one image."""
+    nodes = "r = Reshape(x, rows) t = InstanceNormalization(r, w, b) y = Reshape(t, back)"
+    weights = {"rows": np.array(rows), "back": np.array([2, 6, 4, 5])}
+    weights |= {"w": floats(rows[1]), "b": floats(rows[1]) + 1}
+    text = f"g (float[2, 6, 4, 5] x) => (float[2, 6, 4, 5] y) {{ {nodes} }}"
+    module = assert_imports(model_of(text, opset=13, **weights), [floats(2, 6, 4, 5)])
+    assert ("group_norm" in module.script()) == is_whole

@@ -339,3 +339,9 @@ def test_bad_arguments():
         Quantize("int8", [normal(2, 64)])
     with pytest.raises(ValueError, match="parameter x of main"):
         Quantize("int8", [[normal(2, 63)]])(module_of(*LAYERS["linear"]))
+
+
+def test_a_stem_is_narrow_only_in_bfloat16():
+    module = module_of(lambda x: op.nn.conv2d(x, relax.const(normal(8, 3, 3, 3))), (N, 3, 9, 9))
+    assert calls(checked(module, "bfloat16", normal(2, 3, 9, 9)), "astype") == 1
+    assert not calls(Quantize("int8")(module), "quantize")

@@ -54,7 +54,7 @@ def _group_norm(call: relax.Call, rewriter: Rewriter) -> Expr | None:
     if match is None or not isinstance(norm := match["instance_norm"], relax.Call):
         return None
     x, attrs = match["x"], norm.attrs
-    image, rows = (getattr(each.ty, "dims", None) or () for each in (x, norm))
+    image, rows = ([*(getattr(each.ty, "dims", None) or ())] for each in (x, norm))
     if x.ty != call.ty or len(image) < 3 or len(rows) != 3 or not arith.equal(image[0], rows[0]):
         return None
     channels, groups = image[1], rows[1]

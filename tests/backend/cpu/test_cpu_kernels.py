@@ -23,6 +23,7 @@ WINOGRAD = {
     "many patches": (convolution((1, 24, 45, 43), 40), "patches"),
     "few patches": (convolution((1, 70, 13, 14), 50), "patches"),
     "a symbolic batch": (convolution(("m", 32, 8, 9), 33), "patches"),
+    "a volume": (convolution((1, 32, 3, 9, 10), 64), "patches"),
     "wide": (convolution((1, 263, 13, 17), 271), "filters"),
     "wide, on a line": (convolution((1, 541, 150), 510), "filters"),
 }

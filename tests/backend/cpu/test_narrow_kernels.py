@@ -143,3 +143,11 @@ def test_keys_that_are_hidden_from_a_whole_window_are_not_read(mask):
     wanted = compiled(function, "numpy")(q, k, v)
     v[:, 64:] = np.nan
     assert_same(compiled(function, "c")(q, k, v)[:, :24], wanted[:, :24])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_an_infinity_in_an_odd_depth_stays_one(target):
+    weights = R.const(np.ones((5, 16), ml_dtypes.bfloat16))
+    case = Case(lambda x: R.matmul(x, weights, "float32"), (5, 5), dtype="bfloat16")
+    x = np.where(np.eye(5), np.inf, 1).astype(ml_dtypes.bfloat16)
+    assert np.isposinf(compiled(case.function(), target)(x)).all()

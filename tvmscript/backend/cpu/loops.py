@@ -77,7 +77,8 @@ def write_stage(
     formulas = b.element(stage.tensor, stage.axes), *b.lowered(stage.formulas[::-1])
     formulas, is_threaded = b.at(formulas, stage.unit_axes | (fixed or {})), fixed is None
     if not isinstance(stage, Reduction):
-        for own, piece in nests.cut_outer(b, loops, formulas):
+        is_chunked = is_threaded and _has_few_long_rows(loops)
+        for own, piece in nests.cut_at_seams(b, loops, formulas, is_chunked):
             _Nest(b, own, piece, is_threaded).elementwise()
         return
     along_rows, terms = reduces_along_rows(b.layout, stage) or not loops, extents(stage.over)
@@ -94,6 +95,11 @@ def write_stage(
             nest.elementwise()
     else:
         _Nest(b, loops, formulas, is_threaded).reduce_across_columns(stage)
+
+
+def _has_few_long_rows(loops: Sequence[Loop]) -> bool:
+    is_long = any(type(length) is not int or length > _CHUNK for _, length in loops[-1:])
+    return is_long and estimate(extents(loops[:-1])) < 64
 
 
 def write_elements(b: CpuBuilder, loops: Sequence[Loop], target: Expr, value: Expr) -> None:
@@ -195,8 +201,8 @@ class _Nest:
     def _in_rows(self, across: Loop | None) -> None:
         b = self.b
         b.note("strips" if across else "elementwise")
-        has_few_rows = self.is_threaded and estimate(extents(self.loops[:-1])) < 64
-        chunk = _TURNED if across else _CHUNK if has_few_rows else None
+        is_chunked = self.is_threaded and _has_few_long_rows(self.loops)
+        chunk = _TURNED if across else _CHUNK if is_chunked else None
         with self._rows(chunk, last=across) as row:
             vector_loop(b, row.length, lambda lane: b.at(self.store, row.at(lane)), may_repeat=True)
 

@@ -63,12 +63,12 @@ def split_at_divisions(
         formulas = b.at(formulas, {var: outer[0] * divisor + inner[0]})
 
 
-def cut_outer(
-    b: CpuBuilder, loops: list[Loop], formulas: Formulas
+def cut_at_seams(
+    b: CpuBuilder, loops: list[Loop], formulas: Formulas, is_chunked: bool
 ) -> Iterator[tuple[list[Loop], Formulas]]:
     """A nest for each piece of a concatenation along an outer loop, since their operands may lie
-    in different orders."""
-    for at, (var, extent) in enumerate(loops[:-1]):
+    in different orders. So too along the innermost if that `is_chunked`, which hides its seams."""
+    for at, (var, extent) in enumerate(loops if is_chunked else loops[:-1]):
         if 0 < len(seams := cuts(formulas, var, extent, b.facts)) < _MOST_NESTS:
             for start, stop in pairwise((0, *seams, extent)):
                 piece = b.new_loop(var.name, arith.simplify(stop - start))

@@ -117,7 +117,7 @@ def _shuffles(site: ProducerLoad) -> bool:
 
 
 def _has_rival(graph: Graph, stage: Stage, reader: Stage) -> bool:
-    """Whether `stage` and another operand of `reader` both end reductions. Only one can end there."""
+    """Whether `stage` and another operand both come of reductions. Only one can end in `reader`."""
     whole = (x.tensor for x in reader.loads if estimate(x.tensor.shape) == estimate(reader.shape))
     ends = {tensor for tensor in whole if _ends_a_reduction(graph, tensor)}
     return stage.tensor in ends and len(ends) > 1
