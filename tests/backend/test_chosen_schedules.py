@@ -13,6 +13,7 @@ from results import assert_same, compiled
 
 import tvmscript
 from tvmscript.backend import lowered
+from tvmscript.backend.c.kernels import PREFETCH
 from tvmscript.backend.instructions import best_multiply
 from tvmscript.backend.launches import SCHEDULE
 from tvmscript.ir.dtype import DataType
@@ -198,6 +199,19 @@ def test_no_branch_follows_the_loops_of_a_deep_product():
     """With one for each sum, gcc keeps those in memory."""
     text = kernel_text(ON_A_CPU["a deep product"])
     assert "blocks" in text and "if_then_else" not in text
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        ON_A_CPU["a wide product"],
+        ON_A_CPU["a transpose"],
+        Case(lambda x: linear(x, 100), (1, 512)),
+    ],
+    ids=["panels", "squares", "dots"],
+)
+def test_what_streams_from_memory_is_fetched_ahead(case):
+    assert PREFETCH in kernel_text(case)
 
 
 def test_a_sum_of_everything_follows_the_memory():

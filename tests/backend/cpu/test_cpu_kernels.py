@@ -14,7 +14,7 @@ TARGETS = ["c", "c -mcpu=x86-64"] if platform.machine() == "x86_64" else ["c"]
 
 
 def convolution(shape, outputs):
-    rank, conv = len(shape) - 2, R.nn.conv2d if len(shape) == 4 else R.nn.conv1d
+    conv = getattr(R.nn, f"conv{(rank := len(shape) - 2)}d")
     return Case(lambda x: conv(x, weight(outputs, shape[1], *[3] * rank), padding=1), shape)
 
 

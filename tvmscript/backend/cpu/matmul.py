@@ -1,146 +1,31 @@
-"""Contractions: matrix products and convolutions, with their epilogues.
-
-The right operand is packed in panels as wide as a tile. The left one is read where it lies, a row
-at any address, which is why a convolution needs no matrix of windows.
-"""
+"""Contractions: the orders in which their tiles are computed, and how threads share those."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
 
-from tvmscript import arith, te
+from tvmscript import arith
 from tvmscript.backend.cpu import nests
-from tvmscript.backend.cpu.builder import CpuBuilder, Window
-from tvmscript.backend.cpu.hardware import CACHE_LINE
-from tvmscript.backend.cpu.lanes import address_of, macro, on_vectors, widened_vector
-from tvmscript.backend.cpu.loops import write_stage
-from tvmscript.backend.cpu.operands import Groups, operands_of
-from tvmscript.backend.cpu.padding import reads_data
-from tvmscript.backend.cpu.panels import Panels
-from tvmscript.backend.cpu.tiles import (
-    MOST_ROWS,
-    Factors,
-    Scaling,
-    choose_tile,
-    multiply_tile,
-)
-from tvmscript.backend.cpu.vectors import after, prefetch, vector_loop
-from tvmscript.backend.graph.contractions import Contraction, is_window
+from tvmscript.backend.cpu.builder import Window
+from tvmscript.backend.cpu.tile_writer import Place, TileWriter
 from tvmscript.backend.graph.indexing import (
     Loop,
     Point,
     estimate,
     extents,
-    has_checks,
-    is_constant,
-    points,
-    replaced,
     stride,
 )
-from tvmscript.backend.graph.stages import stage_of
 from tvmscript.ir.buffer import BufferLoad
-from tvmscript.ir.core import Condition, Expr, Var
-from tvmscript.ir.dtype import INT32, INT64
-from tvmscript.ir.scalars import any_of, cast, ceil_divide, maximum, minimum
-from tvmscript.ir.traversal import variables
-from tvmscript.ir.types import Dim, as_dim
+from tvmscript.ir.core import Var
+from tvmscript.ir.dtype import INT64
+from tvmscript.ir.scalars import ceil_divide, maximum, minimum
+from tvmscript.ir.types import Dim
 
 _MOST_PARTIAL_ROWS = 240  # Rows whose unfinished sums are kept while the sum is done in blocks.
-_SHORT_TILES = {True: (2, 4), False: (1, 3)}  # Narrow weights arrive too fast to spare a row.
-_FEW_TILES = 16
 
 
-class _Place(NamedTuple):
-    """One tile. It is number `turn` of the `turns` that use its panel one after another."""
-
-    batch: Point
-    number: Dim
-    panel: Dim
-    turn: Dim = 0
-    turns: Dim | None = None
-
-
-class Product:
-    """One contraction. A right operand that is not constant is packed by a kernel before `b`'s.
-
-    With a `window`, it is a part of a larger kernel and computes only those rows. The kernel uses
-    it only where there are `fewest` rows or more.
-    """
-
-    def __init__(
-        self, b: CpuBuilder, parts: Contraction, window: Window | None = None, fewest: int = 1
-    ) -> None:
-        self._is_used = points(parts.rows) >= fewest
-        self.b, self.stage, self.parts, self.dtype = b, parts.stage, parts, parts.accumulator
-        self.origin, self.height = window or Window(0, points(parts.rows))
-        self.width = parts.column[1]
-        b.know(self.stage.loops + self.stage.over)
-        self.operands = operands = operands_of(b, parts, is_alone=window is None)
-        self.steps, self.address = operands.steps, operands.address
-        self.depth = points(self.steps)
-        # If the rows are sure to fill a tile, the last one overlaps the one before; otherwise it
-        # repeats the last row.
-        self.overlaps = type(self.height) is int or b.facts.can_prove(self.height >= MOST_ROWS)
-        row, _ = b.new_loop("row", self.height)
-        is_even = self.overlaps and type(stride(self._row_address(row, {}), row, b.facts)) is int
-        b.note("tiles")
-        copies = 2 if operands.groups else 1  # A group's sums are beside the whole ones.
-        self.tile = choose_tile(
-            b.hardware, operands.instruction, self.height, self.width, is_even, copies
-        )
-        self.tiles = ceil_divide(self.height, self.tile.rows)
-        self.panels = ceil_divide(self.width, self.tile.width)
-        self._packed = {
-            key: Panels(b, parts, self.steps, formula, self.tile.width)
-            for key, formula in operands.packed.items()
-        }
-        self.packed = next(iter(self._packed.values()))  # The others have only scales.
-        constant = self.packed.is_prepacked
-        # A panel that serves few tiles, or has sliding windows, is packed just before its use.
-        is_brief = type(self.tiles) is int and self.tiles <= _FEW_TILES and type(self.depth) is int
-        is_sliding = is_window(self.stage, parts.right)
-        self.packs_late = not (constant or window) and (is_brief or is_sliding)
-        for panels in self._packed.values():
-            if not (panels.is_prepacked or (self.packs_late and panels is self.packed)):
-                b.prerequisites[panels.tensor] = partial(self._pack_all, panels)
-        self._start = self._row_starts(operands.groups) if operands.groups else None
-        self._reads_data = reads_data(b, parts, self.steps)
-
-    def _row_point(self, row: Dim) -> Point:
-        indices = te.unflatten_index(self.origin + row, extents(self.parts.rows))
-        return {var: index for (var, _), index in zip(self.parts.rows, indices)}
-
-    def _row_address(self, row: Dim, point: Point) -> Expr:
-        return self.b.at(self.address, self._row_point(row) | point)
-
-    def _pack_all(self, panels: Panels, b: CpuBuilder) -> None:
-        """With no rows the program reads nothing, and the operand's indices may not be valid."""
-        loops = [*panels.batch, (panel := Var("panel", INT64), self.panels)]
-        with b.only_if(self._is_used), nests.tasks(b, loops, panels.size) as point:
-            panels.pack(b, point, point.pop(panel))
-
-    def _row_starts(self, groups: Groups) -> Expr:
-        """Where each row's sum of each group starts, which a kernel before this one works out."""
-        used, (var, length) = set(variables(groups.numbers)), groups.terms
-        loops = [x for x in (*self.stage.loops, *self.steps) if x[0] in used]
-        term = te.reduce_axis(length)
-
-        def element(*indices: Var) -> Expr:
-            point: Point = {**dict(zip(dict(loops), indices)), var: term.var}
-            return te.sum(replaced(groups.numbers, point), term)
-
-        starts = te.compute(extents(loops), element, "starts")
-        stage = stage_of(starts, self.b.graph.sizes)
-        if groups.offset.is_closed:  # It is cheaper to apply to each row than to each tile.
-            stage = replace(stage, body=stage.body * groups.offset)
-        self.b.prerequisites[starts] = partial(write_stage, stage=stage)
-        return starts[list(dict(loops))]
-
-    # Orders of tiles
+class Product(TileWriter):
+    """Adds the loops over the tiles."""
 
     def write_window(
         self, batch: Point, columns: Dim | None = None, depth: Dim | None = None
@@ -154,7 +39,7 @@ class Product:
             self.b.counting(self.tiles, "tile") as number,
         ):
             block = None if depth is None else Window(0, depth)
-            self._compute(_Place(batch, number, panel, number, self.tiles), block)
+            self.compute(Place(batch, number, panel, number, self.tiles), block)
 
     def write_rows(self) -> None:
         """All tiles of a product without a batch, row after row, on the thread at hand."""
@@ -162,7 +47,7 @@ class Product:
             self.b.counting(self.tiles, "tile") as number,
             self.b.counting(self.panels, "panel") as panel,
         ):
-            self._compute(_Place({}, number, panel))
+            self.compute(Place({}, number, panel))
 
     def write(self) -> None:
         """Share the tiles among threads, in an order in which the larger operand passes by once."""
@@ -178,7 +63,7 @@ class Product:
                 b.note("groups within rows")
                 loops.insert(0, loops.pop(-2))
             with nests.tasks(b, loops, self._work(1)) as point:
-                self._compute(_Place(point, point[number], point[panel]))
+                self.compute(Place(point, point[number], point[panel]))
             return
         # A band of the left operand stays in the cache, beside one panel and the next.
         row_count = estimate(extents(self.parts.rows + self.parts.batch))
@@ -212,7 +97,7 @@ class Product:
             b.keep_local(packed, range(len(self.packed.batch) + 1, packed.ndim))
             self.packed.pack(b, point, point[panel])
             with b.counting(self.tiles, "tile") as number:
-                self._compute(_Place(point, number, point[panel]))
+                self.compute(Place(point, number, point[panel]))
 
     def _work(self, tiles: Dim) -> Dim:
         return arith.product((self.depth, self.tile.rows, self.tile.vectors, tiles))
@@ -230,7 +115,7 @@ class Product:
             band, panel = (point[var] for var, _ in loops[-2:])
             number = band * tall + point[turn]
             with self.b.when(number < self.tiles):
-                self._compute(_Place(point, number, panel, point[turn], tall))
+                self.compute(Place(point, number, panel, point[turn], tall))
 
     def _write_in_blocks(self, most_tiles: int, blocks: int) -> None:
         """A panel too deep for the cache is used a block at a time. Partial sums stay in a
@@ -245,193 +130,14 @@ class Product:
             )
             count = b.index("count", minimum(self.tiles - band * tall, tall))
 
-            def tile_at(turn: Dim) -> tuple[_Place, Callable[[Dim], BufferLoad]]:
-                place = _Place(point, band * tall + turn, panel, turn, tall)
+            def tile_at(turn: Dim) -> tuple[Place, Callable[[Dim], BufferLoad]]:
+                place = Place(point, band * tall + turn, panel, turn, tall)
                 return place, lambda row: unfinished[turn * room + row * self.tile.width]
 
             with b.counting(ceil_divide(length, size), "block") as block:
                 start = block * size
                 steps = b.part("size", length, start, size)
                 with b.counting(count, "turn") as turn:
-                    self._multiply(*tile_at(turn), Window(start, steps), size)
+                    self.multiply(*tile_at(turn), Window(start, steps), size)
             with b.counting(count, "turn") as turn:
-                self._finish(*tile_at(turn))
-
-    # One tile
-
-    def _first_row(self, number: Dim) -> Dim:
-        start = number * self.tile.rows
-        return minimum(start, self.height - self.tile.rows) if self.overlaps else start
-
-    def _compute(self, place: _Place, block: Window | None = None) -> None:
-        b, stage, tile = self.b, self.stage, self.tile
-        is_exact = is_constant(self.height % tile.rows, 0) and is_constant(
-            self.width % tile.width, 0
-        )
-        steps = b.layout[stage.tensor].strides
-        is_in_order = is_constant(steps[stage.position(self.parts.column[0])], 1)
-        if stage.body is stage.accumulator and is_exact and is_in_order:  # No epilogue is needed.
-            self._multiply(
-                place,
-                lambda row: self._formulas(place, place.number * tile.rows + row, 0)[0],
-                block,
-            )
-            return
-        sums = b.allocate("sums", [tile.rows * tile.width], self.dtype)
-        self._multiply(place, lambda row: sums[row * tile.width], block)
-        self._finish(place, lambda row: sums[row * tile.width])
-
-    def _multiply(
-        self,
-        place: _Place,
-        sums: Callable[[Dim], BufferLoad],
-        block: Window | None = None,
-        longest: int | None = None,
-    ) -> None:
-        """`block` limits the outermost step, to at most `longest` values."""
-        b, steps, operands = self.b, list(self.steps), self.operands
-        outermost, shift = steps[0][0], block.start if block else 0
-        if block:
-            steps[0] = outermost, block.size
-
-        def moved(step: Point) -> Point:
-            return place.batch | step | {outermost: step.get(outermost, 0) + shift}
-
-        def columns(formula: Expr) -> Callable[[int, Point], Expr]:
-            return lambda number, step: self._columns(formula, place.panel, number, moved(step))
-
-        def fetch_ahead(step: Point) -> None:
-            """Each turn brings its share of the next panel from memory, a little at every step."""
-            packed, width = self.packed, self.tile.width
-            own = [(x, longest if longest and x is outermost else n) for x, n in packed.steps]
-            span, line = points(own), CACHE_LINE // packed.tensor.dtype.itemsize
-            pace = ceil_divide(width, place.turns) if type(place.turns) is int else line // 2
-            panel = packed.at(b, moved(dict.fromkeys(step, 0)), place.panel)
-            progress = place.turn * span + te.flat_index([step[x] for x, _ in own], extents(own))
-            for offset in range(0, pace, line):
-                ahead = panel.indices[0] + span * width + progress * pace + offset
-                prefetch(b, panel.buffer[b.at(ahead)])
-
-        def multiply(rows: int) -> None:
-            numbers = self._rows_of(place, rows)
-            element = self._left_elements(place, numbers)
-
-            def by_row(formula: Expr) -> Callable[[int, Point], Expr]:
-                lowered = b.lowered(formula)
-                return lambda row, step: b.at(lowered, self._row_point(numbers[row]) | moved(step))
-
-            def is_needed(step: Point) -> Condition:
-                assert self._reads_data is not None
-                return any_of(*(by_row(self._reads_data)(row, step) for row in range(rows)))
-
-            factors = Factors(lambda row, step: element(row, moved(step)), columns(operands.right))
-            if operands.left is None:
-                factors = factors._replace(add=self._add_words)
-            # A lone tile reads the panels as one stream, which the processor fetches best itself.
-            is_lone = rows < self.tile.rows or place.turns is None or is_constant(place.turns, 1)
-            if self.packed.is_prepacked and not is_lone:
-                factors = factors._replace(each_step=fetch_ahead)
-            scaling = None
-            if (groups := operands.groups) and self._start is not None:
-                scales = Factors(by_row(groups.left), columns(groups.right))
-                offset = cast(1, INT32) if groups.offset.is_closed else groups.offset
-                scaling = Scaling(groups.run, Factors(by_row(self._start), columns(offset)), scales)
-            multiply_tile(
-                b,
-                self.tile._replace(rows=rows),
-                steps,
-                factors,
-                results=sums,
-                resumes=block.start > 0 if block else False,
-                is_needed=None if self._reads_data is None else is_needed,
-                scaling=scaling,
-            )
-
-        # Of an unknown number of rows the last tile may need few, and in decoding there is one.
-        with ExitStack() as otherwise:
-            if has_checks(self.address) and not b.facts.can_prove(self.depth > 0):
-                with b.when(self.depth == 0), b.counting(self.tile.rows, "row") as row:
-                    first = sums(row)
-                    vector_loop(b, self.tile.width, lambda j: (after(first, j), 0))
-                otherwise.enter_context(b.otherwise())  # Only here may the rows' addresses fail.
-            for rows in () if self.overlaps else _SHORT_TILES[operands.is_plain]:
-                if rows < self.tile.rows:
-                    with b.when(self.height - place.number * self.tile.rows <= rows):
-                        multiply(rows)
-                    otherwise.enter_context(b.otherwise())
-            multiply(self.tile.rows)
-
-    def _columns(self, formula: Expr, panel: Dim, number: int, point: Point) -> Expr:
-        """One vector of a `formula` of what is packed."""
-        b, lanes, used = self.b, self.tile.lanes, set(variables(formula))
-        vectors = {
-            id(key): widened_vector(panels.at(b, point, panel, number * lanes), lanes)
-            for key, panels in self._packed.items()
-            if key in used
-        }
-        return on_vectors(b.at(formula, point), vectors, lanes)
-
-    def _add_words(self, row: Expr, column: Expr, sums: Expr) -> Expr:
-        instruction = self.operands.instruction
-        is_in_order = self.operands.element.dtype is instruction.operand
-        pair = (row, column) if is_in_order else (column, row)
-        return macro(instruction.name, sums.dtype, sums, *pair)
-
-    def _rows_of(self, place: _Place, count: int) -> list[Dim]:
-        b, height = self.b, self.height
-        first = b.index(
-            "first", self._first_row(place.number), height - (self.tile.rows - 1) * self.overlaps
-        )
-        rows = [first + row for row in range(count)]
-        if self.overlaps:
-            return rows
-        return [b.index("row", minimum(row, height - 1), height) for row in rows]
-
-    def _left_elements(self, place: _Place, rows: list[Dim]) -> Callable[[int, Point], Expr]:
-        """Work out where each row of a tile begins, once, and give its element at any step."""
-        b, start = self.b, place.batch | {var: 0 for var, _ in self.steps}
-        corners = [self._row_address(row, start) for row in rows]
-        bases: list[Expr] = [b.bind("base", corners[0])]
-        for corner in corners[1:]:
-            gap = as_dim(b.at(corner - corners[0]))
-            bases.append(bases[0] + gap if type(gap) is int else b.bind("base", corner))
-        source = b.buffer(b.layout[self.parts.left.tensor].memory)
-
-        def element(row: int, step: Point) -> Expr:
-            distance = self._row_address(rows[row], place.batch | step) - corners[row]
-            stored, left = source[bases[row] + b.at(distance)], self.operands.left
-            if left is None:
-                return macro("load_word", INT32, address_of(stored))
-            if left is self.operands.element:
-                return stored
-            point = self._row_point(rows[row]) | step | {self.operands.element: stored}
-            return replaced(b.lowered(left), point)
-
-        return element
-
-    def _formulas(
-        self, place: _Place, row: Dim, lane: Dim, total: Expr | None = None
-    ) -> tuple[BufferLoad, Expr]:
-        """An element of the result, and its value."""
-        b, stage = self.b, self.stage
-        point = stage.unit_axes | place.batch | self._row_point(row)
-        point[self.parts.column[0]] = place.panel * self.tile.width + lane
-        if total is not None:
-            point[stage.accumulator] = total
-        return b.at((b.element(stage.tensor, stage.axes), b.lowered(stage.body)), point)
-
-    def _finish(self, place: _Place, sums: Callable[[Dim], BufferLoad]) -> None:
-        """The epilogue of one tile: whatever was fused with the product, and the store."""
-        b, tile = self.b, self.tile
-        start = place.number * tile.rows
-        skipped = b.index("skipped", start - self._first_row(place.number))
-        rows = b.part("rows", self.height, start, tile.rows)
-        columns = b.part("columns", self.width, place.panel * tile.width, tile.width)
-        with b.counting(rows, "row") as offset:
-            row, first = b.index("row", start + offset, self.height), sums(skipped + offset)
-            vector_loop(
-                b,
-                columns,
-                lambda j: self._formulas(place, row, j, after(first, j)),
-                may_repeat=type(self.width) is not int or self.width % self.tile.lanes > 0,
-            )
+                self.finish(*tile_at(turn))
