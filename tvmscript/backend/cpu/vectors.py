@@ -70,7 +70,7 @@ def vector_loop(
         is_staged, dtype = needs_staging(b, stores, lane), stores[0][0].dtype
         widest = b.hardware.lanes(FLOAT32 if is_staged else dtype)
         for start, stop in pairwise((0, *seams, extent)):
-            for first, count in _runs(b, stop - start, widest if may_repeat else 1):
+            for first, count in _runs(b, stop - start, widest if may_repeat else 1, is_staged):
                 is_narrower = may_repeat and type(count) is int and count >= _FEWEST_LANES
                 lanes = min(widest, estimate([count])) if is_narrower else widest
                 if is_staged and not b.facts.can_prove(count < lanes):
@@ -87,7 +87,7 @@ def vector_loop(
                     b.store_all(b.at(stores, point) if seams else replaced(stores, point))
 
 
-def _runs(b: CpuBuilder, length: Dim, lanes: int) -> Iterator[tuple[Dim, Dim]]:
+def _runs(b: CpuBuilder, length: Dim, lanes: int, is_staged: bool) -> Iterator[tuple[Dim, Dim]]:
     """Opens the loops and branches that cover `length` with whole vectors, or where it is shorter
     with narrower ones, and gives the start and the length of the innermost loop in each."""
     if b.facts.can_prove(length % lanes == 0) or b.facts.can_prove(length < _FEWEST_LANES):
@@ -107,7 +107,7 @@ def _runs(b: CpuBuilder, length: Dim, lanes: int) -> Iterator[tuple[Dim, Dim]]:
                     return
                 shorter.enter_context(b.otherwise())
             lanes //= 2
-            if type(length) is not int:
+            if type(length) is not int and not is_staged:  # The compiler does well enough.
                 break
         yield 0, length
 

@@ -29,6 +29,7 @@ from tvmscript.te.tensor import ProducerLoad
 
 _DEEP = 16  # Channels from which a convolution wants them innermost in its input.
 _MANY_PLANES = 256  # From which a pointwise one does, since the cache cannot keep a line of each.
+_LIGHT = 32  # Terms of a sum, which take less time than transposing its result.
 _LONG_ROW, _SMALL_WINDOW = 48, 9
 
 
@@ -133,9 +134,12 @@ def _packs_well(stage: Stage, data: Operand) -> bool:
     (var, length), used = stage.loops[-1], set(variables(data.element))
     if data.decoded.dtype.bits < 32 or stride(data.element.indices[-1], var, stage.facts) is None:
         return False
-    if type(length) is not int and has_windows(stage):  # Its rows may turn out to be short.
-        return False
-    is_full = -estimate([length]) % _DEEP * 3 <= estimate([length])  # Few lanes are idle.
+    if has_windows(stage) and (
+        type(length) is not int or deep_axis(stage, data, _DEEP) is not None
+    ):
+        return False  # Its rows may turn out to be short, or a method that saves products applies.
+    idle = -estimate([length]) % _DEEP / max(estimate([length]), 1)  # Lanes for each one in use.
+    is_full = idle <= (1 if estimate(extents(stage.over)) <= _LIGHT else 1 / 3)
     windows = estimate(extent for each, extent in stage.loops + stage.over if each in used)
     packed = windows // (groups.run if (groups := as_grouped(stage)) else 1)
     return is_full and packed <= estimate(data.tensor.shape) + estimate(stage.shape)
