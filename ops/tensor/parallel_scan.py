@@ -111,8 +111,7 @@ class ParallelScan(NamedTuple):
 
     def _agree(self, a: Expr, b: Expr) -> Expr:
         """Whether two totals differ only by rounding. As terms may cancel, finite sums all do."""
-        info = np.finfo(self.dtype.numpy())
-        slack = te.abs(a) * math.sqrt(info.eps) + float(info.smallest_normal)
+        slack = te.abs(a) * math.sqrt(np.finfo(self.dtype.numpy()).eps)
         is_near = te.abs(a - b) < (te.highest(self.dtype) if self.reducer is te.sum else slack)
         return is_near | (a == b) | (te.isnan(a) & te.isnan(b))
 

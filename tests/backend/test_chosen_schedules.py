@@ -14,7 +14,9 @@ from results import assert_same, compiled
 import tvmscript
 from tvmscript.backend import lowered
 from tvmscript.backend.c.kernels import PREFETCH
-from tvmscript.backend.instructions import best_multiply
+from tvmscript.backend.cpu.hardware import Hardware
+from tvmscript.backend.cpu.tiles import choose_tile
+from tvmscript.backend.instructions import best_multiply, narrow_multiply
 from tvmscript.backend.launches import SCHEDULE
 from tvmscript.ir.dtype import DataType
 from tvmscript.script import relax as R
@@ -150,6 +152,10 @@ ON_A_CPU = {
     "a pointwise convolution of many planes": Case(
         lambda x: R.mean(conv(R.exp(x), 32, 1), [2, 3]), (1, 256, 8, 8)
     ),
+    "upsampling of tokens": Case(
+        lambda x: conv(R.image.resize2d(R.reshape(transposed(x), (1, 32, 8, 8)), (16, 16)), 16),
+        (1, 64, 32),
+    ),
     "winograd on a volume": Case(
         lambda x: R.nn.conv3d(x, weight(64, 32, 3, 3, 3), padding=1), (1, 32, 3, 9, 10)
     ),
@@ -214,6 +220,18 @@ def test_what_streams_from_memory_is_fetched_ahead(case):
     assert PREFETCH in kernel_text(case)
 
 
+def test_rows_of_a_small_table_are_taken_whole():
+    def taken(x):
+        places = R.astype(R.abs(x) * R.const(7.0), "int64")
+        rows = R.take(weight(8, 32), places, 0)
+        return R.sum(rows, 2), R.max(rows, 0)
+
+    graphs = []
+    lowered(Case(taken, (40, 40)).function(), observe=lambda _, graph: graphs.append(graph))
+    (rows,) = (stage for stage in graphs[-1].stages if len(stage.shape) == 3)
+    assert graphs[-1].layout[rows.tensor].order == (0, 1, 2)
+
+
 def test_a_sum_of_everything_follows_the_memory():
     case = Case(lambda x: R.max(R.reshape(transposed(x), (-1, 96))), ("n", 12, 8))
     assert schedules(case, "c") == "reduce in parts, threads"
@@ -249,6 +267,12 @@ def test_every_schedule_has_a_case(target):
 )
 def test_the_instruction_suits_the_operands_and_the_hardware(features, operands, name):
     assert best_multiply(features, tuple(map(DataType, operands)), DataType("float32")).name == name
+
+
+def test_a_narrow_tile_has_sums_enough_for_a_slow_instruction():
+    hardware = Hardware(frozenset({"cpu", "AVX512F", "AVX512BF16"}), 64, 32, 1 << 20)
+    instruction = narrow_multiply(hardware.features, DataType("float32"))
+    assert choose_tile(hardware, instruction, 1200, 16, False).rows == 2 * instruction.latency
 
 
 def test_narrow_weights_reach_a_gpu_as_they_are_stored():

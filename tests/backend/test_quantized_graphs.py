@@ -161,3 +161,30 @@ def test_a_constant_that_two_regions_read_is_packed_in_both():
 
     lowering = lowered(Case(network, (20, 64)).function(), "c")
     assert all("prepacked" in lowering.module[name].attrs[SCHEDULE] for name in lowering.kernels)
+
+
+ALIASED = """
+@I.ir_module
+class Module:
+    @T.prim_func(private=True, s_tir=True)
+    def bump(a: T.Buffer((4,), "int8")):
+        for i in range(4):
+            a[i] = a[i] + T.int8(1)
+
+    @R.function(pure=False)
+    def main(x: R.Tensor((4,), "int8")):
+        own = R.abs({source})
+        view = R.memory.view(own)
+        before = R.dequantize({read}, R.const(1.0), R.const(0, "int8"))
+        Module.bump({written})
+        return before, R.astype({read}, "float32")
+"""
+
+
+@pytest.mark.parametrize("source", ["x", 'R.const([1, -2, 3, 4], "int8")'])
+@pytest.mark.parametrize(("read", "written"), [("view", "own"), ("own", "view")])
+def test_nothing_is_decoded_after_a_write_under_another_name(source, read, written):
+    main = compiled(ALIASED.format(source=source, read=read, written=written), "c")
+    for _ in range(2):
+        before, after = main(np.int8([1, -2, 3, 4]))
+        assert (before.tolist(), after.tolist()) == ([1, 2, 3, 4], [2, 3, 4, 5])

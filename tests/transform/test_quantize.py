@@ -341,6 +341,16 @@ def test_bad_arguments():
         Quantize("int8", [[normal(2, 63)]])(module_of(*LAYERS["linear"]))
 
 
+@pytest.mark.parametrize(("rows", "casts"), [(20, 3), (1, 1)])
+def test_attention_is_narrow_in_bfloat16_unless_it_decodes(rows, casts):
+    def body(x):
+        keys = x @ relax.const(normal(32, 32))
+        return op.strided_slice(op.tanh(x), [1], [0], [rows]) @ op.permute_dims(keys, [0, 2, 1])
+
+    narrow = checked(module_of(body, (N, 20, 32)), "bfloat16", normal(2, 20, 32))
+    assert calls(narrow, "astype") == casts
+
+
 def test_a_stem_is_narrow_only_in_bfloat16():
     module = module_of(lambda x: op.nn.conv2d(x, relax.const(normal(8, 3, 3, 3))), (N, 3, 9, 9))
     assert calls(checked(module, "bfloat16", normal(2, 3, 9, 9)), "astype") == 1

@@ -20,6 +20,7 @@ class Multiply(NamedTuple):
     depth: int
     other: DataType | None = None  # The second operand's dtype, if it is not `operand` too.
     registers: int = 1  # That each operand takes while it is multiplied.
+    latency: int = 4  # Cycles until the next one can add to the same sums.
 
     @property
     def operands(self) -> tuple[DataType, DataType]:
@@ -38,7 +39,7 @@ MULTIPLIES = (
     Multiply("mad.s32", "cuda", INT32, INT32, 1, 1, 1),
     Multiply("vpdpbusd", "AVX512VNNI", _UINT8, INT32, 1, 16, 4, _INT8),
     Multiply("vpmaddwd", "AVX512BW", _UINT8, INT32, 1, 16, 4, _INT8, registers=2),
-    Multiply("vdpbf16ps", "AVX512BF16", _BFLOAT16, FLOAT32, 1, 16, 2),
+    Multiply("vdpbf16ps", "AVX512BF16", _BFLOAT16, FLOAT32, 1, 16, 2, latency=6),
     Multiply("vex_vpdpbusd", "AVXVNNI", _UINT8, INT32, 1, 8, 4, _INT8),
     Multiply("vpmaddwd", "AVX2", _UINT8, INT32, 1, 8, 4, _INT8, registers=2),
     Multiply("sdot", "DOTPROD", _INT8, INT32, 1, 4, 4),

@@ -6,6 +6,7 @@ results as tensors like any other, and could neither pack them nor keep them nar
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Set
 
 from tvmscript.ir import relax
@@ -19,6 +20,8 @@ _DEQUANTIZE = Op("relax.dequantize")
 def sunk(body: relax.SeqExpr, overwritten: Set[Var]) -> relax.SeqExpr:
     """`body` with the operators on constants, and those that dequantize, as late as they can be."""
     waiting: dict[Var, relax.Binding] = {}
+    readers = defaultdict[Var, list[Var]](list)  # Those that wait, of each that waits.
+    exposed: list[Var] = []  # Those that wait, and read what is already placed.
     known: set[Var] = set()
     placed: list[relax.Binding] = []
 
@@ -28,6 +31,7 @@ def sunk(body: relax.SeqExpr, overwritten: Set[Var]) -> relax.SeqExpr:
             if not isinstance(top := stack.pop(), Var):
                 placed.append(top)
             elif binding := waiting.pop(top, None):
+                exposed.extend(readers.pop(top, ()))
                 stack += binding, *reversed(variables((binding.value, top.ty)))
 
     for binding in body.bindings():
@@ -39,8 +43,13 @@ def sunk(body: relax.SeqExpr, overwritten: Set[Var]) -> relax.SeqExpr:
                 known.add(var)
             if var in known or (isinstance(value, relax.Call) and value.op is _DEQUANTIZE):
                 waiting[var] = binding
+                for operand in used:
+                    (readers[operand] if operand in waiting else exposed).append(var)
                 continue
         place_operands(used)
+        # Any other call may write to a tensor that exists by now, under whatever name.
+        while exposed and isinstance(value, relax.Call | relax.If) and not is_operator:
+            place_operands(exposed.pop())
         placed.append(binding)
     place_operands([body.body, *waiting])
     return body.replace(blocks=(relax.BindingBlock(tuple(placed)),) if placed else ())

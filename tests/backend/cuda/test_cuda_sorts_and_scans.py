@@ -104,7 +104,7 @@ def test_scans(tier):
 @pytest.mark.parametrize("tier", RUNNING)
 def test_scans_overflow_and_underflow_as_they_do_in_order(tier, dtype):
     large = np.finfo(dtype).max
-    x = np.ones((8, 4000), dtype)
+    x = np.ones((9, 4000), dtype)
     x[0], x[0, 0] = 4, 0  # Zero, times totals that are infinite.
     x[1, :2000], x[1, 2000:] = 0.25, 4
     x[2, :2000], x[2, 2000:] = 4, 0.25
@@ -112,6 +112,8 @@ def test_scans_overflow_and_underflow_as_they_do_in_order(tier, dtype):
     x[4, [0, 64, 65]] = -large, large, large
     x[5, [0, 64, 65]] = large, large, -large
     x[6, [100, 3000]], x[7, 2500] = (np.inf, -np.inf), np.nan
+    tiny = np.finfo(dtype).smallest_normal  # In order, this row passes through a subnormal.
+    x[8, [0, 32, 33, 100]] = 2**60, tiny, 2**-64, 1 / tiny
     functions = {
         "sums": Case(lambda x: R.cumsum(x, 1), x.shape, dtype=dtype).function(),
         "products": Case(lambda x: R.cumprod(x, 1), x.shape, dtype=dtype).function(),

@@ -21,7 +21,9 @@ from tvmscript.ir.core import Condition, Expr, Var
 from tvmscript.ir.dtype import FLOAT32, INT32, INT64
 from tvmscript.ir.types import Dim
 
-_MOST_POINTERS = 8  # Rows at unrelated addresses each take a general register.
+# Rows at unrelated addresses each take a general register. A tile one vector wide needs more rows
+# to hide the latency.
+_MOST_POINTERS, _MOST_IF_NARROW = 8, 12
 MOST_ROWS = 14
 _SHORT_LOOP = 8
 _DEEP = 128
@@ -46,13 +48,16 @@ def choose_tile(
     copies: int = 1,
 ) -> RegisterTile:
     """The tile that takes the fewest cycles, on a core that does two multiply-adds and two loads a
-    cycle, with a latency of four, and gets a vector from its second cache every other cycle. Each
+    cycle, and gets a vector from its second cache every other cycle. Each
     sum takes so many `copies` of a register."""
     lanes, height, width = instruction.columns, estimate([rows]), estimate([columns])
 
     def cycles(tile: RegisterTile) -> float:
         loads = tile.rows + tile.vectors
-        step = max(tile.rows * tile.vectors / 2, loads / 2, 4, 2 * tile.vectors) + loads / 5
+        step = (
+            max(tile.rows * tile.vectors / 2, loads / 2, instruction.latency, 2 * tile.vectors)
+            + loads / 5
+        )
         # An unknown size wastes half a tile on average.
         across = -(-width // tile.width) if type(columns) is int else width / tile.width + 0.5
         down = -(-height // tile.rows) if type(rows) is int else height / tile.rows + 0.5
@@ -60,13 +65,12 @@ def choose_tile(
 
     tiles = (
         RegisterTile(tall, vectors, lanes)
-        for tall in range(
-            1, min(max(height, 1), MOST_ROWS if evenly_spaced else _MOST_POINTERS) + 1
-        )
+        for tall in range(1, min(max(height, 1), MOST_ROWS) + 1)
         # An unknown size is often a multiple of a power of two.
         for vectors in ((1, 2, 3, 4) if type(columns) is int else (1, 2, 4))
         if copies * tall * vectors + (vectors + 1) * instruction.registers
         <= hardware.vector_registers
+        and (evenly_spaced or tall <= (_MOST_IF_NARROW if width <= lanes else _MOST_POINTERS))
     )
     return min(tiles, key=cycles)
 

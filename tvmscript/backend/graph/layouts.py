@@ -203,7 +203,8 @@ def _innermost_loop(graph: Graph, stage: Stage) -> Loop | None:
     rearranged = [order for order in orders if list(order) != sorted(order)]
     if stage.seams and rearranged:
         return stage.axes[rearranged[0][-1]], stage.shape[rearranged[0][-1]]
-    is_inherited = rearranged or stage.border
+    # A gather cannot be transposed in squares as it is read.
+    is_inherited = rearranged or stage.border or not all(map(is_direct, stage.loads))
     if not is_inherited:
         return None
     return graph.layout.contiguous_loop(stage, stage.loops) or _shuffled_loop(graph.layout, stage)
@@ -211,12 +212,9 @@ def _innermost_loop(graph: Graph, stage: Stage) -> Loop | None:
 
 def _shuffled_loop(layout: Layout, stage: Stage) -> Loop | None:
     """The one loop that runs along the innermost axis of what `stage` reads, by uneven steps."""
-    main = max(stage.loads, key=lambda load: estimate(load.tensor.shape), default=None)
-    used = (
-        set(variables(main.indices[layout[main.tensor].order[-1]]))
-        if main is not None and main.indices
-        else ()
-    )
+    if (main := stage.main_load) is None or not main.indices:
+        return None
+    used = set(variables(main.indices[layout[main.tensor].order[-1]]))
     loops = [loop for loop in stage.loops if loop[0] in used]
     return loops[0] if len(loops) == 1 else None
 

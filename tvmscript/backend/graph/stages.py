@@ -13,6 +13,7 @@ from tvmscript.backend.graph.indexing import (
     Datum,
     Loops,
     Point,
+    estimate,
     is_constant,
     knowing,
     points,
@@ -95,6 +96,13 @@ class Stage:
     @cached_property
     def loads(self) -> list[ProducerLoad]:
         return loads(self.formulas)
+
+    @cached_property
+    def main_load(self) -> ProducerLoad | None:
+        """That of the largest tensor, leaving aside those that only give indices."""
+        indices = set(map(id, loads([load.indices for load in self.loads])))
+        data = (load for load in self.loads if id(load) not in indices)
+        return max(data, key=lambda load: estimate(load.tensor.shape), default=None)
 
     @property
     def arithmetic(self) -> Dim:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tvmscript import te
-from tvmscript.backend.graph.indexing import Loop, Loops, estimate, is_constant, stride
+from tvmscript.backend.graph.indexing import Loop, Loops, is_constant, stride
 from tvmscript.backend.graph.stages import Border, Stage
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import DataType
@@ -71,9 +71,8 @@ class Layout:
 
     def contiguous_loop(self, stage: Stage, loops: Sequence[Loop]) -> Loop | None:
         """Which of `loops` walks through the largest tensor that `stage` reads."""
-        if not stage.loads:
+        if (main := stage.main_load) is None:
             return None
-        main = max(stage.loads, key=lambda load: estimate(load.tensor.shape))
         address = self[main.tensor].address(main.indices)
         steps = ((loop, stride(address, loop[0], stage.facts)) for loop in reversed(loops))
         return next((loop for loop, step in steps if is_constant(step, 1)), None)

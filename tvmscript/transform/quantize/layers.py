@@ -128,6 +128,17 @@ def _product(call: Call, constants: _Constants) -> Product | None:
     return None
 
 
+def is_attention(call: Call) -> bool:
+    """Whether `call` multiplies batches of activations, with enough work to repay rounding them."""
+    if _operator(call) != "matmul" or any(isinstance(x, Constant) for x in call.args):
+        return False
+    if not all(_is_float(x) and x.dtype == "float32" and x.ndim > 2 for x in (call, *call.args)):
+        return False
+    *_, rows, depth = getattr(call.args[0].ty, "dims", None) or (0, 0)
+    has_rows = type(rows) is not int or rows >= _LEAST_DEPTH
+    return has_rows and type(depth) is int and depth >= 2 * _LEAST_DEPTH
+
+
 def _convolution(call: Call, constants: _Constants) -> Convolution | None:
     layout, groups = call.attrs.kernel_layout, call.attrs.groups
     weight = constants.array(call.args[1])

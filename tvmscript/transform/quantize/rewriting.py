@@ -21,6 +21,7 @@ from tvmscript.transform.quantize.layers import (
     Input,
     Product,
     Weight,
+    is_attention,
     layers_of,
 )
 from tvmscript.transform.quantize.storage import Storage
@@ -68,8 +69,15 @@ class Quantizer(Rewriter):
 
     def rewrite(self, value: Expr, var: Var) -> Expr:
         layer = self.layers[self.function_name].get(var)
-        if layer is None or not isinstance(value, Call):
+        if not isinstance(value, Call):
             return value
+        if layer is None:
+            is_taken = self.is_float and self.layers[self.function_name] and is_attention(value)
+            return (
+                R.matmul(*(cast(x, "bfloat16") for x in value.args), "float32")
+                if is_taken
+                else value
+            )
         if isinstance(layer, Product):
             narrow = self._product(value, layer)
         elif isinstance(layer, Convolution):
