@@ -139,6 +139,7 @@ ON_A_CPU = {
     "lone groups with a stride": Case(
         lambda x: conv(x, 96, 1, groups=3, strides=2), (1, 96, 9, 64)
     ),
+    "lone groups of any size": Case(lambda x: conv(x, 8, 1, groups=2), (2, 8, "n", "m")),
     "a wide dilation on few channels": Case(
         lambda x: R.nn.conv2d(x, weight(32, 16, 3, 3), padding=12, dilation=12), (2, 16, 13, 10)
     ),

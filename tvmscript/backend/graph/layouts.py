@@ -17,7 +17,6 @@ from tvmscript.backend.graph.contractions import (
     as_grouped,
     deep_axis,
     factors,
-    has_windows,
     slides,
 )
 from tvmscript.backend.graph.graph import Graph
@@ -134,9 +133,9 @@ def _packs_well(stage: Stage, data: Operand) -> bool:
     (var, length), used = stage.loops[-1], set(variables(data.element))
     if data.decoded.dtype.bits < 32 or stride(data.element.indices[-1], var, stage.facts) is None:
         return False
-    if has_windows(stage) and (
-        type(length) is not int or deep_axis(stage, data, _DEEP) is not None
-    ):
+    spatial = data.element.indices[2:]  # A group's channels would look like a window too.
+    is_window = any(slides(stage, index) for index in spatial)
+    if is_window and (type(length) is not int or deep_axis(stage, data, _DEEP) is not None):
         return False  # Its rows may turn out to be short, or a method that saves products applies.
     idle = -estimate([length]) % _DEEP / max(estimate([length]), 1)  # Lanes for each one in use.
     is_full = idle <= (1 if estimate(extents(stage.over)) <= _LIGHT else 1 / 3)
