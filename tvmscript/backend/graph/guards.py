@@ -13,6 +13,7 @@ from dataclasses import replace
 from tvmscript import te
 from tvmscript.backend.graph.constants import fold_constants
 from tvmscript.backend.graph.contractions import is_view
+from tvmscript.backend.graph.decoding import is_zero
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.indexing import extents, replaced, simplified, swapped
 from tvmscript.backend.graph.stages import Procedure, Reduction, Stage, Step, stage_of
@@ -20,7 +21,6 @@ from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import Buffer
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import FLOAT64, INT32, INT64
-from tvmscript.ir.equality import structural_equal
 from tvmscript.ops.procedures import increment, independent
 from tvmscript.te.tensor import ProcedureOp, ProducerLoad, loads
 from tvmscript.tir.builder import Builder
@@ -35,7 +35,7 @@ def drop_guards(graph: Graph) -> Graph:
     def faults_of(weights: te.Tensor) -> te.Tensor | None:
         faults = _faults(weights)
         (known,) = fold_constants(Graph.of([faults], graph.sizes)).outputs
-        if _is_zero(stage_of(known, graph.sizes).body):
+        if is_zero(stage_of(known, graph.sizes).body):
             return None
         steps.append(stage_of(faults, graph.sizes))
         return faults
@@ -53,19 +53,15 @@ def drop_guards(graph: Graph) -> Graph:
     return graph.with_steps(steps)
 
 
-def _is_zero(formula: Expr) -> bool:
-    return structural_equal(formula, scalars.constant(0, formula.dtype))
-
-
 def _padded_product(graph: Graph, stage: Reduction) -> prim.Mul | None:
     """The product that `stage` adds up, if it leaves out only the zeros around the first factor."""
     term = stage.term
-    if not (isinstance(term, prim.Select) and stage.reducer.is_sum and _is_zero(term.false_value)):
+    if not (isinstance(term, prim.Select) and stage.reducer.is_sum and is_zero(term.false_value)):
         return None
     match term.true_value:
         case prim.Mul(a=ProducerLoad() as data, b=ProducerLoad()) as product:
             pad = graph.producers.get(data.tensor)
-            if pad and pad.border and _is_zero(pad.border.fill):
+            if pad and pad.border and is_zero(pad.border.fill):
                 element = simplified(pad.at(data.indices), stage.facts)
                 inside = (
                     _tests(stage, element.args[0]) if isinstance(element, prim.PrimCall) else set()

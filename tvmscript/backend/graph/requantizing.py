@@ -6,8 +6,6 @@ a long one, such as that of an activation, can be a table.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from tvmscript import te
@@ -38,7 +36,7 @@ def _shortened(formulas: Formulas) -> Formulas:
 
     def rule(part: Node) -> Node:
         if isinstance(part, Expr) and id(part) in arguments:
-            return _shortest(part, arguments[id(part)])(_shortened(arguments[id(part)]))
+            return _shortest(part, arguments[id(part)])
         return _without_zero(part)
 
     return rewrite(formulas, rule, lambda x: id(x) not in arguments and outside_variables(x))
@@ -64,23 +62,23 @@ def _arguments(formulas: object) -> dict[int, Expr]:
     return found
 
 
-def _shortest(formula: Expr, byte: Expr) -> Callable[[Expr], Expr]:
-    """The quickest way to get `formula` from an expression for `byte`."""
+def _shortest(formula: Expr, byte: Expr) -> Expr:
+    """The quickest way to get `formula` from `byte`, which is shortened too."""
 
     def enter(part: Node) -> bool:
         return part is not byte and outside_variables(part)
 
-    wanted = _table(formula, byte)
+    wanted, given = _table(formula, byte), _shortened(byte)
     if byte.dtype is formula.dtype and np.array_equal(_table(byte, byte), wanted):
-        return lambda given: given
+        return given
     undivided = rewrite(formula, _undivided, enter)
     best = undivided if np.array_equal(_table(undivided, byte), wanted) else formula
     best = rewrite(best, lambda part: part if part is byte else _without_zero(part), enter)
     steps = (x for x in walk(best, enter) if isinstance(x, prim.PrimExpr) and not x.is_closed)
     if sum(_MOST_STEPS if _is_function(x) else 1 for x in steps) <= _MOST_STEPS:
-        return lambda given: swapped(best, {id(byte): given})
+        return swapped(best, {id(byte): given})
     table, least = constant_tensor(wanted.astype(np.int32)), byte.dtype.limits[0]
-    return lambda given: scalars.cast(table[scalars.cast(given, INT32) - least], formula.dtype)
+    return scalars.cast(table[scalars.cast(given, INT32) - least], formula.dtype)
 
 
 def _is_function(part: Node) -> bool:
