@@ -44,9 +44,26 @@
 #define store_uint8 store_int8
 #define store_uint16 store_int16
 #define store_bfloat16(T, at, value) ({                                                           \
-  __auto_type codes = BY_LANES(VECTOR_OF(uint32_t, value), encode_bfloat16(value[lane]));         \
-  store_uint16(T, at, codes);                                                                     \
+  if (sizeof value != 64 || UNLIKELY(!store_normal_bfloat16(at, &value))) {                       \
+    __auto_type codes = BY_LANES(VECTOR_OF(uint32_t, value), encode_bfloat16(value[lane]));       \
+    store_uint16(T, at, codes);                                                                   \
+  }                                                                                               \
 })
+#ifdef __AVX512BF16__
+/* The instruction makes zero of a subnormal, so sixteen floats that have one are not stored. */
+INLINE int store_normal_bfloat16(void *at, const void *floats) {
+  typedef uint16_t Codes __attribute__((vector_size(32), aligned(2)));
+  typedef float Floats __attribute__((vector_size(64), aligned(4)));
+  Floats value = *(const Floats *)floats;
+  uint16_t lanes;
+  int is_normal;
+  __asm__("vfpclassps $0x20, %2, %1\n\tkortestw %1, %1" : "=@ccz"(is_normal), "=k"(lanes) : "v"(value));
+  if (is_normal) __asm__("vcvtneps2bf16 %1, %0" : "=v"(*(Codes *)at) : "v"(value));
+  return is_normal;
+}
+#else
+#define store_normal_bfloat16(at, floats) 0
+#endif
 #define round_bfloat16(T, value) BY_LANES(T, decode_bfloat16(encode_bfloat16(value[lane])))
 
 #ifdef __F16C__

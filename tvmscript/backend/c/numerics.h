@@ -56,14 +56,12 @@ FLOAT_RULES(double, uint64_t, )
 /* The divisor is not zero. Dividing the least integer by -1 would trap, so -1 is done apart. */
 INLINE int64_t div_signed(int64_t a, int64_t b) { return b == -1 ? -a : a / b; }
 INLINE int64_t mod_signed(int64_t a, int64_t b) { return b == -1 ? 0 : a % b; }
-INLINE int64_t floormod_signed(int64_t a, int64_t b) {
-  int64_t rest = mod_signed(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
-}
+/* By a positive divisor, the floor for a negative number is the complement of its complement's. */
 INLINE int64_t floordiv_signed(int64_t a, int64_t b) {
-  int64_t rest = mod_signed(a, b);
-  return div_signed(a, b) - (rest != 0 && (rest < 0) != (b < 0));
+  if (UNLIKELY(b < 0)) return div_signed(a, b) - (mod_signed(a, b) > 0);
+  return (int64_t)((uint64_t)(a ^ a >> 63) / (uint64_t)b) ^ a >> 63;
 }
+INLINE int64_t floormod_signed(int64_t a, int64_t b) { return a - floordiv_signed(a, b) * b; }
 INLINE uint64_t power_unsigned(uint64_t base, uint64_t exponent) {
   uint64_t power = 1;
   for (; exponent; exponent >>= 1, base *= base) power *= exponent & 1 ? base : 1;

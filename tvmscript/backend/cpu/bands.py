@@ -199,9 +199,10 @@ def _keep_rows(b: CpuBuilder, stage: Stage, reader: Stage, rows: Window) -> None
 
 
 def _multiply(b: CpuBuilder, parts: Contraction, image: Dim, rows: Window) -> None:
-    height, width = parts.stage.shape[_Y:]
+    width, own = parts.stage.shape[_X], parts.stage.axes[0]
+    parts = parts._replace(rows=tuple(loop for loop in parts.rows if loop[0] is not own))
     with b.only_if(rows.size > 0):
         count = b.bind("pixels", rows.size * width)
         b.facts.bind(count, width)
-        window = Window(b.index("first", (image * height + rows.start) * width), count)
-        Product(b, parts, window).write_rows()
+        window = Window(b.index("first", rows.start * width), count)
+        Product(b, parts, window).write_rows({own: image})

@@ -41,13 +41,13 @@ class Product(TileWriter):
             block = None if depth is None else Window(0, depth)
             self.compute(Place(batch, number, panel, number, self.tiles), block)
 
-    def write_rows(self) -> None:
-        """All tiles of a product without a batch, row after row, on the thread at hand."""
+    def write_rows(self, batch: Point) -> None:
+        """All tiles at one point of the batch, row after row, on the thread at hand."""
         with (
             self.b.counting(self.tiles, "tile") as number,
             self.b.counting(self.panels, "panel") as panel,
         ):
-            self.compute(Place({}, number, panel))
+            self.compute(Place(batch, number, panel))
 
     def write(self) -> None:
         """Share the tiles among threads, in an order in which the larger operand passes by once."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
-from tvmscript import arith
+from tvmscript import arith, te
 from tvmscript.backend.c.kernels import WORTHWHILE
 from tvmscript.backend.cpu.builder import CpuBuilder, Window
 from tvmscript.backend.graph.indexing import (
@@ -16,6 +16,7 @@ from tvmscript.backend.graph.indexing import (
     Point,
     cuts,
     estimate,
+    extents,
     is_constant,
     points,
     stride,
@@ -25,9 +26,9 @@ from tvmscript.ir import prim
 from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT64
-from tvmscript.ir.scalars import ceil_divide, minimum
+from tvmscript.ir.scalars import ceil_divide, maximum, minimum
 from tvmscript.ir.tir import ForKind
-from tvmscript.ir.traversal import outside_variables, walk
+from tvmscript.ir.traversal import outside_variables, variables, walk
 from tvmscript.ir.types import Dim, as_dim
 
 # Operations on single elements that take about as long as waking other threads does.
@@ -39,6 +40,11 @@ _MOST_NESTS = 4
 def _divisions(formulas: object) -> list[prim.BinaryOp]:
     parts = walk(formulas, outside_variables)
     return [part for part in parts if isinstance(part, prim.FloorDiv | prim.FloorMod)]
+
+
+def divides(formulas: object, *wanted: Var) -> bool:
+    """Whether any of the `wanted` variables is in a dividend."""
+    return not {*wanted}.isdisjoint(variables([division.a for division in _divisions(formulas)]))
 
 
 def split_at_divisions(
@@ -114,6 +120,26 @@ def merge_along(
             break
         loops, formulas, others = [*loops[:-2], both], merged, b.at(others, point)
     return loops, formulas, others
+
+
+@contextmanager
+def run_of_points(
+    b: CpuBuilder, loops: Sequence[Loop], run: Window, by_lines: bool
+) -> Iterator[tuple[Dim, Point]]:
+    """A `run` of the points of `loops`, each with its place in that. `by_lines`, the innermost loop
+    stays one of its own, so that no point takes a division."""
+    if not (by_lines and loops[1:]):
+        with b.counting(run.size, "row") as at:
+            indices = te.unflatten_index(b.index("row", run.start + at, points(loops)), extents(loops))
+            yield at, dict(zip(dict(loops), indices))
+        return
+    *outer, (inner, length) = loops
+    top = b.index("top", run.start // length)
+    with b.counting((run.start + run.size - 1) // length - top + 1, "line") as line:
+        point, shift = b.point(top + line, outer), b.bind("shift", run.start - (top + line) * length)
+        low = b.index("low", maximum(shift, 0))
+        with b.counting(minimum(shift + run.size, length) - low, "row") as at:
+            yield low + at - shift, point | {inner: b.index(inner.name, low + at, length)}
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tvmscript import arith, te
-from tvmscript.backend.cpu.builder import CpuBuilder
+from tvmscript.backend.cpu.builder import CpuBuilder, Window
 from tvmscript.backend.cpu.loops import write_elements
 from tvmscript.backend.graph.contractions import Contraction
 from tvmscript.backend.graph.indexing import (
@@ -13,7 +13,6 @@ from tvmscript.backend.graph.indexing import (
     Point,
     estimate,
     extents,
-    is_constant,
     points,
     replaced,
 )
@@ -37,6 +36,8 @@ class Panels:
         )
         self.column, self.columns = parts.column
         self.count = ceil_divide(self.columns, width)
+        # If the columns are sure to fill a panel, the last one overlaps the one before.
+        self.is_full = type(self.columns) is int and self.columns >= width
         shape = (*extents(self.batch), self.count, *extents(self.steps), width)
         packed = te.compute(shape, self._element, "pack")
         constant = b.prepacked(packed)
@@ -51,11 +52,21 @@ class Panels:
     def bytes(self) -> int:
         return estimate([points(self.steps), self.width]) * self.tensor.dtype.itemsize
 
+    def first_column(self, panel: Dim) -> Dim:
+        start = panel * self.width
+        return minimum(start, self.columns - self.width) if self.is_full else start
+
+    def filled(self, b: CpuBuilder, panel: Dim) -> Window:
+        """The columns that a panel has."""
+        first = b.index("first", self.first_column(panel))
+        count = self.width if self.is_full else b.part("columns", self.columns, first, self.width)
+        return Window(first, count)
+
     def _element(self, *indices: Dim) -> Expr:
         *lead, lane = indices
-        position = lead.pop(len(self.batch)) * self.width + lane
+        position = self.first_column(lead.pop(len(self.batch))) + lane
         # A last panel that is not full repeats its last column, whose sums are not used.
-        if not is_constant(self.columns % self.width, 0):
+        if not self.is_full:
             position = minimum(position, self.columns - 1)
         point = dict(zip(dict(self.batch + self.steps), lead))
         return replaced(self.formula, {**point, self.column: position})
@@ -67,11 +78,11 @@ class Panels:
     def pack(self, b: CpuBuilder, batch: Point, panel: Dim) -> None:
         """One panel, when the program runs. The columns that a last one lacks are zeros."""
         b.know(self.steps)
-        count = b.part("count", self.columns, panel * self.width, self.width)
+        first, count = self.filled(b, panel)
         if count is not self.width:
             with b.when(count < self.width):
                 whole, zero = b.new_loop("lane", self.width), cast(0, self.tensor.dtype)
                 write_elements(b, [*self.steps, whole], self.at(b, batch, panel, whole[0]), zero)
         lane = b.new_loop("lane", count)
-        value = b.at(b.lowered(self.formula), {**batch, self.column: panel * self.width + lane[0]})
+        value = b.at(b.lowered(self.formula), {**batch, self.column: first + lane[0]})
         write_elements(b, [*self.steps, lane], self.at(b, batch, panel, lane[0]), value)

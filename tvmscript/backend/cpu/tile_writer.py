@@ -6,7 +6,7 @@ at any address, which is why a convolution needs no matrix of windows.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -43,7 +43,7 @@ from tvmscript.backend.graph.stages import stage_of
 from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Condition, Expr, Var
 from tvmscript.ir.dtype import INT32, INT64
-from tvmscript.ir.scalars import any_of, cast, ceil_divide, minimum
+from tvmscript.ir.scalars import any_of, cast, ceil_divide, if_then_else, minimum
 from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import Dim, as_dim
 
@@ -143,18 +143,14 @@ class TileWriter:
 
     def compute(self, place: Place, block: Window | None = None) -> None:
         b, stage, tile = self.b, self.stage, self.tile
-        is_exact = is_constant(self.height % tile.rows, 0) and is_constant(
-            self.width % tile.width, 0
-        )
+        is_whole = self.overlaps and self.packed.is_full
         steps = b.layout[stage.tensor].strides
         is_in_order = is_constant(steps[stage.position(self.parts.column[0])], 1)
-        if stage.body is stage.accumulator and is_exact and is_in_order:  # No epilogue is needed.
-            self.multiply(
-                place,
-                lambda row: self._formulas(place, place.number * tile.rows + row, 0)[0],
-                block,
+        if stage.body is stage.accumulator and is_whole and is_in_order:  # No epilogue is needed.
+            top, left = self._first_row(place.number), self.packed.first_column(place.panel)
+            return self.multiply(
+                place, lambda row: self._formulas(place, self._row_point(top + row), left)[0], block
             )
-            return
         sums = b.allocate("sums", [tile.rows * tile.width], self.dtype)
         self.multiply(place, lambda row: sums[row * tile.width], block)
         self.finish(place, lambda row: sums[row * tile.width])
@@ -274,16 +270,15 @@ class TileWriter:
     def _left_elements(self, place: Place, rows: list[Dim]) -> Callable[[int, Point], Expr]:
         """Work out where each row of a tile begins, once, and give its element at any step."""
         b, start = self.b, place.batch | {var: 0 for var, _ in self.steps}
-        corners = [self._row_address(row, start) for row in rows]
-        bases: list[Expr] = [b.bind("base", corners[0])]
-        for corner in corners[1:]:
-            gap = as_dim(b.at(corner - corners[0]))
-            bases.append(bases[0] + gap if type(gap) is int else b.bind("base", corner))
-        source = b.buffer(b.layout[self.parts.left.tensor].memory)
+        corner = b.at(self.address, start)
+        bases = list(self._addresses(corner, rows))
+        source, away = b.buffer(b.layout[self.parts.left.tensor].memory), b.at(self.address, place.batch) - corner
+        away = b.at(away)
+        is_alike = dict(self.parts.rows).keys().isdisjoint(variables(away))
 
         def element(row: int, step: Point) -> Expr:
-            distance = self._row_address(rows[row], place.batch | step) - corners[row]
-            stored, left = source[bases[row] + b.at(distance)], self.operands.left
+            distance = b.at(away, step if is_alike else step | self._row_point(rows[row]))
+            stored, left = source[bases[row] + distance], self.operands.left
             if left is None:
                 return macro("load_word", INT32, address_of(stored))
             if left is self.operands.element:
@@ -293,13 +288,28 @@ class TileWriter:
 
         return element
 
+    def _addresses(self, address: Expr, rows: list[Dim]) -> Iterator[Expr]:
+        """Where addresses take divisions, the rows in the line of the first are counted from it."""
+        b, (inner, length) = self.b, (self.parts.rows or [(Var("row", INT64), 1)])[-1]
+        first = b.at(address, point := self._row_point(rows[0]))
+        yield (base := b.bind("base", first))
+        step = stride(address, inner, b.facts) if nests.divides(first, *variables(rows[0])) else None
+        room = None if step is None else b.bind("room", b.at(length - point.get(inner, 0)))
+        for row in rows[1:]:
+            own, ahead = b.at(address, self._row_point(row)), b.at(row - rows[0])
+            if type(gap := as_dim(b.at(own - first))) is int:
+                yield base + gap
+            elif room is None:
+                yield b.bind("base", own)
+            else:
+                yield b.bind("base", if_then_else(ahead < room, base + ahead * step, own))
+
     def _formulas(
-        self, place: Place, row: Dim, lane: Dim, total: Expr | None = None
+        self, place: Place, row: Point, column: Dim, total: Expr | None = None
     ) -> tuple[BufferLoad, Expr]:
         """An element of the result, and its value."""
         b, stage = self.b, self.stage
-        point = stage.unit_axes | place.batch | self._row_point(row)
-        point[self.parts.column[0]] = place.panel * self.tile.width + lane
+        point = stage.unit_axes | place.batch | row | {self.parts.column[0]: column}
         if total is not None:
             point[stage.accumulator] = total
         return b.at((b.element(stage.tensor, stage.axes), b.lowered(stage.body)), point)
@@ -310,12 +320,15 @@ class TileWriter:
         start = place.number * tile.rows
         skipped = b.index("skipped", start - self._first_row(place.number))
         rows = b.part("rows", self.height, start, tile.rows)
-        columns = b.part("columns", self.width, place.panel * tile.width, tile.width)
-        with b.counting(rows, "row") as offset:
-            row, first = b.index("row", start + offset, self.height), sums(skipped + offset)
+        left, columns = self.packed.filled(b, place.panel)
+        row, _ = b.new_loop("row", points(self.parts.rows))
+        flat = self._formulas(place, self._row_point(row - self.origin), left)
+        window = Window(self.origin + start, rows)
+        with nests.run_of_points(b, self.parts.rows, window, nests.divides(flat, row)) as (at, point):
+            first = sums(skipped + at)
             vector_loop(
                 b,
                 columns,
-                lambda j: self._formulas(place, row, j, after(first, j)),
-                may_repeat=type(self.width) is not int or self.width % self.tile.lanes > 0,
+                lambda j: self._formulas(place, point, left + j, after(first, j)),
+                may_repeat=type(columns) is not int or columns % tile.lanes > 0,
             )

@@ -12,7 +12,7 @@ from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.lanes import vector_at
 from tvmscript.backend.cpu.vectors import after
-from tvmscript.backend.graph.indexing import Loop, Point, estimate, extents, points
+from tvmscript.backend.graph.indexing import Loop, Point, estimate, points
 from tvmscript.backend.instructions import Multiply
 from tvmscript.backend.long_sums import BlockedSums, Blocks
 from tvmscript.ir import prim, scalars, tir
@@ -26,7 +26,6 @@ from tvmscript.ir.types import Dim
 _MOST_POINTERS, _MOST_IF_NARROW = 8, 12
 MOST_ROWS = 14
 _SHORT_LOOP = 8
-_DEEP = 128
 
 
 class RegisterTile(NamedTuple):
@@ -67,7 +66,7 @@ def choose_tile(
         RegisterTile(tall, vectors, lanes)
         for tall in range(1, min(max(height, 1), MOST_ROWS) + 1)
         # An unknown size is often a multiple of a power of two.
-        for vectors in ((1, 2, 3, 4) if type(columns) is int else (1, 2, 4))
+        for vectors in ((1, 2, 3, 4, 5) if type(columns) is int else (1, 2, 4))
         if copies * tall * vectors + (vectors + 1) * instruction.registers
         <= hardware.vector_registers
         and (evenly_spaced or tall <= (_MOST_IF_NARROW if width <= lanes else _MOST_POINTERS))
@@ -133,9 +132,8 @@ def multiply_tile(
     for at, target in enumerate(targets):
         # What was there is added last, so that a long sum is one of short ones.
         b.store(target, sums[at] if resumes is False else target + sums[at])
-    # In a function of its own, a long sum keeps the registers that an epilogue would take.
-    body, is_long = b.end(), estimate(extents(steps)) >= _DEEP
-    b.emit(tir.AttrStmt(0, OUTLINED, scalars.literal(0), body) if is_long else body)
+    # In a function of its own, the sum keeps the registers that an epilogue would take.
+    b.emit(tir.AttrStmt(0, OUTLINED, scalars.literal(0), b.end()))
 
 
 @contextmanager
