@@ -87,6 +87,7 @@ class KernelWriter(ArgumentWriter):
     """Writes one kernel, whose body has no blocks. `find` gives the module's other kernels."""
 
     machine = "a CPU"
+    held_vectors: tuple[int, ...] = (32, 64)  # In bytes; see vectors.h.
 
     def __init__(
         self,
@@ -181,6 +182,13 @@ class KernelWriter(ArgumentWriter):
                     self.code.line(f"(void){self.value(stmt.value)};")
             else:
                 self._control(stmt)
+
+    def bind(self, var: Var, value: Expr) -> None:
+        is_loaded = self.is_trusted and isinstance(value, BufferLoad) and var.dtype.bits >= 32
+        if not (is_loaded and var.dtype.itemsize in self.held_vectors):
+            return super().bind(var, value)
+        held = f"HELD_{var.dtype.itemsize}({self.value(value)})"
+        self.declare(var, self.unit.value_type(var.dtype), held)
 
     def _control(self, stmt: tir.Stmt) -> None:
         if isinstance(stmt, tir.IfThenElse):

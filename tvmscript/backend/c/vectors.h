@@ -27,3 +27,16 @@
 #endif
 
 #endif
+
+/* A vector of so many bytes, loaded once. Left alone, gcc may load it again for each of its uses. */
+#define IN_REGISTER(vector) ({ __auto_type held = vector; __asm__("" : "+v"(held)); held; })
+#ifdef __AVX512F__
+#define HELD_64 IN_REGISTER
+#else
+#define HELD_64
+#endif
+#ifdef __AVX__
+#define HELD_32 IN_REGISTER
+#else
+#define HELD_32
+#endif

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tvmscript import te
-from tvmscript.backend.cpu.hardware import Hardware
+from tvmscript.backend.cpu.hardware import CACHE_LINE, Hardware, is_in_one_set
 from tvmscript.backend.graph.constants import is_computable, precomputed
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.indexing import has_checks
@@ -52,6 +52,13 @@ class CpuBuilder(KernelBuilder):
         shape = tuple(most if at == axis else dim for at, dim in enumerate(tensor.shape))
         order = inner if axis is None else (axis, *inner)
         storage = arranged(tensor.name, shape, tensor.dtype, order)
-        offset = 0 if axis is None else -window.start * storage.strides[axis]
+        offset: Dim = 0
+        if axis is not None:
+            if is_in_one_set(step := storage.strides[axis], tensor.dtype):
+                step += CACHE_LINE // tensor.dtype.itemsize
+                memory = te.placeholder([most * step], tensor.dtype, tensor.name)
+                strides = tuple(step if at == axis else x for at, x in enumerate(storage.strides))
+                storage = storage._replace(memory=memory, strides=strides)
+            offset = -window.start * step
         self.layout = self.layout.with_storage(tensor, storage._replace(offset=offset))
         self.local(storage.memory)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
@@ -161,17 +161,24 @@ def tasks(b: CpuBuilder, loops: Sequence[Loop], work: Dim) -> Iterator[Point]:
 
 @contextmanager
 def windows(
-    b: CpuBuilder, batch: Sequence[Loop], length: Dim, size: int, work: Dim
+    b: CpuBuilder,
+    batch: Sequence[Loop],
+    length: Dim,
+    size: int,
+    work: Dim,
+    time: Callable[[int], float] = float,
 ) -> Iterator[tuple[Point, Window]]:
     """As `tasks`, over `batch` and over an axis of `length` in windows of about `size`.
 
-    If the length is known they are all of one size, and the last may overlap the one before.
+    If the length is known they are all of one size, which is chosen by the `time` that a window of
+    it takes, and the last may overlap the one before.
     """
     if type(length) is int:
         whole = length
 
-        def cost(size: int) -> int:  # An odd number of tasks leaves one of two threads waiting.
-            return ceil_divide(ceil_divide(whole, size) * estimate([points(batch)]), 2) * size
+        def cost(size: int) -> float:  # An odd number of tasks leaves one of two threads waiting.
+            count = ceil_divide(whole, size) * estimate([points(batch)])
+            return ceil_divide(count, 2) * time(size)
 
         sizes = sorted(range(size // 3 * 2, size * 3 // 2, 2), key=lambda other: abs(other - size))
         size = min(min(sizes, key=cost), length)

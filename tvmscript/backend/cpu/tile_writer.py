@@ -15,7 +15,7 @@ from typing import NamedTuple
 from tvmscript import te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder, Window
-from tvmscript.backend.cpu.hardware import CACHE_LINE
+from tvmscript.backend.cpu.hardware import CACHE_LINE, is_in_one_set
 from tvmscript.backend.cpu.lanes import address_of, macro, on_vectors, widened_vector
 from tvmscript.backend.cpu.loops import write_stage
 from tvmscript.backend.cpu.operands import Groups, operands_of
@@ -83,11 +83,12 @@ class TileWriter:
         # repeats the last row.
         self.overlaps = type(self.height) is int or b.facts.can_prove(self.height >= MOST_ROWS)
         row, _ = b.new_loop("row", self.height)
-        is_even = self.overlaps and type(stride(self._row_address(row, {}), row, b.facts)) is int
+        step = stride(self._row_address(row, {}), row, b.facts) if self.overlaps else None
+        may_be_tall = type(step) is int and not is_in_one_set(step, parts.left.element.dtype)
         b.note("tiles")
         copies = 2 if operands.groups else 1  # A group's sums are beside the whole ones.
         self.tile = choose_tile(
-            b.hardware, operands.instruction, self.height, self.width, is_even, copies
+            b.hardware, operands.instruction, self.height, self.width, may_be_tall, copies
         )
         self.tiles = ceil_divide(self.height, self.tile.rows)
         self.panels = ceil_divide(self.width, self.tile.width)

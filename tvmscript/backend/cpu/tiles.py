@@ -21,8 +21,8 @@ from tvmscript.ir.core import Condition, Expr, Var
 from tvmscript.ir.dtype import FLOAT32, INT32, INT64
 from tvmscript.ir.types import Dim
 
-# Rows at unrelated addresses each take a general register. A tile one vector wide needs more rows
-# to hide the latency.
+# Rows at unrelated addresses each take a general register, and those in one set of the cache each
+# take a way. A tile one vector wide needs more rows to hide the latency.
 _MOST_POINTERS, _MOST_IF_NARROW = 8, 12
 MOST_ROWS = 14
 _SHORT_LOOP = 8
@@ -37,31 +37,29 @@ class RegisterTile(NamedTuple):
     def width(self) -> int:
         return self.vectors * self.lanes
 
+    def cycles(self, instruction: Multiply, rows: Dim, columns: Dim) -> float:
+        """For one step of a whole product, on a core that does two multiply-adds and two loads a
+        cycle, and gets a vector from its second cache every other cycle."""
+        loads, products = self.rows + self.vectors, self.rows * self.vectors
+        step = max(products / 2, loads / 2, instruction.latency, 2 * self.vectors) + loads / 5
+        return _tiles_along(rows, self.rows) * _tiles_along(columns, self.width) * step
+
+
+def _tiles_along(length: Dim, size: int) -> float:
+    """An unknown length wastes half a tile on average."""
+    return -(-length // size) if type(length) is int else estimate([length]) / size + 0.5
+
 
 def choose_tile(
     hardware: Hardware,
     instruction: Multiply,
     rows: Dim,
     columns: Dim,
-    evenly_spaced: bool,
+    may_be_tall: bool,
     copies: int = 1,
 ) -> RegisterTile:
-    """The tile that takes the fewest cycles, on a core that does two multiply-adds and two loads a
-    cycle, and gets a vector from its second cache every other cycle. Each
-    sum takes so many `copies` of a register."""
+    """The tile that takes the fewest cycles. Each sum takes so many `copies` of a register."""
     lanes, height, width = instruction.columns, estimate([rows]), estimate([columns])
-
-    def cycles(tile: RegisterTile) -> float:
-        loads = tile.rows + tile.vectors
-        step = (
-            max(tile.rows * tile.vectors / 2, loads / 2, instruction.latency, 2 * tile.vectors)
-            + loads / 5
-        )
-        # An unknown size wastes half a tile on average.
-        across = -(-width // tile.width) if type(columns) is int else width / tile.width + 0.5
-        down = -(-height // tile.rows) if type(rows) is int else height / tile.rows + 0.5
-        return across * down * step
-
     tiles = (
         RegisterTile(tall, vectors, lanes)
         for tall in range(1, min(max(height, 1), MOST_ROWS) + 1)
@@ -69,9 +67,9 @@ def choose_tile(
         for vectors in ((1, 2, 3, 4, 5) if type(columns) is int else (1, 2, 4))
         if copies * tall * vectors + (vectors + 1) * instruction.registers
         <= hardware.vector_registers
-        and (evenly_spaced or tall <= (_MOST_IF_NARROW if width <= lanes else _MOST_POINTERS))
+        and (may_be_tall or tall <= (_MOST_IF_NARROW if width <= lanes else _MOST_POINTERS))
     )
-    return min(tiles, key=cycles)
+    return min(tiles, key=lambda tile: tile.cycles(instruction, rows, columns))
 
 
 class Factors(NamedTuple):

@@ -21,6 +21,7 @@ from tvmscript.backend.cpu.cook_toom import INPUTS, OUTPUTS, TAPS, along_each_ax
 from tvmscript.backend.cpu.frames import fill_frame
 from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.matmul import Product
+from tvmscript.backend.cpu.tiles import choose_tile
 from tvmscript.backend.cpu.vectors import vector_loop
 from tvmscript.backend.cpu.winograd_filters import WideProducts
 from tvmscript.backend.graph.constants import constant_tensor, evaluated, is_computable
@@ -202,7 +203,13 @@ class Winograd:
         """A few patches at a time go all the way, and stay in the cache."""
         fill_frame(b, self.stage)
         size = max(12, min(24, b.hardware.cache_bytes // 4 // self.work))
-        with nests.windows(b, [], self.count, size, self.work * size) as (_, window):
+        instruction, columns = self.parts.instruction(b.hardware.features), self.parts.column[1]
+
+        def time(rows: int) -> float:
+            tile = choose_tile(b.hardware, instruction, rows, columns, may_be_tall=True)
+            return tile.cycles(instruction, rows, columns)
+
+        with nests.windows(b, [], self.count, size, self.work * size, time) as (_, window):
             for tensor in (self.inputs, self.products):
                 b.keep_local(tensor, (1, 2), 0, window)
             with b.counting(window.size, "patch") as offset:

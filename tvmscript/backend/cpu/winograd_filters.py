@@ -40,7 +40,7 @@ class WideProducts:
         # Narrow tiles are tall, so a filter serves more patches, and threads get more panels.
         widest = min(columns, 2 * hardware.lanes(FLOAT32))
         instruction = best_multiply(hardware.features, (FLOAT32, FLOAT32), FLOAT32)
-        self.tile = choose_tile(hardware, instruction, self.patches, widest, evenly_spaced=False)
+        self.tile = choose_tile(hardware, instruction, self.patches, widest, may_be_tall=False)
         width = self.tile.width
         self.tiles = ceil_divide(self.patches, self.tile.rows)
         self.panels = ceil_divide(columns, width)

@@ -78,7 +78,7 @@ class DeviceUnit(TranslationUnit):
 class DeviceWriter(KernelWriter):
     """Writes `nest`, which is a part of what `launcher` writes, as the kernel `symbol`."""
 
-    fused_vectors = ()
+    fused_vectors, held_vectors = (), ()
     machine = "a GPU"
     unit: DeviceUnit
 
