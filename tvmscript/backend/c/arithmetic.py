@@ -14,7 +14,7 @@ _LIBM = (
     "hypot ldexp log log10 log1p log2 nearbyint nextafter pow sin sinh sqrt tan tanh trunc"
 )
 LIBM = frozenset(_LIBM.split())
-_VECTORISED = ("cos", "sin", "erf", "exp", "log", "log1p", "tanh")  # In float32; see numerics.h.
+_VECTORISED = ("cos", "sin", "erf", "exp", "log", "log1p", "sigmoid", "tanh")  # See numerics.h.
 _TESTS = {
     "isnan": "({0} != {0})",
     "isinf": "(__builtin_fabs{1}({0}) == __builtin_inff())",
@@ -123,7 +123,9 @@ def function(name: str, args: list[str], dtype: DataType) -> str:
     if name in _TESTS:
         return _TESTS[name].format(x, suffix)
     wide = FLOAT64 if dtype is FLOAT64 else FLOAT32
-    if name == "rsqrt":
+    if suffix and name in _VECTORISED:
+        text = f"vector_{name}({x})"
+    elif name == "rsqrt":
         text = f"(1 / {function('sqrt', args, wide)})"
     elif name == "sigmoid":
         text = f"(1 / (1 + {function('exp', [f'-{x}'], wide)}))"
@@ -131,8 +133,6 @@ def function(name: str, args: list[str], dtype: DataType) -> str:
         text = f"__builtin_pow{suffix}(10, {x})"
     elif name == "fma":
         text = f"fma_{_real(dtype)}({', '.join(args)})"
-    elif suffix and name in _VECTORISED:
-        text = f"vector_{name}({x})"
     elif name in LIBM or name == "round":
         own = "rint" if name in ("round", "nearbyint") else name
         text = f"__builtin_{own}{suffix}({', '.join(args)})"

@@ -93,6 +93,21 @@ INLINE int store_normal_bfloat16(void *at, const void *floats) {
 #define saturate_vector(T, x, least, greatest) BY_LANES(T, saturate(int32_t, x[lane], least, greatest))
 #endif
 
+/* For each lane of `places`, that byte of a table of 256. The bytes are not yet extended. */
+#ifdef __AVX512F__ /* Four registers hold the table, which is several times as quick as a gather. */
+#define look_up(T, table, places) ({                                                              \
+  typedef int32_t Words __attribute__((vector_size(64), aligned(1), may_alias));                  \
+  union { Words all; T own; } at = {.own = places}, found;                                        \
+  Words low = at.all >> 2, high = low, is_high = at.all << 24 >> 31;                              \
+  __asm__("vpermi2d %2, %1, %0" : "+v"(low) : "v"(((Words *)table)[0]), "vm"(((Words *)table)[1])); \
+  __asm__("vpermi2d %2, %1, %0" : "+v"(high) : "v"(((Words *)table)[2]), "vm"(((Words *)table)[3])); \
+  found.all = (is_high & high | ~is_high & low) >> (at.all << 3 & 24);                            \
+  found.own;                                                                                      \
+})
+#else
+#define look_up(T, table, places) BY_LANES(T, ((uint8_t *)table)[places[lane]])
+#endif
+
 /* Each lane of `sums` gains the dot product of the numbers in that lane of `a` and of `b`. The
    names are those of the table of instructions. */
 #define DOT(instruction, place, T, sums, a, b) ({                                                 \
@@ -100,9 +115,20 @@ INLINE int store_normal_bfloat16(void *at, const void *floats) {
   __asm__(instruction : "+" place(total) : place(a), place(b));                                   \
   total;                                                                                          \
 })
+#ifdef __clang__
 #define vpdpbusd(...) DOT("vpdpbusd %2, %1, %0", "v", __VA_ARGS__)
 #define vex_vpdpbusd(...) DOT("%{vex%} vpdpbusd %2, %1, %0", "x", __VA_ARGS__)
 #define vdpbf16ps(...) DOT("vdpbf16ps %2, %1, %0", "v", __VA_ARGS__)
+#else /* Around assembly, gcc may keep a copy of each sum on the stack. */
+#define vpdpbusd(T, ...) __builtin_ia32_vpdpbusd_v16si(__VA_ARGS__)
+#define vex_vpdpbusd(T, ...) __builtin_ia32_vpdpbusd_v8si(__VA_ARGS__)
+#if __GNUC__ >= 13
+#define HALVES(words) (VECTOR_OF(__bf16, words))words
+#else
+#define HALVES(words) (VECTOR_OF(short, words))words
+#endif
+#define vdpbf16ps(T, sums, a, b) __builtin_ia32_dpbf16ps_v16sf(sums, HALVES(a), HALVES(b))
+#endif
 #define sdot(...) DOT("sdot %0.4s, %1.16b, %2.16b", "w", __VA_ARGS__)
 #define bfdot(...) DOT("bfdot %0.4s, %1.8h, %2.8h", "w", __VA_ARGS__)
 

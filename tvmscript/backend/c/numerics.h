@@ -133,19 +133,31 @@ INLINE uint32_t encode_float8_e8m0fnu(float x) {
 
 /* Approximations in float. The coefficients are minimax fits of the relative error; the tests hold
    each function to the bound that the manual states. */
-INLINE float vector_exp(float x) {
-  /* x is n * log(2) + r. Adding this leaves n, and twice the exponent's bias, in the low bits. */
-  const float shifter = 0x1.8p23f + 254;
-  float shifted = fma_float(x, 1.44269502f, shifter), n = shifted - shifter;
+INLINE float exp_of_rest(float x, float n) { /* x is n * log(2) and a small rest. */
   float r = fma_float(n, -1.42860677e-6f, fma_float(n, -0.693145752f, x));
   float p = fma_float(0.00139013154f, r, 0.00836321432f);
   p = fma_float(fma_float(fma_float(p, r, 0.0416668542f), r, 0.166665763f), r, 0.5f);
-  p = fma_float(fma_float(p, r, 1.0f), r, 1.0f);
+  return fma_float(fma_float(p, r, 1.0f), r, 1.0f);
+}
+
+INLINE float vector_exp(float x) {
+  /* Adding this leaves n, and twice the exponent's bias, in the low bits. */
+  const float shifter = 0x1.8p23f + 254;
+  float shifted = fma_float(x, 1.44269502f, shifter), p = exp_of_rest(x, shifted - shifter);
   /* 2^n in two halves, which reach the subnormals and infinity. */
   uint32_t half = bits_of_float(shifted) << 22 & 0x7f800000;
   float y = p * float_of_bits(half) * float_of_bits((bits_of_float(shifted) << 23) - half);
   y = x < -104.0f ? 0.0f : y;
   return x > 89.0f ? __builtin_inff() : y;
+}
+
+/* Beside 1 a subnormal is nothing, so 2^n needs no halves. At the greatest n it is infinite. */
+INLINE float vector_sigmoid(float x) {
+  const float shifter = 0x1.8p23f + 127;
+  float shifted = fma_float(x, -1.44269502f, shifter), p = exp_of_rest(-x, shifted - shifter);
+  float y = 1.0f / fma_float(p, float_of_bits(bits_of_float(shifted) << 23), 1.0f);
+  y = x > 87.0f ? 1.0f : y;
+  return x < -88.5f ? 0.0f : y;
 }
 
 INLINE float vector_erf(float x) {

@@ -12,7 +12,7 @@ from tvmscript.arith import Analyzer
 from tvmscript.backend.c.kernels import MACRO
 from tvmscript.backend.graph.indexing import Datum, is_constant, replaced, simplified, stride
 from tvmscript.ir import prim, scalars
-from tvmscript.ir.buffer import BufferLoad
+from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, Var, prim_type
 from tvmscript.ir.dtype import FLOAT32, HANDLE, INT32, INT64, VOID, DataType
 from tvmscript.ir.node import Node
@@ -60,6 +60,11 @@ def widened_vector(first: BufferLoad, lanes: int) -> Expr:
 
 def narrowing_store(first: BufferLoad, vector: Expr) -> Expr:
     return macro(f"store_{first.dtype}", VOID, address_of(first), vector)
+
+
+def looked_up(table: Buffer, places: Expr) -> Expr:
+    """The entries of a `table` of 256 bytes at a vector of `places`, in `wide` lanes."""
+    return _fitted(macro("look_up", places.dtype, address_of(table[0]), places), table.dtype)
 
 
 def _fitted(value: Expr, dtype: DataType) -> Expr:

@@ -1,5 +1,5 @@
 """One vector's worth of stores, with what a C compiler vectorises poorly staged through arrays:
-narrow numbers, and loads of every so-many-th element."""
+narrow numbers, small tables, and loads of every so-many-th element."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.lanes import (
     NARROW,
     conversion,
+    looked_up,
     narrowing_store,
     unrounded,
     vector_at,
@@ -17,14 +18,16 @@ from tvmscript.backend.cpu.lanes import (
     widened,
     widened_vector,
 )
-from tvmscript.backend.graph.indexing import replaced, stride, swapped
+from tvmscript.backend.graph.decoding import is_byte
+from tvmscript.backend.graph.indexing import is_constant, replaced, stride, swapped
 from tvmscript.backend.kernel_builder import Store, is_unconditional
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Expr, Var
-from tvmscript.ir.dtype import FLOAT32
+from tvmscript.ir.dtype import FLOAT32, INT32
 from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import outside_variables, post_order, variables, walk
+from tvmscript.ir.types import as_dim
 
 _STRIDES = (2, 3, 4)
 _COSTLY = frozenset(["exp", "log", "log1p", "tanh", "erf", "sigmoid", "sin", "cos"])
@@ -55,6 +58,15 @@ def _step(b: CpuBuilder, part: object, lane: Var) -> int | None:
         return None
     step = stride(part.indices[0], lane, b.facts)
     return step if type(step) is int else None
+
+
+def _table_entry(b: CpuBuilder, part: Node, lane: Var) -> BufferLoad | None:
+    """If `part` widens a byte that data picks from a table with one for each byte: that entry."""
+    entry = part.value if isinstance(part, prim.Cast) and part.dtype is INT32 else None
+    if not (isinstance(entry, BufferLoad) and is_byte(entry)):
+        return None
+    is_table = is_constant(as_dim(entry.buffer.shape[0]), 1 << 8)
+    return entry if is_table and _step(b, entry, lane) is None else None
 
 
 def _strided(b: CpuBuilder, first: BufferLoad, step: int, lanes: int) -> Expr:
@@ -114,6 +126,10 @@ def store_staged(b: CpuBuilder, stores: Sequence[Store], lane: Var, lanes: int) 
             array = b.allocate("wide", [lanes], FLOAT32)
             store_all([(array[lane], swapped(narrowing[0], done))])
             done[id(part)] = array_of(narrowing[1](vector_at(array[0], lanes)))
+        elif (entry := _table_entry(b, part, lane)) is not None:
+            array = b.allocate("wide", [lanes], INT32)
+            store_all([(array[lane], scalars.cast(swapped(entry.indices[0], done), INT32))])
+            done[id(part)] = array_of(looked_up(entry.buffer, vector_at(array[0], lanes)))
 
     staged: list[Store] = []
     last: list[Expr] = []

@@ -77,8 +77,8 @@ def _shortest(formula: Expr, byte: Expr) -> Expr:
     steps = (x for x in walk(best, enter) if isinstance(x, prim.PrimExpr) and not x.is_closed)
     if sum(_MOST_STEPS if _is_function(x) else 1 for x in steps) <= _MOST_STEPS:
         return swapped(best, {id(byte): given})
-    table, least = constant_tensor(wanted.astype(np.int32)), byte.dtype.limits[0]
-    return scalars.cast(table[scalars.cast(given, INT32) - least], formula.dtype)
+    table, least = constant_tensor(wanted), byte.dtype.limits[0]
+    return table[scalars.cast(given, INT32) - least]
 
 
 def _is_function(part: Node) -> bool:
