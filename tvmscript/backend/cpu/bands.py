@@ -19,7 +19,7 @@ from tvmscript.backend.cpu.matmul import Product
 from tvmscript.backend.graph.contractions import Contraction, as_contraction, as_grouped, slides
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.groups import Band, Group, RowGroup
-from tvmscript.backend.graph.indexing import Point, estimate, extents, is_static, replaced, stride
+from tvmscript.backend.graph.indexing import TYPICAL_SIDE, Point, estimate, extents, is_static, replaced, stride, typical
 from tvmscript.backend.graph.stages import Stage
 from tvmscript.ir import prim
 from tvmscript.ir.dtype import INT64
@@ -53,7 +53,7 @@ def group_bands(graph: Graph) -> Graph:
         if len(pair) != 2 or not (readers[memory] and alone.issuperset(pair)):
             return None
         storage = graph.layout[pair[0].tensor]
-        is_image = storage.order == _CHANNELS_LAST and is_static(pair[0].shape[1:])
+        is_image = storage.order == _CHANNELS_LAST and is_static(pair[0].shape[1:2])
         return (pair[0], pair[1]) if is_image and graph.is_movable(pair[0].tensor) else None
 
     bands: dict[Stage, Band] = {}
@@ -70,8 +70,7 @@ def group_bands(graph: Graph) -> Graph:
             pair := passes_on(graph.layout[window.tensor].memory)
         ):
             band = band._replace(after=_pointwise(pair[1], window))
-        # Neighbouring bands both compute the rows that they share, so those must be few.
-        if _height(graph, band) * band.stride >= max(1, 2 * (band.span - band.stride)):
+        if typical([_height(graph, band)], TYPICAL_SIDE) >= _fewest_rows(band):
             bands |= dict.fromkeys(band.stages, band)
     groups: list[Group] = []
     for group in graph.groups:
@@ -84,7 +83,8 @@ def group_bands(graph: Graph) -> Graph:
 
 def _bytes(memory: te.Tensor) -> int:
     """A batch of unknown size is likely to be small."""
-    return estimate(memory.shape[not is_static(memory.shape) :]) * memory.dtype.itemsize
+    known = memory.shape[not is_static(memory.shape[:1]) :]
+    return typical(known, TYPICAL_SIDE) * memory.dtype.itemsize
 
 
 def _light_product(stage: Stage) -> Contraction | None:
@@ -116,7 +116,7 @@ def _rows_read(graph: Graph, window: Stage, first: Stage) -> tuple[int, int, int
     if (
         site is None
         or as_contraction(window)
-        or not is_static(window.shape[1:] + extents(window.over))
+        or not is_static(window.shape[1:2] + extents(window.over))
     ):
         return None
     index, margin = site.indices[_Y], graph.layout[site.tensor].margin
@@ -140,27 +140,33 @@ def _pointwise(stage: Stage, window: Stage) -> Contraction | None:
         own, equal = stage.indices[at], stage.facts.can_prove_equal
         return equal(sites[0].indices[at], own) and equal(window.shape[at], stage.shape[at])
 
-    return parts if all(map(is_same, (0, _Y, _X))) and is_static(stage.shape[1:]) else None
+    return parts if all(map(is_same, (0, _Y, _X))) else None
 
 
-def _height(graph: Graph, band: Band) -> int:
-    """The most rows of the window's result that a band may have."""
-    read = estimate([graph.layout[band.before.stage.tensor].strides[_Y]])
-    written = estimate([graph.layout[band.window.tensor].strides[_Y]]) if band.after else 0
+def _fewest_rows(band: Band) -> int:
+    """Neighbouring bands both compute the rows that they share, so those must be a small part."""
+    return max(1, ceil_divide(2 * (band.span - band.stride), band.stride))
+
+
+def _height(graph: Graph, band: Band) -> Dim:
+    """The most rows of the window's result that a band has room for."""
+    read = graph.layout[band.before.stage.tensor].strides[_Y]
+    written = graph.layout[band.window.tensor].strides[_Y] if band.after else 0
     room = _BAND // band.window.tensor.dtype.itemsize - read * (band.span - band.stride)
-    return min(room // (read * band.stride + written), estimate([band.window.shape[_Y]]))
+    return minimum(room // maximum(read * band.stride + written, 1), band.window.shape[_Y])
 
 
 def write_band(b: CpuBuilder, band: Band) -> None:
     b.note("band of layers")
-    first, window, most = band.before.stage, band.window, _height(b.graph, band)
+    first, window = band.before.stage, band.window
+    most = b.index("most", maximum(_height(b.graph, band), _fewest_rows(band)))
     (image, images), height = b.new_loop("image", window.shape[0]), window.shape[_Y]
     # Each thread gets as many bands.
     threads = b.index("threads", prim.intrinsic("call_extern", INT64, THREADS))
     wanted = ceil_divide(images * ceil_divide(height, most), threads) * threads
     count = b.index("count", minimum(ceil_divide(wanted, maximum(images, 1)), height))
     number = b.new_loop("band", count)
-    work = arith.product((most, estimate(first.shape[1:]) // estimate([height])))
+    work = arith.product((most, band.stride, first.shape[1], first.shape[_X]))
     with nests.tasks(b, [(image, images), number], work * 8) as point:
         start = b.index("start", point[number[0]] * height // count, height)
         size = b.index("size", (point[number[0]] + 1) * height // count - start, most + 1)
@@ -203,6 +209,6 @@ def _multiply(b: CpuBuilder, parts: Contraction, image: Dim, rows: Window) -> No
     parts = parts._replace(rows=tuple(loop for loop in parts.rows if loop[0] is not own))
     with b.only_if(rows.size > 0):
         count = b.bind("pixels", rows.size * width)
-        b.facts.bind(count, width)
+        b.facts.bind(count, width if type(width) is int else 0)
         window = Window(b.index("first", rows.start * width), count)
         Product(b, parts, window).write_rows({own: image})

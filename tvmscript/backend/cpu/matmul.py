@@ -28,15 +28,20 @@ class Product(TileWriter):
     """Adds the loops over the tiles."""
 
     def write_window(
-        self, batch: Point, columns: Dim | None = None, depth: Dim | None = None
+        self,
+        batch: Point,
+        rows: Dim | None = None,
+        columns: Dim | None = None,
+        depth: Dim | None = None,
     ) -> None:
         """All tiles at one point of the batch, on the thread at hand: perhaps only those of the
-        first `columns`, or with only the first `depth` terms of a sum over one axis."""
+        first `rows` or `columns`, or with only the first `depth` terms of a sum over one axis."""
+        tiles = self.tiles if rows is None else ceil_divide(rows, self.tile.rows)
         panels = self.panels if columns is None else ceil_divide(columns, self.tile.width)
         assert depth is None or (len(self.steps) == 1 and self.operands.left is not None)
         with (
             self.b.counting(panels, "panel") as panel,
-            self.b.counting(self.tiles, "tile") as number,
+            self.b.counting(tiles, "tile") as number,
         ):
             block = None if depth is None else Window(0, depth)
             self.compute(Place(batch, number, panel, number, self.tiles), block)

@@ -27,6 +27,7 @@ from tvmscript.backend.cpu.winograd_filters import WideProducts
 from tvmscript.backend.graph.constants import constant_tensor, evaluated, is_computable
 from tvmscript.backend.graph.contractions import Contraction, as_contraction
 from tvmscript.backend.graph.indexing import (
+    TYPICAL_SIDE,
     Loop,
     Point,
     estimate,
@@ -37,6 +38,7 @@ from tvmscript.backend.graph.indexing import (
     points,
     replaced,
     stride,
+    typical,
 )
 from tvmscript.backend.graph.stages import stage_of
 from tvmscript.backend.graph.storage import Layout
@@ -52,6 +54,7 @@ _BYTES_A_CYCLE = 6  # At which weights come from memory.
 _TRANSFORM_CYCLES = 4  # For each vector of a patch, on the way in and on the way out.
 _FILTER_CYCLES = 3  # For each vector of filters that is transformed at run time.
 _MANY_PATCHES = 96
+_TYPICAL_LENGTH = 1024
 
 
 class Convolution(NamedTuple):
@@ -157,6 +160,9 @@ class Winograd:
             for var, extent in self.parts.rows
         ]
         self.count = points(self.patches)
+        # A batch of unknown size is likely to be small.
+        known = (n for var, n in self.patches if var in sliding or type(n) is int)
+        self.likely = typical(known, TYPICAL_SIDE if self.rank > 1 else _TYPICAL_LENGTH)
         self.size, (channels, columns) = INPUTS**self.rank, weights.shape[-2:]
         self.work = self.size * (channels + columns) * 4
         self.inputs = te.placeholder((self.count, self.size, channels), FLOAT32, "patches")
@@ -179,14 +185,14 @@ class Winograd:
     def launches(self, new_builder: Callable[[], CpuBuilder]) -> Iterator[Launch]:
         b, stages = new_builder(), [self.stage]
         b.note("winograd")
-        if estimate([self.count]) >= _MANY_PATCHES:
+        if self.likely >= _MANY_PATCHES:
             self._write_in_windows(b)
             yield b.launch(stages)
             return
         # With few patches the weights are most of the traffic, so each thread takes a part of them.
         patch = Var("patch", INT64)
         with nests.tasks(b, [(patch, self.count)], self.work) as point:
-            self._transform_inputs(b, point[patch])
+            self._transform_inputs(b, point[patch], b.point(point[patch], self.patches))
         yield b.launch(stages, self.inputs)._replace(arithmetic=0)
         if self.wide:
             self.wide.write(b := new_builder())
@@ -196,13 +202,13 @@ class Winograd:
         fill_frame(b := new_builder(), self.stage)
         b.note("winograd")
         with nests.tasks(b, [(patch, self.count)], self.work) as point:
-            self._transform_products(b, point[patch])
+            self._transform_products(b, point[patch], b.point(point[patch], self.patches))
         yield b.launch(stages)._replace(arithmetic=0)
 
     def _write_in_windows(self, b: CpuBuilder) -> None:
         """A few patches at a time go all the way, and stay in the cache."""
         fill_frame(b, self.stage)
-        size = max(12, min(24, b.hardware.cache_bytes // 4 // self.work))
+        size = max(12, min(24, b.hardware.cache_bytes // 4 // self.work // 6 * 6))
         instruction, columns = self.parts.instruction(b.hardware.features), self.parts.column[1]
 
         def time(rows: int) -> float:
@@ -210,31 +216,33 @@ class Winograd:
             return tile.cycles(instruction, rows, columns)
 
         with nests.windows(b, [], self.count, size, self.work * size, time) as (_, window):
+            # The tiles of a last window that is not full reach into rows whose sums are not used.
+            room = window if type(window.size) is int else window._replace(size=size)
             for tensor in (self.inputs, self.products):
-                b.keep_local(tensor, (1, 2), 0, window)
-            with b.counting(window.size, "patch") as offset:
-                self._transform_inputs(b, window.start + offset)
-            product = self._product(b, window)
+                b.keep_local(tensor, (1, 2), 0, room)
+            with nests.run_of_points(b, self.patches, window, by_lines=True) as (offset, place):
+                self._transform_inputs(b, window.start + offset, place)
+            product = self._product(b, room)
             with b.nest(product.parts.batch) as batch:
-                product.write_window(batch)
-            with b.counting(window.size, "patch") as offset:
-                self._transform_products(b, window.start + offset)
+                product.write_window(batch, rows=window.size)
+            with nests.run_of_points(b, self.patches, window, by_lines=True) as (offset, place):
+                self._transform_products(b, window.start + offset, place)
 
     def _product(self, b: CpuBuilder, window: Window | None = None) -> Product:
         parts = as_contraction(stage_of(self.products, b.graph.sizes))
         assert parts is not None
         return Product(b, parts, window)
 
-    def _corner(self, b: CpuBuilder, patch: Dim) -> tuple[Point, list[Dim]]:
+    def _corner(self, b: CpuBuilder, place: Point) -> tuple[Point, list[Dim]]:
         """Where a patch's results begin, and how many it has on each axis."""
-        point, counts = b.point(patch, self.patches), []
+        point, counts = dict(place), []
         for (var, length), _ in self.slides:
             point[var] = b.index(var.name, point[var] * OUTPUTS, length)
             counts.append(b.part("count", length, point[var], OUTPUTS))
         return self.stage.unit_axes | point, counts
 
-    def _transform_inputs(self, b: CpuBuilder, patch: Dim) -> None:
-        corner, counts = self._corner(b, patch)
+    def _transform_inputs(self, b: CpuBuilder, patch: Dim, place: Point) -> None:
+        corner, counts = self._corner(b, place)
         left, taps = b.load(self.parts.left.element), [tap for _, tap in self.slides]
         # Only a patch's last result needs its last input, so without the one any input will do.
         offsets = [(*range(INPUTS - 1), count + TAPS - 2) for count in counts]
@@ -244,7 +252,7 @@ class Winograd:
 
         def statements(lane: Dim) -> list[Store]:
             point = {**corner, **plane, channel: lane}
-            values = [b.at(left, point | dict(zip(taps, place))) for place in places]
+            values = [b.at(left, point | dict(zip(taps, each))) for each in places]
             results = along_each_axis(cook_toom.of_inputs, values, self.rank)
             term = self._term(point)
             targets = (b.element(self.inputs, [patch, at, term]) for at in range(len(places)))
@@ -256,9 +264,9 @@ class Winograd:
     def _term(self, point: Point) -> Dim:
         return te.flat_index([point[var] for var, _ in self.depth], extents(self.depth))
 
-    def _transform_products(self, b: CpuBuilder, patch: Dim) -> None:
+    def _transform_products(self, b: CpuBuilder, patch: Dim, place: Point) -> None:
         stage, size, (column, width) = self.stage, OUTPUTS, self.parts.column
-        corner, counts = self._corner(b, patch)
+        corner, counts = self._corner(b, place)
         sums = b.allocate("sums", [size**self.rank * width], FLOAT32)
         doubts = b.allocate("doubts", [width], FLOAT32)
 

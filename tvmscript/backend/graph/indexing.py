@@ -29,6 +29,7 @@ Point: TypeAlias = dict[Var, Dim]  # A value for each of some variables.
 Formulas = TypeVar("Formulas")  # An expression, or tuples and lists of them.
 
 TYPICAL_SIZE = 128  # What a symbolic dimension counts as when choices are weighed.
+TYPICAL_SIDE = 256  # Of the image that a network is given.
 _INDEX_TYPES = (PrimType(INT64), PrimType(BOOL))
 _INDEX_OPERATIONS = (prim.BinaryOp, prim.Not, prim.Select)
 _DIVISIONS = (prim.FloorDiv, prim.FloorMod, prim.Div, prim.Mod)
@@ -149,7 +150,7 @@ def estimate(dims: Iterable[Dim | None]) -> int:
     return math.prod(dim if type(dim) is int else TYPICAL_SIZE for dim in dims)
 
 
-def typical(dims: Iterable[Dim]) -> int:
+def typical(dims: Iterable[Dim], size: int = TYPICAL_SIZE) -> int:
     """As `estimate`, but it guesses each variable, and so is the same for a box reshaped."""
     dims = tuple(dims)
-    return estimate(map(as_dim, replaced(dims, dict.fromkeys(variables(dims), TYPICAL_SIZE))))
+    return estimate(map(as_dim, replaced(dims, dict.fromkeys(variables(dims), size))))
