@@ -218,7 +218,7 @@ class Steps:
                 value = self.hidden[step % 2, *index] if source is None else source[index]
                 factor = b.bind("factor", spread(value))
                 for total, vector in zip(own, vectors):
-                    b.store(total, total + factor * vector)
+                    b.store(total, prim.intrinsic("fma", total.dtype, factor, vector, total))
         sums = b.allocate("sums", (height, gates, width), layer.dtype)
         for at, own in enumerate(totals):
             for total, column in zip(own, columns):

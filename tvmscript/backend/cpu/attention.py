@@ -9,12 +9,15 @@ from tvmscript.backend.cpu.few_rows import FEW_ROWS, may_have_few_rows, write_in
 from tvmscript.backend.cpu.matmul import Product
 from tvmscript.backend.cpu.rows import rows_at_once, write_rows
 from tvmscript.backend.graph.groups import Attention
-from tvmscript.backend.graph.indexing import Point, points
+from tvmscript.backend.graph.indexing import Loop, Point, estimate, points
 from tvmscript.backend.graph.masks import last_seen
+from tvmscript.ir.core import Var
 from tvmscript.ir.scalars import maximum, minimum
+from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import Dim
 
 _ROWS = 24  # Enough to reuse the keys and values well, and a multiple of the usual tiles' heights.
+_MOST_HEADS, _FEWEST_TASKS = 8, 3
 
 
 def write_attention(b: CpuBuilder, attention: Attention) -> None:
@@ -27,9 +30,9 @@ def write_attention(b: CpuBuilder, attention: Attention) -> None:
         _in_windows(b, attention, fewest=FEW_ROWS + 1)
 
 
-def _keep_rows(b: CpuBuilder, attention: Attention, window: Window) -> None:
-    first, weights, second, to_weights, to_scores = attention
-    scores, root, ((row, _),) = first.stage, weights.root, second.rows
+def _keep_rows(b: CpuBuilder, attention: Attention, row: Var, window: Window) -> None:
+    first, weights, _, to_weights, to_scores = attention
+    scores, root = first.stage, weights.root
     columns = [scores.position(first.column[0])]
     b.keep_local(scores.tensor, columns, scores.position(to_scores[row]), window)
     columns = [root.position(var) for var, _ in weights.inner_loops(root)]
@@ -38,13 +41,31 @@ def _keep_rows(b: CpuBuilder, attention: Attention, window: Window) -> None:
 
 def _row_by_row(b: CpuBuilder, attention: Attention) -> None:
     first, weights, second, to_weights, to_scores = attention
-    ((row, _),), work = second.rows, arith.product((first.column[1], points(first.stage.over)))
-    with nests.tasks(b, second.batch + second.rows, work) as point:
-        _keep_rows(b, attention, window := Window(point[row], 1))
+    heads, work = _sharing_keys(attention), points((first.column, *first.stage.over))
+    loops = [loop for loop in second.batch + second.rows if loop is not heads]
+    with nests.tasks(b, loops, work) as point:
+        row = (heads or loops[-1])[0]
+        window = Window(0, heads[1]) if heads else Window(point[row], 1)
+        _keep_rows(b, attention, row, window)
         write_in_place(b, first, {to_scores[var]: at for var, at in point.items()})
         outer = {to_weights[var]: at for var, at in point.items()}
         write_rows(b, weights, outer, to_weights[row], window)
         write_in_place(b, second, point)
+    if heads:
+        b.note("keys shared")
+
+
+def _sharing_keys(attention: Attention) -> Loop | None:
+    """A loop over a few heads that read the same keys and values, and so can load them once."""
+    first, _, second, _, to_scores = attention
+    used = set(variables((first.right.decoded, second.right.decoded)))
+    for loop in second.batch:
+        head, count = loop
+        others = estimate(n for var, n in second.batch if var is not head)
+        is_few = type(count) is int and count <= _MOST_HEADS and others >= _FEWEST_TASKS
+        if is_few and used.isdisjoint((head, to_scores[head])):
+            return loop
+    return None
 
 
 def _in_windows(b: CpuBuilder, attention: Attention, fewest: int) -> None:
@@ -52,7 +73,7 @@ def _in_windows(b: CpuBuilder, attention: Attention, fewest: int) -> None:
     ((row, height),) = second.rows
     work = arith.product((_ROWS, first.column[1], points(first.stage.over) // 8 + 8))
     with nests.windows(b, second.batch, height, _ROWS, work) as (batch, window):
-        _keep_rows(b, attention, window)
+        _keep_rows(b, attention, row, window)
         point = {to_scores[var]: at for var, at in batch.items()}
         seen = _keys_seen(b, attention, point | {to_scores[row]: window.start + window.size - 1})
         Product(b, first, window, fewest).write_window(point, columns=seen)

@@ -21,6 +21,7 @@ from tvmscript.backend.graph.indexing import (
     estimate,
     extents,
     has_checks,
+    is_constant,
     is_static,
     points,
     replaced,
@@ -175,7 +176,7 @@ class Dots:
             return max(found, key=lambda load: estimate(map(as_dim, load.buffer.shape)))
 
         step = stride(largest(self.operands[at]).indices[0], self.sides[at][0], b.facts)
-        if step is None or self.tile[1 - at] > 1:
+        if step is None or not is_constant(self.sides[1 - at][1], self.tile[1 - at]):
             return
         for element in elements[at]:
             prefetch(b, b.at(after(largest(element), 2 * self.tile[at] * step), point))

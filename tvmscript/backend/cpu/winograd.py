@@ -54,6 +54,7 @@ _BYTES_A_CYCLE = 6  # At which weights come from memory.
 _TRANSFORM_CYCLES = 4  # For each vector of a patch, on the way in and on the way out.
 _FILTER_CYCLES = 3  # For each vector of filters that is transformed at run time.
 _MANY_PATCHES = 96
+_SMALL_PATCH = 4096  # Bytes. A tile of such patches stays in the first cache.
 _TYPICAL_LENGTH = 1024
 
 
@@ -209,6 +210,7 @@ class Winograd:
         """A few patches at a time go all the way, and stay in the cache."""
         fill_frame(b, self.stage)
         size = max(12, min(24, b.hardware.cache_bytes // 4 // self.work // 6 * 6))
+        size = 8 if self.work <= _SMALL_PATCH else size
         instruction, columns = self.parts.instruction(b.hardware.features), self.parts.column[1]
 
         def time(rows: int) -> float:
