@@ -28,7 +28,7 @@ from tvmscript.ir.core import Condition, Expr, Scalar, Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.node import Node
 from tvmscript.ir.tir import ForKind
-from tvmscript.ir.traversal import children, outside_variables, post_order, rewrite, walk
+from tvmscript.ir.traversal import children, outside_variables, post_order, rewrite, variables, walk
 from tvmscript.ir.types import Dim, as_dim, dim_expr
 from tvmscript.te.tensor import ProducerLoad
 from tvmscript.tir.access import new_buffer
@@ -188,10 +188,13 @@ class KernelBuilder(Builder):
         written = [self.layout[result].memory for result in results or [stages[-1].tensor]]
         for memory in written:
             self.buffer(memory)
-        views = [tir.DeclBuffer(self._flat[m], param.data) for m, param in self._parameters.items()]
-        outputs = [(memory, self._parameters[memory]) for memory in written]
-        inputs = [pair for pair in self._parameters.items() if pair[0] not in dict(outputs)]
+        # A schedule that was only tried may have asked for weights that are now read packed.
+        used = set(variables(code := self.finish()))
+        needed = {m: x for m, x in self._parameters.items() if m in written or self._flat[m] in used}
+        views = [tir.DeclBuffer(self._flat[memory], param.data) for memory, param in needed.items()]
+        outputs = [(memory, needed[memory]) for memory in written]
+        inputs = [pair for pair in needed.items() if pair[0] not in dict(outputs)]
         origins = [op for stage in stages for op in stage.origins]
-        body = tir.sequence([*views, self.finish()])
+        body = tir.sequence([*views, code])
         made = launch_of(origins, inputs, outputs, body, list(self._schedules))
         return made._replace(arithmetic=sum(stage.arithmetic for stage in stages))

@@ -5,6 +5,7 @@ Compiled code runs without Python, so backend/c/resources.h asks the same questi
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 import re
@@ -97,3 +98,9 @@ class RecursionGuard:
         if self._most_bytes is None:
             self._most_bytes = _held_bytes() + max(_free_bytes(), 0) / 4
         return _held_bytes() > self._most_bytes
+
+
+def return_free_memory() -> None:
+    """Give the system the pages of freed blocks, which glibc keeps if they are under 32 MiB."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -19,8 +19,10 @@ from tvmscript.runtime.executable import Executable, Function
 if TYPE_CHECKING:
     from tvmscript.runtime.module import Module
 from tvmscript.runtime.files import replacing
+from tvmscript.runtime.resources import return_free_memory
 
 _CXX_LIBRARY = ["-lc++"] if sys.platform == "darwin" else ["-Wl,--as-needed", "-lstdc++"]
+_LARGE = 1 << 20
 
 
 class NativeModule(Executable):
@@ -46,6 +48,8 @@ class NativeModule(Executable):
             self._require_processor()
             with Build(self._toolchain) as build:
                 self._library = load_module(build.library(self._files))
+            if self._artifact.weights.nbytes >= _LARGE:  # Its copies have been freed by now.
+                return_free_memory()
         entry = self._artifact.entries[name]
         handle = self._library.handle["__tvmscript_entry"](entry.number, self._artifact.weights)
         return CompiledFunc(handle, name, entry.description())

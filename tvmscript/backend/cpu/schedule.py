@@ -29,6 +29,7 @@ from tvmscript.backend.graph.narrow_operands import narrow_operands
 from tvmscript.backend.graph.requantizing import shorten_requantizing
 from tvmscript.backend.graph.scales import store_scales
 from tvmscript.backend.graph.stages import Procedure, Stage
+from tvmscript.backend.graph.ties import tie_weights
 from tvmscript.backend.launches import Launch, Scheduler, launch_of_procedure
 from tvmscript.backend.repeats import Repeats
 from tvmscript.ops.procedures import Registers
@@ -37,6 +38,7 @@ PIPELINE = (
     concatenation.share_prefixes,
     constants.fold_constants,
     fusion.inline,
+    tie_weights,
     borders.narrow_borders,
     concatenation.cut_concatenations,
     fusion.fuse_epilogues,
