@@ -19,6 +19,8 @@ from tvmscript.backend.cpu.tiles import choose_tile
 from tvmscript.backend.instructions import best_multiply, narrow_multiply
 from tvmscript.backend.launches import SCHEDULE
 from tvmscript.ir.dtype import DataType
+from tvmscript.ir.relax import Constant
+from tvmscript.ir.traversal import walk
 from tvmscript.script import relax as R
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it names an x86 processor")
@@ -157,6 +159,22 @@ ON_A_CPU = {
         lambda x: conv(R.image.resize2d(R.reshape(transposed(x), (1, 32, 8, 8)), (16, 16)), 16),
         (1, 64, 32),
     ),
+    "an inverted residual of any size": Case(
+        lambda x: (y := conv(x, 8, 1)) + conv(conv(R.exp(conv(y, 40, 1)), 40, groups=40), 8, 1),
+        (2, 3, "keys", "m"),
+    ),
+    "a pooled stem of any size": Case(
+        lambda x: R.mean(R.nn.max_pool2d(conv(x, 48, 5), 3, 2, 1), [2, 3]), (1, 3, "n", "keys")
+    ),
+    "a last panel that overlaps": Case(lambda x: conv(conv(x, 104, 1), 8, 5), (2, 4, 5, 23)),
+    "a step of attention whose heads share keys": Case(
+        lambda *operands: R.nn.attention(*operands, causal_mask="BottomRight"),
+        (1, "n", 15, 72),
+        *[(1, "keys", 3, 72)] * 2,
+    ),
+    "a row by a huge matrix": Case(lambda x: linear(x, 16001), (1, 270)),
+    "winograd on few channels": Case(lambda x: conv(conv(x, 16, 1), 32), (1, 3, "n", "m")),
+    "winograd on a small image in any batch": Case(lambda x: conv(x, 64), ("m", 64, 7, 7)),
     "winograd on a volume": Case(
         lambda x: R.nn.conv3d(x, weight(64, 32, 3, 3, 3), padding=1), (1, 32, 3, 9, 10)
     ),
@@ -219,6 +237,44 @@ def test_no_branch_follows_the_loops_of_a_deep_product():
 )
 def test_what_streams_from_memory_is_fetched_ahead(case):
     assert PREFETCH in kernel_text(case)
+
+
+def test_only_a_tiles_first_row_and_those_of_other_lines_take_a_division():
+    text = kernel_text(Case(lambda x: conv(conv(x, 32, 5), 32, 5), (1, 8, 30, 30)))
+    rows = [line for line in text.splitlines() if "base" in line.partition("=")[0] and "//" in line]
+    assert sum("< room" in line for line in rows) > len(rows) / 2
+    assert "shift" in text  # The epilogue goes line by line.
+
+
+def test_local_rows_do_not_share_a_set_of_the_cache():
+    assert f"({16 * 64 + 16})" in kernel_text(ON_A_CPU["winograd"])
+
+
+def weight_bytes(case):
+    parts = walk(lowered(case.function(), "c").module["main"])
+    return sum({id(x.value): len(x.value.content) for x in parts if type(x) is Constant}.values())
+
+
+@pytest.mark.parametrize("rows", [1, 2, 30, "n"])
+@pytest.mark.parametrize("columns", [4, 80, 512])
+def test_weights_are_kept_in_one_form(rows, columns):
+    case = Case(lambda x: R.matmul(x, weight(512, columns)), (rows, 512))
+    assert weight_bytes(case) <= 512 * max(columns, 16) * 4 * 1.1
+
+
+@pytest.mark.parametrize("is_tied", [True, False])
+def test_a_transposed_copy_of_an_embedding_is_not_kept(is_tied):
+    table = weight(1100, 256)
+    copy = table.data.numpy().T.copy()
+    copy[-1, -1] += not is_tied
+
+    def logits(x):
+        return R.matmul(R.tanh(R.take(table, R.astype(R.abs(x), "int64"), 0)), R.const(copy))
+
+    case = Case(logits, (1,))
+    assert weight_bytes(case) // copy.nbytes == 2 - is_tied
+    args = next(case.arguments())
+    assert_same(*(compiled(case.function(), target)(*args) for target in ("c", "numpy")))
 
 
 def test_rows_of_a_small_table_are_taken_whole():

@@ -6,11 +6,13 @@ import shutil
 
 import numpy as np
 import pytest
+from kernel_cases import Case, weight
 from native import compiled, run
 from results import assert_targets_agree
 
 import tvmscript
 from tvmscript.backend.cpu.toolchain import toolchain
+from tvmscript.script import relax as R
 
 RANDOM = np.random.default_rng(0)
 reads_x86 = pytest.mark.skipif(
@@ -76,3 +78,24 @@ def main(x: R.Tensor((1, 14, 14, 96), "float32"), k: R.Tensor((96, 1, 3, 3), "fl
     built = tvmscript.compile(tvmscript.script.from_source(text), "c")
     built.export_library(library := tmp_path / "library.so")
     assert set(re.findall(r"vfmadd\d+([ps])s", run("objdump", "-d", library))) == {"p"}
+
+
+@reads_x86
+@pytest.mark.parametrize(("rows", "columns"), [(4, 64), (5, 80), (60, 64)])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_tile_loads_each_vector_once_and_keeps_its_sums_in_registers(
+    rows, columns, dtype, tmp_path
+):
+    case = Case(
+        lambda x: R.matmul(x, weight(200, columns, dtype=dtype), "float32"),
+        (rows, 200),
+        dtype=dtype,
+    )
+    tvmscript.compile(case.function(), "c -mcpu=cooperlake").export_library(
+        path := tmp_path / "a.so"
+    )
+    blocks = re.split(r"\tj\w+ ", run("objdump", "-d", "--no-show-raw-insn", path))
+    loop = max(blocks, key=lambda block: len(re.findall("vfmadd|vdpbf", block)))
+    products = loop[re.search("vfmadd|vdpbf", loop).start() :]
+    assert len(re.findall("vfmadd|vdpbf", products)) >= 16
+    assert not re.search(r"(vfmadd|vdpbf)\w+ +\S*\(|%zmm\d+,\S*\(%r[sb]p\)", products)

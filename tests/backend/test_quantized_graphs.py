@@ -62,6 +62,18 @@ def test_a_byte_of_a_byte(between, scale, gone, dtype):
     assert_values(case, EVERY_BYTE.view(dtype))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("length", [3, 5, 12, 1000])
+def test_a_table_of_bytes_is_read_a_vector_at_a_time(dtype, length):
+    case = Case(
+        lambda x: quantize(silu(dequantize(x, 0.037, 9, dtype)), 0.02, 9, dtype),
+        (length,),
+        dtype=dtype,
+    )
+    assert ("look_up" in lowered(case.function(), "c").module.script()) == (length > 3)
+    assert_values(case, np.random.default_rng(0).integers(256, size=length).astype(dtype))
+
+
 def test_a_division_stays_where_a_product_would_round_otherwise():
     """With a ratio of three halves, every other result is a tie, or misses one by the last bit."""
     cases = [

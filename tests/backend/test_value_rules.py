@@ -195,6 +195,14 @@ def test_approximations_are_within_their_bounds(name):
     assert errors(name, approximation(name), x).max() <= BOUNDS[name]
 
 
+def test_the_sigmoid_is_within_its_bound_wherever_it_is_normal():
+    sample = np.arange(0, 1 << 32, 8191).astype("uint32").view("float32")
+    x = np.concatenate([sample, edges("float32"), np.linspace(-90, -86, 4001, dtype="float32")])
+    with np.errstate(all="ignore"):
+        found, exact = approximation("sigmoid")(x)[0], 1 / (1 + np.exp(-x.astype("float64")))
+    np.testing.assert_allclose(found, exact, 4 * 2.0**-24, np.finfo("float32").tiny / 2)
+
+
 def test_rules_by_example():
     nan, inf = np.nan, np.inf
 

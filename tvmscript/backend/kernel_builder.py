@@ -190,7 +190,9 @@ class KernelBuilder(Builder):
             self.buffer(memory)
         # A schedule that was only tried may have asked for weights that are now read packed.
         used = set(variables(code := self.finish()))
-        needed = {m: x for m, x in self._parameters.items() if m in written or self._flat[m] in used}
+        needed = {
+            m: x for m, x in self._parameters.items() if m in written or self._flat[m] in used
+        }
         views = [tir.DeclBuffer(self._flat[memory], param.data) for memory, param in needed.items()]
         outputs = [(memory, needed[memory]) for memory in written]
         inputs = [pair for pair in needed.items() if pair[0] not in dict(outputs)]

@@ -19,7 +19,16 @@ from tvmscript.backend.cpu.matmul import Product
 from tvmscript.backend.graph.contractions import Contraction, as_contraction, as_grouped, slides
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.groups import Band, Group, RowGroup
-from tvmscript.backend.graph.indexing import TYPICAL_SIDE, Point, estimate, extents, is_static, replaced, stride, typical
+from tvmscript.backend.graph.indexing import (
+    TYPICAL_SIDE,
+    Point,
+    estimate,
+    extents,
+    is_static,
+    replaced,
+    stride,
+    typical,
+)
 from tvmscript.backend.graph.stages import Stage
 from tvmscript.ir import prim
 from tvmscript.ir.dtype import INT64

@@ -40,6 +40,7 @@ from tvmscript.ir.types import Dim, as_dim
 _MOST_SIDE = 8  # Rows at unrelated addresses each take a general register.
 _FEW_ROWS = 12  # That are not worth transposing the other operand for.
 _DEEP = 256  # Terms beside which adding up the lanes costs little.
+_HUGE = 1 << 24  # Bytes.
 
 
 def as_dots(b: CpuBuilder, stage: Stage, rows: Loops | None = None) -> Dots | None:
@@ -183,11 +184,33 @@ class Dots:
 
     def _sums(self, elements: list[list[Expr]]) -> Buffer:
         """The sum for each pair of the operands' `elements`, a column after another."""
-        b, lanes, (inner, length) = self.b, self.lanes, self.inner
+        b, lanes = self.b, self.lanes
         count, vector = self.tile[0] * self.tile[1], self.dtype.with_lanes(lanes)
         sums, zero = b.allocate("sums", [count], vector), scalars.constant(0, vector)
         for at in range(count):
             b.store(sums[at], zero)
+        if self._is_streamed():
+            b.note("streamed")
+            for at, right in enumerate(elements[1]):
+                self._add([elements[0], [right]], [sums[at]])
+        else:
+            self._add(elements, [sums[at] for at in range(count)])
+        done = b.allocate("done", [ceil_divide(count, lanes) * lanes], self.dtype)
+        for first in range(0, count, lanes):
+            group = [sums[at] for at in range(first, min(first + lanes, count))]
+            b.store(vector_at(done[first], lanes), lane_sums(b, group))
+        return done
+
+    def _is_streamed(self) -> bool:
+        """Whether rows that are used once, and need no decoding, are too many for any cache.
+        Memory gives those quickest one after another."""
+        size = estimate(extents((self.sides[1], *self.stage.over))) * self.dtype.itemsize
+        is_lone = is_constant(self.sides[0][1], 1) and isinstance(self.operands[1], BufferLoad)
+        return is_lone and size >= _HUGE
+
+    def _add(self, elements: list[list[Expr]], sums: list[BufferLoad]) -> None:
+        b, lanes, (inner, length), vector = self.b, self.lanes, self.inner, sums[0].dtype
+        zero = scalars.constant(0, vector)
 
         def add(point: Point, start: Dim, skipped: int = 0) -> None:
             def load(element: Expr) -> Expr:
@@ -210,8 +233,3 @@ class Dots:
                 add(point, block * lanes)
             if length % lanes:  # A last vector ends with the row, less what was already added.
                 add(point, length - lanes, -length % lanes)
-        done = b.allocate("done", [ceil_divide(count, lanes) * lanes], self.dtype)
-        for first in range(0, count, lanes):
-            group = [sums[at] for at in range(first, min(first + lanes, count))]
-            b.store(vector_at(done[first], lanes), lane_sums(b, group))
-        return done

@@ -46,16 +46,22 @@ def _in_tiles(b: CpuBuilder, parts: Contraction, fixed: Point) -> bool:
     lanes, most = b.hardware.lanes(dtype), b.hardware.vector_registers // 2
     if type(width) is not int or not lanes <= width <= most * lanes or has_checks(stage.term):
         return False
-    ((row, rows),) = [loop for loop in stage.loops if loop[0] not in {*fixed, column}] or [b.new_loop("row", 1)]
+    ((row, rows),) = [loop for loop in stage.loops if loop[0] not in {*fixed, column}] or [
+        b.new_loop("row", 1)
+    ]
     count, height = ceil_divide(width, lanes), estimate([rows])
     tile = RegisterTile(height, ceil_divide(count, ceil_divide(count, most // height)), lanes)
     tile = tile._replace(vectors=min(tile.vectors, width // lanes))
     panel, panels = b.new_loop("panel", ceil_divide(width, tile.width))
     start = minimum(panel * tile.width, width - tile.width)  # The last one is moved back to fit.
     b.know(stage.over)
-    left, right = (b.at(b.lowered(cast(x.decoded, dtype)), fixed) for x in (parts.left, parts.right))
+    left, right = (
+        b.at(b.lowered(cast(x.decoded, dtype)), fixed) for x in (parts.left, parts.right)
+    )
     try:
-        vectors = [vector_along(b, right, column, start + at, lanes) for at in range(0, tile.width, lanes)]
+        vectors = [
+            vector_along(b, right, column, start + at, lanes) for at in range(0, tile.width, lanes)
+        ]
     except NotVectorisable:
         return False
     sums = b.allocate("sums", [height * tile.width], dtype)

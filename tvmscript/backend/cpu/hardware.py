@@ -14,7 +14,7 @@ CACHE_LINE = 64
 _CACHE_WAY = 4096  # Bytes, in the first cache.
 
 
-def is_in_one_set(step: Dim | None, dtype: DataType) -> bool:
+def is_in_one_set(step: Dim, dtype: DataType) -> bool:
     """Whether elements so far apart compete for the same few lines of the first cache."""
     return type(step) is int and step > 0 and step * dtype.itemsize % _CACHE_WAY == 0
 

@@ -6,7 +6,7 @@ at any address, which is why a convolution needs no matrix of windows.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -21,8 +21,8 @@ from tvmscript.backend.cpu.loops import write_stage
 from tvmscript.backend.cpu.operands import Groups, operands_of
 from tvmscript.backend.cpu.padding import reads_data
 from tvmscript.backend.cpu.panels import Panels
+from tvmscript.backend.cpu.tile_rows import TileRows
 from tvmscript.backend.cpu.tiles import (
-    MOST_ROWS,
     Factors,
     Scaling,
     choose_tile,
@@ -37,15 +37,14 @@ from tvmscript.backend.graph.indexing import (
     is_constant,
     points,
     replaced,
-    stride,
 )
 from tvmscript.backend.graph.stages import stage_of
 from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Condition, Expr, Var
 from tvmscript.ir.dtype import INT32, INT64
-from tvmscript.ir.scalars import any_of, cast, ceil_divide, if_then_else, minimum
+from tvmscript.ir.scalars import any_of, cast, ceil_divide
 from tvmscript.ir.traversal import variables
-from tvmscript.ir.types import Dim, as_dim
+from tvmscript.ir.types import Dim
 
 _SHORT_TILES = {True: (2, 4), False: (1, 3)}  # Narrow weights arrive too fast to spare a row.
 _FEW_TILES = 16
@@ -73,18 +72,14 @@ class TileWriter:
     ) -> None:
         self._is_used = points(parts.rows) >= fewest
         self.b, self.stage, self.parts, self.dtype = b, parts.stage, parts, parts.accumulator
-        self.origin, self.height = window or Window(0, points(parts.rows))
-        self.width = parts.column[1]
+        self.rows = TileRows(b, parts.rows, window)
+        self.height, self.width = self.rows.count, parts.column[1]
         b.know(self.stage.loops + self.stage.over)
         self.operands = operands = operands_of(b, parts, is_alone=window is None)
         self.steps, self.address = operands.steps, operands.address
         self.depth = points(self.steps)
-        # If the rows are sure to fill a tile, the last one overlaps the one before; otherwise it
-        # repeats the last row.
-        self.overlaps = type(self.height) is int or b.facts.can_prove(self.height >= MOST_ROWS)
-        row, _ = b.new_loop("row", self.height)
-        step = stride(self._row_address(row, {}), row, b.facts) if self.overlaps else None
-        may_be_tall = type(step) is int and not is_in_one_set(step, parts.left.element.dtype)
+        step = self.rows.spacing(self.address)
+        may_be_tall = step is not None and not is_in_one_set(step, parts.left.element.dtype)
         b.note("tiles")
         copies = 2 if operands.groups else 1  # A group's sums are beside the whole ones.
         self.tile = choose_tile(
@@ -107,13 +102,6 @@ class TileWriter:
                 b.prerequisites[panels.tensor] = partial(self._pack_all, panels)
         self._start = self._row_starts(operands.groups) if operands.groups else None
         self._reads_data = reads_data(b, parts, self.steps)
-
-    def _row_point(self, row: Dim) -> Point:
-        indices = te.unflatten_index(self.origin + row, extents(self.parts.rows))
-        return {var: index for (var, _), index in zip(self.parts.rows, indices)}
-
-    def _row_address(self, row: Dim, point: Point) -> Expr:
-        return self.b.at(self.address, self._row_point(row) | point)
 
     def _pack_all(self, panels: Panels, b: CpuBuilder) -> None:
         """With no rows the program reads nothing, and the operand's indices may not be valid."""
@@ -138,19 +126,18 @@ class TileWriter:
         self.b.prerequisites[starts] = partial(write_stage, stage=stage)
         return starts[list(dict(loops))]
 
-    def _first_row(self, number: Dim) -> Dim:
-        start = number * self.tile.rows
-        return minimum(start, self.height - self.tile.rows) if self.overlaps else start
-
     def compute(self, place: Place, block: Window | None = None) -> None:
         b, stage, tile = self.b, self.stage, self.tile
-        is_whole = self.overlaps and self.packed.is_full
+        is_whole = self.rows.overlap and self.packed.is_full
         steps = b.layout[stage.tensor].strides
         is_in_order = is_constant(steps[stage.position(self.parts.column[0])], 1)
         if stage.body is stage.accumulator and is_whole and is_in_order:  # No epilogue is needed.
-            top, left = self._first_row(place.number), self.packed.first_column(place.panel)
+            top, edge = (
+                self.rows.first(place.number, tile.rows),
+                self.packed.first_column(place.panel),
+            )
             return self.multiply(
-                place, lambda row: self._formulas(place, self._row_point(top + row), left)[0], block
+                place, lambda row: self._formulas(place, self.rows.point(top + row), edge)[0], block
             )
         sums = b.allocate("sums", [tile.rows * tile.width], self.dtype)
         self.multiply(place, lambda row: sums[row * tile.width], block)
@@ -188,12 +175,12 @@ class TileWriter:
                 prefetch(b, panel.buffer[b.at(ahead)])
 
         def multiply(rows: int) -> None:
-            numbers = self._rows_of(place, rows)
+            numbers = self.rows.of_tile(place.number, self.tile.rows, rows)
             element = self._left_elements(place, numbers)
 
             def by_row(formula: Expr) -> Callable[[int, Point], Expr]:
                 lowered = b.lowered(formula)
-                return lambda row, step: b.at(lowered, self._row_point(numbers[row]) | moved(step))
+                return lambda row, step: b.at(lowered, self.rows.point(numbers[row]) | moved(step))
 
             def is_needed(step: Point) -> Condition:
                 assert self._reads_data is not None
@@ -239,7 +226,7 @@ class TileWriter:
     def _short_tiles(self) -> tuple[int, ...]:
         """The heights for which a last tile has code of its own. Images have rows enough to do
         with one, which is less to compile."""
-        heights = () if self.overlaps else _SHORT_TILES[self.operands.is_plain]
+        heights = () if self.rows.overlap else _SHORT_TILES[self.operands.is_plain]
         return heights if self.parts.column is self.stage.loops[-1] else heights[:1]
 
     def _columns(self, formula: Expr, panel: Dim, number: int, point: Point) -> Expr:
@@ -258,52 +245,26 @@ class TileWriter:
         pair = (row, column) if is_in_order else (column, row)
         return macro(instruction.name, sums.dtype, sums, *pair)
 
-    def _rows_of(self, place: Place, count: int) -> list[Dim]:
-        b, height = self.b, self.height
-        first = b.index(
-            "first", self._first_row(place.number), height - (self.tile.rows - 1) * self.overlaps
-        )
-        rows = [first + row for row in range(count)]
-        if self.overlaps:
-            return rows
-        return [b.index("row", minimum(row, height - 1), height) for row in rows]
-
     def _left_elements(self, place: Place, rows: list[Dim]) -> Callable[[int, Point], Expr]:
         """Work out where each row of a tile begins, once, and give its element at any step."""
         b, start = self.b, place.batch | {var: 0 for var, _ in self.steps}
         corner = b.at(self.address, start)
-        bases = list(self._addresses(corner, rows))
-        source, away = b.buffer(b.layout[self.parts.left.tensor].memory), b.at(self.address, place.batch) - corner
-        away = b.at(away)
+        bases = list(self.rows.addresses(corner, rows))
+        source = b.buffer(b.layout[self.parts.left.tensor].memory)
+        away = b.at(self.address - corner, place.batch)
         is_alike = dict(self.parts.rows).keys().isdisjoint(variables(away))
 
         def element(row: int, step: Point) -> Expr:
-            distance = b.at(away, step if is_alike else step | self._row_point(rows[row]))
+            distance = b.at(away, step if is_alike else step | self.rows.point(rows[row]))
             stored, left = source[bases[row] + distance], self.operands.left
             if left is None:
                 return macro("load_word", INT32, address_of(stored))
             if left is self.operands.element:
                 return stored
-            point = self._row_point(rows[row]) | step | {self.operands.element: stored}
+            point = self.rows.point(rows[row]) | step | {self.operands.element: stored}
             return replaced(b.lowered(left), point)
 
         return element
-
-    def _addresses(self, address: Expr, rows: list[Dim]) -> Iterator[Expr]:
-        """Where addresses take divisions, the rows in the line of the first are counted from it."""
-        b, (inner, length) = self.b, (self.parts.rows or [(Var("row", INT64), 1)])[-1]
-        first = b.at(address, point := self._row_point(rows[0]))
-        yield (base := b.bind("base", first))
-        step = stride(address, inner, b.facts) if nests.divides(first, *variables(rows[0])) else None
-        room = None if step is None else b.bind("room", b.at(length - point.get(inner, 0)))
-        for row in rows[1:]:
-            own, ahead = b.at(address, self._row_point(row)), b.at(row - rows[0])
-            if type(gap := as_dim(b.at(own - first))) is int:
-                yield base + gap
-            elif room is None:
-                yield b.bind("base", own)
-            else:
-                yield b.bind("base", if_then_else(ahead < room, base + ahead * step, own))
 
     def _formulas(
         self, place: Place, row: Point, column: Dim, total: Expr | None = None
@@ -319,17 +280,18 @@ class TileWriter:
         """The epilogue of one tile: whatever was fused with the product, and the store."""
         b, tile = self.b, self.tile
         start = place.number * tile.rows
-        skipped = b.index("skipped", start - self._first_row(place.number))
+        skipped = b.index("skipped", start - self.rows.first(place.number, tile.rows))
         rows = b.part("rows", self.height, start, tile.rows)
-        left, columns = self.packed.filled(b, place.panel)
+        edge, columns = self.packed.filled(b, place.panel)
         row, _ = b.new_loop("row", points(self.parts.rows))
-        flat = self._formulas(place, self._row_point(row - self.origin), left)
-        window = Window(self.origin + start, rows)
-        with nests.run_of_points(b, self.parts.rows, window, nests.divides(flat, row)) as (at, point):
+        flat = self._formulas(place, self.rows.point(row - self.rows.origin), edge)
+        window = Window(self.rows.origin + start, rows)
+        by_lines = nests.divides(flat, row)
+        with nests.run_of_points(b, self.parts.rows, window, by_lines) as (at, point):
             first = sums(skipped + at)
             vector_loop(
                 b,
                 columns,
-                lambda j: self._formulas(place, point, left + j, after(first, j)),
+                lambda j: self._formulas(place, point, edge + j, after(first, j)),
                 may_repeat=type(columns) is not int or columns % tile.lanes > 0,
             )
