@@ -240,7 +240,7 @@ def test_what_streams_from_memory_is_fetched_ahead(case):
 
 
 def test_only_a_tiles_first_row_and_those_of_other_lines_take_a_division():
-    text = kernel_text(Case(lambda x: conv(conv(x, 32, 5), 32, 5), (1, 8, 30, 30)))
+    text = kernel_text(Case(lambda x: conv(R.exp(conv(x, 32, 5)), 32, 5), (1, 8, 30, 30)))
     rows = [line for line in text.splitlines() if "base" in line.partition("=")[0] and "//" in line]
     assert sum("< room" in line for line in rows) > len(rows) / 2
     assert "shift" in text  # The epilogue goes line by line.
