@@ -172,6 +172,13 @@ ON_A_CPU = {
         (1, "n", 15, 72),
         *[(1, "keys", 3, 72)] * 2,
     ),
+    "a lone depthwise convolution": Case(lambda x: conv(x, 72, 5, groups=72), (2, 72, 33, 35)),
+    "a strided one of any size": Case(
+        lambda x: R.tanh(conv(R.exp(x), 40, groups=40, strides=2)), (2, 40, "n", "m")
+    ),
+    "one that others follow": Case(
+        lambda x: conv(conv(x, 64, 5, groups=64), 16, 5), (1, 64, 48, 47)
+    ),
     "a row by a huge matrix": Case(lambda x: linear(x, 16001), (1, 270)),
     "winograd on few channels": Case(lambda x: conv(conv(x, 16, 1), 32), (1, 3, "n", "m")),
     "winograd on a small image in any batch": Case(lambda x: conv(x, 64), ("m", 64, 7, 7)),

@@ -15,7 +15,8 @@ import tvmscript
 from tvmscript import tools
 from tvmscript.backend import lowered
 from tvmscript.backend.c.program import Program
-from tvmscript.backend.cpu import bands
+from tvmscript.backend.cpu import bands, slabs
+from tvmscript.backend.graph import ties
 from tvmscript.backend.graph.printer import graph_text
 from tvmscript.script import relax as R
 from tvmscript.tools.stages import stages
@@ -37,7 +38,10 @@ def everything(x, q, image):
     y = R.nn.conv2d_transpose(y, weight(8, 4, 2, 2))
     lone = R.nn.conv2d(image, weight(8, 4, 1, 1))
     means = R.mean(rounded(rounded(R.nn.conv2d(image, weight(32, 4, 3, 3)))), [2, 3])
-    return y, R.reshape(attention(q, q, q), (-1,)), lone, means
+    table = weight(12, 8)
+    tied = R.take(table, R.argmax(q, 2), 0) @ R.const(table.data.numpy().T)
+    planes = R.nn.conv2d(R.reshape(image, (4, 16, 16, 16)), weight(16, 1, 3, 3), groups=16)
+    return y, R.reshape(attention(q, q, q), (-1,)), lone, means, tied, planes
 
 
 def graphs_of(target):
@@ -50,7 +54,8 @@ def graphs_of(target):
 
 @pytest.mark.parametrize("target", [pytest.param(CPU, marks=on_x86), GPU])
 def test_each_pass_does_its_part(target, golden, monkeypatch):
-    monkeypatch.setattr(bands, "_LARGE", 0)
+    for module in (bands, slabs, ties):
+        monkeypatch.setattr(module, "_LARGE", 0)
     graphs = graphs_of(target)
     assert ["parsed", "linked", *graphs, "scheduled", "source"] == stages(target)
     texts = [graph_text(graph) for graph in graphs.values()]

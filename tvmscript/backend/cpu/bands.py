@@ -6,19 +6,17 @@ So a thread takes a band of the image through all of them, and keeps only that b
 
 from __future__ import annotations
 
-from collections import defaultdict
-from dataclasses import replace
-
 from tvmscript import arith, te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder, Window
+from tvmscript.backend.cpu.chains import Chains, joined
 from tvmscript.backend.cpu.depthwise import as_depthwise
 from tvmscript.backend.cpu.frames import fill_rows
 from tvmscript.backend.cpu.loops import write_stage
 from tvmscript.backend.cpu.matmul import Product
 from tvmscript.backend.graph.contractions import Contraction, as_contraction, as_grouped, slides
 from tvmscript.backend.graph.graph import Graph
-from tvmscript.backend.graph.groups import Band, Group, RowGroup
+from tvmscript.backend.graph.groups import Band
 from tvmscript.backend.graph.indexing import (
     TYPICAL_SIDE,
     Point,
@@ -46,48 +44,23 @@ _Y, _X = 2, 3
 
 def group_bands(graph: Graph) -> Graph:
     """Join a window with the contraction that feeds it, and with a pointwise one that follows."""
-    alone = {g.root for g in graph.groups if isinstance(g, RowGroup) and len(g.stages) == 1}
-    writers, readers = (
-        defaultdict[te.Tensor, list[Stage]](list),
-        defaultdict[te.Tensor, set[Stage]](set),
-    )
-    for stage in graph.stages:
-        writers[graph.layout[stage.tensor].memory].append(stage)
-        for load in stage.loads:
-            readers[graph.layout[load.tensor].memory].add(stage)
+    chains, bands = Chains(graph), list[Band]()
 
-    def passes_on(memory: te.Tensor) -> tuple[Stage, Stage] | None:
-        """The only stages that write and read `memory`, if they are kernels of their own."""
-        pair = (*writers[memory], *readers[memory])
-        if len(pair) != 2 or not (readers[memory] and alone.issuperset(pair)):
-            return None
-        storage = graph.layout[pair[0].tensor]
-        is_image = storage.order == _CHANNELS_LAST and is_static(pair[0].shape[1:2])
-        return (pair[0], pair[1]) if is_image and graph.is_movable(pair[0].tensor) else None
+    def next_after(stage: Stage) -> Stage | None:
+        is_image = graph.layout[stage.tensor].order == _CHANNELS_LAST
+        return chains.next_after(stage) if is_image and is_static(stage.shape[1:2]) else None
 
-    bands: dict[Stage, Band] = {}
     for first in graph.stages:
-        memory = graph.layout[first.tensor].memory
-        pair, before = passes_on(memory), _light_product(first)
-        if not (pair and before) or first in bands or _bytes(memory) < _LARGE:
+        window, before = next_after(first), _light_product(first)
+        if not (window and before) or _bytes(graph.layout[first.tensor].memory) < _LARGE:
             continue
-        window = pair[1]
         if (rows := _rows_read(graph, window, first)) is None:
             continue
-        band = Band(before, window, None, *rows)
-        if not graph.layout[window.tensor].border and (
-            pair := passes_on(graph.layout[window.tensor].memory)
-        ):
-            band = band._replace(after=_pointwise(pair[1], window))
+        last = None if graph.layout[window.tensor].border else next_after(window)
+        band = Band(before, window, _pointwise(last, window) if last else None, *rows)
         if typical([_height(graph, band)], TYPICAL_SIDE) >= _fewest_rows(band):
-            bands |= dict.fromkeys(band.stages, band)
-    groups: list[Group] = []
-    for group in graph.groups:
-        if not isinstance(group, RowGroup) or group.root not in bands:
-            groups.append(group)
-        elif group.root is bands[group.root].root:
-            groups.append(bands[group.root])
-    return replace(graph, groups=tuple(groups))
+            bands.append(band)
+    return joined(graph, bands)
 
 
 def _bytes(memory: te.Tensor) -> int:

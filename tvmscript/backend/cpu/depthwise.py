@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable
+from contextlib import nullcontext
 from functools import partial
 
 from tvmscript import arith, te
@@ -87,6 +88,7 @@ class Depthwise:
         )
         self.runs = Var("run", INT64), ceil_divide(length, self.count)
         self.blocks = ceil_divide(self.channels, self.lanes)
+        self._block: Dim | None = None  # If only one is wanted.
         loops = [*self.rows, members, self.along]
 
         def element(block: Var, *indices: Var) -> Expr:
@@ -113,6 +115,12 @@ class Depthwise:
         with self.b.counting(self.runs[1], "run") as number:
             self._run(point, number)
 
+    def write_block(self, point: Point, block: Dim) -> None:
+        """One vector of channels at a `point` of some outer loops, on the thread at hand."""
+        self._block = block
+        with self.b.nest([loop for loop in self.outer if loop[0] not in point]) as rest:
+            self.write_row(point | rest)
+
     def _run(self, point: Point, number: Dim) -> None:
         b, length, count = self.b, self.beside[1], self.count
         with b.only_if(length >= count):
@@ -127,9 +135,10 @@ class Depthwise:
                 self._neighbours(point, place, 1)
 
     def _neighbours(self, point: Point, start: Dim, count: int) -> None:
-        """All channels of `count` results from `start` on."""
+        """The channels of `count` results from `start` on."""
         b, stage, lanes, beside = self.b, self.stage, self.lanes, self.beside[0]
-        with b.counting(self.blocks, "block") as block:
+        only = self._block
+        with b.counting(self.blocks, "block") if only is None else nullcontext(only) as block:
             first = b.index("first", self._first_channel(block), self.channels - lanes + 1)
             place = stage.unit_axes | point | {self.channel: first}
             sums = b.allocate("sums", [count], self.data.dtype.with_lanes(lanes))

@@ -16,13 +16,14 @@ from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.loops import write_stage
 from tvmscript.backend.cpu.matmul import Product
 from tvmscript.backend.cpu.rows import group_rows, write_row_group
+from tvmscript.backend.cpu.slabs import group_slabs, write_slab
 from tvmscript.backend.cpu.split_sums import split_sums
 from tvmscript.backend.cpu.winograd import as_winograd
 from tvmscript.backend.graph import borders, concatenation, constants, fusion, grouping, layouts
 from tvmscript.backend.graph.axis_splitting import split_axis
 from tvmscript.backend.graph.contractions import Contraction, as_contraction, as_grouped
 from tvmscript.backend.graph.graph import Graph
-from tvmscript.backend.graph.groups import Attention, Band, RowGroup, StageGroup
+from tvmscript.backend.graph.groups import Attention, Band, RowGroup, Slab, StageGroup
 from tvmscript.backend.graph.guards import drop_guards
 from tvmscript.backend.graph.indexing import points
 from tvmscript.backend.graph.narrow_operands import narrow_operands
@@ -54,6 +55,7 @@ PIPELINE = (
     group_rows,
     grouping.group_attention,
     group_bands,
+    group_slabs,
 )
 
 
@@ -87,6 +89,8 @@ def _kernels(new_builder: Callable[[], CpuBuilder], group: StageGroup) -> Iterat
         write_attention(b, group)
     elif isinstance(group, Band):
         write_band(b, group)
+    elif isinstance(group, Slab):
+        write_slab(b, group)
     elif group.stages[1:]:
         write_row_group(b, group)
     else:

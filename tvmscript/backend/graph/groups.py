@@ -110,5 +110,21 @@ class Band(NamedTuple):
         return [self.before.stage, self.window, *([self.after.stage] if self.after else [])]
 
 
-StageGroup: TypeAlias = RowGroup | Attention | Band
+class Slab(NamedTuple):
+    """A stage without a reduction, a depthwise `window` over its image, and perhaps a copy."""
+
+    before: Stage
+    window: Stage
+    after: Stage | None
+
+    @property
+    def root(self) -> Stage:
+        return self.stages[-1]
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [stage for stage in self if stage]
+
+
+StageGroup: TypeAlias = RowGroup | Attention | Band | Slab
 Group: TypeAlias = StageGroup | Procedure
