@@ -179,6 +179,10 @@ ON_A_CPU = {
     "one that others follow": Case(
         lambda x: conv(conv(x, 64, 5, groups=64), 16, 5), (1, 64, 48, 47)
     ),
+    "a wide layer before a depthwise one": Case(
+        lambda x: conv(R.exp(conv(R.tanh(conv(x, 184, 1)), 184, 5, groups=184)), 8, 1),
+        ("m", 24, 7, 9),
+    ),
     "a row by a huge matrix": Case(lambda x: linear(x, 16001), (1, 270)),
     "winograd on few channels": Case(lambda x: conv(conv(x, 16, 1), 32), (1, 3, "n", "m")),
     "winograd on a small image in any batch": Case(lambda x: conv(x, 64), ("m", 64, 7, 7)),

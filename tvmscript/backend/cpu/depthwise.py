@@ -5,12 +5,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable
-from contextlib import nullcontext
 from functools import partial
 
 from tvmscript import arith, te
 from tvmscript.backend.cpu import nests
-from tvmscript.backend.cpu.builder import CpuBuilder
+from tvmscript.backend.cpu.builder import CpuBuilder, Window
 from tvmscript.backend.cpu.lanes import vector_at
 from tvmscript.backend.cpu.loops import write_stage
 from tvmscript.backend.cpu.vectors import vector_loop
@@ -88,7 +87,7 @@ class Depthwise:
         )
         self.runs = Var("run", INT64), ceil_divide(length, self.count)
         self.blocks = ceil_divide(self.channels, self.lanes)
-        self._block: Dim | None = None  # If only one is wanted.
+        self._wanted = Window(0, self.blocks)
         loops = [*self.rows, members, self.along]
 
         def element(block: Var, *indices: Var) -> Expr:
@@ -115,9 +114,9 @@ class Depthwise:
         with self.b.counting(self.runs[1], "run") as number:
             self._run(point, number)
 
-    def write_block(self, point: Point, block: Dim) -> None:
-        """One vector of channels at a `point` of some outer loops, on the thread at hand."""
-        self._block = block
+    def write_blocks(self, point: Point, blocks: Window) -> None:
+        """Some vectors of channels at a `point` of some outer loops, on the thread at hand."""
+        self._wanted = blocks
         with self.b.nest([loop for loop in self.outer if loop[0] not in point]) as rest:
             self.write_row(point | rest)
 
@@ -137,8 +136,8 @@ class Depthwise:
     def _neighbours(self, point: Point, start: Dim, count: int) -> None:
         """The channels of `count` results from `start` on."""
         b, stage, lanes, beside = self.b, self.stage, self.lanes, self.beside[0]
-        only = self._block
-        with b.counting(self.blocks, "block") if only is None else nullcontext(only) as block:
+        with b.counting(self._wanted.size, "block") as number:
+            block = self._wanted.start + number
             first = b.index("first", self._first_channel(block), self.channels - lanes + 1)
             place = stage.unit_axes | point | {self.channel: first}
             sums = b.allocate("sums", [count], self.data.dtype.with_lanes(lanes))

@@ -46,6 +46,11 @@ class Product(TileWriter):
             block = None if depth is None else Window(0, depth)
             self.compute(Place(batch, number, panel, number, self.tiles), block)
 
+    def write_panel(self, batch: Point, panel: Dim) -> None:
+        """All tiles of one panel, on the thread at hand."""
+        with self.b.counting(self.tiles, "tile") as number:
+            self.compute(Place(batch, number, panel, number, self.tiles))
+
     def write_rows(self, batch: Point) -> None:
         """All tiles at one point of the batch, row after row, on the thread at hand."""
         with (

@@ -1,8 +1,5 @@
-"""A depthwise convolution of an image that lies in planes, as one kernel.
-
-Its vectors run across the channels, so the image is transposed first, and perhaps back. A thread
-takes one vector's worth of channels through all of that, and keeps only those.
-"""
+"""A depthwise convolution and what comes before it, as one kernel: a product, or a transpose of an
+image that lies in planes. A thread takes a few channels through both, and keeps only those."""
 
 from __future__ import annotations
 
@@ -15,11 +12,15 @@ from tvmscript.backend.cpu.chains import Chains, joined
 from tvmscript.backend.cpu.depthwise import as_depthwise
 from tvmscript.backend.cpu.frames import fill_rows
 from tvmscript.backend.cpu.loops import write_stage
-from tvmscript.backend.graph.contractions import as_grouped
+from tvmscript.backend.cpu.matmul import Product
+from tvmscript.backend.graph.contractions import as_contraction, as_grouped, has_windows
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.groups import Slab
 from tvmscript.backend.graph.indexing import (
+    TYPICAL_SIDE,
     estimate,
+    is_constant,
+    points,
     replaced,
     typical,
 )
@@ -29,21 +30,22 @@ from tvmscript.ir.types import Dim, as_dim
 
 _LARGE = 1 << 17  # Elements of an image that does not stay in a core's cache beside its copies.
 _MOST_LANES, _FEWEST_TASKS = 16, 4
+_MOST_PIXELS = 1 << 10  # Of which a panel's results stay in the cache.
+_FEWEST_COLUMNS = 160  # They fill two of the widest panels.
 _IMAGE, _CHANNEL = 0, 1
 
 
 def group_slabs(graph: Graph) -> Graph:
-    """Join a depthwise convolution with the stages that move its channels innermost and back."""
+    """Join a depthwise convolution with the stage that feeds it, and with a copy that follows."""
     chains, slabs = Chains(graph), list[Slab]()
     for first in graph.stages:
         window = chains.next_after(first)
-        if window is None or not (
-            _transposes(graph, first) and _is_depthwise(graph, window, first)
-        ):
+        if window is None or not (_is_fit(graph, first) and _is_depthwise(graph, window, first)):
             continue
-        after = None if graph.layout[window.tensor].border else chains.next_after(window)
-        is_copy = after and _is_innermost(graph, window.tensor) and _only_copies(after, window)
-        slabs.append(Slab(first, window, after if is_copy else None))
+        after = None if first.over else chains.next_after(window)
+        slabs.append(
+            Slab(first, window, after if after and _copies(graph, after, window) else None)
+        )
     return joined(graph, slabs)
 
 
@@ -51,14 +53,21 @@ def _is_innermost(graph: Graph, tensor: te.Tensor) -> bool:
     return graph.layout[tensor].order == (_IMAGE, *range(_CHANNEL + 1, tensor.ndim), _CHANNEL)
 
 
-def _transposes(graph: Graph, stage: Stage) -> bool:
-    source, shape = stage.main_load, stage.shape
-    if stage.over or source is None or len(shape) < 3 or type(shape[_CHANNEL]) is not int:
+def _is_fit(graph: Graph, stage: Stage) -> bool:
+    """Whether `stage` has channels enough for several threads, and can make a few at a time."""
+    shape = stage.shape
+    if len(shape) < 3 or type(channels := shape[_CHANNEL]) is not int or stage.is_empty:
         return False
-    tasks = estimate([shape[_IMAGE], shape[_CHANNEL] // _MOST_LANES])
-    is_worthwhile = typical(shape) >= _LARGE and tasks >= _FEWEST_TASKS
+    if channels < _MOST_LANES or not _is_innermost(graph, stage.tensor):
+        return False
+    tasks = estimate([shape[_IMAGE], channels // _MOST_LANES])
+    if parts := as_contraction(stage):
+        is_weighted = parts.right.is_constant and not (parts.batch or has_windows(stage))
+        is_small = typical(shape[_CHANNEL + 1 :], TYPICAL_SIDE) <= _MOST_PIXELS
+        is_wide = channels >= _FEWEST_COLUMNS and parts.column[0] is stage.axes[_CHANNEL]
+        return is_weighted and is_small and is_wide
     is_planar = graph.layout.contiguous_loop(stage, stage.loops[-1:]) is not None
-    return is_worthwhile and is_planar and _is_innermost(graph, stage.tensor)
+    return not stage.over and is_planar and typical(shape) >= _LARGE and tasks >= _FEWEST_TASKS
 
 
 def _is_depthwise(graph: Graph, window: Stage, first: Stage) -> bool:
@@ -76,45 +85,55 @@ def _is_depthwise(graph: Graph, window: Stage, first: Stage) -> bool:
     )
 
 
-def _only_copies(stage: Stage, source: Stage) -> bool:
-    return (
-        not stage.over
-        and [load.tensor for load in stage.loads] == [source.tensor]
-        and len(stage.shape) == len(source.shape)
-        and all(
-            map(
-                stage.facts.can_prove_equal,
-                (*stage.loads[0].indices, *stage.shape),
-                (*stage.indices, *source.shape),
-            )
-        )
+def _copies(graph: Graph, stage: Stage, source: Stage) -> bool:
+    """Whether each element of `stage` is made of only the same one of `source`."""
+    if stage.over or [load.tensor for load in stage.loads] != [source.tensor]:
+        return False
+    if graph.layout[source.tensor].border or not _is_innermost(graph, source.tensor):
+        return False
+    found, wanted = (*stage.loads[0].indices, *stage.shape), (*stage.indices, *source.shape)
+    return len(stage.shape) == len(source.shape) and all(
+        map(stage.facts.can_prove_equal, found, wanted)
     )
 
 
 def write_slab(b: CpuBuilder, slab: Slab) -> None:
     b.note("slab of channels")
     first, window, after = slab
+    (images, channels), product = first.shape[: _CHANNEL + 1], _product(b, first)
     lanes = min(b.hardware.lanes(first.tensor.dtype), _MOST_LANES)
-    images, channels = first.shape[: _CHANNEL + 1]
-    (image, _), (block, _) = loops = [
-        b.new_loop("image", images),
-        b.new_loop("block", ceil_divide(channels, lanes)),
-    ]
-    with nests.tasks(b, loops, arith.product(first.shape[_CHANNEL + 1 :]) * lanes) as point:
-        start = minimum(point[block] * lanes, channels - lanes)  # The last is moved back to fit.
-        own = Window(b.index("start", start, channels - lanes + 1), lanes)
+    width = product.tile.width if product else lanes
+    loops = [b.new_loop("slab", ceil_divide(channels, width)), b.new_loop("image", images)]
+    work = arith.product((*first.shape[_CHANNEL + 1 :], width))
+    with nests.tasks(b, loops, work) as point:
+        number, image = point.values()
+        start = minimum(number * width, channels - width)  # The last is moved back to fit.
+        own = Window(b.index("start", start, channels - width + 1), width)
         _keep_channels(b, first, window, own)
         if after:
             _keep_channels(b, window, after, own)
         if b.layout[first.tensor].border:
-            fill_rows(b, _part(b, first, own), {_IMAGE: point[image]})
+            fill_rows(b, _part(b, first, own), {_IMAGE: image})
         for stage in slab.stages:
-            place = {stage.axes[_IMAGE]: point[image]}
-            groups = as_grouped(stage) if stage is window else None
-            if (depthwise := groups and as_depthwise(b, groups)) and depthwise.lanes == lanes:
-                depthwise.write_block(place, point[block])
+            place, groups = {stage.axes[_IMAGE]: image}, as_grouped(stage)
+            depthwise = as_depthwise(b, groups) if groups else None
+            if product and stage is first:
+                product.write_panel(place, number)
+            elif depthwise and width % depthwise.lanes == 0:
+                most = width // depthwise.lanes
+                count = b.part("blocks", depthwise.blocks, number * most, most)
+                depthwise.write_blocks(place, Window(number * most, count))
             else:
                 write_stage(b, _part(b, stage, own), place)
+
+
+def _product(b: CpuBuilder, stage: Stage) -> Product | None:
+    """For one image at a time."""
+    if (parts := as_contraction(stage)) is None:
+        return None
+    rows = tuple(loop for loop in parts.rows if loop[0] is not stage.axes[_IMAGE])
+    in_pairs = not is_constant(stage.shape[_IMAGE] % 2, 0)
+    return Product(b, parts._replace(rows=rows), Window(0, points(rows)), in_pairs=in_pairs)
 
 
 def _keep_channels(b: CpuBuilder, stage: Stage, reader: Stage, channels: Window) -> None:

@@ -64,11 +64,16 @@ class TileWriter:
     """For one contraction. A right operand that is not constant is packed by a kernel before `b`'s.
 
     With a `window`, it is a part of a larger kernel and computes only those rows. The kernel uses
-    it only where there are `fewest` rows or more.
+    it only where there are `fewest` rows or more, and its threads may take panels `in_pairs`.
     """
 
     def __init__(
-        self, b: CpuBuilder, parts: Contraction, window: Window | None = None, fewest: int = 1
+        self,
+        b: CpuBuilder,
+        parts: Contraction,
+        window: Window | None = None,
+        fewest: int = 1,
+        in_pairs: bool = False,
     ) -> None:
         self._is_used = points(parts.rows) >= fewest
         self.b, self.stage, self.parts, self.dtype = b, parts.stage, parts, parts.accumulator
@@ -83,7 +88,7 @@ class TileWriter:
         b.note("tiles")
         copies = 2 if operands.groups else 1  # A group's sums are beside the whole ones.
         self.tile = choose_tile(
-            b.hardware, operands.instruction, self.height, self.width, may_be_tall, copies
+            b.hardware, operands.instruction, self.height, self.width, may_be_tall, copies, in_pairs
         )
         self.tiles = ceil_divide(self.height, self.tile.rows)
         self.panels = ceil_divide(self.width, self.tile.width)

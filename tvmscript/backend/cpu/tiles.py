@@ -57,8 +57,10 @@ def choose_tile(
     columns: Dim,
     may_be_tall: bool,
     copies: int = 1,
+    in_pairs: bool = False,
 ) -> RegisterTile:
-    """The tile that takes the fewest cycles. Each sum takes so many `copies` of a register."""
+    """The tile that takes the fewest cycles. Each sum takes so many `copies` of a register.
+    Where two threads take the panels `in_pairs`, an odd one leaves a thread waiting."""
     lanes, height, width = instruction.columns, estimate([rows]), estimate([columns])
     tiles = (
         RegisterTile(tall, vectors, lanes)
@@ -69,7 +71,12 @@ def choose_tile(
         <= hardware.vector_registers
         and (may_be_tall or tall <= (_MOST_IF_NARROW if width <= lanes else _MOST_POINTERS))
     )
-    return min(tiles, key=lambda tile: tile.cycles(instruction, rows, columns))
+
+    def time(tile: RegisterTile) -> float:
+        panels = max(-(-width // tile.width), 1)
+        return tile.cycles(instruction, rows, columns) * (1 + in_pairs * (panels % 2) / panels)
+
+    return min(tiles, key=time)
 
 
 class Factors(NamedTuple):

@@ -111,7 +111,7 @@ class Band(NamedTuple):
 
 
 class Slab(NamedTuple):
-    """A stage without a reduction, a depthwise `window` over its image, and perhaps a copy."""
+    """A product or a transpose, a depthwise `window` over its image, and perhaps a copy."""
 
     before: Stage
     window: Stage
