@@ -104,7 +104,7 @@ def write_slab(b: CpuBuilder, slab: Slab) -> None:
     lanes = min(b.hardware.lanes(first.tensor.dtype), _MOST_LANES)
     width = product.tile.width if product else lanes
     loops = [b.new_loop("slab", ceil_divide(channels, width)), b.new_loop("image", images)]
-    work = arith.product((*first.shape[_CHANNEL + 1 :], width))
+    work = arith.product((*first.shape[_CHANNEL + 1 :], width, points(first.over) // lanes + 1))
     with nests.tasks(b, loops, work) as point:
         number, image = point.values()
         start = minimum(number * width, channels - width)  # The last is moved back to fit.
