@@ -176,6 +176,7 @@ ON_A_CPU = {
     "a strided one of any size": Case(
         lambda x: R.tanh(conv(R.exp(x), 40, groups=40, strides=2)), (2, 40, "n", "m")
     ),
+    "a small window on any size": Case(lambda x: conv(x, 64, groups=64), (1, 64, "n", "m")),
     "one that others follow": Case(
         lambda x: conv(conv(x, 64, 5, groups=64), 16, 5), (1, 64, 48, 47)
     ),

@@ -141,7 +141,9 @@ def _height(graph: Graph, band: Band) -> Dim:
 def write_band(b: CpuBuilder, band: Band) -> None:
     b.note("band of layers")
     first, window = band.before.stage, band.window
-    most = b.index("most", maximum(_height(b.graph, band), _fewest_rows(band)))
+    most = _height(b.graph, band)
+    if type(most) is not int:  # If the image is wide, missing the cache beats repeating rows.
+        most = b.index("most", maximum(most, 4 * _fewest_rows(band)))
     (image, images), height = b.new_loop("image", window.shape[0]), window.shape[_Y]
     # Each thread gets as many bands.
     threads = b.index("threads", prim.intrinsic("call_extern", INT64, THREADS))

@@ -31,6 +31,7 @@ from tvmscript.ir.types import Dim, as_dim
 _LARGE = 1 << 17  # Elements of an image that does not stay in a core's cache beside its copies.
 _MOST_LANES, _FEWEST_TASKS = 16, 4
 _MOST_PIXELS = 1 << 10  # Of which a panel's results stay in the cache.
+_HUGE = 1 << 18  # Pixels, beyond which each task would get fresh pages for its slab.
 _FEWEST_COLUMNS = 160  # They fill two of the widest panels.
 _IMAGE, _CHANNEL = 0, 1
 
@@ -61,13 +62,14 @@ def _is_fit(graph: Graph, stage: Stage) -> bool:
     if channels < _MOST_LANES or not _is_innermost(graph, stage.tensor):
         return False
     tasks = estimate([shape[_IMAGE], channels // _MOST_LANES])
+    pixels = typical(shape[_CHANNEL + 1 :], TYPICAL_SIDE)
     if parts := as_contraction(stage):
         is_weighted = parts.right.is_constant and not (parts.batch or has_windows(stage))
-        is_small = typical(shape[_CHANNEL + 1 :], TYPICAL_SIDE) <= _MOST_PIXELS
         is_wide = channels >= _FEWEST_COLUMNS and parts.column[0] is stage.axes[_CHANNEL]
-        return is_weighted and is_small and is_wide
+        return is_weighted and is_wide and pixels <= _MOST_PIXELS
     is_planar = graph.layout.contiguous_loop(stage, stage.loops[-1:]) is not None
-    return not stage.over and is_planar and typical(shape) >= _LARGE and tasks >= _FEWEST_TASKS
+    is_worthwhile = typical(shape) >= _LARGE and tasks >= _FEWEST_TASKS and pixels <= _HUGE
+    return not stage.over and is_planar and is_worthwhile
 
 
 def _is_depthwise(graph: Graph, window: Stage, first: Stage) -> bool:

@@ -151,7 +151,9 @@ def _across_channels(stage: Stage) -> Grouped | None:
     if parts is None or parts.stage.column is not None or estimate([parts.channel[1]]) < _DEEP:
         return None
     (var, length), index = stage.loops[-1], parts.data.element.indices[-1]
-    has_rows = estimate([length]) >= _LONG_ROW and is_constant(stride(index, var, stage.facts), 1)
+    # A lone axis of unknown length is likely to be long, while an image may be narrow.
+    is_long = length >= _LONG_ROW if type(length) is int else len(stage.over) == 1
+    has_rows = is_long and is_constant(stride(index, var, stage.facts), 1)
     is_small = parts.run == 1 and estimate(extents(stage.over)) <= _SMALL_WINDOW
     return None if is_small and has_rows else parts
 
