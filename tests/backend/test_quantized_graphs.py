@@ -74,6 +74,23 @@ def test_a_table_of_bytes_is_read_a_vector_at_a_time(dtype, length):
     assert_values(case, np.random.default_rng(0).integers(256, size=length).astype(dtype))
 
 
+def test_the_phases_of_a_transposed_convolution_gather_no_scales():
+    random = np.random.default_rng(0)
+    filters = R.const(random.integers(-127, 128, (32, 24, 2, 2)).astype("int8"))
+    scales = R.const(random.uniform(0.001, 0.01, 24).astype("float32"))
+
+    def upsampled(x):
+        weights = R.dequantize(filters, scales, R.const(0, "int8"), 1)
+        return R.nn.conv2d_transpose(dequantize(x), weights, 2)
+
+    case = Case(upsampled, (1, 32, 9, 11), dtype="uint8")
+    lowering = lowered(case.function(), "c")
+    texts = [lowering.module[name].script() for name in lowering.kernels]
+    (product,) = (text for text in texts if "tiles" in text)
+    assert "% T.int64(24)" not in product
+    assert_values(case)
+
+
 def test_a_division_stays_where_a_product_would_round_otherwise():
     """With a ratio of three halves, every other result is a tie, or misses one by the last bit."""
     cases = [

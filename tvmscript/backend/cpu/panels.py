@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tvmscript import arith, te
+from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder, Window
 from tvmscript.backend.cpu.loops import write_elements
 from tvmscript.backend.graph.contractions import Contraction
@@ -15,12 +16,15 @@ from tvmscript.backend.graph.indexing import (
     extents,
     points,
     replaced,
+    swapped,
 )
+from tvmscript.backend.kernel_builder import is_unconditional
 from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Expr
 from tvmscript.ir.scalars import cast, ceil_divide, minimum
-from tvmscript.ir.traversal import variables
+from tvmscript.ir.traversal import variables, walk
 from tvmscript.ir.types import Dim
+from tvmscript.te.tensor import ProducerLoad
 
 
 class Panels:
@@ -86,3 +90,16 @@ class Panels:
         lane = b.new_loop("lane", count)
         value = b.at(b.lowered(self.formula), {**batch, self.column: first + lane[0]})
         write_elements(b, [*self.steps, lane], self.at(b, batch, panel, lane[0]), value)
+
+
+def by_column(b: CpuBuilder, formula: Expr, column: Loop) -> Expr:
+    """`formula` with an element for each column in place of constants that several columns share,
+    as the phases of a transposed convolution share its scales. Those would be gathered."""
+    var, count = column
+    spread: dict[int, Expr] = {}
+    for load in (x for x in walk(formula, is_unconditional) if isinstance(x, ProducerLoad)):
+        if set(variables(load)) == {var} and nests.divides(load, var):
+            own = te.compute((count,), lambda at: replaced(load, {var: at}))  # noqa: B023
+            if (constant := b.prepacked(own)) is not None:
+                spread[id(load)] = constant[var]
+    return swapped(formula, spread)

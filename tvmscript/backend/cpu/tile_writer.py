@@ -20,7 +20,7 @@ from tvmscript.backend.cpu.lanes import address_of, macro, on_vectors, widened_v
 from tvmscript.backend.cpu.loops import write_stage
 from tvmscript.backend.cpu.operands import Groups, operands_of
 from tvmscript.backend.cpu.padding import reads_data
-from tvmscript.backend.cpu.panels import Panels
+from tvmscript.backend.cpu.panels import Panels, by_column
 from tvmscript.backend.cpu.tile_rows import TileRows
 from tvmscript.backend.cpu.tiles import (
     Factors,
@@ -106,6 +106,7 @@ class TileWriter:
             if not (panels.is_prepacked or (self.packs_late and panels is self.packed)):
                 b.prerequisites[panels.tensor] = partial(self._pack_all, panels)
         self._start = self._row_starts(operands.groups) if operands.groups else None
+        self._epilogue = by_column(b, self.stage.body, parts.column)
         self._reads_data = reads_data(b, parts, self.steps)
 
     def _pack_all(self, panels: Panels, b: CpuBuilder) -> None:
@@ -279,7 +280,7 @@ class TileWriter:
         point = stage.unit_axes | place.batch | row | {self.parts.column[0]: column}
         if total is not None:
             point[stage.accumulator] = total
-        return b.at((b.element(stage.tensor, stage.axes), b.lowered(stage.body)), point)
+        return b.at((b.element(stage.tensor, stage.axes), b.lowered(self._epilogue)), point)
 
     def finish(self, place: Place, sums: Callable[[Dim], BufferLoad]) -> None:
         """The epilogue of one tile: whatever was fused with the product, and the store."""
