@@ -17,7 +17,8 @@ from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import Dim
 
 _ROWS = 24  # Enough to reuse the keys and values well, and a multiple of the usual tiles' heights.
-_MOST_HEADS, _FEWEST_TASKS = 8, 3
+_MOST_HEADS = 8  # That make one tile.
+_FEWEST_TASKS = 3  # With fewer, threads gain more from a head each.
 
 
 def write_attention(b: CpuBuilder, attention: Attention) -> None:

@@ -46,12 +46,11 @@ def _in_tiles(b: CpuBuilder, parts: Contraction, fixed: Point) -> bool:
     lanes, most = b.hardware.lanes(dtype), b.hardware.vector_registers // 2
     if type(width) is not int or not lanes <= width <= most * lanes or has_checks(stage.term):
         return False
-    ((row, rows),) = [loop for loop in stage.loops if loop[0] not in {*fixed, column}] or [
-        b.new_loop("row", 1)
-    ]
+    free = (loop for loop in stage.loops if loop[0] not in {*fixed, column})
+    row, rows = next(free, b.new_loop("row", 1))
     count, height = ceil_divide(width, lanes), estimate([rows])
-    tile = RegisterTile(height, ceil_divide(count, ceil_divide(count, most // height)), lanes)
-    tile = tile._replace(vectors=min(tile.vectors, width // lanes))
+    even_share = ceil_divide(count, ceil_divide(count, most // height))
+    tile = RegisterTile(height, min(even_share, width // lanes), lanes)
     panel, panels = b.new_loop("panel", ceil_divide(width, tile.width))
     start = minimum(panel * tile.width, width - tile.width)  # The last one is moved back to fit.
     b.know(stage.over)

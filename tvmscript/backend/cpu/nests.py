@@ -130,18 +130,14 @@ def run_of_points(
     stays one of its own, so that no point takes a division."""
     if not (by_lines and loops[1:]):
         with b.counting(run.size, "row") as at:
-            indices = te.unflatten_index(
-                b.index("row", run.start + at, points(loops)), extents(loops)
-            )
-            yield at, dict(zip(dict(loops), indices))
+            position = b.index("row", run.start + at, points(loops))
+            yield at, dict(zip(dict(loops), te.unflatten_index(position, extents(loops))))
         return
     *outer, (inner, length) = loops
     top = b.index("top", run.start // length)
     with b.counting((run.start + run.size - 1) // length - top + 1, "line") as line:
-        point, shift = (
-            b.point(top + line, outer),
-            b.bind("shift", run.start - (top + line) * length),
-        )
+        point = b.point(top + line, outer)
+        shift = b.bind("shift", run.start - (top + line) * length)
         low = b.index("low", maximum(shift, 0))
         with b.counting(minimum(shift + run.size, length) - low, "row") as at:
             yield low + at - shift, point | {inner: b.index(inner.name, low + at, length)}
