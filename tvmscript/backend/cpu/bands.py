@@ -9,7 +9,7 @@ from __future__ import annotations
 from tvmscript import arith, te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder, Window
-from tvmscript.backend.cpu.chains import Chains, joined
+from tvmscript.backend.cpu.chains import Chains, joined, keep_part, of_one_image
 from tvmscript.backend.cpu.depthwise import as_depthwise
 from tvmscript.backend.cpu.frames import fill_rows
 from tvmscript.backend.cpu.loops import write_stage
@@ -28,6 +28,7 @@ from tvmscript.backend.graph.indexing import (
     typical,
 )
 from tvmscript.backend.graph.stages import Stage
+from tvmscript.backend.graph.storage import Storage
 from tvmscript.ir import prim
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.scalars import ceil_divide, maximum, minimum
@@ -168,7 +169,7 @@ def write_band(b: CpuBuilder, band: Band) -> None:
         with b.counting(size, "row") as row:
             place: Point = {window.axes[0]: point[image], window.axes[_Y]: start + row}
             if depthwise:
-                depthwise.write_row(place)
+                depthwise.write_part(place)
             else:
                 write_stage(b, window, place)
         if band.after:
@@ -176,23 +177,21 @@ def write_band(b: CpuBuilder, band: Band) -> None:
 
 
 def _keep_rows(b: CpuBuilder, stage: Stage, reader: Stage, rows: Window) -> None:
-    """From here on the thread has its own memory for `stage`, with only some `rows` of an image."""
+    """Of `stage`, the thread keeps only some `rows` of an image."""
     own = b.layout[stage.tensor]
-    memory = te.placeholder([rows.size * own.strides[_Y]], stage.tensor.dtype, stage.tensor.name)
     above = own.border.before[_Y] if own.border else 0
-    for tensor in dict.fromkeys([stage.tensor, *(load.tensor for load in reader.loads)]):
-        if (storage := b.layout[tensor]).memory is own.memory:
-            offset = as_dim(storage.offset - (rows.start + above) * own.strides[_Y])
-            local = storage._replace(memory=memory, strides=(0, *own.strides[1:]), offset=offset)
-            b.layout = b.layout.with_storage(tensor, local)
-    b.local(memory)
+
+    def moved(storage: Storage) -> Storage:
+        offset = as_dim(storage.offset - (rows.start + above) * own.strides[_Y])
+        return storage._replace(strides=(0, *own.strides[1:]), offset=offset)
+
+    keep_part(b, stage, reader, rows.size * own.strides[_Y], moved)
 
 
 def _multiply(b: CpuBuilder, parts: Contraction, image: Dim, rows: Window) -> None:
     width, own = parts.stage.shape[_X], parts.stage.axes[0]
-    parts = parts._replace(rows=tuple(loop for loop in parts.rows if loop[0] is not own))
     with b.only_if(rows.size > 0):
         count = b.bind("pixels", rows.size * width)
         b.facts.bind(count, width if type(width) is int else 0)
         window = Window(b.index("first", rows.start * width), count)
-        Product(b, parts, window).write_rows({own: image})
+        Product(b, of_one_image(parts), window).write_rows({own: image})

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from tvmscript import te
+from tvmscript.backend.cpu.builder import CpuBuilder
+from tvmscript.backend.graph.contractions import Contraction
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.groups import Group, RowGroup, StageGroup
 from tvmscript.backend.graph.stages import Stage
+from tvmscript.backend.graph.storage import Storage
+from tvmscript.ir.types import Dim
 
 
 class Chains:
@@ -45,3 +49,22 @@ def joined(graph: Graph, chains: Iterable[StageGroup]) -> Graph:
         elif group.root is owners[group.root].root:
             groups.append(owners[group.root])
     return replace(graph, groups=tuple(groups))
+
+
+def keep_part(
+    b: CpuBuilder, stage: Stage, reader: Stage, size: Dim, moved: Callable[[Storage], Storage]
+) -> None:
+    """From here on the thread has its own memory of `size` for a part of `stage`. That tensor, and
+    each view of it that `reader` loads, is `moved` to its place in there."""
+    whole = b.layout[stage.tensor].memory
+    memory = te.placeholder([size], stage.tensor.dtype, stage.tensor.name)
+    for tensor in dict.fromkeys([stage.tensor, *(load.tensor for load in reader.loads)]):
+        if (storage := b.layout[tensor]).memory is whole:
+            b.layout = b.layout.with_storage(tensor, moved(storage)._replace(memory=memory))
+    b.local(memory)
+
+
+def of_one_image(parts: Contraction) -> Contraction:
+    """`parts` without the first axis among its rows, so that a point can fix that."""
+    rows = (loop for loop in parts.rows if loop[0] is not parts.stage.axes[0])
+    return parts._replace(rows=tuple(rows))

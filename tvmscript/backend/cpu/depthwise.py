@@ -87,7 +87,6 @@ class Depthwise:
         )
         self.runs = Var("run", INT64), ceil_divide(length, self.count)
         self.blocks = ceil_divide(self.channels, self.lanes)
-        self._wanted = Window(0, self.blocks)
         loops = [*self.rows, members, self.along]
 
         def element(block: Var, *indices: Var) -> Expr:
@@ -107,37 +106,35 @@ class Depthwise:
     def write(self) -> None:
         work = arith.product((self.count, self.channels, points(self.stage.over) // 4 + 1))
         with nests.tasks(self.b, [*self.outer, self.runs], work) as point:
-            self._run(point, point.pop(self.runs[0]))
+            self._run(point, point.pop(self.runs[0]), Window(0, self.blocks))
 
-    def write_row(self, point: Point) -> None:
-        """The results at a `point` of the outer loops, on the thread at hand."""
-        with self.b.counting(self.runs[1], "run") as number:
-            self._run(point, number)
+    def write_part(self, point: Point, blocks: Window | None = None) -> None:
+        """The results at a `point` of some outer loops, on the thread at hand: perhaps only those
+        of some `blocks` of channels."""
+        with (
+            self.b.nest([loop for loop in self.outer if loop[0] not in point]) as rest,
+            self.b.counting(self.runs[1], "run") as number,
+        ):
+            self._run(point | rest, number, blocks or Window(0, self.blocks))
 
-    def write_blocks(self, point: Point, blocks: Window) -> None:
-        """Some vectors of channels at a `point` of some outer loops, on the thread at hand."""
-        self._wanted = blocks
-        with self.b.nest([loop for loop in self.outer if loop[0] not in point]) as rest:
-            self.write_row(point | rest)
-
-    def _run(self, point: Point, number: Dim) -> None:
+    def _run(self, point: Point, number: Dim, blocks: Window) -> None:
         b, length, count = self.b, self.beside[1], self.count
         with b.only_if(length >= count):
             self._neighbours(
-                point, b.index("start", minimum(number * count, length - count)), count
+                point, b.index("start", minimum(number * count, length - count)), count, blocks
             )
         if type(length) is not int:
             few = _FEW_NEIGHBOURS
             with b.when((length >= few) & (length < count)), b.counting(2, "half") as half:
-                self._neighbours(point, b.index("start", half * (length - few)), few)
+                self._neighbours(point, b.index("start", half * (length - few)), few, blocks)
             with b.when(length < few), b.counting(length, "place") as place:
-                self._neighbours(point, place, 1)
+                self._neighbours(point, place, 1, blocks)
 
-    def _neighbours(self, point: Point, start: Dim, count: int) -> None:
-        """The channels of `count` results from `start` on."""
+    def _neighbours(self, point: Point, start: Dim, count: int, blocks: Window) -> None:
+        """Some `blocks` of the channels of `count` results from `start` on."""
         b, stage, lanes, beside = self.b, self.stage, self.lanes, self.beside[0]
-        with b.counting(self._wanted.size, "block") as number:
-            block = self._wanted.start + number
+        with b.counting(blocks.size, "block") as number:
+            block = blocks.start + number
             first = b.index("first", self._first_channel(block), self.channels - lanes + 1)
             place = stage.unit_axes | point | {self.channel: first}
             sums = b.allocate("sums", [count], self.data.dtype.with_lanes(lanes))

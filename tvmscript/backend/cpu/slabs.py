@@ -8,7 +8,7 @@ from dataclasses import replace
 from tvmscript import arith, te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder, Window
-from tvmscript.backend.cpu.chains import Chains, joined
+from tvmscript.backend.cpu.chains import Chains, joined, keep_part, of_one_image
 from tvmscript.backend.cpu.depthwise import as_depthwise
 from tvmscript.backend.cpu.frames import fill_rows
 from tvmscript.backend.cpu.loops import write_stage
@@ -25,6 +25,7 @@ from tvmscript.backend.graph.indexing import (
     typical,
 )
 from tvmscript.backend.graph.stages import Stage
+from tvmscript.backend.graph.storage import Storage
 from tvmscript.ir.scalars import ceil_divide, minimum
 from tvmscript.ir.types import Dim, as_dim
 
@@ -124,7 +125,7 @@ def write_slab(b: CpuBuilder, slab: Slab) -> None:
             elif depthwise and width % depthwise.lanes == 0:
                 most = width // depthwise.lanes
                 count = b.part("blocks", depthwise.blocks, number * most, most)
-                depthwise.write_blocks(place, Window(number * most, count))
+                depthwise.write_part(place, Window(number * most, count))
             else:
                 write_stage(b, _part(b, stage, own), place)
 
@@ -133,26 +134,21 @@ def _product(b: CpuBuilder, stage: Stage) -> Product | None:
     """For one image at a time."""
     if (parts := as_contraction(stage)) is None:
         return None
-    rows = tuple(loop for loop in parts.rows if loop[0] is not stage.axes[_IMAGE])
-    in_pairs = not is_constant(stage.shape[_IMAGE] % 2, 0)
-    return Product(b, parts._replace(rows=rows), Window(0, points(rows)), in_pairs=in_pairs)
+    parts, in_pairs = of_one_image(parts), not is_constant(stage.shape[_IMAGE] % 2, 0)
+    return Product(b, parts, Window(0, points(parts.rows)), in_pairs=in_pairs)
 
 
 def _keep_channels(b: CpuBuilder, stage: Stage, reader: Stage, channels: Window) -> None:
-    """From here on the thread has its own memory for `stage`, with some `channels` of an image."""
-    own = b.layout[stage.tensor]
+    """Of `stage`, the thread keeps only some `channels` of an image."""
 
     def thinned(distance: Dim) -> Dim:
         return as_dim(b.facts.simplify(distance // stage.shape[_CHANNEL] * channels.size))
 
-    memory = te.placeholder([thinned(own.strides[_IMAGE])], stage.tensor.dtype, stage.tensor.name)
-    for tensor in dict.fromkeys([stage.tensor, *(load.tensor for load in reader.loads)]):
-        if (storage := b.layout[tensor]).memory is own.memory:
-            strides = (0, 1, *map(thinned, storage.strides[_CHANNEL + 1 :]))
-            offset = thinned(storage.offset) - channels.start
-            local = storage._replace(memory=memory, strides=strides, offset=offset)
-            b.layout = b.layout.with_storage(tensor, local)
-    b.local(memory)
+    def moved(storage: Storage) -> Storage:
+        strides = (0, 1, *map(thinned, storage.strides[_CHANNEL + 1 :]))
+        return storage._replace(strides=strides, offset=thinned(storage.offset) - channels.start)
+
+    keep_part(b, stage, reader, thinned(b.layout[stage.tensor].strides[_IMAGE]), moved)
 
 
 def _part(b: CpuBuilder, stage: Stage, channels: Window) -> Stage:
