@@ -37,14 +37,14 @@ _ENOUGH_TASKS = 256
 _MOST_NESTS = 4
 
 
-def _divisions(formulas: object) -> list[prim.BinaryOp]:
+def divisions(formulas: object) -> list[prim.BinaryOp]:
     parts = walk(formulas, outside_variables)
     return [part for part in parts if isinstance(part, prim.FloorDiv | prim.FloorMod)]
 
 
 def divides(formulas: object, *wanted: Var) -> bool:
     """Whether any of the `wanted` variables is in a dividend."""
-    return not {*wanted}.isdisjoint(variables([division.a for division in _divisions(formulas)]))
+    return not {*wanted}.isdisjoint(variables([division.a for division in divisions(formulas)]))
 
 
 def split_at_divisions(
@@ -52,7 +52,7 @@ def split_at_divisions(
 ) -> tuple[list[Loop], Formulas]:
     """Make two loops of one that is divided by a constant, as a reshape's is."""
     while True:
-        for division in _divisions(formulas):
+        for division in divisions(formulas):
             var, extent = next((loop for loop in loops if loop[0] is division.a), (None, None))
             divisor = division.b.value if isinstance(division.b, prim.IntImm) else 0
             if (
@@ -116,7 +116,7 @@ def merge_along(
         both = b.new_loop(inner.name, arith.product((rows, length)))
         point = {outer: both[0] // length, inner: both[0] % length}
         merged = b.at(formulas, point)
-        if len(_divisions(merged)) > len(_divisions(formulas)):
+        if len(divisions(merged)) > len(divisions(formulas)):
             break
         loops, formulas, others = [*loops[:-2], both], merged, b.at(others, point)
     return loops, formulas, others

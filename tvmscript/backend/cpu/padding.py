@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.graph.constants import constant_data
 from tvmscript.backend.graph.contractions import Contraction, is_view
 from tvmscript.backend.graph.indexing import Loop, estimate, stride
-from tvmscript.ir import scalars
+from tvmscript.ir import prim, scalars
 from tvmscript.ir.core import Expr
 from tvmscript.ir.equality import structural_equal
 from tvmscript.ir.traversal import variables
@@ -42,4 +43,4 @@ def reads_data(b: CpuBuilder, parts: Contraction, steps: Sequence[Loop]) -> Expr
     if not (tests and is_zero and np.isfinite(data.numpy()).all()):
         return None
     b.note("padding skipped")
-    return scalars.all_of(*tests)
+    return reduce(prim.BitwiseAnd, tests)  # It takes no branches.

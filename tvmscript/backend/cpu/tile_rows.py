@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-
 from tvmscript import te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder, Window
 from tvmscript.backend.cpu.tiles import MOST_ROWS
-from tvmscript.backend.graph.indexing import Loops, Point, extents, points, stride
+from tvmscript.backend.graph.indexing import Loops, Point, extents, points, replaced, stride, swapped
 from tvmscript.ir.core import Expr
 from tvmscript.ir.scalars import if_then_else, minimum
 from tvmscript.ir.traversal import variables
-from tvmscript.ir.types import Dim, as_dim
+from tvmscript.ir.types import Dim
 
 
 class TileRows:
@@ -38,31 +36,46 @@ class TileRows:
     def first(self, tile: Dim, tall: int) -> Dim:
         return minimum(tile * tall, self.count - tall) if self.overlap else tile * tall
 
-    def of_tile(self, tile: Dim, tall: int, wanted: int) -> list[Dim]:
-        """As many of a tile's rows as are `wanted`."""
-        b, count = self.b, self.count
-        first = b.index("first", self.first(tile, tall), count - (tall - 1) * self.overlap)
-        rows = [first + row for row in range(wanted)]
-        return (
-            rows if self.overlap else [b.index("row", minimum(x, count - 1), count) for x in rows]
-        )
 
-    def addresses(self, address: Expr, rows: Sequence[Dim]) -> Iterator[Expr]:
-        """`address` at each of a tile's `rows`. Those in the same line as the first are counted
-        from that, which takes no division."""
-        b, point = self.b, self.point(rows[0])
-        first = b.at(address, point)
-        yield (base := b.bind("base", first))
-        is_divided = self.loops and nests.divides(first, *variables(rows[0]))
-        step = stride(address, self.loops[-1][0], b.facts) if is_divided else None
-        if step is not None:
-            inner, length = self.loops[-1]
-            room = b.bind("room", b.at(length - point[inner]))
-        for row in rows[1:]:
-            own, ahead = b.at(address, self.point(row)), b.at(row - rows[0])
-            if type(gap := as_dim(b.at(own - first))) is int:
-                yield base + gap
-            elif step is None:
-                yield b.bind("base", own)
-            else:
-                yield b.bind("base", if_then_else(ahead < room, base + ahead * step, own))
+class RowsOfTile:
+    """The first `wanted` rows of one `tile`. Formulas name the one at hand `row`.
+
+    What takes a division for each row is worked out before the tile's sum, into a table.
+    """
+
+    def __init__(self, rows: TileRows, tile: Dim, tall: int, wanted: int) -> None:
+        b, count = rows.b, rows.count
+        self.b, self.rows, self.wanted = b, rows, wanted
+        self.row, _ = b.new_loop("row", wanted)
+        self.first = b.index("first", rows.first(tile, tall), count - (tall - 1) * rows.overlap)
+        own = self.first + self.row
+        self.number = own if rows.overlap else minimum(own, count - 1)
+
+    def at_row(self, formula: Expr) -> Expr:
+        """`formula` of the rows' loops, as one of `row`."""
+        formula = self.b.at(formula, self.rows.point(self.number))
+        costly = (x for x in nests.divisions(formula) if self.row in set(variables(x)))
+        known = {self.row, *variables((self.rows.point(self.number), extents(self.rows.loops)))}
+        tables = {id(x): self._table(x) for x in costly if known.issuperset(variables(x))}
+        return swapped(formula, tables)
+
+    def address(self, address: Expr) -> Expr:
+        """As `at_row`, for a formula of nothing else that varies. A row in the same line as the
+        first is counted from that, which takes no division."""
+        b, loops, point = self.b, self.rows.loops, self.rows.point(self.first)
+        first, own = b.at(address, point), b.at(address, self.rows.point(self.number))
+        base = b.bind("base", first)
+        if type(gap := stride(own, self.row, b.facts)) is int:
+            return base + self.row * gap
+        if loops and nests.divides(own, self.row):
+            (inner, length), ahead = loops[-1], b.at(self.number - self.first)
+            if (step := stride(address, inner, b.facts)) is not None:
+                room = b.bind("room", b.at(length - point[inner]))
+                own = if_then_else(ahead < room, base + ahead * step, own)
+        return self._table(own)
+
+    def _table(self, formula: Expr) -> Expr:
+        table = self.b.allocate("by_row", [self.wanted], formula.dtype)
+        with self.b.counting(self.wanted, "row") as row:
+            self.b.store(table[row], replaced(formula, {self.row: row}))
+        return table[self.row]

@@ -21,7 +21,7 @@ from tvmscript.backend.cpu.loops import write_stage
 from tvmscript.backend.cpu.operands import Groups, operands_of
 from tvmscript.backend.cpu.padding import reads_data
 from tvmscript.backend.cpu.panels import Panels, by_column
-from tvmscript.backend.cpu.tile_rows import TileRows
+from tvmscript.backend.cpu.tile_rows import RowsOfTile, TileRows
 from tvmscript.backend.cpu.tiles import (
     Factors,
     Scaling,
@@ -40,9 +40,9 @@ from tvmscript.backend.graph.indexing import (
 )
 from tvmscript.backend.graph.stages import stage_of
 from tvmscript.ir.buffer import BufferLoad
-from tvmscript.ir.core import Condition, Expr, Var
+from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT32, INT64
-from tvmscript.ir.scalars import any_of, cast, ceil_divide
+from tvmscript.ir.scalars import cast, ceil_divide
 from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import Dim
 
@@ -181,18 +181,15 @@ class TileWriter:
                 prefetch(b, panel.buffer[b.at(ahead)])
 
         def multiply(rows: int) -> None:
-            numbers = self.rows.of_tile(place.number, self.tile.rows, rows)
-            element = self._left_elements(place, numbers)
+            own = RowsOfTile(self.rows, place.number, self.tile.rows, rows)
 
-            def by_row(formula: Expr) -> Callable[[int, Point], Expr]:
-                lowered = b.lowered(formula)
-                return lambda row, step: b.at(lowered, self.rows.point(numbers[row]) | moved(step))
+            def at(formula: Expr) -> Callable[[Dim, Point], Expr]:
+                return lambda row, step: b.at(formula, moved(step) | {own.row: row})
 
-            def is_needed(step: Point) -> Condition:
-                assert self._reads_data is not None
-                return any_of(*(by_row(self._reads_data)(row, step) for row in range(rows)))
+            def by_row(formula: Expr) -> Callable[[Dim, Point], Expr]:
+                return at(own.at_row(b.lowered(formula)))
 
-            factors = Factors(lambda row, step: element(row, moved(step)), columns(operands.right))
+            factors = Factors(at(self._left_factor(place, own)), columns(operands.right))
             if operands.left is None:
                 factors = factors._replace(add=self._add_words)
             # A lone tile reads the panels as one stream, which the processor fetches best itself.
@@ -211,7 +208,7 @@ class TileWriter:
                 factors,
                 results=sums,
                 resumes=block.start > 0 if block else False,
-                is_needed=None if self._reads_data is None else is_needed,
+                is_needed=None if self._reads_data is None else by_row(self._reads_data),
                 scaling=scaling,
             )
 
@@ -251,26 +248,15 @@ class TileWriter:
         pair = (row, column) if is_in_order else (column, row)
         return macro(instruction.name, sums.dtype, sums, *pair)
 
-    def _left_elements(self, place: Place, rows: list[Dim]) -> Callable[[int, Point], Expr]:
-        """Work out where each row of a tile begins, once, and give its element at any step."""
-        b, start = self.b, place.batch | {var: 0 for var, _ in self.steps}
-        corner = b.at(self.address, start)
-        bases = list(self.rows.addresses(corner, rows))
+    def _left_factor(self, place: Place, rows: RowsOfTile) -> Expr:
+        """At any row and step. Where each row begins is worked out here, once."""
+        b, operands = self.b, self.operands
+        corner = b.at(self.address, place.batch | {var: 0 for var, _ in self.steps})
         source = b.buffer(b.layout[self.parts.left.tensor].memory)
-        away = b.at(self.address - corner, place.batch)
-        is_alike = dict(self.parts.rows).keys().isdisjoint(variables(away))
-
-        def element(row: int, step: Point) -> Expr:
-            distance = b.at(away, step if is_alike else step | self.rows.point(rows[row]))
-            stored, left = source[bases[row] + distance], self.operands.left
-            if left is None:
-                return macro("load_word", INT32, address_of(stored))
-            if left is self.operands.element:
-                return stored
-            point = self.rows.point(rows[row]) | step | {self.operands.element: stored}
-            return replaced(b.lowered(left), point)
-
-        return element
+        stored = source[rows.address(corner) + rows.at_row(b.at(self.address - corner, place.batch))]
+        if operands.left is None:
+            return macro("load_word", INT32, address_of(stored))
+        return replaced(rows.at_row(b.lowered(operands.left)), {operands.element: stored})
 
     def _formulas(
         self, place: Place, row: Point, column: Dim, total: Expr | None = None

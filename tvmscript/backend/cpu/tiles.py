@@ -82,7 +82,7 @@ def choose_tile(
 class Factors(NamedTuple):
     """At each step of a sum: a scalar for each row of a tile, and a vector for its columns."""
 
-    left: Callable[[int, Point], Expr]
+    left: Callable[[Dim, Point], Expr]
     right: Callable[[int, Point], Expr]
     add: Callable[[Expr, Expr, Expr], Expr] = lambda a, b, sums: prim.intrinsic(
         "fma", sums.dtype, a, b, sums
@@ -103,38 +103,48 @@ def multiply_tile(
     tile: RegisterTile,
     steps: Sequence[Loop],
     factors: Factors,
-    results: Callable[[int], BufferLoad],
+    results: Callable[[Dim], BufferLoad],
     resumes: Condition = False,
-    is_needed: Callable[[Point], Condition] | None = None,
+    is_needed: Callable[[Dim, Point], Expr] | None = None,
     scaling: Scaling | None = None,
 ) -> None:
     """Add up the products of `factors` over `steps`.
 
     A row's sums go to the elements from `results(row)` on, and are added to those if it `resumes`.
-    The innermost loop runs only where it `is_needed`, at a point of the outer ones.
+    The innermost loop runs only where it `is_needed` by some row, at a point of the outer ones.
     """
     dtype, count = results(0).dtype.with_lanes(tile.lanes), tile.rows * tile.vectors
-    places = (divmod(at, tile.vectors) for at in range(count))
-    targets = [vector_at(b.at(after(results(r), n * tile.lanes)), tile.lanes) for r, n in places]
     zero = scalars.constant(0, dtype)
+
+    def targets() -> Iterator[tuple[Dim, BufferLoad]]:
+        with b.unrolled(tile.rows, "row") as row, b.unrolled(tile.vectors, "vector") as number:
+            target = b.at(after(results(row), number * tile.lanes))
+            yield row * tile.vectors + number, vector_at(target, tile.lanes)
+
+    def by_any_row(point: Point) -> Expr:
+        assert is_needed is not None
+        found = b.variable("is_needed", False)
+        with b.unrolled(tile.rows, "row") as row:
+            b.store(found, prim.BitwiseOr(found, is_needed(row, point)))
+        return found
+
     if resumes is not False:  # A branch after the loops would make gcc spill the sums within them.
         with b.when(~scalars.literal(resumes)):
-            for target in targets:
+            for _, target in targets():
                 b.store(target, zero)
     b.begin()
     sums = b.allocate("sums", [count], dtype)
-    for at in range(count):
-        b.store(sums[at], zero)
+    b.store_unrolled(count, lambda at: (sums[at], zero))
     outer = steps[: -scaling.run] if scaling else steps
     terms = points(outer) if dtype.element is FLOAT32 else 0
     blocks = BlockedSums(b, terms, sums.__getitem__, count, partial(b.store_unrolled, count), dtype)
-    with _stepping(b, outer, blocks, is_needed, may_unroll=not scaling) as point:
+    with _stepping(b, outer, blocks, is_needed and by_any_row, may_unroll=not scaling) as point:
         if scaling:
             _add_group(b, tile, steps[len(outer) :], factors, scaling, point, sums)
         else:
             _add_products(b, tile, factors, point, sums)
     blocks.finish()
-    for at, target in enumerate(targets):
+    for at, target in targets():
         # What was there is added last, so that a long sum is one of short ones.
         b.store(target, sums[at] if resumes is False else target + sums[at])
     # In a function of its own, the sum keeps the registers that an epilogue would take.
@@ -165,15 +175,24 @@ def _stepping(
         yield point
 
 
+def _pairs(
+    b: CpuBuilder, tile: RegisterTile, factors: Factors, point: Point
+) -> Iterator[tuple[Dim, Expr, Expr]]:
+    """Opens a loop over the rows, and gives each sum's place with its two factors."""
+    columns = [b.bind("column", factors.right(number, point)) for number in range(tile.vectors)]
+    with b.unrolled(tile.rows, "row") as row:
+        factor = b.bind("row", prim.Broadcast(factors.left(row, point), tile.lanes))
+        for number, column in enumerate(columns):
+            yield row * tile.vectors + number, factor, column
+    # After a prefetch, gcc would not move the loads of the rows' addresses out of the loop.
+    factors.each_step(point)
+
+
 def _add_products(
     b: CpuBuilder, tile: RegisterTile, factors: Factors, point: Point, sums: Buffer
 ) -> None:
-    columns = [b.bind("column", factors.right(number, point)) for number in range(tile.vectors)]
-    factors.each_step(point)
-    for row in range(tile.rows):
-        factor = b.bind("row", prim.Broadcast(factors.left(row, point), tile.lanes))
-        for at, column in enumerate(columns, row * tile.vectors):
-            b.store(sums[at], factors.add(factor, column, sums[at]))
+    for at, left, right in _pairs(b, tile, factors, point):
+        b.store(sums[at], factors.add(left, right, sums[at]))
 
 
 def _add_group(
@@ -185,15 +204,11 @@ def _add_group(
     group: Point,
     sums: Buffer,
 ) -> None:
-    count = tile.rows * tile.vectors
-    exact = b.allocate("exact", [count], INT32.with_lanes(tile.lanes))
-    _add_products(b, tile, scaling.start._replace(add=lambda x, y, _: x * y), group, exact)
+    exact = b.allocate("exact", [tile.rows * tile.vectors], INT32.with_lanes(tile.lanes))
+    for at, left, right in _pairs(b, tile, scaling.start, group):
+        b.store(exact[at], left * right)
     with _stepping(b, run, Blocks(b, 0, lambda: None)) as point:
         _add_products(b, tile, factors, group | point, exact)
-    numbers = iter(range(count))
-
-    def add(left: Expr, right: Expr, total: Expr) -> Expr:
-        whole = scalars.cast(exact[next(numbers)], total.dtype)
-        return scaling.scales.add(whole, left * right, total)
-
-    _add_products(b, tile, scaling.scales._replace(add=add), group, sums)
+    for at, left, right in _pairs(b, tile, scaling.scales, group):
+        whole = scalars.cast(exact[at], sums.dtype)
+        b.store(sums[at], scaling.scales.add(whole, left * right, sums[at]))

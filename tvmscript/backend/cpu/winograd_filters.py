@@ -104,9 +104,7 @@ class WideProducts:
         filter_at: Callable[..., BufferLoad],
     ) -> None:
         tile, (step, _) = self.tile, b.new_loop("channel", depth)
-        rows = [number * tile.rows + row for row in range(tile.rows)]
-        # A last tile that is not full repeats the last patch.
-        patches = [b.index("patch", minimum(row, self.patches - 1), self.patches) for row in rows]
+        top = number * tile.rows
 
         def element(tensor: te.Tensor, *indices: Dim) -> BufferLoad:
             return b.at(b.element(tensor, indices))
@@ -120,8 +118,10 @@ class WideProducts:
             for offset in range(0, pace, CACHE_LINE // FLOAT32.itemsize):
                 prefetch(b, b.at(after(first, depth * span + progress * pace + offset)))
 
-        def left(row: int, at: Point) -> Expr:
-            return element(self.inputs, patches[row], product, start + at[step])
+        def left(row: Dim, at: Point) -> Expr:
+            """A last tile that is not full repeats the last patch."""
+            patch = minimum(top + row, self.patches - 1)
+            return element(self.inputs, patch, product, start + at[step])
 
         def right(number: int, at: Point) -> Expr:
             return vector_at(b.at(filter_at(product, at[step], number * tile.lanes)), tile.lanes)
@@ -131,6 +131,6 @@ class WideProducts:
             tile,
             [(step, depth)],
             Factors(left, right, each_step=fetch_ahead),
-            results=lambda row: element(self.tensor, rows[row], product, panel * tile.width),
+            results=lambda row: element(self.tensor, top + row, product, panel * tile.width),
             resumes=start > 0,
         )
