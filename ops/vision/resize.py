@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tvmscript import arith, te
-from tvmscript.ir.core import Expr
+from tvmscript.ir.core import Condition, Expr
 from tvmscript.ir.dtype import FLOAT32, FLOAT64, INT64, DataType
 from tvmscript.ir.errors import IRError
 from tvmscript.ir.late import calculus, np
@@ -14,6 +14,7 @@ from tvmscript.ir.node import Attrs
 from tvmscript.ir.prim import is_prim
 from tvmscript.ir.relax import Call
 from tvmscript.ir.scalars import rounded
+from tvmscript.ir.traversal import substitute, variables
 from tvmscript.ir.types import Dim, Dims, ShapeExpr, TensorType, as_dim
 from tvmscript.ops.declaration import Operator, Spelling, operator
 from tvmscript.ops.layouts import layout_of, spatial_axes
@@ -26,6 +27,7 @@ from tvmscript.ops.vision.interpolation import MAX_COORDINATE, OFFSETS
 from tvmscript.runtime import numerics
 
 _KINDS = {"nearest_neighbor": "nearest", "linear": "linear", "cubic": "cubic"}
+_USUAL_SIDE = 256
 _CROP = "tf_crop_and_resize"
 # Where pixel i of n lies among the m old ones. A fraction of integers, so that ties are exact.
 _FRACTIONS: dict[str, Callable[[Expr, Dim, Dim], tuple[Expr, Dim]]] = {
@@ -156,6 +158,12 @@ def _resize_axis(image: te.Tensor, axis: int, at: te.Tensor, attrs: Attrs) -> te
     return te.compute((*image.shape[:axis], *at.shape, *image.shape[axis + 1 :]), element, "resize")
 
 
+def _is_likely(condition: Condition) -> bool:
+    """Whether `condition` holds for images of a usual size."""
+    usual = dict.fromkeys(variables(condition), _USUAL_SIDE)
+    return bool(arith.decide(substitute(condition, usual)))
+
+
 def _lower(ty: TensorType, data: te.Tensor, size: Dims, **given: Any) -> te.Tensor:
     attrs, rank = Attrs(given), len(size)
     kind, mode, _ = _checked(attrs, rank)
@@ -170,7 +178,7 @@ def _lower(ty: TensorType, data: te.Tensor, size: Dims, **given: Any) -> te.Tens
         real = FLOAT64 if dtype is FLOAT64 else interpolation.interpolation_dtype(image.dtype)
         image = image.astype(real)
     # The last axis needs gathering, so it goes when the image is smallest.
-    shrinks = dtype.is_float and arith.decide(size[0] < extents[0])
+    shrinks = dtype.is_float and _is_likely(size[0] < extents[0])
     for axis in range(rank) if shrinks else reversed(range(rank)):
         image = _resize_axis(image, axis + 2, positions[axis], attrs)
     if kind != "nearest" and not dtype.is_float:

@@ -6,6 +6,7 @@ The system's files are stood in for by a folder, for Python and for compiled cod
 import ctypes
 import gc
 import os
+import resource
 import shlex
 import sys
 import weakref
@@ -14,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from emulation import emulated
+from kernel_cases import Case
 from native import compiled, run_python
 from results import TARGETS
 from tiers import needs_emulator, on_gpu
@@ -22,6 +24,7 @@ import tvmscript
 from tvmscript import relax, runtime
 from tvmscript.backend.cpu.toolchain import find_compiler
 from tvmscript.runtime import resources
+from tvmscript.script import relax as R
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 each_target = pytest.mark.parametrize("target", TARGETS)
@@ -146,6 +149,36 @@ def test_a_dropped_module_frees_its_memory(target, without_collector, tmp_path):
     assert 35 < resident_megabytes() - before < 39 + 30
     del result
     assert resident_megabytes() - before < 30
+
+
+def page_faults_a_call(call):
+    for _ in range(3):
+        call()
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+    for _ in range(10):
+        call()
+    return (resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before) / 10
+
+
+def many_results(x):
+    return tuple(x + R.const(float(at)) for at in range(9))
+
+
+def sizes_from_data(x):
+    for _ in range(6):
+        count = tvmscript.tir.Var("count", "int64")
+        places = R.nonzero(x + R.const(1.0))
+        places = relax.BlockBuilder.current().match_cast(places, R.Tensor((1, count), "int64"))
+        x = R.cumsum(R.astype(places, "float32"))
+    return R.sum(x)
+
+
+@pytest.mark.parametrize("compute", [many_results, sizes_from_data])
+def test_a_repeated_call_takes_no_fresh_pages(compute):
+    """Blocks of over 32 MiB always come straight from the system."""
+    function = tvmscript.compile(Case(compute, (9 << 20,)).function(), "c")["main"]
+    x = np.ones(9 << 20, "float32")
+    assert page_faults_a_call(lambda: function(x)) < 5
 
 
 @each_target

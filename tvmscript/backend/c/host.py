@@ -47,8 +47,8 @@ BUILTINS: dict[str, Callable[[HostWriter, relax.Call], Value]] = {}
 _SIGNATURE = "static int {}(void *self, const Value *args, int32_t count, Value *result)"
 _LONG = 400  # A function with more checks and calls than this is not optimised.
 
-# Sizes that depend on data need another arena, and the runtime keeps only so many for reuse.
-_MOST_ARENAS = 4
+# Sizes that depend on data need another arena, and each is held until the call ends.
+_MOST_ARENAS = 8
 
 
 def _is_constant(value: Value) -> bool:
@@ -231,12 +231,14 @@ class HostWriter(BoxWriter):
     def _place(self, liveness: _Liveness) -> None:
         """Now that their uses are known, give each temporary a part of an arena or a box."""
         planned: dict[Code, list[Temporary]] = {}
+        boxed: list[Temporary] = []
         for temporary in liveness.temporaries:
             needed = set(variables(temporary.dims))
             opening = next((code for code, known in liveness.openings if known >= needed), None)
             if temporary.slot is None and opening is not None:
                 planned.setdefault(opening, []).append(temporary)
                 continue
+            boxed.append(temporary)
             slot = temporary.slot or self.new_slot()
             described = ", ".join(map(str, self.description(temporary.sizes, temporary.dtype)))
             with self.writing_to(temporary.allocation):
@@ -246,6 +248,7 @@ class HostWriter(BoxWriter):
                 temporary.release.line(f"release({slot.address});")
         for opening, temporaries in planned.items():
             self._plan_arena(opening, temporaries)
+        self.program.arenas += len(planned) + len(share_memory(boxed))
 
     def _plan_arena(self, opening: Code, planned: list[Temporary]) -> None:
         arena, offset = self.unit.name("arena"), "0"

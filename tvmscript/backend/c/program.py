@@ -72,6 +72,7 @@ class Program:
         self.module, self.entries, self.trusted = module, tuple(entries), trusted
         self.unit, self.weights = written.unit if written else TranslationUnit(), Weights()
         self._batches = written.finish() if written else []
+        self.arenas = 0  # That one call may hold at a time.
         self._symbols: dict[str, str] = {}
         self._kernels: dict[str, KernelSignature] = dict(written.signatures) if written else {}
         self._only_read: dict[str, set[int]] = {}
@@ -96,6 +97,7 @@ class Program:
     def sources(self, prelude: str = "") -> Sources:
         """`prelude` defines macros that the headers ask about."""
         last = map(header, _TENSOR_HEADERS)
+        prelude += f"#define ARENAS_OF_A_CALL {self.arenas}\n"
         lines = [f"{prelude}#define _GNU_SOURCE", *self.headers(), *last, self.body]
         return Sources("\n".join(lines), self._batches)
 

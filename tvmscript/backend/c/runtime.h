@@ -96,9 +96,9 @@ SUPPORT void *allocate(int64_t bytes) {
 
 INLINE void clear(void *data, int64_t bytes) { memset(data, 0, (size_t)bytes); }
 
-/* An arena holds a call's intermediate tensors, or one large tensor. A few are cached for reuse,
-   because fresh pages cost more than most kernels. A call takes one out of the cache, so calls on
-   several threads never share one. */
+/* An arena holds a call's intermediate tensors, or one large tensor. As many as a call needs are
+   cached for reuse, because fresh pages cost more than most kernels. A call takes one out of the
+   cache, so calls on several threads never share one. */
 typedef struct {
   int64_t capacity;
   /* Against 4K aliasing: a load waits for a recent store at the same offset in another page, which
@@ -108,7 +108,7 @@ typedef struct {
   char data[] __attribute__((aligned(64)));
 } Arena;
 
-enum { SPARE_ARENAS = 4, LARGE_TENSOR = 1 << 17 };
+enum { SPARE_ARENAS = ARENAS_OF_A_CALL + 2, LARGE_TENSOR = 1 << 17 };
 static Arena *spare_arenas[SPARE_ARENAS];
 
 /* How many handles to this library Python has made and dropped. When none is left, the cached arenas
@@ -140,13 +140,21 @@ SUPPORT void arena_return(Arena **taken) {
   if (is_abandoned()) free_spare_arenas(); /* A result has outlived its module. */
 }
 
-SUPPORT Arena *arena_take(int64_t bytes) {
-  Arena *arena;
-  for (int i = 0; i < SPARE_ARENAS && bytes >= 0; i++) {
-    if (!(arena = __atomic_exchange_n(&spare_arenas[i], 0, __ATOMIC_ACQUIRE))) continue;
-    if (arena->capacity >= bytes && arena->capacity / 4 <= bytes) return arena;
+/* The first cached arena whose capacity is from `least` to `most`. */
+SUPPORT Arena *spare_arena(int64_t least, int64_t most) {
+  for (int i = 0; i < SPARE_ARENAS; i++) {
+    if (!__atomic_load_n(&spare_arenas[i], __ATOMIC_RELAXED)) continue;
+    Arena *arena = __atomic_exchange_n(&spare_arenas[i], 0, __ATOMIC_ACQUIRE);
+    if (arena && arena->capacity >= least && arena->capacity <= most) return arena;
     free(__atomic_exchange_n(&spare_arenas[i], arena, __ATOMIC_ACQ_REL));
   }
+  return 0;
+}
+
+SUPPORT Arena *arena_take(int64_t bytes) {
+  Arena *arena = spare_arena(bytes, 4 * bytes + 3);
+  if (arena) return arena;
+  free(spare_arena(bytes / 2, bytes)); /* That one is likely to have been outgrown. */
   /* A little more than is asked for, since a length that grows will ask for more next time. */
   int64_t capacity = bytes < 0 ? -1 : bytes + bytes / 8;
   if ((arena = allocate(capacity < 0 ? -1 : capacity + (int64_t)sizeof(Arena)))) arena->capacity = capacity;

@@ -9,10 +9,12 @@ from tvmscript import te
 from tvmscript.backend.cpu.hardware import CACHE_LINE, Hardware, is_in_one_set
 from tvmscript.backend.graph.constants import is_computable, precomputed
 from tvmscript.backend.graph.graph import Graph
-from tvmscript.backend.graph.indexing import has_checks
+from tvmscript.backend.graph.indexing import has_checks, replaced
 from tvmscript.backend.graph.stages import stage_of
 from tvmscript.backend.graph.storage import arranged
-from tvmscript.backend.kernel_builder import KernelBuilder
+from tvmscript.backend.kernel_builder import KernelBuilder, Store
+from tvmscript.ir.core import Var
+from tvmscript.ir.tir import ForKind
 from tvmscript.ir.types import Dim
 
 
@@ -37,6 +39,11 @@ class CpuBuilder(KernelBuilder):
             return None
         self.note("prepacked")
         return precomputed(packing)
+
+    def store_lanes(self, stores: Sequence[Store], lane: Var, count: Dim, first: Dim = 0) -> None:
+        """`stores` at so many values of `lane` from `first` on, in a loop that is vectorised."""
+        with self.counting(count, "lane", ForKind.VECTORIZED) as position:
+            self.store_all(replaced(stores, {lane: first + position}))
 
     def keep_local(
         self,

@@ -41,5 +41,10 @@ class Hardware(NamedTuple):
         wider = {row.feature for row in MULTIPLIES if row.columns * row.accumulator.itemsize > size}
         return self._replace(features=self.features - wider | {"cpu"}, vector_bytes=size)
 
+    @property
+    def has_masks(self) -> bool:
+        """Whether loading or storing only some lanes of a vector costs no more than all."""
+        return "AVX512VL" in self.features
+
     def lanes(self, dtype: DataType) -> int:
         return self.vector_bytes // dtype.itemsize

@@ -245,11 +245,22 @@ class _Nest:
 
     def windows(self, terms: int) -> None:
         """Several windows of so many `terms` side by side at a time, which share their loads."""
-        if len(self.loops) < 2 or not isinstance(length := self.loops[-2][1], int):
+        if len(self.loops) < 2:
             return self.elementwise()
-        b, (*outer, (beside, _), (inner, width)) = self.b, self.loops
+        b, length = self.b, self.loops[-2][1]
         b.note("neighbours")
-        group, count = Var("group", INT64), min(length, max(1, _MOST_LOADS // terms))
+        count = min(estimate([length]), max(1, _MOST_LOADS // terms))
+        if count == 1:
+            return self._neighbours(1)
+        with b.only_if(length >= count):
+            self._neighbours(count)
+        if not b.facts.can_prove(length >= count):
+            with b.otherwise():
+                self._neighbours(1)
+
+    def _neighbours(self, count: int) -> None:
+        b, (*outer, (beside, length), (inner, width)) = self.b, self.loops
+        group = Var("group", INT64)
         with self._outer([*outer, (group, ceil_divide(length, count))], width * count) as point:
             # The last group is moved back to fit, and stores some of the same values again.
             start = b.index("start", minimum(point.pop(group) * count, length - count))

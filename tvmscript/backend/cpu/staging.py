@@ -4,6 +4,7 @@ narrow numbers, small tables, and loads of every so-many-th element."""
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TypeGuard
 
 from tvmscript.backend.cpu.builder import CpuBuilder
@@ -19,7 +20,7 @@ from tvmscript.backend.cpu.lanes import (
     widened_vector,
 )
 from tvmscript.backend.graph.decoding import is_byte
-from tvmscript.backend.graph.indexing import is_constant, replaced, stride, swapped
+from tvmscript.backend.graph.indexing import is_constant, stride, swapped
 from tvmscript.backend.kernel_builder import Store, is_unconditional
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import BufferLoad
@@ -100,10 +101,7 @@ def store_staged(b: CpuBuilder, stores: Sequence[Store], lane: Var, lanes: int) 
         b.store(vector_at(array[0], lanes), vector)
         return array[lane]
 
-    def store_all(own: Sequence[Store]) -> None:
-        with b.counting(lanes, "lane", tir.ForKind.VECTORIZED) as position:
-            b.store_all(replaced(own, {lane: position}))
-
+    store_all = partial(b.store_lanes, lane=lane, count=lanes)
     values = [scalars.cast(value, target.dtype) for target, value in stores]
     given: dict[int, Expr] = {}
     for part in (parts := list(walk(values, is_unconditional))):

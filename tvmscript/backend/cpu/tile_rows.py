@@ -6,7 +6,15 @@ from tvmscript import te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder, Window
 from tvmscript.backend.cpu.tiles import MOST_ROWS
-from tvmscript.backend.graph.indexing import Loops, Point, extents, points, replaced, stride, swapped
+from tvmscript.backend.graph.indexing import (
+    Loops,
+    Point,
+    extents,
+    points,
+    replaced,
+    stride,
+    swapped,
+)
 from tvmscript.ir.core import Expr
 from tvmscript.ir.scalars import if_then_else, minimum
 from tvmscript.ir.traversal import variables

@@ -253,7 +253,9 @@ class TileWriter:
         b, operands = self.b, self.operands
         corner = b.at(self.address, place.batch | {var: 0 for var, _ in self.steps})
         source = b.buffer(b.layout[self.parts.left.tensor].memory)
-        stored = source[rows.address(corner) + rows.at_row(b.at(self.address - corner, place.batch))]
+        stored = source[
+            rows.address(corner) + rows.at_row(b.at(self.address - corner, place.batch))
+        ]
         if operands.left is None:
             return macro("load_word", INT32, address_of(stored))
         return replaced(rows.at_row(b.lowered(operands.left)), {operands.element: stored})

@@ -9,6 +9,7 @@ from itertools import pairwise, zip_longest
 from tvmscript.backend.c.kernels import PREFETCH
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.lanes import address_of, along, vector_at
+from tvmscript.backend.cpu.masks import may_mask, store_masked, store_with_masked_end
 from tvmscript.backend.cpu.staging import needs_staging, store_staged
 from tvmscript.backend.graph.indexing import Point, cuts, estimate, is_check, is_constant, replaced
 from tvmscript.backend.kernel_builder import Store
@@ -18,7 +19,6 @@ from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import FLOAT32, VOID
 from tvmscript.ir.node import Node
 from tvmscript.ir.scalars import ceil_divide, minimum
-from tvmscript.ir.tir import ForKind
 from tvmscript.ir.traversal import outside_variables, variables, walk
 from tvmscript.ir.types import Dim
 
@@ -82,9 +82,15 @@ def vector_loop(
                     first, count = first + count // lanes * lanes, b.index("rest", count % lanes)
                     if is_constant(count, 0):
                         continue
-                with b.counting(count, "lane", ForKind.VECTORIZED) as position:
-                    point = {lane: start + first + position}
-                    b.store_all(b.at(stores, point) if seams else replaced(stores, point))
+                own, _ = b.new_loop("lane", count)
+                point = {lane: start + first + own}
+                piece = b.at(stores, point) if seams else replaced(stores, point)
+                if is_staged or not may_mask(b, piece, own, count):
+                    b.store_lanes(piece, own, count)
+                elif may_repeat:  # The row is shorter than a vector.
+                    store_masked(b, piece, own, 0, count)
+                else:
+                    store_with_masked_end(b, piece, own, count)
 
 
 def _runs(b: CpuBuilder, length: Dim, lanes: int, is_staged: bool) -> Iterator[tuple[Dim, Dim]]:
