@@ -41,6 +41,8 @@ def cast(text: str, found: DataType, wanted: DataType) -> str:
     """`text` must be a name or a literal if a float becomes an integer."""
     if wanted.kind == "bool":
         return f"({text} != 0)"
+    if wanted.is_float and found.kind == "bool":  # gcc would not vectorise a conversion.
+        return f"({text} ? ({_real(wanted)})1 : 0)"
     if wanted.is_float:
         return _narrowed(f"(({_real(wanted)}){text})", wanted)
     converted = f"({source.storage_type(wanted)}){text}"

@@ -28,6 +28,25 @@
 
 #endif
 
+/* The words of `row` at 16 `places`, which are int64. `room` words may be read from `row` on. If
+   the places are near the first, as a resize's are, two vectors hold them all. */
+#define gather_near(T, row, room, places) ({                                                      \
+  typedef int64_t Places __attribute__((vector_size(64), aligned(8), may_alias));                 \
+  typedef int32_t Words __attribute__((vector_size(64), aligned(4), may_alias));                  \
+  const int64_t *at = places;                                                                     \
+  Places low = *(Places *)at - at[0], high = *(Places *)(at + 8) - at[0], far = (low | high) >> 5; \
+  Words found = SHUFFLE((Words)low, (Words)high, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30); \
+  uint8_t are_far;                                                                                \
+  __asm__("vptestmq %1, %1, %0" : "=k"(are_far) : "v"(far));                                      \
+  if (are_far || at[0] + 32 > room) {                                                             \
+    for (int lane = 0; lane < 16; lane++) found[lane] = ((int32_t *)row)[at[lane]];               \
+  } else {                                                                                        \
+    Words *near = (Words *)((int32_t *)row + at[0]);                                              \
+    __asm__("vpermi2d %2, %1, %0" : "+v"(found) : "v"(near[0]), "vm"(near[1]));                   \
+  }                                                                                               \
+  (T)found;                                                                                       \
+})
+
 /* A vector of so many bytes, loaded once. Left alone, gcc may load it again for each of its uses. */
 #define IN_REGISTER(vector) ({ __auto_type held = vector; __asm__("" : "+v"(held)); held; })
 #ifdef __AVX512F__

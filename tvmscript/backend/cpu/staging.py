@@ -1,5 +1,5 @@
 """One vector's worth of stores, with what a C compiler vectorises poorly staged through arrays:
-narrow numbers, small tables, and loads of every so-many-th element."""
+narrow numbers, bools, small tables, gathers within a row, and loads of every so-many-th element."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ from typing import TypeGuard
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.lanes import (
     NARROW,
+    address_of,
     conversion,
     looked_up,
+    macro,
     narrowing_store,
     unrounded,
     vector_at,
@@ -20,17 +22,18 @@ from tvmscript.backend.cpu.lanes import (
     widened_vector,
 )
 from tvmscript.backend.graph.decoding import is_byte
-from tvmscript.backend.graph.indexing import is_constant, stride, swapped
+from tvmscript.backend.graph.indexing import has_checks, is_constant, stride, swapped
 from tvmscript.backend.kernel_builder import Store, is_unconditional
 from tvmscript.ir import prim, scalars, tir
 from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Expr, Var
-from tvmscript.ir.dtype import FLOAT32, INT32
+from tvmscript.ir.dtype import BOOL, FLOAT32, INT32, INT64
 from tvmscript.ir.node import Node
 from tvmscript.ir.traversal import outside_variables, post_order, variables, walk
 from tvmscript.ir.types import as_dim
 
 _STRIDES = (2, 3, 4)
+_NEAR_LANES = 16  # See gather_near in vectors.h.
 _COSTLY = frozenset(["exp", "log", "log1p", "tanh", "erf", "sigmoid", "sin", "cos"])
 
 
@@ -42,6 +45,10 @@ def needs_staging(b: CpuBuilder, stores: Sequence[Store], lane: Var) -> bool:
         return True
     values = list(walk([value for _, value in stores], is_unconditional))
     steps = [_step(b, part, lane) for part in values]
+    if any(_places(b, part, lane) is not None for part in values):
+        return True
+    if FLOAT32 in dtypes and any(_is_row_of_bools(b, part, lane) for part in values):
+        return True
     return any(step in _STRIDES or _is_gathered(step, values) for step in steps)
 
 
@@ -68,6 +75,33 @@ def _table_entry(b: CpuBuilder, part: Node, lane: Var) -> BufferLoad | None:
         return None
     is_table = is_constant(as_dim(entry.buffer.shape[0]), 1 << 8)
     return entry if is_table and _step(b, entry, lane) is None else None
+
+
+def _is_row_of_bools(b: CpuBuilder, part: Node, lane: Var) -> TypeGuard[BufferLoad]:
+    if not (isinstance(part, BufferLoad) and part.dtype is BOOL):
+        return False
+    return is_constant(stride(part.indices[0], lane, b.facts), 1)
+
+
+def _places(b: CpuBuilder, part: Node, lane: Var) -> BufferLoad | None:
+    """If `part` is a word at the place in its row that a table has for each lane: that entry."""
+    if not (isinstance(part, BufferLoad) and part.dtype.bits == 32 and b.hardware.has_masks):
+        return None
+    inside = (x for x in walk(part.indices, outside_variables) if isinstance(x, BufferLoad))
+    entries = [x for x in inside if lane in set(variables(x))]
+    if len(entries) != 1 or entries[0].dtype is not INT64 or has_checks(part):
+        return None
+    place = Var("place", INT64)
+    index = swapped(part.indices[0], {id(entries[0]): place})
+    steps = stride(entries[0].indices[0], lane, b.facts), stride(index, place, b.facts)
+    is_plain = all(is_constant(step, 1) for step in steps) and lane not in set(variables(index))
+    return entries[0] if is_plain else None
+
+
+def _gathered(b: CpuBuilder, element: BufferLoad, entry: BufferLoad, lane: Var) -> Expr:
+    row = b.at(swapped(element, {id(entry): scalars.constant(0, INT64)}))
+    room, places = row.buffer.shape[0] - row.indices[0], address_of(b.at(entry, {lane: 0}))
+    return macro("gather_near", row.dtype.with_lanes(_NEAR_LANES), address_of(row), room, places)
 
 
 def _strided(b: CpuBuilder, first: BufferLoad, step: int, lanes: int) -> Expr:
@@ -107,8 +141,14 @@ def store_staged(b: CpuBuilder, stores: Sequence[Store], lane: Var, lanes: int) 
     for part in (parts := list(walk(values, is_unconditional))):
         if (start := first(part)) is not None:
             given[id(part)] = array_of(widened_vector(start, lanes))
+        elif _is_row_of_bools(b, part, lane):
+            bytes_ = macro("load_uint8", INT32.with_lanes(lanes), address_of(b.at(part, {lane: 0})))
+            given[id(part)] = array_of(bytes_) != 0
         elif isinstance(part, BufferLoad) and (step := _step(b, part, lane)) in _STRIDES:
             given[id(part)] = array_of(_strided(b, b.at(part, {lane: 0}), step or 1, lanes))
+        elif lanes == _NEAR_LANES and (entry := _places(b, part, lane)) is not None:
+            assert isinstance(part, BufferLoad)
+            given[id(part)] = array_of(_gathered(b, part, entry, lane))
         elif isinstance(part, BufferLoad) and _is_gathered(_step(b, part, lane), parts):
             array = b.allocate("wide", [lanes], wide(part.dtype))
             store_all([(array[lane], scalars.cast(part, array.dtype))])

@@ -85,7 +85,7 @@ def _is_better_inlined(graph: Graph, stage: Stage, readers: Sequence[Stage]) -> 
     is_cast = isinstance(stage.body, prim.Cast) and is_direct(stage.body.value)
     if is_cast and _is_cheap_view(graph, stage):
         return not any(reader.border for reader in readers)
-    if (_only_dequantizes(stage) or _only_compares(stage)) and not any(
+    if _only_dequantizes(stage) and not any(
         each.over or each.border for each in readers
     ):
         return True
@@ -109,13 +109,6 @@ def _is_better_inlined(graph: Graph, stage: Stage, readers: Sequence[Stage]) -> 
 def _only_dequantizes(stage: Stage) -> bool:
     element = stored_element(stage.body)
     return element is not None and is_byte(element) and as_affine(stage.body, element) is not None
-
-
-def _only_compares(stage: Stage) -> bool:
-    """A vector of words is compared sooner than one of stored bools is widened."""
-    test = stage.body
-    is_simple = isinstance(test, prim.Comparison) and is_direct(test.a) and test.b.is_closed
-    return is_simple and stage.loads[0].dtype.bits == 32
 
 
 def _shuffles(site: ProducerLoad) -> bool:
