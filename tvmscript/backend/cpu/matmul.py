@@ -19,7 +19,7 @@ from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Var
 from tvmscript.ir.dtype import INT64
 from tvmscript.ir.scalars import ceil_divide, maximum, minimum
-from tvmscript.ir.types import Dim
+from tvmscript.ir.types import Dim, Dims
 
 _MOST_PARTIAL_ROWS = 240  # Rows whose unfinished sums are kept while the sum is done in blocks.
 
@@ -66,7 +66,7 @@ class Product(TileWriter):
         b, tile, cache = self.b, self.tile, self.b.hardware.cache_bytes
         panel_bytes = self.packed.bytes
         is_small = panel_bytes * estimate([self.panels]) <= cache // 4
-        if is_small and estimate([self.tiles]) >= estimate([self.panels]):
+        if is_small and estimate([self.tiles, *self._sharing_panels()]) >= estimate([self.panels]):
             number, panel = Var("tile", INT64), Var("panel", INT64)
             loops = [*self.parts.batch, (number, self.tiles), (panel, self.panels)]
             if self._has_groups_within_rows(panel_bytes):
@@ -86,6 +86,10 @@ class Product(TileWriter):
             self._write_in_blocks(min(band_rows, _MOST_PARTIAL_ROWS) // tile.rows, blocks)
         else:
             self._write_in_bands(band_rows // tile.rows)
+
+    def _sharing_panels(self) -> Dims:
+        """The extents of the batch's loops whose points all use the same panels."""
+        return extents(loop for loop in self.parts.batch if loop[0] not in dict(self.packed.batch))
 
     def _has_groups_within_rows(self, panel_bytes: int) -> bool:
         """Whether each point of the batch reads a short piece of the same rows, as the groups of a

@@ -15,6 +15,7 @@ from tvmscript.backend.cpu.frames import fill_frame
 from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.loops import write_stage
 from tvmscript.backend.cpu.matmul import Product
+from tvmscript.backend.cpu.lines import by_lines
 from tvmscript.backend.cpu.rows import group_rows, write_row_group
 from tvmscript.backend.cpu.slabs import group_slabs, write_slab
 from tvmscript.backend.cpu.split_sums import split_sums
@@ -121,7 +122,7 @@ def _write_alone(b: CpuBuilder, stage: Stage) -> None:
 
 def _write_product(b: CpuBuilder, parts: Contraction) -> None:
     if not may_have_few_rows(b, parts):
-        return Product(b, parts).write()
+        return Product(b, by_lines(b, parts) or parts).write()
     with b.when(points(parts.rows) <= FEW_ROWS):
         write_in_place(b, parts)
     with b.otherwise():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tvmscript import te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder, Window
+from tvmscript.backend.cpu.hardware import is_in_one_set
 from tvmscript.backend.cpu.tiles import MOST_ROWS
 from tvmscript.backend.graph.indexing import (
     Loops,
@@ -16,6 +17,7 @@ from tvmscript.backend.graph.indexing import (
     swapped,
 )
 from tvmscript.ir.core import Expr
+from tvmscript.ir.dtype import DataType
 from tvmscript.ir.scalars import if_then_else, minimum
 from tvmscript.ir.traversal import variables
 from tvmscript.ir.types import Dim
@@ -35,11 +37,12 @@ class TileRows:
         indices = te.unflatten_index(self.origin + row, extents(self.loops))
         return dict(zip(dict(self.loops), indices))
 
-    def spacing(self, address: Expr) -> int | None:
-        """How far `address` moves from each row of a tile to the next, if that is a constant."""
+    def are_even(self, address: Expr, dtype: DataType) -> bool:
+        """Whether `address` moves by a constant from each row of a tile to the next, and that
+        spreads them over the cache."""
         row, _ = self.b.new_loop("row", self.count)
         step = stride(self.b.at(address, self.point(row)), row, self.b.facts)
-        return step if self.overlap and type(step) is int else None
+        return self.overlap and type(step) is int and not is_in_one_set(step, dtype)
 
     def first(self, tile: Dim, tall: int) -> Dim:
         return minimum(tile * tall, self.count - tall) if self.overlap else tile * tall

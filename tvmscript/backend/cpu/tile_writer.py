@@ -15,7 +15,7 @@ from typing import NamedTuple
 from tvmscript import te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder, Window
-from tvmscript.backend.cpu.hardware import CACHE_LINE, is_in_one_set
+from tvmscript.backend.cpu.hardware import CACHE_LINE
 from tvmscript.backend.cpu.lanes import address_of, macro, on_vectors, widened_vector
 from tvmscript.backend.cpu.loops import write_stage
 from tvmscript.backend.cpu.operands import Groups, operands_of
@@ -83,8 +83,7 @@ class TileWriter:
         self.operands = operands = operands_of(b, parts, is_alone=window is None)
         self.steps, self.address = operands.steps, operands.address
         self.depth = points(self.steps)
-        step = self.rows.spacing(self.address)
-        may_be_tall = step is not None and not is_in_one_set(step, parts.left.element.dtype)
+        may_be_tall = self.rows.are_even(self.address, parts.left.element.dtype)
         b.note("tiles")
         copies = 2 if operands.groups else 1  # A group's sums are beside the whole ones.
         self.tile = choose_tile(

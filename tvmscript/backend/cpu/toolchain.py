@@ -32,6 +32,8 @@ _GCC_FLAGS = [
     "-fno-thread-jumps",
     # So would this pass with a test that follows one, and gcc then leaves the loop scalar.
     "-fno-tree-pre",
+    # It would keep what neighbouring windows share in scalar registers, and spill those.
+    "-fno-predictive-commoning",
     # These take a sixth of gcc's time, and find nothing in code that is as regular as ours.
     "-fno-code-hoisting", "-fno-gcse", "-fno-rerun-cse-after-loop", "-fno-cse-follow-jumps",
     "-fno-crossjumping", "-fno-tree-tail-merge", "-fno-ipa-icf", "-fno-ipa-modref",
