@@ -101,7 +101,7 @@ ON_A_CPU = {
     "many rows by an activation": Case(R.matmul, (500, 64), (64, 70)),
     "narrow groups": Case(lambda x: R.mean(conv(x, 64, groups=16), [2, 3]), (1, 64, "n", "m")),
     "a channel multiplier": Case(lambda x: conv(x, 44, 5, groups=22), (2, 22, 9, 17)),
-    "wide groups": Case(lambda x: R.mean(R.exp(conv(x, 64, groups=2)), [2, 3]), (1, 64, 9, 9)),
+    "wide groups": Case(lambda x: R.mean(R.exp(conv(x, 64, 5, groups=2)), [2, 3]), (1, 64, 9, 9)),
     "a wide dilation": Case(
         lambda x: R.nn.conv2d(x, weight(64, 64, 3, 3), padding=12, dilation=12), (1, 64, 20, 20)
     ),
@@ -185,6 +185,16 @@ ON_A_CPU = {
         ("m", 24, 7, 9),
     ),
     "a row by a huge matrix": Case(lambda x: linear(x, 16001), (1, 270)),
+    "a transpose of short rows": Case(lambda x: R.exp(transposed(x)), (3, 40, 11)),
+    "one to short rows": Case(lambda x: R.exp(transposed(x)), (3, 9, 40)),
+    "one of any size": Case(lambda x: R.exp(transposed(x)), (2, "n", "m")),
+    "a resize of planes": Case(lambda x: R.image.resize2d(x, (50, 45)), (1, 3, "n", "keys")),
+    "a thinning resize": Case(lambda x: R.image.resize2d(x, (9, 21)), (1, 3, 20, "keys")),
+    "a choice by a mask": Case(
+        lambda x, y: R.where(y > R.const(0.0), R.exp(x), x), (5, "n"), ("n",)
+    ),
+    "sums of columns of any length": Case(lambda x: R.sum(x * x, 0), (90, "n")),
+    "pooling of any size": Case(lambda x: R.nn.avg_pool2d(x, 3, 1, 1), (1, 3, "n", "m")),
     "winograd on few channels": Case(lambda x: conv(conv(x, 16, 1), 32), (1, 3, "n", "m")),
     "winograd on a small image in any batch": Case(lambda x: conv(x, 64), ("m", 64, 7, 7)),
     "winograd on a volume": Case(
@@ -252,9 +262,11 @@ def test_what_streams_from_memory_is_fetched_ahead(case):
 
 
 def test_only_a_tiles_first_row_and_those_of_other_lines_take_a_division():
-    text = kernel_text(Case(lambda x: conv(R.exp(conv(x, 32, 5)), 32, 5), (1, 8, 30, 30)))
-    rows = [line for line in text.splitlines() if "base" in line.partition("=")[0] and "//" in line]
-    assert sum("< room" in line for line in rows) > len(rows) / 2
+    text = kernel_text(Case(lambda x: conv(R.exp(conv(x, 32, 5)), 32, 5), (1, 8, "n", "m")))
+    rows = [
+        line for line in text.splitlines() if line.lstrip().startswith("by_row") and "//" in line
+    ]
+    assert rows and all("< room" in line for line in rows)
     assert "shift" in text  # The epilogue goes line by line.
 
 

@@ -13,9 +13,10 @@ from tvmscript.script import relax as R
 TARGETS = ["c", "c -mcpu=x86-64"] if platform.machine() == "x86_64" else ["c"]
 
 
-def convolution(shape, outputs):
+def convolution(shape, outputs, dilation=1, groups=1):
     conv = getattr(R.nn, f"conv{(rank := len(shape) - 2)}d")
-    return Case(lambda x: conv(x, weight(outputs, shape[1], *[3] * rank), padding=1), shape)
+    filters = weight(outputs, shape[1] // groups, *[3] * rank)
+    return Case(lambda x: conv(x, filters, 1, dilation, dilation, groups), shape)
 
 
 # Each with a name that is in the C of the schedule that it is meant for.
@@ -24,6 +25,13 @@ WINOGRAD = {
     "few patches": (convolution((1, 70, 13, 14), 50), "patches"),
     "a symbolic batch": (convolution(("m", 32, 8, 9), 33), "patches"),
     "a volume": (convolution((1, 32, 3, 9, 10), 64), "patches"),
+    "dilated": (convolution((1, 40, 23, 26), 48, dilation=(2, 3)), "patches"),
+    "dilated, of any size": (convolution((1, 64, "n", "m"), 32, dilation=2), "patches"),
+    "a dilated line": (convolution((2, 128, 301), 128, dilation=5), "patches"),
+    "in groups": (convolution((2, 150, 13, 14), 120, groups=3), "patches"),
+    "in groups, of any size": (convolution((1, 128, "n", "m"), 128, 2, groups=2), "patches"),
+    "a volume in groups": (convolution((1, 64, 3, 9, 10), 96, groups=2), "patches"),
+    "heavy weights on many patches": (convolution((1, 370, 20, 21), 380), "patches"),
     "wide": (convolution((1, 263, 13, 17), 271), "filters"),
     "wide, on a line": (convolution((1, 541, 150), 510), "filters"),
 }

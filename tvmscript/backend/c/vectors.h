@@ -28,6 +28,12 @@
 
 #endif
 
+/* Sixteen words, of which only the first `count` are read. The others are zero. */
+#define load_first(T, at, count) ({                                                               \
+  typedef int32_t Words __attribute__((vector_size(64)));                                         \
+  (T)__builtin_ia32_loaddqusi512_mask((const int *)(at), (Words){0}, (1 << count) - 1);           \
+})
+
 /* The words of `row` at 16 `places`, which are int64. `room` words may be read from `row` on. If
    the places are near the first, as a resize's are, two vectors hold them all. */
 #define gather_near(T, row, room, places) ({                                                      \

@@ -14,6 +14,7 @@ import numpy as np
 from tvmscript.ir.core import Expr
 
 TAPS, INPUTS, OUTPUTS = 3, 4, 2
+_ZEROS_BY_CHANCE = 2.0**-17
 _FAINT = 2.0**-12
 
 Value = TypeVar("Value", Expr, np.ndarray)
@@ -52,8 +53,10 @@ def keeps_meaning(weights: np.ndarray) -> bool:
     filters whose plain sums would be better than that."""
     sizes = np.abs(weights)
     peaks, total = sizes.max(0), sizes.sum((0, 1))
-    # An input under a tap that is zero, or faint in every channel, must leave no trace.
-    if ((sizes.min(0) == 0) & (peaks > 0)).any() or (sizes.max(1) < peaks.max(0) * _FAINT).any():
+    # An input under a tap that is zero, or faint in every channel, must leave no trace. But among
+    # millions of trained or random weights a few are zero by chance, and mask nothing.
+    zeros = np.count_nonzero((sizes.min(0) == 0) & (peaks > 0))
+    if zeros > weights.size * _ZEROS_BY_CHANCE or (sizes.max(1) < peaks.max(0) * _FAINT).any():
         return False
     # Terms of one sign never cancel, so even a tiny sum has the right sign.
     is_one_sided = (weights.min((0, 1)) >= 0) | (weights.max((0, 1)) <= 0)

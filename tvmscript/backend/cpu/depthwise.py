@@ -42,36 +42,42 @@ _MOST_NEIGHBOURS = 14
 _NEIGHBOURS, _FEW_NEIGHBOURS = 7, 3
 
 
-def as_depthwise(b: CpuBuilder, parts: Grouped) -> Depthwise | None:
+def suits_depthwise(b: CpuBuilder, parts: Grouped) -> bool:
     stage, load, (channel, count), run = parts.stage, parts.data.element, parts.channel, parts.run
     lanes = b.hardware.lanes(load.dtype)
     if parts.data.decoded is not load or load.dtype is not stage.accumulator.dtype:
-        return None
+        return False
     if has_checks(stage.term) or estimate([count]) < lanes or run == lanes or lanes % run:
-        return None
+        return False
     if not is_static(extents(stage.over)) or estimate(extents(stage.over)) > LONGEST_PLAIN_SUM:
-        return None
+        return False
     b.know(stage.loops + stage.over)
-    index = load.indices[parts.data_axis]
-    members = [loop for loop in stage.over if loop[0] in set(variables(index))]
+    index, members = load.indices[parts.data_axis], _members(parts)
     depth = estimate(extents(members))
     if len(members) > 1 or not depth or run % depth:
-        return None
+        return False
     start = b.at(index - channel // run * depth - sum(dict(members)))
     if any(var in dict(stage.loops + stage.over) for var in variables(start)):
-        return None
+        return False
     result = b.element(stage.tensor, stage.axes).indices[0]
     steps = b.layout[load.tensor].strides[parts.data_axis], stride(result, channel, b.facts)
     is_elsewhere = sum(channel in set(variables(each)) for each in load.indices) > 1
-    if is_elsewhere or not all(is_constant(step, 1) for step in steps):
-        return None
-    return Depthwise(b, parts, members[0] if members else (Var("member", INT64), 1))
+    return not is_elsewhere and all(is_constant(step, 1) for step in steps)
+
+
+def as_depthwise(b: CpuBuilder, parts: Grouped) -> Depthwise | None:
+    return Depthwise(b, parts) if suits_depthwise(b, parts) else None
+
+
+def _members(parts: Grouped) -> list[Loop]:
+    """The loops over the data's channels within a group."""
+    used = set(variables(parts.data.element.indices[parts.data_axis]))
+    return [loop for loop in parts.stage.over if loop[0] in used]
 
 
 class Depthwise:
-    """`members` is the loop over the data's channels within a group."""
-
-    def __init__(self, b: CpuBuilder, parts: Grouped, members: Loop) -> None:
+    def __init__(self, b: CpuBuilder, parts: Grouped) -> None:
+        (members,) = _members(parts) or [(Var("member", INT64), 1)]
         self.b, self.stage, self.run, self.depth = b, parts.stage, parts.run, estimate([members[1]])
         self.data = data = b.at(b.load(parts.data.element), {members[0]: 0})
         (self.channel, self.channels), self.lanes = parts.channel, b.hardware.lanes(data.dtype)

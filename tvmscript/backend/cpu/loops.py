@@ -13,8 +13,8 @@ from tvmscript import arith
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.accumulators import Accumulator, accumulator_of
 from tvmscript.backend.cpu.builder import CpuBuilder
-from tvmscript.backend.cpu.lanes import vector_at
-from tvmscript.backend.cpu.vectors import after, prefetch, transpose_square, vector_loop
+from tvmscript.backend.cpu.lanes import address_of, macro, vector_at
+from tvmscript.backend.cpu.vectors import after, prefetch, transposed_square, vector_loop
 from tvmscript.backend.graph.contractions import has_windows, slides
 from tvmscript.backend.graph.indexing import (
     Loop,
@@ -36,14 +36,15 @@ from tvmscript.ir import prim
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.dtype import INT32, INT64
-from tvmscript.ir.scalars import all_of, cast, ceil_divide, minimum
+from tvmscript.ir.scalars import all_of, cast, ceil_divide, maximum, minimum
 from tvmscript.ir.traversal import outside_variables, variables, walk
-from tvmscript.ir.types import Dim
+from tvmscript.ir.types import Dim, as_dim, dim_expr
 
 _MOST_UNROLLED = 49  # Terms of a reduction that is written out, such as a 7 x 7 window.
 _MOST_LOADS = 40  # In one pass of a loop over windows, whose operands should stay in registers.
 _CHUNK = 4096  # Elements of a long row that make one task.
 _TURNED = 16  # Elements written at a time where the reads run across the writes.
+_MASKED_LANES, _SHORTEST_SIDE = 16, 6  # Of squares that need not be full; see vectors.h.
 _INTERLEAVED = 4
 _TERMS_AT_ONCE = 4  # Added to a row of accumulators in one pass over it.
 _PARTS = 16  # Of one long reduction, which threads share.
@@ -169,6 +170,8 @@ class _Nest:
     # Without a reduction
 
     def elementwise(self) -> None:
+        if period := self._period():
+            return self._in_phases(period)
         b, found = self.b, self._read_across()
         if self.loops[1:] and type(count := self.loops[-1][1]) is int and 0 < count <= _INTERLEAVED:
             across = found[1] if found else self.loops[-2]
@@ -178,13 +181,44 @@ class _Nest:
             return self._in_rows(None)
         (load, across), lanes = found, b.hardware.lanes(found[0].dtype)
         fits = all_of(across[1] >= lanes, self.loops[-1][1] >= lanes)
+        may_mask = lanes == _MASKED_LANES and load.dtype.bits == 32 and b.hardware.has_masks
+        if may_mask and min(estimate([n]) for _, n in (across, self.loops[-1])) >= _SHORTEST_SIDE:
+            return self._in_squares(load, across, lanes, are_full=False)
         if load.dtype.bits < 32 or b.facts.can_prove(~fits):
             return self._in_rows(across)
         with b.only_if(fits):
-            self._in_squares(load, across, lanes)
+            self._in_squares(load, across, lanes, are_full=True)
         if not b.facts.can_prove(fits):
             with b.otherwise():
                 self._in_rows(across)
+
+    def _period(self) -> int | None:
+        """A small number by which the innermost loop is divided, as it is where it takes each of a
+        transposed convolution's phases in turn."""
+        for division in nests.divisions(self.store) if self.loops else ():
+            step, period = stride(division.a, self.loops[-1][0], self.b.facts), as_dim(division.b)
+            if is_constant(step, 1) and type(period) is int and 1 < period <= _INTERLEAVED:
+                return period
+        return None
+
+    def _in_phases(self, period: int) -> None:
+        """A lane takes a whole `period`, within which nothing is divided."""
+        b, (*outer, (inner, length)) = self.b, self.loops
+        b.note("phases")
+        whole, is_chunked = length // period, self.is_threaded and _has_few_long_rows(self.loops)
+        # A row that is shorter than a period still has a piece.
+        self.loops = [*outer, (inner, maximum(whole, 1))]
+        with self._rows(_CHUNK if is_chunked else None, period) as row:
+
+            def statements(lane: Dim) -> list[Store]:
+                places = ({inner: (row.start + lane) * period + at} for at in range(period))
+                return [b.at(self.store, row.point | place) for place in places]
+
+            with b.only_if(whole > 0):
+                vector_loop(b, row.length, statements, may_repeat=True)
+            if not is_constant(rest := as_dim(b.at(length % period)), 0):
+                with b.only_if(row.start == 0), b.counting(rest, "rest") as at:
+                    b.store_all([b.at(self.store, row.point | {inner: whole * period + at})])
 
     def _interleaved(self, across: Loop, count: int) -> None:
         """The innermost loop is too short for a vector, as an image's colours are."""
@@ -217,31 +251,38 @@ class _Nest:
                             return load, loop
         return None
 
-    def _in_squares(self, load: BufferLoad, across: Loop, lanes: int) -> None:
-        """Read `load` in squares that are transposed in registers. The last ones overlap."""
-        b, inner = self.b, self.loops[-1]
+    def _in_squares(self, load: BufferLoad, across: Loop, lanes: int, are_full: bool) -> None:
+        """Read `load` in squares that are transposed in registers. The last ones overlap. Unless
+        they `are_full`, a side may be shorter than a vector."""
+        b, inner, vector = self.b, self.loops[-1], load.dtype.with_lanes(lanes)
         b.note("squares")
         sides = [(Var(var.name, INT64), ceil_divide(n, lanes)) for var, n in (across, inner)]
         others = [loop for loop in self.loops[:-1] if loop is not across]
         with self._outer(others + sides, lanes * lanes) as point:
-            row, column = (
-                b.index(var.name, minimum(point.pop(side) * lanes, length - lanes))
-                for (side, _), (var, length) in zip(sides, (across, inner))
-            )
-            square = b.allocate("square", [lanes * lanes], load.dtype)
-            corners = ({**point, across[0]: row, inner[0]: column + at} for at in range(lanes))
-            lines = [b.at(load, corner) for corner in corners]
-            # The squares read more streams at a time than the processor can follow.
-            for line in lines if self.is_threaded else ():
-                prefetch(b, after(line, 2 * lanes))
-            transpose_square(b, [vector_at(line, lanes) for line in lines], square)
-            with b.counting(lanes, "row") as offset:
+            starts, counts = list[Dim](), list[Dim]()
+            for (side, _), (var, length) in zip(sides, (across, inner)):
+                count = lanes if are_full else b.index("count", minimum(length, lanes), lanes + 1)
+                starts.append(b.index(var.name, minimum(point.pop(side) * lanes, length - count)))
+                counts.append(count)
+            (row, column), (height, width) = starts, counts
+
+            def line(at: Dim) -> Expr:
+                own = column + minimum(at, width - 1)
+                first = b.at(load, {**point, across[0]: row, inner[0]: own})
+                if self.is_threaded:  # These are more streams than the processor can follow.
+                    prefetch(b, after(first, 2 * lanes))
+                if is_constant(height, lanes):
+                    return vector_at(first, lanes)
+                return macro("load_first", vector, address_of(first), dim_expr(height))
+
+            square = transposed_square(b, line, vector)
+            with b.counting(height, "row") as offset:
 
                 def statement(lane: Dim) -> Store:
                     store = swapped(self.store, {id(load): square[offset * lanes + lane]})
                     return b.at(store, {**point, across[0]: row + offset, inner[0]: column + lane})
 
-                vector_loop(b, lanes, statement)
+                vector_loop(b, width, statement, may_repeat=True)
 
     def windows(self, terms: int) -> None:
         """Several windows of so many `terms` side by side at a time, which share their loads."""

@@ -8,26 +8,27 @@ from functools import partial, update_wrapper
 from tvmscript.backend.cpu.attention import write_attention
 from tvmscript.backend.cpu.bands import group_bands, write_band
 from tvmscript.backend.cpu.builder import CpuBuilder
-from tvmscript.backend.cpu.depthwise import as_depthwise
+from tvmscript.backend.cpu.depthwise import as_depthwise, suits_depthwise
 from tvmscript.backend.cpu.dots import as_dots
 from tvmscript.backend.cpu.few_rows import FEW_ROWS, may_have_few_rows, write_in_place
 from tvmscript.backend.cpu.frames import fill_frame
 from tvmscript.backend.cpu.hardware import Hardware
+from tvmscript.backend.cpu.lines import by_lines
 from tvmscript.backend.cpu.loops import write_stage
 from tvmscript.backend.cpu.matmul import Product
-from tvmscript.backend.cpu.lines import by_lines
 from tvmscript.backend.cpu.rows import group_rows, write_row_group
 from tvmscript.backend.cpu.slabs import group_slabs, write_slab
 from tvmscript.backend.cpu.split_sums import split_sums
 from tvmscript.backend.cpu.winograd import as_winograd
 from tvmscript.backend.graph import borders, concatenation, constants, fusion, grouping, layouts
-from tvmscript.backend.graph.axis_splitting import split_axis
+from tvmscript.backend.graph.axis_splitting import join_last_axes, split_axis
 from tvmscript.backend.graph.contractions import Contraction, as_contraction, as_grouped
 from tvmscript.backend.graph.graph import Graph
 from tvmscript.backend.graph.groups import Attention, Band, RowGroup, Slab, StageGroup
 from tvmscript.backend.graph.guards import drop_guards
 from tvmscript.backend.graph.indexing import points
 from tvmscript.backend.graph.narrow_operands import narrow_operands
+from tvmscript.backend.graph.planes import keep_planes
 from tvmscript.backend.graph.requantizing import shorten_requantizing
 from tvmscript.backend.graph.scales import store_scales
 from tvmscript.backend.graph.stages import Procedure, Stage
@@ -45,7 +46,7 @@ PIPELINE = (
     concatenation.cut_concatenations,
     fusion.fuse_epilogues,
     shorten_requantizing,
-    layouts.keep_planes,
+    keep_planes,
     layouts.alias_reshapes,
     layouts.lay_out,
     split_sums,
@@ -79,9 +80,10 @@ def _launches(hardware: Hardware, repeats: Repeats, graph: Graph) -> Iterator[La
 
 def _kernels(new_builder: Callable[[], CpuBuilder], group: StageGroup) -> Iterator[Launch]:
     b, root = new_builder(), group.root
-    parts = None if root.is_empty or group.stages[1:] else as_contraction(root)
-    if parts and (winograd := as_winograd(b.hardware, b.layout, parts)):
-        yield from winograd.launches(new_builder)
+    is_alone = not (root.is_empty or group.stages[1:])
+    stage = _in_groups(b, root) if is_alone else root
+    if is_alone and (winograd := as_winograd(b.hardware, b.layout, stage)):
+        yield from winograd.launches(b, new_builder, root)
         return
     fill_frame(b, root)
     if root.is_empty:
@@ -95,7 +97,7 @@ def _kernels(new_builder: Callable[[], CpuBuilder], group: StageGroup) -> Iterat
     elif group.stages[1:]:
         write_row_group(b, group)
     else:
-        _write_alone(b, root)
+        _write_alone(b, stage)
     for tensor, write in b.prerequisites.items():
         write(before := new_builder())
         yield before.launch([], tensor)
@@ -103,16 +105,22 @@ def _kernels(new_builder: Callable[[], CpuBuilder], group: StageGroup) -> Iterat
     yield b.launch(group.stages, root.tensor, *(stage.tensor for stage in stored))
 
 
+def _in_groups(b: CpuBuilder, stage: Stage) -> Stage:
+    """`stage` as a batch of contractions, if it is a convolution with groups wide enough."""
+    groups = as_grouped(stage)
+    if groups is None or groups.run == 1 or suits_depthwise(b, groups):
+        return stage
+    split, storage = split_axis(b.graph, stage, stage.position(groups.channel[0]), groups.run)
+    b.layout = b.layout.with_storage(split.tensor, storage)
+    return split if as_contraction(split) else stage
+
+
 def _write_alone(b: CpuBuilder, stage: Stage) -> None:
-    if groups := as_grouped(stage):
-        if depthwise := as_depthwise(b, groups):
-            return depthwise.write()
-        if groups.run > 1:  # It becomes a batch of contractions.
-            axis = stage.position(groups.channel[0])
-            split, storage = split_axis(b.graph, stage, axis, groups.run)
-            b.layout = b.layout.with_storage(split.tensor, storage)
-            stage = split if as_contraction(split) else stage
-    if dots := as_dots(b, stage):
+    while joined := join_last_axes(b.graph, b.layout, stage):
+        stage, b.layout = joined
+    if (groups := as_grouped(stage)) and (depthwise := as_depthwise(b, groups)):
+        depthwise.write()
+    elif dots := as_dots(b, stage):
         dots.write()
     elif parts := as_contraction(stage):
         _write_product(b, parts)

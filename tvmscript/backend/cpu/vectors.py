@@ -16,7 +16,7 @@ from tvmscript.backend.kernel_builder import Store
 from tvmscript.ir import prim, tir
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Expr, Var
-from tvmscript.ir.dtype import FLOAT32, VOID
+from tvmscript.ir.dtype import FLOAT32, VOID, DataType
 from tvmscript.ir.node import Node
 from tvmscript.ir.scalars import ceil_divide, minimum
 from tvmscript.ir.traversal import outside_variables, variables, walk
@@ -103,11 +103,12 @@ def _runs(b: CpuBuilder, length: Dim, lanes: int, is_staged: bool) -> Iterator[t
     with ExitStack() as shorter:
         while lanes >= _FEWEST_LANES:
             if not b.facts.can_prove(length < lanes):
+                is_one = b.facts.can_prove(length <= lanes)
                 with (
                     b.only_if(length >= lanes),
-                    b.counting(ceil_divide(length, lanes), "run") as run,
+                    b.counting(1 if is_one else ceil_divide(length, lanes), "run") as run,
                 ):
-                    last = length - lanes
+                    last = 0 if is_one else length - lanes
                     yield b.index("first", minimum(run * lanes, last), last + 1), lanes
                 if b.facts.can_prove(length >= lanes):
                     return
@@ -118,19 +119,24 @@ def _runs(b: CpuBuilder, length: Dim, lanes: int, is_staged: bool) -> Iterator[t
         yield 0, length
 
 
-def transpose_square(b: CpuBuilder, rows: Sequence[Expr], square: Buffer) -> None:
-    """Store the vectors `rows` in `square` as its columns, by zipping halves together."""
-    lanes = len(rows)
-    vectors = [b.bind("row", row) for row in rows]
-    zipped = [at // 2 + at % 2 * lanes for at in range(lanes)]
+def transposed_square(b: CpuBuilder, row_at: Callable[[Dim], Expr], vector: DataType) -> Buffer:
+    """The elements of as many vectors as each has lanes, a column after another. They get there
+    by zipping halves together."""
+    lanes, half = vector.lanes, vector.lanes // 2
+    rows = b.allocate("rows", [lanes], vector)
+    b.store_unrolled(lanes, lambda at: (rows[at], row_at(at)))
     for _ in range(lanes.bit_length() - 1):
-        vectors = [
-            b.bind("row", prim.Shuffle(pair, [at + half for at in zipped]))
-            for pair in zip(vectors[: lanes // 2], vectors[lanes // 2 :])
-            for half in (0, lanes // 2)
-        ]
-    for at, vector in enumerate(vectors):
-        b.store(vector_at(square[at * lanes], lanes), vector)
+        zipped = b.allocate("rows", [lanes], vector)
+        with b.unrolled(half, "pair") as pair:
+            for side in (0, 1):
+                chosen = [at // 2 + at % 2 * lanes + side * half for at in range(lanes)]
+                b.store(
+                    zipped[pair * 2 + side], prim.Shuffle([rows[pair], rows[pair + half]], chosen)
+                )
+        rows = zipped
+    square = b.allocate("square", [lanes * lanes], vector.element)
+    b.store_unrolled(lanes, lambda at: (vector_at(square[at * lanes], lanes), rows[at]))
+    return square
 
 
 def lane_sums(b: CpuBuilder, vectors: Sequence[Expr]) -> Expr:

@@ -85,9 +85,7 @@ def _is_better_inlined(graph: Graph, stage: Stage, readers: Sequence[Stage]) -> 
     is_cast = isinstance(stage.body, prim.Cast) and is_direct(stage.body.value)
     if is_cast and _is_cheap_view(graph, stage):
         return not any(reader.border for reader in readers)
-    if _only_dequantizes(stage) and not any(
-        each.over or each.border for each in readers
-    ):
+    if _only_dequantizes(stage) and not any(each.over or each.border for each in readers):
         return True
     (reader, *others) = readers
     sites = {reader.place_of(x): x for x in reader.loads if x.tensor is stage.tensor}

@@ -12,7 +12,6 @@ from tvmscript import arith, te
 from tvmscript.backend.graph.constants import constant_data, constant_tensor
 from tvmscript.backend.graph.contractions import (
     Grouped,
-    Operand,
     as_contraction,
     as_grouped,
     deep_axis,
@@ -28,13 +27,20 @@ from tvmscript.te.tensor import ProducerLoad
 
 _DEEP = 16  # Channels from which a convolution wants them innermost in its input.
 _MANY_PLANES = 256  # From which a pointwise one does, since the cache cannot keep a line of each.
-_LIGHT = 32  # Terms of a sum, which take less time than transposing its result.
 _LONG_ROW, _SMALL_WINDOW = 48, 9
 
 
-def _wants_other_order(stage: Stage) -> bool:
+def wants_other_order(stage: Stage) -> bool:
     parts = as_contraction(stage)
     return parts.column is not stage.loops[-1] if parts else as_grouped(stage) is not None
+
+
+def is_given(graph: Graph, tensor: te.Tensor) -> bool:
+    """Whether no stage computes `tensor`, but to pad it."""
+    stage = graph.producers.get(tensor)
+    return stage is None or (
+        bool(stage.border) and all(is_given(graph, x.tensor) for x in stage.loads)
+    )
 
 
 def alias_reshapes(graph: Graph) -> Graph:
@@ -51,7 +57,7 @@ def alias_reshapes(graph: Graph) -> Graph:
         sizes = arith.product(copy.shape), arith.product(producer.shape)
         places = te.flat_index(copy.axes, copy.shape), te.flat_index(source.indices, producer.shape)
         is_reshape = copy.facts.can_prove_equal(*sizes) and copy.facts.can_prove_equal(*places)
-        if is_reshape and not _wants_other_order(producer):
+        if is_reshape and not wants_other_order(producer):
             storage = packed(copy.tensor, producer.shape, range(len(producer.axes)))
             special[source.tensor] = storage._replace(is_alias=True)
             dropped.add(copy)
@@ -74,7 +80,7 @@ def lay_out(graph: Graph) -> Graph:
         if not isinstance(step, Stage):
             steps.append(step)
             continue
-        if (groups := _across_channels(step)) and not _is_innermost(graph.layout, groups):
+        if (groups := _across_channels(graph, step)) and not _is_innermost(graph.layout, groups):
             steps.append(copy := copy_of(groups.data.tensor, graph.sizes))
             arrange(copy.tensor, groups.data_axis)
             step = step.with_loads(groups.data.tensor, lambda x: copy.tensor[x.indices])
@@ -103,56 +109,16 @@ def _is_scattered(layout: Layout, stage: Stage, channels: Loop) -> bool:
     return is_uneven and estimate([channels[1]]) >= _DEEP
 
 
-def keep_planes(graph: Graph) -> Graph:
-    """Let the vectors of a convolution run along the rows of its image, if it both reads and writes
-    images in a given order, and packing its windows moves less than transposing those would."""
-
-    def along_rows(stage: Stage) -> Stage:
-        if stage.tensor in graph.pinned and _wants_other_order(stage):
-            for reduction, data, weights in factors(stage):
-                if (
-                    weights.is_constant
-                    and _is_given(graph, data.tensor)
-                    and _packs_well(stage, data)
-                ):
-                    return replace(reduction, column=stage.loops[-1][0])
-        return stage
-
-    return graph.with_steps(along_rows(s) if isinstance(s, Stage) else s for s in graph.steps)
-
-
-def _is_given(graph: Graph, tensor: te.Tensor) -> bool:
-    """Whether no stage computes `tensor`, but to pad it."""
-    stage = graph.producers.get(tensor)
-    return stage is None or (
-        bool(stage.border) and all(_is_given(graph, x.tensor) for x in stage.loads)
-    )
-
-
-def _packs_well(stage: Stage, data: Operand) -> bool:
-    (var, length), used = stage.loops[-1], set(variables(data.element))
-    if data.decoded.dtype.bits < 32 or stride(data.element.indices[-1], var, stage.facts) is None:
-        return False
-    spatial = data.element.indices[2:]  # A group's channels would look like a window too.
-    is_window = any(slides(stage, index) for index in spatial)
-    if is_window and (type(length) is not int or deep_axis(stage, data, _DEEP) is not None):
-        return False  # Its rows may turn out to be short, or a method that saves products applies.
-    idle = -estimate([length]) % _DEEP / max(estimate([length]), 1)  # Lanes for each one in use.
-    is_full = idle <= (1 if estimate(extents(stage.over)) <= _LIGHT else 1 / 3)
-    windows = estimate(extent for each, extent in stage.loops + stage.over if each in used)
-    packed = windows // (groups.run if (groups := as_grouped(stage)) else 1)
-    return is_full and packed <= estimate(data.tensor.shape) + estimate(stage.shape)
-
-
-def _across_channels(stage: Stage) -> Grouped | None:
+def _across_channels(graph: Graph, stage: Stage) -> Grouped | None:
     """A grouped convolution whose vectors should run across its channels, whatever comes before.
     A depthwise one with a small window does as well along long rows that it reads without gaps."""
     parts = as_grouped(stage)
     if parts is None or parts.stage.column is not None or estimate([parts.channel[1]]) < _DEEP:
         return None
     (var, length), index = stage.loops[-1], parts.data.element.indices[-1]
-    # A lone axis of unknown length is likely to be long, while an image may be narrow.
-    is_long = length >= _LONG_ROW if type(length) is int else len(stage.over) == 1
+    # An unknown length is likely to be long, but for that of an image deep within a network.
+    is_likely_long = len(stage.over) == 1 or is_given(graph, parts.data.tensor)
+    is_long = length >= _LONG_ROW if type(length) is int else is_likely_long
     has_rows = is_long and is_constant(stride(index, var, stage.facts), 1)
     is_small = parts.run == 1 and estimate(extents(stage.over)) <= _SMALL_WINDOW
     return None if is_small and has_rows else parts
@@ -169,14 +135,14 @@ def _wanted_axis(graph: Graph, tensor: te.Tensor) -> int | None:
         each.tensor for each in readers if each.border and each.tensor.op.input_tensors == [tensor]
     )
     axes = [
-        *(_channel_axis(each, tensor) for each in readers),
+        *(_channel_axis(graph, each, tensor) for each in readers),
         *(_wanted_axis(graph, x) for x in pads),
     ]
     return next((axis for axis in axes if axis is not None), None)
 
 
-def _channel_axis(reader: Stage, tensor: te.Tensor) -> int | None:
-    if groups := _across_channels(reader):
+def _channel_axis(graph: Graph, reader: Stage, tensor: te.Tensor) -> int | None:
+    if groups := _across_channels(graph, reader):
         return groups.data_axis if groups.data.tensor is tensor else None
     for reduction, data, weights in () if as_grouped(reader) else factors(reader):
         if reduction.column is not None:
@@ -196,7 +162,7 @@ def _innermost_loop(graph: Graph, stage: Stage) -> Loop | None:
     """The loop that should be innermost for the sake of a contraction here, before or after."""
     if parts := as_contraction(stage):
         return parts.column
-    if groups := _across_channels(stage):
+    if groups := _across_channels(graph, stage):
         return groups.channel
     if not stage.over and (axis := _wanted_axis(graph, stage.tensor)) is not None:
         return stage.axes[axis], stage.shape[axis]
