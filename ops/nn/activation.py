@@ -131,7 +131,7 @@ def softplus(data: TensorType, *, beta: float = 1.0, threshold: float = 20.0) ->
     return data
 
 
-def _softplus(x: Expr, beta: float, threshold: float) -> Expr:
+def softplus_of(x: Expr, beta: float, threshold: float) -> Expr:
     scaled = x * beta
     smooth = te.maximum(scaled, 0) + te.log1p(te.exp(-te.abs(scaled)))  # No exp can overflow.
     return te.select(scaled > threshold, x, smooth / beta)
@@ -140,7 +140,7 @@ def _softplus(x: Expr, beta: float, threshold: float) -> Expr:
 _implement(
     softplus,
     lambda x, beta, threshold: np.where(x * beta > threshold, x, np.logaddexp(x * beta, 0) / beta),
-    _softplus,
+    softplus_of,
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -108,9 +109,16 @@ def _unless(condition: Expr, grad: Expr) -> Expr:
 
 
 def _power(base: Expr, exponent: Expr) -> Expr:
-    """Networks square and cube with this operator, and `pow` is fifty times slower."""
-    if isinstance(exponent, prim.FloatImm) and exponent.value in (2, 3):
-        return base * base if exponent.value == 2 else base * base * base
+    """Networks take a few simple powers with this operator, and `pow` is fifty times slower."""
+    value = exponent.value if isinstance(exponent, prim.FloatImm) else None
+    if value in (2, 3):
+        return base * base if value == 2 else base * base * base
+    if value in (0.5, -0.5, 0.75, 1.5) and base.dtype.bits >= 32:
+        # Unlike a square root, a power takes -0 and minus infinity as their magnitudes.
+        root = te.sqrt(te.select((base == 0) | (base == -math.inf), te.abs(base), base))
+        if value in (0.5, -0.5):
+            return root if value > 0 else 1 / root
+        return root * (te.sqrt(root) if value == 0.75 else te.abs(base))
     return te.power(base, exponent)
 
 

@@ -3,6 +3,7 @@ path, so this is what fails when a schedule or a fusion rule stops applying."""
 
 import platform
 import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,10 @@ from tvmscript.backend import lowered
 from tvmscript.backend.c.kernels import PREFETCH
 from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.tiles import choose_tile
+from tvmscript.backend.cpu.toolchain import toolchain
 from tvmscript.backend.instructions import best_multiply, narrow_multiply
 from tvmscript.backend.launches import SCHEDULE
+from tvmscript.backend.targets import resolve_target
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.relax import Constant
 from tvmscript.ir.traversal import walk
@@ -195,6 +198,24 @@ ON_A_CPU = {
     ),
     "sums of columns of any length": Case(lambda x: R.sum(x * x, 0), (90, "n")),
     "pooling of any size": Case(lambda x: R.nn.avg_pool2d(x, 3, 1, 1), (1, 3, "n", "m")),
+    "phases of unequal taps": Case(
+        lambda x: conv(R.nn.conv2d_transpose(R.exp(x), weight(16, 32, 3, 3), 2, 1, 1), 16, 5),
+        (2, 16, 5, "m"),
+    ),
+    "phases of a few planes": Case(
+        lambda x: R.nn.conv2d_transpose(x, weight(16, 5, 3, 3), 2, 1), (2, 16, "m", "n")
+    ),
+    "thirds of a long line": Case(
+        lambda x: R.nn.conv1d_transpose(x, weight(4, 1, 5), 3, 1), (1, 4, 5003)
+    ),
+    "pointwise on planes of short rows": Case(
+        lambda x: R.nn.conv3d(x, weight(32, 16, 1, 1, 1), groups=2), (1, 32, 3, "m", 5)
+    ),
+    "a sum of two transposes": Case(
+        lambda x, y: transposed(x) * transposed(y), (2, 40, 70), (2, 40, 70)
+    ),
+    "a stack of many": Case(lambda *rows: R.exp(R.stack(rows, 1)), *[(3, 70)] * 6),
+    "long pieces": Case(lambda x: R.concat([x, x], 1), (2, "n", 3000)),
     "winograd on few channels": Case(lambda x: conv(conv(x, 16, 1), 32), (1, 3, "n", "m")),
     "winograd on a small image in any batch": Case(lambda x: conv(x, 64), ("m", 64, 7, 7)),
     "winograd on a volume": Case(
@@ -238,8 +259,7 @@ def kernel_text(case, target="c"):
 
 def test_the_middle_of_a_reflected_row_of_any_length_is_a_plain_copy():
     text = kernel_text(Case(lambda x: R.nn.pad(x, [0, 0, 3, 3], "reflect"), (8, "n")))
-    middle = [line for line in text.splitlines() if "first + lane" in line]
-    assert middle and not any("Select" in line for line in middle)
+    assert "copy_bytes" in text
 
 
 def test_no_branch_follows_the_loops_of_a_deep_product():
@@ -268,6 +288,52 @@ def test_only_a_tiles_first_row_and_those_of_other_lines_take_a_division():
     ]
     assert rows and all("< room" in line for line in rows)
     assert "shift" in text  # The epilogue goes line by line.
+
+
+MISH = Case(lambda x: x * R.tanh(R.nn.softplus(x)), (64,))
+MASK = R.const(np.arange(64 * 40).reshape(64, 40) % 3 == 0)
+
+
+@on_x86
+@pytest.mark.parametrize(
+    "case",
+    [
+        MISH,
+        Case(R.nn.softplus, (64,)),
+        Case(lambda x: R.tanh(R.sigmoid(x)), (64,)),
+        Case(lambda x: R.log(R.exp(x) + R.const(1.0)), (64,)),
+        Case(lambda x: R.power(x, R.const(0.75)), (64,)),
+        Case(lambda x: R.astype(MASK, "float32") * x, (64, 40)),
+        Case(lambda x: R.where(MASK, R.exp(x), x) + weight(40), (64, 40)),
+        Case(R.exp, (3, "n")),
+        ON_A_CPU["a stack of many"],
+    ],
+)
+def test_the_c_compiler_computes_on_whole_vectors(case, tmp_path):
+    target = "c -mcpu=x86-64-v4"
+    source = tvmscript.compile(case.function(), target).inspect_source()
+    toolchain(resolve_target(target).tuning).compile(source, tmp_path / "kernel.o")
+    code = subprocess.check_output(["objdump", "-d", tmp_path / "kernel.o"], text=True)
+    arithmetic = re.findall(r"\bv(?:mul|div|fn?madd\d+)([ps])s .*%([xyz])mm|<powf", code)
+    assert set(arithmetic) == {("p", "z")}
+
+
+def test_mish_takes_one_function():
+    text = kernel_text(MISH)
+    assert "exp" in text and "log1p" not in text and "T.tanh" not in text
+
+
+@on_x86
+@pytest.mark.parametrize(
+    ("name", "macro"),
+    [
+        ("a resize of planes", "gather_near"),
+        ("long pieces", "copy_bytes"),
+        ("one of any size", "load_first"),
+    ],
+)
+def test_words_are_moved_many_at_a_time(name, macro):
+    assert macro in kernel_text(ON_A_CPU[name], "c -mcpu=x86-64-v4")
 
 
 def test_local_rows_do_not_share_a_set_of_the_cache():

@@ -98,6 +98,13 @@ def test_winograd_leaves_no_trace_outside_a_window():
     assert not found[:, :, 13:].any()
 
 
+def test_a_weight_that_is_zero_by_chance_does_not_rule_out_winograd():
+    weights = (np.random.default_rng(0).normal(size=(256, 64, 3, 3)) / 24).astype("float32")
+    weights[3, 4, 1, 2] = 0
+    x = np.random.default_rng(1).normal(size=(1, 64, 23, 22)).astype("float32")
+    np.testing.assert_allclose(*convolved(x, weights, takes_winograd=True), atol=2e-5)
+
+
 def with_one_filter(random, change):
     weights = trained(random)
     weights[7] = change(weights[7])
@@ -166,6 +173,29 @@ def test_a_loop_that_does_not_run_divides_nothing(term, terms, size):
     for rows in (0, 5):
         x = np.arange(rows * 20, dtype="float32").reshape(rows, 20)
         assert_same(compiled(text, "c")(x), compiled(text, "numpy")(x))
+
+
+EDGES = np.float32([0, -0.0, np.inf, -np.inf, np.nan, -1, 1, 16, 81, 1e-42, 3e38, -3e38])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("exponent", [0.5, -0.5, 0.75, 1.5])
+def test_a_power_that_is_taken_by_roots(exponent, target):
+    x = np.concatenate([EDGES, np.logspace(-20, 20, 100, dtype="float32")])
+    power = Case(lambda x: R.power(x, R.const(exponent, "float32")), x.shape)
+    with np.errstate(all="ignore"):
+        wanted = np.power(x, np.full(x.shape, exponent, "float64")).astype("float32")
+    found = compiled(power.function(), target)(x)
+    np.testing.assert_allclose(found, wanted, 2.0**-22)
+    assert not np.signbit(found[:4]).any()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_mish_keeps_its_digits(target):
+    x = np.concatenate([EDGES, np.linspace(-80, 50, 2000, dtype="float32")])
+    found = compiled(Case(lambda x: R.tanh(R.nn.softplus(x)), x.shape).function(), target)(x)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(found, np.tanh(np.logaddexp(x.astype("float64"), 0)), 1e-6)
 
 
 @pytest.mark.parametrize("target", TARGETS)

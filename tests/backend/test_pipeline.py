@@ -41,7 +41,7 @@ def everything(x, q, image):
     table = weight(12, 8)
     tied = R.take(table, R.argmax(q, 2), 0) @ R.const(table.data.numpy().T)
     planes = R.nn.conv2d(R.reshape(image, (4, 16, 16, 16)), weight(16, 1, 3, 3), groups=16)
-    return y, R.reshape(attention(q, q, q), (-1,)), lone, means, tied, planes
+    return y, R.reshape(attention(q, q, q), (-1,)), lone, means, tied, R.tanh(R.nn.softplus(planes))
 
 
 def graphs_of(target):

@@ -100,7 +100,9 @@ def divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Of integers, exact and wrapping; a negative power is 0 unless the base is 1 or -1."""
     if np.result_type(a, b).kind != "i":
-        return np.power(a, b)
+        # Given one exponent of a half, NumPy takes a square root, which keeps these signs.
+        is_root = np.size(b) == 1 and b == 0.5
+        return np.power(np.where((a == 0) | (a == -np.inf), abs(a), a) if is_root else a, b)
     return np.power(a, np.where(b < 0, b & 1, b)) * ((b >= 0) | (a == 1) | (a == -1))
 
 

@@ -28,6 +28,8 @@
 
 #endif
 
+#define copy_bytes(T, to, from, count) __builtin_memmove(to, from, count)
+
 /* Sixteen words, of which only the first `count` are read. The others are zero. */
 #define load_first(T, at, count) ({                                                               \
   typedef int32_t Words __attribute__((vector_size(64)));                                         \

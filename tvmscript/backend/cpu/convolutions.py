@@ -68,9 +68,10 @@ def as_convolution(layout: Layout, stage: Stage) -> Convolution | None:
 
 def _slide(parts: Contraction, address: Expr, taps: Loop) -> Slide | None:
     """Along the axis whose step is the largest part of a tap's."""
-    facts, slides = parts.stage.facts, []
-    reach = stride(address, taps[0], facts)
-    for var, length in parts.rows if is_constant(taps[1], TAPS) and reach is not None else ():
+    facts, slides = parts.stage.facts, list[Slide]()
+    if (reach := stride(address, taps[0], facts)) is None or not is_constant(taps[1], TAPS):
+        return None
+    for var, length in parts.rows:
         if (step := stride(address, var, facts)) is None or is_constant(step, 0):
             continue
         times = (x for x in _dilations(parts, taps[0]) if facts.can_prove_equal(step * x, reach))

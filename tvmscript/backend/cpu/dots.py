@@ -12,7 +12,8 @@ from tvmscript import arith, te
 from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.lanes import NotVectorisable, vector_at, wide
-from tvmscript.backend.cpu.vectors import after, lane_sums, prefetch, vector_along, vector_loop
+from tvmscript.backend.cpu.shuffles import lane_sums
+from tvmscript.backend.cpu.vectors import after, prefetch, vector_along, vector_loop
 from tvmscript.backend.graph.contractions import Operand, as_contraction, factors
 from tvmscript.backend.graph.indexing import (
     Loop,

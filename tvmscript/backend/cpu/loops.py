@@ -14,7 +14,8 @@ from tvmscript.backend.cpu import nests
 from tvmscript.backend.cpu.accumulators import Accumulator, accumulator_of
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.lanes import address_of, macro, vector_at
-from tvmscript.backend.cpu.vectors import after, prefetch, transposed_square, vector_loop
+from tvmscript.backend.cpu.shuffles import transposed_square
+from tvmscript.backend.cpu.vectors import after, prefetch, vector_loop
 from tvmscript.backend.graph.contractions import has_windows, slides
 from tvmscript.backend.graph.indexing import (
     Loop,
@@ -172,7 +173,7 @@ class _Nest:
     def elementwise(self) -> None:
         if period := self._period():
             return self._in_phases(period)
-        b, found = self.b, self._read_across()
+        b, found = self.b, next(self._read_across(), None)
         if self.loops[1:] and type(count := self.loops[-1][1]) is int and 0 < count <= _INTERLEAVED:
             across = found[1] if found else self.loops[-2]
             if found or estimate([across[1]]) > _INTERLEAVED:
@@ -196,8 +197,9 @@ class _Nest:
         """A small number by which the innermost loop is divided, as it is where it takes each of a
         transposed convolution's phases in turn."""
         for division in nests.divisions(self.store) if self.loops else ():
-            step, period = stride(division.a, self.loops[-1][0], self.b.facts), as_dim(division.b)
-            if is_constant(step, 1) and type(period) is int and 1 < period <= _INTERLEAVED:
+            period = division.b.value if isinstance(division.b, prim.IntImm) else 0
+            is_short = 1 < period <= _INTERLEAVED and division.dtype is INT64
+            if is_short and is_constant(stride(division.a, self.loops[-1][0], self.b.facts), 1):
                 return period
         return None
 
@@ -240,22 +242,20 @@ class _Nest:
         with self._rows(chunk, last=across) as row:
             vector_loop(b, row.length, lambda lane: b.at(self.store, row.at(lane)), may_repeat=True)
 
-    def _read_across(self) -> tuple[BufferLoad, Loop] | None:
-        """A load that jumps along the innermost loop, and the outer loop that it runs along."""
+    def _read_across(self) -> Iterator[tuple[BufferLoad, Loop]]:
+        """The loads that jump along the innermost loop, and the outer loop that each runs along."""
         for load in walk(self.store[1], is_unconditional) if self.loops[1:] else ():
             if isinstance(load, BufferLoad):
                 *outer, jump = (stride(load.indices[0], var, self.b.facts) for var, _ in self.loops)
                 if jump is not None and not (type(jump) is int and abs(jump) <= 4):
-                    for loop, step in zip(self.loops, outer):
-                        if is_constant(step, 1):
-                            return load, loop
-        return None
+                    yield from ((load, x) for x, n in zip(self.loops, outer) if is_constant(n, 1))
 
     def _in_squares(self, load: BufferLoad, across: Loop, lanes: int, are_full: bool) -> None:
         """Read `load` in squares that are transposed in registers. The last ones overlap. Unless
         they `are_full`, a side may be shorter than a vector."""
         b, inner, vector = self.b, self.loops[-1], load.dtype.with_lanes(lanes)
         b.note("squares")
+        loads = [x for x, own in self._read_across() if own is across and x.dtype is load.dtype]
         sides = [(Var(var.name, INT64), ceil_divide(n, lanes)) for var, n in (across, inner)]
         others = [loop for loop in self.loops[:-1] if loop is not across]
         with self._outer(others + sides, lanes * lanes) as point:
@@ -266,7 +266,7 @@ class _Nest:
                 counts.append(count)
             (row, column), (height, width) = starts, counts
 
-            def line(at: Dim) -> Expr:
+            def line(load: BufferLoad, at: Dim) -> Expr:
                 own = column + minimum(at, width - 1)
                 first = b.at(load, {**point, across[0]: row, inner[0]: own})
                 if self.is_threaded:  # These are more streams than the processor can follow.
@@ -275,11 +275,12 @@ class _Nest:
                     return vector_at(first, lanes)
                 return macro("load_first", vector, address_of(first), dim_expr(height))
 
-            square = transposed_square(b, line, vector)
+            squares = {id(x): transposed_square(b, partial(line, x), vector) for x in loads}
             with b.counting(height, "row") as offset:
 
                 def statement(lane: Dim) -> Store:
-                    store = swapped(self.store, {id(load): square[offset * lanes + lane]})
+                    turned = {key: x[offset * lanes + lane] for key, x in squares.items()}
+                    store = swapped(self.store, turned)
                     return b.at(store, {**point, across[0]: row + offset, inner[0]: column + lane})
 
                 vector_loop(b, width, statement, may_repeat=True)

@@ -21,6 +21,7 @@ from tvmscript.backend.cpu.slabs import group_slabs, write_slab
 from tvmscript.backend.cpu.split_sums import split_sums
 from tvmscript.backend.cpu.winograd import as_winograd
 from tvmscript.backend.graph import borders, concatenation, constants, fusion, grouping, layouts
+from tvmscript.backend.graph.activations import shorten_activations
 from tvmscript.backend.graph.axis_splitting import join_last_axes, split_axis
 from tvmscript.backend.graph.contractions import Contraction, as_contraction, as_grouped
 from tvmscript.backend.graph.graph import Graph
@@ -41,6 +42,7 @@ PIPELINE = (
     concatenation.share_prefixes,
     constants.fold_constants,
     fusion.inline,
+    shorten_activations,
     tie_weights,
     borders.narrow_borders,
     concatenation.cut_concatenations,

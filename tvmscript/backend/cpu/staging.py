@@ -47,7 +47,7 @@ def needs_staging(b: CpuBuilder, stores: Sequence[Store], lane: Var) -> bool:
     steps = [_step(b, part, lane) for part in values]
     if any(_places(b, part, lane) is not None for part in values):
         return True
-    if FLOAT32 in dtypes and any(_is_row_of_bools(b, part, lane) for part in values):
+    if FLOAT32 in dtypes and any(_is_row_of_bools(part, b, lane) for part in values):
         return True
     return any(step in _STRIDES or _is_gathered(step, values) for step in steps)
 
@@ -77,7 +77,7 @@ def _table_entry(b: CpuBuilder, part: Node, lane: Var) -> BufferLoad | None:
     return entry if is_table and _step(b, entry, lane) is None else None
 
 
-def _is_row_of_bools(b: CpuBuilder, part: Node, lane: Var) -> TypeGuard[BufferLoad]:
+def _is_row_of_bools(part: Node, b: CpuBuilder, lane: Var) -> TypeGuard[BufferLoad]:
     if not (isinstance(part, BufferLoad) and part.dtype is BOOL):
         return False
     return is_constant(stride(part.indices[0], lane, b.facts), 1)
@@ -141,9 +141,9 @@ def store_staged(b: CpuBuilder, stores: Sequence[Store], lane: Var, lanes: int) 
     for part in (parts := list(walk(values, is_unconditional))):
         if (start := first(part)) is not None:
             given[id(part)] = array_of(widened_vector(start, lanes))
-        elif _is_row_of_bools(b, part, lane):
-            bytes_ = macro("load_uint8", INT32.with_lanes(lanes), address_of(b.at(part, {lane: 0})))
-            given[id(part)] = array_of(bytes_) != 0
+        elif _is_row_of_bools(part, b, lane):
+            flags = macro("load_uint8", INT32.with_lanes(lanes), address_of(b.at(part, {lane: 0})))
+            given[id(part)] = scalars.cast(array_of(flags), BOOL)
         elif isinstance(part, BufferLoad) and (step := _step(b, part, lane)) in _STRIDES:
             given[id(part)] = array_of(_strided(b, b.at(part, {lane: 0}), step or 1, lanes))
         elif lanes == _NEAR_LANES and (entry := _places(b, part, lane)) is not None:

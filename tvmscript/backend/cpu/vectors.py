@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from itertools import pairwise, zip_longest
+from itertools import pairwise
+from typing import TypeGuard
 
 from tvmscript.backend.c.kernels import PREFETCH
 from tvmscript.backend.cpu.builder import CpuBuilder
-from tvmscript.backend.cpu.lanes import address_of, along, vector_at
+from tvmscript.backend.cpu.lanes import address_of, along, macro
 from tvmscript.backend.cpu.masks import may_mask, store_masked, store_with_masked_end
 from tvmscript.backend.cpu.staging import needs_staging, store_staged
-from tvmscript.backend.graph.indexing import Point, cuts, estimate, is_check, is_constant, replaced
-from tvmscript.backend.kernel_builder import Store
+from tvmscript.backend.graph.indexing import (
+    cuts,
+    estimate,
+    has_checks,
+    is_check,
+    is_constant,
+    stride,
+    swapped,
+)
+from tvmscript.backend.kernel_builder import Store, is_unconditional
 from tvmscript.ir import prim, tir
-from tvmscript.ir.buffer import Buffer, BufferLoad
+from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Expr, Var
-from tvmscript.ir.dtype import FLOAT32, VOID, DataType
+from tvmscript.ir.dtype import FLOAT32, VOID
 from tvmscript.ir.node import Node
-from tvmscript.ir.scalars import ceil_divide, minimum
+from tvmscript.ir.scalars import ceil_divide, literal, maximum, minimum
 from tvmscript.ir.traversal import outside_variables, variables, walk
-from tvmscript.ir.types import Dim
+from tvmscript.ir.types import Dim, dim_expr
 
 _MOST_PIECES = 8
 _FEWEST_LANES = 4
+_LONG_COPY = 1 << 13  # Bytes.
 
 
 def after(element: BufferLoad, count: Dim) -> BufferLoad:
@@ -63,34 +73,84 @@ def vector_loop(
     has_checks = any(map(is_invariant_check, walk(stores, outside_variables)))
     with b.only_if(not has_checks or extent > 0):  # A loop that does not run checks nothing.
         stores = b.hoisted(stores, is_invariant_check)
-        seams = cuts(stores, lane, extent, b.facts)
-        seams = seams if len(seams) < _MOST_PIECES else []
-        if seams:
-            b.note("pieces")
-        is_staged, dtype = needs_staging(b, stores, lane), stores[0][0].dtype
-        widest = b.hardware.lanes(FLOAT32 if is_staged else dtype)
-        for start, stop in pairwise((0, *seams, extent)):
-            for first, count in _runs(b, stop - start, widest if may_repeat else 1, is_staged):
-                is_narrower = may_repeat and type(count) is int and count >= _FEWEST_LANES
-                lanes = min(widest, estimate([count])) if is_narrower else widest
-                if is_staged and not b.facts.can_prove(count < lanes):
-                    b.note("staged")
-                    with b.counting(count // lanes, "vector") as number:
-                        own, _ = b.new_loop("lane", lanes)
-                        point: Point = {lane: start + first + number * lanes + own}
-                        store_staged(b, b.at(stores, point), own, lanes)
-                    first, count = first + count // lanes * lanes, b.index("rest", count % lanes)
-                    if is_constant(count, 0):
-                        continue
-                own, _ = b.new_loop("lane", count)
-                point = {lane: start + first + own}
-                piece = b.at(stores, point) if seams else replaced(stores, point)
-                if is_staged or not may_mask(b, piece, own, count):
-                    b.store_lanes(piece, own, count)
-                elif may_repeat:  # The row is shorter than a vector.
-                    store_masked(b, piece, own, 0, count)
-                else:
-                    store_with_masked_end(b, piece, own, count)
+        for case in _cases(b, stores, lane):
+            _store_row(b, case, lane, extent, may_repeat)
+
+
+def _cases(b: CpuBuilder, stores: list[Store], lane: Var) -> Iterator[list[Store]]:
+    """Opens a branch for each link of a chain of choices that no lane affects, as that between a
+    transposed convolution's phases, and gives `stores` as they are there. gcc would take only a
+    single choice out of the loop, and else leave the loop scalar."""
+
+    def is_choice(part: Node) -> TypeGuard[prim.PrimCall]:
+        if not (isinstance(part, prim.PrimCall) and prim.intrinsic_name(part) == "if_then_else"):
+            return False
+        return lane not in set(variables(part.args[0]))
+
+    choices = filter(is_choice, walk(stores, is_unconditional))
+    if (chain := next((x for x in choices if is_choice(x.args[2])), None)) is None:
+        yield stores
+        return
+    b.note("cases")
+    link: Expr = chain
+    with ExitStack() as otherwise:
+        while is_choice(link):
+            condition, chosen, link = link.args
+            with b.when(condition):
+                yield swapped(stores, {id(chain): chosen})
+            otherwise.enter_context(b.otherwise())
+        yield swapped(stores, {id(chain): link})
+
+
+def _store_row(
+    b: CpuBuilder, stores: list[Store], lane: Var, extent: Dim, may_repeat: bool
+) -> None:
+    seams = cuts(stores, lane, extent, b.facts)
+    if not 0 < len(seams) < _MOST_PIECES:
+        return _store_piece(b, stores, lane, extent, may_repeat)
+    b.note("pieces")
+    for start, stop in pairwise((0, *seams, extent)):
+        own, length = b.new_loop("lane", stop - start)
+        _store_piece(b, b.at(stores, {lane: start + own}), own, length, may_repeat)
+
+
+def _store_piece(
+    b: CpuBuilder, stores: list[Store], lane: Var, length: Dim, may_repeat: bool
+) -> None:
+    if _is_long_copy(b, stores, lane, length):
+        # The C library does not first read the lines that it overwrites.
+        ends = [address_of(element) for element in b.at([*map(literal, stores[0])], {lane: 0})]
+        size = dim_expr(maximum(length, 0) * stores[0][0].dtype.itemsize)
+        return b.emit(tir.Evaluate(macro("copy_bytes", VOID, *ends, b.at(size))))
+    is_staged = needs_staging(b, stores, lane)
+    widest = b.hardware.lanes(FLOAT32 if is_staged else stores[0][0].dtype)
+    for first, count in _runs(b, length, widest if may_repeat else 1, is_staged):
+        is_narrower = may_repeat and type(count) is int and count >= _FEWEST_LANES
+        lanes = min(widest, estimate([count])) if is_narrower else widest
+        if is_staged and not b.facts.can_prove(count < lanes):
+            b.note("staged")
+            with b.counting(count // lanes, "vector") as number:
+                own, _ = b.new_loop("lane", lanes)
+                store_staged(b, b.at(stores, {lane: first + number * lanes + own}), own, lanes)
+            first, count = first + count // lanes * lanes, b.index("rest", count % lanes)
+            if is_constant(count, 0):
+                continue
+        if is_staged or not may_mask(b, stores, lane, count):
+            b.store_lanes(stores, lane, count, first)
+        elif may_repeat:  # The row is shorter than a vector.
+            store_masked(b, stores, lane, first, count)
+        else:
+            store_with_masked_end(b, stores, lane, count)
+
+
+def _is_long_copy(b: CpuBuilder, stores: list[Store], lane: Var, length: Dim) -> bool:
+    (target, value), most = stores[0], b.facts.constant_bounds(length)[1]
+    if stores[1:] or not (isinstance(target, BufferLoad) and isinstance(value, BufferLoad)):
+        return False
+    if most is None or most * target.dtype.itemsize < _LONG_COPY or value.dtype is not target.dtype:
+        return False
+    steps = (stride(each.indices[0], lane, b.facts) for each in (target, value))
+    return all(is_constant(step, 1) for step in steps) and not has_checks(value)
 
 
 def _runs(b: CpuBuilder, length: Dim, lanes: int, is_staged: bool) -> Iterator[tuple[Dim, Dim]]:
@@ -117,35 +177,3 @@ def _runs(b: CpuBuilder, length: Dim, lanes: int, is_staged: bool) -> Iterator[t
             if type(length) is not int and not is_staged:  # The compiler does well enough.
                 break
         yield 0, length
-
-
-def transposed_square(b: CpuBuilder, row_at: Callable[[Dim], Expr], vector: DataType) -> Buffer:
-    """The elements of as many vectors as each has lanes, a column after another. They get there
-    by zipping halves together."""
-    lanes, half = vector.lanes, vector.lanes // 2
-    rows = b.allocate("rows", [lanes], vector)
-    b.store_unrolled(lanes, lambda at: (rows[at], row_at(at)))
-    for _ in range(lanes.bit_length() - 1):
-        zipped = b.allocate("rows", [lanes], vector)
-        with b.unrolled(half, "pair") as pair:
-            for side in (0, 1):
-                chosen = [at // 2 + at % 2 * lanes + side * half for at in range(lanes)]
-                b.store(
-                    zipped[pair * 2 + side], prim.Shuffle([rows[pair], rows[pair + half]], chosen)
-                )
-        rows = zipped
-    square = b.allocate("square", [lanes * lanes], vector.element)
-    b.store_unrolled(lanes, lambda at: (vector_at(square[at * lanes], lanes), rows[at]))
-    return square
-
-
-def lane_sums(b: CpuBuilder, vectors: Sequence[Expr]) -> Expr:
-    """A vector whose first lanes have the sums of the lanes of each of `vectors`."""
-    lanes = vectors[0].dtype.lanes
-    for _ in range(lanes.bit_length() - 1):
-        pairs = zip_longest(vectors[::2], vectors[1::2], fillvalue=vectors[-1])
-        halves = (
-            [prim.Shuffle(pair, range(odd, 2 * lanes, 2)) for odd in (0, 1)] for pair in pairs
-        )
-        vectors = [b.bind("sum", even + odd) for even, odd in halves]
-    return vectors[0]

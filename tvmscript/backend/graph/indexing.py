@@ -133,8 +133,8 @@ def is_check(part: Node) -> bool:
     return is_division or prim.intrinsic_name(part) == "call_extern"
 
 
-def has_checks(formula: Expr) -> bool:
-    return any(map(is_check, walk(formula, outside_variables)))
+def has_checks(formulas: object) -> bool:
+    return any(map(is_check, walk(formulas, outside_variables)))
 
 
 def is_constant(dim: Dim | None, value: Dim | None) -> bool:

@@ -23,7 +23,7 @@ from tvmscript.backend.graph.indexing import (
 from tvmscript.ir.core import Expr, Var
 from tvmscript.ir.node import Node
 from tvmscript.ir.prim import BinaryOp, PrimCall
-from tvmscript.ir.traversal import outside_variables, refolded, rewrite, walk
+from tvmscript.ir.traversal import outside_variables, refolded, rewrite, variables, walk
 from tvmscript.ir.types import Dim, Dims, as_dim
 from tvmscript.te.tensor import (
     ComputeOp,
@@ -99,10 +99,15 @@ class Stage:
 
     @cached_property
     def main_load(self) -> ProducerLoad | None:
-        """That of the largest tensor, leaving aside those that only give indices."""
+        """That which reads the most, leaving aside those that only give indices."""
         indices = set(map(id, loads([load.indices for load in self.loads])))
         data = (load for load in self.loads if id(load) not in indices)
-        return max(data, key=lambda load: estimate(load.tensor.shape), default=None)
+
+        def elements(load: ProducerLoad) -> tuple[int, int]:
+            used, size = set(variables(load)), estimate(load.tensor.shape)
+            return min(estimate(n for var, n in self.loops + self.over if var in used), size), size
+
+        return max(data, key=elements, default=None)
 
     @property
     def arithmetic(self) -> Dim:

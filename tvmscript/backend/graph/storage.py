@@ -12,6 +12,7 @@ from tvmscript.backend.graph.indexing import Loop, Loops, is_constant, stride
 from tvmscript.backend.graph.stages import Border, Stage
 from tvmscript.ir.core import Expr
 from tvmscript.ir.dtype import DataType
+from tvmscript.ir.node import Node
 from tvmscript.ir.types import Dim, Dims, as_dim, dim_expr
 from tvmscript.te.tensor import ProducerLoad, loads
 
@@ -46,7 +47,7 @@ def arranged(name: str, shape: Dims, dtype: DataType, order: Sequence[int]) -> S
     return packed(te.placeholder([shape[axis] for axis in order], dtype, name), shape, order)
 
 
-def is_direct(load: Expr) -> bool:
+def is_direct(load: Node) -> bool:
     """Whether `load` is one at a place that does not depend on data."""
     return isinstance(load, ProducerLoad) and not loads(load.indices)
 
