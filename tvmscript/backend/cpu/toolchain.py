@@ -30,19 +30,16 @@ _GCC_FLAGS = [
     "-ftree-vectorize",  # Before gcc 12, -O2 leaves it out.
     # Threading jumps would copy the code after each select of numerics.h once for every outcome.
     "-fno-thread-jumps",
+    "--param=max-jump-thread-duplication-stmts=0",  # The same, for gcc 11.
     # So would this pass with a test that follows one, and gcc then leaves the loop scalar.
     "-fno-tree-pre",
     # It would keep what neighbouring windows share in scalar registers, and spill those.
     "-fno-predictive-commoning",
-    # These take a sixth of gcc's time, and find nothing in code that is as regular as ours.
-    "-fno-code-hoisting", "-fno-gcse", "-fno-rerun-cse-after-loop", "-fno-cse-follow-jumps",
-    "-fno-crossjumping", "-fno-tree-tail-merge", "-fno-ipa-icf", "-fno-ipa-modref",
-    "-ftrack-macro-expansion=0",
     "-funswitch-loops",
     "-fsplit-loops",
     "-fpeel-loops",
     "-fvect-cost-model=dynamic",
-]  # fmt: skip
+]
 
 # LLVM's names for features, where a C compiler's option or its macro is spelled otherwise.
 _ARM_FEATURES = {"neon": "simd", "fullfp16": "fp16"}
