@@ -53,6 +53,21 @@ def test_a_size_that_is_scaled_as_a_float_stays_an_integer_formula():
     assert "y: R.Tensor((n // 2,)" in module.script()
 
 
+def test_a_shifted_copy_that_is_joined_to_its_source_has_the_plain_length():
+    model = model_of(
+        """g (float[n, 3] x) => (float[?, 6] y) {
+            later = Slice(x, one, end)
+            shifted = Pad(later, pads)
+            y = Concat<axis = 1>(shifted, x)
+        }""",
+        one=ints(1),
+        end=ints((1 << 63) - 1),
+        pads=ints(0, 0, 1, 0),
+    )
+    module = assert_imports(model, [floats(7, 3)], [floats(1, 3)])
+    assert "y: R.Tensor((n, 6)" in module.script()
+
+
 def test_a_shape_may_be_a_result():
     model = model_of("g (float[n, 3] x) => (int64[2] s) { s = Shape(x) }")
     assert_imports(model, [floats(4, 3)], [floats(0, 3)])

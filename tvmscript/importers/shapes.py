@@ -16,9 +16,10 @@ from tvmscript.ir import scalars
 from tvmscript.ir.core import Condition
 from tvmscript.ir.dtype import INT64, DataType
 from tvmscript.ir.errors import IRError
+from tvmscript.ir.traversal import outside_variables, walk
 from tvmscript.ir.types import Dim, ShapeType, as_dim
 from tvmscript.ops import PUBLIC
-from tvmscript.ops.rules import axes_of, axis_of, require_rank
+from tvmscript.ops.rules import axes_of, axis_of, replaced, require_rank
 
 # An operand that is an attribute in some versions of an operator, and an input in others.
 Integers: TypeAlias = "Array | Sequence[Dim]"
@@ -163,7 +164,16 @@ def concat(arrays: Sequence[Array], axis: int) -> Array:
             if at != axis:
                 current().note_equal(*pair)
     kept = [array for array in arrays if not is_equal(array.shape[axis], 0)] or arrays[:1]
-    return kept[0] if len(kept) == 1 else R.concat(kept, axis)
+    if len(kept) == 1:
+        return kept[0]
+    # The result has the first one's dimensions, and those of a slice that is padded back are long.
+    plainest = [min(dims, key=_length) for dims in zip(*(array.shape for array in kept))]
+    first = kept[0].with_shape(replaced(plainest, axis, kept[0].shape[axis]))
+    return R.concat([first, *kept[1:]], axis)
+
+
+def _length(dim: Dim) -> int:
+    return max(sum(1 for _ in walk(dim, outside_variables)), 1)
 
 
 def split(x: Array, sizes: Sequence[Dim], axis: int) -> list[Array]:

@@ -49,13 +49,13 @@ def needs_staging(b: CpuBuilder, stores: Sequence[Store], lane: Var) -> bool:
         return True
     if FLOAT32 in dtypes and any(_is_row_of_bools(part, b, lane) for part in values):
         return True
-    return any(step in _STRIDES or _is_gathered(step, values) for step in steps)
+    is_costly = any(prim.intrinsic_name(part) in _COSTLY for part in values)
+    return any(step in _STRIDES or (is_costly and _is_wide(step)) for step in steps)
 
 
-def _is_gathered(step: int | None, parts: Sequence[Node]) -> bool:
+def _is_wide(step: int | None) -> bool:
     """Given such a stride, a compiler may leave the whole loop scalar, costly functions and all."""
-    is_wide = step is not None and abs(step) > _STRIDES[-1]
-    return is_wide and any(prim.intrinsic_name(part) in _COSTLY for part in parts)
+    return step is not None and abs(step) > _STRIDES[-1]
 
 
 def _step(b: CpuBuilder, part: object, lane: Var) -> int | None:
@@ -138,7 +138,7 @@ def store_staged(b: CpuBuilder, stores: Sequence[Store], lane: Var, lanes: int) 
     store_all = partial(b.store_lanes, lane=lane, count=lanes)
     values = [scalars.cast(value, target.dtype) for target, value in stores]
     given: dict[int, Expr] = {}
-    for part in (parts := list(walk(values, is_unconditional))):
+    for part in walk(values, is_unconditional):
         if (start := first(part)) is not None:
             given[id(part)] = array_of(widened_vector(start, lanes))
         elif _is_row_of_bools(part, b, lane):
@@ -149,7 +149,7 @@ def store_staged(b: CpuBuilder, stores: Sequence[Store], lane: Var, lanes: int) 
         elif lanes == _NEAR_LANES and (entry := _places(b, part, lane)) is not None:
             assert isinstance(part, BufferLoad)
             given[id(part)] = array_of(_gathered(b, part, entry, lane))
-        elif isinstance(part, BufferLoad) and _is_gathered(_step(b, part, lane), parts):
+        elif isinstance(part, BufferLoad) and _is_wide(_step(b, part, lane)):
             array = b.allocate("wide", [lanes], wide(part.dtype))
             store_all([(array[lane], scalars.cast(part, array.dtype))])
             given[id(part)] = array[lane]
