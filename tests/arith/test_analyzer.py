@@ -171,3 +171,10 @@ def test_binding_a_variable_again_forgets_its_earlier_range():
     assert analyzer.can_prove(index < 5)
     analyzer.bind(I, 0, 100)
     assert not analyzer.can_prove(index < 5)
+
+
+def test_a_pixel_of_an_image_whose_sides_are_quotients_is_within_it():
+    height, width, facts = (N + 3) // 4, (K + 3) // 4, arith.Analyzer(sizes=True)
+    facts.bind(I, 0, height * width)
+    assert facts.can_prove_equal(I // width // height, 0)
+    assert not facts.can_prove_equal(I // width // width, 0)

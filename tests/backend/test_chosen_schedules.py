@@ -16,6 +16,7 @@ import tvmscript
 from tvmscript.backend import lowered
 from tvmscript.backend.c.kernels import PREFETCH
 from tvmscript.backend.cpu.hardware import Hardware
+from tvmscript.backend.cpu.nests import divides
 from tvmscript.backend.cpu.tiles import choose_tile
 from tvmscript.backend.cpu.toolchain import toolchain
 from tvmscript.backend.instructions import best_multiply, narrow_multiply
@@ -23,6 +24,7 @@ from tvmscript.backend.launches import SCHEDULE
 from tvmscript.backend.targets import resolve_target
 from tvmscript.ir.dtype import DataType
 from tvmscript.ir.relax import Constant
+from tvmscript.ir.tir import For, ForKind
 from tvmscript.ir.traversal import walk
 from tvmscript.script import relax as R
 
@@ -288,6 +290,28 @@ def test_only_a_tiles_first_row_and_those_of_other_lines_take_a_division():
     ]
     assert rows and all("< room" in line for line in rows)
     assert "shift" in text  # The epilogue goes line by line.
+
+
+def tokens_as_an_image(x):
+    """As in the layers of a vision transformer that has depthwise convolutions."""
+    batch, channels, height, width = (y := conv(x, 32, strides=4)).shape
+    tokens = linear(transposed(R.reshape(y, (batch, channels, height * width))), 32)
+    y = conv(R.reshape(transposed(tokens), y.shape), 32, groups=32)
+    return linear(R.exp(transposed(R.reshape(y, (batch, channels, height * width)))), 16)
+
+
+def test_no_lane_divides_between_tokens_and_an_image_of_any_size():
+    case = Case(tokens_as_an_image, (2, 3, "n", "m"))
+    kernels = lowered(case.function(), "c").module
+    loops = (x for x in walk(list(kernels.definitions.values())) if isinstance(x, For))
+    assert not any(divides(x.body, x.loop_var) for x in loops if x.kind == ForKind.VECTORIZED)
+    for args in case.arguments():
+        assert_same(*(compiled(case.function(), target)(*args) for target in ("c", "numpy")))
+
+
+def test_the_frame_of_a_line_is_filled_without_visiting_the_line():
+    case = Case(lambda x: R.nn.conv1d(R.exp(x), weight(32, 16, 5), padding=2), (1, 16, "n"))
+    assert "border" in (text := kernel_text(case)) and "T.parallel(n + " not in text
 
 
 MISH = Case(lambda x: x * R.tanh(R.nn.softplus(x)), (64,))

@@ -61,6 +61,9 @@ class _Atom(NamedTuple):
     lower: list[Polynomial]
     upper: list[Polynomial]
     interval: Interval
+    is_size: bool = (
+        False  # A quotient of sizes, which bounds an index better than its own bounds do.
+    )
 
 
 def _is_integer(value: Node) -> bool:
@@ -421,7 +424,9 @@ class Analyzer:
 
         def make() -> _Atom:
             interval = _interval_of(kind, self._interval(a), self._interval(b))
-            return _Atom(kind, (a, b), None, *self._bounds(kind, a, b), interval)
+            operands = (number for each in (a, b) for monomial in each for number in monomial)
+            is_size = kind is prim.FloorDiv and not any(map(self._varies, operands))
+            return _Atom(kind, (a, b), None, *self._bounds(kind, a, b), interval, is_size)
 
         return self._numbered(key, make)
 
@@ -459,7 +464,7 @@ class Analyzer:
         self._steps_left = _PROOF_STEPS
         for _ in range(_PROOF_STEPS):
             numbers = (n for monomial in value for n in monomial if self._atoms[n].upper)
-            ranged = [n for n in numbers if self._atoms[n].kind or n in self._ranged]
+            ranged = [n for n in numbers if self._varies(n)]
             if not ranged:
                 return value
             replaced = next(self._relaxations(value, max(ranged), towards), None)
@@ -467,6 +472,10 @@ class Analyzer:
                 return None
             value = replaced
         return None
+
+    def _varies(self, number: int) -> bool:
+        atom = self._atoms[number]
+        return number in self._ranged or (bool(atom.kind) and not atom.is_size)
 
     def _constant_bound(self, value: Polynomial, towards: int) -> int | None:
         self._steps_left = _PROOF_STEPS

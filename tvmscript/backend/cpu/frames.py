@@ -24,8 +24,9 @@ def fill_frame(b: CpuBuilder, stage: Stage) -> None:
         return
     b.note("border")
     spans, order = _whole(stage, border), storage.order
-    framed = (at for at, x in enumerate(order) if not arith.equal(spans[x][1], stage.shape[x]))
-    outer = order[: min(next(framed, 0) + 1, len(order) - 1)]
+    framed = [at for at, x in enumerate(order) if not arith.equal(spans[x][1], stage.shape[x])]
+    # If only one axis has a frame, the rows between its ends have nothing to fill.
+    outer = order[: min(framed, default=0) + bool(framed[1:])]
     loops = [b.new_loop("i", spans[axis][1]) for axis in outer]
     row = arith.product([spans[axis][1] for axis in order[len(outer) :]])
     with nests.spread(b, loops, row // 4) as point:

@@ -101,7 +101,13 @@ def write_stage(
 
 def _has_few_long_rows(loops: Sequence[Loop]) -> bool:
     is_long = any(type(length) is not int or length > _CHUNK for _, length in loops[-1:])
-    return is_long and estimate(extents(loops[:-1])) < 64
+    return is_long and _likely_rows(loops) < 64
+
+
+def _likely_rows(loops: Sequence[Loop]) -> int:
+    """A batch of unknown size is likely to be small."""
+    rows = extents(loops[:-1])
+    return estimate(rows[not is_static(rows[:1]) :])
 
 
 def write_elements(b: CpuBuilder, loops: Sequence[Loop], target: Expr, value: Expr) -> None:
@@ -320,7 +326,7 @@ class _Nest:
         b, kind, (*outer, (inner, depth)) = self.b, accumulator_of(stage), stage.over
         b.note("reduce across columns")
         # A lone row is cut in a few pieces, so that several threads get some.
-        pieces = 4 if self.is_threaded and len(self.loops) == 1 else 1
+        pieces = 4 if self.is_threaded and _likely_rows(self.loops) == 1 else 1
         share = ceil_divide(estimate(extents(self.loops[-1:])), 16 * pieces) * 16
         width = min(_CHUNK // 2, max(256, share))
         with self._rows(width, points(stage.over)) as row:

@@ -42,9 +42,13 @@ def divisions(formulas: object) -> list[prim.BinaryOp]:
     return [part for part in parts if isinstance(part, prim.FloorDiv | prim.FloorMod)]
 
 
+def _divisions_of(formulas: object, *wanted: Var) -> list[prim.BinaryOp]:
+    return [each for each in divisions(formulas) if not {*wanted}.isdisjoint(variables(each.a))]
+
+
 def divides(formulas: object, *wanted: Var) -> bool:
     """Whether any of the `wanted` variables is in a dividend."""
-    return not {*wanted}.isdisjoint(variables([division.a for division in divisions(formulas)]))
+    return bool(_divisions_of(formulas, *wanted))
 
 
 def split_at_divisions(
@@ -116,7 +120,7 @@ def merge_along(
         both = b.new_loop(inner.name, arith.product((rows, length)))
         point = {outer: both[0] // length, inner: both[0] % length}
         merged = b.at(formulas, point)
-        if len(divisions(merged)) > len(divisions(formulas)):
+        if len(_divisions_of(merged, both[0])) > len(_divisions_of(formulas, outer, inner)):
             break
         loops, formulas, others = [*loops[:-2], both], merged, b.at(others, point)
     return loops, formulas, others

@@ -28,6 +28,7 @@ from tvmscript.backend.graph.constants import constant_tensor, evaluated, is_com
 from tvmscript.backend.graph.contractions import as_contraction
 from tvmscript.backend.graph.indexing import (
     TYPICAL_SIDE,
+    TYPICAL_SIZE,
     Point,
     estimate,
     extents,
@@ -62,8 +63,9 @@ def _is_wide(hardware: Hardware, patches: float, filters: int) -> bool:
 
 
 def _likely_length(slide: Slide, rank: int) -> int:
-    is_deep = slide.dilation > 1 and rank > 1 and type(slide.length) is not int
-    return _DILATED_SIDE if is_deep else estimate([slide.length])
+    if type(slide.length) is int:
+        return slide.length
+    return _TYPICAL_LENGTH if rank == 1 else _DILATED_SIDE if slide.dilation > 1 else TYPICAL_SIZE
 
 
 def _cycles(hardware: Hardware, convolution: Convolution, size: int) -> float:
