@@ -10,6 +10,7 @@ from tvmscript.ir.core import Expr, TupleType
 from tvmscript.ir.late import calculus, np
 from tvmscript.ir.types import Dim, Dims, TensorType
 from tvmscript.ops.declaration import Operator, R, composite, operator
+from tvmscript.ops.procedures import registers
 from tvmscript.ops.rules import axis_of, require_float
 from tvmscript.ops.samples import case, f16, f32, f64, i32
 from tvmscript.ops.sums import array_sum
@@ -225,10 +226,16 @@ def _minus_max(data: te.Tensor, axis: int) -> te.Tensor:
     return data - te.reduce(te.max, data, [axis], keepdims=True)
 
 
+def as_shares(weights: te.Tensor, totals: te.Tensor) -> te.Tensor:
+    """`weights / totals`, for totals of at least one. A processor divides a vector in the time of
+    several products, while a GPU's attention looks for the quotient."""
+    return weights * (1 / totals) if registers().size else weights / totals
+
+
 @softmax.lowering
 def _(_: TensorType, data: te.Tensor, *, axis: int) -> te.Tensor:
     weights = te.exp(_minus_max(data, axis))
-    return weights / te.reduce(te.sum, weights, [axis], keepdims=True)
+    return as_shares(weights, te.reduce(te.sum, weights, [axis], keepdims=True))
 
 
 @log_softmax.lowering

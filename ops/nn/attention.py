@@ -17,6 +17,7 @@ from tvmscript.ir.prim import FloatImm
 from tvmscript.ir.relax import Call
 from tvmscript.ir.types import Dim, Dims, TensorType
 from tvmscript.ops.declaration import Operator, R, operator
+from tvmscript.ops.nn.activation import as_shares
 from tvmscript.ops.parameters import Unsuitable, as_float
 from tvmscript.ops.rules import (
     require_choice,
@@ -135,7 +136,7 @@ def softmax_or_zeros(scores: te.Tensor) -> te.Tensor:
     weights = te.exp(scores - te.elementwise(partial(te.maximum, least), peaks))
     # In any other row the maximum contributes exp(0), so its sum is at least one.
     totals = te.reduce(te.sum, weights, [-1], keepdims=True)
-    return weights / te.elementwise(partial(te.maximum, 1.0), totals)
+    return as_shares(weights, te.elementwise(partial(te.maximum, 1.0), totals))
 
 
 def _attend(

@@ -276,8 +276,9 @@ def test_no_branch_follows_the_loops_of_a_deep_product():
         ON_A_CPU["a wide product"],
         ON_A_CPU["a transpose"],
         Case(lambda x: linear(x, 100), (1, 512)),
+        Case(R.nn.softmax, (300, 1024)),
     ],
-    ids=["panels", "squares", "dots"],
+    ids=["panels", "squares", "dots", "softmax"],
 )
 def test_what_streams_from_memory_is_fetched_ahead(case):
     assert PREFETCH in kernel_text(case)

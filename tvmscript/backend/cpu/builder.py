@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from tvmscript import te
+from tvmscript.backend.c.kernels import OUTLINED
 from tvmscript.backend.cpu.hardware import CACHE_LINE, Hardware, is_in_one_set
 from tvmscript.backend.graph.constants import is_computable, precomputed
 from tvmscript.backend.graph.graph import Graph
@@ -14,7 +16,8 @@ from tvmscript.backend.graph.stages import stage_of
 from tvmscript.backend.graph.storage import arranged
 from tvmscript.backend.kernel_builder import KernelBuilder, Store
 from tvmscript.ir.core import Var
-from tvmscript.ir.tir import ForKind
+from tvmscript.ir.scalars import literal
+from tvmscript.ir.tir import AttrStmt, ForKind
 from tvmscript.ir.types import Dim
 
 
@@ -31,6 +34,8 @@ class CpuBuilder(KernelBuilder):
         self.hardware = hardware
         # The tensors that other kernels must compute before this one, and what writes each.
         self.prerequisites: dict[te.Tensor, Callable[[CpuBuilder], None]] = {}
+        # If it is set, a loop of exponentials calls it with the number of elements of each vector.
+        self.fetch_ahead: Callable[[int], None] | None = None
 
     def prepacked(self, packed: te.Tensor) -> te.Tensor | None:
         """`packed` as a constant, if it rearranges one."""
@@ -44,6 +49,14 @@ class CpuBuilder(KernelBuilder):
         """`stores` at so many values of `lane` from `first` on, in a loop that is vectorised."""
         with self.counting(count, "lane", ForKind.VECTORIZED) as position:
             self.store_all(replaced(stores, {lane: first + position}))
+
+    @contextmanager
+    def outlined(self) -> Iterator[None]:
+        """Around statements that cannot fail, and get a C function of their own. In that they have
+        all the registers, and the compiler knows that no two buffers overlap."""
+        self.begin()
+        yield
+        self.emit(AttrStmt(0, OUTLINED, literal(0), self.end()))
 
     def keep_local(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from functools import partial, reduce
 
 from tvmscript.backend.cpu import nests
@@ -13,6 +14,7 @@ from tvmscript.backend.graph.indexing import (
     Point,
     estimate,
     extents,
+    has_checks,
     is_constant,
     points,
 )
@@ -28,6 +30,7 @@ from tvmscript.ir.types import Dim
 
 _TERMS_AT_ONCE = 4  # Added to a row of accumulators in one pass over it.
 _PARTS = 16  # Of one long reduction, which threads share.
+_WORTH_A_CALL = 512  # Terms.
 _LONG = 1 << 16
 
 
@@ -78,6 +81,8 @@ class Reducing(Nest):
         is_long = type(length) is not int or length >= _LONG
         is_shared = self.is_threaded and not self.loops and is_long
         b.note("reduce in parts" if is_shared else "reduce along rows")
+        # Beside a row that is a local array too, gcc would keep the accumulators in memory.
+        is_outlined = type(length) is int and length >= _WORTH_A_CALL and not has_checks(term)
         part, parts, blocks = Var("part", INT64), _PARTS if is_shared else 1, length // width
         with self._outer(self.loops, points(over)) as point:
             acc = b.allocate("acc", [parts * width], kind.dtype)
@@ -116,7 +121,10 @@ class Reducing(Nest):
                 sums = BlockedSums(b, terms, lambda j: acc[own + j], width, each_lane)
                 first, stop = (blocks * (share[part] + end) // parts for end in (0, 1))
                 with b.nest(outer) as step:
-                    with sums.counting(b.index("blocks", stop - first), "block") as block:
+                    with (
+                        b.outlined() if is_outlined else nullcontext(),
+                        sums.counting(b.index("blocks", stop - first), "block") as block,
+                    ):
                         take((first + block) * width, width, step)
                     if not is_constant(length % width, 0):
                         with b.only_if(share[part] == 0):

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from tvmscript.backend.c.kernels import OUTLINED
 from tvmscript.backend.cpu.builder import CpuBuilder
 from tvmscript.backend.cpu.hardware import Hardware
 from tvmscript.backend.cpu.lanes import vector_at
@@ -15,7 +14,7 @@ from tvmscript.backend.cpu.vectors import after
 from tvmscript.backend.graph.indexing import Loop, Point, estimate, points
 from tvmscript.backend.instructions import Multiply
 from tvmscript.backend.long_sums import BlockedSums, Blocks
-from tvmscript.ir import prim, scalars, tir
+from tvmscript.ir import prim, scalars
 from tvmscript.ir.buffer import Buffer, BufferLoad
 from tvmscript.ir.core import Condition, Expr, Var
 from tvmscript.ir.dtype import FLOAT32, INT32, INT64
@@ -132,23 +131,23 @@ def multiply_tile(
         with b.when(~scalars.literal(resumes)):
             for _, target in targets():
                 b.store(target, zero)
-    b.begin()
-    sums = b.allocate("sums", [count], dtype)
-    b.store_unrolled(count, lambda at: (sums[at], zero))
-    outer = steps[: -scaling.run] if scaling else steps
-    terms = points(outer) if dtype.element is FLOAT32 else 0
-    blocks = BlockedSums(b, terms, sums.__getitem__, count, partial(b.store_unrolled, count), dtype)
-    with _stepping(b, outer, blocks, is_needed and by_any_row, may_unroll=not scaling) as point:
-        if scaling:
-            _add_group(b, tile, steps[len(outer) :], factors, scaling, point, sums)
-        else:
-            _add_products(b, tile, factors, point, sums)
-    blocks.finish()
-    for at, target in targets():
-        # What was there is added last, so that a long sum is one of short ones.
-        b.store(target, sums[at] if resumes is False else target + sums[at])
-    # In a function of its own, the sum keeps the registers that an epilogue would take.
-    b.emit(tir.AttrStmt(0, OUTLINED, scalars.literal(0), b.end()))
+    with b.outlined():  # Or an epilogue would take some of the sums' registers.
+        sums = b.allocate("sums", [count], dtype)
+        b.store_unrolled(count, lambda at: (sums[at], zero))
+        outer = steps[: -scaling.run] if scaling else steps
+        terms = points(outer) if dtype.element is FLOAT32 else 0
+        blocks = BlockedSums(
+            b, terms, sums.__getitem__, count, partial(b.store_unrolled, count), dtype
+        )
+        with _stepping(b, outer, blocks, is_needed and by_any_row, may_unroll=not scaling) as point:
+            if scaling:
+                _add_group(b, tile, steps[len(outer) :], factors, scaling, point, sums)
+            else:
+                _add_products(b, tile, factors, point, sums)
+        blocks.finish()
+        for at, target in targets():
+            # What was there is added last, so that a long sum is one of short ones.
+            b.store(target, sums[at] if resumes is False else target + sums[at])
 
 
 @contextmanager

@@ -124,7 +124,11 @@ def _store_piece(
         return b.emit(tir.Evaluate(macro("copy_bytes", VOID, *ends, b.at(size))))
     is_staged = needs_staging(b, stores, lane)
     widest = b.hardware.lanes(FLOAT32 if is_staged else stores[0][0].dtype)
-    for first, count in _runs(b, length, widest if may_repeat else 1, is_staged):
+    fetch_ahead = b.fetch_ahead if b.fetch_ahead and has_exponentials(stores) else None
+    is_one_loop = not may_repeat or (b.facts.can_prove(length % widest == 0) and not fetch_ahead)
+    for first, count in [(0, length)] if is_one_loop else _runs(b, length, widest, is_staged):
+        if fetch_ahead and type(count) is int:
+            fetch_ahead(count)
         is_narrower = may_repeat and type(count) is int and count >= _FEWEST_LANES
         lanes = min(widest, estimate([count])) if is_narrower else widest
         if is_staged and not b.facts.can_prove(count < lanes):
@@ -143,6 +147,10 @@ def _store_piece(
             store_with_masked_end(b, stores, lane, count)
 
 
+def has_exponentials(formulas: object) -> bool:
+    return any(prim.intrinsic_name(part) == "exp" for part in walk(formulas, outside_variables))
+
+
 def _is_long_copy(b: CpuBuilder, stores: list[Store], lane: Var, length: Dim) -> bool:
     (target, value), most = stores[0], b.facts.constant_bounds(length)[1]
     if stores[1:] or not (isinstance(target, BufferLoad) and isinstance(value, BufferLoad)):
@@ -156,7 +164,7 @@ def _is_long_copy(b: CpuBuilder, stores: list[Store], lane: Var, length: Dim) ->
 def _runs(b: CpuBuilder, length: Dim, lanes: int, is_staged: bool) -> Iterator[tuple[Dim, Dim]]:
     """Opens the loops and branches that cover `length` with whole vectors, or where it is shorter
     with narrower ones, and gives the start and the length of the innermost loop in each."""
-    if b.facts.can_prove(length % lanes == 0) or b.facts.can_prove(length < _FEWEST_LANES):
+    if b.facts.can_prove(length < _FEWEST_LANES):
         yield 0, length
         return
     b.note("overlap")
