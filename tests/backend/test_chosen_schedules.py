@@ -218,6 +218,8 @@ ON_A_CPU = {
     ),
     "a stack of many": Case(lambda *rows: R.exp(R.stack(rows, 1)), *[(3, 70)] * 6),
     "long pieces": Case(lambda x: R.concat([x, x], 1), (2, "n", 3000)),
+    "a large softmax": Case(R.nn.softmax, (300, 1030)),
+    "a large log-softmax of any length": Case(R.nn.log_softmax, (50, "keys")),
     "winograd on few channels": Case(lambda x: conv(conv(x, 16, 1), 32), (1, 3, "n", "m")),
     "winograd on a small image in any batch": Case(lambda x: conv(x, 64), ("m", 64, 7, 7)),
     "winograd on a volume": Case(
