@@ -61,9 +61,8 @@ class _Atom(NamedTuple):
     lower: list[Polynomial]
     upper: list[Polynomial]
     interval: Interval
-    is_size: bool = (
-        False  # A quotient of sizes, which bounds an index better than its own bounds do.
-    )
+    # A quotient of sizes, which bounds an index better than its own bounds do.
+    is_size: bool = False
 
 
 def _is_integer(value: Node) -> bool:

@@ -26,6 +26,7 @@ from tvmscript.backend.graph.indexing import (
     replaced,
     stride,
     typical,
+    without_unknown_batch,
 )
 from tvmscript.backend.graph.stages import Stage
 from tvmscript.backend.graph.storage import Storage
@@ -65,9 +66,7 @@ def group_bands(graph: Graph) -> Graph:
 
 
 def _bytes(memory: te.Tensor) -> int:
-    """A batch of unknown size is likely to be small."""
-    known = memory.shape[not is_static(memory.shape[:1]) :]
-    return typical(known, TYPICAL_SIDE) * memory.dtype.itemsize
+    return typical(without_unknown_batch(memory.shape), TYPICAL_SIDE) * memory.dtype.itemsize
 
 
 def _light_product(stage: Stage) -> Contraction | None:

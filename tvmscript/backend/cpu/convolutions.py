@@ -71,10 +71,11 @@ def _slide(parts: Contraction, address: Expr, taps: Loop) -> Slide | None:
     facts, slides = parts.stage.facts, list[Slide]()
     if (reach := stride(address, taps[0], facts)) is None or not is_constant(taps[1], TAPS):
         return None
+    dilations = _dilations(parts, taps[0])
     for var, length in parts.rows:
         if (step := stride(address, var, facts)) is None or is_constant(step, 0):
             continue
-        times = (x for x in _dilations(parts, taps[0]) if facts.can_prove_equal(step * x, reach))
+        times = (x for x in dilations if facts.can_prove_equal(step * x, reach))
         slides += (Slide(var, length, taps[0], dilation) for dilation in times)
     return min(slides, key=lambda slide: slide.dilation, default=None)
 

@@ -43,7 +43,7 @@ class Hardware(NamedTuple):
 
     @property
     def has_masks(self) -> bool:
-        """Whether loading or storing only some lanes of a vector costs no more than all."""
+        """Whether one instruction can load or store only some lanes of a vector."""
         return "AVX512VL" in self.features
 
     def lanes(self, dtype: DataType) -> int:

@@ -44,6 +44,11 @@ def wide(dtype: DataType) -> DataType:
     return dtype if dtype not in NARROW else FLOAT32 if dtype.is_float else INT32
 
 
+def is_side_by_side(element: BufferLoad, lane: Var, facts: Analyzer) -> bool:
+    """Whether the `element`s of neighbouring lanes follow one another in memory."""
+    return is_constant(stride(element.indices[0], lane, facts), 1)
+
+
 def vector_at(first: BufferLoad, lanes: int) -> BufferLoad:
     start = dim_expr(as_dim(first.indices[0]))
     return first.buffer[prim.Ramp(start, scalars.constant(1, INT64), lanes)]
@@ -192,7 +197,7 @@ def along(formula: Expr, lane: Var, lanes: int, facts: Analyzer) -> Expr:
 
     vectors: dict[int, Expr] = {}
     for part in walk(formula, is_on_data):
-        if isinstance(part, BufferLoad) and is_constant(stride(part.indices[0], lane, facts), 1):
+        if isinstance(part, BufferLoad) and is_side_by_side(part, lane, facts):
             vectors[id(part)] = widened_vector(simplified(replaced(part, {lane: 0}), facts), lanes)
         elif isinstance(part, BufferLoad) and uses_lane(part):
             vectors[id(part)] = _repeating(part, each_lane(part.indices[0]), facts)

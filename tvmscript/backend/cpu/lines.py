@@ -11,6 +11,7 @@ from tvmscript.backend.cpu.tile_rows import TileRows
 from tvmscript.backend.cpu.tiles import choose_tile
 from tvmscript.backend.graph.contractions import Contraction
 from tvmscript.backend.graph.indexing import estimate, extents, is_static, points
+from tvmscript.ir.scalars import ceil_divide
 
 _ADDRESS_CYCLES = 4  # For each row of a tile.
 
@@ -39,6 +40,6 @@ def _cycles(b: CpuBuilder, parts: Contraction) -> float:
     is_even = rows.are_even(address, parts.left.element.dtype)
     tile = choose_tile(b.hardware, instruction, rows.count, width, is_even)
     count, steps = estimate(extents(parts.rows)), estimate([points(parts.stage.over)])
-    addresses = count * -(-estimate([width]) // tile.width) * (not is_even)
+    addresses = count * ceil_divide(estimate([width]), tile.width) * (not is_even)
     each = tile.cycles(instruction, count, width) * steps / instruction.depth
     return estimate(extents(parts.batch)) * (each + addresses * _ADDRESS_CYCLES)

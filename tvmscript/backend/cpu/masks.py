@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tvmscript.backend.cpu.builder import CpuBuilder
-from tvmscript.backend.graph.indexing import has_checks, is_constant, stride
+from tvmscript.backend.cpu.lanes import is_side_by_side
+from tvmscript.backend.graph.indexing import has_checks
 from tvmscript.backend.kernel_builder import Store, is_unconditional
 from tvmscript.ir.buffer import BufferLoad
 from tvmscript.ir.core import Expr, Var
@@ -33,8 +34,7 @@ def may_mask(b: CpuBuilder, stores: Sequence[Store], lane: Var, count: Dim) -> b
     def fits(element: BufferLoad) -> bool:
         if _is_shared(element, lane):
             return id(element) in needed
-        step = stride(element.indices[0], lane, b.facts)
-        return element.dtype.bits == 32 and is_constant(step, 1)
+        return element.dtype.bits == 32 and is_side_by_side(element, lane, b.facts)
 
     elements = (x for x in walk(stores, outside_variables) if isinstance(x, BufferLoad))
     is_ragged = not b.facts.can_prove(count % b.hardware.lanes(FLOAT32) == 0)

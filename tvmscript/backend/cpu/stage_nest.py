@@ -14,7 +14,7 @@ from tvmscript.backend.graph.indexing import (
     Point,
     estimate,
     extents,
-    is_static,
+    without_unknown_batch,
 )
 from tvmscript.ir import prim
 from tvmscript.ir.core import Expr, Var
@@ -32,9 +32,7 @@ def has_few_long_rows(loops: Sequence[Loop]) -> bool:
 
 
 def likely_rows(loops: Sequence[Loop]) -> int:
-    """A batch of unknown size is likely to be small."""
-    rows = extents(loops[:-1])
-    return estimate(rows[not is_static(rows[:1]) :])
+    return estimate(without_unknown_batch(extents(loops[:-1])))
 
 
 class Row(NamedTuple):

@@ -12,6 +12,7 @@ from tvmscript.backend.cpu.lanes import (
     NARROW,
     address_of,
     conversion,
+    is_side_by_side,
     looked_up,
     macro,
     narrowing_store,
@@ -80,7 +81,7 @@ def _table_entry(b: CpuBuilder, part: Node, lane: Var) -> BufferLoad | None:
 def _is_row_of_bools(part: Node, b: CpuBuilder, lane: Var) -> TypeGuard[BufferLoad]:
     if not (isinstance(part, BufferLoad) and part.dtype is BOOL):
         return False
-    return is_constant(stride(part.indices[0], lane, b.facts), 1)
+    return is_side_by_side(part, lane, b.facts)
 
 
 def _places(b: CpuBuilder, part: Node, lane: Var) -> BufferLoad | None:
@@ -93,9 +94,8 @@ def _places(b: CpuBuilder, part: Node, lane: Var) -> BufferLoad | None:
         return None
     place = Var("place", INT64)
     index = swapped(part.indices[0], {id(entries[0]): place})
-    steps = stride(entries[0].indices[0], lane, b.facts), stride(index, place, b.facts)
-    is_plain = all(is_constant(step, 1) for step in steps) and lane not in set(variables(index))
-    return entries[0] if is_plain else None
+    is_in_row = is_constant(stride(index, place, b.facts), 1) and lane not in set(variables(index))
+    return entries[0] if is_in_row and is_side_by_side(entries[0], lane, b.facts) else None
 
 
 def _gathered(b: CpuBuilder, element: BufferLoad, entry: BufferLoad, lane: Var) -> Expr:

@@ -9,7 +9,7 @@ from typing import TypeGuard
 
 from tvmscript.backend.c.kernels import PREFETCH
 from tvmscript.backend.cpu.builder import CpuBuilder
-from tvmscript.backend.cpu.lanes import address_of, along, macro
+from tvmscript.backend.cpu.lanes import address_of, along, is_side_by_side, macro
 from tvmscript.backend.cpu.masks import may_mask, store_masked, store_with_masked_end
 from tvmscript.backend.cpu.staging import needs_staging, store_staged
 from tvmscript.backend.graph.indexing import (
@@ -18,7 +18,6 @@ from tvmscript.backend.graph.indexing import (
     has_checks,
     is_check,
     is_constant,
-    stride,
     swapped,
 )
 from tvmscript.backend.kernel_builder import Store, is_unconditional
@@ -70,8 +69,8 @@ def vector_loop(
         return is_check(part) and not any(var is lane for var in variables(part))
 
     stores = given if isinstance(given, list) else [given]
-    has_checks = any(map(is_invariant_check, walk(stores, outside_variables)))
-    with b.only_if(not has_checks or extent > 0):  # A loop that does not run checks nothing.
+    checks_first = any(map(is_invariant_check, walk(stores, outside_variables)))
+    with b.only_if(not checks_first or extent > 0):  # A loop that does not run checks nothing.
         stores = b.hoisted(stores, is_invariant_check)
         for case in _cases(b, stores, lane):
             _store_row(b, case, lane, extent, may_repeat)
@@ -157,8 +156,7 @@ def _is_long_copy(b: CpuBuilder, stores: list[Store], lane: Var, length: Dim) ->
         return False
     if most is None or most * target.dtype.itemsize < _LONG_COPY or value.dtype is not target.dtype:
         return False
-    steps = (stride(each.indices[0], lane, b.facts) for each in (target, value))
-    return all(is_constant(step, 1) for step in steps) and not has_checks(value)
+    return all(is_side_by_side(x, lane, b.facts) for x in (target, value)) and not has_checks(value)
 
 
 def _runs(b: CpuBuilder, length: Dim, lanes: int, is_staged: bool) -> Iterator[tuple[Dim, Dim]]:

@@ -145,6 +145,11 @@ def is_static(dims: Iterable[Dim]) -> bool:
     return all(type(dim) is int for dim in dims)
 
 
+def without_unknown_batch(dims: Dims) -> Dims:
+    """For a guess at a size, since a batch of unknown size is likely to be small."""
+    return dims if is_static(dims[:1]) else dims[1:]
+
+
 def estimate(dims: Iterable[Dim | None]) -> int:
     """The number of points in a box, or a guess at it."""
     return math.prod(dim if type(dim) is int else TYPICAL_SIZE for dim in dims)
